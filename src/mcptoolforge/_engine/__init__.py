@@ -1,0 +1,1 @@
+"""From a decoded message to an encoded reply, for every transport."""

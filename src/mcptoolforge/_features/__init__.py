@@ -1,0 +1,1 @@
+"""What a server offers: tools, the write gate, resources, prompts and tasks."""

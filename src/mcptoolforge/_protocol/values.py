@@ -1,0 +1,105 @@
+"""Python values made fit for JSON, and text made fit for one line."""
+
+import base64
+import copy
+import dataclasses
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
+
+REDACTED = "**********"
+_SECRETS = (Secret, SecretStr, SecretBytes)
+_ATOMS = frozenset({int, float, bool, type(None)})
+
+
+def sendable(value: Any) -> Any:
+    """`value` with bytes as standard base64 and lone surrogates as U+FFFD.
+
+    pydantic has only the URL-safe alphabet, and each model chooses its own encoding, so this is
+    done on the values. What needs no change is shared, not copied.
+    """
+    kind = type(value)
+    if kind in _ATOMS:
+        return value
+    if isinstance(value, str):
+        return value if value.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value)
+    if isinstance(value, Mapping):
+        return {sendable(key): sendable(item) for key, item in value.items()}
+    if kind in (list, tuple, set, frozenset, deque):
+        return kind(map(sendable, value))
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(sendable, value))  # type: ignore[attr-defined]
+    if isinstance(value, list | Iterator):
+        return list(map(sendable, value))
+    if isinstance(value, BaseModel):
+        changed = _changes(kind, dict(value))
+        return value.model_copy(update=changed) if changed else value
+    if dataclasses.is_dataclass(kind):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+        value = copy.copy(value)
+        for name, item in _changes(kind, fields).items():
+            object.__setattr__(value, name, item)
+    return value
+
+
+def _changes(owner: type, fields: dict[str, Any]) -> dict[str, Any]:
+    declared = getattr(owner, "__pydantic_fields__", {})
+    changed = {}
+    for name, item in fields.items():
+        if (new := sendable(item)) is item:
+            continue
+        field = declared.get(name)
+        if not (field and any(map(encodes_itself, [field.annotation, *field.metadata]))):
+            changed[name] = new
+    return changed
+
+
+def encodes_itself(annotation: Any) -> bool:
+    """Whether this is `Base64Bytes` or its like, which must not be encoded twice."""
+    return hasattr(annotation, "encoder") or any(map(encodes_itself, get_args(annotation)))
+
+
+def canonical(value: Any, *, reveal: bool = False) -> Any:
+    """`value` as JSON data that is the same in every process, with secrets redacted or revealed."""
+    if isinstance(value, _SECRETS):
+        return canonical(value.get_secret_value(), reveal=True) if reveal else REDACTED
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        if type(value).__pydantic_root_model__:
+            return canonical(dict(value)["root"], reveal=reveal)
+        value = {input_name(name, fields.get(name)): item for name, item in value}
+    elif dataclasses.is_dataclass(type(value)):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {
+            str(canonical(key, reveal=reveal)): canonical(item, reveal=reveal)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple | deque | set | frozenset):
+        items = [canonical(item, reveal=reveal) for item in value]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    return to_jsonable_python(sendable(value), fallback=lambda item: f"<{type(item).__name__}>")
+
+
+def input_name(name: str, field: Any) -> str:
+    """The key under which a caller sends a pydantic field."""
+    alias = getattr(field, "validation_alias", None)
+    choices = getattr(alias, "choices", [alias])
+    return next((choice for choice in choices if isinstance(choice, str)), name)
+
+
+def one_line(text: str, keep: Callable[[str], bool] = str.isprintable) -> str:
+    """`text` with line breaks, control and direction characters spelled out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if keep(char) else ascii(char)[1:-1] for char in text)
+
+
+def clipped(text: str, length: int = 80) -> str:
+    return text if len(text) <= length else text[:length] + "…"

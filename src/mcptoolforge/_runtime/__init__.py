@@ -1,0 +1,1 @@
+"""Running user code for one call: context, dependencies, threads and questions."""

@@ -1,0 +1,29 @@
+"""What a client is told of an exception."""
+
+import os
+
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._runtime.call import Call
+from mcptoolforge._runtime.run import logger
+from mcptoolforge.errors import MCPToolForgeError
+
+
+def sole(error: BaseException) -> BaseException:
+    """The exception itself, out of the groups that a `TaskGroup` put around it."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def report(call: Call, subject: str, error: BaseException) -> str:
+    """Our own errors are written for the client. Any other is logged, once, and masked."""
+    if isinstance(error, MCPToolForgeError):
+        return str(error)
+    if call.reported is None or call.reported[0] is not error:
+        reference = os.urandom(4).hex()
+        subject = one_line(clipped(subject, 200))
+        logger.error("%s failed (log reference %s)", subject, reference, exc_info=error)
+        detail = "" if call.run.settings.mask_error_details else f": {error}"
+        text = f"{subject} failed with {type(error).__name__}{detail} (log reference {reference})"
+        call.reported = error, text
+    return call.reported[1]

@@ -1,0 +1,318 @@
+"""From the JSON that a caller sent to the keywords that a function takes."""
+
+import collections.abc
+import keyword
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from inspect import Parameter
+from itertools import chain
+from typing import Annotated, Any, NotRequired, Unpack, get_args, get_origin, get_type_hints
+
+from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError, from_json, to_json
+from typing_extensions import TypedDict
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import input_name
+from mcptoolforge._signatures import problems
+from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+from mcptoolforge._signatures.repairs import Place, redacted, repaired, stray_booleans
+from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
+
+Parameters = Mapping[str, Parameter]
+
+
+class Arguments:
+    """One function's input: its schema, and the check that a call must pass."""
+
+    # What clients are shown, and what is really accepted.
+    schema: JSON
+    _exact: JSON
+    # The names by which a validator, a dependency or a question can take an argument.
+    names: frozenset[str]
+    # The fields whose defaults a factory makes, by keyword.
+    factories: Mapping[str, str] = {}
+    repairs = True
+
+    @cached_property
+    def place(self) -> Place:
+        return Place([self._exact], self._exact)
+
+    def parse(self, sent: JSON) -> JSON:
+        """The function's keywords. `sent` is never changed, and shares nothing with them."""
+        try:
+            return self._validate(sent)
+        except InvalidArgumentsError:
+            if not self.repairs:
+                raise
+        return self._validate(self.repair(sent))
+
+    def _validate(self, sent: JSON) -> JSON:
+        raise NotImplementedError
+
+    def repair(self, sent: JSON) -> JSON:
+        mended: JSON = repaired(sent, self.place)
+        return mended
+
+    def redact(self, sent: JSON) -> JSON:
+        hidden: JSON = redacted(sent, self.place)
+        return hidden
+
+    def by_name(self, keywords: JSON) -> JSON:
+        return keywords
+
+    def as_sent(self, keywords: JSON) -> Any:
+        """The validated values, under the names that the caller knows."""
+        return keywords
+
+
+class TypedArguments(Arguments):
+    """Arguments checked by pydantic, as one object of the given type."""
+
+    # Prompts and URIs carry only strings, which are converted to whatever they can be.
+    from_text = False
+
+    def __init__(self, kind: Any, hidden: Iterable[str] = ()) -> None:
+        adapter = TypeAdapter(kind)
+        self._exact = exact_schema(adapter, "validation")
+        self._validator = adapter.validator
+        self.schema = portable(self._exact, is_input=True)
+        if self.schema.get("type") != "object":
+            raise UnservableError("its input must be an object, such as a pydantic model")
+        self.schema.setdefault("properties", {})
+        self._is_open = bool(self.schema.get("additionalProperties"))
+        self._hidden = frozenset(hidden)
+        self._known = self.schema["properties"].keys() | _other_names(kind)
+        self._has_number_choices = bool(re.search(_NUMBER_CHOICE, to_json(self._exact)))
+        self.names = frozenset(self._known)
+
+    def _validate(self, sent: JSON) -> Any:
+        found: list[Iterable[str]] = []
+        if not sent.keys() <= self._known:
+            extra = [name for name in sent if name not in self._known]
+            if extra := [name for name in extra if not self._is_open or name in self._hidden]:
+                found.append(problems.unexpected((name,), self._known) for name in extra)
+        if self._has_number_choices and (stray := list(stray_booleans(sent, self.place))):
+            located = (problems.locate(path, sent, self.place) for path in stray)
+            found.append(problems.misfit(*spot, "") for spot in located)
+        # Strict JSON mode takes date strings and refuses `true` for an integer.
+        data = to_json(sent, inf_nan_mode="strings")
+        strict = True
+        while True:
+            try:
+                value = self._validator.validate_json(data, strict=strict)
+                break
+            except ValidationError as failure:
+                errors = failure.errors(include_url=False, include_context=False)
+            real = [error for error in errors if not (strict and problems.is_only_strictness(error))]
+            if not strict or (real and not self.from_text):
+                found.insert(0, problems.from_pydantic(real, sent, self.place))
+                break
+            strict = False
+        if found:
+            raise InvalidArgumentsError(chain(*found))
+        return value
+
+
+_NUMBER_CHOICE = rb'"const":[01]\b|"enum":\[(?:[^\]]*,)?[01]\b'
+
+
+def _other_names(kind: Any) -> set[str]:
+    """Names that a model accepts for its fields, beside those in its schema."""
+    config = getattr(kind, "model_config", {})
+    by_name = config.get("validate_by_name") or config.get("populate_by_name")
+    names = set()
+    for name, field in getattr(kind, "__pydantic_fields__", {}).items():
+        choices = getattr(field.validation_alias, "choices", [])
+        names |= {choice for choice in choices if isinstance(choice, str)}
+        if by_name:
+            names.add(name)
+    return names
+
+
+class ParameterArguments(TypedArguments):
+    """Each parameter of the function is an argument."""
+
+    def __init__(
+        self, parameters: Parameters, descriptions: Mapping[str, str], hidden: Iterable[str] = ()
+    ) -> None:
+        try:
+            super().__init__(_typed_dict(parameters), hidden)
+        except (PydanticUserError, SchemaError, TypeError, NameError):
+            for name, parameter in parameters.items():
+                require_json_form(_typed_dict({name: parameter}), f"parameter '{name}'")
+            raise
+        self._sent_names: dict[str, str] = {}
+        factories: dict[str, str] = {}
+        for name, parameter in parameters.items():
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                continue
+            field = _field_info(parameter)
+            sent_name = self._sent_names[name] = input_name(name, field)
+            if field and makes_defaults(field.default_factory):
+                factories[name] = sent_name
+            properties = self.schema["properties"]
+            if name in descriptions and sent_name in properties and not (field and field.description):
+                properties[sent_name] = {**properties[sent_name], "description": descriptions[name]}
+        self.factories = factories
+        self.names = self.names - set(self._sent_names.values()) | self._sent_names.keys()
+
+    def as_sent(self, keywords: JSON) -> JSON:
+        return {self._sent_names.get(name, name): value for name, value in keywords.items()}
+
+
+def makes_defaults(factory: Any) -> bool:
+    """Whether a default factory may give another value next time."""
+    return factory not in (None, list, dict, set, frozenset, tuple)
+
+
+def _field_info(parameter: Parameter) -> FieldInfo | None:
+    if isinstance(parameter.default, FieldInfo):
+        return FieldInfo.from_annotated_attribute(parameter.annotation, parameter.default)
+    if get_origin(parameter.annotation) is Annotated:
+        return FieldInfo.from_annotation(parameter.annotation)
+    return None
+
+
+def _typed_dict(parameters: Parameters) -> Any:
+    """A TypedDict, unlike a model, takes any name for a field and validates to plain keywords."""
+    fields: JSON = {}
+    options: JSON = {}
+    for name, parameter in parameters.items():
+        kind, default = parameter.annotation, parameter.default
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            if get_origin(kind) is Unpack:
+                [unpacked] = get_args(kind)
+                for key, hint in get_type_hints(unpacked, include_extras=True).items():
+                    fields[key] = hint if key in unpacked.__required_keys__ else NotRequired[hint]
+            else:
+                options["extra_items"] = kind
+            continue
+        if get_origin(kind) is collections.abc.Iterable:
+            # pydantic would check its items only as the function reads them.
+            kind = list[get_args(kind)]  # type: ignore[misc]
+        if get_origin(kind) is Annotated:
+            kind, *notes = get_args(kind)
+            described = (Field(description=note) if type(note) is str else note for note in notes)
+            kind = Annotated[kind, *described]
+        if default is not Parameter.empty:
+            kind = Annotated[kind, default if isinstance(default, FieldInfo) else Field(default)]
+        fields[name] = kind
+    return TypedDict("Arguments", fields, **options)  # type: ignore[operator]
+
+
+def require_json_form(kind: Any, place: str, *, is_input: bool = True) -> None:
+    try:
+        exact_schema(TypeAdapter(kind), "validation" if is_input else "serialization")
+    except (PydanticUserError, SchemaError, TypeError, NameError) as error:
+        reason = re.split(r"\. |\n|; ", str(error))[0]
+        if "not fully defined" in reason:
+            raise UnresolvedNameError(f"{place} has a type that is not fully defined") from None
+        if "typing_extensions.TypedDict" not in reason:
+            reason += "; use a pydantic model, a dataclass or plain types"
+            reason += ", or supply it with Depends or functools.partial" if is_input else ""
+        raise UnservableError(f"{place} has no JSON form: {reason}") from None
+
+
+class ModelArguments(TypedArguments):
+    """The fields of a model are the arguments, and the function receives one instance."""
+
+    def __init__(self, model: type, parameters: Parameters) -> None:
+        takers = [name for name, each in parameters.items() if each.annotation is model]
+        takers = takers or [n for n, each in parameters.items() if each.default is Parameter.empty]
+        takers = takers or list(parameters)[:1]
+        needed = {name for name, each in parameters.items() if each.default is Parameter.empty}
+        if len(takers) != 1 or needed - set(takers):
+            raise UnservableError(
+                f"with input_schema={model.__name__} the function receives one instance; "
+                f"give it exactly one parameter for that, not {len(parameters)}"
+            )
+        require_json_form(model, "input_schema")
+        super().__init__(model)
+        self.schema.pop("description", None)
+        [self._taker] = takers
+        self.names = frozenset({self._taker, *get_type_hints(model)})
+
+    def _validate(self, sent: JSON) -> JSON:
+        return {self._taker: super()._validate(sent)}
+
+    def by_name(self, keywords: JSON) -> JSON:
+        instance = keywords[self._taker]
+        return {**(instance if isinstance(instance, dict) else vars(instance)), **keywords}
+
+    def as_sent(self, keywords: JSON) -> Any:
+        return keywords[self._taker]
+
+
+class SchemaArguments(Arguments):
+    """A hand-written JSON Schema says what the arguments are."""
+
+    def __init__(self, schema: JSON, parameters: Parameters, hidden: Iterable[str] = ()) -> None:
+        if schema.get("type") != "object":
+            raise UnservableError('input_schema needs "type": "object" at its root')
+        self.schema = self._exact = schema
+        self._validator = compile_schema(schema, "input_schema")
+        declared = [name for node in self.place.nodes for name in node.get("properties", ())]
+        self._keywords = identifiers(declared)
+        self.names = frozenset(self._keywords.values())
+        named = {n: p for n, p in parameters.items() if p.kind is not Parameter.VAR_KEYWORD}
+        self._is_open = len(named) < len(parameters)
+        self._reserved = self.names | set(hidden)
+        for name, identifier in self._keywords.items():
+            if identifier in hidden or not (self._is_open or identifier in named):
+                raise UnservableError(
+                    f"input_schema has the property '{name}', which the function cannot take; "
+                    f"add a plain parameter '{identifier}', or **kwargs"
+                )
+        self._absent: JSON = {}
+        sent_names = {identifier: name for name, identifier in self._keywords.items()}
+        for name, parameter in named.items():
+            if parameter.default is not Parameter.empty:
+                self._absent[name] = parameter.default
+            elif name in sent_names:
+                nodes = self.place.child(sent_names[name]).nodes
+                self._absent[name] = next((n["default"] for n in nodes if "default" in n), None)
+            else:
+                raise UnservableError(
+                    f"parameter '{name}' is not in input_schema; add it there, or give it a default"
+                )
+        self._sent_names = sent_names
+
+    def _validate(self, sent: JSON) -> JSON:
+        extra = [
+            name
+            for name in sent
+            if name not in self._keywords and (not self._is_open or name in self._reserved)
+        ]
+        if extra or not self._validator.is_valid(sent):
+            found = problems.from_json_schema(self._validator.iter_errors(sent), sent, self.place)
+            strange = (problems.unexpected((name,), self._keywords) for name in extra)
+            raise InvalidArgumentsError(chain(found, strange))
+        if self.repairs:
+            sent = self.repair(sent)  # JSON Schema takes 7.0 for an integer, and `range` does not.
+        own = from_json(to_json(sent))
+        return self._absent | {self._keywords.get(name, name): own[name] for name in own}
+
+    def as_sent(self, keywords: JSON) -> JSON:
+        return {self._sent_names.get(name, name): value for name, value in keywords.items()}
+
+
+def identifiers(names: Iterable[str]) -> dict[str, str]:
+    """A distinct Python identifier for each name. Names that are valid keep themselves."""
+    names = list(dict.fromkeys(names))
+    taken = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
+    chosen = {name: name for name in names if name in taken}
+    for name in (name for name in names if name not in chosen):
+        base = "".join(char if f"_{char}".isidentifier() else "_" for char in name)
+        base = base if base.isidentifier() else f"_{base}"
+        base += "_" if keyword.iskeyword(base) else ""
+        identifier, number = base, 1
+        while identifier in taken:
+            number += 1
+            identifier = f"{base.removesuffix('_')}_{number}"
+        taken.add(identifier)
+        chosen[name] = identifier
+    return chosen

@@ -1,0 +1,164 @@
+"""Any callable, read as parameters with resolved types, a return type and a description."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter
+from types import FrameType, SimpleNamespace
+from typing import Any, get_type_hints
+
+from mcptoolforge._signatures.docstrings import split_docstring
+
+NO_DESCRIPTION = "No description provided."
+
+
+class UnservableError(Exception):
+    """Why a function cannot be served. The feature that catches it adds the function's name."""
+
+
+class UnresolvedNameError(UnservableError):
+    """An annotation names something that does not exist, or not yet."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    parameters: dict[str, Parameter]
+    return_type: Any
+    descriptions: dict[str, str]
+    # Keywords that a partial has bound: no caller may supply them.
+    bound: frozenset[str]
+
+
+def _layers(fn: Any) -> list[Any]:
+    """`fn`, then each callable that it stands for, down to the function that has the code."""
+    layers = [fn]
+    while len(layers) < 100:
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif hasattr(fn, "__wrapped__"):
+            fn = fn.__wrapped__
+        elif inspect.ismethod(fn):
+            fn = fn.__func__
+        elif inspect.isfunction(type(fn).__call__) and not isinstance(fn, type):
+            fn = type(fn).__call__
+        else:
+            break
+        layers.append(fn)
+    return layers
+
+
+def is_async(fn: Any) -> bool:
+    """Whether calling `fn` only makes a coroutine. A sync wrapper may block, so it is not."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def innermost(fn: Any) -> Any:
+    return _layers(fn)[-1]
+
+
+def name_of(fn: Any) -> str:
+    while isinstance(fn, functools.partial) and not hasattr(fn, "__name__"):
+        fn = fn.func
+    return getattr(fn, "__name__", None) or type(fn).__name__
+
+
+def _docstring(fn: Any) -> str | None:
+    for layer in _layers(fn):
+        if isinstance(layer, functools.partial) and "__doc__" not in vars(layer):
+            continue
+        if not inspect.isroutine(layer) and not isinstance(layer, type | functools.partial):
+            method = type(layer).__call__
+            if inspect.isfunction(method) and method.__doc__:
+                return method.__doc__
+        if layer.__doc__:
+            return str(layer.__doc__)
+    return None
+
+
+def description_of(fn: Callable[..., Any]) -> str:
+    config = getattr(fn, "config", None)
+    for owner, name in ((fn, "description"), (config, "description"), (config, "topic")):
+        text = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
+        if isinstance(text, str) and text.strip():
+            return text.strip()
+    return split_docstring(_docstring(fn), _declared(fn).parameters)[0] or NO_DESCRIPTION
+
+
+def _declared(fn: Callable[..., Any]) -> inspect.Signature:
+    if not callable(fn):
+        raise UnservableError(f"a {type(fn).__name__} is not callable; pass a function")
+    try:
+        return inspect.signature(fn)
+    except (TypeError, ValueError) as error:
+        raise UnservableError(f"{error}; wrap it in a function with typed parameters") from None
+
+
+def read_signature(fn: Callable[..., Any]) -> Signature:
+    declared = _declared(fn)
+    layers = _layers(fn)
+    bound = {
+        name for layer in layers if isinstance(layer, functools.partial) for name in layer.keywords
+    }
+    parameters: dict[str, Parameter] = {}
+    for name, parameter in declared.parameters.items():
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            raise UnservableError(
+                f"parameter '*{name}' has no name that a caller could use; take a list instead, "
+                "or put functools.wraps on the decorator that added it"
+            )
+        if not parameters and name in ("self", "cls") and _is_in_class(layers):
+            raise UnservableError(
+                f"parameter '{name}' shows that this is an unbound method; "
+                f"register it from an instance, as in server.add_tool(instance.{name_of(fn)})"
+            )
+        if name not in bound:
+            annotation = _resolve(parameter.annotation, layers[-1], f"parameter '{name}'")
+            parameters[name] = parameter.replace(annotation=annotation)
+    returns = fn if isinstance(fn, type) else declared.return_annotation
+    descriptions = split_docstring(_docstring(fn), declared.parameters)[1]
+    return Signature(
+        parameters, _resolve(returns, layers[-1], "the return type"), descriptions, frozenset(bound)
+    )
+
+
+def _is_in_class(layers: list[Any]) -> bool:
+    *owners, _ = getattr(layers[0], "__qualname__", "").split(".")
+    unbound = not any(inspect.ismethod(layer) for layer in layers)
+    return unbound and bool(owners) and owners[-1] != "<locals>"
+
+
+def _resolve(annotation: Any, owner: Any, place: str) -> Any:
+    if annotation is Parameter.empty:
+        return Any
+    if type(annotation) is type:
+        return annotation
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    module = sys.modules.get(getattr(owner, "__module__", ""))
+    names = getattr(owner, "__globals__", None) or getattr(module, "__dict__", {})
+    local: dict[str, Any] = {}
+    while True:
+        try:
+            return get_type_hints(holder, names, local, include_extras=True)["it"]
+        except NameError as error:
+            if error.name in local or not _find_local(error.name or "", names, local):
+                raise UnresolvedNameError(
+                    f"{place} names '{error.name}', which is not defined at run time; "
+                    "import it outside `if TYPE_CHECKING`, at the top of the module"
+                ) from None
+        except (AttributeError, SyntaxError, TypeError) as error:
+            raise UnservableError(f"{place} has an annotation that is no type: {error}") from None
+
+
+def _find_local(name: str, module_names: dict[str, Any], found: dict[str, Any]) -> bool:
+    """String annotations cannot see a class defined in a function, but its frame is still up."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals is module_names and name in frame.f_locals:
+            found[name] = frame.f_locals[name]
+            return True
+        frame = frame.f_back
+    return False

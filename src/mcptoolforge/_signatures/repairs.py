@@ -1,0 +1,145 @@
+"""Walks that follow a value and its schema together: repairs, redaction and stray booleans."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import from_json
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import REDACTED
+from mcptoolforge._signatures.schemas import alternatives
+
+JSON_TYPES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+# Past this, a float no longer says which integer was meant.
+_EXACT_FLOATS = 2**53
+
+Path = tuple[str | int, ...]
+
+
+class Place:
+    """All that a schema says about one position in a value."""
+
+    def __init__(self, schemas: list[Any], root: JSON) -> None:
+        self._root = root
+        self.nodes = [node for schema in schemas for node in alternatives(schema, root)]
+        self._children: dict[str | int | None, Place] = {}
+        self.declared = {name for node in self.nodes for name in node.get("properties", ())}
+        self._tuple_length = max((len(node.get("prefixItems", ())) for node in self.nodes), default=0)
+        self.types = {kind for node in self.nodes for kind in _types(node)}
+        if "number" in self.types:
+            self.types.add("integer")
+        self.is_secret = any(
+            node.get("writeOnly") or node.get("format") == "password" for node in self.nodes
+        )
+        if any(not node.keys() - {"description", "default"} for node in self.nodes):
+            self.types.clear()
+
+    def takes(self, value: Any) -> bool:
+        return not self.types or JSON_TYPES.get(type(value)) in self.types
+
+    def child(self, key: str | int) -> "Place":
+        """Cached by what the schema names, so that a caller's keys cannot grow it."""
+        is_index = isinstance(key, int)
+        name = min(key, self._tuple_length) if isinstance(key, int) else key
+        slot = name if is_index or name in self.declared else None
+        if slot not in self._children:
+            schemas = [_child(node, name) for node in self.nodes]
+            self._children[slot] = Place([s for s in schemas if s is not None], self._root)
+        return self._children[slot]
+
+    def is_optional(self, name: str) -> bool:
+        required = any(name in node.get("required", ()) for node in self.nodes)
+        return name in self.declared and not required
+
+    @property
+    def choices(self) -> list[Any]:
+        return [choice for node in self.nodes for choice in _choices(node)]
+
+
+def _choices(node: JSON) -> list[Any]:
+    return list(node.get("enum", [node["const"]] if "const" in node else []))
+
+
+def _types(node: JSON) -> list[str]:
+    declared = node.get("type") or [JSON_TYPES[type(choice)] for choice in _choices(node)]
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def _child(node: JSON, key: str | int) -> Any:
+    if isinstance(key, str):
+        found = node.get("properties", {}).get(key, node.get("additionalProperties"))
+    else:
+        members = node.get("prefixItems", ())
+        found = members[key] if key < len(members) else node.get("items")
+    return found if isinstance(found, dict) else None
+
+
+def repaired(value: Any, place: Place) -> Any:
+    """`value` with what hosts are known to get wrong put right, where nothing is lost."""
+    if not place.takes(value):
+        candidate = _from_text(value) if isinstance(value, str) else value
+        whole = type(candidate) is float and candidate.is_integer()
+        if whole and abs(candidate) < _EXACT_FLOATS and not place.takes(candidate):
+            candidate = int(candidate)
+        if place.takes(candidate):
+            value = candidate
+    if not place.nodes:
+        return value
+    if type(value) is list:
+        return [repaired(item, place.child(index)) for index, item in enumerate(value)]
+    if type(value) is dict:
+        return {
+            name: repaired(item, place.child(name))
+            for name, item in value.items()
+            if item is not None or place.child(name).takes(None) or not place.is_optional(name)
+        }
+    return value
+
+
+def _from_text(text: str) -> Any:
+    try:
+        parsed = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        return text
+    return text if type(parsed) is float and math.isinf(parsed) else parsed
+
+
+def redacted(value: Any, place: Place) -> Any:
+    """`value` with every secret hidden, even one sent in the wrong shape or under a wrong name."""
+    if place.is_secret:
+        return REDACTED
+    if not place.nodes:
+        return value
+    if type(value) is list:
+        return [redacted(item, place.child(index)) for index, item in enumerate(value)]
+    if type(value) is dict:
+        wary = any(place.child(name).is_secret for name in place.declared)
+        return {
+            name: REDACTED
+            if wary and name not in place.declared
+            else redacted(item, place.child(name))
+            for name, item in value.items()
+        }
+    if isinstance(value, str) and not place.takes(value) and place.types & {"object", "array"}:
+        parsed = _from_text(value)
+        return redacted(parsed, place) if isinstance(parsed, dict | list) else REDACTED
+    return value
+
+
+def stray_booleans(value: Any, place: Place, path: Path = ()) -> Iterator[Path]:
+    """Where `true` stands for a number. pydantic takes it for the choice 1, even when strict."""
+    if type(value) is bool:
+        if not place.takes(value):
+            yield path
+    elif place.nodes and type(value) in (list, dict):
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            yield from stray_booleans(item, place.child(key), (*path, key))

@@ -1,0 +1,236 @@
+"""From what a tool returned to a result that agrees with its output schema."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaError, from_json, to_json
+
+from mcptoolforge._protocol.content import (
+    ToolResult,
+    is_content_type,
+    is_result_type,
+    text_block,
+    to_blocks,
+)
+from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import clipped, encodes_itself, sendable
+from mcptoolforge._signatures.arguments import require_json_form
+from mcptoolforge._signatures.problems import spelled
+from mcptoolforge._signatures.repairs import JSON_TYPES, Place
+from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+# Marks of a schema whose values may hold bytes: binary fields, and anything untyped.
+_MAY_HOLD_BYTES = rb'"contentEncoding"|":\{\}|[\[,]\{\}|"additionalProperties":true|":\{"desc'
+_PREVIEW = 500
+
+
+class UnsendableError(Exception):
+    """Why a value cannot go out as a result."""
+
+
+class Results:
+    """One tool's output: its schema, and the encoder that holds results to it."""
+
+    def __init__(self, declared: Any, limit: int | None) -> None:
+        self._limit = limit
+        self._adapter: TypeAdapter[Any] | None = None
+        self._bare: JSON | None = None
+        # The key that makes the value an object, if it needs one.
+        self._key: str | None = None
+        self._needs_walk = True
+        # Values of this type cannot contradict the schema.
+        self._trusted = declared if declared in (int, bool) else None
+        self.schema: JSON | None = None
+        if isinstance(declared, dict):
+            self._bare = declared
+            self._validator = compile_schema(declared, "output_schema")
+        elif _has_schema(declared):
+            self._read_type(declared)
+        if self._bare is not None:
+            self.schema = self._with_object_root(self._bare)
+
+    def _read_type(self, declared: Any) -> None:
+        try:
+            self._adapter = TypeAdapter(declared)
+            exact = exact_schema(self._adapter, "serialization")
+        except (PydanticUserError, SchemaError, TypeError, NameError):
+            require_json_form(declared, "the return type", is_input=False)
+            raise
+        self._bare = portable(exact, is_input=False)
+        may_hold_bytes = re.search(_MAY_HOLD_BYTES, to_json(exact))
+        self._needs_walk = bool(may_hold_bytes) and not encodes_itself(declared)
+
+    def _with_object_root(self, bare: JSON) -> JSON:
+        types = Place([bare], bare).types
+        if types == {"object"} or (not types and self._adapter is None):
+            return {"type": "object", **bare}
+        self._key = "items" if types - {"null"} == {"array"} else "value"
+        inner = {key: value for key, value in bare.items() if key != "$defs"}
+        if self._key == "items" and "anyOf" in inner:
+            lists = [branch for branch in inner.pop("anyOf") if branch.get("type") != "null"]
+            inner |= lists[0] if len(lists) == 1 else {"anyOf": lists}
+        root = {"type": "object", "properties": {self._key: inner}, "required": [self._key]}
+        return root | ({"$defs": bare["$defs"]} if "$defs" in bare else {})
+
+    @cached_property
+    def _validator(self) -> "Validator":
+        return compile_schema(self._bare or {}, "the return type")
+
+    def outcome(self, value: Any) -> Outcome:
+        kind = type(value)
+        if kind is self._trusted:
+            data = to_json(value)
+            outcome = Outcome({"content": [text_block(data.decode())]}, b'{"value":%b}' % data)
+        elif kind is str and self.schema is None:
+            outcome = Outcome({"content": [text_block(value)]})
+        else:
+            try:
+                outcome = self._encode(value)
+            except (ValueError, TypeError, RecursionError) as error:
+                raise UnsendableError(_why_unsendable(value)) from error
+        if self._limit is not None:
+            self._check_size(outcome, self._limit)
+        return outcome
+
+    def _encode(self, value: Any) -> Outcome:
+        if is_result_type(type(value)):
+            return self._encode_whole(value)
+        if self.schema is None and _is_content(value):
+            return Outcome({"content": to_blocks(value)})
+        if value is None and self._key == "items":
+            value = []
+        data = self._dump(value)
+        key = self._key
+        if self.schema is None:
+            key = {b"{": None, b"[": "items"}.get(data[:1], "value")
+        else:
+            self._check(from_json(data, allow_inf_nan=False))
+        text = from_json(data) if isinstance(value, str) else data.decode()
+        structured = b'{"%b":%b}' % (key.encode(), data) if key else data
+        return Outcome({"content": [text_block(text)]}, structured)
+
+    def _dump(self, value: Any) -> bytes:
+        if self._adapter is None:
+            data = to_json(sendable(value), inf_nan_mode="null")
+            if b"NaN" in data or b"Infinity" in data:  # A model may choose to write these bare.
+                return to_json(from_json(data), inf_nan_mode="null")
+            return data
+        dump = self._adapter.serializer.to_json
+        try:
+            return dump(sendable(value) if self._needs_walk else value, by_alias=True, warnings="error")
+        except ValueError:
+            pass
+        try:
+            # A dict or a row where a model was promised: keep only the fields it declares.
+            fitted = self._adapter.validate_python(value, from_attributes=True, by_name=True)
+        except ValidationError as failure:
+            error = failure.errors(include_url=False)[0]
+            if error["type"] != "string_unicode":
+                raise UnsendableError(
+                    f"{_result_path(error['loc'])} does not fit the return type: {error['msg']}"
+                ) from None
+            fitted = self._adapter.validate_python(sendable(value), by_name=True)
+        return dump(sendable(fitted), by_alias=True, warnings=False)
+
+    def _check(self, data: Any) -> None:
+        if not self._validator.is_valid(data):
+            error = next(self._validator.iter_errors(data))
+            hint = " (NaN and infinity have no JSON form)" if error.instance is None else ""
+            raise UnsendableError(
+                f"{_result_path(error.instance_path)} does not fit the output schema: "
+                f"{clipped(error.message, 300)}{hint}"
+            )
+
+    def _encode_whole(self, result: ToolResult) -> Outcome:
+        fields: JSON = {"content": [] if result.content is None else to_blocks(result.content)}
+        structured = None
+        if result.structured_content is not None:
+            structured = encode(sendable(result.structured_content))
+            if not fields["content"]:
+                fields["content"] = [text_block(structured.decode())]
+            if not structured.startswith(b"{"):
+                key = b"items" if structured.startswith(b"[") else b"value"
+                structured = b'{"%b":%b}' % (key, structured)
+        if result.is_error:
+            fields["isError"] = True
+        elif self.schema is not None:
+            data = from_json(structured or b"null", allow_inf_nan=False)
+            if structured is None or (self._key and self._key not in data):
+                raise UnsendableError("its ToolResult lacks what the output schema promises")
+            self._check(data[self._key] if self._key else data)
+        if result.meta:
+            fields["_meta"] = dict(result.meta)
+        return Outcome(from_json(encode(fields)), structured)
+
+    def _check_size(self, outcome: Outcome, limit: int) -> None:
+        size = len(outcome.structured or b"")
+        preview = ""
+        for block in outcome.fields["content"]:
+            text = block.get("resource", block).get("text", "")
+            size += len(text) if text.isascii() else len(text.encode(errors="replace"))
+            preview = preview or text
+        if size > limit:
+            raise UnsendableError(
+                f"it is {size:,} bytes, over the limit of {limit:,} (max_result_bytes). Narrow the "
+                f"request, with a filter or a smaller page. It begins: {clipped(preview, _PREVIEW)}"
+            )
+
+
+def _has_schema(declared: Any) -> bool:
+    while get_origin(declared) is Annotated:
+        declared = get_args(declared)[0]
+    is_union = get_origin(declared) in (Union, UnionType)
+    if declared in (Any, object, str) or (is_union and Any in get_args(declared)):
+        return False
+    return not _mentions_content(declared)
+
+
+def _mentions_content(declared: Any) -> bool:
+    if is_content_type(declared) or is_result_type(declared):
+        return True
+    return any(map(_mentions_content, get_args(declared)))
+
+
+def _is_content(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(is_content_type, set(map(type, value))))
+    return isinstance(value, str) or is_content_type(type(value))
+
+
+def _result_path(steps: Any) -> str:
+    return f"'{spelled(['result', *steps])}'"
+
+
+def _why_unsendable(value: Any) -> str:
+    """Name the part that has no JSON form, by its path and type. Its `repr` may hold secrets."""
+    path: list[str | int] = []
+    while len(path) < 100:
+        for key, item in _parts(value):
+            try:
+                encode(item)
+            except (ValueError, TypeError, RecursionError):
+                path.append(key)
+                value = item
+                break
+        else:
+            if type(value) in JSON_TYPES or isinstance(value, BaseModel):
+                return f"{_result_path(path)} could not be written as JSON"
+            return f"{_result_path(path)} is a {type(value).__name__}, which has no JSON form"
+    return f"{_result_path(path[:5])} refers to itself, or is nested too deeply"
+
+
+def _parts(value: Any) -> Iterator[tuple[str | int, Any]]:
+    if isinstance(value, Mapping):
+        yield from ((str(key), item) for key, item in value.items())
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from enumerate(value)
+    elif isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
+        yield from getattr(value, "__dict__", {}).items()

@@ -1,0 +1,220 @@
+"""JSON Schemas: generated from types, then made small and portable."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import REDACTED
+from mcptoolforge._signatures.callables import UnservableError
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+_ONE = ("items", "additionalProperties", "propertyNames", "not", "contains", "contentSchema")
+_MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
+_NAMED = ("properties", "patternProperties")
+_NULL = {"type": "null"}
+_DEFS = "#/$defs/"
+# Definitions that share definitions would grow exponentially if all were written in place.
+_MOST_INLINED_NODES = 5_000
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: JSON, parent_key: str | None = None) -> JSON:
+        return value
+
+    def generate_inner(self, schema: Any) -> JSON:
+        generated = super().generate_inner(schema)
+        owner = schema.get("cls")
+        described = self.resolve_ref_schema(generated) if self._is_defined(generated) else generated
+        if owner and described.get("title") == owner.__name__:
+            del described["title"]
+        serializer = schema.get("serialization", {}).get("function")
+        if getattr(serializer, "__name__", "") == "_serialize_secret":
+            return {"type": "string"} if self._is_output else {**generated, "writeOnly": True}
+        return generated
+
+    def _is_defined(self, generated: JSON) -> bool:
+        return self.json_to_defs_refs.get(generated.get("$ref", "")) in self.definitions
+
+    @property
+    def _is_output(self) -> bool:
+        return self.mode == "serialization"
+
+    def bytes_schema(self, schema: core_schema.BytesSchema) -> JSON:
+        if self._is_output:
+            return {"type": "string", "contentEncoding": "base64"}
+        return {key: item for key, item in super().bytes_schema(schema).items() if key != "format"}
+
+    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JSON:
+        # `date-time` promises an offset, and some hosts refuse a result that lacks one.
+        if self._is_output and schema.get("tz_constraint") in (None, "naive"):
+            return _unformatted(super().datetime_schema(schema))
+        return super().datetime_schema(schema)
+
+    def time_schema(self, schema: core_schema.TimeSchema) -> JSON:
+        generated = super().time_schema(schema)
+        return _unformatted(generated) if self._is_output else generated
+
+    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JSON:
+        generated = super().timedelta_schema(schema)
+        return _unformatted(generated) if self._is_output else generated
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JSON:
+        if self._is_output:
+            return {"type": "string"}
+        number = super().decimal_schema(schema)["anyOf"][0]
+        return {"anyOf": [number, {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$"}]}
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JSON:
+        generated = super().dict_schema(schema)
+        if schema.get("keys_schema", {}).get("type") == "int" and not self._is_output:
+            generated["propertyNames"] = {"pattern": "^-?[0-9]+$"}
+        return generated
+
+
+def _unformatted(schema: JSON) -> JSON:
+    return {key: value for key, value in schema.items() if key != "format"}
+
+
+def exact_schema(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> JSON:
+    """The schema of a type, with its references and nulls."""
+    return adapter.json_schema(mode=mode, schema_generator=_Generator)
+
+
+def portable(schema: JSON, *, is_input: bool) -> JSON:
+    """`schema` in the form that every host takes. Definitions are read from its `$defs`."""
+    definitions = schema.get("$defs", {})
+    inlined: dict[str, JSON] = {}
+    sizes: dict[str, int] = {}
+    entered: list[str] = []
+    kept: set[str] = set()
+    size = 0
+
+    def define(name: str) -> JSON:
+        nonlocal size
+        if name in entered:
+            kept.add(name)
+        elif name not in inlined:
+            entered.append(name)
+            before = size
+            inlined[name] = rewrite(definitions[name])
+            sizes[name], size = size - before, before
+            entered.pop()
+        if sizes.get(name, 0) > _MOST_INLINED_NODES:
+            kept.add(name)
+        elif name in inlined:
+            size += sizes[name]
+            return inlined[name]
+        return {"$ref": _DEFS + name}
+
+    def rewrite(node: JSON) -> JSON:
+        nonlocal size
+        size += 1
+        node = _simplified(map_children(node, rewrite), is_input)
+        name = node.get("$ref", "").removeprefix(_DEFS)
+        if name in definitions:
+            del node["$ref"]
+            node = {**define(name), **node}
+        return node
+
+    root = rewrite({key: value for key, value in schema.items() if key != "$defs"})
+    if root.get("$ref", "").removeprefix(_DEFS) in inlined:
+        root = {**inlined[root.pop("$ref").removeprefix(_DEFS)], **root}
+    return {**root, "$defs": {name: inlined[name] for name in sorted(kept)}} if kept else root
+
+
+def map_children(node: JSON, change: Callable[[JSON], JSON]) -> JSON:
+    """A copy of `node`, with `change` applied to each schema directly inside it."""
+
+    def changed(child: Any) -> Any:
+        return change(child) if isinstance(child, dict) else child
+
+    copied = {"type": node["type"], **node} if "type" in node else dict(node)
+    for key, value in node.items():
+        if key in _ONE:
+            copied[key] = changed(value)
+        elif key in _MANY:
+            copied[key] = [changed(child) for child in value]
+        elif key in _NAMED:
+            copied[key] = {name: changed(child) for name, child in value.items()}
+    return copied
+
+
+def _simplified(node: JSON, is_input: bool) -> JSON:
+    if isinstance(node.get("type"), list):
+        kinds = node.pop("type")
+        node["anyOf"] = [{"type": kind} | ({"items": {}} if kind == "array" else {}) for kind in kinds]
+    if tag := node.pop("discriminator", None):
+        # Its mapping points into `$defs`. pydantic needs the tag even where it has a default.
+        name = tag["propertyName"] if isinstance(tag, dict) else tag
+        if "oneOf" in node:
+            node["anyOf"] = [_requiring(branch, name) for branch in node.pop("oneOf")]
+    if node.get("type") == "array" and "items" not in node:
+        members = node.get("prefixItems", [])
+        members = [member for index, member in enumerate(members) if member not in members[:index]]
+        node["items"] = {"anyOf": members} if members[1:] else next(iter(members), {})
+    if node.get("default") == REDACTED or not is_input:
+        node.pop("default", None)
+    if is_input and node.get("default", ...) is None:
+        node = _without_null(node)
+    return node
+
+
+def _requiring(branch: JSON, name: str) -> JSON:
+    required = branch.get("required", [])
+    return branch if name in required else {**branch, "required": [*required, name]}
+
+
+def _without_null(node: JSON) -> JSON:
+    del node["default"]
+    if None in node.get("enum", ()) and node["enum"][1:]:
+        node["enum"] = [choice for choice in node["enum"] if choice is not None]
+    if _NULL not in node.get("anyOf", ()):
+        return node
+    branches = [branch for branch in node.pop("anyOf") if branch != _NULL]
+    return {**branches[0], **node} if len(branches) == 1 else {"anyOf": branches, **node}
+
+
+def alternatives(schema: Any, root: JSON) -> Iterator[JSON]:
+    """`schema` and every schema that it defers to, through references and combinations."""
+    waiting, seen = [schema], set()
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict) and id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            for key in ("anyOf", "oneOf", "allOf"):
+                waiting += node.get(key, ())
+            if str(node.get("$ref")).startswith("#"):
+                waiting.append(_pointed_at(node["$ref"], root))
+
+
+def _pointed_at(reference: str, root: JSON) -> Any:
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        step = step.replace("~1", "/").replace("~0", "~")
+        node = node.get(step) if isinstance(node, dict) else None
+    return node
+
+
+def compile_schema(schema: JSON, what: str) -> "Validator":
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UnservableError(
+            f"{what} is not a usable JSON Schema: {reason}; "
+            "a $ref must point inside the schema, since nothing is fetched"
+        ) from None

@@ -1,0 +1,106 @@
+"""Documents that expire (sessions, tasks, made defaults), and messages between replicas."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from mcptoolforge._store.database import Tables, Transaction, transactional
+
+Document = dict[str, Any]
+
+_ONE = "server = ? AND kind = ? AND id = ?"
+_MESSAGE_LIFE = 60.0
+
+
+class Records(Tables):
+    def _read(self, transaction: Transaction, kind: str, key: str) -> Document | None:
+        sql = f"SELECT body FROM mcptoolforge_records WHERE {_ONE} AND expires > :now"
+        rows = transaction.rows(sql, self._server, kind, key)
+        return json.loads(rows[0][0]) if rows else None
+
+    @transactional(writes=False)
+    def get(self, transaction: Transaction, kind: str, key: str) -> Document | None:
+        return self._read(transaction, kind, key)
+
+    @transactional(writes=True)
+    def add(
+        self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
+    ) -> Document:
+        """Keep `body` unless something is there already, and give whichever stands."""
+        transaction.change(
+            "DELETE FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires <= :now",
+            self._server,
+            kind,
+        )
+        transaction.change(
+            "INSERT INTO mcptoolforge_records VALUES (?, ?, ?, ?, :now + ?) ON CONFLICT DO NOTHING",
+            self._server,
+            kind,
+            key,
+            json.dumps(body),
+            float(seconds),
+        )
+        return self._read(transaction, kind, key) or body
+
+    @transactional(writes=True)
+    def update(
+        self, transaction: Transaction, kind: str, key: str, change: Callable[[Document], object]
+    ) -> Document | None:
+        """Let `change` edit a document in place, with no other writer in between."""
+        transaction.lock(f"{kind} {key}")
+        if (body := self._read(transaction, kind, key)) is not None:
+            change(body)
+            sql = f"UPDATE mcptoolforge_records SET body = ? WHERE {_ONE}"
+            transaction.change(sql, json.dumps(body), self._server, kind, key)
+        return body
+
+    @transactional(writes=True)
+    def extend(self, transaction: Transaction, kind: str, key: str, seconds: float) -> bool:
+        """Keep a document for `seconds` from now. False if it is gone."""
+        sql = f"UPDATE mcptoolforge_records SET expires = :now + ? WHERE {_ONE} AND expires > :now"
+        return bool(transaction.change(sql, float(seconds), self._server, kind, key))
+
+    @transactional(writes=True)
+    def remove(self, transaction: Transaction, kind: str, key: str) -> None:
+        transaction.change(f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self._server, kind, key)
+
+    @transactional(writes=False)
+    def keys(self, transaction: Transaction, kind: str) -> list[str]:
+        sql = "SELECT id FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires > :now"
+        return [key for (key,) in transaction.rows(sql, self._server, kind)]
+
+    @transactional(writes=True)
+    def publish(self, transaction: Transaction, body: Document) -> None:
+        # The counter's row lock makes messages commit in order, so a reader never skips one.
+        transaction.change("UPDATE mcptoolforge_meta SET last_message = last_message + 1")
+        transaction.change(
+            "INSERT INTO mcptoolforge_messages SELECT last_message, ?, :now, ? FROM mcptoolforge_meta",
+            self._server,
+            json.dumps(body),
+        )
+        transaction.change(
+            "DELETE FROM mcptoolforge_messages WHERE at < :now - ? AND number IN"
+            " (SELECT number FROM mcptoolforge_messages ORDER BY number LIMIT 10)",
+            _MESSAGE_LIFE,
+        )
+        transaction.wake_listeners()
+
+    def receive(self, after: int | None) -> tuple[int, list[Document]]:
+        """Block for a moment, then give the newest number and the messages since `after`."""
+
+        def read(transaction: Transaction) -> tuple[int, list[Document]]:
+            [(newest,)] = transaction.rows("SELECT last_message FROM mcptoolforge_meta")
+            if after is None or newest <= after:
+                return newest, []
+            rows = transaction.rows(
+                "SELECT body FROM mcptoolforge_messages"
+                " WHERE server = ? AND number > ? AND number <= ? ORDER BY number",
+                self._server,
+                after,
+                newest,
+            )
+            return newest, [json.loads(body) for (body,) in rows]
+
+        if after is not None:
+            self._database.wait_for_message(1.0)
+        return self._database.transact(read, writes=False)

@@ -1,0 +1,1 @@
+"""The ways that messages reach a dispatcher."""

@@ -1,0 +1,1 @@
+"""Streamable HTTP and the older HTTP+SSE transport, as plain ASGI."""
