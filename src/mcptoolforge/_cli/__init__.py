@@ -1,0 +1,66 @@
+"""The `mcptoolforge` command. A command's module is imported only when it is used."""
+
+import builtins
+import importlib
+from typing import Any
+
+import click
+
+from mcptoolforge._cli.terminal import printable, verbose_option
+from mcptoolforge._version import __version__
+from mcptoolforge.errors import MCPToolForgeError
+
+# Each command's module and attribute, in the order of `--help`.
+_COMMANDS = {
+    "init": ("init", "command"),
+    "run": ("run", "command"),
+    "serve": ("run", "serve"),
+    "dev": ("dev", "command"),
+    "list": ("list", "command"),
+    "inspect": ("inspect", "command"),
+    "call": ("call", "command"),
+    "approve": ("approve", "command"),
+    "audit": ("audit", "command"),
+    "check": ("check", "command"),
+    "diff": ("diff", "command"),
+    "install": ("install", "command"),
+    "uninstall": ("install", "uninstall"),
+}
+
+_COMPLETION = """\b
+Shell completion (for zsh or fish, put its name in place of bash):
+  eval "$(_MCPTOOLFORGE_COMPLETE=bash_source mcptoolforge)"
+"""
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> builtins.list[str]:
+        return [*_COMMANDS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS and cmd_name not in self.commands:
+            module, attribute = _COMMANDS[cmd_name]
+            command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+            self.add_command(verbose_option(command), cmd_name)
+        return self.commands.get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MCPToolForgeError as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(
+    "mcptoolforge",
+    cls=_LazyGroup,
+    epilog=_COMPLETION,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="mcptoolforge")
+@verbose_option
+def main() -> None:
+    """Serve typed Python functions as an MCP server.
+
+    Start with `init`, try the tools with `dev` or `call`, then `check` and `install`.
+    """

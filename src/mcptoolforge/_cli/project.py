@@ -1,0 +1,98 @@
+"""The `[tool.mcptoolforge]` table of a project's `pyproject.toml`."""
+
+import codecs
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from mcptoolforge._runtime.settings import Options, Settings
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._store.locations import sqlite_path
+from mcptoolforge.errors import ConfigurationError
+
+TRANSPORTS = ("stdio", "http", "streamable-http", "sse")
+SERVING_KEYS = ("transport", "host", "port", "path", "workers")
+# `auth` is an object, which only Python can give.
+_OPTION_KEYS = tuple(key for key in Options.__annotations__ if key != "auth")
+_KEYS = ("name", "entrypoint", *SERVING_KEYS, *_OPTION_KEYS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Project:
+    root: Path
+    name: str
+    entrypoint: str
+    serving: dict[str, Any]
+    options: dict[str, Any]
+
+
+def find_project(start: Path) -> Project | None:
+    """The project of the first folder, from `start` upwards, that has the table."""
+    return next(filter(None, map(read_project, (start, *start.parents))), None)
+
+
+def read_project(root: Path) -> Project | None:
+    file = root / "pyproject.toml"
+    table = _read_table(file) if file.is_file() else None
+    if table is None:
+        return None
+    try:
+        _check(table)
+        options = {key: table[key] for key in _OPTION_KEYS if key in table}
+        Settings().changed(options)
+        if "store" in options:
+            options["store"] = absolute_store(options["store"], root)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{file}, [tool.mcptoolforge]: {error}") from None
+    serving = {key: table[key] for key in SERVING_KEYS if key in table}
+    return Project(root, table["name"], table.get("entrypoint", "server.py"), serving, options)
+
+
+def absolute_store(url: str, folder: Path) -> str:
+    """The same store, named so that it is found from any folder."""
+    path = url.removeprefix("sqlite:///")
+    if "://" in path:
+        return url
+    sqlite_path(url)
+    return str(folder / Path(path).expanduser())
+
+
+def _read_table(file: Path) -> Any:
+    import tomllib
+
+    try:
+        data = file.read_bytes()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        tools = tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig")).get("tool")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigurationError(f"{file}, line {line}, is not UTF-8. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise ConfigurationError(f"{file} cannot be read: {error}") from None
+    return tools.get("mcptoolforge") if isinstance(tools, dict) else None
+
+
+def _check(table: Any) -> None:
+    if not isinstance(table, dict):
+        raise ConfigurationError("this must be a table.")
+    for key, value in table.items():
+        if key == "auth":
+            raise ConfigurationError("auth is set in Python, as MCPServer(auth=...).")
+        if key not in _KEYS:
+            raise ConfigurationError(f"there is no key '{key}'{suggestion(key, _KEYS) or '.'}")
+        if wanted := _misfit(key, value):
+            raise ConfigurationError(f"{key} must be {wanted}, not {value!r}.")
+    if "name" not in table:
+        raise ConfigurationError("the key 'name' is required. It is the name that clients see.")
+
+
+def _misfit(key: str, value: Any) -> str | None:
+    if key in ("name", "entrypoint", "host", "path"):
+        return None if isinstance(value, str) and value.strip() else "a non-empty string"
+    if key == "transport":
+        return None if value in TRANSPORTS else f"a supported one ({', '.join(TRANSPORTS)})"
+    if key == "port":
+        return None if type(value) is int and 0 <= value < 2**16 else "a number from 0 to 65535"
+    if key == "workers":
+        return None if type(value) is int and value > 0 else "a whole number above 0"
+    return None

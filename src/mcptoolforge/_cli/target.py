@@ -1,0 +1,190 @@
+"""Which server a command works on: from its flags, the project's table, or `server.py`."""
+
+import dataclasses
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcptoolforge._cli.project import Project, absolute_store, find_project, read_project
+from mcptoolforge._cli.terminal import echo, is_verbose, prints_to_stderr
+
+if TYPE_CHECKING:
+    from mcptoolforge._server import MCPServer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Target:
+    """Paths are absolute, and the whole can be pickled for a worker process."""
+
+    root: Path
+    project: Project | None = None
+    file: Path | None = None
+    variable: str | None = None
+    agents: str | None = None
+    openapi: str | None = None
+    base_url: str | None = None
+    headers: tuple[str, ...] = ()
+    # The settings that flags gave.
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def load(self) -> "MCPServer":
+        """Import and configure the server. A project's root becomes the current folder."""
+        name, options = None, self.options
+        if self.project:
+            os.chdir(self.root)
+            name, options = self.project.name, self.project.options | options
+        if is_verbose():
+            echo(f"Loading {self.file or self.agents or self.openapi} in {self.root}", err=True)
+        with prints_to_stderr():
+            server = self._build()
+        server._configure(name, **options)
+        return server
+
+    def _build(self) -> "MCPServer":
+        from mcptoolforge._cli.entrypoint import importing, load_server, make_importable
+
+        if self.file:
+            return load_server(self.file, self.variable, self.root)
+        if self.openapi:
+            from mcptoolforge.openapi import from_openapi
+
+            pairs = (header.split(":", 1) for header in self.headers)
+            headers = {name.strip(): value.strip() for name, value in pairs}
+            return from_openapi(self.openapi, base_url=self.base_url, headers=headers)
+        from mcptoolforge.agents import agent_registry, create_mcp_server
+
+        make_importable(self.root)
+        with importing(str(self.agents)):
+            agent_registry.auto_discover(str(self.agents))
+        return create_mcp_server()
+
+    def flags(self) -> list[str]:
+        """The flags that give the same server, its table included, from any folder."""
+        values: dict[str, Any] = {
+            "root": self.root if self.project or self.agents else None,
+            "file": f"{self.file}:{self.variable}" if self.variable else self.file,
+            "agents": self.agents,
+            "openapi": self.openapi,
+            "base_url": self.base_url,
+            **self.options,
+        }
+        flags = [part for header in self.headers for part in ("--header", header)]
+        for name, value in values.items():
+            flag = "--" + name.replace("_", "-")
+            if isinstance(value, bool):
+                flags.append(flag if value else f"--no-{flag[2:]}")
+            elif value is not None:
+                flags += [flag, ",".join(value) if isinstance(value, list) else str(value)]
+        return flags
+
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", "mcptoolforge", "run", "--transport", "stdio", *self.flags()]
+
+
+def split_commas(ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
+    """For a flag that may be repeated, and may hold several values with commas between."""
+    items = [item.strip() for value in values for item in value.split(",") if item.strip()]
+    if values and not items:
+        raise click.BadParameter("it is empty.")
+    return items or None
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _list_option(flag: str, help: str) -> Callable[..., Any]:
+    return click.option(flag, metavar="A,B", multiple=True, callback=split_commas, help=help)
+
+
+_OPTIONS = (
+    click.option(
+        "-f",
+        "--file",
+        type=click.Path(),
+        metavar="FILE[:NAME]",
+        help="The server's file, and its variable. Default: the project's, or server.py.",
+    ),
+    click.option(
+        "--root",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="The project's folder. Default: found from the current folder.",
+    ),
+    click.option("--agents", metavar="MODULE", help="Use the agents of a module or package."),
+    click.option("--openapi", metavar="FILE", help="Use an OpenAPI description: a file or URL."),
+    click.option("--base-url", metavar="URL", help="Where the OpenAPI service runs."),
+    click.option("--header", metavar="'K: V'", multiple=True, help="A header for that service."),
+    click.option("--read-only/--no-read-only", default=None, help="Only tools declared as reads."),
+    _list_option("--tools", "Only these tools."),
+    _list_option("--tags", "Only tools with one of these tags."),
+    click.option(
+        "--tool-search/--no-tool-search",
+        default=None,
+        help="List a search tool and two call tools in place of the catalog.",
+    ),
+    click.option(
+        "--store", metavar="URL", help="Where confirmations and the audit trail are kept."
+    ),
+)
+_SOURCES = ("file", "root", "agents", "openapi", "base_url", "header")
+_SETTINGS = ("read_only", "tools", "tags", "tool_search", "store")
+
+
+def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that choose a server, and pass the command `target` in their place."""
+
+    @functools.wraps(command)
+    def call(*args: Any, **values: Any) -> Any:
+        sources = {name: values.pop(name) for name in _SOURCES}
+        options = given({name: values.pop(name) for name in _SETTINGS})
+        return command(*args, target=choose_target(options, **sources), **values)
+
+    return functools.reduce(lambda decorated, add: add(decorated), reversed(_OPTIONS), call)
+
+
+def choose_target(
+    options: dict[str, Any],
+    file: str | None = None,
+    root: Path | None = None,
+    agents: str | None = None,
+    openapi: str | None = None,
+    base_url: str | None = None,
+    header: tuple[str, ...] = (),
+) -> Target:
+    if sum(source is not None for source in (file, agents, openapi)) > 1:
+        raise click.UsageError("Give only one of --file, --agents and --openapi.")
+    if (base_url or header) and not openapi:
+        raise click.UsageError("--base-url and --header go with --openapi.")
+    if not all(":" in line[1:] for line in header):
+        raise click.UsageError("--header must be like 'Name: value'.")
+    here = Path.cwd()
+    root = root and root.resolve()
+    if "store" in options:
+        options = options | {"store": absolute_store(options["store"], here)}
+    if openapi is not None:
+        source = openapi if "://" in openapi else str(here / openapi)
+        return Target(root=here, openapi=source, base_url=base_url, headers=header, options=options)
+    if agents is not None:
+        return Target(root=root or here, agents=agents, options=options)
+    project = read_project(root) if root else find_project(here) if file is None else None
+    if file is not None:
+        path, variable = _split(file, here)
+    elif project:
+        path, variable = _split(project.entrypoint, project.root)
+    else:
+        path, variable = _split("server.py", root or here)
+    root = project.root if project else root or path.parent
+    return Target(root=root, project=project, file=path, variable=variable, options=options)
+
+
+def _split(entrypoint: str, folder: Path) -> tuple[Path, str | None]:
+    """`file.py` or `file.py:variable`. A Windows path has a colon of its own."""
+    path, _, variable = entrypoint.rpartition(":")
+    if not (path and variable.isidentifier()):
+        path, variable = entrypoint, ""
+    return (folder / Path(path).expanduser()).resolve(), variable or None

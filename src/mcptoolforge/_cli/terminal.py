@@ -1,0 +1,83 @@
+"""Writing to a terminal: a server's text is shown there, and must not steer it."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+# Controls other than tab and newline, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_VERBOSE = "mcptoolforge.verbose"
+
+
+def printable(text: str) -> str:
+    """`text` with each character that a terminal would obey written as its JSON escape."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def echo(text: str = "", *, err: bool = False) -> None:
+    # A redirected stream on Windows has a code page that lacks most characters.
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def echo_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def echo_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    lines = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        echo(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def ask_yes_or_no(question: str) -> bool:
+    echo(question, err=True)
+    return click.confirm("Go ahead?", err=True)
+
+
+@contextlib.contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Keep what a server or its children print out of a command's own output."""
+    stdout = sys.stdout
+    stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _note_verbose(ctx: click.Context, parameter: click.Parameter, value: bool) -> None:
+    if value:
+        ctx.meta[_VERBOSE] = True
+
+
+def is_verbose() -> bool:
+    ctx = click.get_current_context(silent=True)
+    return ctx is not None and _VERBOSE in ctx.meta
+
+
+verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_note_verbose,
+    help="Say on stderr which server is loaded, and log a line for each call.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
