@@ -86,7 +86,7 @@ class Target:
         return [sys.executable, "-m", "mcptoolforge", "run", "--transport", "stdio", *self.flags()]
 
 
-def split_commas(ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
+def _split_commas(ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
     """For a flag that may be repeated, and may hold several values with commas between."""
     items = [item.strip() for value in values for item in value.split(",") if item.strip()]
     if values and not items:
@@ -98,8 +98,8 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _list_option(flag: str, help: str) -> Callable[..., Any]:
-    return click.option(flag, metavar="A,B", multiple=True, callback=split_commas, help=help)
+def list_option(*flags: str, help: str) -> Callable[..., Any]:
+    return click.option(*flags, metavar="A,B", multiple=True, callback=_split_commas, help=help)
 
 
 _OPTIONS = (
@@ -120,8 +120,8 @@ _OPTIONS = (
     click.option("--base-url", metavar="URL", help="Where the OpenAPI service runs."),
     click.option("--header", metavar="'K: V'", multiple=True, help="A header for that service."),
     click.option("--read-only/--no-read-only", default=None, help="Only tools declared as reads."),
-    _list_option("--tools", "Only these tools."),
-    _list_option("--tags", "Only tools with one of these tags."),
+    list_option("--tools", help="Only these tools."),
+    list_option("--tags", help="Only tools with one of these tags."),
     click.option(
         "--tool-search/--no-tool-search",
         default=None,

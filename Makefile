@@ -1,0 +1,61 @@
+# Each target sets up what it needs, in .venv and .tools. Only `conformance` needs npm.
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= auto
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
+	@modelcontextprotocol/inspector@2.12
+
+.PHONY: demo test lint check-examples bench conformance constraints
+
+demo: $(VENV)/ready-demo
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/ready-test
+	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+lint: $(VENV)/ready-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/lint-imports
+
+check-examples: $(VENV)/ready-test
+	$(BIN)/mcptoolforge check --strict --file examples/basic_mcp_server.py
+	$(BIN)/mcptoolforge check --strict --root examples/orders
+
+bench: $(VENV)/ready-bench
+	$(BIN)/python -m bench $(ARGS)
+
+conformance: $(VENV)/ready-test .tools/ready
+	PATH="$(CURDIR)/.tools/node_modules/.bin:$$PATH" $(BIN)/python tests/conformance/run.py $(ARGS)
+
+# Pins the newest versions that pyproject.toml allows, for every system.
+constraints: $(VENV)/pyvenv.cfg
+	$(PIP) uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group test --group bench --upgrade \
+		--universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11+ is needed: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+NEEDS_demo := --editable ".[agents,tasks]" mcp
+NEEDS_test := --editable ".[all]" --group test
+NEEDS_bench := --editable ".[all]" --group bench
+
+$(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(PIP) "pip>=25.1"
+	$(PIP) --constraint constraints.txt $(NEEDS_$*)
+	@touch $@
+
+# The `node` package fetches its binary in an install script, the only one that may run.
+.tools/ready: Makefile
+	mkdir -p .tools
+	echo '{"private": true, "allowScripts": {"node": true}}' > .tools/package.json
+	cd .tools && npm install --no-audit --no-fund --loglevel=error $(NODE_TOOLS)
+	.tools/node_modules/.bin/node --version
+	@touch $@

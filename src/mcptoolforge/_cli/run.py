@@ -1,0 +1,89 @@
+"""`mcptoolforge run`, and its alias `serve`."""
+
+import copy
+import functools
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from mcptoolforge._cli.project import SERVING_KEYS, TRANSPORTS
+from mcptoolforge._cli.target import Target, given, list_option, with_target
+from mcptoolforge._cli.terminal import is_verbose
+from mcptoolforge._runtime.settings import WithoutElicitation
+from mcptoolforge._transports.stdio import claim_stdio
+
+if TYPE_CHECKING:
+    from mcptoolforge._server import MCPServer
+
+
+@click.command()
+@with_target
+@click.option("--name", help="The name that clients see.")
+@click.option("--transport", type=click.Choice(TRANSPORTS), help="Default: stdio.")
+@click.option("--host", help="The address to listen on. Default: 127.0.0.1.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8000.")
+@click.option("--path", help="The endpoint's path. Default: /mcp.")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="HTTP processes. Default: 1.")
+@click.option(
+    "--allow-anonymous/--no-allow-anonymous",
+    default=None,
+    help="Serve writes beyond loopback with no auth.",
+)
+@list_option("--allowed-origins", "--allowed-origin", help="Web origins that may call.")
+@list_option("--allowed-hosts", "--allowed-host", help="Other Host headers to accept.")
+@click.option(
+    "--without-elicitation",
+    type=click.Choice(get_args(WithoutElicitation)),
+    help="What a confirmed write does when the host cannot ask.",
+)
+@click.option("--debug-routes/--no-debug-routes", default=None, help="Serve /debug/... over HTTP.")
+@click.option("--profile-memory", is_flag=True, help="Log the lines whose memory grows most.")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), help="Log a line for each call, on stderr."
+)
+def command(
+    target: Target, name: str | None, profile_memory: bool, log_format: str | None, **flags: Any
+) -> None:
+    """Serve the server, on stdio or over HTTP."""
+    flagged = given({key: flags.pop(key) for key in SERVING_KEYS})
+    serving = (target.project.serving if target.project else {}) | flagged
+    transport, workers = serving.pop("transport", "stdio"), serving.pop("workers", 1)
+    log_format = log_format or ("text" if is_verbose() else None)
+    load = functools.partial(_load, target, name, given(flags), log_format, profile_memory)
+    if transport == "stdio":
+        if unused := [f"--{key}" for key in flagged if key != "transport"]:
+            raise click.UsageError(f"Add --transport http to use {' and '.join(unused)}.")
+        claim_stdio()
+        load().run()
+    elif workers == 1:
+        load().run(transport, **serving)
+    elif transport == "sse":
+        raise click.ClickException("Several workers need --transport http, not sse.")
+    else:
+        from mcptoolforge._transports.http.workers import serve_workers
+
+        serve_workers(load, workers, **serving)
+
+
+def _load(
+    target: Target,
+    name: str | None,
+    options: dict[str, Any],
+    log_format: str | None,
+    profile_memory: bool,
+) -> "MCPServer":
+    server = target.load()
+    server._configure(name, **options)
+    if log_format:
+        from mcptoolforge._watch.logs import log_calls
+
+        log_calls(server, log_format)
+    if profile_memory:
+        from mcptoolforge import MemoryProfiler
+
+        server.on_event(MemoryProfiler())
+    return server
+
+
+serve = copy.copy(command)
+serve.params, serve.short_help = [*command.params], "Another name for run."

@@ -1,0 +1,47 @@
+"""Finding stores on this machine, without making any."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mcptoolforge._cli.project import find_project
+from mcptoolforge._cli.target import choose_target
+from mcptoolforge._cli.terminal import echo
+from mcptoolforge._store import Store
+from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folder
+from mcptoolforge.errors import MCPToolForgeError
+
+# As `default_url` names them. Other files there, such as the task engine's, are not stores.
+_DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
+
+
+def exists(store: Store) -> bool:
+    location = store.database.location
+    if location is None:
+        return False
+    return location.startswith(POSTGRES_SCHEMES) or os.path.lexists(location)
+
+
+def named_store(url: str) -> Store:
+    """The URL in a server's message has no password, so the environment's is used if it fits."""
+    configured = os.environ.get("MCPTOOLFORGE_STORE", "")
+    if url.startswith(POSTGRES_SCHEMES) and configured.startswith(POSTGRES_SCHEMES):
+        with contextlib.closing(Store(configured, "")) as store:
+            url = configured if store.database.location == url else url
+    return Store(url, "")
+
+
+def likely_stores() -> Iterator[Store]:
+    """Cheapest first: the last one costs an import of the current project's server."""
+    if configured := os.environ.get("MCPTOOLFORGE_STORE"):
+        yield Store(configured, "")
+    for file in sorted(state_folder().glob("*.db")):
+        if _DEFAULT_NAME.fullmatch(file.name):
+            yield Store(str(file), "")
+    try:
+        if find_project(Path.cwd()):
+            yield choose_target({}).load()._store()
+    except MCPToolForgeError as error:
+        echo(f"Skipped this project's store: {str(error).splitlines()[0]}", err=True)
