@@ -1,0 +1,1 @@
+"""Subscribers to a server's events: log lines, traces and memory reports."""
