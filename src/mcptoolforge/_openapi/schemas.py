@@ -1,0 +1,282 @@
+"""OpenAPI's schemas as JSON Schema for a tool's input.
+
+What is dropped on the way (`not`, `if`, the exclusiveness of `oneOf`) only lets more through, and
+the service still judges the request.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from mcptoolforge._openapi.documents import Document, field
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.schemas import compile_schema
+
+_NULL = {"type": "null"}
+_TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_FORMATS = {"date", "date-time", "time", "duration", "email", "hostname", "ipv4", "ipv6"}
+_FORMATS |= {"uri", "uri-reference", "uuid", "password"}
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_UNIONS = ("anyOf", "oneOf")
+_NESTING = {"properties", "additionalProperties", "patternProperties", "items", "prefixItems"}
+_NESTING |= {*_UNIONS}
+_SHAPING = {"type", "enum", "const", "required", "format", "pattern", "multipleOf", "uniqueItems"}
+_SHAPING |= {"contentEncoding", "contentMediaType", *_COUNTS, *_BOUNDS, *_NESTING}
+# Hosts cut a description in a schema at 1,024 characters.
+MOST_DESCRIPTION_LENGTH = 1000
+_MOST_DEFINITIONS = 5_000
+
+
+@dataclass
+class Parts:
+    """Every schema that one value must fit, with references and `allOf` followed."""
+
+    nodes: list[JSON]
+    # The last step of the first reference followed, if one was.
+    name: str | None = None
+    is_nullable: bool = False
+
+    def all(self, key: str) -> list[Any]:
+        return [node[key] for node in self.nodes if key in node]
+
+    def first(self, key: str) -> Any:
+        return next(iter(self.all(key)), None)
+
+    @property
+    def identity(self) -> frozenset[int]:
+        return frozenset(id(node) for node in self.nodes if not _SHAPING.isdisjoint(node))
+
+    @property
+    def members(self) -> dict[str, list[Any]]:
+        """Each property, with every schema given for it."""
+        members: dict[str, list[Any]] = {}
+        for node in self.nodes:
+            for name, member in field(node, "properties", dict).items():
+                members.setdefault(name, []).append(member)
+        return members
+
+    @property
+    def is_binary(self) -> bool:
+        if self.first("format") == "binary" or self.first("type") == "file":
+            return True
+        media = str(self.first("contentMediaType") or "json")
+        return "json" not in media and not self.first("contentEncoding")
+
+
+class Schemas:
+    """Converts the schemas of one description. What operations share is converted once."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._names: dict[frozenset[int], str] = {}
+        self._name_counts: Counter[str] = Counter()
+        self.sources: dict[str, Parts] = {}
+        self._converted: dict[str, JSON] = {}
+
+    def parts(self, *schemas: Any) -> Parts:
+        parts = Parts([])
+        waiting, seen = list(reversed(schemas)), set()
+        while waiting:
+            node = waiting.pop()
+            if not isinstance(node, dict) or id(node) in seen:
+                continue
+            seen.add(id(node))
+            parts.nodes.append(node)
+            parts.is_nullable |= node.get("nullable") is True or "null" in _listed(node.get("type"))
+            parts.is_nullable |= None in field(node, "enum", list)
+            waiting += reversed(field(node, "allOf", list))
+            for key in _UNIONS:
+                branches = _branches(node, key)
+                parts.is_nullable |= len(branches) < len(field(node, key, list))
+                waiting += branches if len(branches) == 1 else []
+            if "$ref" in node:
+                waiting.append(self._document.target(node["$ref"]))
+                parts.name = parts.name or node["$ref"].rpartition("/")[2] or "schema"
+        return parts
+
+    def convert(self, parts: Parts, *, is_optional: bool = False) -> JSON:
+        """Named schemas become references into `sources`, so a cycle ends here."""
+        is_nested = any(not _NESTING.isdisjoint(node) for node in parts.nodes)
+        node = self._reference(parts) if parts.name and is_nested else self.shape(parts)
+        if parts.is_nullable and node and node != _NULL:
+            node = {"anyOf": [*(node["anyOf"] if node.keys() == {"anyOf"} else [node]), _NULL]}
+        if isinstance(description := parts.first("description"), str) and description.strip():
+            node["description"] = description.strip()[:MOST_DESCRIPTION_LENGTH]
+        node |= {key: True for key in ("deprecated", "writeOnly") if parts.first(key) is True}
+        default = parts.first("default")
+        # `portable` shows what defaults to null as plain and optional, like `x: T | None = None`.
+        if default is not None or (is_optional and parts.is_nullable):
+            node["default"] = default
+        return node
+
+    def definition(self, name: str) -> JSON:
+        if name not in self._converted:
+            self._converted[name] = self.shape(self.sources[name])
+        return self._converted[name]
+
+    def _reference(self, parts: Parts) -> JSON:
+        identity = parts.identity
+        if identity not in self._names:
+            base = re.sub(r"[^A-Za-z0-9_-]", "_", parts.name or "")
+            self._name_counts[base] += 1
+            count = self._name_counts[base]
+            name = self._names[identity] = base if count == 1 else f"{base}.{count}"
+            self.sources[name] = parts
+        return {"$ref": f"#/$defs/{self._names[identity]}"}
+
+    def shape(self, parts: Parts) -> JSON:
+        """What `parts` say of a value that is not null, as one schema."""
+        types = _types(parts)
+        node = ({"type": types[0]} if len(types) == 1 else {}) | _constraints(parts)
+        if not types or "object" in types:
+            node |= self._object(parts)
+        items = self._array(parts) if "array" in types else {}
+        unions = list(self._unions(parts))
+        if len(types) > 1:
+            unions.append([{"type": each} | (items if each == "array" else {}) for each in types])
+        else:
+            node |= items
+        if unions:
+            node["anyOf"] = unions[0]
+        if unions[1:]:
+            node["allOf"] = [{"anyOf": branches} for branches in unions[1:]]
+        return node
+
+    def _object(self, parts: Parts) -> JSON:
+        members = {name: self.parts(*each) for name, each in parts.members.items()}
+        hidden = {name for name, member in members.items() if member.first("readOnly") is True}
+        listed = (str(name) for node in parts.nodes for name in field(node, "required", list))
+        required = dict.fromkeys(name for name in listed if name not in hidden)
+        node: JSON = {}
+        if members:
+            node["properties"] = {
+                name: self.convert(member, is_optional=name not in required)
+                for name, member in members.items()
+                if name not in hidden
+            }
+        if required:
+            node["required"] = list(required)
+        others = parts.all("additionalProperties")
+        if parts.all("patternProperties"):
+            node["additionalProperties"] = True
+        elif False in others:
+            node["additionalProperties"] = False
+        elif others:
+            node["additionalProperties"] = self.convert(self.parts(*others)) or True
+        return node
+
+    def _array(self, parts: Parts) -> JSON:
+        items = self.convert(self.parts(*parts.all("items")))
+        leading = parts.first("prefixItems")
+        if not isinstance(leading, list) or not leading:
+            return {"items": items}
+        members = [self.convert(self.parts(member)) for member in leading]
+        # Hosts that know no `prefixItems` hold every item to `items`.
+        return {"prefixItems": members, "items": {"anyOf": [*members, items]} if items else {}}
+
+    def _unions(self, parts: Parts) -> Iterator[list[JSON]]:
+        for node in parts.nodes:
+            for key in _UNIONS:
+                branches = [self.parts(branch) for branch in _branches(node, key)]
+                # A Cat inherits from Pet that it is a Cat or a Dog, which says nothing new.
+                identity = parts.identity if branches else frozenset()
+                if branches and not any(branch.identity <= identity for branch in branches):
+                    yield [self.convert(branch) for branch in branches]
+
+
+class Definitions(Mapping[str, JSON]):
+    """A `$defs` that converts only what is asked for, and remembers what was."""
+
+    def __init__(self, schemas: Schemas) -> None:
+        self._schemas = schemas
+        self._used: dict[str, JSON] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._schemas.sources
+
+    def __getitem__(self, name: str) -> JSON:
+        if len(self._used) > _MOST_DEFINITIONS:
+            raise UnservableError(f"its input needs over {_MOST_DEFINITIONS:,} named schemas")
+        return self._used.setdefault(name, self._schemas.definition(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._used)
+
+    def __len__(self) -> int:
+        return len(self._used)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _branches(node: JSON, key: str) -> list[Any]:
+    return [each for each in field(node, key, list) if field(each, "type", str) != "null"]
+
+
+def _types(parts: Parts) -> list[str]:
+    declared = [_listed(each) for each in parts.all("type")]
+    if ["null"] in declared:
+        return ["null"]
+    if ["file"] in declared:
+        return ["string"]
+    known = [[kind for kind in _TYPES if kind in each] for each in declared]
+    if known := [each for each in known if each]:
+        return [
+            kind
+            for kind in _TYPES
+            if any(kind in each for each in known)
+            and all(kind in each or (kind == "integer" and "number" in each) for each in known)
+        ]
+    if parts.all("properties") or parts.all("additionalProperties"):
+        return ["object"]
+    return ["array"] if parts.all("items") or parts.all("prefixItems") else []
+
+
+def _constraints(parts: Parts) -> JSON:
+    """The keywords that hold no schema. One that is malformed is left out."""
+    found: JSON = {}
+    for node in parts.nodes:
+        for key, value in node.items():
+            is_number = type(value) in (int, float)
+            if (key in _BOUNDS and is_number) or (
+                key in _COUNTS and type(value) is int and value >= 0
+            ):
+                # In 3.0 `exclusiveMinimum` is a flag on `minimum`.
+                key = (
+                    f"exclusive{key.title()}"
+                    if node.get(f"exclusive{key.title()}") is True
+                    else key
+                )
+                found[key] = (max if "min" in key.lower() else min)([value, found.get(key, value)])
+            elif key == "const" or (key == "enum" and isinstance(value, list)):
+                choices = [
+                    each for each in (value if key == "enum" else [value]) if each is not None
+                ]
+                shared = [each for each in found.get("enum", ()) if each in choices]
+                found |= {"enum": shared or choices} if choices else {}
+            elif (
+                (key == "multipleOf" and is_number and value > 0)
+                or (key == "uniqueItems" and value is True)
+                or (key == "format" and str(value) in _FORMATS)
+                or (key == "contentEncoding" and isinstance(value, str))
+                or (key == "pattern" and isinstance(value, str) and _is_usable(value))
+            ):
+                found.setdefault(key, value)
+    if parts.is_binary or parts.first("format") in ("byte", "base64"):
+        found["contentEncoding"] = "base64"
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _is_usable(pattern: str) -> bool:
+    try:
+        compile_schema({"pattern": pattern}, "pattern")
+    except UnservableError:
+        return False
+    return True

@@ -1,0 +1,147 @@
+"""The service behind the tools: its credentials, its connections and its redirects."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx2
+
+from mcptoolforge._openapi.inputs import HEADER_NAME
+from mcptoolforge._openapi.replies import read_reply
+from mcptoolforge._openapi.requests import HEADER_VALUE, Draft
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge.errors import ConfigurationError, OutcomeUnknownError, ToolExecutionError
+
+_MOST_REDIRECTS = 10
+_ACCEPT = "application/json, */*;q=0.8"
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+
+
+class Service:
+    def __init__(self, headers: Mapping[str, str], client: httpx2.AsyncClient | None) -> None:
+        if client is not None and not isinstance(client, httpx2.AsyncClient):
+            kind = f"{type(client).__module__}.{type(client).__name__}"
+            raise ConfigurationError(f"client must be an httpx2.AsyncClient, not {kind}.")
+        for name, value in headers.items():
+            if not (isinstance(name, str) and HEADER_NAME.fullmatch(name)):
+                raise ConfigurationError(f"{name!r} cannot be the name of a header.")
+            if not (isinstance(value, str) and HEADER_VALUE.fullmatch(value.strip())):
+                raise ConfigurationError(f"The header {name} must be printable ASCII on one line.")
+        self.headers = httpx2.Headers({name: value.strip() for name, value in headers.items()})
+        self._given = client
+        self._own: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+
+    def fixed(self) -> set[tuple[str, str]]:
+        """The parameters that every request has already, and that no caller may set."""
+        cookies = self.headers.get("Cookie", "").split(";")
+        fixed = {("header", name) for name in self.headers}
+        if client := self._given:
+            fixed |= {("header", name) for name in client.headers}
+            fixed |= {("query", name) for name in client.params}
+            cookies += [*client.headers.get("Cookie", "").split(";"), *client.cookies]
+        return fixed | {("cookie", each.partition("=")[0].strip()) for each in cookies}
+
+    async def close(self) -> None:
+        if client := self._own.pop(asyncio.get_running_loop(), None):
+            await client.aclose()
+
+    def _client(self) -> httpx2.AsyncClient:
+        if self._given:
+            return self._given
+        # Connections belong to the loop that opened them, and a server may be run more than once.
+        loop = asyncio.get_running_loop()
+        if loop not in self._own:
+            self._own = {each: own for each, own in self._own.items() if not each.is_closed()}
+            self._own[loop] = new_client()
+        return self._own[loop]
+
+    async def call(
+        self, draft: Draft, *, key: str | None, seconds: float, limit: int | None
+    ) -> Any:
+        """Send the request. `key` is a write's idempotency key, and None for a read."""
+        client, is_write = self._client(), key is not None
+        request = self._request(client, draft, key)
+        response = None
+        try:
+            async with asyncio.timeout(seconds), contextlib.AsyncExitStack() as cleanup:
+                response = await client.send(request, stream=True, follow_redirects=False)
+                cleanup.push_async_callback(response.aclose)
+                if not is_write:
+                    response = await _follow_redirects(client, response, cleanup)
+                return await read_reply(response, limit, is_write)
+        except (httpx2.HTTPError, TimeoutError) as error:
+            raise _failure(error, seconds, is_write, response) from error
+
+    def _request(self, client: httpx2.AsyncClient, draft: Draft, key: str | None) -> httpx2.Request:
+        headers = httpx2.Headers(
+            {"Accept": _ACCEPT} if client.headers.get("Accept") == "*/*" else {}
+        )
+        headers.update(self.headers)
+        headers.update(draft.headers)
+        if key is not None:
+            headers["Idempotency-Key"] = key
+        request = client.build_request(draft.method, draft.url, headers=headers, **draft.content)
+        if client.params:
+            # The client would put its parameters in place of the query, which is already escaped.
+            request.url = httpx2.URL(
+                f"{draft.url}{'&' if '?' in draft.url else '?'}{client.params}"
+            )
+        if draft.cookies:
+            cookies = [*request.headers.get_list("Cookie"), *draft.cookies]
+            request.headers["Cookie"] = "; ".join(cookies)
+        return request
+
+
+def new_client(transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:
+    # It keeps no cookies, since one caller's would go out with the next caller's request.
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx2.AsyncClient(transport=transport, cookies=no_cookies, timeout=None)
+
+
+async def _follow_redirects(
+    client: httpx2.AsyncClient, response: httpx2.Response, cleanup: contextlib.AsyncExitStack
+) -> httpx2.Response:
+    """httpx2 would carry every header but `Authorization` to another origin."""
+    for _ in range(_MOST_REDIRECTS):
+        request, previous = response.next_request, response.request
+        if request is None:
+            break
+        if request.url.origin == previous.url.origin:
+            if "Cookie" in previous.headers:
+                request.headers.setdefault("Cookie", previous.headers["Cookie"])
+        elif request.method in ("GET", "HEAD") and request.url.scheme in ("http", "https"):
+            # A client's auth, hooks and certificate are credentials too, so it stays behind.
+            client = await cleanup.enter_async_context(new_client())
+            request = client.build_request(request.method, request.url, headers={"Accept": _ACCEPT})
+        else:
+            break
+        await response.aclose()
+        response = await client.send(request, stream=True, follow_redirects=False)
+        cleanup.push_async_callback(response.aclose)
+    return response
+
+
+def _failure(
+    error: Exception, seconds: float, is_write: bool, response: httpx2.Response | None
+) -> Exception:
+    if isinstance(error, TimeoutError):
+        cause = f"timed out after {seconds:g} s"
+    elif isinstance(error, httpx2.TimeoutException):
+        cause = f"timed out ({type(error).__name__})"
+    else:
+        cause = f"failed ({clipped(str(error), 200) or type(error).__name__})"
+    if isinstance(error, _NEVER_SENT):
+        return ToolExecutionError(f"Connecting to the service {cause}. Nothing was sent.")
+    if not is_write:
+        return ToolExecutionError(f"The request to the service {cause}.")
+    if response is not None:
+        return ToolExecutionError(
+            f"The service answered {response.status_code}, but reading its reply {cause}. "
+            "The request reached it, and was not retried."
+        )
+    return OutcomeUnknownError(
+        f"The request to the service {cause}, so its outcome is unknown. It was not retried: "
+        "check whether it took effect before calling again."
+    )

@@ -1,0 +1,124 @@
+"""Each operation, registered as a read or as a confirmed write."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import httpx2
+
+from mcptoolforge._features.tools import ToolOptions
+from mcptoolforge._openapi.documents import Document, field
+from mcptoolforge._openapi.inputs import read_inputs
+from mcptoolforge._openapi.operations import Described, Operation, report_skipped
+from mcptoolforge._openapi.requests import Endpoint
+from mcptoolforge._openapi.schemas import Schemas
+from mcptoolforge._openapi.service import Service
+from mcptoolforge._runtime.context import Context
+from mcptoolforge._server import MCPServer
+from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge.errors import ConfigurationError, ToolRegistrationError
+
+Categorize = Callable[[Operation], Literal["read", "write"] | None]
+
+_DEFAULT_SECONDS = 30
+
+
+def add_operations(
+    server: MCPServer,
+    document: Document,
+    operations: list[Described],
+    *,
+    service: Service,
+    base_url: str,
+    category: Categorize | None,
+    timeout: float | None,
+) -> None:
+    schemas, fixed = Schemas(document), service.fixed()
+    fixed_query = frozenset(name for location, name in fixed if location == "query")
+    skipped = []
+    for described in operations:
+        operation = described.operation
+        is_write = _is_write(operation, category)
+        try:
+            if not operation.path.startswith("/"):
+                raise UnservableError("its path does not begin with '/'")
+            url = base_url or usable_url(described.server_url(document))
+            if not url:
+                raise UnservableError(
+                    "the description gives no full URL for it; pass base_url (--base-url)"
+                )
+            supplied = fixed | {("header", "idempotency-key")} if is_write else fixed
+            inputs = read_inputs(described, document, schemas, supplied)
+            options: ToolOptions = {
+                "title": field(described.own, "summary", str).strip() or None,
+                "description": described.description,
+                "tags": operation.tags,
+                "input_schema": inputs.exact,
+                # A client would refuse a reply that differs from a schema that it was promised.
+                "output_schema": False,
+            }
+            endpoint = Endpoint(operation, url, inputs, fixed_query)
+            _register(server, operation.name, options, endpoint, service, is_write, timeout)
+        except (UnservableError, ToolRegistrationError, RecursionError) as error:
+            reason = "its schemas are nested too deeply" if type(error) is RecursionError else error
+            label = f"{operation.name} ({operation.method} {operation.path})"
+            skipped.append((label, str(reason).removesuffix(".")))
+        else:
+            # As for a typed function, clients see the portable form of what is accepted.
+            server.get_tool(operation.name)._compiled.arguments.schema = inputs.advertised
+    if len(skipped) == len(operations):
+        label, reason = skipped[0]
+        raise ConfigurationError(
+            f"{document.label} has no operation that can be served. The first is {label}: {reason}."
+        )
+    for label, reason in skipped:
+        report_skipped(label, reason)
+
+
+def usable_url(url: str) -> str | None:
+    """`url` without its last slash, if an operation's path can be put after it."""
+    try:
+        parsed = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        return None
+    is_whole = parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16
+    return url.rstrip("/") if is_whole and set(url).isdisjoint("{}?#") else None
+
+
+def _is_write(operation: Operation, category: Categorize | None) -> bool:
+    chosen = category(operation) if category else None
+    if chosen not in ("read", "write", None):
+        raise ConfigurationError(
+            f"category must give 'read', 'write' or None, and gave {chosen!r} for {operation.name}."
+        )
+    return chosen == "write" if chosen else operation.method != "GET"
+
+
+def _register(
+    server: MCPServer,
+    name: str,
+    options: ToolOptions,
+    endpoint: Endpoint,
+    service: Service,
+    is_write: bool,
+    timeout: float | None,
+) -> None:
+    async def call(_mcp_context: Context, **keywords: Any) -> Any:
+        settings = _mcp_context._call.run.settings
+        return await service.call(
+            endpoint.draft(keywords),
+            key=_mcp_context.idempotency_key if is_write else None,
+            seconds=timeout or settings.timeout or _DEFAULT_SECONDS,
+            limit=settings.max_result_bytes,
+        )
+
+    async def validate(**keywords: Any) -> None:
+        endpoint.draft(keywords)
+
+    async def confirm(**keywords: Any) -> str:
+        return endpoint.question(keywords)
+
+    if is_write:
+        options["validate"] = validate
+        server.add_write(call, name=name, confirm=confirm, **options)
+    else:
+        server.add_read(call, name=name, **options)

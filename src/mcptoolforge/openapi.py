@@ -1,0 +1,86 @@
+"""Any service with an OpenAPI description, as an MCP server whose writes are confirmed."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from mcptoolforge._openapi.documents import Source, field, read_document
+from mcptoolforge._openapi.in_process import InProcess
+from mcptoolforge._openapi.operations import Filter, Operation, plain_name, wanted_operations
+from mcptoolforge._openapi.service import Service
+from mcptoolforge._openapi.tools import Categorize, add_operations, usable_url
+from mcptoolforge._server import MCPServer
+from mcptoolforge.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    import httpx2
+    from fastapi import FastAPI
+
+__all__ = ["Operation", "from_fastapi", "from_openapi"]
+
+
+def from_openapi(
+    description: Source,
+    base_url: str | None = None,
+    *,
+    headers: Mapping[str, str] | None = None,
+    client: "httpx2.AsyncClient | None" = None,
+    include: Filter | None = None,
+    exclude: Filter | None = None,
+    category: Categorize | None = None,
+    name: str | None = None,
+    **options: Any,
+) -> MCPServer:
+    """A server with a tool for each operation: a read for a GET, else a confirmed write.
+
+    Args:
+        description: OpenAPI 3.0 or 3.1: the path or URL of JSON or YAML, or a dict.
+        base_url: Where the service runs. By default the client's, or the description's.
+        headers: Sent with every request, and hidden from the model.
+        client: Sends the requests, for other auth, a proxy or TLS settings. It is not closed.
+        include: Patterns for the tags, names or paths to serve, or a function of an `Operation`.
+        exclude: The same, for what to leave out.
+        category: A function of an `Operation` that gives "read", "write", or None for the default.
+        name: The server's name. By default it is made from the description's title.
+        options: Any other keyword of `MCPServer`.
+    """
+    service = Service(headers or {}, client)
+    given_url = str(base_url or (client.base_url if client else ""))
+    url = usable_url(given_url) or ""
+    if given_url and not url:
+        raise ConfigurationError(
+            "base_url must be a full URL with no query, such as http://localhost:8000/api."
+        )
+    document = read_document(description, url, service.headers)
+    operations = wanted_operations(document, include, exclude)
+    info = field(document.root, "info", dict)
+    title = field(info, "title", str).strip()
+    about: dict[str, Any] = {"title": title or None}
+    about |= {"version": str(info["version"])} if info.get("version") else {}
+    server = MCPServer(name or plain_name(title, "-").lower() or "openapi", **about | options)
+    server.on_shutdown(service.close)
+    add_operations(
+        server,
+        document,
+        operations,
+        service=service,
+        base_url=url,
+        category=category,
+        timeout=options.get("timeout"),
+    )
+    return server
+
+
+def from_fastapi(
+    app: "FastAPI", *, base_url: str = "http://localhost", **options: Any
+) -> MCPServer:
+    """A server that calls `app` in this process, and runs its lifespan.
+
+    Args:
+        app: The application.
+        base_url: The address that it sees in requests. Nothing connects to it.
+        options: The keywords of `from_openapi`, but for `client` and `lifespan`.
+    """
+    hosted = InProcess(app)
+    return from_openapi(
+        hosted.description(), base_url, client=hosted.client, lifespan=hosted.lifespan, **options
+    )
