@@ -1,0 +1,81 @@
+"""`mcptoolforge check`: what a host would drop, cut or refuse."""
+
+import json
+from collections import Counter
+
+import click
+
+from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
+from mcptoolforge._cli.check.report import Finding, findings, tokens
+from mcptoolforge._cli.launch import LaunchError, launch
+from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.terminal import echo
+
+__all__ = ["Finding", "command", "findings", "tokens"]
+
+
+@click.command("check")
+@click.option(
+    "--host",
+    "hosts",
+    type=click.Choice(list(LIMITS)),
+    multiple=True,
+    help="Check only for this host. May be repeated.",
+)
+@click.option("--name", help="The name it is installed under. Default: the server's.")
+@click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
+@click.option("--no-launch", is_flag=True, help="Do not start the server to time its start-up.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@with_target
+def command(
+    target: Target,
+    hosts: tuple[str, ...],
+    name: str | None,
+    strict: bool,
+    no_launch: bool,
+    as_json: bool,
+) -> None:
+    """Find what hosts would drop, cut or refuse, and what each tool costs in tokens.
+
+    Exits 1 if there are errors.
+    """
+    contract = target.load()._contract()
+    contract["name"] = name or contract["name"]
+    found, seconds = [], None
+    if not no_launch:
+        try:
+            seconds = round(launch(target.command(), None, None).seconds, 2)
+        except LaunchError as error:
+            fix = "Make `mcptoolforge run` work. If it cannot here, pass --no-launch."
+            found.append(Finding("error", EVERY_HOST, "server", str(error), fix))
+    found += findings(contract, hosts, seconds)
+    counts = Counter(finding.severity for finding in found)
+    has_failed = bool(counts["error"] or (strict and counts["warning"]))
+    if as_json:
+        report = {
+            "ok": not has_failed,
+            "limitsAsOf": AS_OF,
+            "startupSeconds": seconds,
+            "findings": [finding._asdict() for finding in found],
+            "tokens": tokens(contract),
+        }
+        echo(json.dumps(report, indent=2))
+    else:
+        for finding in found:
+            echo(f"{finding.severity} [{finding.host}] {finding.subject}")
+            echo(f"  {finding.problem}\n  Fix: {finding.fix}\n")
+        _show_tokens(tokens(contract))
+        if seconds is not None:
+            echo(f"Start-up took {seconds:.2f} s.")
+        totals = (
+            f"Errors: {counts['error']}, warnings: {counts['warning']}, notes: {counts['note']}"
+        )
+        echo(f"{totals}, by the hosts' limits of {AS_OF}.")
+    raise click.exceptions.Exit(int(has_failed))
+
+
+def _show_tokens(costs: dict[str, int]) -> None:
+    echo("Tokens that each tool adds to every conversation, roughly:")
+    for name, cost in [*costs.items(), ("in all", sum(costs.values()))]:
+        echo(f"  {cost:>7,}  {name}")
+    echo("")

@@ -1,0 +1,57 @@
+"""A contract, held against the hosts' limits."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, get_args
+
+from mcptoolforge._cli.check.limits import ADVICE, EVERY_HOST, LIMITS, Severity
+from mcptoolforge._cli.check.rules import RULES, Seen, compact, subject
+from mcptoolforge._cli.subschemas import subschemas
+from mcptoolforge._protocol.jsonrpc import JSON
+
+_BYTES_PER_TOKEN = 4
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    host: str
+    subject: str
+    problem: str
+    fix: str
+
+
+def findings(
+    contract: JSON, hosts: Iterable[str] | None = None, startup_seconds: float | None = None
+) -> list[Finding]:
+    """What `hosts` (by default, all) would drop, cut or refuse; the gravest first."""
+    tools = _listed_tools(contract)
+    nodes = [
+        (subject(tool, path), node)
+        for tool in tools
+        for path, node in subschemas(tool["inputSchema"])
+    ]
+    seen = Seen(contract, tools, nodes, startup_seconds)
+    limits = {host: LIMITS[host] for host in hosts or LIMITS} | {EVERY_HOST: ADVICE}
+    found = [
+        Finding(limit.severity, host, where, f"{fault}, so {_actor(host)} {limit.outcome}.", fix)
+        for host, rows in limits.items()
+        for limit in rows
+        for where, fault, fix in RULES[limit.rule](seen, limit)
+    ]
+    return sorted(dict.fromkeys(found), key=lambda one: get_args(Severity).index(one.severity))
+
+
+def tokens(contract: JSON) -> dict[str, int]:
+    """Roughly what each listed tool adds to every conversation; the dearest first."""
+    costs = {}
+    for tool in _listed_tools(contract):
+        shown = {key: tool.get(key) for key in ("name", "description", "inputSchema")}
+        costs[tool["name"]] = round(len(compact(shown)) / _BYTES_PER_TOKEN)
+    return dict(sorted(costs.items(), key=lambda item: -item[1]))
+
+
+def _listed_tools(contract: JSON) -> list[JSON]:
+    return [] if contract.get("toolSearch") else list(contract["tools"])
+
+
+def _actor(host: str) -> str:
+    return "a host" if host == EVERY_HOST else host
