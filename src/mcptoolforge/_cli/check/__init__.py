@@ -1,6 +1,5 @@
 """`mcptoolforge check`: what a host would drop, cut or refuse."""
 
-import json
 from collections import Counter
 
 import click
@@ -9,7 +8,7 @@ from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
 from mcptoolforge._cli.check.report import Finding, findings, tokens
 from mcptoolforge._cli.launch import LaunchError, launch
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._cli.terminal import echo
+from mcptoolforge._cli.terminal import echo, echo_json, json_option
 
 __all__ = ["Finding", "command", "findings", "tokens"]
 
@@ -25,7 +24,7 @@ __all__ = ["Finding", "command", "findings", "tokens"]
 @click.option("--name", help="The name it is installed under. Default: the server's.")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
 @click.option("--no-launch", is_flag=True, help="Do not start the server to time its start-up.")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@json_option
 @with_target
 def command(
     target: Target,
@@ -59,7 +58,7 @@ def command(
             "findings": [finding._asdict() for finding in found],
             "tokens": tokens(contract),
         }
-        echo(json.dumps(report, indent=2))
+        echo_json(report)
     else:
         for finding in found:
             echo(f"{finding.severity} [{finding.host}] {finding.subject}")

@@ -1,0 +1,148 @@
+"""What changed from one contract to the next, and whether a caller would break."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mcptoolforge._cli.diff.keywords import canonical
+from mcptoolforge._cli.diff.schemas import misfits
+from mcptoolforge._cli.subschemas import subschemas
+from mcptoolforge._protocol.jsonrpc import JSON
+
+# Each list of a contract: what its items are called, and the field by which callers ask for one.
+KINDS = {
+    "tools": ("tool", "name"),
+    "resources": ("resource", "uri"),
+    "resourceTemplates": ("template", "uriTemplate"),
+    "prompts": ("prompt", "name"),
+}
+_HARMLESS = frozenset(
+    {"name", "version", "title", "description", "instructions", "icons", "websiteUrl"}
+    | {"size", "_meta", "annotations", "category"}
+)
+
+
+class Change(NamedTuple):
+    is_breaking: bool
+    subject: str
+    text: str
+
+
+def changes(old: JSON, new: JSON) -> list[Change]:
+    """The breaking ones first."""
+    servers = ({key: item for key, item in one.items() if key not in KINDS} for one in (old, new))
+    found = list(_fields("server", *servers))
+    for key, (kind, handle) in KINDS.items():
+        before, after = ({item[handle]: item for item in one.get(key, ())} for one in (old, new))
+        for name in before | after:
+            subject = f"{kind} {name}"
+            if name not in after:
+                found.append(Change(True, subject, "was removed"))
+            elif name not in before:
+                found.append(Change(False, subject, "is new"))
+            else:
+                found += _effects(subject, before[name], after[name])
+                found += _fields(subject, before[name], after[name])
+    return sorted(dict.fromkeys(found), key=lambda change: not change.is_breaking)
+
+
+def _effects(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
+    if _is_read(old) and not _is_read(new):
+        now = "a write" if new.get("category") == "write" else "not marked as one"
+        yield Change(True, subject, f"was a read, and is now {now}")
+    elif _hint(old, "idempotentHint") and not (_hint(new, "idempotentHint") or _is_read(new)):
+        yield Change(True, subject, "is no longer marked as safe to repeat")
+    elif old.get("category") != new.get("category"):
+        yield Change(False, subject, _was("category", old.get("category"), new.get("category")))
+
+
+def _is_read(item: JSON) -> bool:
+    return item.get("category") == "read" or _hint(item, "readOnlyHint")
+
+
+def _hint(item: JSON, name: str) -> bool:
+    return bool(item.get("annotations", {}).get(name))
+
+
+def _fields(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
+    for key in old | new:
+        before, after = old.get(key), new.get(key)
+        if key == "scopes":
+            before, after = sorted(set(before or ())), sorted(set(after or ()))
+        if key == "category" or canonical(before) == canonical(after):
+            continue
+        if key == "arguments":
+            yield from _schemas(subject, _as_schema(before), _as_schema(after), is_input=True)
+        elif key in ("inputSchema", "outputSchema") and None not in (before, after):
+            yield from _schemas(subject, old[key], new[key], is_input=key == "inputSchema")
+        elif key == "outputSchema":
+            text = "now has an output schema" if before is None else "lost its output schema"
+            yield Change(before is not None, subject, text)
+        elif key == "confirm":
+            text = "no longer asks for confirmation" if before else "now asks for confirmation"
+            yield Change(bool(before), subject, text)
+        elif key == "task":
+            yield Change(after == "required", subject, _was(key, before, after))
+        elif key in ("scopes", "mimeType", "toolSearch"):
+            yield Change(True, subject, _was(key, before, after))
+        elif key in _HARMLESS:
+            is_short = key in ("name", "version")
+            yield Change(False, subject, _was(key, before, after) if is_short else f"{key} changed")
+        else:
+            yield Change(True, subject, _unjudged(f"{key} changed"))
+
+
+def _as_schema(arguments: list[JSON] | None) -> JSON:
+    """A prompt's arguments, as the input schema that they amount to."""
+    return {
+        "properties": {
+            one["name"]: {"description": one.get("description", "")} for one in arguments or ()
+        },
+        "required": list({one["name"]: 0 for one in arguments or () if one.get("required")}),
+    }
+
+
+def _schemas(subject: str, old: JSON, new: JSON, is_input: bool) -> Iterator[Change]:
+    """Old callers send what the old input allowed, and must take what the new output allows."""
+    side = "input" if is_input else "output"
+
+    def change(is_breaking: bool, path: str, text: str) -> Change:
+        return Change(is_breaking, subject, f"{side} {path}".rstrip() + f": {text}")
+
+    breaking = misfits(old, new, old_sends=is_input, is_input=is_input)
+    found = [
+        change(True, one.path, one.change if one.is_certain else _unjudged(one.change))
+        for one in breaking
+    ]
+    # Whatever would break the other way round has been loosened this way.
+    broken = {one.path for one in breaking}
+    found += [
+        change(False, one.path, one.change)
+        for one in misfits(old, new, old_sends=not is_input, is_input=True)
+        if one.is_certain and one.path not in broken
+    ]
+    for key in ("description", "default"):
+        before, after = _by_path(old, key), _by_path(new, key)
+        for path in before:
+            if path in after and canonical(before[path]) != canonical(after[path]):
+                text = (
+                    _was(key, before[path], after[path]) if key == "default" else f"{key} changed"
+                )
+                found.append(change(False, path, text))
+    yield from found or [change(False, "", "is written differently, and allows the same")]
+
+
+def _by_path(schema: JSON, key: str) -> JSON:
+    found: JSON = {}
+    for path, node in subschemas(schema):
+        if found.get(path) is None:
+            found[path] = node.get(key)
+    return found
+
+
+def _was(what: str, before: Any, after: Any) -> str:
+    before, after = ("none" if one is None else canonical(one) for one in (before, after))
+    return f"{what} was {before}, and is now {after}"
+
+
+def _unjudged(text: str) -> str:
+    return f"{text} (cannot judge this, so it counts as breaking)"

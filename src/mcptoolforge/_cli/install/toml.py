@@ -1,0 +1,113 @@
+"""Edit one server's entry in TOML, with the same three functions as `jsonc.py`.
+
+tomlkit writes the entry, but never sees the rest: it keeps the comments above a table inside the
+table before, and would delete them with it.
+"""
+
+import itertools
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+import tomlkit
+
+_LONG_STRING = r'"{3}(?:\\.|[^\\])*?"{3,5}' + r"|'{3}.*?'{3,5}"
+_STRING = r'"(?:\\.|[^"\\])*+"' + r"|'[^']*'"
+_TOKEN = re.compile(_LONG_STRING + "|" + _STRING + r"|#[^\n]*|[][{}\n]", re.DOTALL)
+_ASSIGNED_KEY = re.compile(f"(?:{_STRING}|[^=])+")
+_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
+_BOM = "\ufeff"
+
+
+def read(text: str, section: str, name: str) -> Any:
+    """The entry, or None. Like the others, raises a `ValueError` that names the line."""
+    try:
+        servers = tomllib.loads(text.removeprefix(_BOM)).get(section, {})
+    except tomllib.TOMLDecodeError as error:
+        last_line = len(text.splitlines())
+        raise ValueError(str(error).replace("end of document", f"line {last_line}")) from None
+    except RecursionError:
+        raise ValueError("its arrays or tables are nested too deeply") from None
+    if not isinstance(servers, dict):
+        above = itertools.takewhile(lambda found: found[0] != (section,), _statements(text))
+        line = 1 + sum(statement.count("\n") for _, _, statement in above)
+        raise ValueError(f"{section} must be a table, [{section}.NAME] (at line {line})")
+    return servers.get(name)
+
+
+def put(text: str, section: str, name: str, entry: Any) -> str:
+    """Add the entry at the end, or replace it where it stands."""
+    return _edit(text, section, name, entry)
+
+
+def remove(text: str, section: str, name: str) -> str:
+    """Take the entry out. Lines that hold only a comment stay."""
+    return _edit(text, section, name, None)
+
+
+def _edit(text: str, section: str, name: str, entry: Any) -> str:
+    read(text, section, name)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    block = tomlkit.dumps({section: {name: entry}}).replace("\n", newline) if entry else ""
+    kept: list[str] = []
+    for path, is_header, statement in _statements(text):
+        if path[:2] == (section, name):
+            if is_header and block:
+                kept.append(block)
+                block = ""
+            elif is_header and kept and not kept[-1].strip():
+                kept.pop()
+        elif path == (section,) and not is_header:
+            kept.append(_edit_inline(statement, section, name, entry))
+            block = ""
+        else:
+            kept.append(statement)
+    body = "".join(kept)
+    if block and body:
+        body += newline if body.endswith("\n") else newline * 2
+    return (_BOM if text.startswith(_BOM) else "") + body + block
+
+
+def _edit_inline(statement: str, section: str, name: str, entry: Any) -> str:
+    """`section = {...}` is closed to later tables, so the entry has to go inside it."""
+    document: Any = tomlkit.parse(statement)
+    document[section].pop(name, None)
+    if entry:
+        document[section][name] = tomlkit.inline_table()
+        document[section][name].update(entry)
+    return tomlkit.dumps(document)
+
+
+def _statements(text: str) -> Iterator[tuple[tuple[str, ...], bool, str]]:
+    """Each header, assignment and other line, after its whole key and whether it is a header."""
+    table: tuple[str, ...] = ()
+    for statement in _split(text.removeprefix(_BOM)):
+        if statement.lstrip()[:1] in ("", "#"):
+            yield (), False, statement
+        elif statement.lstrip().startswith("["):
+            table = _key(statement)
+            yield table, True, statement
+        else:
+            key = _ASSIGNED_KEY.match(statement)
+            assert key
+            yield table + _key(f"[{key[0]}]"), False, statement
+
+
+def _split(text: str) -> Iterator[str]:
+    start = depth = 0
+    for token in _TOKEN.finditer(text):
+        depth += _DEPTH.get(token[0], 0)
+        if token[0] == "\n" and not depth:
+            yield text[start : token.end()]
+            start = token.end()
+    if text[start:]:
+        yield text[start:]
+
+
+def _key(header: str) -> tuple[str, ...]:
+    parts, node = [], tomllib.loads(header)
+    while isinstance(node, dict) and node:
+        [(part, node)] = node.items()
+        parts.append(part)
+    return tuple(parts)
