@@ -44,7 +44,7 @@ def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str,
 
 def _describes(bare: re.Match[str], names: Collection[str]) -> bool:
     # In an agent's docstring, `ticket: {{ ticket }}` belongs to the prompt.
-    return bare[1] in names and "{{" not in bare[2]
+    return bare[1] in names and "{{" not in bare[2] and "{%" not in bare[2]
 
 
 def _indent(line: str) -> int:

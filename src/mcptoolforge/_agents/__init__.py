@@ -1,0 +1,1 @@
+"""Functions whose docstring is a prompt, and whose result comes from a language model."""
