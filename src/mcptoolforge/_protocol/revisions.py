@@ -16,8 +16,8 @@ LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert"
 TARGET_PARAM = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 TASK_METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
 
-_LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
-_COMMON = frozenset({*TARGET_PARAM, *_LISTS, "completion/complete"})
+LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+_COMMON = frozenset({*TARGET_PARAM, *LISTS, "completion/complete"})
 _HANDSHAKE = _COMMON | {
     "initialize",
     "ping",

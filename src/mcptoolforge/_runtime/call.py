@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import Revision
-from mcptoolforge.errors import InsufficientScopeError
+from mcptoolforge.errors import InsufficientScopeError, ProtocolError
 
 if TYPE_CHECKING:
     from mcptoolforge._runtime.journal import Journal
@@ -104,6 +104,7 @@ class Call:
     # The task that this call runs inside, if any.
     task: Any = None
     journal: "Journal | None" = None
+    has_begun = False
     is_cancelled = False
     is_answered = False
     has_timed_out = False
@@ -112,8 +113,10 @@ class Call:
     # Set when this round has ended early, whatever the user's code made of the unwinding.
     becomes_task = False
     # What happened, for events and the test client.
+    tool: Any = None
     value: Any = None
     error: BaseException | None = None
+    refusal: ProtocolError | None = None
     tool_error: BaseException | None = None
     reported: tuple[BaseException, str] | None = None
     skipped_tool = False

@@ -2,10 +2,11 @@
 
 import os
 
+from mcptoolforge._protocol.jsonrpc import INTERNAL_ERROR
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._runtime.call import Call
 from mcptoolforge._runtime.run import logger
-from mcptoolforge.errors import MCPToolForgeError
+from mcptoolforge.errors import MCPToolForgeError, MissingCapabilityError, ProtocolError, ResourceExecutionError, ResourceNotFoundError, ToolError
 
 
 def sole(error: BaseException) -> BaseException:
@@ -15,7 +16,19 @@ def sole(error: BaseException) -> BaseException:
     return error
 
 
-def report(call: Call, subject: str, error: BaseException) -> str:
+def for_client(call: Call, subject: str, error: BaseException) -> ProtocolError | ToolError:
+    """A tool's failure is the model's to read. Any other request's is a JSON-RPC error."""
+    error = sole(error)
+    is_tool = call.method == "tools/call"
+    lacks_code = isinstance(error, MissingCapabilityError) and not call.client.revision.stateless
+    is_failed_read = is_tool and isinstance(error, ResourceNotFoundError | ResourceExecutionError)
+    if isinstance(error, ProtocolError) and not (lacks_code or is_failed_read):
+        return error
+    text = _report(call, subject, error)
+    return ToolError(text) if is_tool else ProtocolError(INTERNAL_ERROR, text)
+
+
+def _report(call: Call, subject: str, error: BaseException) -> str:
     """Our own errors are written for the client. Any other is logged, once, and masked."""
     if isinstance(error, MCPToolForgeError):
         return str(error)

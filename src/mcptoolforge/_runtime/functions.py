@@ -84,7 +84,11 @@ class Function:
         for function in self.tree():
             for name, parameter in function.inputs.items():
                 is_needed = parameter.default is Parameter.empty
-                if is_needed and name not in arguments and parameter.kind is not Parameter.VAR_KEYWORD:
+                if (
+                    is_needed
+                    and name not in arguments
+                    and parameter.kind is not Parameter.VAR_KEYWORD
+                ):
                     raise UnservableError(
                         f"parameter '{name}' of '{name_of(function.fn)}' is not among the "
                         f"arguments ({', '.join(sorted(arguments)) or 'there are none'}); "

@@ -36,6 +36,7 @@ class Journal:
         self.unsolicited: JSON = {}
         # How often each key has been used in this pass through the function.
         self.uses: dict[str, int] = {}
+        self.has_tried_claim = False
 
     @classmethod
     def of(cls, call: Call) -> "Journal":

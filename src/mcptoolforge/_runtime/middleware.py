@@ -114,7 +114,9 @@ def _logged(context: MiddlewareContext) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        status = "input required" if isinstance(error, Unwind) else f"error ({type(error).__name__})"
+        status = (
+            "input required" if isinstance(error, Unwind) else f"error ({type(error).__name__})"
+        )
         logger.info("Tool '%s' ended with status: %s", context.tool_name, status)
         raise
     logger.info("Tool '%s' ended with status: success", context.tool_name)

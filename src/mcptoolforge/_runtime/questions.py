@@ -12,6 +12,7 @@ from typing_extensions import is_typeddict
 from mcptoolforge._protocol.content import Message, from_block, to_messages
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.outcomes import older_messages
+from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._runtime.call import Call
 from mcptoolforge._signatures.arguments import (
     Arguments,
@@ -136,6 +137,17 @@ def declared(call: Call, capability: str) -> JSON | None:
     return found if is_reachable and isinstance(found, dict) else None
 
 
+def supports_tasks(call: Call) -> bool:
+    extensions = declared(call, "extensions") or {}
+    return TASKS_EXTENSION in extensions and "extensions" not in call.client.revision.lacks
+
+
+def require_tasks(call: Call, subject: str) -> None:
+    if not supports_tasks(call):
+        message = f"{subject} needs a client that declares the extension {TASKS_EXTENSION}."
+        raise MissingCapabilityError(message, {"extensions": {TASKS_EXTENSION: {}}})
+
+
 def can_show_forms(call: Call) -> bool:
     modes = declared(call, "elicitation")
     if modes is None or "form question" in call.client.revision.lacks:
@@ -200,7 +212,9 @@ def _read_sample(response: JSON) -> Message:
     if response["role"] not in ("user", "assistant"):
         raise ValueError
     is_text = not any(hasattr(part, "mime_type") for part in parts)
-    return Message("".join(parts) if is_text else parts if parts[1:] else parts[0], response["role"])
+    return Message(
+        "".join(parts) if is_text else parts if parts[1:] else parts[0], response["role"]
+    )
 
 
 def _read_roots(response: JSON) -> list[Root]:

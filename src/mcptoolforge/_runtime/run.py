@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +13,7 @@ from mcptoolforge._runtime.call import Call
 from mcptoolforge._runtime.settings import Settings
 
 if TYPE_CHECKING:
+    from mcptoolforge._runtime.bus import Bus
     from mcptoolforge._runtime.events import Subscriber
     from mcptoolforge._store import Store
 
@@ -24,12 +26,16 @@ MOST_THREADS = 64
 
 class Run:
     read_resource: Callable[[Call, str], Awaitable[EmbeddedResource]]
+    # Gives the tasks extension, which is loaded at its first use.
+    tasks: Callable[[], Any]
 
     def __init__(self, name: str, entrypoint: str, settings: Settings) -> None:
         self.name = name
         self.entrypoint = entrypoint
         self.settings = settings
         self.subscribers: list[Subscriber] = []
+        # Those that the environment asked for, which no server has declared.
+        self.own_subscribers: list[Subscriber] = []
         # What each server's lifespan yielded: the root's, and those of mounted ones.
         self.lifespans: dict[object, Any] = {}
         self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
@@ -37,6 +43,17 @@ class Run:
         # Work that shutdown waits for, though no request may be waiting for it.
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
+        self.has_workers = False
+        # When shutdown stops waiting, once it has begun.
+        self.deadline: float | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.deadline is not None
+
+    @property
+    def time_left(self) -> float:
+        return max((self.deadline or 0) - time.monotonic(), 0)
 
     @property
     def store_url(self) -> str | None:
@@ -52,6 +69,18 @@ class Run:
         return Store(url, self.name, self.settings.audit_retention_days)
 
     @property
+    def has_replicas(self) -> bool:
+        """Whether other processes may serve the same clients."""
+        is_remote = (self.store_url or "").startswith("postgres")
+        return self.has_workers or (is_remote and self.transport != "stdio")
+
+    @cached_property
+    def bus(self) -> "Bus":
+        from mcptoolforge._runtime.bus import Bus
+
+        return Bus(self)
+
+    @property
     def has_opened_store(self) -> bool:
         return "store" in vars(self)
 
@@ -62,5 +91,7 @@ class Run:
         return task
 
     def close(self) -> None:
+        if "bus" in vars(self):
+            self.bus.close()
         if self.has_opened_store:
             self.store.close()

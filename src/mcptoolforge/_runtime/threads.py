@@ -107,6 +107,13 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("Sync middleware cannot wrap a function that returns an awaitable")
 
 
+async def on_loop(call: Call, work: Coroutine[Any, Any, T]) -> T:
+    """Await the store even from inside sync middleware. Its threads are not the tools' threads."""
+    if asyncio._get_running_loop() is call.loop:
+        return await work
+    return asyncio.run_coroutine_threadsafe(work, call.loop).result()
+
+
 async def detached(
     call: Call, work: Coroutine[Any, Any, T], may_cancel: Callable[[], bool] = lambda: True
 ) -> T:

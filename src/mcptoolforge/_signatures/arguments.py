@@ -64,6 +64,10 @@ class Arguments:
     def by_name(self, keywords: JSON) -> JSON:
         return keywords
 
+    def showable(self, keywords: JSON) -> JSON:
+        """`by_name`, without the secrets that their types do not hide."""
+        return self.by_name(keywords)
+
     def as_sent(self, keywords: JSON) -> Any:
         """The validated values, under the names that the caller knows."""
         return keywords
@@ -107,7 +111,9 @@ class TypedArguments(Arguments):
                 break
             except ValidationError as failure:
                 errors = failure.errors(include_url=False, include_context=False)
-            real = [error for error in errors if not (strict and problems.is_only_strictness(error))]
+            real = [
+                error for error in errors if not (strict and problems.is_only_strictness(error))
+            ]
             if not strict or (real and not self.from_text):
                 found.insert(0, problems.from_pydantic(real, sent, self.place))
                 break
@@ -155,7 +161,11 @@ class ParameterArguments(TypedArguments):
             if field and makes_defaults(field.default_factory):
                 factories[name] = sent_name
             properties = self.schema["properties"]
-            if name in descriptions and sent_name in properties and not (field and field.description):
+            if (
+                name in descriptions
+                and sent_name in properties
+                and not (field and field.description)
+            ):
                 properties[sent_name] = {**properties[sent_name], "description": descriptions[name]}
         self.factories = factories
         self.names = self.names - set(self._sent_names.values()) | self._sent_names.keys()
@@ -295,6 +305,9 @@ class SchemaArguments(Arguments):
             sent = self.repair(sent)  # JSON Schema takes 7.0 for an integer, and `range` does not.
         own = from_json(to_json(sent))
         return self._absent | {self._keywords.get(name, name): own[name] for name in own}
+
+    def showable(self, keywords: JSON) -> JSON:
+        return dict(zip(keywords, self.redact(self.as_sent(keywords)).values(), strict=True))
 
     def as_sent(self, keywords: JSON) -> JSON:
         return {self._sent_names.get(name, name): value for name, value in keywords.items()}

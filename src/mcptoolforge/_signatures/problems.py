@@ -87,7 +87,9 @@ def from_pydantic(errors: list[ErrorDetails], sent: Any, root: Place) -> Iterabl
             if of_another_member and place.takes(value) and len(place.types) > 1 and errors[1:]:
                 continue
             reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-            yield misfit(path, value, place, clipped(reason, 500), kind in ("enum", "literal_error"))
+            yield misfit(
+                path, value, place, clipped(reason, 500), kind in ("enum", "literal_error")
+            )
 
 
 def from_json_schema(errors: Iterable["ValidationError"], sent: Any, root: Place) -> Iterable[str]:

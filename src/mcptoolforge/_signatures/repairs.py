@@ -33,7 +33,9 @@ class Place:
         self.nodes = [node for schema in schemas for node in alternatives(schema, root)]
         self._children: dict[str | int | None, Place] = {}
         self.declared = {name for node in self.nodes for name in node.get("properties", ())}
-        self._tuple_length = max((len(node.get("prefixItems", ())) for node in self.nodes), default=0)
+        self._tuple_length = max(
+            (len(node.get("prefixItems", ())) for node in self.nodes), default=0
+        )
         self.types = {kind for node in self.nodes for kind in _types(node)}
         if "number" in self.types:
             self.types.add("integer")

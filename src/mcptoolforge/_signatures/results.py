@@ -1,5 +1,6 @@
 """From what a tool returned to a result that agrees with its output schema."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -11,6 +12,7 @@ from pydantic_core import SchemaError, from_json, to_json
 
 from mcptoolforge._protocol.content import (
     ToolResult,
+    from_block,
     is_content_type,
     is_result_type,
     text_block,
@@ -39,8 +41,7 @@ class UnsendableError(Exception):
 class Results:
     """One tool's output: its schema, and the encoder that holds results to it."""
 
-    def __init__(self, declared: Any, limit: int | None) -> None:
-        self._limit = limit
+    def __init__(self, declared: Any) -> None:
         self._adapter: TypeAdapter[Any] | None = None
         self._bare: JSON | None = None
         # The key that makes the value an object, if it needs one.
@@ -84,7 +85,7 @@ class Results:
     def _validator(self) -> "Validator":
         return compile_schema(self._bare or {}, "the return type")
 
-    def outcome(self, value: Any) -> Outcome:
+    def outcome(self, value: Any, limit: int | None) -> Outcome:
         kind = type(value)
         if kind is self._trusted:
             data = to_json(value)
@@ -96,9 +97,22 @@ class Results:
                 outcome = self._encode(value)
             except (ValueError, TypeError, RecursionError) as error:
                 raise UnsendableError(_why_unsendable(value)) from error
-        if self._limit is not None:
-            self._check_size(outcome, self._limit)
+        if limit is not None:
+            self._check_size(outcome, limit)
         return outcome
+
+    def restored(self, result: JSON) -> Any:
+        """The value behind a result that was stored, as nearly as its JSON tells."""
+        data = result.get("structuredContent")
+        if data is None:
+            parts = [from_block(block) for block in result["content"]]
+            return parts[0] if len(parts) == 1 else parts
+        if self.schema is None and len(data) == 1 and data.keys() <= {"items", "value"}:
+            [data] = data.values()
+        data = data[self._key] if self._key else data
+        with contextlib.suppress(ValidationError):
+            return self._adapter.validate_json(to_json(data)) if self._adapter else data
+        return data
 
     def _encode(self, value: Any) -> Outcome:
         if is_result_type(type(value)):
@@ -125,7 +139,9 @@ class Results:
             return data
         dump = self._adapter.serializer.to_json
         try:
-            return dump(sendable(value) if self._needs_walk else value, by_alias=True, warnings="error")
+            return dump(
+                sendable(value) if self._needs_walk else value, by_alias=True, warnings="error"
+            )
         except ValueError:
             pass
         try:

@@ -153,7 +153,9 @@ def map_children(node: JSON, change: Callable[[JSON], JSON]) -> JSON:
 def _simplified(node: JSON, is_input: bool) -> JSON:
     if isinstance(node.get("type"), list):
         kinds = node.pop("type")
-        node["anyOf"] = [{"type": kind} | ({"items": {}} if kind == "array" else {}) for kind in kinds]
+        node["anyOf"] = [
+            {"type": kind} | ({"items": {}} if kind == "array" else {}) for kind in kinds
+        ]
     if tag := node.pop("discriminator", None):
         # Its mapping points into `$defs`. pydantic needs the tag even where it has a default.
         name = tag["propertyName"] if isinstance(tag, dict) else tag

@@ -34,7 +34,7 @@ class AuditEntry(NamedTuple):
 
 class Claim(NamedTuple):
     result: str | None
-    is_alive: bool
+    is_running: bool
 
 
 class Approval(NamedTuple):
@@ -48,7 +48,9 @@ class Approval(NamedTuple):
     expires: float
 
 
-_APPROVALS = f"SELECT {', '.join(Approval._fields)} FROM mcptoolforge_approvals WHERE expires > :now"
+_APPROVALS = (
+    f"SELECT {', '.join(Approval._fields)} FROM mcptoolforge_approvals WHERE expires > :now"
+)
 
 
 class _ExpiredError(Exception):
@@ -125,7 +127,10 @@ class Ledger(Tables):
 
     @transactional(writes=False)
     def find_claim(self, transaction: Transaction, claim_id: str) -> Claim | None:
-        sql = "SELECT result, heartbeat > :now - ? FROM mcptoolforge_claims WHERE id = ?"
+        sql = (
+            "SELECT result, result IS NULL AND heartbeat > :now - ?"
+            " FROM mcptoolforge_claims WHERE id = ?"
+        )
         return next(map(Claim._make, transaction.rows(sql, LAPSE, claim_id)), None)
 
     async def finish(self, claim_id: str, result: str, outcome: str) -> None:

@@ -28,7 +28,11 @@ def sqlite_path(url: str) -> Path | None:
     if url == MEMORY:
         return None
     path = url.removeprefix("sqlite:///")
-    if "://" in path or path in ("", ":memory:") or re.search(r"(^| )(host|dbname|password)=", path):
+    if (
+        "://" in path
+        or path in ("", ":memory:")
+        or re.search(r"(^| )(host|dbname|password)=", path)
+    ):
         raise ConfigurationError(
             "The store's URL is not supported. "
             "Use sqlite:///PATH, a file's path, postgresql://... or memory://."

@@ -23,7 +23,11 @@ Connection = psycopg.Connection[Any]
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _THREADS = 8
 _WAIT = 3
-_CONNECT: dict[str, Any] = {"connect_timeout": _WAIT, "tcp_user_timeout": 10_000, "autocommit": True}
+_CONNECT: dict[str, Any] = {
+    "connect_timeout": _WAIT,
+    "tcp_user_timeout": 10_000,
+    "autocommit": True,
+}
 # A frozen replica must not hold its locks, and a claim must be on disk before its body runs.
 _SETTINGS = (
     "SET statement_timeout = '10s'; SET idle_in_transaction_session_timeout = '10s';"

@@ -62,7 +62,9 @@ class Records(Tables):
 
     @transactional(writes=True)
     def remove(self, transaction: Transaction, kind: str, key: str) -> None:
-        transaction.change(f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self._server, kind, key)
+        transaction.change(
+            f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self._server, kind, key
+        )
 
     @transactional(writes=False)
     def keys(self, transaction: Transaction, kind: str) -> list[str]:

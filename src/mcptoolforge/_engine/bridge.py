@@ -1,0 +1,42 @@
+"""For a handshake client: sends a round's questions as requests, and collects the answers."""
+
+import asyncio
+import secrets
+import time
+from typing import Any
+
+from mcptoolforge._protocol import jsonrpc
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._runtime.call import Call
+from mcptoolforge._runtime.journal import Journal
+
+# Long enough before the confirmation expires that a silence is still recorded as one.
+_MARGIN = 0.02
+
+
+def failed(reason: str) -> JSON:
+    return {"error": {"message": reason}}
+
+
+async def put_questions(call: Call, requests: dict[str, JSON]) -> None:
+    journal, session = Journal.of(call), call.session
+    # Ids that nobody could guess, so that only an answer to this very question counts.
+    ids = {key: secrets.token_hex(12) for key in requests}
+    answers: dict[str, asyncio.Future[Any]] = {key: call.loop.create_future() for key in requests}
+    try:
+        for key, request in requests.items():
+            params = request["params"]
+            if params.get("mode") == "url":
+                params = {**params, "elicitationId": ids[key]}
+            if session.expect(ids[key], answers[key]):
+                call.channel.send(jsonrpc.request(ids[key], request["method"], params))
+        patience = (journal.expires - time.time()) * (1 - _MARGIN)
+        await asyncio.wait(answers.values(), timeout=max(patience, 0))
+    finally:
+        for key, answer in answers.items():
+            session.awaited.pop(ids[key], None)
+            if not answer.done() and call.channel.can_send:
+                withdrawn = {"requestId": ids[key]}
+                call.channel.send(jsonrpc.notification("notifications/cancelled", withdrawn))
+    silence = failed("no answer came in time")
+    journal.take({key: each.result() if each.done() else silence for key, each in answers.items()})

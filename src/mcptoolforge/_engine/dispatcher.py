@@ -1,0 +1,271 @@
+"""From a request to its reply. Every transport, and the test client, goes through here."""
+
+import asyncio
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from mcptoolforge._engine import bridge, handshake
+from mcptoolforge._features.completion import complete
+from mcptoolforge._features.listings import Listing, cache_hints
+from mcptoolforge._features.prompts import get_prompt
+from mcptoolforge._features.registry import Registry
+from mcptoolforge._features.resources import Resources
+from mcptoolforge._features.subscriptions import Notices
+from mcptoolforge._features.toolbox import Toolbox
+from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, RequestId, present
+from mcptoolforge._protocol.outcomes import Outcome, Renderer, error_outcome
+from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS, TARGET_PARAM
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._runtime.call import Call, Caller, Channel, Client, Handler
+from mcptoolforge._runtime.events import Span
+from mcptoolforge._runtime.failures import for_client, sole
+from mcptoolforge._runtime.journal import Journal, seal, unseal
+from mcptoolforge._runtime.run import Run
+from mcptoolforge.errors import MCPToolForgeError, ProtocolError
+
+if TYPE_CHECKING:
+    from mcptoolforge._features.tasks import Tasks
+
+_SUBJECTS = {"tools/call": "Tool", "prompts/get": "Prompt", "resources/read": "Resource"}
+
+
+class Dispatcher:
+    def __init__(self, registry: Registry, run: Run, info: JSON, instructions: str | None) -> None:
+        self.registry = registry
+        self.run = run
+        self.info = info
+        self.instructions = instructions
+        self.render = Renderer(info).render
+        self.toolbox = Toolbox(registry, run)
+        self.resources = Resources(registry)
+        self.notices = Notices(run, self.resources)
+        self.opened_tasks: Tasks | None = None
+        run.read_resource, run.tasks = self.resources.contents, self.tasks
+        self._listings = [
+            Listing("tools", self.toolbox.listed),
+            Listing("prompts", registry.prompts.values),
+            Listing("resources", registry.resources.values, self._directories),
+            Listing("resourceTemplates", registry.templates.values),
+        ]
+        self._handlers: dict[str, Handler] = {
+            "tools/call": self.toolbox.call,
+            "prompts/get": partial(get_prompt, registry),
+            "resources/read": self.resources.read,
+            "completion/complete": partial(complete, registry),
+            "subscriptions/listen": self.notices.listen,
+            "server/discover": self._discover,
+            **{m: each.page for m, each in zip(revisions.LISTS, self._listings, strict=True)},
+            **dict.fromkeys(revisions.TASK_METHODS, lambda call: self.tasks().handle(call)),
+            **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
+        }
+        self.changed("wiring", None)
+
+    def _directories(self) -> list[Any]:
+        return [each for each in list(self.registry.templates.values()) if hasattr(each, "files")]
+
+    def tasks(self) -> "Tasks":
+        if self.opened_tasks is None:
+            from mcptoolforge._features.tasks import Tasks
+
+            self.opened_tasks = Tasks(self.run, self.round)
+        return self.opened_tasks
+
+    def changed(self, what: str, uri: str | None) -> None:
+        self.toolbox.changed(what)
+        if what == "wiring":
+            family = self.registry.family()
+            subscribers = [each for registry in family for each in registry.subscribers]
+            self.run.subscribers = list({id(each.fn): each for each in subscribers}.values())
+            self.run.subscribers += self.run.own_subscribers
+            self.run.overrides = [registry.overrides for registry in family]
+            return
+        if uri is None:
+            for listing in self._listings:
+                listing.forget()
+        self.notices.changed(what.replace("resourceTemplates", "resources"), uri)
+
+    @property
+    def has_tasks(self) -> bool:
+        return any(tool._declared.task for tool in self.toolbox.served())
+
+    def capabilities(self) -> JSON:
+        # All of them, always: anything can be added while the server runs.
+        return present(
+            tools={"listChanged": True},
+            prompts={"listChanged": True},
+            resources={"listChanged": True, "subscribe": True},
+            logging={},
+            completions={},
+            extensions={revisions.TASKS_EXTENSION: {}} if self.has_tasks else None,
+        )
+
+    async def _discover(self, call: Call) -> Outcome:
+        settings = self.run.settings
+        fields = {"supportedVersions": list(REVISIONS), "capabilities": self.capabilities()}
+        fields |= cache_hints(settings, is_private=bool(settings.auth))
+        return Outcome(fields | present(instructions=self.instructions))
+
+    def admit(
+        self,
+        request_id: RequestId,
+        message: JSON,
+        caller: Caller,
+        channel: Channel,
+        known: Client | None = None,
+    ) -> Call:
+        """The call that a request makes. `known` is the client of a handshake, if there was one."""
+        method, params = message.get("method"), message.get("params")
+        if type(method) is not str or message.get("jsonrpc") != "2.0":
+            reason = 'Invalid request: it needs "jsonrpc": "2.0" and a method'
+            raise ProtocolError(jsonrpc.INVALID_REQUEST, reason)
+        if type(params) is not dict:
+            params = jsonrpc.object_param(message, "params")
+        meta = params.get("_meta")
+        if type(meta) is dict and META_VERSION in meta and method != "initialize":
+            client = _client_of(meta, known)
+        else:
+            client = handshake.client_for(method, params, known)
+        if method not in client.revision.methods:
+            reason = f"Method not found: {one_line(clipped(method))}"
+            raise ProtocolError(jsonrpc.METHOD_NOT_FOUND, reason)
+        return Call(self.run, request_id, method, params, client, caller, channel)
+
+    async def answer(self, call: Call) -> bytes:
+        """The reply. Only a cancellation is raised."""
+        try:
+            outcome = await (self._observed(call) if self.run.subscribers else self._round(call))
+            while outcome.kind == "input_required" and not call.client.revision.stateless:
+                await bridge.put_questions(call, outcome.fields["inputRequests"])
+                outcome = await self.round(call)
+            return jsonrpc.result_reply(call.id, self.render(outcome, call.client.revision))
+        except ProtocolError as error:
+            call.refusal = error
+            return jsonrpc.error_reply(call.id, error)
+        finally:
+            call.is_answered = True
+
+    async def round(self, call: Call) -> Outcome:
+        """One pass through the handler. It raises only `ProtocolError`, or a cancellation."""
+        return await (self._observed(call) if self.run.subscribers else self._round(call))
+
+    async def _round(self, call: Call) -> Outcome:
+        try:
+            params = call.params
+            if "requestState" in params or "inputResponses" in params:
+                await _resume(call)
+            try:
+                outcome = await self._handlers[call.method](call)
+                if not call.is_unwinding:
+                    return outcome
+            except BaseException as error:
+                if not call.is_unwinding or _ends_the_call(error):
+                    raise
+            return await self._suspend(call)
+        except BaseException as error:
+            if _ends_the_call(error):
+                raise
+            call.error = sole(error)
+            failure = for_client(call, _subject(call), error)
+        if isinstance(failure, ProtocolError):
+            raise failure
+        return error_outcome(str(failure))
+
+    async def _suspend(self, call: Call) -> Outcome:
+        journal = Journal.of(call)
+        if not journal.pending:
+            return await self.tasks().start(call)
+        if call.method not in TARGET_PARAM:
+            raise MCPToolForgeError("Only a tool, a prompt or a resource can ask a question.")
+        fields: JSON = {"inputRequests": journal.end_round()}
+        if call.client.revision.stateless and not call.task:
+            fields["requestState"] = await seal(call, journal)
+        return Outcome(fields, kind="input_required")
+
+    async def _observed(self, call: Call) -> Outcome:
+        if call.method not in TARGET_PARAM:
+            return await self._round(call)
+        name, arguments = str(call.params.get(TARGET_PARAM[call.method])), None
+        if call.method == "tools/call":
+            try:
+                served, sent = self.toolbox.target(call)
+                name, arguments = served.tool.name, served.tool._redact(sent)
+            except MCPToolForgeError:
+                pass  # The round reports it.
+        elif call.method == "prompts/get" and (prompt := self.registry.prompts.get(name)):
+            arguments = prompt.arguments.redact(call.params.get("arguments") or {})
+        span = Span(call, clipped(name, 500), _attributes(call), None)
+        span.arguments = arguments
+        with span:
+            outcome = await self._round(call)
+            if any(subscriber.wants_payloads for subscriber in self.run.subscribers):
+                span.result = {k: v for k, v in outcome.as_json().items() if k != "requestState"}
+            if call.error:
+                span.failed(call.error)
+            elif outcome.kind == "input_required":
+                span.outcome = "input_required"
+            elif outcome.fields.get("isError"):
+                span.outcome = "error"
+        return outcome
+
+
+def _client_of(meta: JSON, known: Client | None) -> Client:
+    version = meta[META_VERSION]
+    if type(version) is not str:
+        raise ProtocolError(INVALID_PARAMS, f"Invalid params: '{META_VERSION}' must be a string")
+    revision = REVISIONS.get(version)
+    if revision is None or not revision.stateless:
+        if revision and known:
+            return known
+        raise unsupported_version(version)
+    capabilities = meta.get(revisions.META_CAPABILITIES)
+    if type(capabilities) is not dict:
+        reason = f"Invalid params: _meta needs the object '{revisions.META_CAPABILITIES}'"
+        raise ProtocolError(INVALID_PARAMS, reason)
+    level = meta.get(revisions.META_LOG_LEVEL)
+    level = None if level is None else handshake.checked_level(level)
+    return Client(revision, capabilities, meta.get(revisions.META_CLIENT), level)
+
+
+def unsupported_version(version: str) -> ProtocolError:
+    hint = ": it begins with initialize" if version in REVISIONS else ""
+    data = {"supported": list(REVISIONS), "requested": clipped(version)}
+    return ProtocolError(jsonrpc.UNSUPPORTED_VERSION, f"Unsupported protocol version{hint}", data)
+
+
+async def _resume(call: Call) -> None:
+    if call.method in TARGET_PARAM and call.client.revision.stateless:
+        responses = jsonrpc.object_param(call.params, "inputResponses")
+        if call.params.get("requestState") is None:
+            Journal.of(call).unsolicited = responses
+        else:
+            call.journal = await unseal(call, call.params["requestState"])
+            call.journal.take(responses)
+
+
+def _ends_the_call(error: BaseException) -> bool:
+    """A `CancelledError` that nobody asked for is a failure of the user's code, like any other."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return bool(task and task.cancelling())
+    return isinstance(error, GeneratorExit)
+
+
+def _subject(call: Call) -> str:
+    if call.method not in _SUBJECTS:
+        return call.method
+    name = call.tool.name if call.tool else call.params.get(TARGET_PARAM[call.method])
+    return f"{_SUBJECTS[call.method]} '{name}'"
+
+
+def _attributes(call: Call) -> JSON:
+    traced = {name: call.meta.get(name) for name in ("traceparent", "tracestate")}
+    return present(
+        method=call.method,
+        request_id=call.id,
+        protocol_version=call.client.revision.version,
+        transport=call.run.transport,
+        caller=call.caller.identity,
+        session_id=getattr(call.session, "id", None),
+        **{name: value for name, value in traced.items() if isinstance(value, str)},
+    )

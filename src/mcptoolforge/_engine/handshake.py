@@ -1,0 +1,86 @@
+"""The methods that only handshake clients have."""
+
+from typing import TYPE_CHECKING, Any
+
+from mcptoolforge._features.subscriptions import check_subscriptions
+from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.jsonrpc import (
+    INVALID_PARAMS,
+    JSON,
+    object_param,
+    present,
+    string_param,
+)
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.revisions import LOG_LEVELS, NEWEST_HANDSHAKE, REVISIONS
+from mcptoolforge._runtime.call import Call, Client
+from mcptoolforge.errors import ProtocolError
+
+if TYPE_CHECKING:
+    from mcptoolforge._engine.dispatcher import Dispatcher
+
+
+def client_for(method: str, params: JSON, known: Client | None) -> Client:
+    """The client of a request that does not describe its own."""
+    if method == "initialize":
+        revision = REVISIONS.get(string_param(params, "protocolVersion"))
+        revision = revision if revision and not revision.stateless else NEWEST_HANDSHAKE
+        capabilities = object_param(params, "capabilities")
+        return Client(revision, capabilities, params.get("clientInfo"), "info")
+    if known:
+        return known
+    if method == "ping":
+        return Client(NEWEST_HANDSHAKE, {}, None, None)
+    raise ProtocolError(
+        INVALID_PARAMS,
+        f"Invalid params: _meta needs '{revisions.META_VERSION}' and "
+        f"'{revisions.META_CAPABILITIES}', unless initialize was sent first",
+    )
+
+
+def checked_level(level: Any) -> str:
+    if not (isinstance(level, str) and level in LOG_LEVELS):
+        raise ProtocolError(INVALID_PARAMS, f"A log level is one of {', '.join(LOG_LEVELS)}")
+    return level
+
+
+async def _initialize(dispatcher: "Dispatcher", call: Call) -> Outcome:
+    return Outcome(
+        present(
+            protocolVersion=call.client.revision.version,
+            capabilities=dispatcher.capabilities(),
+            serverInfo=dispatcher.info,
+            instructions=dispatcher.instructions,
+        )
+    )
+
+
+async def _ping(dispatcher: "Dispatcher", call: Call) -> Outcome:
+    return Outcome({})
+
+
+async def _set_level(dispatcher: "Dispatcher", call: Call) -> Outcome:
+    await call.session.change("level", checked_level(call.params.get("level")))
+    return Outcome({})
+
+
+async def _subscribe(dispatcher: "Dispatcher", call: Call) -> Outcome:
+    uri = string_param(call.params, "uri")
+    check_subscriptions(len(call.session.listener.uris | {uri}), [uri])
+    dispatcher.resources.require_access(uri, call.caller)
+    await call.session.change("subscribe", uri)
+    return Outcome({})
+
+
+async def _unsubscribe(dispatcher: "Dispatcher", call: Call) -> Outcome:
+    await call.session.change("unsubscribe", string_param(call.params, "uri"))
+    return Outcome({})
+
+
+HANDLERS = {
+    "initialize": _initialize,
+    "ping": _ping,
+    "logging/setLevel": _set_level,
+    "resources/subscribe": _subscribe,
+    "resources/unsubscribe": _unsubscribe,
+}

@@ -1,0 +1,131 @@
+"""Start-up and shutdown: once for each run of a server, and of those mounted in it."""
+
+import asyncio
+import contextlib
+import importlib
+import inspect
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._features.registry import Registry
+from mcptoolforge._runtime.events import Subscriber
+from mcptoolforge._runtime.run import Run, logger
+from mcptoolforge._signatures.callables import name_of
+from mcptoolforge.errors import ConfigurationError
+
+_OTEL_SWITCHES = (
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    "OTEL_TRACES_EXPORTER",
+)
+
+
+@contextlib.asynccontextmanager
+async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
+    run, registry = dispatcher.run, dispatcher.registry
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(_release, run)
+        for each in registry.family():
+            await _start(each, run, stack)
+        dispatcher.toolbox.check()
+        _add_tracing(dispatcher)
+        dispatcher.notices.loop = asyncio.get_running_loop()
+        dispatcher.changed("wiring", None)
+        registry.watchers.append(dispatcher.changed)
+        stack.callback(registry.watchers.remove, dispatcher.changed)
+        stack.push_async_callback(_drain, dispatcher)
+        if dispatcher.has_tasks:
+            dispatcher.tasks().resume_in_background()
+        yield
+
+
+def begin_stopping(dispatcher: Dispatcher, seconds: float) -> None:
+    """End what would never end by itself, and give the rest `seconds` from now."""
+    run = dispatcher.run
+    if not run.is_stopping:
+        run.deadline = time.monotonic() + seconds
+        dispatcher.notices.end_streams()
+
+
+async def _start(registry: Registry, run: Run, stack: contextlib.AsyncExitStack) -> None:
+    step = "the lifespan"
+    try:
+        if registry.lifespan is not None:
+            manager = _opened(registry.lifespan, registry.server)
+            run.lifespans[registry] = await manager.__aenter__()
+            stack.push_async_callback(_logging_failure, lambda: manager.__aexit__(None, None, None))
+        for hook in registry.startup:
+            step = f"the hook '{name_of(hook)}'"
+            await _call(hook)
+    except (Exception, SystemExit) as error:
+        raise ConfigurationError(
+            f"Start-up of '{registry.name}' failed in {step}: {type(error).__name__}: {error}"
+        ) from error
+    stack.push_async_callback(_shut_down, registry)
+
+
+def _opened(lifespan: Any, server: Any) -> Any:
+    if hasattr(lifespan, "__aenter__"):
+        return lifespan
+    if inspect.isasyncgenfunction(lifespan):
+        lifespan = contextlib.asynccontextmanager(lifespan)
+    return lifespan(server) if inspect.signature(lifespan).parameters else lifespan()
+
+
+async def _call(hook: Callable[[], Any]) -> None:
+    if inspect.isawaitable(pending := hook()):
+        await pending
+
+
+async def _logging_failure(hook: Callable[[], Any]) -> None:
+    try:
+        await _call(hook)
+    except (Exception, SystemExit):
+        logger.exception("A shutdown step failed, and shutdown goes on")
+
+
+async def _shut_down(registry: Registry) -> None:
+    for hook in registry.shutdown:
+        await _logging_failure(hook)
+
+
+async def _drain(dispatcher: Dispatcher) -> None:
+    """Claimed writes may outlive their requests, and they still need what the hooks close."""
+    run = dispatcher.run
+    begin_stopping(dispatcher, run.settings.shutdown_timeout)
+    if dispatcher.opened_tasks:
+        await dispatcher.opened_tasks.stop()
+    await asyncio.sleep(0)
+    while run.background and run.time_left:
+        await asyncio.wait(run.background, timeout=run.time_left)
+    if late := set(run.background):
+        for task in late:
+            task.cancel()
+        await asyncio.wait(late, timeout=0.2)
+
+
+def _release(run: Run) -> None:
+    for subscriber in run.subscribers:
+        try:
+            getattr(subscriber.fn, "close", lambda: None)()
+        except Exception:
+            logger.exception("An event subscriber failed to close")
+    run.close()
+
+
+def _add_tracing(dispatcher: Dispatcher) -> None:
+    if not any(map(os.environ.get, _OTEL_SWITCHES)):
+        return
+    try:
+        importlib.import_module("opentelemetry.sdk")
+    except ImportError:
+        logger.warning("OTEL_* is set, but tracing needs the extra 'otel'.")
+        return
+    from mcptoolforge._watch.otel import OpenTelemetry
+
+    family = dispatcher.registry.family()
+    if not any(isinstance(each.fn, OpenTelemetry) for part in family for each in part.subscribers):
+        dispatcher.run.own_subscribers.append(Subscriber(OpenTelemetry(dispatcher.run.name), False))

@@ -1,0 +1,141 @@
+"""Resources: a function behind a URI, or behind a template of URIs."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, TypedDict, get_origin
+
+from pydantic import BaseModel
+
+from mcptoolforge import errors
+from mcptoolforge._features.completion import Completers, TextEntry
+from mcptoolforge._features.listings import cache_hints
+from mcptoolforge._features.registry import Registry
+from mcptoolforge._features.uri_templates import UriTemplate
+from mcptoolforge._protocol.content import EmbeddedResource
+from mcptoolforge._protocol.jsonrpc import JSON, encode, present, string_param
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import clipped, one_line, sendable
+from mcptoolforge._runtime.call import Call, Caller
+from mcptoolforge._runtime.invocation import run_function
+from mcptoolforge._signatures.callables import UnservableError, name_of
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+
+_JSON = "application/json"
+
+
+class ResourceOptions(TypedDict, total=False):
+    name: str | None
+    title: str | None
+    description: str | None
+    mime_type: str | None
+    icons: Sequence[Any] | None
+    scopes: Collection[str] | None
+    complete: Completers | None
+
+
+class Resource(TextEntry):
+    _already_registered = errors.ResourceAlreadyRegisteredError
+    _takes_prefix = False
+
+    def __init__(
+        self, owner: Registry, uri: str, fn: Callable[..., Any], options: ResourceOptions
+    ) -> None:
+        try:
+            self.template = UriTemplate(str(uri))
+            super().__init__(owner, self.template.text, fn, options, ResourceOptions)
+            self._check_parameters()
+        except UnservableError as error:
+            message = f"Resource '{uri}' cannot be registered: {error}."
+            raise errors.ResourceRegistrationError(message) from None
+        self._name = options.get("name") or name_of(fn)
+        self._mime_type = options.get("mime_type")
+
+    def _check_parameters(self) -> None:
+        schema = self.arguments.schema
+        for name in self.template.names:
+            if name not in schema["properties"] and not schema.get("additionalProperties"):
+                raise UnservableError(f"the function has no parameter '{name}'; add it")
+        for name in schema.get("required", ()):
+            if name not in self.template.required:
+                raise UnservableError(
+                    f"parameter '{name}' needs a default, or a place in the URI as {{{name}}}"
+                )
+
+    def _wire(self) -> JSON:
+        declared = self.function.signature.return_type
+        is_json = _is_json_type(get_origin(declared) or declared)
+        return present(
+            **{"uriTemplate" if self.template.names else "uri": self._key},
+            name=self._name,
+            **self.described,
+            mimeType=self._mime_type or (_JSON if is_json else None),
+        )
+
+    def contents(self, uri: str, value: Any) -> EmbeddedResource:
+        if isinstance(value, EmbeddedResource):
+            return EmbeddedResource(uri, value.content, value.mime_type or self._mime_type)
+        if isinstance(value, str | bytes | bytearray):
+            content = value if isinstance(value, str) else bytes(value)
+            return EmbeddedResource(uri, content, self._mime_type)
+        try:
+            if _is_json_type(type(value)):
+                text = encode(sendable(value)).decode()
+                return EmbeddedResource(uri, text, self._mime_type or _JSON)
+            what = f"a {type(value).__name__}"
+        except (ValueError, TypeError, RecursionError):
+            what = "data that has no JSON form"
+        raise errors.ResourceExecutionError(
+            f"Resource '{self._key}' returned {what}. Return a str, bytes, a dict, a list or a model."
+        )
+
+
+def _is_json_type(kind: Any) -> bool:
+    is_class = isinstance(kind, type)
+    return is_class and (
+        issubclass(kind, Mapping | list | BaseModel) or dataclasses.is_dataclass(kind)
+    )
+
+
+class Resources:
+    """The resources of one run."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
+        if fixed := self._registry.resources.get(uri):
+            yield fixed, {}
+        for resource in list(self._registry.templates.values()):
+            if (values := resource.template.match(uri)) is not None:
+                yield resource, values
+
+    def require_access(self, uri: str, caller: Caller) -> None:
+        for resource, _ in self._matching(uri):
+            caller.require(resource._scopes)
+
+    async def contents(self, call: Call, uri: str) -> EmbeddedResource:
+        for resource, values in self._matching(uri):
+            call.caller.require(resource._scopes)
+            try:
+                keywords = resource.arguments.parse(values)
+            except InvalidArgumentsError:
+                continue
+            try:
+                value = await run_function(call, resource._within[-1], resource.function, keywords)
+            except errors.ResourceNotFoundError as error:
+                raise _not_found(call, uri, str(error)) from error
+            if value is None and resource.template.names:
+                break
+            return resource.contents(uri, value)
+        raise _not_found(call, uri, f"Resource not found: {one_line(clipped(uri, 200))}")
+
+    async def read(self, call: Call) -> Outcome:
+        contents = await self.contents(call, string_param(call.params, "uri"))
+        hints = cache_hints(call.run.settings, is_private=True) | {"ttlMs": 0}
+        return Outcome({"contents": [contents._wire()], **hints})
+
+
+def _not_found(call: Call, uri: str, message: str) -> errors.ResourceNotFoundError:
+    error = errors.ResourceNotFoundError(message, {"uri": uri})
+    error.code = call.client.revision.resource_not_found
+    return error

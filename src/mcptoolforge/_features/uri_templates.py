@@ -1,0 +1,74 @@
+"""URI templates with `{id}`, `{+path}` and `{?q}`. Matching never backtracks."""
+
+import re
+from urllib.parse import unquote
+
+from mcptoolforge._signatures.callables import UnservableError
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+
+
+class UriTemplate:
+    def __init__(self, text: str) -> None:
+        if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:/*[^/?#]|file:///$", text) or re.search(r"\s", text):
+            raise UnservableError(
+                "a URI needs a scheme and a host or path, and no spaces, as in notes://today"
+            )
+        self.text = re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", text)
+        query = re.search(rf"\{{\?({_NAME}(?:,{_NAME})*)\}}$", self.text)
+        self.optional = query[1].split(",") if query else []
+        parts = re.split(rf"\{{(\+?{_NAME})\}}", self.text[: query.start()] if query else self.text)
+        # One more literal than variables: each variable stands between two.
+        self._literals, marked = parts[::2], parts[1::2]
+        self.required = [name.lstrip("+") for name in marked]
+        self.names = [*self.required, *self.optional]
+        wide = [index for index, name in enumerate(marked) if name.startswith("+")]
+        self._has_wide = bool(wide)
+        # Variables are read from both ends, towards this one, which takes what is left.
+        self._middle = wide[0] if wide else 0
+        if any("{" in literal or "}" in literal for literal in self._literals):
+            raise UnservableError("a template may hold {name}, {+name} and, at its end, {?a,b}")
+        if wide[1:] or not all(self._literals[1:-1]):
+            raise UnservableError(
+                "its template could be read in two ways; "
+                "keep to one {+name}, and put some text between variables"
+            )
+        if len(set(self.names)) < len(self.names):
+            raise UnservableError("its template names a variable twice; rename one")
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        """The decoded values, or None."""
+        query = ""
+        if self.optional:
+            uri, _, query = uri.partition("?")
+        values = self._split(uri)
+        if values is None:
+            return None
+        for name, _, value in (pair.partition("=") for pair in query.split("&")):
+            if name in self.optional:
+                values.setdefault(name, value)
+        try:
+            return {name: unquote(value, errors="strict") for name, value in values.items()}
+        except UnicodeError:
+            return None
+
+    def _split(self, uri: str) -> dict[str, str] | None:
+        literals, names, middle = self._literals, self.required, self._middle
+        if not names:
+            return {} if uri == literals[0] else None
+        if not (uri.startswith(literals[0]) and uri.endswith(literals[-1])):
+            return None
+        start, end = len(literals[0]), len(uri) - len(literals[-1])
+        values = {}
+        for index in range(middle):
+            if (found := uri.find(literals[index + 1], start + 1, end)) < 0:
+                return None
+            values[names[index]], start = uri[start:found], found + len(literals[index + 1])
+        for index in range(len(names) - 1, middle, -1):
+            if (found := uri.rfind(literals[index], start, end - 1)) < 0:
+                return None
+            values[names[index]], end = uri[found + len(literals[index]) : end], found
+        narrow = [*values.values()] if self._has_wide else [*values.values(), uri[start:end]]
+        if start >= end or any(mark in value for value in narrow for mark in "/?#"):
+            return None
+        return values | {names[middle]: uri[start:end]}
