@@ -64,8 +64,7 @@ def from_openapi(
         operations,
         service=service,
         base_url=url,
-        category=category,
-        timeout=options.get("timeout"),
+        category=category
     )
     return server
 

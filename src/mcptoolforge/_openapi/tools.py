@@ -1,6 +1,7 @@
 """Each operation, registered as a read or as a confirmed write."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import httpx2
@@ -12,14 +13,16 @@ from mcptoolforge._openapi.operations import Described, Operation, report_skippe
 from mcptoolforge._openapi.requests import Endpoint
 from mcptoolforge._openapi.schemas import Schemas
 from mcptoolforge._openapi.service import Service
+from mcptoolforge._runtime.call import Call
 from mcptoolforge._runtime.context import Context
+from mcptoolforge._runtime.settings import Settings
 from mcptoolforge._server import MCPServer
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge.errors import ConfigurationError, ToolRegistrationError
 
 Categorize = Callable[[Operation], Literal["read", "write"] | None]
 
-_DEFAULT_SECONDS = 30
+_LEAST_SECONDS = 30
 
 
 def add_operations(
@@ -30,7 +33,6 @@ def add_operations(
     service: Service,
     base_url: str,
     category: Categorize | None,
-    timeout: float | None,
 ) -> None:
     schemas, fixed = Schemas(document), service.fixed()
     fixed_query = frozenset(name for location, name in fixed if location == "query")
@@ -57,7 +59,7 @@ def add_operations(
                 "output_schema": False,
             }
             endpoint = Endpoint(operation, url, inputs, fixed_query)
-            _register(server, operation.name, options, endpoint, service, is_write, timeout)
+            _register(server, operation.name, options, endpoint, service, is_write)
         except (UnservableError, ToolRegistrationError, RecursionError) as error:
             reason = "its schemas are nested too deeply" if type(error) is RecursionError else error
             label = f"{operation.name} ({operation.method} {operation.path})"
@@ -93,6 +95,14 @@ def _is_write(operation: Operation, category: Categorize | None) -> bool:
     return chosen == "write" if chosen else operation.method != "GET"
 
 
+def _setting(call: Call, name: str) -> Any:
+    """A setting as it holds for the tool being called, which may be mounted."""
+    mounted = [registry.settings for registry in reversed(call.tool._within[1:])]
+    default = getattr(Settings, name)
+    values = (getattr(settings, name) for settings in (*mounted, call.run.settings))
+    return next((value for value in values if value != default), default)
+
+
 def _register(
     server: MCPServer,
     name: str,
@@ -100,15 +110,15 @@ def _register(
     endpoint: Endpoint,
     service: Service,
     is_write: bool,
-    timeout: float | None,
 ) -> None:
     async def call(_mcp_context: Context, **keywords: Any) -> Any:
-        settings = _mcp_context._call.run.settings
+        setting = partial(_setting, _mcp_context._call)
         return await service.call(
             endpoint.draft(keywords),
             key=_mcp_context.idempotency_key if is_write else None,
-            seconds=timeout or settings.timeout or _DEFAULT_SECONDS,
-            limit=settings.max_result_bytes,
+            # A shorter `timeout` answers the caller, and a write goes on to its real outcome.
+            seconds=max(_LEAST_SECONDS, setting("timeout") or 0),
+            limit=setting("max_result_bytes"),
         )
 
     async def validate(**keywords: Any) -> None:

@@ -56,7 +56,8 @@ def put(text: str, section: str, name: str, entry: Any) -> str:
         gap = "" if text in ("", "\ufeff") or text.endswith(("\n", "\r")) else newline
         return put(f"{text}{gap}{{}}{newline}", section, name, entry)
     servers = _servers(text, root, section)
-    step = (_indent_at(text, root.members[0].start) if root.members else "") or "  "
+    first = _indent_at(text, root.members[0].start) if root.members else ""
+    step = first.removeprefix(_indent_at(text, root.start)) or "  "
     if servers is None:
         return _append(text, root, section, {name: entry}, newline, step)
     if (old := _find(servers, name)) is None:

@@ -1,0 +1,53 @@
+"""What the console has to tell its pages. A page that opens later gets the same story."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import deque
+from typing import Any
+
+from mcptoolforge._protocol.jsonrpc import encode
+
+MOST_ENTRIES = 10_000
+MOST_BYTES = 64 * 2**20
+_LONGEST_POLL = 20.0
+
+
+class Feed:
+    def __init__(self) -> None:
+        self._last = 0
+        self._history: deque[tuple[int, bytes]] = deque()
+        self._bytes = 0
+        self._standing: dict[str, tuple[int, bytes]] = {}
+        self._news = asyncio.Event()
+        self._is_closed = False
+
+    def add(self, kind: str, /, **fields: Any) -> None:
+        """Something that happened. The oldest are forgotten."""
+        self._history.append(entry := self._entry(kind, fields))
+        self._bytes += len(entry[1])
+        while len(self._history) > (MOST_ENTRIES if self._bytes <= MOST_BYTES else 1):
+            self._bytes -= len(self._history.popleft()[1])
+
+    def set(self, kind: str, /, **fields: Any) -> None:
+        """How something stands. It is kept until the next of its kind replaces it."""
+        self._standing[kind] = self._entry(kind, fields)
+
+    def _entry(self, kind: str, fields: dict[str, Any]) -> tuple[int, bytes]:
+        self._last += 1
+        self._news.set()
+        return self._last, encode({**fields, "kind": kind, "number": self._last})
+
+    async def after(self, number: int) -> bytes:
+        """A JSON array of the entries after `number`. If there are none, it waits for some."""
+        if number >= self._last and not self._is_closed:
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), _LONGEST_POLL)
+        entries = [entry for entry in self._standing.values() if entry[0] > number]
+        entries += itertools.takewhile(lambda entry: entry[0] > number, reversed(self._history))
+        return b"[%b]" % b",".join(data for _, data in sorted(entries))
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._news.set()

@@ -1,0 +1,174 @@
+"""The server that the console's tests look at."""
+
+import asyncio
+import base64
+import datetime
+import sys
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from mcptoolforge import Context, Image, MCPServer, ProtocolError, ToolError
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
+
+server = MCPServer("showcase", version="1.2")
+paid = []
+
+
+class Address(BaseModel):
+    city: str
+    floor: int = 0
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    lives: int
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+    tricks: list[str] = []
+
+
+class Node(BaseModel):
+    label: str
+    child: "Node | None" = None
+
+
+class Seat(BaseModel):
+    name: str
+    row: int = 7
+    side: Literal["window", "aisle"]
+
+
+@server.read
+def add(a: int, b: int = 1) -> int:
+    """Sum two integers."""
+    return a + b
+
+
+@server.read
+def ship(
+    to: Address,
+    price: Decimal,
+    day: datetime.date,
+    speed: Literal["slow", "fast"],
+    gift: bool = False,
+    sizes: list[int] | None = None,
+    extras: list[Literal["card", "wrap"]] | None = None,
+    labels: dict[str, int] | None = None,
+    pet: Cat | Dog | None = None,
+    tree: Node | None = None,
+) -> str:
+    """Quote a parcel.
+
+    Args:
+        price: What the contents are worth.
+    """
+    return f"{to.city} {price} {day} {speed} {gift} {sizes} {extras} {labels} {pet!r} {tree!r}"
+
+
+@server.write(confirm="Pay {payee}?")
+def pay(payee: str) -> str:
+    """Send money."""
+    paid.append(payee)
+    return f"payments to {payee}: {paid.count(payee)}"
+
+
+@server.read
+def payments(payee: str) -> str:
+    """Count what was sent."""
+    return f"{payee} has {paid.count(payee)}"
+
+
+@server.tool
+async def book(ctx: Context) -> str:
+    """Reserve a seat."""
+    answer = await ctx.elicit("Which seat?", Seat)
+    return f"{answer.action} {answer.data!r}"
+
+
+@server.tool
+async def visit(url: str, ctx: Context) -> str:
+    """Have the person open a page."""
+    return f"visit: {(await ctx.elicit_url('Sign in', url)).action}"
+
+
+@server.tool
+async def consult(ctx: Context) -> str:
+    """Ask the host's model and its roots."""
+    [root] = await ctx.list_roots()
+    return f"{(await ctx.sample('Name a colour')).content} in {root.name}"
+
+
+@server.read
+async def crawl(ctx: Context) -> str:
+    """Report progress, and never finish."""
+    ctx.report_progress(1, 4, "first page")
+    try:
+        await asyncio.Event().wait()
+    finally:
+        print("the crawl was stopped")
+    return ""
+
+
+@server.read
+def stages(ctx: Context) -> str:
+    """Go through nested steps."""
+    with ctx.step("fetch", rows=3), ctx.step("decode"):
+        ctx.warning("a logged warning")
+        print("a printed line", file=sys.stderr)
+    return "staged"
+
+
+@server.read
+def picture() -> Image:
+    """Draw a pixel."""
+    return Image(data=base64.b64decode(PIXEL), mime_type="image/png")
+
+
+@server.write(description=MARKUP, title=MARKUP, confirm=MARKUP)
+def markup(ctx: Context, text: str = Field(MARKUP, description=MARKUP)) -> str:
+    with ctx.step(MARKUP, note=MARKUP):
+        ctx.info(MARKUP)
+        print(MARKUP)
+    return text
+
+
+@server.tool
+def refuse(as_protocol_error: bool = False) -> str:
+    """Fail."""
+    raise ProtocolError(4001, "not today") if as_protocol_error else ToolError("out of stock")
+
+
+@server.tool
+def grow() -> str:
+    """Register another tool."""
+    server.add_read(lambda: "new", name="sprout", description="Added while running.")
+    return "grown"
+
+
+@server.tool
+def undescribed() -> str:
+    return ""
+
+
+@server.resource("notes://today")
+def today() -> str:
+    """The note of the day."""
+    return "water the plants"
+
+
+@server.resource("notes://by/{author}")
+def notes_by(author: str) -> str:
+    """Someone's notes."""
+    return f"notes of {author}"
+
+
+@server.prompt
+def review(topic: str) -> str:
+    """Ask for a review."""
+    return f"Please review {topic}"

@@ -1,0 +1,171 @@
+"""The input schemas of operations."""
+
+import json
+
+import jsonschema_rs
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support.http_service import INTEGER, STRING, UNUSED_URL, body, one, parameter, record, ref
+
+from mcptoolforge import ToolValidationError
+from mcptoolforge.openapi import from_openapi
+
+NULL = {"type": "null"}
+
+
+def posting(schema, **schemas):
+    return one("post", requestBody=body(schema), schemas=schemas)
+
+
+def schema_of(description):
+    return from_openapi(description, UNUSED_URL).get_tool("op").input_schema
+
+
+@pytest.mark.parametrize(
+    ("described", "advertised"),
+    [
+        ({"type": "string", "nullable": True}, {"anyOf": [STRING, NULL]}),
+        ({"type": ["string", "integer", "null"]}, {"anyOf": [STRING, INTEGER, NULL]}),
+        ({"enum": ["a", None]}, {"anyOf": [{"enum": ["a"]}, NULL]}),
+        ({"oneOf": [STRING, INTEGER]}, {"anyOf": [STRING, INTEGER]}),
+        ({"type": "array"}, {"type": "array", "items": {}}),
+        ({"const": 3}, {"enum": [3]}),
+        ({"type": "integer", "format": "int64", "title": "N", "example": 1, "xml": {}}, INTEGER),
+        ({"minimum": 1, "exclusiveMinimum": True}, {"exclusiveMinimum": 1}),
+        ({"maximum": 1, "exclusiveMaximum": False}, {"maximum": 1}),
+        ({"type": "string", "pattern": "(", "required": True, "maxLength": "9"}, STRING),
+        (
+            {"allOf": [{"type": "number", "minimum": 1}, {"type": "integer", "minimum": 5}]},
+            {"type": "integer", "minimum": 5},
+        ),
+        ({"allOf": [ref("Id")], "description": "Mine"}, INTEGER | {"description": "Mine"}),
+        ({"$ref": "#/components/schemas/a~1b/allOf/0"}, STRING),
+    ],
+)
+def test_a_schema_is_made_portable(described, advertised):
+    schemas = {"Id": INTEGER | {"description": "An id"}, "a/b": {"allOf": [STRING]}}
+    assert schema_of(posting(record("x", x=described), **schemas)) == record("x", x=advertised)
+
+
+@pytest.mark.parametrize(
+    "nullable", [STRING | {"nullable": True}, {"type": ["string", "null"]}, {"anyOf": [STRING, NULL]}]
+)
+def test_an_optional_nullable_field_is_shown_plain_and_still_takes_null(connect, service, nullable):
+    description = posting(record(note=nullable, size=INTEGER, inner=ref("I")), I=record(a=nullable))
+    assert schema_of(description) == record(note=STRING, size=INTEGER, inner=record(a=STRING))
+    connect(description).call_tool("op", {"note": None, "size": None, "inner": {"a": None}})
+    assert json.loads(service.last.body) == {"note": None, "inner": {"a": None}}
+
+
+def test_all_of_is_merged_and_read_only_fields_are_left_out():
+    base = record("id", "name", id=ref("Id"), name=STRING)
+    pet = {"allOf": [ref("Base"), record("age", age=INTEGER, name={"maxLength": 9}, owner=ref("Base"))]}
+    assert schema_of(posting(pet, Base=base, Id=INTEGER | {"readOnly": True})) == record(
+        "name", "age", name=STRING | {"maxLength": 9}, age=INTEGER, owner=record("name", name=STRING)
+    )
+
+
+def test_fields_may_be_named_like_keywords():
+    fields = {name: STRING for name in ("properties", "nullable", "allOf", "readOnly", "$ref")}
+    assert schema_of(posting(record(x=record(**fields)))) == record(x=record(**fields))
+
+
+def test_a_cycle_keeps_one_reference_and_is_enforced(connect, service):
+    child = {"allOf": [ref("Node"), record(rank=INTEGER)]}
+    description = posting(ref("Node"), Node=record("name", name=STRING, child=child))
+    assert len(schema_of(description)["$defs"]) == 1
+    client = connect(description)
+    tree = {"name": "a", "child": {"name": "b", "child": {"name": "c", "rank": 1}}}
+    client.call_tool("op", tree)
+    assert json.loads(service.last.body) == tree
+    with pytest.raises(ToolValidationError, match=r"child\.child\.name"):
+        client.call_tool("op", {"name": "a", "child": {"name": "b", "child": {}}})
+
+
+def test_a_union_whose_members_inherit_from_it_ends():
+    description = posting(
+        ref("Pet"),
+        Pet=record(kind=STRING) | {"oneOf": [ref("Cat"), ref("Dog")]},
+        Cat={"allOf": [ref("Pet"), record(lives=INTEGER)]},
+        Dog={"allOf": [ref("Pet"), record(bark=STRING)]},
+    )
+    members = [record(kind=STRING, lives=INTEGER), record(kind=STRING, bark=STRING)]
+    assert schema_of(description) == record("body", body=record(kind=STRING) | {"anyOf": members})
+
+
+def test_unions_that_only_name_each_other_do_not_hang_a_call(connect, service):
+    schemas = {"A": {"anyOf": [ref("B"), STRING]}, "B": {"anyOf": [ref("A"), INTEGER]}}
+    connect(posting(ref("A"), **schemas)).call_tool("op", {"body": 3})
+    assert service.last.body == b"3"
+
+
+def test_shared_schemas_do_not_grow_exponentially():
+    schemas = {f"S{n}": record(a=ref(f"S{n + 1}"), b=ref(f"S{n + 1}")) for n in range(40)}
+    assert len(json.dumps(schema_of(posting(ref("S0"), **schemas, S40=STRING)))) < 3_000_000
+
+
+def test_equal_names_are_kept_apart(connect, service):
+    places = [parameter("id", each) for each in ("cookie", "header", "query", "path")]
+    fields = record(id=STRING, query_id=STRING)
+    client = connect(one("put", "/things/{id}", *places, requestBody=body(fields)))
+    sent = {"id": "p", "query_id_2": "q", "body_id": "b", "query_id": "own"}
+    client.call_tool("op", sent | {"header_id": "h", "cookie_id": "c"})
+    assert service.last.target == "/things/p?id=q"
+    assert json.loads(service.last.body) == {"id": "b", "query_id": "own"}
+    assert (service.last.headers["id"], service.last.headers["Cookie"]) == ("h", "id=c")
+
+
+def test_any_parameter_name_becomes_one_that_hosts_take(connect, service):
+    names = ["$top", "top", "page[size]", "from", "a-b", "a_b", "ctx", "self", "列", "n" * 80]
+    description = one("get", "/things", *map(parameter, names))
+    arguments = ["query_top", "top", "page_size", *names[3:8], "value", "n" * 64]
+    assert list(schema_of(description)["properties"]) == arguments
+    connect(description).call_tool("op", {name: str(n) for n, name in enumerate(arguments)})
+    assert service.last.target == (
+        "/things?%24top=0&top=1&page%5Bsize%5D=2&from=3&a-b=4&a_b=5&ctx=6&self=7&%E5%88%97=8&"
+        + "n" * 80
+        + "=9"
+    )
+
+
+def test_an_operation_overrides_the_parameters_of_its_path():
+    description = one("get", "/{a}/{b}", parameter("n", schema=INTEGER, description="Count"))
+    description["components"]["parameters"] = {"A": parameter("a", "path", INTEGER)}
+    shared = [parameter("n"), {"$ref": "#/components/parameters/A"}]
+    description["paths"]["/{a}/{b}"]["parameters"] = shared
+    expected = record("a", "b", a=INTEGER, b=STRING, n=INTEGER | {"description": "Count"})
+    assert schema_of(description) == expected
+
+
+def test_an_unknown_argument_is_refused(connect, service):
+    with pytest.raises(ToolValidationError, match="unexpected parameter 'limt'"):
+        connect(one("get", "/things", parameter("limit"))).call_tool("op", {"limt": "1"})
+    assert service.received == []
+
+
+NAMED = st.sampled_from("ABC").map(ref)
+ODD = st.sampled_from([None, True, -1, 1.5, "string", "null", [], ["a"], ["array", "null"], {}])
+KEYWORDS = "type nullable required enum const minimum maxItems pattern default readOnly format items"
+KEYWORDS += " properties allOf oneOf additionalProperties description prefixItems discriminator"
+SCHEMAS = st.recursive(
+    NAMED | st.dictionaries(st.sampled_from(KEYWORDS.split()), ODD, max_size=4),
+    lambda inner: (
+        st.builds(lambda a, b: record("a", a=a, b=b), inner, inner)
+        | st.dictionaries(st.sampled_from(["items", "additionalProperties"]), inner)
+        | st.dictionaries(
+            st.sampled_from(["allOf", "anyOf", "oneOf", "prefixItems"]), st.lists(inner, max_size=3)
+        )
+    ),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+@given(SCHEMAS, SCHEMAS, SCHEMAS, SCHEMAS)
+def test_any_tangle_of_schemas_gives_a_valid_portable_one(root, a, b, c):
+    schema = schema_of(posting(root, A=a, B=b, C=c))
+    jsonschema_rs.Draft7Validator(schema)
+    jsonschema_rs.Draft202012Validator(schema)
+    assert schema.keys() <= {"type", "properties", "required", "$defs"}
+    assert '"type": [' not in json.dumps(schema)
