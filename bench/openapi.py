@@ -107,13 +107,18 @@ def compare(file: Path, rounds: int) -> None:
                 runs[library].append(json.loads(in_new_process(path, "--measure", library)))
             for library, results in runs.items():
                 medians = [statistics.median(each[name] for each in results) for name in columns]
-                cells = (f"{m:.2f}" if n.endswith(" s") else f"{m:.0f}" for n, m in zip(columns, medians, strict=True))
+                cells = (
+                    f"{m:.2f}" if n.endswith(" s") else f"{m:.0f}"
+                    for n, m in zip(columns, medians, strict=True)
+                )
                 size = path.stat().st_size / 1e6
                 print(f"| 1/{nth} | {size:.1f} | {library} |", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("file", type=Path, help="an OpenAPI description in JSON")
     parser.add_argument("--rounds", type=int, default=3, help="loads for each median")
     parser.add_argument("--measure", choices=LIBRARIES, help=argparse.SUPPRESS)
@@ -122,7 +127,9 @@ def main() -> None:
     if options.measure:
         print(json.dumps(measure(options.measure, options.file)))
     elif options.fraction:
-        print(json.dumps(fraction(json.loads(options.file.read_bytes()), options.fraction), indent=2))
+        print(
+            json.dumps(fraction(json.loads(options.file.read_bytes()), options.fraction), indent=2)
+        )
     else:
         compare(options.file, options.rounds)
 

@@ -92,8 +92,9 @@ def test_search_gives_what_a_call_needs(server, client):
 
 
 @pytest.mark.parametrize(
-    "query", ['"refund', "refund*)", "NOT refund", "tags:refund", "refund\x00'; --", "refund " * 9999]
-    , ids=lambda query: ascii(query[:12])
+    "query",
+    ['"refund', "refund*)", "NOT refund", "tags:refund", "refund\x00'; --", "refund " * 9999],
+    ids=lambda query: ascii(query[:12]),
 )
 def test_a_query_is_only_words(client, query):
     assert found(client, query)[0] == "refund"
@@ -111,11 +112,15 @@ def test_search_follows_the_catalog(server, client):
 
 @pytest.mark.parametrize("arguments", [{"year": 2024}, '{"year": "2024"}'])
 def test_a_call_gives_the_tools_own_result(client, arguments):
-    assert client.call_tool("call_read_tool", {"name": "listInvoices", "arguments": arguments}) == [2024]
+    assert client.call_tool("call_read_tool", {"name": "listInvoices", "arguments": arguments}) == [
+        2024
+    ]
 
 
 def test_mistakes_are_told_to_the_model(client):
-    with pytest.raises(ToolValidationError, match="Tool 'refund': missing required parameter 'order'"):
+    with pytest.raises(
+        ToolValidationError, match="Tool 'refund': missing required parameter 'order'"
+    ):
         client.call_tool("call_tool", {"name": "refund"})
     with pytest.raises(ToolValidationError, match=r"(?s)refund.*search_tools"):
         client.call_tool("call_tool", {"name": "refnud"})

@@ -1,0 +1,138 @@
+"""Typed Python functions as Model Context Protocol servers, with safe writes."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mcptoolforge._features.tools import Tool
+from mcptoolforge._protocol.content import (
+    Audio,
+    EmbeddedResource,
+    File,
+    Image,
+    Message,
+    ResourceLink,
+    ToolResult,
+)
+from mcptoolforge._runtime.call import Principal
+from mcptoolforge._runtime.context import Context
+from mcptoolforge._runtime.events import Event
+from mcptoolforge._runtime.functions import Depends
+from mcptoolforge._runtime.middleware import (
+    MiddlewareContext,
+    logging_middleware,
+    sync_logging_middleware,
+    sync_timing_middleware,
+    timing_middleware,
+)
+from mcptoolforge._runtime.questions import Answer, Question, Root
+from mcptoolforge._server import MCPServer
+from mcptoolforge._version import __version__
+from mcptoolforge.errors import (
+    ApprovalRequiredError,
+    ConfigurationError,
+    ConfirmationCancelledError,
+    ConfirmationDeclinedError,
+    ConfirmationError,
+    ConfirmOnReadError,
+    DestructiveReadError,
+    ElicitationFailedError,
+    GateIdOnReadError,
+    InsufficientScopeError,
+    MCPToolForgeError,
+    MissingCapabilityError,
+    OutcomeUnknownError,
+    PromptAlreadyRegisteredError,
+    PromptExecutionError,
+    PromptNotFoundError,
+    PromptRegistrationError,
+    PromptValidationError,
+    ProtocolError,
+    ReadOnlyHintMismatchError,
+    ResourceAlreadyRegisteredError,
+    ResourceExecutionError,
+    ResourceNotFoundError,
+    ResourceRegistrationError,
+    StoreError,
+    ToolAlreadyRegisteredError,
+    ToolError,
+    ToolExecutionError,
+    ToolNotFoundError,
+    ToolRegistrationError,
+    ToolValidationError,
+    UnknownActionError,
+)
+
+if TYPE_CHECKING:
+    from mcptoolforge._watch.memory import MemoryProfiler
+    from mcptoolforge._watch.otel import OpenTelemetry
+    from mcptoolforge.agents import agent
+
+__all__ = [
+    "Answer",
+    "ApprovalRequiredError",
+    "Audio",
+    "ConfigurationError",
+    "ConfirmOnReadError",
+    "ConfirmationCancelledError",
+    "ConfirmationDeclinedError",
+    "ConfirmationError",
+    "Context",
+    "Depends",
+    "DestructiveReadError",
+    "ElicitationFailedError",
+    "EmbeddedResource",
+    "Event",
+    "File",
+    "GateIdOnReadError",
+    "Image",
+    "InsufficientScopeError",
+    "MCPServer",
+    "MCPToolForgeError",
+    "MemoryProfiler",
+    "Message",
+    "MiddlewareContext",
+    "MissingCapabilityError",
+    "OpenTelemetry",
+    "OutcomeUnknownError",
+    "Principal",
+    "PromptAlreadyRegisteredError",
+    "PromptExecutionError",
+    "PromptNotFoundError",
+    "PromptRegistrationError",
+    "PromptValidationError",
+    "ProtocolError",
+    "Question",
+    "ReadOnlyHintMismatchError",
+    "ResourceAlreadyRegisteredError",
+    "ResourceExecutionError",
+    "ResourceLink",
+    "ResourceNotFoundError",
+    "ResourceRegistrationError",
+    "Root",
+    "StoreError",
+    "Tool",
+    "ToolAlreadyRegisteredError",
+    "ToolError",
+    "ToolExecutionError",
+    "ToolNotFoundError",
+    "ToolRegistrationError",
+    "ToolResult",
+    "ToolValidationError",
+    "UnknownActionError",
+    "__version__",
+    "agent",
+    "logging_middleware",
+    "sync_logging_middleware",
+    "sync_timing_middleware",
+    "timing_middleware",
+]
+
+# These cost start-up time, or need an extra.
+_LAZY = {"MemoryProfiler": "_watch.memory", "OpenTelemetry": "_watch.otel", "agent": "agents"}
+
+if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of them.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

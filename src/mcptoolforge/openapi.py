@@ -58,14 +58,7 @@ def from_openapi(
     about |= {"version": str(info["version"])} if info.get("version") else {}
     server = MCPServer(name or plain_name(title, "-").lower() or "openapi", **about | options)
     server.on_shutdown(service.close)
-    add_operations(
-        server,
-        document,
-        operations,
-        service=service,
-        base_url=url,
-        category=category
-    )
+    add_operations(server, document, operations, service=service, base_url=url, category=category)
     return server
 
 

@@ -7,13 +7,13 @@ from datetime import date
 
 import pytest
 from agents.model_server import failure, text, tool_call
-from mcptoolforge.testing import MCPTestClient
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from mcptoolforge import Context, MCPServer
 from mcptoolforge.agents import AgentError, agent, create_mcp_server
 from mcptoolforge.errors import ToolError, ToolRegistrationError
+from mcptoolforge.testing import MCPTestClient
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ from typing import Annotated
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from mcptoolforge.testing import MCPTestClient
 from pydantic import BaseModel, Field, SecretStr
 
 import mcptoolforge
 from mcptoolforge import Context, Depends, MCPServer
 from mcptoolforge.agents import LLMConfig, agent, agent_registry
 from mcptoolforge.errors import ConfigurationError, ToolRegistrationError
+from mcptoolforge.testing import MCPTestClient
 
 pytestmark = pytest.mark.usefixtures("echo")
 

@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import pytest
-from mcptoolforge.testing import MCPTestClient
 
 from mcptoolforge.agents import AgentRegistry, agent, agent_registry, create_mcp_server
+from mcptoolforge.testing import MCPTestClient
 
 AGENT = '''
 from mcptoolforge import agent

@@ -6,11 +6,11 @@ from typing import Literal
 
 import pytest
 from agents.model_server import SILENCE, failure, text, tool_call
-from mcptoolforge.testing import MCPTestClient
 from pydantic import BaseModel
 from pydantic_ai.models.test import TestModel
 
 from mcptoolforge.agents import AgentError, agent, create_mcp_server, override_model
+from mcptoolforge.testing import MCPTestClient
 
 
 class Triage(BaseModel):

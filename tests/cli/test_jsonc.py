@@ -177,8 +177,8 @@ def test_toml_keeps_the_comment_above_the_next_table():
 @pytest.mark.parametrize(
     "text",
     [
-        's = { b = { y = 1 } } # mine\nz = 2\n',
-        's = { n = { y = 1 }, b = { y = 1 } } # mine\r\nz = 2\r\n',
+        "s = { b = { y = 1 } } # mine\nz = 2\n",
+        "s = { n = { y = 1 }, b = { y = 1 } } # mine\r\nz = 2\r\n",
         'z = 2\n[s] # mine\nn = { command = "x" }\nb.y = 1',
         's.n.command = "x"\ns.b.y = 1 # mine\nz = 2\n',
     ],

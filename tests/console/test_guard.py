@@ -62,7 +62,9 @@ def test_every_answer_has_a_strict_policy(showcase):
         assert headers["x-content-type-options"] == "nosniff"
 
 
-@pytest.mark.parametrize("path", ["/static/../app.py", "/static/..%2Fapp.py", "/static/../api/feed"])
+@pytest.mark.parametrize(
+    "path", ["/static/../app.py", "/static/..%2Fapp.py", "/static/../api/feed"]
+)
 def test_only_the_pages_files_are_served_without_the_token(showcase, path):
     assert showcase.request(path, Authorization=None)[0] == 404
 

@@ -153,7 +153,9 @@ def test_much_output_with_no_line_end_does_not_hide_the_steps(project):
 
 
 def test_without_watchfiles_it_serves_and_names_the_remedy(project):
-    hidden = "import sys; sys.modules['watchfiles'] = None; from mcptoolforge._cli import main; main()"
+    hidden = (
+        "import sys; sys.modules['watchfiles'] = None; from mcptoolforge._cli import main; main()"
+    )
     with running_dev(project, launcher=("-c", hidden)) as dev:
         assert dev.wait_for("server", status="ready")["reloads"] is False
     assert "pip install watchfiles" in (project / "stderr.txt").read_text()

@@ -150,7 +150,18 @@ def test_only_a_get_is_a_read_unless_category_says_otherwise():
 
 
 def test_names_are_unique_short_and_independent_of_order_and_filters():
-    ids = ["x" * 70 + "a", "x" * 70 + "b", "same", "same", "a.b", "a/b", "a_b", "2fa", "größe", "列"]
+    ids = [
+        "x" * 70 + "a",
+        "x" * 70 + "b",
+        "same",
+        "same",
+        "a.b",
+        "a/b",
+        "a_b",
+        "2fa",
+        "größe",
+        "列",
+    ]
     paths = {f"/{n}": {"get": {"operationId": id, "summary": f"/{n}"}} for n, id in enumerate(ids)}
 
     def names(paths, **options):

@@ -49,7 +49,8 @@ def test_a_schema_is_made_portable(described, advertised):
 
 
 @pytest.mark.parametrize(
-    "nullable", [STRING | {"nullable": True}, {"type": ["string", "null"]}, {"anyOf": [STRING, NULL]}]
+    "nullable",
+    [STRING | {"nullable": True}, {"type": ["string", "null"]}, {"anyOf": [STRING, NULL]}],
 )
 def test_an_optional_nullable_field_is_shown_plain_and_still_takes_null(connect, service, nullable):
     description = posting(record(note=nullable, size=INTEGER, inner=ref("I")), I=record(a=nullable))
@@ -60,14 +61,20 @@ def test_an_optional_nullable_field_is_shown_plain_and_still_takes_null(connect,
 
 def test_all_of_is_merged_and_read_only_fields_are_left_out():
     base = record("id", "name", id=ref("Id"), name=STRING)
-    pet = {"allOf": [ref("Base"), record("age", age=INTEGER, name={"maxLength": 9}, owner=ref("Base"))]}
+    pet = {
+        "allOf": [ref("Base"), record("age", age=INTEGER, name={"maxLength": 9}, owner=ref("Base"))]
+    }
     assert schema_of(posting(pet, Base=base, Id=INTEGER | {"readOnly": True})) == record(
-        "name", "age", name=STRING | {"maxLength": 9}, age=INTEGER, owner=record("name", name=STRING)
+        "name",
+        "age",
+        name=STRING | {"maxLength": 9},
+        age=INTEGER,
+        owner=record("name", name=STRING),
     )
 
 
 def test_fields_may_be_named_like_keywords():
-    fields = {name: STRING for name in ("properties", "nullable", "allOf", "readOnly", "$ref")}
+    fields = dict.fromkeys(("properties", "nullable", "allOf", "readOnly", "$ref"), STRING)
     assert schema_of(posting(record(x=record(**fields)))) == record(x=record(**fields))
 
 
@@ -146,7 +153,9 @@ def test_an_unknown_argument_is_refused(connect, service):
 
 NAMED = st.sampled_from("ABC").map(ref)
 ODD = st.sampled_from([None, True, -1, 1.5, "string", "null", [], ["a"], ["array", "null"], {}])
-KEYWORDS = "type nullable required enum const minimum maxItems pattern default readOnly format items"
+KEYWORDS = (
+    "type nullable required enum const minimum maxItems pattern default readOnly format items"
+)
 KEYWORDS += " properties allOf oneOf additionalProperties description prefixItems discriminator"
 SCHEMAS = st.recursive(
     NAMED | st.dictionaries(st.sampled_from(KEYWORDS.split()), ODD, max_size=4),

@@ -62,7 +62,9 @@ def test_query_styles(connect, service, more, value, expected):
 
 def test_header_and_cookie_styles(connect, service):
     described = [parameter("X-A", "header", {}), parameter("X-B", "header", {}, explode=True)]
-    client = connect(one("get", "/", *described, parameter("c", "cookie")), headers={"Cookie": "s=1"})
+    client = connect(
+        one("get", "/", *described, parameter("c", "cookie")), headers={"Cookie": "s=1"}
+    )
     client.call_tool("op", {"X-A": COLORS, "X-B": RGB, "c": "x; s=2\r\n"})
     headers = service.last.headers
     assert (headers["X-A"], headers["X-B"]) == ("blue,black", "R=100,G=200")
@@ -177,7 +179,9 @@ def test_a_form(connect, service):
 def test_a_multipart_form(connect, service):
     schema = record(n=INTEGER, meta={}, photo=FILE, pages={"type": "array", "items": FILE})
     encoding = {"photo": {"contentType": "image/png"}}
-    client = connect(one("post", requestBody=body(schema, "multipart/form-data", encoding=encoding)))
+    client = connect(
+        one("post", requestBody=body(schema, "multipart/form-data", encoding=encoding))
+    )
     files = {"photo": BASE64, "pages": ["YQ==", "Yg=="], "pages_filename": ["a.txt"]}
     client.call_tool("op", {"n": 1, "meta": {"k": 1}, **files})
     head = f"Content-Type: {service.last.headers['Content-Type']}\r\n\r\n".encode()

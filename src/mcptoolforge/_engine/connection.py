@@ -47,7 +47,9 @@ class Connection:
     ) -> Call | None:
         """Begin whatever a message asks for. A request gives its call."""
         if type(message) is list:
-            self._accept_batch(message, partial(self.accept, headers=headers), caller, channel, respond)
+            self._accept_batch(
+                message, partial(self.accept, headers=headers), caller, channel, respond
+            )
             return None
         if type(message) is dict and not is_request(message):
             self.notice(message)
@@ -137,7 +139,9 @@ class Connection:
             answer = self.awaited.pop(jsonrpc.as_id(message.get("id")), None)  # type: ignore[arg-type]
             if answer:
                 is_error = "error" in message or "result" not in message
-                answer.set_result({"error": message.get("error")} if is_error else message["result"])
+                answer.set_result(
+                    {"error": message.get("error")} if is_error else message["result"]
+                )
             return answer is not None
         params = message.get("params")
         if message["method"] == "notifications/cancelled" and type(params) is dict:

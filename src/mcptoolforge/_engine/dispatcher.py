@@ -60,6 +60,7 @@ class Dispatcher:
             **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
         }
         self.changed("wiring", None)
+        registry.watchers.add(self)
 
     def _directories(self) -> list[Any]:
         return [each for each in list(self.registry.templates.values()) if hasattr(each, "files")]

@@ -34,12 +34,43 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()
         dispatcher.changed("wiring", None)
-        registry.watchers.append(dispatcher.changed)
-        stack.callback(registry.watchers.remove, dispatcher.changed)
+        registry.runs += 1
+        stack.callback(_end_run, dispatcher)
         stack.push_async_callback(_drain, dispatcher)
         if dispatcher.has_tasks:
             dispatcher.tasks().resume_in_background()
         yield
+
+
+class Running:
+    """A run in a task of its own, since a lifespan must end in the task where it began."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._stopping = asyncio.Event()
+        self._task = asyncio.create_task(self._hold(dispatcher))
+
+    async def _hold(self, dispatcher: Dispatcher) -> None:
+        try:
+            async with running(dispatcher):
+                self._started.set_result(None)
+                await self._stopping.wait()
+        except Exception as error:
+            if self._started.done():
+                raise
+            self._started.set_exception(error)
+
+    async def start(self) -> None:
+        await asyncio.shield(self._started)
+
+    async def stop(self) -> None:
+        self._stopping.set()
+        await self._task
+
+
+def _end_run(dispatcher: Dispatcher) -> None:
+    dispatcher.registry.runs -= 1
+    dispatcher.registry.watchers.discard(dispatcher)
 
 
 def begin_stopping(dispatcher: Dispatcher, seconds: float) -> None:

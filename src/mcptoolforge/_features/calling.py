@@ -97,7 +97,11 @@ class ServedTool:
         call.skipped_tool = True
         server = self.tool._within[0].server
         context = middleware.MiddlewareContext(call, self.tool, server, copy.deepcopy(sent))
-        return await self._through_middleware(context)
+        try:
+            return await self._through_middleware(context)
+        except Exception as error:
+            call.middleware_error = None if error is call.tool_error else error
+            raise
 
     def _outcome(self, value: Any, skipped_tool: bool = False) -> Outcome:
         try:

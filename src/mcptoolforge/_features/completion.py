@@ -59,7 +59,9 @@ class TextEntry(Entry):
         self.arguments = self.function.own_arguments()
         self.arguments.from_text = True
         self.function.require_body(self.arguments.names)
-        self._completers = {name: Function(fn) for name, fn in (options.get("complete") or {}).items()}
+        self._completers = {
+            name: Function(fn) for name, fn in (options.get("complete") or {}).items()
+        }
         for name, completer in self._completers.items():
             if name not in self.arguments.schema["properties"]:
                 raise UnservableError(f"complete names '{name}', which is not an argument")
@@ -89,7 +91,9 @@ async def complete(registry: Registry, call: Call) -> Outcome:
         key = string_param(reference, "uri")
         entry = registry.templates.get(key) or registry.resources.get(key)
     else:
-        raise ProtocolError(INVALID_PARAMS, "Invalid params: 'ref' is a ref/prompt or a ref/resource")
+        raise ProtocolError(
+            INVALID_PARAMS, "Invalid params: 'ref' is a ref/prompt or a ref/resource"
+        )
     if entry is None or not call.caller.may(entry._scopes):
         raise ProtocolError(INVALID_PARAMS, f"Nothing to complete: '{one_line(clipped(key))}'")
     others = object_param(object_param(call.params, "context"), "arguments")

@@ -27,7 +27,9 @@ class Directory(Resource):
     ) -> None:
         self._root = Path(folder).expanduser().resolve()
         if not self._root.is_dir():
-            raise ResourceRegistrationError(f"'{self._root}' is not a folder. Name one that exists.")
+            raise ResourceRegistrationError(
+                f"'{self._root}' is not a folder. Name one that exists."
+            )
         self._prefix = prefix if prefix.endswith("/") else f"{prefix}/"
         name = self._root.name or "files"
         super().__init__(
@@ -43,12 +45,14 @@ class Directory(Resource):
         )
 
     def _file(self, path: str) -> Path | None:
-        """Judged by where it really is, after every link. Names that begin with a dot stay hidden."""
+        """Judged by where it really is, after every link. Dot files stay hidden."""
         try:
             if PurePath(path).anchor or _is_hidden(PurePath(path)):
                 return None
             found = (self._root / path).resolve(strict=True)
-            return found if found.is_file() and not _is_hidden(found.relative_to(self._root)) else None
+            return (
+                found if found.is_file() and not _is_hidden(found.relative_to(self._root)) else None
+            )
         except (OSError, ValueError, RuntimeError):
             return None
 
@@ -56,7 +60,9 @@ class Directory(Resource):
         if (file := self._file(path)) is None:
             return None
         if file.stat().st_size > LARGEST_FILE:
-            raise ResourceExecutionError(f"The file is over {LARGEST_FILE:,} bytes, and is not sent.")
+            raise ResourceExecutionError(
+                f"The file is over {LARGEST_FILE:,} bytes, and is not sent."
+            )
         data = file.read_bytes()
         try:
             content = data if b"\0" in data else data.decode("utf-8-sig")

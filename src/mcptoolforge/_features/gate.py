@@ -228,7 +228,7 @@ class Gate:
     async def stored_result(self) -> ToolResult:
         """What the holder of the claim got. A live run is waited for, and a dead one is not."""
         self._journal.pending.clear()
-        self._call.becomes_task = False
+        self._call.becomes_task, self._call.is_repeat = False, True
         pause = 0.005
         while (claim := await self._ledger.find_claim(self._journal.id)) and claim.is_running:
             await asyncio.sleep(pause := min(pause * 1.5, 0.25))

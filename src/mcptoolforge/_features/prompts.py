@@ -60,7 +60,9 @@ class Prompt(TextEntry):
 async def get_prompt(registry: Registry, call: Call) -> Outcome:
     name = string_param(call.params, "name")
     if (prompt := registry.prompts.get(name)) is None:
-        known = [key for key, each in list(registry.prompts.items()) if call.caller.may(each._scopes)]
+        known = [
+            key for key, each in list(registry.prompts.items()) if call.caller.may(each._scopes)
+        ]
         message = f"Unknown prompt: '{one_line(clipped(name))}'{suggestion(name, known)}"
         raise errors.PromptNotFoundError(message)
     call.caller.require(prompt._scopes)

@@ -2,8 +2,9 @@
 
 import copy
 import re
+import weakref
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -90,6 +91,11 @@ def _place(places: list[tuple[Catalog[E], E]]) -> None:
         catalog.owner.announce(catalog.kind)
 
 
+class Watcher(Protocol):
+    def changed(self, what: str, uri: str | None) -> None:
+        """`what` is a catalog's kind, "wiring", or "resource" with its URI."""
+
+
 class Registry:
     def __init__(self, server: Any, name: str, settings: Settings, lifespan: Any) -> None:
         self.server = server
@@ -110,12 +116,12 @@ class Registry:
         self.routes: list[tuple[str, Callable[..., Any], list[str]]] = []
         self.parents: list[tuple[Registry, str]] = []
         self.children: list[Registry] = []
-        # Each run of this server. It is told what has changed, with a URI if a resource has.
-        self.watchers: list[Callable[[str, str | None], None]] = []
+        self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+        self.runs = 0
 
     def announce(self, what: str, uri: str | None = None) -> None:
         for watcher in self.watchers.copy():
-            watcher(what, uri)
+            watcher.changed(what, uri)
 
     def announce_upwards(self, what: str, uri: str | None = None) -> None:
         for registry in self._with_ancestors():
@@ -138,7 +144,7 @@ class Registry:
                 f"Mounting '{child.name}' in '{self.name}' would make a cycle: "
                 "a server cannot be inside itself."
             )
-        is_running = any(each.watchers for each in self._with_ancestors())
+        is_running = any(each.runs for each in self._with_ancestors())
         if is_running and any(e.lifespan or e.startup or e.shutdown for e in child.family()):
             raise ConfigurationError(
                 f"'{child.name}' has hooks or a lifespan, and '{self.name}' has already started. "

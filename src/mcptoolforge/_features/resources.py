@@ -85,7 +85,8 @@ class Resource(TextEntry):
         except (ValueError, TypeError, RecursionError):
             what = "data that has no JSON form"
         raise errors.ResourceExecutionError(
-            f"Resource '{self._key}' returned {what}. Return a str, bytes, a dict, a list or a model."
+            f"Resource '{self._key}' returned {what}. "
+            "Return a str, bytes, a dict, a list or a model."
         )
 
 

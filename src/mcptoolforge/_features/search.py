@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 _MOST_WORDS = 32
 _FOR_READS = "Call a tool that search_tools found and marked as a read."
-_FOR_THE_REST = "Call a tool that search_tools found and did not mark as a read. It may change things."
+_FOR_THE_REST = (
+    "Call a tool that search_tools found and did not mark as a read. It may change things."
+)
 
 
 def _forward(name: str, arguments: dict[str, Any] | None = None) -> None:

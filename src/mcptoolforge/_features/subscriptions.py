@@ -122,13 +122,17 @@ class Notices:
                 self._resources.require_access(uri, call.caller)
                 listener.uris.add(uri)
         agreed: JSON = {f"{name}ListChanged": True for name in lists}
-        agreed |= present(resourceSubscriptions=[uri for uri in uris if uri in listener.uris] or None)
+        agreed |= present(
+            resourceSubscriptions=[uri for uri in uris if uri in listener.uris] or None
+        )
         ended = asyncio.Event()
         self._endings.add(ended.set)
         try:
             await self.hear_replicas()
             method = "notifications/subscriptions/acknowledged"
-            call.channel.send(jsonrpc.notification(method, {"_meta": meta, "notifications": agreed}))
+            call.channel.send(
+                jsonrpc.notification(method, {"_meta": meta, "notifications": agreed})
+            )
             self.listeners.add(listener)
             if not self._run.is_stopping:
                 await ended.wait()

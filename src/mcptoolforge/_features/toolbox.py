@@ -42,7 +42,10 @@ class Toolbox:
         """Raise at start-up whatever can be known then."""
         settings = self._run.settings
         tags = {tag for tool in self._catalog.values() for tag in tool.tags}
-        for kind, wanted, known in ("tool", settings.tools, self._catalog), ("tag", settings.tags, tags):
+        for kind, wanted, known in (
+            ("tool", settings.tools, self._catalog),
+            ("tag", settings.tags, tags),
+        ):
             for name in (name for name in wanted or () if name not in known):
                 hint = suggestion(name, known) or "."
                 raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")

@@ -8,13 +8,20 @@ from mcptoolforge._signatures.callables import UnservableError
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
+def spelled_plainly(text: str) -> str:
+    """`{path*}` is another spelling of `{+path}`."""
+    return re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", text)
+
+
 class UriTemplate:
     def __init__(self, text: str) -> None:
-        if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:/*[^/?#]|file:///$", text) or re.search(r"\s", text):
+        if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:/*[^/?#]|file:///$", text) or re.search(
+            r"\s", text
+        ):
             raise UnservableError(
                 "a URI needs a scheme and a host or path, and no spaces, as in notes://today"
             )
-        self.text = re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", text)
+        self.text = spelled_plainly(text)
         query = re.search(rf"\{{\?({_NAME}(?:,{_NAME})*)\}}$", self.text)
         self.optional = query[1].split(",") if query else []
         parts = re.split(rf"\{{(\+?{_NAME})\}}", self.text[: query.start()] if query else self.text)

@@ -34,7 +34,7 @@ def sendable(value: Any) -> Any:
     if kind in (list, tuple, set, frozenset, deque):
         return kind(map(sendable, value))
     if isinstance(value, tuple) and hasattr(kind, "_make"):
-        return kind._make(map(sendable, value))  # type: ignore[attr-defined]
+        return kind._make(map(sendable, value))
     if isinstance(value, list | Iterator):
         return list(map(sendable, value))
     if isinstance(value, BaseModel):

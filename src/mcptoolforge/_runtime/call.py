@@ -119,7 +119,9 @@ class Call:
     refusal: ProtocolError | None = None
     tool_error: BaseException | None = None
     reported: tuple[BaseException, str] | None = None
+    middleware_error: BaseException | None = None
     skipped_tool = False
+    is_repeat = False
     # Work that goes on after the call was cancelled: a thread, or a claimed write.
     lingering: "tuple[asyncio.Future[Any], ...]" = ()
 

@@ -6,7 +6,14 @@ from mcptoolforge._protocol.jsonrpc import INTERNAL_ERROR
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._runtime.call import Call
 from mcptoolforge._runtime.run import logger
-from mcptoolforge.errors import MCPToolForgeError, MissingCapabilityError, ProtocolError, ResourceExecutionError, ResourceNotFoundError, ToolError
+from mcptoolforge.errors import (
+    MCPToolForgeError,
+    MissingCapabilityError,
+    ProtocolError,
+    ResourceExecutionError,
+    ResourceNotFoundError,
+    ToolError,
+)
 
 
 def sole(error: BaseException) -> BaseException:

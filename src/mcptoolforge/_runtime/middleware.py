@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -54,7 +55,7 @@ def chain(
     synchronous: list[Middleware] = []
     while asynchronous and not is_async(asynchronous[-1]):
         synchronous.insert(0, asynchronous.pop())
-    for outer, inner in zip(asynchronous, asynchronous[1:], strict=False):
+    for outer, inner in pairwise(asynchronous):
         if not is_async(outer) and is_async(inner):
             raise _mismatch(outer, f"the async middleware '{name_of(inner)}'")
     if synchronous and why_async:

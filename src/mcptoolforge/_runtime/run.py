@@ -44,6 +44,7 @@ class Run:
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
         self.has_workers = False
+        self._owns_store = True
         # When shutdown stops waiting, once it has begun.
         self.deadline: float | None = None
 
@@ -80,9 +81,9 @@ class Run:
 
         return Bus(self)
 
-    @property
-    def has_opened_store(self) -> bool:
-        return "store" in vars(self)
+    def borrow_store(self, store: "Store") -> None:
+        """Use a store that outlasts this run."""
+        self.store, self._owns_store = store, False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -93,5 +94,5 @@ class Run:
     def close(self) -> None:
         if "bus" in vars(self):
             self.bus.close()
-        if self.has_opened_store:
+        if self._owns_store and "store" in vars(self):
             self.store.close()

@@ -60,7 +60,7 @@ def _fields(kind: type) -> dict[str, FieldInfo]:
         return getattr(kind, "__pydantic_fields__", {})
     return {
         field.name: FieldInfo.from_annotated_attribute(
-            Any,  # type: ignore[arg-type]
+            Any,
             field.default if isinstance(field.default, FieldInfo) else field,
         )
         for field in dataclasses.fields(kind)

@@ -113,7 +113,7 @@ def transactional(
     [Callable[Concatenate[TablesT, Transaction, P], T]],
     Callable[Concatenate[TablesT, P], Coroutine[Any, Any, T]],
 ]:
-    """Turns a method that takes a transaction into an async one that runs on the store's threads."""
+    """Turns a method that takes a transaction into an async one, run on the store's threads."""
 
     def decorate(
         method: Callable[Concatenate[TablesT, Transaction, P], T],

@@ -223,7 +223,8 @@ class Ledger(Tables):
         """The newest records with their times, oldest first."""
         rows = transaction.rows(
             "SELECT at, a.id, caller, tool, arguments, question, decision,"
-            " CASE WHEN outcome = 'running' AND heartbeat < :now - ? THEN 'unknown' ELSE outcome END"
+            " CASE WHEN outcome = 'running' AND heartbeat < :now - ? THEN 'unknown'"
+            " ELSE outcome END"
             " FROM mcptoolforge_audit a LEFT JOIN mcptoolforge_claims c ON c.id = a.id"
             " WHERE server = ? ORDER BY at DESC LIMIT ?",
             LAPSE,

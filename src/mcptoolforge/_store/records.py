@@ -76,7 +76,8 @@ class Records(Tables):
         # The counter's row lock makes messages commit in order, so a reader never skips one.
         transaction.change("UPDATE mcptoolforge_meta SET last_message = last_message + 1")
         transaction.change(
-            "INSERT INTO mcptoolforge_messages SELECT last_message, ?, :now, ? FROM mcptoolforge_meta",
+            "INSERT INTO mcptoolforge_messages SELECT last_message, ?, :now, ?"
+            " FROM mcptoolforge_meta",
             self._server,
             json.dumps(body),
         )

@@ -34,7 +34,9 @@ class Reader:
         self._may_read: threading.Event | None = None
         if not _can_watch(descriptor):
             self._may_read = threading.Event()
-            threading.Thread(target=self._read_in_thread, args=[self._may_read], daemon=True).start()
+            threading.Thread(
+                target=self._read_in_thread, args=[self._may_read], daemon=True
+            ).start()
 
     def resume(self) -> None:
         if not self._is_reading:

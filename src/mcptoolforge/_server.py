@@ -1,0 +1,330 @@
+"""`MCPServer`: it collects declarations, and puts a run together from them."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+
+from mcptoolforge import errors
+from mcptoolforge._engine.contract import contract_of
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._features.prompts import Prompt, PromptOptions
+from mcptoolforge._features.registry import Registry, checked_icons, checked_text
+from mcptoolforge._features.resources import Resource, ResourceOptions
+from mcptoolforge._features.tools import Tool, ToolOptions, WriteOptions
+from mcptoolforge._features.uri_templates import spelled_plainly
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._runtime.events import Event, Subscriber
+from mcptoolforge._runtime.middleware import Middleware
+from mcptoolforge._runtime.run import Run, logger
+from mcptoolforge._runtime.settings import Options, Settings
+from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.problems import suggestion
+
+if TYPE_CHECKING:
+    from mcptoolforge._store import Store
+    from mcptoolforge._transports.http.app import HTTPApp
+
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=Middleware)
+H = TypeVar("H", bound=Callable[[], Any])
+S = TypeVar("S", bound=Callable[[Event], Any])
+Transport = Literal["stdio", "http", "streamable-http", "sse"]
+
+
+class MCPServer:
+    """A Model Context Protocol server: tools, resources and prompts under one name."""
+
+    def __init__(
+        self,
+        name: str = "server",
+        *,
+        instructions: str | None = None,
+        version: str | None = None,
+        title: str | None = None,
+        icons: Sequence[Any] | None = None,
+        website_url: str | None = None,
+        lifespan: Any = None,
+        **options: Unpack[Options],
+    ) -> None:
+        try:
+            self._instructions = checked_text(instructions or None, "instructions")
+            self._info = present(
+                version=checked_text(version, "version") or "0",
+                title=checked_text(title, "title"),
+                icons=checked_icons(icons),
+                websiteUrl=checked_text(website_url, "website_url"),
+            )
+        except UnservableError as error:
+            raise errors.ConfigurationError(f"The server cannot be made: {error}.") from None
+        self._registry = Registry(self, _checked_name(name), Settings().changed(options), lifespan)
+        self._entrypoint = _running_module()
+
+    @property
+    def name(self) -> str:
+        return self._registry.name
+
+    def __repr__(self) -> str:
+        return f"<MCPServer {self.name!r}>"
+
+    @overload
+    def tool(self, name: F, /) -> F: ...
+    @overload
+    def tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, name: Any = None, **options: Any) -> Any:
+        """Serve a function as a tool, with no hints and no gate."""
+        return _decorator(self.add_tool, name, options)
+
+    @overload
+    def read(self, name: F, /) -> F: ...
+    @overload
+    def read(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def read(self, name: Any = None, **options: Any) -> Any:
+        """Serve a function that changes nothing."""
+        return _decorator(self.add_read, name, options)
+
+    @overload
+    def write(self, name: F, /) -> F: ...
+    @overload
+    def write(
+        self, name: str | None = None, **options: Unpack[WriteOptions]
+    ) -> Callable[[F], F]: ...
+    def write(self, name: Any = None, **options: Any) -> Any:
+        """Serve a function that runs only after a person's yes, and at most once for each."""
+        return _decorator(self.add_write, name, options)
+
+    def add_tool(
+        self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Tool:
+        return self._registry.tools.add(
+            Tool(self._registry, fn, name, None, WriteOptions(**options))
+        )
+
+    def add_read(
+        self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Tool:
+        return self._registry.tools.add(
+            Tool(self._registry, fn, name, "read", WriteOptions(**options))
+        )
+
+    def add_write(
+        self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[WriteOptions]
+    ) -> Tool:
+        return self._registry.tools.add(Tool(self._registry, fn, name, "write", options))
+
+    def get_tool(self, name: str) -> Tool | None:
+        return self._registry.tools.get(name)
+
+    def list_tools(self) -> list[Tool]:
+        """Every registered tool, mounted ones too, in the order of registration."""
+        return list(self._registry.tools.values())
+
+    def remove_tool(self, name: str) -> None:
+        _remove(self._registry.tools, name, "tool", errors.ToolNotFoundError)
+
+    def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+        """Serve a function's result at a URI, or at each URI that fits a template."""
+        if callable(uri):
+            message = 'A resource needs a URI: write @server.resource("notes://today").'
+            raise errors.ResourceRegistrationError(message)
+        return _returning(lambda fn: self.add_resource(uri, fn, **options))
+
+    def add_resource(
+        self, uri: str, fn: Callable[..., Any], **options: Unpack[ResourceOptions]
+    ) -> None:
+        registry = self._registry
+        resource = Resource(registry, uri, fn, options)
+        (registry.templates if resource.template.names else registry.resources).add(resource)
+
+    def add_directory(
+        self,
+        uri_prefix: str,
+        path: str | os.PathLike[str],
+        *,
+        description: str | None = None,
+        scopes: Collection[str] | None = None,
+    ) -> None:
+        """Serve a folder's files, and nothing outside it. Names that begin with a dot are not."""
+        from mcptoolforge._features.directories import Directory
+
+        registry = self._registry
+        registry.templates.add(Directory(registry, uri_prefix, path, description, scopes))
+
+    def remove_resource(self, uri: str) -> None:
+        catalog = self._registry.templates if "{" in uri else self._registry.resources
+        _remove(catalog, spelled_plainly(uri), "resource", errors.ResourceNotFoundError)
+
+    def notify_resource_updated(self, uri: str) -> None:
+        """Tell the clients that subscribed to `uri`, on every replica. Safe from any thread."""
+        self._registry.announce_upwards("resource", str(uri))
+
+    @overload
+    def prompt(self, name: F, /) -> F: ...
+    @overload
+    def prompt(
+        self, name: str | None = None, **options: Unpack[PromptOptions]
+    ) -> Callable[[F], F]: ...
+    def prompt(self, name: Any = None, **options: Any) -> Any:
+        """Serve a function that makes messages for a model."""
+        return _decorator(self.add_prompt, name, options)
+
+    def add_prompt(
+        self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[PromptOptions]
+    ) -> None:
+        self._registry.prompts.add(Prompt(self._registry, fn, name, options))
+
+    def remove_prompt(self, name: str) -> None:
+        _remove(self._registry.prompts, name, "prompt", errors.PromptNotFoundError)
+
+    def middleware(self, fn: M) -> M:
+        """Put `fn(context, next_callable)` around every call of a tool. The first is outermost."""
+        self._registry.middleware.append(_checked_callable(fn, "Middleware"))
+        self._registry.announce_upwards("wiring")
+        return fn
+
+    add_middleware = middleware
+
+    def on_startup(self, hook: H) -> H:
+        self._registry.startup.append(_checked_callable(hook, "A hook"))
+        return hook
+
+    def on_shutdown(self, hook: H) -> H:
+        self._registry.shutdown.append(_checked_callable(hook, "A hook"))
+        return hook
+
+    @overload
+    def on_event(self, subscriber: S, /, *, payloads: bool = False) -> S: ...
+    @overload
+    def on_event(self, /, *, payloads: bool = False) -> Callable[[S], S]: ...
+    def on_event(self, subscriber: Any = None, /, *, payloads: bool = False) -> Any:
+        """Show a function each start and end. With `payloads`, arguments and results too."""
+
+        def subscribe(fn: Any) -> None:
+            _checked_callable(fn, "A subscriber")
+            self._registry.subscribers.append(Subscriber(fn, payloads))
+            self._registry.announce_upwards("wiring")
+
+        return _returning(subscribe) if subscriber is None else _returning(subscribe)(subscriber)
+
+    @property
+    def dependency_overrides(self) -> dict[Callable[..., Any], Callable[..., Any]]:
+        """For tests: each key, wherever `Depends` names it, is replaced by its value."""
+        return self._registry.overrides
+
+    def mount(self, child: "MCPServer", prefix: str | None = None) -> None:
+        """Serve all that `child` has or will have. Its tools and prompts become PREFIX_NAME."""
+        if not isinstance(child, MCPServer):
+            raise errors.ConfigurationError(
+                'mount takes a server first: mount(child, prefix="db").'
+            )
+        self._registry.mount(child._registry, prefix or "")
+
+    def custom_route(self, path: str, methods: Collection[str] = ("GET",)) -> Callable[[F], F]:
+        """Serve a Starlette endpoint beside the MCP one. `auth` does not cover it."""
+        if not (isinstance(path, str) and path.startswith("/")) or isinstance(methods, str):
+            raise errors.ConfigurationError('Write custom_route("/path", methods=["GET"]).')
+        return _returning(lambda fn: self._registry.routes.append((path, fn, list(methods))))
+
+    def http_app(self, path: str = "/mcp", **options: Unpack[Options]) -> "HTTPApp":
+        """An ASGI app. A parent that mounts it may also take its `lifespan` and `routes`."""
+        from mcptoolforge._transports.http.app import HTTPApp
+
+        _show_logs()
+        return HTTPApp(lambda: self._dispatcher(options), path)
+
+    def run(
+        self,
+        transport: Transport = "stdio",
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        path: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """Serve until the input ends or a signal comes. `options` hold for this run."""
+        if transport not in (known := Transport.__args__):  # type: ignore[attr-defined]
+            message = f"Unsupported transport {transport!r}. Use one of: {', '.join(known)}."
+            raise errors.ConfigurationError(message)
+        _show_logs()
+        try:
+            if transport == "stdio":
+                from mcptoolforge._transports.stdio import serve_stdio
+
+                serve_stdio(self._dispatcher(options))
+            else:
+                from mcptoolforge._transports.http.serving import serve_http
+
+                serve_http(self._dispatcher(options), host, port, path, transport == "sse")
+        except errors.ConfigurationError as error:
+            if error.__cause__ and not isinstance(error.__cause__, errors.MCPToolForgeError):
+                logger.error("Start-up failed", exc_info=error.__cause__)
+            raise SystemExit(f"Error: {error}") from error
+
+    def _configure(self, name: str | None = None, **options: Any) -> None:
+        self._registry.settings = self._registry.settings.changed(options)
+        self._registry.name = self.name if name is None else _checked_name(name)
+
+    def _dispatcher(self, options: Options) -> Dispatcher:
+        run = Run(self.name, self._entrypoint, self._registry.settings.changed(options))
+        return Dispatcher(
+            self._registry, run, {"name": self.name, **self._info}, self._instructions
+        )
+
+    def _store(self) -> "Store":
+        return self._dispatcher({}).run.store
+
+    def _contract(self) -> JSON:
+        return contract_of(self._dispatcher({}))
+
+
+def _returning(register: Callable[[Any], object]) -> Callable[[F], F]:
+    def decorate(fn: F) -> F:
+        register(fn)
+        return fn
+
+    return decorate
+
+
+def _decorator(add: Callable[..., object], first: Any, options: JSON) -> Any:
+    """`first` is the function when the decorator is used bare, and the name otherwise."""
+    if callable(first):
+        return _returning(lambda fn: add(fn, **options))(first)
+    return _returning(lambda fn: add(fn, first, **options))
+
+
+def _remove(catalog: Any, key: str, kind: str, missing: Callable[[str], Exception]) -> None:
+    if key not in catalog:
+        raise missing(f"Unknown {kind}: '{key}'{suggestion(key, catalog)}")
+    catalog.remove(key)
+
+
+def _checked_name(name: Any) -> str:
+    if not (isinstance(name, str) and name.strip()):
+        raise errors.ConfigurationError('A server needs a name, as in MCPServer("orders").')
+    return name
+
+
+def _checked_callable(fn: F, what: str) -> F:
+    if not callable(fn):
+        raise errors.ConfigurationError(f"{what} must be a function, not a {type(fn).__name__}.")
+    return fn
+
+
+def _running_module() -> str:
+    """The file whose top level is making a server, however that file was started."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__") if frame else None
+    is_ours = frame and frame.f_globals.get("__package__") == __package__
+    return os.path.realpath(file) if file and not is_ours else os.getcwd()
+
+
+def _show_logs() -> None:
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or logging.INFO)

@@ -1,0 +1,182 @@
+"""A client in the server's own process. Its messages are bytes, as on any other transport."""
+
+import asyncio
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from mcptoolforge._engine.connection import Connection
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.revisions import Revision
+from mcptoolforge._runtime.call import Call, Caller
+from mcptoolforge._runtime.questions import ELICIT
+from mcptoolforge._version import __version__
+from mcptoolforge.errors import ConfigurationError
+
+_INFO = {"name": "mcptoolforge", "version": __version__}
+_ACTIONS: dict[str | bool, str] = {True: "accept", False: "decline"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Asked:
+    """A question as the client got it. A handshake client is not told its `key`."""
+
+    key: str
+    method: str
+    params: JSON
+
+    @property
+    def message(self) -> str:
+        return str(self.params.get("message", ""))
+
+    @property
+    def schema(self) -> JSON | None:
+        return self.params.get("requestedSchema")
+
+
+class Script:
+    """Turns what a test said to answer into the protocol's responses."""
+
+    def __init__(self, answers: Any) -> None:
+        self._answers = answers
+        self._queue = iter(answers) if isinstance(answers, list | tuple) else None
+
+    async def respond(self, question: Asked) -> JSON:
+        answer = self._answers if self._queue is None else next(self._queue, None)
+        if callable(answer):
+            answer = answer(question)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        if answer is None:
+            raise ConfigurationError(f"answers has nothing for: {question.message or question.key}")
+        if isinstance(answer, Exception):
+            return {"error": {"code": jsonrpc.INTERNAL_ERROR, "message": str(answer)}}
+        if question.method == "roots/list" and isinstance(answer, str):
+            return {"roots": [{"uri": answer}] if "://" in answer else []}
+        if question.method != ELICIT and isinstance(answer, str):
+            return {"role": "assistant", "content": {"type": "text", "text": answer}, "model": ""}
+        if isinstance(answer, str | bool):
+            return {"action": _ACTIONS.get(answer, answer)}
+        if question.method == ELICIT and "action" not in answer:
+            return {"action": "accept", "content": answer}
+        return dict(answer)
+
+
+class Reply(NamedTuple):
+    message: JSON
+    # None if the request was refused before it became a call.
+    call: Call | None
+
+
+class Peer:
+    """One client, posing as one revision."""
+
+    can_send = True
+    is_congested = False
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        revision: Revision,
+        caller: Caller,
+        overhear: Callable[[JSON | Asked], None],
+    ) -> None:
+        self._revision = revision
+        self._caller = caller
+        self._overhear = overhear
+        self._connection = Connection(dispatcher, self)
+        self._ids = itertools.count(1)
+        self._capabilities: JSON | None = None
+
+    def send(self, data: bytes) -> None:
+        self._overhear(jsonrpc.decode(data))
+
+    async def converse(
+        self, method: str, params: JSON, capabilities: JSON, script: Script
+    ) -> Reply:
+        """A request, and as many rounds of it as its questions take."""
+        reply = await self.exchange(method, params, capabilities, script)
+        while (result := reply.message.get("result", {})).get("resultType") == "input_required":
+            responses = await self._answer_all(result["inputRequests"], script)
+            more = present(inputResponses=responses, requestState=result.get("requestState"))
+            reply = await self.exchange(method, params | more, capabilities, script)
+        return reply
+
+    async def follow(self, task: JSON, capabilities: JSON, script: Script) -> Reply:
+        """Poll a task and answer its questions. The reply is that of the call inside it."""
+        named, answered = {"taskId": task["taskId"]}, set[str]()
+        while True:
+            reply = await self.exchange("tasks/get", named, capabilities, script)
+            task = reply.message.get("result", {})
+            if task.get("status") not in ("working", "input_required"):
+                break
+            if new := {k: v for k, v in task.get("inputRequests", {}).items() if k not in answered}:
+                answered |= new.keys()
+                responses = {"inputResponses": await self._answer_all(new, script)}
+                await self.exchange("tasks/update", named | responses, capabilities, script)
+            await asyncio.sleep(0.02)
+        cancelled = {
+            "error": {"code": jsonrpc.INTERNAL_ERROR, "message": "The task was cancelled."}
+        }
+        ending = present(result=task.get("result"), error=task.get("error")) or cancelled
+        return Reply(ending, None) if task else reply
+
+    async def _answer_all(self, requests: JSON, script: Script) -> JSON:
+        return {key: await self._answer(key, each, script) for key, each in requests.items()}
+
+    async def _answer(self, key: str, request: JSON, script: Script) -> JSON:
+        question = Asked(key, request["method"], request.get("params", {}))
+        self._overhear(question)
+        return await script.respond(question)
+
+    async def exchange(
+        self, method: str, params: JSON, capabilities: JSON, script: Script
+    ) -> Reply:
+        """One request and its reply."""
+        request_id = next(self._ids)
+        meta: JSON = {"progressToken": request_id}
+        if self._revision.stateless:
+            meta[revisions.META_VERSION] = self._revision.version
+            meta[revisions.META_CLIENT] = _INFO
+            meta[revisions.META_CAPABILITIES] = capabilities
+            meta[revisions.META_LOG_LEVEL] = "debug"
+        elif capabilities != self._capabilities and method != "initialize":
+            self._capabilities = capabilities
+            hello = {"protocolVersion": self._revision.version, "clientInfo": _INFO}
+            await self.exchange("initialize", hello | {"capabilities": capabilities}, {}, script)
+            await self.exchange("logging/setLevel", {"level": "debug"}, capabilities, script)
+        params = params | {"_meta": meta | params.get("_meta", {})}
+        inbox = _Inbox()
+        message = jsonrpc.decode(jsonrpc.request(request_id, method, params))
+        call = self._connection.accept(message, self._caller, inbox, inbox.put_nowait)
+        try:
+            while "method" in (received := jsonrpc.decode(await inbox.get() or b"{}")):
+                if "id" not in received:
+                    self._overhear(received)
+                    continue
+                response = await self._answer(received["id"], received, script)
+                body = response if "error" in response else {"result": response}
+                self._connection.notice(
+                    jsonrpc.decode(jsonrpc.encode({"id": received["id"]} | body))
+                )
+        except BaseException:
+            self._connection.cancel(request_id)
+            raise
+        return Reply(received, call)
+
+    def close(self) -> None:
+        self._connection.end_input()
+
+
+class _Inbox(asyncio.Queue[bytes | None]):
+    """What the server sends about one request, ending with its reply."""
+
+    can_send = True
+    is_congested = False
+
+    def send(self, data: bytes) -> None:
+        self.put_nowait(data)

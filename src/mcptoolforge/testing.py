@@ -1,0 +1,337 @@
+"""A client for tests. It goes through the same pipeline as the wire, with no process or socket."""
+
+import asyncio
+import dataclasses
+import functools
+import json
+import re
+import threading
+import weakref
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar, Unpack
+
+from mcptoolforge import errors
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._engine.lifecycle import Running
+from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
+from mcptoolforge._runtime.call import LOCAL, Call, Caller, Principal
+from mcptoolforge._runtime.settings import Options
+from mcptoolforge._server import MCPServer
+from mcptoolforge._transports.in_process import Asked, Peer, Reply, Script
+
+__all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_Async = Callable[Concatenate["MCPTestClient", P], Coroutine[Any, Any, T]]
+
+_CAN_BE_ASKED: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+_FAILURES: dict[str, Callable[[str], Exception]] = {
+    "tools/call": errors.ToolExecutionError,
+    "resources/read": errors.ResourceExecutionError,
+    "prompts/get": errors.PromptExecutionError,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Listed:
+    """A tool, resource, template or prompt, as a client is shown it."""
+
+    name: str
+    title: str | None = None
+    description: str | None = None
+    icons: list[JSON] | None = None
+    meta: JSON | None = None
+    input_schema: JSON | None = None
+    output_schema: JSON | None = None
+    annotations: JSON | None = None
+    uri: str | None = None
+    uri_template: str | None = None
+    mime_type: str | None = None
+    arguments: list[JSON] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class PromptResult:
+    messages: list[Message]
+    description: str | None
+
+
+@functools.cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """One loop for all sync calls, so that what one call opened is of use to the next."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="mcptoolforge-test", daemon=True).start()
+    return loop
+
+
+def _wait(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
+    is_free = loop and loop is not asyncio._get_running_loop()
+    future = asyncio.run_coroutine_threadsafe(
+        work, loop if loop and is_free else _background_loop()
+    )
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _blocking(twin: _Async[P, T]) -> Callable[Concatenate["MCPTestClient", P], T]:
+    def method(self: "MCPTestClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _wait(twin(self, *args, **kwargs), self._loop)
+
+    return functools.update_wrapper(method, twin, ["__doc__"])
+
+
+class MCPTestClient:
+    """Use it bare, or with `with` or `async with`, which run the server's hooks.
+
+    `answers` says how questions are answered: "accept", "decline" or "cancel"; a dict, which
+    fills in a form; a function of the question; or a list of those, used in turn. Without it the
+    client cannot be asked. `options` are the server's, for this client; the store is in memory.
+    """
+
+    def __init__(
+        self,
+        server: MCPServer,
+        *,
+        revision: str = NEWEST.version,
+        answers: Any = None,
+        principal: Principal | None = None,
+        capabilities: JSON | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if revision not in REVISIONS:
+            raise errors.ConfigurationError(f"revision is one of {', '.join(REVISIONS)}.")
+        self.server = server
+        # The last reply's `result`, as it was on the wire.
+        self.last_result: JSON | None = None
+        # The parameters of each progress and log notification, each question, and all notices.
+        self.progress: list[JSON] = []
+        self.logs: list[JSON] = []
+        self.asked: list[Asked] = []
+        self.notifications: list[JSON] = []
+        self._revision = REVISIONS[revision]
+        self._script = None if answers is None else Script(answers)
+        self._principal = principal
+        self._capabilities = capabilities
+        self._options: Options = {"store": "memory://", **options}
+        if self._options["store"] is None:
+            del self._options["store"]
+        self._store = server._dispatcher(self._options).run.store
+        weakref.finalize(self, self._store.close)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._running: Running | None = None
+        self._connected: tuple[Dispatcher, Peer] | None = None
+        self._last_call: tuple[Call, Script] | None = None
+
+    def _connect(self) -> tuple[Dispatcher, Peer]:
+        if self._connected is None:
+            dispatcher = self.server._dispatcher(self._options)
+            dispatcher.run.borrow_store(self._store)
+            implied, principal = dispatcher.run.settings.implied_scopes, self._principal
+            caller = Caller.of(principal, implied) if principal else LOCAL
+            lists = self.progress, self.logs, self.asked, self.notifications
+            peer = Peer(dispatcher, self._revision, caller, functools.partial(_note, *lists))
+            self._connected = dispatcher, peer
+        return self._connected
+
+    async def __aenter__(self) -> Self:
+        if self._running:
+            raise errors.ConfigurationError("This client is already inside a `with`.")
+        self._connected = None
+        running = Running(self._connect()[0])
+        await running.start()
+        self._running, self._loop = running, asyncio.get_running_loop()
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        assert self._running
+        self._connect()[1].close()
+        running, self._running, self._loop, self._connected = self._running, None, None, None
+        await running.stop()
+
+    def __enter__(self) -> Self:
+        return _wait(self.__aenter__())
+
+    def __exit__(self, *failure: object) -> None:
+        _wait(self.__aexit__())
+
+    async def _at_home(self, work: Coroutine[Any, Any, T]) -> T:
+        """Inside `with`, all runs on the loop where the hooks did."""
+        if self._loop is _background_loop() is not asyncio.get_running_loop():
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+        return await work
+
+    async def _send(self, method: str, params: JSON, answers: Any = None) -> Reply:
+        peer = self._connect()[1]
+        script = self._script if answers is None else Script(answers)
+        capabilities = self._capabilities
+        if capabilities is None:
+            capabilities = _CAN_BE_ASKED if script else {}
+            tool = self.server.get_tool(str(params.get("name"))) if method == "tools/call" else None
+            if tool and tool._declared.task == "required":
+                capabilities = capabilities | {"extensions": {TASKS_EXTENSION: {}}}
+        script = script or Script(None)
+        reply = await self._at_home(peer.converse(method, params, capabilities, script))
+        if reply.call and method == "tools/call":
+            self._last_call = reply.call, script
+        return reply
+
+    def _accepted(self, reply: Reply) -> JSON:
+        """The result, unless the request failed."""
+        self.last_result = reply.message.get("result")
+        if reply.call and reply.call.error:
+            _raise_failure(reply.call, reply.call.error)
+        if "error" in reply.message:
+            raise errors.ProtocolError(**reply.message["error"])
+        return self.last_result or {}
+
+    async def request_async(self, method: str, params: JSON | None = None) -> JSON:
+        """Send any request, and get its result as on the wire, even one with `isError`."""
+        reply = await self._send(method, params or {})
+        self.last_result = reply.message.get("result")
+        return self.last_result or self._accepted(reply)
+
+    async def call_tool_async(
+        self, name: str, arguments: Mapping[str, Any] | None = None, *, answers: Any = None
+    ) -> Any:
+        """What the function returned. An `isError` result is raised."""
+        params = {"name": name, "arguments": dict(arguments or {})}
+        return await self._value(await self._send("tools/call", params, answers))
+
+    async def resend_async(self) -> Any:
+        """Send the last call's last round again, with its answers, as after a lost reply."""
+        if self._last_call is None:
+            raise errors.ConfigurationError("There is no call to resend: use call_tool first.")
+        call, script = self._last_call
+        if call.journal and call.journal.round and not self._revision.stateless:
+            raise errors.ConfigurationError(
+                "A handshake client's answer is not in its call, so it cannot be resent. "
+                "Calling again asks again. Use the default revision to test a resend."
+            )
+        params = {name: value for name, value in call.params.items() if name != "_meta"}
+        work = self._connect()[1].converse(call.method, params, call.client.capabilities, script)
+        return await self._value(await self._at_home(work))
+
+    async def _value(self, reply: Reply) -> Any:
+        result, call = self._accepted(reply), reply.call
+        assert call and self._last_call
+        is_own = result.get("resultType") != "task"
+        if not is_own:
+            work = self._connect()[1].follow(result, call.client.capabilities, self._last_call[1])
+            result = self._accepted(await self._at_home(work))
+        if result.get("isError"):
+            texts = (block["text"] for block in result["content"] if "text" in block)
+            raise errors.ToolExecutionError("\n".join(texts))
+        if is_own and not call.is_repeat and not isinstance(call.value, Iterator):
+            return call.value
+        return call.tool._compiled.results.restored(result)
+
+    async def _list(self, method: str, kind: str) -> list[Listed]:
+        items: list[list[JSON]] = []
+        page: JSON = {}
+        while not items or "nextCursor" in page:
+            page = await self.request_async(method, present(cursor=page.get("nextCursor")))
+            items.append(page[kind])
+        return [Listed(**_pythonic(item)) for each in items for item in each]
+
+    async def list_tools_async(self) -> list[Listed]:
+        return await self._list("tools/list", "tools")
+
+    async def list_resources_async(self) -> list[Listed]:
+        return await self._list("resources/list", "resources")
+
+    async def list_resource_templates_async(self) -> list[Listed]:
+        return await self._list("resources/templates/list", "resourceTemplates")
+
+    async def list_prompts_async(self) -> list[Listed]:
+        return await self._list("prompts/list", "prompts")
+
+    async def read_resource_async(self, uri: str, *, answers: Any = None) -> EmbeddedResource:
+        reply = await self._send("resources/read", {"uri": uri}, answers)
+        return from_contents(self._accepted(reply)["contents"][0])
+
+    async def get_prompt_async(
+        self, name: str, arguments: Mapping[str, Any] | None = None, *, answers: Any = None
+    ) -> PromptResult:
+        params = {"name": name, "arguments": dict(arguments or {})}
+        result = self._accepted(await self._send("prompts/get", params, answers))
+        messages = [
+            Message(from_block(each["content"]), each["role"]) for each in result["messages"]
+        ]
+        return PromptResult(messages, result.get("description"))
+
+    async def complete_async(
+        self, name: str, argument: str, value: str = "", others: Mapping[str, str] | None = None
+    ) -> list[str]:
+        """Completions for an argument of a prompt, by its name, or of a template, by its URI."""
+        kind, key = ("resource", "uri") if "{" in name else ("prompt", "name")
+        params = {
+            "ref": {"type": f"ref/{kind}", key: name},
+            "argument": {"name": argument, "value": value},
+            "context": {"arguments": dict(others or {})},
+        }
+        return list(
+            (await self.request_async("completion/complete", params))["completion"]["values"]
+        )
+
+    async def approve_async(self, code: str, approved: bool = True) -> None:
+        """Answer as a person would with `mcptoolforge approve CODE`."""
+        if not await self._store.ledger.decide(code, approved):
+            raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
+
+    async def audit_async(self) -> list[JSON]:
+        """The audit trail, oldest first."""
+        return [
+            {"at": at, **entry._asdict(), "arguments": json.loads(entry.arguments)}
+            for at, entry in await self._store.ledger.audit_trail(2**31 - 1)
+        ]
+
+    request = _blocking(request_async)
+    call_tool = _blocking(call_tool_async)
+    resend = _blocking(resend_async)
+    list_tools = _blocking(list_tools_async)
+    list_resources = _blocking(list_resources_async)
+    list_resource_templates = _blocking(list_resource_templates_async)
+    list_prompts = _blocking(list_prompts_async)
+    read_resource = _blocking(read_resource_async)
+    get_prompt = _blocking(get_prompt_async)
+    complete = _blocking(complete_async)
+    approve = _blocking(approve_async)
+    audit = _blocking(audit_async)
+
+
+def _note(
+    progress: list[JSON],
+    logs: list[JSON],
+    asked: list[Asked],
+    notifications: list[JSON],
+    heard: JSON | Asked,
+) -> None:
+    if isinstance(heard, Asked):
+        asked.append(heard)
+        return
+    notifications.append(heard)
+    if heard["method"] == "notifications/progress":
+        progress.append(heard["params"])
+    elif heard["method"] == "notifications/message":
+        logs.append(heard["params"])
+
+
+def _pythonic(item: JSON) -> JSON:
+    return {re.sub("([A-Z])", r"_\1", key).lower().lstrip("_"): item[key] for key in item}
+
+
+def _raise_failure(call: Call, error: BaseException) -> NoReturn:
+    is_specific = (
+        isinstance(error, errors.MCPToolForgeError) and type(error) is not errors.ToolError
+    )
+    if is_specific or error is call.middleware_error or call.method not in _FAILURES:
+        raise error
+    name = call.tool.name if call.tool else call.params.get("name") or call.params.get("uri")
+    is_written = isinstance(error, errors.ToolError)
+    text = str(error) if is_written else f"'{name}' failed with {type(error).__name__}: {error}"
+    raise _FAILURES[call.method](text) from error
