@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
 from mcptoolforge import errors
 from mcptoolforge._engine.contract import contract_of
@@ -99,14 +99,14 @@ class MCPServer:
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
         return self._registry.tools.add(
-            Tool(self._registry, fn, name, None, WriteOptions(**options))
+            Tool(self._registry, fn, name, None, cast(WriteOptions, options))
         )
 
     def add_read(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
         return self._registry.tools.add(
-            Tool(self._registry, fn, name, "read", WriteOptions(**options))
+            Tool(self._registry, fn, name, "read", cast(WriteOptions, options))
         )
 
     def add_write(
