@@ -1,0 +1,107 @@
+"""A throwaway PostgreSQL on a free loopback port. Import the fixture, or use `Postgres` itself."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+PASSWORD = "throwaway-pa55word"
+
+
+def _programs():
+    """The folder of initdb and pg_ctl. Without one the test is skipped, unless it is required."""
+    if pg_config := shutil.which("pg_config"):
+        folder = subprocess.run([pg_config, "--bindir"], capture_output=True, text=True).stdout
+        if shutil.which("initdb", path=folder.strip()):
+            return Path(folder.strip())
+    is_required = os.environ.get("MCPTOOLFORGE_TEST_REQUIRE_SERVICES")
+    (pytest.fail if is_required else pytest.skip)("PostgreSQL is not installed (pg_config)")
+
+
+class Postgres:
+    """`with Postgres() as postgres:` starts it, and removes all of it at the end."""
+
+    def __init__(self):
+        self._programs = _programs()
+        self._names = itertools.count(1)
+        # Not under pytest's own folder, which only its owner may enter.
+        self._folder = Path(tempfile.mkdtemp(prefix="mcptoolforge-postgres-"))
+        self._user = {}
+        if getattr(os, "geteuid", lambda: None)() == 0:  # PostgreSQL will not run as root.
+            self._user = {"user": "nobody"}
+            shutil.chown(self._folder, "nobody")
+        self.is_running = False
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+
+    def __enter__(self):
+        (self._folder / "password").write_text(PASSWORD)
+        (self._folder / "password").chmod(0o644)
+        options = "-D data -U forge --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
+        self._run("initdb", *options.split())
+        with (self._folder / "data" / "postgresql.conf").open("a") as settings:
+            settings.write(
+                f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
+                "unix_socket_directories = ''\nshared_buffers = 16MB\n"
+                # What is written survives the end of a process. No test cuts the power.
+                "fsync = off\n"
+            )
+        self.start()
+        return self
+
+    def __exit__(self, *failure):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        done = subprocess.run(
+            command, cwd=self._folder, capture_output=True, text=True, **self._user
+        )
+        log = self._folder / "log"
+        assert done.returncode == 0, done.stderr + (log.read_text() if log.exists() else "")
+
+    def start(self):
+        if not self.is_running:
+            self._run("pg_ctl", "start", "-D", "data", "-l", "log", "-w")
+            self.is_running = True
+
+    def stop(self, mode="immediate"):
+        """As a crash does. With "fast", as an operator does."""
+        if self.is_running:
+            self._run("pg_ctl", "stop", "-D", "data", "-m", mode, "-w")
+            self.is_running = False
+
+    def restart(self, mode="immediate"):
+        self.stop(mode)
+        self.start()
+
+    def url(self, database="postgres"):
+        return f"postgresql://forge:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """The URL of an empty database."""
+        import psycopg
+
+        name = f"test_{next(self._names)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+_shared = []
+
+
+@pytest.fixture
+def postgres(request):
+    """One server for the whole run, whichever modules import this. A test may stop it."""
+    if not _shared:
+        _shared.append(Postgres().__enter__())
+        request.config.add_cleanup(lambda: _shared.pop().__exit__())
+    _shared[0].start()
+    return _shared[0]
