@@ -1,0 +1,81 @@
+"""Putting a server's question to the person at the terminal."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, printable
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._transports.in_process import Asked
+
+_TYPES = {
+    "string": click.STRING,
+    "integer": click.INT,
+    "number": click.FLOAT,
+    "boolean": click.BOOL,
+}
+
+
+def answer(question: Asked, yes: bool) -> JSON:
+    schema, url = question.schema or {}, question.params.get("url")
+    is_confirmation = not (url or schema.get("properties"))
+    if yes and is_confirmation:
+        return {"action": "accept", "content": {}}
+    text = f"{question.message}\nOpen: {url}" if url else question.message
+    if not sys.stdin.isatty():
+        remedy = "Run this in one, or accept with --yes." if is_confirmation else "Run this in one."
+        raise click.ClickException(
+            printable(f"The tool asks: {text}\nThere is no terminal to answer on. {remedy}")
+        )
+    # asyncio's own handler would leave Ctrl-C unheard until the prompt had its answer.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        if not ask_yes_or_no(text):
+            return {"action": "decline"}
+        return {"action": "accept"} if url else {"action": "accept", "content": _fill_in(schema)}
+    except click.Abort:
+        echo(err=True)
+        return {"action": "cancel"}
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _fill_in(schema: JSON) -> JSON:
+    required = schema.get("required", ())
+    given = {
+        name: _ask(name, field, name in required) for name, field in schema["properties"].items()
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _ask(name: str, field: JSON, is_required: bool) -> Any:
+    """None for an optional field that is left empty, so that the server's default holds."""
+    is_list = field["type"] == "array"
+    choices = _choices(field["items"] if is_list else field)
+    kind: Any = click.Choice(choices) if choices else _TYPES[field["type"]]
+
+    def read(text: str) -> Any:
+        if not text:
+            return None
+        return [kind(part.strip()) for part in text.split(",")] if is_list else kind(text)
+
+    hints = (
+        field.get("description"),
+        ", ".join(map(str, choices)) or field.get("format") or field["type"],
+        is_list and "several, with commas between",
+        not is_required and (f"default {field['default']}" if "default" in field else "optional"),
+    )
+    return click.prompt(
+        one_line(f"{field.get('title', name)} ({'; '.join(filter(None, hints))})"),
+        default=None if is_required else "",
+        show_default=False,
+        value_proc=read,
+        err=True,
+    )
+
+
+def _choices(field: JSON) -> list[Any]:
+    titled = field.get("oneOf") or field.get("anyOf") or ()
+    return list(field.get("enum") or [each["const"] for each in titled if "const" in each])
