@@ -46,7 +46,7 @@ def inside(child, **options):
 def test_tools_and_prompts_take_the_prefix_and_resources_keep_their_uris():
     child = database()
 
-    @child.prompt(complete={"table": lambda: ["orders"]})
+    @child.prompt(complete={"table": lambda text: ["orders"]})
     def explain(table: str) -> str:
         return f"Explain {table}"
 

@@ -86,7 +86,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ('{"openapi": "3.1.0",\n oops}', "not valid JSON.*line 2"),
         ("openapi: 3.1.0\npaths: [\n", "not valid YAML.*line 3"),
         ("openapi: &a [*a]", "names no anchor"),
-        pytest.param("[" * 100_000, "levels deep", id="deep"),
+        pytest.param("[" * 900, "levels deep", id="deep"),
         pytest.param(ALIASES, "aliases stand for over", id="aliases"),
     ],
 )

@@ -119,7 +119,7 @@ def test_a_write_whose_connection_drops_is_not_retried(connect, service):
     client = connect(one("post"))
     with pytest.raises(OutcomeUnknownError, match="not retried"):
         client.call_tool("op", {})
-    with pytest.raises(OutcomeUnknownError):
+    with pytest.raises(ToolExecutionError, match="outcome is unknown"):
         client.resend()
     assert len(service.received) == 1
 

@@ -70,7 +70,11 @@ async def _read(response: httpx2.Response, limit: int | None) -> bytes:
 
 def _text(response: httpx2.Response, data: bytes) -> str | None:
     media_type = essence(response.headers.get("Content-Type", ""))
-    text = data.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+    try:
+        text = data.decode(response.encoding or "utf-8", errors="replace")
+    except (LookupError, UnicodeError):  # Python knows the charset, but not as one for text.
+        text = data.decode(errors="replace")
+    text = text.removeprefix("\ufeff")
     if kind_of(media_type) in ("json", "text", "form"):
         return text
     # Types of a vendor's own are often text, such as a diff.

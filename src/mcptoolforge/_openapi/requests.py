@@ -42,7 +42,7 @@ class Endpoint:
         self._base_url = base_url
         self._inputs = inputs
         self._fixed_query = fixed_query
-        self._names = {keyword: name for name, keyword in identifiers(inputs.slots).items()}
+        self._keywords = identifiers(inputs.slots)
 
     def draft(self, keywords: JSON) -> Draft:
         arguments = self._arguments(keywords)
@@ -78,7 +78,8 @@ class Endpoint:
 
     def _arguments(self, keywords: JSON) -> JSON:
         # In the description's order, so that equal calls give equal requests and questions.
-        return {name: keywords[key] for key, name in self._names.items() if key in keywords}
+        keys = ((name, self._keywords[name]) for name in self._inputs.slots)
+        return {name: keywords[key] for name, key in keys if key in keywords}
 
     def _at(self, location: str, arguments: JSON) -> list[tuple[str, Slot, Any]]:
         slots = self._inputs.slots

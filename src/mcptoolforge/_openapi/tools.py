@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import httpx2
 
-from mcptoolforge._features.tools import ToolOptions
+from mcptoolforge._features.tools import Tool, ToolOptions
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.inputs import read_inputs
 from mcptoolforge._openapi.operations import Described, Operation, report_skipped
@@ -59,14 +59,14 @@ def add_operations(
                 "output_schema": False,
             }
             endpoint = Endpoint(operation, url, inputs, fixed_query)
-            _register(server, operation.name, options, endpoint, service, is_write)
+            tool = _register(server, operation.name, options, endpoint, service, is_write)
         except (UnservableError, ToolRegistrationError, RecursionError) as error:
             reason = "its schemas are nested too deeply" if type(error) is RecursionError else error
             label = f"{operation.name} ({operation.method} {operation.path})"
             skipped.append((label, str(reason).removesuffix(".")))
         else:
             # As for a typed function, clients see the portable form of what is accepted.
-            server.get_tool(operation.name)._compiled.arguments.schema = inputs.advertised
+            tool._compiled.arguments.schema = inputs.advertised
     if len(skipped) == len(operations):
         label, reason = skipped[0]
         raise ConfigurationError(
@@ -110,7 +110,7 @@ def _register(
     endpoint: Endpoint,
     service: Service,
     is_write: bool,
-) -> None:
+) -> Tool:
     async def call(_mcp_context: Context, **keywords: Any) -> Any:
         setting = partial(_setting, _mcp_context._call)
         return await service.call(
@@ -127,8 +127,7 @@ def _register(
     async def confirm(**keywords: Any) -> str:
         return endpoint.question(keywords)
 
-    if is_write:
-        options["validate"] = validate
-        server.add_write(call, name=name, confirm=confirm, **options)
-    else:
-        server.add_read(call, name=name, **options)
+    if not is_write:
+        return server.add_read(call, name=name, **options)
+    options["validate"] = validate
+    return server.add_write(call, name=name, confirm=confirm, **options)
