@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from support.project_cli import BANK, COMMAND, REPOSITORY, invoke, on_terminal, spawn, write
@@ -101,3 +102,75 @@ def test_yes_fills_in_no_form(bank):
     result = invoke("call", "book", "--yes", cwd=bank)
     assert result.exit_code == 1
     assert "terminal" in result.stderr
+
+
+SURVEY = """
+import os, signal, threading
+from pydantic import Field
+
+class Survey(BaseModel):
+    stars: int = Field(ge=1, le=5)
+    liked: list[Literal["tea", "cake", "view"]]
+    again: bool = True
+
+@server.tool
+async def survey(ctx: Context) -> str:
+    return repr((await ctx.elicit("How was it?", Survey)).data)
+
+@server.tool
+async def sign_in(ctx: Context) -> str:
+    return (await ctx.elicit_url("Sign in.", "https://example.com/login")).action
+
+@server.tool
+def chatty(ctx: Context) -> str:
+    ctx.debug("a detail")
+    ctx.warning("careful")
+    ctx.report_progress(1, 2, "half")
+    return "done"
+
+@server.tool
+def stuck() -> None:
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+
+server.on_startup(lambda: server.add_tool(lambda: 1 / 0, name="late"))
+server.on_shutdown(lambda: print("closed"))
+"""
+
+
+@pytest.fixture
+def survey(tmp_path):
+    write(tmp_path, {"server.py": BANK + SURVEY})
+    return tmp_path
+
+
+def test_an_answer_that_does_not_fit_is_asked_for_again(survey):
+    out_of_range, mistyped = "y\n9\ntea\n\n", "y\nfive\n5\ncoffee\ntea, view\nno\n"
+    result = on_terminal([*COMMAND, "call", "survey"], cwd=survey, typed=out_of_range + mistyped)
+    assert result.stdout == "Survey(stars=5, liked=['tea', 'view'], again=False)\n"
+    assert "at least 1; at most 5" in result.stderr
+
+
+def test_a_url_is_shown(survey):
+    result = on_terminal([*COMMAND, "call", "sign_in"], cwd=survey, typed="y\n")
+    assert "https://example.com/login" in result.stderr
+    assert result.stdout == "accept\n"
+
+
+def test_log_messages_go_to_stderr_and_verbose_adds_the_rest(survey):
+    plain = invoke("call", "chatty", cwd=survey)
+    assert (plain.stdout, plain.stderr) == ("done\n", "warning: careful\nclosed\n")
+    verbose = spawn("call", "chatty", "-v", cwd=survey).stderr
+    assert "debug: a detail" in verbose and "progress: 1/2 half" in verbose
+
+
+def test_hooks_run_and_a_fault_in_a_tool_shows_its_traceback(survey):
+    result = spawn("call", "late", cwd=survey)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "1 / 0" in result.stderr and "closed" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends itself a POSIX signal")
+def test_ctrl_c_ends_a_stuck_call_and_the_hooks_still_run(survey):
+    result = spawn("call", "stuck", cwd=survey)
+    assert (result.returncode, result.stderr.split()) == (1, ["closed", "Aborted!"])

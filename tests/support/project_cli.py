@@ -1,6 +1,7 @@
 """Running the project commands: as real processes, on a terminal, or in this process."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -104,11 +105,15 @@ def spawn(*args, cwd, input="", env=None):
     )
 
 
-def invoke(*args, cwd):
+def request(number, method, params):
+    return json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}) + "\n"
+
+
+def invoke(*args, cwd, input=None):
     """Quicker than `spawn`. Forgets the user's modules afterwards."""
     known = set(sys.modules)
     with contextlib.chdir(cwd), mock.patch.object(sys, "path", list(sys.path)):
-        result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+        result = CliRunner().invoke(main, list(map(str, args)), input, catch_exceptions=False)
     for name in set(sys.modules) - known:
         file = getattr(sys.modules[name], "__file__", None)
         if file and not file.startswith((sys.prefix, sys.base_prefix, str(REPOSITORY / "src"))):

@@ -16,6 +16,14 @@ _TYPES = {
     "number": click.FLOAT,
     "boolean": click.BOOL,
 }
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "minLength": "{} characters or more",
+    "maxLength": "{} characters or fewer",
+}
 
 
 def answer(question: Asked, yes: bool) -> JSON:
@@ -64,6 +72,7 @@ def _ask(name: str, field: JSON, is_required: bool) -> Any:
     hints = (
         field.get("description"),
         ", ".join(map(str, choices)) or field.get("format") or field["type"],
+        *(bound.format(field[key]) for key, bound in _BOUNDS.items() if key in field),
         is_list and "several, with commas between",
         not is_required and (f"default {field['default']}" if "default" in field else "optional"),
     )

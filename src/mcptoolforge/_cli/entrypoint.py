@@ -27,6 +27,8 @@ def load_server(file: Path, variable: str | None, root: Path) -> MCPServer:
 @contextlib.contextmanager
 def importing(what: str) -> Iterator[None]:
     """Turns a failure into an error whose traceback has the user's frames alone."""
+    run = MCPServer.run
+    MCPServer.run = _refuse_to_run  # type: ignore[method-assign]
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -40,6 +42,13 @@ def importing(what: str) -> Iterator[None]:
             raise ConfigurationError(str(error)) from error
         text = "".join(report.format(chain=not isinstance(error, MCPToolForgeError))).rstrip()
         raise ConfigurationError(f"{what} failed while it was imported.\n{text}") from error
+    finally:
+        MCPServer.run = run  # type: ignore[method-assign]
+
+
+def _refuse_to_run(*args: object, **options: object) -> None:
+    """Or any command would hang there, and `run` would serve without its flags."""
+    raise ConfigurationError('Put the call of run() under `if __name__ == "__main__":`.')
 
 
 def make_importable(*folders: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcptoolforge._runtime.settings import Options, Settings
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._store.locations import sqlite_path
+from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge.errors import ConfigurationError
 
 TRANSPORTS = ("stdio", "http", "streamable-http", "sse")
@@ -50,11 +50,9 @@ def read_project(root: Path) -> Project | None:
 
 def absolute_store(url: str, folder: Path) -> str:
     """The same store, named so that it is found from any folder."""
-    path = url.removeprefix("sqlite:///")
-    if "://" in path:
+    if url.startswith(POSTGRES_SCHEMES) or sqlite_path(url) is None:
         return url
-    sqlite_path(url)
-    return str(folder / Path(path).expanduser())
+    return str(folder / Path(url.removeprefix("sqlite:///")).expanduser())
 
 
 def _read_table(file: Path) -> Any:

@@ -69,7 +69,8 @@ def _note_verbose(ctx: click.Context, parameter: click.Parameter, value: bool) -
 
 def is_verbose() -> bool:
     ctx = click.get_current_context(silent=True)
-    return ctx is not None and _VERBOSE in ctx.meta
+    # Whatever reads JSON logs would choke on a plain line among them.
+    return ctx is not None and _VERBOSE in ctx.meta and ctx.params.get("log_format") != "json"
 
 
 verbose_option = click.option(
