@@ -133,3 +133,8 @@ def on_terminal(command, *, cwd, typed):
     finally:
         os.close(keyboard)
         os.close(terminal)
+
+
+def missing(reason):
+    """Skip a test that lacks a program, unless the environment says that all must be there."""
+    (pytest.fail if os.environ.get("MCPTOOLFORGE_TEST_REQUIRE_SERVICES") else pytest.skip)(reason)
