@@ -49,14 +49,14 @@ class Dev:
                 after = entry["number"]
         raise AssertionError(f"No {kind} with {fields}")
 
-    def start_call(self, name, **arguments):
+    def start_call(self, name, /, **arguments):
         """The number of the last entry before the call."""
         before = self.entries()[-1]["number"]
         body = {"method": "tools/call", "params": {"name": name, "arguments": arguments}}
         assert self.request("/api/call", body)[0] == 200
         return before
 
-    def call(self, name, **arguments):
+    def call(self, name, /, **arguments):
         end = self.wait_for("end", self.start_call(name, **arguments))
         return end["result"]["content"][0]["text"]
 
@@ -109,7 +109,7 @@ class Person:
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
 
-    def run(self, name, verb="Run", **typed):
+    def run(self, name, verb="Run", /, **typed):
         self.open(name)
         for label, text in typed.items():
             self.field(label).fill(text)

@@ -140,9 +140,24 @@ def test_the_page_follows_the_systems_colours_and_fits_a_narrow_window(person):
     assert person.page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
+def test_run_and_the_focused_field_stay_in_sight_in_a_long_form(person):
+    person.page.set_viewport_size({"width": 1000, "height": 500})
+    person.open("ship")
+    run = person.page.get_by_role("button", name="Run")
+    expect(run).to_be_in_viewport(ratio=1)
+    person.field("city").focus()
+    for _ in range(5):
+        person.page.keyboard.press("Tab")
+        field = person.page.locator(":focus").bounding_box()
+        assert field["y"] + field["height"] <= run.bounding_box()["y"]
+
+
 def test_checks_findings_are_listed(person):
     person.open("Check")
-    expect(person.page.get_by_role("listitem").filter(has_text="undescribed").first).to_be_visible()
+    card = person.page.get_by_role("listitem").filter(has_text="tool undescribed")
+    expect(card.locator(".badge")).to_have_text("warning")
+    expect(card).to_contain_text("It has no description")
+    expect(card).to_contain_text("Give the function a docstring")
 
 
 def test_a_question_outlives_a_refresh_of_the_page(person):

@@ -6,11 +6,11 @@ import click
 
 from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
 from mcptoolforge._cli.check.report import Finding, findings, tokens
-from mcptoolforge._cli.launch import LaunchError, launch
+from mcptoolforge._cli.launch import LaunchError, host_command, launch
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
 
-__all__ = ["Finding", "command", "findings", "tokens"]
+__all__ = ["command", "findings"]
 
 
 @click.command("check")
@@ -38,16 +38,18 @@ def command(
 
     Exits 1 if there are errors.
     """
-    contract = target.load()._contract()
+    server = target.load()
+    contract = server._contract()
+    listed = [tool._wire() for tool in server._dispatcher({}).toolbox.listed()]
     contract["name"] = name or contract["name"]
     found, seconds = [], None
     if not no_launch:
         try:
-            seconds = round(launch(target.command(), None, None).seconds, 2)
+            seconds = round(launch(host_command(target), None, None).seconds, 2)
         except LaunchError as error:
             fix = "Make `mcptoolforge run` work. If it cannot here, pass --no-launch."
             found.append(Finding("error", EVERY_HOST, "server", str(error), fix))
-    found += findings(contract, hosts, seconds)
+    found += findings(contract, listed, hosts, seconds)
     counts = Counter(finding.severity for finding in found)
     has_failed = bool(counts["error"] or (strict and counts["warning"]))
     if as_json:
@@ -56,14 +58,14 @@ def command(
             "limitsAsOf": AS_OF,
             "startupSeconds": seconds,
             "findings": [finding._asdict() for finding in found],
-            "tokens": tokens(contract),
+            "tokens": tokens(listed),
         }
         echo_json(report)
     else:
         for finding in found:
             echo(f"{finding.severity} [{finding.host}] {finding.subject}")
             echo(f"  {finding.problem}\n  Fix: {finding.fix}\n")
-        _show_tokens(tokens(contract))
+        _show_tokens(tokens(listed))
         if seconds is not None:
             echo(f"Start-up took {seconds:.2f} s.")
         totals = (

@@ -20,10 +20,15 @@ class Finding(NamedTuple):
 
 
 def findings(
-    contract: JSON, hosts: Iterable[str] | None = None, startup_seconds: float | None = None
+    contract: JSON,
+    tools: list[JSON],
+    hosts: Iterable[str] | None = None,
+    startup_seconds: float | None = None,
 ) -> list[Finding]:
-    """What `hosts` (by default, all) would drop, cut or refuse; the gravest first."""
-    tools = _listed_tools(contract)
+    """What `hosts` (by default, all) would drop, cut or refuse; the gravest first.
+
+    `tools` are those that a host is given. With tool search they are not the contract's.
+    """
     nodes = [
         (subject(tool, path), node)
         for tool in tools
@@ -40,17 +45,13 @@ def findings(
     return sorted(dict.fromkeys(found), key=lambda one: get_args(Severity).index(one.severity))
 
 
-def tokens(contract: JSON) -> dict[str, int]:
+def tokens(tools: list[JSON]) -> dict[str, int]:
     """Roughly what each listed tool adds to every conversation; the dearest first."""
     costs = {}
-    for tool in _listed_tools(contract):
+    for tool in tools:
         shown = {key: tool.get(key) for key in ("name", "description", "inputSchema")}
         costs[tool["name"]] = round(len(compact(shown)) / _BYTES_PER_TOKEN)
     return dict(sorted(costs.items(), key=lambda item: -item[1]))
-
-
-def _listed_tools(contract: JSON) -> list[JSON]:
-    return [] if contract.get("toolSearch") else list(contract["tools"])
 
 
 def _actor(host: str) -> str:

@@ -101,7 +101,7 @@ class Console:
         for tool in lists["tools"]:
             known = declared.get(tool["name"], {})
             tool |= {key: known.get(key) for key in ("category", "confirm", "scopes", "task")}
-        found = findings(contract)
+        found = [finding._asdict() for finding in findings(contract, lists["tools"])]
         name, version = contract["name"], contract["version"]
         self._show(status="ready", name=name, version=version, findings=found, **lists)
 

@@ -14,7 +14,7 @@ from mcptoolforge._cli.check import findings
 from mcptoolforge._cli.install import jsonc, toml
 from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
-from mcptoolforge._cli.launch import Launch, LaunchError, launch
+from mcptoolforge._cli.launch import Launch, LaunchError, host_command, launch
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -67,10 +67,9 @@ def command(
     variables given by --env. The rest of the host's file is kept, and so is a backup.
     """
     path = _path(host, project, target)
-    python, *arguments = target.command()
-    # -P: a host starts it in any folder, where a file such as `random.py` must not be imported.
+    python, *arguments = host_command(target)
     entry: JSON = {"type": "stdio"} if HOSTS[host].is_typed else {}
-    entry |= {"command": python, "args": ["-P", *arguments]} | ({"env": env} if env else {})
+    entry |= {"command": python, "args": arguments} | ({"env": env} if env else {})
     server = _try_out(entry)
     name = name or server.name
     _check(host, name, server)
@@ -84,6 +83,8 @@ def command(
     if (entry := _keeping_settings(old, entry)) == old:
         echo(f"{name!r} is already in {path}. Nothing changed.")
         return
+    if entry.get("env", {}) != env:
+        server = _try_out(entry)
     file.put(name, entry)
     done = "Added" if old is None else "Replaced"
     echo(f"{done} {name!r} in {path}. It starts, and lists {len(server.tools)} tool(s).")
@@ -136,7 +137,11 @@ def _open(host: str, path: Path, project: bool) -> ConfigFile:
 
 def _try_out(entry: JSON) -> Launch:
     needs = _WINDOWS_NEEDS if sys.platform == "win32" else ()
-    env = {key: os.environ[key] for key in needs if key in os.environ} | entry.get("env", {})
+    env = {key: os.environ[key] for key in needs if key in os.environ}
+    # A value such as ${input:key} is for the host to fill in.
+    env |= {
+        key: str(value) for key, value in entry.get("env", {}).items() if "${" not in str(value)
+    }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere:
         try:
             return launch([entry["command"], *entry["args"]], env, elsewhere)
@@ -150,10 +155,10 @@ def _try_out(entry: JSON) -> Launch:
 def _check(host: str, name: str, server: Launch) -> None:
     """Refuse a name that the host would refuse, and tell what else it would."""
     contract = {"name": name, "instructions": server.instructions, "tools": server.tools}
-    for finding in findings({"name": name, "tools": []}, [host]):
+    for finding in findings({"name": name, "tools": []}, [], [host]):
         if finding.severity == "error":
             raise click.ClickException(f"{finding.problem} {finding.fix}")
-    for finding in findings(contract, [host], server.seconds):
+    for finding in findings(contract, server.tools, [host], server.seconds):
         if finding.host == host and finding.severity != "note":
             echo(f"Warning: {finding.subject}: {finding.problem} {finding.fix}", err=True)
 

@@ -24,7 +24,7 @@ export const PANELS = {
   check: {
     title: "Check",
     about: "What a host would drop, cut or refuse, as mcptoolforge check finds it.",
-    tally: () => state.server.findings?.length,
+    tally: () => state.server.findings?.filter(({ severity }) => severity !== "note").length,
     source: () => state.server.findings,
     draw: findings,
   },
@@ -92,12 +92,14 @@ function audit({ error, audit }) {
   );
 }
 
+const whose = (host) => (host === "all" ? "all hosts" : host);
+
 function findings(found) {
   if (!found) return empty("The server has not started.");
-  const draw = ({ level, subject, host, message, fix }) =>
+  const draw = ({ severity, subject, host, problem, fix }) =>
     card(
-      [badge(level, TONES[level]), h("strong.code", {}, subject), h("small", {}, host)],
-      h("p.description", {}, message),
+      [badge(severity, TONES[severity]), h("strong.code", {}, subject), h("small", {}, whose(host))],
+      h("p.description", {}, problem),
       h("p.about", {}, fix),
     );
   return cards(found, draw, `No findings in ${count(state.server.tools.length, "tool")}.`);

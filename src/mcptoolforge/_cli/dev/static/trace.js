@@ -45,6 +45,9 @@ function stepRow({ parent_id, attributes, outcome, duration: seconds }, label) {
   );
 }
 
+// The start of a message only repeats its summary.
+const ENVELOPE = /^.*?"(params|result|error)":/;
+
 // A row is made once, so that one which a person has opened stays open as more arrive.
 const rows = new WeakMap();
 
@@ -67,7 +70,7 @@ function wireRow({ sent, summary, text }) {
       {},
       h("span.source", {}, sent ? "→ sent" : "← received"),
       h("span.code", {}, summary),
-      h("small.code", {}, text.slice(0, 200)),
+      h("small.code", {}, text.slice(0, 300).replace(ENVELOPE, "")),
     ),
   );
   return row;

@@ -150,7 +150,7 @@ function callView(key) {
       tab.tabIndex = tab.textContent === openTab ? 0 : -1;
     }
     const time = call.end && duration(call.end.duration);
-    fill(summary, h("small", {}, [call.revision, time].filter(Boolean).join(" · ")));
+    fill(summary, h("small", {}, [`MCP ${call.revision}`, time].filter(Boolean).join(" · ")));
     summary.append(outcomeBadge(call));
     panel.ariaLabel = openTab;
     fill(panel, TABS[openTab](call));
