@@ -1,6 +1,5 @@
 """`MCPServer`: it collects declarations, and puts a run together from them."""
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -18,7 +17,7 @@ from mcptoolforge._features.uri_templates import spelled_plainly
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._runtime.events import Event, Subscriber
 from mcptoolforge._runtime.middleware import Middleware
-from mcptoolforge._runtime.run import Run, logger
+from mcptoolforge._runtime.run import Run, logger, show_logs
 from mcptoolforge._runtime.settings import Options, Settings
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
@@ -231,7 +230,7 @@ class MCPServer:
         """An ASGI app. A parent that mounts it may also take its `lifespan` and `routes`."""
         from mcptoolforge._transports.http.app import HTTPApp
 
-        _show_logs()
+        show_logs()
         return HTTPApp(lambda: self._dispatcher(options), path)
 
     def run(
@@ -247,7 +246,7 @@ class MCPServer:
         if transport not in (known := Transport.__args__):  # type: ignore[attr-defined]
             message = f"Unsupported transport {transport!r}. Use one of: {', '.join(known)}."
             raise errors.ConfigurationError(message)
-        _show_logs()
+        show_logs()
         try:
             if transport == "stdio":
                 from mcptoolforge._transports.stdio import serve_stdio
@@ -320,11 +319,3 @@ def _running_module() -> str:
     file = frame.f_globals.get("__file__") if frame else None
     is_ours = frame and frame.f_globals.get("__package__") == __package__
     return os.path.realpath(file) if file and not is_ours else os.getcwd()
-
-
-def _show_logs() -> None:
-    if not logger.hasHandlers():
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        logger.addHandler(handler)
-        logger.setLevel(logger.level or logging.INFO)

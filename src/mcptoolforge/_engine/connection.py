@@ -82,11 +82,7 @@ class Connection:
                 reply = await self._dispatcher.answer(call)
         except asyncio.CancelledError:
             if not call.is_cancelled:
-                stopped = ProtocolError(
-                    jsonrpc.INTERNAL_ERROR,
-                    "The server stopped before the call ended. Its outcome is unknown.",
-                )
-                reply = jsonrpc.error_reply(call.id, stopped)
+                reply = jsonrpc.error_reply(call.id, stopped())
         finally:
             del self.calls[call.id]
             respond(None if call.is_cancelled else reply)
@@ -205,4 +201,9 @@ def is_request(message: JSON) -> bool:
 
 def busy() -> ProtocolError:
     message = "The server is busy with too many calls (max_calls). Try again shortly."
+    return ProtocolError(jsonrpc.INTERNAL_ERROR, message)
+
+
+def stopped() -> ProtocolError:
+    message = "The server stopped before the call ended. Its outcome is unknown."
     return ProtocolError(jsonrpc.INTERNAL_ERROR, message)

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib
 import inspect
 import os
+import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -48,13 +50,19 @@ class Running:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopping = asyncio.Event()
+        self.is_up = False
+        self.has_ended = False
         self._task = asyncio.create_task(self._hold(dispatcher))
 
     async def _hold(self, dispatcher: Dispatcher) -> None:
         try:
             async with running(dispatcher):
                 self._started.set_result(None)
-                await self._stopping.wait()
+                self.is_up = True
+                try:
+                    await self._stopping.wait()
+                finally:
+                    self.is_up, self.has_ended = False, True
         except Exception as error:
             if self._started.done():
                 raise
@@ -160,3 +168,24 @@ def _add_tracing(dispatcher: Dispatcher) -> None:
     family = dispatcher.registry.family()
     if not any(isinstance(each.fn, OpenTelemetry) for part in family for each in part.subscribers):
         dispatcher.run.own_subscribers.append(Subscriber(OpenTelemetry(dispatcher.run.name), False))
+
+
+@functools.cache
+def exit_after(seconds: float) -> None:
+    """Nothing may keep the process alive: not a stuck thread, a hook or a blocked loop."""
+    timer = threading.Timer(seconds, os._exit, [0])
+    timer.daemon = True
+    timer.start()
+
+
+def run_to_exit(
+    main: Coroutine[Any, Any, None], make_loop: Callable[[], asyncio.AbstractEventLoop]
+) -> None:
+    """Not `asyncio.run`, which would wait for tasks and threads that ignore their cancellation."""
+    loop = make_loop()
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(main)
+    if left := asyncio.all_tasks(loop):
+        for task in left:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(left, timeout=0.2))

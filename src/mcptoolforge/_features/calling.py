@@ -39,6 +39,7 @@ class ServedTool:
         self._subject = f"Tool '{tool.name}'"
         self._declared = declared = tool._declared
         self._compiled = compiled = tool._compiled
+        self.mirrored = compiled.headers
         self._function = function = compiled.function
         self._in_thread = tool._in_thread
         self._is_write = declared.category == "write"
@@ -54,10 +55,10 @@ class ServedTool:
             changed = (value for each in chain if (value := getattr(each, name)) != default)
             return declared.limits.get(name) or next(changed, default)
 
-        self._arguments = copy.copy(compiled.arguments)
-        self._arguments.repairs = not setting("strict")
+        self.arguments = copy.copy(compiled.arguments)
+        self.arguments.repairs = not setting("strict")
         ignored = {name for each in chain for name in each.ignore_arguments}
-        self._ignored = ignored - self._arguments.schema.get("properties", {}).keys()
+        self._ignored = ignored - self.arguments.schema.get("properties", {}).keys()
         self._result_limit = setting("max_result_bytes")
         limits = [setting(name) for name in LIMITS]
         self._limits = Limits(tool.name, self._is_write, *limits) if any(limits) else None
@@ -113,7 +114,7 @@ class ServedTool:
 
     async def _perform(self, call: Call, sent: JSON, already_in_thread: bool = False) -> Any:
         try:
-            keywords = self._arguments.parse(sent)
+            keywords = self.arguments.parse(sent)
         except InvalidArgumentsError as error:
             raise errors.ToolValidationError(error.describe(self._subject)) from None
         in_thread = self._in_thread and not already_in_thread
@@ -175,9 +176,9 @@ class ServedTool:
     ) -> Any:
         is_later = gate.may_be_spent if gate else call.task or (call.journal and call.journal.round)
         if is_later and (completed := await self._keep_defaults(call, sent, keywords)):
-            keywords = parse_completed(self._arguments, sent, completed)
+            keywords = parse_completed(self.arguments, sent, completed)
         owner = self.tool._within[-1]
-        invocation = Invocation(call, owner, self._arguments.by_name(keywords), in_thread)
+        invocation = Invocation(call, owner, self.arguments.by_name(keywords), in_thread)
         invocation.gate = gate
         try:
             async with invocation:
@@ -208,7 +209,7 @@ class ServedTool:
 
     async def _keep_defaults(self, call: Call, sent: JSON, keywords: JSON) -> JSON | None:
         """`sent` with the defaults that its first round made. They may be secret, so no seal."""
-        completed = with_made_defaults(self._arguments, sent, keywords)
+        completed = with_made_defaults(self.arguments, sent, keywords)
         if completed is None:
             return None
         key = digest(sent, Journal.of(call).id)
@@ -231,7 +232,7 @@ class ServedTool:
             raise errors.ToolValidationError(f"{self._subject}: its validator refused this call")
 
     async def _question(self, invocation: Invocation, keywords: JSON) -> str:
-        arguments, confirm = self._arguments, self._declared.confirm
+        arguments, confirm = self.arguments, self._declared.confirm
         if isinstance(confirm, str):
             return wording.from_template(confirm, arguments.showable(keywords))
         shown = arguments.redact(canonical(arguments.as_sent(keywords)))

@@ -96,3 +96,12 @@ class Run:
             self.bus.close()
         if self._owns_store and "store" in vars(self):
             self.store.close()
+
+
+def show_logs() -> None:
+    """On stderr, unless the program has set up logging itself."""
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or logging.INFO)

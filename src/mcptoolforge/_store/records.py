@@ -67,6 +67,11 @@ class Records(Tables):
         )
 
     @transactional(writes=False)
+    def count(self, transaction: Transaction, kind: str) -> int:
+        sql = "SELECT count(*) FROM mcptoolforge_records WHERE server = ? AND kind = ?"
+        return int(transaction.rows(sql + " AND expires > :now", self._server, kind)[0][0])
+
+    @transactional(writes=False)
     def keys(self, transaction: Transaction, kind: str) -> list[str]:
         sql = "SELECT id FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires > :now"
         return [key for (key,) in transaction.rows(sql, self._server, kind)]

@@ -1,0 +1,156 @@
+"""Who may reach the server: its Host and Origin checks, and its bearer tokens."""
+
+import contextlib
+import functools
+import inspect
+import ipaddress
+import re
+from fnmatch import fnmatchcase
+from urllib.parse import quote, urlsplit
+
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._runtime.call import ANONYMOUS, Caller, Principal
+from mcptoolforge._runtime.run import logger
+from mcptoolforge._transports.http.requests import Header, RefusedError, Request, unavailable
+from mcptoolforge.errors import ConfigurationError, ProtocolError
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+_AUTHORITY = r"(\[[0-9a-f:.]+\]|[a-z0-9._~-]+)(?::[0-9]*)?"
+
+
+def is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        address = ipaddress.ip_address(host.strip("[]"))
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return host == "localhost"
+
+
+def _hostname(authority: str) -> str:
+    match = re.fullmatch(_AUTHORITY, authority)
+    return match[1] if match else ""
+
+
+class Guard:
+    def __init__(self, dispatcher: Dispatcher, path: str, listens_on: str | None) -> None:
+        self._dispatcher = dispatcher
+        self._settings = settings = dispatcher.run.settings
+        self._path = path
+        self._listens_on = listens_on
+        audience = getattr(settings.auth, "audience", None)
+        is_url = isinstance(audience, str) and audience.startswith(("https://", "http://"))
+        self._resource: str | None = settings.resource_url or (audience if is_url else None)
+        self._hosts = [host.lower() for host in settings.allowed_hosts]
+        self._origins = [origin.lower().rstrip("/") for origin in settings.allowed_origins]
+        for name, values, shape in (
+            ("allowed_hosts", self._hosts, r"[^/\s]+"),
+            ("allowed_origins", self._origins, r"\*|[a-z][a-z0-9+.-]*://[^/\s]+"),
+            ("resource_url", filter(None, [self._resource]), r"https?://[!$-\[\]-~]+"),
+        ):
+            if wrong := [value for value in values if not re.fullmatch(shape, value)]:
+                example = "example.com" if name == "allowed_hosts" else "https://example.com"
+                raise ConfigurationError(f"{name} cannot hold {wrong[0]!r}. Write it as {example}.")
+        self._own_host = urlsplit(self._resource or "").netloc.lower()
+        self._objection = functools.lru_cache(maxsize=256)(self._judge)
+        # Whether the metadata is served at the root of the site, even when this app is not.
+        self.has_root = False
+
+    def check_source(self, request: Request) -> None:
+        headers = request.headers
+        address = self._listens_on or (request.scope.get("server") or ("",))[0]
+        if objection := self._objection(headers.get(b"host", b""), headers.get(b"origin"), address):
+            raise RefusedError(403, objection)
+
+    def _judge(self, sent_host: bytes, sent_origin: bytes | None, address: str) -> str | None:
+        is_local, host = is_loopback(address), sent_host.decode("latin-1").lower()
+        is_known = self._is_ours(host) or is_loopback(_hostname(host))
+        if (is_local or self._hosts) and not (is_known or "*" in self._hosts):
+            shown = one_line(clipped(host))
+            return f"The Host '{shown}' is not allowed. Behind a proxy, add it to allowed_hosts."
+        if sent_origin is None or self.allows_origin(origin := sent_origin.decode("latin-1")):
+            return None
+        # Being equal to the Host is not enough: DNS rebinding makes them equal.
+        authority = origin.lower().partition("://")[2]
+        is_same_site = authority == host and self._is_ours(host)
+        if is_same_site or (is_loopback(_hostname(host)) and is_loopback(_hostname(authority))):
+            return None
+        return (
+            f"The Origin '{one_line(clipped(origin))}' is not allowed. Add it to allowed_origins."
+        )
+
+    def _is_ours(self, host: str) -> bool:
+        if not (name := _hostname(host)):
+            return False
+        patterns = [each for each in (*self._hosts, self._own_host) if each != "*"]
+        return any(_fits(host, each) or _fits(name, each) for each in patterns)
+
+    def allows_origin(self, origin: str) -> bool:
+        return any(_fits(origin.lower(), each) for each in self._origins)
+
+    async def caller(self, request: Request) -> Caller:
+        if self._settings.auth is None:
+            return ANONYMOUS
+        scheme, _, token = request.header(b"authorization").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            reason = "This server needs a token, in the header Authorization: Bearer TOKEN."
+            raise RefusedError(401, reason, self.challenge(request))
+        try:
+            principal = self._settings.auth(token)
+            if inspect.isawaitable(principal):
+                principal = await principal
+            if not (principal is None or principal is False or isinstance(principal, Principal)):
+                raise TypeError(f"auth must give a Principal or None: {type(principal).__name__}")
+        except Exception as error:
+            is_ours = isinstance(error, ConnectionError)
+            logger.error("A token could not be checked: %s", error, exc_info=not is_ours)
+            raise unavailable("Tokens cannot be checked at the moment. Try again.") from None
+        if not principal:
+            challenge = self.challenge(request, error="invalid_token")
+            raise RefusedError(401, "The token is not valid for this server.", challenge)
+        return Caller.of(principal, self._settings.implied_scopes)
+
+    def challenge(self, request: Request, **more: str) -> list[Header]:
+        if self._settings.auth is None:
+            return []
+        parts = urlsplit(self._resource_of(request))
+        root = request.scope.get("root_path", "")
+        path = METADATA_PATH + parts.path.removesuffix("/")
+        if root and not self.has_root:
+            path = quote(root) + METADATA_PATH
+        more["resource_metadata"] = f"{parts.scheme}://{parts.netloc}{path}"
+        listed = ", ".join(f'{name}="{value}"' for name, value in more.items())
+        return [(b"www-authenticate", f"Bearer {listed}".encode())]
+
+    def status_of(
+        self, refusal: ProtocolError | None, request: Request
+    ) -> tuple[int, list[Header]]:
+        """The status and headers for a reply that any revision may send."""
+        if scopes := getattr(refusal, "scopes", None):
+            return 403, self.challenge(request, error="insufficient_scope", scope=" ".join(scopes))
+        return 200, []
+
+    def _resource_of(self, request: Request) -> str:
+        if self._resource:
+            return self._resource
+        if not _hostname(host := request.header(b"host").lower()):
+            raise RefusedError(400, "The Host header is not valid.")
+        is_secure = "https" in (request.scope.get("scheme"), request.header(b"x-forwarded-proto"))
+        path = quote(request.scope.get("root_path", "") + self._path.removesuffix("/"))
+        return f"{'https' if is_secure else 'http'}://{host}{path}"
+
+    def metadata(self, request: Request) -> JSON:
+        settings, catalogs = self._settings, self._dispatcher.registry.catalogs.values()
+        scopes = {scope for each in catalogs for entry in each.values() for scope in entry._scopes}
+        issuers = settings.authorization_servers or [getattr(settings.auth, "issuer", None)]
+        return present(
+            resource=self._resource_of(request),
+            resource_name=self._dispatcher.run.name,
+            authorization_servers=[each for each in issuers if each] or None,
+            scopes_supported=sorted(scopes) or None,
+            bearer_methods_supported=["header"],
+        )
+
+
+def _fits(text: str, pattern: str) -> bool:
+    return fnmatchcase(text, pattern.replace("[", "[[]"))

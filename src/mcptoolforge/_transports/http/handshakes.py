@@ -1,0 +1,231 @@
+"""What handshake clients send over HTTP: Streamable HTTP with sessions, and the older HTTP+SSE."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs, quote
+
+from starlette.datastructures import Headers
+
+from mcptoolforge._engine.connection import is_request
+from mcptoolforge._engine.dispatcher import Dispatcher, unsupported_version
+from mcptoolforge._protocol import jsonrpc
+from mcptoolforge._protocol.revisions import REVISIONS
+from mcptoolforge._runtime.call import Call, Caller, Channel
+from mcptoolforge._transports.http.guard import Guard
+from mcptoolforge._transports.http.requests import RefusedError, Request, Traffic, unavailable
+from mcptoolforge._transports.http.sessions import Session, Sessions, not_found
+from mcptoolforge._transports.http.streams import Stream
+from mcptoolforge.errors import ProtocolError
+
+# A handshake is kept for as long as its session, so its size is limited.
+_LARGEST_HANDSHAKE = 65_536
+_STANDALONE = "g"
+
+
+class Handshakes:
+    def __init__(self, dispatcher: Dispatcher, guard: Guard, traffic: Traffic) -> None:
+        self._dispatcher = dispatcher
+        self._guard = guard
+        self._traffic = traffic
+        self.sessions = Sessions(dispatcher)
+        if dispatcher.run.has_replicas:
+            from mcptoolforge._transports.http.shared_sessions import SharedSessions
+
+            self.sessions = SharedSessions(dispatcher)
+        # The older transport's, which end with their connections.
+        self._connections = Sessions(dispatcher)
+
+    def begin_stopping(self) -> None:
+        self.sessions.begin_stopping()
+        for session in self._connections.known.values():
+            session.end_input()
+            self._dispatcher.run.spawn(self._wind_down(session))
+
+    async def _wind_down(self, session: Session) -> None:
+        await session.finish_calls(self._dispatcher.run.time_left)
+        session.stop_listening()
+
+    async def _session(self, request: Request, caller: Caller, message: Any = None) -> Session:
+        request_id = jsonrpc.as_id(message.get("id")) if type(message) is dict else None
+        version = request.header(b"mcp-protocol-version")
+        if version and version not in REVISIONS:
+            raise RefusedError(400, unsupported_version(version), (), request_id)
+        if not (session_id := request.header(b"mcp-session-id")):
+            reason = (
+                "This request has no Mcp-Session-Id from initialize, "
+                "and no protocol version and capabilities in its _meta."
+            )
+            raise RefusedError(400, ProtocolError(jsonrpc.INVALID_PARAMS, reason), (), request_id)
+        return await self.sessions.find(session_id, caller.identity)
+
+    async def _initialize(self, request: Request, message: Any, caller: Caller) -> None:
+        stream, request_id = Stream(can_send=False), jsonrpc.as_id(message.get("id"))
+        if request_id is None or len(jsonrpc.encode(message)) > _LARGEST_HANDSHAKE:
+            raise RefusedError(
+                400, f"initialize needs an id, and under {_LARGEST_HANDSHAKE} bytes."
+            )
+        try:
+            call = self._dispatcher.admit(request_id, message, caller, stream)
+        except ProtocolError as error:
+            raise RefusedError(400, error, (), request_id) from None
+        stream.end(reply := await self._dispatcher.answer(call))
+        session = await self.sessions.create(caller.identity, call.client)
+        headers = [(b"mcp-session-id", session.id.encode())]
+        if request.accepted[0]:
+            await request.respond(200, reply, headers)
+        else:
+            await stream.serve(request, headers=headers)
+
+    def _accept(
+        self,
+        session: Session,
+        request: Request,
+        message: Any,
+        caller: Caller,
+        channel: Channel,
+        respond: Callable[[bytes | None], None],
+    ) -> Call | None:
+        traffic, messages = self._traffic, message if type(message) is list else [message]
+        # Answers and cancellations must get through to a full server: they are what empties it.
+        if count := sum(type(each) is dict and is_request(each) for each in messages):
+            traffic.require_room_for_call(
+                jsonrpc.as_id(message.get("id")) if type(message) is dict else None
+            )
+        traffic.calls += count
+
+        def end(reply: bytes | None) -> None:
+            traffic.calls -= count
+            session.last_used = time.monotonic()
+            respond(reply)
+
+        return session.accept(message, caller, channel, end, Headers(raw=request.scope["headers"]))
+
+    async def post(self, request: Request, message: Any, caller: Caller) -> None:
+        if type(message) is dict and message.get("method") == "initialize":
+            return await self._initialize(request, message, caller)
+        session = await self._session(request, caller, message)
+        takes_json, takes_stream = request.accepted
+        name = secrets.token_hex(8)
+        stream = session.streams[name] = Stream(name, can_send=takes_stream)
+
+        def end(reply: bytes | None) -> None:
+            stream.end(reply)
+            if stream.last:
+                self.sessions.keep(session, stream)
+            else:
+                del session.streams[name]
+
+        try:
+            call = self._accept(session, request, message, caller, stream, end)
+        except RefusedError:
+            end(None)
+            raise
+        if call is None and stream.has_ended:
+            if stream.reply is None and _is_owed_reply(message):
+                raise RefusedError(
+                    400, "Invalid request: it is no JSON-RPC message of this revision"
+                )
+            if stream.reply is None:
+                return await request.respond(202)
+        # A lost connection is no cancellation here, so the call goes on either way.
+        if not (stream.last or stream.has_ended):
+            await asyncio.shield(stream.news())
+        status, headers = self._guard.status_of(call.refusal if call else None, request)
+        if stream.reply and (takes_json or status != 200):
+            await request.respond(status, stream.reply, headers)
+        elif takes_stream:
+            await stream.serve(
+                request, opening=_priming(session, stream, 0) if stream.last else b""
+            )
+        else:
+            await request.respond(202)  # It was cancelled.
+
+    async def get(self, request: Request, caller: Caller) -> None:
+        session = await self._session(request, caller)
+        self._require_room_for_stream(request)
+        name, _, number = request.header(b"last-event-id").partition("-")
+        after = int(number) if number.isascii() and number.isdigit() and not number[18:] else 0
+        self._traffic.streams += 1
+        try:
+            if name and not name.startswith(_STANDALONE):
+                await self._resume(request, session, name, after)
+            else:
+                await self._listen(request, session, name, after)
+        finally:
+            self._traffic.streams -= 1
+            session.last_used = time.monotonic()
+
+    def _require_room_for_stream(self, request: Request) -> None:
+        if not request.accepted[1]:
+            raise RefusedError(406, "GET gives a stream: send Accept: text/event-stream.")
+        self._traffic.require_room_for_stream()
+
+    async def _listen(self, request: Request, session: Session, name: str, after: int) -> None:
+        session.listening_since = time.time()
+        await self.sessions.begin_listening(session)
+        stream = session.standalone
+        if stream is None or stream.name != name or after > stream.last:
+            session.stop_listening()
+            stream = session.standalone = Stream(_STANDALONE + secrets.token_hex(8))
+            after = 0
+        if self._dispatcher.run.is_stopping:
+            session.stop_listening()
+        await stream.serve(request, after, _priming(session, stream, after) or b":\n\n")
+
+    async def _resume(self, request: Request, session: Session, name: str, after: int) -> None:
+        stream = session.streams.get(name) or await self.sessions.stream_elsewhere(
+            session, name, after
+        )
+        if stream is None or after > stream.last:
+            raise RefusedError(410, "That stream is no longer kept, so it cannot be resumed.")
+        if stream.has_ended and after == stream.last:
+            await request.respond(204)
+        else:
+            await stream.serve(request, after, b":\n\n")
+
+    async def delete(self, request: Request, caller: Caller) -> None:
+        await self.sessions.end(await self._session(request, caller))
+        await request.respond(200)
+
+    async def connect(self, request: Request, caller: Caller) -> None:
+        """The older transport's GET: every message to the client goes on this one stream."""
+        self._require_room_for_stream(request)
+        session = await self._connections.create(caller.identity, None)
+        stream = session.standalone = Stream()
+        endpoint = f"{quote(request.scope['path'])}?session_id={session.id}"
+        self._traffic.streams += 1
+        try:
+            await stream.serve(request, opening=f"event: endpoint\ndata: {endpoint}\n\n".encode())
+        finally:
+            self._traffic.streams -= 1
+            self._connections.drop(session)
+
+    async def deliver(self, request: Request, message: Any, caller: Caller) -> None:
+        """The older transport's POST."""
+        query = parse_qs(request.scope["query_string"].decode("latin-1"))
+        if "session_id" not in query:
+            raise not_found()
+        session = await self._connections.find(query["session_id"][0], caller.identity)
+        if session.is_congested:
+            raise unavailable("This session's stream is not being read.")
+
+        def respond(reply: bytes | None) -> None:
+            if reply:
+                session.send(reply)
+
+        self._accept(session, request, message, caller, session, respond)
+        await request.respond(202)
+
+
+def _is_owed_reply(message: Any) -> bool:
+    messages = message if type(message) is list and message else [message]
+    return any(type(each) is not dict or is_request(each) for each in messages)
+
+
+def _priming(session: Session, stream: Stream, number: int) -> bytes:
+    """An event with only an id, from which the client can resume. Older clients trip over it."""
+    is_primed = session.client and session.client.revision.primed_streams
+    return f"id: {stream.name}-{number}\nretry: 1000\ndata:\n\n".encode() if is_primed else b""

@@ -1,0 +1,88 @@
+"""What is served beside the endpoint: health, the auth metadata, debug routes and the user's own."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from starlette.routing import Match, Route
+
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._runtime.run import logger
+from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
+from mcptoolforge._transports.http.requests import RefusedError, Request
+from mcptoolforge.errors import StoreError
+
+HEALTH_PATH = "/health"
+DEBUG_PATHS = ("/debug/tools/list", "/debug/memory/stats")
+_PING_EVERY = 1.0
+
+
+class Pages:
+    def __init__(self, dispatcher: Dispatcher, guard: Guard, endpoint_path: str) -> None:
+        self._dispatcher = dispatcher
+        self._run = run = dispatcher.run
+        self._guard = guard
+        self._endpoint_path = endpoint_path
+        self._routes = [
+            Route(path, endpoint, methods=methods)
+            for registry in dispatcher.registry.family()
+            for path, endpoint, methods in registry.routes
+        ]
+        self._own: dict[str, Callable[[Request], Awaitable[JSON]]] = {HEALTH_PATH: self._health}
+        if run.settings.debug_routes:
+            self._own |= zip(DEBUG_PATHS, (self._tools, self._memory), strict=True)
+        self._ping: asyncio.Task[bool] | None = None
+        self._pinged = 0.0
+
+    async def serve(self, request: Request, path: str) -> None:
+        scope = request.scope
+        matches = [(*route.matches(scope), route) for route in self._routes]
+        for wanted in (Match.FULL, Match.PARTIAL):
+            for match, found, route in matches:
+                if match is wanted:
+                    return await route.handle({**scope, **found}, request.receive, request.send)
+        is_metadata = self._run.settings.auth and f"{path}/".startswith(f"{METADATA_PATH}/")
+        if not (is_metadata or path in self._own):
+            where = scope.get("root_path", "") + self._endpoint_path
+            raise RefusedError(404, f"Not found. The MCP endpoint is {where}")
+        if scope["method"] not in ("GET", "HEAD"):
+            raise RefusedError(405, "Use GET.", [(b"allow", b"GET, HEAD")])
+        page = self._guard.metadata(request) if is_metadata else await self._own[path](request)
+        await request.respond(503 if page.get("status") == "stopping" else 200, encode(page))
+
+    async def _health(self, request: Request) -> JSON:
+        """Still 200 with the store down: plain calls go on, so a balancer must keep sending them."""
+        if self._run.is_stopping:
+            return {"status": "stopping"}
+        if not self._run.has_replicas:
+            return {"status": "ok"}
+        if self._ping is None or (self._ping.done() and time.monotonic() > self._pinged):
+            self._ping = asyncio.create_task(self._store_is_up())
+        is_up = await asyncio.shield(self._ping)
+        return {"status": "ok" if is_up else "degraded", "store": "up" if is_up else "down"}
+
+    async def _store_is_up(self) -> bool:
+        try:
+            await self._run.store.ledger.ping()
+        except StoreError as error:
+            logger.warning("%s", error)
+            return False
+        finally:
+            self._pinged = time.monotonic() + _PING_EVERY
+        return True
+
+    async def _tools(self, request: Request) -> JSON:
+        caller, served = await self._guard.caller(request), self._dispatcher.toolbox.served()
+        tools = [tool._wire() for tool in served if caller.may(tool._scopes)]
+        return {"count": len(tools), "tools": tools}
+
+    async def _memory(self, request: Request) -> JSON:
+        from mcptoolforge._watch.memory import MemoryProfiler
+
+        await self._guard.caller(request)
+        for subscriber in self._run.subscribers:
+            if isinstance(subscriber.fn, MemoryProfiler):
+                return subscriber.fn.get_stats()
+        unknown = dict.fromkeys(("request_count", "current_memory_mb", "peak_memory_mb"))
+        return {"enabled": False, **unknown}
