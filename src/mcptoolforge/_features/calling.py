@@ -143,11 +143,11 @@ class ServedTool:
         gate = Gate(call, self.tool, sent)
         work = self._run_and_record(call, sent, keywords, in_thread, gate)
         if self._why_async() is None:  # It has no way to ask.
-            return await (work if already_in_thread else detached(call, work))
+            return await (work if already_in_thread else detached(call, work, gate.may_cancel))
         try:
             if not await gate.recall():
                 try:
-                    return await detached(call, work, may_cancel=lambda: not gate.has_claimed)
+                    return await detached(call, work, gate.may_cancel)
                 except BaseException as error:
                     if not await gate.explains(error):
                         raise

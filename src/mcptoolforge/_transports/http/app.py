@@ -152,7 +152,7 @@ class HTTPApp:
 
 
 def _before_uvicorn_exits(action: Callable[[], None]) -> None:
-    """uvicorn waits for every response before it tells an app, and a stream never ends by itself."""
+    """uvicorn tells an app only once every response has ended, and a stream never does."""
     loop = asyncio.get_running_loop()
 
     def handle(handler: Callable[..., Any], *arguments: Any) -> None:

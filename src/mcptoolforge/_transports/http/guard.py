@@ -142,7 +142,7 @@ class Guard:
     def metadata(self, request: Request) -> JSON:
         settings, catalogs = self._settings, self._dispatcher.registry.catalogs.values()
         scopes = {scope for each in catalogs for entry in each.values() for scope in entry._scopes}
-        issuers = settings.authorization_servers or [getattr(settings.auth, "issuer", None)]
+        issuers = settings.authorization_servers or [getattr(settings.auth, "issuer", "")]
         return present(
             resource=self._resource_of(request),
             resource_name=self._dispatcher.run.name,

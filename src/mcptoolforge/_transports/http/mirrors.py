@@ -1,4 +1,4 @@
-"""The headers that mirror a stateless request's body. A gateway may act on them, so they must agree."""
+"""The headers that mirror a stateless request's body. Gateways act on them, so they must agree."""
 
 import base64
 import re

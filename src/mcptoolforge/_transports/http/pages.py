@@ -1,4 +1,4 @@
-"""What is served beside the endpoint: health, the auth metadata, debug routes and the user's own."""
+"""Beside the endpoint: health, the auth metadata, debug routes and the user's own."""
 
 import asyncio
 import time
@@ -52,7 +52,7 @@ class Pages:
         await request.respond(503 if page.get("status") == "stopping" else 200, encode(page))
 
     async def _health(self, request: Request) -> JSON:
-        """Still 200 with the store down: plain calls go on, so a balancer must keep sending them."""
+        """Still 200 with the store down: plain calls go on, so a balancer must send them."""
         if self._run.is_stopping:
             return {"status": "stopping"}
         if not self._run.has_replicas:
