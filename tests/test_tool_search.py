@@ -81,6 +81,12 @@ def test_search_ranks_names_descriptions_and_tags(client):
     assert found(client, "zebra") == []
 
 
+def test_a_long_description_does_not_bury_a_name(server, client):
+    server.add_read(lambda: 1, name="ticket_open", description="Opens one. " + "Detail. " * 200)
+    server.add_read(lambda: 1, name="ticket_open_hours_report", description="Opens one.")
+    assert found(client, "open a ticket")[0] == "ticket_open"
+
+
 def test_search_gives_what_a_call_needs(server, client):
     [tool] = client.call_tool("search_tools", {"query": "refund"})
     assert tool == {

@@ -2,6 +2,8 @@
 
 import re
 import sqlite3
+import weakref
+from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from mcptoolforge._features.toolbox import Toolbox
 
 _MOST_WORDS = 32
+# Each has a table of its own: in one, a long description would make a name count for less.
+_WEIGHTS = {"name": 3, "title": 2, "tags": 1, "description": 1}
 _FOR_READS = "Call a tool that search_tools found and marked as a read."
 _FOR_THE_REST = (
     "Call a tool that search_tools found and did not mark as a read. It may change things."
@@ -37,7 +41,7 @@ def _forward(name: str, arguments: dict[str, Any] | None = None) -> None:
 class Search:
     def __init__(self, toolbox: "Toolbox", run: Run) -> None:
         self._toolbox = toolbox
-        self._index: tuple[sqlite3.Connection, list[Tool]] | None = None
+        self._index: _Index | None = None
         # A server of their own, so that the real tool's middleware is all that a call meets.
         own = Registry(None, run.name, run.settings, None)
         finder = Tool(own, self.search_tools, None, "read", {"output_schema": False})
@@ -78,11 +82,8 @@ class Search:
         query: A few words for what you want to do, or a tool's name
         limit: How many tools to give at most
         """
-        index, tools = self._index = self._index or self._build()
-        words = " OR ".join(f'"{word}"' for word in _words(query[:2000])[:_MOST_WORDS])
-        sql = "SELECT rowid FROM tools(?) ORDER BY bm25(tools, 5, 1, 3), rowid"
-        ranked = [tools[row] for (row,) in index.execute(sql, [words])] if words else tools
-        ranked = sorted(ranked, key=lambda tool: tool.name != query.strip())
+        index = self._index = self._index or _Index(self._toolbox.served())
+        ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
         visible = [tool for tool in ranked if ctx._call.caller.may(tool._scopes)]
         return [
             present(
@@ -97,16 +98,28 @@ class Search:
     def forget_index(self) -> None:
         self._index = None
 
-    def _build(self) -> tuple[sqlite3.Connection, list[Tool]]:
-        tools = self._toolbox.served()
-        index = sqlite3.connect(":memory:", check_same_thread=False)
-        index.execute("CREATE VIRTUAL TABLE tools USING fts5(name, about, tags, tokenize=porter)")
-        texts = ((t.name, f"{t.title or ''} {t.description}", " ".join(t.tags)) for t in tools)
-        index.executemany(
-            "INSERT INTO tools (rowid, name, about, tags) VALUES (?, ?, ?, ?)",
-            ((row, *(" ".join(_words(text)) for text in each)) for row, each in enumerate(texts)),
-        )
-        return index, tools
+
+class _Index:
+    def __init__(self, tools: list[Tool]) -> None:
+        self._tools = tools
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        for table in _WEIGHTS:
+            self._db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(words, tokenize=porter)")
+            values = (getattr(tool, table) or "" for tool in tools)
+            texts = (each if isinstance(each, str) else " ".join(each) for each in values)
+            rows = enumerate(" ".join(_words(text)) for text in texts)
+            self._db.executemany(f"INSERT INTO {table} (rowid, words) VALUES (?, ?)", rows)
+
+    def ranked(self, query: str) -> list[Tool]:
+        words = " OR ".join(f'"{word}"' for word in _words(query[:2000])[:_MOST_WORDS])
+        if not words:
+            return self._tools
+        scores: dict[int, float] = defaultdict(float)
+        for table, weight in _WEIGHTS.items():
+            for row, rank in self._db.execute(f"SELECT rowid, rank FROM {table}(?)", [words]):
+                scores[row] += weight * rank  # The lowest is the best.
+        return [self._tools[row] for row in sorted(scores, key=scores.__getitem__)]
 
 
 def _words(text: str) -> list[str]:
