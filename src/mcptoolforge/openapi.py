@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcptoolforge._openapi.documents import Source, field, read_document
 from mcptoolforge._openapi.in_process import InProcess
-from mcptoolforge._openapi.operations import Filter, Operation, plain_name, wanted_operations
+from mcptoolforge._openapi.operations import Filter, Operation, server_name, wanted_operations
 from mcptoolforge._openapi.service import Service
 from mcptoolforge._openapi.tools import Categorize, add_operations, usable_url
 from mcptoolforge._server import MCPServer
@@ -56,7 +56,7 @@ def from_openapi(
     title = field(info, "title", str).strip()
     about: dict[str, Any] = {"title": title or None}
     about |= {"version": str(info["version"])} if info.get("version") else {}
-    server = MCPServer(name or plain_name(title, "-").lower() or "openapi", **about | options)
+    server = MCPServer(name or server_name(title), **about | options)
     server.on_shutdown(service.close)
     add_operations(server, document, operations, service=service, base_url=url, category=category)
     return server

@@ -85,6 +85,8 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("openapi: 3.1.0\nwebhooks: {}", "no operations"),
         ('{"openapi": "3.1.0",\n oops}', "not valid JSON.*line 2"),
         ("openapi: 3.1.0\npaths: [\n", "not valid YAML.*line 3"),
+        ('// Pets\n{"openapi": "3.1.0"}', "line 1.*JSON has no comments"),
+        ("é: é\r\npaths:\r\n\t/a: {}", r"'\\t' cannot start any token at line 3"),
         ("openapi: &a [*a]", "names no anchor"),
         pytest.param("[" * 900, "levels deep", id="deep"),
         pytest.param(ALIASES, "aliases stand for over", id="aliases"),
@@ -138,6 +140,8 @@ def test_the_server_is_named_after_the_title_and_the_dict_is_left_alone():
     assert from_openapi(PETS, UNUSED_URL).name == "pet-store"
     assert from_openapi(PETS, UNUSED_URL, name="shop").name == "shop"
     assert json.dumps(PETS) == before
+    wordy = PETS | {"info": {"title": "The official description of the pet store's API"}}
+    assert from_openapi(wordy, UNUSED_URL).name == "the-official-description-of-the-pet"
 
 
 def test_only_a_get_is_a_read_unless_category_says_otherwise():
@@ -204,6 +208,7 @@ def test_what_cannot_be_served_is_reported_by_name_and_the_rest_load(service, ca
         "dangling": {"requestBody": body(ref("Gone"))},
         "mixed": {"requestBody": body({}, "multipart/mixed")},
         "styled": {"parameters": [parameter("a", style="matrix")]},
+        "exploded": {"parameters": [parameter("a", explode="yes")]},
         "placed": {"parameters": [parameter("a", "formData")]},
         "looping": {"parameters": [{"$ref": "#/paths/~1looping/post/parameters/0"}]},
     }

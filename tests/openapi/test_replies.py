@@ -8,7 +8,9 @@ import httpx2
 import pytest
 from support.http_service import INTEGER, body, one, record, reply
 
-from mcptoolforge import OutcomeUnknownError, ToolExecutionError
+from mcptoolforge import MCPServer, OutcomeUnknownError, ToolExecutionError
+from mcptoolforge.openapi import from_openapi
+from mcptoolforge.testing import MCPTestClient
 
 BYTES = bytes(range(256))
 
@@ -165,6 +167,22 @@ def test_a_body_does_not_follow_a_redirect_to_another_origin(connect, service, e
     with pytest.raises(ToolExecutionError, match="not followed"):
         connect(one("post"), category=lambda operation: "read").call_tool("op", {})
     assert elsewhere.received == []
+
+
+@pytest.mark.parametrize("scheme", ["ftp://", "unheard-of:"])
+def test_a_redirect_is_followed_only_to_http(connect, service, elsewhere, scheme):
+    service.routes["/things"] = reply(status=302, Location=elsewhere.url.replace("http://", scheme))
+    result = result_of(connect(one()))
+    assert result["isError"] and "log reference" not in result["content"][0]["text"]
+    assert elsewhere.received == []
+
+
+def test_a_mounted_service_keeps_its_result_limit(service):
+    service.routes["/things"] = endless
+    parent = MCPServer("parent")
+    parent.mount(from_openapi(one(), service.url, max_result_bytes=5000), prefix="pets")
+    with MCPTestClient(parent) as client, pytest.raises(ToolExecutionError, match="5,000 bytes"):
+        client.call_tool("pets_op", {})
 
 
 def test_redirects_end(connect, service):

@@ -127,7 +127,10 @@ def _parse(data: bytes) -> Any:
     try:
         return from_json(text, allow_inf_nan=False) if is_json else parse_yaml(text)
     except ValueError as error:
-        raise ValueError(f"it is not valid {'JSON' if is_json else 'YAML'}: {error}") from None
+        problem = f"it is not valid {'JSON' if is_json else 'YAML'}: {error}"
+        if is_json and re.search(r"(?m)(^|[ \t])/[/*]", text):
+            problem += "; JSON has no comments, so remove any, or use YAML"
+        raise ValueError(problem) from None
 
 
 def _require_version(root: Any, label: str) -> None:

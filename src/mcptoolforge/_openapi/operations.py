@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -19,6 +20,8 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 MOST_NAME_LENGTH = 64
+# Hosts put a server's name before each tool's, and take 64 characters in all.
+_MOST_SERVER_NAME_LENGTH = 40
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 # Hosts cut a description at 2 KB.
 _MOST_DESCRIPTION_LENGTH = 2000
@@ -119,6 +122,11 @@ def plain_name(text: str, separator: str = "_") -> str:
     """`text` in the characters that every host takes in a name."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return separator.join(re.findall(r"[A-Za-z0-9_-]+", "".join(letters)))
+
+
+def server_name(title: str) -> str:
+    lines = textwrap.wrap(plain_name(title, " ").lower() or "openapi", _MOST_SERVER_NAME_LENGTH)
+    return lines[0].replace(" ", "-")
 
 
 def _names(ids: list[str], routes: list[str]) -> Iterator[str]:

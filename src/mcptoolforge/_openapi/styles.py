@@ -46,9 +46,11 @@ class Style:
         name = described.get("style", STYLES[location][0])
         if name not in STYLES[location]:
             raise UnservableError(f"the style {name!r} is not one for a value in the {location}")
+        if not isinstance(explode := described.get("explode", name == "form"), bool):
+            raise UnservableError(f"explode must be true or false, not {explode!r}")
         return cls(
             name,
-            described.get("explode", name == "form") is True,
+            explode,
             described.get("allowReserved") is True,
             any("json" in media for media in field(described, "content", dict)),
         )

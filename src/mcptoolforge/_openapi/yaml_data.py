@@ -38,9 +38,11 @@ def parse_yaml(text: str) -> Any:
     try:
         return _build(text)
     except yaml.YAMLError as error:
-        raise ValueError(
-            " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        ) from None
+        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        if mark := getattr(error, "problem_mark", None):
+            # It may be one that cannot be seen, such as a tab.
+            problem = problem.replace("found character that", f"{text[mark.index :][:1]!r}")
+        raise ValueError(problem) from None
 
 
 def _build(text: str) -> Any:
