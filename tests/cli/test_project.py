@@ -6,6 +6,7 @@ import re
 import pytest
 from support.project_cli import BANK, REPOSITORY, invoke, spawn, write
 
+from mcptoolforge import __version__
 from mcptoolforge._cli.project import _KEYS
 from mcptoolforge._cli.target import choose_target
 
@@ -110,7 +111,7 @@ def test_an_entrypoint_without_a_server(tmp_path, text, message):
 
 
 def test_no_entrypoint(tmp_path):
-    assert "server.py" in refusal(cwd=tmp_path)
+    assert re.search("server.py.*\n.*mcptoolforge init", refusal(cwd=tmp_path))
     assert "absent.py" in refusal("--file", "absent.py", cwd=tmp_path)
 
 
@@ -198,6 +199,11 @@ def test_wrong_usage_exits_2(tmp_path, args):
 def test_verbose_comes_before_or_after_the_command(tmp_path, args):
     write(tmp_path, {"server.py": source("a")})
     assert "server.py" in invoke(*args, cwd=tmp_path).stderr
+
+
+def test_the_version_and_a_mistyped_command(tmp_path):
+    assert __version__ in invoke("--version", cwd=tmp_path).stdout
+    assert "Did you mean 'list'?" in spawn("lst", cwd=tmp_path).stderr
 
 
 def test_shell_completion(tmp_path):

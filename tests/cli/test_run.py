@@ -3,8 +3,10 @@
 import json
 import re
 
+import httpx2
 import pytest
-from support.project_cli import BANK, invoke, request, spawn, write
+from mcp import Client
+from support.project_cli import BANK, invoke, request, serving, spawn, write
 
 TABLE = "[tool.mcptoolforge]\nname = 'from-table'\n"
 HELLO = {
@@ -48,6 +50,19 @@ def test_flags_override_the_table_and_what_is_left_out_cannot_be_called(bank):
     info, names, [reply], _ = converse("serve", *flags, cwd=bank, calls=[("pay", {"amount": 1})])
     assert (info["name"], names) == ("flag", ["balance"])
     assert reply["error"]["code"] == -32602
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_over_http_the_table_and_the_flags_reach_every_worker(bank, workers):
+    table = f"transport = 'http'\npath = '/bank'\nworkers = {workers}\ntags = ['money']"
+    write(bank, {"pyproject.toml": TABLE + table})
+    with serving("--debug-routes", "--allowed-origin", "https://a.example", cwd=bank) as url:
+        assert url.startswith("http://127.0.0.1:") and url.endswith("/bank")
+        async with Client(url) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["balance", "pay"]
+        debug = url.replace("/bank", "/debug/tools/list")
+        for origin, status in (("https://a.example", 200), ("https://b.example", 403)):
+            assert httpx2.get(debug, headers={"Origin": origin}).status_code == status
 
 
 def test_verbose_logs_a_line_for_each_call(bank):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -103,6 +104,23 @@ def spawn(*args, cwd, input="", env=None):
         capture_output=True,
         encoding="utf-8",
     )
+
+
+@contextlib.contextmanager
+def serving(*args, cwd):
+    """`run` over HTTP on a free port. Gives the URL that it announces."""
+    command = [*COMMAND, "run", "--port", "0", *map(str, args)]
+    with subprocess.Popen(command, cwd=cwd, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            said = ""
+            while not (found := re.search(r"Serving .* on (http://[^\s\"]+)", said)):
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            yield found[1]
+        finally:
+            process.terminate()
+            process.communicate()
 
 
 def request(number, method, params):

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from mcptoolforge._cli.terminal import printable, verbose_option
+from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import MCPToolForgeError
 
@@ -43,6 +44,12 @@ class _LazyGroup(click.Group):
             command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
             self.add_command(verbose_option(command), cmd_name)
         return self.commands.get(cmd_name)
+
+    def resolve_command(self, ctx: click.Context, args: builtins.list[str]) -> Any:
+        # click suggests only among the commands that are loaded.
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}{suggestion(args[0], _COMMANDS) or '.'}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -69,7 +69,7 @@ def _ask(name: str, field: JSON, is_required: bool) -> Any:
             return None
         return [kind(part.strip()) for part in text.split(",")] if is_list else kind(text)
 
-    hints = (
+    hints: tuple[Any, ...] = (
         field.get("description"),
         ", ".join(map(str, choices)) or field.get("format") or field["type"],
         *(bound.format(field[key]) for key, bound in _BOUNDS.items() if key in field),

@@ -18,7 +18,10 @@ _MACHINERY = (str(Path(__file__).parents[1]), str(Path(importlib.__file__).paren
 
 def load_server(file: Path, variable: str | None, root: Path) -> MCPServer:
     if not file.is_file():
-        raise ConfigurationError(f"The entrypoint {file} is not a file, or does not exist.")
+        raise ConfigurationError(
+            f"The entrypoint {file} is not a file, or does not exist.\n"
+            "Name the server's file with --file, or start a project with `mcptoolforge init`."
+        )
     with importing(str(file)):
         module = _import(file, root)
     return _pick(vars(module), file, variable)

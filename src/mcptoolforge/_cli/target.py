@@ -162,7 +162,10 @@ def choose_target(
         raise click.UsageError("--base-url and --header go with --openapi.")
     if not all(":" in line[1:] for line in header):
         raise click.UsageError("--header must be like 'Name: value'.")
-    here = Path.cwd()
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise click.ClickException("The current folder is gone. Change to another.") from None
     root = root and root.resolve()
     if "store" in options:
         options = options | {"store": absolute_store(options["store"], here)}
