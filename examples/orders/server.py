@@ -1,6 +1,7 @@
 """A support desk: look up orders, and refund them once a person has said yes."""
 
 import csv
+import importlib.util
 import io
 import os
 import sqlite3
@@ -144,6 +145,13 @@ def export_orders(db: Database, ctx: Context) -> str:
         writer.writerow(to_order(row).model_dump())
         ctx.report_progress(done, len(rows), f"Exported order {row['id']}")
     return text.getvalue()
+
+
+# The desk runs without the `agents` extra too. An API key is needed only when triage is called.
+if importlib.util.find_spec("pydantic_ai"):
+    from orders_agents import triage
+
+    server.add_read(triage)
 
 
 @server.prompt
