@@ -1,6 +1,7 @@
 """A catalog behind a search tool and two call tools."""
 
 import pytest
+from support.rounds import begin, send
 
 from mcptoolforge import (
     ConfirmationDeclinedError,
@@ -158,6 +159,15 @@ def test_a_gate_holds(server, ran, revision):
 def test_a_resent_yes_runs_nothing_more(client, ran):
     client.call_tool("call_tool", REFUND)
     client.resend()
+    assert ran == [("refund", 7)]
+
+
+async def test_a_yes_is_bound_to_the_tool_that_was_asked_about(server, ran):
+    async with MCPTestClient(server) as client:
+        yes = (await begin(client, "call_tool", **REFUND)).answered()
+        swapped = await send(client, yes | {"arguments": REFUND | {"name": "erase"}})
+        assert swapped.code and ran == []
+        assert (await send(client, yes)).text == "paid"
     assert ran == [("refund", 7)]
 
 

@@ -6,14 +6,17 @@ import socket
 import threading
 from typing import Annotated
 
+import httpx2
 import pytest
 import uvicorn
 from fastapi import APIRouter, FastAPI, Form, Header, HTTPException, Query, Request, UploadFile
 from pydantic import BaseModel
+from support.http_service import one
 
 from mcptoolforge import (
     ConfirmationDeclinedError,
     MCPServer,
+    Principal,
     ToolExecutionError,
     ToolValidationError,
 )
@@ -185,3 +188,21 @@ def test_a_crash_is_a_500_and_is_logged(caplog):
     ):
         client.call_tool("remove", {"id": "gone"})
     assert "KeyError" in caplog.text and "KeyError" not in str(failure.value)
+
+
+def test_nothing_of_the_callers_request_is_passed_on(service):
+    parent = MCPServer("parent", auth=lambda token: Principal("someone"))
+    parent.mount(from_openapi(one(), service.url))
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "op"}}
+    call["params"]["_meta"] = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "op"}
+    private = {"Authorization": "Bearer private", "Cookie": "s=private", "X-Note": "private"}
+    with on_loopback(parent.http_app()) as url:
+        assert httpx2.post(f"{url}/mcp", json=call, headers=headers, timeout=60).status_code == 401
+        answer = httpx2.post(f"{url}/mcp", json=call, headers=headers | private, timeout=60)
+    assert answer.json()["result"]["structuredContent"] == {"ok": True}
+    [received] = service.received
+    assert "private" not in f"{received.target} {received.headers}"
