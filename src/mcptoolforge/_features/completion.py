@@ -1,5 +1,6 @@
 """What prompts and resources share: arguments that arrive as text, and their completion."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
 from typing import Any
@@ -12,6 +13,8 @@ from mcptoolforge._features.registry import (
     checked_scopes,
     checked_text,
 )
+from mcptoolforge._features.uri_templates import spelled_plainly
+from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import (
     INVALID_PARAMS,
     JSON,
@@ -24,6 +27,7 @@ from mcptoolforge._protocol.values import canonical, clipped, one_line
 from mcptoolforge._runtime.call import Call
 from mcptoolforge._runtime.functions import Function
 from mcptoolforge._runtime.invocation import run_function
+from mcptoolforge._runtime.settings import is_string_list
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ProtocolError
@@ -54,32 +58,61 @@ class TextEntry(Entry):
             title=checked_text(options.get("title"), "title"),
             description=checked_description(options.get("description"), fn),
             icons=checked_icons(options.get("icons")),
+            _meta=_checked_meta(options.get("meta"), options.get("tags")) or None,
         )
         self.function = Function(fn)
         self.arguments = self.function.own_arguments()
         self.arguments.from_text = True
         self.function.require_body(self.arguments.names)
-        self._completers = {
-            name: Function(fn) for name, fn in (options.get("complete") or {}).items()
-        }
+        completers = options.get("complete") or {}
+        if not isinstance(completers, Mapping):
+            raise UnservableError("complete must be a dict from an argument's name to a function")
+        self._completers = {name: Function(fn) for name, fn in completers.items()}
         for name, completer in self._completers.items():
             if name not in self.arguments.schema["properties"]:
                 raise UnservableError(f"complete names '{name}', which is not an argument")
-            if not completer.inputs:
-                raise UnservableError(f"the function that completes '{name}' must take the text")
+            for dependency in completer.dependencies.values():
+                dependency.require_inputs_among(completer.inputs)
 
-    async def suggest(self, call: Call, name: str, typed: str, others: JSON) -> Iterable[Any]:
+    async def suggest(self, call: Call, name: str, typed: str, others: JSON) -> list[str]:
+        """A function that takes the typed text does its own filtering."""
         if (completer := self._completers.get(name)) is None:
-            choices = (str(choice) for choice in self.arguments.place.child(name).choices)
-            return [choice for choice in choices if choice.lower().startswith(typed.lower())]
-        first, *_ = completer.inputs
-        unfilled = {
-            each.name: None
-            for each in completer.inputs.values()
-            if each.default is Parameter.empty and each.kind is not Parameter.VAR_KEYWORD
-        }
-        keywords = unfilled | completer.pick(others) | {first: typed}
-        return await run_function(call, self._within[-1], completer, keywords) or ()
+            return _beginning_with(typed, _texts(self.arguments.place.child(name).choices))
+        named = [p for p in completer.inputs.values() if p.kind is not Parameter.VAR_KEYWORD]
+        known = self.arguments.schema["properties"]
+        keywords: JSON = {each.name: None for each in named if each.default is Parameter.empty}
+        keywords |= completer.pick({key: others[key] for key in known if key in others})
+        if named:
+            keywords[named[0].name] = typed
+        found = await run_function(call, self._within[-1], completer, keywords)
+        values = _texts([found] if found is None or isinstance(found, str) else found)
+        return values if named else _beginning_with(typed, values)
+
+
+def _texts(values: Iterable[Any]) -> list[str]:
+    plain = (each if type(each) is str else canonical(each) for each in values if each is not None)
+    return [each if isinstance(each, str) else json.dumps(each) for each in plain]
+
+
+def _beginning_with(typed: str, values: list[str]) -> list[str]:
+    prefix = typed.casefold()
+    return [value for value in values if value.casefold().startswith(prefix)]
+
+
+def checked_object(value: Any, what: str) -> JSON:
+    try:
+        found = json.loads(json.dumps({} if value is None else wire_form(value), allow_nan=False))
+    except (TypeError, ValueError):
+        found = None
+    if not isinstance(found, dict):
+        raise UnservableError(f"{what} must be a dict of JSON data")
+    return found
+
+
+def _checked_meta(meta: Any, tags: Any) -> JSON:
+    if tags is not None and not is_string_list(tags):
+        raise UnservableError("tags must be a list of non-empty strings")
+    return checked_object(meta, "meta") | present(tags=sorted(set(tags or ())) or None)
 
 
 async def complete(registry: Registry, call: Call) -> Outcome:
@@ -88,7 +121,7 @@ async def complete(registry: Registry, call: Call) -> Outcome:
     if reference.get("type") == "ref/prompt":
         entry = registry.prompts.get(key := string_param(reference, "name"))
     elif reference.get("type") == "ref/resource":
-        key = string_param(reference, "uri")
+        key = spelled_plainly(string_param(reference, "uri"))
         entry = registry.templates.get(key) or registry.resources.get(key)
     else:
         raise ProtocolError(
@@ -98,7 +131,7 @@ async def complete(registry: Registry, call: Call) -> Outcome:
         raise ProtocolError(INVALID_PARAMS, f"Nothing to complete: '{one_line(clipped(key))}'")
     others = object_param(object_param(call.params, "context"), "arguments")
     name, typed = string_param(argument, "name"), string_param(argument, "value")
-    values = list(await entry.suggest(call, name, typed, others))
-    shown = [str(canonical(value)) for value in values[:_MOST_VALUES]]
+    values = await entry.suggest(call, name, typed, others)
+    shown = values[:_MOST_VALUES]
     completion = {"values": shown, "total": len(values), "hasMore": len(values) > len(shown)}
     return Outcome({"completion": completion})

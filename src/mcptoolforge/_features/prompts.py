@@ -1,6 +1,6 @@
 """Prompts: a function that makes messages from arguments."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from mcptoolforge import errors
@@ -20,6 +20,8 @@ class PromptOptions(TypedDict, total=False):
     title: str | None
     description: str | None
     icons: Sequence[Any] | None
+    tags: Collection[str] | None
+    meta: Mapping[str, Any] | None
     scopes: Collection[str] | None
     complete: Completers | None
 
@@ -75,7 +77,8 @@ async def get_prompt(registry: Registry, call: Call) -> Outcome:
         raise errors.PromptValidationError(error.describe(f"Prompt '{name}'")) from None
     value = await run_function(call, prompt._within[-1], prompt.function, keywords)
     try:
-        messages = to_messages(value)
+        # A whole result, such as `mcp.types.GetPromptResult`, is taken by its shape.
+        messages = to_messages(getattr(value, "messages", value))
     except (ValueError, TypeError) as error:
         reason = "its content has no JSON form" if type(error) is not ValueError else error
         raise errors.PromptExecutionError(f"Prompt '{name}' cannot be sent: {reason}.") from error

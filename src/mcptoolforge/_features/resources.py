@@ -2,16 +2,23 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, get_origin
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
 from mcptoolforge import errors
-from mcptoolforge._features.completion import Completers, TextEntry
+from mcptoolforge._features.completion import Completers, TextEntry, checked_object
 from mcptoolforge._features.listings import cache_hints
 from mcptoolforge._features.registry import Registry
-from mcptoolforge._features.uri_templates import UriTemplate
-from mcptoolforge._protocol.content import EmbeddedResource
+from mcptoolforge._features.uri_templates import UriTemplate, spellings
+from mcptoolforge._protocol.content import (
+    EmbeddedResource,
+    from_contents,
+    is_content_type,
+    wire_form,
+)
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line, sendable
@@ -29,6 +36,9 @@ class ResourceOptions(TypedDict, total=False):
     description: str | None
     mime_type: str | None
     icons: Sequence[Any] | None
+    tags: Collection[str] | None
+    meta: Mapping[str, Any] | None
+    annotations: Any
     scopes: Collection[str] | None
     complete: Completers | None
 
@@ -44,10 +54,11 @@ class Resource(TextEntry):
             self.template = UriTemplate(str(uri))
             super().__init__(owner, self.template.text, fn, options, ResourceOptions)
             self._check_parameters()
+            self._annotations = checked_object(options.get("annotations"), "annotations") or None
         except UnservableError as error:
             message = f"Resource '{uri}' cannot be registered: {error}."
             raise errors.ResourceRegistrationError(message) from None
-        self._name = options.get("name") or name_of(fn)
+        self._name = options.get("name") or name_of(fn).replace("<lambda>", self._key)
         self._mime_type = options.get("mime_type")
 
     def _check_parameters(self) -> None:
@@ -62,16 +73,19 @@ class Resource(TextEntry):
                 )
 
     def _wire(self) -> JSON:
-        declared = self.function.signature.return_type
-        is_json = _is_json_type(get_origin(declared) or declared)
+        is_json = _is_json_type(self.function.signature.return_type)
         return present(
             **{"uriTemplate" if self.template.names else "uri": self._key},
             name=self._name,
             **self.described,
             mimeType=self._mime_type or (_JSON if is_json else None),
+            annotations=self._annotations,
         )
 
     def contents(self, uri: str, value: Any) -> EmbeddedResource:
+        if _is_contents_model(type(value)):
+            wire = wire_form(value)
+            value = from_contents(wire.get("resource", wire))
         if isinstance(value, EmbeddedResource):
             return EmbeddedResource(uri, value.content, value.mime_type or self._mime_type)
         if isinstance(value, str | bytes | bytearray):
@@ -90,11 +104,29 @@ class Resource(TextEntry):
         )
 
 
+def _is_contents_model(kind: type) -> bool:
+    """Whether this has the shape of a resource's contents from `mcp.types`, bare or embedded."""
+    fields = getattr(kind, "__pydantic_fields__", {}).keys()
+    is_bare = fields ^ {"uri", "mime_type", "meta"} in ({"text"}, {"blob"})
+    return is_bare or ("resource" in fields and is_content_type(kind))
+
+
 def _is_json_type(kind: Any) -> bool:
-    is_class = isinstance(kind, type)
-    return is_class and (
-        issubclass(kind, Mapping | list | BaseModel) or dataclasses.is_dataclass(kind)
-    )
+    origin = get_origin(kind)
+    if origin is Annotated:
+        return _is_json_type(get_args(kind)[0])
+    if origin in (Union, UnionType):
+        return all(each is NoneType or _is_json_type(each) for each in get_args(kind))
+    kind = origin or kind
+    if not isinstance(kind, type) or is_content_type(kind) or _is_contents_model(kind):
+        return False
+    return issubclass(kind, Mapping | list | BaseModel) or dataclasses.is_dataclass(kind)
+
+
+def _leaves_its_folder(value: str) -> bool:
+    """Code written for FastMCP or the official SDK counts on never being given such a value."""
+    path = PurePath(value)
+    return bool(path.anchor) or ".." in path.parts or "\0" in value
 
 
 class Resources:
@@ -104,11 +136,13 @@ class Resources:
         self._registry = registry
 
     def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
-        if fixed := self._registry.resources.get(uri):
+        uris = spellings(uri)
+        for fixed in filter(None, map(self._registry.resources.get, uris)):
             yield fixed, {}
         for resource in list(self._registry.templates.values()):
-            if (values := resource.template.match(uri)) is not None:
-                yield resource, values
+            for values in map(resource.template.match, uris):
+                if values is not None:
+                    yield resource, values
 
     def require_access(self, uri: str, caller: Caller) -> None:
         for resource, _ in self._matching(uri):
@@ -117,6 +151,8 @@ class Resources:
     async def contents(self, call: Call, uri: str) -> EmbeddedResource:
         for resource, values in self._matching(uri):
             call.caller.require(resource._scopes)
+            if any(_leaves_its_folder(values[name]) for name in resource.template.required):
+                continue
             try:
                 keywords = resource.arguments.parse(values)
             except InvalidArgumentsError:

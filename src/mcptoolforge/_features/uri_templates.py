@@ -1,16 +1,36 @@
 """URI templates with `{id}`, `{+path}` and `{?q}`. Matching never backtracks."""
 
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from mcptoolforge._signatures.callables import UnservableError
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_MASK = {ord(char): 0xE000 + ord(char) for char in "%0123456789ABCDEF"}
 
 
 def spelled_plainly(text: str) -> str:
     """`{path*}` is another spelling of `{+path}`."""
     return re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", text)
+
+
+def spellings(uri: str) -> Iterable[str]:
+    """`uri`, and the same with its non-ASCII letters as they were before a client encoded them."""
+    plain = re.sub("(?:%[89A-Fa-f][0-9A-Fa-f])+", lambda found: _decoded(found[0]) or found[0], uri)
+    return dict.fromkeys([uri, plain])
+
+
+def _decoded(text: str) -> str | None:
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeError:
+        return None
+
+
+def _masked(text: str) -> str:
+    """The same length, with each escape in letters of its own, so that no literal can cut it."""
+    return re.sub("%[0-9A-Fa-f]{2}", lambda found: found[0].upper().translate(_MASK), text)
 
 
 class UriTemplate:
@@ -26,7 +46,7 @@ class UriTemplate:
         self.optional = query[1].split(",") if query else []
         parts = re.split(rf"\{{(\+?{_NAME})\}}", self.text[: query.start()] if query else self.text)
         # One more literal than variables: each variable stands between two.
-        self._literals, marked = parts[::2], parts[1::2]
+        self._literals, marked = [*map(_masked, parts[::2])], parts[1::2]
         self.required = [name.lstrip("+") for name in marked]
         self.names = [*self.required, *self.optional]
         wide = [index for index, name in enumerate(marked) if name.startswith("+")]
@@ -35,6 +55,8 @@ class UriTemplate:
         self._middle = wide[0] if wide else 0
         if any("{" in literal or "}" in literal for literal in self._literals):
             raise UnservableError("a template may hold {name}, {+name} and, at its end, {?a,b}")
+        if query and any("?" in literal for literal in self._literals):
+            raise UnservableError("its template has two queries; name every part in {?a,b}")
         if wide[1:] or not all(self._literals[1:-1]):
             raise UnservableError(
                 "its template could be read in two ways; "
@@ -51,7 +73,7 @@ class UriTemplate:
         values = self._split(uri)
         if values is None:
             return None
-        for name, _, value in (pair.partition("=") for pair in query.split("&")):
+        for name, _, value in (pair.partition("=") for pair in query.partition("#")[0].split("&")):
             if name in self.optional:
                 values.setdefault(name, value)
         try:
@@ -61,18 +83,21 @@ class UriTemplate:
 
     def _split(self, uri: str) -> dict[str, str] | None:
         literals, names, middle = self._literals, self.required, self._middle
+        masked = _masked(uri)
         if not names:
-            return {} if uri == literals[0] else None
-        if not (uri.startswith(literals[0]) and uri.endswith(literals[-1])):
+            return {} if masked == literals[0] else None
+        if not (masked.startswith(literals[0]) and masked.endswith(literals[-1])):
             return None
         start, end = len(literals[0]), len(uri) - len(literals[-1])
+        if start >= end:
+            return None
         values = {}
         for index in range(middle):
-            if (found := uri.find(literals[index + 1], start + 1, end)) < 0:
+            if (found := masked.find(literals[index + 1], start + 1, end)) < 0:
                 return None
             values[names[index]], start = uri[start:found], found + len(literals[index + 1])
         for index in range(len(names) - 1, middle, -1):
-            if (found := uri.rfind(literals[index], start, end - 1)) < 0:
+            if (found := masked.rfind(literals[index], start, end - 1)) < 0:
                 return None
             values[names[index]], end = uri[found + len(literals[index]) : end], found
         narrow = [*values.values()] if self._has_wide else [*values.values(), uri[start:end]]
