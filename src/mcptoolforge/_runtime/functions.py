@@ -17,6 +17,9 @@ from mcptoolforge._signatures.callables import (
     read_signature,
 )
 
+# The packages and classes of what FastAPI, the official SDK and FastMCP inject.
+_FOREIGN = {("fastapi", "Depends"), ("mcp", "Resolve"), ("uncalled_for", "Dependency")}
+
 
 class _Dependency:
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -51,6 +54,11 @@ class Function:
                 self.dependencies[name] = Function(found[0].fn, (*within, fn))
             elif _is_context(parameter.annotation):
                 self.contexts.append(name)
+            elif any(map(_is_foreign_dependency, marks)):
+                raise UnservableError(
+                    f"parameter '{name}' is supplied by another framework, so here clients could "
+                    "set it; use Depends or Context from mcptoolforge"
+                )
             else:
                 self.inputs[name] = parameter
         self.hidden = self.signature.bound | {*self.contexts, *self.dependencies}
@@ -109,6 +117,13 @@ def _is_context(annotation: Any) -> bool:
     if origin in (Union, UnionType):
         return any(map(_is_context, get_args(annotation)))
     return (origin or annotation) is Context
+
+
+def _is_foreign_dependency(mark: Any) -> bool:
+    return any(
+        (kind.__module__.partition(".")[0], kind.__name__) in _FOREIGN
+        for kind in type(mark).__mro__
+    )
 
 
 def _by_keyword(fn: Callable[..., Any], positional: list[Parameter]) -> Callable[..., Any]:

@@ -14,6 +14,8 @@ from mcptoolforge._runtime.context import Context
 from mcptoolforge._runtime.functions import Function
 from mcptoolforge._runtime.journal import expired
 from mcptoolforge._runtime.threads import Lease, detached
+from mcptoolforge._signatures.callables import UnservableError, name_of
+from mcptoolforge.errors import ConfigurationError
 
 
 class Confirmer(Protocol):
@@ -70,12 +72,17 @@ class Invocation:
             keywords[name] = self._context = self._context or Context(self)
         return keywords
 
-    async def invoke(self, function: Function, keywords: JSON) -> Any:
+    async def invoke(
+        self,
+        function: Function,
+        keywords: JSON,
+        is_pending: Callable[[Any], bool] = inspect.isawaitable,
+    ) -> Any:
         if function.is_async:
             value = await function.call(**keywords)
         else:
             value = await self._sync(partial(function.call, **keywords))
-            if inspect.isawaitable(value):
+            if is_pending(value):
                 value = await value
         self._notice_unwinding()
         return value
@@ -99,17 +106,29 @@ class Invocation:
     async def _resolve(self, dependency: Function) -> Any:
         key = _identity(dependency.fn)
         if key not in self._resolved:
-            for overrides in self.call.run.overrides:
-                if overrides and dependency.fn in overrides:
-                    dependency = Function(overrides[dependency.fn])
-                    break
+            dependency = self._override(key) or dependency
             keywords = dependency.pick(self.arguments) | await self.inject(dependency)
             if dependency.is_generator or dependency.is_async_generator:
                 self._resolved[key] = await self._enter(dependency.call(**keywords))
                 self._notice_unwinding()
             else:
-                self._resolved[key] = await self.invoke(dependency, keywords)
+                # Pools and connections are often awaitable, and must not be opened again.
+                self._resolved[key] = await self.invoke(dependency, keywords, inspect.iscoroutine)
         return self._resolved[key]
+
+    def _override(self, key: object) -> Function | None:
+        pairs = (pair for overrides in self.call.run.overrides for pair in overrides.items())
+        for original, replacement in (pair for pair in pairs if _identity(pair[0]) == key):
+            try:
+                function = Function(replacement, (original,) if replacement != original else ())
+                function.require_inputs_among(self.arguments)
+                if not asyncio._get_running_loop() and any(f.may_await for f in function.tree()):
+                    raise UnservableError("it is async, and sync middleware cannot wrap it")
+            except UnservableError as error:
+                message = f"The override of '{name_of(original)}' cannot be used: {error}."
+                raise ConfigurationError(message) from None
+            return function
+        return None
 
     async def _enter(self, made: Any) -> Any:
         """Start a generator, or a function that `contextmanager` has already wrapped."""

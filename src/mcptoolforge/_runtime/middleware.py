@@ -51,6 +51,8 @@ def chain(
     middleware: Sequence[Middleware], perform: Perform, tool_name: str, why_async: str | None
 ) -> Callable[[MiddlewareContext], Awaitable[Any]]:
     """The first middleware is outermost. `why_async` is None for a wholly sync tool."""
+    for each in middleware:
+        _check_parameters(each)
     asynchronous = list(middleware)
     synchronous: list[Middleware] = []
     while asynchronous and not is_async(asynchronous[-1]):
@@ -98,6 +100,14 @@ def chain(
             lease.release()
 
     return partial(run_async, 0)
+
+
+def _check_parameters(middleware: Middleware) -> None:
+    try:
+        inspect.signature(middleware, follow_wrapped=False).bind(None, None)
+    except (TypeError, ValueError):
+        message = f"The middleware '{name_of(middleware)}' must take (context, next_callable)."
+        raise ConfigurationError(message) from None
 
 
 def _mismatch(middleware: Middleware, wrapped: str) -> ConfigurationError:

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from mcptoolforge._runtime.call import Call
+from mcptoolforge.errors import ConfigurationError
 
 T = TypeVar("T")
 _Job = tuple["Lease", Callable[[], Any]]
@@ -54,6 +55,8 @@ class Lease:
 
     async def run(self, work: Callable[[], T]) -> T:
         call = self._call
+        if self._is_busy:  # A cancellation left its last step running.
+            await self.idle()
         self._waiter = call.loop.create_future()
         self._is_busy = True
         self._inbox.put((self, work))
@@ -104,7 +107,9 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     work.close()
-    raise RuntimeError("Sync middleware cannot wrap a function that returns an awaitable")
+    raise ConfigurationError(
+        "Sync middleware cannot wrap async code. Use an async def that awaits next_callable()."
+    )
 
 
 async def on_loop(call: Call, work: Coroutine[Any, Any, T]) -> T:
