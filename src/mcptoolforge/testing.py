@@ -17,6 +17,7 @@ from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
 from mcptoolforge._runtime.call import LOCAL, Call, Caller, Principal
+from mcptoolforge._runtime.run import show_logs
 from mcptoolforge._runtime.settings import Options
 from mcptoolforge._server import MCPServer
 from mcptoolforge._transports.in_process import Asked, Peer, Reply, Script
@@ -68,10 +69,15 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 def _wait(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
-    is_free = loop and loop is not asyncio._get_running_loop()
-    future = asyncio.run_coroutine_threadsafe(
-        work, loop if loop and is_free else _background_loop()
-    )
+    current = asyncio._get_running_loop()
+    loop = loop if loop and loop is not current else _background_loop()
+    if loop is current:
+        work.close()
+        raise errors.ConfigurationError(
+            "Async code that a test client runs would wait for itself in a sync call. "
+            "Use `async with` and the methods that end in _async."
+        )
+    future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
         return future.result()
     finally:
@@ -105,6 +111,7 @@ class MCPTestClient:
     ) -> None:
         if revision not in REVISIONS:
             raise errors.ConfigurationError(f"revision is one of {', '.join(REVISIONS)}.")
+        show_logs()
         self.server = server
         # The last reply's `result`, as it was on the wire.
         self.last_result: JSON | None = None
@@ -138,19 +145,28 @@ class MCPTestClient:
             self._connected = dispatcher, peer
         return self._connected
 
+    def _disconnect(self) -> None:
+        if self._connected:
+            self._connected[1].close()
+        self._connected = None
+
     async def __aenter__(self) -> Self:
         if self._running:
             raise errors.ConfigurationError("This client is already inside a `with`.")
-        self._connected = None
+        self._disconnect()
         running = Running(self._connect()[0])
-        await running.start()
+        try:
+            await running.start()
+        except Exception:
+            self._disconnect()
+            raise
         self._running, self._loop = running, asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, *failure: object) -> None:
         assert self._running
-        self._connect()[1].close()
-        running, self._running, self._loop, self._connected = self._running, None, None, None
+        self._disconnect()
+        running, self._running, self._loop = self._running, None, None
         await running.stop()
 
     def __enter__(self) -> Self:

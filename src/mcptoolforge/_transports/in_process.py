@@ -148,11 +148,12 @@ class Peer:
             self._capabilities = capabilities
             hello = {"protocolVersion": self._revision.version, "clientInfo": _INFO}
             await self.exchange("initialize", hello | {"capabilities": capabilities}, {}, script)
-            await self.exchange("logging/setLevel", {"level": "debug"}, capabilities, script)
         params = params | {"_meta": meta | params.get("_meta", {})}
         inbox = _Inbox()
         message = jsonrpc.decode(jsonrpc.request(request_id, method, params))
         call = self._connection.accept(message, self._caller, inbox, inbox.put_nowait)
+        if method == "initialize":  # At once, or a call made meanwhile would lose its logs.
+            self._connection.apply("level", "debug")
         try:
             while "method" in (received := jsonrpc.decode(await inbox.get() or b"{}")):
                 if "id" not in received:
