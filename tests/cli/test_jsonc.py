@@ -127,6 +127,7 @@ def test_removal_keeps_comments_and_takes_every_copy(text, left):
         pytest.param(jsonc, '{"a":' + "[" * 100_000, "deeper than 200", id="deep"),
         (toml, "[a]\n[b]\n[a]\nx = 1\n", "line 3"),
         (toml, "a = 1\nb = [", "line 2"),
+        (toml, "a = 1\rb = 2\r", "newline or end of document after.*line 1"),
         (toml, "a = 1\ns = 3\n", "must be a table.*line 2"),
     ],
 )

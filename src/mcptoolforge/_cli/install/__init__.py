@@ -67,10 +67,10 @@ def command(
     variables given by --env. The rest of the host's file is kept, and so is a backup.
     """
     path = _path(host, project, target)
-    python, *arguments = host_command(target)
+    start = host_command(target)
     entry: JSON = {"type": "stdio"} if HOSTS[host].is_typed else {}
-    entry |= {"command": python, "args": arguments} | ({"env": env} if env else {})
-    server = _try_out(entry)
+    entry |= {"command": start[0], "args": start[1:]} | ({"env": env} if env else {})
+    server = _try_out(start, env)
     name = name or server.name
     _check(host, name, server)
     if only_print:
@@ -83,8 +83,10 @@ def command(
     if (entry := _keeping_settings(old, entry)) == old:
         echo(f"{name!r} is already in {path}. Nothing changed.")
         return
-    if entry.get("env", {}) != env:
-        server = _try_out(entry)
+    # Variables kept from the old entry are tried too, unless the host fills them in: ${input:key}.
+    kept = {key: str(text) for key, text in entry.get("env", {}).items() if "${" not in str(text)}
+    if kept.keys() - env.keys():
+        server = _try_out(start, kept | env)
     file.put(name, entry)
     done = "Added" if old is None else "Replaced"
     echo(f"{done} {name!r} in {path}. It starts, and lists {len(server.tools)} tool(s).")
@@ -135,16 +137,12 @@ def _open(host: str, path: Path, project: bool) -> ConfigFile:
     return ConfigFile(HOSTS[host], path, claude)
 
 
-def _try_out(entry: JSON) -> Launch:
+def _try_out(command: list[str], env: JSON) -> Launch:
     needs = _WINDOWS_NEEDS if sys.platform == "win32" else ()
-    env = {key: os.environ[key] for key in needs if key in os.environ}
-    # A value such as ${input:key} is for the host to fill in.
-    env |= {
-        key: str(value) for key, value in entry.get("env", {}).items() if "${" not in str(value)
-    }
+    env = {key: os.environ[key] for key in needs if key in os.environ} | env
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere:
         try:
-            return launch([entry["command"], *entry["args"]], env, elsewhere)
+            return launch(command, env, elsewhere)
         except LaunchError as error:
             raise LaunchError(
                 f"{error}\nNothing was written. A host starts the server from another folder, "

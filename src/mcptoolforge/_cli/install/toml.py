@@ -25,8 +25,8 @@ def read(text: str, section: str, name: str) -> Any:
     try:
         servers = tomllib.loads(text.removeprefix(_BOM)).get(section, {})
     except tomllib.TOMLDecodeError as error:
-        last_line = len(text.splitlines())
-        raise ValueError(str(error).replace("end of document", f"line {last_line}")) from None
+        last_line = f"at line {len(text.splitlines())}"
+        raise ValueError(str(error).replace("at end of document", last_line)) from None
     except RecursionError:
         raise ValueError("its arrays or tables are nested too deeply") from None
     if not isinstance(servers, dict):
