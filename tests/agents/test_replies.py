@@ -75,7 +75,7 @@ async def test_the_settings_reach_the_model(endpoint):
     [request] = endpoint.requests
     assert request["messages"] == [{"role": "user", "content": "Answer."}]
     assert (request["model"], request["temperature"]) == ("qwen3", 0.2)
-    assert request["max_completion_tokens"] == 9
+    assert request["max_tokens"] == 9  # The only name for it that Ollama reads.
 
 
 @pytest.mark.parametrize(

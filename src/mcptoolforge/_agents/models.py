@@ -12,6 +12,7 @@ from pydantic_ai import exceptions
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
@@ -112,7 +113,9 @@ def _model(config: LLMConfig) -> Model:
         provider = OpenAICompatibleProvider(
             "openai-compatible", base_url=config.base_url, api_key=config.api_key
         )
-        return OpenAIChatModel(name, provider=provider)
+        # Ollama ignores the newer field for `max_tokens`, and would set no bound at all.
+        profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False)
+        return OpenAIChatModel(name, provider=provider, profile=profile)
     qualified = config.model if ":" in config.model else f"openai-chat:{config.model}"
     return infer_model(qualified, lambda name: _provider(name, config.api_key))
 
