@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 import inspect
 import os
@@ -13,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from mcptoolforge import errors
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
 from mcptoolforge._runtime.call import Call, Unwind
+from mcptoolforge._runtime.failures import sole
 from mcptoolforge._runtime.run import logger
 
 EventOutcome = Literal["ok", "input_required", "declined", "cancelled", "invalid", "error"]
@@ -63,13 +65,15 @@ class Span:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is not None:
-            self.failed(error)
+            self.failed(sole(error))
         self._emit(kind="end", duration=time.perf_counter() - self._began, outcome=self.outcome)
         with contextlib.suppress(ValueError):  # A generator may end in another context.
             _current.reset(self._token)
 
     def failed(self, error: BaseException) -> None:
-        self.outcome = _outcome_of(error)
+        # A `CancelledError` that became the call's error was raised by its code, not asked for.
+        is_stray = isinstance(error, asyncio.CancelledError) and error is self.call.error
+        self.outcome = "error" if is_stray else _outcome_of(error)
         if self.outcome in ("invalid", "error"):
             self.attributes["error_type"] = type(error).__name__
         if isinstance(error, errors.ProtocolError):
@@ -86,13 +90,14 @@ class Span:
             **fields,
         )
         for fn, wants_payloads in self.call.run.subscribers:
-            shown = event
-            if wants_payloads:
-                shown = dataclasses.replace(event, arguments=self.arguments, result=self.result)
             try:
+                shown = event
+                if wants_payloads:  # Copies, or a subscriber that scrubs them would edit the call.
+                    arguments, result = copy.deepcopy((self.arguments, self.result))
+                    shown = dataclasses.replace(event, arguments=arguments, result=result)
                 if inspect.isawaitable(pending := fn(shown)):
                     self.call.loop.call_soon_threadsafe(self.call.run.spawn, _finish(pending))
-            except (Exception, SystemExit):
+            except (Exception, SystemExit, asyncio.CancelledError):
                 logger.exception("An event subscriber failed")
 
 
