@@ -54,7 +54,12 @@ class Limits:
             if not clock.expired():
                 raise
         call.has_timed_out = True
-        if not has_begun:
+        if not has_begun and self._is_write:  # It may be a resend of the write that has the slot.
+            consequence = (
+                "It was still waiting for its turn. If you sent it before, that write may still "
+                "complete: check before you try it again."
+            )
+        elif not has_begun:
             consequence = "It was still waiting for its turn, and did not run."
         elif self._is_write:
             consequence = "The write may still complete: check before you try it again."
