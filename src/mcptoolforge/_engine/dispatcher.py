@@ -88,7 +88,8 @@ class Dispatcher:
 
     @property
     def has_tasks(self) -> bool:
-        return any(tool._declared.task for tool in self.toolbox.served())
+        wanted = any(tool._declared.task for tool in self.toolbox.served())
+        return wanted and self.run.has_task_engine
 
     def capabilities(self) -> JSON:
         # All of them, always: anything can be added while the server runs.

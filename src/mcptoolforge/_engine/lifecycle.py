@@ -40,7 +40,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         stack.callback(_end_run, dispatcher)
         stack.push_async_callback(_drain, dispatcher)
         if dispatcher.has_tasks:
-            dispatcher.tasks().resume_in_background()
+            dispatcher.tasks().passes.watch()
         yield
 
 
@@ -135,8 +135,6 @@ async def _drain(dispatcher: Dispatcher) -> None:
     """Claimed writes may outlive their requests, and they still need what the hooks close."""
     run = dispatcher.run
     begin_stopping(dispatcher, run.settings.shutdown_timeout)
-    if dispatcher.opened_tasks:
-        await dispatcher.opened_tasks.stop()
     await asyncio.sleep(0)
     while run.background and run.time_left:
         await asyncio.wait(run.background, timeout=run.time_left)
@@ -144,6 +142,8 @@ async def _drain(dispatcher: Dispatcher) -> None:
         for task in late:
             task.cancel()
         await asyncio.wait(late, timeout=0.2)
+    if dispatcher.opened_tasks:
+        await asyncio.to_thread(dispatcher.opened_tasks.passes.stop)
 
 
 def _release(run: Run) -> None:

@@ -205,7 +205,8 @@ class ServedTool:
             raise failure from None
 
     def _becomes_task(self, call: Call) -> bool:
-        return bool(self._declared.task) and not call.task and supports_tasks(call)
+        is_wanted = self._declared.task and not call.task and supports_tasks(call)
+        return bool(is_wanted and call.run.has_task_engine)
 
     async def _keep_defaults(self, call: Call, sent: JSON, keywords: JSON) -> JSON | None:
         """`sent` with the defaults that its first round made. They may be secret, so no seal."""

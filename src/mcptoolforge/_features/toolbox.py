@@ -13,7 +13,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._runtime.call import Call, Caller
-from mcptoolforge._runtime.run import Run
+from mcptoolforge._runtime.run import Run, logger
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError, ToolNotFoundError
 
@@ -50,6 +50,11 @@ class Toolbox:
                 hint = suggestion(name, known) or "."
                 raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
         for tool in self.served():
+            if tool._declared.task and not self._run.has_task_engine:
+                problem = f"Tool '{tool.name}' is a task, and tasks need the extra 'tasks'"
+                if tool._declared.task == "required":
+                    raise ConfigurationError(f"{problem}. Install the package again with it.")
+                logger.warning("%s. Without it, the tool runs inline.", problem)
             if any(registry.middleware for registry in tool._within):
                 self.get(tool.name)
             else:

@@ -1,6 +1,7 @@
 """One run of a server, from start-up to shutdown: what all its calls share."""
 
 import asyncio
+import importlib.util
 import logging
 import os
 import time
@@ -70,10 +71,17 @@ class Run:
         return Store(url, self.name, self.settings.audit_retention_days)
 
     @property
+    def has_remote_store(self) -> bool:
+        return (self.store_url or "").startswith(("postgresql://", "postgres://"))
+
+    @cached_property
+    def has_task_engine(self) -> bool:
+        return importlib.util.find_spec("dbos") is not None
+
+    @property
     def has_replicas(self) -> bool:
         """Whether other processes may serve the same clients."""
-        is_remote = (self.store_url or "").startswith("postgres")
-        return self.has_workers or (is_remote and self.transport != "stdio")
+        return self.has_workers or (self.has_remote_store and self.transport != "stdio")
 
     @cached_property
     def bus(self) -> "Bus":

@@ -4,6 +4,7 @@ from mcptoolforge._store.database import Database
 from mcptoolforge._store.ledger import Ledger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.tasks import TaskRecords
 
 
 class Store:
@@ -21,6 +22,7 @@ class Store:
             self.database = SQLite(sqlite_path(url))
         self.ledger = Ledger(self.database, server, audit_days)
         self.records = Records(self.database, server)
+        self.tasks = TaskRecords(self.database, server)
 
     def close(self) -> None:
         self.ledger.stop()

@@ -27,6 +27,12 @@ class Records(Tables):
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
     ) -> Document:
         """Keep `body` unless something is there already, and give whichever stands."""
+        self._add(transaction, kind, key, body, seconds)
+        return self._read(transaction, kind, key) or body
+
+    def _add(
+        self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
+    ) -> None:
         transaction.change(
             "DELETE FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires <= :now",
             self._server,
@@ -40,13 +46,17 @@ class Records(Tables):
             json.dumps(body),
             float(seconds),
         )
-        return self._read(transaction, kind, key) or body
 
     @transactional(writes=True)
     def update(
         self, transaction: Transaction, kind: str, key: str, change: Callable[[Document], object]
     ) -> Document | None:
         """Let `change` edit a document in place, with no other writer in between."""
+        return self._update(transaction, kind, key, change)
+
+    def _update(
+        self, transaction: Transaction, kind: str, key: str, change: Callable[[Document], object]
+    ) -> Document | None:
         transaction.lock(f"{kind} {key}")
         if (body := self._read(transaction, kind, key)) is not None:
             change(body)
@@ -62,12 +72,18 @@ class Records(Tables):
 
     @transactional(writes=True)
     def remove(self, transaction: Transaction, kind: str, key: str) -> None:
+        self._remove(transaction, kind, key)
+
+    def _remove(self, transaction: Transaction, kind: str, key: str) -> None:
         transaction.change(
             f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self._server, kind, key
         )
 
     @transactional(writes=False)
     def count(self, transaction: Transaction, kind: str) -> int:
+        return self._count(transaction, kind)
+
+    def _count(self, transaction: Transaction, kind: str) -> int:
         sql = "SELECT count(*) FROM mcptoolforge_records WHERE server = ? AND kind = ?"
         return int(transaction.rows(sql + " AND expires > :now", self._server, kind)[0][0])
 

@@ -1,0 +1,60 @@
+"""The tasks extension: a call that goes on after its request has been answered.
+
+A task's state is a record in the store (`state`). It runs in passes (`passes`), each an ordinary
+round of its call, which ends with the result or with questions. DBOS (`engine`) gives each pass to
+one process, and to another if that one dies.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from mcptoolforge._features.tasks import state
+from mcptoolforge._features.tasks.passes import Passes
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, string_param
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._runtime.call import Call, Handler
+from mcptoolforge._runtime.journal import Journal, digest
+from mcptoolforge._runtime.questions import require_tasks
+from mcptoolforge._runtime.run import Run
+from mcptoolforge.errors import ProtocolError, ToolError
+
+
+class Tasks:
+    def __init__(self, run: Run, round: Handler) -> None:
+        self._run = run
+        self._records = run.store.tasks
+        self.passes = Passes(run, round)
+
+    async def _id_for(self, call: Call) -> str:
+        """The same for every resend of one confirmation, so that it makes one task."""
+        return digest(["task", Journal.of(call).id], await self._run.store.ledger.secret())[:32]
+
+    async def exists(self, call: Call) -> bool:
+        return await self._records.find(await self._id_for(call)) is not None
+
+    async def start(self, call: Call) -> Outcome:
+        task_id, settings = await self._id_for(call), self._run.settings
+        wanted = state.new(task_id, call)
+        task = await self._records.create(task_id, wanted, settings.task_ttl, settings.max_calls)
+        if task is None:
+            raise ToolError("The server has too many unfinished tasks. Try again shortly.")
+        self.passes.look()
+        return Outcome(state.summary(task), kind="task")
+
+    async def handle(self, call: Call) -> Outcome:
+        require_tasks(call, call.method)
+        task_id = string_param(call.params, "taskId")
+        task = await self._records.find(task_id) if re.fullmatch("[0-9a-f]{32}", task_id) else None
+        if task is None or task["owner"] != call.caller.identity:
+            raise ProtocolError(INVALID_PARAMS, "Task not found. It may have expired.")
+        call.caller.require(task["scopes"])
+        if call.method == "tasks/get":
+            self.passes.watch()
+            return Outcome(state.detail(task))
+        change: Callable[[JSON], object] = state.cancel
+        if call.method == "tasks/update":
+            change = partial(state.answer, responses=object_param(call.params, "inputResponses"))
+        await self._records.edit(task_id, change)
+        self.passes.look()
+        return Outcome({})

@@ -1,0 +1,65 @@
+"""Tasks as records. One that is due to run has a second, small record, so that it is found fast."""
+
+import json
+from collections.abc import Callable
+
+from mcptoolforge._store.database import Transaction, transactional
+from mcptoolforge._store.records import Document, Records
+
+_TASK, _DUE, _EXECUTOR = "task", "task due", "task executor"
+_ALIVE = (
+    "SELECT id, body FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires > :now"
+)
+
+
+class TaskRecords(Records):
+    @transactional(writes=False)
+    def find(self, transaction: Transaction, task_id: str) -> Document | None:
+        return self._read(transaction, _TASK, task_id)
+
+    @transactional(writes=True)
+    def create(
+        self, transaction: Transaction, task_id: str, task: Document, seconds: float, most_due: int
+    ) -> Document | None:
+        """The task that stands under this id, or None if too many are due."""
+        transaction.lock(f"{_TASK} {task_id}")
+        if found := self._read(transaction, _TASK, task_id):
+            return found
+        if self._count(transaction, _DUE) >= most_due:
+            return None
+        self._add(transaction, _TASK, task_id, task, seconds)
+        self._mark(transaction, task_id, task)
+        return task
+
+    @transactional(writes=True)
+    def edit(
+        self, transaction: Transaction, task_id: str, change: Callable[[Document], object]
+    ) -> Document | None:
+        task = self._update(transaction, _TASK, task_id, change)
+        self._mark(transaction, task_id, task)
+        return task
+
+    def _mark(self, transaction: Transaction, task_id: str, task: Document | None) -> None:
+        self._remove(transaction, _DUE, task_id)
+        if task and task["status"] == "working":
+            seconds = task["created"] + task["ttl"] - task["updated"]
+            self._add(transaction, _DUE, task_id, {"pass": task["pass"]}, seconds)
+
+    # These block, and are for threads that must go on while the loop is busy.
+
+    def due(self) -> tuple[dict[str, int], set[str]]:
+        """Each task that is due, with the number of its pass, and the executors that are alive."""
+
+        def read(transaction: Transaction) -> tuple[dict[str, int], set[str]]:
+            rows = transaction.rows(_ALIVE, self._server, _DUE)
+            alive = transaction.rows(_ALIVE, self._server, _EXECUTOR) if rows else []
+            return {key: json.loads(body)["pass"] for key, body in rows}, {key for key, _ in alive}
+
+        return self._database.transact(read, writes=False)
+
+    def report_alive(self, executor: str, seconds: float) -> None:
+        def write(transaction: Transaction) -> None:
+            self._remove(transaction, _EXECUTOR, executor)
+            self._add(transaction, _EXECUTOR, executor, {}, seconds)
+
+        self._database.transact(write)
