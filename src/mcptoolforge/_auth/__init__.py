@@ -1,0 +1,1 @@
+"""Checking bearer tokens against an identity provider."""

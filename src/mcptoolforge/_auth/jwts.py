@@ -1,0 +1,149 @@
+"""Signed tokens, checked with a fixed key or with the provider's current ones."""
+
+import asyncio
+import contextlib
+import importlib
+import math
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from mcptoolforge._auth.claims import Verified, checked_seconds, principal_of, require_texts
+from mcptoolforge._auth.provider import Provider
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._runtime.call import Principal
+from mcptoolforge._runtime.settings import is_string_list
+from mcptoolforge.errors import ConfigurationError
+
+# Never HS256 and its kin: with those, whoever has the public key could sign.
+_ALGORITHMS = (*(f"{kind}{n}" for kind in ("RS", "PS", "ES") for n in (256, 384, 512)), "EdDSA")
+# Keys are trusted for this long, and fetched at most this often, whatever tokens arrive.
+_KEYS_LAST = 300.0
+_FETCH_EVERY = 5.0
+
+
+class _Key(NamedTuple):
+    public: Any
+    id: Any = None
+    algorithm: Any = None
+
+
+class JWTVerifier:
+    """Checks a JWT's signature, algorithm, issuer, audience and expiry. Needs the extra `auth`."""
+
+    def __init__(
+        self,
+        *,
+        jwks_uri: str | None = None,
+        public_key: str | bytes | None = None,
+        issuer: str,
+        audience: str,
+        algorithms: Collection[str] = _ALGORITHMS,
+        leeway: float = 0,
+    ) -> None:
+        try:
+            importlib.import_module("cryptography")
+            self._jwt = importlib.import_module("jwt")
+        except ImportError:
+            raise ConfigurationError(
+                "JWTVerifier needs the extra 'auth'. Install the package again with it."
+            ) from None
+        require_texts("JWTVerifier", issuer=issuer, audience=audience)
+        if bool(jwks_uri) == bool(public_key):
+            raise ConfigurationError("JWTVerifier needs either jwks_uri or public_key.")
+        if not (algorithms and is_string_list(algorithms) and set(algorithms) <= set(_ALGORITHMS)):
+            raise ConfigurationError(f"algorithms must be a list from: {', '.join(_ALGORITHMS)}.")
+        self.issuer = issuer
+        self.audience = audience
+        self._algorithms = list(algorithms)
+        self._leeway = checked_seconds("leeway", leeway)
+        self._provider = Provider("jwks_uri", jwks_uri) if jwks_uri else None
+        self._keys = [_Key(_load_pem(public_key))] if public_key else []
+        self._keys_expire = math.inf if public_key else -math.inf
+        self._verified = Verified()
+        self._fetching: asyncio.Task[str | None] | None = None
+        self._next_fetch = -math.inf
+
+    async def __call__(self, token: str) -> Principal | None:
+        are_keys_fresh = time.monotonic() < self._keys_expire
+        if are_keys_fresh and (principal := self._verified.get(token)):
+            return principal
+        try:
+            header = self._jwt.get_unverified_header(token)
+            if header.get("alg") not in self._algorithms:
+                return None
+            claims = self._signed_claims(token, header) if are_keys_fresh else None
+        except (self._jwt.PyJWTError, ValueError):
+            return None
+        if claims is None and self._provider:  # The key may be a new one.
+            await self._refresh(self._provider)
+            with contextlib.suppress(self._jwt.PyJWTError):
+                claims = self._signed_claims(token, header)
+        if claims and (principal := principal_of(claims, self.issuer)):
+            self._verified.add(token, principal, int(claims["exp"]) + self._leeway)
+            return principal
+        return None
+
+    def _signed_claims(self, token: str, header: JSON) -> JSON | None:
+        """None if no known key signed it. Anything else that is wrong is raised."""
+        # A key of another kind than the algorithm's gives one of the last two.
+        misfits = self._jwt.InvalidSignatureError, self._jwt.InvalidKeyError, TypeError
+        for key in self._keys:
+            is_named = key.id is None or header.get("kid") in (None, key.id)
+            if is_named and key.algorithm in (None, header["alg"]):
+                with contextlib.suppress(*misfits):
+                    claims: JSON = self._jwt.decode(
+                        token,
+                        key.public,
+                        self._algorithms,
+                        # A provider's clock that runs a second fast would fail each new token.
+                        {"require": ["exp"], "verify_iat": False},
+                        audience=self.audience,
+                        issuer=[self.issuer],
+                        leeway=self._leeway,
+                    )
+                    return claims
+        return None
+
+    async def _refresh(self, provider: Provider) -> None:
+        """Callers share one fetch, and then its outcome until the next is due."""
+        fetching, is_due = self._fetching, time.monotonic() >= self._next_fetch
+        if fetching is None or fetching.cancelled() or (fetching.done() and is_due):
+            fetching = self._fetching = asyncio.create_task(self._fetch(provider))
+        if problem := await asyncio.shield(fetching):
+            raise ConnectionError(problem)
+
+    async def _fetch(self, provider: Provider) -> str | None:
+        try:
+            listed = (await provider.ask()).get("keys")
+            if not (keys := self._usable(listed if type(listed) is list else [])):
+                raise provider.failure("lists no public key for signatures")
+        except ConnectionError as error:
+            return str(error)
+        finally:
+            self._next_fetch = time.monotonic() + _FETCH_EVERY
+        if any(key not in keys for key in self._keys):
+            self._verified = Verified()
+        self._keys, self._keys_expire = keys, time.monotonic() + _KEYS_LAST
+        return None
+
+    def _usable(self, listed: list[Any]) -> list[_Key]:
+        keys = []
+        for each in listed:
+            with contextlib.suppress(self._jwt.PyJWTError, LookupError, TypeError, ValueError):
+                if each["kty"] != "oct" and "d" not in each and each.get("use", "sig") == "sig":
+                    keys.append(_Key(self._jwt.PyJWK(each).key, each.get("kid"), each.get("alg")))
+        return keys
+
+
+def _load_pem(pem: str | bytes) -> Any:
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    try:
+        data = pem.encode() if isinstance(pem, str) else pem
+        # An environment variable often holds the newlines as \n.
+        return load_pem_public_key(data.replace(b"\\n", b"\n").removeprefix(b"\xef\xbb\xbf"))
+    except (AttributeError, ValueError):
+        raise ConfigurationError(
+            "public_key must be the text of a PEM key, which begins -----BEGIN PUBLIC KEY-----."
+        ) from None

@@ -1,0 +1,44 @@
+"""Verifiers for `MCPServer(auth=...)`. Each is an async function from a token to its caller.
+
+None means that the token is not valid (401), and an exception that it cannot be checked (503).
+"""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Collection, Mapping
+
+from mcptoolforge._auth.introspection import IntrospectionVerifier
+from mcptoolforge._auth.jwts import JWTVerifier
+from mcptoolforge._runtime.call import Principal
+from mcptoolforge._runtime.settings import is_string_list
+from mcptoolforge.errors import ConfigurationError
+
+__all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Principal"]
+
+
+class BearerTokens:
+    """Fixed tokens, each with its scopes. Each is a caller of its own."""
+
+    def __init__(self, tokens: Mapping[str, Collection[str]]) -> None:
+        if not (isinstance(tokens, Mapping) and tokens):
+            raise ConfigurationError('Give at least one token: BearerTokens({token: ["scope"]}).')
+        self._key = secrets.token_bytes(32)
+        self._principals = {}
+        for place, (token, scopes) in enumerate(tokens.items(), 1):
+            if not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
+                raise ConfigurationError(
+                    f"Token {place} of BearerTokens must be visible ASCII characters. "
+                    "Is it unset, or does it end in a newline?"
+                )
+            if not (isinstance(scopes, str) or is_string_list(scopes)):
+                raise ConfigurationError(f"The scopes of token {place} must be a list of strings.")
+            subject = "token:" + hashlib.sha256(token.encode()).hexdigest()[:16]
+            self._principals[self._blinded(token)] = Principal(subject, scopes=scopes)
+
+    def _blinded(self, token: str) -> bytes:
+        """Only these are compared, so the time taken cannot tell how close a guess was."""
+        return hashlib.blake2b(token.encode(errors="surrogatepass"), key=self._key).digest()
+
+    async def __call__(self, token: str) -> Principal | None:
+        return self._principals.get(self._blinded(token))
