@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import threading
+import time
 
 import pytest
 from starlette.testclient import TestClient
@@ -11,14 +12,21 @@ from starlette.testclient import TestClient
 from mcptoolforge import ConfigurationError, Context, MCPServer, Principal, ToolExecutionError
 from mcptoolforge.testing import MCPTestClient
 
-# Long enough for a loaded machine to get as far as the tool's body.
-TIMEOUT = 0.4
+# Never waited for: the tests move the loop's clock.
+TIMEOUT = 60
 
 
 async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        await asyncio.sleep(0.005)
+
+
+def let_a_timeout_pass():
+    loop = asyncio.get_running_loop()
+    clock = loop.time
+    loop.time = lambda: clock() + TIMEOUT
 
 
 class Held:
@@ -64,6 +72,15 @@ async def refused(attempt, message):
     return str(failure.value)
 
 
+async def timed_out(attempt, message, held):
+    """Once the held work has begun, let time pass until `attempt` is answered."""
+    answer = asyncio.create_task(refused(attempt, f"timed out after {TIMEOUT} s.*{message}"))
+    await until(lambda: held.begun)
+    while not (await asyncio.wait([answer], timeout=0.05))[0]:
+        let_a_timeout_pass()
+    return answer.result()
+
+
 async def test_a_timed_out_tool_is_answered_while_it_still_runs(server, held, work):
     server.add_read(work, name="work", timeout=0.05)
     async with MCPTestClient(server) as client:
@@ -73,14 +90,14 @@ async def test_a_timed_out_tool_is_answered_while_it_still_runs(server, held, wo
 
 
 async def test_a_tool_that_ignores_its_cancellation_is_answered_too(server, held):
-    @server.read(timeout=0.05)
+    @server.read(timeout=TIMEOUT)
     async def stubborn():
         with contextlib.suppress(asyncio.CancelledError):
             await held.on_loop()
         await held.on_loop()
 
     async with MCPTestClient(server) as client:
-        await refused(client.call_tool_async("stubborn"), "timed out")
+        await timed_out(client.call_tool_async("stubborn"), "", held)
         await until(lambda: held.begun == 2)
         held.release.set()
 
@@ -94,7 +111,7 @@ async def test_a_sync_tool_can_see_that_it_timed_out(server, held):
         seen.append(ctx.cancelled)
 
     async with MCPTestClient(server) as client:
-        await refused(client.call_tool_async("scan"), "timed out")
+        await timed_out(client.call_tool_async("scan"), "", held)
         held.release.set()
         await until(lambda: seen)
     assert seen == [True]
@@ -110,10 +127,11 @@ async def test_a_tools_own_timeout_error_is_not_taken_for_the_limit(server):
 
 async def test_the_time_that_a_person_takes_is_not_counted(server):
     async def slowly(question):
-        await asyncio.sleep(1.1)
+        let_a_timeout_pass()
+        await asyncio.sleep(0.01)
         return "accept"
 
-    server.add_write(lambda: "paid", name="pay", timeout=1, max_concurrency=1)
+    server.add_write(lambda: "paid", name="pay", timeout=TIMEOUT, max_concurrency=1)
     async with MCPTestClient(server, answers=slowly, revision="2025-11-25") as client:
         assert await client.call_tool_async("pay") == "paid"
 
@@ -121,10 +139,9 @@ async def test_the_time_that_a_person_takes_is_not_counted(server):
 async def test_a_timed_out_write_keeps_its_slot_and_stores_its_result(server, held, work):
     server.add_write(work, name="pay", timeout=TIMEOUT, max_concurrency=1)
     async with MCPTestClient(server, answers="accept") as client:
-        await client.audit_async()  # Opens the store.
-        await refused(client.call_tool_async("pay"), "timed out.*The write may still complete")
+        await timed_out(client.call_tool_async("pay"), "The write may still complete", held)
         # It is the same write, so this must not say that it did not run.
-        told = await refused(client.resend_async(), "waiting for its turn.*may still complete")
+        told = await timed_out(client.resend_async(), "its turn.*may still complete", held)
         assert "did not run" not in told
         held.release.set()
         await until(lambda: held.ended)
@@ -136,9 +153,8 @@ async def test_a_timed_out_write_keeps_its_slot_and_stores_its_result(server, he
 async def test_a_timed_out_write_with_no_gate_completes_and_is_audited(server, held, work):
     server.add_write(work, name="tag", confirm=False, timeout=TIMEOUT, max_concurrency=1)
     async with MCPTestClient(server) as client:
-        await client.audit_async()
-        await refused(client.call_tool_async("tag"), "The write may still complete")
-        await refused(client.call_tool_async("tag"), "waiting for its turn")
+        await timed_out(client.call_tool_async("tag"), "The write may still complete", held)
+        await timed_out(client.call_tool_async("tag"), "waiting for its turn", held)
         held.release.set()
     assert (held.begun, held.ended) == (1, 1)
     assert [entry["outcome"] for entry in await client.audit_async()] == ["ok"]
@@ -147,8 +163,8 @@ async def test_a_timed_out_write_with_no_gate_completes_and_is_audited(server, h
 async def test_a_timed_out_thread_keeps_its_slot_until_it_ends(server, held):
     server.add_read(held.in_thread, name="work", timeout=TIMEOUT, max_concurrency=1)
     async with MCPTestClient(server) as client:
-        await refused(client.call_tool_async("work"), "timed out")
-        await refused(client.call_tool_async("work"), "waiting for its turn, and did not run")
+        await timed_out(client.call_tool_async("work"), "Try a smaller request", held)
+        await timed_out(client.call_tool_async("work"), "for its turn, and did not run", held)
         held.release.set()
         assert await client.call_tool_async("work") == "done"
     assert held.begun == 2
@@ -240,9 +256,9 @@ async def test_the_servers_limits_are_defaults_for_each_tool(held):
     server.add_read(held.on_loop, name="roomy", rate_limit="2/h", timeout=60, max_concurrency=2)
     async with MCPTestClient(server) as client:
         roomy = asyncio.gather(*(client.call_tool_async("roomy") for _ in range(2)))
+        await until(lambda: held.begun == 2)
         await refused(client.call_tool_async("plain"), "timed out")
         await refused(client.call_tool_async("plain"), "rate limit")
-        await until(lambda: held.begun == 3)
         held.release.set()
         assert await roomy == ["done", "done"]
 
