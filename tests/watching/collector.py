@@ -21,6 +21,9 @@ def _spans(body):
                 id=span.span_id.hex(),
                 parent=span.parent_span_id.hex(),
                 trace=span.trace_id.hex(),
+                kind=span.SpanKind.Name(span.kind).removeprefix("SPAN_KIND_"),
+                is_error=span.status.code == span.status.STATUS_CODE_ERROR,
+                state=span.trace_state,
                 attributes=plain(span.attributes),
                 service=plain(batch.resource.attributes)["service.name"],
             )

@@ -69,8 +69,9 @@ def test_prompts_and_resources_are_calls_and_listings_are_not(server, events):
 def test_steps_nest(server, events, is_async, timeout):
     def report(ctx: Context):
         with ctx.step("load", table="orders") as facts:
+            facts["rows"] = 3
             with ctx.step("query"):
-                facts["rows"] = 3
+                pass
         with ctx.step("format"):
             pass
 

@@ -58,8 +58,7 @@ def _log_call(event: Event) -> None:
     for key in _LOGGED:
         if (value := event.attributes.get(key)) is not None:
             call[key] = value if type(value) is int else clipped(str(value), _LONGEST_VALUE)
-    method = call.get("method", "")
-    subject = name if name == method else f"{method} {name}"
+    subject = f"{call['method']} {name}"
     cause = f" ({call['error_type']})" if "error_type" in call else ""
     line = f"{subject}: {event.outcome}{cause} in {milliseconds:.1f} ms, run {event.run_id}"
     logger.info("%s", one_line(line), extra={"call": call})

@@ -27,6 +27,8 @@ class MemoryProfiler:
                 raise ConfigurationError(f"{name} must be a whole number above 0, not {value!r}.")
         self.log_interval = log_interval
         self.top_n = top_n
+        # The reports were asked for, so a root logger that is set to warnings must not hide them.
+        logger.setLevel(logger.level or logging.INFO)
         self._calls = 0
         self._baseline: dict[str, int] | None = None
         self._growth: list[dict[str, Any]] = []

@@ -26,9 +26,7 @@ except ImportError as error:
 
 _BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _TARGETS = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
-_URI_METHODS = ("resources/read", "resources/subscribe", "resources/unsubscribe")
 _NOT_FOUND = ("ToolNotFoundError", "PromptNotFoundError")
-_METHOD_NOT_FOUND = -32601
 _AGENT_OPERATIONS = ("invoke_agent", "chat", "execute_tool")
 _AGENT_ATTRIBUTES = {
     "operation": "gen_ai.operation.name",
@@ -129,8 +127,7 @@ class OpenTelemetry:
 def _operation(event: Event) -> tuple[str, dict[str, Any]]:
     """A call's span name, and those of its attributes that take few enough values for a metric."""
     facts = event.attributes
-    # A client can make up any number of names, and each would begin a time series of its own.
-    name = method = "_OTHER" if facts.get("error_code") == _METHOD_NOT_FOUND else facts["method"]
+    name = method = facts["method"]
     attributes = {"mcp.method.name": method, "mcp.protocol.version": facts["protocol_version"]}
     if facts["transport"] == "stdio":
         attributes["network.transport"] = "pipe"
@@ -138,6 +135,7 @@ def _operation(event: Event) -> tuple[str, dict[str, Any]]:
         attributes |= {"network.transport": "tcp", "network.protocol.name": "http"}
     if method == "tools/call":
         attributes["gen_ai.operation.name"] = "execute_tool"
+    # A client can make up any number of names, and each would begin a time series of its own.
     if method in _TARGETS and facts.get("error_type") not in _NOT_FOUND:
         attributes[_TARGETS[method]] = target = clipped(event.name, 128)
         name = f"{method} {target}"
@@ -150,7 +148,7 @@ def _identifiers(event: Event) -> dict[str, str]:
         "mcptoolforge.run_id": event.run_id,
         "jsonrpc.request.id": facts.get("request_id"),
         "mcp.session.id": facts.get("session_id"),
-        "mcp.resource.uri": event.name if facts["method"] in _URI_METHODS else None,
+        "mcp.resource.uri": event.name if facts["method"] == "resources/read" else None,
     }
     return {
         key: clipped(str(value), _LONGEST_VALUE)
