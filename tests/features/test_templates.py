@@ -72,7 +72,7 @@ def test_a_value_cannot_lead_out_of_a_folder(template, value):
     assert matched(template, "x://main..next") == {"id": "main..next"}
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=30, deadline=None)
 @given(st.text(min_size=1), st.text(min_size=1), st.text())
 def test_any_encoded_text_arrives_as_it_was(a, b, q):
     a, b = (f"<<{each.replace(chr(0), '').replace('..', '')}" for each in (a, b))

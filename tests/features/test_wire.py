@@ -119,6 +119,8 @@ def test_each_stream_hears_only_what_it_asked_for_and_ends_with_the_server():
         assert heard(wire) == [("prompts/list_changed", {"_meta": {META + "subscriptionId": 2}})]
         for wanted in ({}, {"notifications": {"resourceSubscriptions": ORDER}}):
             assert wire.request("subscriptions/listen", wanted)["error"]["code"] == -32602
+        of_tasks = {"notifications": {"taskIds": ["a"]}}
+        assert wire.request("subscriptions/listen", of_tasks)["error"]["code"] == -32021
         assert sorted(reply["id"] for reply in wire.finish()) == [1, 2]
         assert wire.process.returncode == 0
 

@@ -10,6 +10,7 @@ from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, p
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import META_SUBSCRIPTION
 from mcptoolforge._runtime.call import Call, Channel
+from mcptoolforge._runtime.questions import require_tasks
 from mcptoolforge._runtime.run import Run, logger
 from mcptoolforge.errors import InsufficientScopeError, ProtocolError, StoreError
 
@@ -112,6 +113,8 @@ class Notices:
         if not is_valid or "notifications" not in call.params:
             raise ProtocolError(INVALID_PARAMS, "Invalid params: 'notifications' must be a filter")
         check_subscriptions(len(uris), uris)
+        if wanted.get("taskIds"):  # None is acknowledged: tasks are polled.
+            require_tasks(call, "Listening to tasks")
         if not call.channel.can_send:
             raise ProtocolError(INVALID_PARAMS, "To listen, accept text/event-stream.")
         meta = {META_SUBSCRIPTION: call.id}
