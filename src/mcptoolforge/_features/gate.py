@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -18,9 +18,9 @@ from mcptoolforge._features.tools import Tool
 from mcptoolforge._protocol.content import ToolResult, text_block
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._protocol.values import clipped
+from mcptoolforge._protocol.values import canonical, clipped
 from mcptoolforge._runtime.call import Call, Unwind
-from mcptoolforge._runtime.context import elicitation_failure
+from mcptoolforge._runtime.context import AFTER_CLAIM, elicitation_failure
 from mcptoolforge._runtime.failures import for_client
 from mcptoolforge._runtime.invocation import Invocation
 from mcptoolforge._runtime.journal import Journal, digest, expired
@@ -52,12 +52,15 @@ class Gate:
     _has_started = False
     _question: str | None = None
     _decision = "not asked"
+    # The store's secret when the yes was checked. An emptied store has another, and refuses it.
+    _secret = ""
 
     def __init__(self, call: Call, tool: Tool, sent: JSON) -> None:
         self._call = call
         self._tool = tool
         self._sent = sent
         self._journal = Journal.of(call)
+        self._journal.uses.setdefault(tool._declared.gate_id, 1)  # No other question gets this key.
         self._ledger = call.run.store.ledger
         settings = call.run.settings
         default = "approve" if call.run.transport == "stdio" else "refuse"
@@ -68,6 +71,10 @@ class Gate:
         journal = self._journal
         return bool(journal.round or journal.has_tried_claim or self._approval or self._call.task)
 
+    def may_cancel(self) -> bool:
+        """A claimed write runs to its end. So does a timed-out one, whose caller was told so."""
+        return not (self.has_claimed or (self._has_started and self._call.has_timed_out))
+
     async def is_spent(self) -> bool:
         return self.may_be_spent and await self._ledger.find_claim(self._journal.id) is not None
 
@@ -75,9 +82,7 @@ class Gate:
         """Before any of the user's code: spend a no, and tell whether a result is stored."""
         journal = self._journal
         if self._mode == "approve":
-            self._approval = await self._ledger.find_approval(await self._binding())
-            if self._approval:
-                self._adopt(self._approval)
+            self._adopt(await self._ledger.find_approval(await self._binding()))
         if await self.is_spent():
             return True
         if self._approval and self._approval.status == "declined":
@@ -88,8 +93,12 @@ class Gate:
                     return await self._spend_on(response, asked["text"])
         return False
 
-    def _adopt(self, approval: Approval) -> None:
-        self._journal.id, self._journal.expires = approval.id, approval.expires
+    def _adopt(self, approval: Approval | None) -> None:
+        """Take an approval's id, unless the call has a yes of its own that the id would renew."""
+        journal = self._journal
+        if approval and not (journal.confirmation or journal.has_approval or self._call.task):
+            journal.id, journal.expires, journal.has_approval = approval.id, approval.expires, True
+        self._approval = approval if approval and approval.id == journal.id else None
 
     async def _binding(self) -> str:
         call = self._call
@@ -108,7 +117,8 @@ class Gate:
         """Return only if this very question has its yes."""
         self._question = question
         journal, key = self._journal, self._tool._declared.gate_id
-        asked = digest(["yes", self._tool.name, self._sent, question], await self._ledger.secret())
+        self._secret = await self._ledger.secret()
+        asked = digest(["yes", self._tool.name, self._sent, question], self._secret)
         if any(map(_is_yes, journal.answer(key, asked))):
             self._decision = "accepted"
         elif self._mode == "ask":
@@ -149,11 +159,11 @@ class Gate:
         names = call.run.name, call.caller.identity, self._tool.name
         code = secrets.token_hex(4)
         wanted = Approval(journal.id, code, *names, question, "waiting", journal.expires)
-        self._approval = await self._ledger.request_approval(await self._binding(), wanted)
+        approval = await self._ledger.request_approval(await self._binding(), wanted)
+        self._adopt(approval)
         if self._approval:
-            self._adopt(self._approval)
             await self._ledger.audit(self._entry("awaiting approval"))
-        raise approvals.required(self._tool.name, self._approval, location)
+        raise approvals.required(self._tool.name, approval, location)
 
     async def claim(self) -> None:
         if self._call.is_unwinding:
@@ -168,25 +178,40 @@ class Gate:
         if not self.has_claimed:
             self.has_lost = True
             raise Unwind
+        self._journal.has_claimed = True
 
     async def _insert_claim(self, outcome: str, result: str | None = None) -> bool:
         journal, ledger = self._journal, self._ledger
         journal.has_tried_claim = True
-        entry = self._entry(outcome)
-        verdict = await ledger.claim(entry, journal.expires, await ledger.secret(), result)
+        entry, secret = self._entry(outcome), self._secret or await ledger.secret()
+        verdict = await ledger.claim(entry, journal.expires, secret, result)
         if verdict == "expired":
             raise expired()
         return verdict == "won"
 
-    async def confirm(self, message: str, invocation: Invocation) -> None:
-        if self._tool._declared.is_gated:
-            raise errors.ConfigurationError("ctx.confirm is for a write with confirm=False.")
-        if self.has_lost or self._call.is_unwinding:
+    def confirm(self, message: str, invocation: Invocation) -> Coroutine[Any, Any, None]:
+        """Not async: a function that cannot await this must be stopped, not go on unconfirmed."""
+        if misuse := self._misuse():
+            self.refusal = errors.ConfigurationError(misuse)
+        if misuse or self.has_lost or self._call.is_unwinding:
             raise Unwind
         # Lost until it is won, so that two branches of one body cannot both go on.
         self.has_lost = True
+        self.refusal = errors.ConfigurationError("ctx.confirm was not awaited, so it did not ask.")
+        return self._confirm(wording.from_author(str(message), canonical(invocation.arguments)))
+
+    def _misuse(self) -> str | None:
+        if self._tool._declared.is_gated:
+            return "ctx.confirm is for a write with confirm=False."
+        may_await = any(each.may_await for each in self._tool._compiled.functions)
+        if not may_await or asyncio._get_running_loop() is not self._call.loop:
+            return "ctx.confirm must be awaited: use an async def, or give the write a confirm=."
+        return AFTER_CLAIM if self.has_claimed else None
+
+    async def _confirm(self, question: str) -> None:
+        self.refusal = None
         try:
-            await self.require_yes(wording.from_author(str(message), self._sent))
+            await self.require_yes(question)
             await self.claim()
         except Exception as error:
             self.refusal = error
@@ -199,7 +224,7 @@ class Gate:
 
     async def finish(self, encode: Callable[[], Outcome]) -> None:
         """Record how the body and its clean-up ended. `encode` gives the result, or raises."""
-        if not (self.has_claimed or self._has_started) or self.refusal:
+        if not (self.has_claimed or (self._has_started and not self.refusal)):
             return
         stored, outcome = self._ending(encode)
         if self.has_claimed:

@@ -11,8 +11,9 @@ from mcptoolforge._protocol.values import REDACTED, canonical, one_line
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 
-# What a host that renders Markdown would turn into a link, a tag, code or bold type.
-_MARKUP = r"(?<=\])\(|<(?=[A-Za-z/!])|`|~~|(?<!\*)\*{2,3}(?!\*)"
+# What a host that renders Markdown would turn into a link, a tag, code or bold type, with the
+# backslashes before it, which would cancel ours.
+_MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!])|`|~~|(?<!\*)\*{2,3}(?!\*))"
 
 
 def shown(value: Any) -> str:

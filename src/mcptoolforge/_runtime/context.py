@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Coroutine, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, overload
 
 from pydantic_core import from_json
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LifespanT = TypeVar("LifespanT", default=Any)
+
+AFTER_CLAIM = (
+    "A confirmed write cannot ask a question after its yes, since it would have to run again. "
+    "Ask in a dependency (Depends), which runs before the confirmation."
+)
 
 
 class Sent:
@@ -73,6 +78,11 @@ class Context(Generic[LifespanT]):
         return self
 
     @property
+    def meta(self) -> JSON:
+        """The request's `_meta`, as the client sent it."""
+        return dict(self._call.meta)
+
+    @property
     def headers(self) -> Mapping[str, str]:
         """The HTTP request's headers, in any case. Empty on stdio and inside a task."""
         return self._call.headers
@@ -112,27 +122,30 @@ class Context(Generic[LifespanT]):
                 _notify(call, "notifications/progress", params)
         return _SENT
 
-    def log(self, level: str, message: Any, *, logger_name: str | None = None) -> Sent:
+    def log(
+        self, level: str, message: Any, *, logger_name: str | None = None, extra: Any = None
+    ) -> Sent:
         """Send a log message to the client, if it asked for this level."""
         if level not in LOG_LEVELS:
             raise ConfigurationError(f"A log level is one of {', '.join(LOG_LEVELS)}: {level!r}")
         wanted = self._call.client.log_level
         if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
-            params = {"data": canonical(message), **present(level=level, logger=logger_name)}
+            data = message if extra is None else {"msg": message, "extra": extra}
+            params = {"data": canonical(data), **present(level=level, logger=logger_name)}
             _notify(self._call, "notifications/message", params)
         return _SENT
 
-    def debug(self, message: Any, *, logger_name: str | None = None) -> Sent:
-        return self.log("debug", message, logger_name=logger_name)
+    def debug(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("debug", message, logger_name=logger_name, extra=extra)
 
-    def info(self, message: Any, *, logger_name: str | None = None) -> Sent:
-        return self.log("info", message, logger_name=logger_name)
+    def info(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("info", message, logger_name=logger_name, extra=extra)
 
-    def warning(self, message: Any, *, logger_name: str | None = None) -> Sent:
-        return self.log("warning", message, logger_name=logger_name)
+    def warning(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("warning", message, logger_name=logger_name, extra=extra)
 
-    def error(self, message: Any, *, logger_name: str | None = None) -> Sent:
-        return self.log("error", message, logger_name=logger_name)
+    def error(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("error", message, logger_name=logger_name, extra=extra)
 
     def step(self, name: str, **attributes: Any) -> contextlib.AbstractContextManager[JSON]:
         """Mark a part of the call for subscribers. Add to the dict to describe its end."""
@@ -142,12 +155,11 @@ class Context(Generic[LifespanT]):
         """Read one of this server's resources, with the caller's scopes."""
         return await self._call.run.read_resource(self._call, str(uri))
 
-    async def confirm(self, message: str) -> None:
-        """In a write: what follows runs only after a yes, and at most once for it."""
+    def confirm(self, message: str) -> Coroutine[Any, Any, None]:
+        """Await this in a write: what follows runs only after a yes, and at most once for it."""
         if self._invocation.gate is None:
             raise ConfigurationError("ctx.confirm needs a write: use @server.write(confirm=False).")
-        self._refuse_after_claim()
-        await self._invocation.gate.confirm(message, self._invocation)
+        return self._invocation.gate.confirm(message, self._invocation)
 
     @overload
     async def elicit(
@@ -203,7 +215,8 @@ class Context(Generic[LifespanT]):
 
     def ask_sync(self, *questions: Question) -> Sequence[Answer[Any]]:
         """`ask`, for a plain `def`."""
-        self._refuse_after_claim()
+        if self._call.journal and self._call.journal.has_claimed:
+            raise ConfigurationError(AFTER_CLAIM)
         for question in questions:
             question._require_support(self._call)
         answers = [answer for each in questions if (answer := self._recall_or_ask(each))]
@@ -225,14 +238,6 @@ class Context(Generic[LifespanT]):
                 raise elicitation_failure(response)
         journal.ask(key, asked, request)
         return None
-
-    def _refuse_after_claim(self) -> None:
-        gate = self._invocation.gate
-        if gate and gate.has_claimed:
-            raise ConfigurationError(
-                "A confirmed write cannot ask a question after its yes, since it would have to "
-                "run again. Ask in a dependency (Depends), which runs before the confirmation."
-            )
 
 
 def elicitation_failure(response: Any) -> ElicitationFailedError:

@@ -36,7 +36,9 @@ class Journal:
         self.unsolicited: JSON = {}
         # How often each key has been used in this pass through the function.
         self.uses: dict[str, int] = {}
+        self.has_approval = False
         self.has_tried_claim = False
+        self.has_claimed = False
 
     @classmethod
     def of(cls, call: Call) -> "Journal":
