@@ -1,7 +1,9 @@
 """Defaults that a factory made, such as a new id, held still from one round to the next."""
 
 import dataclasses
+import operator
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,47 +14,53 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, input_name
 from mcptoolforge._signatures.arguments import Arguments, makes_defaults
 
+Path = tuple[str | int, ...]
+
 
 def with_made_defaults(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON | None:
-    """`sent` with each made default written in, or None if no factory ran."""
-    completed: JSON = from_json(to_json(arguments.repair(sent)))
-    made = list(_made(arguments.as_sent(keywords), completed))
+    """What `parse_completed` adds to `sent`, or None if no factory ran.
+
+    It is stored, so it holds only the made defaults: the arguments may be secret.
+    """
+    sent = arguments.repair(sent)
+    made = [(path, value) for path, value, *_ in _made(arguments.as_sent(keywords), sent)]
     made += [
-        (completed, sent_name, keywords[name], None, name)
-        for name, sent_name in arguments.factories.items()
-        if sent_name not in completed
+        ((key,), keywords[name]) for name, key in arguments.factories.items() if key not in sent
     ]
-    for holder, key, value, _, _ in made:
-        holder[key] = canonical(value, reveal=True)
-    return completed if made else None
+    return {"made": [[path, canonical(each, reveal=True)] for path, each in made]} if made else None
 
 
-def parse_completed(arguments: Arguments, sent: JSON, completed: JSON) -> JSON:
-    """Keywords from `completed`, in which `model_fields_set` still holds only what was sent."""
+def parse_completed(arguments: Arguments, sent: JSON, kept: JSON) -> JSON:
+    """Keywords with the kept defaults, in which `model_fields_set` holds only what was sent."""
+    sent = arguments.repair(sent)
+    completed = from_json(to_json(sent))
+    for (*way, key), value in kept["made"]:
+        reduce(operator.getitem, way, completed)[key] = value
     keywords = arguments.parse(completed)
-    for *_, owner, name in _made(arguments.as_sent(keywords), arguments.repair(sent)):
+    for *_, owner, name in _made(arguments.as_sent(keywords), sent):
         if isinstance(owner, BaseModel):
             owner.model_fields_set.discard(name)
     return keywords
 
 
-def _made(value: Any, sent: Any) -> Iterator[tuple[JSON, str, Any, Any, str]]:
-    """For each made default: the sent object that lacks it, its key, value, owner and name."""
+def _made(value: Any, sent: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any, str]]:
+    """For each made default: where in `sent` it is missing, its value, owner and name."""
     if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
         value = dict(value)["root"]
     if isinstance(sent, list) and isinstance(value, list | tuple):
-        for item, sent_item in zip(value, sent, strict=False):
-            yield from _made(item, sent_item)
+        for index, (item, sent_item) in enumerate(zip(value, sent, strict=False)):
+            yield from _made(item, sent_item, (*path, index))
     elif isinstance(sent, dict) and isinstance(value, dict):
-        for key, item in value.items():
-            yield from _made(item, sent.get(str(canonical(key))))
+        for name, item in value.items():
+            key = str(canonical(name))
+            yield from _made(item, sent.get(key), (*path, key))
     elif isinstance(sent, dict):
         for name, field in _fields(type(value)).items():
             key = name if name in sent else input_name(name, field)
             if key in sent:
-                yield from _made(getattr(value, name), sent[key])
+                yield from _made(getattr(value, name), sent[key], (*path, key))
             elif makes_defaults(field.default_factory):
-                yield sent, key, getattr(value, name), value, name
+                yield (*path, key), getattr(value, name), value, name
 
 
 def _fields(kind: type) -> dict[str, FieldInfo]:
