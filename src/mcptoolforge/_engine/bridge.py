@@ -11,7 +11,7 @@ from mcptoolforge._runtime.call import Call
 from mcptoolforge._runtime.journal import Journal
 
 # Long enough before the confirmation expires that a silence is still recorded as one.
-_MARGIN = 0.02
+_MARGIN = 15.0
 
 
 def failed(reason: str) -> JSON:
@@ -30,8 +30,8 @@ async def put_questions(call: Call, requests: dict[str, JSON]) -> None:
                 params = {**params, "elicitationId": ids[key]}
             if session.expect(ids[key], answers[key]):
                 call.channel.send(jsonrpc.request(ids[key], request["method"], params))
-        patience = (journal.expires - time.time()) * (1 - _MARGIN)
-        await asyncio.wait(answers.values(), timeout=max(patience, 0))
+        left = max(journal.expires - time.time(), 0)
+        await asyncio.wait(answers.values(), timeout=left - min(_MARGIN, left / 4))
     finally:
         for key, answer in answers.items():
             session.awaited.pop(ids[key], None)

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
-from mcptoolforge._protocol.content import Message, from_block, to_messages
+from mcptoolforge._protocol.content import Message, from_block, to_block, to_messages
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.outcomes import older_messages
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
@@ -167,12 +167,14 @@ def _form(schema: Any) -> tuple[JSON, Callable[[JSON], Any]]:
 
         return _flat(written), read
     if isinstance(schema, Sequence) and not isinstance(schema, str):
+        if not schema:
+            raise UnservableError("it has no choices")
         schema = Literal[tuple(schema)]
-    return _typed_form(schema)
+    return _typed_form(schema, repr(schema))  # Choices in another order make an equal type.
 
 
 @functools.lru_cache(maxsize=256)
-def _typed_form(kind: Any) -> tuple[JSON, Callable[[JSON], Any]]:
+def _typed_form(kind: Any, _: str) -> tuple[JSON, Callable[[JSON], Any]]:
     is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
     if is_model or is_dataclass(kind) or is_typeddict(kind):
         fields = TypedArguments(kind)
@@ -186,7 +188,7 @@ def _flat(arguments: Arguments) -> JSON:
     """The schema in the narrow form that elicitation allows."""
     fields = {}
     for name, field in arguments.schema["properties"].items():
-        field = dict(field)
+        field = dict(field) if isinstance(field, dict) else {}
         if [each.get("type") for each in field.get("anyOf", ())] == ["number", "string"]:
             field = {**field.pop("anyOf")[0], **field}  # A Decimal.
             if "default" in field:
@@ -195,7 +197,8 @@ def _flat(arguments: Arguments) -> JSON:
             field["enum"] = [field.pop("const")]
         if field.get("format") not in ("email", "uri", "date", "date-time"):
             field.pop("format", None)
-        is_choices = field.get("type") == "array" and {"enum", "anyOf"} & field["items"].keys()
+        items = field.get("items") if field.get("type") == "array" else None
+        is_choices = isinstance(items, dict) and {"enum", "anyOf"} & items.keys()
         if not is_choices and field.get("type") not in ("string", "number", "integer", "boolean"):
             raise UnservableError(
                 f"its field '{name}' is not a string, number, boolean or choice; a form is flat"
@@ -207,10 +210,12 @@ def _flat(arguments: Arguments) -> JSON:
 
 
 def _read_sample(response: JSON) -> Message:
-    blocks = response["content"]
-    parts = [from_block(block) for block in (blocks if isinstance(blocks, list) else [blocks])]
-    if response["role"] not in ("user", "assistant"):
+    content = response["content"]
+    blocks = content if isinstance(content, list) else [content]
+    is_malformed = any(to_block(block) is not block for block in blocks)
+    if is_malformed or response["role"] not in ("user", "assistant"):
         raise ValueError
+    parts = list(map(from_block, blocks))
     is_text = not any(hasattr(part, "mime_type") for part in parts)
     return Message(
         "".join(parts) if is_text else parts if parts[1:] else parts[0], response["role"]
@@ -219,6 +224,7 @@ def _read_sample(response: JSON) -> Message:
 
 def _read_roots(response: JSON) -> list[Root]:
     roots = [Root(root["uri"], root.get("name")) for root in response["roots"]]
-    if not all(isinstance(uri, str) and isinstance(name, str | None) for uri, name in roots):
+    are_named = all(isinstance(uri, str) and isinstance(name, str | None) for uri, name in roots)
+    if not (are_named and isinstance(response["roots"], list)):
         raise ValueError
     return roots
