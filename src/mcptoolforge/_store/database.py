@@ -56,6 +56,8 @@ class Database:
     location: str | None
     # The sealing key, known once a transaction has run.
     secret: str | None = None
+    # Cleared on any doubt, so that the next transaction checks the tables and reads the key again.
+    is_set_up = False
 
     def __init__(self, threads: int) -> None:
         # Not the tools' threads: a tool that holds one of those may be waiting for the store.
@@ -79,7 +81,9 @@ class Database:
         """Whether the tables exist. A newer format is refused before anything is written."""
         if not transaction.has_table("mcptoolforge_meta"):
             return False
-        [(found,)] = transaction.rows("SELECT format FROM mcptoolforge_meta")
+        [(found,)] = transaction.rows("SELECT max(format) FROM mcptoolforge_meta")
+        if not isinstance(found, int):
+            raise self.failure("its table mcptoolforge_meta is damaged. Name another store")
         if found > FORMAT:
             raise self.failure(
                 f"it has format {found}, and this version reads up to {FORMAT}. "

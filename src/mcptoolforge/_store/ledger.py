@@ -52,6 +52,9 @@ _APPROVALS = (
     f"SELECT {', '.join(Approval._fields)} FROM mcptoolforge_approvals WHERE expires > :now"
 )
 
+# In both directions, or a clock that is set back would keep a dead run alive.
+_IS_ALIVE = "abs(:now - heartbeat) < ?"
+
 
 class _ExpiredError(Exception):
     """Rolls back a claim that came too late."""
@@ -84,6 +87,7 @@ class Ledger(Tables):
             if not await self._claim(entry, expires, secret, result):
                 return "taken"
         except _ExpiredError:
+            self._database.is_set_up = False  # If the store was emptied, it has a new secret.
             return "expired"
         if result is None:
             self._running[entry.id] = None
@@ -127,10 +131,7 @@ class Ledger(Tables):
 
     @transactional(writes=False)
     def find_claim(self, transaction: Transaction, claim_id: str) -> Claim | None:
-        sql = (
-            "SELECT result, result IS NULL AND heartbeat > :now - ?"
-            " FROM mcptoolforge_claims WHERE id = ?"
-        )
+        sql = f"SELECT result, result IS NULL AND {_IS_ALIVE} FROM mcptoolforge_claims WHERE id = ?"
         return next(map(Claim._make, transaction.rows(sql, LAPSE, claim_id)), None)
 
     async def finish(self, claim_id: str, result: str, outcome: str) -> None:
@@ -181,7 +182,8 @@ class Ledger(Tables):
         transaction.change(
             "INSERT INTO mcptoolforge_audit VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO UPDATE SET arguments = excluded.arguments,"
-            " question = excluded.question, decision = excluded.decision,"
+            " question = excluded.question, decision = excluded.decision, at = CASE"
+            " excluded.outcome WHEN 'running' THEN excluded.at ELSE mcptoolforge_audit.at END,"
             " outcome = excluded.outcome WHERE mcptoolforge_audit.decision = 'not asked'",
             entry.id,
             self._server,
@@ -223,8 +225,7 @@ class Ledger(Tables):
         """The newest records with their times, oldest first."""
         rows = transaction.rows(
             "SELECT at, a.id, caller, tool, arguments, question, decision,"
-            " CASE WHEN outcome = 'running' AND heartbeat < :now - ? THEN 'unknown'"
-            " ELSE outcome END"
+            f" CASE WHEN outcome = 'running' AND NOT {_IS_ALIVE} THEN 'unknown' ELSE outcome END"
             " FROM mcptoolforge_audit a LEFT JOIN mcptoolforge_claims c ON c.id = a.id"
             " WHERE server = ? ORDER BY at DESC LIMIT ?",
             LAPSE,
@@ -277,11 +278,17 @@ class Ledger(Tables):
     @transactional(writes=True)
     def decide(self, transaction: Transaction, code: str, approved: bool) -> bool:
         """Record a person's answer. False if that code no longer waits."""
-        return bool(
+        was_waiting = transaction.change(
+            "UPDATE mcptoolforge_approvals SET status = ?"
+            " WHERE code = ? AND status = 'waiting' AND expires > :now",
+            "approved" if approved else "declined",
+            code,
+        )
+        if was_waiting and not approved:  # The call may never be made again to record it.
             transaction.change(
-                "UPDATE mcptoolforge_approvals SET status = ?"
-                " WHERE code = ? AND status = 'waiting' AND expires > :now",
-                "approved" if approved else "declined",
+                "UPDATE mcptoolforge_audit SET decision = 'declined', outcome = 'not run'"
+                " WHERE decision = 'not asked'"
+                " AND id IN (SELECT id FROM mcptoolforge_approvals WHERE code = ?)",
                 code,
             )
-        )
+        return bool(was_waiting)

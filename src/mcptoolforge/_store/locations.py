@@ -29,7 +29,7 @@ def sqlite_path(url: str) -> Path | None:
         return None
     path = url.removeprefix("sqlite:///")
     if (
-        "://" in path
+        re.search("://|^[A-Za-z][A-Za-z0-9+]+:", path)  # One letter is a Windows drive.
         or path in ("", ":memory:")
         or re.search(r"(^| )(host|dbname|password)=", path)
     ):

@@ -1,5 +1,6 @@
 """The store in PostgreSQL, shared by any number of replicas."""
 
+import re
 import time
 import zlib
 from collections.abc import Callable
@@ -84,12 +85,13 @@ class Postgres(Database):
         try:
             if time.monotonic() < self._down_until:
                 raise PoolTimeout  # Calls queued behind a dead database must not each wait.
-            if self.secret is None:
-                self.secret = self._run(self.set_up, writes=True)
+            if not self.is_set_up:
+                self.secret, self.is_set_up = self._run(self.set_up, writes=True), True
             return self._run(work, writes)
         except PoolTimeout:
             raise self.failure("the database is down or refuses us. Try again later") from None
         except psycopg.Error as error:
+            self.is_set_up = False
             raise self.failure(" ".join(str(error).split())) from error
 
     def _run(self, work: Callable[[Transaction], T], writes: bool) -> T:
@@ -138,9 +140,10 @@ def _without_password(url: str) -> str:
     """Also refuses a URL that libpq would misread, since its complaint quotes the password."""
     try:
         parts = urlsplit(url)
-        psycopg.conninfo.conninfo_to_dict(url)
-        is_clear = parts.netloc.count("@") <= 1 and "@" not in parts.path + parts.fragment
-        is_clear = is_clear and ("@" not in parts.query or "=" in parts.query.partition("@")[0])
+        ports = str(psycopg.conninfo.conninfo_to_dict(url).get("port", ""))
+        is_clear = url.count("@") == parts.netloc.count("@") <= 1 and not re.search(
+            "[^0-9,]", ports
+        )
     except (ValueError, psycopg.Error):
         is_clear = False
     if not is_clear:

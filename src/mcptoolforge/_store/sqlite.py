@@ -49,6 +49,9 @@ class SQLite(Database):
         with self._lock:
             try:
                 self._connection = self._connection or self._connect()
+                if not self.is_set_up:
+                    self.secret = _run(self._connection, self.set_up, writes=True)
+                    self.is_set_up = True
                 return _run(self._connection, work, writes)
             except (sqlite3.Error, OSError) as error:
                 if self._path:
@@ -60,7 +63,10 @@ class SQLite(Database):
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
         connection = sqlite3.connect(
-            self._path or ":memory:", _LOCK_WAIT, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=_LOCK_WAIT,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             _run(connection, self.check_format, writes=False)
@@ -68,7 +74,6 @@ class SQLite(Database):
             # A claim must survive a power cut. macOS needs the second setting for that.
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
-            self.secret = _run(connection, self.set_up, writes=True)
         except BaseException:
             connection.close()
             raise
@@ -80,7 +85,7 @@ class SQLite(Database):
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
-            self._connection = None
+            self._connection, self.is_set_up = None, False
 
     def close(self) -> None:
         super().close()
