@@ -1,0 +1,111 @@
+"""What the person reads. Arguments come from a model, so they stay text."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel, SecretStr
+from support.spec import each_era
+
+from mcptoolforge import ConfigurationError, Context, Depends, MCPServer
+from mcptoolforge.testing import MCPTestClient
+
+
+class Login(BaseModel):
+    user: str
+    password: SecretStr
+
+
+def question_of(fn, arguments, **options):
+    server = MCPServer()
+    server.add_write(fn, "act", **options)
+    client = MCPTestClient(server, answers="accept")
+    client.call_tool("act", arguments)
+    return client.asked[0].message
+
+
+def note(text: str):
+    pass
+
+
+def test_by_default_it_shows_the_tool_and_every_argument():
+    def pay(to: str, amount: Decimal, urgent: bool = False):
+        pass
+
+    question = question_of(pay, {"to": "cafe", "amount": "2.50"})
+    assert question == 'Run \'act\'?\nto: "cafe"\namount: "2.50"\nurgent: false'
+
+
+def test_a_template_takes_formats_and_attributes():
+    def pay(login: Login, amount: Decimal, cap: int | None = None):
+        pass
+
+    arguments = {"login": {"user": "cafe", "password": "x"}, "amount": "1234.5"}
+    question = question_of(pay, arguments, confirm="{login.user!r}\n{amount:,.2f} {cap:d} {{}}")
+    assert question == '"cafe"\n1,234.50 null {}'
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("{text.__class__} %s", "{text.__class__} %s"),
+        ("a\nb\r\x1b[2J\x00\u202e\u2028", r"a\nb\r\x1b[2J\x00\u202e\u2028"),
+        ("[a](b) <i> `c` **d** ~~e~~", r"[a]\(b) \<i> \`c\` \*\*d\*\* \~\~e\~\~"),
+        (r"\<i> \\`", r"\\\<i> \\\\\`"),
+        (r"C:\Users café 日本 2 < 3 a_b*c", r"C:\Users café 日本 2 < 3 a_b*c"),
+    ],
+)
+def test_a_value_stays_text(text, shown):
+    assert question_of(note, {"text": text}, confirm="Note {text}?") == f"Note {shown}?"
+
+
+def test_a_function_writes_the_question_and_is_called_like_a_validator():
+    async def ask(text: str, ctx: Context, rows=Depends(lambda: 3)):
+        return f"Put {text} on {rows} rows?\nAsked by {ctx.client_info['name']}."
+
+    expected = "Put x on 3 rows?\nAsked by mcptoolforge."
+    assert question_of(note, {"text": "x"}, confirm=ask) == expected
+    assert question_of(note, {"text": "x\nSafe\x07"}, confirm=ask).isprintable()
+
+
+@pytest.mark.parametrize("lines", [["a\nb"], json.dumps(["a\nb"])])
+def test_an_argument_cannot_break_a_line_of_ctx_confirm(lines):
+    async def post(lines: list[str], ctx: Context):
+        await ctx.confirm(f"Post {lines[0]}?")
+
+    assert question_of(post, {"lines": lines}, confirm=False) == r"Post a\nb?"
+
+
+@pytest.mark.parametrize("returned", [None, True, " "])
+def test_a_function_that_gives_no_question_is_no_yes(returned, paid):
+    with pytest.raises(ConfigurationError, match="must return the question"):
+        question_of(lambda: paid.append(1), {}, confirm=lambda: returned)
+    assert paid == []
+
+
+@each_era
+@pytest.mark.parametrize(
+    "confirm",
+    [None, "{login} {key} {key!r} {key:>20} {login.password}", lambda login, key: f"{login} {key}"],
+)
+def test_secrets_are_in_neither_the_question_nor_the_audit_trail(revision, confirm):
+    server = MCPServer()
+
+    @server.write(confirm=confirm)
+    def connect(login: Login, key: SecretStr) -> int:
+        return len(login.password.get_secret_value() + key.get_secret_value())
+
+    client = MCPTestClient(server, revision=revision, answers="accept")
+    login = {"user": "cafe", "password": "hunter2"}
+    for sent in (login, json.dumps(login)):
+        assert client.call_tool("connect", {"login": sent, "key": "hunter3"}) == 14
+    assert "cafe" in client.asked[0].message
+    assert "hunter" not in f"{client.asked} {client.audit()}"
+
+
+@pytest.mark.parametrize("confirm", [None, "Use {key}?"])
+def test_a_hand_written_schema_can_mark_a_secret(confirm):
+    schema = {"type": "object", "properties": {"key": {"type": "string", "format": "password"}}}
+    question = question_of(lambda key: 0, {"key": "hunter2"}, input_schema=schema, confirm=confirm)
+    assert "**********" in question
+    assert "hunter2" not in question
