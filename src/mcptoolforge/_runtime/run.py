@@ -45,6 +45,8 @@ class Run:
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
         self.has_workers = False
+        # False for a run that may end at any moment, and so must leave others' tasks alone.
+        self.adopts_tasks = True
         self._owns_store = True
         # When shutdown stops waiting, once it has begun.
         self.deadline: float | None = None

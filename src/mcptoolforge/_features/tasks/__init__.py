@@ -39,7 +39,7 @@ class Tasks:
         task = await self._records.create(task_id, wanted, settings.task_ttl, settings.max_calls)
         if task is None:
             raise ToolError("The server has too many unfinished tasks. Try again shortly.")
-        self.passes.look()
+        self.passes.look(task_id)
         return Outcome(state.summary(task), kind="task")
 
     async def handle(self, call: Call) -> Outcome:
@@ -56,5 +56,5 @@ class Tasks:
         if call.method == "tasks/update":
             change = partial(state.answer, responses=object_param(call.params, "inputResponses"))
         await self._records.edit(task_id, change)
-        self.passes.look()
+        self.passes.look(task_id)
         return Outcome({})

@@ -137,6 +137,7 @@ class Passes:
         self.records = run.store.tasks
         self.name = run.name
         self.location = run.store_url if run.has_remote_store else run.store.database.location
+        self._own: set[str] = set()
         self._nudge = threading.Event()
         self._watcher: threading.Thread | None = None
         self._is_stopped = False
@@ -148,7 +149,13 @@ class Passes:
             self._watcher = threading.Thread(target=self._keep_looking, daemon=True)
             self._watcher.start()
 
-    def look(self) -> None:
+    def _may_run(self, task_id: str) -> bool:
+        return self._run.adopts_tasks or task_id in self._own
+
+    def look(self, task_id: str) -> None:
+        """A client of this run has just made or changed this task."""
+        if not self._run.adopts_tasks:
+            self._own.add(task_id)
         self.watch()
         self._nudge.set()
 
@@ -167,7 +174,7 @@ class Passes:
 
     def _see_to_due(self) -> None:
         due, alive = self.records.due()
-        if not due:
+        if not (due := {key: number for key, number in due.items() if self._may_run(key)}):
             return
         try:
             dropped = engine.see_to(self, due, alive)
@@ -185,7 +192,7 @@ class Passes:
         done = threading.Event()
 
         def start() -> None:
-            if self._run.is_stopping:
+            if self._run.is_stopping or not self._may_run(task_id):
                 return done.set()
             running = self._run.spawn(self._perform(task_id, number))
             running.add_done_callback(lambda _: done.set())

@@ -1,0 +1,84 @@
+import sys
+from pathlib import Path
+
+import pytest
+from support.jobs import FILE, TASKS, YES, Workshop, confirmed, poll, text_of
+from support.stdio import StdioServer, wait_until
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Workshop(tmp_path)
+
+
+def start(shop, **env):
+    arguments = "-m", "mcptoolforge", "run", "--file", FILE
+    return StdioServer(*arguments, capabilities=TASKS, env=shop.env | env)
+
+
+def test_after_a_kill_only_what_may_repeat_runs_again(shop):
+    names = ["read_task", "idempotent_task", "plain_task", "paying_task"]
+    with start(shop) as first:
+        tasks = {name: first.call(name, name=name) for name in names[:3]}
+        payment = confirmed(first, "paying_task", name="paying_task")
+        tasks["paying_task"] = first.result("tools/call", payment)
+        asking = first.call("confirming_task", name="asking")
+        poll(first, asking)
+        for name in names:
+            shop.wait_for(f"{name}.began")
+        shop.release("late")
+        late = first.call("plain_task", name="late")
+    for name in names:
+        shop.release(name)
+    with start(shop) as second:
+        answer = {"taskId": asking["taskId"], "inputResponses": {"confirm": YES}}
+        second.result("tasks/update", answer)
+        texts = {name: text_of(poll(second, task)["result"]) for name, task in tasks.items()}
+        assert text_of(poll(second, asking)["result"]) == "asking"
+        assert poll(second, late)["status"] == "completed"
+        assert second.result("tools/call", payment)["taskId"] == tasks["paying_task"]["taskId"]
+    assert [len(shop.lines(f"{name}.began")) for name in names] == [2, 2, 1, 1]
+    assert [texts[name] for name in names[:2]] == names[:2]
+    assert all("outcome unknown" in texts[name] for name in names[2:])
+    assert len(shop.lines("late.began")) <= 1
+
+
+def test_a_task_goes_on_after_a_clean_stop_with_nobody_polling(shop):
+    with start(shop) as first:
+        first.call("read_task", name="a")
+        shop.wait_for("a.began")
+        first.finish()
+        assert first.process.returncode == 0 and "Traceback" not in first.stderr
+    shop.release("a")
+    with start(shop):
+        assert shop.wait_for("a.ended")
+
+
+def is_gone(server, task):
+    reply = server.request("tasks/get", {"taskId": task["taskId"]})
+    return reply.get("error", {}).get("code") == -32602
+
+
+def test_an_expired_task_is_gone_and_its_body_stopped(shop):
+    with start(shop, WORKSHOP_TTL=3) as server:
+        # The first task waits for the engine to load, which may take all of its time.
+        while not shop.lines("a.began"):
+            task = server.call("read_task", name="a")
+            wait_until(lambda task=task: shop.lines("a.began") or is_gone(server, task))
+        shop.wait_for("a.cancelled")
+        assert is_gone(server, task)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_engine_opens_no_network_socket(shop):
+    shop.release("a")
+    with start(shop) as server:
+        poll(server, server.call("read_task", name="a"))
+        process = Path("/proc", str(server.process.pid))
+        own = {str(link.resolve()).rpartition("/")[2] for link in (process / "fd").iterdir()}
+        tables = [process / "net" / name for name in ("tcp", "tcp6", "udp", "udp6")]
+        rows = [
+            row for each in tables if each.exists() for row in each.read_text().splitlines()[1:]
+        ]
+        assert any(name.startswith("socket:") for name in own), "the loop's own pair was not seen"
+        assert not own & {f"socket:[{row.split()[9]}]" for row in rows}
