@@ -174,3 +174,10 @@ def test_hooks_run_and_a_fault_in_a_tool_shows_its_traceback(survey):
 def test_ctrl_c_ends_a_stuck_call_and_the_hooks_still_run(survey):
     result = spawn("call", "stuck", cwd=survey)
     assert (result.returncode, result.stderr.split()) == (1, ["closed", "Aborted!"])
+
+
+def test_a_write_that_must_be_a_task_is_followed_to_its_result(bank):
+    write(bank, {"server.py": BANK.replace('"Pay {amount}?"', '"Pay {amount}?", task="required"')})
+    result = spawn("call", "pay", "amount=5", "--yes", cwd=bank)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "paid 5\n", "")
+    assert (bank / "paid.txt").read_text() == "5\n"
