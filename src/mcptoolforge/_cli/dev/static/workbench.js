@@ -118,11 +118,12 @@ function argumentsEditor({ key, schema }, problem) {
 }
 
 function progressView({ progress, total, message } = {}) {
+  if (state.question) return "Waiting for your answer";
   const amount = total ? `${progress} of ${total}` : progress;
   const said = [amount, message].filter((part) => part !== undefined).join(" · ");
   return [
     h("progress", { "aria-label": "Progress", max: total, value: total ? progress : null }),
-    state.question ? "Waiting for your answer" : said,
+    said,
   ];
 }
 
