@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in .venv and .tools. Only `conformance` needs npm.
+# Each target sets up what it needs, in .venv and .tools. `conformance` and `bench` need npm.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -6,7 +6,7 @@ JOBS ?= auto
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
-	@modelcontextprotocol/inspector@2.12
+	@modelcontextprotocol/inspector@2.12 @modelcontextprotocol/server@2.6 zod@4
 
 .PHONY: demo test lint check-examples bench conformance constraints
 
@@ -27,7 +27,7 @@ check-examples: $(VENV)/ready-test
 	$(BIN)/mcptoolforge check --strict --file examples/basic_mcp_server.py
 	$(BIN)/mcptoolforge check --strict --root examples/orders
 
-bench: $(VENV)/ready-bench
+bench: $(VENV)/ready-bench .tools/ready
 	$(BIN)/python -m bench $(ARGS)
 
 conformance: $(VENV)/ready-test .tools/ready

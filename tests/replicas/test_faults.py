@@ -32,7 +32,7 @@ def settled(client, params):
 
 
 def refund(url, order):
-    """What each send of one confirmation was told. A no is followed by a yes that must not count."""
+    """What each send of one confirmation was told. A no is followed by a yes, in vain."""
     client = Client(url, capabilities=ASKS)
     params = {"name": "refund", "arguments": {"order": order}}
     params["requestState"] = settled(client, params)["requestState"]

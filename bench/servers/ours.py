@@ -1,0 +1,37 @@
+"""python ours.py [PORT]. BENCH_VARIANT switches a feature on, and BENCH_TOOLS sets their number."""
+
+import asyncio
+import os
+import sys
+
+import workload
+
+from mcptoolforge import MCPServer
+
+variant = os.environ.get("BENCH_VARIANT")
+server = owner = MCPServer("bench")
+if variant == "mounted":
+    server.mount(owner := MCPServer("child"))
+for tool in workload.tools(int(os.environ.get("BENCH_TOOLS", 20))):
+    owner.add_tool(tool)
+options = {}
+if variant == "writes":
+    server.add_write(workload.add, "pay", confirm="Pay {a} and {b}?")
+if variant == "growth":
+    options = {"max_result_bytes": None}
+
+    @server.tool
+    async def nap(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+if variant == "jwt":
+    from mcptoolforge.auth import JWTVerifier
+
+    key = os.environ["BENCH_KEY"]
+    options = {"auth": JWTVerifier(public_key=key, issuer="bench", audience="bench")}
+
+if sys.argv[1:]:
+    server.run("http", port=int(sys.argv[1]), **options)
+else:
+    server.run(**options)
