@@ -4,6 +4,7 @@ import re
 import sqlite3
 import weakref
 from collections import defaultdict
+from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
@@ -112,14 +113,16 @@ class _Index:
             self._db.executemany(f"INSERT INTO {table} (rowid, words) VALUES (?, ?)", rows)
 
     def ranked(self, query: str) -> list[Tool]:
-        words = " OR ".join(f'"{word}"' for word in _words(query[:2000])[:_MOST_WORDS])
+        words = dict.fromkeys(map(str.lower, _words(query[:2000])[:_MOST_WORDS]))
         if not words:
             return self._tools
-        scores: dict[int, float] = defaultdict(float)
-        for table, weight in _WEIGHTS.items():
-            for row, rank in self._db.execute(f"SELECT rowid, rank FROM {table}(?)", [words]):
-                scores[row] += weight * rank  # The lowest is the best.
-        return [self._tools[row] for row in sorted(scores, key=scores.__getitem__)]
+        ranks: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for word, table in product(words, _WEIGHTS):
+            for row, rank in self._db.execute(f"SELECT rowid, rank FROM {table}(?)", [f'"{word}"']):
+                ranks[row][word] += _WEIGHTS[table] * rank
+        # Ranks are negative, and the lowest is the best. Having more of the words counts too.
+        rows = sorted(ranks, key=lambda row: sum(ranks[row].values()) * len(ranks[row]))
+        return [self._tools[row] for row in rows]
 
 
 def _words(text: str) -> list[str]:
