@@ -253,7 +253,8 @@ def _constraints(parts: Parts) -> JSON:
                     if node.get(f"exclusive{key.title()}") is True
                     else key
                 )
-                found[key] = (max if "min" in key.lower() else min)([value, found.get(key, value)])
+                bounds: list[Any] = [value, found.get(key, value)]
+                found[key] = max(bounds) if "min" in key.lower() else min(bounds)
             elif key == "const" or (key == "enum" and isinstance(value, list)):
                 choices = [
                     each for each in (value if key == "enum" else [value]) if each is not None

@@ -71,7 +71,7 @@ class Service:
                 if not is_write:
                     response = await _follow_redirects(client, response, cleanup)
                 return await read_reply(response, limit, is_write)
-        except (httpx2.HTTPError, TimeoutError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise _failure(error, seconds, is_write, response) from error
 
     def _request(self, client: httpx2.AsyncClient, draft: Draft, key: str | None) -> httpx2.Request:
