@@ -1,8 +1,8 @@
 """Time and memory to load an OpenAPI description, and fractions of it, beside FastMCP.
 
-    npm pack @octokit/openapi && tar xzf octokit-openapi-*.tgz
-    python bench/openapi.py package/generated/api.github.com.json
+    python bench/openapi.py [FILE]
 
+With no file it loads GitHub's description, which npm fetches into .tools/ the first time.
 Each load runs in a new process, from the file on disk to a server with all its tools. Imports are
 not counted, and no request is made. A fraction keeps every nth path, and the components that those
 paths use. Needs Linux or macOS.
@@ -12,9 +12,11 @@ import argparse
 import asyncio
 import json
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,6 +24,8 @@ from pathlib import Path
 from typing import Any
 
 BASE_URL = "http://127.0.0.1"
+GITHUB_VERSION = "24.0.0"
+TOOLS = Path(__file__).resolve().parents[1] / ".tools"
 EVERY_NTH = (8, 4, 2, 1)
 
 Loader = Callable[[Path], int]
@@ -87,6 +91,22 @@ def fraction(description: dict[str, Any], nth: int) -> dict[str, Any]:
     return kept | {"paths": paths, "components": components}
 
 
+def github_description() -> Path:
+    file = TOOLS / f"api.github.com-{GITHUB_VERSION}.json"
+    if file.exists():
+        return file
+    if not shutil.which("npm"):
+        sys.exit("npm is needed to fetch GitHub's description. Install it, or give a file.")
+    TOOLS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
+        command = ["npm", "pack", "--loglevel=error", f"@octokit/openapi@{GITHUB_VERSION}"]
+        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+        member = "package/generated/api.github.com.json"
+        with tarfile.open(next(Path(folder).glob("*.tgz"))) as archive:
+            archive.extract(member, folder, filter="data")
+        return Path(folder, member).replace(file)
+
+
 def in_new_process(*arguments: object) -> str:
     command = [sys.executable, __file__, *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -119,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("file", type=Path, help="an OpenAPI description in JSON")
+    parser.add_argument("file", type=Path, nargs="?", help="an OpenAPI description in JSON")
     parser.add_argument("--rounds", type=int, default=3, help="loads for each median")
     parser.add_argument("--measure", choices=LIBRARIES, help=argparse.SUPPRESS)
     parser.add_argument("--fraction", type=int, help=argparse.SUPPRESS)
@@ -131,7 +151,7 @@ def main() -> None:
             json.dumps(fraction(json.loads(options.file.read_bytes()), options.fraction), indent=2)
         )
     else:
-        compare(options.file, options.rounds)
+        compare(options.file or github_description(), options.rounds)
 
 
 if __name__ == "__main__":
