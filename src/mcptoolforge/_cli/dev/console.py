@@ -172,10 +172,10 @@ class Console:
             return {"roots": [{"uri": self._target.root.as_uri(), "name": self._target.root.name}]}
         async with self._one_question:
             number = next(self._numbers)
-            waiting = self._answers[number] = asyncio.get_running_loop().create_future()
+            self._answers[number] = asyncio.get_running_loop().create_future()
             self.feed.set("question", question={"id": number, "method": method, "params": params})
             try:
-                return await waiting
+                return await self._answers[number]
             finally:
                 self._answers.pop(number, None)
                 self.feed.set("question", question=None)
