@@ -70,6 +70,9 @@ class ToolOptions(TypedDict, total=False):
     max_concurrency: int | None
     rate_limit: str | None
     run_in_thread: bool
+    # As FastMCP and the official SDK spell `metadata` and `output_schema=False`.
+    meta: Mapping[str, Any] | None
+    structured_output: bool | None
 
 
 class WriteOptions(ToolOptions, total=False):
@@ -85,7 +88,7 @@ class Compiled:
         self.arguments = _arguments(function, options.get("input_schema"))
         names = self.arguments.names
         function.require_body(names)
-        self.results = Results(_declared_output(function, options.get("output_schema")))
+        self.results = Results(_declared_output(function, options))
         self.headers: list[HeaderParameter] = header_parameters(self.arguments.schema)
         validate, confirm = options.get("validate"), options.get("confirm")
         self.validator = None if validate is None else Function(validate)
@@ -111,7 +114,7 @@ class Declaration:
         self.title = checked_text(options.get("title"), "title")
         self.description = checked_description(options.get("description"), fn)
         self.tags = _checked_tags(options.get("tags"))
-        self.metadata = _checked_metadata(options.get("metadata"))
+        self.metadata = _checked_metadata(options.get("metadata", options.get("meta")))
         self.icons = checked_icons(options.get("icons"))
         self.hints = _checked_hints(options.get("annotations"), category)
         self.confirm = options.get("confirm")
@@ -280,17 +283,31 @@ def _arguments(function: Function, schema: Any) -> Arguments:
     if schema is None:
         return function.own_arguments()
     if isinstance(schema, Mapping):
-        written = _plain_json(schema, "input_schema")
+        written = _written_schema(schema, "input_schema")
         return SchemaArguments(written, function.inputs, function.hidden)
     if not isinstance(schema, type):
         raise UnservableError("input_schema must be a pydantic model, or a JSON Schema as a dict")
     return ModelArguments(schema, function.inputs)
 
 
-def _declared_output(function: Function, schema: Any) -> Any:
+def _declared_output(function: Function, options: WriteOptions) -> Any:
+    schema = options.get("output_schema")
     if isinstance(schema, Mapping):
-        return _plain_json(schema, "output_schema")
-    return function.signature.return_type if schema is None else Any if schema is False else schema
+        return _written_schema(schema, "output_schema")
+    if schema is False or options.get("structured_output") is False:
+        return Any
+    return function.signature.return_type if schema is None else schema
+
+
+def _written_schema(schema: Mapping[str, Any], what: str) -> JSON:
+    written = _plain_json(schema, what)
+    properties = written.get("properties")
+    # The handshake revisions forbid these, and a client then refuses the whole listing.
+    if isinstance(properties, dict) and any(type(each) is bool for each in properties.values()):
+        raise UnservableError(
+            f'a property of {what} is true or false; write {{}} or {{"not": {{}}}}'
+        )
+    return written
 
 
 def _plain_json(value: Mapping[str, Any], what: str) -> JSON:

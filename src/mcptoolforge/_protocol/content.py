@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
+from mcptoolforge._protocol.values import sendable
 
 _BLOCK_FIELDS = {
     "text": ("text",),
@@ -23,7 +24,8 @@ _BLOCK_FIELDS = {
 def guess_mime_type(name: str) -> str | None:
     import mimetypes  # Reads the system's tables, which most servers never need.
 
-    return mimetypes.guess_type(name)[0]
+    guessed = mimetypes.guess_type(name)[0]
+    return "audio/wav" if guessed == "audio/x-wav" else guessed
 
 
 def base64_text(data: bytes) -> str:
@@ -202,7 +204,7 @@ def to_block(value: Any) -> JSON:
     if isinstance(value, _OWN_CONTENT):
         return value._block()
     block = wire_form(value) if is_content_type(type(value)) else value
-    return block if _is_block(block) else text_block(encode(value).decode())
+    return block if _is_block(block) else text_block(encode(sendable(value)).decode())
 
 
 def _is_block(value: Any) -> bool:

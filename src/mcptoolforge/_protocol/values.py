@@ -5,7 +5,9 @@ import copy
 import dataclasses
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MappingView
+from functools import lru_cache, partial
+from pathlib import PurePath
 from typing import Any, get_args
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -14,9 +16,11 @@ from pydantic_core import to_jsonable_python
 REDACTED = "**********"
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _ATOMS = frozenset({int, float, bool, type(None)})
+_SURROGATE = "[\ud800-\udfff]"
+_AS_TEXT = (None, "utf8")
 
 
-def sendable(value: Any) -> Any:
+def sendable(value: Any, encode_bytes: bool = True) -> Any:
     """`value` with bytes as standard base64 and lone surrogates as U+FFFD.
 
     pydantic has only the URL-safe alphabet, and each model chooses its own encoding, so this is
@@ -26,43 +30,59 @@ def sendable(value: Any) -> Any:
     if kind in _ATOMS:
         return value
     if isinstance(value, str):
-        return value if value.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", value)
+        is_whole = value.isascii() or not re.search(_SURROGATE, value)
+        return value if is_whole else re.sub(_SURROGATE, "\ufffd", value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return base64.b64encode(value)
+        return base64.b64encode(value) if encode_bytes else value
+    inner = sendable if encode_bytes else partial(sendable, encode_bytes=False)
     if isinstance(value, Mapping):
-        return {sendable(key): sendable(item) for key, item in value.items()}
+        return {inner(key): inner(item) for key, item in value.items()}
     if kind in (list, tuple, set, frozenset, deque):
-        return kind(map(sendable, value))
+        return kind(map(inner, value))
     if isinstance(value, tuple) and hasattr(kind, "_make"):
-        return kind._make(map(sendable, value))
-    if isinstance(value, list | Iterator):
-        return list(map(sendable, value))
+        return kind._make(map(inner, value))
     if isinstance(value, BaseModel):
-        changed = _changes(kind, dict(value))
+        changed = _changes(kind, dict(value), kind.model_config.get("ser_json_bytes") in _AS_TEXT)
         return value.model_copy(update=changed) if changed else value
+    if isinstance(value, list | Iterator | MappingView | range):
+        return list(map(inner, value))  # type: ignore[arg-type]
+    if isinstance(value, PurePath):
+        return value if (text := sendable(str(value))) == str(value) else kind(text)
     if dataclasses.is_dataclass(kind):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
         value = copy.copy(value)
-        for name, item in _changes(kind, fields).items():
+        for name, item in _changes(kind, fields, encode_bytes).items():
             object.__setattr__(value, name, item)
     return value
 
 
-def _changes(owner: type, fields: dict[str, Any]) -> dict[str, Any]:
-    declared = getattr(owner, "__pydantic_fields__", {})
-    changed = {}
-    for name, item in fields.items():
-        if (new := sendable(item)) is item:
-            continue
-        field = declared.get(name)
-        if not (field and any(map(encodes_itself, [field.annotation, *field.metadata]))):
-            changed[name] = new
-    return changed
+def _changes(owner: type, fields: dict[str, Any], encode_bytes: bool) -> dict[str, Any]:
+    own = _with_own_encoding(owner)
+    return {
+        name: new
+        for name, item in fields.items()
+        if (new := sendable(item, encode_bytes and name not in own)) is not item
+    }
+
+
+@lru_cache(1024)
+def _with_own_encoding(owner: type) -> frozenset[str]:
+    """The fields whose bytes a model's author writes out, and so must get as they are."""
+    fields = getattr(owner, "__pydantic_fields__", {})
+    decorators = getattr(owner, "__pydantic_decorators__", None)
+    serializers = decorators.field_serializers.values() if decorators else ()
+    named = {name for serializer in serializers for name in serializer.info.fields}
+    return frozenset(
+        name
+        for name, field in fields.items()
+        if name in named or any(map(encodes_itself, [field.annotation, *field.metadata]))
+    )
 
 
 def encodes_itself(annotation: Any) -> bool:
     """Whether this is `Base64Bytes` or its like, which must not be encoded twice."""
-    return hasattr(annotation, "encoder") or any(map(encodes_itself, get_args(annotation)))
+    is_encoder = hasattr(annotation, "encoder") or hasattr(annotation, "when_used")
+    return is_encoder or any(map(encodes_itself, get_args(annotation)))
 
 
 def canonical(value: Any, *, reveal: bool = False) -> Any:

@@ -1,6 +1,6 @@
 """From the JSON that a caller sent to the keywords that a function takes."""
 
-import collections.abc
+import copy
 import keyword
 import re
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import input_name
 from mcptoolforge._signatures import problems
 from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
+from mcptoolforge._signatures.hints import respelled
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.repairs import Place, redacted, repaired, stray_booleans
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
@@ -180,11 +181,10 @@ def makes_defaults(factory: Any) -> bool:
 
 
 def _field_info(parameter: Parameter) -> FieldInfo | None:
+    kind = respelled(parameter.annotation)
     if isinstance(parameter.default, FieldInfo):
-        return FieldInfo.from_annotated_attribute(parameter.annotation, parameter.default)
-    if get_origin(parameter.annotation) is Annotated:
-        return FieldInfo.from_annotation(parameter.annotation)
-    return None
+        return FieldInfo.from_annotated_attribute(kind, parameter.default)
+    return FieldInfo.from_annotation(kind) if get_origin(kind) is Annotated else None
 
 
 def _typed_dict(parameters: Parameters) -> Any:
@@ -199,18 +199,12 @@ def _typed_dict(parameters: Parameters) -> Any:
                 for key, hint in get_type_hints(unpacked, include_extras=True).items():
                     fields[key] = hint if key in unpacked.__required_keys__ else NotRequired[hint]
             else:
-                options["extra_items"] = kind
+                options["extra_items"] = respelled(kind)
             continue
-        if get_origin(kind) is collections.abc.Iterable:
-            # pydantic would check its items only as the function reads them.
-            kind = list[get_args(kind)]  # type: ignore[misc]
-        if get_origin(kind) is Annotated:
-            kind, *notes = get_args(kind)
-            described = (Field(description=note) if type(note) is str else note for note in notes)
-            kind = Annotated[kind, *described]
         if default is not Parameter.empty:
             kind = Annotated[kind, default if isinstance(default, FieldInfo) else Field(default)]
         fields[name] = kind
+    fields = {name: respelled(kind) for name, kind in fields.items()}
     return TypedDict("Arguments", fields, **options)  # type: ignore[operator]
 
 
@@ -218,7 +212,11 @@ def require_json_form(kind: Any, place: str, *, is_input: bool = True) -> None:
     try:
         exact_schema(TypeAdapter(kind), "validation" if is_input else "serialization")
     except (PydanticUserError, SchemaError, TypeError, NameError) as error:
-        reason = re.split(r"\. |\n|; ", str(error))[0]
+        if isinstance(error, SchemaError):
+            reason = str(error).splitlines()[-1].strip().removeprefix("error: ")
+            hint = "; pass the pattern through re.compile" if "regex" in str(error) else ""
+            raise UnservableError(f"{place} has a constraint that fails: {reason}{hint}") from None
+        reason = re.split(r"\. |\.$|\n|; ", str(error))[0]
         if "not fully defined" in reason:
             raise UnresolvedNameError(f"{place} has a type that is not fully defined") from None
         if "typing_extensions.TypedDict" not in reason:
@@ -240,8 +238,8 @@ class ModelArguments(TypedArguments):
                 f"with input_schema={model.__name__} the function receives one instance; "
                 f"give it exactly one parameter for that, not {len(parameters)}"
             )
-        require_json_form(model, "input_schema")
-        super().__init__(model)
+        require_json_form(respelled(model), "input_schema")
+        super().__init__(respelled(model))
         self.schema.pop("description", None)
         [self._taker] = takers
         self.names = frozenset({self._taker, *get_type_hints(model)})
@@ -251,7 +249,10 @@ class ModelArguments(TypedArguments):
 
     def by_name(self, keywords: JSON) -> JSON:
         instance = keywords[self._taker]
-        return {**(instance if isinstance(instance, dict) else vars(instance)), **keywords}
+        if isinstance(instance, dict):
+            return instance | keywords
+        slots = {name: getattr(instance, name) for name in self.names if hasattr(instance, name)}
+        return getattr(instance, "__dict__", slots) | keywords
 
     def as_sent(self, keywords: JSON) -> Any:
         return keywords[self._taker]
@@ -265,7 +266,10 @@ class SchemaArguments(Arguments):
             raise UnservableError('input_schema needs "type": "object" at its root')
         self.schema = self._exact = schema
         self._validator = compile_schema(schema, "input_schema")
-        declared = [name for node in self.place.nodes for name in node.get("properties", ())]
+        parts = (
+            node.get(key, ()) for node in self.place.nodes for key in ("properties", "required")
+        )
+        declared = [name for part in parts for name in part]
         self._keywords = identifiers(declared)
         self.names = frozenset(self._keywords.values())
         named = {n: p for n, p in parameters.items() if p.kind is not Parameter.VAR_KEYWORD}
@@ -278,13 +282,15 @@ class SchemaArguments(Arguments):
                     f"add a plain parameter '{identifier}', or **kwargs"
                 )
         self._absent: JSON = {}
+        self._defaults: JSON = {}
         sent_names = {identifier: name for name, identifier in self._keywords.items()}
         for name, parameter in named.items():
             if parameter.default is not Parameter.empty:
                 self._absent[name] = parameter.default
             elif name in sent_names:
                 nodes = self.place.child(sent_names[name]).nodes
-                self._absent[name] = next((n["default"] for n in nodes if "default" in n), None)
+                default = next((node["default"] for node in nodes if "default" in node), None)
+                self._defaults[sent_names[name]] = default
             else:
                 raise UnservableError(
                     f"parameter '{name}' is not in input_schema; add it there, or give it a default"
@@ -301,9 +307,9 @@ class SchemaArguments(Arguments):
             found = problems.from_json_schema(self._validator.iter_errors(sent), sent, self.place)
             strange = (problems.unexpected((name,), self._keywords) for name in extra)
             raise InvalidArgumentsError(chain(found, strange))
-        if self.repairs:
-            sent = self.repair(sent)  # JSON Schema takes 7.0 for an integer, and `range` does not.
-        own = from_json(to_json(sent))
+        if self.repairs and (mended := self.repair(sent)) == sent:
+            sent = mended  # JSON Schema takes 7.0 for an integer, and `range` does not.
+        own = copy.deepcopy(self._defaults) | from_json(to_json(sent))
         return self._absent | {self._keywords.get(name, name): own[name] for name in own}
 
     def showable(self, keywords: JSON) -> JSON:

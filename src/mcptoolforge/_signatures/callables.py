@@ -1,5 +1,6 @@
 """Any callable, read as parameters with resolved types, a return type and a description."""
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -12,6 +13,7 @@ from typing import Any, get_type_hints
 from mcptoolforge._signatures.docstrings import split_docstring
 
 NO_DESCRIPTION = "No description provided."
+_NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 class UnservableError(Exception):
@@ -27,7 +29,7 @@ class Signature:
     parameters: dict[str, Parameter]
     return_type: Any
     descriptions: dict[str, str]
-    # Keywords that a partial has bound: no caller may supply them.
+    # Parameters that a partial or a method has bound: no caller may supply them.
     bound: frozenset[str]
 
 
@@ -74,7 +76,8 @@ def _docstring(fn: Any) -> str | None:
             method = type(layer).__call__
             if inspect.isfunction(method) and method.__doc__:
                 return method.__doc__
-        if layer.__doc__:
+        made_up = f"{name_of(layer)}(" if hasattr(layer, "__dataclass_fields__") else ()
+        if layer.__doc__ and not str(layer.__doc__).startswith(made_up):
             return str(layer.__doc__)
     return None
 
@@ -92,9 +95,40 @@ def _declared(fn: Callable[..., Any]) -> inspect.Signature:
     if not callable(fn):
         raise UnservableError(f"a {type(fn).__name__} is not callable; pass a function")
     try:
-        return inspect.signature(fn)
+        return inspect.signature(_with_bare_partials(fn))
     except (TypeError, ValueError) as error:
         raise UnservableError(f"{error}; wrap it in a function with typed parameters") from None
+
+
+def _with_bare_partials(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`inspect` looks past a partial that `update_wrapper` has named, and shows what it binds."""
+    inner = inspect.unwrap(
+        fn, stop=lambda each: isinstance(each, functools.partial) or hasattr(each, "__signature__")
+    )
+    if not isinstance(inner, functools.partial) or hasattr(inner, "__signature__"):
+        return fn
+    return functools.partial(_with_bare_partials(inner.func), *inner.args, **inner.keywords)
+
+
+def _own_signature(fn: Any) -> inspect.Signature | None:
+    with contextlib.suppress(TypeError, ValueError):
+        return inspect.signature(fn, follow_wrapped=False)
+    return None
+
+
+def _check_wrapper(fn: Callable[..., Any], declared: inspect.Signature) -> None:
+    """A decorator may claim a signature that its wrapper does not take."""
+    kinds = {name: parameter.kind for name, parameter in declared.parameters.items()}
+    by_place = [name for name in kinds if kinds[name] is Parameter.POSITIONAL_ONLY]
+    by_name = {name: None for name in kinds if kinds[name] in _NAMED}
+    try:
+        if hasattr(fn, "__wrapped__") and (wrapper := _own_signature(fn)):
+            wrapper.bind(*by_place, **by_name)
+    except TypeError as error:
+        raise UnservableError(
+            f"its decorator does not take its parameters by name ({error}); "
+            "give the wrapper **kwargs, or a __signature__ that says what it takes"
+        ) from None
 
 
 def read_signature(fn: Callable[..., Any]) -> Signature:
@@ -103,6 +137,10 @@ def read_signature(fn: Callable[..., Any]) -> Signature:
     bound = {
         name for layer in layers if isinstance(layer, functools.partial) for name in layer.keywords
     }
+    if layers[1:] and (code := _own_signature(layers[-1])):
+        # Bound by position, like `self`. A caller could still reach them through **kwargs.
+        filled = (each for each in code.parameters.values() if each.name not in declared.parameters)
+        bound |= {each.name for each in filled if each.kind is Parameter.POSITIONAL_OR_KEYWORD}
     parameters: dict[str, Parameter] = {}
     for name, parameter in declared.parameters.items():
         if parameter.kind is Parameter.VAR_POSITIONAL:
@@ -118,6 +156,7 @@ def read_signature(fn: Callable[..., Any]) -> Signature:
         if name not in bound:
             annotation = _resolve(parameter.annotation, layers[-1], f"parameter '{name}'")
             parameters[name] = parameter.replace(annotation=annotation)
+    _check_wrapper(fn, declared)
     returns = fn if isinstance(fn, type) else declared.return_annotation
     descriptions = split_docstring(_docstring(fn), declared.parameters)[1]
     return Signature(

@@ -9,19 +9,21 @@ _HEADING = re.compile(
 )
 _UNDERLINE = re.compile(r"\s*-{3,}\s*")
 _SPHINX = re.compile(r":(param|parameter|arg|argument|key|keyword|type)\s")
-_BARE = re.compile(r"(?:[-*] )?`?(\w+)`?(?: \([^)]*\))?:\s+(\S.*)")
+_NAME = r"(?:[-*] )?[`*]*(\w+)[`*]*(?: ?\(.*?\))?"
+_BARE = re.compile(_NAME + r":\s+(\S.*)")
+_ENTRY = re.compile(_NAME + r"(?: ?:| -+ )(.*)")
 
 
 def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The docstring without its parameter lines, and what those lines say.
 
-    docstring-parser reads the sections of the known styles. They are cut out here first, since
-    it drops the prose after them and does not know bare `name: text` lines.
+    docstring-parser reads NumPy and Sphinx sections, which are cut out here first, since it drops
+    the prose after them. It does not know bare `name: text` lines, nor those of a loose `Args:`.
     """
     lines = inspect.cleandoc(docstring or "").splitlines()
     prose: list[str] = []
     described: dict[str, str] = {}
-    start = 0
+    start = section_end = 0
     while start < len(lines):
         line = lines[start].strip()
         end = _indented_until(lines, start)
@@ -30,16 +32,25 @@ def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str,
             described |= _parse(["Parameters", "-" * 10, *lines[start + 2 : end]], "NUMPYDOC")
         elif _HEADING.fullmatch(line) and line.endswith(":"):
             # With nothing indented below it, the heading stands over bare lines.
-            described |= _parse(["Args:", *lines[start + 1 : end]], "GOOGLE")
+            section_end, end = end, start + 1
+        elif start < section_end and (entry := _ENTRY.fullmatch(line)):
+            described[entry[1]] = _joined(entry[2], *lines[start + 1 : end])
         elif _SPHINX.match(line):
             described |= _parse(lines[start:end], "REST")
-        elif start and (bare := _BARE.fullmatch(line)) and _describes(bare, names):
-            described[bare[1]] = " ".join(" ".join([bare[2], *lines[start + 1 : end]]).split())
+        elif (bare := _BARE.fullmatch(line)) and _describes(bare, names):
+            described[bare[1]] = _joined(bare[2], *lines[start + 1 : end])
         else:
-            prose.append(lines[start])
+            if start >= section_end or line.rstrip(".") != "None":
+                prose.append(line if start < section_end else lines[start])
             end = start + 1
         start = end
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(prose)).strip(), described
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(prose)).strip(), {
+        name: text for name, text in described.items() if text
+    }
+
+
+def _joined(*lines: str) -> str:
+    return " ".join(" ".join(lines).split())
 
 
 def _describes(bare: re.Match[str], names: Collection[str]) -> bool:
@@ -81,7 +92,7 @@ def _parse(section: list[str], style: str) -> dict[str, str]:
     except docstring_parser.ParseError:
         return {bare[1]: bare[2] for line in section if (bare := _BARE.fullmatch(line.strip()))}
     return {
-        name.strip(): " ".join(parameter.description.split())
+        name.strip(): _joined(parameter.description)
         for parameter in parsed.params
         if parameter.description
         for name in parameter.arg_name.split(",")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, LiteralString, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaError, from_json, to_json
@@ -22,8 +22,9 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, encodes_itself, sendable
 from mcptoolforge._signatures.arguments import require_json_form
+from mcptoolforge._signatures.hints import awaited, respelled
 from mcptoolforge._signatures.problems import spelled
-from mcptoolforge._signatures.repairs import JSON_TYPES, Place
+from mcptoolforge._signatures.repairs import JSON_TYPES, Path, Place
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # Marks of a schema whose values may hold bytes: binary fields, and anything untyped.
 _MAY_HOLD_BYTES = rb'"contentEncoding"|":\{\}|[\[,]\{\}|"additionalProperties":true|":\{"desc'
+_OF_THE_ROOT = ("$schema", "$defs", "definitions")
 _PREVIEW = 500
 
 
@@ -42,6 +44,7 @@ class Results:
     """One tool's output: its schema, and the encoder that holds results to it."""
 
     def __init__(self, declared: Any) -> None:
+        declared = awaited(declared)
         self._adapter: TypeAdapter[Any] | None = None
         self._bare: JSON | None = None
         # The key that makes the value an object, if it needs one.
@@ -60,12 +63,14 @@ class Results:
 
     def _read_type(self, declared: Any) -> None:
         try:
+            declared = respelled(declared)
             self._adapter = TypeAdapter(declared)
             exact = exact_schema(self._adapter, "serialization")
         except (PydanticUserError, SchemaError, TypeError, NameError):
             require_json_form(declared, "the return type", is_input=False)
             raise
-        self._bare = portable(exact, is_input=False)
+        bare = portable(exact, is_input=False)
+        self._bare = bare if bare.keys() - {"description", "title"} else None
         may_hold_bytes = re.search(_MAY_HOLD_BYTES, to_json(exact))
         self._needs_walk = bool(may_hold_bytes) and not encodes_itself(declared)
 
@@ -74,16 +79,16 @@ class Results:
         if types == {"object"} or (not types and self._adapter is None):
             return {"type": "object", **bare}
         self._key = "items" if types - {"null"} == {"array"} else "value"
-        inner = {key: value for key, value in bare.items() if key != "$defs"}
+        inner = {key: value for key, value in bare.items() if key not in _OF_THE_ROOT}
         if self._key == "items" and "anyOf" in inner:
             lists = [branch for branch in inner.pop("anyOf") if branch.get("type") != "null"]
             inner |= lists[0] if len(lists) == 1 else {"anyOf": lists}
         root = {"type": "object", "properties": {self._key: inner}, "required": [self._key]}
-        return root | ({"$defs": bare["$defs"]} if "$defs" in bare else {})
+        return root | {key: bare[key] for key in _OF_THE_ROOT if key in bare}
 
     @cached_property
     def _validator(self) -> "Validator":
-        return compile_schema(self._bare or {}, "the return type")
+        return compile_schema(self._bare or {}, "the return type", check_formats=True)
 
     def outcome(self, value: Any, limit: int | None) -> Outcome:
         kind = type(value)
@@ -117,33 +122,35 @@ class Results:
     def _encode(self, value: Any) -> Outcome:
         if is_result_type(type(value)):
             return self._encode_whole(value)
+        if isinstance(value, Iterator):
+            value = list(value)
         if self.schema is None and _is_content(value):
             return Outcome({"content": to_blocks(value)})
         if value is None and self._key == "items":
             value = []
         data = self._dump(value)
+        if b"NaN" in data or b"Infinity" in data:  # A model may choose to write these bare.
+            data = to_json(from_json(data), inf_nan_mode="null")
         key = self._key
         if self.schema is None:
             key = {b"{": None, b"[": "items"}.get(data[:1], "value")
         else:
             self._check(from_json(data, allow_inf_nan=False))
-        text = from_json(data) if isinstance(value, str) else data.decode()
+        text = from_json(data) if isinstance(value, str) and data[:1] == b'"' else data.decode()
         structured = b'{"%b":%b}' % (key.encode(), data) if key else data
         return Outcome({"content": [text_block(text)]}, structured)
 
     def _dump(self, value: Any) -> bytes:
         if self._adapter is None:
-            data = to_json(sendable(value), inf_nan_mode="null")
-            if b"NaN" in data or b"Infinity" in data:  # A model may choose to write these bare.
-                return to_json(from_json(data), inf_nan_mode="null")
-            return data
+            return to_json(sendable(value), inf_nan_mode="null")
         dump = self._adapter.serializer.to_json
         try:
-            return dump(
-                sendable(value) if self._needs_walk else value, by_alias=True, warnings="error"
-            )
+            if not _is_row(value[0] if type(value) is list and value else value):
+                ready = sendable(value) if self._needs_walk else value
+                return dump(ready, by_alias=True, warnings="error")
         except ValueError:
-            pass
+            for path in _iterators(value):  # That attempt may have emptied it.
+                raise UnsendableError(f"{_result_path(path)} is an iterator; use a list") from None
         try:
             # A dict or a row where a model was promised: keep only the fields it declares.
             fitted = self._adapter.validate_python(value, from_attributes=True, by_name=True)
@@ -159,7 +166,7 @@ class Results:
     def _check(self, data: Any) -> None:
         if not self._validator.is_valid(data):
             error = next(self._validator.iter_errors(data))
-            hint = " (NaN and infinity have no JSON form)" if error.instance is None else ""
+            hint = " (it is None, NaN or infinity)" if error.instance is None else ""
             raise UnsendableError(
                 f"{_result_path(error.instance_path)} does not fit the output schema: "
                 f"{clipped(error.message, 300)}{hint}"
@@ -204,7 +211,7 @@ def _has_schema(declared: Any) -> bool:
     while get_origin(declared) is Annotated:
         declared = get_args(declared)[0]
     is_union = get_origin(declared) in (Union, UnionType)
-    if declared in (Any, object, str) or (is_union and Any in get_args(declared)):
+    if declared in (Any, object, str, LiteralString) or (is_union and Any in get_args(declared)):
         return False
     return not _mentions_content(declared)
 
@@ -221,6 +228,12 @@ def _is_content(value: Any) -> bool:
     return isinstance(value, str) or is_content_type(type(value))
 
 
+def _is_row(value: Any) -> bool:
+    """pydantic would write such an object's `__dict__`, and miss its properties."""
+    is_known = isinstance(value, BaseModel | Mapping) or hasattr(value, "__dataclass_fields__")
+    return hasattr(value, "__dict__") and not is_known
+
+
 def _result_path(steps: Any) -> str:
     return f"'{spelled(['result', *steps])}'"
 
@@ -228,7 +241,9 @@ def _result_path(steps: Any) -> str:
 def _why_unsendable(value: Any) -> str:
     """Name the part that has no JSON form, by its path and type. Its `repr` may hold secrets."""
     path: list[str | int] = []
-    while len(path) < 100:
+    seen: set[int] = set()
+    while len(path) < 100 and id(value) not in seen:
+        seen.add(id(value))
         for key, item in _parts(value):
             try:
                 encode(item)
@@ -239,8 +254,18 @@ def _why_unsendable(value: Any) -> str:
         else:
             if type(value) in JSON_TYPES or isinstance(value, BaseModel):
                 return f"{_result_path(path)} could not be written as JSON"
-            return f"{_result_path(path)} is a {type(value).__name__}, which has no JSON form"
+            reason = f"{_result_path(path)} has the type {type(value).__name__}, with no JSON form"
+            if is_content_type(type(value)):
+                reason += f"; return it alone or in a list[str | {type(value).__name__}]"
+            return reason
     return f"{_result_path(path[:5])} refers to itself, or is nested too deeply"
+
+
+def _iterators(value: Any, path: Path = ()) -> Iterator[Path]:
+    if isinstance(value, Iterator):
+        yield path
+    for key, item in _parts(value) if type(value) in (dict, list, tuple) else ():
+        yield from _iterators(item, (*path, key))
 
 
 def _parts(value: Any) -> Iterator[tuple[str | int, Any]]:

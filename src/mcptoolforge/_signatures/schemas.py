@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema
+from pydantic_core import PydanticSerializationError, core_schema, to_json
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _ONE = ("items", "additionalProperties", "propertyNames", "not", "contains", "contentSchema")
 _MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
 _NAMED = ("properties", "patternProperties")
+# Python's values of these kinds can break the format's rules: a time may lack an offset.
+_LOOSE_FORMATS = ("time", "duration", "uri", "email", "regex")
 _NULL = {"type": "null"}
 _DEFS = "#/$defs/"
 # Definitions that share definitions would grow exponentially if all were written in place.
@@ -34,6 +36,8 @@ class _Generator(GenerateJsonSchema):
 
     def generate_inner(self, schema: Any) -> JSON:
         generated = super().generate_inner(schema)
+        if self._is_output and generated.get("format") in _LOOSE_FORMATS:
+            generated = _unformatted(generated)
         owner = schema.get("cls")
         described = self.resolve_ref_schema(generated) if self._is_defined(generated) else generated
         if owner and described.get("title") == owner.__name__:
@@ -52,7 +56,8 @@ class _Generator(GenerateJsonSchema):
 
     def bytes_schema(self, schema: core_schema.BytesSchema) -> JSON:
         if self._is_output:
-            return {"type": "string", "contentEncoding": "base64"}
+            encoding = {"utf8": "base64", "base64": "base64url", "hex": "base16"}
+            return {"type": "string", "contentEncoding": encoding[self._config.ser_json_bytes]}
         return {key: item for key, item in super().bytes_schema(schema).items() if key != "format"}
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JSON:
@@ -61,13 +66,20 @@ class _Generator(GenerateJsonSchema):
             return _unformatted(super().datetime_schema(schema))
         return super().datetime_schema(schema)
 
-    def time_schema(self, schema: core_schema.TimeSchema) -> JSON:
-        generated = super().time_schema(schema)
-        return _unformatted(generated) if self._is_output else generated
+    def ser_schema(self, schema: Any) -> JSON | None:
+        generated = super().ser_schema(schema)
+        module = getattr(schema.get("function", TypeAdapter), "__module__", None) or ""
+        # A user's serializer with no return type may give anything, whatever the field's type.
+        return {} if generated is None and module.split(".")[0] != "pydantic" else generated
 
-    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JSON:
-        generated = super().timedelta_schema(schema)
-        return _unformatted(generated) if self._is_output else generated
+    def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> JSON:
+        return self.handle_invalid_for_json_schema(schema, "a class")
+
+    def encode_default(self, dft: Any) -> Any:
+        default = super().encode_default(dft)
+        if to_json(default) != to_json(default, inf_nan_mode="null"):
+            raise PydanticSerializationError("JSON has no infinity")  # So it is left out.
+        return default
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JSON:
         if self._is_output:
@@ -209,14 +221,17 @@ def _pointed_at(reference: str, root: JSON) -> Any:
     return node
 
 
-def compile_schema(schema: JSON, what: str) -> "Validator":
+def compile_schema(schema: JSON, what: str, check_formats: bool | None = None) -> "Validator":
     import jsonschema_rs
 
     try:
-        return jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+        return jsonschema_rs.validator_for(
+            schema, offline=True, mask="the value", validate_formats=check_formats
+        )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         reason = str(error).partition("\n")[0]
-        raise UnservableError(
-            f"{what} is not a usable JSON Schema: {reason}; "
-            "a $ref must point inside the schema, since nothing is fetched"
-        ) from None
+        if path := getattr(error, "instance_path", None):
+            reason += f"; correct it at /{'/'.join(map(str, path))}"
+        else:
+            reason += "; a $ref must point inside the schema, since nothing is fetched"
+        raise UnservableError(f"{what} is not a usable JSON Schema: {reason}") from None

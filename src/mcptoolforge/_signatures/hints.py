@@ -1,0 +1,64 @@
+"""Annotations as people write them, respelled as pydantic takes them."""
+
+import sys
+import typing
+from collections import abc
+from types import UnionType
+from typing import Annotated, Any, LiteralString, NotRequired, Required, Union, get_args, get_origin
+
+import typing_extensions
+from pydantic import Field
+from typing_extensions import Doc, get_type_hints
+
+# pydantic does not know these, or checks their items only as the function reads them.
+_AS_LISTS = (abc.Iterable, abc.Iterator, abc.Collection, abc.Generator)
+_CONTAINERS = (list, dict, tuple, set, frozenset, abc.Sequence, abc.Mapping)
+
+
+def respelled(kind: Any, within: tuple[Any, ...] = ()) -> Any:
+    origin, members = get_origin(kind), get_args(kind)
+    if kind is LiteralString:
+        return str
+    if (origin or kind) in _AS_LISTS:
+        return list[respelled(members[0], within) if members else Any]  # type: ignore[misc]
+    if origin is Annotated:
+        return Annotated[respelled(members[0], within), *map(_as_field, members[1:])]
+    if origin is None:
+        return _typed_dict(kind, within) if _is_refused_typed_dict(kind, within) else kind
+    changed = tuple(respelled(member, within) for member in members)
+    if changed == members:
+        return kind
+    if origin in (Union, UnionType):
+        return Union[changed]  # noqa: UP007
+    if origin in (Required, NotRequired):
+        return origin[changed[0]]
+    return origin[changed] if origin in _CONTAINERS else kind
+
+
+def _as_field(note: Any) -> Any:
+    text = note.documentation if isinstance(note, Doc) else note
+    return Field(description=text) if type(text) is str else note
+
+
+def _is_refused_typed_dict(kind: Any, within: tuple[Any, ...]) -> bool:
+    return sys.version_info < (3, 12) and typing.is_typeddict(kind) and kind not in within
+
+
+def _typed_dict(kind: Any, within: tuple[Any, ...]) -> Any:
+    fields = {
+        name: respelled(hint, (*within, kind))
+        for name, hint in get_type_hints(kind, include_extras=True).items()
+    }
+    for name in kind.__optional_keys__:
+        if get_origin(fields[name]) not in (Required, NotRequired):
+            fields[name] = NotRequired[fields[name]]
+    made = typing_extensions.TypedDict(kind.__name__, fields)  # type: ignore[misc]
+    made.__doc__ = kind.__doc__
+    return made
+
+
+def awaited(kind: Any) -> Any:
+    """The type of the result, when a function is declared to return `kind`."""
+    if (get_origin(kind) or kind) in (abc.Awaitable, abc.Coroutine):
+        return (get_args(kind) or [Any])[-1]
+    return Any if kind in (typing.NoReturn, typing.Never) else kind
