@@ -11,7 +11,7 @@ from collections import deque
 
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import begin_stopping, running
+from mcptoolforge._engine.lifecycle import begin_stopping, exit_after, run_to_exit, running
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
 from mcptoolforge._runtime.call import LOCAL
@@ -107,7 +107,7 @@ class _Stdio:
     def _feed(self, data: bytes) -> None:
         if not data:
             self._has_input = False
-            _exit_after(_FOR_EVERYTHING)
+            exit_after(_FOR_EVERYTHING)
             begin_stopping(self._dispatcher, _FOR_CALLS)
         self._lines.feed(data or b"\n")
         self._take_lines()
@@ -149,7 +149,7 @@ class _Stdio:
         return self._loop.time() < self._full_since + _PATIENCE
 
     def stop(self) -> None:
-        _exit_after(_FOR_EVERYTHING)
+        exit_after(_FOR_EVERYTHING)
         self._has_input = False
         self._ended.set()
 
@@ -166,36 +166,23 @@ class _Stdio:
             await asyncio.wait_for(self._writer.flushed(), run.time_left + 0.5)
 
 
-@functools.cache
-def _exit_after(seconds: float) -> None:
-    """Nothing may keep the process alive: not a stuck thread, a hook or a blocked loop."""
-    timer = threading.Timer(seconds, os._exit, [0])
-    timer.daemon = True
-    timer.start()
-
-
 async def _serve(dispatcher: Dispatcher) -> None:
     loop = asyncio.get_running_loop()
     async with running(dispatcher):
         stdio = _Stdio(dispatcher)
 
         def stop(*_: object) -> None:
-            _exit_after(_FOR_EVERYTHING)
+            exit_after(_FOR_EVERYTHING)
             loop.call_soon_threadsafe(stdio.stop)
 
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, stop)
-            signal.signal(signal.SIGINT, stop)
+            for number in (signal.SIGTERM, signal.SIGINT):
+                restore = functools.partial(signal.signal, number, signal.signal(number, stop))
+                if sys.platform != "win32":  # Or a forked worker would outlive `terminate()`.
+                    os.register_at_fork(after_in_child=restore)
         await stdio.serve()
 
 
 def serve_stdio(dispatcher: Dispatcher) -> None:
     claim_stdio()
-    # Not `asyncio.run`, which would wait for tasks and threads that ignore their cancellation.
-    loop = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    loop.run_until_complete(_serve(dispatcher))
-    if left := asyncio.all_tasks(loop):
-        for task in left:
-            task.cancel()
-        loop.run_until_complete(asyncio.wait(left, timeout=0.2))
+    run_to_exit(_serve(dispatcher), asyncio.new_event_loop)

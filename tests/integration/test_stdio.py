@@ -1,0 +1,165 @@
+"""A server process: what reaches its stdout, how it bears load, and how it ends."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from support import stdio_server
+from support.stdio import StdioServer, wait_until
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+
+@pytest.fixture
+def server():
+    with StdioServer(stdio_server.__file__) as server:
+        yield server
+
+
+def text(result):
+    return result["content"][0]["text"]
+
+
+def test_only_the_protocol_reaches_stdout_and_only_the_server_reads_stdin():
+    env = {"PRINT_EARLY": "1", "PYTHONUNBUFFERED": ""}
+    with StdioServer(stdio_server.__file__, env=env) as server:
+        assert text(server.call("noisy")) == "'' 0"
+        assert server.finish() == []
+        printed = server.stderr.splitlines()
+    assert printed == [
+        "before run",
+        "by print",
+        "by the original stdout",
+        "by descriptor",
+        "by a C library",
+        "by a child",
+    ]
+
+
+def test_a_slow_call_holds_up_no_other(server):
+    waiting = [server.start_call("wait") for _ in range(5)]
+    wait_until(lambda: server.stderr.count("waiting") == 5)
+    assert text(server.call("add", a=1, b=2)) == "3"
+    assert server.unclaimed == []
+    server.call("release")
+    assert [text(server.reply(id)["result"]) for id in waiting] == ["true"] * 5
+
+
+def test_a_burst_over_the_limit_of_calls_is_served_in_full():
+    with StdioServer(stdio_server.__file__, '{"max_calls": 4}') as server:
+        ids = [server.start_call("add", a=a, b=1) for a in range(100)]
+        assert [int(text(server.reply(id)["result"])) for id in ids] == list(range(1, 101))
+
+
+def test_a_full_server_refuses_more_calls_and_still_hears_a_cancellation():
+    with StdioServer(stdio_server.__file__, '{"max_calls": 2}') as server:
+        first, _, third = (server.start_call("sleep", seconds=60) for _ in range(3))
+        assert "max_calls" in server.reply(third)["error"]["message"]
+        server.notify("notifications/cancelled", {"requestId": first})
+        wait_until(lambda: "cancelled" in server.stderr)
+        assert text(server.call("echo", value=1)) == "1"
+
+
+def test_a_slow_reader_gives_back_pressure(server, tmp_path):
+    tally, count = tmp_path / "tally", 600
+    params = {"name": "big", "arguments": {"size": 50_000, "tally": str(tally)}}
+    requests = [server.message("tools/call", params) for _ in range(count)]
+    writer = threading.Thread(target=lambda: [server.write(each) for each in requests])
+    writer.start()
+    wait_until(lambda: tally.exists() and len(tally.read_text()) > 20)
+    writer.join(0.5)
+    assert len(tally.read_text()) < 150
+    assert [len(text(server.reply(each["id"])["result"])) for each in requests] == [50_000] * count
+    writer.join()
+
+
+def test_the_end_of_input_finishes_the_calls_in_flight(server):
+    server.start_call("sleep", seconds=0.2)
+    server.start_call("big", size=900_000)
+    last = server.message("tools/call", {"name": "echo", "arguments": {"value": "No line end."}})
+    server.write(json.dumps(last).encode())
+    replies = sorted(server.finish(), key=lambda reply: reply["id"])
+    assert [text(reply["result"]) for reply in replies] == ["Awake.", "x" * 900_000, "No line end."]
+    assert server.process.returncode == 0
+
+
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_finishes_the_calls_in_flight(server, number):
+    id = server.start_call("sleep", seconds=0.5)
+    wait_until(lambda: "sleeping" in server.stderr)
+    server.process.send_signal(number)
+    assert text(server.reply(id)["result"]) == "Awake."
+    assert server.process.wait(30) == 0
+    assert "Traceback" not in server.stderr
+
+
+@posix_only
+def test_nothing_that_is_stuck_keeps_the_process_past_five_seconds():
+    def close(process):
+        process.stdin.close()
+
+    terminate = subprocess.Popen.terminate
+    cases = [
+        ("wait", close),
+        ("wait", terminate),
+        ("wait_in_executor", close),
+        ("block_the_loop", terminate),
+    ]
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(StdioServer(stdio_server.__file__)) for _ in cases]
+        for server, (tool, _) in zip(servers, cases, strict=True):
+            server.start_call("big", size=900_000)  # And nobody reads the reply.
+            server.start_call(tool)
+        wait_until(lambda: all("waiting" in server.stderr for server in servers))
+        # Half a second more, for a loaded machine.
+        deadline = time.monotonic() + 5.5
+        for server, (_, end) in zip(servers, cases, strict=True):
+            end(server.process)
+        assert [each.process.wait(deadline - time.monotonic()) for each in servers] == [0] * 4
+
+
+def test_a_call_that_outlasts_the_server_is_told_so(server):
+    server.start_call("wait")
+    [reply] = server.finish()
+    assert "outcome is unknown" in reply["error"]["message"]
+
+
+def test_a_client_that_stops_listening_ends_the_server(server):
+    server.process.stdout.close()
+    server.start_call("echo")
+    assert server.process.wait(30) == 0
+    assert "Traceback" not in server.stderr
+
+
+@posix_only
+def test_a_forked_worker_can_be_terminated(server):
+    assert text(server.call("end_a_fork")) == str(-signal.SIGTERM)
+    assert text(server.call("echo", value=1)) == "1"
+
+
+def test_files_will_do_for_pipes(tmp_path):
+    """They are read and written by threads, as pipes are on Windows."""
+    hello = {"method": "initialize", "params": {"protocolVersion": "2025-06-18"}}
+    call = {"method": "tools/call", "params": {"name": "big", "arguments": {"size": 5000}}}
+    lines = [{"jsonrpc": "2.0", "id": id, **(call if id else hello)} for id in range(1000)]
+    source, sink = tmp_path / "in", tmp_path / "out"
+    source.write_text("\n".join(map(json.dumps, lines)))
+    with source.open() as stdin, sink.open("w") as stdout:
+        command = [sys.executable, stdio_server.__file__]
+        subprocess.run(command, stdin=stdin, stdout=stdout, check=True, timeout=60)
+    replies = [json.loads(line) for line in sink.read_text().splitlines()]
+    assert [reply["id"] for reply in replies if "result" in reply] == list(range(1000))
+
+
+def test_a_stdio_server_imports_nothing_that_it_does_not_use():
+    with StdioServer("-X", "importtime", stdio_server.__file__) as server:
+        server.call("add", a=1, b=2)
+        imported = {line.rpartition("|")[2].strip() for line in server.stderr.splitlines()}
+    assert "pydantic" in imported
+    assert not imported & {"mcp", "starlette", "uvicorn", "sqlite3", "click", "jwt", "dbos"}
