@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -8,4 +10,6 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("HOME", str(home))
-    monkeypatch.delenv("MCPTOOLFORGE_STORE", raising=False)
+    for name in list(os.environ):
+        if name == "MCPTOOLFORGE_STORE" or name.startswith("OTEL_"):
+            monkeypatch.delenv(name)

@@ -64,7 +64,7 @@ from mcptoolforge.errors import (
 
 if TYPE_CHECKING:
     from mcptoolforge._watch.memory import MemoryProfiler
-    from mcptoolforge._watch.otel import OpenTelemetry
+    from mcptoolforge._watch.otel import OpenTelemetry as OpenTelemetry
     from mcptoolforge.agents import agent
 
 __all__ = [
@@ -92,7 +92,6 @@ __all__ = [
     "Message",
     "MiddlewareContext",
     "MissingCapabilityError",
-    "OpenTelemetry",
     "OutcomeUnknownError",
     "Principal",
     "PromptAlreadyRegisteredError",
@@ -127,7 +126,7 @@ __all__ = [
     "timing_middleware",
 ]
 
-# These cost start-up time, or need an extra.
+# These cost start-up time. `OpenTelemetry` needs its extra even to import, so `*` leaves it out.
 _LAZY = {"MemoryProfiler": "_watch.memory", "OpenTelemetry": "_watch.otel", "agent": "agents"}
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of them.

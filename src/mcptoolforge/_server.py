@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 from mcptoolforge import errors
 from mcptoolforge._engine.contract import contract_of
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._features.prompts import Prompt, PromptOptions
 from mcptoolforge._features.registry import Registry, checked_icons, checked_text
 from mcptoolforge._features.resources import Resource, ResourceOptions
@@ -17,7 +18,7 @@ from mcptoolforge._features.uri_templates import spelled_plainly
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._runtime.events import Event, Subscriber
 from mcptoolforge._runtime.middleware import Middleware
-from mcptoolforge._runtime.run import Run, logger, show_logs
+from mcptoolforge._runtime.run import Run, show_logs
 from mcptoolforge._runtime.settings import Options, Settings
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
@@ -247,7 +248,7 @@ class MCPServer:
             message = f"Unsupported transport {transport!r}. Use one of: {', '.join(known)}."
             raise errors.ConfigurationError(message)
         show_logs()
-        try:
+        with exiting_if_misconfigured():
             if transport == "stdio":
                 from mcptoolforge._transports.stdio import serve_stdio
 
@@ -256,10 +257,6 @@ class MCPServer:
                 from mcptoolforge._transports.http.serving import serve_http
 
                 serve_http(self._dispatcher(options), host, port, path, transport == "sse")
-        except errors.ConfigurationError as error:
-            if error.__cause__ and not isinstance(error.__cause__, errors.MCPToolForgeError):
-                logger.error("Start-up failed", exc_info=error.__cause__)
-            raise SystemExit(f"Error: {error}") from error
 
     def _configure(self, name: str | None = None, **options: Any) -> None:
         self._registry.settings = self._registry.settings.changed(options)

@@ -21,14 +21,12 @@ from mcptoolforge._cli.terminal import (
     prints_to_stderr,
 )
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import running
+from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
 from mcptoolforge._features.tools import Tool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
 from mcptoolforge._runtime.call import LOCAL
-from mcptoolforge._runtime.run import logger
 from mcptoolforge._transports.in_process import Asked, Peer, Script
-from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
 
 
 class _Text(str):
@@ -74,12 +72,8 @@ def command(target: Target, tool: str, arguments: JSON, yes: bool, as_json: bool
 
             log_calls(server)
         script = Script(functools.partial(answer, yes=yes))
-        try:
+        with exiting_if_misconfigured():
             reply = asyncio.run(_call(server._dispatcher({}), tool, arguments, script))
-        except ConfigurationError as error:
-            if error.__cause__ and not isinstance(error.__cause__, MCPToolForgeError):
-                logger.error("Start-up failed", exc_info=error.__cause__)
-            raise
     if "error" in reply:
         raise click.ClickException(printable(reply["error"]["message"]))
     result = reply["result"]

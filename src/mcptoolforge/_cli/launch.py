@@ -8,7 +8,6 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
-from mcptoolforge._cli.target import Target
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE
 from mcptoolforge._version import __version__
@@ -30,12 +29,6 @@ class Launch(NamedTuple):
     tools: list[JSON]
     # From the spawn to the answer to `initialize`.
     seconds: float
-
-
-def host_command(target: Target) -> list[str]:
-    """-P: a host starts it in any folder, where a file such as `random.py` must not be imported."""
-    python, *arguments = target.command()
-    return [python, "-P", *arguments]
 
 
 def launch(command: Sequence[str], env: Mapping[str, str] | None, folder: str | None) -> Launch:

@@ -83,7 +83,9 @@ class Target:
         return flags
 
     def command(self) -> list[str]:
-        return [sys.executable, "-m", "mcptoolforge", "run", "--transport", "stdio", *self.flags()]
+        """-P: a host starts it in any folder, where a `random.py` must not be imported."""
+        module = [sys.executable, "-P", "-m", "mcptoolforge"]
+        return [*module, "run", "--transport", "stdio", *self.flags()]
 
 
 def _split_commas(ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:

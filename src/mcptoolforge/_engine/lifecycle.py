@@ -8,7 +8,7 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any
 
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -16,7 +16,7 @@ from mcptoolforge._features.registry import Registry
 from mcptoolforge._runtime.events import Subscriber
 from mcptoolforge._runtime.run import Run, logger
 from mcptoolforge._signatures.callables import name_of
-from mcptoolforge.errors import ConfigurationError
+from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
 
 _OTEL_SWITCHES = (
     "OTEL_EXPORTER_OTLP_ENDPOINT",
@@ -189,3 +189,14 @@ def run_to_exit(
         for task in left:
             task.cancel()
         loop.run_until_complete(asyncio.wait(left, timeout=0.2))
+
+
+@contextlib.contextmanager
+def exiting_if_misconfigured() -> Iterator[None]:
+    """With a traceback only if the user's own code failed."""
+    try:
+        yield
+    except ConfigurationError as error:
+        if error.__cause__ and not isinstance(error.__cause__, MCPToolForgeError):
+            logger.error("Start-up failed", exc_info=error.__cause__)
+        raise SystemExit(f"Error: {error}") from error

@@ -6,7 +6,7 @@ import click
 
 from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
 from mcptoolforge._cli.check.report import Finding, findings, tokens
-from mcptoolforge._cli.launch import LaunchError, host_command, launch
+from mcptoolforge._cli.launch import LaunchError, launch
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
 
@@ -45,7 +45,7 @@ def command(
     found, seconds = [], None
     if not no_launch:
         try:
-            seconds = round(launch(host_command(target), None, None).seconds, 2)
+            seconds = round(launch(target.command(), None, None).seconds, 2)
         except LaunchError as error:
             fix = "Make `mcptoolforge run` work. If it cannot here, pass --no-launch."
             found.append(Finding("error", EVERY_HOST, "server", str(error), fix))

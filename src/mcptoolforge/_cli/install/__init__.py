@@ -14,7 +14,7 @@ from mcptoolforge._cli.check import findings
 from mcptoolforge._cli.install import jsonc, toml
 from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
-from mcptoolforge._cli.launch import Launch, LaunchError, host_command, launch
+from mcptoolforge._cli.launch import Launch, LaunchError, launch
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -67,7 +67,7 @@ def command(
     variables given by --env. The rest of the host's file is kept, and so is a backup.
     """
     path = _path(host, project, target)
-    start = host_command(target)
+    start = target.command()
     entry: JSON = {"type": "stdio"} if HOSTS[host].is_typed else {}
     entry |= {"command": start[0], "args": start[1:]} | ({"env": env} if env else {})
     server = _try_out(start, env)
