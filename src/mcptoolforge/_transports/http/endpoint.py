@@ -1,5 +1,6 @@
 """The MCP endpoint of one run: it tells the eras apart, and hands each request to its own."""
 
+import asyncio
 from typing import Any
 
 from mcptoolforge._engine.connection import is_request
@@ -39,7 +40,11 @@ class Endpoint:
             message = await self._traffic.read_message(request)
             headers, version = request.headers, _version_in(message)
             is_stateless = headers.get(b"mcp-protocol-version") in _STATELESS
-            if self._serves_sse and b"session_id=" in request.scope["query_string"]:
+            if (
+                self._serves_sse
+                and not is_stateless
+                and b"session_id=" in request.scope["query_string"]
+            ):
                 await self._handshakes.deliver(request, message, caller)
             elif not (is_stateless and version is not None) and (
                 _is_handshake(message, version, is_stateless, b"mcp-session-id" in headers)
@@ -70,6 +75,16 @@ class Endpoint:
         if not self._run.is_stopping:
             begin_stopping(self._dispatcher, self._run.settings.shutdown_timeout)
             self._handshakes.begin_stopping()
+            asyncio.get_running_loop().call_later(self._run.time_left, self._end_calls)
+
+    def _end_calls(self) -> None:
+        """Each says that it was stopped. Left to the ASGI server, it would be a 500, or go on."""
+        for request in self._traffic.requests:
+            if request.on_disconnect:
+                request.task.cancel()
+        for session in self._handshakes.sessions.known.values():
+            for _, task in session.calls.values():
+                task.cancel()
 
     async def stop(self) -> None:
         self.begin_stopping()
@@ -89,5 +104,6 @@ def _is_handshake(
     if type(message) is dict and message.get("method") == "initialize":
         return True
     if version is None:
-        return has_session or not has_stateless_header
+        # Under that header a gateway trusts the mirrors, so a session is no way around them.
+        return not has_stateless_header
     return has_session and version in _HANDSHAKE

@@ -6,7 +6,7 @@ import inspect
 import ipaddress
 import re
 from fnmatch import fnmatchcase
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -18,6 +18,9 @@ from mcptoolforge.errors import ConfigurationError, ProtocolError
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 _AUTHORITY = r"(\[[0-9a-f:.]+\]|[a-z0-9._~-]+)(?::[0-9]*)?"
+_URL = rf"(?ai)(?P<site>https?://(?P<authority>{_AUTHORITY}))(?P<path>(?:/[!$-\[\]-~]*)?)"
+# What RFC 6750 allows in a scope, besides letters and digits.
+_IN_SCOPE = "!#$%&'()*+,/:;<=>?@[]^`{|}"
 
 
 def is_loopback(host: str) -> bool:
@@ -30,6 +33,13 @@ def is_loopback(host: str) -> bool:
 def _hostname(authority: str) -> str:
     match = re.fullmatch(_AUTHORITY, authority)
     return match[1] if match else ""
+
+
+def _parts(url: str) -> dict[str, str]:
+    """Not `urlsplit`, which raises at a Host such as [1.2]."""
+    match = re.fullmatch(_URL, url)
+    assert match
+    return match.groupdict()
 
 
 class Guard:
@@ -46,12 +56,12 @@ class Guard:
         for name, values, shape in (
             ("allowed_hosts", self._hosts, r"[^/\s]+"),
             ("allowed_origins", self._origins, r"\*|[a-z][a-z0-9+.-]*://[^/\s]+"),
-            ("resource_url", filter(None, [self._resource]), r"https?://[!$-\[\]-~]+"),
+            ("resource_url", filter(None, [self._resource]), _URL),
         ):
             if wrong := [value for value in values if not re.fullmatch(shape, value)]:
                 example = "example.com" if name == "allowed_hosts" else "https://example.com"
                 raise ConfigurationError(f"{name} cannot hold {wrong[0]!r}. Write it as {example}.")
-        self._own_host = urlsplit(self._resource or "").netloc.lower()
+        self._own_host = _parts(self._resource)["authority"].lower() if self._resource else ""
         self._objection = functools.lru_cache(maxsize=256)(self._judge)
         # Whether the metadata is served at the root of the site, even when this app is not.
         self.has_root = False
@@ -113,12 +123,12 @@ class Guard:
     def challenge(self, request: Request, **more: str) -> list[Header]:
         if self._settings.auth is None:
             return []
-        parts = urlsplit(self._resource_of(request))
+        parts = _parts(self._resource_of(request))
         root = request.scope.get("root_path", "")
-        path = METADATA_PATH + parts.path.removesuffix("/")
+        path = METADATA_PATH + parts["path"].removesuffix("/")
         if root and not self.has_root:
             path = quote(root) + METADATA_PATH
-        more["resource_metadata"] = f"{parts.scheme}://{parts.netloc}{path}"
+        more["resource_metadata"] = parts["site"] + path
         listed = ", ".join(f'{name}="{value}"' for name, value in more.items())
         return [(b"www-authenticate", f"Bearer {listed}".encode())]
 
@@ -127,7 +137,9 @@ class Guard:
     ) -> tuple[int, list[Header]]:
         """The status and headers for a reply that any revision may send."""
         if scopes := getattr(refusal, "scopes", None):
-            return 403, self.challenge(request, error="insufficient_scope", scope=" ".join(scopes))
+            # A function may have raised it, with a scope made from an argument.
+            listed = " ".join(quote(each, _IN_SCOPE) for each in scopes)
+            return 403, self.challenge(request, error="insufficient_scope", scope=listed)
         return 200, []
 
     def _resource_of(self, request: Request) -> str:

@@ -49,7 +49,7 @@ class Handshakes:
         session.stop_listening()
 
     async def _session(self, request: Request, caller: Caller, message: Any = None) -> Session:
-        request_id = jsonrpc.as_id(message.get("id")) if type(message) is dict else None
+        request_id = _id_of(message)
         version = request.header(b"mcp-protocol-version")
         if version and version not in REVISIONS:
             raise RefusedError(400, unsupported_version(version), (), request_id)
@@ -91,9 +91,7 @@ class Handshakes:
         traffic, messages = self._traffic, message if type(message) is list else [message]
         # Answers and cancellations must get through to a full server: they are what empties it.
         if count := sum(type(each) is dict and is_request(each) for each in messages):
-            traffic.require_room_for_call(
-                jsonrpc.as_id(message.get("id")) if type(message) is dict else None
-            )
+            traffic.require_room_for_call(_id_of(message), count)
         traffic.calls += count
 
         def end(reply: bytes | None) -> None:
@@ -124,17 +122,20 @@ class Handshakes:
             end(None)
             raise
         if call is None and stream.has_ended:
-            if stream.reply is None and _is_owed_reply(message):
+            if not _is_owed_reply(message):
+                return await request.respond(202)
+            if stream.reply is None:
                 raise RefusedError(
                     400, "Invalid request: it is no JSON-RPC message of this revision"
                 )
-            if stream.reply is None:
-                return await request.respond(202)
+            if _id_of(message) is None and not stream.reply.startswith(b"["):
+                return await request.respond(400, stream.reply)
         # A lost connection is no cancellation here, so the call goes on either way.
         if not (stream.last or stream.has_ended):
             await asyncio.shield(stream.news())
         status, headers = self._guard.status_of(call.refusal if call else None, request)
-        if stream.reply and (takes_json or status != 200):
+        prefers_stream = request.header(b"accept").startswith("text/event-stream,")
+        if stream.reply and (status != 200 or (takes_json and not prefers_stream)):
             await request.respond(status, stream.reply, headers)
         elif takes_stream:
             await stream.serve(
@@ -218,6 +219,10 @@ class Handshakes:
 
         self._accept(session, request, message, caller, session, respond)
         await request.respond(202)
+
+
+def _id_of(message: Any) -> jsonrpc.RequestId | None:
+    return jsonrpc.as_id(message.get("id")) if type(message) is dict else None
 
 
 def _is_owed_reply(message: Any) -> bool:

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from starlette.middleware import Middleware
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.routing import Match, Route
 
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -25,7 +27,7 @@ class Pages:
         self._guard = guard
         self._endpoint_path = endpoint_path
         self._routes = [
-            Route(path, endpoint, methods=methods)
+            Route(path, endpoint, methods=methods, middleware=[Middleware(ExceptionMiddleware)])
             for registry in dispatcher.registry.family()
             for path, endpoint, methods in registry.routes
         ]

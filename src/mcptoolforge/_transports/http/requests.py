@@ -118,8 +118,8 @@ class Traffic:
         self._half_read = 0
         self._is_sweeping = False
 
-    def require_room_for_call(self, request_id: RequestId | None) -> None:
-        if self.calls >= self._settings.max_calls:
+    def require_room_for_call(self, request_id: RequestId | None, count: int = 1) -> None:
+        if self.calls + count > self._settings.max_calls:
             raise unavailable("The server has too many calls in flight (max_calls).", request_id)
 
     def require_room_for_stream(self, request_id: RequestId | None = None) -> None:
@@ -169,6 +169,9 @@ class Traffic:
         try:
             return jsonrpc.decode(body)
         except jsonrpc.UnreadableError as error:
+            if not body and b"upgrade" in request.headers:  # httptools has dropped the body.
+                reason = "Send no Upgrade header: set the client to HTTP/1.1."
+                raise RefusedError(400, reason, [(b"connection", b"close")]) from None
             raise RefusedError(400, error, (), error.request_id) from None
 
     async def _read_rest(self, request: Request, event: Scope, limit: int) -> bytes:

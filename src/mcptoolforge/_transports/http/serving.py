@@ -20,6 +20,7 @@ _LARGEST_HEAD = 262_144
 _KEEP_ALIVE = 75
 # What shutdown hooks get, after the calls have had `shutdown_timeout`.
 _FOR_HOOKS = 5.0
+_FOR_LAST_REPLIES = 1.0
 
 
 class _Protocol(HttpToolsProtocol):
@@ -147,7 +148,7 @@ def serve_http(
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
-        timeout_graceful_shutdown=settings.shutdown_timeout,  # type: ignore[arg-type]
+        timeout_graceful_shutdown=settings.shutdown_timeout + _FOR_LAST_REPLIES,  # type: ignore[arg-type]
     )
     server = _Server(config)
     address = f"[{host}]" if ":" in host else host

@@ -121,10 +121,15 @@ class Stateless:
             is_modern = version in REVISIONS and REVISIONS[version].stateless
             if type(method) is str and sent != method.encode() and is_modern:
                 raise mismatch("Mcp-Method", sent)
+            if method == "initialize":
+                raise _not_in_revision(method)
         call = self._dispatcher.admit(request_id, message, caller, response)
         if not call.client.revision.stateless:
-            code = jsonrpc.METHOD_NOT_FOUND if version else jsonrpc.INVALID_PARAMS
-            raise ProtocolError(code, f"Method not found in this revision: {call.method}")
+            raise _not_in_revision(call.method)
         check_mirrors(call, headers, self._dispatcher.toolbox)
         call.headers = Headers(raw=request.scope["headers"])
         return call
+
+
+def _not_in_revision(method: str) -> ProtocolError:
+    return ProtocolError(jsonrpc.METHOD_NOT_FOUND, f"Method not found in this revision: {method}")
