@@ -8,13 +8,13 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from urllib.parse import urlsplit
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import ConfigurationError
 
 TIMEOUT = 5.0
+_URL = r"https?://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]+)?(/[!-~]*)?"
 _AT_ONCE = 16
 _LARGEST_ANSWER = 2**20
 
@@ -30,7 +30,7 @@ class Provider:
     """One URL that answers with a JSON object."""
 
     def __init__(self, setting: str, url: str, authorization: str | None = None) -> None:
-        if not (isinstance(url, str) and re.fullmatch(r"https?://[^/@\s]+(/\S*)?", url, re.ASCII)):
+        if not (isinstance(url, str) and re.fullmatch(_URL, url)):
             raise ConfigurationError(f"{setting} must be an https:// URL, with no password in it.")
         self._url = url
         self._headers = {"Accept": "application/json", "User-Agent": f"mcptoolforge/{__version__}"}
@@ -63,5 +63,5 @@ class Provider:
             return bytes(response.read(_LARGEST_ANSWER))
 
     def failure(self, problem: str) -> ConnectionError:
-        where = urlsplit(self._url)._replace(query="").geturl()
+        where = self._url.partition("?")[0]
         return ConnectionError(f"the identity provider at {where} {problem}")
