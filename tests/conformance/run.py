@@ -1,0 +1,69 @@
+"""`make conformance`: run the official suite against server.py, and judge every check.
+
+The suite's own exit code ignores warnings and unscored scenarios, and an empty server passes a
+third of it. So nothing may fail or warn here, and enough must pass.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent))
+
+from support.http_server import HttpServer  # noqa: E402
+
+LEAST_PASSED = {"2025-11-25": 84, "2026-07-28": 196}
+
+
+def problems_of(revision, url, folder):
+    command = [shutil.which("conformance"), "server", "--url", url, "-o", folder]
+    ended = subprocess.run(
+        [*command, "--requirements", revision], capture_output=True, encoding="utf-8"
+    )
+    counts, problems = Counter(), []
+    for file in sorted(folder.glob("*/checks.json")):
+        for check in json.loads(file.read_text(encoding="utf-8")):
+            counts[check["status"]] += 1
+            if check["status"] in ("FAILURE", "WARNING"):
+                reason = check.get("errorMessage") or check["description"]
+                problems.append(f"{check['status']} {file.parent.name} {check['id']}: {reason}")
+    print(
+        f"{revision}: {counts['SUCCESS']} passed, {counts['FAILURE']} failed, "
+        f"{counts['WARNING']} warned, {counts['SKIPPED']} skipped"
+    )
+    if counts["SUCCESS"] < LEAST_PASSED[revision]:
+        problems.append(f"At least {LEAST_PASSED[revision]} checks must pass.")
+    if ended.returncode and not problems:
+        problems.append(f"The suite exited with {ended.returncode}:\n{ended.stdout}{ended.stderr}")
+    return problems
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--revision", choices=LEAST_PASSED, help="run only this one")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the results under DIR")
+    options = parser.parse_args()
+    if not shutil.which("conformance"):
+        sys.exit("The conformance suite is not on PATH. Run this through: make conformance")
+    has_failed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {"MCPTOOLFORGE_STORE": f"sqlite:///{scratch}/store.db"}
+        with HttpServer.run("--file", HERE / "server.py", env=env) as server:
+            for revision in [options.revision] if options.revision else LEAST_PASSED:
+                (parent := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+                folder = Path(tempfile.mkdtemp(prefix=f"{revision}-", dir=parent))
+                for problem in problems_of(revision, server.url, folder):
+                    has_failed = True
+                    print(f"  {problem}")
+            if has_failed:
+                sys.exit(f"The server's log:\n{server.stderr}")
+
+
+if __name__ == "__main__":
+    main()
