@@ -116,7 +116,10 @@ def test_every_kind_in_one_round(revision):
                 {"role": "user", "content": {"type": "text", "text": 1}},
                 {"role": "user", "content": "a"},
                 {"role": "user", "content": {"type": "image", "data": "", "mimeType": 1}},
-                {"role": "user", "content": {"type": "other", "uri": [], "name": 1}},
+                {
+                    "role": "user",
+                    "content": {"type": "resource", "resource": {"uri": 1, "text": 2}},
+                },
             )
         ),
     ],

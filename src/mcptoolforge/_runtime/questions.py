@@ -27,6 +27,7 @@ from mcptoolforge.errors import ConfigurationError, MissingCapabilityError
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
+_SAMPLED = ("text", "image", "audio")
 _ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
 
 
@@ -212,8 +213,8 @@ def _flat(arguments: Arguments) -> JSON:
 def _read_sample(response: JSON) -> Message:
     content = response["content"]
     blocks = content if isinstance(content, list) else [content]
-    is_malformed = any(to_block(block) is not block for block in blocks)
-    if is_malformed or response["role"] not in ("user", "assistant"):
+    fit = all(to_block(each) is each and each["type"] in _SAMPLED for each in blocks)
+    if not fit or response["role"] not in ("user", "assistant"):
         raise ValueError
     parts = list(map(from_block, blocks))
     is_text = not any(hasattr(part, "mime_type") for part in parts)
