@@ -1,70 +1,63 @@
 """No order of events runs a body twice for one yes, or without one.
 
-The model knows nothing of ids or claims. Each fresh call begins a conversation, and a body is
-charged to the conversation whose request it ran in, or to the approval that a person gave.
+The model knows nothing of ids or claims. Each fresh call begins a conversation, and a run is
+charged to the yes that its request gave to that very question, or else to an approval of it.
 """
 
 import asyncio
 import collections
 import contextvars
-import tempfile
-from pathlib import Path
+import itertools
+import random
+from concurrent.futures import Future
+from unittest import mock
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from support.rounds import CAN_ASK, NO, YES, send
 
 from mcptoolforge import Context, Depends, MCPServer
 from mcptoolforge._store import ledger
 from mcptoolforge.testing import MCPTestClient
 
-# The conversation that a request belongs to, and the question to which it carries a yes.
+# The conversation that a request belongs to, and the questions that it says yes to.
 request = contextvars.ContextVar("request")
-replicas = st.sampled_from([0, 1])
-responses = st.sampled_from([YES, YES, YES, NO, {"action": "other"}])
+
+ODD = {"action": "other"}
+RESPONSES = [[YES, YES], [YES], [YES, YES, YES], [NO, YES], [YES, NO], [NO], [ODD]]
+MISHAPS = {
+    "every run died": "UPDATE mcptoolforge_claims SET result = NULL, heartbeat = 0",
+    "approvals expired": "UPDATE mcptoolforge_approvals SET expires = 0",
+}
+# What happens before a request.
+EVENTS = [
+    *["nothing"] * 8,
+    *["approve", "the price changes", "purge"] * 2,
+    *["decline", "the body fails", "the body changes the price", *MISHAPS],
+]
+
+
+def at_once(work, *args, **kwargs):
+    """In place of the store's thread, so that the same steps always interleave in the same way."""
+    done = Future()
+    try:
+        done.set_result(work(*args, **kwargs))
+    except Exception as error:
+        done.set_exception(error)
+    return done
 
 
 class Shop(RuleBasedStateMachine):
-    rounds = Bundle("rounds")
-
     def __init__(self):
         super().__init__()
-        self.loop, self.folder = asyncio.Runner(), tempfile.TemporaryDirectory()
-        self.price, self.next_body, self.conversations = 1, "returns", 0
-        self.accepted = collections.defaultdict(set)
-        self.approvals, self.runs = collections.Counter(), []
-        self.server = self.make_server()
-        self.clients = [self.connect(), self.connect()]
-
-    def make_server(self):
-        server = MCPServer("shop")
-
-        async def body(question):
-            self.runs.append((*request.get(), question))
-            behaviour, self.next_body = self.next_body, "returns"
-            await asyncio.sleep(0)
-            if behaviour == "changes the price":
-                self.price += 1
-            elif behaviour != "returns":
-                raise behaviour()
-
-        async def wrapping(ctx: Context):
-            if ctx.client_capabilities:
-                await ctx.elicit("Wrap it?")
-
-        @server.write(confirm=lambda: f"gated {self.price}")
-        async def gated():
-            await body(f"gated {self.price}")
-
-        @server.write(confirm=lambda: f"wrapped {self.price}")
-        async def wrapped(_=Depends(wrapping)):
-            await body(f"wrapped {self.price}")
-
-        @server.write(confirm=False)
-        async def inline(ctx: Context):
-            await ctx.confirm(question := f"inline {self.price}")
-            await body(question)
+        self.loop = asyncio.Runner()
+        self.conversations, self.steps = itertools.count(), itertools.count()
+        self.price, self.next_body, self.runs, self.rounds = 1, None, [], []
+        self.approvals = collections.Counter()
+        self.client = MCPTestClient(server := MCPServer("shop"))
+        self.store = self.client._store
+        self.store.database.executor.submit = at_once
 
         @server.middleware
         async def retry(context, call_next):
@@ -73,111 +66,103 @@ class Shop(RuleBasedStateMachine):
             except Exception:
                 return await call_next()
 
-        return server
+    def question(self):
+        return f"Pay {self.price}?"
 
-    def connect(self):
-        return MCPTestClient(self.server, store=str(Path(self.folder.name, "store.db")))
+    async def body(self, question):
+        self.runs.append((*request.get(), question))
+        event, self.next_body = self.next_body, None
+        await asyncio.sleep(0)
+        if event == "the body fails":
+            raise ValueError
+        if event:
+            self.price = 3 - self.price
 
-    async def deliver(self, replica, conversation, params, can_ask):
-        request.set((conversation, can_ask))
-        return await send(self.clients[replica], params, CAN_ASK if can_ask else {})
+    @initialize(kind=st.sampled_from(["gated", "asks first", "ctx.confirm"]))
+    def declare(self, kind):
+        async def price(ctx: Context):
+            if kind == "asks first" and ctx.client_capabilities:
+                await ctx.elicit("Wrap it?")
+            return self.question()
 
-    @rule(
-        target=rounds,
-        replica=replicas,
-        tool=st.sampled_from(["gated", "wrapped", "inline"]),
-        can_ask=st.booleans(),
-        extra=st.sampled_from([{}, {"inputResponses": {"confirm": YES}}]),
-    )
-    def call(self, replica, tool, can_ask, extra):
-        self.conversations += 1
-        reply = self.loop.run(
-            self.deliver(replica, self.conversations, {"name": tool} | extra, can_ask)
-        )
-        return (self.conversations, reply) if reply.questions else multiple()
+        async def pay(ctx: Context, question=Depends(price)):
+            if kind == "ctx.confirm":
+                await ctx.confirm(question)
+            await self.body(question)
 
-    @rule(
-        target=rounds,
-        asked=rounds,
-        copies=st.lists(st.tuples(replicas, responses), min_size=1, max_size=3),
-        can_ask=st.sampled_from([True, True, False]),
-        cancel_after=st.none() | st.integers(0, 3),
-    )
-    def answer(self, asked, copies, can_ask, cancel_after):
-        """Any round that was ever seen is answered, in several ways at once."""
-        conversation, round = asked
-        if any(response == YES for _, response in copies):
-            self.accepted[conversation] |= set(round.questions.values())
+        confirm = False if kind == "ctx.confirm" else lambda question=Depends(price): question
+        self.client.server.add_write(pay, confirm=confirm)
 
-        async def race():
-            calls = [
-                asyncio.create_task(self.deliver(at, conversation, round.answered(each), can_ask))
-                for at, each in copies
+    # One rule with even odds. Given a rule for each event, hypothesis switches some off and repeats
+    # others, and seldom lines up the three or four that a fault needs.
+    @rule(seed=st.integers(0, 2**32))
+    def send_requests(self, seed):
+        """Fresh calls that bring a yes unasked, or several answers at once to an earlier round."""
+        dice = random.Random(f"{seed} {next(self.steps)}")
+        if self.rounds and dice.random() < 0.65:
+            conversation, round = dice.choice(self.rounds[-3:])
+            requests = [
+                (conversation, [*round.questions.values()] * (each == YES), round.answered(each))
+                for each in dice.choice(RESPONSES)
             ]
-            if cancel_after is not None:
-                for _ in range(cancel_after):
-                    await self.clients[copies[0][0]].audit_async()
-                calls[0].cancel()
-            await asyncio.wait(calls)
-            await self.settle()
-            return [call.result() for call in calls if not call.cancelled()]
+        else:
+            params = {"name": "pay", "inputResponses": {"confirm": YES}}
+            requests = [(next(self.conversations), [], params) for _ in range(dice.randint(1, 2))]
+        event, can_ask = dice.choice(EVENTS), dice.random() < 0.55
+        cancel_after = dice.randrange(20) if dice.random() < 0.2 else None
+        note(f"{event}, then {requests}, {can_ask=}, {cancel_after=}")
+        self.loop.run(self.deliver(event, requests, can_ask, cancel_after))
 
-        return multiple(*((conversation, each) for each in self.loop.run(race()) if each.questions))
+    async def deliver(self, event, requests, can_ask, cancel_after):
+        async def one(conversation, accepts, params):
+            request.set((conversation, accepts))
+            return conversation, await send(self.client, params, CAN_ASK if can_ask else {})
 
-    async def settle(self):
+        await self.happen(event)
+        calls = [asyncio.create_task(one(*each)) for each in requests]
+        if cancel_after is not None:
+            for _ in range(cancel_after):
+                await asyncio.sleep(0)
+            calls[0].cancel()
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(others)
+        replies = [call.result() for call in calls if not call.cancelled()]
+        self.rounds += [each for each in replies if each[1].questions]
 
-    @rule(approved=st.sampled_from([True, True, False]))
-    def answer_in_a_terminal(self, approved):
-        for each in self.loop.run(self.clients[0]._store.ledger.waiting()):
-            self.loop.run(self.clients[0].approve_async(each.code, approved))
-            self.approvals[each.question] += approved
-
-    @rule(price=st.integers(1, 2))
-    def change_the_question(self, price):
-        self.price = price
-
-    @rule(behaviour=st.sampled_from(["changes the price", ValueError, asyncio.CancelledError]))
-    def spoil_the_next_body(self, behaviour):
-        self.next_body = behaviour
-
-    @rule(replica=replicas)
-    def restart(self, replica):
-        self.clients[replica]._store.close()
-        self.clients[replica] = self.connect()
-
-    @rule()
-    def purge_with_a_clock_that_is_far_ahead(self):
-        kept, ledger.KEPT_AFTER_EXPIRY = ledger.KEPT_AFTER_EXPIRY, -1e6
-        try:
-            self.loop.run(self.clients[0]._store.ledger.purge())
-        finally:
-            ledger.KEPT_AFTER_EXPIRY = kept
+    async def happen(self, event):
+        if event in ("approve", "decline"):
+            for each in await self.store.ledger.waiting():
+                await self.client.approve_async(each.code, event == "approve")
+                self.approvals[each.question] += event == "approve"
+        elif event == "the price changes":
+            self.price = 3 - self.price
+        elif event == "purge":  # With a clock that is far ahead, and is then set right.
+            with mock.patch.object(ledger, "KEPT_AFTER_EXPIRY", -1e6):
+                await self.store.ledger.purge()
+        elif event in MISHAPS:
+            self.store.database.transact(lambda each: each.change(MISHAPS[event]))
+        elif event != "nothing":
+            self.next_body = event
 
     @invariant()
     def each_run_has_a_yes_of_its_own(self):
-        spent, approvals = set(), self.approvals.copy()
-        for conversation, can_ask, question in self.runs:
-            if question in self.accepted[conversation] and conversation not in spent:
-                spent.add(conversation)
-            else:
-                approvals[question] -= 1
-                assert not can_ask and approvals[question] >= 0, self.runs
+        confirmed = [each for each, accepts, question in self.runs if question in accepts]
+        assert len(confirmed) == len(set(confirmed)), self.runs
+        others = [question for _, accepts, question in self.runs if question not in accepts]
+        assert collections.Counter(others) <= self.approvals, self.runs
 
     def teardown(self):
         self.loop.close()
-        for client in self.clients:
-            client._store.close()
-        self.folder.cleanup()
+        self.store.close()
 
 
 TestShop = Shop.TestCase
 TestShop.settings = settings(
-    max_examples=40,
-    stateful_step_count=30,
+    max_examples=60,
+    stateful_step_count=40,
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # A seed has no simpler form to shrink to.
     suppress_health_check=list(HealthCheck),
 )
