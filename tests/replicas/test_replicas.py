@@ -50,7 +50,8 @@ def test_a_live_run_on_another_replica_is_waited_for(replicas, shop):
 
 
 def test_a_dead_replica_leaves_an_unknown_write_and_tasks_to_take_over(tmp_path, postgres):
-    shop = Workshop(tmp_path, postgres.new_database())
+    address = f"127.0.0.1:{postgres.port}"  # Twice, as a URL with a standby has two hosts.
+    shop = Workshop(tmp_path, postgres.new_database().replace(address, f"{address},{address}"))
     with replica(shop) as doomed:
         client = doomed.client(capabilities=TASKS)
         task = client.call("read_task", name="export")

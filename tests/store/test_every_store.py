@@ -152,13 +152,13 @@ async def test_records(store, replica):
         *(each.records.update("kind", "a", count) for each in [store, replica] * 8)
     )
     assert await records.get("kind", "a") == {"n": 16}
-    assert await records.keys("kind") == ["a"]
+    assert await records.count("kind") == 1
     assert await records.extend("kind", "a", -1)
     assert await records.get("kind", "a") is None
     assert not await records.extend("kind", "a", 60)
     assert await records.add("kind", "a", {"n": 1}, 60) == {"n": 1}
     await records.remove("kind", "a")
-    assert await records.keys("kind") == []
+    assert await records.count("kind") == 0
 
 
 async def test_messages_of_any_size_reach_a_replica_in_order(store, replica):

@@ -18,6 +18,7 @@ async def verify(token):
 server = MCPServer(
     "workshop",
     auth=verify if os.environ.get("WORKSHOP_AUTH") else None,
+    shutdown_timeout=1,
     task_ttl=float(os.environ.get("WORKSHOP_TTL", 600)),
 )
 
@@ -45,7 +46,15 @@ server.add_tool(held, "plain_task", task=True)
 server.add_tool(held, "idempotent_task", task=True, annotations={"idempotentHint": True})
 server.add_tool(held, "required_task", task="required")
 server.add_tool(held, "scoped_task", task=True, scopes=["jobs"])
+server.add_tool(held, "single_task", task=True, max_concurrency=1)
 server.add_tool(held, "hold")
+
+
+def is_new(name: str):
+    return not (FOLDER / f"{name}.began").exists()
+
+
+server.add_write(held, "checked_task", task=True, confirm=False, validate=is_new)
 
 
 @server.write(task=True, confirm="Pay {name}?")

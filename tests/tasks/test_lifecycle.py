@@ -50,6 +50,19 @@ def test_a_task_is_a_handle_and_then_a_result(client, shop):
     assert poll(client, task) == done
 
 
+def test_a_full_tool_still_gives_a_handle_and_its_tasks_take_turns(client, shop):
+    first = client.call("single_task", name="first")
+    shop.wait_for("first.began")
+    second = client.call("single_task", name="second")
+    shop.release("second")
+    assert not shop.lines("second.began")
+    shop.release("first")
+    assert [text_of(poll(client, each)["result"]) for each in (first, second)] == [
+        "first",
+        "second",
+    ]
+
+
 def test_bad_arguments_make_no_task(client):
     result = client.call("plain_task")
     assert result["resultType"] == "complete" and "missing required" in text_of(result)

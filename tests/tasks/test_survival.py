@@ -1,7 +1,10 @@
+import contextlib
+import sqlite3
 import sys
 from pathlib import Path
 
 import pytest
+from support.http_server import HttpServer
 from support.jobs import FILE, TASKS, YES, Workshop, confirmed, poll, text_of
 from support.stdio import StdioServer, wait_until
 
@@ -17,9 +20,9 @@ def start(shop, **env):
 
 
 def test_after_a_kill_only_what_may_repeat_runs_again(shop):
-    names = ["read_task", "idempotent_task", "plain_task", "paying_task"]
+    names = ["read_task", "idempotent_task", "plain_task", "checked_task", "paying_task"]
     with start(shop) as first:
-        tasks = {name: first.call(name, name=name) for name in names[:3]}
+        tasks = {name: first.call(name, name=name) for name in names[:4]}
         payment = confirmed(first, "paying_task", name="paying_task")
         tasks["paying_task"] = first.result("tools/call", payment)
         asking = first.call("confirming_task", name="asking")
@@ -37,21 +40,48 @@ def test_after_a_kill_only_what_may_repeat_runs_again(shop):
         assert text_of(poll(second, asking)["result"]) == "asking"
         assert poll(second, late)["status"] == "completed"
         assert second.result("tools/call", payment)["taskId"] == tasks["paying_task"]["taskId"]
-    assert [len(shop.lines(f"{name}.began")) for name in names] == [2, 2, 1, 1]
+    assert [len(shop.lines(f"{name}.began")) for name in names] == [2, 2, 1, 1, 1]
     assert [texts[name] for name in names[:2]] == names[:2]
     assert all("outcome unknown" in texts[name] for name in names[2:])
     assert len(shop.lines("late.began")) <= 1
 
 
-def test_a_task_goes_on_after_a_clean_stop_with_nobody_polling(shop):
-    with start(shop) as first:
-        first.call("read_task", name="a")
+def test_over_http_a_task_goes_on_after_a_clean_stop_with_nobody_polling(shop):
+    with HttpServer.run("--file", FILE, env=shop.env) as first:
+        first.client(capabilities=TASKS).call("read_task", name="a")
         shop.wait_for("a.began")
-        first.finish()
-        assert first.process.returncode == 0 and "Traceback" not in first.stderr
+    assert first.process.returncode == 0
     shop.release("a")
-    with start(shop):
+    with HttpServer.run("--file", FILE, env=shop.env):
         assert shop.wait_for("a.ended")
+
+
+def test_on_stdio_a_task_runs_in_the_process_of_its_client(shop):
+    shop.release("mine")
+    shop.release("theirs")
+    with start(shop) as mine, start(shop) as theirs:
+        poll(theirs, theirs.call("read_task", name="theirs"))
+        for task in [mine.call("plain_task", name="mine") for _ in range(40)]:
+            poll(mine, task)
+        assert shop.lines("mine.began") == [str(mine.process.pid)] * 40
+        mine.finish()
+        assert mine.process.returncode == 0 and "Traceback" not in mine.stderr
+    assert (shop.folder / "store.db-tasks").stat().st_mode & 0o077 == 0
+
+
+def test_a_replica_runs_only_the_tools_that_it_serves_and_by_the_makers_policy(shop):
+    shop.release("a")
+    laxer = "--tools", "read_task,confirming_task", "--without-elicitation", "allow"
+    with (
+        HttpServer.run("--file", FILE, env=shop.env) as maker,
+        HttpServer.run("--file", FILE, *laxer, env=shop.env),
+    ):
+        client = maker.client(capabilities={"extensions": TASKS["extensions"]})
+        for _ in range(4):
+            names = "plain_task", "confirming_task", "read_task"
+            plain, confirming, _ = (client.call(name, name="a") for name in names)
+            assert text_of(poll(client, plain)["result"]) == "a"
+            assert poll(client, confirming)["error"]["code"] == -32021
 
 
 def is_gone(server, task):
@@ -67,6 +97,9 @@ def test_an_expired_task_is_gone_and_its_body_stopped(shop):
             wait_until(lambda task=task: shop.lines("a.began") or is_gone(server, task))
         shop.wait_for("a.cancelled")
         assert is_gone(server, task)
+    with start(shop), contextlib.closing(sqlite3.connect(shop.folder / "store.db")) as store:
+        sql = "SELECT 1 FROM mcptoolforge_records WHERE kind = 'task'"
+        wait_until(lambda: not store.execute(sql).fetchall())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -69,7 +69,7 @@ class Dispatcher:
         if self.opened_tasks is None:
             from mcptoolforge._features.tasks import Tasks
 
-            self.opened_tasks = Tasks(self.run, self.round)
+            self.opened_tasks = Tasks(self.run, self.round, self.toolbox.serves)
         return self.opened_tasks
 
     def changed(self, what: str, uri: str | None) -> None:

@@ -39,7 +39,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         registry.runs += 1
         stack.callback(_end_run, dispatcher)
         stack.push_async_callback(_drain, dispatcher)
-        if run.adopts_tasks and dispatcher.has_tasks:
+        if dispatcher.has_tasks:
             dispatcher.tasks().passes.watch()
         yield
 

@@ -88,7 +88,9 @@ class ServedTool:
             require_tasks(call, self._subject)
         begin = self._perform if self._through_middleware is None else self._enter_middleware
         if self._limits:
-            call.value = await self._limits.apply(call, partial(begin, call, sent))
+            call.value = await self._limits.apply(
+                call, partial(begin, call, sent), self._becomes_task(call)
+            )
         else:
             call.value = await begin(call, sent)
         return self._outcome(call.value, call.skipped_tool)
@@ -189,7 +191,7 @@ class ServedTool:
                     await gate.require_yes(await self._question(invocation, keywords))
                 if call.task:
                     await call.task.begin(self.tool)
-                elif self._becomes_task(call):
+                elif self._becomes_task(call) and not (gate and gate.has_claimed):
                     call.becomes_task = True
                     raise Unwind
                 if gate:

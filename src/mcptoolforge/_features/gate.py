@@ -62,9 +62,8 @@ class Gate:
         self._journal = Journal.of(call)
         self._journal.uses.setdefault(tool._declared.gate_id, 1)  # No other question gets this key.
         self._ledger = call.run.store.ledger
-        settings = call.run.settings
-        default = "approve" if call.run.transport == "stdio" else "refuse"
-        self._mode = "ask" if can_show_forms(call) else settings.without_elicitation or default
+        # A task keeps the policy of the process that made it.
+        self._mode = "ask" if can_show_forms(call) else (call.task or call.run).without_elicitation
 
     @property
     def may_be_spent(self) -> bool:

@@ -35,6 +35,10 @@ class Toolbox:
     def served(self) -> list[Tool]:
         return [tool for tool in list(self._catalog.values()) if tool._passes(self._run.settings)]
 
+    def serves(self, name: str) -> bool:
+        tool = self._catalog.get(name)
+        return bool(tool and tool._passes(self._run.settings))
+
     def listed(self) -> Iterable[Tool]:
         return self.search.tools if self.search else self.served()
 

@@ -35,21 +35,25 @@ class Limits:
         self._whole_at: dict[str, float] = {}
         self._rounds: dict[tuple[str, int], None] = {}
 
-    async def apply(self, call: Call, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    async def apply(
+        self, call: Call, work: Callable[[], Coroutine[Any, Any, Any]], is_deferred: bool
+    ) -> Any:
+        """A deferred call only makes a task, which waits for a slot when it runs."""
+        slots = None if is_deferred else self._slots
         if self._rate and not call.task:
             self._charge(call, *self._rate)
         has_begun = False
         try:
             async with asyncio.timeout(self._timeout) as clock:
-                if self._slots:
-                    await self._take_slot(call, self._slots)
+                if slots:
+                    await self._take_slot(call, slots)
                 has_begun = True
                 try:
                     # Detached, so that code which ignores its cancellation is answered on time.
                     return await (detached(call, work()) if self._timeout else work())
                 finally:
-                    if self._slots:
-                        self._free_slot(call, self._slots)
+                    if slots:
+                        self._free_slot(call, slots)
         except TimeoutError:
             if not clock.expired():
                 raise

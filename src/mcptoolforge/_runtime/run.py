@@ -45,8 +45,6 @@ class Run:
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
         self.has_workers = False
-        # False for a run that may end at any moment, and so must leave others' tasks alone.
-        self.adopts_tasks = True
         self._owns_store = True
         # When shutdown stops waiting, once it has begun.
         self.deadline: float | None = None
@@ -54,6 +52,11 @@ class Run:
     @property
     def is_stopping(self) -> bool:
         return self.deadline is not None
+
+    @property
+    def without_elicitation(self) -> str:
+        default = "approve" if self.transport == "stdio" else "refuse"
+        return self.settings.without_elicitation or default
 
     @property
     def time_left(self) -> float:

@@ -87,11 +87,6 @@ class Records(Tables):
         sql = "SELECT count(*) FROM mcptoolforge_records WHERE server = ? AND kind = ?"
         return int(transaction.rows(sql + " AND expires > :now", self._server, kind)[0][0])
 
-    @transactional(writes=False)
-    def keys(self, transaction: Transaction, kind: str) -> list[str]:
-        sql = "SELECT id FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires > :now"
-        return [key for (key,) in transaction.rows(sql, self._server, kind)]
-
     @transactional(writes=True)
     def publish(self, transaction: Transaction, body: Document) -> None:
         # The counter's row lock makes messages commit in order, so a reader never skips one.

@@ -43,17 +43,17 @@ class TaskRecords(Records):
         self._remove(transaction, _DUE, task_id)
         if task and task["status"] == "working":
             seconds = task["created"] + task["ttl"] - task["updated"]
-            self._add(transaction, _DUE, task_id, {"pass": task["pass"]}, seconds)
+            self._add(transaction, _DUE, task_id, task["needs"] | {"pass": task["pass"]}, seconds)
 
     # These block, and are for threads that must go on while the loop is busy.
 
-    def due(self) -> tuple[dict[str, int], set[str]]:
-        """Each task that is due, with the number of its pass, and the executors that are alive."""
+    def due(self) -> tuple[dict[str, Document], set[str]]:
+        """Each task that is due, with its needs and its pass, and the executors that are alive."""
 
-        def read(transaction: Transaction) -> tuple[dict[str, int], set[str]]:
-            rows = transaction.rows(_ALIVE, self._server, _DUE)
+        def read(transaction: Transaction) -> tuple[dict[str, Document], set[str]]:
+            rows = transaction.rows(_ALIVE + " ORDER BY expires", self._server, _DUE)
             alive = transaction.rows(_ALIVE, self._server, _EXECUTOR) if rows else []
-            return {key: json.loads(body)["pass"] for key, body in rows}, {key for key, _ in alive}
+            return {key: json.loads(body) for key, body in rows}, {key for key, _ in alive}
 
         return self._database.transact(read, writes=False)
 
@@ -63,3 +63,8 @@ class TaskRecords(Records):
             self._add(transaction, _EXECUTOR, executor, {}, seconds)
 
         self._database.transact(write)
+
+    def purge(self) -> None:
+        """An expired task may hold secrets, so it does not wait for the next one to push it out."""
+        sql = "DELETE FROM mcptoolforge_records WHERE server = ? AND expires <= :now"
+        self._database.transact(lambda transaction: transaction.change(sql, self._server))

@@ -85,7 +85,6 @@ class Peer:
         caller: Caller,
         overhear: Callable[[JSON | Asked], None],
     ) -> None:
-        dispatcher.run.adopts_tasks = False
         self._revision = revision
         self._caller = caller
         self._overhear = overhear

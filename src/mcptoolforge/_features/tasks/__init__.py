@@ -21,10 +21,10 @@ from mcptoolforge.errors import ProtocolError, ToolError
 
 
 class Tasks:
-    def __init__(self, run: Run, round: Handler) -> None:
+    def __init__(self, run: Run, round: Handler, serves: Callable[[str], bool]) -> None:
         self._run = run
         self._records = run.store.tasks
-        self.passes = Passes(run, round)
+        self.passes = Passes(run, round, serves)
 
     async def _id_for(self, call: Call) -> str:
         """The same for every resend of one confirmation, so that it makes one task."""
@@ -39,7 +39,7 @@ class Tasks:
         task = await self._records.create(task_id, wanted, settings.task_ttl, settings.max_calls)
         if task is None:
             raise ToolError("The server has too many unfinished tasks. Try again shortly.")
-        self.passes.look(task_id)
+        self.passes.follow(task_id, has_changed=True)
         return Outcome(state.summary(task), kind="task")
 
     async def handle(self, call: Call) -> Outcome:
@@ -50,11 +50,11 @@ class Tasks:
             raise ProtocolError(INVALID_PARAMS, "Task not found. It may have expired.")
         call.caller.require(task["scopes"])
         if call.method == "tasks/get":
-            self.passes.watch()
+            self.passes.follow(task_id)
             return Outcome(state.detail(task))
         change: Callable[[JSON], object] = state.cancel
         if call.method == "tasks/update":
             change = partial(state.answer, responses=object_param(call.params, "inputResponses"))
         await self._records.edit(task_id, change)
-        self.passes.look(task_id)
+        self.passes.follow(task_id, has_changed=True)
         return Outcome({})

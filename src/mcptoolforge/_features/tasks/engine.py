@@ -6,6 +6,7 @@ A workflow holds a task's id and the number of a pass, and nothing else: no argu
 import atexit
 import contextlib
 import functools
+import getpass
 import hashlib
 import secrets
 import shutil
@@ -14,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcptoolforge._store.locations import POSTGRES_SCHEMES
@@ -45,7 +47,7 @@ def see_to(passes: "Passes", due: dict[str, int], alive: set[str]) -> list[str]:
             _engine = None
         engine = _engine = _engine or _Engine(*place)
         engine.members[passes] = due
-    return engine.see_to(due, alive)
+    return engine.see_to(due, alive, passes.is_local)
 
 
 def leave(passes: "Passes") -> None:
@@ -66,8 +68,21 @@ def _place(passes: "Passes") -> tuple[str, str]:
         return f"sqlite:///{_scratch_folder()}/tasks", "mcptoolforge"
     name = "mcptoolforge-" + hashlib.sha256(passes.name.encode()).hexdigest()[:16]
     if passes.location.startswith(POSTGRES_SCHEMES):
-        return "postgresql://" + passes.location.partition("://")[2], name
+        return _for_sqlalchemy(passes.location), name
+    Path(f"{passes.location}-tasks").touch(0o600)  # A task's id may be all that guards it.
     return f"sqlite:///{passes.location}-tasks", name
+
+
+def _for_sqlalchemy(url: str) -> str:
+    """It reads URLs its own way: several hosts, for one, only in the query."""
+    from psycopg.conninfo import conninfo_to_dict
+    from sqlalchemy import URL
+
+    parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    user, password = parts.pop("user", None), parts.pop("password", None)
+    database = parts.pop("dbname", None) or user or getpass.getuser()
+    made = URL.create("postgresql", user, password, database=database, query=parts)
+    return made.render_as_string(hide_password=False)
 
 
 @functools.cache
@@ -148,17 +163,21 @@ class _Engine:
         finally:
             self.busy.discard(task_id)
 
-    def see_to(self, due: dict[str, int], alive: set[str]) -> list[str]:
+    def see_to(self, due: dict[str, int], alive: set[str], is_local: bool) -> list[str]:
         from dbos import DBOS, SetWorkflowID
 
         wanted = {f"{task_id}-{number}": task_id for task_id, number in due.items()}
         found = DBOS.list_workflows(workflow_ids=list(wanted), load_input=False, load_output=False)
-        for workflow_id in wanted.keys() - {each.workflow_id for each in found}:
+        known = {each.workflow_id for each in found}
+        holders = [str(each.executor_id) for each in found if each.status == "PENDING"]
+        # The queue would give a local task to any process, so that is started here.
+        start = DBOS.start_workflow if is_local else self._queue.enqueue
+        room = max(MOST_AT_ONCE - holders.count(self._executor), 0) if is_local else None
+        for workflow_id in [each for each in wanted if each not in known][:room]:
             with SetWorkflowID(workflow_id):  # However many processes do this, it runs once.
-                self._queue.enqueue(_workflow(), wanted[workflow_id], due[wanted[workflow_id]])
-        holders = {str(each.executor_id) for each in found if each.status == "PENDING"}
+                start(_workflow(), wanted[workflow_id], due[wanted[workflow_id]])
         now = time.monotonic()
-        silent = holders - alive - {self._executor}
+        silent = set(holders) - alive - {self._executor}
         self._doubted = {executor: self._doubted.get(executor, now) for executor in silent}
         if dead := [executor for executor, since in self._doubted.items() if now > since + _DOUBT]:
             DBOS.recover_workflows(dead)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError, T
 MOST_STARTS = 5
 _LOOK_EVERY = 1.0
 _REPORT_EVERY = 0.25
+_PURGE_EVERY = 600.0
 
 
 class Pass:
@@ -37,43 +39,46 @@ class Pass:
         self._id = task_id
         self._number = number
         self._progress: bytes | None = None
+        self._may_repeat = True
 
     def send(self, data: bytes) -> None:
         self._progress = data
 
     async def edit(self, change: Callable[[JSON], object]) -> JSON | None:
         """Change the task, unless it has moved on. If so, or if it is gone, the result is None."""
-        changed = []
+        was_on = False
 
         def guarded(task: JSON) -> None:
-            if state.is_on(task, self._number):
+            nonlocal was_on
+            if was_on := state.is_on(task, self._number):
                 change(task)
-                changed.append(task)
 
-        await self._records.edit(self._id, guarded)
-        return changed[-1] if changed else None
+        task = await self._records.edit(self._id, guarded)
+        return task if was_on else None
 
     async def begin(self, tool: Tool) -> None:
-        """Just before the body. A gate guards its own; any other runs twice only if it may."""
-        declared, before = tool._declared, []
-
-        def mark(task: JSON) -> None:
-            before.append(task["body"])
-            task["body"] = tool.category or "tool"
-
-        if not await self.edit(mark):
+        """Just before the body."""
+        if not (task := await self.edit(partial(state.begin, tool=tool))):
             raise ToolError("The task was cancelled before it began.")
-        may_repeat = tool.category == "read" or declared.hints.get("idempotentHint")
-        if before[-1] and not (may_repeat or declared.is_gated):
-            raise unknown_outcome(tool.name)
+        self._may_repeat = task["body"]["may_repeat"]
+
+    async def _why_not(self, task: JSON) -> str | None:
+        """Judged before any of the user's code, which would see a write that is half made."""
+        if task["starts"] > MOST_STARTS:
+            return f"The task was cut off {MOST_STARTS} times. Its outcome is unknown."
+        if task["body"] is None or task["body"]["may_repeat"]:
+            return None
+        # With a claim, the round runs no body, and gives what was stored.
+        has_claim = await self._run.store.ledger.find_claim(task["journal"]["id"])
+        return None if has_claim else str(unknown_outcome(task["needs"]["tool"]))
 
     async def run(self, round: Handler) -> None:
         task = await self.edit(lambda task: task.update(starts=task["starts"] + 1))
         if task is None:
             return
-        if task["starts"] > MOST_STARTS:
-            reason = f"The task was cut off {MOST_STARTS} times. Its outcome is unknown."
+        if reason := await self._why_not(task):
             return await self._store(partial(_complete, outcome=error_outcome(reason)))
+        self.without_elicitation = task["without_elicitation"]
         call = state.call_of(task, self._run, self)
         call.task = self
         work = asyncio.ensure_future(round(call))
@@ -88,6 +93,8 @@ class Pass:
             outcome = work.result()
         except ProtocolError as error:
             return await self.fail(error)
+        if isinstance(call.error, StoreError) and self._may_repeat:
+            return  # The task was accepted, so it waits for the store to come back.
         if outcome.kind == "input_required":
             requests, journal = outcome.fields["inputRequests"], Journal.of(call).state()
             await self._store(partial(state.ask, requests=requests, journal=journal))
@@ -131,39 +138,48 @@ def _described(progress: JSON) -> str:
 
 
 class Passes:
-    def __init__(self, run: Run, round: Handler) -> None:
+    """Over HTTP any replica takes any task. On stdio a process takes only those that its own
+    client names: another with the same store may have another folder and environment.
+    """
+
+    def __init__(self, run: Run, round: Handler, serves: Callable[[str], bool]) -> None:
         self._run = run
         self._round = round
+        self._serves = serves
         self.records = run.store.tasks
         self.name = run.name
+        self.is_local = run.transport == "stdio"
         self.location = run.store_url if run.has_remote_store else run.store.database.location
-        self._own: set[str] = set()
+        self._followed: set[str] = set()
         self._nudge = threading.Event()
         self._watcher: threading.Thread | None = None
         self._is_stopped = False
 
     def watch(self) -> None:
-        """From now on, see to the tasks that are due, whichever process made them."""
         self._loop = asyncio.get_running_loop()
         if self._watcher is None:
             self._watcher = threading.Thread(target=self._keep_looking, daemon=True)
             self._watcher.start()
 
-    def _may_run(self, task_id: str) -> bool:
-        return self._run.adopts_tasks or task_id in self._own
-
-    def look(self, task_id: str) -> None:
-        """A client of this run has just made or changed this task."""
-        if not self._run.adopts_tasks:
-            self._own.add(task_id)
+    def follow(self, task_id: str, has_changed: bool = False) -> None:
+        """A client of this run has named this task."""
+        if self.is_local:
+            self._followed.add(task_id)
         self.watch()
-        self._nudge.set()
+        if has_changed:
+            self._nudge.set()
 
     def _keep_looking(self) -> None:
-        while not (self._is_stopped or self._loop.is_closed()):
+        next_purge = 0.0
+        while not (self._run.is_stopping or self._loop.is_closed()):
             self._nudge.clear()
             try:
-                self._see_to_due()
+                if time.monotonic() > next_purge:
+                    if self._run.has_remote_store or os.path.exists(self.location or ""):
+                        self.records.purge()
+                    next_purge = time.monotonic() + _PURGE_EVERY
+                if self._followed or not self.is_local:
+                    self._see_to_due()
             except StoreError:
                 pass  # Whoever needs the store now is told. This only has to try again.
             except Exception as error:
@@ -172,9 +188,15 @@ class Passes:
                     time.sleep(_LOOK_EVERY)
             self._nudge.wait(_LOOK_EVERY)
 
+    def _may_run(self, task_id: str, needs: JSON) -> bool:
+        is_ours = task_id in self._followed if self.is_local else not needs["is_local"]
+        is_alike = needs["tool_search"] == self._run.settings.tool_search
+        return is_ours and is_alike and self._serves(needs["tool"])
+
     def _see_to_due(self) -> None:
-        due, alive = self.records.due()
-        if not (due := {key: number for key, number in due.items() if self._may_run(key)}):
+        found, alive = self.records.due()
+        due = {key: needs["pass"] for key, needs in found.items() if self._may_run(key, needs)}
+        if not due:
             return
         try:
             dropped = engine.see_to(self, due, alive)
@@ -185,14 +207,15 @@ class Passes:
             return
         for task_id in dropped:
             again = Pass(self._run, task_id, due[task_id])
-            asyncio.run(again.edit(lambda task: task.update({"pass": task["pass"] + 1})))
+            if asyncio.run(again.edit(lambda task: task.update({"pass": task["pass"] + 1}))):
+                self._nudge.set()
 
     def perform(self, task_id: str, number: int) -> None:
         """For the engine's thread. If this leaves the pass unfinished, a later one takes over."""
         done = threading.Event()
 
         def start() -> None:
-            if self._run.is_stopping or not self._may_run(task_id):
+            if self._run.is_stopping:
                 return done.set()
             running = self._run.spawn(self._perform(task_id, number))
             running.add_done_callback(lambda _: done.set())
@@ -203,7 +226,9 @@ class Passes:
 
     async def _perform(self, task_id: str, number: int) -> None:
         with contextlib.suppress(StoreError):
-            await Pass(self._run, task_id, number).run(self._round)
+            task = await self.records.find(task_id)
+            if task and self._may_run(task_id, task["needs"]):
+                await Pass(self._run, task_id, number).run(self._round)
 
     def stop(self) -> None:
         self._is_stopped = True

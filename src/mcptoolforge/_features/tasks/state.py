@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime
 
+from mcptoolforge._features.tools import Tool
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._protocol.values import canonical
@@ -30,7 +31,14 @@ def new(task_id: str, call: Call) -> JSON:
         "updated": now,
         "ttl": ttl,
         "pass": 0,
-        # How often this pass has been started, and whether its body has.
+        # What a process needs to know to tell whether it may run this.
+        "needs": {
+            "tool": call.tool.name,
+            "tool_search": call.run.settings.tool_search,
+            "is_local": call.run.transport == "stdio",
+        },
+        "without_elicitation": call.run.without_elicitation,
+        # How often this round has been started; and once its body has, what that body is.
         "starts": 0,
         "body": None,
         "keys": [],
@@ -83,6 +91,16 @@ def is_on(task: JSON | None, number: int) -> bool:
     return bool(task and task["status"] == "working" and task["pass"] == number)
 
 
+def begin(task: JSON, tool: Tool) -> None:
+    declared = tool._declared
+    # A gate guards its own body, so a call through one may always be made again.
+    may_repeat = tool.category == "read" or declared.hints.get("idempotentHint")
+    task["body"] = {
+        "is_write": tool.category == "write",
+        "may_repeat": bool(may_repeat or declared.is_gated),
+    }
+
+
 def _become(task: JSON, status: str, **fields: object) -> None:
     task.update({"status": status, "updated": time.time(), "message": None, **fields})
 
@@ -120,7 +138,7 @@ def answer(task: JSON, responses: JSON) -> None:
 
 
 def cancel(task: JSON) -> None:
-    if task["status"] == "working" and task["body"] == "write":
+    if task["status"] == "working" and task["body"] and task["body"]["is_write"]:
         task["is_unwanted"] = True  # A write that has begun is finished, and its result is told.
     elif task["status"] in ("working", "input_required"):
         end(task, "cancelled")
