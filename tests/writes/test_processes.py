@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters, types
+from support.http_server import HttpServer
 from support.rounds import CAN_ASK, YES, Round
 from support.spec import HANDSHAKES, STATELESS
 from support.stdio import StdioServer, wait_until
@@ -135,6 +136,23 @@ def test_a_lost_connection_does_not_abort_a_claimed_write(bank):
     (bank.folder / "go on").touch()
     assert process.finish() == []
     assert send(bank.start(), yes).text == f"refunded a in {process.process.pid}"
+
+
+def test_over_http_a_host_that_cannot_ask_is_refused_and_a_yes_outlives_its_connection(bank):
+    with HttpServer.run("--file", BANK, env={"BANK": bank.folder, "HALT_AT": "a body"}) as server:
+        params = {"name": "refund", "arguments": {"order": "a"}}
+        refused = server.client(HANDSHAKES[0]).result("tools/call", params)
+        assert "without_elicitation" in refused["content"][0]["text"]
+
+        client = server.client(capabilities=CAN_ASK)
+        yes = Round(params, {"result": client.result("tools/call", params)}).answered()
+        lost = client.request("tools/call", yes)
+        wait_until(lambda: bank.count("a body"))
+        lost.close()
+        client.result("tools/list")
+        (bank.folder / "go on").touch()
+        assert "refunded a" in client.result("tools/call", yes)["content"][0]["text"]
+    assert bank.count("a body") == bank.count("a commit") == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is quoted for cmd.exe")
