@@ -50,6 +50,15 @@ def test_a_slow_call_holds_up_no_other(server):
     assert [text(server.reply(id)["result"]) for id in waiting] == ["true"] * 5
 
 
+def test_sixty_four_sync_calls_run_and_the_next_queues(server):
+    waiting = [server.start_call("wait") for _ in range(65)]
+    wait_until(lambda: server.stderr.count("waiting") >= 64)
+    server.call("echo")
+    assert server.stderr.count("waiting") == 64
+    server.call("release")
+    assert all("result" in server.reply(id) for id in waiting)
+
+
 def test_a_burst_over_the_limit_of_calls_is_served_in_full():
     with StdioServer(stdio_server.__file__, '{"max_calls": 4}') as server:
         ids = [server.start_call("add", a=a, b=1) for a in range(100)]

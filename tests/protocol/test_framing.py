@@ -55,6 +55,14 @@ def test_a_lone_surrogate_is_replaced_and_a_pair_is_kept(server):
     assert reply["result"]["content"][0]["text"] == "\ufffd 😀 \\ud83d \ufffd"
 
 
+def test_a_number_too_large_for_a_float_does_not_pass_for_a_string(server):
+    [number], [word] = (
+        replies_to(server, call_line(server, v)[1]) for v in (b"1e999", b'"Infinity"')
+    )
+    assert number["result"]["content"][0]["text"] == "Tool 'echo': a number is too large"
+    assert word["result"]["content"][0]["text"] == "Infinity"
+
+
 @pytest.mark.parametrize("id_last", [False, True])
 @pytest.mark.parametrize(
     "value",

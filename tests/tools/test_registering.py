@@ -108,6 +108,18 @@ def test_a_removed_tool_is_gone_for_clients_and_frees_its_name(server):
         assert client.call_tool("add", {"a": 1}) == -1
 
 
+def test_a_page_holds_a_thousand_tools(server):
+    part = MCPServer("part")
+    part.add_tool(add)
+    for number in range(1000):
+        server.mount(part, prefix=f"p{number}")
+    client = MCPTestClient(server)
+    assert "nextCursor" not in client.request("tools/list")
+    server.add_tool(add)
+    rest = client.request("tools/list", {"cursor": client.request("tools/list")["nextCursor"]})
+    assert [tool["name"] for tool in rest["tools"]] == ["add"]
+
+
 def test_a_tool_is_read_only(server):
     metadata = {"owners": ["core"]}
     tool = server.add_tool(add, tags=["math"], metadata=metadata)

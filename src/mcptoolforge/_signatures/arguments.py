@@ -119,6 +119,8 @@ class TypedArguments(Arguments):
                 found.insert(0, problems.from_pydantic(real, sent, self.place))
                 break
             strict = False
+        if not found and b'Infinity"' in data and to_json(sent) != data:
+            found.append(["a number is too large"])  # 1e999 must not pass for a string.
         if found:
             raise InvalidArgumentsError(chain(*found))
         return value
