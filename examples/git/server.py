@@ -1,8 +1,6 @@
 """A server over the git repository that GIT_SERVER_REPO names."""
 
 import os
-import re
-import secrets
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +22,7 @@ SCOPES = {"GIT_SERVER_READ_TOKEN": [], "GIT_SERVER_COMMIT_TOKEN": ["git:commit"]
 tokens = {os.environ[name]: scopes for name, scopes in SCOPES.items() if os.environ.get(name)}
 
 # With no token set, HTTP lets nobody in. Stdio needs none.
-server = MCPServer("git", auth=BearerTokens(tokens or {secrets.token_urlsafe(): []}))
+server = MCPServer("git", auth=BearerTokens(tokens))
 
 # What a model writes stays text. A revision goes through resolve(), a path comes after "--",
 # and anything else is joined to its option, as in --grep=TEXT.
@@ -163,15 +161,17 @@ def snapshot() -> Staged:
 Snapshot = Annotated[Staged, Depends(snapshot)]
 
 
-def question(message: str, staged: Snapshot) -> str:
+def question(message: str, staged: Snapshot) -> list[str]:
     # A yes holds only for this text. The tree's id changes with any staged byte, even where the
     # counts of lines do not, and then the person is asked again.
     files = git("diff", *PLAIN, "--stat=80", staged.parent, staged.tree, "--")
-    text = (
-        f"Commit to {staged.branch.removeprefix('refs/heads/')} with the message {message!r}?\n\n"
-        f"{files}\nTree {staged.tree[:12]}, on top of {staged.parent[:12]}."
-    )
-    return re.sub(r"[\[<`*]", r"\\\g<0>", text)  # A host may render the question as Markdown.
+    return [
+        f"Commit to {staged.branch.removeprefix('refs/heads/')} with the message {message!r}?",
+        "",
+        *files.splitlines(),
+        "",
+        f"Tree {staged.tree[:12]}, on top of {staged.parent[:12]}.",
+    ]
 
 
 @server.write(confirm=question, scopes=["git:commit"])

@@ -18,11 +18,11 @@ __all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Principal"]
 
 
 class BearerTokens:
-    """Fixed tokens, each with its scopes. Each is a caller of its own."""
+    """Fixed tokens, each with its scopes. Each is a caller of its own. With none, nobody is."""
 
     def __init__(self, tokens: Mapping[str, Collection[str]]) -> None:
-        if not (isinstance(tokens, Mapping) and tokens):
-            raise ConfigurationError('Give at least one token: BearerTokens({token: ["scope"]}).')
+        if not isinstance(tokens, Mapping):
+            raise ConfigurationError('Give a dict of tokens: BearerTokens({token: ["scope"]}).')
         self._key = secrets.token_bytes(32)
         self._principals = {}
         for place, (token, scopes) in enumerate(tokens.items(), 1):

@@ -96,6 +96,8 @@ class ProtocolError(MCPToolForgeError):
     """Answers the request with a JSON-RPC error."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
+        if not isinstance(code, int):
+            raise TypeError("Write ProtocolError(code, message), with an integer for the code.")
         Exception.__init__(self, message)
         self.code = code
         self.message = message

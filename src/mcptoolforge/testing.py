@@ -200,7 +200,8 @@ class MCPTestClient:
         """The result, unless the request failed."""
         self.last_result = reply.message.get("result")
         if reply.call and reply.call.error:
-            _raise_failure(reply.call, reply.call.error)
+            is_refusal = isinstance(reply.call.error, errors.ProtocolError) and reply.call.refusal
+            _raise_failure(reply.call, is_refusal or reply.call.error)
         if "error" in reply.message:
             raise errors.ProtocolError(**reply.message["error"])
         return self.last_result or {}

@@ -52,10 +52,15 @@ def _record(at: float, entry: AuditEntry) -> dict[str, Any]:
 def _row(at: float, entry: AuditEntry) -> tuple[str, ...]:
     return (
         f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}",
-        entry.caller,
+        _who(entry.caller),
         entry.tool,
         entry.decision,
         entry.outcome,
         clipped(entry.arguments, 60),
         clipped(entry.question or "", 100),
     )
+
+
+def _who(caller: str) -> str:
+    issuer, subject = json.loads(caller) if caller.startswith("[") else ("", caller)
+    return f"{subject} ({issuer})" if issuer else subject

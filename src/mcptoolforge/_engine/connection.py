@@ -10,6 +10,7 @@ from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._features.subscriptions import LISTS, Listener
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableError
+from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._runtime.call import NO_HEADERS, Call, Caller, Channel, Client
 from mcptoolforge._runtime.run import logger
 from mcptoolforge.errors import ProtocolError
@@ -62,7 +63,8 @@ class Connection:
                 raise ProtocolError(INVALID_REQUEST, reason)
             if request_id in self.calls:
                 raise ProtocolError(INVALID_REQUEST, "Invalid request: that id is still in use")
-            if len(self.calls) >= self._dispatcher.run.settings.max_calls:
+            is_full = len(self.calls) >= self._dispatcher.run.settings.max_calls
+            if is_full and message.get("method") != "ping":
                 raise busy()
             call = self._dispatcher.admit(request_id, message, caller, channel, self.client)
         except ProtocolError as error:
@@ -141,6 +143,8 @@ class Connection:
             return answer is not None
         params = message.get("params")
         if message["method"] == "notifications/cancelled" and type(params) is dict:
+            if reason := params.get("reason"):
+                logger.debug("A client cancelled a request: %s", one_line(clipped(str(reason))))
             return self.cancel(jsonrpc.as_id(params.get("requestId")))
         return True
 

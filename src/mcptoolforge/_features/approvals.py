@@ -9,7 +9,10 @@ from pathlib import Path
 from mcptoolforge._store.ledger import MOST_WAITING, Approval
 from mcptoolforge.errors import ApprovalRequiredError, ConfirmationError
 
-REPEAT_NOTE = "This is a repeat: the call was approved and made once, and has not run again."
+REPEAT_NOTE = (
+    "This is a repeat: the call was approved and made once, and has not run again. "
+    "For a new write, change an argument, or wait until that approval has expired."
+)
 
 
 def required(tool: str, approval: Approval | None, location: str | None) -> ConfirmationError:
@@ -19,7 +22,10 @@ def required(tool: str, approval: Approval | None, location: str | None) -> Conf
             f"person to answer them with `{_command(location)}`, or wait until they expire."
         )
     if location is None:
-        remedy = "The store is in memory, where no terminal can reach it: set MCPTOOLFORGE_STORE."
+        remedy = (
+            "The store is in memory, where no terminal can reach it: set MCPTOOLFORGE_STORE. "
+            "In a test, use answers=, or client.approve(error.code)."
+        )
     else:
         remedy = (
             f"Ask the person to run this in a terminal:\n\n{_command(location, approval.code)}\n\n"

@@ -211,7 +211,7 @@ class ServedTool:
         return bool(is_wanted and call.run.has_task_engine)
 
     async def _keep_defaults(self, call: Call, sent: JSON, keywords: JSON) -> JSON | None:
-        """`sent` with the defaults that its first round made. They may be secret, so no seal."""
+        """The defaults that the first round made. They may be secret, so they go in no seal."""
         completed = with_made_defaults(self.arguments, sent, keywords)
         if completed is None:
             return None
@@ -242,6 +242,8 @@ class ServedTool:
         if self._compiled.asker is None:
             return wording.by_default(self.tool.name, shown)
         text = await invocation.invoke_by_name(self._compiled.asker)
+        if isinstance(text, list) and text:
+            return "\n".join(map(wording.shown, text))
         if not (isinstance(text, str) and text.strip()):
             raise errors.ConfigurationError(f"{self._subject}: confirm must return the question.")
         return wording.from_author(text, shown)

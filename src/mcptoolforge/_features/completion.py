@@ -10,6 +10,7 @@ from mcptoolforge._features.registry import (
     Registry,
     checked_description,
     checked_icons,
+    checked_meta_keys,
     checked_scopes,
     checked_text,
 )
@@ -112,7 +113,9 @@ def checked_object(value: Any, what: str) -> JSON:
 def _checked_meta(meta: Any, tags: Any) -> JSON:
     if tags is not None and not is_string_list(tags):
         raise UnservableError("tags must be a list of non-empty strings")
-    return checked_object(meta, "meta") | present(tags=sorted(set(tags or ())) or None)
+    return checked_meta_keys(checked_object(meta, "meta")) | present(
+        tags=sorted(set(tags or ())) or None
+    )
 
 
 async def complete(registry: Registry, call: Call) -> Outcome:
@@ -131,6 +134,10 @@ async def complete(registry: Registry, call: Call) -> Outcome:
         raise ProtocolError(INVALID_PARAMS, f"Nothing to complete: '{one_line(clipped(key))}'")
     others = object_param(object_param(call.params, "context"), "arguments")
     name, typed = string_param(argument, "name"), string_param(argument, "value")
+    schema = entry.arguments.schema
+    if name not in schema["properties"] and not schema.get("additionalProperties"):
+        hint = suggestion(name, schema["properties"])
+        raise ProtocolError(INVALID_PARAMS, f"Unknown argument: '{one_line(clipped(name))}'{hint}")
     values = await entry.suggest(call, name, typed, others)
     shown = values[:_MOST_VALUES]
     completion = {"values": shown, "total": len(values), "hasMore": len(values) > len(shown)}

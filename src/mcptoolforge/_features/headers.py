@@ -32,8 +32,10 @@ def _marked(schema: JSON, path: tuple[str, ...]) -> Iterator[HeaderParameter]:
     for name, child in schema.get("properties", {}).items():
         if not isinstance(child, dict):
             continue
-        if isinstance(header := child.get(_MARK), str):
-            if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", header):
+        if (header := child.get(_MARK)) is not None:
+            if not (
+                isinstance(header, str) and re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", header)
+            ):
                 raise UnservableError(f"the {_MARK} of '{name}' is not a valid header name")
             if child.get("type") not in ("string", "integer", "boolean"):
                 raise UnservableError(f"with {_MARK}, '{name}' must be a str, an int or a bool")

@@ -189,4 +189,17 @@ def checked_icons(icons: Any) -> list[JSON] | None:
     found = [{"src": icon} if isinstance(icon, str) else wire_form(icon) for icon in listed]
     if not all(isinstance(icon, dict) and isinstance(icon.get("src"), str) for icon in found):
         raise UnservableError("icons must be a list of URLs, or of dicts with a 'src'")
+    if not all(is_string_list(icon.get("sizes", ())) for icon in found):
+        raise UnservableError('the sizes of an icon must be a list, such as ["48x48"]')
     return found
+
+
+def checked_meta_keys(meta: JSON) -> JSON:
+    label = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
+    for key in meta:
+        if not re.fullmatch(rf"(?:{label}(?:\.{label})*/)?(?![._-])[A-Za-z0-9._-]*(?<![._-])", key):
+            raise UnservableError(
+                f"{key!r} cannot be a key of _meta; use letters and digits with . _ or - between, "
+                "after a prefix such as com.example/ if you like"
+            )
+    return meta

@@ -55,6 +55,7 @@ class Resource(TextEntry):
             super().__init__(owner, self.template.text, fn, options, ResourceOptions)
             self._check_parameters()
             self._annotations = checked_object(options.get("annotations"), "annotations") or None
+            _check_annotations(self._annotations or {})
         except UnservableError as error:
             message = f"Resource '{uri}' cannot be registered: {error}."
             raise errors.ResourceRegistrationError(message) from None
@@ -123,6 +124,15 @@ def _is_json_type(kind: Any) -> bool:
     return issubclass(kind, Mapping | list | BaseModel) or dataclasses.is_dataclass(kind)
 
 
+def _check_annotations(annotations: JSON) -> None:
+    """A client that checks them would refuse the whole list."""
+    priority, audience = annotations.get("priority", 0), annotations.get("audience", [])
+    if not (type(priority) in (int, float) and 0 <= priority <= 1):
+        raise UnservableError("the priority in its annotations must be a number from 0 to 1")
+    if type(audience) is not list or any(each not in ("user", "assistant") for each in audience):
+        raise UnservableError("the audience in its annotations is a list of 'user' or 'assistant'")
+
+
 def _leaves_its_folder(value: str) -> bool:
     """Code written for FastMCP or the official SDK counts on never being given such a value."""
     path = PurePath(value)
@@ -136,7 +146,7 @@ class Resources:
         self._registry = registry
 
     def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
-        uris = spellings(uri)
+        uris = spellings(uri) if uri.isprintable() else []
         for fixed in filter(None, map(self._registry.resources.get, uris)):
             yield fixed, {}
         for resource in list(self._registry.templates.values()):

@@ -40,9 +40,12 @@ class Listener:
             if self._retry is None:
                 self._flush()
 
+    def forget(self) -> None:
+        self._held.clear()
+
     def _flush(self) -> None:
         self._retry = None
-        if self.channel.can_send and self.channel.is_congested:
+        if self._held and self.channel.can_send and self.channel.is_congested:
             self._retry = asyncio.get_running_loop().call_later(_RETRY, self._flush)
             return
         held, self._held = self._held, {}
@@ -141,6 +144,7 @@ class Notices:
                 await ended.wait()
         finally:
             self.listeners.discard(listener)
+            listener.forget()
             self._endings.discard(ended.set)
         return Outcome({"_meta": meta})
 

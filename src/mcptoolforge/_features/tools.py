@@ -19,6 +19,7 @@ from mcptoolforge._features.registry import (
     Registry,
     checked_description,
     checked_icons,
+    checked_meta_keys,
     checked_scopes,
     checked_text,
 )
@@ -332,7 +333,7 @@ def _checked_metadata(metadata: Any) -> JSON:
         raise UnservableError("metadata must be a dict with strings for keys")
     for key in sorted(_CORE_FIELDS & metadata.keys()):
         raise UnservableError(f"metadata may not use '{key}', a core field's name; rename the key")
-    return _plain_json(metadata, "metadata")
+    return checked_meta_keys(_plain_json(metadata, "metadata"))
 
 
 def _checked_hints(annotations: Any, category: Category) -> JSON:

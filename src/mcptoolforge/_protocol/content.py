@@ -256,5 +256,13 @@ def to_messages(value: Any) -> list[JSON]:
             )
         if role not in ("user", "assistant"):
             raise ValueError(f"the role of a message is 'user' or 'assistant', not {role!r}")
-        messages += [{"role": role, "content": block} for block in to_blocks(content)]
+        messages += [{"role": role, "content": _typed(block)} for block in to_blocks(content)]
     return messages
+
+
+def _typed(block: JSON) -> JSON:
+    """In a prompt, an embedded resource must have a MIME type."""
+    if block["type"] != "resource":
+        return block
+    default = "text/plain" if "text" in block["resource"] else "application/octet-stream"
+    return block | {"resource": {"mimeType": default, **block["resource"]}}

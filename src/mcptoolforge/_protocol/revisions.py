@@ -42,6 +42,12 @@ class Revision:
     # Fields, kinds of content and kinds of question that later revisions added.
     lacks: frozenset[str] = frozenset()
 
+    def code_for(self, code: int) -> int:
+        """The stateless revision forbids the codes that it has retired, or keeps for itself."""
+        if code == -32002:
+            return self.resource_not_found
+        return -32603 if self.stateless and -32099 <= code < -32022 else code
+
 
 _NEW_IN_2026_07 = frozenset({"ttlMs", "cacheScope", "extensions"})
 _NEW_IN_2025_11 = _NEW_IN_2026_07 | {"icons", "websiteUrl", "url question", "multiple choice"}

@@ -30,7 +30,8 @@ def for_client(call: Call, subject: str, error: BaseException) -> ProtocolError 
     lacks_code = isinstance(error, MissingCapabilityError) and not call.client.revision.stateless
     is_failed_read = is_tool and isinstance(error, ResourceNotFoundError | ResourceExecutionError)
     if isinstance(error, ProtocolError) and not (lacks_code or is_failed_read):
-        return error
+        code = call.client.revision.code_for(error.code)
+        return error if code == error.code else ProtocolError(code, error.message, error.data)
     text = _report(call, subject, error)
     return ToolError(text) if is_tool else ProtocolError(INTERNAL_ERROR, text)
 

@@ -1,6 +1,7 @@
 """Questions for the client: forms, URLs, sampling and roots."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from inspect import Parameter
@@ -69,6 +70,8 @@ class Question:
     @classmethod
     def url(cls, message: str, url: str, *, key: str | None = None) -> "Question":
         """An accept means that the person agreed to open the page, not that they are done."""
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://[^\s/]\S*", url := str(url)):
+            raise ConfigurationError("A URL to open needs a scheme and a host, and no spaces.")
         return cls(ELICIT, {"mode": "url", "message": message, "url": url}, lambda _: None, key)
 
     @classmethod
@@ -87,6 +90,8 @@ class Question:
             maxTokens=max_tokens,
             temperature=temperature,
         )
+        if any(each["content"]["type"] not in _SAMPLED for each in params["messages"]):
+            raise ConfigurationError("A model can be sent only text, images and audio.")
         return cls("sampling/createMessage", params, _read_sample, key)
 
     @classmethod
@@ -199,7 +204,7 @@ def _flat(arguments: Arguments) -> JSON:
         if field.get("format") not in ("email", "uri", "date", "date-time"):
             field.pop("format", None)
         items = field.get("items") if field.get("type") == "array" else None
-        is_choices = isinstance(items, dict) and {"enum", "anyOf"} & items.keys()
+        is_choices = isinstance(items, dict) and _are_string_choices(items)
         if not is_choices and field.get("type") not in ("string", "number", "integer", "boolean"):
             raise UnservableError(
                 f"its field '{name}' is not a string, number, boolean or choice; a form is flat"
@@ -208,6 +213,11 @@ def _flat(arguments: Arguments) -> JSON:
             raise UnservableError(f"its field '{name}' is a secret; ask for that with elicit_url")
         fields[name] = field
     return present(type="object", properties=fields, required=arguments.schema.get("required"))
+
+
+def _are_string_choices(items: JSON) -> bool:
+    choices = items.get("enum") or [each.get("const") for each in items.get("anyOf", ())]
+    return bool(choices) and all(isinstance(choice, str) for choice in choices)
 
 
 def _read_sample(response: JSON) -> Message:

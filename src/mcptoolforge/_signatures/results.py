@@ -22,6 +22,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, encodes_itself, sendable
 from mcptoolforge._signatures.arguments import require_json_form
+from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.hints import awaited, respelled
 from mcptoolforge._signatures.problems import spelled
 from mcptoolforge._signatures.repairs import JSON_TYPES, Path, Place
@@ -79,6 +80,13 @@ class Results:
         if types == {"object"} or (not types and self._adapter is None):
             return {"type": "object", **bare}
         self._key = "items" if types - {"null"} == {"array"} else "value"
+        if self._adapter is None and re.search(
+            rb'"\$ref":"#(?!/\$defs/|/definitions/|\w)', to_json(bare)
+        ):
+            raise UnservableError(
+                "output_schema is wrapped in an object, where a $ref to its root would point "
+                "elsewhere; move what it refers to under $defs"
+            )
         inner = {key: value for key, value in bare.items() if key not in _OF_THE_ROOT}
         if self._key == "items" and "anyOf" in inner:
             lists = [branch for branch in inner.pop("anyOf") if branch.get("type") != "null"]

@@ -232,6 +232,8 @@ def compile_schema(schema: JSON, what: str, check_formats: bool | None = None) -
         reason = str(error).partition("\n")[0]
         if path := getattr(error, "instance_path", None):
             reason += f"; correct it at /{'/'.join(map(str, path))}"
+        elif str(schema.get("$schema")) in reason:
+            reason = "its $schema is an unknown dialect; use 2020-12, 2019-09 or draft 4, 6 or 7"
         else:
             reason += "; a $ref must point inside the schema, since nothing is fetched"
         raise UnservableError(f"{what} is not a usable JSON Schema: {reason}") from None

@@ -28,7 +28,18 @@ class Tasks:
 
     async def _id_for(self, call: Call) -> str:
         """The same for every resend of one confirmation, so that it makes one task."""
-        return digest(["task", Journal.of(call).id], await self._run.store.ledger.secret())[:32]
+        journal, ledger = Journal.of(call), self._run.store.ledger
+        task_id = digest(["task", journal.id], await ledger.secret())[:32]
+        # An approval outlasts a task that ended short of the claim, so an equal call makes another.
+        while journal.has_approval and (task := await self._records.find(task_id)):
+            following = digest(["after", task_id], await ledger.secret())[:32]
+            is_open = task["status"] in ("working", "input_required")
+            if is_open or (
+                await ledger.find_claim(journal.id) and not await self._records.find(following)
+            ):
+                break
+            task_id = following
+        return task_id
 
     async def exists(self, call: Call) -> bool:
         return await self._records.find(await self._id_for(call)) is not None
