@@ -27,7 +27,11 @@ PYTHON_SERVERS = {
     "bare": [sys.executable, SERVERS / "bare.py"],
 }
 OURS = PYTHON_SERVERS["ours"]
-_QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "MCPTOOLFORGE_STORE": "memory://"}
+_QUIET = {
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "MCPTOOLFORGE_STORE": "memory://",
+    "PYTHONDONTWRITEBYTECODE": "",
+}
 
 
 def typescript_server():

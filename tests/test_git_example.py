@@ -114,7 +114,7 @@ def test_paths_stay_in_the_repository(client, tmp_path):
 def test_one_yes_makes_one_commit(client):
     stage("plum")
     made = client.call_tool("commit", {"message": "Note the [plum](url)"})
-    assert r"Commit to main with the message 'Note the \[plum](url)'?" in client.asked[0].message
+    assert r"Commit to main with the message 'Note the [plum]\(url)'?" in client.asked[0].message
     assert "notes.txt | 2 +-" in client.asked[0].message
     assert client.resend().id == made.id == git("rev-parse", "HEAD")
     assert git("rev-list", "--count", "HEAD") == "3"

@@ -175,8 +175,8 @@ def test_pages_to_open_sampling_and_roots(person, showcase):
     )
     person.press("Accept")
     person.sees("visit: accept")
-    person.run("visit", url="javascript:alert(1)")
-    expect(person.dialog).to_contain_text("javascript:alert(1)")
+    person.run("visit", url="javascript://x/%0Aalert(1)")
+    expect(person.dialog).to_contain_text("javascript://x/%0Aalert(1)")
     assert person.dialog.locator("[href]").count() == 0
     person.press("Decline")
     person.sees("visit: decline")

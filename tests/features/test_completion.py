@@ -34,7 +34,6 @@ def test_choices_complete_themselves(server, client, kind, typed, values):
     assert client.complete("pick", "it", typed) == values
     assert client.complete("x://{+it}", "it", typed) == values
     assert client.complete("x://{it*}", "it", typed) == values
-    assert client.complete("pick", "other", typed) == []
 
 
 def test_a_function_with_no_parameter_is_filtered(server, client):

@@ -110,8 +110,12 @@ async def test_bearer_tokens_need_no_extra_and_keep_their_subjects_across_proces
     assert "needs the extra 'auth'" in ended.stderr
 
 
+async def test_with_no_bearer_tokens_nobody_gets_in():
+    assert await BearerTokens({})("anything") is None
+
+
 @pytest.mark.parametrize(
-    "tokens", [{}, ["hush"], {None: []}, {"": []}, {"hush\n": []}, {"hush": None}, {"hush": [1]}]
+    "tokens", [["hush"], {None: []}, {"": []}, {"hush\n": []}, {"hush": None}, {"hush": [1]}]
 )
 def test_bearer_tokens_that_cannot_work_are_refused_unseen(tokens):
     with pytest.raises(ConfigurationError) as caught:

@@ -117,7 +117,6 @@ def test_a_string_is_text_and_nothing_more(giving, kind):
         (list[str], {"a": 1}.keys(), {"items": ["a"]}),
         (list[int], range(2), {"items": [0, 1]}),
     ],
-    ids=lambda value: ascii(value)[:30],
 )
 @pytest.mark.parametrize("is_declared", [True, False])
 def test_text_and_structured_content_say_the_same(giving, kind, value, structured, is_declared):
@@ -142,7 +141,6 @@ def test_text_and_structured_content_say_the_same(giving, kind, value, structure
         (Iterator[Point], iter([{"x": 0}]), '[{"x":0,"y":0}]', {"items": [ORIGIN]}),
         (NoReturn, 1, "1", {"value": 1}),
     ],
-    ids=lambda value: ascii(value)[:30],
 )
 def test_a_value_is_fitted_to_the_return_type(giving, kind, value, text, structured):
     result = giving(kind, value).call()
@@ -181,7 +179,6 @@ CYCLE.append(CYCLE)
         (Point, ToolResult(structured_content={"x": "secret"}), "'result.x' does not fit"),
         (Any, ToolResult("a", meta={"b": Handle()}), "'result.meta.b'"),
     ],
-    ids=lambda value: ascii(value)[:30],
 )
 def test_what_cannot_be_sent_is_an_error_with_its_path(giving, kind, value, problem):
     text = giving(kind, value).error()

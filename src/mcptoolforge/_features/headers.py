@@ -19,9 +19,9 @@ class HeaderParameter(NamedTuple):
 
 def header_parameters(schema: JSON) -> list[HeaderParameter]:
     """Clients drop a tool whose marks break the rules, so those are refused here."""
-    marks = to_json(schema).count(b'"%b":"' % _MARK.encode())
-    found = list(_marked(schema, ())) if marks else []
-    if len(found) != marks:
+    text, key = to_json(schema), b'"%b":' % _MARK.encode()
+    found = list(_marked(schema, ())) if key in text else []
+    if len(found) != text.count(key + b'"'):
         raise UnservableError(f"{_MARK} may stand only on a property, not in a list or a union")
     if len({each.header.lower() for each in found}) < len(found):
         raise UnservableError(f"two parameters have the same {_MARK}; rename one")
