@@ -8,7 +8,7 @@ from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, LiteralString, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaError, from_json, to_json
+from pydantic_core import SchemaError, SchemaValidator, from_json, to_json
 
 from mcptoolforge._protocol.content import (
     ToolResult,
@@ -27,6 +27,7 @@ from mcptoolforge._signatures.hints import awaited, respelled
 from mcptoolforge._signatures.problems import spelled
 from mcptoolforge._signatures.repairs import JSON_TYPES, Path, Place
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
+from mcptoolforge._signatures.shapes import shape_validator
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
@@ -142,7 +143,7 @@ class Results:
         key = self._key
         if self.schema is None:
             key = {b"{": None, b"[": "items"}.get(data[:1], "value")
-        else:
+        elif not self._has_its_shape(data):
             self._check(from_json(data, allow_inf_nan=False))
         text = from_json(data) if isinstance(value, str) and data[:1] == b'"' else data.decode()
         structured = b'{"%b":%b}' % (key.encode(), data) if key else data
@@ -170,6 +171,19 @@ class Results:
                 ) from None
             fitted = self._adapter.validate_python(sendable(value), by_name=True)
         return dump(sendable(fitted), by_alias=True, warnings=False)
+
+    @cached_property
+    def _shape(self) -> SchemaValidator | None:
+        return shape_validator(self._bare or {})
+
+    def _has_its_shape(self, data: bytes) -> bool:
+        if self._shape is None:
+            return False
+        try:
+            self._shape.validate_json(data)
+        except ValidationError:
+            return False
+        return True
 
     def _check(self, data: Any) -> None:
         if not self._validator.is_valid(data):

@@ -1,81 +1,25 @@
 """Running the app on uvicorn, in this process."""
 
 import asyncio
+import gc
 import socket
 from types import FrameType
-from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exit_after, run_to_exit
 from mcptoolforge._runtime.run import logger
 from mcptoolforge._transports.http.app import HTTPApp
 from mcptoolforge._transports.http.guard import is_loopback
+from mcptoolforge._transports.http.sockets import Protocol
 from mcptoolforge.errors import ConfigurationError
 
-_LARGEST_HEAD = 262_144
 # Longer than the minute after which most proxies drop an idle connection themselves.
 _KEEP_ALIVE = 75
 # What shutdown hooks get, after the calls have had `shutdown_timeout`.
 _FOR_HOOKS = 5.0
 _FOR_LAST_REPLIES = 1.0
-
-
-class _Protocol(HttpToolsProtocol):
-    """uvicorn sets no limit on a request's head, or on a client that does not read."""
-
-    patience: float
-    _head_size: int | None = None
-    _read_timer: asyncio.TimerHandle | None = None
-    _write_timer: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._read_timer = self.loop.call_later(self.patience, transport.abort)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        for timer in (self._read_timer, self._write_timer):
-            if timer:
-                timer.cancel()
-        super().connection_lost(exc)
-
-    def on_message_begin(self) -> None:
-        self._head_size = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._head_size = None
-        if self._read_timer:
-            self._read_timer.cancel()
-            self._read_timer = None
-        super().on_headers_complete()
-
-    def data_received(self, data: bytes) -> None:
-        was_in_head = self._head_size is not None
-        super().data_received(data)
-        if was_in_head and self._head_size is not None:
-            self._head_size += len(data)
-            if self._head_size > _LARGEST_HEAD:
-                self.send_400_response("The request's headers are too large.")
-        if self._read_timer is None and (self.cycle is None or self.cycle.response_complete):
-            self._read_timer = self.loop.call_later(self.patience, self.transport.abort)
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._check_reader(float("inf"))
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._write_timer:
-            self._write_timer.cancel()
-
-    def _check_reader(self, unread_before: float) -> None:
-        if (unread := self.transport.get_write_buffer_size()) >= unread_before:
-            self.transport.abort()
-        else:
-            self._write_timer = self.loop.call_later(self.patience, self._check_reader, unread)
 
 
 class _Server(uvicorn.Server):
@@ -85,6 +29,8 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await self.app._start()
         await super().startup(sockets)
+        gc.collect()
+        gc.freeze()  # What start-up made stays, so no later collection need pause calls to walk it.
         logger.info("%s", self.announcement)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -138,7 +84,7 @@ def serve_http(
     settings = dispatcher.run.settings
     config = uvicorn.Config(
         app,
-        http=type("Protocol", (_Protocol,), {"patience": settings.read_timeout}),
+        http=type("Protocol", (Protocol,), {"patience": settings.read_timeout}),
         ws="none",
         lifespan="off",
         interface="asgi3",

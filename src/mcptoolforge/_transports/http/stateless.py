@@ -1,6 +1,7 @@
 """A request that stands alone. It runs in the task that the ASGI server made for it."""
 
 import asyncio
+from functools import partial
 
 from starlette.datastructures import Headers
 
@@ -27,7 +28,6 @@ _STATUS = {
 class _Response:
     """Plain JSON, unless something is sent ahead of the reply."""
 
-    call: Call
     stream: Stream | None = None
     writing: "asyncio.Task[None]"
 
@@ -48,8 +48,9 @@ class _Response:
             self.writing = asyncio.create_task(self.stream.serve(self._request))
         return self.stream
 
-    def cancel(self) -> None:
-        self.call.is_cancelled, self.can_send = True, False
+    def cancel(self, call: Call) -> None:
+        """It is given the call, and keeps none: a cycle would leave each call to the collector."""
+        call.is_cancelled, self.can_send = True, False
         self._request.task.cancel()
 
 
@@ -64,9 +65,7 @@ class Stateless:
         response = _Response(request, takes_stream)
         request_id = jsonrpc.as_id(message.get("id"))
         try:
-            call = response.call = self._admit(
-                request, request_id, message, version, caller, response
-            )
+            call = self._admit(request, request_id, message, version, caller, response)
         except ProtocolError as error:
             raise RefusedError(_STATUS.get(error.code, 400), error, (), request_id) from None
         traffic, is_listening = self._traffic, call.method == "subscriptions/listen"
@@ -76,7 +75,7 @@ class Stateless:
             traffic.require_room_for_call(request_id)
         traffic.streams += is_listening
         traffic.calls += not is_listening
-        request.on_disconnect = response.cancel
+        request.on_disconnect = partial(response.cancel, call)
         try:
             reply = await self._dispatcher.answer(call)
         except asyncio.CancelledError:
