@@ -1,5 +1,6 @@
 """Calls a second over HTTP: async `add`, 32 connections, the server on one core, wrk on another."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -12,7 +13,8 @@ from statistics import median
 
 from bench import driver
 
-TURNS = 3
+TURNS = 9
+SECONDS = 2
 BODY = driver.call("add", {"a": 20, "b": 22}).strip()
 _SCRIPT = """
 wrk.method = "POST"
@@ -48,7 +50,7 @@ def load(port, tokens, seconds):
     with tempfile.TemporaryDirectory() as folder, driver.pinned(driver.CORES[-1]):
         script = Path(folder, "call.lua")
         script.write_text(_SCRIPT.format(body=BODY.decode(), headers=lines, tokens=listed))
-        command = ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", script, url]
+        command = ["wrk", "-t1", "-c32", "--timeout=20s", f"-d{seconds}s", "-s", script, url]
         output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     rate, slowest, errors = map(float, re.search("FIGURES(.*)", output)[1].split())
     assert not errors, output
@@ -69,20 +71,25 @@ def signed_tokens(count):
 
 
 def main():
-    key, tokens = signed_tokens(5000)
+    key, tokens = signed_tokens(6000)
     with_jwt = {"BENCH_VARIANT": "jwt", "BENCH_KEY": key}
     cases = {name: (command, {}, [""]) for name, command in driver.PYTHON_SERVERS.items()}
     cases["ours, one JWT"] = driver.OURS, with_jwt, tokens[:1]
     cases["ours, a new JWT each call"] = driver.OURS, with_jwt, tokens
     figures = defaultdict(list)
-    for _ in range(TURNS):
-        for name, (command, env, sent) in cases.items():
-            with driver.pinned(driver.CORES[0]), driver.over_http(command, env) as (_, port):
-                load(port, sent, 1)
-                figures[name].append(load(port, sent, 3))
-    found = {name: [*map(median, zip(*each, strict=True))] for name, each in figures.items()}
-    rows = [
-        [name, f"{rate:,.0f}", f"{p99:.1f}", f"{rate / found['SDK'][0]:.2f}"]
-        for name, (rate, p99) in found.items()
-    ]
+    with contextlib.ExitStack() as stack, driver.pinned(driver.CORES[0]):
+        ports = {
+            n: stack.enter_context(driver.over_http(*case[:2]))[1] for n, case in cases.items()
+        }
+        for _ in range(TURNS + 1):
+            for name, port in ports.items():
+                figures[name].append(load(port, sent := cases[name][2], SECONDS))
+                # The next turn goes on where this one ended, so the server has no token cached.
+                used = round(figures[name][-1][0] * SECONDS) % len(sent)
+                sent[:] = sent[used:] + sent[:used]
+    rows = []
+    for name, (_warming, *turns) in figures.items():
+        rate, p99 = map(median, zip(*turns, strict=True))
+        ratios = [own[0] / sdk[0] for own, sdk in zip(turns, figures["SDK"][1:], strict=True)]
+        rows.append([name, f"{rate:,.0f}", f"{p99:.1f}", f"{median(ratios):.1f}"])
     driver.show(f"HTTP, {TURNS} turns", ["Median", "Calls/s", "p99, ms", "÷ SDK"], rows)

@@ -1,90 +1,98 @@
-"""uvicorn's HTTP connection, with the limits that it lacks, and one write for a small response."""
+"""uvicorn's HTTP connection, with the limits that it lacks, and fewer writes."""
 
 import asyncio
+import math
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _LARGEST_HEAD = 262_144
+_MOST_HELD = 16_384
 
 
 class _JoinedWrites:
-    """Holds a head that announces a length until its body comes, which saves a packet."""
+    """Small writes wait for the end of the loop's turn.
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    A head and its body then share a packet, and the turn's requests are handled back to back, with
+    no system call in between to empty the processor's caches.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport
+        self._soon = loop.call_soon
         self.is_closing = transport.is_closing
-        self.head = b""
+        self._held = b""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if self.head:
-            data, self.head = self.head + data, b""
-        elif data[:12] == b"HTTP/1.1 200" and b"\r\ncontent-length: " in data:
-            self.head = bytes(data)
+        if len(self._held) + len(data) > _MOST_HELD:
+            self._flush()
+            self._transport.write(data)
             return
-        self._transport.write(data)
+        if not self._held:
+            self._soon(self._flush)
+        self._held += data
+
+    def _flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self.is_closing():
+            self._transport.write(held)
 
     def close(self) -> None:
-        if self.head and not self.is_closing():
-            self.write(b"")
+        self._flush()
         self._transport.close()
 
 
 class Protocol(HttpToolsProtocol):
-    """It bounds a request's head in size and time, and drops a client that has stopped reading."""
+    """It bounds a request's head in size and time, and drops a client that has stopped reading.
+
+    One timer for the connection's whole life does that, in place of one for each request.
+    """
 
     patience: float
     _head_size = 0
-    _read_timer: asyncio.TimerHandle | None = None
-    _write_timer: asyncio.TimerHandle | None = None
+    # When the connection is closed, unless a request has arrived by then.
+    _due = math.inf
+    _unread = math.inf
+    _read_at = 0.0
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._writes = _JoinedWrites(transport)
-        self.transport = self._writes  # type: ignore[assignment]
-        self._read_timer = self.loop.call_later(self.patience, transport.abort)
+        self.transport = _JoinedWrites(transport, self.loop)  # type: ignore[assignment]
+        self._due = self.loop.time() + self.patience
+        self._check()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for timer in (self._read_timer, self._write_timer):
-            if timer:
-                timer.cancel()
+        self._timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         cycle, scope = self.cycle, self.scope
         HttpToolsProtocol.data_received(self, data)
         if self.cycle is not cycle:  # A head has ended.
-            self._head_size = 0
-            if self._read_timer:
-                self._read_timer.cancel()
-                self._read_timer = None
+            self._head_size, self._due = 0, math.inf
             return
         if scope and not (cycle and cycle.scope is scope):
             self._head_size += len(data)
             if self._head_size > _LARGEST_HEAD:
                 self.send_400_response("The request's headers are too large.")
-        if self._read_timer is None and (cycle is None or cycle.response_complete):
-            self._read_timer = self.loop.call_later(self.patience, self.transport.abort)
+        if cycle is None or cycle.response_complete:
+            self._due = min(self._due, self.loop.time() + self.patience)
 
     def on_response_complete(self) -> None:
-        if self._writes.head:  # The answer to HEAD has no body.
-            self._writes.write(b"")
-        HttpToolsProtocol.on_response_complete(self)
+        if self.pipeline or self.transport.is_closing():
+            return super().on_response_complete()
+        self.flow.resume_reading()
+        self._due = self.loop.time() + self.timeout_keep_alive
 
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._check_reader(float("inf"))
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._write_timer:
-            self._write_timer.cancel()
-
-    def _check_reader(self, unread_before: float) -> None:
-        if (unread := self.transport.get_write_buffer_size()) >= unread_before:
+    def _check(self) -> None:
+        now, unread = self.loop.time(), self.transport.get_write_buffer_size()
+        if not unread or unread != self._unread:
+            self._unread, self._read_at = unread, now
+        self._timer = self.loop.call_later(self.patience / 4, self._check)
+        if now > self._read_at + self.patience:
             self.transport.abort()
-        else:
-            self._write_timer = self.loop.call_later(self.patience, self._check_reader, unread)
+        elif now > self._due:
+            self.transport.close()
