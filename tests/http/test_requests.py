@@ -223,7 +223,8 @@ def test_health_custom_routes_and_the_rest(server):
         assert absent.status == 404 and "endpoint is /mcp" in absent.text
 
 
-def test_an_offer_to_upgrade_is_refused_with_the_remedy(server):
+def test_an_offer_of_http_2_is_ignored_and_any_other_refused_with_the_remedy(server):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAQ"}
-    response = server.client(headers=offer).send("POST")
+    assert server.client(headers=offer).result("tools/list")["tools"]
+    response = server.client(headers=offer | {"Upgrade": "other"}).send("POST")
     assert response.status == 400 and "HTTP/1.1" in response.error["message"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -70,6 +71,10 @@ class Protocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         cycle, scope = self.cycle, self.scope
+        if b"h2c" in data and (cycle is None or not cycle.more_body):
+            # Java's client offers this by default, and httptools would then drop the body.
+            head, blank, body = data.partition(b"\r\n\r\n")
+            data = re.sub(rb"(?i)\r\nupgrade: *h2c(?=\r\n|$)", b"", head) + blank + body
         HttpToolsProtocol.data_received(self, data)
         if self.cycle is not cycle:  # A head has ended.
             self._head_size, self._due = 0, math.inf
