@@ -105,7 +105,7 @@ def test_yes_fills_in_no_form(bank):
 
 
 SURVEY = """
-import os, signal, threading
+import signal, threading, time
 from pydantic import Field
 
 class Survey(BaseModel):
@@ -128,9 +128,13 @@ def chatty(ctx: Context) -> str:
     ctx.report_progress(1, 2, "half")
     return "done"
 
+# A test run in the background passes the signal on as ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 @server.tool
 def stuck() -> None:
-    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(0.1)
+    signal.raise_signal(signal.SIGINT)  # In this thread, while the loop sleeps.
     threading.Event().wait()
 
 server.on_startup(lambda: server.add_tool(lambda: 1 / 0, name="late"))

@@ -108,6 +108,27 @@ def test_a_signal_finishes_the_calls_in_flight(server, number):
     assert "Traceback" not in server.stderr
 
 
+SIGNALS_A_THREAD = """
+import signal, threading
+from mcptoolforge import MCPServer
+
+server = MCPServer("idle")
+
+@server.tool
+def end_soon() -> None:
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()
+
+server.run()
+"""
+
+
+@posix_only
+def test_a_signal_that_another_thread_takes_ends_an_idle_server():
+    with StdioServer("-c", SIGNALS_A_THREAD) as server:
+        server.call("end_soon")
+        assert server.process.wait(30) == 0
+
+
 @posix_only
 def test_nothing_that_is_stuck_keeps_the_process_past_five_seconds():
     def close(process):

@@ -21,7 +21,7 @@ from mcptoolforge._cli.terminal import (
     prints_to_stderr,
 )
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
+from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running, wake_on_signals
 from mcptoolforge._features.tools import Tool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
@@ -88,6 +88,7 @@ def command(target: Target, tool: str, arguments: JSON, yes: bool, as_json: bool
 
 
 async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Script) -> JSON:
+    wake_on_signals()
     async with running(dispatcher):
         # Only now, since a start-up hook may add the tool.
         tool = dispatcher.registry.tools.get(name)

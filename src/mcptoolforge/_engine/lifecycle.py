@@ -6,6 +6,8 @@ import functools
 import importlib
 import inspect
 import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -176,6 +178,15 @@ def exit_after(seconds: float) -> None:
     timer = threading.Timer(seconds, os._exit, [0])
     timer.daemon = True
     timer.start()
+
+
+def wake_on_signals() -> None:
+    """A sleeping loop misses a signal that another thread took, or that came just before it slept.
+
+    With one handler of its own, for any signal, the loop is woken by them all.
+    """
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGURG, lambda: None)
 
 
 def run_to_exit(

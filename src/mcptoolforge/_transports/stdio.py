@@ -11,7 +11,13 @@ from collections import deque
 
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import begin_stopping, exit_after, run_to_exit, running
+from mcptoolforge._engine.lifecycle import (
+    begin_stopping,
+    exit_after,
+    run_to_exit,
+    running,
+    wake_on_signals,
+)
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
 from mcptoolforge._runtime.call import LOCAL
@@ -180,6 +186,7 @@ async def _serve(dispatcher: Dispatcher) -> None:
                 restore = functools.partial(signal.signal, number, signal.signal(number, stop))
                 if sys.platform != "win32":  # Or a forked worker would outlive `terminate()`.
                     os.register_at_fork(after_in_child=restore)
+        wake_on_signals()
         await stdio.serve()
 
 
