@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 with atheris.instrument_imports(include=["mcptoolforge"]):
     from mcptoolforge import MCPServer
+    from mcptoolforge._calls.call import LOCAL
     from mcptoolforge._engine.connection import Connection
-    from mcptoolforge._runtime.call import LOCAL
     from mcptoolforge._transports.stdio import Lines
 
 LIMIT = 600

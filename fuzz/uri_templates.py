@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 
 import atheris
 
-with atheris.instrument_imports(include=["mcptoolforge._features.uri_templates"]):
-    from mcptoolforge._features.uri_templates import UriTemplate
+with atheris.instrument_imports(include=["mcptoolforge._catalog.uri_templates"]):
+    from mcptoolforge._catalog.uri_templates import UriTemplate
     from mcptoolforge._signatures.callables import UnservableError
 
 # One byte stands for a whole token, or the fuzzer would seldom make a template that is taken.

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 import mcptoolforge
+from mcptoolforge._calls.settings import Options
+from mcptoolforge._catalog.prompts import PromptOptions
+from mcptoolforge._catalog.resources import ResourceOptions
 from mcptoolforge._cli import main
-from mcptoolforge._features.prompts import PromptOptions
-from mcptoolforge._features.resources import ResourceOptions
-from mcptoolforge._features.tools import WriteOptions
-from mcptoolforge._runtime.settings import Options
+from mcptoolforge._tools.spec import WriteOptions
 
 SNAPSHOT = Path(__file__).with_name("public_names.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"

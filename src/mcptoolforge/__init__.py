@@ -3,7 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mcptoolforge._features.tools import Tool
+from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.context import Context
+from mcptoolforge._calls.events import Event
+from mcptoolforge._calls.functions import Depends
 from mcptoolforge._protocol.content import (
     Audio,
     EmbeddedResource,
@@ -13,19 +16,16 @@ from mcptoolforge._protocol.content import (
     ResourceLink,
     ToolResult,
 )
-from mcptoolforge._runtime.call import Principal
-from mcptoolforge._runtime.context import Context
-from mcptoolforge._runtime.events import Event
-from mcptoolforge._runtime.functions import Depends
-from mcptoolforge._runtime.middleware import (
+from mcptoolforge._questions.forms import Answer, Question, Root
+from mcptoolforge._server import MCPServer
+from mcptoolforge._tools.middleware import (
     MiddlewareContext,
     logging_middleware,
     sync_logging_middleware,
     sync_timing_middleware,
     timing_middleware,
 )
-from mcptoolforge._runtime.questions import Answer, Question, Root
-from mcptoolforge._server import MCPServer
+from mcptoolforge._tools.spec import Tool
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import (
     ApprovalRequiredError,

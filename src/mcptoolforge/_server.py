@@ -7,21 +7,21 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
 from mcptoolforge import errors
+from mcptoolforge._calls.events import Event, Subscriber
+from mcptoolforge._calls.run import Run, show_logs
+from mcptoolforge._calls.settings import Options, Settings
+from mcptoolforge._catalog.prompts import Prompt, PromptOptions
+from mcptoolforge._catalog.registry import Registry, checked_icons, checked_text
+from mcptoolforge._catalog.resources import Resource, ResourceOptions
+from mcptoolforge._catalog.uri_templates import spelled_plainly
 from mcptoolforge._engine.contract import contract_of
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
-from mcptoolforge._features.prompts import Prompt, PromptOptions
-from mcptoolforge._features.registry import Registry, checked_icons, checked_text
-from mcptoolforge._features.resources import Resource, ResourceOptions
-from mcptoolforge._features.tools import Tool, ToolOptions, WriteOptions
-from mcptoolforge._features.uri_templates import spelled_plainly
 from mcptoolforge._protocol.jsonrpc import JSON, present
-from mcptoolforge._runtime.events import Event, Subscriber
-from mcptoolforge._runtime.middleware import Middleware
-from mcptoolforge._runtime.run import Run, show_logs
-from mcptoolforge._runtime.settings import Options, Settings
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._tools.middleware import Middleware
+from mcptoolforge._tools.spec import Tool, ToolOptions, WriteOptions
 
 if TYPE_CHECKING:
     from mcptoolforge._store import Store
@@ -147,7 +147,7 @@ class MCPServer:
         scopes: Collection[str] | None = None,
     ) -> None:
         """Serve a folder's files, and nothing outside it. Names that begin with a dot are not."""
-        from mcptoolforge._features.directories import Directory
+        from mcptoolforge._catalog.directories import Directory
 
         registry = self._registry
         registry.templates.add(Directory(registry, uri_prefix, path, description, scopes))

@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping
 
 from mcptoolforge._auth.introspection import IntrospectionVerifier
 from mcptoolforge._auth.jwts import JWTVerifier
-from mcptoolforge._runtime.call import Principal
-from mcptoolforge._runtime.settings import is_string_list
+from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 __all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Principal"]

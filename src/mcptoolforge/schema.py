@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from mcptoolforge._runtime.functions import Function
+from mcptoolforge._calls.functions import Function
 from mcptoolforge._signatures.arguments import require_json_form
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.schemas import exact_schema, map_children, portable

@@ -11,14 +11,14 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from mcptoolforge import errors
+from mcptoolforge._calls.call import LOCAL, Call, Caller, Principal
+from mcptoolforge._calls.run import show_logs
+from mcptoolforge._calls.settings import Options
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
-from mcptoolforge._runtime.call import LOCAL, Call, Caller, Principal
-from mcptoolforge._runtime.run import show_logs
-from mcptoolforge._runtime.settings import Options
 from mcptoolforge._server import MCPServer
 from mcptoolforge._transports.in_process import Asked, Peer, Reply, Script
 

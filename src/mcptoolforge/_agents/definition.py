@@ -15,10 +15,10 @@ from pydantic.fields import FieldInfo
 from mcptoolforge._agents.config import LLMConfig, missing_extra
 from mcptoolforge._agents.functions import AgentFunction
 from mcptoolforge._agents.templates import Template
-from mcptoolforge._features.tools import Tool
-from mcptoolforge._runtime.functions import Function
+from mcptoolforge._calls.functions import Function
 from mcptoolforge._signatures.arguments import require_json_form
 from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
+from mcptoolforge._tools.spec import Tool
 from mcptoolforge.errors import ToolRegistrationError
 
 # For the whole process, since a server under test may run on another thread.

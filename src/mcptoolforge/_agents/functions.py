@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from mcptoolforge._features.tools import Tool, is_confirmed_write
+from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
-from mcptoolforge._runtime.functions import Function
 from mcptoolforge._signatures.arguments import Arguments
 from mcptoolforge._signatures.callables import UnservableError, description_of, name_of
+from mcptoolforge._tools.spec import Tool, is_confirmed_write
 
 
 class AgentFunction:

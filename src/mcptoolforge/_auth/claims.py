@@ -4,8 +4,8 @@ import math
 import time
 from typing import Any
 
+from mcptoolforge._calls.call import Principal
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._runtime.call import Principal
 from mcptoolforge.errors import ConfigurationError
 
 _MOST_TOKENS = 4096

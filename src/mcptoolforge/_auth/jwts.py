@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._auth.claims import Verified, checked_seconds, principal_of, require_texts
 from mcptoolforge._auth.provider import Provider
+from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._runtime.call import Principal
-from mcptoolforge._runtime.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 # Never HS256 and its kin: with those, whoever has the public key could sign.

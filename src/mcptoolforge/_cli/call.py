@@ -9,6 +9,7 @@ from typing import Any
 import click
 from pydantic_core import from_json
 
+from mcptoolforge._calls.call import LOCAL
 from mcptoolforge._cli.answers import answer
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import (
@@ -22,10 +23,9 @@ from mcptoolforge._cli.terminal import (
 )
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running, wake_on_signals
-from mcptoolforge._features.tools import Tool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
-from mcptoolforge._runtime.call import LOCAL
+from mcptoolforge._tools.spec import Tool
 from mcptoolforge._transports.in_process import Asked, Peer, Script
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from mcptoolforge._runtime.settings import Options, Settings
+from mcptoolforge._calls.settings import Options, Settings
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge.errors import ConfigurationError

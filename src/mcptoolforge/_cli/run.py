@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from mcptoolforge._calls.settings import WithoutElicitation
 from mcptoolforge._cli.project import SERVING_KEYS, TRANSPORTS
 from mcptoolforge._cli.target import Target, given, list_option, with_target
 from mcptoolforge._cli.terminal import is_verbose
-from mcptoolforge._runtime.settings import WithoutElicitation
 from mcptoolforge._transports.stdio import claim_stdio
 
 if TYPE_CHECKING:

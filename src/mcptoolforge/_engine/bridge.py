@@ -5,10 +5,10 @@ import secrets
 import time
 from typing import Any
 
+from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._runtime.call import Call
-from mcptoolforge._runtime.journal import Journal
+from mcptoolforge._questions.journal import Journal
 
 # Long enough before the confirmation expires that a silence is still recorded as one.
 _MARGIN = 15.0

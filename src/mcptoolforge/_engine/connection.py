@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from mcptoolforge._calls.call import NO_HEADERS, Call, Caller, Channel, Client
+from mcptoolforge._calls.run import logger
+from mcptoolforge._catalog.subscriptions import LISTS, Listener
 from mcptoolforge._engine import bridge
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._features.subscriptions import LISTS, Listener
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableError
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._runtime.call import NO_HEADERS, Call, Caller, Channel, Client
-from mcptoolforge._runtime.run import logger
 from mcptoolforge.errors import ProtocolError
 
 LARGEST_BATCH = 100

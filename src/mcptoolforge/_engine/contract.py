@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from mcptoolforge._catalog.registry import Entry
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._features.registry import Entry
-from mcptoolforge._features.tools import Tool
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._tools.spec import Tool
 
 FORMAT = 1
 

@@ -4,28 +4,28 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mcptoolforge._calls.call import Call, Caller, Channel, Client, Handler
+from mcptoolforge._calls.events import Span
+from mcptoolforge._calls.failures import for_client, sole
+from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.completion import complete
+from mcptoolforge._catalog.listings import Listing, cache_hints
+from mcptoolforge._catalog.prompts import get_prompt
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.resources import Resources
+from mcptoolforge._catalog.subscriptions import Notices
 from mcptoolforge._engine import bridge, handshake
-from mcptoolforge._features.completion import complete
-from mcptoolforge._features.listings import Listing, cache_hints
-from mcptoolforge._features.prompts import get_prompt
-from mcptoolforge._features.registry import Registry
-from mcptoolforge._features.resources import Resources
-from mcptoolforge._features.subscriptions import Notices
-from mcptoolforge._features.toolbox import Toolbox
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, RequestId, present
 from mcptoolforge._protocol.outcomes import Outcome, Renderer, error_outcome
 from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS, TARGET_PARAM
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._runtime.call import Call, Caller, Channel, Client, Handler
-from mcptoolforge._runtime.events import Span
-from mcptoolforge._runtime.failures import for_client, sole
-from mcptoolforge._runtime.journal import Journal, seal, unseal
-from mcptoolforge._runtime.run import Run
+from mcptoolforge._questions.journal import Journal, seal, unseal
+from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import MCPToolForgeError, ProtocolError
 
 if TYPE_CHECKING:
-    from mcptoolforge._features.tasks import Tasks
+    from mcptoolforge._extensions.tasks import Tasks
 
 _SUBJECTS = {"tools/call": "Tool", "prompts/get": "Prompt", "resources/read": "Resource"}
 
@@ -67,7 +67,7 @@ class Dispatcher:
 
     def tasks(self) -> "Tasks":
         if self.opened_tasks is None:
-            from mcptoolforge._features.tasks import Tasks
+            from mcptoolforge._extensions.tasks import Tasks
 
             self.opened_tasks = Tasks(self.run, self.round, self.toolbox.serves)
         return self.opened_tasks

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mcptoolforge._features.subscriptions import check_subscriptions
+from mcptoolforge._calls.call import Call, Client
+from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._protocol import revisions
 from mcptoolforge._protocol.jsonrpc import (
     INVALID_PARAMS,
@@ -13,7 +14,6 @@ from mcptoolforge._protocol.jsonrpc import (
 )
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import LOG_LEVELS, NEWEST_HANDSHAKE, REVISIONS
-from mcptoolforge._runtime.call import Call, Client
 from mcptoolforge.errors import ProtocolError
 
 if TYPE_CHECKING:

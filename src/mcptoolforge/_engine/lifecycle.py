@@ -13,10 +13,10 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any
 
+from mcptoolforge._calls.events import Subscriber
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._features.registry import Registry
-from mcptoolforge._runtime.events import Subscriber
-from mcptoolforge._runtime.run import Run, logger
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
 

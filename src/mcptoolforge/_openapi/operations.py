@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+from mcptoolforge._calls.run import logger
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._runtime.run import logger
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError

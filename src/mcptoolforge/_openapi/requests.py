@@ -8,12 +8,12 @@ from urllib.parse import unquote
 import httpx2
 from pydantic_core import to_json
 
-from mcptoolforge._features.wording import shown
 from mcptoolforge._openapi.inputs import PLACEHOLDER, Inputs, Slot
 from mcptoolforge._openapi.operations import Operation
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.arguments import identifiers
 from mcptoolforge._signatures.repairs import Place, redacted
+from mcptoolforge._writes.wording import shown
 from mcptoolforge.errors import ToolValidationError
 
 HEADER_VALUE = re.compile(r"[\t -~]*")

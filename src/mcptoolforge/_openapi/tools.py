@@ -6,18 +6,18 @@ from typing import Any, Literal
 
 import httpx2
 
-from mcptoolforge._features.tools import Tool, ToolOptions
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.context import Context
+from mcptoolforge._calls.settings import Settings
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.inputs import read_inputs
 from mcptoolforge._openapi.operations import Described, Operation, report_skipped
 from mcptoolforge._openapi.requests import Endpoint
 from mcptoolforge._openapi.schemas import Schemas
 from mcptoolforge._openapi.service import Service
-from mcptoolforge._runtime.call import Call
-from mcptoolforge._runtime.context import Context
-from mcptoolforge._runtime.settings import Settings
 from mcptoolforge._server import MCPServer
 from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._tools.spec import Tool, ToolOptions
 from mcptoolforge.errors import ConfigurationError, ToolRegistrationError
 
 Categorize = Callable[[Operation], Literal["read", "write"] | None]

@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from mcptoolforge._calls.call import Call, Caller
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import Revision
-from mcptoolforge._runtime.call import Call, Caller
-from mcptoolforge._runtime.questions import ELICIT
+from mcptoolforge._questions.forms import ELICIT
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import ConfigurationError
 

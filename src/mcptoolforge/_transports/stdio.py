@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import deque
 
+from mcptoolforge._calls.call import LOCAL
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import (
@@ -20,7 +21,6 @@ from mcptoolforge._engine.lifecycle import (
 )
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
-from mcptoolforge._runtime.call import LOCAL
 from mcptoolforge._transports.pipes import Reader, Writer
 
 # From the end of input: calls get the first, and the process is gone by the second.

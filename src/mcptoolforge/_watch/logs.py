@@ -6,9 +6,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
+from mcptoolforge._calls.events import Event
+from mcptoolforge._calls.run import logger as package_logger
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._runtime.events import Event
-from mcptoolforge._runtime.run import logger as package_logger
 from mcptoolforge.errors import ConfigurationError
 
 logger = logging.getLogger("mcptoolforge.calls")

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from mcptoolforge._calls.events import Event
 from mcptoolforge._cli.dev.reports import Reporter
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._runtime.events import Event
 from mcptoolforge._store import Store
 from mcptoolforge._transports.stdio import claim_stdio
 from mcptoolforge.errors import MCPToolForgeError, StoreError

@@ -11,9 +11,9 @@ from typing import Any
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute, Route
 
+from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
-from mcptoolforge._runtime.run import logger
 from mcptoolforge._transports.http.endpoint import Endpoint
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.pages import DEBUG_PATHS, HEALTH_PATH, Pages

@@ -8,11 +8,11 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
+from mcptoolforge._calls.call import ANONYMOUS, Caller, Principal
+from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._runtime.call import ANONYMOUS, Caller, Principal
-from mcptoolforge._runtime.run import logger
 from mcptoolforge._transports.http.requests import Header, RefusedError, Request, unavailable
 from mcptoolforge.errors import ConfigurationError, ProtocolError
 

@@ -4,10 +4,10 @@ import base64
 import re
 from typing import Any
 
-from mcptoolforge._features.toolbox import Toolbox
+from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import HEADER_MISMATCH
 from mcptoolforge._protocol.revisions import TARGET_PARAM, TASK_METHODS
-from mcptoolforge._runtime.call import Call
+from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import ProtocolError
 
 _NAMED_BY = TARGET_PARAM | dict.fromkeys(TASK_METHODS, "taskId")

@@ -8,9 +8,9 @@ from starlette.middleware import Middleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.routing import Match, Route
 
+from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, encode
-from mcptoolforge._runtime.run import logger
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request
 from mcptoolforge.errors import StoreError

@@ -7,9 +7,9 @@ from types import FrameType
 
 import uvicorn
 
+from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exit_after, run_to_exit
-from mcptoolforge._runtime.run import logger
 from mcptoolforge._transports.http.app import HTTPApp
 from mcptoolforge._transports.http.guard import is_loopback
 from mcptoolforge._transports.http.sockets import Protocol

@@ -5,10 +5,10 @@ import secrets
 import time
 from collections import OrderedDict
 
+from mcptoolforge._calls.call import Client
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._runtime.call import Client
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
 from mcptoolforge._transports.http.streams import Stream
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from mcptoolforge._runtime.run import logger, show_logs
+from mcptoolforge._calls.run import logger, show_logs
 from mcptoolforge._store.locations import MEMORY
 from mcptoolforge._transports.http.serving import check_exposure, listen, serve_http
 from mcptoolforge.errors import ConfigurationError

@@ -1,0 +1,1 @@
+"""One call, and running the user's code for it: context, dependencies, threads and limits."""

@@ -1,0 +1,262 @@
+"""What a function can do with the call that it is serving."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Coroutine, Generator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, overload
+
+from pydantic_core import from_json
+from typing_extensions import TypeVar
+
+from mcptoolforge._calls import events
+from mcptoolforge._calls.call import Call, Principal, Unwind
+from mcptoolforge._protocol import jsonrpc
+from mcptoolforge._protocol.content import EmbeddedResource, Message
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId, present
+from mcptoolforge._protocol.revisions import LOG_LEVELS
+from mcptoolforge._protocol.values import canonical, clipped, one_line
+from mcptoolforge._questions.forms import Answer, Question, Root
+from mcptoolforge._questions.journal import Journal, digest
+from mcptoolforge.errors import ConfigurationError, ElicitationFailedError
+
+if TYPE_CHECKING:
+    from mcptoolforge._calls.invocation import Invocation
+
+T = TypeVar("T")
+LifespanT = TypeVar("LifespanT", default=Any)
+
+AFTER_CLAIM = (
+    "A confirmed write cannot ask a question after its yes, since it would have to run again. "
+    "Ask in a dependency (Depends), which runs before the confirmation."
+)
+
+
+class Sent:
+    """Already sent. Awaiting it gives the loop a turn, and is never needed."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield
+
+
+_SENT = Sent()
+
+
+class Context(Generic[LifespanT]):
+    """Annotate a parameter with this, and it is supplied and hidden from clients."""
+
+    def __init__(self, invocation: "Invocation") -> None:
+        self._invocation = invocation
+        self._call = invocation.call
+
+    @property
+    def request_id(self) -> RequestId:
+        return self._call.id
+
+    @property
+    def protocol_version(self) -> str:
+        return self._call.client.revision.version
+
+    @property
+    def client_info(self) -> JSON:
+        """The client's `name` and `version`, by its own word. Empty if it gave none."""
+        info = self._call.client.info
+        return dict(info) if isinstance(info, dict) else {}
+
+    @property
+    def client_capabilities(self) -> JSON:
+        return dict(self._call.client.capabilities)
+
+    @property
+    def lifespan_context(self) -> LifespanT:
+        """What the lifespan of the server that declared this function yielded."""
+        return self._call.run.lifespans.get(self._invocation.owner)  # type: ignore[return-value]
+
+    @property
+    def request_context(self) -> "Context[LifespanT]":
+        """Itself, for code that reads `ctx.request_context.lifespan_context`."""
+        return self
+
+    @property
+    def meta(self) -> JSON:
+        """The request's `_meta`, as the client sent it."""
+        return dict(self._call.meta)
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers, in any case. Empty on stdio and inside a task."""
+        return self._call.headers
+
+    @property
+    def principal(self) -> Principal | None:
+        """Who is calling. None on stdio, and over HTTP with no `auth`."""
+        return self._call.caller.principal
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether a sync function should stop. Never true once a write is claimed."""
+        call, gate = self._call, self._invocation.gate
+        is_cancelled = call.is_cancelled or call.has_timed_out or self._invocation.is_cancelled
+        return is_cancelled and not (gate and gate.has_claimed)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same in every round and every resend of one confirmation."""
+        return Journal.of(self._call).id
+
+    def report_progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> Sent:
+        call = self._call
+        # Progress must increase, which also drops what a later round repeats.
+        if call.progress < progress < math.inf:
+            call.progress = progress
+            token = jsonrpc.as_id(call.meta.get("progressToken"))
+            if token is not None:
+                params = present(
+                    progressToken=token,
+                    progress=float(progress) if type(progress) is not int else progress,
+                    total=float(total) if total is not None and math.isfinite(total) else None,
+                    message=None if message is None else str(message),
+                )
+                _notify(call, "notifications/progress", params)
+        return _SENT
+
+    def log(
+        self, level: str, message: Any, *, logger_name: str | None = None, extra: Any = None
+    ) -> Sent:
+        """Send a log message to the client, if it asked for this level."""
+        if level not in LOG_LEVELS:
+            raise ConfigurationError(f"A log level is one of {', '.join(LOG_LEVELS)}: {level!r}")
+        wanted = self._call.client.log_level
+        if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
+            data = message if extra is None else {"msg": message, "extra": extra}
+            params = {"data": canonical(data), **present(level=level, logger=logger_name)}
+            _notify(self._call, "notifications/message", params)
+        return _SENT
+
+    def debug(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("debug", message, logger_name=logger_name, extra=extra)
+
+    def info(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("info", message, logger_name=logger_name, extra=extra)
+
+    def warning(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("warning", message, logger_name=logger_name, extra=extra)
+
+    def error(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        return self.log("error", message, logger_name=logger_name, extra=extra)
+
+    def step(self, name: str, **attributes: Any) -> contextlib.AbstractContextManager[JSON]:
+        """Mark a part of the call for subscribers. Add to the dict to describe its end."""
+        return events.step(name, **attributes)
+
+    async def read_resource(self, uri: str) -> EmbeddedResource:
+        """Read one of this server's resources, with the caller's scopes."""
+        return await self._call.run.read_resource(self._call, str(uri))
+
+    def confirm(self, message: str) -> Coroutine[Any, Any, None]:
+        """Await this in a write: what follows runs only after a yes, and at most once for it."""
+        if self._invocation.gate is None:
+            raise ConfigurationError("ctx.confirm needs a write: use @server.write(confirm=False).")
+        return self._invocation.gate.confirm(message, self._invocation)
+
+    @overload
+    async def elicit(
+        self, message: str, schema: type[T], *, key: str | None = None
+    ) -> Answer[T]: ...
+
+    @overload
+    async def elicit(
+        self, message: str, schema: Any = None, *, key: str | None = None, response_type: Any = None
+    ) -> Answer[Any]: ...
+
+    async def elicit(
+        self, message: str, schema: Any = None, *, key: str | None = None, response_type: Any = None
+    ) -> Answer[Any]:
+        """Ask the person to fill in a form. The code before this runs again in each round."""
+        return self.elicit_sync(message, response_type if schema is None else schema, key=key)
+
+    def elicit_sync(
+        self, message: str, schema: Any = None, *, key: str | None = None
+    ) -> Answer[Any]:
+        """`elicit`, for a plain `def`."""
+        return self.ask_sync(Question.form(message, schema, key=key))[0]
+
+    async def elicit_url(self, message: str, url: str, *, key: str | None = None) -> Answer[None]:
+        """Ask the person to open a page. An accept does not mean that their work there is done."""
+        return self.ask_sync(Question.url(message, url, key=key))[0]
+
+    async def sample(
+        self,
+        messages: Any,
+        *,
+        system_prompt: str | None = None,
+        max_tokens: int = 1000,
+        temperature: float | None = None,
+        key: str | None = None,
+    ) -> Message:
+        """Ask the client's model."""
+        question = Question.sample(
+            messages,
+            system_prompt=system_prompt,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            key=key,
+        )
+        return self.ask_sync(question)[0].data  # type: ignore[return-value]
+
+    async def list_roots(self, *, key: str | None = None) -> list[Root]:
+        return self.ask_sync(Question.roots(key=key))[0].data or []
+
+    async def ask(self, *questions: Question) -> Sequence[Answer[Any]]:
+        """Put several questions in one round, and get their answers in the same order."""
+        return self.ask_sync(*questions)
+
+    def ask_sync(self, *questions: Question) -> Sequence[Answer[Any]]:
+        """`ask`, for a plain `def`."""
+        if self._call.journal and self._call.journal.has_claimed:
+            raise ConfigurationError(AFTER_CLAIM)
+        for question in questions:
+            question._require_support(self._call)
+        answers = [answer for each in questions if (answer := self._recall_or_ask(each))]
+        if len(answers) < len(questions):
+            raise Unwind
+        return answers
+
+    def _recall_or_ask(self, question: Question) -> Answer[Any] | None:
+        journal = Journal.of(self._call)
+        key = journal.next_key(question._key or "question")
+        request = from_json(jsonrpc.encode(question._request(self._call)))
+        asked = digest(request)
+        if question._key and key in journal.unsolicited:
+            journal.answers[key] = [asked, journal.unsolicited[key]]
+        for response in journal.answer(key, asked):
+            if answer := question._answer(response):
+                return answer
+            if isinstance(response, dict) and "error" in response:
+                raise elicitation_failure(response)
+        journal.ask(key, asked, request)
+        return None
+
+
+def elicitation_failure(response: Any) -> ElicitationFailedError:
+    error = response.get("error") if isinstance(response, dict) else None
+    reason = error.get("message") if isinstance(error, dict) else "its answer was malformed"
+    shown = one_line(clipped(str(reason), 200))
+    return ElicitationFailedError(f"The client could not put the question: {shown}.")
+
+
+def _notify(call: Call, method: str, params: JSON) -> None:
+    data = jsonrpc.notification(method, params)
+
+    def send() -> None:
+        channel = call.channel
+        if channel.can_send and not (call.is_answered or call.is_cancelled or channel.is_congested):
+            channel.send(data)
+
+    if asyncio._get_running_loop() is call.loop:
+        send()
+    else:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            call.loop.call_soon_threadsafe(send)

@@ -1,0 +1,50 @@
+"""What a client is told of an exception."""
+
+import os
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.run import logger
+from mcptoolforge._protocol.jsonrpc import INTERNAL_ERROR
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge.errors import (
+    MCPToolForgeError,
+    MissingCapabilityError,
+    ProtocolError,
+    ResourceExecutionError,
+    ResourceNotFoundError,
+    ToolError,
+)
+
+
+def sole(error: BaseException) -> BaseException:
+    """The exception itself, out of the groups that a `TaskGroup` put around it."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def for_client(call: Call, subject: str, error: BaseException) -> ProtocolError | ToolError:
+    """A tool's failure is the model's to read. Any other request's is a JSON-RPC error."""
+    error = sole(error)
+    is_tool = call.method == "tools/call"
+    lacks_code = isinstance(error, MissingCapabilityError) and not call.client.revision.stateless
+    is_failed_read = is_tool and isinstance(error, ResourceNotFoundError | ResourceExecutionError)
+    if isinstance(error, ProtocolError) and not (lacks_code or is_failed_read):
+        code = call.client.revision.code_for(error.code)
+        return error if code == error.code else ProtocolError(code, error.message, error.data)
+    text = _report(call, subject, error)
+    return ToolError(text) if is_tool else ProtocolError(INTERNAL_ERROR, text)
+
+
+def _report(call: Call, subject: str, error: BaseException) -> str:
+    """Our own errors are written for the client. Any other is logged, once, and masked."""
+    if isinstance(error, MCPToolForgeError):
+        return str(error)
+    if call.reported is None or call.reported[0] is not error:
+        reference = os.urandom(4).hex()
+        subject = one_line(clipped(subject, 200))
+        logger.error("%s failed (log reference %s)", subject, reference, exc_info=error)
+        detail = "" if call.run.settings.mask_error_details else f": {error}"
+        text = f"{subject} failed with {type(error).__name__}{detail} (log reference {reference})"
+        call.reported = error, text
+    return call.reported[1]

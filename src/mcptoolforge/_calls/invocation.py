@@ -1,0 +1,172 @@
+"""One pass through a user's function: its dependencies, its thread, and their clean-up."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import TracebackType
+from typing import Any, Protocol, Self
+
+from mcptoolforge._calls.call import Call, Unwind
+from mcptoolforge._calls.context import Context
+from mcptoolforge._calls.functions import Function
+from mcptoolforge._calls.threads import Lease, detached
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._questions.journal import expired
+from mcptoolforge._signatures.callables import UnservableError, name_of
+from mcptoolforge.errors import ConfigurationError
+
+
+class Confirmer(Protocol):
+    """A write's gate, as the code inside it sees it."""
+
+    has_claimed: bool
+    # The confirmation was spent elsewhere, so this pass must come to nothing.
+    has_lost: bool
+
+    async def confirm(self, message: str, invocation: "Invocation") -> None: ...
+
+
+class Invocation:
+    gate: Confirmer | None = None
+    is_cancelled = False
+    _lease: Lease | None = None
+    _context: Context[Any] | None = None
+    _cleanup: contextlib.AsyncExitStack | None = None
+
+    def __init__(self, call: Call, owner: object, arguments: JSON, in_thread: bool) -> None:
+        self.call = call
+        # The server that declared the function, whose lifespan it sees.
+        self.owner = owner
+        self.arguments = arguments
+        self._in_thread = in_thread
+        self._resolved: dict[object, Any] = {}
+
+    async def __aenter__(self) -> Self:
+        journal = self.call.journal
+        if journal and journal.round and journal.has_expired and not self.call.task:
+            raise expired()
+        return self
+
+    async def __aexit__(
+        self, kind: Any, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if kind is asyncio.CancelledError:
+            self.is_cancelled = True
+        try:
+            if self._cleanup:
+                if self._lease:
+                    await self._lease.idle()
+                await self._cleanup.__aexit__(kind, error, traceback)
+        finally:
+            if self._lease:
+                self._lease.release()
+
+    async def inject(self, function: Function) -> JSON:
+        """The keywords that the framework supplies to `function`."""
+        keywords = {}
+        for name, dependency in function.dependencies.items():
+            keywords[name] = await self._resolve(dependency)
+        for name in function.contexts:
+            keywords[name] = self._context = self._context or Context(self)
+        return keywords
+
+    async def invoke(
+        self,
+        function: Function,
+        keywords: JSON,
+        is_pending: Callable[[Any], bool] = inspect.isawaitable,
+    ) -> Any:
+        if function.is_async:
+            value = await function.call(**keywords)
+        else:
+            value = await self._sync(partial(function.call, **keywords))
+            if is_pending(value):
+                value = await value
+        self._notice_unwinding()
+        return value
+
+    async def invoke_by_name(self, function: Function) -> Any:
+        """Call a helper, such as a validator, with the arguments that it names."""
+        keywords = function.pick(self.arguments) | await self.inject(function)
+        return await self.invoke(function, keywords)
+
+    def _notice_unwinding(self) -> None:
+        # `gather` or a bare `except` may have swallowed it. Dependencies must still roll back.
+        if self.call.is_unwinding or (self.gate and self.gate.has_lost):
+            raise Unwind
+
+    async def _sync(self, work: Callable[[], Any]) -> Any:
+        if not self._in_thread:
+            return work()
+        self._lease = self._lease or await Lease.take(self.call)
+        return await self._lease.run(work)
+
+    async def _resolve(self, dependency: Function) -> Any:
+        key = _identity(dependency.fn)
+        if key not in self._resolved:
+            dependency = self._override(key) or dependency
+            keywords = dependency.pick(self.arguments) | await self.inject(dependency)
+            if dependency.is_generator or dependency.is_async_generator:
+                self._resolved[key] = await self._enter(dependency.call(**keywords))
+                self._notice_unwinding()
+            else:
+                # Pools and connections are often awaitable, and must not be opened again.
+                self._resolved[key] = await self.invoke(dependency, keywords, inspect.iscoroutine)
+        return self._resolved[key]
+
+    def _override(self, key: object) -> Function | None:
+        pairs = (pair for overrides in self.call.run.overrides for pair in overrides.items())
+        for original, replacement in (pair for pair in pairs if _identity(pair[0]) == key):
+            try:
+                function = Function(replacement, (original,) if replacement != original else ())
+                function.require_inputs_among(self.arguments)
+                if not asyncio._get_running_loop() and any(f.may_await for f in function.tree()):
+                    raise UnservableError("it is async, and sync middleware cannot wrap it")
+            except UnservableError as error:
+                message = f"The override of '{name_of(original)}' cannot be used: {error}."
+                raise ConfigurationError(message) from None
+            return function
+        return None
+
+    async def _enter(self, made: Any) -> Any:
+        """Start a generator, or a function that `contextmanager` has already wrapped."""
+        manager = made
+        if inspect.isasyncgen(made):
+            manager = contextlib.asynccontextmanager(lambda: made)()
+        elif inspect.isgenerator(made):
+            manager = contextlib.contextmanager(lambda: made)()
+        self._cleanup = self._cleanup or contextlib.AsyncExitStack()
+        is_async = hasattr(manager, "__aenter__")
+        entered: list[Any] = []
+
+        async def leave(*failure: Any) -> None:
+            # Its verdict is dropped: a dependency cannot turn a failure into a result.
+            if entered and is_async:
+                await manager.__aexit__(*failure)
+            elif entered:
+                await self._sync(partial(manager.__exit__, *failure))
+
+        # Pushed first, since a thread goes on entering after its call is cancelled.
+        self._cleanup.push_async_exit(leave)
+        if is_async:
+            entered.append(await manager.__aenter__())
+        else:
+            await self._sync(lambda: entered.append(manager.__enter__()))
+        return entered[0]
+
+
+def _identity(fn: Callable[..., Any]) -> object:
+    """Equal for `db.connect` and `db.connect`, which are two objects."""
+    return (id(fn.__self__), fn.__func__) if inspect.ismethod(fn) else id(fn)
+
+
+async def run_function(call: Call, owner: object, function: Function, keywords: JSON) -> Any:
+    """The whole of a pass that has no gate: for a resource, a prompt or a completion."""
+
+    async def run() -> Any:
+        async with Invocation(call, owner, keywords, not function.may_await) as invocation:
+            return await invocation.invoke(function, keywords | await invocation.inject(function))
+
+    return await (detached(call, run()) if function.dependencies else run())

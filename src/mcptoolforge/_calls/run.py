@@ -1,0 +1,120 @@
+"""One run of a server, from start-up to shutdown: what all its calls share."""
+
+import asyncio
+import importlib.util
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.settings import Settings
+from mcptoolforge._protocol.content import EmbeddedResource
+
+if TYPE_CHECKING:
+    from mcptoolforge._calls.bus import Bus
+    from mcptoolforge._calls.events import Subscriber
+    from mcptoolforge._store import Store
+
+T = TypeVar("T")
+
+logger = logging.getLogger("mcptoolforge")
+
+MOST_THREADS = 64
+
+
+class Run:
+    read_resource: Callable[[Call, str], Awaitable[EmbeddedResource]]
+    # Gives the tasks extension, which is loaded at its first use.
+    tasks: Callable[[], Any]
+
+    def __init__(self, name: str, entrypoint: str, settings: Settings) -> None:
+        self.name = name
+        self.entrypoint = entrypoint
+        self.settings = settings
+        self.subscribers: list[Subscriber] = []
+        # Those that the environment asked for, which no server has declared.
+        self.own_subscribers: list[Subscriber] = []
+        # What each server's lifespan yielded: the root's, and those of mounted ones.
+        self.lifespans: dict[object, Any] = {}
+        self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
+        self.threads = asyncio.Semaphore(MOST_THREADS)
+        # Work that shutdown waits for, though no request may be waiting for it.
+        self.background: set[asyncio.Future[Any]] = set()
+        self.transport = "stdio"
+        self.has_workers = False
+        self._owns_store = True
+        # When shutdown stops waiting, once it has begun.
+        self.deadline: float | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.deadline is not None
+
+    @property
+    def without_elicitation(self) -> str:
+        default = "approve" if self.transport == "stdio" else "refuse"
+        return self.settings.without_elicitation or default
+
+    @property
+    def time_left(self) -> float:
+        return max((self.deadline or 0) - time.monotonic(), 0)
+
+    @property
+    def store_url(self) -> str | None:
+        """The store that was asked for, if any was."""
+        return self.settings.store or os.environ.get("MCPTOOLFORGE_STORE") or None
+
+    @cached_property
+    def store(self) -> "Store":
+        from mcptoolforge._store import Store
+        from mcptoolforge._store.locations import default_url
+
+        url = self.store_url or default_url(self.name, self.entrypoint)
+        return Store(url, self.name, self.settings.audit_retention_days)
+
+    @property
+    def has_remote_store(self) -> bool:
+        return (self.store_url or "").startswith(("postgresql://", "postgres://"))
+
+    @cached_property
+    def has_task_engine(self) -> bool:
+        return importlib.util.find_spec("dbos") is not None
+
+    @property
+    def has_replicas(self) -> bool:
+        """Whether other processes may serve the same clients."""
+        return self.has_workers or (self.has_remote_store and self.transport != "stdio")
+
+    @cached_property
+    def bus(self) -> "Bus":
+        from mcptoolforge._calls.bus import Bus
+
+        return Bus(self)
+
+    def borrow_store(self, store: "Store") -> None:
+        """Use a store that outlasts this run."""
+        self.store, self._owns_store = store, False
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self.background.add(task)
+        task.add_done_callback(self.background.discard)
+        return task
+
+    def close(self) -> None:
+        if "bus" in vars(self):
+            self.bus.close()
+        if self._owns_store and "store" in vars(self):
+            self.store.close()
+
+
+def show_logs() -> None:
+    """On stderr, unless the program has set up logging itself."""
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or logging.INFO)

@@ -1,0 +1,1 @@
+"""What a server has declared, and how its resources, prompts and lists are served."""

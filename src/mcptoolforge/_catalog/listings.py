@@ -1,0 +1,60 @@
+"""Lists, in pages, as each caller may see them. A page is rendered once."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.settings import Settings
+from mcptoolforge._catalog.registry import Entry
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge.errors import ProtocolError
+
+_MOST_KEPT = 256
+
+
+def cache_hints(settings: Settings, *, is_private: bool) -> JSON:
+    scope = "private" if is_private else "public"
+    return {"ttlMs": round(settings.cache_ttl * 1000), "cacheScope": scope}
+
+
+class Listing:
+    def __init__(
+        self,
+        kind: str,
+        entries: Callable[[], Iterable[Entry]],
+        folders: Callable[[], Sequence[Any]] = tuple,
+    ) -> None:
+        self._kind = kind
+        self._entries = entries
+        # Served directories, whose files are listed afresh each time.
+        self._folders = folders
+        self._pages: dict[tuple[str, frozenset[str] | None], Outcome] = {}
+
+    def forget(self) -> None:
+        self._pages = {}
+
+    async def page(self, call: Call) -> Outcome:
+        cursor = call.params.get("cursor")
+        cursor = "0" if cursor in (None, "") else cursor
+        if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit()) or cursor[9:]:
+            raise ProtocolError(INVALID_PARAMS, "Invalid cursor. List again, without one.")
+        pages, key = self._pages, (cursor, call.caller.scopes)
+        if key in pages:
+            return pages[key]
+        entries, folders = list(self._entries()), self._folders()
+        items = [entry._wire() for entry in entries if call.caller.may(entry._scopes)]
+        for folder in (each for each in folders if call.caller.may(each._scopes)):
+            items += await asyncio.to_thread(folder.files)
+        settings = call.run.settings
+        start, end = int(cursor), int(cursor) + settings.page_size
+        is_private = bool(settings.auth) or any(each._scopes for each in (*entries, *folders))
+        fields = {self._kind: items[start:end], **cache_hints(settings, is_private=is_private)}
+        outcome = Outcome(fields | ({"nextCursor": str(end)} if items[end:] else {}))
+        if not folders:
+            if len(pages) >= _MOST_KEPT:
+                pages.clear()
+            outcome.rendered = {}
+            pages[key] = outcome
+        return outcome

@@ -1,0 +1,85 @@
+"""Prompts: a function that makes messages from arguments."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypedDict
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.invocation import run_function
+from mcptoolforge._catalog.completion import Completers, TextEntry
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._protocol.content import to_messages
+from mcptoolforge._protocol.jsonrpc import JSON, object_param, present, string_param
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._signatures.callables import UnservableError, name_of
+from mcptoolforge._signatures.problems import InvalidArgumentsError, suggestion
+
+
+class PromptOptions(TypedDict, total=False):
+    title: str | None
+    description: str | None
+    icons: Sequence[Any] | None
+    tags: Collection[str] | None
+    meta: Mapping[str, Any] | None
+    scopes: Collection[str] | None
+    complete: Completers | None
+
+
+class Prompt(TextEntry):
+    _already_registered = errors.PromptAlreadyRegisteredError
+
+    def __init__(
+        self, owner: Registry, fn: Callable[..., Any], name: str | None, options: PromptOptions
+    ) -> None:
+        name = name_of(fn) if name is None else name
+        try:
+            if not (isinstance(name, str) and name.strip()) or name == "<lambda>":
+                raise UnservableError("it needs a name; give it one with name=")
+            super().__init__(owner, name, fn, options, PromptOptions)
+        except UnservableError as error:
+            message = f"Prompt '{name}' cannot be registered: {error}."
+            raise errors.PromptRegistrationError(message) from None
+
+    def _wire(self) -> JSON:
+        schema = self.arguments.schema
+        required = schema.get("required", ())
+        arguments = [
+            present(name=name, description=field.get("description"), required=name in required)
+            for name, field in schema["properties"].items()
+        ]
+        return {"name": self._key, **self.described, "arguments": arguments}
+
+    def is_left_blank(self, name: str, value: Any) -> bool:
+        """A host's form sends an empty string for a field that the person skipped."""
+        place = self.arguments.place
+        if value != "" or not place.is_optional(name):
+            return False
+        field = place.child(name)
+        return "" not in field.choices if field.choices else not field.takes("")
+
+
+async def get_prompt(registry: Registry, call: Call) -> Outcome:
+    name = string_param(call.params, "name")
+    if (prompt := registry.prompts.get(name)) is None:
+        known = [
+            key for key, each in list(registry.prompts.items()) if call.caller.may(each._scopes)
+        ]
+        message = f"Unknown prompt: '{one_line(clipped(name))}'{suggestion(name, known)}"
+        raise errors.PromptNotFoundError(message)
+    call.caller.require(prompt._scopes)
+    sent = object_param(call.params, "arguments")
+    try:
+        keywords = prompt.arguments.parse(
+            {key: value for key, value in sent.items() if not prompt.is_left_blank(key, value)}
+        )
+    except InvalidArgumentsError as error:
+        raise errors.PromptValidationError(error.describe(f"Prompt '{name}'")) from None
+    value = await run_function(call, prompt._within[-1], prompt.function, keywords)
+    try:
+        # A whole result, such as `mcp.types.GetPromptResult`, is taken by its shape.
+        messages = to_messages(getattr(value, "messages", value))
+    except (ValueError, TypeError) as error:
+        reason = "its content has no JSON form" if type(error) is not ValueError else error
+        raise errors.PromptExecutionError(f"Prompt '{name}' cannot be sent: {reason}.") from error
+    return Outcome({"description": prompt.described["description"], "messages": messages})

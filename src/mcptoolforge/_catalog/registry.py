@@ -1,0 +1,205 @@
+"""All that one server has declared, and all that the servers mounted in it have."""
+
+import copy
+import re
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+from mcptoolforge._calls.events import Subscriber
+from mcptoolforge._calls.settings import Settings, is_string_list
+from mcptoolforge._protocol.content import wire_form
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.callables import UnservableError, description_of
+from mcptoolforge._tools.middleware import Middleware
+from mcptoolforge.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from mcptoolforge._catalog.prompts import Prompt
+    from mcptoolforge._catalog.resources import Resource
+    from mcptoolforge._tools.spec import Tool
+
+NAME = r"[a-zA-Z_][a-zA-Z0-9_-]*"
+
+
+class Entry:
+    """A tool, resource or prompt, under the key by which one server offers it."""
+
+    _already_registered: ClassVar[type[ConfigurationError]]
+    _takes_prefix: ClassVar[bool] = True
+    _key: str
+    _scopes: tuple[str, ...]
+    # The server that offers it, then each mounted one down to the server that declared it.
+    _within: tuple["Registry", ...]
+
+    def _wire(self) -> JSON:
+        raise NotImplementedError
+
+    def _passes(self, settings: Settings) -> bool:
+        """Whether a server with these settings serves it."""
+        return True
+
+    def _mounted(self, parent: "Registry", prefix: str) -> Self:
+        mounted = copy.copy(self)
+        mounted._within = (parent, *self._within)
+        if prefix and self._takes_prefix:
+            mounted._key = f"{prefix}_{self._key}"
+        return mounted
+
+
+E = TypeVar("E", bound=Entry)
+
+
+class Catalog(dict[str, E], Generic[E]):
+    """Entries of one kind, in the order of their registration."""
+
+    def __init__(self, owner: "Registry", kind: str) -> None:
+        self.owner = owner
+        self.kind = kind
+
+    def add(self, entry: E) -> E:
+        _place(list(self.places(entry)))
+        return entry
+
+    def places(self, entry: E) -> Iterator[tuple["Catalog[E]", E]]:
+        """Where `entry` would appear: here, and in every server above."""
+        yield self, entry
+        if entry._passes(self.owner.settings):
+            for parent, prefix in self.owner.parents:
+                yield from parent.catalogs[self.kind].places(entry._mounted(parent, prefix))
+
+    def remove(self, key: str) -> None:
+        for catalog, entry in list(self.places(self[key])):
+            found = catalog.get(entry._key)
+            if found and found._within == entry._within:
+                del catalog[entry._key]
+                catalog.owner.announce(self.kind)
+
+
+def _place(places: list[tuple[Catalog[E], E]]) -> None:
+    """All or nothing, so that a collision leaves every server as it was."""
+    seen = set()
+    for catalog, entry in places:
+        if entry._key in catalog or (id(catalog), entry._key) in seen:
+            raise entry._already_registered(
+                f"{type(entry).__name__} '{entry._key}' is already registered in the server "
+                f"'{catalog.owner.name}'. Choose another name or prefix, or remove the first."
+            )
+        seen.add((id(catalog), entry._key))
+    for catalog, entry in places:
+        catalog[entry._key] = entry
+        catalog.owner.announce(catalog.kind)
+
+
+class Watcher(Protocol):
+    def changed(self, what: str, uri: str | None) -> None:
+        """`what` is a catalog's kind, "wiring", or "resource" with its URI."""
+
+
+class Registry:
+    def __init__(self, server: Any, name: str, settings: Settings, lifespan: Any) -> None:
+        self.server = server
+        self.name = name
+        self.settings = settings
+        self.lifespan = lifespan
+        self.tools: Catalog[Tool] = Catalog(self, "tools")
+        self.prompts: Catalog[Prompt] = Catalog(self, "prompts")
+        self.resources: Catalog[Resource] = Catalog(self, "resources")
+        self.templates: Catalog[Resource] = Catalog(self, "resourceTemplates")
+        every: list[Catalog[Any]] = [self.tools, self.prompts, self.resources, self.templates]
+        self.catalogs = {catalog.kind: catalog for catalog in every}
+        self.middleware: list[Middleware] = []
+        self.subscribers: list[Subscriber] = []
+        self.startup: list[Callable[[], Any]] = []
+        self.shutdown: list[Callable[[], Any]] = []
+        self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self.routes: list[tuple[str, Callable[..., Any], list[str]]] = []
+        self.parents: list[tuple[Registry, str]] = []
+        self.children: list[Registry] = []
+        self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+        self.runs = 0
+
+    def announce(self, what: str, uri: str | None = None) -> None:
+        for watcher in self.watchers.copy():
+            watcher.changed(what, uri)
+
+    def announce_upwards(self, what: str, uri: str | None = None) -> None:
+        for registry in self._with_ancestors():
+            registry.announce(what, uri)
+
+    def _with_ancestors(self) -> list["Registry"]:
+        above = [each for parent, _ in self.parents for each in parent._with_ancestors()]
+        return list(dict.fromkeys([self, *above]))
+
+    def family(self) -> list["Registry"]:
+        """This server, then those mounted in it, each once."""
+        below = [each for child in self.children for each in child.family()]
+        return list(dict.fromkeys([self, *below]))
+
+    def mount(self, child: "Registry", prefix: str) -> None:
+        if prefix and not re.fullmatch(NAME, prefix):
+            raise ConfigurationError(f"The prefix {prefix!r} must match ^{NAME}$.")
+        if self in child.family():
+            raise ConfigurationError(
+                f"Mounting '{child.name}' in '{self.name}' would make a cycle: "
+                "a server cannot be inside itself."
+            )
+        is_running = any(each.runs for each in self._with_ancestors())
+        if is_running and any(e.lifespan or e.startup or e.shutdown for e in child.family()):
+            raise ConfigurationError(
+                f"'{child.name}' has hooks or a lifespan, and '{self.name}' has already started. "
+                "Mount it before the server runs."
+            )
+        _place(
+            [
+                place
+                for kind, catalog in child.catalogs.items()
+                for entry in catalog.values()
+                if entry._passes(child.settings)
+                for place in self.catalogs[kind].places(entry._mounted(self, prefix))
+            ]
+        )
+        child.parents.append((self, prefix))
+        self.children.append(child)
+        self.announce_upwards("wiring")
+
+
+def checked_text(value: Any, what: str) -> str | None:
+    if value is not None and not (isinstance(value, str) and value.strip()):
+        raise UnservableError(f"its {what} must be text that is not empty; or leave it out")
+    return value
+
+
+def checked_description(description: Any, fn: Callable[..., Any]) -> str:
+    return checked_text(description, "description") or description_of(fn)
+
+
+def checked_scopes(scopes: Collection[str] | None) -> tuple[str, ...]:
+    scopes = () if scopes is None else scopes
+    # They go into a WWW-Authenticate header, which allows just these characters.
+    if not is_string_list(scopes) or not all(re.fullmatch(r"[!#-\[\]-~]+", s) for s in scopes):
+        raise UnservableError("scopes must be a list of ASCII names without spaces or quotes")
+    return tuple(sorted(set(scopes)))
+
+
+def checked_icons(icons: Any) -> list[JSON] | None:
+    if not icons:
+        return None
+    listed = icons if isinstance(icons, list | tuple) else [icons]
+    found = [{"src": icon} if isinstance(icon, str) else wire_form(icon) for icon in listed]
+    if not all(isinstance(icon, dict) and isinstance(icon.get("src"), str) for icon in found):
+        raise UnservableError("icons must be a list of URLs, or of dicts with a 'src'")
+    if not all(is_string_list(icon.get("sizes", ())) for icon in found):
+        raise UnservableError('the sizes of an icon must be a list, such as ["48x48"]')
+    return found
+
+
+def checked_meta_keys(meta: JSON) -> JSON:
+    label = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
+    for key in meta:
+        if not re.fullmatch(rf"(?:{label}(?:\.{label})*/)?(?![._-])[A-Za-z0-9._-]*(?<![._-])", key):
+            raise UnservableError(
+                f"{key!r} cannot be a key of _meta; use letters and digits with . _ or - between, "
+                "after a prefix such as com.example/ if you like"
+            )
+    return meta

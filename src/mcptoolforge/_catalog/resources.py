@@ -1,0 +1,188 @@
+"""Resources: a function behind a URI, or behind a template of URIs."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call, Caller
+from mcptoolforge._calls.invocation import run_function
+from mcptoolforge._catalog.completion import Completers, TextEntry, checked_object
+from mcptoolforge._catalog.listings import cache_hints
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.uri_templates import UriTemplate, spellings
+from mcptoolforge._protocol.content import (
+    EmbeddedResource,
+    from_contents,
+    is_content_type,
+    wire_form,
+)
+from mcptoolforge._protocol.jsonrpc import JSON, encode, present, string_param
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import clipped, one_line, sendable
+from mcptoolforge._signatures.callables import UnservableError, name_of
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+
+_JSON = "application/json"
+
+
+class ResourceOptions(TypedDict, total=False):
+    name: str | None
+    title: str | None
+    description: str | None
+    mime_type: str | None
+    icons: Sequence[Any] | None
+    tags: Collection[str] | None
+    meta: Mapping[str, Any] | None
+    annotations: Any
+    scopes: Collection[str] | None
+    complete: Completers | None
+
+
+class Resource(TextEntry):
+    _already_registered = errors.ResourceAlreadyRegisteredError
+    _takes_prefix = False
+
+    def __init__(
+        self, owner: Registry, uri: str, fn: Callable[..., Any], options: ResourceOptions
+    ) -> None:
+        try:
+            self.template = UriTemplate(str(uri))
+            super().__init__(owner, self.template.text, fn, options, ResourceOptions)
+            self._check_parameters()
+            self._annotations = checked_object(options.get("annotations"), "annotations") or None
+            _check_annotations(self._annotations or {})
+        except UnservableError as error:
+            message = f"Resource '{uri}' cannot be registered: {error}."
+            raise errors.ResourceRegistrationError(message) from None
+        self._name = options.get("name") or name_of(fn).replace("<lambda>", self._key)
+        self._mime_type = options.get("mime_type")
+
+    def _check_parameters(self) -> None:
+        schema = self.arguments.schema
+        for name in self.template.names:
+            if name not in schema["properties"] and not schema.get("additionalProperties"):
+                raise UnservableError(f"the function has no parameter '{name}'; add it")
+        for name in schema.get("required", ()):
+            if name not in self.template.required:
+                raise UnservableError(
+                    f"parameter '{name}' needs a default, or a place in the URI as {{{name}}}"
+                )
+
+    def _wire(self) -> JSON:
+        is_json = _is_json_type(self.function.signature.return_type)
+        return present(
+            **{"uriTemplate" if self.template.names else "uri": self._key},
+            name=self._name,
+            **self.described,
+            mimeType=self._mime_type or (_JSON if is_json else None),
+            annotations=self._annotations,
+        )
+
+    def contents(self, uri: str, value: Any) -> EmbeddedResource:
+        if _is_contents_model(type(value)):
+            wire = wire_form(value)
+            value = from_contents(wire.get("resource", wire))
+        if isinstance(value, EmbeddedResource):
+            return EmbeddedResource(uri, value.content, value.mime_type or self._mime_type)
+        if isinstance(value, str | bytes | bytearray):
+            content = value if isinstance(value, str) else bytes(value)
+            return EmbeddedResource(uri, content, self._mime_type)
+        try:
+            if _is_json_type(type(value)):
+                text = encode(sendable(value)).decode()
+                return EmbeddedResource(uri, text, self._mime_type or _JSON)
+            what = f"a {type(value).__name__}"
+        except (ValueError, TypeError, RecursionError):
+            what = "data that has no JSON form"
+        raise errors.ResourceExecutionError(
+            f"Resource '{self._key}' returned {what}. "
+            "Return a str, bytes, a dict, a list or a model."
+        )
+
+
+def _is_contents_model(kind: type) -> bool:
+    """Whether this has the shape of a resource's contents from `mcp.types`, bare or embedded."""
+    fields = getattr(kind, "__pydantic_fields__", {}).keys()
+    is_bare = fields ^ {"uri", "mime_type", "meta"} in ({"text"}, {"blob"})
+    return is_bare or ("resource" in fields and is_content_type(kind))
+
+
+def _is_json_type(kind: Any) -> bool:
+    origin = get_origin(kind)
+    if origin is Annotated:
+        return _is_json_type(get_args(kind)[0])
+    if origin in (Union, UnionType):
+        return all(each is NoneType or _is_json_type(each) for each in get_args(kind))
+    kind = origin or kind
+    if not isinstance(kind, type) or is_content_type(kind) or _is_contents_model(kind):
+        return False
+    return issubclass(kind, Mapping | list | BaseModel) or dataclasses.is_dataclass(kind)
+
+
+def _check_annotations(annotations: JSON) -> None:
+    """A client that checks them would refuse the whole list."""
+    priority, audience = annotations.get("priority", 0), annotations.get("audience", [])
+    if not (type(priority) in (int, float) and 0 <= priority <= 1):
+        raise UnservableError("the priority in its annotations must be a number from 0 to 1")
+    if type(audience) is not list or any(each not in ("user", "assistant") for each in audience):
+        raise UnservableError("the audience in its annotations is a list of 'user' or 'assistant'")
+
+
+def _leaves_its_folder(value: str) -> bool:
+    """Code written for FastMCP or the official SDK counts on never being given such a value."""
+    path = PurePath(value)
+    return bool(path.anchor) or ".." in path.parts or "\0" in value
+
+
+class Resources:
+    """The resources of one run."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
+        uris = spellings(uri) if uri.isprintable() else []
+        for fixed in filter(None, map(self._registry.resources.get, uris)):
+            yield fixed, {}
+        for resource in list(self._registry.templates.values()):
+            for values in map(resource.template.match, uris):
+                if values is not None:
+                    yield resource, values
+
+    def require_access(self, uri: str, caller: Caller) -> None:
+        for resource, _ in self._matching(uri):
+            caller.require(resource._scopes)
+
+    async def contents(self, call: Call, uri: str) -> EmbeddedResource:
+        for resource, values in self._matching(uri):
+            call.caller.require(resource._scopes)
+            if any(_leaves_its_folder(values[name]) for name in resource.template.required):
+                continue
+            try:
+                keywords = resource.arguments.parse(values)
+            except InvalidArgumentsError:
+                continue
+            try:
+                value = await run_function(call, resource._within[-1], resource.function, keywords)
+            except errors.ResourceNotFoundError as error:
+                raise _not_found(call, uri, str(error)) from error
+            if value is None and resource.template.names:
+                break
+            return resource.contents(uri, value)
+        raise _not_found(call, uri, f"Resource not found: {one_line(clipped(uri, 200))}")
+
+    async def read(self, call: Call) -> Outcome:
+        contents = await self.contents(call, string_param(call.params, "uri"))
+        hints = cache_hints(call.run.settings, is_private=True) | {"ttlMs": 0}
+        return Outcome({"contents": [contents._wire()], **hints})
+
+
+def _not_found(call: Call, uri: str, message: str) -> errors.ResourceNotFoundError:
+    error = errors.ResourceNotFoundError(message, {"uri": uri})
+    error.code = call.client.revision.resource_not_found
+    return error

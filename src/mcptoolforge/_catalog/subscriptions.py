@@ -1,0 +1,153 @@
+"""Change notices, to every listener on every replica."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from mcptoolforge._calls.call import Call, Channel
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._catalog.resources import Resources
+from mcptoolforge._protocol import jsonrpc
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, present
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.revisions import META_SUBSCRIPTION
+from mcptoolforge._questions.forms import require_tasks
+from mcptoolforge.errors import InsufficientScopeError, ProtocolError, StoreError
+
+LISTS = ("tools", "prompts", "resources")
+MOST_SUBSCRIPTIONS = 1000
+LONGEST_URI = 4096
+_RETRY = 0.05
+
+# A list's name, or "resource" and a URI.
+Change = tuple[str, str | None]
+
+
+class Listener:
+    """What one client wants to hear. While it lags, each change is held once, however often."""
+
+    def __init__(self, channel: Channel, lists: list[str], meta: JSON | None = None) -> None:
+        self.channel = channel
+        self.lists = lists
+        self.uris: set[str] = set()
+        self._meta = meta
+        self._held: dict[Change, None] = {}
+        self._retry: asyncio.TimerHandle | None = None
+
+    def hear(self, change: Change) -> None:
+        if change[0] in self.lists or change[1] in self.uris:
+            self._held[change] = None
+            if self._retry is None:
+                self._flush()
+
+    def forget(self) -> None:
+        self._held.clear()
+
+    def _flush(self) -> None:
+        self._retry = None
+        if self._held and self.channel.can_send and self.channel.is_congested:
+            self._retry = asyncio.get_running_loop().call_later(_RETRY, self._flush)
+            return
+        held, self._held = self._held, {}
+        for what, uri in held if self.channel.can_send else ():
+            method = "resources/updated" if uri else f"{what}/list_changed"
+            params = present(uri=uri, _meta=self._meta)
+            self.channel.send(jsonrpc.notification(f"notifications/{method}", params))
+
+
+def check_subscriptions(count: int, uris: list[str]) -> None:
+    if count > MOST_SUBSCRIPTIONS or any(len(uri) > LONGEST_URI for uri in uris):
+        raise ProtocolError(
+            INVALID_PARAMS,
+            f"Subscribe to at most {MOST_SUBSCRIPTIONS} URIs, of up to {LONGEST_URI} characters.",
+        )
+
+
+class Notices:
+    def __init__(self, run: Run, resources: Resources) -> None:
+        self._run = run
+        self._resources = resources
+        self.listeners: set[Listener] = set()
+        # Known once the server has started, or someone listens.
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._changes: dict[Change, None] = {}
+        self._endings: set[Callable[[], None]] = set()
+
+    def changed(self, what: str, uri: str | None) -> None:
+        """Safe from any thread. Changes made in one go are sent as one."""
+        if self.loop:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                if asyncio._get_running_loop() is self.loop:
+                    self._gather((what, uri))
+                else:
+                    self.loop.call_soon_threadsafe(self._gather, (what, uri))
+
+    def _gather(self, change: Change) -> None:
+        if not self._changes:
+            asyncio.get_running_loop().call_soon(self._spread)
+        self._changes[change] = None
+
+    def _spread(self) -> None:
+        changes, self._changes = list(self._changes), {}
+        self._deliver({"changes": changes})
+        if self._run.has_replicas:
+            self._run.spawn(self._publish(changes))
+
+    def _deliver(self, message: JSON) -> None:
+        for listener in self.listeners:
+            for what, uri in message["changes"]:
+                listener.hear((what, uri))
+
+    async def _publish(self, changes: list[Change]) -> None:
+        try:
+            await self._run.bus.publish("notices", {"changes": changes})
+        except StoreError as error:
+            logger.warning("Other replicas were not told of a change. %s", error)
+
+    async def hear_replicas(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        if self._run.has_replicas:
+            await self._run.bus.listen("notices", self._deliver)
+
+    async def listen(self, call: Call) -> Outcome:
+        wanted = object_param(call.params, "notifications")
+        uris = wanted.get("resourceSubscriptions") or []
+        is_valid = isinstance(uris, list) and all(isinstance(uri, str) for uri in uris)
+        if not is_valid or "notifications" not in call.params:
+            raise ProtocolError(INVALID_PARAMS, "Invalid params: 'notifications' must be a filter")
+        check_subscriptions(len(uris), uris)
+        if wanted.get("taskIds"):  # None is acknowledged: tasks are polled.
+            require_tasks(call, "Listening to tasks")
+        if not call.channel.can_send:
+            raise ProtocolError(INVALID_PARAMS, "To listen, accept text/event-stream.")
+        meta = {META_SUBSCRIPTION: call.id}
+        lists = [name for name in LISTS if wanted.get(f"{name}ListChanged") is True]
+        listener = Listener(call.channel, lists, meta)
+        for uri in uris:
+            with contextlib.suppress(InsufficientScopeError):
+                self._resources.require_access(uri, call.caller)
+                listener.uris.add(uri)
+        agreed: JSON = {f"{name}ListChanged": True for name in lists}
+        agreed |= present(
+            resourceSubscriptions=[uri for uri in uris if uri in listener.uris] or None
+        )
+        ended = asyncio.Event()
+        self._endings.add(ended.set)
+        try:
+            await self.hear_replicas()
+            method = "notifications/subscriptions/acknowledged"
+            call.channel.send(
+                jsonrpc.notification(method, {"_meta": meta, "notifications": agreed})
+            )
+            self.listeners.add(listener)
+            if not self._run.is_stopping:
+                await ended.wait()
+        finally:
+            self.listeners.discard(listener)
+            listener.forget()
+            self._endings.discard(ended.set)
+        return Outcome({"_meta": meta})
+
+    def end_streams(self) -> None:
+        for end in self._endings:
+            end()

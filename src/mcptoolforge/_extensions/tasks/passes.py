@@ -1,0 +1,236 @@
+"""Running the passes of tasks in this process, and seeing that each one that is due is run."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from mcptoolforge._calls.call import Handler
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._extensions.tasks import engine, state
+from mcptoolforge._protocol import jsonrpc
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome, error_outcome
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._questions.journal import Journal
+from mcptoolforge._tools.spec import Tool
+from mcptoolforge._writes.gate import unknown_outcome
+from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError, ToolError
+
+MOST_STARTS = 5
+_LOOK_EVERY = 1.0
+_REPORT_EVERY = 0.25
+_PURGE_EVERY = 600.0
+
+
+class Pass:
+    """One round of a task's call. It is the call's channel too, which hears its progress."""
+
+    can_send = True
+    is_congested = False
+
+    def __init__(self, run: Run, task_id: str, number: int) -> None:
+        self._run = run
+        self._records = run.store.tasks
+        self._id = task_id
+        self._number = number
+        self._progress: bytes | None = None
+        self._may_repeat = True
+
+    def send(self, data: bytes) -> None:
+        self._progress = data
+
+    async def edit(self, change: Callable[[JSON], object]) -> JSON | None:
+        """Change the task, unless it has moved on. If so, or if it is gone, the result is None."""
+        was_on = False
+
+        def guarded(task: JSON) -> None:
+            nonlocal was_on
+            if was_on := state.is_on(task, self._number):
+                change(task)
+
+        task = await self._records.edit(self._id, guarded)
+        return task if was_on else None
+
+    async def begin(self, tool: Tool) -> None:
+        """Just before the body."""
+        if not (task := await self.edit(partial(state.begin, tool=tool))):
+            raise ToolError("The task was cancelled before it began.")
+        self._may_repeat = task["body"]["may_repeat"]
+
+    async def _why_not(self, task: JSON) -> str | None:
+        """Judged before any of the user's code, which would see a write that is half made."""
+        if task["starts"] > MOST_STARTS:
+            return f"The task was cut off {MOST_STARTS} times. Its outcome is unknown."
+        if task["body"] is None or task["body"]["may_repeat"]:
+            return None
+        # With a claim, the round runs no body, and gives what was stored.
+        has_claim = await self._run.store.ledger.find_claim(task["journal"]["id"])
+        return None if has_claim else str(unknown_outcome(task["needs"]["tool"]))
+
+    async def run(self, round: Handler) -> None:
+        task = await self.edit(lambda task: task.update(starts=task["starts"] + 1))
+        if task is None:
+            return
+        if reason := await self._why_not(task):
+            return await self._store(partial(_complete, outcome=error_outcome(reason)))
+        self.without_elicitation = task["without_elicitation"]
+        call = state.call_of(task, self._run, self)
+        call.task = self
+        work = asyncio.ensure_future(round(call))
+        try:
+            while not (await asyncio.wait([work], timeout=_REPORT_EVERY))[0]:
+                if not await self._is_still_wanted():
+                    call.is_cancelled = True
+                    return
+        finally:
+            work.cancel()
+        try:
+            outcome = work.result()
+        except ProtocolError as error:
+            return await self.fail(error)
+        if isinstance(call.error, StoreError) and self._may_repeat:
+            return  # The task was accepted, so it waits for the store to come back.
+        if outcome.kind == "input_required":
+            requests, journal = outcome.fields["inputRequests"], Journal.of(call).state()
+            await self._store(partial(state.ask, requests=requests, journal=journal))
+        else:
+            await self._store(partial(_complete, outcome=outcome))
+
+    async def _is_still_wanted(self) -> bool:
+        progress, self._progress = self._progress, None
+        try:
+            if progress is None:
+                return state.is_on(await self._records.find(self._id), self._number)
+            message = _described(jsonrpc.decode(progress)["params"])
+            return bool(await self.edit(lambda t: t.update(message=message, updated=time.time())))
+        except StoreError:
+            self._progress = self._progress or progress
+            return True
+
+    async def fail(self, error: ProtocolError) -> None:
+        described = jsonrpc.error_object(error)
+        await self._store(partial(state.end, status="failed", error=described, message=str(error)))
+
+    async def _store(self, change: Callable[[JSON], object]) -> None:
+        """The work is done, so its end is worth waiting out the store for."""
+        while True:
+            with contextlib.suppress(StoreError):
+                await self.edit(change)
+                return
+            await asyncio.sleep(_LOOK_EVERY)
+
+
+def _complete(task: JSON, outcome: Outcome) -> None:
+    result = jsonrpc.decode(jsonrpc.encode(outcome.as_json()))
+    state.end(task, "completed", result=result | {"resultType": "complete"})
+
+
+def _described(progress: JSON) -> str:
+    count = " of ".join(
+        f"{progress[key]:,.15g}" for key in ("progress", "total") if key in progress
+    )
+    return clipped(progress.get("message") or count, 1000)
+
+
+class Passes:
+    """Over HTTP any replica takes any task. On stdio a process takes only those that its own
+    client names: another with the same store may have another folder and environment.
+    """
+
+    def __init__(self, run: Run, round: Handler, serves: Callable[[str], bool]) -> None:
+        self._run = run
+        self._round = round
+        self._serves = serves
+        self.records = run.store.tasks
+        self.name = run.name
+        self.is_local = run.transport == "stdio"
+        self.location = run.store_url if run.has_remote_store else run.store.database.location
+        self._followed: set[str] = set()
+        self._nudge = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._is_stopped = False
+
+    def watch(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=self._keep_looking, daemon=True)
+            self._watcher.start()
+
+    def follow(self, task_id: str, has_changed: bool = False) -> None:
+        """A client of this run has named this task."""
+        if self.is_local:
+            self._followed.add(task_id)
+        self.watch()
+        if has_changed:
+            self._nudge.set()
+
+    def _keep_looking(self) -> None:
+        next_purge = 0.0
+        while not (self._run.is_stopping or self._loop.is_closed()):
+            self._nudge.clear()
+            try:
+                if time.monotonic() > next_purge:
+                    if self._run.has_remote_store or os.path.exists(self.location or ""):
+                        self.records.purge()
+                    next_purge = time.monotonic() + _PURGE_EVERY
+                if self._followed or not self.is_local:
+                    self._see_to_due()
+            except StoreError:
+                pass  # Whoever needs the store now is told. This only has to try again.
+            except Exception as error:
+                if not self._is_stopped:
+                    logger.error("Tasks cannot be run at the moment: %s", error)
+                    time.sleep(_LOOK_EVERY)
+            self._nudge.wait(_LOOK_EVERY)
+
+    def _may_run(self, task_id: str, needs: JSON) -> bool:
+        is_ours = task_id in self._followed if self.is_local else not needs["is_local"]
+        is_alike = needs["tool_search"] == self._run.settings.tool_search
+        return is_ours and is_alike and self._serves(needs["tool"])
+
+    def _see_to_due(self) -> None:
+        found, alive = self.records.due()
+        due = {key: needs["pass"] for key, needs in found.items() if self._may_run(key, needs)}
+        if not due:
+            return
+        try:
+            dropped = engine.see_to(self, due, alive)
+        except ConfigurationError as error:
+            failure = ProtocolError(jsonrpc.INTERNAL_ERROR, str(error))
+            for task_id, number in due.items():
+                asyncio.run(Pass(self._run, task_id, number).fail(failure))
+            return
+        for task_id in dropped:
+            again = Pass(self._run, task_id, due[task_id])
+            if asyncio.run(again.edit(lambda task: task.update({"pass": task["pass"] + 1}))):
+                self._nudge.set()
+
+    def perform(self, task_id: str, number: int) -> None:
+        """For the engine's thread. If this leaves the pass unfinished, a later one takes over."""
+        done = threading.Event()
+
+        def start() -> None:
+            if self._run.is_stopping:
+                return done.set()
+            running = self._run.spawn(self._perform(task_id, number))
+            running.add_done_callback(lambda _: done.set())
+
+        self._loop.call_soon_threadsafe(start, context=contextvars.Context())
+        while not (done.wait(0.2) or self._is_stopped or self._loop.is_closed()):
+            pass
+
+    async def _perform(self, task_id: str, number: int) -> None:
+        with contextlib.suppress(StoreError):
+            task = await self.records.find(task_id)
+            if task and self._may_run(task_id, task["needs"]):
+                await Pass(self._run, task_id, number).run(self._round)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._nudge.set()
+        engine.leave(self)

@@ -1,0 +1,144 @@
+"""A task's record, and each change to it. A change runs inside the store's transaction."""
+
+import time
+from datetime import UTC, datetime
+
+from mcptoolforge._calls.call import Call, Caller, Channel, Client, Principal
+from mcptoolforge._calls.run import Run
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.revisions import REVISIONS
+from mcptoolforge._protocol.values import canonical
+from mcptoolforge._questions.journal import Journal
+from mcptoolforge._tools.spec import Tool
+
+_POLL_EVERY_MS = 500
+_TRACE = ("traceparent", "tracestate")
+
+
+def new(task_id: str, call: Call) -> JSON:
+    now, ttl, journal = time.time(), call.run.settings.task_ttl, Journal.of(call).state()
+    if not call.tool._declared.is_gated:
+        journal["expires"] = now + ttl  # What the body asks can wait as long as the task does.
+    client, principal, scopes = call.client, call.caller.principal, call.caller.scopes
+    meta = {name: call.meta[name] for name in _TRACE if name in call.meta}
+    params = present(name=call.params["name"], arguments=call.params.get("arguments"))
+    return {
+        "id": task_id,
+        "owner": call.caller.identity,
+        "scopes": list(call.tool._scopes),
+        "status": "working",
+        "created": now,
+        "updated": now,
+        "ttl": ttl,
+        "pass": 0,
+        # What a process needs to know to tell whether it may run this.
+        "needs": {
+            "tool": call.tool.name,
+            "tool_search": call.run.settings.tool_search,
+            "is_local": call.run.transport == "stdio",
+        },
+        "without_elicitation": call.run.without_elicitation,
+        # How often this round has been started; and once its body has, what that body is.
+        "starts": 0,
+        "body": None,
+        "keys": [],
+        "journal": journal,
+        "call": {
+            "params": params | {"_meta": meta | {"progressToken": task_id}},
+            "client": [client.revision.version, client.capabilities, client.info],
+            "principal": principal and canonical(vars(principal)),
+            "scopes": None if scopes is None else sorted(scopes),
+        },
+    }
+
+
+def call_of(task: JSON, run: Run, channel: Channel) -> Call:
+    kept = task["call"]
+    version, capabilities, info = kept["client"]
+    client = Client(REVISIONS[version], capabilities, info, None)
+    principal = Principal(**kept["principal"]) if kept["principal"] else None
+    caller = Caller(principal, None if kept["scopes"] is None else frozenset(kept["scopes"]))
+    call = Call(run, task["id"], "tools/call", kept["params"], client, caller, channel)
+    call.journal = Journal.restored(task["journal"])
+    return call
+
+
+def summary(task: JSON) -> JSON:
+    return present(
+        taskId=task["id"],
+        status=task["status"],
+        statusMessage=task.get("message"),
+        createdAt=_moment(task["created"]),
+        lastUpdatedAt=_moment(task["updated"]),
+        ttlMs=round(task["ttl"] * 1000),
+        pollIntervalMs=_POLL_EVERY_MS,
+    )
+
+
+def detail(task: JSON) -> JSON:
+    requests = {key: request for key, (_, request) in task.get("asking", {}).items()}
+    return summary(task) | present(
+        inputRequests=requests or None, result=task.get("result"), error=task.get("error")
+    )
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def is_on(task: JSON | None, number: int) -> bool:
+    """Whether this pass is still the one that counts."""
+    return bool(task and task["status"] == "working" and task["pass"] == number)
+
+
+def begin(task: JSON, tool: Tool) -> None:
+    declared = tool._declared
+    # A gate guards its own body, so a call through one may always be made again.
+    may_repeat = tool.category == "read" or declared.hints.get("idempotentHint")
+    task["body"] = {
+        "is_write": tool.category == "write",
+        "may_repeat": bool(may_repeat or declared.is_gated),
+    }
+
+
+def _become(task: JSON, status: str, **fields: object) -> None:
+    task.update({"status": status, "updated": time.time(), "message": None, **fields})
+
+
+def end(task: JSON, status: str, **fields: object) -> None:
+    _become(task, status, **fields)
+    for name in ("call", "journal", "asking", "answers"):  # They may hold secrets.
+        task.pop(name, None)
+
+
+def ask(task: JSON, requests: JSON, journal: JSON) -> None:
+    if task.get("is_unwanted"):
+        return end(task, "cancelled")
+    asking = {}
+    for key, request in requests.items():
+        shown = key
+        while shown in task["keys"]:  # No key may be used twice in the life of a task.
+            shown = f"{shown}.{task['pass']}"
+        task["keys"].append(shown)
+        asking[shown] = [key, request]
+    _become(task, "input_required", asking=asking, answers={}, journal=journal)
+
+
+def answer(task: JSON, responses: JSON) -> None:
+    if task["status"] != "input_required":
+        return
+    for shown in task["asking"].keys() & responses.keys():
+        task["answers"][task["asking"].pop(shown)[0]] = responses[shown]
+        task["updated"] = time.time()
+    if not task["asking"]:
+        journal = Journal.restored(task["journal"])
+        journal.take(task.pop("answers"))
+        _become(task, "working", journal=journal.state(), starts=0, body=None)
+        task["pass"] += 1
+
+
+def cancel(task: JSON) -> None:
+    if task["status"] == "working" and task["body"] and task["body"]["is_write"]:
+        task["is_unwanted"] = True  # A write that has begun is finished, and its result is told.
+    elif task["status"] in ("working", "input_required"):
+        end(task, "cancelled")

@@ -1,1 +1,0 @@
-"""What a server offers: tools, the write gate, resources, prompts and tasks."""

@@ -1,0 +1,241 @@
+"""Questions for the client: forms, URLs, sampling and roots."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass
+from inspect import Parameter
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._protocol.content import Message, from_block, to_block, to_messages
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.outcomes import older_messages
+from mcptoolforge._protocol.revisions import TASKS_EXTENSION
+from mcptoolforge._signatures.arguments import (
+    Arguments,
+    ParameterArguments,
+    SchemaArguments,
+    TypedArguments,
+)
+from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+from mcptoolforge.errors import ConfigurationError, MissingCapabilityError
+
+T = TypeVar("T")
+
+ELICIT = "elicitation/create"
+_SAMPLED = ("text", "image", "audio")
+_ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    """What came back. `data` is None unless `action` is "accept"."""
+
+    action: Literal["accept", "decline", "cancel"]
+    data: T | None = None
+
+
+class Root(NamedTuple):
+    """A folder or file that the client has opened."""
+
+    uri: str
+    name: str | None
+
+
+class Question:
+    """Something to ask with `Context.ask`. Make one with a class method."""
+
+    def __init__(
+        self, method: str, params: JSON, read: Callable[[JSON], Any], key: str | None
+    ) -> None:
+        self._method = method
+        self._params = params
+        self._read = read
+        self._key = key
+
+    @classmethod
+    def form(cls, message: str, schema: Any = None, *, key: str | None = None) -> "Question":
+        """`schema` is a model, a scalar type, a list of choices, a JSON Schema, or None."""
+        try:
+            requested, read = _form(schema)
+        except UnservableError as error:
+            raise ConfigurationError(f"This question cannot be asked: {error}.") from None
+        return cls(ELICIT, {"message": message, "requestedSchema": requested}, read, key)
+
+    @classmethod
+    def url(cls, message: str, url: str, *, key: str | None = None) -> "Question":
+        """An accept means that the person agreed to open the page, not that they are done."""
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://[^\s/]\S*", url := str(url)):
+            raise ConfigurationError("A URL to open needs a scheme and a host, and no spaces.")
+        return cls(ELICIT, {"mode": "url", "message": message, "url": url}, lambda _: None, key)
+
+    @classmethod
+    def sample(
+        cls,
+        messages: Any,
+        *,
+        system_prompt: str | None = None,
+        max_tokens: int = 1000,
+        temperature: float | None = None,
+        key: str | None = None,
+    ) -> "Question":
+        params = present(
+            messages=to_messages(messages),
+            systemPrompt=system_prompt,
+            maxTokens=max_tokens,
+            temperature=temperature,
+        )
+        if any(each["content"]["type"] not in _SAMPLED for each in params["messages"]):
+            raise ConfigurationError("A model can be sent only text, images and audio.")
+        return cls("sampling/createMessage", params, _read_sample, key)
+
+    @classmethod
+    def roots(cls, *, key: str | None = None) -> "Question":
+        return cls("roots/list", {}, _read_roots, key)
+
+    def _request(self, call: Call) -> JSON:
+        params = self._params
+        if "messages" in params:
+            lacks = call.client.revision.lacks
+            params = {**params, "messages": older_messages(params["messages"], lacks)}
+        return {"method": self._method, "params": params}
+
+    def _answer(self, response: Any) -> Answer[Any] | None:
+        """None for a response that does not fit."""
+        try:
+            if self._method != ELICIT:
+                return Answer("accept", self._read(response))
+            if response["action"] in ("decline", "cancel"):
+                return Answer(response["action"])
+            content = response.get("content") or {}
+            if response["action"] == "accept" and isinstance(content, dict):
+                return Answer("accept", self._read(content))
+        except (InvalidArgumentsError, LookupError, TypeError, ValueError):
+            pass
+        return None
+
+    def _require_support(self, call: Call) -> None:
+        lacks = call.client.revision.lacks
+        name = self._method.partition("/")[0]
+        if self._method != ELICIT:
+            is_able, needed = declared(call, name) is not None, {}
+        elif "url" in self._params:
+            is_able = "url" in (declared(call, name) or ()) and "url question" not in lacks
+            needed = {"url": JSON()}
+        else:
+            fields = self._params["requestedSchema"]["properties"].values()
+            has_list = any(field["type"] == "array" for field in fields)
+            is_able = can_show_forms(call) and not (has_list and "multiple choice" in lacks)
+            needed = {"form": JSON()}
+        if not is_able:
+            message = f"This call needs {name}, and the client does not support that kind."
+            raise MissingCapabilityError(message, {name: needed})
+
+
+def declared(call: Call, capability: str) -> JSON | None:
+    found = call.client.capabilities.get(capability)
+    is_reachable = call.client.revision.stateless or call.channel.can_send
+    return found if is_reachable and isinstance(found, dict) else None
+
+
+def supports_tasks(call: Call) -> bool:
+    extensions = declared(call, "extensions") or {}
+    return TASKS_EXTENSION in extensions and "extensions" not in call.client.revision.lacks
+
+
+def require_tasks(call: Call, subject: str) -> None:
+    if not supports_tasks(call):
+        message = f"{subject} needs a client that declares the extension {TASKS_EXTENSION}."
+        raise MissingCapabilityError(message, {"extensions": {TASKS_EXTENSION: {}}})
+
+
+def can_show_forms(call: Call) -> bool:
+    modes = declared(call, "elicitation")
+    if modes is None or "form question" in call.client.revision.lacks:
+        return False
+    return "form" in modes or "url" not in modes
+
+
+def _form(schema: Any) -> tuple[JSON, Callable[[JSON], Any]]:
+    if schema is None:
+        return {"type": "object", "properties": {}}, lambda _: None
+    if isinstance(schema, dict):
+        written = SchemaArguments({"properties": {}, **schema}, _ANY_KEYWORDS)
+
+        def read(content: JSON) -> JSON:
+            written.parse(content)
+            return written.repair(content)
+
+        return _flat(written), read
+    if isinstance(schema, Sequence) and not isinstance(schema, str):
+        if not schema:
+            raise UnservableError("it has no choices")
+        schema = Literal[tuple(schema)]
+    return _typed_form(schema, repr(schema))  # Choices in another order make an equal type.
+
+
+@functools.lru_cache(maxsize=256)
+def _typed_form(kind: Any, _: str) -> tuple[JSON, Callable[[JSON], Any]]:
+    is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
+    if is_model or is_dataclass(kind) or is_typeddict(kind):
+        fields = TypedArguments(kind)
+        return _flat(fields), fields.parse
+    parameter = Parameter("value", Parameter.KEYWORD_ONLY, annotation=kind)
+    single = ParameterArguments({"value": parameter}, {})
+    return _flat(single), lambda content: single.parse(content)["value"]
+
+
+def _flat(arguments: Arguments) -> JSON:
+    """The schema in the narrow form that elicitation allows."""
+    fields = {}
+    for name, field in arguments.schema["properties"].items():
+        field = dict(field) if isinstance(field, dict) else {}
+        if [each.get("type") for each in field.get("anyOf", ())] == ["number", "string"]:
+            field = {**field.pop("anyOf")[0], **field}  # A Decimal.
+            if "default" in field:
+                field["default"] = float(field["default"])
+        if "const" in field:
+            field["enum"] = [field.pop("const")]
+        if field.get("format") not in ("email", "uri", "date", "date-time"):
+            field.pop("format", None)
+        items = field.get("items") if field.get("type") == "array" else None
+        is_choices = isinstance(items, dict) and _are_string_choices(items)
+        if not is_choices and field.get("type") not in ("string", "number", "integer", "boolean"):
+            raise UnservableError(
+                f"its field '{name}' is not a string, number, boolean or choice; a form is flat"
+            )
+        if arguments.place.child(name).is_secret:
+            raise UnservableError(f"its field '{name}' is a secret; ask for that with elicit_url")
+        fields[name] = field
+    return present(type="object", properties=fields, required=arguments.schema.get("required"))
+
+
+def _are_string_choices(items: JSON) -> bool:
+    choices = items.get("enum") or [each.get("const") for each in items.get("anyOf", ())]
+    return bool(choices) and all(isinstance(choice, str) for choice in choices)
+
+
+def _read_sample(response: JSON) -> Message:
+    content = response["content"]
+    blocks = content if isinstance(content, list) else [content]
+    fit = all(to_block(each) is each and each["type"] in _SAMPLED for each in blocks)
+    if not fit or response["role"] not in ("user", "assistant"):
+        raise ValueError
+    parts = list(map(from_block, blocks))
+    is_text = not any(hasattr(part, "mime_type") for part in parts)
+    return Message(
+        "".join(parts) if is_text else parts if parts[1:] else parts[0], response["role"]
+    )
+
+
+def _read_roots(response: JSON) -> list[Root]:
+    roots = [Root(root["uri"], root.get("name")) for root in response["roots"]]
+    are_named = all(isinstance(uri, str) and isinstance(name, str | None) for uri, name in roots)
+    if not (are_named and isinstance(response["roots"], list)):
+        raise ValueError
+    return roots

@@ -1,1 +1,0 @@
-"""Running user code for one call: context, dependencies, threads and questions."""

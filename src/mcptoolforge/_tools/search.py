@@ -1,0 +1,129 @@
+"""A large catalog behind three tools: one that searches, and two that call what it found."""
+
+import re
+import sqlite3
+import weakref
+from collections import defaultdict
+from itertools import product
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from mcptoolforge._calls.call import Caller
+from mcptoolforge._calls.context import Context
+from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+from mcptoolforge._tools.pipeline import ServedTool
+from mcptoolforge._tools.spec import Tool
+from mcptoolforge.errors import ToolNotFoundError, ToolValidationError
+
+if TYPE_CHECKING:
+    from mcptoolforge._tools.toolbox import Toolbox
+
+_MOST_WORDS = 32
+# Each has a table of its own: in one, a long description would make a name count for less.
+_WEIGHTS = {"name": 3, "title": 2, "tags": 1, "description": 1}
+_FOR_READS = "Call a tool that search_tools found and marked as a read."
+_FOR_THE_REST = (
+    "Call a tool that search_tools found and did not mark as a read. It may change things."
+)
+
+
+def _forward(name: str, arguments: dict[str, Any] | None = None) -> None:
+    """The signature of both call tools. A call goes straight to the tool that it names.
+
+    name: The tool's name, from search_tools
+    arguments: Its arguments, as its inputSchema describes them
+    """
+
+
+class Search:
+    def __init__(self, toolbox: "Toolbox", run: Run) -> None:
+        self._toolbox = toolbox
+        self._index: _Index | None = None
+        # A server of their own, so that the real tool's middleware is all that a call meets.
+        own = Registry(None, run.name, run.settings, None)
+        finder = Tool(own, self.search_tools, None, "read", {"output_schema": False})
+        self._finder = ServedTool(finder, run)
+        forwards: list[tuple[str, Any, str]] = [("call_read_tool", "read", _FOR_READS)]
+        if not run.settings.read_only:
+            forwards.append(("call_tool", None, _FOR_THE_REST))
+        self._forwards = {
+            name: Tool(own, _forward, name, category, {"description": text, "output_schema": False})
+            for name, category, text in forwards
+        }
+        self.tools = [finder, *self._forwards.values()]
+
+    def target(self, name: str, sent: JSON, caller: Caller) -> tuple[ServedTool, JSON] | None:
+        if name == self._finder.tool.name:
+            return self._finder, sent
+        if (forward := self._forwards.get(name)) is None:
+            return None
+        arguments = forward._compiled.arguments
+        try:
+            wanted = arguments.parse({k: v for k, v in sent.items() if k in arguments.names})
+            served = self._toolbox.find(wanted["name"], caller)
+        except InvalidArgumentsError as error:
+            raise ToolValidationError(error.describe(f"Tool '{name}'")) from None
+        except ToolNotFoundError as error:
+            raise ToolValidationError(f"{error}\nFind tools with search_tools.") from None
+        if forward.category == "read" and served.tool.category != "read":
+            raise ToolValidationError(f"Tool '{served.tool.name}' is not a read. Use call_tool.")
+        # Arguments that a model put beside `name` are judged by the tool, and never just dropped.
+        beside = {key: value for key, value in sent.items() if key not in arguments.names}
+        return served, beside | (wanted["arguments"] or {})
+
+    async def search_tools(
+        self, ctx: Context, query: str, limit: Annotated[int, Field(ge=1, le=25)] = 5
+    ) -> list[JSON]:
+        """Find this server's tools, with their schemas. Search before you call anything.
+
+        query: A few words for what you want to do, or a tool's name
+        limit: How many tools to give at most
+        """
+        index = self._index = self._index or _Index(self._toolbox.served())
+        ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
+        visible = [tool for tool in ranked if ctx._call.caller.may(tool._scopes)]
+        return [
+            present(
+                name=tool.name,
+                description=tool.description,
+                category=tool.category,
+                inputSchema=tool._compiled.arguments.schema,
+            )
+            for tool in visible[:limit]
+        ]
+
+    def forget_index(self) -> None:
+        self._index = None
+
+
+class _Index:
+    def __init__(self, tools: list[Tool]) -> None:
+        self._tools = tools
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        for table in _WEIGHTS:
+            self._db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(words, tokenize=porter)")
+            values = (getattr(tool, table) or "" for tool in tools)
+            texts = (each if isinstance(each, str) else " ".join(each) for each in values)
+            rows = enumerate(" ".join(_words(text)) for text in texts)
+            self._db.executemany(f"INSERT INTO {table} (rowid, words) VALUES (?, ?)", rows)
+
+    def ranked(self, query: str) -> list[Tool]:
+        words = dict.fromkeys(map(str.lower, _words(query[:2000])[:_MOST_WORDS]))
+        if not words:
+            return self._tools
+        ranks: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for word, table in product(words, _WEIGHTS):
+            for row, rank in self._db.execute(f"SELECT rowid, rank FROM {table}(?)", [f'"{word}"']):
+                ranks[row][word] += _WEIGHTS[table] * rank
+        # Ranks are negative, and the lowest is the best. Having more of the words counts too.
+        rows = sorted(ranks, key=lambda row: sum(ranks[row].values()) * len(ranks[row]))
+        return [self._tools[row] for row in rows]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text))

@@ -1,0 +1,111 @@
+"""The tools of one run: which are served, and which of them a request means."""
+
+import contextlib
+from collections.abc import Awaitable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
+
+from mcptoolforge._calls.call import Call, Caller
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._tools.pipeline import ServedTool
+from mcptoolforge._tools.spec import Tool
+from mcptoolforge.errors import ConfigurationError, ToolNotFoundError
+
+if TYPE_CHECKING:
+    from mcptoolforge._tools.search import Search
+
+
+class Toolbox:
+    def __init__(self, registry: Registry, run: Run) -> None:
+        self._catalog = registry.tools
+        self._run = run
+        self._served: dict[str, ServedTool] = {}
+        self.search: Search | None = None
+        if run.settings.tool_search:
+            from mcptoolforge._tools import search
+
+            self.search = search.Search(self, run)
+
+    def served(self) -> list[Tool]:
+        return [tool for tool in list(self._catalog.values()) if tool._passes(self._run.settings)]
+
+    def serves(self, name: str) -> bool:
+        tool = self._catalog.get(name)
+        return bool(tool and tool._passes(self._run.settings))
+
+    def listed(self) -> Iterable[Tool]:
+        return self.search.tools if self.search else self.served()
+
+    def check(self) -> None:
+        """Raise at start-up whatever can be known then."""
+        settings = self._run.settings
+        tags = {tag for tool in self._catalog.values() for tag in tool.tags}
+        for kind, wanted, known in (
+            ("tool", settings.tools, self._catalog),
+            ("tag", settings.tags, tags),
+        ):
+            for name in (name for name in wanted or () if name not in known):
+                hint = suggestion(name, known) or "."
+                raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
+        for tool in self.served():
+            if tool._declared.task and not self._run.has_task_engine:
+                problem = f"Tool '{tool.name}' is a task, and tasks need the extra 'tasks'"
+                if tool._declared.task == "required":
+                    raise ConfigurationError(f"{problem}. Install the package again with it.")
+                logger.warning("%s. Without it, the tool runs inline.", problem)
+            if any(registry.middleware for registry in tool._within):
+                self.get(tool.name)
+            else:
+                _ = tool._compiled
+
+    def changed(self, what: str) -> None:
+        if what == "wiring":
+            for served in list(self._served.values()):
+                served.is_wired = False
+        elif what == "tools" and self.search:
+            self.search.forget_index()
+
+    def get(self, name: str) -> ServedTool | None:
+        tool, served = self._catalog.get(name), self._served.get(name)
+        if served is None or served.tool is not tool:
+            self._served.pop(name, None)
+            if tool is None or not tool._passes(self._run.settings):
+                return None
+            served = self._served[name] = ServedTool(tool, self._run)
+        if not served.is_wired:
+            served.wire()
+        return served
+
+    def find(self, name: str, caller: Caller) -> ServedTool:
+        served = self.get(name)
+        if served is None:
+            known = [tool.name for tool in self.served() if caller.may(tool._scopes)]
+            hint = suggestion(name, known)
+            raise ToolNotFoundError(f"Unknown tool: '{one_line(clipped(name))}'{hint}")
+        if served.tool._scopes:
+            caller.require(served.tool._scopes)
+        return served
+
+    def target(self, call: Call) -> tuple[ServedTool, JSON]:
+        """The tool that a request really calls, and its arguments."""
+        name = string_param(call.params, "name")
+        sent: Any = call.params.get("arguments")
+        if type(sent) is not dict:
+            if isinstance(sent, str) and not self._run.settings.strict:
+                with contextlib.suppress(ValueError):
+                    sent = from_json(sent, allow_inf_nan=False)
+            sent = object_param({"arguments": sent}, "arguments")
+        if self.search and (found := self.search.target(name, sent, call.caller)):
+            return found
+        return self.find(name, call.caller), sent
+
+    def call(self, call: Call) -> Awaitable[Outcome]:
+        served, sent = self.target(call)
+        call.tool = served.tool
+        return served.call(call, sent)
