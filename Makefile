@@ -26,9 +26,11 @@ lint: $(VENV)/ready-test
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
+# The launch is not strict: on a busy machine a start can take over Codex's one second.
 check-examples: $(VENV)/ready-test
-	$(BIN)/mcptoolforge check --strict --file examples/basic_mcp_server.py
-	$(BIN)/mcptoolforge check --strict --root examples/orders
+	$(BIN)/mcptoolforge check --strict --no-launch --file examples/basic_mcp_server.py
+	$(BIN)/mcptoolforge check --strict --no-launch --root examples/orders
+	$(BIN)/mcptoolforge check --root examples/orders
 
 bench: $(VENV)/ready-bench .tools/ready
 	$(BIN)/python -m bench $(ARGS)

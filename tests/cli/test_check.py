@@ -99,6 +99,13 @@ def test_a_limit_is_found_one_past_it_and_named(check, host, severity, most, mak
         (taking({"anyOf": [{"type": "array"}]}), {"vscode", "gemini-cli"}, set()),
         (taking({"$ref": "#"}), set(), {"claude-desktop"}),
         (taking({"additionalItems": 3}), {"vscode"}, set()),
+        (taking({"enum": ["a", "b", "a"]}), {"vscode"}, set()),
+        (taking({"items": {"enum": [1, 1.0]}}), {"vscode"}, set()),
+        (taking({"enum": [1, True, "1", 0, False]}), set(), set()),
+        (taking({"pattern": "^(?!admin)[a-z]+$"}), {"openai-agents"}, set()),
+        (taking({"pattern": r"\\(?<=a)"}), {"openai-agents"}, set()),
+        (taking({"patternProperties": {"(?=a)": {}}}), {"openai-agents"}, set()),
+        (taking({"pattern": r"^(?:a|\(?=)[\](?!](?<name>b)$"}), set(), set()),
         (taking({"default": {"type": "array"}}, "type"), set(), set()),
         (serving(description=None), set(), {"all"}),
     ],
@@ -180,10 +187,17 @@ def test_with_tool_search_hosts_see_only_its_three_tools(check):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "hosts"), [(5, []), (5.1, ["openai-agents"]), (10.1, ["codex", "openai-agents"])]
+    ("seconds", "expected"),
+    [
+        (1, []),
+        (5, ["warning codex"]),
+        (30, ["warning codex", "warning openai-agents"]),
+        (30.1, ["error codex", "warning codex", "warning openai-agents"]),
+    ],
 )
-def test_a_slow_start_is_found(seconds, hosts):
-    assert [one.host for one in findings({"name": "s", "tools": []}, [], None, seconds)] == hosts
+def test_a_slow_start_is_found(seconds, expected):
+    found = findings({"name": "s", "tools": []}, [], None, seconds)
+    assert [f"{one.severity} {one.host}" for one in found] == expected
 
 
 def test_a_tool_name_is_judged_by_the_host_whatever_registration_allows():
@@ -204,3 +218,28 @@ def test_a_server_that_does_not_start_is_an_error(tmp_path):
     done = invoke("check", cwd=tmp_path)
     assert (done.exit_code, "ZeroDivisionError" in done.stdout) == (1, True)
     assert invoke("check", "--no-launch", "--strict", cwd=tmp_path).exit_code == 0
+
+
+ADDED_AT_STARTUP = """
+@server.on_startup
+def add_more():
+    print("a stray print")
+    server.add_read(lambda: 1, "t" * 60)
+    server.add_prompt(lambda: "", "late")
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--tool-search"], ["--tools", "t" * 60]])
+def test_what_a_hook_adds_is_checked(tmp_path, flags):
+    write(tmp_path, {"server.py": SERVER + ADDED_AT_STARTUP})
+    done = invoke("check", "--strict", "--host", "cursor", "--json", *flags, cwd=tmp_path)
+    found = {(one["severity"], one["subject"]) for one in report(done)["findings"]}
+    assert {("warning", "tool " + "t" * 60), ("warning", "prompt late")} <= found
+    assert (("error", "tool " + "t" * 60) in found) == ("--tool-search" not in flags)
+    assert done.exit_code == 1
+
+
+def test_without_a_launch_it_says_that_hooks_did_not_run(tmp_path):
+    write(tmp_path, {"server.py": SERVER + ADDED_AT_STARTUP})
+    [found] = report(invoke("check", "--no-launch", "--json", cwd=tmp_path))["findings"]
+    assert (found["severity"], "hooks did not run" in found["problem"]) == ("note", True)

@@ -19,7 +19,7 @@ def test_a_new_project_works_passes_its_test_and_passes_check(tmp_path):
     assert all((project / name).is_file() for name in FILES)
     assert invoke("call", "add_note", "text=Hello", "--yes", cwd=project).stdout == "Saved.\n"
     assert json.loads(invoke("call", "list_notes", cwd=project / "tests").stdout) == ["Hello"]
-    checked = invoke("check", "--strict", cwd=project)
+    checked = invoke("check", "--strict", "--no-launch", cwd=project)
     assert checked.exit_code == 0, checked.output
     tested = subprocess.run(
         [sys.executable, "-m", "pytest", "--disable-plugin-autoload"],

@@ -171,6 +171,22 @@ def test_print_shows_the_entry_with_its_flags_and_writes_nothing(project, home):
     assert not (home / ".codex").exists()
 
 
+def test_codex_is_told_to_wait_unless_the_user_has_said_otherwise(project, home):
+    write(project, {"server.py": SERVER + "import time\ntime.sleep(1)"})
+    file = home / ".codex/config.toml"
+    done = invoke("install", "codex", cwd=project)
+    assert tomllib.loads(file.read_text("utf-8"))["mcp_servers"]["notes"]["required"] is True
+    assert ("required = true" in done.stdout, done.stderr) == (True, "")
+    file.write_bytes(file.read_bytes().replace(b"required = true", b"required = false"))
+    again = invoke("install", "codex", cwd=project)
+    assert "Nothing changed" in again.stdout
+    assert "codex leaves it out of the turn" in again.stderr
+
+
+def test_geminis_need_of_a_trusted_folder_is_named(project):
+    assert "not trusted" in invoke("install", "gemini-cli", cwd=project).stdout
+
+
 def test_the_projects_file_is_at_its_root_and_has_the_tables_name(project):
     write(project, {"pyproject.toml": '[tool.mcptoolforge]\nname = "desk"', "deep/x.txt": ""})
     done = invoke("install", "vscode", "--project", "--env", "A=1", cwd=project / "deep")

@@ -107,3 +107,26 @@ def test_list_an_openapi_description(tmp_path):
     flags = ["--openapi", "api.json", "--base-url", "http://127.0.0.1:1", "--header", "K: a:b"]
     listed = json.loads(invoke("list", "--json", *flags, cwd=tmp_path).stdout)
     assert sorted(tool["category"] for tool in listed["tools"]) == ["read", "write"]
+
+
+def test_hooks_run_only_when_asked_and_diff_follows_the_saved_contract(tmp_path):
+    hooks = (
+        "server.on_startup(lambda: server.add_read(lambda: 1, 'added'))\n"
+        "server.on_shutdown(lambda: Path(__file__).with_name('closed').touch())\n"
+    )
+    write(tmp_path, {"server.py": BANK + hooks})
+    plain = invoke("list", cwd=tmp_path)
+    assert ("added" in plain.stdout, "--start" in plain.stderr) == (False, True)
+    assert not (tmp_path / "closed").exists()
+    started = invoke("list", "--start", cwd=tmp_path)
+    assert ("added" in started.stdout, started.stderr) == (True, "")
+    assert (tmp_path / "closed").exists()
+
+    declared = invoke("inspect", "--json", cwd=tmp_path).stdout
+    whole = invoke("inspect", "--json", "--start", cwd=tmp_path).stdout
+    for contract in (declared, whole):
+        assert invoke("diff", "-", input=contract, cwd=tmp_path).stdout == "No changes.\n"
+    assert "--start" in invoke("diff", "-", input=declared, cwd=tmp_path).stderr
+    write(tmp_path, {"server.py": BANK})
+    gone = invoke("diff", "-", input=whole, cwd=tmp_path)
+    assert (gone.exit_code, "tool added" in gone.stdout) == (1, True)

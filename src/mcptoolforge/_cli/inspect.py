@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from mcptoolforge._cli.list import SECTIONS, echo_items
+from mcptoolforge._cli.offer import contract_to_show, start_option
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, printable
 from mcptoolforge._signatures.problems import suggestion
@@ -14,8 +15,9 @@ from mcptoolforge._signatures.problems import suggestion
 @click.command()
 @click.argument("name", required=False)
 @with_target
+@start_option
 @json_option
-def command(target: Target, name: str | None, as_json: bool) -> None:
+def command(target: Target, name: str | None, start: bool, as_json: bool) -> None:
     """Show the server, or one item with its schema.
 
     NAME is a tool, a prompt, or a resource's name or URI. Where two kinds share a name, put
@@ -23,7 +25,7 @@ def command(target: Target, name: str | None, as_json: bool) -> None:
 
     With no NAME, --json gives the whole contract, which `diff` compares with.
     """
-    contract = target.load()._contract()
+    contract = contract_to_show(target.load(), start=start)
     if name is not None:
         item = _find(contract, name)
         (echo_json if as_json else _echo_fields)(item)

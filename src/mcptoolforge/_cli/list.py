@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from mcptoolforge._cli.offer import contract_to_show, start_option
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
 
@@ -18,10 +19,11 @@ SECTIONS = {
 
 @click.command()
 @with_target
+@start_option
 @json_option
-def command(target: Target, as_json: bool) -> None:
+def command(target: Target, start: bool, as_json: bool) -> None:
     """Show the tools, resources and prompts."""
-    contract = target.load()._contract()
+    contract = contract_to_show(target.load(), start=start)
     if as_json:
         shown = ("name", "uri", "uriTemplate", "description", "category", "confirm")
         echo_json(

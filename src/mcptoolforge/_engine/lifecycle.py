@@ -28,12 +28,19 @@ _OTEL_SWITCHES = (
 
 
 @contextlib.asynccontextmanager
-async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
-    run, registry = dispatcher.run, dispatcher.registry
+async def hooks_run(dispatcher: Dispatcher) -> AsyncIterator[None]:
+    """The lifespans and hooks alone. Nothing is served, and no stored task is taken up."""
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback(_release, run)
-        for each in registry.family():
-            await _start(each, run, stack)
+        stack.callback(_release, dispatcher.run)
+        for each in dispatcher.registry.family():
+            await _start(each, dispatcher.run, stack)
+        yield
+
+
+@contextlib.asynccontextmanager
+async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
+    registry = dispatcher.registry
+    async with hooks_run(dispatcher), contextlib.AsyncExitStack() as stack:
         dispatcher.toolbox.check()
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()

@@ -7,6 +7,7 @@ import click
 from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
 from mcptoolforge._cli.check.report import Finding, findings, tokens
 from mcptoolforge._cli.launch import LaunchError, launch
+from mcptoolforge._cli.offer import offer_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
 
@@ -23,7 +24,7 @@ __all__ = ["command", "findings"]
 )
 @click.option("--name", help="The name it is installed under. Default: the server's.")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
-@click.option("--no-launch", is_flag=True, help="Do not start the server to time its start-up.")
+@click.option("--no-launch", is_flag=True, help="Do not start the server or run its hooks.")
 @json_option
 @with_target
 def command(
@@ -39,9 +40,6 @@ def command(
     Exits 1 if there are errors.
     """
     server = target.load()
-    contract = server._contract()
-    listed = [tool._wire() for tool in server._dispatcher({}).toolbox.listed()]
-    contract["name"] = name or contract["name"]
     found, seconds = [], None
     if not no_launch:
         try:
@@ -49,7 +47,13 @@ def command(
         except LaunchError as error:
             fix = "Make `mcptoolforge run` work. If it cannot here, pass --no-launch."
             found.append(Finding("error", EVERY_HOST, "server", str(error), fix))
-    found += findings(contract, listed, hosts, seconds)
+    # Hooks run here only once the launch has shown that they end, and do not fail.
+    offer = offer_of(server, start=seconds is not None)
+    listed = offer.listed_tools
+    found += findings(offer.contract | {"name": name or server.name}, listed, hosts, seconds)
+    if no_launch and offer.may_be_partial:
+        problem = "Its start-up hooks did not run, so what they add was not checked."
+        found.append(Finding("note", EVERY_HOST, "server", problem, "Leave out --no-launch."))
     counts = Counter(finding.severity for finding in found)
     has_failed = bool(counts["error"] or (strict and counts["warning"]))
     if as_json:

@@ -49,6 +49,7 @@ LIMITS: dict[str, tuple[Limit, ...]] = {
     "vscode": (
         Limit("draft-07", "error", _REFUSED),
         Limit("array without items", "error", _REFUSED),
+        Limit("repeated enum value", "error", _REFUSED),
         Limit("root combinator", "warning", "deletes it"),
         Limit("schema description length", "warning", "cuts it for some models", 1024),
         Limit("tool count", "error", "counts all servers' tools, and fails the request", 128),
@@ -63,11 +64,13 @@ LIMITS: dict[str, tuple[Limit, ...]] = {
     "codex": (
         Limit("server name", "error", "refuses the server", characters="A-Za-z0-9_-"),
         Limit("schema size", "warning", "drops its descriptions, then its depth", 5000),
-        Limit("start-up", "error", "gives up on the server", 10),
+        Limit("start-up grace", "warning", "leaves it out of the turn, and says nothing", 1),
+        Limit("start-up", "error", "gives up on the server", 30),
     ),
     "openai-agents": (
         Limit("tool name length", "warning", "shortens it", 64, prefixed="mcp_{server}__{tool}"),
         Limit("start-up", "warning", "gives up on the server by default", 5),
+        Limit("look-around", "error", _REQUEST_FAILS),
     ),
 }
 

@@ -24,6 +24,8 @@ def findings(
     tools: list[JSON],
     hosts: Iterable[str] | None = None,
     startup_seconds: float | None = None,
+    *,
+    is_required: bool = False,
 ) -> list[Finding]:
     """What `hosts` (by default, all) would drop, cut or refuse; the gravest first.
 
@@ -34,7 +36,7 @@ def findings(
         for tool in tools
         for path, node in subschemas(tool["inputSchema"])
     ]
-    seen = Seen(contract, tools, nodes, startup_seconds)
+    seen = Seen(contract, tools, nodes, startup_seconds, is_required)
     limits = {host: LIMITS[host] for host in hosts or LIMITS} | {EVERY_HOST: ADVICE}
     found = [
         Finding(limit.severity, host, where, f"{fault}, so {_actor(host)} {limit.outcome}.", fix)

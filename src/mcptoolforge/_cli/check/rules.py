@@ -13,6 +13,10 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import NO_DESCRIPTION
 
 _DRAFT_07 = "http://json-schema.org/draft-07/schema#"
+_UNIQUE_ITEMS = jsonschema_rs.validator_for({"uniqueItems": True})
+# An escaped character, or a class such as [(?=], is only text.
+_PLAIN_TEXT = re.compile(r"\\.|\[(?:\\.|[^\\\]])*+\]?", re.DOTALL)
+_LOOK_AROUND = re.compile(r"\(\?<?[=!]")
 
 
 class Seen(NamedTuple):
@@ -23,6 +27,8 @@ class Seen(NamedTuple):
     # Each schema inside those tools' inputs, after the words that say where it is.
     input_nodes: list[tuple[str, JSON]]
     startup_seconds: float | None
+    # Whether its entry in the host's file tells the host to wait for it.
+    is_required: bool
 
 
 # Each is a subject, what is wrong with it, and the fix.
@@ -93,6 +99,15 @@ def _(seen: Seen, limit: Limit) -> Faults:
     if (seconds := seen.startup_seconds or 0) > limit.most:
         fix = "Move slow imports and connections into the tools that need them."
         yield "server", f"It took {seconds:.1f} s to start, over the limit of {limit.most} s", fix
+
+
+@_rule("start-up grace")
+def _(seen: Seen, limit: Limit) -> Faults:
+    seconds = seen.startup_seconds or 0
+    if seconds > limit.most and not seen.is_required:
+        fault = f"It took {seconds:.1f} s to start, and the host waits about {limit.most} s"
+        fix = "Put `required = true` in its entry, as `mcptoolforge install` does, or start faster."
+        yield "server", fault, fix
 
 
 @_rule("description length")
@@ -182,6 +197,23 @@ def _(seen: Seen, limit: Limit) -> Faults:
     for where, node in seen.input_nodes:
         if "array" in _types(node) and "items" not in node:
             yield where, "It is an array without items", 'Add "items": {"type": ...} to it.'
+
+
+@_rule("repeated enum value")
+def _(seen: Seen, limit: Limit) -> Faults:
+    for where, node in seen.input_nodes:
+        # By JSON's equality, in which 1 is 1.0 and is not true.
+        if not _UNIQUE_ITEMS.is_valid(node.get("enum")):
+            yield where, "Its enum holds a value twice", "List each value once."
+
+
+@_rule("look-around")
+def _(seen: Seen, limit: Limit) -> Faults:
+    for where, node in seen.input_nodes:
+        for pattern in (node.get("pattern", ""), *node.get("patternProperties", ())):
+            if _LOOK_AROUND.search(_PLAIN_TEXT.sub("x", pattern)):
+                fix = "Use a simpler pattern, and check the rest in the tool or in validate=."
+                yield where, f"Its pattern {pattern} looks ahead or behind", fix
 
 
 @_rule("schema description length")

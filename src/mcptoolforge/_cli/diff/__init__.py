@@ -7,6 +7,7 @@ import click
 import jsonschema_rs
 
 from mcptoolforge._cli.diff.contracts import KINDS, changes
+from mcptoolforge._cli.offer import AFTER_STARTUP, offer_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -42,10 +43,15 @@ _CONTRACT = {
 def command(target: Target, old: BinaryIO, as_json: bool) -> None:
     """Find changes that would break a caller, and exit 1 if there are any.
 
-    OLD.json is the saved output of `mcptoolforge inspect --json`, or - for standard input.
+    OLD.json is the saved output of `mcptoolforge inspect --json`, or - for standard input. If
+    it was saved with --start, the server's start-up hooks run here too.
     """
     saved = _read(old)
-    found = changes(saved, json.loads(json.dumps(target.load()._contract())))
+    offer = offer_of(target.load(), start=bool(saved.pop(AFTER_STARTUP, False)))
+    if offer.may_be_partial:
+        remedy = "To compare what they add, save the contract with `inspect --json --start`."
+        echo(f"Start-up hooks did not run. {remedy}", err=True)
+    found = changes(saved, json.loads(json.dumps(offer.contract)))
     breaking = sum(change.is_breaking for change in found)
     if as_json:
         listed = [{"breaking": one[0], "subject": one.subject, "change": one.text} for one in found]

@@ -21,6 +21,10 @@ from mcptoolforge._protocol.jsonrpc import JSON
 
 # Without these Python has no sockets or home folder on Windows, and every host passes them on.
 _WINDOWS_NEEDS = ("SYSTEMROOT", "USERPROFILE")
+_REQUIRED_NOTE = (
+    "The entry has `required = true`, so the host waits for the server, and starts no "
+    "conversation if it fails. With `required = false` it leaves out a server that starts slowly."
+)
 
 
 def _parse_env(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> JSON:
@@ -72,15 +76,20 @@ def command(
     entry |= {"command": start[0], "args": start[1:]} | ({"env": env} if env else {})
     server = _try_out(start, env)
     name = name or server.name
-    _check(host, name, server)
+    defaults: JSON = {"required": True} if HOSTS[host].needs_required else {}
     if only_print:
+        entry |= defaults
+        _check(host, name, server, entry)
         syntax = toml if HOSTS[host].is_toml else jsonc
         echo(f"This belongs in {path}:", err=True)
         click.echo(syntax.put("", HOSTS[host].section, name, entry), nl=False)
         return
     file = _open(host, path, project)
     old = file.entry(name)
-    if (entry := _keeping_settings(old, entry)) == old:
+    entry = _keeping_settings(old, entry)
+    entry |= {key: value for key, value in defaults.items() if key not in entry}
+    _check(host, name, server, entry)
+    if entry == old:
         echo(f"{name!r} is already in {path}. Nothing changed.")
         return
     # Variables kept from the old entry are tried too, unless the host fills them in: ${input:key}.
@@ -94,6 +103,8 @@ def command(
         echo(f"The file as it was is in {file.backup}.")
     if project and (env or target.headers):
         echo("The file holds the values of --env and --header: do not commit secrets.", err=True)
+    if HOSTS[host].needs_required and entry["required"]:
+        echo(_REQUIRED_NOTE)
     echo(HOSTS[host].next_step)
 
 
@@ -150,13 +161,14 @@ def _try_out(command: list[str], env: JSON) -> Launch:
             ) from None
 
 
-def _check(host: str, name: str, server: Launch) -> None:
+def _check(host: str, name: str, server: Launch, entry: JSON) -> None:
     """Refuse a name that the host would refuse, and tell what else it would."""
     contract = {"name": name, "instructions": server.instructions, "tools": server.tools}
     for finding in findings({"name": name, "tools": []}, [], [host]):
         if finding.severity == "error":
             raise click.ClickException(f"{finding.problem} {finding.fix}")
-    for finding in findings(contract, server.tools, [host], server.seconds):
+    required = bool(entry.get("required"))
+    for finding in findings(contract, server.tools, [host], server.seconds, is_required=required):
         if finding.host == host and finding.severity != "note":
             echo(f"Warning: {finding.subject}: {finding.problem} {finding.fix}", err=True)
 

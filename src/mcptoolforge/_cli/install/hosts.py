@@ -15,6 +15,8 @@ class Host(NamedTuple):
     # Its entries carry `"type": "stdio"`.
     is_typed: bool = False
     is_toml: bool = False
+    # It waits for a server to start only if the entry has `required = true`.
+    needs_required: bool = False
 
 
 def _moved(variable: str, default: Path) -> Path:
@@ -71,7 +73,8 @@ HOSTS = {
     "gemini-cli": Host(
         lambda: _moved("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json",
         ".gemini/settings.json",
-        "Start Gemini CLI again; /mcp lists its servers.",
+        "Start Gemini CLI again; /mcp lists its servers. It starts no server in a folder that is "
+        "not trusted: use /permissions there to trust it.",
     ),
     "codex": Host(
         lambda: _moved("CODEX_HOME", Path.home() / ".codex") / "config.toml",
@@ -79,5 +82,6 @@ HOSTS = {
         "Start Codex again. It reads a project's file only if the project is trusted.",
         section="mcp_servers",
         is_toml=True,
+        needs_required=True,
     ),
 }
