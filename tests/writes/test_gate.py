@@ -21,7 +21,9 @@ def test_the_order_of_steps(revision):
     client = MCPTestClient(server, revision=revision)
     client.call_tool("act", answers=lambda question: steps.append("ask") or "accept")
     assert steps == ["validate", "ask", "validate", "run"]
-    assert client.asked[0].schema == {"type": "object", "properties": {}}
+    # Codex in full access accepts a form that has no fields, and shows it to nobody.
+    assert list(client.asked[0].schema["properties"]) == ["note"]
+    assert "required" not in client.asked[0].schema
 
 
 def test_gate_id_names_the_key(server, client):

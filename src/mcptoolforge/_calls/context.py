@@ -16,7 +16,7 @@ from mcptoolforge._protocol.content import EmbeddedResource, Message
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, present
 from mcptoolforge._protocol.revisions import LOG_LEVELS
 from mcptoolforge._protocol.values import canonical, clipped, one_line
-from mcptoolforge._questions.forms import Answer, Question, Root
+from mcptoolforge._questions.forms import Answer, Question, Root, with_a_field
 from mcptoolforge._questions.journal import Journal, digest
 from mcptoolforge.errors import ConfigurationError, ElicitationFailedError
 
@@ -236,7 +236,7 @@ class Context(Generic[LifespanT]):
                 return answer
             if isinstance(response, dict) and "error" in response:
                 raise elicitation_failure(response)
-        journal.ask(key, asked, request)
+        journal.ask(key, asked, with_a_field(request))
         return None
 
 

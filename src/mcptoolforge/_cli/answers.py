@@ -8,6 +8,7 @@ import click
 
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, printable
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._questions.forms import wants_only_yes_or_no
 from mcptoolforge._transports.in_process import Asked
 
 _TYPES = {
@@ -28,7 +29,7 @@ _BOUNDS = {
 
 def answer(question: Asked, yes: bool) -> JSON:
     schema, url = question.schema or {}, question.params.get("url")
-    is_confirmation = not (url or schema.get("properties"))
+    is_confirmation = wants_only_yes_or_no(schema)
     if yes and is_confirmation:
         return {"action": "accept", "content": {}}
     text = f"{question.message}\nOpen: {url}" if url else question.message
@@ -42,7 +43,9 @@ def answer(question: Asked, yes: bool) -> JSON:
     try:
         if not ask_yes_or_no(text):
             return {"action": "decline"}
-        return {"action": "accept"} if url else {"action": "accept", "content": _fill_in(schema)}
+        if url:
+            return {"action": "accept"}
+        return {"action": "accept", "content": {} if is_confirmation else _fill_in(schema)}
     except click.Abort:
         echo(err=True)
         return {"action": "cancel"}

@@ -31,6 +31,38 @@ ELICIT = "elicitation/create"
 _SAMPLED = ("text", "image", "audio")
 _ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
 
+# Some hosts accept a form that has no fields by themselves, and show it to nobody. So a question
+# that wants only a yes or a no always has one optional field.
+CONFIRMATION_FORM = {
+    "type": "object",
+    "properties": {
+        "note": {
+            "type": "string",
+            "title": "Note",
+            "description": "Optional. It is kept in the audit trail.",
+        }
+    },
+}
+_YES_OR_NO_FORM = {
+    "type": "object",
+    "properties": {"note": {"type": "string", "title": "Note", "description": "Optional."}},
+}
+
+
+def wants_only_yes_or_no(requested_schema: JSON) -> bool:
+    return requested_schema in (CONFIRMATION_FORM, _YES_OR_NO_FORM)
+
+
+def with_a_field(request: JSON) -> JSON:
+    """The request as it is sent: a form never goes out empty."""
+    if not _is_empty_form(request["params"]):
+        return request
+    return request | {"params": request["params"] | {"requestedSchema": _YES_OR_NO_FORM}}
+
+
+def _is_empty_form(params: JSON) -> bool:
+    return "requestedSchema" in params and not params["requestedSchema"]["properties"]
+
 
 @dataclass(frozen=True)
 class Answer(Generic[T]):
@@ -114,6 +146,8 @@ class Question:
                 return Answer(response["action"])
             content = response.get("content") or {}
             if response["action"] == "accept" and isinstance(content, dict):
+                if _is_empty_form(self._params):
+                    content = {}  # Nobody reads the note that `with_a_field` offered.
                 return Answer("accept", self._read(content))
         except (InvalidArgumentsError, LookupError, TypeError, ValueError):
             pass

@@ -23,7 +23,7 @@ from mcptoolforge._protocol.content import ToolResult, text_block
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
 from mcptoolforge._protocol.values import canonical, clipped
-from mcptoolforge._questions.forms import Question, can_show_forms
+from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT, can_show_forms
 from mcptoolforge._questions.journal import Journal, digest, expired
 from mcptoolforge._store.ledger import Approval, AuditEntry
 from mcptoolforge._tools.spec import Tool
@@ -146,7 +146,8 @@ class Gate:
                 f"It was: {before['text']}\nIt is now: {text}"
             )
         journal.confirmation = {"key": key, "digest": asked, "text": text, "changes": changes}
-        journal.ask(key, asked, Question.form(question)._request(self._call))
+        params = {"message": question, "requestedSchema": CONFIRMATION_FORM}
+        journal.ask(key, asked, {"method": ELICIT, "params": params})
         raise Unwind
 
     async def _require_approval(self, question: str) -> None:

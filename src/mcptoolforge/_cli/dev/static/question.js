@@ -54,8 +54,13 @@ export function showQuestion(question) {
   );
   dialog.showModal();
   // Never on the yes: the Enter that started the call must not confirm it too.
-  (form.querySelector("textarea, select, input") ?? decline).focus();
+  const firstField = hasFields(schema) ? form.querySelector("textarea, select, input") : null;
+  (firstField ?? decline).focus();
 }
+
+// A confirmation's optional note does not make it a form.
+const hasFields = ({ properties = {}, required = [] }) =>
+  required.length > 0 || Object.keys(properties).some((name) => name !== "note");
 
 const defaults = ({ properties = {} }) =>
   Object.fromEntries(
@@ -74,12 +79,11 @@ function elicitation({ message, url, requestedSchema: schema = {} }) {
     const accept = () => ({ action: "accept" });
     return { title, text: [text, link], schema, yes: "Accept", accept, refuse };
   }
-  const hasFields = Object.keys(schema.properties ?? {}).length > 0;
   return {
-    title: hasFields ? "The server has a question" : "The server asks for confirmation",
+    title: hasFields(schema) ? "The server has a question" : "The server asks for confirmation",
     text,
     schema,
-    yes: hasFields ? "Send" : "Confirm",
+    yes: hasFields(schema) ? "Send" : "Confirm",
     accept: (content) => ({ action: "accept", content }),
     refuse,
   };
