@@ -11,13 +11,23 @@ NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
 # Tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-examples bench conformance constraints
+HOSTS ?= codex claude gemini
+PACKAGE_codex := @openai/codex@0.177.3
+PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
+PACKAGE_gemini := @google/gemini-cli@0.72.0
+
+.PHONY: demo test test-hosts lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+# Linux only. The hosts run in a network namespace that has nothing but loopback.
+test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
+		$(BIN)/python -m pytest $(wildcard $(HOSTS:%=tests/hosts/test_%*.py)) $(ARGS)
 
 lint: $(VENV)/ready-test
 	$(BIN)/ruff check .
@@ -63,4 +73,11 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	echo '{"private": true, "allowScripts": {"node": true}}' > .tools/package.json
 	cd .tools && npm install --no-audit --no-fund --loglevel=error $(NODE_TOOLS)
 	.tools/node_modules/.bin/node --version
+	@touch $@
+
+# Claude Code's install script puts its binary in place.
+.tools/hosts/%/ready: Makefile
+	mkdir -p $(@D)
+	echo '{"private": true, "allowScripts": {"@anthropic-ai/claude-code": true}}' > $(@D)/package.json
+	cd $(@D) && npm install --no-audit --no-fund --loglevel=error $(PACKAGE_$*)
 	@touch $@

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# These need real hosts, and have a target of their own: `make test-hosts`.
+collect_ignore = ["hosts"]
+
 
 @pytest.fixture(autouse=True)
 def private_state(tmp_path_factory, monkeypatch):
