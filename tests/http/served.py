@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from mcptoolforge import Context, InsufficientScopeError, MCPServer, Principal
-from mcptoolforge._transports.http import streams
+from mcptoolforge._transports.http import requests, streams
 
 streams.KEEP_ALIVE = 0.2
 SCOPES = {"ann": ["notes"], "bob": ["notes"], "guest": [], "root": ["admin"]}
@@ -31,6 +31,7 @@ def mirrored(name):
 
 
 def build(**options):
+    requests.LONGEST_SILENCE = options.pop("longest_silence", requests.LONGEST_SILENCE)
     auth = verify if options.pop("auth", None) else None
     server = MCPServer("served", store="memory://", auth=auth, **options)
     states, gates = {}, defaultdict(asyncio.Event)

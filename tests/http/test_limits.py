@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from support.http_server import Response
 from support.spec import HANDSHAKES, each_era
 from support.stdio import DEADLINE, wait_until
 
@@ -204,3 +205,17 @@ def test_a_signal_ends_the_older_transports_streams(serve):
         server.process.terminate()
         assert stream.messages == []
         assert server.process.wait(DEADLINE) == 0
+
+
+def test_a_handshake_of_many_small_values_is_refused_on_both_transports(server, sse):
+    def hello(count):
+        params = {"protocolVersion": NEWEST, "capabilities": {"x": [{}] * count}}
+        return {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
+
+    headers = {"Content-Type": "application/json"}
+    with Response("GET", sse.url) as stream:
+        older = sse.root + stream.event().data
+        for url, accepted in ((server.url, 200), (older, 202)):
+            assert Response("POST", url, hello(480), headers).status == accepted
+            refused = Response("POST", url, hello(500), headers)
+            assert (refused.status, "500 values" in refused.error["message"]) == (400, True)

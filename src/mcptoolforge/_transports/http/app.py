@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -25,6 +25,7 @@ from mcptoolforge._transports.http.requests import (
     Send,
     unavailable,
 )
+from mcptoolforge._transports.http.routes import exact_route, fallback_route
 from mcptoolforge.errors import ConfigurationError
 
 _EXPOSED = ("Mcp-Session-Id", "Retry-After", "WWW-Authenticate")
@@ -57,11 +58,12 @@ class HTTPApp:
         self._has_root = True
         dispatcher = self._make_dispatcher()
         settings, family = dispatcher.run.settings, dispatcher.registry.family()
-        paths = [*filter(None, self._paths), HEALTH_PATH]
+        paths = [*filter(None, self._paths)]
         paths += [path for registry in family for path, _, _ in registry.routes]
         paths += [METADATA_PATH, METADATA_PATH + "/{rest:path}"] if settings.auth else []
         paths += DEBUG_PATHS if settings.debug_routes else ()
-        return [Route(path, self, include_in_schema=False) for path in dict.fromkeys(paths)]
+        routes = [exact_route(self, path) for path in dict.fromkeys(paths)]
+        return [*routes, fallback_route(self, HEALTH_PATH)]
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:

@@ -126,7 +126,8 @@ class Guard:
         parts = _parts(self._resource_of(request))
         root = request.scope.get("root_path", "")
         path = METADATA_PATH + parts["path"].removesuffix("/")
-        if root and not self.has_root:
+        is_nested = request.scope.get("app_root_path", root) != root
+        if is_nested or (root and not self.has_root):
             path = quote(root) + METADATA_PATH
         more["resource_metadata"] = parts["site"] + path
         listed = ", ".join(f'{name}="{value}"' for name, value in more.items())

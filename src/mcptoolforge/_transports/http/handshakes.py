@@ -17,11 +17,13 @@ from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request, Traffic, unavailable
 from mcptoolforge._transports.http.sessions import Session, Sessions, not_found
-from mcptoolforge._transports.http.streams import Stream
+from mcptoolforge._transports.http.streams import COMMENT, Stream
 from mcptoolforge.errors import ProtocolError
 
 # A handshake is kept for as long as its session, so its size is limited.
 _LARGEST_HANDSHAKE = 65_536
+# Once parsed, a value as short as {} takes up to two hundred bytes.
+_MOST_HANDSHAKE_VALUES = 500
 _STANDALONE = "g"
 
 
@@ -63,10 +65,9 @@ class Handshakes:
 
     async def _initialize(self, request: Request, message: Any, caller: Caller) -> None:
         stream, request_id = Stream(can_send=False), jsonrpc.as_id(message.get("id"))
-        if request_id is None or len(jsonrpc.encode(message)) > _LARGEST_HANDSHAKE:
-            raise RefusedError(
-                400, f"initialize needs an id, and under {_LARGEST_HANDSHAKE} bytes."
-            )
+        if request_id is None:
+            raise RefusedError(400, "initialize needs an id.")
+        _require_small(message)
         try:
             call = self._dispatcher.admit(request_id, message, caller, stream)
         except ProtocolError as error:
@@ -102,7 +103,7 @@ class Handshakes:
         return session.accept(message, caller, channel, end, Headers(raw=request.scope["headers"]))
 
     async def post(self, request: Request, message: Any, caller: Caller) -> None:
-        if type(message) is dict and message.get("method") == "initialize":
+        if _is_initialize(message):
             return await self._initialize(request, message, caller)
         session = await self._session(request, caller, message)
         takes_json, takes_stream = request.accepted
@@ -131,16 +132,18 @@ class Handshakes:
             if _id_of(message) is None and not stream.reply.startswith(b"["):
                 return await request.respond(400, stream.reply)
         # A lost connection is no cancellation here, so the call goes on either way.
-        if not (stream.last or stream.has_ended):
+        if not (stream.has_begun or stream.has_ended):
+            if takes_stream:
+                request.on_silence = stream.begin
             await asyncio.shield(stream.news())
         status, headers = self._guard.status_of(call.refusal if call else None, request)
         prefers_stream = request.header(b"accept").startswith("text/event-stream,")
         if stream.reply and (status != 200 or (takes_json and not prefers_stream)):
             await request.respond(status, stream.reply, headers)
+        elif stream.has_begun and takes_stream:
+            await stream.serve(request, opening=_priming(session, stream, 0))
         elif takes_stream:
-            await stream.serve(
-                request, opening=_priming(session, stream, 0) if stream.last else b""
-            )
+            await stream.serve(request)
         else:
             await request.respond(202)  # It was cancelled.
 
@@ -174,7 +177,7 @@ class Handshakes:
             after = 0
         if self._dispatcher.run.is_stopping:
             session.stop_listening()
-        await stream.serve(request, after, _priming(session, stream, after) or b":\n\n")
+        await stream.serve(request, after, _priming(session, stream, after) or COMMENT)
 
     async def _resume(self, request: Request, session: Session, name: str, after: int) -> None:
         stream = session.streams.get(name) or await self.sessions.stream_elsewhere(
@@ -185,7 +188,7 @@ class Handshakes:
         if stream.has_ended and after == stream.last:
             await request.respond(204)
         else:
-            await stream.serve(request, after, b":\n\n")
+            await stream.serve(request, after, COMMENT)
 
     async def delete(self, request: Request, caller: Caller) -> None:
         await self.sessions.end(await self._session(request, caller))
@@ -212,6 +215,8 @@ class Handshakes:
         session = await self._connections.find(query["session_id"][0], caller.identity)
         if session.is_congested:
             raise unavailable("This session's stream is not being read.")
+        if _is_initialize(message):
+            _require_small(message)
 
         def respond(reply: bytes | None) -> None:
             if reply:
@@ -219,6 +224,30 @@ class Handshakes:
 
         self._accept(session, request, message, caller, session, respond)
         await request.respond(202)
+
+
+def _is_initialize(message: Any) -> bool:
+    return type(message) is dict and message.get("method") == "initialize"
+
+
+def _require_small(handshake: Any) -> None:
+    is_long = len(jsonrpc.encode(handshake)) > _LARGEST_HANDSHAKE
+    if is_long or _count_values(handshake) > _MOST_HANDSHAKE_VALUES:
+        reason = (
+            f"initialize may hold {_LARGEST_HANDSHAKE} bytes and {_MOST_HANDSHAKE_VALUES} values "
+            "at most. Send smaller capabilities and clientInfo."
+        )
+        raise RefusedError(400, reason, (), _id_of(handshake))
+
+
+def _count_values(message: Any) -> int:
+    values = [message]
+    for value in values:  # The list grows as it is walked.
+        if type(value) is dict:
+            values.extend(value.values())
+        elif type(value) is list:
+            values.extend(value)
+    return len(values)
 
 
 def _id_of(message: Any) -> jsonrpc.RequestId | None:
@@ -232,5 +261,6 @@ def _is_owed_reply(message: Any) -> bool:
 
 def _priming(session: Session, stream: Stream, number: int) -> bytes:
     """An event with only an id, from which the client can resume. Older clients trip over it."""
-    is_primed = session.client and session.client.revision.primed_streams
-    return f"id: {stream.name}-{number}\nretry: 1000\ndata:\n\n".encode() if is_primed else b""
+    if session.client and session.client.revision.primed_streams:
+        return f"id: {stream.name}-{number}\nretry: 1000\ndata:\n\n".encode()
+    return b""

@@ -17,6 +17,8 @@ Header = tuple[bytes, bytes]
 
 _JSON = (b"content-type", b"application/json")
 _SWEEP_EVERY = 0.1
+# A call that is quiet for this long becomes a stream. Hosts and proxies give up at about a minute.
+LONGEST_SILENCE = 15.0
 # So many bodies of the largest size may be half read at once.
 _BODIES_AT_ONCE = 16
 
@@ -45,6 +47,9 @@ def unavailable(reason: str, request_id: RequestId | None = None) -> RefusedErro
 class Request:
     # What to do if the client goes away. It is watched for only once a request has lasted a moment.
     on_disconnect: Callable[[], None] | None = None
+    # What to do, once, if its call is still running after `LONGEST_SILENCE`.
+    on_silence: Callable[[], object] | None = None
+    silence_ends: float | None = None
     is_reading = False
     has_timed_out = False
     waited = 0.0
@@ -81,6 +86,13 @@ class Request:
 
         self._gone = self._gone or asyncio.create_task(wait())
         return self._gone
+
+    def mind_silence(self, now: float) -> None:
+        if self.silence_ends is None:
+            self.silence_ends = now + LONGEST_SILENCE
+        elif self.on_silence and now >= self.silence_ends:
+            self.on_silence()
+            self.on_silence = None
 
     def close(self) -> None:
         if self._gone:
@@ -133,7 +145,10 @@ class Traffic:
             asyncio.get_running_loop().call_later(_SWEEP_EVERY, self._sweep)
 
     def _sweep(self) -> None:
+        loop = asyncio.get_running_loop()
         for request in self.requests:
+            if request.on_silence:
+                request.mind_silence(loop.time())
             if request.is_reading:
                 if request.waited >= self._settings.read_timeout and not request.has_timed_out:
                     request.has_timed_out = True
@@ -143,7 +158,7 @@ class Traffic:
                 request.gone()
         self._is_sweeping = bool(self.requests)
         if self._is_sweeping:
-            asyncio.get_running_loop().call_later(_SWEEP_EVERY, self._sweep)
+            loop.call_later(_SWEEP_EVERY, self._sweep)
 
     async def read_message(self, request: Request) -> Any:
         kind = request.headers.get(b"content-type", b"")

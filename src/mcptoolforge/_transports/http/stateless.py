@@ -26,7 +26,7 @@ _STATUS = {
 
 
 class _Response:
-    """Plain JSON, unless something is sent ahead of the reply."""
+    """Plain JSON, unless something is sent ahead of the reply, or the reply is long in coming."""
 
     stream: Stream | None = None
     writing: "asyncio.Task[None]"
@@ -47,6 +47,10 @@ class _Response:
             self.stream = Stream()
             self.writing = asyncio.create_task(self.stream.serve(self._request))
         return self.stream
+
+    def break_silence(self) -> None:
+        if self.can_send:
+            self.open()
 
     def cancel(self, call: Call) -> None:
         """It is given the call, and keeps none: a cycle would leave each call to the collector."""
@@ -76,6 +80,7 @@ class Stateless:
         traffic.streams += is_listening
         traffic.calls += not is_listening
         request.on_disconnect = partial(response.cancel, call)
+        request.on_silence = response.break_silence
         try:
             reply = await self._dispatcher.answer(call)
         except asyncio.CancelledError:
@@ -86,7 +91,7 @@ class Stateless:
             request.task.uncancel()
             reply = jsonrpc.error_reply(call.id, stopped())
         finally:
-            request.on_disconnect = None
+            request.on_disconnect = request.on_silence = None
             traffic.streams -= is_listening
             traffic.calls -= not is_listening
         status, headers = 200, None

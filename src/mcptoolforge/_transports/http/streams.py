@@ -9,6 +9,8 @@ from itertools import islice
 from mcptoolforge._transports.http.requests import Header, Request
 
 KEEP_ALIVE = 15.0
+# An event with nothing in it, which clients skip.
+COMMENT = b":\n\n"
 # Past this many unsent bytes, progress and logs are dropped. As many sent ones can be resumed.
 BUFFER = 262_144
 _HEADERS = [
@@ -27,6 +29,7 @@ class Stream:
     def __init__(self, name: str | None = None, *, can_send: bool = True, last: int = 0) -> None:
         self.name = name
         self.can_send = can_send
+        self.has_begun = last > 0
         self.has_ended = False
         self.reply: bytes | None = None
         # How many messages there have been, of which the last few are still held.
@@ -52,11 +55,17 @@ class Stream:
             self.last += 1
             self.size += len(data)
             self._unsent += len(data)
+            self.begin()
+
+    def begin(self) -> None:
+        """From now on the reply is an event like any other, from which a client can resume."""
+        if not self.has_ended:
+            self.has_begun = True
             self.wake()
 
     def end(self, reply: bytes | None = None) -> None:
         """A reply that nothing came before is kept aside, since it may go as plain JSON."""
-        if reply and self.last:
+        if reply and self.has_begun:
             self.send(reply)
         elif not self.has_ended:
             self.reply = reply
@@ -120,10 +129,12 @@ class Stream:
             await request.send({"type": "http.response.start", **start})
             if opening:
                 await write(opening)
+            elif after == self.last and not self.has_ended:
+                await write(COMMENT)  # Or a proxy may hold the headers back.
             async with contextlib.aclosing(self.read(after, request.gone())) as batches:
                 async for last, batch in batches:
                     numbered = enumerate(batch, last - len(batch) + 1)
-                    await write(b"".join(self._event(*each) for each in numbered) or b":\n\n")
+                    await write(b"".join(self._event(*each) for each in numbered) or COMMENT)
             request.on_disconnect = None
             await write(b"event: message\ndata: %b\n\n" % self.reply if self.reply else b"", False)
 
