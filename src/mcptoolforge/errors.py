@@ -41,6 +41,16 @@ __all__ = [
 class MCPToolForgeError(Exception):
     """The base of every error here. Its text is never masked on the wire."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls `__init__` with `args`, which are not what every subclass takes.
+        return _unpickled, (type(self), self.args), vars(self)
+
+
+def _unpickled(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
 
 # The developer's: raised at registration or start-up.
 

@@ -92,6 +92,12 @@ async def test_a_prefix_picks_the_provider(endpoint, monkeypatch):
     assert endpoint.requests[0]["model"] == "qwen3:4b"
 
 
+async def test_a_fine_tuned_model_is_openai_s(endpoint):
+    name = "ft:gpt-4o-mini-2024-07-18:acme::a1b2"
+    assert await returning(str, model=name, api_key="sk-test")() == "hello"
+    assert endpoint.requests[0]["model"] == name
+
+
 async def test_the_openai_key_goes_only_to_openai(endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
     await returning(str)()

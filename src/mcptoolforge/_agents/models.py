@@ -116,7 +116,9 @@ def _model(config: LLMConfig) -> Model:
         # Ollama ignores the newer field for `max_tokens`, and would set no bound at all.
         profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False)
         return OpenAIChatModel(name, provider=provider, profile=profile)
-    qualified = config.model if ":" in config.model else f"openai-chat:{config.model}"
+    # OpenAI names a fine-tuned model like "ft:gpt-4o-mini:acme::a1b2".
+    has_provider = ":" in config.model and not config.model.startswith("ft:")
+    qualified = config.model if has_provider else f"openai-chat:{config.model}"
     return infer_model(qualified, lambda name: _provider(name, config.api_key))
 
 
