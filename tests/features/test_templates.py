@@ -155,3 +155,18 @@ def test_both_spellings_of_a_path_are_one_template(server, client):
 def test_a_template_that_cannot_work_is_refused(server, template, said):
     with pytest.raises(ResourceRegistrationError, match=said):
         server.add_resource(template, lambda a, b="": "")
+
+
+def test_the_case_of_a_scheme_means_nothing():
+    server = MCPServer()
+    server.add_resource("Notes://today", lambda: "Rest.")
+    server.add_resource("NOTES://days/{day}", lambda day: day)
+    with pytest.raises(ResourceAlreadyRegisteredError):
+        server.add_resource("notes://today", lambda: "Work.")
+    client = MCPTestClient(server)
+    assert client.read_resource("nOtes://today").text == "Rest."
+    assert client.read_resource("Notes://days/Monday").text == "Monday"
+    with pytest.raises(ResourceNotFoundError):
+        client.read_resource("notes://Today")
+    server.remove_resource("NOTES://today")
+    assert client.request("resources/list")["resources"] == []

@@ -90,6 +90,14 @@ def test_progress_and_logs_go_only_to_a_client_that_wants_them(wire):
     assert "Calling tool 'work'" in wire.stderr
 
 
+def test_an_update_comes_in_the_spelling_of_the_subscriber(wire):
+    scheme, rest = ORDER.split(":")
+    listen(wire, resourceSubscriptions=[f"{scheme.upper()}:{rest}"])
+    wire.call("touch", uris=[f"{scheme.title()}:{rest}"])
+    update = wire.expect("notifications/resources/updated")
+    assert update["params"]["uri"] == f"{scheme.upper()}:{rest}"
+
+
 def test_updates_reach_a_subscriber_until_it_stops(wire):
     stop = listen(wire, resourceSubscriptions=[ORDER])
     wire.call("touch", uris=["shop://logo", ORDER])

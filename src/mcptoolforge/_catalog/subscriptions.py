@@ -7,6 +7,7 @@ from collections.abc import Callable
 from mcptoolforge._calls.call import Call, Channel
 from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._catalog.resources import Resources
+from mcptoolforge._catalog.uri_templates import same_resources
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, present
 from mcptoolforge._protocol.outcomes import Outcome
@@ -35,10 +36,14 @@ class Listener:
         self._retry: asyncio.TimerHandle | None = None
 
     def hear(self, change: Change) -> None:
-        if change[0] in self.lists or change[1] in self.uris:
+        what, uri = change
+        if what in self.lists:
             self._held[change] = None
-            if self._retry is None:
-                self._flush()
+        elif uri is not None:
+            for spelling in same_resources(uri, self.uris):
+                self._held[what, spelling] = None
+        if self._held and self._retry is None:
+            self._flush()
 
     def forget(self) -> None:
         self._held.clear()

@@ -10,13 +10,26 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _MASK = {ord(char): 0xE000 + ord(char) for char in "%0123456789ABCDEF"}
 
 
+def with_lower_scheme(uri: str) -> str:
+    """The case of a scheme means nothing, and clients' URL parsers lower it."""
+    return re.sub(r"^[A-Za-z][A-Za-z0-9+.-]*:", lambda scheme: scheme[0].lower(), uri)
+
+
+def same_resources(uri: str, others: Iterable[str]) -> list[str]:
+    """Those of `others` that are `uri`, whatever the case of their scheme."""
+    scheme, colon, rest = with_lower_scheme(uri).partition(":")
+    alike = [other for other in others if other.endswith(rest)]
+    return [other for other in alike if with_lower_scheme(other) == scheme + colon + rest]
+
+
 def spelled_plainly(text: str) -> str:
     """`{path*}` is another spelling of `{+path}`."""
-    return re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", text)
+    return re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", with_lower_scheme(text))
 
 
 def spellings(uri: str) -> Iterable[str]:
     """`uri`, and the same with its non-ASCII letters as they were before a client encoded them."""
+    uri = with_lower_scheme(uri)
     plain = re.sub("(?:%[89A-Fa-f][0-9A-Fa-f])+", lambda found: _decoded(found[0]) or found[0], uri)
     return dict.fromkeys([uri, plain])
 
