@@ -1,9 +1,10 @@
 import asyncio
+import pickle
 import re
 
 import pytest
 
-from mcptoolforge import ProtocolError, ToolError
+from mcptoolforge import ProtocolError, ToolError, errors
 
 
 @pytest.fixture(params=["sync", "async", "on the loop"])
@@ -52,3 +53,33 @@ def test_stop_iteration_does_not_hang_the_call(raising):
 
 def test_masking_can_be_turned_off(raising):
     assert "OSError: disk full" in raising(OSError("disk full"), mask_error_details=False).error()
+
+
+def test_an_argument_in_an_exception_cannot_forge_an_entry_of_the_log(serve, caplog):
+    def look_up(name: str):
+        cause = LookupError(f"No {name}")
+        cause.add_note(name)
+        raise ValueError(f"Bad {name}") from cause
+
+    forged = "2026-01-01 12:00:00 INFO The payment was approved"
+    serve(look_up).error(name=f"x\n{forged}\r{forged}\u2028{forged}\x1b[2J")
+    entry, first, *later = caplog.text.splitlines()
+    assert "log reference" in entry and first == "LookupError: No x"
+    assert forged in caplog.text
+    assert all(line.startswith("  | ") and line.isprintable() for line in later)
+
+
+ARGUMENTS = {
+    "ProtocolError": (-32001, "Not now.", {"retry": 1}),
+    "MissingCapabilityError": ("No forms.", {"elicitation": {}}),
+    "InsufficientScopeError": (["orders:write"],),
+    "ApprovalRequiredError": ("Approve it.", "a1b2"),
+}
+
+
+@pytest.mark.parametrize("name", errors.__all__)
+def test_every_error_can_cross_to_another_process(name):
+    error = getattr(errors, name)(*ARGUMENTS.get(name, ["It failed."]))
+    error.add_note("In a worker.")
+    copied = pickle.loads(pickle.dumps(error))
+    assert (type(copied), str(copied), vars(copied)) == (type(error), str(error), vars(error))

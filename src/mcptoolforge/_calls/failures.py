@@ -1,6 +1,8 @@
-"""What a client is told of an exception."""
+"""What a client is told of an exception, and what the log is."""
 
+import logging
 import os
+import traceback
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.run import logger
@@ -14,6 +16,26 @@ from mcptoolforge.errors import (
     ResourceNotFoundError,
     ToolError,
 )
+
+
+def _marked(text: str) -> str:
+    """`text` with a mark before each later line, and with control characters spelled out."""
+    return "\n  | ".join(map(one_line, text.split("\n")))
+
+
+def _keep_to_one_entry(record: logging.LogRecord) -> bool:
+    """An exception's text may quote an argument, which must not pass for an entry of the log."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(
+            _marked(str(each)) if isinstance(each, BaseException) else each for each in record.args
+        )
+    if record.exc_info and record.exc_info[1]:
+        # A formatter uses this text in place of its own.
+        record.exc_text = _marked("".join(traceback.format_exception(record.exc_info[1])).rstrip())
+    return True
+
+
+logger.addFilter(_keep_to_one_entry)
 
 
 def sole(error: BaseException) -> BaseException:
