@@ -21,7 +21,7 @@ PACKAGE_gemini := @google/gemini-cli@0.72.0
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
 
-test: $(VENV)/ready-test
+test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
 
 # Linux only. The hosts run in a network namespace that has nothing but loopback.
@@ -66,6 +66,10 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(PIP) "pip>=25.1"
 	$(PIP) --constraint constraints.txt $(NEEDS_$*)
 	@touch $@
+
+# Version 1 of the official SDK cannot be installed beside version 2. Tests load only its types.
+.tools/sdk1/mcp/types.py: | $(VENV)/ready-test
+	$(PIP) --no-deps --target .tools/sdk1 mcp==1.30.0
 
 # The `node` package fetches its binary in an install script, the only one that may run.
 .tools/ready: Makefile

@@ -229,11 +229,11 @@ def test_a_tool_result_gives_full_control(giving):
     ("kind", "value", "size"),
     [
         (str, "é" * 50, 100),
-        (list[str], ["a" * 50], 54 + 64),
+        (list[str], ["a" * 50], 64),
         (Any, ToolResult(["a" * 50, EmbeddedResource("notes://a", "b" * 50), Image(RAW)]), 100),
     ],
 )
-def test_the_size_counts_text_and_structured_content_in_bytes(giving, kind, value, size):
+def test_the_size_counts_the_data_once_in_bytes(giving, kind, value, size):
     assert not giving(kind, value, max_result_bytes=size).call().get("isError")
     assert f"it is {size} bytes" in giving(kind, value, max_result_bytes=size - 1).error()
 

@@ -105,7 +105,7 @@ def descriptions(tool):
     return {name: each.get("description") for name, each in tool.input_schema["properties"].items()}
 
 
-def test_an_annotation_describes_a_parameter_before_the_docstring_does(serve):
+def test_an_annotation_and_the_docstring_both_describe_a_parameter(serve):
     def fn(
         a: Annotated[int, "A."],
         b: Annotated[int, Field(description="B.")],
@@ -116,17 +116,18 @@ def test_an_annotation_describes_a_parameter_before_the_docstring_does(serve):
         """Sum.
 
         Args:
-            a: Not this.
-            d: Nor this.
+            a: In cents.
+            d: D
         """
 
-    assert descriptions(serve(fn).tool) == {name: f"{name.upper()}." for name in "abcde"}
+    expected = {name: f"{name.upper()}." for name in "abcde"} | {"a": "A.\nIn cents."}
+    assert descriptions(serve(fn).tool) == expected
 
 
 STYLES = {
     "google": "Args:\n    a (dict(x: y)): The first,\n        at length.\n    b:\n        Else: 2.",
     "bullets": "Parameters:\n    - `a`: The first, at length.\n    - **b** (int): Else: 2.",
-    "dashes": "Args:\n    a - The first, at length.\n    b -- Else: 2.\n    **kwargs: Unused.",
+    "dashes": "Args:\n    a - The first, at length.\n    b -- Else: 2.",
     "flat": "Args:\na: The first, at length.\nb: Else: 2.",
     "numpy": "Parameters\n----------\na : int\n    The first,\n    at length.\nb\n    Else: 2.",
     "sphinx": ":param int a: The first,\n    at length.\n:param b: Else: 2.\n:type b: int",

@@ -2,12 +2,23 @@
 
 import json
 from decimal import Decimal
+from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from pydantic import AfterValidator, BaseModel, SecretStr
 from support.spec import each_era
 
-from mcptoolforge import ConfigurationError, Context, Depends, MCPServer
+from mcptoolforge import (
+    ConfigurationError,
+    Context,
+    Depends,
+    MCPServer,
+    ToolRegistrationError,
+    ToolValidationError,
+)
 from mcptoolforge.testing import MCPTestClient
 
 
@@ -48,7 +59,7 @@ def test_a_template_takes_formats_and_attributes():
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        ("{text.__class__} %s", "{text.__class__} %s"),
+        ("{text.real} %s", "{text.real} %s"),
         ("a\nb\r\x1b[2J\x00\u202e\u2028", r"a\nb\r\x1b[2J\x00\u202e\u2028"),
         ("[a](b) <i> `c` **d** ~~e~~", r"[a]\(b) \<i> \`c\` \*\*d\*\* \~\~e\~\~"),
         (r"\<i> \\`", r"\\\<i> \\\\\`"),
@@ -57,6 +68,86 @@ def test_a_template_takes_formats_and_attributes():
 )
 def test_a_value_stays_text(text, shown):
     assert question_of(note, {"text": text}, confirm="Note {text}?") == f"Note {shown}?"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user_id and first_name",
+        "_private",
+        "*.txt",
+        "2 * 3 * 4",
+        "*/5 * * * *",
+        "~/notes and ~/work",
+        "AT&T; R&D",
+        "https://example.org/?a=1&b=2;c",
+        "[draft] plan: go",
+    ],
+)
+def test_ordinary_text_is_not_escaped(text):
+    assert question_of(note, {"text": text}, confirm="{text}?") == f"{text}?"
+
+
+def rendered(question):
+    """The text that a person sees, if none of it is styled."""
+    blocks = MarkdownIt().enable("strikethrough").parse(question)
+    parts = [part for block in blocks for part in block.children or ()]
+    assert {part.type for part in parts} == {"text"}, question
+    return "".join(part.content for part in parts)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["__b__", "_i_", "*i*", "****b****", "&amp;", "&#x202e;", "&#10;", r"\&lt;", "<?x?>", "[a]: b"],
+)
+def test_markdown_shows_a_value_as_it_was_sent(text):
+    assert rendered(question_of(note, {"text": text}, confirm="{text}")) == text
+
+
+def test_one_value_cannot_close_what_another_opens():
+    server = MCPServer()
+    server.add_write(lambda a, b: None, "move", confirm="Move {a} to {b}?")
+    parts = st.sampled_from(["_", "__", "*", "**", "~", "&", "amp;", "a", " ", ".", "é"])
+    texts = st.lists(parts, max_size=6).map("".join)
+
+    @given(texts, texts)
+    @settings(max_examples=150, derandomize=True, deadline=None)
+    def check(a, b):
+        client.call_tool("move", {"a": a, "b": b})
+        assert rendered(client.asked[-1].message) == f"Move {a} to {b}?"
+
+    with MCPTestClient(server, answers="accept") as client:
+        check()
+
+
+def test_the_markdown_of_the_author_stays():
+    assert question_of(note, {"text": "a"}, confirm="_Note_ **{text}**") == "_Note_ **a**"
+
+
+def test_a_huge_number_is_not_written_out():
+    class Order(BaseModel):
+        amount: Annotated[Any, AfterValidator(Decimal)]
+
+    def pay(order: Order):
+        pass
+
+    arguments = {"order": {"amount": "1e30000000"}}
+    assert question_of(pay, arguments, confirm="{order.amount:.2f}") == "1E+30000000"
+
+
+@pytest.mark.parametrize("spec", [">99999999", ".99999999f", "099999999,.2f"])
+def test_a_huge_width_is_refused(spec):
+    with pytest.raises(ToolRegistrationError, match="at most 1,000"):
+        MCPServer().add_write(note, confirm=f"{{text:{spec}}}")
+
+
+def test_an_argument_cannot_make_a_function_write_a_huge_question(paid):
+    def pad(width: int):
+        paid.append(width)
+
+    with pytest.raises(ToolValidationError, match="too long for a person"):
+        question_of(pad, {"width": 3_000_000}, confirm=lambda width: f"{'x':>{width}}")
+    assert paid == []
 
 
 def test_a_function_writes_the_question_and_is_called_like_a_validator():

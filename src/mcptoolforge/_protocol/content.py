@@ -4,8 +4,9 @@ import base64
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel
 
@@ -29,7 +30,7 @@ def guess_mime_type(name: str) -> str | None:
 
 
 def base64_text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return base64.b64encode(bytes(data)).decode()
 
 
 class _Media:
@@ -38,7 +39,7 @@ class _Media:
 
     def __init__(
         self,
-        data: bytes | str | os.PathLike[str] | None = None,
+        data: bytes | bytearray | memoryview | str | os.PathLike[str] | None = None,
         mime_type: str | None = None,
         *,
         path: str | os.PathLike[str] | None = None,
@@ -172,19 +173,59 @@ class Message:
 _OWN_CONTENT = (_Media, ResourceLink, EmbeddedResource)
 
 
+# How the `Image`, `Audio` and `File` of FastMCP and the official SDK give their content.
+_CONTENT_METHODS = ("to_image_content", "to_audio_content", "to_resource_content")
+
+
+def is_from_other_framework(kind: type) -> bool:
+    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    return not packages.isdisjoint({"mcp", "mcp_types", "fastmcp"})
+
+
 def is_content_type(kind: Any) -> bool:
-    """Whether this is one of our content classes, or has the shape of one from `mcp.types`."""
-    if not isinstance(kind, type):
-        return False
+    """Whether this is one of our content classes, or one from any version of `mcp.types`."""
+    return isinstance(kind, type) and _is_content_class(kind)
+
+
+@lru_cache(1024)
+def _is_content_class(kind: type) -> bool:
+    if issubclass(kind, _OWN_CONTENT):
+        return True
+    is_foreign = is_from_other_framework(kind)
+    if is_foreign and any(hasattr(kind, name) for name in _CONTENT_METHODS):
+        return True
     fields = getattr(kind, "__pydantic_fields__", {})
-    if {"type", "annotations", "meta"} <= fields.keys():
-        return fields["type"].default in _BLOCK_FIELDS
-    return issubclass(kind, _OWN_CONTENT)
+    if "type" not in fields or not (is_foreign or {"annotations", "meta"} <= fields.keys()):
+        return False
+    # In version 1 of the SDK, `type` has no default.
+    tags = [fields["type"].default, *get_args(fields["type"].annotation)]
+    return any(isinstance(tag, str) and tag in _BLOCK_FIELDS for tag in tags)
 
 
 def is_result_type(kind: Any) -> bool:
+    """Whether this is a tool's whole result: ours, FastMCP's or the official SDK's."""
+    return isinstance(kind, type) and _is_result_class(kind)
+
+
+@lru_cache(1024)
+def _is_result_class(kind: type) -> bool:
     fields = getattr(kind, "__pydantic_fields__", {}).keys()
-    return kind is ToolResult or {"content", "structured_content", "is_error", "meta"} <= fields
+    if kind is ToolResult or {"content", "structured_content", "is_error", "meta"} <= fields:
+        return True
+    is_whole = {"content", "isError"} <= fields or hasattr(kind, "to_mcp_result")
+    return is_whole and is_from_other_framework(kind)
+
+
+def as_tool_result(result: Any) -> ToolResult:
+    """A whole result in our own class. Version 1 of the SDK spells its fields as the wire does."""
+    if isinstance(result, ToolResult):
+        return result
+    return ToolResult(
+        result.content,
+        getattr(result, "structuredContent", getattr(result, "structured_content", None)),
+        is_error=getattr(result, "isError", False) or getattr(result, "is_error", False),
+        meta=getattr(result, "meta", None),
+    )
 
 
 def wire_form(value: Any) -> Any:
@@ -203,8 +244,15 @@ def to_block(value: Any) -> JSON:
         return text_block(value)
     if isinstance(value, _OWN_CONTENT):
         return value._block()
-    block = wire_form(value) if is_content_type(type(value)) else value
+    block = _foreign_block(value) if is_content_type(type(value)) else value
     return block if _is_block(block) else text_block(encode(sendable(value)).decode())
+
+
+def _foreign_block(value: Any) -> Any:
+    for name in _CONTENT_METHODS:
+        if hasattr(type(value), name):
+            return wire_form(getattr(value, name)())
+    return wire_form(sendable(value))
 
 
 def _is_block(value: Any) -> bool:

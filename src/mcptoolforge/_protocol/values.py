@@ -13,6 +13,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
+from mcptoolforge._protocol.library_values import converter_for
+
 REDACTED = "**********"
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _ATOMS = frozenset({int, float, bool, type(None)})
@@ -20,11 +22,11 @@ _SURROGATE = "[\ud800-\udfff]"
 _AS_TEXT = (None, "utf8")
 
 
-def sendable(value: Any, encode_bytes: bool = True) -> Any:
-    """`value` with bytes as standard base64 and lone surrogates as U+FFFD.
+def sendable(value: Any, encode_bytes: bool = True, convert: bool = True) -> Any:
+    """`value` with bytes as standard base64, and lone surrogates as U+FFFD.
 
     pydantic has only the URL-safe alphabet, and each model chooses its own encoding, so this is
-    done on the values. What needs no change is shared, not copied.
+    done on the values. With `convert`, what data libraries give becomes built-in values.
     """
     kind = type(value)
     if kind in _ATOMS:
@@ -33,8 +35,10 @@ def sendable(value: Any, encode_bytes: bool = True) -> Any:
         is_whole = value.isascii() or not re.search(_SURROGATE, value)
         return value if is_whole else re.sub(_SURROGATE, "\ufffd", value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return base64.b64encode(value) if encode_bytes else value
-    inner = sendable if encode_bytes else partial(sendable, encode_bytes=False)
+        return base64.b64encode(bytes(value)) if encode_bytes else value
+    inner: Callable[[Any], Any] = sendable
+    if not (encode_bytes and convert):
+        inner = partial(sendable, encode_bytes=encode_bytes, convert=convert)
     if isinstance(value, Mapping):
         return {inner(key): inner(item) for key, item in value.items()}
     if kind in (list, tuple, set, frozenset, deque):
@@ -42,7 +46,8 @@ def sendable(value: Any, encode_bytes: bool = True) -> Any:
     if isinstance(value, tuple) and hasattr(kind, "_make"):
         return kind._make(map(inner, value))
     if isinstance(value, BaseModel):
-        changed = _changes(kind, dict(value), kind.model_config.get("ser_json_bytes") in _AS_TEXT)
+        as_text = kind.model_config.get("ser_json_bytes") in _AS_TEXT
+        changed = _changes(kind, dict(value), as_text, convert)
         return value.model_copy(update=changed) if changed else value
     if isinstance(value, list | Iterator | MappingView | range):
         return list(map(inner, value))  # type: ignore[arg-type]
@@ -51,23 +56,41 @@ def sendable(value: Any, encode_bytes: bool = True) -> Any:
     if dataclasses.is_dataclass(kind):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
         value = copy.copy(value)
-        for name, item in _changes(kind, fields, encode_bytes).items():
+        for name, item in _changes(kind, fields, encode_bytes, convert).items():
             object.__setattr__(value, name, item)
-    return value
+        return value
+    converter = converter_for(kind) if convert else None
+    return inner(converter(value)) if converter else value
 
 
-def _changes(owner: type, fields: dict[str, Any], encode_bytes: bool) -> dict[str, Any]:
+def _changes(
+    owner: type, fields: dict[str, Any], encode_bytes: bool, convert: bool
+) -> dict[str, Any]:
     own = _with_own_encoding(owner)
-    return {
-        name: new
-        for name, item in fields.items()
-        if (new := sendable(item, encode_bytes and name not in own)) is not item
-    }
+    convert = convert and not _has_own_serializer(owner)
+    changed = {}
+    for name, item in fields.items():
+        is_ours = name not in own
+        new = sendable(item, encode_bytes and is_ours, convert and is_ours)
+        if new is not item:
+            changed[name] = new
+    return changed
+
+
+@lru_cache(1024)
+def _has_own_serializer(owner: type) -> bool:
+    """Whether the author's code may be given any field, and so expects an array as an array."""
+    decorators = getattr(owner, "__pydantic_decorators__", None)
+    if decorators is None:
+        return False
+    if decorators.model_serializers or getattr(owner, "model_config", {}).get("json_encoders"):
+        return True
+    return any("*" in each.info.fields for each in decorators.field_serializers.values())
 
 
 @lru_cache(1024)
 def _with_own_encoding(owner: type) -> frozenset[str]:
-    """The fields whose bytes a model's author writes out, and so must get as they are."""
+    """The fields that a model's author writes out, and so must get as they are."""
     fields = getattr(owner, "__pydantic_fields__", {})
     decorators = getattr(owner, "__pydantic_decorators__", None)
     serializers = decorators.field_serializers.values() if decorators else ()

@@ -6,22 +6,23 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from inspect import Parameter
-from itertools import chain
-from typing import Annotated, Any, NotRequired, Unpack, get_args, get_origin, get_type_hints
+from itertools import chain, islice
+from typing import Annotated, Any, NotRequired, Unpack, cast, get_args, get_origin, get_type_hints
 
 from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaError, from_json, to_json
+from pydantic_core import ErrorDetails, SchemaError, SchemaValidator, from_json, to_json
 from typing_extensions import TypedDict
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import input_name
-from mcptoolforge._signatures import problems
+from mcptoolforge._signatures import costs, problems
 from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
+from mcptoolforge._signatures.docstrings import joined_descriptions
 from mcptoolforge._signatures.hints import respelled
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._signatures.repairs import Place, redacted, repaired, stray_booleans
-from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
+from mcptoolforge._signatures.repairs import Place, mistyped, redacted, repaired, stray_booleans
+from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable, subschemas
 
 Parameters = Mapping[str, Parameter]
 
@@ -41,6 +42,20 @@ class Arguments:
     @cached_property
     def place(self) -> Place:
         return Place([self._exact], self._exact)
+
+    @cached_property
+    def _repeated_checks(self) -> costs.RepeatedChecks | None:
+        return costs.RepeatedChecks.if_possible(self._exact)
+
+    def _is_heavy(self, sent: JSON, data: bytes) -> bool:
+        """Whether a list of all that is wrong with `sent` could cost too much to make."""
+        if self._repeated_checks is not None:
+            repeated = self._repeated_checks.count(sent)
+            if repeated > costs.MOST_REPEATED_CHECKS:
+                raise InvalidArgumentsError([problems.TOO_DEEP])
+            if repeated > costs.MOST_FULLY_CHECKED:
+                return True
+        return costs.has_many_values(data)
 
     def parse(self, sent: JSON) -> JSON:
         """The function's keywords. `sent` is never changed, and shares nothing with them."""
@@ -84,6 +99,7 @@ class TypedArguments(Arguments):
         adapter = TypeAdapter(kind)
         self._exact = exact_schema(adapter, "validation")
         self._validator = adapter.validator
+        self._core_schema = adapter.core_schema
         self.schema = portable(self._exact, is_input=True)
         if self.schema.get("type") != "object":
             raise UnservableError("its input must be an object, such as a pydantic model")
@@ -100,30 +116,62 @@ class TypedArguments(Arguments):
             extra = [name for name in sent if name not in self._known]
             if extra := [name for name in extra if not self._is_open or name in self._hidden]:
                 found.append(problems.unexpected((name,), self._known) for name in extra)
-        if self._has_number_choices and (stray := list(stray_booleans(sent, self.place))):
-            located = (problems.locate(path, sent, self.place) for path in stray)
-            found.append(problems.misfit(*spot, "") for spot in located)
+        if self._has_number_choices:
+            found += self._stray_booleans(sent)
         # Strict JSON mode takes date strings and refuses `true` for an integer.
         data = to_json(sent, inf_nan_mode="strings")
+        if self._has_exact_numbers and costs.may_hold_huge_exponent(data):
+            self._refuse_huge_exponents(sent)
+        is_heavy = self._is_heavy(sent, data)
+        validator = self._frugal_validator if is_heavy else self._validator
         strict = True
         while True:
             try:
-                value = self._validator.validate_json(data, strict=strict)
+                value = validator.validate_json(data, strict=strict)
                 break
             except ValidationError as failure:
-                errors = failure.errors(include_url=False, include_context=False)
-            real = [
-                error for error in errors if not (strict and problems.is_only_strictness(error))
-            ]
+                real = problems.real_errors(failure, strict)
+            if strict and is_heavy and self._may_be_only_strictness(real, sent):
+                real = []
             if not strict or (real and not self.from_text):
                 found.insert(0, problems.from_pydantic(real, sent, self.place))
+                if is_heavy:
+                    found += [problems.of_wrong_type(sent, self.place), [problems.MAY_BE_MORE]]
                 break
+            if is_heavy:  # The strict check stopped early, and the lax one takes `true` for 1.
+                found += self._stray_booleans(sent)
             strict = False
         if not found and b'Infinity"' in data and to_json(sent) != data:
             found.append(["a number is too large"])  # 1e999 must not pass for a string.
         if found:
             raise InvalidArgumentsError(chain(*found))
         return value
+
+    def _stray_booleans(self, sent: JSON) -> list[Iterable[str]]:
+        stray = list(islice(stray_booleans(sent, self.place), costs.MOST_FULLY_CHECKED))
+        located = (problems.locate(path, sent, self.place) for path in stray)
+        return [(problems.misfit(*spot, "") for spot in located)] if stray else []
+
+    @cached_property
+    def _has_exact_numbers(self) -> bool:
+        return costs.has_exact_numbers(self._exact)
+
+    def _refuse_huge_exponents(self, sent: JSON) -> None:
+        for path in costs.huge_exponents(sent, self.place):
+            reason = f"its exponent must be within ±{costs.LARGEST_EXPONENT}"
+            problem = problems.misfit(*problems.locate(path, sent, self.place), reason)
+            raise InvalidArgumentsError([problem])
+
+    @cached_property
+    def _frugal_validator(self) -> SchemaValidator:
+        is_recursive = self._repeated_checks is not None
+        return costs.frugal_validator(self._core_schema, joins_union_errors=is_recursive)
+
+    def _may_be_only_strictness(self, errors: list[ErrorDetails], sent: JSON) -> bool:
+        """A union's joined error does not tell. With every JSON type right, the lax check does."""
+        if any(error["type"] != costs.FITS_NO_MEMBER for error in errors):
+            return False
+        return next(mistyped(sent, self.place), None) is None
 
 
 _NUMBER_CHOICE = rb'"const":[01]\b|"enum":\[(?:[^\]]*,)?[01]\b'
@@ -164,12 +212,10 @@ class ParameterArguments(TypedArguments):
             if field and makes_defaults(field.default_factory):
                 factories[name] = sent_name
             properties = self.schema["properties"]
-            if (
-                name in descriptions
-                and sent_name in properties
-                and not (field and field.description)
-            ):
-                properties[sent_name] = {**properties[sent_name], "description": descriptions[name]}
+            if name in descriptions and sent_name in properties:
+                text = descriptions[name]
+                text = joined_descriptions(properties[sent_name].get("description"), text)
+                properties[sent_name] = {**properties[sent_name], "description": text}
         self.factories = factories
         self.names = self.names - set(self._sent_names.values()) | self._sent_names.keys()
 
@@ -242,7 +288,6 @@ class ModelArguments(TypedArguments):
             )
         require_json_form(respelled(model), "input_schema")
         super().__init__(respelled(model))
-        self.schema.pop("description", None)
         [self._taker] = takers
         self.names = frozenset({self._taker, *get_type_hints(model)})
 
@@ -305,14 +350,33 @@ class SchemaArguments(Arguments):
             for name in sent
             if name not in self._keywords and (not self._is_open or name in self._reserved)
         ]
+        is_heavy = self._is_heavy(sent, to_json(sent))
         if extra or not self._validator.is_valid(sent):
-            found = problems.from_json_schema(self._validator.iter_errors(sent), sent, self.place)
+            if is_heavy:
+                found = self._first_problems(sent)
+            else:
+                errors = self._validator.iter_errors(sent)
+                found = problems.from_json_schema(errors, sent, self.place)
             strange = (problems.unexpected((name,), self._keywords) for name in extra)
             raise InvalidArgumentsError(chain(found, strange))
         if self.repairs and (mended := self.repair(sent)) == sent:
             sent = mended  # JSON Schema takes 7.0 for an integer, and `range` does not.
         own = copy.deepcopy(self._defaults) | from_json(to_json(sent))
         return self._absent | {self._keywords.get(name, name): own[name] for name in own}
+
+    def _first_problems(self, sent: JSON) -> Iterable[str]:
+        """The library gathers every error before it gives one, and every error of a union."""
+        yield from problems.of_wrong_type(sent, self.place)
+        if self._validator.is_valid(sent):
+            return
+        if any(node.keys() & {"anyOf", "oneOf"} for node in subschemas(self._exact)):
+            yield "the arguments do not fit the input schema; send fewer items to be told where"
+            return
+        try:
+            self._validator.validate(sent)
+        except ValueError as error:
+            yield from problems.from_json_schema([cast(Any, error)], sent, self.place)
+        yield problems.MAY_BE_MORE
 
     def showable(self, keywords: JSON) -> JSON:
         return dict(zip(keywords, self.redact(self.as_sent(keywords)).values(), strict=True))

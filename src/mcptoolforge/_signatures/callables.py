@@ -82,13 +82,21 @@ def _docstring(fn: Any) -> str | None:
     return None
 
 
-def description_of(fn: Callable[..., Any]) -> str:
+def description_of(fn: Callable[..., Any], *, with_parameters: bool = False) -> str:
+    """`with_parameters` keeps their lines, for when no schema will carry them."""
     config = getattr(fn, "config", None)
     for owner, name in ((fn, "description"), (config, "description"), (config, "topic")):
         text = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
         if isinstance(text, str) and text.strip():
             return text.strip()
-    return split_docstring(_docstring(fn), _declared(fn).parameters)[0] or NO_DESCRIPTION
+    names = _named(_declared(fn))
+    return split_docstring(_docstring(fn), () if with_parameters else names)[0] or NO_DESCRIPTION
+
+
+def _named(signature: inspect.Signature) -> list[str]:
+    """`**kwargs` is no argument, so what a docstring says of it stays in the prose."""
+    parameters = signature.parameters.values()
+    return [each.name for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
 
 
 def _declared(fn: Callable[..., Any]) -> inspect.Signature:
@@ -158,7 +166,7 @@ def read_signature(fn: Callable[..., Any]) -> Signature:
             parameters[name] = parameter.replace(annotation=annotation)
     _check_wrapper(fn, declared)
     returns = fn if isinstance(fn, type) else declared.return_annotation
-    descriptions = split_docstring(_docstring(fn), declared.parameters)[1]
+    descriptions = split_docstring(_docstring(fn), _named(declared))[1]
     return Signature(
         parameters, _resolve(returns, layers[-1], "the return type"), descriptions, frozenset(bound)
     )

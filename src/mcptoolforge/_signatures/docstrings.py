@@ -1,65 +1,179 @@
-"""A docstring, split into its prose and the descriptions of its parameters."""
+"""A docstring, split into its prose and the descriptions of its parameters.
+
+A line leaves the prose only to describe a parameter. Parsing libraries drop the text that they do
+not expect, so the Google, NumPy and Sphinx styles are read here.
+"""
 
 import inspect
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 
-_HEADING = re.compile(
-    r"(Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments|Other Parameters):?\s*"
+_PARAMETERS_HEADING = re.compile(
+    r"(?:#+ )?\**(?:(?:keyword|other|optional|required|input) )?"
+    r"(?:args|arguments|parameters|params|inputs?|参数)[*:\uff1a]*",
+    re.IGNORECASE,
 )
-_UNDERLINE = re.compile(r"\s*-{3,}\s*")
-_SPHINX = re.compile(r":(param|parameter|arg|argument|key|keyword|type)\s")
-_NAME = r"(?:[-*] )?[`*]*(\w+)[`*]*(?: ?\(.*?\))?"
-_BARE = re.compile(_NAME + r":\s+(\S.*)")
-_ENTRY = re.compile(_NAME + r"(?: ?:| -+ )(.*)")
+_UNDERLINE = re.compile(r"\s*(?:-{3,}|={3,})\s*")
+_FENCES = ("```", "~~~")
+_COLONS = (":", "\uff1a")
+
+_NAME = r"(?:[-*] )?[`*]*(?P<names>\w+)[`*]*(?: ?\((?P<note>.*?)\))?"
+_BARE_ENTRY = re.compile(_NAME + r":\s+(?P<text>\S.*)")
+_GOOGLE_ENTRY = re.compile(_NAME + r"(?: ?[:\uff1a](?:\*\*(?= ))?| -+ )(?P<text>.*)")
+_NUMPY_ENTRY = re.compile(r"(?P<names>\w+(?:, ?\w+)*)(?: ?:(?P<note>.*))?")
+_SPHINX_ENTRY = re.compile(
+    r":(?:param|parameter|arg|argument|key|keyword)\s+(?:(?P<note>[^:]*)\s)?(?P<names>\w+):"
+    r"(?P<text>.*)"
+)
+_SPHINX_TYPE = re.compile(r":type\s+(?P<names>\w+):(?P<note>.*)")
+
+
+@dataclass
+class _Block:
+    """A line, and the lines that are indented below it."""
+
+    lines: list[str]
+
+    @property
+    def head(self) -> str:
+        return self.lines[0].strip()
+
+    @property
+    def body(self) -> list["_Block"]:
+        return _blocks(self.lines[1:])
 
 
 def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str, dict[str, str]]:
-    """The docstring without its parameter lines, and what those lines say.
+    """The docstring without the lines that describe `names`, and what those lines say."""
+    text = inspect.cleandoc(docstring or "")
+    if not names:
+        return text.strip(), {}
+    reader = _Reader(names)
+    reader.read(_blocks(text.splitlines()))
+    return reader.finish()
 
-    docstring-parser reads NumPy and Sphinx sections, which are cut out here first, since it drops
-    the prose after them. It does not know bare `name: text` lines, nor those of a loose `Args:`.
-    """
-    lines = inspect.cleandoc(docstring or "").splitlines()
-    prose: list[str] = []
-    described: dict[str, str] = {}
-    start = section_end = 0
-    while start < len(lines):
-        line = lines[start].strip()
-        end = _indented_until(lines, start)
-        if _HEADING.fullmatch(line) and lines[end:] and _UNDERLINE.fullmatch(lines[start + 1]):
-            end = _numpy_section_until(lines, start, names)
-            described |= _parse(["Parameters", "-" * 10, *lines[start + 2 : end]], "NUMPYDOC")
-        elif _HEADING.fullmatch(line) and line.endswith(":"):
-            # With nothing indented below it, the heading stands over bare lines.
-            section_end, end = end, start + 1
-        elif start < section_end and (entry := _ENTRY.fullmatch(line)):
-            described[entry[1]] = _joined(entry[2], *lines[start + 1 : end])
-        elif _SPHINX.match(line):
-            described |= _parse(lines[start:end], "REST")
-        elif (bare := _BARE.fullmatch(line)) and _describes(bare, names):
-            described[bare[1]] = _joined(bare[2], *lines[start + 1 : end])
+
+def joined_descriptions(first: str | None, second: str | None) -> str:
+    """Two descriptions of one thing, without saying anything twice."""
+    first, second = first or "", second or ""
+    if _gist(second) in _gist(first):
+        return first
+    if _gist(first) in _gist(second):
+        return second
+    return f"{first}\n{second}"
+
+
+def _gist(text: str) -> str:
+    words = text.rstrip(". ").split()
+    return " ".join(["", *words, ""]).replace(". ", " ").casefold()
+
+
+class _Reader:
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._prose: list[str] = []
+        self._described: dict[str, str] = {}
+        # Lines such as `city: Where to look.` under no heading, each with its place in the prose.
+        self._bare: list[tuple[int, _Block]] = []
+
+    def read(self, blocks: list[_Block]) -> None:
+        while blocks:
+            block = blocks.pop(0)
+            is_underlined = bool(blocks) and _UNDERLINE.fullmatch(blocks[0].head) is not None
+            if block.head.startswith(_FENCES):
+                self._keep([block, *_take_fenced(block, blocks)])
+            elif _PARAMETERS_HEADING.fullmatch(block.head):
+                self._read_parameters(block, blocks, is_underlined)
+            elif self._describe(_SPHINX_ENTRY, block) or self._describe(_SPHINX_TYPE, block):
+                pass
+            elif self._is_bare_entry(block):
+                self._bare.append((len(self._prose), block))
+                self._keep([block])
+            elif is_underlined or block.head.startswith("#"):
+                self._keep([block, *_take_section(blocks)])
+            elif block.head.rstrip("*").endswith(_COLONS):
+                self._keep([block] if block.body else [block, *_take_paragraph(blocks)])
+            else:
+                self._prose.append(block.lines[0])
+                self.read(block.body)
+
+    def finish(self) -> tuple[str, dict[str, str]]:
+        """A bare line counts only if it is the first that describes its parameter."""
+        taken = []
+        for start, block in self._bare:
+            entry = _BARE_ENTRY.fullmatch(block.head)
+            if entry and entry["names"] not in self._described:
+                self._describe(_BARE_ENTRY, block)
+                taken.append(slice(start, start + len(block.lines)))
+        for lines in reversed(taken):
+            del self._prose[lines]
+        prose = re.sub(r"\n{3,}", "\n\n", "\n".join(self._prose)).strip()
+        return prose, {name: text for name, text in self._described.items() if text}
+
+    def _keep(self, blocks: list[_Block]) -> None:
+        self._prose += [line for block in blocks for line in block.lines]
+
+    def _read_parameters(self, heading: _Block, rest: list[_Block], is_underlined: bool) -> None:
+        if is_underlined:
+            entries = [*rest.pop(0).body, *_take_section(rest)]
         else:
-            if start >= section_end or line.rstrip(".") != "None":
-                prose.append(line if start < section_end else lines[start])
-            end = start + 1
-        start = end
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(prose)).strip(), {
-        name: text for name, text in described.items() if text
-    }
+            entries = heading.body or _take_paragraph(rest)
+        for block in entries:
+            if is_underlined and self._describe(_NUMPY_ENTRY, block):
+                continue
+            if self._describe(_GOOGLE_ENTRY, block) or block.head.rstrip(".") == "None":
+                continue
+            margin = _indent(block.lines[0])
+            self._prose += [line[margin:] for line in block.lines]
+
+    def _is_bare_entry(self, block: _Block) -> bool:
+        entry = _BARE_ENTRY.fullmatch(block.head)
+        return entry is not None and entry["names"] in self._names and not _is_template(block)
+
+    def _describe(self, style: re.Pattern[str], block: _Block) -> bool:
+        """Take the block as a description, if it is one in this style."""
+        entry = style.fullmatch(block.head)
+        if entry is None:
+            return False
+        names = re.split(", ?", entry["names"])
+        if not all(name in self._names for name in names):
+            return False
+        parts = entry.groupdict()
+        text = " ".join(" ".join([parts.get("text", ""), *block.lines[1:]]).split())
+        note = (parts["note"] or "").strip()
+        if not _is_only_a_type(note):
+            text = f"({note}) {text}" if text else note
+        for name in names:
+            self._described[name] = joined_descriptions(self._described.get(name), text)
+        return True
 
 
-def _joined(*lines: str) -> str:
-    return " ".join(" ".join(lines).split())
-
-
-def _describes(bare: re.Match[str], names: Collection[str]) -> bool:
+def _is_template(block: _Block) -> bool:
     # In an agent's docstring, `ticket: {{ ticket }}` belongs to the prompt.
-    return bare[1] in names and "{{" not in bare[2] and "{%" not in bare[2]
+    return "{{" in block.head or "{%" in block.head
+
+
+def _is_only_a_type(note: str) -> bool:
+    """Whether this is like `list[int], optional`, which the schema says already."""
+    outside_brackets = re.sub(r"(?<=\w)[\[(].*[\])]", "", note)
+    parts = re.split(r",|\|| or | of ", outside_brackets)
+    return all(re.fullmatch(r"(?:[\w.]*\w)?", part.strip(), re.ASCII) for part in parts)
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
+
+
+def _blocks(lines: list[str]) -> list[_Block]:
+    """A blank line is a block of its own, unless more indented lines follow it."""
+    blocks = []
+    start = 0
+    while start < len(lines):
+        end = _indented_until(lines, start) if lines[start].strip() else start + 1
+        blocks.append(_Block(lines[start:end]))
+        start = end
+    return blocks
 
 
 def _indented_until(lines: list[str], start: int) -> int:
@@ -72,28 +186,44 @@ def _indented_until(lines: list[str], start: int) -> int:
     return end
 
 
-def _numpy_section_until(lines: list[str], start: int, names: Collection[str]) -> int:
-    end = start + 2
-    while end < len(lines):
-        entry = re.match(r"\s*\**(\w+)(,.*| :.*|:.*|$)", lines[end])
-        heading = lines[end + 1 :] and _UNDERLINE.fullmatch(lines[end + 1])
-        if lines[end].strip() and (heading or not entry or not (entry[2] or entry[1] in names)):
+def _take_fenced(opening: _Block, blocks: list[_Block]) -> list[_Block]:
+    taken: list[_Block] = []
+    fence = opening.head[:3]
+    is_closed = "".join(opening.lines).count(fence) > 1
+    while blocks and not is_closed:
+        taken.append(blocks.pop(0))
+        is_closed = fence in "".join(taken[-1].lines)
+    return taken
+
+
+def _take_paragraph(blocks: list[_Block]) -> list[_Block]:
+    """What stands under a heading that has nothing indented below it."""
+    taken: list[_Block] = []
+    while blocks and not blocks[0].head:
+        taken.append(blocks.pop(0))
+    while blocks and blocks[0].head and not _begins_section(blocks):
+        if blocks[0].head.startswith(_FENCES):
             break
-        end = _indented_until(lines, end) if entry else end + 1
-    return end
+        taken.append(blocks.pop(0))
+    return taken
 
 
-def _parse(section: list[str], style: str) -> dict[str, str]:
-    import docstring_parser
+def _take_section(blocks: list[_Block]) -> list[_Block]:
+    """Everything up to the next heading."""
+    taken: list[_Block] = []
+    while blocks and not _begins_section(blocks):
+        taken.append(blocks.pop(0))
+        if taken[-1].head.startswith(_FENCES):
+            fenced = [taken.pop()]
+            fenced += _take_fenced(fenced[0], blocks)
+            taken.append(_Block([line for block in fenced for line in block.lines]))
+    return taken
 
-    try:
-        text = "\n".join(["", "Summary.", "", *section])
-        parsed = docstring_parser.parse(text, docstring_parser.DocstringStyle[style])
-    except docstring_parser.ParseError:
-        return {bare[1]: bare[2] for line in section if (bare := _BARE.fullmatch(line.strip()))}
-    return {
-        name.strip(): _joined(parameter.description)
-        for parameter in parsed.params
-        if parameter.description
-        for name in parameter.arg_name.split(",")
-    }
+
+def _begins_section(blocks: list[_Block]) -> bool:
+    head = blocks[0].head
+    if _PARAMETERS_HEADING.fullmatch(head) or _SPHINX_ENTRY.fullmatch(head):
+        return True
+    if re.match(r"#+ |(?:Examples?|Returns|Notes?|Usage):$", head):
+        return True
+    return bool(head) and len(blocks) > 1 and _UNDERLINE.fullmatch(blocks[1].head) is not None

@@ -7,7 +7,7 @@ from types import UnionType
 from typing import Annotated, Any, LiteralString, NotRequired, Required, Union, get_args, get_origin
 
 import typing_extensions
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import Doc, get_type_hints
 
 # pydantic does not know these, or checks their items only as the function reads them.
@@ -19,6 +19,8 @@ def respelled(kind: Any, within: tuple[Any, ...] = ()) -> Any:
     origin, members = get_origin(kind), get_args(kind)
     if kind is LiteralString:
         return str
+    if kind is bytearray or (origin or kind) is memoryview:
+        return Annotated[bytes, AfterValidator(lambda data: (origin or kind)(data))]
     if (origin or kind) in _AS_LISTS:
         return list[respelled(members[0], within) if members else Any]  # type: ignore[misc]
     if origin is Annotated:

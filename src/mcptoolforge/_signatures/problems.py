@@ -4,23 +4,30 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import pydantic_core
 from pydantic_core import ErrorDetails
 
 from mcptoolforge._protocol.jsonrpc import encode
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._signatures.repairs import JSON_TYPES, Path, Place
+from mcptoolforge._signatures.repairs import JSON_TYPES, Path, Place, mistyped
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
 _MOST_LISTED = 50
+_MOST_READ = 20 * _MOST_LISTED
+MAY_BE_MORE = "checking stopped early, so there may be more problems"
+TOO_DEEP = (
+    "the arguments are nested too deeply to be checked against a recursive union. Send fewer "
+    "levels. (The tool's author can lift this by giving the union a discriminator.)"
+)
 _MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
 _UNEXPECTED = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 class InvalidArgumentsError(Exception):
     def __init__(self, problems: Iterable[str]) -> None:
-        distinct = list(dict.fromkeys(islice(problems, 20 * _MOST_LISTED)))
+        distinct = list(dict.fromkeys(islice(problems, _MOST_READ)))
         self.problems = distinct[:_MOST_LISTED]
         if distinct[_MOST_LISTED:]:
             self.problems.append("there are more problems, which are not listed")
@@ -71,6 +78,16 @@ def locate(steps: Iterable[str | int], sent: Any, root: Place) -> tuple[Path, An
             path.append(step)
             value, place = value[step], place.child(step)
     return tuple(path), value, place
+
+
+def of_wrong_type(sent: Any, root: Place) -> Iterable[str]:
+    return (misfit(*locate(path, sent, root), "") for path in mistyped(sent, root))
+
+
+def real_errors(failure: pydantic_core.ValidationError, is_strict: bool) -> list[ErrorDetails]:
+    """The errors, without those that only strict mode would raise for good JSON."""
+    errors = failure.errors(include_url=False, include_context=False)
+    return [error for error in errors if not (is_strict and is_only_strictness(error))]
 
 
 def from_pydantic(errors: list[ErrorDetails], sent: Any, root: Place) -> Iterable[str]:

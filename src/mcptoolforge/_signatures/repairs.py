@@ -28,8 +28,11 @@ Path = tuple[str | int, ...]
 class Place:
     """All that a schema says about one position in a value."""
 
-    def __init__(self, schemas: list[Any], root: JSON) -> None:
+    def __init__(self, schemas: list[Any], root: JSON, family: "_Family | None" = None) -> None:
         self._root = root
+        # Places with the same schemas are shared, or a recursive schema would make one for each
+        # path that a caller ever sent.
+        self._family = {} if family is None else family
         self.nodes = [node for schema in schemas for node in alternatives(schema, root)]
         self._children: dict[str | int | None, Place] = {}
         self.declared = {name for node in self.nodes for name in node.get("properties", ())}
@@ -54,8 +57,12 @@ class Place:
         name = min(key, self._tuple_length) if isinstance(key, int) else key
         slot = name if is_index or name in self.declared else None
         if slot not in self._children:
-            schemas = [_child(node, name) for node in self.nodes]
-            self._children[slot] = Place([s for s in schemas if s is not None], self._root)
+            found = (child_schema(node, name) for node in self.nodes)
+            schemas = {id(schema): schema for schema in found if schema is not None}
+            identity = tuple(schemas)
+            if identity not in self._family:
+                self._family[identity] = Place([*schemas.values()], self._root, self._family)
+            self._children[slot] = self._family[identity]
         return self._children[slot]
 
     def is_optional(self, name: str) -> bool:
@@ -67,6 +74,9 @@ class Place:
         return [choice for node in self.nodes for choice in _choices(node)]
 
 
+_Family = dict[tuple[int, ...], Place]
+
+
 def _choices(node: JSON) -> list[Any]:
     return list(node.get("enum", [node["const"]] if "const" in node else []))
 
@@ -76,7 +86,7 @@ def _types(node: JSON) -> list[str]:
     return [declared] if isinstance(declared, str) else list(declared)
 
 
-def _child(node: JSON, key: str | int) -> Any:
+def child_schema(node: JSON, key: str | int) -> Any:
     if isinstance(key, str):
         found = node.get("properties", {}).get(key, node.get("additionalProperties"))
     else:
@@ -145,3 +155,12 @@ def stray_booleans(value: Any, place: Place, path: Path = ()) -> Iterator[Path]:
     elif place.nodes and type(value) in (list, dict):
         for key, item in value.items() if type(value) is dict else enumerate(value):
             yield from stray_booleans(item, place.child(key), (*path, key))
+
+
+def mistyped(value: Any, place: Place, path: Path = ()) -> Iterator[Path]:
+    """Where a value has a JSON type that no schema for its place takes."""
+    if not place.takes(value):
+        yield path
+    elif place.nodes and type(value) in (list, dict):
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            yield from mistyped(item, place.child(key), (*path, key))

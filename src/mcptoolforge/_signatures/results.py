@@ -12,6 +12,7 @@ from pydantic_core import SchemaError, SchemaValidator, from_json, to_json
 
 from mcptoolforge._protocol.content import (
     ToolResult,
+    as_tool_result,
     from_block,
     is_content_type,
     is_result_type,
@@ -19,6 +20,7 @@ from mcptoolforge._protocol.content import (
     to_blocks,
 )
 from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._protocol.library_values import as_builtin, converter_for
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, encodes_itself, sendable
 from mcptoolforge._signatures.arguments import require_json_form
@@ -130,9 +132,11 @@ class Results:
 
     def _encode(self, value: Any) -> Outcome:
         if is_result_type(type(value)):
-            return self._encode_whole(value)
+            return self._encode_whole(as_tool_result(value))
         if isinstance(value, Iterator):
             value = list(value)
+        elif convert := converter_for(type(value)):
+            value = convert(value)
         if self.schema is None and _is_content(value):
             return Outcome({"content": to_blocks(value)})
         if value is None and self._key == "items":
@@ -160,17 +164,7 @@ class Results:
         except ValueError:
             for path in _iterators(value):  # That attempt may have emptied it.
                 raise UnsendableError(f"{_result_path(path)} is an iterator; use a list") from None
-        try:
-            # A dict or a row where a model was promised: keep only the fields it declares.
-            fitted = self._adapter.validate_python(value, from_attributes=True, by_name=True)
-        except ValidationError as failure:
-            error = failure.errors(include_url=False)[0]
-            if error["type"] != "string_unicode":
-                raise UnsendableError(
-                    f"{_result_path(error['loc'])} does not fit the return type: {error['msg']}"
-                ) from None
-            fitted = self._adapter.validate_python(sendable(value), by_name=True)
-        return dump(sendable(fitted), by_alias=True, warnings=False)
+        return dump(sendable(_fitted(value, self._adapter)), by_alias=True, warnings=False)
 
     @cached_property
     def _shape(self) -> SchemaValidator | None:
@@ -216,12 +210,14 @@ class Results:
         return Outcome(from_json(encode(fields)), structured)
 
     def _check_size(self, outcome: Outcome, limit: int) -> None:
-        size = len(outcome.structured or b"")
+        text_size = 0
         preview = ""
         for block in outcome.fields["content"]:
             text = block.get("resource", block).get("text", "")
-            size += len(text) if text.isascii() else len(text.encode(errors="replace"))
+            text_size += len(text) if text.isascii() else len(text.encode(errors="replace"))
             preview = preview or text
+        # The text and the structured content are two forms of the same data.
+        size = max(text_size, len(outcome.structured or b""))
         if size > limit:
             raise UnsendableError(
                 f"it is {size:,} bytes, over the limit of {limit:,} (max_result_bytes). Narrow the "
@@ -229,19 +225,45 @@ class Results:
             )
 
 
+def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:
+    """A dict or a row where a model was promised: keep only the fields that it declares."""
+    value = as_builtin(value)
+    try:
+        return adapter.validate_python(value, from_attributes=True, by_name=True)
+    except ValidationError as failure:
+        error = failure.errors(include_url=False)[0]
+    if error["type"] == "string_unicode":
+        return adapter.validate_python(sendable(value), by_name=True)
+    try:
+        # pandas writes NaN for a missing string or integer too.
+        value = as_builtin(value, nan_is_missing=True)
+        return adapter.validate_python(value, from_attributes=True, by_name=True)
+    except ValidationError as failure:
+        error = failure.errors(include_url=False)[0]
+    hint = " (it is None or NaN)" if error["input"] is None else ""
+    raise UnsendableError(
+        f"{_result_path(error['loc'])} does not fit the return type: {error['msg']}{hint}"
+    )
+
+
 def _has_schema(declared: Any) -> bool:
-    while get_origin(declared) is Annotated:
-        declared = get_args(declared)[0]
-    is_union = get_origin(declared) in (Union, UnionType)
-    if declared in (Any, object, str, LiteralString) or (is_union and Any in get_args(declared)):
+    bare = get_args(declared)[0] if get_origin(declared) is Annotated else declared
+    is_union = get_origin(bare) in (Union, UnionType)
+    if bare in (Any, object, str, LiteralString) or (is_union and Any in get_args(bare)):
         return False
-    return not _mentions_content(declared)
+    return not _mentions_schemaless(declared)
 
 
-def _mentions_content(declared: Any) -> bool:
+def _mentions_schemaless(declared: Any) -> bool:
+    """Content is not data, and the type of an array or a table does not say what is in it."""
     if is_content_type(declared) or is_result_type(declared):
         return True
-    return any(map(_mentions_content, get_args(declared)))
+    kind = get_origin(declared) or declared
+    if kind is Annotated and any(map(encodes_itself, get_args(declared)[1:])):
+        return False
+    if isinstance(kind, type) and converter_for(kind):
+        return not hasattr(kind, "__get_pydantic_core_schema__")
+    return any(map(_mentions_schemaless, get_args(declared)))
 
 
 def _is_content(value: Any) -> bool:
@@ -279,6 +301,8 @@ def _why_unsendable(value: Any) -> str:
             reason = f"{_result_path(path)} has the type {type(value).__name__}, with no JSON form"
             if is_content_type(type(value)):
                 reason += f"; return it alone or in a list[str | {type(value).__name__}]"
+            elif hasattr(value, "__dict__"):
+                reason += "; return a dict, or declare a model with the fields to send"
             return reason
     return f"{_result_path(path[:5])} refers to itself, or is nested too deeply"
 

@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, core_schema, to_json
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED
 from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.docstrings import joined_descriptions
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
@@ -21,6 +22,7 @@ _NAMED = ("properties", "patternProperties")
 _LOOSE_FORMATS = ("time", "duration", "uri", "email", "regex")
 _NULL = {"type": "null"}
 _DEFS = "#/$defs/"
+DECIMAL_PATTERN = r"^-?[0-9]+(\.[0-9]+)?$"
 # Definitions that share definitions would grow exponentially if all were written in place.
 _MOST_INLINED_NODES = 5_000
 
@@ -85,7 +87,7 @@ class _Generator(GenerateJsonSchema):
         if self._is_output:
             return {"type": "string"}
         number = super().decimal_schema(schema)["anyOf"][0]
-        return {"anyOf": [number, {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$"}]}
+        return {"anyOf": [number, {"type": "string", "pattern": DECIMAL_PATTERN}]}
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JSON:
         generated = super().dict_schema(schema)
@@ -136,13 +138,21 @@ def portable(schema: JSON, *, is_input: bool) -> JSON:
         name = node.get("$ref", "").removeprefix(_DEFS)
         if name in definitions:
             del node["$ref"]
-            node = {**define(name), **node}
+            node = _merged(define(name), node)
         return node
 
     root = rewrite({key: value for key, value in schema.items() if key != "$defs"})
     if root.get("$ref", "").removeprefix(_DEFS) in inlined:
         root = {**inlined[root.pop("$ref").removeprefix(_DEFS)], **root}
     return {**root, "$defs": {name: inlined[name] for name in sorted(kept)}} if kept else root
+
+
+def _merged(inner: JSON, outer: JSON) -> JSON:
+    """What a field says of itself wins over what its type says, but both descriptions stay."""
+    merged = {**inner, **outer}
+    if "description" in inner and "description" in outer:
+        merged["description"] = joined_descriptions(outer["description"], inner["description"])
+    return merged
 
 
 def map_children(node: JSON, change: Callable[[JSON], JSON]) -> JSON:
@@ -196,7 +206,24 @@ def _without_null(node: JSON) -> JSON:
     if _NULL not in node.get("anyOf", ()):
         return node
     branches = [branch for branch in node.pop("anyOf") if branch != _NULL]
-    return {**branches[0], **node} if len(branches) == 1 else {"anyOf": branches, **node}
+    return _merged(branches[0], node) if len(branches) == 1 else {"anyOf": branches, **node}
+
+
+def subschemas(root: JSON) -> Iterator[JSON]:
+    """`root` and every schema that is written inside it."""
+    waiting: list[Any] = [root]
+    while waiting:
+        node = waiting.pop()
+        if not isinstance(node, dict):
+            continue
+        yield node
+        for key, value in node.items():
+            if key in _ONE:
+                waiting.append(value)
+            elif key in _MANY:
+                waiting += value
+            elif key in (*_NAMED, "$defs", "definitions"):
+                waiting += value.values()
 
 
 def alternatives(schema: Any, root: JSON) -> Iterator[JSON]:
@@ -210,10 +237,10 @@ def alternatives(schema: Any, root: JSON) -> Iterator[JSON]:
             for key in ("anyOf", "oneOf", "allOf"):
                 waiting += node.get(key, ())
             if str(node.get("$ref")).startswith("#"):
-                waiting.append(_pointed_at(node["$ref"], root))
+                waiting.append(pointed_at(node["$ref"], root))
 
 
-def _pointed_at(reference: str, root: JSON) -> Any:
+def pointed_at(reference: str, root: JSON) -> Any:
     node: Any = root
     for step in reference.split("/")[1:]:
         step = step.replace("~1", "/").replace("~0", "~")

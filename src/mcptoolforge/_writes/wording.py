@@ -4,38 +4,37 @@ import json
 import re
 import string
 from collections.abc import Collection
+from decimal import Decimal
 from typing import Any
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED, canonical, one_line
 from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._writes.markdown import Quoted, escaped
+from mcptoolforge.errors import ToolValidationError
 
-# What a host that renders Markdown would turn into a link, a tag, code or bold type, with the
-# backslashes before it, which would cancel ours.
-_MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!])|`|~~|(?<!\*)\*{2,3}(?!\*))"
+_WIDEST_FORMAT = 1000
+# Characters that an author's function may write, beyond a few times the arguments' own.
+_LONGEST_QUESTION = 1_000_000
+_STANDARD_FORMAT = r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)[,_]?(?:\.(\d+))?[,_]?[a-zA-Z%]?"
 
 
 def shown(value: Any) -> str:
     """One value on one line: the same in every process, with secrets redacted."""
+    return escaped([_quoted(value)])
+
+
+def _quoted(value: Any) -> Quoted:
     plain = canonical(value)
     text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-    return re.sub(_MARKUP, lambda match: "\\" + "\\".join(match[0]), one_line(text))
-
-
-class _Formatter(string.Formatter):
-    def convert_field(self, value: Any, conversion: str | None) -> Any:
-        is_quoted = conversion in ("r", "a")
-        return json.dumps(canonical(value), ensure_ascii=False) if is_quoted else value
-
-    def format_field(self, value: Any, format_spec: str) -> str:
-        is_formatted = format_spec and value is not None and canonical(value) != REDACTED
-        return shown(format(value, format_spec) if is_formatted else value)
+    return Quoted(one_line(text))
 
 
 def check_template(template: str, names: Collection[str]) -> None:
     try:
-        fields = list(_Formatter().parse(template))
+        fields = list(string.Formatter().parse(template))
     except ValueError as error:
         raise UnservableError(f"confirm is not a valid format string ({error})") from None
     for _, field, spec, _ in fields:
@@ -45,22 +44,46 @@ def check_template(template: str, names: Collection[str]) -> None:
             raise UnservableError(f"confirm names '{name}', which is not an argument{hint}")
         if "{" in (spec or ""):
             raise UnservableError("confirm takes a format from an argument; use a function instead")
+        sizes = re.fullmatch(_STANDARD_FORMAT, spec or "")
+        if sizes and any(float(size or 0) > _WIDEST_FORMAT for size in sizes.groups()):
+            raise UnservableError(f"a width or precision in confirm is at most {_WIDEST_FORMAT:,}")
 
 
 def from_template(template: str, arguments: JSON) -> str:
-    return _Formatter().vformat(template, (), arguments)
+    formatter = string.Formatter()
+    pieces: list[str | Quoted] = []
+    for literal, field, spec, conversion in formatter.parse(template):
+        pieces.append(literal)
+        if field is not None:
+            value = formatter.get_field(field, (), arguments)[0]
+            if conversion in ("r", "a"):
+                value = json.dumps(canonical(value), ensure_ascii=False)
+            pieces.append(_quoted(_formatted(value, spec)))
+    return escaped(pieces)
+
+
+def _formatted(value: Any, spec: str | None) -> Any:
+    if not spec or value is None or canonical(value) == REDACTED:
+        return value
+    if isinstance(value, Decimal) and abs(value.adjusted()) > LARGEST_EXPONENT:
+        return value  # Written out in full, it would have that many digits.
+    return format(value, spec)
 
 
 def by_default(tool: str, arguments: JSON) -> str:
-    lines = [
-        f"{shown(name)}: {shown(json.dumps(value, ensure_ascii=False))}"
-        for name, value in arguments.items()
-    ]
-    return "\n".join([f"Run '{tool}'?", *lines])
+    pieces: list[str | Quoted] = [f"Run '{tool}'?"]
+    for name, value in arguments.items():
+        pieces += ["\n", _quoted(name), ": ", _quoted(json.dumps(value, ensure_ascii=False))]
+    return escaped(pieces)
 
 
 def from_author(text: str, arguments: JSON) -> str:
     """An author's line breaks stay, unless an argument could have put one there."""
+    if len(text) > _LONGEST_QUESTION and len(text) > 4 * len(repr(arguments)):
+        raise ToolValidationError(
+            f"The question for this call would have {len(text):,} characters, which is too long "
+            "for a person to read. Nothing was run. Make a smaller call."
+        )
     may_break = "\n" not in text or not _has_line_break(arguments)
     return one_line(text, lambda char: char.isprintable() or (may_break and char == "\n"))
 

@@ -1,0 +1,108 @@
+"""Keeps a value as text in a host that renders a question as Markdown.
+
+Only what could render is escaped. A yes is bound to the question's text, and other hosts show the
+backslashes, so `a_b`, `*.txt` and `AT&T` must stay as they are.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from mcptoolforge._protocol.values import REDACTED
+
+# What would be a link, a tag, code or bold type, with the backslashes before it, which would
+# cancel ours.
+_MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!?])|`|~~|(?<!\*)\*{2,3}(?!\*))"
+_REFERENCE = r"(?<!\\)(\\*)&(#[0-9]{1,7};|#[xX][0-9A-Fa-f]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)"
+# A line such as `[a]: b` defines a link, and is not shown at all.
+_DEFINITION = r"(?m)^ {0,3}\[[^\]\n]*\](?=:)"
+_ESCAPE_OR_DELIMITERS = r"\\.|\*+|_+|~+"
+
+
+class Quoted(NamedTuple):
+    """A piece of a question that came from a caller. The other pieces are the author's."""
+
+    text: str
+
+
+class _Delimiters(NamedTuple):
+    """A run of `*`, `_` or `~`. Text between one that opens and one that closes is styled."""
+
+    positions: range
+    character: str
+    can_open: bool
+    can_close: bool
+
+
+def escaped(pieces: Iterable[str | Quoted]) -> str:
+    texts = []
+    is_quoted = bytearray()
+    for piece in pieces:
+        text = _without_markup(piece.text) if isinstance(piece, Quoted) else piece
+        texts.append(text)
+        is_quoted += bytes([isinstance(piece, Quoted)]) * len(text)
+    question = "".join(texts)
+
+    # These depend on the text around a value, and one value may close what another opens.
+    needs_escape = bytearray(len(question))
+    for definition in re.finditer(_DEFINITION, question):
+        needs_escape[definition.end()] = True
+    for position in _paired_delimiters(question):
+        needs_escape[position] = True
+    if not any(needs_escape):
+        return question
+    return "".join(
+        "\\" + character if needed and allowed else character
+        for character, needed, allowed in zip(question, needs_escape, is_quoted, strict=True)
+    )
+
+
+def _without_markup(text: str) -> str:
+    text = re.sub(_MARKUP, lambda match: "\\" + "\\".join(match[0]), text)
+    return re.sub(_REFERENCE, _escaped_reference, text)
+
+
+def _escaped_reference(match: re.Match[str]) -> str:
+    from html.entities import html5
+
+    backslashes, name = match.groups()
+    if name.startswith("#") or name in html5:
+        return f"{backslashes * 2}\\&{name}"
+    return match[0]
+
+
+def _paired_delimiters(question: str) -> Iterator[int]:
+    last_closing = {
+        run.character: run.positions.start for run in _delimiters(question) if run.can_close
+    }
+    opened = set()
+    for run in _delimiters(question) if last_closing else ():
+        opens = run.can_open and run.positions.start < last_closing.get(run.character, -1)
+        closes = run.can_close and run.character in opened
+        if opens or closes:
+            yield from run.positions
+        if run.can_open:
+            opened.add(run.character)
+
+
+def _delimiters(question: str) -> Iterator[_Delimiters]:
+    """Each run, judged by its neighbours as CommonMark judges it."""
+    for match in re.finditer(_ESCAPE_OR_DELIMITERS, question):
+        start, end = match.span()
+        before = _kind(question[start - 1 : start])
+        after = _kind(question[end : end + 1])
+        is_redaction = match[0] == REDACTED and "letter" not in (before, after)
+        if match[0].startswith("\\") or is_redaction:
+            continue
+        can_open = after == "letter" or (after == "punctuation" and before != "letter")
+        can_close = before == "letter" or (before == "punctuation" and after != "letter")
+        is_inside_word = before == after == "letter"
+        if not (is_inside_word and match[0].startswith("_")):
+            yield _Delimiters(range(start, end), match[0][0], can_open, can_close)
+
+
+def _kind(neighbour: str) -> str:
+    if not neighbour.strip():
+        return "space"
+    return "punctuation" if unicodedata.category(neighbour)[0] in "PS" else "letter"
