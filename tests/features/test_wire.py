@@ -92,10 +92,11 @@ def test_progress_and_logs_go_only_to_a_client_that_wants_them(wire):
 
 def test_an_update_comes_in_the_spelling_of_the_subscriber(wire):
     scheme, rest = ORDER.split(":")
-    listen(wire, resourceSubscriptions=[f"{scheme.upper()}:{rest}"])
+    stop = listen(wire, resourceSubscriptions=[f"{scheme.upper()}:{rest}"])
     wire.call("touch", uris=[f"{scheme.title()}:{rest}"])
     update = wire.expect("notifications/resources/updated")
     assert update["params"]["uri"] == f"{scheme.upper()}:{rest}"
+    stop()
 
 
 def test_updates_reach_a_subscriber_until_it_stops(wire):
