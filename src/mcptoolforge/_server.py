@@ -1,10 +1,11 @@
 """`MCPServer`: it collects declarations, and puts a run together from them."""
 
+import asyncio
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, get_args, overload
 
 from mcptoolforge import errors
 from mcptoolforge._calls.events import Event, Subscriber
@@ -17,6 +18,7 @@ from mcptoolforge._catalog.uri_templates import spelled_plainly
 from mcptoolforge._engine.contract import contract_of
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
+from mcptoolforge._engine.process import SharedProcess
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
@@ -244,19 +246,41 @@ class MCPServer:
         **options: Unpack[Options],
     ) -> None:
         """Serve until the input ends or a signal comes. `options` hold for this run."""
-        if transport not in (known := Transport.__args__):  # type: ignore[attr-defined]
-            message = f"Unsupported transport {transport!r}. Use one of: {', '.join(known)}."
-            raise errors.ConfigurationError(message)
+        _check_transport(transport)
+        _require_no_running_loop()
         show_logs()
         with exiting_if_misconfigured():
             if transport == "stdio":
-                from mcptoolforge._transports.stdio import serve_stdio
+                from mcptoolforge._transports.stdio import run_stdio
 
-                serve_stdio(self._dispatcher(options))
+                run_stdio(self._dispatcher(options))
             else:
-                from mcptoolforge._transports.http.serving import serve_http
+                from mcptoolforge._transports.http.serving import Address, run_http
 
-                serve_http(self._dispatcher(options), host, port, path, transport == "sse")
+                run_http(self._dispatcher(options), Address(host, port, path, transport == "sse"))
+
+    async def run_async(
+        self,
+        transport: Transport = "stdio",
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        path: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """As `run`, on the loop that is running. Cancelling it also stops the server in order."""
+        _check_transport(transport)
+        show_logs()
+        dispatcher = self._dispatcher(options)
+        if transport == "stdio":
+            from mcptoolforge._transports.stdio import serve_stdio
+
+            await serve_stdio(dispatcher, SharedProcess())
+        else:
+            from mcptoolforge._transports.http.serving import Address, serve_http
+
+            address = Address(host, port, path, transport == "sse")
+            await serve_http(dispatcher, address, SharedProcess())
 
     def _configure(self, name: str | None = None, **options: Any) -> None:
         self._registry.settings = self._registry.settings.changed(options)
@@ -294,6 +318,25 @@ def _remove(catalog: Any, key: str, kind: str, missing: Callable[[str], Exceptio
     if key not in catalog:
         raise missing(f"Unknown {kind}: '{key}'{suggestion(key, catalog)}")
     catalog.remove(key)
+
+
+def _check_transport(transport: str) -> None:
+    known = get_args(Transport)
+    if transport not in known:
+        message = f"Unsupported transport {transport!r}. Use one of: {', '.join(known)}."
+        raise errors.ConfigurationError(message)
+
+
+def _require_no_running_loop() -> None:
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    if not hasattr(loop, "_nest_patched"):  # nest_asyncio lets one loop run inside another.
+        raise errors.ConfigurationError(
+            "run() cannot be called while an event loop is running. "
+            "Write `await server.run_async(...)`, which takes the same arguments."
+        )
 
 
 def _checked_name(name: Any) -> str:

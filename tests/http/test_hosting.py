@@ -164,3 +164,14 @@ def test_behind_nginx_the_public_address_is_used_and_a_disconnect_cancels(guarde
     with Client(f"{proxy}/mcp", token="ann").start_call("hold", key=key):
         guarded.wait_for(key, "started")
     guarded.wait_for(key, "cancelled")
+
+
+@pytest.mark.parametrize("end", ["terminate", "kill"])
+def test_workers_finish_their_calls_when_their_parent_ends(serve, tmp_path, key, end):
+    with serve("--workers", 2, "--store", tmp_path / "shared.db") as server:
+        wait_until(lambda: server.stderr.count("Serving") == 2)
+        call = server.client().start_call("hold", key=key, loud=True, seconds=1)
+        assert call.message()["params"]["progress"] == 1
+        getattr(server.process, end)()
+        assert call.result["content"][0]["text"] == key
+        wait_until(lambda: server.stderr.count("The shutdown hook ran") == 2)

@@ -37,7 +37,14 @@ class StdioServer:
     """Runs `python ARGS`. `env` adds to the environment. `handshake=False` sends nothing."""
 
     def __init__(
-        self, *args, revision=spec.STATELESS, capabilities=None, env=None, cwd=None, handshake=True
+        self,
+        *args,
+        revision=spec.STATELESS,
+        capabilities=None,
+        env=None,
+        cwd=None,
+        handshake=True,
+        stderr=None,
     ):
         self.revision = revision
         self.capabilities = capabilities or {}
@@ -53,7 +60,7 @@ class StdioServer:
                 [sys.executable, *map(str, args)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._log,
+                stderr=stderr or self._log,
                 env=os.environ | {name: str(value) for name, value in (env or {}).items()},
                 cwd=cwd,
             )
@@ -74,6 +81,8 @@ class StdioServer:
             self.process.stdin.close()
         if self._reader.ident is None:
             self.process.stdout.close()
+        if self.process.stderr:
+            self.process.stderr.close()
         os.unlink(self._log.name)
 
     @property

@@ -2,11 +2,14 @@
 
 import builtins
 import importlib
+import threading
+import time
 from typing import Any
 
 import click
 
 from mcptoolforge._cli.terminal import printable, verbose_option
+from mcptoolforge._engine.process import abandon_at_exit
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import MCPToolForgeError
@@ -27,6 +30,8 @@ _COMMANDS = {
     "install": ("install", "command"),
     "uninstall": ("install", "uninstall"),
 }
+
+_FOR_THREADS = 3.0
 
 _COMPLETION = """\b
 Shell completion (for zsh or fish, put its name in place of bash):
@@ -50,6 +55,17 @@ class _LazyGroup(click.Group):
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"No such command {args[0]!r}{suggestion(args[0], _COMMANDS) or '.'}")
         return super().resolve_command(ctx, args)
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        """A thread that the user's file or hooks started must not keep a command from ending."""
+        before = set(threading.enumerate())
+        try:
+            return super().main(*args, **options)
+        except SystemExit as end:
+            if isinstance(end.code, int):
+                started = set(threading.enumerate()) - before
+                abandon_at_exit(started, time.monotonic() + _FOR_THREADS, end.code)
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -22,7 +22,8 @@ from mcptoolforge._cli.terminal import (
     prints_to_stderr,
 )
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running, wake_on_signals
+from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
+from mcptoolforge._engine.signals import wake_on_signals
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
 from mcptoolforge._tools.spec import Tool

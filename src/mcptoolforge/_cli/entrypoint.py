@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from mcptoolforge._server import MCPServer
 from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
@@ -30,8 +31,8 @@ def load_server(file: Path, variable: str | None, root: Path) -> MCPServer:
 @contextlib.contextmanager
 def importing(what: str) -> Iterator[None]:
     """Turns a failure into an error whose traceback has the user's frames alone."""
-    run = MCPServer.run
-    MCPServer.run = _refuse_to_run  # type: ignore[method-assign]
+    run, run_async = MCPServer.run, MCPServer.run_async
+    MCPServer.run = MCPServer.run_async = _refuse_to_run  # type: ignore[method-assign]
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -46,10 +47,10 @@ def importing(what: str) -> Iterator[None]:
         text = "".join(report.format(chain=not isinstance(error, MCPToolForgeError))).rstrip()
         raise ConfigurationError(f"{what} failed while it was imported.\n{text}") from error
     finally:
-        MCPServer.run = run  # type: ignore[method-assign]
+        MCPServer.run, MCPServer.run_async = run, run_async  # type: ignore[method-assign]
 
 
-def _refuse_to_run(*args: object, **options: object) -> None:
+def _refuse_to_run(*args: object, **options: object) -> NoReturn:
     """Or any command would hang there, and `run` would serve without its flags."""
     raise ConfigurationError('Put the call of run() under `if __name__ == "__main__":`.')
 

@@ -2,15 +2,11 @@
 
 import asyncio
 import contextlib
-import functools
 import importlib
 import inspect
 import os
-import signal
-import sys
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from mcptoolforge._calls.events import Subscriber
@@ -83,6 +79,12 @@ class Running:
     async def stop(self) -> None:
         self._stopping.set()
         await self._task
+
+    async def abandon(self) -> None:
+        """Give up a start that has not ended, and close what it has opened so far."""
+        self.has_ended = True
+        self._task.cancel()
+        await asyncio.wait([self._task])
 
 
 def _end_run(dispatcher: Dispatcher) -> None:
@@ -177,36 +179,6 @@ def _add_tracing(dispatcher: Dispatcher) -> None:
     family = dispatcher.registry.family()
     if not any(isinstance(each.fn, OpenTelemetry) for part in family for each in part.subscribers):
         dispatcher.run.own_subscribers.append(Subscriber(OpenTelemetry(dispatcher.run.name), False))
-
-
-@functools.cache
-def exit_after(seconds: float) -> None:
-    """Nothing may keep the process alive: not a stuck thread, a hook or a blocked loop."""
-    timer = threading.Timer(seconds, os._exit, [0])
-    timer.daemon = True
-    timer.start()
-
-
-def wake_on_signals() -> None:
-    """A sleeping loop misses a signal that another thread took, or that came just before it slept.
-
-    With one handler of its own, for any signal, the loop is woken by them all.
-    """
-    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
-        asyncio.get_running_loop().add_signal_handler(signal.SIGURG, lambda: None)
-
-
-def run_to_exit(
-    main: Coroutine[Any, Any, None], make_loop: Callable[[], asyncio.AbstractEventLoop]
-) -> None:
-    """Not `asyncio.run`, which would wait for tasks and threads that ignore their cancellation."""
-    loop = make_loop()
-    asyncio.set_event_loop(loop)
-    loop.run_until_complete(main)
-    if left := asyncio.all_tasks(loop):
-        for task in left:
-            task.cancel()
-        loop.run_until_complete(asyncio.wait(left, timeout=0.2))
 
 
 @contextlib.contextmanager

@@ -72,7 +72,10 @@ class Reader:
                 data = os.read(self._descriptor, _CHUNK)
             except OSError:
                 data = b""
-            self._loop.call_soon_threadsafe(self._deliver, data)
+            try:
+                self._loop.call_soon_threadsafe(self._deliver, data)
+            except RuntimeError:  # The loop has closed.
+                return
 
     def _deliver(self, data: bytes) -> None:
         self._is_reading = False

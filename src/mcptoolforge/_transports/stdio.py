@@ -4,24 +4,19 @@ import asyncio
 import contextlib
 import functools
 import os
-import signal
 import sys
-import threading
 from collections import deque
 
 from mcptoolforge._calls.call import LOCAL
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import (
-    begin_stopping,
-    exit_after,
-    run_to_exit,
-    running,
-    wake_on_signals,
-)
+from mcptoolforge._engine.lifecycle import begin_stopping, running
+from mcptoolforge._engine.process import OwnProcess, Process
+from mcptoolforge._engine.signals import stopping_on
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
 from mcptoolforge._transports.pipes import Reader, Writer
+from mcptoolforge._transports.stderr import unblock_stderr
 
 # From the end of input: calls get the first, and the process is gone by the second.
 _FOR_CALLS = 3.0
@@ -45,6 +40,7 @@ def claim_stdio() -> tuple[int, int]:
 
         for descriptor in descriptors:
             msvcrt.setmode(descriptor, os.O_BINARY)
+    unblock_stderr()
     sys.stdout.flush()  # Only now, so that earlier prints go to stderr too.
     sys.stdout = sys.stderr
     return descriptors
@@ -83,8 +79,9 @@ class Lines:
 class _Stdio:
     can_send = True
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, process: Process) -> None:
         self._dispatcher = dispatcher
+        self._process = process
         self._loop = asyncio.get_running_loop()
         self._most_calls = dispatcher.run.settings.max_calls
         self._connection = Connection(dispatcher, self)
@@ -113,7 +110,7 @@ class _Stdio:
     def _feed(self, data: bytes) -> None:
         if not data:
             self._has_input = False
-            exit_after(_FOR_EVERYTHING)
+            self._process.limit_shutdown(_FOR_EVERYTHING)
             begin_stopping(self._dispatcher, _FOR_CALLS)
         self._lines.feed(data or b"\n")
         self._take_lines()
@@ -155,13 +152,23 @@ class _Stdio:
         return self._loop.time() < self._full_since + _PATIENCE
 
     def stop(self) -> None:
-        exit_after(_FOR_EVERYTHING)
+        self._process.limit_shutdown(_FOR_EVERYTHING)
         self._has_input = False
         self._ended.set()
 
+    def stop_on_signal(self) -> None:
+        self._process.limit_shutdown(_FOR_EVERYTHING)  # At once, since the loop may be blocked.
+        self._loop.call_soon_threadsafe(self.stop)
+
     async def serve(self) -> None:
         self._reader.resume()
-        await self._ended.wait()
+        try:
+            await self._ended.wait()
+        finally:
+            await self._finish()
+
+    async def _finish(self) -> None:
+        self._has_input = False
         self._reader.pause()
         self._lines.ready.clear()
         run = self._dispatcher.run
@@ -172,24 +179,17 @@ class _Stdio:
             await asyncio.wait_for(self._writer.flushed(), run.time_left + 0.5)
 
 
-async def _serve(dispatcher: Dispatcher) -> None:
-    loop = asyncio.get_running_loop()
-    async with running(dispatcher):
-        stdio = _Stdio(dispatcher)
-
-        def stop(*_: object) -> None:
-            exit_after(_FOR_EVERYTHING)
-            loop.call_soon_threadsafe(stdio.stop)
-
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                restore = functools.partial(signal.signal, number, signal.signal(number, stop))
-                if sys.platform != "win32":  # Or a forked worker would outlive `terminate()`.
-                    os.register_at_fork(after_in_child=restore)
-        wake_on_signals()
-        await stdio.serve()
-
-
-def serve_stdio(dispatcher: Dispatcher) -> None:
+async def serve_stdio(dispatcher: Dispatcher, process: Process) -> None:
     claim_stdio()
-    run_to_exit(_serve(dispatcher), asyncio.new_event_loop)
+    # Signals are taken after the start-up hooks, and held until after the shutdown hooks.
+    with contextlib.ExitStack() as signals:
+        async with running(dispatcher):
+            stdio = _Stdio(dispatcher, process)
+            signals.enter_context(stopping_on(process.stop_signals(), stdio.stop_on_signal))
+            await stdio.serve()
+
+
+def run_stdio(dispatcher: Dispatcher) -> None:
+    claim_stdio()  # Before the loop opens descriptors of its own.
+    process = OwnProcess()
+    process.run(serve_stdio(dispatcher, process), asyncio.new_event_loop())

@@ -14,6 +14,7 @@ from starlette.routing import BaseRoute
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
+from mcptoolforge._engine.signals import replace_in_forks
 from mcptoolforge._transports.http.endpoint import Endpoint
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.pages import DEBUG_PATHS, HEALTH_PATH, Pages
@@ -68,7 +69,12 @@ class HTTPApp:
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """For a parent's `lifespan=`: it runs the start-up and shutdown hooks with the parent."""
-        await self._start()
+        try:
+            await self._start()
+        except asyncio.CancelledError:
+            if self._running:
+                await self._running.abandon()
+            raise
         try:
             yield
         finally:
@@ -153,6 +159,11 @@ class HTTPApp:
         await send({"type": "lifespan.shutdown.complete"})
 
 
+def begin_stopping(app: HTTPApp) -> None:
+    """A function, since every method of the app is public."""
+    app._endpoint.begin_stopping()
+
+
 def _before_uvicorn_exits(action: Callable[[], None]) -> None:
     """uvicorn tells an app only once every response has ended, and a stream never does."""
     loop = asyncio.get_running_loop()
@@ -172,3 +183,4 @@ def _before_uvicorn_exits(action: Callable[[], None]) -> None:
             chained = partial(handle, handler)
             chained.__name__ = "handle_exit"  # type: ignore[attr-defined]
             signal.signal(number, chained)
+            replace_in_forks(number, chained, signal.SIG_DFL)

@@ -1,18 +1,22 @@
 """Running the app on uvicorn, in this process."""
 
 import asyncio
+import contextlib
 import gc
+import importlib.util
 import socket
-from types import FrameType
+import sys
+from typing import Any, NamedTuple
 
 import uvicorn
 
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._engine.lifecycle import exit_after, run_to_exit
-from mcptoolforge._transports.http.app import HTTPApp
+from mcptoolforge._engine.process import OwnProcess, Process
+from mcptoolforge._engine.signals import stopping_on
+from mcptoolforge._transports.http.app import HTTPApp, begin_stopping
 from mcptoolforge._transports.http.guard import is_loopback
-from mcptoolforge._transports.http.sockets import Protocol
+from mcptoolforge._transports.http.trial import choose_protocol
 from mcptoolforge.errors import ConfigurationError
 
 # Longer than the minute after which most proxies drop an idle connection themselves.
@@ -22,24 +26,19 @@ _FOR_HOOKS = 5.0
 _FOR_LAST_REPLIES = 1.0
 
 
+class Address(NamedTuple):
+    host: str
+    port: int
+    path: str | None
+    serves_sse: bool = False
+    # A socket that listens already, which workers share.
+    listener: socket.socket | None = None
+
+
 class _Server(uvicorn.Server):
-    app: HTTPApp
-    announcement: str
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.app._start()
-        await super().startup(sockets)
-        gc.collect()
-        gc.freeze()  # What start-up made stays, so no later collection need pause calls to walk it.
-        logger.info("%s", self.announcement)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().shutdown(sockets)
-        await self.app._stop()
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        exit_after((self.config.timeout_graceful_shutdown or 0) + _FOR_HOOKS)
-        self.should_exit = True
+    def capture_signals(self) -> Any:
+        """We take them ourselves. A uvicorn that no longer calls this stops in its own way."""
+        return contextlib.nullcontext()
 
 
 def check_exposure(dispatcher: Dispatcher, host: str) -> None:
@@ -68,23 +67,48 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve_http(
-    dispatcher: Dispatcher,
-    host: str,
-    port: int,
-    path: str | None,
-    serves_sse: bool = False,
-    listener: socket.socket | None = None,
-) -> None:
-    path = path or ("/sse" if serves_sse else "/mcp")
-    app = HTTPApp(lambda: dispatcher, path, host, serves_sse)
+async def serve_http(dispatcher: Dispatcher, address: Address, process: Process) -> None:
+    host, listener = address.host, address.listener
+    path = address.path or ("/sse" if address.serves_sse else "/mcp")
+    app = HTTPApp(lambda: dispatcher, path, host, address.serves_sse)
     if listener is None:
         check_exposure(dispatcher, host)
-        listener = listen(host, port)
-    settings = dispatcher.run.settings
-    config = uvicorn.Config(
+        listener = listen(host, address.port)
+    shown_host = f"[{host}]" if ":" in host else host
+    url = f"http://{shown_host}:{listener.getsockname()[1]}{path}"
+    settings, loop = dispatcher.run.settings, asyncio.get_running_loop()
+    for_calls = settings.shutdown_timeout + _FOR_LAST_REPLIES
+
+    def stop() -> None:
+        begin_stopping(app)
+        server.should_exit = True
+
+    def stop_on_signal() -> None:
+        process.limit_shutdown(for_calls + _FOR_HOOKS)  # At once, since the loop may be blocked.
+        loop.call_soon_threadsafe(stop)
+
+    # Signals are taken after the start-up hooks, and held until after the shutdown hooks.
+    with listener, contextlib.ExitStack() as signals:
+        server = _Server(_config(app, await choose_protocol(settings.read_timeout), for_calls))
+        async with app.lifespan():
+            signals.enter_context(stopping_on(process.stop_signals(), stop_on_signal))
+            if isinstance(process, OwnProcess):
+                # What start-up made stays, so no later collection need pause calls to walk it.
+                gc.collect()
+                gc.freeze()
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                logger.info("Serving '%s' on %s", dispatcher.run.name, url)
+                await asyncio.wait([serving])
+            finally:
+                stop()
+                await serving
+
+
+def _config(app: HTTPApp, protocol: Any, seconds_for_calls: float) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
-        http=type("Protocol", (Protocol,), {"patience": settings.read_timeout}),
+        http=protocol,
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -94,11 +118,22 @@ def serve_http(
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
-        timeout_graceful_shutdown=settings.shutdown_timeout + _FOR_LAST_REPLIES,  # type: ignore[arg-type]
+        timeout_graceful_shutdown=seconds_for_calls,  # type: ignore[arg-type]
     )
-    server = _Server(config)
-    address = f"[{host}]" if ":" in host else host
-    url = f"http://{address}:{listener.getsockname()[1]}{path}"
-    server.app, server.announcement = app, f"Serving '{dispatcher.run.name}' on {url}"
-    with listener:
-        run_to_exit(server.serve([listener]), config.get_loop_factory() or asyncio.new_event_loop)
+
+
+def run_http(dispatcher: Dispatcher, address: Address) -> None:
+    process = OwnProcess()
+    process.run(serve_http(dispatcher, address, process), _new_loop(dispatcher.run.has_workers))
+
+
+def _new_loop(shares_socket: bool) -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        # The usual loop ties a socket to one process.
+        return asyncio.SelectorEventLoop() if shares_socket else asyncio.new_event_loop()
+    # These cannot patch uvloop, and a tool may import them at any time.
+    if any(map(importlib.util.find_spec, ("nest_asyncio", "nest_asyncio2"))):
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()

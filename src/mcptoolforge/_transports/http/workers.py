@@ -3,15 +3,15 @@
 import contextlib
 import multiprocessing
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from mcptoolforge._calls.run import logger, show_logs
+from mcptoolforge._engine.signals import STOP_SIGNALS
 from mcptoolforge._store.locations import MEMORY
-from mcptoolforge._transports.http.serving import check_exposure, listen, serve_http
+from mcptoolforge._transports.http.serving import Address, check_exposure, listen, run_http
 from mcptoolforge.errors import ConfigurationError
 
 _CANNOT_START = 3
@@ -33,48 +33,60 @@ def serve_workers(
             "Workers cannot share a store in memory. Name a file or a database."
         )
     check_exposure(dispatcher, host)
-    listener, stopping = listen(host, port), threading.Event()
-
-    def start() -> Any:
-        arguments = load, listener, host, path
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
-        worker.start()
-        return worker
-
-    for number in (signal.SIGTERM, signal.SIGINT):
+    listener = listen(host, port)
+    address = Address(host, port, path, listener=listener)
+    stopping = threading.Event()
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stopping.set())
-    workers = [start() for _ in range(count)]
+    workers = [_Worker(load, address) for _ in range(count)]
     try:
         while not stopping.is_set():
             time.sleep(0.2)
             for index, worker in enumerate(workers):
-                if worker.exitcode == _CANNOT_START:
+                code = worker.process.exitcode
+                if code == _CANNOT_START:
                     raise ConfigurationError("A worker could not start, so the server has stopped.")
-                if worker.exitcode is not None and not stopping.is_set():
-                    logger.warning("A worker ended with code %s, and is replaced.", worker.exitcode)
-                    workers[index] = start()
+                if code is not None and not stopping.is_set():
+                    logger.warning("A worker ended with code %s, and is replaced.", code)
+                    worker.stop()
+                    workers[index] = _Worker(load, address)
     finally:
         listener.close()
         for worker in workers:
-            worker.terminate()
+            worker.stop()
         for worker in workers:
-            worker.join()
+            worker.process.join()
 
 
-def _work(load: Callable[[], Any], listener: socket.socket, host: str, path: str | None) -> None:
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+class _Worker:
+    """It stops when its pipe closes: `terminate()` on Windows would give its calls no time."""
+
+    def __init__(self, load: Callable[[], Any], address: Address) -> None:
+        context = multiprocessing.get_context("spawn")
+        far_end, self._pipe = context.Pipe(duplex=False)
+        self.process = context.Process(target=_work, args=(load, address, far_end))
+        self.process.start()
+        far_end.close()
+
+    def stop(self) -> None:
+        self._pipe.close()
+
+
+def _work(load: Callable[[], Any], address: Address, pipe: Any) -> None:
+    threading.Thread(target=_stop_when_closed, args=[pipe], daemon=True).start()
     try:
         dispatcher = load()._dispatcher({})
         show_logs()
         dispatcher.run.has_workers = True
         with contextlib.suppress(KeyboardInterrupt):
-            serve_http(dispatcher, host, 0, path, listener=listener)
+            run_http(dispatcher, address)
     except ConfigurationError as error:
         logger.error("%s", error, exc_info=error.__cause__)
         raise SystemExit(_CANNOT_START) from None
 
 
-def _stop_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        signal.raise_signal(signal.SIGTERM)
+def _stop_when_closed(pipe: Any) -> None:
+    """The pipe also closes if the parent dies."""
+    with contextlib.suppress(EOFError, OSError):
+        pipe.recv_bytes()
+    signal.raise_signal(signal.SIGTERM)
