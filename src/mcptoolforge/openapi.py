@@ -1,12 +1,22 @@
 """Any service with an OpenAPI description, as an MCP server whose writes are confirmed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mcptoolforge._openapi.documents import Source, field, read_document
+from mcptoolforge._openapi.changes import ToolChanges
+from mcptoolforge._openapi.documents import field, read_document
 from mcptoolforge._openapi.in_process import InProcess
-from mcptoolforge._openapi.operations import Filter, Operation, server_name, wanted_operations
+from mcptoolforge._openapi.operations import (
+    Customize,
+    Filter,
+    Operation,
+    find_operations,
+    gather_operations,
+    server_name,
+    wanted_operations,
+)
 from mcptoolforge._openapi.service import Service
+from mcptoolforge._openapi.sources import Source
 from mcptoolforge._openapi.tools import Categorize, add_operations, usable_url
 from mcptoolforge._server import MCPServer
 from mcptoolforge.errors import ConfigurationError
@@ -15,7 +25,7 @@ if TYPE_CHECKING:
     import httpx2
     from fastapi import FastAPI
 
-__all__ = ["Operation", "from_fastapi", "from_openapi"]
+__all__ = ["Operation", "ToolChanges", "from_fastapi", "from_openapi"]
 
 
 def from_openapi(
@@ -27,19 +37,23 @@ def from_openapi(
     include: Filter | None = None,
     exclude: Filter | None = None,
     category: Categorize | None = None,
+    overlay: Source | Sequence[Source] | None = None,
+    customize: Customize | None = None,
     name: str | None = None,
     **options: Any,
 ) -> MCPServer:
     """A server with a tool for each operation: a read for a GET, else a confirmed write.
 
     Args:
-        description: OpenAPI 3.0 or 3.1: the path or URL of JSON or YAML, or a dict.
+        description: Swagger 2.0 or OpenAPI 3.0 to 3.2: a path or URL of JSON or YAML, or a dict.
         base_url: Where the service runs. By default the client's, or the description's.
         headers: Sent with every request, and hidden from the model.
         client: Sends the requests, for other auth, a proxy or TLS settings. It is not closed.
         include: Patterns for the tags, names or paths to serve, or a function of an `Operation`.
         exclude: The same, for what to leave out.
         category: A function of an `Operation` that gives "read", "write", or None for the default.
+        overlay: An OpenAPI Overlay that corrects the description, or several, applied in order.
+        customize: A function of an `Operation` that gives `ToolChanges`, or None for no change.
         name: The server's name. By default it is made from the description's title.
         options: Any other keyword of `MCPServer`.
     """
@@ -51,15 +65,36 @@ def from_openapi(
             "base_url must be a full URL with no query, such as http://localhost:8000/api."
         )
     document = read_document(description, url, service.headers)
-    operations = wanted_operations(document, include, exclude)
+    gather_operations(document)
+    for each in _listed(overlay):
+        # JSONPath is slow to import, so only those who use it wait for it.
+        from mcptoolforge._openapi.overlays import apply_overlay
+
+        apply_overlay(document, each, url, service.headers)
+    found = find_operations(document, customize)
+    operations = wanted_operations(found, include, exclude)
     info = field(document.root, "info", dict)
     title = field(info, "title", str).strip()
     about: dict[str, Any] = {"title": title or None}
     about |= {"version": str(info["version"])} if info.get("version") else {}
     server = MCPServer(name or server_name(title), **about | options)
     server.on_shutdown(service.close)
-    add_operations(server, document, operations, service=service, base_url=url, category=category)
+    add_operations(
+        server,
+        document,
+        operations,
+        every_operation=found,
+        service=service,
+        base_url=url,
+        category=category,
+    )
     return server
+
+
+def _listed(overlay: Source | Sequence[Source] | None) -> Sequence[Source]:
+    if overlay is None:
+        return []
+    return overlay if isinstance(overlay, Sequence) and not isinstance(overlay, str) else [overlay]
 
 
 def from_fastapi(

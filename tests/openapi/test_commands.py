@@ -68,8 +68,20 @@ def test_install_writes_a_command_that_works_from_any_folder(tmp_path, service, 
     assert (service.last.target, service.last.headers["X-Key"]) == ("/pets", "a:b")
 
 
+def test_overlays_are_applied_in_order_and_installed(tmp_path, service, flags):
+    for name, target in (("first", "listPets"), ("second", "first")):
+        action = {"target": f"$..[?@.operationId=='{target}']", "update": {"operationId": name}}
+        (tmp_path / name).write_text(yaml.safe_dump({"overlay": "1.1.0", "actions": [action]}))
+        flags += ["--overlay", name]
+    assert invoke("install", "cursor", "--project", *flags, cwd=tmp_path).exit_code == 0
+    entry = json.loads((tmp_path / ".cursor/mcp.json").read_text())["mcpServers"]["pet-store"]
+    with StdioServer(*entry["args"], cwd=tmp_path / ".cursor") as server:
+        server.call("second")
+    assert service.last.target == "/pets"
+
+
 @pytest.mark.parametrize(
-    ("description", "remedy"), [({"swagger": "2.0"}, "Convert it"), (PETS, "--base-url")]
+    ("description", "remedy"), [({"swagger": "1.2"}, "only Swagger 2.0"), (PETS, "--base-url")]
 )
 def test_a_refusal_is_one_line_with_its_remedy(tmp_path, description, remedy):
     (tmp_path / "api.json").write_text(json.dumps(description))

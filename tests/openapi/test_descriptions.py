@@ -5,7 +5,7 @@ import re
 
 import pytest
 import yaml
-from support.http_service import UNUSED_URL, body, describe, one, parameter, ref, reply
+from support.http_service import UNUSED_URL, body, describe, one, parameter, record, ref, reply
 
 from mcptoolforge import ConfigurationError
 from mcptoolforge.openapi import from_openapi
@@ -77,9 +77,9 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"swagger": "2.0", "paths": {}}', "Swagger 2.0.*Convert"),
-        ("swagger: 2.0", "Swagger 2.0"),
-        ("openapi: 4.0.0", "OpenAPI 4.0.0, and only 3.0 and 3.1"),
+        ('{"swagger": "1.2", "paths": {}}', "Swagger 1.2, and only Swagger 2.0"),
+        ("swagger: 2.0", "no operations"),
+        ("openapi: 4.0.0", "OpenAPI 4.0.0, and only .* 3.0 to 3.2"),
         ("", "not OpenAPI"),
         ("<html>Sign in</html>", "not OpenAPI"),
         ("openapi: 3.1.0\nwebhooks: {}", "no operations"),
@@ -211,12 +211,14 @@ def test_what_cannot_be_served_is_reported_by_name_and_the_rest_load(service, ca
         "exploded": {"parameters": [parameter("a", explode="yes")]},
         "placed": {"parameters": [parameter("a", "formData")]},
         "looping": {"parameters": [{"$ref": "#/paths/~1looping/post/parameters/0"}]},
+        "circling": {"requestBody": body(record(a=ref("A")))},
     }
     paths = {f"/{name}": {"post": {"operationId": name, **each}} for name, each in broken.items()}
     paths["@host/"] = {"get": {"operationId": "unrooted"}}
     paths["/far"] = {"$ref": "other.yaml#/far"}
     paths["/fine"] = {"get": {"operationId": "fine", "responses": {"200": body(external)}}}
-    assert list(tools(describe(paths))) == ["fine"]
+    assert list(tools(describe(paths, A=ref("B"), B=ref("A")))) == ["fine"]
+    assert "#/components/schemas/A -> #/components/schemas/B -> #/comp" in caplog.text
     for name in [*broken, "unrooted", "the path /far"]:
         assert f"Skipped {name}" in caplog.text
     assert service.received == []

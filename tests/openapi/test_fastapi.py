@@ -23,6 +23,13 @@ from mcptoolforge import (
 from mcptoolforge.openapi import from_fastapi, from_openapi
 from mcptoolforge.testing import MCPTestClient
 
+CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "op"}}
+CALL["params"]["_meta"] = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+HEADERS = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "op"}
+
 
 class Note(BaseModel):
     text: str
@@ -181,6 +188,34 @@ def test_the_lifespan_runs_with_a_parents_and_search_finds_the_routes():
     assert not app.state.is_open
 
 
+@pytest.mark.parametrize("way", ["mount", "routes"])
+def test_an_app_that_serves_its_own_server_is_started_once(way):
+    events = []
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        events.append("start")
+        async with mcp.lifespan(app) if way == "routes" else contextlib.nullcontext():
+            yield {"owner": "team"}
+        events.append("stop")
+
+    app = FastAPI(lifespan=lifespan)
+
+    @app.get("/owner", operation_id="op")
+    def owner(request: Request):
+        return {"owner": request.state.owner}
+
+    mcp = from_fastapi(app).http_app("/mcp")
+    if way == "routes":
+        app.router.routes += mcp.routes
+    else:
+        app.mount("/", mcp)
+    with on_loopback(app) as url:
+        answer = httpx2.post(f"{url}/mcp", json=CALL, headers=HEADERS, timeout=60)
+    assert answer.json()["result"]["structuredContent"] == {"owner": "team"}
+    assert events == ["start", "stop"]
+
+
 def test_a_crash_is_a_500_and_is_logged(caplog):
     with (
         MCPTestClient(from_fastapi(notebook()), answers="accept") as client,
@@ -193,16 +228,10 @@ def test_a_crash_is_a_500_and_is_logged(caplog):
 def test_nothing_of_the_callers_request_is_passed_on(service):
     parent = MCPServer("parent", auth=lambda token: Principal("someone"))
     parent.mount(from_openapi(one(), service.url))
-    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "op"}}
-    call["params"]["_meta"] = {
-        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-        "io.modelcontextprotocol/clientCapabilities": {},
-    }
-    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "op"}
     private = {"Authorization": "Bearer private", "Cookie": "s=private", "X-Note": "private"}
     with on_loopback(parent.http_app()) as url:
-        assert httpx2.post(f"{url}/mcp", json=call, headers=headers, timeout=60).status_code == 401
-        answer = httpx2.post(f"{url}/mcp", json=call, headers=headers | private, timeout=60)
+        assert httpx2.post(f"{url}/mcp", json=CALL, headers=HEADERS, timeout=60).status_code == 401
+        answer = httpx2.post(f"{url}/mcp", json=CALL, headers=HEADERS | private, timeout=60)
     assert answer.json()["result"]["structuredContent"] == {"ok": True}
     [received] = service.received
     assert "private" not in f"{received.target} {received.headers}"

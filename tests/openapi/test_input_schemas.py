@@ -8,10 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.http_service import INTEGER, STRING, UNUSED_URL, body, one, parameter, record, ref
 
-from mcptoolforge import ToolValidationError
+from mcptoolforge import ConfigurationError, ToolValidationError
 from mcptoolforge.openapi import from_openapi
 
 NULL = {"type": "null"}
+OR_NULL = {"description": "May be null."}
 
 
 def posting(schema, **schemas):
@@ -25,9 +26,21 @@ def schema_of(description):
 @pytest.mark.parametrize(
     ("described", "advertised"),
     [
-        ({"type": "string", "nullable": True}, {"anyOf": [STRING, NULL]}),
-        ({"type": ["string", "integer", "null"]}, {"anyOf": [STRING, INTEGER, NULL]}),
-        ({"enum": ["a", None]}, {"anyOf": [{"enum": ["a"]}, NULL]}),
+        ({"type": "string", "nullable": True}, STRING | OR_NULL),
+        ({"type": ["string", "integer", "null"]}, {"anyOf": [STRING, INTEGER]} | OR_NULL),
+        ({"enum": ["a", None]}, {"enum": ["a"]} | OR_NULL),
+        (
+            {"type": "array", "items": {"type": ["string", "null"]}},
+            {"type": "array", "items": STRING},
+        ),
+        ({"oneOf": [STRING, INTEGER, ref("Nothing")]}, {"anyOf": [STRING, INTEGER]} | OR_NULL),
+        ({"enum": ["a", "b", "a", 1, 1.0, True]}, {"enum": ["a", "b", 1, True]}),
+        (STRING | {"pattern": "^(?!x).*$"}, STRING),
+        (STRING | {"pattern": "^(?:x)+$"}, STRING | {"pattern": "^(?:x)+$"}),
+        (
+            record("@id", **{"@id": STRING, "a b": STRING, "c": STRING}),
+            record(c=STRING) | {"description": 'Also takes "@id" (required), "a b".'},
+        ),
         ({"oneOf": [STRING, INTEGER]}, {"anyOf": [STRING, INTEGER]}),
         ({"type": "array"}, {"type": "array", "items": {}}),
         ({"const": 3}, {"enum": [3]}),
@@ -45,6 +58,7 @@ def schema_of(description):
 )
 def test_a_schema_is_made_portable(described, advertised):
     schemas = {"Id": INTEGER | {"description": "An id"}, "a/b": {"allOf": [STRING]}}
+    schemas["Nothing"] = NULL
     assert schema_of(posting(record("x", x=described), **schemas)) == record("x", x=advertised)
 
 
@@ -74,14 +88,17 @@ def test_all_of_is_merged_and_read_only_fields_are_left_out():
 
 
 def test_fields_may_be_named_like_keywords():
-    fields = dict.fromkeys(("properties", "nullable", "allOf", "readOnly", "$ref"), STRING)
+    fields = dict.fromkeys(("properties", "nullable", "allOf", "readOnly", "discriminator"), STRING)
     assert schema_of(posting(record(x=record(**fields)))) == record(x=record(**fields))
+    odd = schema_of(posting(record(x=record(**{"$ref": STRING}))))
+    assert odd["properties"]["x"]["description"] == 'Also takes "$ref".'
 
 
-def test_a_cycle_keeps_one_reference_and_is_enforced(connect, service):
+def test_a_cycle_is_cut_where_it_repeats_and_is_enforced(connect, service):
     child = {"allOf": [ref("Node"), record(rank=INTEGER)]}
     description = posting(ref("Node"), Node=record("name", name=STRING, child=child))
-    assert len(schema_of(description)["$defs"]) == 1
+    repeated = schema_of(description)["properties"]["child"]["properties"]["child"]
+    assert repeated == {"type": "object", "description": "[cut: has the form of child]"}
     client = connect(description)
     tree = {"name": "a", "child": {"name": "b", "child": {"name": "c", "rank": 1}}}
     client.call_tool("op", tree)
@@ -109,7 +126,7 @@ def test_unions_that_only_name_each_other_do_not_hang_a_call(connect, service):
 
 def test_shared_schemas_do_not_grow_exponentially():
     schemas = {f"S{n}": record(a=ref(f"S{n + 1}"), b=ref(f"S{n + 1}")) for n in range(40)}
-    assert len(json.dumps(schema_of(posting(ref("S0"), **schemas, S40=STRING)))) < 3_000_000
+    assert len(json.dumps(schema_of(posting(ref("S0"), **schemas, S40=STRING)))) < 6000
 
 
 def test_equal_names_are_kept_apart(connect, service):
@@ -134,6 +151,73 @@ def test_any_parameter_name_becomes_one_that_hosts_take(connect, service):
         + "n" * 80
         + "=9"
     )
+
+
+def test_names_that_had_to_change_say_what_they_are(connect, service):
+    names = ["Sent", "Sent<", "Sent>"]
+    description = one("get", "/", *(parameter(name, description="A day.") for name in names))
+    described = {
+        name: each["description"] for name, each in schema_of(description)["properties"].items()
+    }
+    assert described == {
+        "Sent": "A day.",
+        "query_Sent": "Sent as `Sent<` in the query. A day.",
+        "query_Sent_2": "Sent as `Sent>` in the query. A day.",
+    }
+    connect(description).call_tool("op", {"query_Sent_2": "1"})
+    assert service.last.target == "/?Sent%3E=1"
+
+
+def test_a_required_nullable_field_and_a_look_ahead_are_left_to_the_service(connect, service):
+    fields = record("a", a=STRING | {"nullable": True}, b=STRING | {"pattern": "^(?!x)"})
+    connect(posting(fields)).call_tool("op", {"a": None, "b": "x"})
+    assert json.loads(service.last.body) == {"a": None, "b": "x"}
+
+
+@pytest.mark.parametrize(
+    "port", [STRING | {"format": "int-or-string"}, {"x-kubernetes-int-or-string": True}]
+)
+def test_int_or_string_takes_both(connect, service, port):
+    client = connect(posting(record(port=ref("Port")), Port=port))
+    for value in (8080, "http", "8080"):
+        client.call_tool("op", {"port": value})
+        assert json.loads(service.last.body) == {"port": value}
+    with pytest.raises(ToolValidationError, match="port"):
+        client.call_tool("op", {"port": True})
+
+
+def shapes(body_schema, **discriminator):
+    return posting(
+        body_schema,
+        Shape=record("kind", kind=STRING)
+        | {"discriminator": {"propertyName": "kind"} | discriminator},
+        Disc={"allOf": [ref("Shape"), record("radius", radius=INTEGER)]},
+        Ring={"allOf": [ref("Disc"), record(hole=INTEGER)]},
+        Group={"allOf": [ref("Shape"), record(parts={"type": "array", "items": ref("Shape")})]},
+        Dot={"allOf": [ref("Shape")]},
+    )
+
+
+def test_a_discriminators_parent_offers_its_subtypes(connect, service):
+    description = shapes(ref("Shape"), mapping={"disc": "#/components/schemas/Disc", "dot": "Dot"})
+    offered = schema_of(description)["properties"]
+    assert offered.keys() == {"kind", "radius", "hole", "parts"}
+    assert all(f'"{each}"' in offered["kind"]["description"] for each in ("disc", "dot", "Group"))
+    assert offered["radius"]["description"] == 'Required if kind is "disc" or "Ring".'
+    assert offered["hole"]["description"] == 'Only if kind is "Ring".'
+    assert "radius" in offered["parts"]["items"]["properties"]
+    client = connect(description)
+    for sent in ({"kind": "disc", "radius": 2}, {"kind": "Group", "parts": [{"kind": "dot"}]}):
+        client.call_tool("op", sent)
+        assert json.loads(service.last.body) == sent
+    with pytest.raises(ToolValidationError, match=r"parts\[0\]\.radius"):
+        client.call_tool("op", {"kind": "Group", "parts": [{"kind": "disc", "radius": "wide"}]})
+
+
+def test_a_subtype_offers_its_own_subtypes_and_not_its_siblings():
+    offered = schema_of(shapes(record(dot=ref("Dot"), disc=ref("Disc"))))["properties"]
+    assert offered["disc"]["properties"].keys() == {"kind", "radius", "hole"}
+    assert offered["dot"]["properties"].keys() == {"kind"}
 
 
 def test_an_operation_overrides_the_parameters_of_its_path():
@@ -173,8 +257,14 @@ SCHEMAS = st.recursive(
 @settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
 @given(SCHEMAS, SCHEMAS, SCHEMAS, SCHEMAS)
 def test_any_tangle_of_schemas_gives_a_valid_portable_one(root, a, b, c):
-    schema = schema_of(posting(root, A=a, B=b, C=c))
+    try:
+        schema = schema_of(posting(root, A=a, B=b, C=c))
+    except ConfigurationError as error:
+        assert "leads only to itself" in str(error)
+        return
     jsonschema_rs.Draft7Validator(schema)
     jsonschema_rs.Draft202012Validator(schema)
-    assert schema.keys() <= {"type", "properties", "required", "$defs"}
-    assert '"type": [' not in json.dumps(schema)
+    assert schema.keys() <= {"type", "properties", "required", "description"}
+    text = json.dumps(schema)
+    assert '"type": [' not in text and '"$ref"' not in text
+    assert ', {"type": "null"}]' not in text

@@ -2,19 +2,28 @@
 
 import base64
 import json
+from contextvars import ContextVar
 from email import message_from_bytes
 
 import httpx2
 import pytest
 from support.http_service import INTEGER, STRING, body, one, parameter, record, reply
 
-from mcptoolforge import ConfigurationError, ConfirmationDeclinedError, ToolValidationError
+from mcptoolforge import (
+    ConfigurationError,
+    ConfirmationDeclinedError,
+    Principal,
+    ToolValidationError,
+)
+from mcptoolforge.openapi import from_openapi
+from mcptoolforge.testing import MCPTestClient
 
 COLORS = ["blue", "black"]
 RGB = {"R": 100, "G": 200}
 BYTES = bytes(range(256))
 BASE64 = base64.b64encode(BYTES).decode()
 FILE = {"type": "string", "format": "binary"}
+FORM = "application/x-www-form-urlencoded"
 ITEM = one("get", "/things/{id}/name", parameter("id", "path"))
 
 
@@ -89,14 +98,6 @@ def test_a_path_value_is_escaped(connect, service):
     assert service.last.target == "/things/%252e%3Fa%23b%3B%7Bid%7D%20%C3%A9/name"
 
 
-def test_a_path_parameter_may_declare_that_it_holds_slashes(connect, service):
-    client = connect(one("get", "/files/{p}", parameter("p", "path") | {"x-multi-segment": True}))
-    client.call_tool("op", {"p": "docs/a.md"})
-    with pytest.raises(ToolValidationError):
-        client.call_tool("op", {"p": "docs/../../admin"})
-    assert [each.target for each in service.received] == ["/files/docs%2Fa.md"]
-
-
 @pytest.mark.parametrize("value", ["a\r\nX-Admin: 1", "a\nb", "a\n", "a\x00", "é"])
 def test_a_header_value_cannot_add_a_header(connect, service, value):
     client = connect(one("post", "/", parameter("X-Note", "header")))
@@ -134,6 +135,29 @@ def test_unusable_headers_and_clients_are_refused_at_once(connect, options):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("method", ["get", "post"])
+@pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
+def test_middleware_can_choose_a_credential_for_each_caller(service, method, revision):
+    current = ContextVar("current")
+
+    def sign(request):
+        request.headers["Authorization"] = current.get()
+        return request
+
+    for name in ("first", "second"):
+        server = from_openapi(one(method), service.url, client=httpx2.AsyncClient(auth=sign))
+
+        @server.middleware
+        async def choose(context, next_callable):
+            current.set(f"token of {context.principal.subject}")
+            return await next_callable()
+
+        options = {"principal": Principal(name), "revision": revision, "answers": "accept"}
+        with MCPTestClient(server, **options) as client:
+            client.call_tool("op", {})
+        assert service.last.headers["Authorization"] == f"token of {name}"
+
+
 def test_no_cookie_is_kept_for_the_next_caller(connect, service):
     service.routes["/things"] = reply({}, Set_Cookie="session=first")
     client = connect(one())
@@ -157,6 +181,100 @@ def test_no_cookie_is_kept_for_the_next_caller(connect, service):
 def test_a_whole_body_is_one_argument(connect, service, media_type, schema, value, sent):
     connect(one("post", requestBody=body(schema, media_type))).call_tool("op", {"body": value})
     assert (service.last.headers["Content-Type"], service.last.body) == (media_type, sent)
+
+
+def test_a_body_that_the_service_takes_as_base64_stays_so(connect, service):
+    described = body(STRING | {"format": "byte"}, "application/octet-stream")
+    client = connect(one("put", requestBody=described))
+    client.call_tool("op", {"body": BASE64})
+    assert service.last.body == BASE64.encode()
+    assert "256 bytes" in client.asked[0].message
+
+
+JSON_PATCH, MERGE_PATCH = "application/json-patch+json", "application/merge-patch+json"
+STEPS = [{"op": "remove", "path": "/a"}]
+
+
+def patching(schema, *media_types):
+    content = {each: {"schema": schema} for each in media_types}
+    return one("patch", requestBody={"required": True, "content": content})
+
+
+@pytest.mark.parametrize("offered", [(JSON_PATCH, MERGE_PATCH), (MERGE_PATCH, JSON_PATCH)])
+@pytest.mark.parametrize(
+    ("schema", "arguments"),
+    [({"type": "object"}, {"body": {"a": 1}}), (record("a", a=INTEGER), {"a": 1})],
+)
+def test_an_object_is_a_merge_patch_and_an_array_a_json_patch(
+    connect, service, offered, schema, arguments
+):
+    client = connect(patching(schema, *offered))
+    client.call_tool("op", arguments)
+    client.call_tool("op", {"body": STEPS})
+    sent = [(each.headers["Content-Type"], json.loads(each.body)) for each in service.received]
+    assert sent == [(MERGE_PATCH, {"a": 1}), (JSON_PATCH, STEPS)]
+
+
+def test_a_json_patch_and_fields_do_not_go_together(connect):
+    client = connect(patching(record(a=INTEGER), JSON_PATCH, MERGE_PATCH))
+    with pytest.raises(ToolValidationError, match="not both"):
+        client.call_tool("op", {"a": 1, "body": STEPS})
+
+
+VERSIONED = "application/vnd.pets+json;version=2"
+
+
+@pytest.mark.parametrize(
+    "schema", [{"default": VERSIONED}, {"enum": [VERSIONED]}, {"const": VERSIONED}]
+)
+@pytest.mark.parametrize("own_client", [False, True])
+def test_a_required_accept_is_sent(connect, service, schema, own_client):
+    description = one("get", "/", parameter("Accept", "header", schema, required=True))
+    client = connect(description, client=httpx2.AsyncClient() if own_client else None)
+    assert client.list_tools()[0].input_schema["properties"] == {}
+    client.call_tool("op", {})
+    connect(description, headers={"Accept": "mine"}).call_tool("op", {})
+    assert [each.headers["Accept"] for each in service.received] == [VERSIONED, "mine"]
+
+
+def test_a_required_accept_with_no_known_value_is_an_argument(connect, service):
+    client = connect(one("get", "/", parameter("Accept", "header", required=True)))
+    client.call_tool("op", {"Accept": VERSIONED})
+    assert service.last.headers["Accept"] == VERSIONED
+
+
+def token_form():
+    return body(record("token", token=STRING | {"description": "Authentication token."}), FORM)
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        one("post", "/", parameter("token", required=True)),
+        one("post", "/", parameter("token", "header", required=True)),
+        one("post", "/", requestBody=token_form()),
+    ],
+)
+def test_the_model_is_not_asked_for_a_credential_that_the_operator_gave(
+    connect, service, description
+):
+    assert connect(description).list_tools()[0].input_schema["required"] == ["token"]
+    client = connect(description, headers={"Authorization": "Bearer x"})
+    assert client.list_tools()[0].input_schema == {"type": "object", "properties": {}}
+    client.call_tool("op", {})
+    assert "token" not in f"{service.last.target} {service.last.headers} {service.last.body}"
+    client.call_tool("op", {"token": "hunter2"})
+    assert "hunter2" in f"{service.last.target} {service.last.headers} {service.last.body}"
+    assert "hunter2" not in f"{client.asked} {client.audit()}"
+
+
+def test_a_token_that_is_data_is_still_asked_for(connect):
+    description = one("get", "/verify", parameter("token", required=True))
+    description["paths"]["/me"] = {"get": {"parameters": [parameter("key")]}}
+    scheme = {"type": "apiKey", "in": "query", "name": "key"}
+    description["components"]["securitySchemes"] = {"key": scheme}
+    tools = connect(description, headers={"Authorization": "Bearer x"}).list_tools()
+    assert [list(tool.input_schema["properties"]) for tool in tools] == [["token"], []]
 
 
 def test_bytes_must_be_base64(connect):

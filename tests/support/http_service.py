@@ -29,6 +29,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.routes.get(self.path.partition("?")[0], reply({"ok": True}))(self)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = answer
+    do_QUERY = do_PURGE = answer
 
     def log_message(self, *args):
         pass

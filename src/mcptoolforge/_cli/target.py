@@ -29,6 +29,7 @@ class Target:
     openapi: str | None = None
     base_url: str | None = None
     headers: tuple[str, ...] = ()
+    overlays: tuple[str, ...] = ()
     # The settings that flags gave.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -55,7 +56,9 @@ class Target:
 
             pairs = (header.split(":", 1) for header in self.headers)
             headers = {name.strip(): value.strip() for name, value in pairs}
-            return from_openapi(self.openapi, base_url=self.base_url, headers=headers)
+            return from_openapi(
+                self.openapi, base_url=self.base_url, headers=headers, overlay=self.overlays
+            )
         from mcptoolforge.agents import agent_registry, create_mcp_server
 
         make_importable(self.root)
@@ -74,6 +77,7 @@ class Target:
             **self.options,
         }
         flags = [part for header in self.headers for part in ("--header", header)]
+        flags += [part for overlay in self.overlays for part in ("--overlay", overlay)]
         for name, value in values.items():
             flag = "--" + name.replace("_", "-")
             if isinstance(value, bool):
@@ -121,6 +125,9 @@ _OPTIONS = (
     click.option("--openapi", metavar="FILE", help="Use an OpenAPI description: a file or URL."),
     click.option("--base-url", metavar="URL", help="Where the OpenAPI service runs."),
     click.option("--header", metavar="'K: V'", multiple=True, help="A header for that service."),
+    click.option(
+        "--overlay", metavar="FILE", multiple=True, help="An overlay that corrects the description."
+    ),
     click.option("--read-only/--no-read-only", default=None, help="Only tools declared as reads."),
     list_option("--tools", help="Only these tools."),
     list_option("--tags", help="Only tools with one of these tags."),
@@ -133,7 +140,7 @@ _OPTIONS = (
         "--store", metavar="URL", help="Where confirmations and the audit trail are kept."
     ),
 )
-_SOURCES = ("file", "root", "agents", "openapi", "base_url", "header")
+_SOURCES = ("file", "root", "agents", "openapi", "base_url", "header", "overlay")
 _SETTINGS = ("read_only", "tools", "tags", "tool_search", "store")
 
 
@@ -157,11 +164,12 @@ def choose_target(
     openapi: str | None = None,
     base_url: str | None = None,
     header: tuple[str, ...] = (),
+    overlay: tuple[str, ...] = (),
 ) -> Target:
     if sum(source is not None for source in (file, agents, openapi)) > 1:
         raise click.UsageError("Give only one of --file, --agents and --openapi.")
-    if (base_url or header) and not openapi:
-        raise click.UsageError("--base-url and --header go with --openapi.")
+    if (base_url or header or overlay) and not openapi:
+        raise click.UsageError("--base-url, --header and --overlay go with --openapi.")
     if not all(":" in line[1:] for line in header):
         raise click.UsageError("--header must be like 'Name: value'.")
     try:
@@ -172,8 +180,17 @@ def choose_target(
     if "store" in options:
         options = options | {"store": absolute_store(options["store"], here)}
     if openapi is not None:
-        source = openapi if "://" in openapi else str(here / openapi)
-        return Target(root=here, openapi=source, base_url=base_url, headers=header, options=options)
+        source, *overlays = (
+            each if "://" in each else str(here / each) for each in (openapi, *overlay)
+        )
+        return Target(
+            root=here,
+            openapi=source,
+            base_url=base_url,
+            headers=header,
+            overlays=tuple(overlays),
+            options=options,
+        )
     if agents is not None:
         return Target(root=root or here, agents=agents, options=options)
     project = read_project(root) if root else find_project(here) if file is None else None

@@ -3,17 +3,18 @@
 import base64
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
 
-from mcptoolforge._openapi.documents import field
+from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.schemas import Parts, Schemas
 from mcptoolforge._openapi.styles import Style, as_list, as_text
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge.errors import ConfigurationError
 
-Kind = Literal["json", "multipart", "form", "text", "binary"]
+Kind = Literal["json", "multipart", "form", "text", "binary", "base64"]
 
 # Best first.
 _KINDS: dict[Kind, str] = {
@@ -24,6 +25,8 @@ _KINDS: dict[Kind, str] = {
     "binary": r"(?!multipart/)[\w.+*-]+/[\w.+*-]+$",
 }
 _BYTES = "application/octet-stream"
+_JSON_PATCH = "application/json-patch+json"
+_MERGE_PATCH = "application/merge-patch+json"
 _FOR_WILDCARD = {"json": "application/json", "text": "text/plain", "binary": _BYTES}
 
 
@@ -46,9 +49,13 @@ class Body:
     styles: dict[str, Style]
     part_types: dict[str, str]
     files: tuple[str, ...]
+    # The media type of an array, where a JSON Patch may be sent in place of an object.
+    patch_type: str | None = None
 
     def encode(self, value: Any, filenames: JSON) -> JSON:
         """The keywords that give `build_request` this body."""
+        if self.patch_type and isinstance(value, list):
+            return {"content": to_json(value), "headers": {"Content-Type": self.patch_type}}
         match self.kind:
             case "multipart":
                 parts = [
@@ -67,11 +74,13 @@ class Body:
                 content = value.encode()
             case "binary":
                 content = _decoded(value, "the body")
+            case "base64":
+                content = value.encode()
         return {"content": content, "headers": {"Content-Type": self.media_type}}
 
     def summary(self, value: Any) -> Any:
         """`value` for a person to read: bytes are given by their number."""
-        if self.kind == "binary":
+        if self.kind in ("binary", "base64"):
             return _size(value)
         if not self.files or not isinstance(value, dict):
             return value
@@ -99,19 +108,32 @@ class Body:
         return None, as_text(value).encode(), media_type
 
 
-def read_body(described: JSON, schemas: Schemas) -> tuple[Body, Parts] | None:
-    """The body as it will be sent, and the schema of its value."""
+class DescribedBody(NamedTuple):
+    body: Body
+    # The schema of its value, and that of the JSON Patch which may go in its place.
+    parts: Parts
+    patch: Parts | None
+
+
+def read_body(
+    described: JSON, method: str, chosen: str | None, document: Document, schemas: Schemas
+) -> DescribedBody | None:
+    """The body as it will be sent. `chosen` is the user's choice among its media types."""
     content = field(described, "content", dict)
+    if chosen:
+        content = _only(chosen, content)
     if not content:
         return None
-    offered = [(kind, each) for kind in _KINDS for each in content if kind_of(each) == kind]
-    if not offered:
-        raise UnservableError(f"its body is {' or '.join(content)}, which cannot be sent")
-    kind, media_type = offered[0]
-    parts = schemas.parts(field(content[media_type], "schema", dict))
+    kind, media_type, patch_type = _best_type(list(content), method)
+
+    def entry(name: str) -> JSON:
+        return document.resolved(field(content, name, dict), "its body")
+
+    parts = schemas.parts(field(entry(media_type), "schema", dict))
+    patch = schemas.parts(field(entry(patch_type), "schema", dict)) if patch_type else None
     if kind == "json" and "*" in media_type and parts.is_binary:
         kind = "binary"
-    encoding = field(content[media_type], "encoding", dict)
+    encoding = field(entry(media_type), "encoding", dict)
     styles = {
         name: Style.of(each, "query")
         for name, each in encoding.items()
@@ -127,8 +149,36 @@ def read_body(described: JSON, schemas: Schemas) -> tuple[Body, Parts] | None:
     files = tuple(_files(parts, schemas)) if kind == "multipart" else ()
     if "*" in media_type:
         media_type = _FOR_WILDCARD[kind]
+    if kind == "binary" and parts.is_base64:
+        kind = "base64"
     is_required = described.get("required") is True
-    return Body(kind, media_type, is_required, styles, part_types, files), parts
+    body = Body(kind, media_type, is_required, styles, part_types, files, patch_type)
+    return DescribedBody(body, parts, patch)
+
+
+def _only(chosen: str, content: JSON) -> JSON:
+    wanted = essence(chosen)
+    for offered in (wanted, wanted.partition("/")[0] + "/*", "*/*"):
+        for media_type, entry in content.items():
+            if essence(media_type) == offered:
+                return {chosen: entry}
+    raise ConfigurationError(
+        f"media_type is {chosen!r}, but the operation takes {' or '.join(content) or 'no body'}."
+    )
+
+
+def _best_type(offered: list[str], method: str) -> tuple[Kind, str, str | None]:
+    """The kind and the media type to send, and the media type for a JSON Patch beside it."""
+    ranked = [(kind, each) for kind in _KINDS for each in offered if kind_of(each) == kind]
+    if not ranked:
+        raise UnservableError(f"its body is {' or '.join(offered)}, which cannot be sent")
+    of_json = {essence(each): each for kind, each in ranked if kind == "json"}
+    patch_type = of_json.pop(_JSON_PATCH, None)
+    if patch_type and _MERGE_PATCH in of_json:
+        return "json", of_json[_MERGE_PATCH], patch_type
+    if patch_type and of_json and method == "PATCH":
+        return "json", next(iter(of_json.values())), patch_type
+    return *ranked[0], None
 
 
 def _files(parts: Parts, schemas: Schemas) -> dict[str, None]:

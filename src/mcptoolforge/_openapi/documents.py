@@ -1,68 +1,105 @@
-"""A description: read from where it is, checked for its version, and its references followed."""
+"""A description: checked for its version, and its references followed."""
 
-import json
-import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-import httpx2
-from pydantic_core import from_json, to_json
-
-from mcptoolforge._openapi.yaml_data import parse_yaml
+from mcptoolforge._openapi.files import Files, not_fetched
+from mcptoolforge._openapi.sources import Loaded, Source, load
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge.errors import ConfigurationError
 
 T = TypeVar("T")
-Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_MOST_BYTES = 128 * 2**20
-_FETCH_SECONDS = 30
+_MOST_REFERENCES_IN_A_ROW = 100
 
 
-@dataclass(frozen=True)
 class Document:
-    root: JSON
-    # What messages call it.
-    label: str
-    # Where it was fetched from, which a relative server URL is relative to.
-    url: str = ""
+    def __init__(self, loaded: Loaded) -> None:
+        self.root: JSON = loaded.data
+        # What messages call it.
+        self.label = loaded.label
+        # Where it was fetched from, which a relative server URL is relative to.
+        self.url = loaded.url
+        self.version = _version(self.root, self.label)
+        self._files = Files(loaded.file) if loaded.file else None
+        self._targets: dict[str, Any] = {}
+
+    @property
+    def is_swagger(self) -> bool:
+        return self.version == "2.0"
+
+    def replace_root(self, root: JSON) -> None:
+        self.root = root
+        self._targets.clear()
 
     def target(self, reference: Any) -> Any:
-        if not str(reference).startswith("#"):
+        """What a reference points at. That may be a reference too, but not one of a loop."""
+        return self._checked_target(str(reference), ())
+
+    def _checked_target(self, reference: str, followed: tuple[str, ...]) -> Any:
+        if reference in self._targets:
+            return self._targets[reference]
+        if reference in followed:
+            loop = " -> ".join([*followed[followed.index(reference) :], reference])
+            raise UnservableError(f"the reference {reference!r} leads only to itself ({loop})")
+        if len(followed) > _MOST_REFERENCES_IN_A_ROW:
             raise UnservableError(
-                f"it needs the external reference {reference!r}, and those are not fetched; "
-                "bundle the description into one file"
+                f"the reference {followed[0]!r} leads through over "
+                f"{_MOST_REFERENCES_IN_A_ROW} others"
             )
+        node = self._pointed_at(reference, (*followed, reference))
+        if _is_reference(node):
+            self._checked_target(node["$ref"], (*followed, reference))
+        self._targets[reference] = node
+        return node
+
+    def _pointed_at(self, reference: str, followed: tuple[str, ...]) -> Any:
+        address, _, pointer = reference.partition("#")
         node: Any = self.root
+        if address and address != self.root.get("$self"):
+            if self._files is None:
+                raise not_fetched(reference)
+            node = self._files.content(address, self.root)
+        start, *steps = unquote(pointer).split("/")
         try:
-            start, *steps = unquote(reference).split("/")
+            if start:
+                raise LookupError
             for step in steps:
                 step = step.replace("~1", "/").replace("~0", "~")
+                # A whole section, such as `schemas`, may be kept in another file.
+                while _is_reference(node) and step not in node:
+                    node = self._checked_target(node["$ref"], followed)
                 node = node[int(step) if isinstance(node, list) else step]
         except (LookupError, TypeError, ValueError):
-            start = None
-        if start != "#":
-            raise UnservableError(f"the reference {reference!r} points at nothing")
+            raise UnservableError(f"the reference {reference!r} points at nothing") from None
         return node
 
     def resolved(self, node: Any, what: str) -> JSON:
         """A parameter, body or path item itself, where `node` may be a reference to one."""
-        followed = set()
-        while isinstance(node, dict) and "$ref" in node:
-            if (reference := str(node["$ref"])) in followed:
-                raise UnservableError(f"the reference {reference!r} leads only to itself")
-            followed.add(reference)
+        while _is_reference(node):
             beside = {key: value for key, value in node.items() if key != "$ref"}
-            node = self.target(reference)
+            node = self.target(node["$ref"])
             node = node | beside if isinstance(node, dict) else node
         if not isinstance(node, dict):
             raise UnservableError(f"{what} is not an object")
         return node
+
+    def section(self, *steps: str) -> JSON:
+        """An optional part of the description, such as its schemas. Empty if it cannot be had."""
+        node = self.root
+        try:
+            for step in steps:
+                node = self.resolved(node.get(step), step)
+        except UnservableError:
+            return {}
+        return node
+
+
+def _is_reference(node: Any) -> bool:
+    return isinstance(node, dict) and isinstance(node.get("$ref"), str)
 
 
 def field(node: Any, key: str, kind: type[T]) -> T:
@@ -72,76 +109,18 @@ def field(node: Any, key: str, kind: type[T]) -> T:
 
 
 def read_document(source: Source, base_url: str, headers: Mapping[str, str]) -> Document:
-    label, url = "The description", ""
-    try:
-        if isinstance(source, Mapping):
-            root = from_json(to_json(dict(source), inf_nan_mode="null"))
-        elif isinstance(source, str) and re.match("https?://", source, re.IGNORECASE):
-            label = re.sub(r"(?<=//)[^/]*@|\?.*", "", source)
-            url, data = _fetch(source, base_url, headers)
-            root = _parse(data)
-        elif isinstance(source, str) and re.search(r"^\s*\{|\n", source):
-            raise ValueError("this is the text of one, so parse it, or give its path")
-        else:
-            label = os.fspath(source)
-            with Path(source).expanduser().open("rb") as file:
-                root = _parse(file.read(_MOST_BYTES + 1))
-    except (OSError, ValueError, httpx2.HTTPError, httpx2.InvalidURL) as error:
-        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise ConfigurationError(f"{label} cannot be read: {reason}.") from None
-    _require_version(root, label)
-    return Document(root, label, url)
+    return Document(load(source, "The description", base_url, headers))
 
 
-def _fetch(url: str, base_url: str, headers: Mapping[str, str]) -> tuple[str, bytes]:
-    # The headers are the service's credentials, so they go to no other origin.
-    is_private = (
-        bool(base_url and headers) and httpx2.URL(url).origin == httpx2.URL(base_url).origin
-    )
-    with httpx2.stream(
-        "GET",
-        url,
-        headers=headers if is_private else None,
-        follow_redirects=not is_private,
-        timeout=_FETCH_SECONDS,
-    ) as response:
-        if not response.is_success:
-            raise ValueError(f"the answer was {response.status_code} {response.reason_phrase}")
-        data = bytearray()
-        for chunk in response.iter_bytes():
-            data += chunk
-            if len(data) > _MOST_BYTES:
-                break
-        return str(response.url), bytes(data)
-
-
-def _parse(data: bytes) -> Any:
-    if len(data) > _MOST_BYTES:
-        raise ValueError(f"it is over the limit of {_MOST_BYTES // 2**20} MiB")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    is_json = re.match(r"\s*[{/]", text)
-    try:
-        return from_json(text, allow_inf_nan=False) if is_json else parse_yaml(text)
-    except ValueError as error:
-        problem = f"it is not valid {'JSON' if is_json else 'YAML'}: {error}"
-        if is_json and re.search(r"(?m)(^|[ \t])/[/*]", text):
-            problem += "; JSON has no comments, so remove any, or use YAML"
-        raise ValueError(problem) from None
-
-
-def _require_version(root: Any, label: str) -> None:
-    if isinstance(root, dict) and "swagger" in root and "openapi" not in root:
+def _version(root: Any, label: str) -> str:
+    if not isinstance(root, dict) or root.keys().isdisjoint({"openapi", "swagger"}):
         raise ConfigurationError(
-            f"{label} is Swagger {root['swagger']}, and only OpenAPI 3.0 and 3.1 are served. "
-            "Convert it first, for example with swagger2openapi."
+            f"{label} is not OpenAPI: it has no 'openapi' or 'swagger' version at its top."
         )
-    if not isinstance(root, dict) or "openapi" not in root:
-        raise ConfigurationError(f"{label} is not OpenAPI: it has no 'openapi' version at its top.")
-    if not re.match(r"3\.[01](\.|$)", str(root["openapi"])):
+    written = f"OpenAPI {root['openapi']}" if "openapi" in root else f"Swagger {root['swagger']}"
+    found = re.match(r"(?:OpenAPI (3\.[012])|Swagger (2\.0))(\.|$)", written)
+    if not found:
         raise ConfigurationError(
-            f"{label} is OpenAPI {root['openapi']}, and only 3.0 and 3.1 are served."
+            f"{label} is {written}, and only Swagger 2.0 and OpenAPI 3.0 to 3.2 are served."
         )
+    return found[1] or found[2]

@@ -1,5 +1,6 @@
 """A FastAPI application as a service that is called without a socket."""
 
+import asyncio
 import contextlib
 import copy
 import re
@@ -24,10 +25,33 @@ class InProcess:
     def __init__(self, app: "FastAPI") -> None:
         self._app = app
         self._state: Mapping[str, Any] = {}
+        # The state of each run that a web server is giving the application itself, by its loop.
+        self._hosted: dict[asyncio.AbstractEventLoop, Mapping[str, Any]] = {}
+        self._watch_lifespan()
         self.client = new_client(httpx2.ASGITransport(self, raise_app_exceptions=False))
+
+    def _watch_lifespan(self) -> None:
+        """The application may mount this server, and must not then be started a second time."""
+        run = self._app.router.lifespan
+
+        async def watched(scope: Scope, receive: Receive, send: Send) -> None:
+            loop = asyncio.get_running_loop()
+            self._hosted[loop] = scope.get("state", {})
+            try:
+                await run(scope, receive, send)
+            finally:
+                self._hosted.pop(loop, None)
+
+        self._app.router.lifespan = watched  # type: ignore[method-assign]
 
     @contextlib.asynccontextmanager
     async def lifespan(self, server: object) -> AsyncIterator[Mapping[str, Any]]:
+        hosted_state = self._hosted.get(asyncio.get_running_loop())
+        if hosted_state is not None:
+            # It may still be starting. Its state is then filled in before any request comes.
+            self._state = hosted_state
+            yield hosted_state
+            return
         async with self._app.router.lifespan_context(self._app) as state:
             self._state = state or {}
             yield self._state

@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from mcptoolforge._calls.run import logger
+from mcptoolforge._openapi import swagger
+from mcptoolforge._openapi.changes import EXTENSION, ToolChanges, checked_changes, merged
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._protocol.values import one_line
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
@@ -22,14 +24,15 @@ from mcptoolforge.errors import ConfigurationError
 MOST_NAME_LENGTH = 64
 # Hosts put a server's name before each tool's, and take 64 characters in all.
 _MOST_SERVER_NAME_LENGTH = 40
-_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # Hosts cut a description at 2 KB.
-_MOST_DESCRIPTION_LENGTH = 2000
+_MOST_DESCRIPTION_BYTES = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """One operation, as `category`, `include` and `exclude` see it."""
+    """One operation, as `customize`, `category`, `include` and `exclude` see it."""
 
     name: str
     operation_id: str | None
@@ -39,6 +42,7 @@ class Operation:
 
 
 Filter = str | Collection[str] | Callable[[Operation], bool]
+Customize = Callable[[Operation], ToolChanges | None]
 
 
 class Described(NamedTuple):
@@ -47,9 +51,20 @@ class Described(NamedTuple):
     operation: Operation
     own: JSON
     path_item: JSON
+    changes: ToolChanges
+
+    @property
+    def name(self) -> str:
+        return self.changes.get("name", self.operation.name)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.operation.method} {self.operation.path})"
 
     @property
     def description(self) -> str:
+        if "description" in self.changes:
+            return self.changes["description"]
         summary, details = (
             (field(self.own, key, str) or field(self.path_item, key, str)).strip()
             for key in ("summary", "description")
@@ -57,9 +72,16 @@ class Described(NamedTuple):
         text = details if details.startswith(summary) else f"{summary}\n\n{details}".strip()
         text = text or f"{self.operation.method} {self.operation.path}"
         text = f"Deprecated. {text}" if self.own.get("deprecated") is True else text
-        return clipped(text, _MOST_DESCRIPTION_LENGTH)
+        data = text.encode(errors="replace")
+        if len(data) <= _MOST_DESCRIPTION_BYTES:
+            return text
+        return data[:_MOST_DESCRIPTION_BYTES].decode(errors="ignore") + "…"
 
-    def server_url(self, document: Document) -> str:
+    def server_url(self, document: Document, base_url: str = "") -> str:
+        if document.is_swagger:
+            return swagger.server_url(document, self.own, base_url)
+        if base_url:
+            return base_url
         places = (self.own, self.path_item, document.root)
         server = next((each for place in places for each in field(place, "servers", list)), None)
         url = field(server, "url", str)
@@ -68,27 +90,73 @@ class Described(NamedTuple):
                 url = url.replace(f"{{{name}}}", str(variable["default"]))
         return urljoin(document.url, url or "/") if document.url else url
 
+    def request(self, document: Document) -> tuple[list[JSON], JSON]:
+        """Its parameters, after those of its path, and its body, as OpenAPI 3 has them."""
+        written = field(self.path_item, "parameters", list) + field(self.own, "parameters", list)
+        parameters = [document.resolved(each, "a parameter") for each in written]
+        if document.is_swagger:
+            return swagger.upgraded(document, self.own, parameters)
+        return parameters, document.resolved(self.own.get("requestBody") or {}, "its requestBody")
+
 
 def report_skipped(what: str, reason: object) -> None:
     logger.warning("%s", one_line(f"Skipped {what}: {reason}."))
 
 
-def wanted_operations(
-    document: Document, include: Filter | None, exclude: Filter | None
-) -> list[Described]:
-    found = _find_operations(document)
+def gather_operations(document: Document) -> None:
+    """Write each operation in its place under `paths`, where an overlay will look for it."""
+    try:
+        written = document.resolved(document.root.get("paths") or {}, "'paths'")
+    except UnservableError as error:
+        raise ConfigurationError(f"{document.label} has no operations: {error}.") from None
+    paths = {}
+    for path, item in written.items():
+        if path.startswith("x-"):
+            continue
+        try:
+            paths[path] = dict(document.resolved(item, "it"))
+        except UnservableError as error:
+            report_skipped(f"the path {path}", error)
+            continue
+        for method, holder, key in list(_places(paths[path], document)):
+            try:
+                holder[key] = document.resolved(holder[key], "it")
+            except UnservableError as error:
+                report_skipped(f"{method} {path}", error)
+                del holder[key]
+                continue
+            # Whoever wrote the description must not be able to turn confirmations off.
+            if field(holder[key], EXTENSION, dict).get("category") == "read":
+                del holder[key][EXTENSION]["category"]
+                logger.warning(
+                    "%s",
+                    one_line(f"Only an overlay or Python can mark {method} {path} as a read."),
+                )
+    # A reference may still point into `paths`, so what was skipped stays, with no operations.
+    document.replace_root(document.root | {"paths": written | paths})
+
+
+def _places(path_item: Any, document: Document) -> Iterator[tuple[str, JSON, str]]:
+    """Each operation's method, with the object that holds it and its key there."""
+    is_32 = document.version == "3.2"
+    for key in path_item if isinstance(path_item, dict) else ():
+        if key in METHODS and (key != "query" or is_32):
+            yield key.upper(), path_item, key
+    if is_32:
+        others = field(path_item, "additionalOperations", dict)
+        yield from ((method, others, method) for method in others)
+
+
+def find_operations(document: Document, customize: Customize | None) -> list[Described]:
+    found = [
+        (method, path, holder[key], item)
+        for path, item in field(document.root, "paths", dict).items()
+        if not path.startswith("x-")
+        for method, holder, key in _places(item, document)
+        if isinstance(holder[key], dict)
+    ]
     if not found:
         raise ConfigurationError(f"{document.label} has no operations under 'paths'.")
-    operations = [each.operation for each in found]
-    wanted = set(operations) if include is None else _matching(operations, include, "include")
-    wanted -= _matching(operations, exclude or (), "exclude")
-    if not wanted:
-        raise ConfigurationError("include and exclude leave no operation to serve.")
-    return [each for each in found if each.operation in wanted]
-
-
-def _find_operations(document: Document) -> list[Described]:
-    found = list(_entries(document))
     ids = [field(own, "operationId", str) for _, _, own, _ in found]
     routes = [f"{method.lower()} {path}" for method, path, _, _ in found]
     described = []
@@ -98,24 +166,30 @@ def _find_operations(document: Document) -> list[Described]:
         operation = Operation(
             name=name, operation_id=given or None, method=method, path=path, tags=tuple(tags)
         )
-        described.append(Described(operation, own, path_item))
+        changes = checked_changes(own.get(EXTENSION), f"{EXTENSION} of {method} {path}")
+        if customize:
+            hooked = checked_changes(customize(operation), f"What customize gave for {name}")
+            changes = merged(changes, hooked)
+        described.append(Described(operation, own, path_item, changes))
     return described
 
 
-def _entries(document: Document) -> Iterator[tuple[str, str, JSON, JSON]]:
-    for path, item in field(document.root, "paths", dict).items():
-        if path.startswith("x-"):
-            continue
-        try:
-            item = document.resolved(item, "it")
-        except UnservableError as error:
-            report_skipped(f"the path {path}", error)
-            continue
-        for key, own in item.items():
-            if key in _METHODS and isinstance(own, dict) and "$ref" not in own:
-                yield key.upper(), path, own, item
-            elif key in _METHODS:
-                report_skipped(f"{key.upper()} {path}", "it is not an operation written in place")
+def wanted_operations(
+    found: list[Described], include: Filter | None, exclude: Filter | None
+) -> list[Described]:
+    wanted = {each.operation for each in found}
+    if include is not None:
+        wanted = _matching(found, include, "include")
+    wanted -= _matching(found, exclude or (), "exclude")
+    if not wanted:
+        raise ConfigurationError("include and exclude leave no operation to serve.")
+    by_name: dict[str, Described] = {}
+    for each in found:
+        if each.operation in wanted and by_name.setdefault(each.name, each) is not each:
+            raise ConfigurationError(
+                f"{by_name[each.name].label} and {each.label} have one name. Change one of them."
+            )
+    return list(by_name.values())
 
 
 def plain_name(text: str, separator: str = "_") -> str:
@@ -145,25 +219,26 @@ def _names(ids: list[str], routes: list[str]) -> Iterator[str]:
             yield f"{base[: MOST_NAME_LENGTH - len(mark) - 1]}_{mark}"
 
 
-def _matching(operations: list[Operation], wanted: Filter, option: str) -> set[Operation]:
+def _matching(operations: list[Described], wanted: Filter, option: str) -> set[Operation]:
     if callable(wanted):
-        return set(filter(wanted, operations))
+        return {each.operation for each in operations if wanted(each.operation)}
     matched = set()
     for pattern in [wanted] if isinstance(wanted, str) else wanted:
         found = {
-            operation
-            for operation in operations
-            if any(each == pattern or fnmatchcase(each, pattern) for each in _labels(operation))
+            described.operation
+            for described in operations
+            if any(each == pattern or fnmatchcase(each, pattern) for each in _labels(described))
         }
         # A mistyped `exclude` would serve the very thing that it was meant to hold back.
         if not found:
-            known = {label for operation in operations for label in _labels(operation)}
+            known = {label for described in operations for label in _labels(described)}
             hint = suggestion(pattern, sorted(known)) or "."
             raise ConfigurationError(f"{option}: no tag, name or path matches {pattern!r}{hint}")
         matched |= found
     return matched
 
 
-def _labels(operation: Operation) -> tuple[str, ...]:
-    name = operation.name
-    return name, operation.operation_id or name, operation.path, *operation.tags
+def _labels(described: Described) -> tuple[str, ...]:
+    operation = described.operation
+    names = (described.name, operation.name, operation.operation_id or operation.name)
+    return *names, operation.path, *operation.tags

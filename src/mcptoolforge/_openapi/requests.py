@@ -2,16 +2,25 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx2
 from pydantic_core import to_json
 
-from mcptoolforge._openapi.inputs import PLACEHOLDER, Inputs, Slot
-from mcptoolforge._openapi.operations import Operation
+from mcptoolforge._openapi.inputs import Inputs, Slot
+from mcptoolforge._openapi.operations import Described
+from mcptoolforge._openapi.schemas import Schemas
+from mcptoolforge._openapi.slashes import (
+    PLACEHOLDER,
+    Routes,
+    SlashRule,
+    path_only,
+    plain_placeholder,
+)
+from mcptoolforge._openapi.styles import escaped
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._signatures.arguments import identifiers
 from mcptoolforge._signatures.repairs import Place, redacted
 from mcptoolforge._writes.wording import shown
 from mcptoolforge.errors import ToolValidationError
@@ -30,25 +39,42 @@ class Draft:
     cookies: list[str] = field(default_factory=list)
     # The keywords that give `build_request` the body.
     content: JSON = field(default_factory=dict)
+    # The `Accept` header that the description requires. The operator's own goes before it.
+    accept: str | None = None
+
+
+@dataclass(frozen=True)
+class Api:
+    """What the operations of one description share."""
+
+    schemas: Schemas
+    routes: Routes
+    # The query parameters that the operator's client sends.
+    supplied_query: frozenset[str]
 
 
 class Endpoint:
     """One operation at one address."""
 
-    def __init__(
-        self, operation: Operation, base_url: str, inputs: Inputs, fixed_query: frozenset[str]
-    ) -> None:
-        self._operation = operation
+    def __init__(self, described: Described, base_url: str, inputs: Inputs, api: Api) -> None:
+        self._name = described.name
+        self._operation = described.operation
         self._base_url = base_url
         self._inputs = inputs
-        self._fixed_query = fixed_query
-        self._keywords = identifiers(inputs.slots)
+        self._api = api
 
-    def draft(self, keywords: JSON) -> Draft:
-        arguments = self._arguments(keywords)
+    @cached_property
+    def exact_schema(self) -> JSON:
+        """What a caller may send, with every definition that it needs."""
+        accepted = self._inputs.accepted
+        return accepted | {"$defs": self._api.schemas.definitions_for(accepted)}
+
+    def draft(self, sent: JSON) -> Draft:
+        arguments = self._arguments(sent)
         try:
             self._require_path_values_in_place(arguments)
             draft = self._without_body(arguments)
+            draft.accept = self._inputs.accept
             for name, value in draft.headers.items():
                 if not HEADER_VALUE.fullmatch(value):
                     raise ValueError(f"the header '{name}' takes only printable ASCII on one line")
@@ -59,12 +85,14 @@ class Endpoint:
                 draft.content = body.encode(value, filenames)
                 draft.headers |= draft.content.pop("headers", {})
         except (ValueError, httpx2.InvalidURL) as error:
-            raise ToolValidationError(f"Tool '{self._operation.name}': {error}") from None
+            raise ToolValidationError(f"Tool '{self._name}': {error}") from None
         return draft
 
-    def question(self, keywords: JSON) -> str:
-        exact = self._inputs.exact
-        arguments = redacted(self._arguments(keywords), Place([exact], exact))
+    def question(self, sent: JSON) -> str:
+        # Fixed values are shown too, so their schemas are needed to tell which are secret.
+        every = {"properties": {name: slot.schema for name, slot in self._inputs.slots.items()}}
+        every["$defs"] = self._api.schemas.definitions_for(every)
+        arguments = redacted(self._arguments(sent), Place([every], every))
         draft = self._without_body(arguments)
         headers = draft.headers | ({"Cookie": "; ".join(draft.cookies)} if draft.cookies else {})
         details = [f"the headers {shown(headers)}"] if headers else []
@@ -76,10 +104,10 @@ class Endpoint:
         request = f"{draft.method} {shown(re.sub('(?<=//)[^/]*@', '', draft.url, count=1))}"
         return f"Send {request} with {' and '.join(details) or 'no body'}?"
 
-    def _arguments(self, keywords: JSON) -> JSON:
+    def _arguments(self, sent: JSON) -> JSON:
         # In the description's order, so that equal calls give equal requests and questions.
-        keys = ((name, self._keywords[name]) for name in self._inputs.slots)
-        return {name: keywords[key] for name, key in keys if key in keywords}
+        given = sent | self._inputs.fixed
+        return {name: given[name] for name in self._inputs.slots if name in given}
 
     def _at(self, location: str, arguments: JSON) -> list[tuple[str, Slot, Any]]:
         slots = self._inputs.slots
@@ -91,46 +119,98 @@ class Endpoint:
         ]
 
     def _require_path_values_in_place(self, arguments: JSON) -> None:
-        # Escaping is not enough: ASGI and WSGI servers decode %2F before they choose a route.
+        decoded, wide = {}, {}
         for name, slot, value in self._at("path", arguments):
-            text = unquote(slot.style.text(slot.name, value))
+            text = decoded[slot.name] = unquote(_path_text(slot, value))
             if not text or not {".", ".."}.isdisjoint(re.split(r"[/\\]", text)):
                 raise ValueError(
                     f"parameter '{name}' is in the path, so it cannot be empty, '.' or '..'"
                 )
-            if "/" in text and not slot.takes_slashes and value not in slot.schema.get("enum", ()):
+            is_chosen_for_caller = name in self._inputs.fixed or value in slot.schema.get(
+                "enum", ()
+            )
+            if "/" not in text or is_chosen_for_caller or slot.slashes is SlashRule.ESCAPE_ALWAYS:
+                continue
+            if slot.slashes is SlashRule.REFUSE:
                 raise ValueError(
-                    f"parameter '{name}' is one segment of the path, so it cannot hold '/'"
+                    f"parameter '{name}' is one segment of the path, so it cannot hold '/'. "
+                    + _how_to_allow(name, "keep (to send /) or escape (to send %2F)")
                 )
+            wide[slot.name] = name
+        if not wide:
+            return
+        method, path = self._operation.method, self._operation.path
+        rival = self._api.routes.rival(method, path, _filled(path_only(path), decoded), wide)
+        if rival:
+            name = next(iter(wide.values()))
+            raise ValueError(
+                f"the slashes in parameter '{name}' could lead to another route, {method} {rival}. "
+                + _how_to_allow(name, "escape, if the service takes %2F as a part of the value")
+            )
 
     def _without_body(self, arguments: JSON) -> Draft:
-        values = {
-            s.name: s.style.text(s.name, value) for _, s, value in self._at("path", arguments)
-        }
+        values = {s.name: _path_text(s, value) for _, s, value in self._at("path", arguments)}
         # A description may tell operations apart by a fragment, or fix a part of the query.
         template = self._operation.path.partition("#")[0]
-        path, _, query = PLACEHOLDER.sub(lambda found: values[found[1]], template).partition("?")
+        path, _, query = _filled(template, values).partition("?")
         pairs = [
             f"{key}={item}"
-            for _, slot, value in self._at("query", arguments)
+            for name, slot, value in self._at("query", arguments)
             for key, item in slot.style.pairs(slot.name, value)
-            if unquote(key) not in self._fixed_query
+            if name in self._inputs.fixed or not self._is_withheld("query", key)
         ]
         query = "&".join(filter(None, [query, *pairs]))
         draft = Draft(self._operation.method, self._base_url + path + (query and f"?{query}"))
         for _, slot, value in self._at("header", arguments):
             draft.headers[slot.name] = slot.style.text(slot.name, value, str).strip(" \t")
-        for _, slot, value in self._at("cookie", arguments):
-            draft.cookies += map("=".join, slot.style.pairs(slot.name, value))
+        draft.cookies = [
+            f"{key}={item}"
+            for name, slot, value in self._at("cookie", arguments)
+            for key, item in slot.style.pairs(slot.name, value)
+            if name in self._inputs.fixed or not self._is_withheld("cookie", key)
+        ]
         return draft
 
+    def _is_withheld(self, location: str, escaped_key: str) -> bool:
+        """The keys of an object become parameters, and must not stand in for the operator's."""
+        key = unquote(escaped_key)
+        if location == "query" and key in self._api.supplied_query:
+            return True
+        slots = (self._inputs.slots[name] for name in self._inputs.withheld)
+        return any(slot.location == location and slot.name == key for slot in slots)
+
     def _body_value(self, arguments: JSON) -> Any:
-        for _, _, whole in self._at("body", arguments):
-            return whole
         fields = {slot.name: value for _, slot, value in self._at("field", arguments)}
+        for name, _, whole in self._at("body", arguments):
+            if fields:
+                raise ValueError(f"give either '{name}' or the other fields of the body, not both")
+            return whole
         if not fields and not (self._inputs.body and self._inputs.body.is_required):
             return _NO_BODY
         for name, slot in self._inputs.slots.items():
             if slot.location == "field" and slot.is_required and name not in arguments:
                 raise ValueError(f"missing required parameter '{name}'")
         return fields
+
+
+def _path_text(slot: Slot, value: Any) -> str:
+    if slot.slashes is SlashRule.KEEP:
+        return slot.style.text(slot.name, value, partial(quote, safe="*/"))
+    is_escaped = isinstance(value, str) and "%2F" in value.upper() and "/" not in value
+    if slot.slashes is SlashRule.ESCAPE_ONCE and is_escaped:
+        value = unquote(value)
+    return slot.style.text(slot.name, value, escaped)
+
+
+def _filled(template: str, values: dict[str, str]) -> str:
+    def value_of(found: re.Match[str]) -> str:
+        return values[found[1] if found[1] in values else plain_placeholder(found[1])]
+
+    return PLACEHOLDER.sub(value_of, template)
+
+
+def _how_to_allow(name: str, choices: str) -> str:
+    return (
+        f"The server's operator can allow it: in an overlay or with customize, set slashes for "
+        f"'{name}' to {choices}"
+    )

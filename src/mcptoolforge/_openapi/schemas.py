@@ -6,12 +6,15 @@ the service still judges the request.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from pydantic_core import to_json
+
 from mcptoolforge._openapi.documents import Document, field
+from mcptoolforge._openapi.subtypes import Family, Inheritance
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.schemas import compile_schema
@@ -29,7 +32,9 @@ _SHAPING = {"type", "enum", "const", "required", "format", "pattern", "multipleO
 _SHAPING |= {"contentEncoding", "contentMediaType", *_COUNTS, *_BOUNDS, *_NESTING}
 # Hosts cut a description in a schema at 1,024 characters.
 MOST_DESCRIPTION_LENGTH = 1000
-_MOST_DEFINITIONS = 5_000
+DEFINITIONS = "#/$defs/"
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]")
+_MOST_LISTED_VALUES = 30
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Parts:
     # The last step of the first reference followed, if one was.
     name: str | None = None
     is_nullable: bool = False
+    # The schema that this reference leads to.
+    named: JSON | None = None
 
     def all(self, key: str) -> list[Any]:
         return [node[key] for node in self.nodes if key in node]
@@ -65,7 +72,12 @@ class Parts:
         if self.first("format") == "binary" or self.first("type") == "file":
             return True
         media = str(self.first("contentMediaType") or "json")
-        return "json" not in media and not self.first("contentEncoding")
+        return "json" not in media and not self.is_base64
+
+    @property
+    def is_base64(self) -> bool:
+        """Whether the service itself takes text that stands for bytes."""
+        return self.first("format") in ("byte", "base64") or bool(self.first("contentEncoding"))
 
 
 class Schemas:
@@ -75,8 +87,11 @@ class Schemas:
         self._document = document
         self._names: dict[frozenset[int], str] = {}
         self._name_counts: Counter[str] = Counter()
-        self.sources: dict[str, Parts] = {}
+        self._sources: dict[str, Parts] = {}
         self._converted: dict[str, JSON] = {}
+        self._inheritance = Inheritance(document)
+        # Names whose definitions are converted, with all that they refer to.
+        self._complete: set[str] = set()
 
     def parts(self, *schemas: Any) -> Parts:
         parts = Parts([])
@@ -88,19 +103,24 @@ class Schemas:
             seen.add(id(node))
             parts.nodes.append(node)
             parts.is_nullable |= node.get("nullable") is True or "null" in _listed(node.get("type"))
+            parts.is_nullable |= node.get("x-nullable") is True
             parts.is_nullable |= None in field(node, "enum", list)
             waiting += reversed(field(node, "allOf", list))
             for key in _UNIONS:
                 branches = _branches(node, key)
                 parts.is_nullable |= len(branches) < len(field(node, key, list))
                 waiting += branches if len(branches) == 1 else []
-            if "$ref" in node:
-                waiting.append(self._document.target(node["$ref"]))
+            if isinstance(node.get("$ref"), str):
+                target = self._document.target(node["$ref"])
+                waiting.append(target)
                 parts.name = parts.name or node["$ref"].rpartition("/")[2] or "schema"
+                is_alias = parts.named is node and "properties" not in node
+                if isinstance(target, dict) and (parts.named is None or is_alias):
+                    parts.named = target
         return parts
 
-    def convert(self, parts: Parts, *, is_optional: bool = False) -> JSON:
-        """Named schemas become references into `sources`, so a cycle ends here."""
+    def convert(self, parts: Parts) -> JSON:
+        """Named schemas become references to definitions, so a cycle ends here."""
         is_nested = any(not _NESTING.isdisjoint(node) for node in parts.nodes)
         node = self._reference(parts) if parts.name and is_nested else self.shape(parts)
         if parts.is_nullable and node and node != _NULL:
@@ -109,30 +129,53 @@ class Schemas:
             node["description"] = description.strip()[:MOST_DESCRIPTION_LENGTH]
         node |= {key: True for key in ("deprecated", "writeOnly") if parts.first(key) is True}
         default = parts.first("default")
-        # `portable` shows what defaults to null as plain and optional, like `x: T | None = None`.
-        if default is not None or (is_optional and parts.is_nullable):
+        if default is not None:
             node["default"] = default
         return node
 
     def definition(self, name: str) -> JSON:
         if name not in self._converted:
-            self._converted[name] = self.shape(self.sources[name])
+            self._converted[name] = self.shape(self._sources[name])
         return self._converted[name]
+
+    def require_complete(self, schema: JSON) -> None:
+        """Convert all that `schema` reaches, so that a fault in it shows at loading."""
+        self._complete.update(self._reached(schema, self._complete))
+
+    def definitions_for(self, schema: JSON) -> JSON:
+        return self._reached(schema, set())
+
+    def _reached(self, schema: JSON, known: set[str]) -> JSON:
+        found: JSON = {}
+        waiting = [schema]
+        while waiting:
+            node = waiting.pop()
+            waiting += children(node)
+            name = node.get("$ref", "").removeprefix(DEFINITIONS)
+            if name and name not in found and name not in known:
+                found[name] = self.definition(name)
+                waiting.append(found[name])
+        return found
 
     def _reference(self, parts: Parts) -> JSON:
         identity = parts.identity
+        if self._family(parts):
+            # A subtype may add nothing to its parent, and yet it has no subtypes of its own.
+            identity |= {-id(parts.named)}
         if identity not in self._names:
             base = re.sub(r"[^A-Za-z0-9_-]", "_", parts.name or "")
             self._name_counts[base] += 1
             count = self._name_counts[base]
             name = self._names[identity] = base if count == 1 else f"{base}.{count}"
-            self.sources[name] = parts
-        return {"$ref": f"#/$defs/{self._names[identity]}"}
+            self._sources[name] = parts
+        return {"$ref": DEFINITIONS + self._names[identity]}
 
     def shape(self, parts: Parts) -> JSON:
         """What `parts` say of a value that is not null, as one schema."""
         types = _types(parts)
         node = ({"type": types[0]} if len(types) == 1 else {}) | _constraints(parts)
+        if types and "array" not in types:
+            node.pop("uniqueItems", None)  # Kubernetes puts it on every parameter.
         if not types or "object" in types:
             node |= self._object(parts)
         items = self._array(parts) if "array" in types else {}
@@ -155,10 +198,11 @@ class Schemas:
         node: JSON = {}
         if members:
             node["properties"] = {
-                name: self.convert(member, is_optional=name not in required)
-                for name, member in members.items()
-                if name not in hidden
+                name: self.convert(member) for name, member in members.items() if name not in hidden
             }
+        family = self._family(parts)
+        if family:
+            node["properties"] = self._with_subtypes(node.get("properties", {}), hidden, family)
         if required:
             node["required"] = list(required)
         others = parts.all("additionalProperties")
@@ -169,6 +213,49 @@ class Schemas:
         elif others:
             node["additionalProperties"] = self.convert(self.parts(*others)) or True
         return node
+
+    def _family(self, parts: Parts) -> Family | None:
+        """The subtypes that may be sent here, unless the schema lists them itself."""
+        owner = next((node for node in parts.nodes if "discriminator" in node), None)
+        if owner is None or any(parts.all(key) for key in _UNIONS):
+            return None
+        family = self._inheritance.family(parts.named or owner, owner)
+        return family if family.subtypes else None
+
+    def _with_subtypes(self, own: JSON, hidden: set[str], family: Family) -> JSON:
+        """One object with the fields of every subtype, since hosts take no union at the root."""
+        forms: dict[str, list[JSON]] = {}
+        users: dict[str, list[str]] = {}
+        optional = set()
+        for value, subtype in family.subtypes.items():
+            try:
+                added, required = self._added_members(subtype, own.keys() | hidden)
+            except UnservableError:
+                continue  # The parent and its other subtypes can still be sent.
+            for name, form in added.items():
+                if form not in forms.setdefault(name, []):
+                    forms[name].append(form)
+                users.setdefault(name, []).append(value)
+            optional |= added.keys() - required
+        selector = own.get(family.selector, {"type": "string"})
+        choices = f"It chooses the other fields: {_choices(list(family.subtypes))}."
+        properties = own | {family.selector: with_note(selector, choices)}
+        for name, each in forms.items():
+            form = each[0] if len(each) == 1 else {"anyOf": each}
+            need = "Only" if name in optional else "Required"
+            note = f"{need} if {family.selector} is {_choices(users[name])}."
+            properties.setdefault(name, with_note(form, note))
+        return properties
+
+    def _added_members(self, subtype: JSON, inherited: set[str]) -> tuple[JSON, set[str]]:
+        parts = self.parts(subtype)
+        added = {}
+        for name, each in parts.members.items():
+            if name not in inherited:
+                member = self.parts(*each)
+                if member.first("readOnly") is not True:
+                    added[name] = self.convert(member)
+        return added, {str(name) for node in parts.nodes for name in field(node, "required", list)}
 
     def _array(self, parts: Parts) -> JSON:
         items = self.convert(self.parts(*parts.all("items")))
@@ -189,26 +276,26 @@ class Schemas:
                     yield [self.convert(branch) for branch in branches]
 
 
-class Definitions(Mapping[str, JSON]):
-    """A `$defs` that converts only what is asked for, and remembers what was."""
+def children(node: JSON) -> list[JSON]:
+    """The schemas directly inside a converted one."""
+    found = list(node.get("properties", {}).values())
+    for key in ("anyOf", "allOf", "prefixItems"):
+        found += node.get(key, ())
+    for key in ("items", "additionalProperties"):
+        if isinstance(node.get(key), dict):
+            found.append(node[key])
+    return found
 
-    def __init__(self, schemas: Schemas) -> None:
-        self._schemas = schemas
-        self._used: dict[str, JSON] = {}
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._schemas.sources
+def with_note(schema: JSON, note: str) -> JSON:
+    """The note goes first, so that it is kept when the description is shortened."""
+    text = f"{note} {schema.get('description', '')}".strip()
+    return schema | {"description": text[:MOST_DESCRIPTION_LENGTH]}
 
-    def __getitem__(self, name: str) -> JSON:
-        if len(self._used) > _MOST_DEFINITIONS:
-            raise UnservableError(f"its input needs over {_MOST_DEFINITIONS:,} named schemas")
-        return self._used.setdefault(name, self._schemas.definition(name))
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._used)
-
-    def __len__(self) -> int:
-        return len(self._used)
+def _choices(values: list[str]) -> str:
+    listed = " or ".join(f'"{each}"' for each in values[:_MOST_LISTED_VALUES])
+    return f"{listed} or another" if values[_MOST_LISTED_VALUES:] else listed
 
 
 def _listed(value: Any) -> list[Any]:
@@ -225,6 +312,9 @@ def _types(parts: Parts) -> list[str]:
         return ["null"]
     if ["file"] in declared:
         return ["string"]
+    if "int-or-string" in parts.all("format") or parts.first("x-kubernetes-int-or-string"):
+        # A union beside it says the same already.
+        return [] if any(parts.all(key) for key in _UNIONS) else ["string", "integer"]
     known = [[kind for kind in _TYPES if kind in each] for each in declared]
     if known := [each for each in known if each]:
         return [
@@ -256,11 +346,9 @@ def _constraints(parts: Parts) -> JSON:
                 bounds: list[Any] = [value, found.get(key, value)]
                 found[key] = max(bounds) if "min" in key.lower() else min(bounds)
             elif key == "const" or (key == "enum" and isinstance(value, list)):
-                choices = [
-                    each for each in (value if key == "enum" else [value]) if each is not None
-                ]
-                shared = [each for each in found.get("enum", ()) if each in choices]
-                found |= {"enum": shared or choices} if choices else {}
+                choices = _distinct(value if key == "enum" else [value])
+                shared = [each for each in found.get("enum", ()) if _enum_key(each) in choices]
+                found |= {"enum": shared or list(choices.values())} if choices else {}
             elif (
                 (key == "multipleOf" and is_number and value > 0)
                 or (key == "uniqueItems" and value is True)
@@ -274,8 +362,21 @@ def _constraints(parts: Parts) -> JSON:
     return found
 
 
+def _distinct(values: list[Any]) -> dict[Any, Any]:
+    """Some hosts refuse an enum that repeats a value."""
+    return {_enum_key(each): each for each in values if each is not None}
+
+
+def _enum_key(value: Any) -> Any:
+    # In JSON 1 and 1.0 are equal, and 1 and true are not.
+    return to_json(value) if isinstance(value, bool | dict | list) else value
+
+
 @lru_cache(maxsize=1024)
 def _is_usable(pattern: str) -> bool:
+    # Some models refuse a whole request for a look-ahead in one tool.
+    if _LOOKS_AROUND.search(pattern):
+        return False
     try:
         compile_schema({"pattern": pattern}, "pattern")
     except UnservableError:

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from mcptoolforge._openapi.inputs import HEADER_NAME
+from mcptoolforge._openapi.operations import HTTP_TOKEN
 from mcptoolforge._openapi.replies import read_reply
 from mcptoolforge._openapi.requests import HEADER_VALUE, Draft
 from mcptoolforge._protocol.values import clipped
@@ -25,7 +25,7 @@ class Service:
             kind = f"{type(client).__module__}.{type(client).__name__}"
             raise ConfigurationError(f"client must be an httpx2.AsyncClient, not {kind}.")
         for name, value in headers.items():
-            if not (isinstance(name, str) and HEADER_NAME.fullmatch(name)):
+            if not (isinstance(name, str) and HTTP_TOKEN.fullmatch(name)):
                 raise ConfigurationError(f"{name!r} cannot be the name of a header.")
             if not (isinstance(value, str) and HEADER_VALUE.fullmatch(value.strip())):
                 raise ConfigurationError(f"The header {name} must be printable ASCII on one line.")
@@ -40,6 +40,9 @@ class Service:
         if client := self._given:
             fixed |= {("header", name) for name in client.headers}
             fixed |= {("query", name) for name in client.params}
+            fixed |= {("header", "authorization")} if client.auth else set()
+            if client.headers.get("Accept") == "*/*" and "Accept" not in self.headers:
+                fixed.remove(("header", "accept"))  # Every client has that one.
             cookies += [*client.headers.get("Cookie", "").split(";"), *client.cookies]
         return fixed | {("cookie", each.partition("=")[0].strip()) for each in cookies}
 
@@ -59,7 +62,7 @@ class Service:
 
     async def call(
         self, draft: Draft, *, key: str | None, seconds: float, limit: int | None
-    ) -> Any:
+    ) -> tuple[Any, httpx2.Response]:
         """Send the request. `key` is a write's idempotency key, and None for a read."""
         client, is_write = self._client(), key is not None
         request = self._request(client, draft, key)
@@ -70,13 +73,13 @@ class Service:
                 cleanup.push_async_callback(response.aclose)
                 if not is_write:
                     response = await _follow_redirects(client, response, cleanup)
-                return await read_reply(response, limit, is_write)
+                return await read_reply(response, limit, is_write), response
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise _failure(error, seconds, is_write, response) from error
 
     def _request(self, client: httpx2.AsyncClient, draft: Draft, key: str | None) -> httpx2.Request:
         headers = httpx2.Headers(
-            {"Accept": _ACCEPT} if client.headers.get("Accept") == "*/*" else {}
+            {"Accept": draft.accept or _ACCEPT} if client.headers.get("Accept") == "*/*" else {}
         )
         headers.update(self.headers)
         headers.update(draft.headers)

@@ -12,16 +12,18 @@ from mcptoolforge._openapi.documents import field
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
 
-# The styles of each location. The first is its default.
+# The styles of each location. The first is its default. `tabDelimited` is Swagger's `tsv`.
 STYLES = {
     "path": ("simple", "label", "matrix"),
-    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"),
     "header": ("simple",),
-    "cookie": ("form",),
+    "cookie": ("form", "cookie"),
 }
-_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
 # What `allowReserved` lets through: never a character that ends a value or changes its meaning.
 _RESERVED = ":/?@!$'()*,[]"
+# The `cookie` style sends a value as it is. What would end the cookie is escaped all the same.
+_IN_A_COOKIE = "!#$%&'()*+/:<=>?@[]^`{|}"
 
 Escape = Callable[[str], str]
 escaped: Escape = partial(quote, safe="*")
@@ -46,7 +48,8 @@ class Style:
         name = described.get("style", STYLES[location][0])
         if name not in STYLES[location]:
             raise UnservableError(f"the style {name!r} is not one for a value in the {location}")
-        if not isinstance(explode := described.get("explode", name == "form"), bool):
+        explode = described.get("explode", name in ("form", "cookie"))
+        if not isinstance(explode, bool):
             raise UnservableError(f"explode must be true or false, not {explode!r}")
         return cls(
             name,
@@ -71,6 +74,8 @@ class Style:
     def pairs(self, name: str, value: Any) -> list[tuple[str, str]]:
         """Escaped names and values, for a query, a cookie or a form."""
         escape = partial(quote, safe=_RESERVED) if self.allows_reserved else escaped
+        if self.name == "cookie":
+            escape = partial(quote, safe=_IN_A_COOKIE)
         value = to_json(value).decode() if self.is_json else value
         if self.name == "deepObject":
             members = list(_nested(name, value))

@@ -18,7 +18,8 @@ def is_available() -> bool:
 async def watch(target: Target, on_save: Callable[[], None]) -> None:
     import watchfiles
 
-    named = [Path(each).resolve() for each in (target.file, target.openapi) if each]
+    given = (target.file, target.openapi, *target.overlays)
+    named = [Path(each).resolve() for each in given if each]
     root = target.root.resolve()
     outside = [file.parent for file in named if file.is_file() and root not in file.parents]
     folders = [*outside, root]

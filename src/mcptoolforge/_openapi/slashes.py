@@ -1,0 +1,139 @@
+"""What becomes of a slash in a path value.
+
+Escaping alone is no guard, because many servers decode %2F before they choose a route. So a slash
+is refused unless the description or the user gives a reason for it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+
+from mcptoolforge._openapi.changes import Slashes
+from mcptoolforge._openapi.documents import field
+from mcptoolforge._protocol.jsonrpc import JSON
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+class SlashRule(Enum):
+    REFUSE = auto()
+    KEEP = auto()
+    # The value is a path or the like, so its slashes are sent as %2F.
+    ESCAPE = auto()
+    # The same, where the description asks for URL encoding. A model may then have done it already.
+    ESCAPE_ONCE = auto()
+    # The user vouches that the service does not route on %2F, so other routes are not looked for.
+    ESCAPE_ALWAYS = auto()
+
+
+CHOSEN_RULES: dict[Slashes, SlashRule] = {
+    "refuse": SlashRule.REFUSE,
+    "keep": SlashRule.KEEP,
+    "escape": SlashRule.ESCAPE_ALWAYS,
+}
+
+_MARKS = ("x-multi-segment", "allowReserved", "x-ms-skip-url-encoding")
+_LINKS = re.compile(r"https?://\S+|\]\([^)]*\)")
+_FORBIDS = re.compile(
+    r"\b(not|cannot|can't|no|without)\b[^.]{0,40}(slash|[`'\"]/[`'\"])", re.IGNORECASE
+)
+_ASKS_FOR_ENCODING = re.compile(r"\b(ur[li]|percent)[- ]?(encod|escap)|%2F", re.IGNORECASE)
+_RESOURCE_NAME = re.compile(r"(?<![\w/{}-])[a-z]\w*/(\{\w+\}|\*|\[[A-Z_]+\])")
+_NAMES_A_PATH = re.compile(r"(file|dir|folder|full|log)?[_-]?path", re.IGNORECASE)
+_SPEAKS_OF_A_PATH = re.compile(
+    r"(?i:\b(file ?path|full path|path (of|to) (the |a )?(file|dir|folder)))"
+    r"|\b[A-Z_]{4,}/[A-Z_]{4,}\b"
+)
+
+
+def plain_placeholder(written: str) -> str:
+    """The name in `{+name}`, `{name+}` or `{name=projects/*}`, which each span segments."""
+    return written.partition("=")[0].strip("+*")
+
+
+def described_rule(parameter: JSON, schema: JSON, path: str, server: str) -> SlashRule:
+    name = parameter["name"]
+    if any(parameter.get(mark) is True for mark in _MARKS):
+        return SlashRule.KEEP
+    if any(each != name and plain_placeholder(each) == name for each in PLACEHOLDER.findall(path)):
+        return SlashRule.KEEP
+    text = _LINKS.sub("", field(schema, "description", str))
+    if _ASKS_FOR_ENCODING.search(text) and not _FORBIDS.search(text):
+        # One that must be encoded twice is given to us encoded once.
+        return SlashRule.ESCAPE if "double" in text.lower() else SlashRule.ESCAPE_ONCE
+    outside_classes = re.sub(r"\[[^\]]*\]", "", field(schema, "pattern", str))
+    if "/" in outside_classes.strip("/") or _is_google_name(name, path, server):
+        return SlashRule.KEEP
+    if _RESOURCE_NAME.search(text):
+        return SlashRule.KEEP
+    if _FORBIDS.search(text):
+        return SlashRule.REFUSE
+    if _NAMES_A_PATH.fullmatch(name) or _SPEAKS_OF_A_PATH.search(text):
+        return SlashRule.ESCAPE
+    if "/" in field(parameter, "example", str):
+        return SlashRule.ESCAPE
+    return SlashRule.REFUSE
+
+
+def _is_google_name(name: str, path: str, server: str) -> bool:
+    """In Google's APIs, what follows the version is a whole name such as `projects/p/topics/t`."""
+    found = re.search(r"/v\d\w*/\{([^{}]+)\}(:\w+$)?", path)
+    if not found or found[1] != name:
+        return False
+    has_custom_verb = bool(found[2])
+    return has_custom_verb or ".googleapis.com" in server
+
+
+class Routes:
+    """Every route of the description, served or not."""
+
+    def __init__(self, routes: Iterable[tuple[str, str]]) -> None:
+        self._paths: dict[str, list[str]] = defaultdict(list)
+        for method, path in routes:
+            self._paths[method].append(path_only(path))
+
+    def rival(self, method: str, own: str, filled: str, wide: Collection[str]) -> str | None:
+        """Another route that `filled` would reach by the slashes in the values named `wide`."""
+        own = path_only(own)
+        harmless, wanted = _segments(PLACEHOLDER.sub("\0", own)), _segments(filled)
+        least_fixed = _fixed_length(own)
+        for path in self._paths[method]:
+            # A vaguer route loses to this one. One that fits any value is not the slashes' doing.
+            is_candidate = path != own and _fixed_length(path) >= least_fixed
+            if is_candidate and _fits(path, wanted, wide) and not _fits(path, harmless, wide):
+                return path
+        return None
+
+
+def path_only(template: str) -> str:
+    """A description may tell operations apart by a fragment, or fix a part of the query."""
+    return template.partition("#")[0].partition("?")[0]
+
+
+def _segments(path: str) -> list[str]:
+    return [each for each in path.split("/") if each]
+
+
+def _fixed_length(template: str) -> int:
+    return len(PLACEHOLDER.sub("", template).replace("/", ""))
+
+
+def _fits(template: str, segments: list[str], wide: Collection[str]) -> bool:
+    marked = PLACEHOLDER.sub(
+        lambda found: "\1" if plain_placeholder(found[1]) in wide else "\0", template
+    )
+    # How many segments the template may have used up so far.
+    used = [0]
+    for part in _segments(marked):
+        candidates = range(used[0], len(segments)) if "\1" in part else used
+        pattern = re.sub("[\0\1]", "?*", re.sub(r"[*[]", r"[\g<0>]", part))
+        used = [
+            index + 1
+            for index in candidates
+            if index < len(segments) and fnmatchcase(segments[index], pattern)
+        ]
+        if not used:
+            return False
+    return used[-1] == len(segments)
