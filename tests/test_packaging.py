@@ -10,7 +10,7 @@ import venv
 import zipfile
 
 import pytest
-from support.project_cli import REPOSITORY, missing, request
+from support.project_cli import REPOSITORY, missing, request, write
 
 # Read before HOME is replaced, so that pip finds its index and its cache.
 PIP_ENVIRONMENT = {**os.environ, "PIP_CONSTRAINT": (REPOSITORY / "constraints.txt").as_uri()}
@@ -77,6 +77,18 @@ def test_a_new_user_starts_from_a_wheel(source, tmp_path):
     # As the new project's README says.
     pip("--python", python, "install", "--no-compile", "--editable", ".[test]", cwd=project)
     assert "2 passed" in run(scripts / "pytest", cwd=project)
+
+
+def test_a_new_projects_wheel_holds_the_modules_beside_its_server(tmp_path):
+    run(sys.executable, "-m", "mcptoolforge", "init", "notes", cwd=tmp_path)
+    wanted = ["helpers.py", "shop/__init__.py", "shop/build/plans.py", "plain/rates.py"]
+    unwanted = [".env", "secrets.json", ".venv/lib/a.py", "venv/lib/a.py", ".tox/a.py"]
+    write(tmp_path / "notes", dict.fromkeys(wanted + unwanted, ""))
+    pip("wheel", "--no-deps", tmp_path / "notes", cwd=tmp_path)
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert packed == {"server.py", *wanted}
 
 
 def test_it_installs_from_a_git_url_and_a_new_project_pins_that_commit(source, tmp_path):

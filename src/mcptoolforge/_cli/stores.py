@@ -9,8 +9,9 @@ from pathlib import Path
 from mcptoolforge._cli.project import find_project
 from mcptoolforge._cli.target import choose_target
 from mcptoolforge._cli.terminal import echo
+from mcptoolforge._server import MCPServer
 from mcptoolforge._store import Store
-from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folder
+from mcptoolforge._store.locations import POSTGRES_SCHEMES, default_url, state_folders
 from mcptoolforge.errors import MCPToolForgeError
 
 # As `default_url` names them. Other files there, such as the task engine's, are not stores.
@@ -30,16 +31,38 @@ def named_store(url: str) -> Store:
     if url.startswith(POSTGRES_SCHEMES) and configured.startswith(POSTGRES_SCHEMES):
         with contextlib.closing(Store(configured, "")) as store:
             url = configured if store.database.location == url else url
+    elif _DEFAULT_NAME.fullmatch(Path(url).name) and not os.path.lexists(url):
+        # A server whose writes are redirected gives the path as it sees it.
+        url = next(iter(_default_files(Path(url).name)), url)
     return Store(url, "")
+
+
+def stores_of(server: MCPServer) -> list[Store]:
+    """Its store. If that is the default one, also those that it has when a host starts it."""
+    run = server._dispatcher({}).run
+    if run.store_url:
+        return [run.store]
+    own = default_url(run.name, run.entrypoint)
+    others = [file for file in _default_files(Path(own).name) if file != own]
+    return [run.store, *(Store(file, run.name) for file in others)]
+
+
+def _default_files(pattern: str) -> list[str]:
+    files = [file for folder in state_folders() for file in sorted(folder.glob(pattern))]
+    # One folder may be a link to another.
+    distinct: dict[Path, str] = {}
+    for file in files:
+        if _DEFAULT_NAME.fullmatch(file.name):
+            distinct.setdefault(file.resolve(), str(file))
+    return list(distinct.values())
 
 
 def likely_stores() -> Iterator[Store]:
     """Cheapest first: the last one costs an import of the current project's server."""
     if configured := os.environ.get("MCPTOOLFORGE_STORE"):
         yield Store(configured, "")
-    for file in sorted(state_folder().glob("*.db")):
-        if _DEFAULT_NAME.fullmatch(file.name):
-            yield Store(str(file), "")
+    for file in _default_files("*.db"):
+        yield Store(file, "")
     try:
         if find_project(Path.cwd()):
             yield choose_target({}).load()._store()

@@ -1,7 +1,9 @@
 """Which store a URL names, and where a server keeps its store by default."""
 
 import hashlib
+import os
 import re
+import sys
 from pathlib import Path
 
 from mcptoolforge.errors import ConfigurationError
@@ -11,16 +13,47 @@ POSTGRES_SCHEMES = ("postgresql://", "postgres://")
 
 
 def state_folder() -> Path:
+    """Where this process puts a new default store."""
+    if sys.platform == "win32":
+        # Not under AppData, where a host from the Microsoft Store sees files that nobody else does.
+        return _usual_folder()
+    return _platforms_folder()
+
+
+def state_folders() -> list[Path]:
+    """Every folder in which one of this user's servers may have its default store, ours first.
+
+    A host may start a server without XDG_STATE_HOME, or redirect its writes on Windows.
+    """
+    folders = [state_folder(), _platforms_folder(), _usual_folder()]
+    if sys.platform == "win32":
+        packages = _platforms_folder().parent / "Packages"
+        folders += sorted(packages.glob("*/LocalCache/Local/mcptoolforge"))
+    return list(dict.fromkeys(folders))
+
+
+def _platforms_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path("mcptoolforge", appauthor=False)
+
+
+def _usual_folder() -> Path:
+    """The one that no variable but the home folder's can move."""
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Application Support/mcptoolforge"
+    return Path.home() / ".local/state/mcptoolforge"
 
 
 def default_url(name: str, entrypoint: str) -> str:
     """One file for each name and entrypoint, since many servers are called `demo`."""
     digest = hashlib.sha256(ascii((name, entrypoint)).encode()).hexdigest()[:12]
     readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
-    return str(state_folder() / f"{readable}-{digest}.db")
+    file = f"{readable}-{digest}.db"
+    # The first release made its stores there on Windows too, and they stay in use.
+    if os.path.exists(_platforms_folder() / file):
+        return str(_platforms_folder() / file)
+    return str(state_folder() / file)
 
 
 def sqlite_path(url: str) -> Path | None:
