@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import psycopg
 import pytest
 from support.http_server import HttpServer, Response
 from support.jobs import ASKS, FILE, TASKS, YES, Workshop, confirmed, poll, text_of
@@ -87,6 +88,26 @@ def test_a_handshake_a_call_and_its_answer_on_three_replicas(replicas, shop):
     assert at(client, replicas[0]).answer(question, YES).status == 202
     assert text_of(call.result) == "three"
     assert shop.lines("three.began") == [str(replicas[1].process.pid)]
+
+
+def test_only_the_answer_to_an_open_question_is_written_to_the_store(replicas, shop):
+    shop.release("junk")
+    client = replicas[0].client(OLDER, capabilities=ASKS)
+    call = client.start_call("pay", name="junk")
+    question = call.message()
+    at(client, replicas[1])
+    for size in (10, 100_000):
+        junk = {"junk": "JUNK" * size}
+        assert client.answer({"id": "a" * 24}, junk).status == 202
+        assert client.notify("notifications/cancelled", {"requestId": 99} | junk).status == 202
+    assert client.notify("notifications/cancelled", {"requestId": "JUNK" * 1000}).status == 202
+    assert client.answer(question, YES).status == 202
+    assert text_of(call.result) == "junk"
+    assert client.answer(question, junk).status == 202
+    assert client.send("DELETE").status == 200
+    with psycopg.connect(shop.env["MCPTOOLFORGE_STORE"]) as store:
+        bodies = str(store.execute("SELECT body FROM mcptoolforge_messages").fetchall())
+    assert (question["id"] in bodies, "JUNK" in bodies) == (True, False)
 
 
 def test_a_cancellation_finds_its_call(replicas, shop):

@@ -4,11 +4,12 @@ import asyncio
 import secrets
 import time
 from collections import OrderedDict
+from typing import Any
 
 from mcptoolforge._calls.call import Client
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
 from mcptoolforge._transports.http.streams import Stream
 
@@ -47,6 +48,12 @@ class Session(Connection):
     @property
     def is_in_use(self) -> bool:
         return bool(self.calls or (self.standalone and self.standalone.has_reader))
+
+    def expect(self, request_id: RequestId, answer: asyncio.Future[Any]) -> bool:
+        is_awaited = super().expect(request_id, answer)
+        if is_awaited:
+            self._sessions.record_question(self, request_id)
+        return is_awaited
 
     def notice(self, message: JSON) -> bool:
         if not super().notice(message):
@@ -150,6 +157,9 @@ class Sessions:
             self._sweeping.cancel()
 
     # With one process there is nobody else to tell or ask. `SharedSessions` has replicas.
+
+    def record_question(self, session: Session, request_id: RequestId) -> None:
+        pass
 
     def pass_on(self, session: Session, message: JSON) -> None:
         """An answer or a cancellation that no call here is waiting for."""

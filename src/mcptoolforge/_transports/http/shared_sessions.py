@@ -13,16 +13,19 @@ from mcptoolforge._calls.call import Client
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
-from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId, as_id, decode, encode
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
 from mcptoolforge._transports.http.sessions import Session, Sessions, not_found, too_many
+from mcptoolforge._transports.http.shared_questions import OpenQuestions
 from mcptoolforge._transports.http.streams import Stream
 from mcptoolforge.errors import StoreError
 
 _KIND = "session"
 # How long the replica that holds a stream has to speak up.
 _PATIENCE = 3.0
+# A message about a longer id is not passed on, since the id alone could fill the store.
+_LONGEST_ID = 1000
 
 
 class SharedSessions(Sessions):
@@ -30,6 +33,7 @@ class SharedSessions(Sessions):
         super().__init__(dispatcher)
         self._run = dispatcher.run
         self._records = self._run.store.records
+        self._questions = OpenQuestions(self._records, self.settings.confirmation_ttl)
         # A record is extended only now and then, so it is given that much more time.
         self._slack = self.settings.session_timeout / 4
         self._life = self.settings.session_timeout + self._slack
@@ -85,8 +89,24 @@ class SharedSessions(Sessions):
             raise _store_is_down(error) from None
         self.drop(session)
 
+    def record_question(self, session: Session, request_id: RequestId) -> None:
+        self._soon(self._questions.add(session.id, request_id))
+
     def pass_on(self, session: Session, message: JSON) -> None:
-        self._soon(self._tell(session, notice=message))
+        is_answer = "method" not in message
+        request_id = as_id(message.get("id") if is_answer else message["params"].get("requestId"))
+        if request_id is None or len(encode(request_id)) > _LONGEST_ID:
+            return
+        if is_answer:
+            # As bytes, which take far less memory while the answer waits.
+            self._soon(self._pass_answer(session, request_id, encode(message)))
+        else:
+            cancellation = {"method": message["method"], "params": {"requestId": request_id}}
+            self._soon(self._tell(session, notice=cancellation))
+
+    async def _pass_answer(self, session: Session, request_id: RequestId, answer: bytes) -> None:
+        if await self._questions.take(session.id, request_id, len(answer)):
+            await self._tell(session, notice=decode(answer))
 
     async def record_change(self, session: Session, what: str, value: str) -> None:
         def change(record: JSON) -> None:
