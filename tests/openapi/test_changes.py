@@ -170,6 +170,7 @@ FINE = {"target": "$.info", "update": {"x-a": []}}
         ({"target": "$.*", "update": {}}, "of one kind"),
         ({"target": "$.info", "copy": "$.*"}, "select one node"),
         ({"target": "$.paths.*", "update": {"x-mcptoolforge": {}}}, "goes on an operation"),
+        ({"target": OPERATION, "update": {"x-mcp-toolforge": {}}}, "Did you mean"),
         ("remove", "needs a 'target'"),
     ],
 )

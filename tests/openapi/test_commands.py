@@ -59,6 +59,17 @@ def test_check_starts_it_and_calls_nothing(tmp_path, service, flags):
     assert service.received == []
 
 
+def test_check_gives_advice_that_fits_an_imported_tool(tmp_path):
+    bare = {"operationId": "op", "parameters": [{"name": "a", "in": "query"}]}
+    paths = {f"/{number}": {"get": {}} for number in range(130)} | {"/": {"get": bare}}
+    (tmp_path / "api.json").write_text(json.dumps(describe(paths)))
+    flags = ["--json", "--no-launch", "--openapi", "api.json", "--base-url", "http://127.0.0.1"]
+    report = json.loads(invoke("check", *flags, cwd=tmp_path).stdout)
+    fixes = {each["subject"]: each["fix"] for each in report["findings"]}
+    assert "--overlay" in fixes["tool op"] and "docstring" not in fixes["tool op"]
+    assert "--tool-search" in fixes["server"]
+
+
 def test_install_writes_a_command_that_works_from_any_folder(tmp_path, service, flags):
     result = invoke("install", "cursor", "--project", *flags, cwd=tmp_path)
     assert result.exit_code == 0, result.output

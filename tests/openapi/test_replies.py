@@ -94,10 +94,10 @@ def test_the_limit_is_on_the_uncompressed_reply(connect, service):
         connect(one()).call_tool("op", {})
 
 
-def test_json_that_fits_only_once_is_sent_as_text(connect, service):
-    service.routes["/things"] = reply(["x" * 4000])
+def test_json_that_only_just_fits_is_sent_as_text(connect, service):
+    service.routes["/things"] = reply(["x" * 4995])
     result = result_of(connect(one(), max_result_bytes=5000))
-    assert result["content"][0]["text"] == f'["{"x" * 4000}"]'
+    assert result["content"][0]["text"] == f'["{"x" * 4995}"]'
     assert "structuredContent" not in result
 
 

@@ -108,7 +108,7 @@ def test_a_dot_segment_is_always_refused(connect, service, choice, value):
 @pytest.mark.parametrize("more", [ENCODED, MULTI])
 def test_slashes_reach_no_other_route_even_an_excluded_one(connect, service, more):
     description = taking(more)
-    description["paths"]["/things/{id}/keys/{key}.pem"] = {"get": {"operationId": "secret"}}
+    description["paths"]["/things/{thing}/keys/{key}.pem"] = {"get": {"operationId": "secret"}}
     description["paths"]["/things/{id}/tags"] = {"delete": {}}
     description["paths"]["/{a}/{b}/{c}"] = {"get": {}}
     client = connect(description, exclude="secret")

@@ -88,7 +88,10 @@ class Described(NamedTuple):
         for name, variable in field(server, "variables", dict).items():
             if isinstance(variable, dict) and "default" in variable:
                 url = url.replace(f"{{{name}}}", str(variable["default"]))
-        return urljoin(document.url, url or "/") if document.url else url
+        try:
+            return urljoin(document.url, url or "/") if document.url else url
+        except ValueError:
+            return ""
 
     def request(self, document: Document) -> tuple[list[JSON], JSON]:
         """Its parameters, after those of its path, and its body, as OpenAPI 3 has them."""

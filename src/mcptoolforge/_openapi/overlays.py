@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
 import jsonpath
@@ -86,6 +87,10 @@ class _Editor:
         return list(found.values())
 
     def _update(self, matches: list[jsonpath.JSONPathMatch], value: Any) -> None:
+        for key in value if isinstance(value, dict) else ():
+            # Any other `x-` key is ignored, so a slip here would leave the tool as it was.
+            if key != EXTENSION and get_close_matches(key.lower(), [EXTENSION], cutoff=0.8):
+                raise ValueError(f"{key!r} would change nothing. Did you mean '{EXTENSION}'?")
         if isinstance(value, dict) and EXTENSION in value:
             checked_changes(value[EXTENSION], EXTENSION)
             if not any(_is_operation(match.parts) for match in matches):

@@ -50,8 +50,8 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
         if media_type.startswith("audio/"):
             return Audio(data, media_type)
         return File(data, media_type or None, name=response.url.path.rpartition("/")[2])
-    # Data goes out twice, as text and as structured content. Text alone is half the size.
-    if kind_of(media_type) == "json" and (limit is None or 2 * len(data) + 100 <= limit):
+    # Structured content wraps a list in an object, which could take it over the limit.
+    if kind_of(media_type) == "json" and (limit is None or len(data) + 100 <= limit):
         with contextlib.suppress(ValueError):
             return from_json(text, allow_inf_nan=False)
     return text

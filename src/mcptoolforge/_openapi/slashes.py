@@ -34,6 +34,8 @@ CHOSEN_RULES: dict[Slashes, SlashRule] = {
     "escape": SlashRule.ESCAPE_ALWAYS,
 }
 
+# These stand for placeholders. No path holds them.
+_ONE_SEGMENT, _MANY_SEGMENTS = "\0", "\1"
 _MARKS = ("x-multi-segment", "allowReserved", "x-ms-skip-url-encoding")
 _LINKS = re.compile(r"https?://\S+|\]\([^)]*\)")
 _FORBIDS = re.compile(
@@ -97,12 +99,19 @@ class Routes:
     def rival(self, method: str, own: str, filled: str, wide: Collection[str]) -> str | None:
         """Another route that `filled` would reach by the slashes in the values named `wide`."""
         own = path_only(own)
-        harmless, wanted = _segments(PLACEHOLDER.sub("\0", own)), _segments(filled)
+        harmless, wanted = _segments(PLACEHOLDER.sub(_ONE_SEGMENT, own)), _segments(filled)
         least_fixed = _fixed_length(own)
+        # Another route may have a name of its own for the value in the same place.
+        wide_places = {
+            _place(found)
+            for found in PLACEHOLDER.finditer(own)
+            if found[1] in wide or plain_placeholder(found[1]) in wide
+        }
         for path in self._paths[method]:
             # A vaguer route loses to this one. One that fits any value is not the slashes' doing.
-            is_candidate = path != own and _fixed_length(path) >= least_fixed
-            if is_candidate and _fits(path, wanted, wide) and not _fits(path, harmless, wide):
+            if path == own or _fixed_length(path) < least_fixed:
+                continue
+            if _fits(path, wanted, wide_places) and not _fits(path, harmless, wide_places):
                 return path
         return None
 
@@ -120,15 +129,22 @@ def _fixed_length(template: str) -> int:
     return len(PLACEHOLDER.sub("", template).replace("/", ""))
 
 
-def _fits(template: str, segments: list[str], wide: Collection[str]) -> bool:
+def _place(placeholder: re.Match[str]) -> str:
+    """What comes before it in its template, without the names."""
+    return PLACEHOLDER.sub("{}", placeholder.string[: placeholder.start()])
+
+
+def _fits(template: str, segments: list[str], wide_places: set[str]) -> bool:
     marked = PLACEHOLDER.sub(
-        lambda found: "\1" if plain_placeholder(found[1]) in wide else "\0", template
+        lambda found: _MANY_SEGMENTS if _place(found) in wide_places else _ONE_SEGMENT, template
     )
     # How many segments the template may have used up so far.
     used = [0]
     for part in _segments(marked):
-        candidates = range(used[0], len(segments)) if "\1" in part else used
-        pattern = re.sub("[\0\1]", "?*", re.sub(r"[*[]", r"[\g<0>]", part))
+        candidates = range(used[0], len(segments)) if _MANY_SEGMENTS in part else used
+        pattern = re.sub(
+            f"[{_ONE_SEGMENT}{_MANY_SEGMENTS}]", "?*", re.sub(r"[*[]", r"[\g<0>]", part)
+        )
         used = [
             index + 1
             for index in candidates

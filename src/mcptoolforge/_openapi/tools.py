@@ -46,6 +46,7 @@ def add_operations(
     reader = InputReader(document, schemas, Credentials(document, every_operation, fixed))
     skipped = []
     for described in operations:
+        operation = described.operation
         is_write = _is_write(described, category)
         try:
             url = _service_url(described, document, base_url)
@@ -55,7 +56,8 @@ def add_operations(
             options: ToolOptions = {
                 "title": field(described.own, "summary", str).strip() or None,
                 "description": described.description,
-                "tags": described.operation.tags,
+                "tags": operation.tags,
+                "metadata": {"mcptoolforge/operation": f"{operation.method} {operation.path}"},
                 "input_schema": endpoint.exact_schema,
                 # A client would refuse a reply that differs from a schema that it was promised.
                 "output_schema": False,
@@ -81,6 +83,8 @@ def add_operations(
 def _service_url(described: Described, document: Document, base_url: str) -> str:
     """Where the operation is sent, if it can be."""
     method = described.operation.method
+    if "$ref" in described.own:
+        raise UnservableError("an overlay must write an operation in place, and not as a $ref")
     if not described.operation.path.startswith("/"):
         raise UnservableError("its path does not begin with '/'")
     if method == "CONNECT" or method != method.upper() or not HTTP_TOKEN.fullmatch(method):

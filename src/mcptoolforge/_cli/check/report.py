@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
+from mcptoolforge._cli.check.imported import advice, is_imported
 from mcptoolforge._cli.check.limits import ADVICE, EVERY_HOST, LIMITS, Severity
 from mcptoolforge._cli.check.rules import RULES, Seen, compact, subject
 from mcptoolforge._cli.subschemas import subschemas
@@ -38,12 +39,14 @@ def findings(
     ]
     seen = Seen(contract, tools, nodes, startup_seconds, is_required)
     limits = {host: LIMITS[host] for host in hosts or LIMITS} | {EVERY_HOST: ADVICE}
-    found = [
-        Finding(limit.severity, host, where, f"{fault}, so {_actor(host)} {limit.outcome}.", fix)
-        for host, rows in limits.items()
-        for limit in rows
-        for where, fault, fix in RULES[limit.rule](seen, limit)
-    ]
+    imported = {subject(tool) for tool in [*tools, *contract["tools"]] if is_imported(tool)}
+    found = []
+    for host, rows in limits.items():
+        for limit in rows:
+            for where, fault, fix in RULES[limit.rule](seen, limit):
+                problem = f"{fault}, so {_actor(host)} {limit.outcome}."
+                fix = advice(limit.rule, where, imported) or fix
+                found.append(Finding(limit.severity, host, where, problem, fix))
     return sorted(dict.fromkeys(found), key=lambda one: get_args(Severity).index(one.severity))
 
 
