@@ -15,8 +15,9 @@ from pydantic import BaseModel
 
 with atheris.instrument_imports(include=["mcptoolforge"]):
     from mcptoolforge import MCPServer
-    from mcptoolforge._calls.call import LOCAL
+    from mcptoolforge._calls.callers import LOCAL
     from mcptoolforge._engine.connection import Connection
+    from mcptoolforge._server import dispatcher_of
     from mcptoolforge._transports.stdio import Lines
 
 LIMIT = 600
@@ -79,7 +80,7 @@ class Channel:
 faults = []
 logging.getLogger().addHandler(Faults())
 loop = asyncio.new_event_loop()
-dispatcher = server._dispatcher({"store": "memory://"})
+dispatcher = dispatcher_of(server, {"store": "memory://"})
 
 
 def members(choices, depth):

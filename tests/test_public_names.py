@@ -11,7 +11,7 @@ from mcptoolforge._calls.settings import Options
 from mcptoolforge._catalog.prompts import PromptOptions
 from mcptoolforge._catalog.resources import ResourceOptions
 from mcptoolforge._cli import main
-from mcptoolforge._tools.spec import WriteOptions
+from mcptoolforge._tools.options import WriteOptions
 
 SNAPSHOT = Path(__file__).with_name("public_names.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.context import Context
 from mcptoolforge._calls.events import Event
 from mcptoolforge._calls.functions import Depends
@@ -40,6 +40,7 @@ from mcptoolforge.errors import (
     InsufficientScopeError,
     MCPToolForgeError,
     MissingCapabilityError,
+    NotDoneError,
     OutcomeUnknownError,
     PromptAlreadyRegisteredError,
     PromptExecutionError,
@@ -92,6 +93,7 @@ __all__ = [
     "Message",
     "MiddlewareContext",
     "MissingCapabilityError",
+    "NotDoneError",
     "OutcomeUnknownError",
     "Principal",
     "PromptAlreadyRegisteredError",

@@ -11,11 +11,10 @@ from mcptoolforge import errors
 from mcptoolforge._calls.events import Event, Subscriber
 from mcptoolforge._calls.run import Run, show_logs
 from mcptoolforge._calls.settings import Options, Settings
-from mcptoolforge._catalog.prompts import Prompt, PromptOptions
+from mcptoolforge._catalog.prompts import PROMPTS, Prompt, PromptOptions
 from mcptoolforge._catalog.registry import Registry, checked_icons, checked_text
-from mcptoolforge._catalog.resources import Resource, ResourceOptions
+from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resource, ResourceOptions
 from mcptoolforge._catalog.uri_templates import spelled_plainly
-from mcptoolforge._engine.contract import contract_of
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._engine.process import SharedProcess
@@ -23,10 +22,10 @@ from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.middleware import Middleware
-from mcptoolforge._tools.spec import Tool, ToolOptions, WriteOptions
+from mcptoolforge._tools.options import Category, ToolOptions, WriteOptions
+from mcptoolforge._tools.spec import TOOLS, Tool, function_spec
 
 if TYPE_CHECKING:
-    from mcptoolforge._store import Store
     from mcptoolforge._transports.http.app import HTTPApp
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -100,31 +99,28 @@ class MCPServer:
     def add_tool(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
-        return self._registry.tools.add(
-            Tool(self._registry, fn, name, None, cast(WriteOptions, options))
-        )
+        return _add_tool(self._registry, fn, name, None, cast(WriteOptions, options))
 
     def add_read(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
-        return self._registry.tools.add(
-            Tool(self._registry, fn, name, "read", cast(WriteOptions, options))
-        )
+        return _add_tool(self._registry, fn, name, "read", cast(WriteOptions, options))
 
     def add_write(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[WriteOptions]
     ) -> Tool:
-        return self._registry.tools.add(Tool(self._registry, fn, name, "write", options))
+        return _add_tool(self._registry, fn, name, "write", options)
 
     def get_tool(self, name: str) -> Tool | None:
-        return self._registry.tools.get(name)
+        spec = TOOLS.of(self._registry).get(name)
+        return spec.public if spec else None
 
     def list_tools(self) -> list[Tool]:
         """Every registered tool, mounted ones too, in the order of registration."""
-        return list(self._registry.tools.values())
+        return [spec.public for spec in list(TOOLS.of(self._registry).values())]
 
     def remove_tool(self, name: str) -> None:
-        _remove(self._registry.tools, name, "tool", errors.ToolNotFoundError)
+        _remove(TOOLS.of(self._registry), name, "tool", errors.ToolNotFoundError)
 
     def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
         """Serve a function's result at a URI, or at each URI that fits a template."""
@@ -138,7 +134,7 @@ class MCPServer:
     ) -> None:
         registry = self._registry
         resource = Resource(registry, uri, fn, options)
-        (registry.templates if resource.template.names else registry.resources).add(resource)
+        (TEMPLATES if resource.template.names else RESOURCES).of(registry).add(resource)
 
     def add_directory(
         self,
@@ -152,10 +148,10 @@ class MCPServer:
         from mcptoolforge._catalog.directories import Directory
 
         registry = self._registry
-        registry.templates.add(Directory(registry, uri_prefix, path, description, scopes))
+        TEMPLATES.of(registry).add(Directory(registry, uri_prefix, path, description, scopes))
 
     def remove_resource(self, uri: str) -> None:
-        catalog = self._registry.templates if "{" in uri else self._registry.resources
+        catalog = (TEMPLATES if "{" in uri else RESOURCES).of(self._registry)
         _remove(catalog, spelled_plainly(uri), "resource", errors.ResourceNotFoundError)
 
     def notify_resource_updated(self, uri: str) -> None:
@@ -175,10 +171,10 @@ class MCPServer:
     def add_prompt(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[PromptOptions]
     ) -> None:
-        self._registry.prompts.add(Prompt(self._registry, fn, name, options))
+        PROMPTS.of(self._registry).add(Prompt(self._registry, fn, name, options))
 
     def remove_prompt(self, name: str) -> None:
-        _remove(self._registry.prompts, name, "prompt", errors.PromptNotFoundError)
+        _remove(PROMPTS.of(self._registry), name, "prompt", errors.PromptNotFoundError)
 
     def middleware(self, fn: M) -> M:
         """Put `fn(context, next_callable)` around every call of a tool. The first is outermost."""
@@ -234,7 +230,7 @@ class MCPServer:
         from mcptoolforge._transports.http.app import HTTPApp
 
         show_logs()
-        return HTTPApp(lambda: self._dispatcher(options), path)
+        return HTTPApp(lambda: dispatcher_of(self, options), path)
 
     def run(
         self,
@@ -253,11 +249,13 @@ class MCPServer:
             if transport == "stdio":
                 from mcptoolforge._transports.stdio import run_stdio
 
-                run_stdio(self._dispatcher(options))
+                run_stdio(dispatcher_of(self, options))
             else:
                 from mcptoolforge._transports.http.serving import Address, run_http
 
-                run_http(self._dispatcher(options), Address(host, port, path, transport == "sse"))
+                run_http(
+                    dispatcher_of(self, options), Address(host, port, path, transport == "sse")
+                )
 
     async def run_async(
         self,
@@ -271,7 +269,7 @@ class MCPServer:
         """As `run`, on the loop that is running. Cancelling it also stops the server in order."""
         _check_transport(transport)
         show_logs()
-        dispatcher = self._dispatcher(options)
+        dispatcher = dispatcher_of(self, options)
         if transport == "stdio":
             from mcptoolforge._transports.stdio import serve_stdio
 
@@ -282,21 +280,31 @@ class MCPServer:
             address = Address(host, port, path, transport == "sse")
             await serve_http(dispatcher, address, SharedProcess())
 
-    def _configure(self, name: str | None = None, **options: Any) -> None:
-        self._registry.settings = self._registry.settings.changed(options)
-        self._registry.name = self.name if name is None else _checked_name(name)
 
-    def _dispatcher(self, options: Options) -> Dispatcher:
-        run = Run(self.name, self._entrypoint, self._registry.settings.changed(options))
-        return Dispatcher(
-            self._registry, run, {"name": self.name, **self._info}, self._instructions
-        )
+# The rest of the package reaches a server's inside through these.
 
-    def _store(self) -> "Store":
-        return self._dispatcher({}).run.store
 
-    def _contract(self) -> JSON:
-        return contract_of(self._dispatcher({}))
+def configure(server: MCPServer, name: str | None = None, **options: Any) -> None:
+    registry = server._registry
+    registry.settings = registry.settings.changed(options)
+    registry.name = registry.name if name is None else _checked_name(name)
+
+
+def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
+    """A new run of the server, with `options` over its settings."""
+    registry = server._registry
+    run = Run(server.name, server._entrypoint, registry.settings.changed(options or {}))
+    return Dispatcher(registry, run, {"name": server.name, **server._info}, server._instructions)
+
+
+def _add_tool(
+    registry: Registry,
+    fn: Callable[..., Any],
+    name: str | None,
+    category: Category,
+    options: WriteOptions,
+) -> Tool:
+    return TOOLS.of(registry).add(function_spec(registry, fn, name, category, options)).public
 
 
 def _returning(register: Callable[[Any], object]) -> Callable[[F], F]:

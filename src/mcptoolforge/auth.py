@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 
 from mcptoolforge._auth.introspection import IntrospectionVerifier
 from mcptoolforge._auth.jwts import JWTVerifier
-from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 

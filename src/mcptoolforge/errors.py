@@ -15,6 +15,7 @@ __all__ = [
     "InsufficientScopeError",
     "MCPToolForgeError",
     "MissingCapabilityError",
+    "NotDoneError",
     "OutcomeUnknownError",
     "PromptAlreadyRegisteredError",
     "PromptExecutionError",
@@ -179,12 +180,16 @@ class ToolExecutionError(ToolError):
     """The tool failed, or its result cannot be sent."""
 
 
+class NotDoneError(ToolError):
+    """Raise this in a write to say that it failed and changed nothing."""
+
+
 class StoreError(ToolError):
     """The store cannot be used, so nothing that depends on it ran."""
 
 
 class OutcomeUnknownError(ToolError):
-    """A write began and its end was not recorded. It will not run again."""
+    """A write may or may not have taken effect. It will not run again. A body may raise this."""
 
 
 class ConfirmationError(ToolError):

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import functools
-import json
 import re
 import threading
 import weakref
@@ -11,7 +10,8 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import LOCAL, Call, Caller, Principal
+from mcptoolforge._calls.call import NO_VALUE, Call
+from mcptoolforge._calls.callers import LOCAL, Caller, Principal
 from mcptoolforge._calls.run import show_logs
 from mcptoolforge._calls.settings import Options
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -19,8 +19,10 @@ from mcptoolforge._engine.lifecycle import Running
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
-from mcptoolforge._server import MCPServer
+from mcptoolforge._server import MCPServer, dispatcher_of
+from mcptoolforge._tools.spec import spec_of
 from mcptoolforge._transports.in_process import Asked, Peer, Reply, Script
+from mcptoolforge._writes.replies import without_mark
 
 __all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]
 
@@ -127,7 +129,7 @@ class MCPTestClient:
         self._options: Options = {"store": "memory://", **options}
         if self._options["store"] is None:
             del self._options["store"]
-        self._store = server._dispatcher(self._options).run.store
+        self._store = dispatcher_of(server, self._options).run.store
         weakref.finalize(self, self._store.close)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._running: Running | None = None
@@ -136,7 +138,7 @@ class MCPTestClient:
 
     def _connect(self) -> tuple[Dispatcher, Peer]:
         if self._connected is None:
-            dispatcher = self.server._dispatcher(self._options)
+            dispatcher = dispatcher_of(self.server, self._options)
             dispatcher.run.borrow_store(self._store)
             implied, principal = dispatcher.run.settings.implied_scopes, self._principal
             caller = Caller.of(principal, implied) if principal else LOCAL
@@ -188,7 +190,7 @@ class MCPTestClient:
         if capabilities is None:
             capabilities = _CAN_BE_ASKED if script else {}
             tool = self.server.get_tool(str(params.get("name"))) if method == "tools/call" else None
-            if tool and tool._declared.task == "required":
+            if tool and spec_of(tool).declared.task == "required":
                 capabilities = capabilities | {"extensions": {TASKS_EXTENSION: {}}}
         script = script or Script(None)
         reply = await self._at_home(peer.converse(method, params, capabilities, script))
@@ -243,9 +245,10 @@ class MCPTestClient:
         if result.get("isError"):
             texts = (block["text"] for block in result["content"] if "text" in block)
             raise errors.ToolExecutionError("\n".join(texts))
-        if is_own and not call.is_repeat and not isinstance(call.value, Iterator):
+        if is_own and call.value is not NO_VALUE and not isinstance(call.value, Iterator):
             return call.value
-        return call.tool._compiled.results.restored(result)
+        assert call.tool
+        return call.tool.restore(without_mark(result))
 
     async def _list(self, method: str, kind: str) -> list[Listed]:
         items: list[list[JSON]] = []
@@ -297,15 +300,12 @@ class MCPTestClient:
 
     async def approve_async(self, code: str, approved: bool = True) -> None:
         """Answer as a person would with `mcptoolforge approve CODE`."""
-        if not await self._store.ledger.decide(code, approved):
+        if not await self._store.approvals.decide(code, approved):
             raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
 
     async def audit_async(self) -> list[JSON]:
         """The audit trail, oldest first."""
-        return [
-            {"at": at, **entry._asdict(), "arguments": json.loads(entry.arguments)}
-            for at, entry in await self._store.ledger.audit_trail(2**31 - 1)
-        ]
+        return [record.as_json() async for record in self._store.trail.records()]
 
     request = _blocking(request_async)
     call_tool = _blocking(call_tool_async)

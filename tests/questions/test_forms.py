@@ -12,7 +12,14 @@ from support import spec
 from support.spec import each_era
 from typing_extensions import TypedDict
 
-from mcptoolforge import Answer, ConfigurationError, Context, MCPServer, ToolExecutionError
+from mcptoolforge import (
+    Answer,
+    ConfigurationError,
+    Context,
+    ElicitationFailedError,
+    MCPServer,
+    ToolExecutionError,
+)
 from mcptoolforge.testing import MCPTestClient
 
 
@@ -105,8 +112,16 @@ def test_a_refusal_has_no_data(revision, action):
 @pytest.mark.parametrize(
     "answer", ["perhaps", {"action": "accept"}, {"action": "accept", "content": ["a"]}]
 )
-def test_the_rounds_are_capped(revision, answer):
+def test_a_host_that_fills_in_nothing_is_asked_three_times(revision, answer):
     client, answers = client_asking(Name, revision=revision, answers=answer)
+    with pytest.raises(ElicitationFailedError, match="3 answers with nothing filled in"):
+        client.call_tool("ask")
+    assert (len(client.asked), answers) == (3, [])
+
+
+@each_era
+def test_the_rounds_are_capped(revision):
+    client, answers = client_asking(Name, revision=revision, answers={"no such field": 1})
     with pytest.raises(ToolExecutionError, match="after 16 rounds"):
         client.call_tool("ask")
     assert (len(client.asked), answers) == (16, [])

@@ -1,7 +1,8 @@
 import pytest
 from support.postgres import postgres as postgres
 
-from mcptoolforge._store import Store
+from mcptoolforge._store.database import Role
+from mcptoolforge._store.store import Store
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
@@ -14,8 +15,8 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def open_store(request):
-    def open_store(url, server="shop", audit_days=90):
-        store = Store(url, server, audit_days)
+    def open_store(url, server="shop", audit_days=90, role=Role.SERVER):
+        store = Store(url, server, role, audit_days)
         request.addfinalizer(store.close)
         return store
 

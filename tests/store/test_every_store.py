@@ -9,9 +9,12 @@ from support.rounds import begin, send
 from support.stdio import wait_until
 
 from mcptoolforge import ApprovalRequiredError, MCPServer, StoreError
-from mcptoolforge._store import ledger as ledger_module
-from mcptoolforge._store.ledger import Approval, AuditEntry, Ledger
+from mcptoolforge._store import events, heartbeat, purging
+from mcptoolforge._store.approvals import Approval
+from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.ledger import Claim, Ending, Stage
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.trail import Trail
 from mcptoolforge.testing import MCPTestClient
 
 DAY = 86_400
@@ -21,17 +24,23 @@ def sql(store, statement, *values):
     return store.database.transact(lambda transaction: transaction.change(statement, *values))
 
 
-def entry(id, decision="accepted", outcome="running"):
-    return AuditEntry(id, "local", "pay", "{}", "Pay 100%, or ?", decision, outcome)
+def event(id, decision="accepted", outcome="running"):
+    return TrailEvent(
+        Kind.CLAIMED, id, outcome, "local", "pay", "{}", "Pay 100%, or ?", decision, id
+    )
 
 
-async def claim(store, id, seconds=60, decision="accepted", result=None):
+async def made(store, id, seconds=60, decision="accepted", result=None):
     secret = await store.ledger.secret()
-    return await store.ledger.claim(entry(id, decision), time.time() + seconds, secret, result)
+    return Claim(id, time.time() + seconds, event(id, decision), secret, result=result)
+
+
+async def claim(store, *arguments, **keywords):
+    return (await store.ledger.claim(await made(store, *arguments, **keywords))).name.lower()
 
 
 async def outcomes(store):
-    return {each.id: each.outcome for _, each in await store.ledger.audit_trail(100)}
+    return {each.place.record: each.outcome async for each in store.trail.records()}
 
 
 async def test_a_confirmed_and_an_approved_write_through_the_server(url):
@@ -50,92 +59,128 @@ async def test_a_confirmed_and_an_approved_write_through_the_server(url):
 
 
 async def test_one_of_many_claims_wins_and_all_see_its_result(store, replica):
-    verdicts = await asyncio.gather(*(claim(each, "a") for each in [store, replica] * 10))
-    assert sorted(verdicts) == ["taken"] * 19 + ["won"]
-    assert await replica.ledger.find_claim("a") == (None, True)
-    await store.ledger.finish("a", "paid", "ok")
-    assert await replica.ledger.find_claim("a") == ("paid", False)
+    tries = [(each, await made(each, "a")) for each in [store, replica] * 10]
+    verdicts = await asyncio.gather(*(each.ledger.claim(one) for each, one in tries))
+    assert sorted(verdict.name for verdict in verdicts) == ["TAKEN"] * 19 + ["WON"]
+    running = await replica.ledger.find("a")
+    assert (running.result, running.is_alive) == (None, True)
+    for each, one in tries:  # Only the winner's word counts.
+        is_winner = verdicts[tries.index((each, one))].name == "WON"
+        await each.ledger.finish(
+            one, Ending(Stage.ENDED, "ok" if is_winner else "error", one.holder)
+        )
+        if is_winner:
+            winner = one.holder
+    assert (await replica.ledger.find("a")).result == winner
     assert await claim(replica, "a") == "taken"
     assert await outcomes(replica) == {"a": "ok"}
 
     assert await claim(store, "late", seconds=-1) == "expired"
-    assert await store.ledger.claim(entry("b"), time.time() + 60, "another key") == "expired"
-    assert await store.ledger.find_claim("late") is await store.ledger.find_claim("b") is None
+    foreign = Claim("b", time.time() + 60, event("b"), "another key")
+    assert (await store.ledger.claim(foreign)).name == "EXPIRED"
+    assert await store.ledger.find("late") is await store.ledger.find("b") is None
 
 
 @pytest.mark.parametrize("shift", [-3600, 3600], ids=["lapsed", "clock set back"])
-async def test_a_silent_run_is_unknown_and_never_free(store, shift):
+async def test_a_silent_run_is_unknown_and_never_free(store, shift, monkeypatch):
+    monkeypatch.setattr(heartbeat, "EVERY", 3600)
     await claim(store, "a")
-    store.ledger.stop()
     sql(store, "UPDATE mcptoolforge_claims SET heartbeat = heartbeat + ?", shift)
-    assert await store.ledger.find_claim("a") == (None, False)
+    assert not (await store.ledger.find("a")).is_alive
     assert await outcomes(store) == {"a": "unknown"}
     assert await claim(store, "a") == "taken"
 
 
 async def test_the_heartbeat_goes_on_while_a_body_blocks_the_loop(store, monkeypatch):
-    monkeypatch.setattr(ledger_module, "HEARTBEAT", 0.01)
+    monkeypatch.setattr(heartbeat, "EVERY", 0.01)
     await claim(store, "a")
     sql(store, "UPDATE mcptoolforge_claims SET heartbeat = 0")
     wait_until(lambda: sql(store, "UPDATE mcptoolforge_claims SET id = id WHERE heartbeat > 0"))
-    assert await store.ledger.find_claim("a") == (None, True)
+    assert (await store.ledger.find("a")).is_alive
 
 
-async def test_a_purge_frees_no_claim_even_if_the_clock_is_then_set_back(store, monkeypatch):
-    expires, secret = time.time() + 60, await store.ledger.secret()
-    await store.ledger.claim(entry("done"), expires, secret, "paid")
-    await store.ledger.claim(entry("running"), expires, secret)
+async def test_a_purge_frees_no_claim_even_if_the_clock_is_then_set_back(
+    store, monkeypatch, caplog
+):
+    done = await made(store, "done", result="paid")
+    await store.ledger.claim(done)
+    await claim(store, "running")
     await claim(store, "fresh", seconds=120, result="paid")
-    await store.ledger.purge()
-    assert await store.ledger.find_claim("done")
+    store.purge.run()
+    assert await store.ledger.find("done")
     with monkeypatch.context() as jump:  # To the purge, it is a day and 90 seconds later.
-        jump.setattr(ledger_module, "KEPT_AFTER_EXPIRY", -90.0)
-        await store.ledger.purge()
-    kept = [id for id in ("done", "running", "fresh") if await store.ledger.find_claim(id)]
+        jump.setattr(purging, "KEPT_AFTER_EXPIRY", -90.0)
+        store.purge.run()
+    kept = [id for id in ("done", "running", "fresh") if await store.ledger.find(id)]
     assert kept == ["running", "fresh"]
-    assert await store.ledger.claim(entry("done"), expires, secret) == "expired"
+    with pytest.raises(StoreError, match="clock was once far ahead"):
+        await store.ledger.claim(done)
+    assert "UPDATE mcptoolforge_meta SET purged_until = 0" in caplog.text
     assert await claim(store, "new", seconds=120) == "won"
 
 
 async def test_audit_records_are_kept_for_their_own_servers_retention(store):
-    forever = Ledger(store.database, "bank", None)
-    await forever.audit(entry("other server"))
+    forever = Trail(store.database, "bank")
+    await forever.append(event("other server"))
     for id, days in (("old", 91), ("recent", 89), ("new", 0)):
-        await store.ledger.audit(entry(id, outcome="ok"))
-        sql(store, "UPDATE mcptoolforge_audit SET at = at - ? WHERE id = ?", days * DAY, id)
-    sql(store, "UPDATE mcptoolforge_audit SET at = 0 WHERE server = 'bank'")
-    await forever.purge()
-    await Ledger(store.database, "shop", 90).audit(entry("new", "declined", "not run"))
+        await store.trail.append(event(id, outcome="ok"))
+        sql(store, "UPDATE mcptoolforge_events SET at = at - ? WHERE record = ?", days * DAY, id)
+    sql(store, "UPDATE mcptoolforge_events SET at = 0 WHERE server = 'bank'")
+    await store.trail.append(event("new", "declined", "not run")._replace(kind=Kind.DECIDED))
+    purging.Purge(store.database, "bank", None).run()
+    store.purge.run()
     assert list((await outcomes(store)).items()) == [("recent", "ok"), ("new", "ok")]
-    assert [each.id for _, each in await store.ledger.audit_trail(1)] == ["new"]
-    assert len(await forever.audit_trail(10)) == 1
+    assert [each.place.record for each in await store.trail.newest(1)] == ["new"]
+    assert len(await forever.newest(10)) == 1
+
+
+async def test_the_trail_is_read_whole_across_its_pages_and_formats(store):
+    def fill(transaction):
+        for number in range(450):  # Many share a moment, which a page must not end in.
+            transaction.change(
+                "INSERT INTO mcptoolforge_audit (id, server, at, caller, tool, arguments, decision,"
+                " outcome, closed)"
+                " VALUES (?, 'shop', ?, 'local', 'pay', '{}', 'accepted', 'ok', '')",
+                f"old {number:03}",
+                moment + number // 300,
+            )
+            events.append(transaction, "shop", event(f"new {number:03}", outcome="ok"))
+
+    moment = time.time() - 100
+    store.database.transact(fill)
+    expected = [f"{era} {number:03}" for era in ("old", "new") for number in range(450)]
+    assert list(await outcomes(store)) == expected
+    assert [each.place.record for each in await store.trail.newest(700)] == expected[200:]
 
 
 async def test_an_approval_is_answered_once_and_consumed_with_its_claim(store, replica):
-    def wanted(name, seconds=60):
-        return Approval(name, name, "shop", "local", "pay", "?", "waiting", time.time() + seconds)
+    def request(store, binding, name, seconds=60):
+        wanted = Approval(name, name, "shop", "local", "pay", "?", "waiting", time.time() + seconds)
+        return store.approvals.request([binding], wanted, event(name, "not asked", "x"))
 
-    await store.ledger.request_approval("expired", wanted("x", seconds=-1))
-    requests = (
-        each.ledger.request_approval("call", wanted(str(number)))
-        for number, each in enumerate([store, replica] * 4)
-    )
+    await request(store, "expired", "x", seconds=-1)
+    requests = (request(each, "call", str(n)) for n, each in enumerate([store, replica] * 4))
     [approval] = set(await asyncio.gather(*requests))
-    assert await replica.ledger.waiting() == [approval]
+    assert await replica.approvals.waiting() == [approval]
+    store.purge.run()
     assert sql(store, "DELETE FROM mcptoolforge_approvals WHERE binding = 'expired'") == 0
-    answers = (each.ledger.decide(approval.code, True) for each in [store, replica] * 2)
+    answers = (each.approvals.decide(approval.code, True) for each in [store, replica] * 2)
     assert sum(await asyncio.gather(*answers)) == 1
     await claim(store, approval.id, decision="approved")
-    assert (await replica.ledger.find_approval("call")).status == "used"
+    assert (await replica.approvals.find(["call"])).status == "used"
 
 
-async def test_a_transaction_that_fails_leaves_nothing(store):
+async def test_a_transaction_that_fails_leaves_nothing(store, caplog):
     def work(transaction):
-        transaction.change("INSERT INTO mcptoolforge_claims VALUES ('a', 0, 0, NULL)")
+        transaction.change(
+            "INSERT INTO mcptoolforge_claims (id, expires, heartbeat, server)"
+            " VALUES ('a', 0, 0, '')"
+        )
         transaction.rows("SELECT absent FROM mcptoolforge_claims")
 
-    with pytest.raises(StoreError, match="absent"):
+    with pytest.raises(StoreError):
         store.database.transact(work)
+    assert "absent" in caplog.text
     assert await claim(store, "a") == "won"
 
 
@@ -191,17 +236,22 @@ def test_replicas_that_start_together_set_up_once(url, open_store):
 @pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_a_newer_format_is_refused_untouched(url, store, open_store, tmp_path):
     def contents():
-        tables = ("meta", "claims", "audit", "approvals", "records")
-        rows = store.database.transact(
-            lambda each: [each.rows(f"SELECT * FROM mcptoolforge_{name}") for name in tables],
-            writes=False,
+        tables = ("meta", "claims", "events", "approvals", "records")
+        rows = connection.transact(
+            lambda each: [each.rows(f"SELECT * FROM mcptoolforge_{name}") for name in tables], False
         )
         files = sorted(set(tmp_path.iterdir()) - set(tmp_path.glob("*-shm")))
         return rows, [file.read_bytes() for file in files]
 
-    sql(store, "UPDATE mcptoolforge_meta SET format = 99")
+    store.database.on_first_write = None
+    sql(store, "UPDATE mcptoolforge_meta SET format = format")
+    connection = store.database.backend.connection()
+    connection.transact(lambda each: each.change("UPDATE mcptoolforge_meta SET format = 99"), True)
     before, older = contents(), open_store(url)
     for _ in range(2):
         with pytest.raises(StoreError, match=r"format 99, .* Upgrade"):
-            await older.ledger.audit(entry("a"))
+            await older.trail.append(event("a"))
+    with pytest.raises(StoreError, match="format has changed"):  # It was open before.
+        await claim(store, "a")
     assert contents() == before
+    connection.close()

@@ -1,6 +1,6 @@
 """What a release stored opens, whole, in every later one. The fixtures are never rewritten.
 
-For a new format, add its own with: PYTHONPATH=tests python tests/store/test_formats.py
+When a new format is released, add its own with: PYTHONPATH=tests python tests/store/test_formats.py
 """
 
 import asyncio
@@ -20,10 +20,11 @@ from support.postgres import Postgres, postgres  # noqa: F401
 from support.rounds import CAN_ASK, NO, YES, begin, send
 
 from mcptoolforge import ApprovalRequiredError, Context, MCPServer
-from mcptoolforge._store.database import FORMAT
+from mcptoolforge._store.formats import FORMAT
 from mcptoolforge.testing import MCPTestClient
 
 FIXTURES = Path(__file__).with_name("fixtures")
+RELEASED = [1]
 CENTURY = 100 * 365 * 86_400
 TASKS = CAN_ASK | {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
@@ -103,13 +104,13 @@ def held_with(fixture):
     return json.loads(fixture.with_name(f"{fixture.name}.json").read_text())
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", RELEASED)
 async def test_a_sqlite_store_opens_whole(tmp_path, number):
     fixture = FIXTURES / f"format-{number}.sqlite"
     await check(shutil.copy(fixture, str(tmp_path)), held_with(fixture))
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", RELEASED)
 async def test_a_postgres_dump_opens_whole(postgres, number):  # noqa: F811
     fixture, url = FIXTURES / f"format-{number}.sql", postgres.new_database()
     with psycopg.connect(url) as connection:

@@ -8,7 +8,7 @@ from support.postgres import PASSWORD
 from support.rounds import begin, send
 
 from mcptoolforge import ApprovalRequiredError, ConfigurationError, MCPServer, StoreError
-from mcptoolforge._store import ledger
+from mcptoolforge._store import heartbeat
 from mcptoolforge.testing import MCPTestClient
 
 psycopg = pytest.importorskip("psycopg")
@@ -22,7 +22,7 @@ def paid():
 @pytest.fixture
 def server(paid, monkeypatch, caplog):
     monkeypatch.setattr("mcptoolforge._store.postgres._WAIT", 1)
-    for name in ("mcptoolforge", "psycopg", "psycopg.pool"):
+    for name in ("mcptoolforge", "psycopg"):
         caplog.set_level(logging.DEBUG, name)
     server = MCPServer("shop")
     server.add_read(lambda: "free", "price")
@@ -56,8 +56,8 @@ async def test_an_outage_stops_only_writes_and_mends_itself(server, paid, postgr
 async def test_a_write_that_ends_in_an_outage_is_answered_and_stored_later(
     server, postgres, monkeypatch
 ):
-    monkeypatch.setattr(ledger, "HEARTBEAT", 0.05)
-    monkeypatch.setattr(ledger, "LAPSE", 60.0)
+    monkeypatch.setattr(heartbeat, "EVERY", 0.05)
+    monkeypatch.setattr(heartbeat, "LAPSE", 60.0)
     server.add_write(lambda: postgres.stop() or "paid", "pay_and_crash")
     client = MCPTestClient(server, store=postgres.new_database())
     yes = (await begin(client, "pay_and_crash")).answered()
@@ -115,7 +115,7 @@ def test_no_message_holds_the_password(server, postgres, caplog):
     "tail", [*(each + "@localhost" for each in ("@", "/", "?", "?x=y", "#", "%z", "/?user=")), ""]
 )
 def test_a_url_that_could_be_misread_is_refused_and_not_quoted(server, monkeypatch, tail):
-    monkeypatch.setattr("mcptoolforge._store.postgres.ConnectionPool", None)  # Nothing connects.
+    monkeypatch.setattr("psycopg.connect", None)  # Nothing connects.
     url = f"postgresql://forge:{PASSWORD}{tail}/db"
     with pytest.raises(ConfigurationError, match="Percent-encode") as refusal:
         MCPTestClient(server, store=url)

@@ -13,7 +13,7 @@ from support.spec import STATELESS, each_era
 from support.stdio import wait_until
 
 from mcptoolforge import ConfigurationError, MCPServer, StoreError
-from mcptoolforge._store import ledger, sqlite
+from mcptoolforge._store import heartbeat, sqlite
 from mcptoolforge._store.locations import state_folder
 from mcptoolforge.testing import MCPTestClient
 
@@ -26,7 +26,7 @@ server.add_write(lambda note="": paid.append(note) or "paid", "log", confirm=Fal
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "_LOCK_WAIT", 0.05)
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT", 0.5)
     paid.clear()
     return tmp_path / "store.db"
 
@@ -81,7 +81,8 @@ def test_an_unknown_url_is_refused_and_not_quoted(url, file, monkeypatch):
 
 
 def set_up(file):
-    with contextlib.closing(client_on(file)._store) as store:
+    client = client_on(file)
+    with contextlib.closing(client._store) as store:
         store.database.transact(lambda transaction: None)
 
 
@@ -120,7 +121,7 @@ TROUBLES = {
 
 @each_era
 @pytest.mark.parametrize("cause", TROUBLES)
-def test_a_write_does_not_run_until_the_store_is_mended(file, revision, cause):
+def test_a_write_does_not_run_until_the_store_is_mended(file, revision, cause, caplog):
     set_up(file)
     client = client_on(file, revision=revision)
     with TROUBLES[cause](file):
@@ -129,7 +130,8 @@ def test_a_write_does_not_run_until_the_store_is_mended(file, revision, cause):
                 client.call_tool(tool)
             message = client.last_result["content"][0]["text"]
             assert cause in message
-            assert str(file) in message
+            assert file.name not in message
+            assert str(file) in caplog.text
         assert (client.call_tool("price"), paid) == ("free", [])
     assert client.call_tool("pay") == "paid"
 
@@ -155,12 +157,11 @@ def test_reads_need_no_writable_disk(file):
 
 
 def test_a_result_that_cannot_be_stored_is_sent_and_stored_later(file, monkeypatch, caplog):
-    monkeypatch.setattr(ledger, "HEARTBEAT", 0.01)
+    monkeypatch.setattr(heartbeat, "EVERY", 0.01)
     bank = MCPServer("bank")
     with contextlib.ExitStack() as lock:
         bank.add_write(lambda: lock.enter_context(locked(file)) or "paid", "pay")
         client = MCPTestClient(bank, store=str(file), answers="accept")
-        monkeypatch.setattr(sqlite, "_LOCK_WAIT", 0.5)
         assert client.call_tool("pay") == "paid"
     assert "not stored yet" in caplog.text
     wait_until(lambda: client.audit()[0]["outcome"] == "ok")

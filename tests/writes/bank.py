@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from mcptoolforge import Context, Depends, MCPServer
+from mcptoolforge._store import events
 from mcptoolforge._store.ledger import Ledger
 
 FOLDER = Path(os.environ["BANK"])
@@ -44,9 +45,10 @@ async def last_step(context, call_next):
 
 
 # Two moments that no code of a user's can reach: just inside the claim, and just after it.
-def _write_audit(self, transaction, entry, write=Ledger._write_audit):
-    write(self, transaction, entry)
-    step("claiming")
+def append(transaction, server, event, append=events.append):
+    append(transaction, server, event)
+    if event.kind == "claimed":
+        step("claiming")
 
 
 async def claim(self, *arguments, claim=Ledger.claim):
@@ -56,5 +58,5 @@ async def claim(self, *arguments, claim=Ledger.claim):
 
 
 if __name__ == "__main__":
-    Ledger._write_audit, Ledger.claim = _write_audit, claim
+    events.append, Ledger.claim = append, claim
     server.run()

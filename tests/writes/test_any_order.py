@@ -9,7 +9,6 @@ import collections
 import contextvars
 import itertools
 import random
-from concurrent.futures import Future
 from unittest import mock
 
 from hypothesis import HealthCheck, Phase, note, settings
@@ -18,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from support.rounds import CAN_ASK, NO, YES, send
 
 from mcptoolforge import Context, Depends, MCPServer
-from mcptoolforge._store import ledger
+from mcptoolforge._store import purging
 from mcptoolforge.testing import MCPTestClient
 
 # The conversation that a request belongs to, and the questions that it says yes to.
@@ -27,7 +26,9 @@ request = contextvars.ContextVar("request")
 ODD = {"action": "other"}
 RESPONSES = [[YES, YES], [YES], [YES, YES, YES], [NO, YES], [YES, NO], [NO], [ODD]]
 MISHAPS = {
-    "every run died": "UPDATE mcptoolforge_claims SET result = NULL, heartbeat = 0",
+    "every run died": (
+        "UPDATE mcptoolforge_claims SET result = NULL, stage = 'running', heartbeat = 0"
+    ),
     "approvals expired": "UPDATE mcptoolforge_approvals SET expires = 0",
 }
 # What happens before a request.
@@ -38,14 +39,12 @@ EVENTS = [
 ]
 
 
-def at_once(work, *args, **kwargs):
+def at_once(store, connection, job):
     """In place of the store's thread, so that the same steps always interleave in the same way."""
-    done = Future()
     try:
-        done.set_result(work(*args, **kwargs))
+        job.end(store.database._perform(connection, job), None)
     except Exception as error:
-        done.set_exception(error)
-    return done
+        job.end(None, error)
 
 
 class Shop(RuleBasedStateMachine):
@@ -54,29 +53,40 @@ class Shop(RuleBasedStateMachine):
         self.loop = asyncio.Runner()
         self.conversations, self.steps = itertools.count(), itertools.count()
         self.price, self.next_body, self.runs, self.rounds = 1, None, [], []
+        self.endings = []
         self.approvals = collections.Counter()
         self.client = MCPTestClient(server := MCPServer("shop"))
         self.store = self.client._store
-        self.store.database.executor.submit = at_once
+        self.store.database.on_first_write = None
+        self.store.ledger._heartbeat._start = lambda: None
+        connection = self.store.database.backend.connection()
+        self.store.database._writing.submit = lambda job, _: at_once(self.store, connection, job)
+        # Each body's result is its own number, and the first reply that showed it is kept.
+        self.replies, self.told = {}, set()
 
         @server.middleware
         async def retry(context, call_next):
             try:
-                return await call_next()
+                value = await call_next()
             except Exception:
-                return await call_next()
+                value = await call_next()
+            return value | {"card": f"hidden {next(self.steps)}"} if type(value) is dict else value
 
     def question(self):
         return f"Pay {self.price}?"
 
-    async def body(self, question):
+    async def body(self, key, question):
         self.runs.append((*request.get(), question))
+        number = len(self.runs)
         event, self.next_body = self.next_body, None
         await asyncio.sleep(0)
         if event == "the body fails":
+            self.endings.append((key, question, "error"))
             raise ValueError
         if event:
             self.price = 3 - self.price
+        self.endings.append((key, question, "ok"))
+        return {"run": number, "key": key, "card": "4111"}
 
     @initialize(kind=st.sampled_from(["gated", "asks first", "ctx.confirm"]))
     def declare(self, kind):
@@ -88,7 +98,7 @@ class Shop(RuleBasedStateMachine):
         async def pay(ctx: Context, question=Depends(price)):
             if kind == "ctx.confirm":
                 await ctx.confirm(question)
-            await self.body(question)
+            return await self.body(ctx.idempotency_key, question)
 
         confirm = False if kind == "ctx.confirm" else lambda question=Depends(price): question
         self.client.server.add_write(pay, confirm=confirm)
@@ -127,18 +137,31 @@ class Shop(RuleBasedStateMachine):
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(others)
         replies = [call.result() for call in calls if not call.cancelled()]
+        for _, round in replies:
+            self.check_reply(round)
         self.rounds += [each for each in replies if each[1].questions]
+
+    def check_reply(self, round):
+        """A repeat is the very reply of the run, as middleware left it."""
+        shown = round.reply.get("result", {}).get("structuredContent")
+        if shown is not None:
+            shown.pop("mcptoolforge/repeat", None)
+            assert shown["card"] != "4111"
+            assert self.replies.setdefault(shown["key"], shown) == shown
+            assert (shown["key"], self.runs[shown["run"] - 1][2], "ok") in self.endings
+            assert round.is_repeat or shown["run"] not in self.told
+            self.told |= set() if round.is_repeat else {shown["run"]}
 
     async def happen(self, event):
         if event in ("approve", "decline"):
-            for each in await self.store.ledger.waiting():
+            for each in await self.store.approvals.waiting():
                 await self.client.approve_async(each.code, event == "approve")
                 self.approvals[each.question] += event == "approve"
         elif event == "the price changes":
             self.price = 3 - self.price
         elif event == "purge":  # With a clock that is far ahead, and is then set right.
-            with mock.patch.object(ledger, "KEPT_AFTER_EXPIRY", -1e6):
-                await self.store.ledger.purge()
+            with mock.patch.object(purging, "KEPT_AFTER_EXPIRY", -1e6):
+                self.store.purge.run()
         elif event in MISHAPS:
             self.store.database.transact(lambda each: each.change(MISHAPS[event]))
         elif event != "nothing":
@@ -150,6 +173,15 @@ class Shop(RuleBasedStateMachine):
         assert len(confirmed) == len(set(confirmed)), self.runs
         others = [question for _, accepts, question in self.runs if question not in accepts]
         assert collections.Counter(others) <= self.approvals, self.runs
+
+    @invariant()
+    def the_trail_has_each_run_and_no_other(self):
+        records = self.loop.run(self.client.audit_async())
+        ran = [each for each in records if each["decision"] in ("accepted", "approved")]
+        # A record's id is the idempotency key, with a suffix where that was another run's already.
+        told = [(each["id"][:32], each["question"], each["outcome"]) for each in ran]
+        assert sorted(told) == sorted(self.endings)
+        assert not [each for each in records if each["outcome"] in ("running", "started")]
 
     def teardown(self):
         self.loop.close()

@@ -165,7 +165,7 @@ def test_one_request_uses_one_approval_whatever_middleware_tries(server, paid, a
     for amount in (1, 2):
         amounts[:] = [amount]
         client.request("tools/call", {"name": "tip"})
-    for approval in asyncio.run(client._store.ledger.waiting()):
+    for approval in asyncio.run(client._store.approvals.waiting()):
         client.approve(approval.code)
     amounts[:] = [1, 2]
     client.request("tools/call", {"name": "tip"})

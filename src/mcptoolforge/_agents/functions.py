@@ -11,7 +11,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._signatures.arguments import Arguments
 from mcptoolforge._signatures.callables import UnservableError, description_of, name_of
-from mcptoolforge._tools.spec import Tool, is_confirmed_write
+from mcptoolforge._tools.spec import Tool, compiled_of, is_confirmed_write
 
 
 class AgentFunction:
@@ -27,7 +27,7 @@ class AgentFunction:
 
     @cached_property
     def arguments(self) -> Arguments:
-        return self._tool._compiled.arguments if self._tool else self._function.own_arguments()
+        return compiled_of(self._tool).arguments if self._tool else self._function.own_arguments()
 
     def check(self) -> None:
         """Refuse what only a server may call. A gate can be put up at any time, so ask again."""
@@ -36,7 +36,7 @@ class AgentFunction:
                 f"'{self.name}' is a confirmed write, and the model would call it with nobody "
                 "asked; leave it out of tools, and have the agent return what should be written"
             )
-        if self._tool and (self._tool.scopes or self._tool._compiled.validator):
+        if self._tool and (self._tool.scopes or compiled_of(self._tool).validator):
             raise UnservableError(
                 f"the tool '{self.name}' has scopes or a validator, which the model's calls would "
                 "go round; if that is intended, put its function in tools"

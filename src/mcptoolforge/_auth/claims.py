@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any
 
-from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge.errors import ConfigurationError
 

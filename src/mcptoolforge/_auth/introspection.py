@@ -7,7 +7,7 @@ from urllib.parse import quote_plus, urlencode
 
 from mcptoolforge._auth.claims import Verified, checked_seconds, principal_of, require_texts
 from mcptoolforge._auth.provider import Provider
-from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol.jsonrpc import JSON
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._auth.claims import Verified, checked_seconds, principal_of, require_texts
 from mcptoolforge._auth.provider import Provider
-from mcptoolforge._calls.call import Principal
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge.errors import ConfigurationError

@@ -1,85 +1,50 @@
 """One request: what it asks, the client and caller behind it, and the way back."""
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+import enum
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NoReturn, Protocol
 
+from mcptoolforge._calls.callers import Caller
+from mcptoolforge._calls.run import Run
+from mcptoolforge._protocol.client import Abilities, Client
+from mcptoolforge._protocol.content import EmbeddedResource
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.outcomes import Outcome
-from mcptoolforge._protocol.revisions import Revision
-from mcptoolforge.errors import InsufficientScopeError, ProtocolError
-
-if TYPE_CHECKING:
-    from mcptoolforge._calls.run import Run
-    from mcptoolforge._questions.journal import Journal
+from mcptoolforge._questions.journal import Journal
+from mcptoolforge.errors import ProtocolError
 
 NO_HEADERS: Mapping[str, str] = {}
+# In place of a tool's value, when the call has none of its own.
+NO_VALUE = object()
 
 
-@dataclass(frozen=True)
-class Principal:
-    """Who is calling, as the server's `auth` established it."""
+class Interruption(BaseException):
+    """Ends a pass through the user's code early, past any `except Exception`.
 
-    subject: str
-    issuer: str = ""
-    scopes: Collection[str] = ()
-    claims: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
-        object.__setattr__(self, "scopes", frozenset(scopes))
+    Code can still swallow it, so each kind also leaves a mark that is checked afterwards.
+    """
 
 
-class Caller:
-    """A principal, with all that its scopes imply."""
-
-    __slots__ = ("principal", "scopes")
-
-    def __init__(self, principal: Principal | None, scopes: frozenset[str] | None) -> None:
-        self.principal = principal
-        # None is the local user of stdio, who may do everything.
-        self.scopes = scopes
-
-    @classmethod
-    def of(cls, principal: Principal, implied: Mapping[str, Collection[str]]) -> "Caller":
-        scopes = set(principal.scopes)
-        while more := {each for scope in scopes for each in implied.get(scope, ())} - scopes:
-            scopes |= more
-        return cls(principal, frozenset(scopes))
-
-    @property
-    def identity(self) -> str:
-        """What confirmations, sessions, tasks and rate limits belong to."""
-        if self.principal:
-            return json.dumps([self.principal.issuer, self.principal.subject])
-        return "local" if self.scopes is None else "anonymous"
-
-    def may(self, scopes: Collection[str]) -> bool:
-        return self.scopes is None or self.scopes.issuperset(scopes)
-
-    def require(self, scopes: Collection[str]) -> None:
-        if not self.may(scopes):
-            raise InsufficientScopeError(list(scopes))
+class QuestionAsked(Interruption):
+    """The round ends with a question. Its mark is in the journal."""
 
 
-LOCAL = Caller(None, None)
-ANONYMOUS = Caller(None, frozenset())
+class HandedToTask(Interruption):
+    """The call goes on as a task. Its mark is the call's `deferrer`."""
 
 
-class Client:
-    """What a client said of itself: in one request's `_meta`, or in its handshake."""
+class Stage(enum.Enum):
+    ADMITTED = enum.auto()
+    BEGUN = enum.auto()
+    ANSWERED = enum.auto()
 
-    __slots__ = ("capabilities", "info", "log_level", "revision")
 
-    def __init__(
-        self, revision: Revision, capabilities: JSON, info: Any, log_level: str | None
-    ) -> None:
-        self.revision = revision
-        self.capabilities = capabilities
-        self.info = info
-        self.log_level = log_level
+class Cutoff(enum.Enum):
+    """Why a caller will not get the result of the work."""
+
+    CANCELLED = enum.auto()
+    TIMED_OUT = enum.auto()
 
 
 class Channel(Protocol):
@@ -93,47 +58,99 @@ class Channel(Protocol):
     def is_congested(self) -> bool:
         """Whether the client is behind in reading, so that what can wait or be lost must."""
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether the reply can be expected to reach the client."""
+
     def send(self, data: bytes) -> None: ...
+
+
+class Session(Protocol):
+    """The connection that a handshake client's call came on."""
+
+    @property
+    def id(self) -> str | None: ...
+
+    @property
+    def subscribed(self) -> set[str]: ...
+
+    async def change(self, what: str, value: str) -> None: ...
+
+    def expect(self, request_id: RequestId, answer: asyncio.Future[Any]) -> bool: ...
+
+    def stop_expecting(self, request_id: RequestId) -> None: ...
+
+
+class RunningTask(Protocol):
+    """The task that a call runs inside."""
+
+    # A task keeps the policy of the process that made it.
+    @property
+    def without_elicitation(self) -> str: ...
+
+    @property
+    def ask_host(self) -> bool: ...
+
+    async def begin(self, call: "Call") -> None:
+        """Just before the body. It raises if this start of the task may not run it."""
+
+
+class Deferrer(Protocol):
+    """What makes a task of a call."""
+
+    async def has_task(self, call: "Call") -> bool: ...
+
+    async def start(self, call: "Call") -> Outcome: ...
+
+
+class CalledTool(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def setting(self, name: str) -> Any:
+        """A setting as it holds for this tool, which may be mounted."""
+
+    def redact(self, sent: JSON) -> JSON: ...
+
+    def restore(self, result: JSON) -> object:
+        """The value behind a result, as nearly as its JSON tells."""
+
+
+ReadResource = Callable[["Call", str], Awaitable[EmbeddedResource]]
 
 
 class Call:
     # What follows is set only on the calls that need it, so that the rest do not pay for it.
+    stage = Stage.ADMITTED
+    cutoff: Cutoff | None = None
     headers = NO_HEADERS
-    # For a handshake client, the connection that its call came on.
-    session: Any = None
-    # The task that this call runs inside, if any.
-    task: Any = None
-    journal: "Journal | None" = None
-    has_begun = False
-    is_cancelled = False
-    is_answered = False
-    has_timed_out = False
+    session: Session | None = None
+    task: RunningTask | None = None
+    journal: Journal | None = None
+    # Set when the call is handed to a task.
+    deferrer: Deferrer | None = None
     progress = float("-inf")
     threads_held = 0
-    # Set when this round has ended early, whatever the user's code made of the unwinding.
-    becomes_task = False
-    # What happened, for events and the test client.
-    tool: Any = None
-    value: Any = None
-    error: BaseException | None = None
-    refusal: ProtocolError | None = None
-    tool_error: BaseException | None = None
-    reported: tuple[BaseException, str] | None = None
-    middleware_error: BaseException | None = None
-    skipped_tool = False
-    is_repeat = False
     # Work that goes on after the call was cancelled: a thread, or a claimed write.
     lingering: "tuple[asyncio.Future[Any], ...]" = ()
+    # What happened, for events and the test client.
+    tool: CalledTool | None = None
+    value = NO_VALUE
+    error: BaseException | None = None
+    middleware_error: BaseException | None = None
+    refusal: ProtocolError | None = None
+    reported: tuple[BaseException, str] | None = None
 
     def __init__(
         self,
-        run: "Run",
+        run: Run,
         request_id: RequestId,
         method: str,
         params: JSON,
         client: Client,
         caller: Caller,
         channel: Channel,
+        read_resource: ReadResource,
     ) -> None:
         self.run = run
         self.id = request_id
@@ -142,6 +159,7 @@ class Call:
         self.client = client
         self.caller = caller
         self.channel = channel
+        self.read_resource = read_resource
         self.loop = asyncio.get_running_loop()
 
     @property
@@ -150,17 +168,40 @@ class Call:
         return meta if type(meta) is dict else {}
 
     @property
-    def is_unwinding(self) -> bool:
-        return self.becomes_task or bool(self.journal and self.journal.pending)
+    def abilities(self) -> Abilities:
+        client = self.client
+        is_reachable = client.revision.stateless or self.channel.can_send
+        return Abilities(client.revision, client.capabilities if is_reachable else {})
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cutoff is not None and self.cutoff is Cutoff.CANCELLED
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the caller will never hear how the call ended."""
+        return self.cutoff is not None or not self.channel.is_connected
+
+    def open_journal(self) -> Journal:
+        if self.journal is None:
+            self.journal = Journal(self.run.settings.confirmation_ttl)
+        return self.journal
+
+    def hand_to_task(self, deferrer: Deferrer) -> NoReturn:
+        self.deferrer = deferrer
+        raise HandedToTask
+
+    @property
+    def interruption(self) -> type[Interruption] | None:
+        """Why this round has ended early, whatever the user's code made of that."""
+        if self.journal is not None and self.journal.pending:
+            return QuestionAsked
+        return None if self.deferrer is None else HandedToTask
 
     async def settled(self) -> None:
         """Wait until nothing of this call runs any more."""
         while busy := [each for each in self.lingering if not each.done()]:
             await asyncio.wait(busy)
-
-
-class Unwind(BaseException):
-    """Ends a round early. The reason is recorded on the call, in case this is swallowed."""
 
 
 Handler = Callable[[Call], Awaitable[Outcome]]

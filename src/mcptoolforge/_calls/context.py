@@ -4,24 +4,21 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Coroutine, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import Any, Generic, Protocol, overload
 
-from pydantic_core import from_json
 from typing_extensions import TypeVar
 
-from mcptoolforge._calls import events
-from mcptoolforge._calls.call import Call, Principal, Unwind
+from mcptoolforge._calls import spans
+from mcptoolforge._calls.call import Call, QuestionAsked, Stage
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.content import EmbeddedResource, Message
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, present
 from mcptoolforge._protocol.revisions import LOG_LEVELS
-from mcptoolforge._protocol.values import canonical, clipped, one_line
-from mcptoolforge._questions.forms import Answer, Question, Root, with_a_field
-from mcptoolforge._questions.journal import Journal, digest
-from mcptoolforge.errors import ConfigurationError, ElicitationFailedError
-
-if TYPE_CHECKING:
-    from mcptoolforge._calls.invocation import Invocation
+from mcptoolforge._protocol.values import canonical
+from mcptoolforge._questions.forms import Answer, Question, Root, recall_or_ask
+from mcptoolforge._questions.journal import Spending
+from mcptoolforge.errors import ConfigurationError
 
 T = TypeVar("T")
 LifespanT = TypeVar("LifespanT", default=Any)
@@ -30,6 +27,23 @@ AFTER_CLAIM = (
     "A confirmed write cannot ask a question after its yes, since it would have to run again. "
     "Ask in a dependency (Depends), which runs before the confirmation."
 )
+
+
+class Pass(Protocol):
+    """The pass through a function that a context belongs to."""
+
+    @property
+    def call(self) -> Call: ...
+
+    @property
+    def owner(self) -> object: ...
+
+    @property
+    def should_stop(self) -> bool: ...
+
+    def confirm(self, message: str) -> Coroutine[Any, Any, None]: ...
+
+    def confirm_sync(self, message: str) -> None: ...
 
 
 class Sent:
@@ -45,7 +59,7 @@ _SENT = Sent()
 class Context(Generic[LifespanT]):
     """Annotate a parameter with this, and it is supplied and hidden from clients."""
 
-    def __init__(self, invocation: "Invocation") -> None:
+    def __init__(self, invocation: Pass) -> None:
         self._invocation = invocation
         self._call = invocation.call
 
@@ -95,14 +109,12 @@ class Context(Generic[LifespanT]):
     @property
     def cancelled(self) -> bool:
         """Whether a sync function should stop. Never true once a write is claimed."""
-        call, gate = self._call, self._invocation.gate
-        is_cancelled = call.is_cancelled or call.has_timed_out or self._invocation.is_cancelled
-        return is_cancelled and not (gate and gate.has_claimed)
+        return self._invocation.should_stop
 
     @property
     def idempotency_key(self) -> str:
         """The same in every round and every resend of one confirmation."""
-        return Journal.of(self._call).id
+        return self._call.open_journal().id
 
     def report_progress(
         self, progress: float, total: float | None = None, message: str | None = None
@@ -149,17 +161,19 @@ class Context(Generic[LifespanT]):
 
     def step(self, name: str, **attributes: Any) -> contextlib.AbstractContextManager[JSON]:
         """Mark a part of the call for subscribers. Add to the dict to describe its end."""
-        return events.step(name, **attributes)
+        return spans.step(name, **attributes)
 
     async def read_resource(self, uri: str) -> EmbeddedResource:
         """Read one of this server's resources, with the caller's scopes."""
-        return await self._call.run.read_resource(self._call, str(uri))
+        return await self._call.read_resource(self._call, str(uri))
 
     def confirm(self, message: str) -> Coroutine[Any, Any, None]:
         """Await this in a write: what follows runs only after a yes, and at most once for it."""
-        if self._invocation.gate is None:
-            raise ConfigurationError("ctx.confirm needs a write: use @server.write(confirm=False).")
-        return self._invocation.gate.confirm(message, self._invocation)
+        return self._invocation.confirm(message)
+
+    def confirm_sync(self, message: str) -> None:
+        """`confirm`, for a plain `def`. The function and its dependencies stay in their thread."""
+        self._invocation.confirm_sync(message)
 
     @overload
     async def elicit(
@@ -215,36 +229,18 @@ class Context(Generic[LifespanT]):
 
     def ask_sync(self, *questions: Question) -> Sequence[Answer[Any]]:
         """`ask`, for a plain `def`."""
-        if self._call.journal and self._call.journal.has_claimed:
+        journal = self._call.open_journal()
+        if journal.spending is Spending.CLAIMED:
             raise ConfigurationError(AFTER_CLAIM)
-        for question in questions:
-            question._require_support(self._call)
-        answers = [answer for each in questions if (answer := self._recall_or_ask(each))]
-        if len(answers) < len(questions):
-            raise Unwind
+        answers = recall_or_ask(questions, journal, self._call.abilities)
+        if answers is None:
+            raise QuestionAsked
         return answers
 
-    def _recall_or_ask(self, question: Question) -> Answer[Any] | None:
-        journal = Journal.of(self._call)
-        key = journal.next_key(question._key or "question")
-        request = from_json(jsonrpc.encode(question._request(self._call)))
-        asked = digest(request)
-        if question._key and key in journal.unsolicited:
-            journal.answers[key] = [asked, journal.unsolicited[key]]
-        for response in journal.answer(key, asked):
-            if answer := question._answer(response):
-                return answer
-            if isinstance(response, dict) and "error" in response:
-                raise elicitation_failure(response)
-        journal.ask(key, asked, with_a_field(request))
-        return None
 
-
-def elicitation_failure(response: Any) -> ElicitationFailedError:
-    error = response.get("error") if isinstance(response, dict) else None
-    reason = error.get("message") if isinstance(error, dict) else "its answer was malformed"
-    shown = one_line(clipped(str(reason), 200))
-    return ElicitationFailedError(f"The client could not put the question: {shown}.")
+def call_of(context: Context[Any]) -> Call:
+    """For our own tools, which need more of their call than the public class shows."""
+    return context._call
 
 
 def _notify(call: Call, method: str, params: JSON) -> None:
@@ -252,7 +248,8 @@ def _notify(call: Call, method: str, params: JSON) -> None:
 
     def send() -> None:
         channel = call.channel
-        if channel.can_send and not (call.is_answered or call.is_cancelled or channel.is_congested):
+        is_over = call.stage is Stage.ANSWERED or call.is_cancelled
+        if channel.can_send and not (is_over or channel.is_congested):
             channel.send(data)
 
     if asyncio._get_running_loop() is call.loop:

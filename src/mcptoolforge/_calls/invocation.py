@@ -3,44 +3,58 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from types import TracebackType
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
-from mcptoolforge._calls.call import Call, Unwind
+from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.context import Context
 from mcptoolforge._calls.functions import Function
-from mcptoolforge._calls.threads import Lease, detached
+from mcptoolforge._calls.threads import Lease, detached, wait_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import expired
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge.errors import ConfigurationError
 
+T = TypeVar("T")
+
 
 class Confirmer(Protocol):
     """A write's gate, as the code inside it sees it."""
 
-    has_claimed: bool
-    # The confirmation was spent elsewhere, so this pass must come to nothing.
-    has_lost: bool
+    @property
+    def has_claimed(self) -> bool: ...
 
-    async def confirm(self, message: str, invocation: "Invocation") -> None: ...
+    def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
+        """With `misuse`, it stops the pass for that reason."""
+
+    def raise_if_stopped(self) -> None: ...
 
 
 class Invocation:
-    gate: Confirmer | None = None
-    is_cancelled = False
+    # The cancellation that ended it, which may have come from middleware and not from the caller.
+    _cancellation: BaseException | None = None
     _lease: Lease | None = None
     _context: Context[Any] | None = None
     _cleanup: contextlib.AsyncExitStack | None = None
 
-    def __init__(self, call: Call, owner: object, arguments: JSON, in_thread: bool) -> None:
+    def __init__(
+        self,
+        call: Call,
+        owner: object,
+        arguments: JSON,
+        in_thread: bool,
+        gate: Confirmer | None = None,
+        may_await: bool = True,
+    ) -> None:
         self.call = call
         # The server that declared the function, whose lifespan it sees.
         self.owner = owner
         self.arguments = arguments
         self._in_thread = in_thread
+        self._gate = gate
+        self._may_await = may_await
         self._resolved: dict[object, Any] = {}
 
     async def __aenter__(self) -> Self:
@@ -53,7 +67,7 @@ class Invocation:
         self, kind: Any, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if kind is asyncio.CancelledError:
-            self.is_cancelled = True
+            self._cancellation = error
         try:
             if self._cleanup:
                 if self._lease:
@@ -62,6 +76,32 @@ class Invocation:
         finally:
             if self._lease:
                 self._lease.release()
+
+    @property
+    def should_stop(self) -> bool:
+        if self._gate and self._gate.has_claimed:
+            return False
+        return self.call.cutoff is not None or self._cancellation is not None
+
+    def confirm(self, message: str) -> Coroutine[Any, Any, None]:
+        misuse = None
+        if not (self._may_await and asyncio._get_running_loop() is self.call.loop):
+            misuse = "ctx.confirm must be awaited: use an async def, or call ctx.confirm_sync."
+        return self._confirmer().confirm(message, misuse)
+
+    def confirm_sync(self, message: str) -> None:
+        misuse = None
+        if asyncio._get_running_loop() is self.call.loop:
+            misuse = (
+                "ctx.confirm_sync would block the event loop here. Call it in a plain def that "
+                "runs in a thread, or await ctx.confirm."
+            )
+        wait_on_loop(self.call, self._confirmer().confirm(message, misuse))
+
+    def _confirmer(self) -> Confirmer:
+        if self._gate is None:
+            raise ConfigurationError("ctx.confirm needs a write: use @server.write(confirm=False).")
+        return self._gate
 
     async def inject(self, function: Function) -> JSON:
         """The keywords that the framework supplies to `function`."""
@@ -81,10 +121,10 @@ class Invocation:
         if function.is_async:
             value = await function.call(**keywords)
         else:
-            value = await self._sync(partial(function.call, **keywords))
+            value = await self.run_sync(partial(function.call, **keywords))
             if is_pending(value):
                 value = await value
-        self._notice_unwinding()
+        self.raise_if_interrupted()
         return value
 
     async def invoke_by_name(self, function: Function) -> Any:
@@ -92,16 +132,22 @@ class Invocation:
         keywords = function.pick(self.arguments) | await self.inject(function)
         return await self.invoke(function, keywords)
 
-    def _notice_unwinding(self) -> None:
-        # `gather` or a bare `except` may have swallowed it. Dependencies must still roll back.
-        if self.call.is_unwinding or (self.gate and self.gate.has_lost):
-            raise Unwind
+    def raise_if_interrupted(self) -> None:
+        """`gather` or a bare `except` may have swallowed it. Dependencies must still roll back."""
+        interruption = self.call.interruption
+        if interruption:
+            raise interruption
+        if self._gate:
+            self._gate.raise_if_stopped()
 
-    async def _sync(self, work: Callable[[], Any]) -> Any:
-        if not self._in_thread:
-            return work()
-        self._lease = self._lease or await Lease.take(self.call)
-        return await self._lease.run(work)
+    async def reserve_thread(self) -> None:
+        if self._in_thread and self._lease is None:
+            self._lease = await Lease.take(self.call, is_write=self._gate is not None)
+
+    async def run_sync(self, work: Callable[[], T]) -> T:
+        """In this pass's thread, if it has one."""
+        await self.reserve_thread()
+        return await self._lease.run(work) if self._lease else work()
 
     async def _resolve(self, dependency: Function) -> Any:
         key = _identity(dependency.fn)
@@ -110,7 +156,7 @@ class Invocation:
             keywords = dependency.pick(self.arguments) | await self.inject(dependency)
             if dependency.is_generator or dependency.is_async_generator:
                 self._resolved[key] = await self._enter(dependency.call(**keywords))
-                self._notice_unwinding()
+                self.raise_if_interrupted()
             else:
                 # Pools and connections are often awaitable, and must not be opened again.
                 self._resolved[key] = await self.invoke(dependency, keywords, inspect.iscoroutine)
@@ -146,14 +192,14 @@ class Invocation:
             if entered and is_async:
                 await manager.__aexit__(*failure)
             elif entered:
-                await self._sync(partial(manager.__exit__, *failure))
+                await self.run_sync(partial(manager.__exit__, *failure))
 
         # Pushed first, since a thread goes on entering after its call is cancelled.
         self._cleanup.push_async_exit(leave)
         if is_async:
             entered.append(await manager.__aenter__())
         else:
-            await self._sync(lambda: entered.append(manager.__enter__()))
+            await self.run_sync(lambda: entered.append(manager.__enter__()))
         return entered[0]
 
 
@@ -162,11 +208,19 @@ def _identity(fn: Callable[..., Any]) -> object:
     return (id(fn.__self__), fn.__func__) if inspect.ismethod(fn) else id(fn)
 
 
-async def run_function(call: Call, owner: object, function: Function, keywords: JSON) -> Any:
-    """The whole of a pass that has no gate: for a resource, a prompt or a completion."""
+async def run_function(
+    call: Call, owner: object, function: Function, keywords: JSON, encode: Callable[[Any], T]
+) -> T:
+    """The whole of a pass that has no gate: for a resource, a prompt or a completion.
 
-    async def run() -> Any:
+    `encode` gets the value in the function's thread, while its dependencies are open.
+    """
+
+    async def run() -> T:
         async with Invocation(call, owner, keywords, not function.may_await) as invocation:
-            return await invocation.invoke(function, keywords | await invocation.inject(function))
+            value = await invocation.invoke(function, keywords | await invocation.inject(function))
+            if type(value) in (str, bytes):  # They run no code, so they need no thread.
+                return encode(value)
+            return await invocation.run_sync(partial(encode, value))
 
     return await (detached(call, run()) if function.dependencies else run())

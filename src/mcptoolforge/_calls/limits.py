@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.call import Call, Cutoff
+from mcptoolforge._calls.pool import FULL
 from mcptoolforge._calls.settings import parse_rate
 from mcptoolforge._calls.threads import detached
 from mcptoolforge.errors import ToolError
@@ -57,8 +58,10 @@ class Limits:
         except TimeoutError:
             if not clock.expired():
                 raise
-        call.has_timed_out = True
-        if not has_begun and self._is_write:  # It may be a resend of the write that has the slot.
+        call.cutoff = call.cutoff or Cutoff.TIMED_OUT
+        if call in call.run.threads.waiting:
+            consequence = f"{FULL}. It was still waiting for one, and did not run."
+        elif not has_begun and self._is_write:  # It may be a resend of the write that has the slot.
             consequence = (
                 "It was still waiting for its turn. If you sent it before, that write may still "
                 "complete: check before you try it again."

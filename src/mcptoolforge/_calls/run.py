@@ -1,46 +1,40 @@
 """One run of a server, from start-up to shutdown: what all its calls share."""
 
 import asyncio
-import importlib.util
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.events import Subscriber
+from mcptoolforge._calls.launch import Launch
+from mcptoolforge._calls.pool import ThreadPool
 from mcptoolforge._calls.settings import Settings
-from mcptoolforge._protocol.content import EmbeddedResource
 
 if TYPE_CHECKING:
-    from mcptoolforge._calls.bus import Bus
-    from mcptoolforge._calls.events import Subscriber
-    from mcptoolforge._store import Store
+    from mcptoolforge._store.bus import Bus
+    from mcptoolforge._store.store import Store
 
 T = TypeVar("T")
 
 logger = logging.getLogger("mcptoolforge")
 
-MOST_THREADS = 64
-
 
 class Run:
-    read_resource: Callable[[Call, str], Awaitable[EmbeddedResource]]
-    # Gives the tasks extension, which is loaded at its first use.
-    tasks: Callable[[], Any]
-
     def __init__(self, name: str, entrypoint: str, settings: Settings) -> None:
         self.name = name
         self.entrypoint = entrypoint
         self.settings = settings
+        self.launch = Launch(entrypoint)
         self.subscribers: list[Subscriber] = []
         # Those that the environment asked for, which no server has declared.
         self.own_subscribers: list[Subscriber] = []
         # What each server's lifespan yielded: the root's, and those of mounted ones.
         self.lifespans: dict[object, Any] = {}
         self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
-        self.threads = asyncio.Semaphore(MOST_THREADS)
+        self.threads = ThreadPool()
         # Work that shutdown waits for, though no request may be waiting for it.
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
@@ -59,6 +53,10 @@ class Run:
         return self.settings.without_elicitation or default
 
     @property
+    def ask_host(self) -> bool:
+        return self.settings.ask_host
+
+    @property
     def time_left(self) -> float:
         return max((self.deadline or 0) - time.monotonic(), 0)
 
@@ -69,19 +67,21 @@ class Run:
 
     @cached_property
     def store(self) -> "Store":
-        from mcptoolforge._store import Store
+        from mcptoolforge._store.database import Role
+        from mcptoolforge._store.store import Store
+
+        return Store(
+            self.where_store_is(), self.name, Role.SERVER, self.settings.audit_retention_days
+        )
+
+    def where_store_is(self) -> str:
         from mcptoolforge._store.locations import default_url
 
-        url = self.store_url or default_url(self.name, self.entrypoint)
-        return Store(url, self.name, self.settings.audit_retention_days)
+        return self.store_url or default_url(self.name, self.entrypoint)
 
     @property
     def has_remote_store(self) -> bool:
         return (self.store_url or "").startswith(("postgresql://", "postgres://"))
-
-    @cached_property
-    def has_task_engine(self) -> bool:
-        return importlib.util.find_spec("dbos") is not None
 
     @property
     def has_replicas(self) -> bool:
@@ -90,9 +90,9 @@ class Run:
 
     @cached_property
     def bus(self) -> "Bus":
-        from mcptoolforge._calls.bus import Bus
+        from mcptoolforge._store.bus import Bus
 
-        return Bus(self)
+        return Bus(self.store.records)
 
     def borrow_store(self, store: "Store") -> None:
         """Use a store that outlasts this run."""

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     cache_ttl: float
     store: str | None
     without_elicitation: WithoutElicitation | None
+    ask_host: bool
     confirmation_ttl: float
     audit_retention_days: float | None
     task_ttl: float
@@ -60,6 +61,7 @@ class Settings:
     cache_ttl: float = 0
     store: str | None = None
     without_elicitation: WithoutElicitation | None = None
+    ask_host: bool = True
     confirmation_ttl: float = 900
     audit_retention_days: float | None = 90
     task_ttl: float = 86_400

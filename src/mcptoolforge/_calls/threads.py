@@ -45,11 +45,12 @@ class Lease:
             threading.Thread(target=_work, args=(self._inbox,), name=name, daemon=True).start()
 
     @classmethod
-    async def take(cls, call: Call) -> "Lease":
+    async def take(cls, call: Call, is_write: bool = False) -> "Lease":
         # A call that holds a thread must not queue for another behind calls that do the same.
         is_counted = not call.threads_held
         if is_counted:
-            await call.run.threads.acquire()
+            # A write is refused by a stuck pool, rather than made long after its caller has left.
+            await call.run.threads.acquire(call, gives_up=is_write and call.task is None)
         call.threads_held += 1
         return cls(call, is_counted)
 
@@ -112,25 +113,38 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     )
 
 
+def is_on_loop(call: Call) -> bool:
+    """False in a tool's thread."""
+    return asyncio._get_running_loop() is call.loop
+
+
 async def on_loop(call: Call, work: Coroutine[Any, Any, T]) -> T:
     """Await the store even from inside sync middleware. Its threads are not the tools' threads."""
-    if asyncio._get_running_loop() is call.loop:
+    if is_on_loop(call):
         return await work
-    return asyncio.run_coroutine_threadsafe(work, call.loop).result()
+    return wait_on_loop(call, work)
+
+
+def wait_on_loop(call: Call, work: Coroutine[Any, Any, T]) -> T:
+    """For a tool's thread: run `work` on the call's loop, and block until it ends."""
+    value, error = asyncio.run_coroutine_threadsafe(_contained(work), call.loop).result()
+    if error is not None:
+        raise error
+    return value  # type: ignore[no-any-return]
+
+
+async def _contained(work: Coroutine[Any, Any, Any]) -> _Result:
+    try:
+        return await work, None
+    except BaseException as error:  # SystemExit in a task would stop the loop.
+        return None, error
 
 
 async def detached(
     call: Call, work: Coroutine[Any, Any, T], may_cancel: Callable[[], bool] = lambda: True
 ) -> T:
     """Run `work` in a task of its own, so that a cancelled call need not wait for it to end."""
-
-    async def contained() -> _Result:
-        try:
-            return await work, None
-        except BaseException as error:  # SystemExit in a task would stop the loop.
-            return None, error
-
-    task = call.run.spawn(contained())
+    task = call.run.spawn(_contained(work))
     task.add_done_callback(lambda _: work.close())
     try:
         value, error = await asyncio.shield(task)

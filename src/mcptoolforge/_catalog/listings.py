@@ -44,12 +44,12 @@ class Listing:
         if key in pages:
             return pages[key]
         entries, folders = list(self._entries()), self._folders()
-        items = [entry._wire() for entry in entries if call.caller.may(entry._scopes)]
-        for folder in (each for each in folders if call.caller.may(each._scopes)):
+        items = [entry.listed() for entry in entries if call.caller.may(entry.scopes)]
+        for folder in (each for each in folders if call.caller.may(each.scopes)):
             items += await asyncio.to_thread(folder.files)
         settings = call.run.settings
         start, end = int(cursor), int(cursor) + settings.page_size
-        is_private = bool(settings.auth) or any(each._scopes for each in (*entries, *folders))
+        is_private = bool(settings.auth) or any(each.scopes for each in (*entries, *folders))
         fields = {self._kind: items[start:end], **cache_hints(settings, is_private=is_private)}
         outcome = Outcome(fields | ({"nextCursor": str(end)} if items[end:] else {}))
         if not folders:

@@ -1,13 +1,14 @@
 """Prompts: a function that makes messages from arguments."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.invocation import run_function
-from mcptoolforge._catalog.completion import Completers, TextEntry
-from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.registry import Kind, Registry
+from mcptoolforge._catalog.text_entries import Completers, TextEntry
 from mcptoolforge._protocol.content import to_messages
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, present, string_param
 from mcptoolforge._protocol.outcomes import Outcome
@@ -27,7 +28,8 @@ class PromptOptions(TypedDict, total=False):
 
 
 class Prompt(TextEntry):
-    _already_registered = errors.PromptAlreadyRegisteredError
+    noun = "Prompt"
+    already_registered = errors.PromptAlreadyRegisteredError
 
     def __init__(
         self, owner: Registry, fn: Callable[..., Any], name: str | None, options: PromptOptions
@@ -41,14 +43,14 @@ class Prompt(TextEntry):
             message = f"Prompt '{name}' cannot be registered: {error}."
             raise errors.PromptRegistrationError(message) from None
 
-    def _wire(self) -> JSON:
+    def listed(self) -> JSON:
         schema = self.arguments.schema
         required = schema.get("required", ())
         arguments = [
             present(name=name, description=field.get("description"), required=name in required)
             for name, field in schema["properties"].items()
         ]
-        return {"name": self._key, **self.described, "arguments": arguments}
+        return {"name": self.key, **self.described, "arguments": arguments}
 
     def is_left_blank(self, name: str, value: Any) -> bool:
         """A host's form sends an empty string for a field that the person skipped."""
@@ -59,15 +61,18 @@ class Prompt(TextEntry):
         return "" not in field.choices if field.choices else not field.takes("")
 
 
+PROMPTS = Kind[Prompt]("prompts")
+
+
 async def get_prompt(registry: Registry, call: Call) -> Outcome:
     name = string_param(call.params, "name")
-    if (prompt := registry.prompts.get(name)) is None:
+    if (prompt := PROMPTS.of(registry).get(name)) is None:
         known = [
-            key for key, each in list(registry.prompts.items()) if call.caller.may(each._scopes)
+            key for key, each in list(PROMPTS.of(registry).items()) if call.caller.may(each.scopes)
         ]
         message = f"Unknown prompt: '{one_line(clipped(name))}'{suggestion(name, known)}"
         raise errors.PromptNotFoundError(message)
-    call.caller.require(prompt._scopes)
+    call.caller.require(prompt.scopes)
     sent = object_param(call.params, "arguments")
     try:
         keywords = prompt.arguments.parse(
@@ -75,11 +80,15 @@ async def get_prompt(registry: Registry, call: Call) -> Outcome:
         )
     except InvalidArgumentsError as error:
         raise errors.PromptValidationError(error.describe(f"Prompt '{name}'")) from None
-    value = await run_function(call, prompt._within[-1], prompt.function, keywords)
+    encode = partial(_messages, name)
+    messages = await run_function(call, prompt.within[-1], prompt.function, keywords, encode)
+    return Outcome({"description": prompt.described["description"], "messages": messages})
+
+
+def _messages(name: str, value: Any) -> list[JSON]:
     try:
         # A whole result, such as `mcp.types.GetPromptResult`, is taken by its shape.
-        messages = to_messages(getattr(value, "messages", value))
+        return to_messages(getattr(value, "messages", value))
     except (ValueError, TypeError) as error:
         reason = "its content has no JSON form" if type(error) is not ValueError else error
         raise errors.PromptExecutionError(f"Prompt '{name}' cannot be sent: {reason}.") from error
-    return Outcome({"description": prompt.described["description"], "messages": messages})

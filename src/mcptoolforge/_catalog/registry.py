@@ -4,46 +4,43 @@ import copy
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from mcptoolforge._calls.events import Subscriber
 from mcptoolforge._calls.settings import Settings, is_string_list
 from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError, description_of
-from mcptoolforge._tools.middleware import Middleware
 from mcptoolforge.errors import ConfigurationError
 
-if TYPE_CHECKING:
-    from mcptoolforge._catalog.prompts import Prompt
-    from mcptoolforge._catalog.resources import Resource
-    from mcptoolforge._tools.spec import Tool
-
 NAME = r"[a-zA-Z_][a-zA-Z0-9_-]*"
+_KINDS = ("tools", "prompts", "resources", "resourceTemplates")
 
 
 class Entry:
     """A tool, resource or prompt, under the key by which one server offers it."""
 
-    _already_registered: ClassVar[type[ConfigurationError]]
-    _takes_prefix: ClassVar[bool] = True
-    _key: str
-    _scopes: tuple[str, ...]
+    already_registered: ClassVar[type[ConfigurationError]]
+    noun: ClassVar[str]
+    takes_prefix: ClassVar[bool] = True
+    key: str
+    scopes: tuple[str, ...]
     # The server that offers it, then each mounted one down to the server that declared it.
-    _within: tuple["Registry", ...]
+    within: tuple["Registry", ...]
 
-    def _wire(self) -> JSON:
+    def listed(self) -> JSON:
+        """As a client sees it in a list."""
         raise NotImplementedError
 
-    def _passes(self, settings: Settings) -> bool:
+    def passes(self, settings: Settings) -> bool:
         """Whether a server with these settings serves it."""
         return True
 
-    def _mounted(self, parent: "Registry", prefix: str) -> Self:
+    def mounted(self, parent: "Registry", prefix: str) -> Self:
         mounted = copy.copy(self)
-        mounted._within = (parent, *self._within)
-        if prefix and self._takes_prefix:
-            mounted._key = f"{prefix}_{self._key}"
+        mounted.within = (parent, *self.within)
+        if prefix and self.takes_prefix:
+            mounted.key = f"{prefix}_{self.key}"
         return mounted
 
 
@@ -64,15 +61,15 @@ class Catalog(dict[str, E], Generic[E]):
     def places(self, entry: E) -> Iterator[tuple["Catalog[E]", E]]:
         """Where `entry` would appear: here, and in every server above."""
         yield self, entry
-        if entry._passes(self.owner.settings):
+        if entry.passes(self.owner.settings):
             for parent, prefix in self.owner.parents:
-                yield from parent.catalogs[self.kind].places(entry._mounted(parent, prefix))
+                yield from parent.catalogs[self.kind].places(entry.mounted(parent, prefix))
 
     def remove(self, key: str) -> None:
         for catalog, entry in list(self.places(self[key])):
-            found = catalog.get(entry._key)
-            if found and found._within == entry._within:
-                del catalog[entry._key]
+            found = catalog.get(entry.key)
+            if found and found.within == entry.within:
+                del catalog[entry.key]
                 catalog.owner.announce(self.kind)
 
 
@@ -80,15 +77,25 @@ def _place(places: list[tuple[Catalog[E], E]]) -> None:
     """All or nothing, so that a collision leaves every server as it was."""
     seen = set()
     for catalog, entry in places:
-        if entry._key in catalog or (id(catalog), entry._key) in seen:
-            raise entry._already_registered(
-                f"{type(entry).__name__} '{entry._key}' is already registered in the server "
+        if entry.key in catalog or (id(catalog), entry.key) in seen:
+            raise entry.already_registered(
+                f"{entry.noun} '{entry.key}' is already registered in the server "
                 f"'{catalog.owner.name}'. Choose another name or prefix, or remove the first."
             )
-        seen.add((id(catalog), entry._key))
+        seen.add((id(catalog), entry.key))
     for catalog, entry in places:
-        catalog[entry._key] = entry
+        catalog[entry.key] = entry
         catalog.owner.announce(catalog.kind)
+
+
+class Kind(Generic[E]):
+    """Names one of a registry's catalogs, and carries the type of its entries."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def of(self, registry: "Registry") -> Catalog[E]:
+        return registry.catalogs[self.name]
 
 
 class Watcher(Protocol):
@@ -102,13 +109,8 @@ class Registry:
         self.name = name
         self.settings = settings
         self.lifespan = lifespan
-        self.tools: Catalog[Tool] = Catalog(self, "tools")
-        self.prompts: Catalog[Prompt] = Catalog(self, "prompts")
-        self.resources: Catalog[Resource] = Catalog(self, "resources")
-        self.templates: Catalog[Resource] = Catalog(self, "resourceTemplates")
-        every: list[Catalog[Any]] = [self.tools, self.prompts, self.resources, self.templates]
-        self.catalogs = {catalog.kind: catalog for catalog in every}
-        self.middleware: list[Middleware] = []
+        self.catalogs: dict[str, Catalog[Any]] = {kind: Catalog(self, kind) for kind in _KINDS}
+        self.middleware: list[Callable[..., Any]] = []
         self.subscribers: list[Subscriber] = []
         self.startup: list[Callable[[], Any]] = []
         self.shutdown: list[Callable[[], Any]] = []
@@ -155,8 +157,8 @@ class Registry:
                 place
                 for kind, catalog in child.catalogs.items()
                 for entry in catalog.values()
-                if entry._passes(child.settings)
-                for place in self.catalogs[kind].places(entry._mounted(self, prefix))
+                if entry.passes(child.settings)
+                for place in self.catalogs[kind].places(entry.mounted(self, prefix))
             ]
         )
         child.parents.append((self, prefix))

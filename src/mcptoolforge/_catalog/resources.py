@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
@@ -9,11 +10,12 @@ from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
 from pydantic import BaseModel
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import Call, Caller
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.invocation import run_function
-from mcptoolforge._catalog.completion import Completers, TextEntry, checked_object
 from mcptoolforge._catalog.listings import cache_hints
-from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.registry import Kind, Registry
+from mcptoolforge._catalog.text_entries import Completers, TextEntry, checked_object
 from mcptoolforge._catalog.uri_templates import UriTemplate, spellings
 from mcptoolforge._protocol.content import (
     EmbeddedResource,
@@ -44,8 +46,9 @@ class ResourceOptions(TypedDict, total=False):
 
 
 class Resource(TextEntry):
-    _already_registered = errors.ResourceAlreadyRegisteredError
-    _takes_prefix = False
+    noun = "Resource"
+    already_registered = errors.ResourceAlreadyRegisteredError
+    takes_prefix = False
 
     def __init__(
         self, owner: Registry, uri: str, fn: Callable[..., Any], options: ResourceOptions
@@ -59,7 +62,7 @@ class Resource(TextEntry):
         except UnservableError as error:
             message = f"Resource '{uri}' cannot be registered: {error}."
             raise errors.ResourceRegistrationError(message) from None
-        self._name = options.get("name") or name_of(fn).replace("<lambda>", self._key)
+        self._name = options.get("name") or name_of(fn).replace("<lambda>", self.key)
         self._mime_type = options.get("mime_type")
 
     def _check_parameters(self) -> None:
@@ -73,17 +76,20 @@ class Resource(TextEntry):
                     f"parameter '{name}' needs a default, or a place in the URI as {{{name}}}"
                 )
 
-    def _wire(self) -> JSON:
+    def listed(self) -> JSON:
         is_json = _is_json_type(self.function.signature.return_type)
         return present(
-            **{"uriTemplate" if self.template.names else "uri": self._key},
+            **{"uriTemplate" if self.template.names else "uri": self.key},
             name=self._name,
             **self.described,
             mimeType=self._mime_type or (_JSON if is_json else None),
             annotations=self._annotations,
         )
 
-    def contents(self, uri: str, value: Any) -> EmbeddedResource:
+    def contents(self, uri: str, value: Any) -> EmbeddedResource | None:
+        """None if a template's function has found nothing at this URI."""
+        if value is None and self.template.names:
+            return None
         if _is_contents_model(type(value)):
             wire = wire_form(value)
             value = from_contents(wire.get("resource", wire))
@@ -100,9 +106,13 @@ class Resource(TextEntry):
         except (ValueError, TypeError, RecursionError):
             what = "data that has no JSON form"
         raise errors.ResourceExecutionError(
-            f"Resource '{self._key}' returned {what}. "
+            f"Resource '{self.key}' returned {what}. "
             "Return a str, bytes, a dict, a list or a model."
         )
+
+
+RESOURCES = Kind[Resource]("resources")
+TEMPLATES = Kind[Resource]("resourceTemplates")
 
 
 def _is_contents_model(kind: type) -> bool:
@@ -147,33 +157,34 @@ class Resources:
 
     def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
         uris = spellings(uri) if uri.isprintable() else []
-        for fixed in filter(None, map(self._registry.resources.get, uris)):
+        for fixed in filter(None, map(RESOURCES.of(self._registry).get, uris)):
             yield fixed, {}
-        for resource in list(self._registry.templates.values()):
+        for resource in list(TEMPLATES.of(self._registry).values()):
             for values in map(resource.template.match, uris):
                 if values is not None:
                     yield resource, values
 
     def require_access(self, uri: str, caller: Caller) -> None:
         for resource, _ in self._matching(uri):
-            caller.require(resource._scopes)
+            caller.require(resource.scopes)
 
     async def contents(self, call: Call, uri: str) -> EmbeddedResource:
         for resource, values in self._matching(uri):
-            call.caller.require(resource._scopes)
+            call.caller.require(resource.scopes)
             if any(_leaves_its_folder(values[name]) for name in resource.template.required):
                 continue
             try:
                 keywords = resource.arguments.parse(values)
             except InvalidArgumentsError:
                 continue
+            owner, encode = resource.within[-1], partial(resource.contents, uri)
             try:
-                value = await run_function(call, resource._within[-1], resource.function, keywords)
+                found = await run_function(call, owner, resource.function, keywords, encode)
             except errors.ResourceNotFoundError as error:
                 raise _not_found(call, uri, str(error)) from error
-            if value is None and resource.template.names:
+            if found is None:
                 break
-            return resource.contents(uri, value)
+            return found
         raise _not_found(call, uri, f"Resource not found: {one_line(clipped(uri, 200))}")
 
     async def read(self, call: Call) -> Outcome:

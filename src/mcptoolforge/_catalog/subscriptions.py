@@ -11,8 +11,7 @@ from mcptoolforge._catalog.uri_templates import same_resources
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, present
 from mcptoolforge._protocol.outcomes import Outcome
-from mcptoolforge._protocol.revisions import META_SUBSCRIPTION
-from mcptoolforge._questions.forms import require_tasks
+from mcptoolforge._protocol.revisions import META_SUBSCRIPTION, TASKS_EXTENSION
 from mcptoolforge.errors import InsufficientScopeError, ProtocolError, StoreError
 
 LISTS = ("tools", "prompts", "resources")
@@ -122,7 +121,7 @@ class Notices:
             raise ProtocolError(INVALID_PARAMS, "Invalid params: 'notifications' must be a filter")
         check_subscriptions(len(uris), uris)
         if wanted.get("taskIds"):  # None is acknowledged: tasks are polled.
-            require_tasks(call, "Listening to tasks")
+            call.abilities.require_extension(TASKS_EXTENSION, "Listening to tasks")
         if not call.channel.can_send:
             raise ProtocolError(INVALID_PARAMS, "To listen, accept text/event-stream.")
         meta = {META_SUBSCRIPTION: call.id}

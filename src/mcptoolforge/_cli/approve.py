@@ -8,11 +8,11 @@ from datetime import datetime
 
 import click
 
-from mcptoolforge._cli.stores import exists, likely_stores, named_store
+from mcptoolforge._cli.stores import exists, likely_stores, named_store, stores_of
 from mcptoolforge._cli.target import choose_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line
-from mcptoolforge._store import Store
-from mcptoolforge._store.ledger import Approval
+from mcptoolforge._store.approvals import Approval
+from mcptoolforge._store.store import Store
 from mcptoolforge.errors import StoreError
 
 
@@ -48,7 +48,7 @@ def command(code: str | None, store: str | None, file: str | None) -> None:
 def _stores(url: str | None, file: str | None) -> Iterable[Store]:
     if url:
         return [named_store(url)]
-    return [choose_target({}, file).load()._store()] if file else likely_stores()
+    return stores_of(choose_target({}, file).load()) if file else likely_stores()
 
 
 def _waiting(
@@ -61,7 +61,7 @@ def _waiting(
             continue
         seen.add(store.database.location)
         try:
-            yield from ((store, approval) for approval in asyncio.run(store.ledger.waiting()))
+            yield from ((store, approval) for approval in asyncio.run(store.approvals.waiting()))
         except StoreError as error:
             if not is_lenient:
                 raise
@@ -82,8 +82,9 @@ def _echo_waiting(approvals: list[Approval]) -> None:
 
 def _decide(store: Store, approval: Approval) -> None:
     about = f"Server {approval.server}, tool {approval.tool}, caller {approval.caller}"
-    approved = ask_yes_or_no(f"{one_line(about)}\n\n{approval.question}\n")
-    if not asyncio.run(store.ledger.decide(approval.code, approved)):
+    paragraphs = filter(None, (one_line(about), approval.warning, approval.question))
+    approved = ask_yes_or_no("\n\n".join(paragraphs) + "\n")
+    if not asyncio.run(store.approvals.decide(approval.code, approved)):
         raise click.ClickException(
             "That request expired, changed or was answered meanwhile. Your answer was not recorded."
         )

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-from mcptoolforge._cli.stores import exists
+from mcptoolforge._cli.stores import exists, stores_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge._store.ledger import AuditEntry
+from mcptoolforge._server import configure
+from mcptoolforge._store.trail import Record
 
 
 @click.command()
@@ -27,37 +28,39 @@ from mcptoolforge._store.ledger import AuditEntry
 def command(target: Target, name: str | None, limit: int | None, as_json: bool) -> None:
     """Show who asked for each write, and what came of it."""
     server = target.load()
-    server._configure(name)
+    configure(server, name)
     limit = limit or (2**31 - 1 if as_json else 50)
-    with contextlib.closing(server._store()) as store:
-        location = store.database.location
-        trail = asyncio.run(store.ledger.audit_trail(limit + 1)) if exists(store) else []
-    shown = trail[-limit:]
+    stores = stores_of(server)
+    trail: list[Record] = []
+    for store in stores:
+        with contextlib.closing(store):
+            trail += asyncio.run(store.trail.newest(limit + 1)) if exists(store) else []
+    shown = sorted(trail)[-limit:]
     if as_json:
-        echo_json([_record(*each) for each in shown])
+        echo_json([_record(each) for each in shown])
     elif not shown:
-        echo(f"No writes are recorded in {location or 'a memory store'}.")
+        echo(f"No writes are recorded in {stores[0].database.location or 'a memory store'}.")
     else:
         headings = ("WHEN", "WHO", "TOOL", "DECISION", "OUTCOME", "ARGUMENTS", "QUESTION")
-        echo_table([headings, *(_row(*each) for each in shown)])
+        echo_table([headings, *map(_row, shown)])
         if len(trail) > limit:
             echo(f"These are the newest {limit}. --limit or --json shows more.", err=True)
 
 
-def _record(at: float, entry: AuditEntry) -> dict[str, Any]:
-    when = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
-    return {"at": when, **entry._asdict(), "arguments": json.loads(entry.arguments)}
+def _record(record: Record) -> dict[str, Any]:
+    when = datetime.fromtimestamp(record.place.at, UTC).isoformat(timespec="milliseconds")
+    return record.as_json() | {"at": when}
 
 
-def _row(at: float, entry: AuditEntry) -> tuple[str, ...]:
+def _row(record: Record) -> tuple[str, ...]:
     return (
-        f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}",
-        _who(entry.caller),
-        entry.tool,
-        entry.decision,
-        entry.outcome,
-        clipped(entry.arguments, 60),
-        clipped(entry.question or "", 100),
+        f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
+        _who(record.caller),
+        record.tool,
+        record.decision,
+        record.outcome,
+        clipped(record.arguments, 60),
+        clipped(record.question or "", 100),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from pydantic_core import from_json
 
-from mcptoolforge._calls.call import LOCAL
+from mcptoolforge._calls.callers import LOCAL
 from mcptoolforge._cli.answers import answer
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import (
@@ -26,7 +26,9 @@ from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
 from mcptoolforge._engine.signals import wake_on_signals
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
-from mcptoolforge._tools.spec import Tool
+from mcptoolforge._server import dispatcher_of
+from mcptoolforge._signatures.repairs import Place
+from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge._transports.in_process import Asked, Peer, Script
 
 
@@ -73,8 +75,10 @@ def command(target: Target, tool: str, arguments: JSON, yes: bool, as_json: bool
 
             log_calls(server)
         script = Script(functools.partial(answer, yes=yes))
+        # The host is this terminal, which does show its questions.
+        dispatcher = dispatcher_of(server, {"ask_host": True})
         with exiting_if_misconfigured():
-            reply = asyncio.run(_call(server._dispatcher({}), tool, arguments, script))
+            reply = asyncio.run(_call(dispatcher, tool, arguments, script))
     if "error" in reply:
         raise click.ClickException(printable(reply["error"]["message"]))
     result = reply["result"]
@@ -92,10 +96,10 @@ async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Scri
     wake_on_signals()
     async with running(dispatcher):
         # Only now, since a start-up hook may add the tool.
-        tool = dispatcher.registry.tools.get(name)
+        tool = TOOLS.of(dispatcher.registry).get(name)
         typed = {key: _typed(tool, key, value) for key, value in arguments.items()}
         capabilities: JSON = {"elicitation": {"form": {}, "url": {}}}
-        if tool and tool._declared.task == "required":
+        if tool and tool.declared.task == "required":
             capabilities["extensions"] = {TASKS_EXTENSION: {}}
         peer = Peer(dispatcher, NEWEST, LOCAL, _echo_notice)
         params = {"name": name, "arguments": typed}
@@ -105,10 +109,11 @@ async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Scri
         return reply.message
 
 
-def _typed(tool: Tool | None, name: str, value: Any) -> Any:
+def _typed(tool: ToolSpec | None, name: str, value: Any) -> Any:
     if not isinstance(value, _Text):
         return value
-    if tool and "string" in tool._compiled.arguments.place.child(name).types:
+    schema = tool.source.input_schema if tool else {}
+    if "string" in Place([schema], schema).child(name).types:
         return str(value)
     try:
         return _from_json(value)

@@ -30,8 +30,9 @@ class Offer(NamedTuple):
 
 def offer_of(server: "MCPServer", *, start: bool) -> Offer:
     from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
+    from mcptoolforge._server import dispatcher_of
 
-    dispatcher = server._dispatcher({})
+    dispatcher = dispatcher_of(server)
     family = dispatcher.registry.family()
     has_hooks = any(each.startup or each.lifespan is not None for each in family)
     if start and has_hooks:
@@ -60,4 +61,4 @@ def _now(dispatcher: "Dispatcher", *, may_be_partial: bool) -> Offer:
     from mcptoolforge._engine.contract import contract_of
 
     contract = contract_of(dispatcher)
-    return Offer(contract, [tool._wire() for tool in dispatcher.toolbox.listed()], may_be_partial)
+    return Offer(contract, [tool.listed() for tool in dispatcher.toolbox.listed()], may_be_partial)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -13,6 +14,7 @@ from mcptoolforge._cli.terminal import is_verbose
 from mcptoolforge._transports.stdio import claim_stdio
 
 if TYPE_CHECKING:
+    from mcptoolforge._engine.dispatcher import Dispatcher
     from mcptoolforge._server import MCPServer
 
 
@@ -35,6 +37,11 @@ if TYPE_CHECKING:
     "--without-elicitation",
     type=click.Choice(get_args(WithoutElicitation)),
     help="What a confirmed write does when the host cannot ask.",
+)
+@click.option(
+    "--ask-host/--no-ask-host",
+    default=None,
+    help="Whether a host that says it can ask is asked to confirm writes. Default: it is.",
 )
 @click.option("--debug-routes/--no-debug-routes", default=None, help="Serve /debug/... over HTTP.")
 @click.option("--profile-memory", is_flag=True, help="Log the lines whose memory grows most.")
@@ -62,7 +69,13 @@ def command(
     else:
         from mcptoolforge._transports.http.workers import serve_workers
 
-        serve_workers(load, workers, **serving)
+        serve_workers(functools.partial(_run_of, load), workers, **serving)
+
+
+def _run_of(load: Callable[[], "MCPServer"]) -> "Dispatcher":
+    from mcptoolforge._server import dispatcher_of
+
+    return dispatcher_of(load())
 
 
 def _load(
@@ -72,8 +85,10 @@ def _load(
     log_format: str | None,
     profile_memory: bool,
 ) -> "MCPServer":
+    from mcptoolforge._server import configure
+
     server = target.load()
-    server._configure(name, **options)
+    configure(server, name, **options)
     if log_format:
         from mcptoolforge._watch.logs import log_calls
 

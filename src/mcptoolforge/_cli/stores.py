@@ -9,13 +9,23 @@ from pathlib import Path
 from mcptoolforge._cli.project import find_project
 from mcptoolforge._cli.target import choose_target
 from mcptoolforge._cli.terminal import echo
-from mcptoolforge._server import MCPServer
-from mcptoolforge._store import Store
-from mcptoolforge._store.locations import POSTGRES_SCHEMES, default_url, state_folders
+from mcptoolforge._server import MCPServer, dispatcher_of
+from mcptoolforge._store.database import Role
+from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folders
+from mcptoolforge._store.store import Store
 from mcptoolforge.errors import MCPToolForgeError
 
 # As `default_url` names them. Other files there, such as the task engine's, are not stores.
 _DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
+
+
+def opened(url: str, server: str = "") -> Store:
+    """As a command uses a store: in the format that it has, which a running server may need."""
+    return Store(url, server, Role.COMMAND)
+
+
+def store_of(server: MCPServer) -> Store:
+    return opened(dispatcher_of(server).run.where_store_is(), server.name)
 
 
 def exists(store: Store) -> bool:
@@ -29,22 +39,22 @@ def named_store(url: str) -> Store:
     """The URL in a server's message has no password, so the environment's is used if it fits."""
     configured = os.environ.get("MCPTOOLFORGE_STORE", "")
     if url.startswith(POSTGRES_SCHEMES) and configured.startswith(POSTGRES_SCHEMES):
-        with contextlib.closing(Store(configured, "")) as store:
+        with contextlib.closing(opened(configured)) as store:
             url = configured if store.database.location == url else url
     elif _DEFAULT_NAME.fullmatch(Path(url).name) and not os.path.lexists(url):
         # A server whose writes are redirected gives the path as it sees it.
         url = next(iter(_default_files(Path(url).name)), url)
-    return Store(url, "")
+    return opened(url)
 
 
 def stores_of(server: MCPServer) -> list[Store]:
     """Its store. If that is the default one, also those that it has when a host starts it."""
-    run = server._dispatcher({}).run
+    run = dispatcher_of(server).run
     if run.store_url:
-        return [run.store]
-    own = default_url(run.name, run.entrypoint)
+        return [store_of(server)]
+    own = run.where_store_is()
     others = [file for file in _default_files(Path(own).name) if file != own]
-    return [run.store, *(Store(file, run.name) for file in others)]
+    return [opened(file, run.name) for file in (own, *others)]
 
 
 def _default_files(pattern: str) -> list[str]:
@@ -60,11 +70,11 @@ def _default_files(pattern: str) -> list[str]:
 def likely_stores() -> Iterator[Store]:
     """Cheapest first: the last one costs an import of the current project's server."""
     if configured := os.environ.get("MCPTOOLFORGE_STORE"):
-        yield Store(configured, "")
+        yield opened(configured)
     for file in _default_files("*.db"):
-        yield Store(file, "")
+        yield opened(file)
     try:
         if find_project(Path.cwd()):
-            yield choose_target({}).load()._store()
+            yield store_of(choose_target({}).load())
     except MCPToolForgeError as error:
         echo(f"Skipped this project's store: {str(error).splitlines()[0]}", err=True)

@@ -35,6 +35,8 @@ class Target:
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
+        from mcptoolforge._server import configure
+
         name, options = None, self.options
         if self.project:
             os.chdir(self.root)
@@ -43,7 +45,7 @@ class Target:
             echo(f"Loading {self.file or self.agents or self.openapi} in {self.root}", err=True)
         with prints_to_stderr():
             server = self._build()
-        server._configure(name, **options)
+        configure(server, name, **options)
         return server
 
     def _build(self) -> "MCPServer":

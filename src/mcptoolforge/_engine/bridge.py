@@ -8,7 +8,6 @@ from typing import Any
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._questions.journal import Journal
 
 # Long enough before the confirmation expires that a silence is still recorded as one.
 _MARGIN = 15.0
@@ -19,7 +18,8 @@ def failed(reason: str) -> JSON:
 
 
 async def put_questions(call: Call, requests: dict[str, JSON]) -> None:
-    journal, session = Journal.of(call), call.session
+    journal, session = call.open_journal(), call.session
+    assert session
     # Ids that nobody could guess, so that only an answer to this very question counts.
     ids = {key: secrets.token_hex(12) for key in requests}
     answers: dict[str, asyncio.Future[Any]] = {key: call.loop.create_future() for key in requests}
@@ -34,7 +34,7 @@ async def put_questions(call: Call, requests: dict[str, JSON]) -> None:
         await asyncio.wait(answers.values(), timeout=left - min(_MARGIN, left / 4))
     finally:
         for key, answer in answers.items():
-            session.awaited.pop(ids[key], None)
+            session.stop_expecting(ids[key])
             if not answer.done() and call.channel.can_send:
                 withdrawn = {"requestId": ids[key]}
                 call.channel.send(jsonrpc.notification("notifications/cancelled", withdrawn))

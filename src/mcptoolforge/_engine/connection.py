@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from mcptoolforge._calls.call import NO_HEADERS, Call, Caller, Channel, Client
+from mcptoolforge._calls.call import NO_HEADERS, Call, Channel, Cutoff, Stage
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.run import logger
 from mcptoolforge._catalog.subscriptions import LISTS, Listener
 from mcptoolforge._engine import bridge
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableError
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge.errors import ProtocolError
@@ -22,6 +24,8 @@ Respond = Callable[[bytes | None], None]
 
 
 class Connection:
+    id: str | None = None
+
     def __init__(self, dispatcher: Dispatcher, channel: Channel) -> None:
         self._dispatcher = dispatcher
         self.client: Client | None = None
@@ -80,7 +84,7 @@ class Connection:
         reply = None
         try:
             if not call.is_cancelled:
-                call.has_begun = True
+                call.stage = Stage.BEGUN
                 reply = await self._dispatcher.answer(call)
         except asyncio.CancelledError:
             if not call.is_cancelled:
@@ -153,8 +157,9 @@ class Connection:
             return False
         call, task = self.calls[request_id]
         if not call.is_cancelled and call.method != "initialize":
-            call.is_cancelled = True
-            if call.has_begun:  # A task that is cancelled before its first step runs no `finally`.
+            call.cutoff = Cutoff.CANCELLED
+            # A task that is cancelled before its first step runs no `finally`.
+            if call.stage is not Stage.ADMITTED:
                 task.cancel()
         return True
 
@@ -162,6 +167,10 @@ class Connection:
         self.client = client
         self._dispatcher.notices.loop = asyncio.get_running_loop()
         self._dispatcher.notices.listeners.add(self.listener)
+
+    @property
+    def subscribed(self) -> set[str]:
+        return self.listener.uris
 
     async def change(self, what: str, value: str) -> None:
         self.apply(what, value)
@@ -180,6 +189,9 @@ class Connection:
         else:
             answer.set_result(bridge.failed("it has gone away"))
         return self._can_answer
+
+    def stop_expecting(self, request_id: RequestId) -> None:
+        self.awaited.pop(request_id, None)
 
     def end_input(self) -> None:
         """Nothing more will come, so no question can wait for its answer."""

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 
+from mcptoolforge._catalog.prompts import PROMPTS
 from mcptoolforge._catalog.registry import Entry
+from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
-from mcptoolforge._tools.spec import Tool
+from mcptoolforge._tools.spec import ToolSpec
 
 FORMAT = 1
 
 
 def contract_of(dispatcher: Dispatcher) -> JSON:
     registry = dispatcher.registry
-    dispatcher.toolbox.check()
+    dispatcher.check()
     return present(
         format=FORMAT,
         name=registry.name,
@@ -21,20 +23,20 @@ def contract_of(dispatcher: Dispatcher) -> JSON:
         instructions=dispatcher.instructions,
         toolSearch=dispatcher.run.settings.tool_search,
         tools=_described(dispatcher.toolbox.served()),
-        resources=_described(registry.resources.values()),
-        resourceTemplates=_described(registry.templates.values()),
-        prompts=_described(registry.prompts.values()),
+        resources=_described(RESOURCES.of(registry).values()),
+        resourceTemplates=_described(TEMPLATES.of(registry).values()),
+        prompts=_described(PROMPTS.of(registry).values()),
     )
 
 
 def _described(entries: Iterable[Entry]) -> list[JSON]:
     described = []
-    for entry in sorted(entries, key=lambda entry: entry._key):
-        item = entry._wire() | {"scopes": list(entry._scopes)}
-        if isinstance(entry, Tool):
-            declared = entry._declared
+    for entry in sorted(entries, key=lambda entry: entry.key):
+        item = entry.listed() | {"scopes": list(entry.scopes)}
+        if isinstance(entry, ToolSpec):
+            declared = entry.declared
             item |= {
-                "category": entry.category,
+                "category": declared.category,
                 "confirm": declared.is_gated,
                 "task": declared.task,
             }

@@ -1,31 +1,34 @@
 """From a request to its reply. Every transport, and the test client, goes through here."""
 
 import asyncio
+import contextlib
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mcptoolforge._calls.call import Call, Caller, Channel, Client, Handler
-from mcptoolforge._calls.events import Span
+from mcptoolforge._calls.call import Call, Channel, Handler, Stage
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.failures import for_client, sole
 from mcptoolforge._calls.run import Run
+from mcptoolforge._calls.spans import Span
 from mcptoolforge._catalog.completion import complete
 from mcptoolforge._catalog.listings import Listing, cache_hints
-from mcptoolforge._catalog.prompts import get_prompt
+from mcptoolforge._catalog.prompts import PROMPTS, get_prompt
 from mcptoolforge._catalog.registry import Registry
-from mcptoolforge._catalog.resources import Resources
+from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resources
 from mcptoolforge._catalog.subscriptions import Notices
 from mcptoolforge._engine import bridge, handshake
+from mcptoolforge._extensions.extension import Extension
+from mcptoolforge._extensions.tasks.extension import TasksExtension
 from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, RequestId, present
 from mcptoolforge._protocol.outcomes import Outcome, Renderer, error_outcome
 from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS, TARGET_PARAM
 from mcptoolforge._protocol.values import clipped, one_line
-from mcptoolforge._questions.journal import Journal, seal, unseal
+from mcptoolforge._questions.seal import Binding, seal, unseal
+from mcptoolforge._signatures.privacy import redacted_arguments
 from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import MCPToolForgeError, ProtocolError
-
-if TYPE_CHECKING:
-    from mcptoolforge._extensions.tasks import Tasks
 
 _SUBJECTS = {"tools/call": "Tool", "prompts/get": "Prompt", "resources/read": "Resource"}
 
@@ -37,16 +40,23 @@ class Dispatcher:
         self.info = info
         self.instructions = instructions
         self.render = Renderer(info).render
-        self.toolbox = Toolbox(registry, run)
+        tasks = TasksExtension(self)
+        self.extensions: list[Extension] = [tasks]
+        self.toolbox = Toolbox(registry, run, tasks)
         self.resources = Resources(registry)
         self.notices = Notices(run, self.resources)
-        self.opened_tasks: Tasks | None = None
-        run.read_resource, run.tasks = self.resources.contents, self.tasks
+        self._read_resource = self.resources.contents
+        added = {name: each for one in self.extensions for name, each in one.methods.items()}
+        self._extension_methods = added.keys()
+        # For each method, the parameter that names what it is about.
+        self.named_by = TARGET_PARAM | {
+            name: method.named_by for name, method in added.items() if method.named_by
+        }
         self._listings = [
             Listing("tools", self.toolbox.listed),
-            Listing("prompts", registry.prompts.values),
-            Listing("resources", registry.resources.values, self._directories),
-            Listing("resourceTemplates", registry.templates.values),
+            Listing("prompts", PROMPTS.of(registry).values),
+            Listing("resources", RESOURCES.of(registry).values, self._directories),
+            Listing("resourceTemplates", TEMPLATES.of(registry).values),
         ]
         self._handlers: dict[str, Handler] = {
             "tools/call": self.toolbox.call,
@@ -56,21 +66,21 @@ class Dispatcher:
             "subscriptions/listen": self.notices.listen,
             "server/discover": self._discover,
             **{m: each.page for m, each in zip(revisions.LISTS, self._listings, strict=True)},
-            **dict.fromkeys(revisions.TASK_METHODS, lambda call: self.tasks().handle(call)),
+            **{name: method.handle for name, method in added.items()},
             **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
         }
         self.changed("wiring", None)
         registry.watchers.add(self)
 
     def _directories(self) -> list[Any]:
-        return [each for each in list(self.registry.templates.values()) if hasattr(each, "files")]
+        templates = list(TEMPLATES.of(self.registry).values())
+        return [each for each in templates if hasattr(each, "files")]
 
-    def tasks(self) -> "Tasks":
-        if self.opened_tasks is None:
-            from mcptoolforge._extensions.tasks import Tasks
-
-            self.opened_tasks = Tasks(self.run, self.round, self.toolbox.serves)
-        return self.opened_tasks
+    def check(self) -> None:
+        """Raise at start-up whatever can be known then."""
+        self.toolbox.check()
+        for extension in self.extensions:
+            extension.check()
 
     def changed(self, what: str, uri: str | None) -> None:
         self.toolbox.changed(what)
@@ -86,11 +96,6 @@ class Dispatcher:
                 listing.forget()
         self.notices.changed(what.replace("resourceTemplates", "resources"), uri)
 
-    @property
-    def has_tasks(self) -> bool:
-        wanted = any(tool._declared.task for tool in self.toolbox.served())
-        return wanted and self.run.has_task_engine
-
     def capabilities(self) -> JSON:
         # All of them, always: anything can be added while the server runs.
         return present(
@@ -99,7 +104,7 @@ class Dispatcher:
             resources={"listChanged": True, "subscribe": True},
             logging={},
             completions={},
-            extensions={revisions.TASKS_EXTENSION: {}} if self.has_tasks else None,
+            extensions=present(**{each.id: each.capability() for each in self.extensions}) or None,
         )
 
     async def _discover(self, call: Call) -> Outcome:
@@ -128,10 +133,15 @@ class Dispatcher:
             client = _client_of(meta, known)
         else:
             client = handshake.client_for(method, params, known)
-        if method not in client.revision.methods:
+        if method not in client.revision.methods and not self._is_added(method, client):
             reason = f"Method not found: {one_line(clipped(method))}"
             raise ProtocolError(jsonrpc.METHOD_NOT_FOUND, reason)
-        return Call(self.run, request_id, method, params, client, caller, channel)
+        return Call(
+            self.run, request_id, method, params, client, caller, channel, self._read_resource
+        )
+
+    def _is_added(self, method: str, client: Client) -> bool:
+        return method in self._extension_methods and "extensions" not in client.revision.lacks
 
     async def answer(self, call: Call) -> bytes:
         """The reply. Only a cancellation is raised."""
@@ -145,7 +155,7 @@ class Dispatcher:
             call.refusal = error
             return jsonrpc.error_reply(call.id, error)
         finally:
-            call.is_answered = True
+            call.stage = Stage.ANSWERED
 
     async def round(self, call: Call) -> Outcome:
         """One pass through the handler. It raises only `ProtocolError`, or a cancellation."""
@@ -155,13 +165,13 @@ class Dispatcher:
         try:
             params = call.params
             if "requestState" in params or "inputResponses" in params:
-                await _resume(call)
+                await self._resume(call)
             try:
                 outcome = await self._handlers[call.method](call)
-                if not call.is_unwinding:
+                if call.interruption is None:
                     return outcome
             except BaseException as error:
-                if not call.is_unwinding or _ends_the_call(error):
+                if call.interruption is None or _ends_the_call(error):
                     raise
             return await self._suspend(call)
         except BaseException as error:
@@ -174,33 +184,60 @@ class Dispatcher:
         return error_outcome(str(failure))
 
     async def _suspend(self, call: Call) -> Outcome:
-        journal = Journal.of(call)
-        if not journal.pending:
-            return await self.tasks().start(call)
+        journal = call.open_journal()
+        if call.deferrer and not journal.pending:
+            return await call.deferrer.start(call)
         if call.method not in TARGET_PARAM:
             raise MCPToolForgeError("Only a tool, a prompt or a resource can ask a question.")
         fields: JSON = {"inputRequests": journal.end_round()}
         if call.client.revision.stateless and not call.task:
-            fields["requestState"] = await seal(call, journal)
+            secret = await self.run.store.ledger.secret()
+            fields["requestState"] = seal(journal, self._bindings(call)[0], secret)
         return Outcome(fields, kind="input_required")
+
+    async def _resume(self, call: Call) -> None:
+        if call.method not in TARGET_PARAM or not call.client.revision.stateless:
+            return
+        responses = jsonrpc.object_param(call.params, "inputResponses")
+        if call.params.get("requestState") is None:
+            call.open_journal().unsolicited = responses
+        else:
+            secret = await self.run.store.ledger.secret()
+            call.journal = unseal(call.params["requestState"], self._bindings(call), secret)
+            call.journal.take(responses)
+
+    def _bindings(self, call: Call) -> list[Binding]:
+        """A state is sealed with the first. Format 1 sealed with the request as it came."""
+        target = call.params.get(TARGET_PARAM[call.method])
+        requests = [[call.method, target, call.params.get("arguments") or {}]]
+        if call.method == "tools/call":
+            with contextlib.suppress(MCPToolForgeError):  # The round reports it.
+                without_ignored = self.toolbox.bound_request(call)
+                if without_ignored:
+                    requests.insert(0, without_ignored)
+        return [Binding(self.run.name, call.caller.identity, each) for each in requests]
 
     async def _observed(self, call: Call) -> Outcome:
         if call.method not in TARGET_PARAM:
             return await self._round(call)
         name, arguments = str(call.params.get(TARGET_PARAM[call.method])), None
+        wants_payloads = any(subscriber.wants_payloads for subscriber in self.run.subscribers)
         if call.method == "tools/call":
             try:
                 served, sent = self.toolbox.target(call)
-                name, arguments = served.tool.name, served.tool._redact(sent)
+                name = served.name
+                arguments = served.redact(sent) if wants_payloads else None
             except MCPToolForgeError:
                 pass  # The round reports it.
-        elif call.method == "prompts/get" and (prompt := self.registry.prompts.get(name)):
-            arguments = prompt.arguments.redact(call.params.get("arguments") or {})
+        elif call.method == "prompts/get" and name in PROMPTS.of(self.registry):
+            sent = call.params.get("arguments") or {}
+            if wants_payloads and isinstance(sent, dict):
+                arguments = redacted_arguments(PROMPTS.of(self.registry)[name].arguments, sent)
         span = Span(call, clipped(name, 500), _attributes(call), None)
         span.arguments = arguments
         with span:
             outcome = await self._round(call)
-            if any(subscriber.wants_payloads for subscriber in self.run.subscribers):
+            if wants_payloads:
                 span.result = {k: v for k, v in outcome.as_json().items() if k != "requestState"}
             if call.error:
                 span.failed(call.error)
@@ -235,16 +272,6 @@ def unsupported_version(version: str) -> ProtocolError:
     return ProtocolError(jsonrpc.UNSUPPORTED_VERSION, f"Unsupported protocol version{hint}", data)
 
 
-async def _resume(call: Call) -> None:
-    if call.method in TARGET_PARAM and call.client.revision.stateless:
-        responses = jsonrpc.object_param(call.params, "inputResponses")
-        if call.params.get("requestState") is None:
-            Journal.of(call).unsolicited = responses
-        else:
-            call.journal = await unseal(call, call.params["requestState"])
-            call.journal.take(responses)
-
-
 def _ends_the_call(error: BaseException) -> bool:
     """A `CancelledError` that nobody asked for is a failure of the user's code, like any other."""
     if isinstance(error, asyncio.CancelledError):
@@ -268,6 +295,6 @@ def _attributes(call: Call) -> JSON:
         protocol_version=call.client.revision.version,
         transport=call.run.transport,
         caller=call.caller.identity,
-        session_id=getattr(call.session, "id", None),
+        session_id=call.session.id if call.session else None,
         **{name: value for name, value in traced.items() if isinstance(value, str)},
     )

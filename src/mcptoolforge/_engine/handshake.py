@@ -1,10 +1,12 @@
 """The methods that only handshake clients have."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from mcptoolforge._calls.call import Call, Client
+from mcptoolforge._calls.call import Call
+from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import (
     INVALID_PARAMS,
     JSON,
@@ -16,8 +18,15 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import LOG_LEVELS, NEWEST_HANDSHAKE, REVISIONS
 from mcptoolforge.errors import ProtocolError
 
-if TYPE_CHECKING:
-    from mcptoolforge._engine.dispatcher import Dispatcher
+
+class Server(Protocol):
+    """The dispatcher, as these methods see it."""
+
+    info: JSON
+    instructions: str | None
+    resources: Resources
+
+    def capabilities(self) -> JSON: ...
 
 
 def client_for(method: str, params: JSON, known: Client | None) -> Client:
@@ -44,35 +53,38 @@ def checked_level(level: Any) -> str:
     return level
 
 
-async def _initialize(dispatcher: "Dispatcher", call: Call) -> Outcome:
+async def _initialize(server: Server, call: Call) -> Outcome:
     return Outcome(
         present(
             protocolVersion=call.client.revision.version,
-            capabilities=dispatcher.capabilities(),
-            serverInfo=dispatcher.info,
-            instructions=dispatcher.instructions,
+            capabilities=server.capabilities(),
+            serverInfo=server.info,
+            instructions=server.instructions,
         )
     )
 
 
-async def _ping(dispatcher: "Dispatcher", call: Call) -> Outcome:
+async def _ping(server: Server, call: Call) -> Outcome:
     return Outcome({})
 
 
-async def _set_level(dispatcher: "Dispatcher", call: Call) -> Outcome:
+async def _set_level(server: Server, call: Call) -> Outcome:
+    assert call.session
     await call.session.change("level", checked_level(call.params.get("level")))
     return Outcome({})
 
 
-async def _subscribe(dispatcher: "Dispatcher", call: Call) -> Outcome:
+async def _subscribe(server: Server, call: Call) -> Outcome:
+    assert call.session
     uri = string_param(call.params, "uri")
-    check_subscriptions(len(call.session.listener.uris | {uri}), [uri])
-    dispatcher.resources.require_access(uri, call.caller)
+    check_subscriptions(len(call.session.subscribed | {uri}), [uri])
+    server.resources.require_access(uri, call.caller)
     await call.session.change("subscribe", uri)
     return Outcome({})
 
 
-async def _unsubscribe(dispatcher: "Dispatcher", call: Call) -> Outcome:
+async def _unsubscribe(server: Server, call: Call) -> Outcome:
+    assert call.session
     await call.session.change("unsubscribe", string_param(call.params, "uri"))
     return Outcome({})
 

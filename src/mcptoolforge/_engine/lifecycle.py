@@ -37,15 +37,15 @@ async def hooks_run(dispatcher: Dispatcher) -> AsyncIterator[None]:
 async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
     registry = dispatcher.registry
     async with hooks_run(dispatcher), contextlib.AsyncExitStack() as stack:
-        dispatcher.toolbox.check()
+        dispatcher.check()
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()
         dispatcher.changed("wiring", None)
         registry.runs += 1
         stack.callback(_end_run, dispatcher)
         stack.push_async_callback(_drain, dispatcher)
-        if dispatcher.has_tasks:
-            dispatcher.tasks().passes.watch()
+        for extension in dispatcher.extensions:
+            extension.start()
         yield
 
 
@@ -153,8 +153,8 @@ async def _drain(dispatcher: Dispatcher) -> None:
         for task in late:
             task.cancel()
         await asyncio.wait(late, timeout=0.2)
-    if dispatcher.opened_tasks:
-        await asyncio.to_thread(dispatcher.opened_tasks.passes.stop)
+    for extension in dispatcher.extensions:
+        await extension.stop()
 
 
 def _release(run: Run) -> None:

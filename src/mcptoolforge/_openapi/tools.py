@@ -1,14 +1,11 @@
 """Each operation, registered as a read or as a confirmed write."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import httpx2
 
-from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.context import Context
-from mcptoolforge._calls.settings import Settings
+from mcptoolforge._calls.context import Context, call_of
 from mcptoolforge._openapi.credentials import Credentials
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.inputs import InputReader
@@ -21,7 +18,8 @@ from mcptoolforge._openapi.slashes import Routes
 from mcptoolforge._server import MCPServer
 from mcptoolforge._signatures.arguments import identifiers
 from mcptoolforge._signatures.callables import UnservableError
-from mcptoolforge._tools.spec import Tool, ToolOptions
+from mcptoolforge._tools.options import ToolOptions
+from mcptoolforge._tools.spec import Tool, compiled_of
 from mcptoolforge.errors import ConfigurationError, ToolRegistrationError
 
 Categorize = Callable[[Operation], Literal["read", "write"] | None]
@@ -70,7 +68,7 @@ def add_operations(
             raise ConfigurationError(f"The changes to {described.label}: {error}") from None
         else:
             # As for a typed function, clients see the portable form of what is accepted.
-            tool._compiled.arguments.schema = outline(inputs.offered, schemas.definition).schema
+            compiled_of(tool).arguments.schema = outline(inputs.offered, schemas.definition).schema
     if len(skipped) == len(operations):
         label, reason = skipped[0]
         raise ConfigurationError(
@@ -118,14 +116,6 @@ def _is_write(described: Described, category: Categorize | None) -> bool:
     return chosen == "write" if chosen else operation.method not in ("GET", "QUERY")
 
 
-def _setting(call: Call, name: str) -> Any:
-    """A setting as it holds for the tool being called, which may be mounted."""
-    mounted = [registry.settings for registry in reversed(call.tool._within[1:])]
-    default = getattr(Settings, name)
-    values = (getattr(settings, name) for settings in (*mounted, call.run.settings))
-    return next((value for value in values if value != default), default)
-
-
 def _register(
     server: MCPServer,
     name: str,
@@ -140,13 +130,14 @@ def _register(
         return {name: keywords[key] for name, key in names.items() if key in keywords}
 
     async def call(_mcp_context: Context, **keywords: Any) -> Any:
-        setting = partial(_setting, _mcp_context._call)
+        tool = call_of(_mcp_context).tool
+        assert tool
         value, _ = await service.call(
             endpoint.draft(sent(keywords)),
             key=_mcp_context.idempotency_key if is_write else None,
             # A shorter `timeout` answers the caller, and a write goes on to its real outcome.
-            seconds=max(_LEAST_SECONDS, setting("timeout") or 0),
-            limit=setting("max_result_bytes"),
+            seconds=max(_LEAST_SECONDS, tool.setting("timeout") or 0),
+            limit=tool.setting("max_result_bytes"),
         )
         return value
 

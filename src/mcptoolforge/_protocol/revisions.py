@@ -14,7 +14,6 @@ LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert"
 
 # The methods that run user code, and the parameter that names what they run.
 TARGET_PARAM = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-TASK_METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
 
 LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
 _COMMON = frozenset({*TARGET_PARAM, *LISTS, "completion/complete"})
@@ -25,7 +24,7 @@ _HANDSHAKE = _COMMON | {
     "resources/subscribe",
     "resources/unsubscribe",
 }
-_STATELESS = _COMMON | {"server/discover", "subscriptions/listen", *TASK_METHODS}
+_STATELESS = _COMMON | {"server/discover", "subscriptions/listen"}
 
 
 @dataclass(frozen=True, eq=False)

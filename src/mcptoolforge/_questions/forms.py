@@ -8,13 +8,15 @@ from inspect import Parameter
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 from typing_extensions import is_typeddict
 
-from mcptoolforge._calls.call import Call
+from mcptoolforge._protocol.client import Abilities
 from mcptoolforge._protocol.content import Message, from_block, to_block, to_messages
-from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import older_messages
-from mcptoolforge._protocol.revisions import TASKS_EXTENSION
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._questions.journal import Journal, digest
 from mcptoolforge._signatures.arguments import (
     Arguments,
     ParameterArguments,
@@ -23,11 +25,12 @@ from mcptoolforge._signatures.arguments import (
 )
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge.errors import ConfigurationError, MissingCapabilityError
+from mcptoolforge.errors import ConfigurationError, ElicitationFailedError, MissingCapabilityError
 
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
+_MOST_BLANKS = 3
 _SAMPLED = ("text", "image", "audio")
 _ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
 
@@ -53,7 +56,7 @@ def wants_only_yes_or_no(requested_schema: JSON) -> bool:
     return requested_schema in (CONFIRMATION_FORM, _YES_OR_NO_FORM)
 
 
-def with_a_field(request: JSON) -> JSON:
+def _with_a_field(request: JSON) -> JSON:
     """The request as it is sent: a form never goes out empty."""
     if not _is_empty_form(request["params"]):
         return request
@@ -130,10 +133,10 @@ class Question:
     def roots(cls, *, key: str | None = None) -> "Question":
         return cls("roots/list", {}, _read_roots, key)
 
-    def _request(self, call: Call) -> JSON:
+    def _request(self, abilities: Abilities) -> JSON:
         params = self._params
         if "messages" in params:
-            lacks = call.client.revision.lacks
+            lacks = abilities.revision.lacks
             params = {**params, "messages": older_messages(params["messages"], lacks)}
         return {"method": self._method, "params": params}
 
@@ -147,52 +150,76 @@ class Question:
             content = response.get("content") or {}
             if response["action"] == "accept" and isinstance(content, dict):
                 if _is_empty_form(self._params):
-                    content = {}  # Nobody reads the note that `with_a_field` offered.
+                    content = {}  # Nobody reads the note that `_with_a_field` offered.
                 return Answer("accept", self._read(content))
         except (InvalidArgumentsError, LookupError, TypeError, ValueError):
             pass
         return None
 
-    def _require_support(self, call: Call) -> None:
-        lacks = call.client.revision.lacks
+    def _require_support(self, abilities: Abilities) -> None:
+        lacks = abilities.revision.lacks
         name = self._method.partition("/")[0]
         if self._method != ELICIT:
-            is_able, needed = declared(call, name) is not None, {}
+            is_able, needed = abilities.declared(name) is not None, {}
         elif "url" in self._params:
-            is_able = "url" in (declared(call, name) or ()) and "url question" not in lacks
+            is_able = "url" in (abilities.declared(name) or ()) and "url question" not in lacks
             needed = {"url": JSON()}
         else:
             fields = self._params["requestedSchema"]["properties"].values()
             has_list = any(field["type"] == "array" for field in fields)
-            is_able = can_show_forms(call) and not (has_list and "multiple choice" in lacks)
+            is_able = abilities.can_show_forms and not (has_list and "multiple choice" in lacks)
             needed = {"form": JSON()}
         if not is_able:
             message = f"This call needs {name}, and the client does not support that kind."
             raise MissingCapabilityError(message, {name: needed})
 
 
-def declared(call: Call, capability: str) -> JSON | None:
-    found = call.client.capabilities.get(capability)
-    is_reachable = call.client.revision.stateless or call.channel.can_send
-    return found if is_reachable and isinstance(found, dict) else None
+def recall_or_ask(
+    questions: Sequence[Question], journal: Journal, abilities: Abilities
+) -> list[Answer[Any]] | None:
+    """The answers, or None if some of the questions are now pending in the journal."""
+    for question in questions:
+        question._require_support(abilities)
+    recalled = [_recall_or_ask(question, journal, abilities) for question in questions]
+    answers = [answer for answer in recalled if answer]
+    return answers if len(answers) == len(questions) else None
 
 
-def supports_tasks(call: Call) -> bool:
-    extensions = declared(call, "extensions") or {}
-    return TASKS_EXTENSION in extensions and "extensions" not in call.client.revision.lacks
+def _recall_or_ask(
+    question: Question, journal: Journal, abilities: Abilities
+) -> Answer[Any] | None:
+    key = journal.next_key(question._key or "question")
+    request = from_json(encode(question._request(abilities)))
+    asked = digest(request)
+    if question._key and key in journal.unsolicited:
+        journal.answers[key] = [asked, journal.unsolicited[key]]
+    for response in journal.answer(key, asked):
+        answer = question._answer(response)
+        if answer:
+            return answer
+        if isinstance(response, dict) and "error" in response:
+            raise elicitation_failure(response)
+        if not _is_filled_in(response):  # A person who mistypes gets more tries than this.
+            journal.blanks[asked] = journal.blanks.get(asked, 0) + 1
+        if journal.blanks.get(asked, 0) >= _MOST_BLANKS:
+            raise ElicitationFailedError(
+                f"The question was given up after {_MOST_BLANKS} answers with nothing filled in. "
+                "The host may be answering without showing it."
+            )
+    journal.ask(key, asked, _with_a_field(request))
+    return None
 
 
-def require_tasks(call: Call, subject: str) -> None:
-    if not supports_tasks(call):
-        message = f"{subject} needs a client that declares the extension {TASKS_EXTENSION}."
-        raise MissingCapabilityError(message, {"extensions": {TASKS_EXTENSION: {}}})
+def _is_filled_in(response: Any) -> bool:
+    content = response.get("content") if isinstance(response, dict) else None
+    return isinstance(content, dict) and bool(content)
 
 
-def can_show_forms(call: Call) -> bool:
-    modes = declared(call, "elicitation")
-    if modes is None or "form question" in call.client.revision.lacks:
-        return False
-    return "form" in modes or "url" not in modes
+def elicitation_failure(response: Any) -> ElicitationFailedError:
+    error = response.get("error") if isinstance(response, dict) else None
+    reason = error.get("message") if isinstance(error, dict) else "its answer was malformed"
+    shown = one_line(clipped(str(reason), 200))
+    return ElicitationFailedError(f"The client could not put the question: {shown}.")
 
 
 def _form(schema: Any) -> tuple[JSON, Callable[[JSON], Any]]:

@@ -1,6 +1,6 @@
 """What a call has been asked and told, carried from one round to the next."""
 
-import base64
+import enum
 import hashlib
 import hmac
 import json
@@ -8,14 +8,21 @@ import secrets
 import time
 from typing import Any, Self
 
-from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
-from mcptoolforge._protocol.revisions import TARGET_PARAM
 from mcptoolforge.errors import ProtocolError, ToolError
 
 MOST_ROUNDS = 16
 
 _CARRIED = ("id", "expires", "round", "asked", "answers", "confirmation")
+
+
+class Spending(enum.Enum):
+    """How far this request has come with the claim on the journal's id."""
+
+    UNTRIED = enum.auto()
+    TRIED = enum.auto()
+    # No question may follow, since the code before it would have to run again.
+    CLAIMED = enum.auto()
 
 
 class Journal:
@@ -36,24 +43,22 @@ class Journal:
         self.unsolicited: JSON = {}
         # How often each key has been used in this pass through the function.
         self.uses: dict[str, int] = {}
-        self.has_approval = False
-        self.has_tried_claim = False
-        self.has_claimed = False
-
-    @classmethod
-    def of(cls, call: Call) -> "Journal":
-        if call.journal is None:
-            call.journal = cls(call.run.settings.confirmation_ttl)
-        return call.journal
+        # For each question's digest, how many answers had nothing filled in.
+        self.blanks: dict[str, int] = {}
+        # The code of the approval whose id this has taken for its own, if it has.
+        self.approval_code: str | None = None
+        self.spending = Spending.UNTRIED
 
     @classmethod
     def restored(cls, state: JSON) -> Self:
         journal = cls(0)
         vars(journal).update({name: state[name] for name in _CARRIED})
+        journal.blanks = dict(state.get("blanks", {}))
         return journal
 
     def state(self) -> JSON:
-        return {name: getattr(self, name) for name in _CARRIED}
+        state = {name: getattr(self, name) for name in _CARRIED}
+        return state | {"blanks": self.blanks} if self.blanks else state
 
     @property
     def has_expired(self) -> bool:
@@ -99,28 +104,3 @@ def digest(value: Any, secret: str = "") -> str:
 def expired() -> ProtocolError:
     message = "The question has expired, and its answer was not used. Make the call afresh."
     return ProtocolError(INVALID_PARAMS, message)
-
-
-async def _signature(call: Call, payload: str) -> str:
-    """Covers the request too, so that a state is of no use with any other."""
-    target = call.params.get(TARGET_PARAM[call.method])
-    request = [call.method, target, call.params.get("arguments") or {}]
-    secret = await call.run.store.ledger.secret()
-    return digest(["state", payload, call.run.name, call.caller.identity, request], secret)
-
-
-async def seal(call: Call, journal: Journal) -> str:
-    """Signed, not encrypted: a journal holds only what this client was asked and has answered."""
-    payload = base64.urlsafe_b64encode(json.dumps(journal.state()).encode()).decode()
-    return f"1.{payload}.{await _signature(call, payload)}"
-
-
-async def unseal(call: Call, sealed: Any) -> Journal:
-    parts = sealed.split(".", 3) if isinstance(sealed, str) and sealed.isascii() else []
-    is_ours = len(parts) == 3 and parts[0] == "1"
-    if not is_ours or not hmac.compare_digest(parts[2], await _signature(call, parts[1])):
-        raise ProtocolError(
-            INVALID_PARAMS,
-            "Invalid requestState: it was altered, or belongs to another call or caller.",
-        )
-    return Journal.restored(json.loads(base64.urlsafe_b64decode(parts[1])))

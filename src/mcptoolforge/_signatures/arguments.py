@@ -57,6 +57,10 @@ class Arguments:
                 return True
         return costs.has_many_values(data)
 
+    @cached_property
+    def has_secrets(self) -> bool:
+        return bool(re.search(b'"writeOnly":true|"format":"password"', to_json(self._exact)))
+
     def parse(self, sent: JSON) -> JSON:
         """The function's keywords. `sent` is never changed, and shares nothing with them."""
         try:

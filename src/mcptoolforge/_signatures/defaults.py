@@ -23,7 +23,7 @@ def with_made_defaults(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON
     It is stored, so it holds only the made defaults: the arguments may be secret.
     """
     sent = arguments.repair(sent)
-    made = [(path, value) for path, value, *_ in _made(arguments.as_sent(keywords), sent)]
+    made = [(path, value) for path, value, *_ in made_defaults(arguments.as_sent(keywords), sent)]
     made += [
         ((key,), keywords[name]) for name, key in arguments.factories.items() if key not in sent
     ]
@@ -37,28 +37,28 @@ def parse_completed(arguments: Arguments, sent: JSON, kept: JSON) -> JSON:
     for (*way, key), value in kept["made"]:
         reduce(operator.getitem, way, completed)[key] = value
     keywords = arguments.parse(completed)
-    for *_, owner, name in _made(arguments.as_sent(keywords), sent):
+    for *_, owner, name in made_defaults(arguments.as_sent(keywords), sent):
         if isinstance(owner, BaseModel):
             owner.model_fields_set.discard(name)
     return keywords
 
 
-def _made(value: Any, sent: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any, str]]:
+def made_defaults(value: Any, sent: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any, str]]:
     """For each made default: where in `sent` it is missing, its value, owner and name."""
     if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
         value = dict(value)["root"]
     if isinstance(sent, list) and isinstance(value, list | tuple):
         for index, (item, sent_item) in enumerate(zip(value, sent, strict=False)):
-            yield from _made(item, sent_item, (*path, index))
+            yield from made_defaults(item, sent_item, (*path, index))
     elif isinstance(sent, dict) and isinstance(value, dict):
         for name, item in value.items():
             key = str(canonical(name))
-            yield from _made(item, sent.get(key), (*path, key))
+            yield from made_defaults(item, sent.get(key), (*path, key))
     elif isinstance(sent, dict):
         for name, field in _fields(type(value)).items():
             key = name if name in sent else input_name(name, field)
             if key in sent:
-                yield from _made(getattr(value, name), sent[key], (*path, key))
+                yield from made_defaults(getattr(value, name), sent[key], (*path, key))
             elif makes_defaults(field.default_factory):
                 yield (*path, key), getattr(value, name), value, name
 

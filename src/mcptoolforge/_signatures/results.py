@@ -44,6 +44,10 @@ class UnsendableError(Exception):
     """Why a value cannot go out as a result."""
 
 
+class UnreadableError(Exception):
+    """The user's code raised while the part of a value at this path was read."""
+
+
 class Results:
     """One tool's output: its schema, and the encoder that holds results to it."""
 
@@ -232,6 +236,9 @@ def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:
         return adapter.validate_python(value, from_attributes=True, by_name=True)
     except ValidationError as failure:
         error = failure.errors(include_url=False)[0]
+        if error["type"] in ("get_attribute_error", "iteration_error", "mapping_type"):
+            # Its message quotes an exception of the user's code, which only the log may show.
+            raise UnreadableError(_result_path(error["loc"])) from failure
     if error["type"] == "string_unicode":
         return adapter.validate_python(sendable(value), by_name=True)
     try:

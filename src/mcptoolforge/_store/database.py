@@ -1,114 +1,189 @@
-"""What the store needs of a database, and the tables that it keeps there."""
+"""A database as the store uses it: set up at first need, and never waited for without end."""
 
 import asyncio
-import secrets
+import contextlib
+import enum
+import logging
+import threading
+import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+from mcptoolforge._store import formats
+from mcptoolforge._store.formats import FORMAT, Meta
+from mcptoolforge._store.lanes import Job, Lane, Stage
+from mcptoolforge._store.transactions import Connection, DatabaseError, Transaction
 from mcptoolforge.errors import StoreError
-
-FORMAT = 1
-
-# Times are seconds since 1970. `:now` in a statement is the database's own clock.
-_TABLES = (
-    "CREATE TABLE mcptoolforge_meta (format INTEGER NOT NULL, secret TEXT NOT NULL,"
-    " purged_until DOUBLE PRECISION NOT NULL, last_message BIGINT NOT NULL)",
-    "CREATE TABLE mcptoolforge_claims (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL,"
-    " heartbeat DOUBLE PRECISION NOT NULL, result TEXT)",
-    "CREATE INDEX mcptoolforge_claims_expires ON mcptoolforge_claims (expires)",
-    "CREATE TABLE mcptoolforge_audit (id TEXT PRIMARY KEY, server TEXT NOT NULL,"
-    " at DOUBLE PRECISION NOT NULL, caller TEXT NOT NULL, tool TEXT NOT NULL,"
-    " arguments TEXT NOT NULL, question TEXT, decision TEXT NOT NULL, outcome TEXT NOT NULL)",
-    "CREATE INDEX mcptoolforge_audit_at ON mcptoolforge_audit (server, at)",
-    "CREATE TABLE mcptoolforge_approvals (binding TEXT PRIMARY KEY, id TEXT NOT NULL,"
-    " code TEXT NOT NULL UNIQUE, server TEXT NOT NULL, caller TEXT NOT NULL, tool TEXT NOT NULL,"
-    " question TEXT NOT NULL, status TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
-    "CREATE TABLE mcptoolforge_records (server TEXT NOT NULL, kind TEXT NOT NULL,"
-    " id TEXT NOT NULL, body TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL,"
-    " PRIMARY KEY (server, kind, id))",
-    "CREATE INDEX mcptoolforge_records_expires ON mcptoolforge_records (server, kind, expires)",
-    "CREATE TABLE mcptoolforge_messages (number BIGINT PRIMARY KEY, server TEXT NOT NULL,"
-    " at DOUBLE PRECISION NOT NULL, body TEXT NOT NULL)",
-)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 TablesT = TypeVar("TablesT", bound="Tables")
 
+logger = logging.getLogger("mcptoolforge")
 
-class Transaction(Protocol):
-    def rows(self, sql: str, *values: Any) -> list[Any]: ...
-
-    def change(self, sql: str, *values: Any) -> int:
-        """Run a statement, and count the rows that it changed."""
-
-    def has_table(self, name: str) -> bool: ...
-
-    def lock(self, name: str) -> None:
-        """Keep out every other transaction that locks `name`, until this one ends."""
-
-    def wake_listeners(self) -> None: ...
+_LOG_AGAIN_AFTER = 10.0
 
 
-class Database:
-    # Where it is, without a password: for messages, and for `--store`. None for memory.
+class Role(enum.Enum):
+    # It migrates the store. Its errors reach callers, so they do not say where the store is.
+    SERVER = enum.auto()
+    # It takes the store in the format that it has. Its errors are read by the operator.
+    COMMAND = enum.auto()
+
+
+class Backend(Protocol):
+    # Where it is, without a password: for the operator, and for `--store`. None for memory.
     location: str | None
-    # The sealing key, known once a transaction has run.
-    secret: str | None = None
-    # Cleared on any doubt, so that the next transaction checks the tables and reads the key again.
-    is_set_up = False
+    # How many connections read and how many write. With no readers, the writers do both.
+    readers: int
+    writers: int
+    # The seconds that a transaction may take, and what it means when one takes longer.
+    patience: float
+    silence: str
 
-    def __init__(self, threads: int) -> None:
-        # Not the tools' threads: a tool that holds one of those may be waiting for the store.
-        self.executor = ThreadPoolExecutor(threads, "mcptoolforge-store")
-
-    def transact(self, work: Callable[[Transaction], T], *, writes: bool = True) -> T:
-        """Run `work` atomically and durably, or raise `StoreError`."""
-        raise NotImplementedError
+    def connection(self) -> Connection: ...
 
     def wait_for_message(self, seconds: float) -> None:
         """Return when a message may have been published."""
-        raise NotImplementedError
+
+
+class Database:
+    def __init__(self, backend: Backend, role: Role) -> None:
+        self.backend = backend
+        self.location = backend.location
+        self._role = role
+        # The format and the keys, as they were last read. None before the first transaction.
+        self.meta: Meta | None = None
+        self._trusted_meta: Meta | None = None
+        self._writing = Lane(backend.writers, backend.connection, self._perform)
+        # Reads have a lane of their own, so that they do not queue behind a write that is stuck.
+        self._reading = self._writing
+        if backend.readers:
+            self._reading = Lane(backend.readers, backend.connection, self._perform)
+        self._logged: tuple[str, float] = "", 0.0
+        self.closed = threading.Event()
+        # Starts the upkeep that a store needs only once something is written to it.
+        self.on_first_write: Callable[[], None] | None = None
+
+    @property
+    def format(self) -> int:
+        """For use inside a transaction. It is 0 if a command finds no tables."""
+        return self.meta.format if self.meta else 0
+
+    def distrust(self) -> None:
+        """Have the next transaction check the tables, and read the keys again."""
+        self._trusted_meta = None
+
+    async def run(self, work: Callable[[Transaction], T], *, writes: bool) -> T:
+        """Run `work` atomically and durably, or raise `StoreError`."""
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
+
+        timer: asyncio.TimerHandle
+
+        def settle(value: Any, error: BaseException | None) -> None:
+            timer.cancel()
+            if not ended.done():
+                ended.set_result((value, error))
+
+        def deliver(value: Any, error: BaseException | None) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(settle, value, error)
+
+        def check_deadline() -> None:
+            nonlocal timer
+            time_left = self.backend.patience - lane.waited(job)
+            if time_left > 0:
+                timer = loop.call_later(time_left, check_deadline)
+            elif job.abandon() is not Stage.ENDED:
+                settle(None, self._failure(DatabaseError(self.backend.silence)))
+
+        job = Job(work, writes, deliver)
+        lane = self._submit(job)
+        timer = loop.call_later(self.backend.patience, check_deadline)
+        value, error = await ended
+        if error:
+            raise error
+        return value
+
+    def transact(
+        self, work: Callable[[Transaction], T], *, writes: bool = True, is_urgent: bool = False
+    ) -> T:
+        """`run`, for a thread that must go on while the loop is busy."""
+        ended: Future[tuple[T, BaseException | None]] = Future()
+        job = Job(work, writes, lambda value, error: ended.set_result((value, error)))
+        lane = self._submit(job, is_urgent)
+        while not ended.done():
+            time_left = self.backend.patience - lane.waited(job)
+            if time_left <= 0 and job.abandon() is not Stage.ENDED:
+                raise self._failure(DatabaseError(self.backend.silence))
+            with contextlib.suppress(TimeoutError):
+                ended.result(max(time_left, 0.01))
+        value, error = ended.result()
+        if error:
+            raise error
+        return value
+
+    def _submit(self, job: Job, is_urgent: bool = False) -> Lane:
+        if self.closed.is_set():
+            raise StoreError("The store cannot be used: the server is shutting down.")
+        lane = self._writing if job.writes else self._reading
+        lane.submit(job, is_urgent)
+        return lane
+
+    def _perform(self, connection: Connection, job: Job) -> Any:
+        try:
+            if connection.has_moved() or self._trusted_meta is None:
+                self._set_up(connection)
+            value = connection.transact(job.work, job.writes)
+        except DatabaseError as error:
+            self.distrust()
+            if job.stage is Stage.ABANDONED:
+                raise  # Its caller and the log have been told.
+            raise self._failure(error) from None
+        if job.writes and self.on_first_write:
+            action, self.on_first_write = self.on_first_write, None
+            action()
+        return value
+
+    def _set_up(self, connection: Connection) -> None:
+        meta = connection.transact(formats.read_meta, False)
+        if self._role is Role.COMMAND:
+            self.meta = meta  # Never trusted, since a server may migrate the store at any time.
+            return
+        if meta is None or meta.format < FORMAT:
+            meta = connection.transact(formats.migrate, True)
+        self.meta = self._trusted_meta = meta
+
+    def _failure(self, error: DatabaseError) -> StoreError:
+        place = self.location or "in memory"
+        whole = f"The store ({place}) cannot be used: {error.cause}. {error.detail}".rstrip()
+        if self._role is Role.COMMAND:
+            return StoreError(whole)
+        self.tell_operator(whole)
+        return StoreError(f"The store cannot be used: {error.cause}. The server's log has more.")
+
+    def tell_operator(self, problem: str) -> None:
+        """Log a problem, but not once for each of the calls that meet it."""
+        last, logged_at = self._logged
+        if problem != last or time.monotonic() > logged_at + _LOG_AGAIN_AFTER:
+            self._logged = problem, time.monotonic()
+            logger.error("%s", problem)
 
     def close(self) -> None:
-        self.executor.shutdown(wait=False, cancel_futures=True)
-
-    def failure(self, cause: str) -> StoreError:
-        return StoreError(f"The store ({self.location or 'in memory'}) cannot be used: {cause}.")
-
-    def check_format(self, transaction: Transaction) -> bool:
-        """Whether the tables exist. A newer format is refused before anything is written."""
-        if not transaction.has_table("mcptoolforge_meta"):
-            return False
-        [(found,)] = transaction.rows("SELECT max(format) FROM mcptoolforge_meta")
-        if not isinstance(found, int):
-            raise self.failure("its table mcptoolforge_meta is damaged. Name another store")
-        if found > FORMAT:
-            raise self.failure(
-                f"it has format {found}, and this version reads up to {FORMAT}. "
-                "Upgrade mcptoolforge, or name another store"
-            )
-        return True
-
-    def set_up(self, transaction: Transaction) -> str:
-        """Make the tables unless another process has, and give the sealing key."""
-        transaction.lock("set up")
-        if not self.check_format(transaction):
-            for statement in _TABLES:
-                transaction.change(statement)
-            transaction.change(
-                "INSERT INTO mcptoolforge_meta VALUES (?, ?, 0, 0)", FORMAT, secrets.token_hex(32)
-            )
-        return str(transaction.rows("SELECT secret FROM mcptoolforge_meta")[0][0])
+        if not self.closed.is_set():
+            self.closed.set()
+            for lane in dict.fromkeys((self._reading, self._writing)):
+                lane.close()
 
 
 class Tables:
     """One server's view of some of the tables."""
 
     def __init__(self, database: Database, server: str) -> None:
-        self._database = database
-        self._server = server
+        self.database = database
+        self.server = server
 
 
 def transactional(
@@ -122,13 +197,11 @@ def transactional(
     def decorate(
         method: Callable[Concatenate[TablesT, Transaction, P], T],
     ) -> Callable[Concatenate[TablesT, P], Coroutine[Any, Any, T]]:
-        async def run(self: TablesT, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def run(self: TablesT, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
             def work(transaction: Transaction) -> T:
                 return method(self, transaction, *args, **kwargs)
 
-            database = self._database
-            job = database.executor.submit(database.transact, work, writes=writes)
-            return await asyncio.wrap_future(job)
+            return self.database.run(work, writes=writes)
 
         return run
 

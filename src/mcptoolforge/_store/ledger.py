@@ -1,294 +1,337 @@
-"""Claims, approvals and the audit trail: the tables behind "at most once".
+"""Claims: the table behind "at most once".
 
 A claim is a row whose insertion permits one run of a body. Nothing frees it: it is deleted only
-when it has a result and its confirmation can no longer be claimed.
+when its outcome is known and its confirmation can no longer be claimed.
+
+A write with no gate has a row here too, for its heartbeat. That row permits nothing.
 """
 
-import contextlib
-import threading
+import dataclasses
+import enum
+import json
+import os
 import time
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple
 
-from mcptoolforge._store.database import Database, Tables, Transaction, transactional
+from mcptoolforge._store import events, heartbeat
+from mcptoolforge._store.database import Database, Tables, transactional
+from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.formats import FORMAT, Meta
+from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge.errors import StoreError
 
-HEARTBEAT = 1.0
-# A run that is silent for this long has an unknown outcome.
-LAPSE = 5.0
-# How long after its confirmation expires a result can still be fetched by a resend.
-KEPT_AFTER_EXPIRY = 86_400.0
-MOST_WAITING = 100
-_PURGE_EVERY = 600.0
+# A commit that we gave up on may land a moment after the database answers again.
+_BEATS_OF_DOUBT = 3
 
 
-class AuditEntry(NamedTuple):
+class Verdict(enum.Enum):
+    WON = enum.auto()
+    TAKEN = enum.auto()
+    EXPIRED = enum.auto()
+    # Only for a write with no gate: another round of the same call is running its body.
+    BUSY = enum.auto()
+
+
+class Stage(enum.StrEnum):
+    RUNNING = "running"
+    # The body has ended, and middleware may still change the reply.
+    REPLYING = "replying"
+    # A write with no gate has asked a question. The next round carries on its record.
+    WAITING = "waiting"
+    ENDED = "ended"
+
+
+@dataclasses.dataclass
+class Claim:
     id: str
-    caller: str
-    tool: str
-    arguments: str
-    question: str | None
-    decision: str
-    outcome: str
-
-
-class Claim(NamedTuple):
-    result: str | None
-    is_running: bool
-
-
-class Approval(NamedTuple):
-    id: str
-    code: str
-    server: str
-    caller: str
-    tool: str
-    question: str
-    status: str  # waiting, approved, declined or used
     expires: float
+    # What the trail is told when this is won.
+    event: TrailEvent
+    # The store's secret when the yes was checked. An emptied store has another, and refuses it.
+    secret: str = ""
+    # Equal for equal writes by one caller. It is kept while a second one would be a surprise.
+    fingerprint: str | None = None
+    # For a refusal, which has its result at once.
+    result: str | None = None
+    # The row that the body ran under until it called `ctx.confirm`.
+    replaces: "Claim | None" = None
+    # Tells our own row from that of another process with the same id.
+    holder: str = dataclasses.field(default_factory=lambda: os.urandom(8).hex())
 
 
-_APPROVALS = (
-    f"SELECT {', '.join(Approval._fields)} FROM mcptoolforge_approvals WHERE expires > :now"
+class Ending(NamedTuple):
+    stage: Stage
+    outcome: str
+    result: str
+    # Whether an equal write should be warned of this one.
+    is_in_doubt: bool = False
+    details: dict[str, Any] | None = None
+    # For a write with no gate: the question at which `ctx.confirm` stopped it.
+    question: str | None = None
+
+
+class Stored(NamedTuple):
+    """What the holder of a claim has left for a resend."""
+
+    # None for a claim of format 1.
+    stage: str | None
+    result: str | None
+    # Only if middleware changed it.
+    reply: str | None
+    is_alive: bool
+    fingerprint: str | None
+
+
+class _RolledBackError(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+_INSERT = (
+    "INSERT INTO mcptoolforge_claims"
+    " (id, expires, heartbeat, result, server, record, holder, stage, fingerprint)"
+    " VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 )
-
-# In both directions, or a clock that is set back would keep a dead run alive.
-_IS_ALIVE = "abs(:now - heartbeat) < ?"
-
-
-class _ExpiredError(Exception):
-    """Rolls back a claim that came too late."""
 
 
 class Ledger(Tables):
-    def __init__(self, database: Database, server: str, audit_days: float | None) -> None:
+    def __init__(self, database: Database, server: str) -> None:
         super().__init__(database, server)
-        self._audit_days = audit_days
-        self._next_purge = 0.0
-        # The claims that this process runs, each with the end that could not be stored yet.
-        self._running: dict[str, Callable[[Transaction], None] | None] = {}
-        self._heart: threading.Thread | None = None
-        self._stopped = threading.Event()
+        self._heartbeat = heartbeat.Heartbeat(database)
+
+    async def keys(self) -> Meta:
+        if self.database.meta is None:
+            await self.ping()
+        assert self.database.meta
+        return self.database.meta
 
     async def secret(self) -> str:
-        if self._database.secret is None:
-            await self.ping()
-        return str(self._database.secret)
+        return (await self.keys()).secret
 
     @transactional(writes=False)
     def ping(self, transaction: Transaction) -> None:
         transaction.rows("SELECT format FROM mcptoolforge_meta")
 
-    async def claim(
-        self, entry: AuditEntry, expires: float, secret: str, result: str | None = None
-    ) -> Literal["won", "taken", "expired"]:
-        """Spend a confirmation: on a run, or with `result`, on a refusal."""
-        try:
-            if not await self._claim(entry, expires, secret, result):
-                return "taken"
-        except _ExpiredError:
-            self._database.is_set_up = False  # If the store was emptied, it has a new secret.
-            return "expired"
-        if result is None:
-            self._running[entry.id] = None
-            if self._heart is None:
-                # A thread, since an async body that blocks the loop is still alive.
-                self._heart = threading.Thread(target=self._beat, daemon=True)
-                self._heart.start()
-        return "won"
+    async def claim(self, claim: Claim) -> Verdict:
+        """Spend a confirmation: on a run, or with a result, on a refusal."""
+        verdict = await self._attempt(claim, partial(self._claim, claim=claim))
+        if verdict is Verdict.EXPIRED:
+            self.database.distrust()  # If the store was emptied, it has a new secret.
+        if verdict is Verdict.WON and claim.replaces:
+            self._heartbeat.drop(claim.replaces.holder)
+        return verdict
 
-    @transactional(writes=True)
-    def _claim(
-        self,
-        transaction: Transaction,
-        entry: AuditEntry,
-        expires: float,
-        secret: str,
-        result: str | None,
-    ) -> bool:
-        if not transaction.change(
-            "INSERT INTO mcptoolforge_claims VALUES (?, ?, :now, ?) ON CONFLICT DO NOTHING",
-            entry.id,
-            expires,
-            result,
-        ):
-            return False
-        # Checked after the insertion, so that it sees any purge that made room for it. The mark
-        # holds when the clock is set back, and the secret when the store was emptied.
-        if not transaction.rows(
-            "SELECT 1 FROM mcptoolforge_meta WHERE :now < ? AND purged_until < ? AND secret = ?",
-            expires,
-            expires,
-            secret,
-        ):
-            raise _ExpiredError
-        self._write_audit(transaction, entry)
-        if entry.decision == "approved":
-            transaction.change(
-                "UPDATE mcptoolforge_approvals SET status = 'used' WHERE id = ?", entry.id
+    def _claim(self, transaction: Transaction, claim: Claim) -> Verdict:
+        if not self._insert(transaction, claim):
+            return Verdict.TAKEN
+        # Checked after the insertion, so that it sees any purge that made room for it.
+        now, purged_until, secret = _read_meta(transaction)
+        if now >= claim.expires or secret != claim.secret:
+            self._notice_clocks_apart(now)
+            raise _RolledBackError(Verdict.EXPIRED)
+        if purged_until >= claim.expires:
+            raise _clock_was_ahead(purged_until)
+        events.append(transaction, self.server, claim.event)
+        if claim.event.decision == "approved":
+            sql = "UPDATE mcptoolforge_approvals SET status = 'used' WHERE id = ?"
+            transaction.change(sql, claim.id)
+        if claim.replaces:
+            sql = "UPDATE mcptoolforge_claims SET stage = 'ended', result = '{}' WHERE id = ?"
+            transaction.change(sql, claim.replaces.id)
+        return Verdict.WON
+
+    def _notice_clocks_apart(self, database_time: float) -> None:
+        minutes_ahead = round((database_time - time.time()) / 60)
+        if minutes_ahead >= 1:
+            self.database.tell_operator(
+                f"The database's clock is {minutes_ahead:,} minutes ahead of this server's, so "
+                "confirmations expire that much too early. Set both clocks right."
             )
-        return True
 
-    @transactional(writes=False)
-    def find_claim(self, transaction: Transaction, claim_id: str) -> Claim | None:
-        sql = f"SELECT result, result IS NULL AND {_IS_ALIVE} FROM mcptoolforge_claims WHERE id = ?"
-        return next(map(Claim._make, transaction.rows(sql, LAPSE, claim_id)), None)
+    async def start_ungated(self, run: Claim, confirmation_id: str | None) -> Verdict:
+        """Record that a body starts with no yes. TAKEN if its confirmation is already spent.
 
-    async def finish(self, claim_id: str, result: str, outcome: str) -> None:
-        """Store how a run ended. If the store is down, the heartbeat keeps trying."""
+        `run` takes up the call's record if that only waits for an answer. Otherwise it is given a
+        record of its own, so that no run's record is written over.
+        """
+
+        def start(transaction: Transaction) -> Verdict:
+            _read_meta(transaction)
+            if not (self._insert(transaction, run) or self._resume(transaction, run)):
+                other = self._find(transaction, run.id)
+                if confirmation_id and other and other.stage == Stage.RUNNING and other.is_alive:
+                    return Verdict.BUSY
+                suffix = f"-{os.urandom(4).hex()}"
+                run.id += suffix
+                run.event = run.event._replace(record=run.event.record + suffix, claim=run.id)
+                self._insert(transaction, run)
+            if confirmation_id and self._find(transaction, confirmation_id):
+                raise _RolledBackError(Verdict.TAKEN)
+            events.append(transaction, self.server, run.event)
+            return Verdict.WON
+
+        return await self._attempt(run, start)
+
+    def _insert(self, transaction: Transaction, claim: Claim) -> bool:
+        stage = Stage.RUNNING if claim.result is None else Stage.ENDED
+        row = claim.id, claim.expires, claim.result, self.server, claim.event.record, claim.holder
+        return bool(transaction.change(_INSERT, *row, stage.value, claim.fingerprint))
+
+    def _resume(self, transaction: Transaction, run: Claim) -> bool:
+        sql = (
+            "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
+            " result = NULL, outcome = NULL WHERE id = ? AND stage = 'waiting'"
+        )
+        return bool(transaction.change(sql, run.holder, run.id))
+
+    async def _attempt(self, claim: Claim, take: Callable[[Transaction], Verdict]) -> Verdict:
+        # It has an entry once the commit is all that is left.
+        reached: list[Verdict] = []
+
+        def work(transaction: Transaction) -> Verdict:
+            reached.append(take(transaction))
+            return reached[-1]
+
+        try:
+            verdict = await self.database.run(work, writes=True)
+        except _RolledBackError as rolled_back:
+            return rolled_back.verdict
+        except StoreError as error:
+            if Verdict.WON in reached and claim.result is None:
+                self._disown(claim, error)
+            raise
+        if verdict is Verdict.WON and claim.result is None:
+            self._heartbeat.keep(claim.holder, claim.id)
+        return verdict
+
+    def _disown(self, claim: Claim, error: StoreError) -> None:
+        """The commit may have landed after all. If it has, say that the body never ran."""
+        text = (
+            f"The write did not run, and its confirmation is spent. Make the call afresh. {error}"
+        )
+        result = json.dumps(
+            {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
+        )
+        ending = Ending(Stage.ENDED, "error", result, details={"effect": "not done"})
+        self._heartbeat.owe(partial(self._end, claim=claim, ending=ending), _BEATS_OF_DOUBT)
+
+    async def finish(self, claim: Claim, ending: Ending) -> None:
+        """Store how a run ended. If that fails, the heartbeat keeps trying."""
 
         def end(transaction: Transaction) -> None:
-            transaction.change(
-                "UPDATE mcptoolforge_claims SET result = ? WHERE id = ?", result, claim_id
-            )
-            transaction.change(
-                "UPDATE mcptoolforge_audit SET outcome = ? WHERE id = ?", outcome, claim_id
-            )
+            if self._end(transaction, claim, ending) or self._find(transaction, claim.id):
+                return
+            # The store was emptied during the run. The new one gets all of the record.
+            self._insert(transaction, claim)
+            events.append(transaction, self.server, claim.event)
+            self._end(transaction, claim, ending)
 
-        self._running[claim_id] = end
-        await self._apply(end)
-        self._running.pop(claim_id, None)
+        try:
+            await self._insist(end)
+        finally:
+            if ending.stage is not Stage.REPLYING:
+                self._heartbeat.drop(claim.holder)
 
-    @transactional(writes=True)
-    def _apply(self, transaction: Transaction, work: Callable[[Transaction], None]) -> None:
-        work(transaction)
-
-    def _beat(self) -> None:
-        def beat(transaction: Transaction) -> None:
-            for claim_id, end in running:
-                if end:
-                    end(transaction)
-                else:
-                    transaction.change(
-                        "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ?", claim_id
-                    )
-
-        while not self._stopped.wait(HEARTBEAT):
-            if running := list(self._running.copy().items()):
-                with contextlib.suppress(StoreError):
-                    self._database.transact(beat)
-                    for claim_id in (claim_id for claim_id, end in running if end):
-                        self._running.pop(claim_id, None)
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    @transactional(writes=True)
-    def audit(self, transaction: Transaction, entry: AuditEntry) -> None:
-        self._write_audit(transaction, entry)
-
-    def _write_audit(self, transaction: Transaction, entry: AuditEntry) -> None:
-        # One record for all rounds of a call. A resent round cannot rewrite a decision.
-        transaction.change(
-            "INSERT INTO mcptoolforge_audit VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET arguments = excluded.arguments,"
-            " question = excluded.question, decision = excluded.decision, at = CASE"
-            " excluded.outcome WHEN 'running' THEN excluded.at ELSE mcptoolforge_audit.at END,"
-            " outcome = excluded.outcome WHERE mcptoolforge_audit.decision = 'not asked'",
-            entry.id,
-            self._server,
-            *entry[1:],
+    def _end(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
+        was_running = transaction.change(
+            "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?, fingerprint = ?"
+            " WHERE id = ? AND holder = ? AND stage = 'running'",
+            ending.stage.value,
+            ending.outcome,
+            ending.result,
+            claim.fingerprint if ending.is_in_doubt else None,
+            claim.id,
+            claim.holder,
         )
-        if time.monotonic() > self._next_purge:
-            self._next_purge = time.monotonic() + _PURGE_EVERY
-            self._purge(transaction)
+        if was_running:
+            event = TrailEvent(Kind.ENDED, claim.event.record, ending.outcome)
+            event = event._replace(question=ending.question, details=ending.details or {})
+            events.append(transaction, self.server, event)
+        return bool(was_running)
 
-    @transactional(writes=True)
-    def purge(self, transaction: Transaction) -> None:
-        self._purge(transaction)
+    async def store_reply(
+        self, claim: Claim, ending: Ending, reply: str | None, is_in_doubt: bool
+    ) -> None:
+        """Middleware has returned. `reply` is None if it changed nothing."""
 
-    def _purge(self, transaction: Transaction) -> None:
-        transaction.lock("purge")
-        [(latest,)] = transaction.rows(
-            "SELECT max(expires) FROM mcptoolforge_claims"
-            " WHERE result IS NOT NULL AND expires < :now - ?",
-            KEPT_AFTER_EXPIRY,
-        )
-        if latest is not None:
+        def store(transaction: Transaction) -> None:
+            self._end(transaction, claim, ending)  # In case the store refused that at the time.
             transaction.change(
-                "UPDATE mcptoolforge_meta SET purged_until = ? WHERE purged_until < ?",
-                latest,
-                latest,
+                "UPDATE mcptoolforge_claims SET stage = 'ended', reply = ?, fingerprint = ?"
+                " WHERE id = ? AND holder = ?",
+                reply,
+                claim.fingerprint if is_in_doubt else None,
+                claim.id,
+                claim.holder,
             )
-            transaction.change(
-                "DELETE FROM mcptoolforge_claims WHERE result IS NOT NULL AND expires <= ?", latest
-            )
-        if self._audit_days is not None:
-            transaction.change(
-                "DELETE FROM mcptoolforge_audit WHERE server = ? AND at < :now - ?",
-                self._server,
-                self._audit_days * 86_400.0,
-            )
+
+        try:
+            await self._insist(store)
+        finally:
+            self._heartbeat.drop(claim.holder)
+
+    def leave_without_reply(self, claim: Claim) -> None:
+        """Middleware will never see this result. A resend need not wait for it."""
+        self._heartbeat.drop(claim.holder)
+        sql = "UPDATE mcptoolforge_claims SET heartbeat = 0 WHERE id = ?"
+        self._heartbeat.owe(lambda transaction: transaction.change(sql, claim.id))
+
+    async def set_fingerprint(self, claim_id: str, fingerprint: str | None) -> None:
+        """Whether equal writes are warned of this one, after it has ended."""
+        sql = "UPDATE mcptoolforge_claims SET fingerprint = ? WHERE id = ? AND outcome <> 'unknown'"
+        await self._insist(lambda transaction: transaction.change(sql, fingerprint, claim_id))
+
+    async def _insist(self, work: heartbeat.Work) -> None:
+        try:
+            await self.database.run(work, writes=True)
+        except BaseException:
+            self._heartbeat.owe(work)
+            raise
 
     @transactional(writes=False)
-    def audit_trail(self, transaction: Transaction, limit: int) -> list[tuple[float, AuditEntry]]:
-        """The newest records with their times, oldest first."""
+    def find(self, transaction: Transaction, claim_id: str) -> Stored | None:
+        return self._find(transaction, claim_id)
+
+    def _find(self, transaction: Transaction, claim_id: str) -> Stored | None:
         rows = transaction.rows(
-            "SELECT at, a.id, caller, tool, arguments, question, decision,"
-            f" CASE WHEN outcome = 'running' AND NOT {_IS_ALIVE} THEN 'unknown' ELSE outcome END"
-            " FROM mcptoolforge_audit a LEFT JOIN mcptoolforge_claims c ON c.id = a.id"
-            " WHERE server = ? ORDER BY at DESC LIMIT ?",
-            LAPSE,
-            self._server,
-            limit,
+            f"SELECT stage, result, reply, {heartbeat.is_alive()}, fingerprint"
+            " FROM mcptoolforge_claims WHERE id = ?",
+            claim_id,
         )
-        return [(row[0], AuditEntry._make(row[1:])) for row in reversed(rows)]
+        return Stored._make(rows[0]) if rows else None
 
     @transactional(writes=False)
-    def find_approval(self, transaction: Transaction, binding: str) -> Approval | None:
-        rows = transaction.rows(_APPROVALS + " AND binding = ?", binding)
-        return next(map(Approval._make, rows), None)
-
-    @transactional(writes=True)
-    def request_approval(
-        self, transaction: Transaction, binding: str, wanted: Approval
-    ) -> Approval | None:
-        """The approval that stands for this call, or None if too many wait.
-
-        A changed question gets a new code, so that nobody approves a text they did not read.
-        """
-        transaction.lock("approvals")
-        transaction.change("DELETE FROM mcptoolforge_approvals WHERE expires <= :now")
-        transaction.change(
-            "UPDATE mcptoolforge_approvals SET code = ?, question = ?, status = 'waiting'"
-            " WHERE binding = ? AND question <> ? AND status IN ('waiting', 'approved')",
-            wanted.code,
-            wanted.question,
-            binding,
-            wanted.question,
+    def find_equal(self, transaction: Transaction, fingerprint: str) -> str | None:
+        """The outcome of the newest such write whose caller may not know how it ended."""
+        rows = transaction.rows(
+            f"SELECT stage, outcome, {heartbeat.is_alive()} FROM mcptoolforge_claims"
+            " WHERE fingerprint = ? ORDER BY expires DESC LIMIT 1",
+            fingerprint,
         )
-        transaction.change(
-            "INSERT INTO mcptoolforge_approvals SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?"
-            " WHERE (SELECT count(*) FROM mcptoolforge_approvals"
-            " WHERE server = ? AND status = 'waiting') < ? ON CONFLICT DO NOTHING",
-            binding,
-            *wanted,
-            self._server,
-            MOST_WAITING,
-        )
-        rows = transaction.rows(_APPROVALS + " AND binding = ?", binding)
-        return next(map(Approval._make, rows), None)
+        if not rows:
+            return None
+        stage, outcome, is_alive = rows[0]
+        if stage != Stage.ENDED and is_alive:
+            return "running"
+        return str(outcome or "unknown")
 
-    @transactional(writes=False)
-    def waiting(self, transaction: Transaction) -> list[Approval]:
-        """What waits for a person, for every server in this store."""
-        rows = transaction.rows(_APPROVALS + " AND status = 'waiting' ORDER BY expires")
-        return list(map(Approval._make, rows))
 
-    @transactional(writes=True)
-    def decide(self, transaction: Transaction, code: str, approved: bool) -> bool:
-        """Record a person's answer. False if that code no longer waits."""
-        was_waiting = transaction.change(
-            "UPDATE mcptoolforge_approvals SET status = ?"
-            " WHERE code = ? AND status = 'waiting' AND expires > :now",
-            "approved" if approved else "declined",
-            code,
-        )
-        if was_waiting and not approved:  # The call may never be made again to record it.
-            transaction.change(
-                "UPDATE mcptoolforge_audit SET decision = 'declined', outcome = 'not run'"
-                " WHERE decision = 'not asked'"
-                " AND id IN (SELECT id FROM mcptoolforge_approvals WHERE code = ?)",
-                code,
-            )
-        return bool(was_waiting)
+def _read_meta(transaction: Transaction) -> tuple[float, float, str]:
+    """The time, the purge's mark and the secret. After a later migration, no write begins here."""
+    sql = "SELECT :now, purged_until, secret FROM mcptoolforge_meta WHERE format = ?"
+    for now, purged_until, secret in transaction.rows(sql, FORMAT):
+        return now, purged_until, secret
+    raise DatabaseError("its format has changed, or its table mcptoolforge_meta is damaged")
+
+
+def _clock_was_ahead(purged_until: float) -> DatabaseError:
+    """The mark keeps a purged claim from being won again when the clock is set back."""
+    until = datetime.fromtimestamp(purged_until, UTC).isoformat(timespec="seconds")
+    return DatabaseError(
+        "its clock was once far ahead, so every confirmation counts as expired",
+        f"That lasts until {until}. To end it now, void the open confirmations: "
+        "UPDATE mcptoolforge_meta SET purged_until = 0, secret = '64 NEW RANDOM CHARACTERS'",
+    )

@@ -1,45 +1,79 @@
 """The store in PostgreSQL, shared by any number of replicas."""
 
+import contextlib
+import functools
+import logging
 import re
+import socket
 import time
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from mcptoolforge._store.database import Database, Transaction
+from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge.errors import ConfigurationError
 
 try:
     import psycopg
-    from psycopg_pool import ConnectionPool, PoolTimeout
 except ImportError as missing:
     raise ConfigurationError(
         "A PostgreSQL store needs the extra 'postgres'. Install the package again with it."
     ) from missing
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Any]
+
+logger = logging.getLogger("mcptoolforge")
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
-_THREADS = 8
-_WAIT = 3
+_WAIT = 4.0
 _CONNECT: dict[str, Any] = {
-    "connect_timeout": _WAIT,
+    "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
     "autocommit": True,
+    "client_encoding": "utf8",  # Or a SQL_ASCII database would give bytes in place of text.
 }
 # A frozen replica must not hold its locks, and a claim must be on disk before its body runs.
 _SETTINGS = (
-    "SET statement_timeout = '10s'; SET idle_in_transaction_session_timeout = '10s';"
-    " SET default_transaction_isolation = 'read committed';"
-    " SELECT set_config('synchronous_commit', 'on', false)"
+    "SET {scope} statement_timeout = '10s';"
+    " SET {scope} idle_in_transaction_session_timeout = '10s';"
+    " SELECT set_config('synchronous_commit', 'on', {is_local})"
     " WHERE current_setting('synchronous_commit') = 'off'"
 )
+_FOR_SESSION = _SETTINGS.format(scope="SESSION", is_local="false")
+_FOR_TRANSACTION = _SETTINGS.format(scope="LOCAL", is_local="true")
+_DOWN = "the database is down or refuses us. Try again later"
+
+
+class Postgres:
+    readers = 4
+    writers = 6
+    silence = "the database is down, or does not answer in time. Try again later"
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self.location: str | None = _without_password(url)
+        self.patience = _WAIT
+        self._listener: psycopg.Connection[Any] | None = None
+
+    def connection(self) -> "_Connection":
+        return _Connection(self._url)
+
+    def wait_for_message(self, seconds: float) -> None:
+        try:
+            if self._listener is None or self._listener.closed:
+                self._listener = psycopg.connect(self._url, **_CONNECT)
+                self._listener.execute("LISTEN mcptoolforge")
+            else:
+                list(self._listener.notifies(timeout=seconds, stop_after=1))
+        except psycopg.Error:
+            time.sleep(seconds)
 
 
 class _Transaction:
-    def __init__(self, connection: Connection) -> None:
+    dialect: Literal["postgres"] = "postgres"
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
 
     def _execute(self, sql: str, values: tuple[Any, ...]) -> psycopg.Cursor[Any]:
@@ -63,77 +97,111 @@ class _Transaction:
         self.change("NOTIFY mcptoolforge")
 
 
-class Postgres(Database):
+class _LostBeforeCommitError(Exception):
+    pass
+
+
+class _Connection:
     def __init__(self, url: str) -> None:
-        super().__init__(_THREADS)
-        self.url = url
-        self.location = _without_password(url)
-        self._listener: Connection | None = None
-        self._down_until = 0.0
-        self._pool = ConnectionPool(
-            url,
-            kwargs=_CONNECT,
-            min_size=1,
-            max_size=_THREADS + 2,
-            timeout=_WAIT,
-            reconnect_timeout=1,
-            configure=_configure,
-            open=True,
-        )
+        self._url = url
+        self._open: psycopg.Connection[Any] | None = None
+        # Our own handle on the connection's socket, which libpq cannot close under us.
+        self._socket: socket.socket | None = None
+        self._is_behind_pooler = False
 
-    def transact(self, work: Callable[[Transaction], T], *, writes: bool = True) -> T:
+    def has_moved(self) -> bool:
+        return False
+
+    def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
         try:
-            if time.monotonic() < self._down_until:
-                raise PoolTimeout  # Calls queued behind a dead database must not each wait.
-            if not self.is_set_up:
-                self.secret, self.is_set_up = self._run(self.set_up, writes=True), True
-            return self._run(work, writes)
-        except PoolTimeout:
-            raise self.failure("the database is down or refuses us. Try again later") from None
+            if self._open:
+                # It may have died while it was idle. Work that cannot have committed is redone.
+                with contextlib.suppress(_LostBeforeCommitError):
+                    return self._run(self._open, work, writes)
+            return self._run(self._connect(), work, writes)
+        except _LostBeforeCommitError as error:
+            raise DatabaseError(_DOWN, _one_line(error)) from error
         except psycopg.Error as error:
-            self.is_set_up = False
-            raise self.failure(" ".join(str(error).split())) from error
+            raise _explained(error) from error
 
-    def _run(self, work: Callable[[Transaction], T], writes: bool) -> T:
-        for _ in range(self._pool.max_size):
-            try:
-                connection = self._pool.getconn()
-            except PoolTimeout:
-                self._down_until = time.monotonic() + 0.5
-                raise
-            committing = False
-            try:
-                if not writes:
-                    return work(_Transaction(connection))
-                with connection.transaction():
-                    result = work(_Transaction(connection))
-                    committing = True
-                return result
-            except psycopg.OperationalError:
-                # The connection died in the pool. Only work that cannot have committed is redone.
-                if committing or not connection.broken:
-                    raise
-            finally:
-                self._pool.putconn(connection)
-        raise PoolTimeout
-
-    def wait_for_message(self, seconds: float) -> None:
+    def _run(
+        self, connection: psycopg.Connection[Any], work: Callable[[Transaction], T], writes: bool
+    ) -> T:
+        results: list[T] = []
         try:
-            if self._listener is None or self._listener.closed:
-                self._listener = psycopg.connect(self.url, **_CONNECT)
-                self._listener.execute("LISTEN mcptoolforge")
+            if not writes:
+                return work(_Transaction(connection))
+            with connection.transaction():
+                if self._is_behind_pooler:
+                    connection.execute(_FOR_TRANSACTION)
+                results.append(work(_Transaction(connection)))
+            return results[0]
+        except psycopg.Error as error:
+            if connection.broken and not results:
+                raise _LostBeforeCommitError(error) from error
+            raise
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        self.close()
+        connection = psycopg.connect(self._url, **_CONNECT)
+        self._socket = socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        try:
+            # A pooler makes up the process id that it tells a client.
+            [(process,)] = connection.execute("SELECT pg_backend_pid()").fetchall()
+            self._is_behind_pooler = process != connection.info.backend_pid
+            if self._is_behind_pooler:
+                connection.prepare_threshold = None
+                _warn_of_pooler()
             else:
-                list(self._listener.notifies(timeout=seconds, stop_after=1))
-        except psycopg.Error:
-            time.sleep(seconds)
+                connection.execute(_FOR_SESSION)
+        except BaseException:
+            connection.close()
+            raise
+        self._open = connection
+        return connection
+
+    def interrupt(self) -> None:
+        own_socket = self._socket
+        if own_socket:
+            with contextlib.suppress(OSError):
+                own_socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        super().close()
-        self._pool.close(timeout=0.5)
+        for handle in (self._open, self._socket):
+            if handle:
+                handle.close()
+        self._open = self._socket = None
 
 
-def _configure(connection: Connection) -> None:
-    connection.execute(_SETTINGS)
+@functools.cache
+def _warn_of_pooler() -> None:
+    logger.warning(
+        "The store is behind a connection pooler, such as PgBouncer. Writes are safe there. But a "
+        "pooler in transaction mode drops LISTEN, so replicas hear each other up to a second "
+        "late, and tasks may fail to start. Use session mode, or connect directly."
+    )
+
+
+def _explained(error: psycopg.Error) -> DatabaseError:
+    """PostgreSQL's own text names hosts, roles and databases, so only the operator gets it."""
+    detail = _one_line(error)
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return DatabaseError("the server's role in the database lacks a right", detail)
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return DatabaseError("the database is read-only", detail)
+    if isinstance(error, psycopg.errors.DiskFull):
+        return DatabaseError("the database's disk is full", detail)
+    if not isinstance(error, psycopg.OperationalError):
+        return DatabaseError(f"the database reported the error {type(error).__name__}", detail)
+    # A refused connection has no error code, only text.
+    if re.search(r'authentication failed|no password supplied|role ".*" (does not|is not)', detail):
+        return DatabaseError("the database refuses us: the role or its password is wrong", detail)
+    return DatabaseError(_DOWN, detail)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
 
 
 def _without_password(url: str) -> str:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from mcptoolforge._store.database import Tables, Transaction, transactional
+from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store.transactions import Transaction
 
 Document = dict[str, Any]
 
@@ -15,7 +16,7 @@ _MESSAGE_LIFE = 60.0
 class Records(Tables):
     def _read(self, transaction: Transaction, kind: str, key: str) -> Document | None:
         sql = f"SELECT body FROM mcptoolforge_records WHERE {_ONE} AND expires > :now"
-        rows = transaction.rows(sql, self._server, kind, key)
+        rows = transaction.rows(sql, self.server, kind, key)
         return json.loads(rows[0][0]) if rows else None
 
     @transactional(writes=False)
@@ -34,13 +35,11 @@ class Records(Tables):
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
     ) -> None:
         transaction.change(
-            "DELETE FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires <= :now",
-            self._server,
-            kind,
-        )
-        transaction.change(
-            "INSERT INTO mcptoolforge_records VALUES (?, ?, ?, ?, :now + ?) ON CONFLICT DO NOTHING",
-            self._server,
+            "INSERT INTO mcptoolforge_records (server, kind, id, body, expires)"
+            " VALUES (?, ?, ?, ?, :now + ?) ON CONFLICT (server, kind, id)"
+            " DO UPDATE SET body = excluded.body, expires = excluded.expires"
+            " WHERE mcptoolforge_records.expires <= :now",
+            self.server,
             kind,
             key,
             json.dumps(body),
@@ -61,23 +60,21 @@ class Records(Tables):
         if (body := self._read(transaction, kind, key)) is not None:
             change(body)
             sql = f"UPDATE mcptoolforge_records SET body = ? WHERE {_ONE}"
-            transaction.change(sql, json.dumps(body), self._server, kind, key)
+            transaction.change(sql, json.dumps(body), self.server, kind, key)
         return body
 
     @transactional(writes=True)
     def extend(self, transaction: Transaction, kind: str, key: str, seconds: float) -> bool:
         """Keep a document for `seconds` from now. False if it is gone."""
         sql = f"UPDATE mcptoolforge_records SET expires = :now + ? WHERE {_ONE} AND expires > :now"
-        return bool(transaction.change(sql, float(seconds), self._server, kind, key))
+        return bool(transaction.change(sql, float(seconds), self.server, kind, key))
 
     @transactional(writes=True)
     def remove(self, transaction: Transaction, kind: str, key: str) -> None:
         self._remove(transaction, kind, key)
 
     def _remove(self, transaction: Transaction, kind: str, key: str) -> None:
-        transaction.change(
-            f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self._server, kind, key
-        )
+        transaction.change(f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self.server, kind, key)
 
     @transactional(writes=False)
     def count(self, transaction: Transaction, kind: str) -> int:
@@ -85,16 +82,16 @@ class Records(Tables):
 
     def _count(self, transaction: Transaction, kind: str) -> int:
         sql = "SELECT count(*) FROM mcptoolforge_records WHERE server = ? AND kind = ?"
-        return int(transaction.rows(sql + " AND expires > :now", self._server, kind)[0][0])
+        return int(transaction.rows(sql + " AND expires > :now", self.server, kind)[0][0])
 
     @transactional(writes=True)
     def publish(self, transaction: Transaction, body: Document) -> None:
         # The counter's row lock makes messages commit in order, so a reader never skips one.
         transaction.change("UPDATE mcptoolforge_meta SET last_message = last_message + 1")
         transaction.change(
-            "INSERT INTO mcptoolforge_messages SELECT last_message, ?, :now, ?"
-            " FROM mcptoolforge_meta",
-            self._server,
+            "INSERT INTO mcptoolforge_messages (number, server, at, body)"
+            " SELECT last_message, ?, :now, ? FROM mcptoolforge_meta",
+            self.server,
             json.dumps(body),
         )
         transaction.change(
@@ -114,12 +111,12 @@ class Records(Tables):
             rows = transaction.rows(
                 "SELECT body FROM mcptoolforge_messages"
                 " WHERE server = ? AND number > ? AND number <= ? ORDER BY number",
-                self._server,
+                self.server,
                 after,
                 newest,
             )
             return newest, [json.loads(body) for (body,) in rows]
 
         if after is not None:
-            self._database.wait_for_message(1.0)
-        return self._database.transact(read, writes=False)
+            self.database.backend.wait_for_message(1.0)
+        return self.database.transact(read, writes=False)

@@ -1,23 +1,47 @@
 """The store in a SQLite file, or in memory."""
 
+import contextlib
+import logging
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from mcptoolforge._store.database import Database, Transaction
+from mcptoolforge._store.formats import read_meta
+from mcptoolforge._store.transactions import DatabaseError, Transaction
 
 T = TypeVar("T")
+
+logger = logging.getLogger("mcptoolforge")
 
 _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
 _LOCK_WAIT = 3.0
 _POLL = 0.05
+_REMEDY = "Mend that, or set MCPTOOLFORGE_STORE"
+
+
+class SQLite:
+    writers = 1
+    silence = f"its file is locked, or its disk does not answer. {_REMEDY}"
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self.location = str(path) if path else None
+        self.readers = 1 if path else 0  # Only one connection can reach a database in memory.
+        self.patience = _LOCK_WAIT if path else 60.0
+
+    def connection(self) -> "_Connection":
+        return _Connection(self._path)
+
+    def wait_for_message(self, seconds: float) -> None:
+        time.sleep(_POLL)
 
 
 class _Transaction:
+    dialect: Literal["sqlite"] = "sqlite"
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
@@ -37,39 +61,44 @@ class _Transaction:
         """Listeners poll."""
 
 
-class SQLite(Database):
+class _Connection:
     def __init__(self, path: Path | None) -> None:
-        super().__init__(threads=1)
-        self.location = str(path) if path else None
-        self._path = path
-        self._connection: sqlite3.Connection | None = None
-        self._lock = threading.Lock()
+        self._path = os.fspath(path) if path else None
+        self._open: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None
 
-    def transact(self, work: Callable[[Transaction], T], *, writes: bool = True) -> T:
-        with self._lock:
-            try:
-                self._connection = self._connection or self._connect()
-                if not self.is_set_up:
-                    self.secret = _run(self._connection, self.set_up, writes=True)
-                    self.is_set_up = True
-                return _run(self._connection, work, writes)
-            except (sqlite3.Error, OSError) as error:
-                if self._path:
-                    self._disconnect()
-                raise self.failure(f"{error}. Mend that, or set MCPTOOLFORGE_STORE") from error
+    def has_moved(self) -> bool:
+        """SQLite goes on writing to a file that was deleted, and all of that would be lost."""
+        if self._path is None or (self._open and _identity(self._path) == self._file):
+            return False
+        if self._open:
+            logger.warning("The store's file %s was deleted or replaced.", self._path)
+            self.close()
+        return True
+
+    def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
+        try:
+            self._open = self._open or self._connect()
+            return _run(self._open, work, writes)
+        except (sqlite3.Error, OSError) as error:
+            if self._path:
+                self.close()
+            if isinstance(error, OSError):  # Its whole text names the path.
+                raise DatabaseError(f"{error.strerror}. {_REMEDY}", str(error)) from error
+            raise DatabaseError(f"{error}. {_REMEDY}") from error
 
     def _connect(self) -> sqlite3.Connection:
-        if self._path and not self._path.exists():
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
-        connection = sqlite3.connect(
-            self._path or ":memory:",
-            timeout=_LOCK_WAIT,
-            isolation_level=None,
-            check_same_thread=False,
-        )
+        if self._path is None:
+            return sqlite3.connect(":memory:", isolation_level=None)
+        if not os.path.exists(self._path):
+            Path(self._path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):  # Closing it would drop another's locks.
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
+        self._file = _identity(self._path)
+        connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT, isolation_level=None)
         try:
-            _run(connection, self.check_format, writes=False)
+            _remove_stale_log(connection, self._path)
+            _run(connection, read_meta, writes=False)
             _use_write_ahead_log(connection)
             # A claim must survive a power cut. macOS needs the second setting for that.
             connection.execute("PRAGMA synchronous = FULL")
@@ -79,24 +108,40 @@ class SQLite(Database):
             raise
         return connection
 
-    def wait_for_message(self, seconds: float) -> None:
-        time.sleep(_POLL)
-
-    def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection, self.is_set_up = None, False
+    def interrupt(self) -> None:
+        """A wait for a lock ends by itself, and nothing can end a wait for the disk."""
 
     def close(self) -> None:
-        super().close()
-        with self._lock:
-            self._disconnect()
+        if self._open:
+            self._open.close()
+            self._open = None
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
 
 
 def _run(connection: sqlite3.Connection, work: Callable[[Transaction], T], writes: bool) -> T:
     connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
     with connection:
         return work(_Transaction(connection))
+
+
+def _remove_stale_log(connection: sqlite3.Connection, path: str) -> None:
+    """A deleted store leaves its log's files behind, and another process may still use them.
+
+    An empty file has no log of its own, and the lock keeps it empty while the old one is removed.
+    """
+    if os.path.getsize(path) == 0 and os.path.exists(f"{path}-shm"):
+        connection.execute("BEGIN IMMEDIATE")
+        if os.path.getsize(path) == 0:
+            for suffix in ("-wal", "-shm"):
+                Path(path + suffix).unlink(missing_ok=True)
+        connection.execute("ROLLBACK")
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable
 
-from mcptoolforge._store.database import Transaction, transactional
+from mcptoolforge._store.database import transactional
 from mcptoolforge._store.records import Document, Records
+from mcptoolforge._store.transactions import Transaction
 
-_TASK, _DUE, _EXECUTOR = "task", "task due", "task executor"
+_TASK, _DUE, _EXECUTOR, _REQUEST = "task", "task due", "task executor", "task request"
 _ALIVE = (
     "SELECT id, body FROM mcptoolforge_records WHERE server = ? AND kind = ? AND expires > :now"
 )
@@ -17,17 +18,28 @@ class TaskRecords(Records):
     def find(self, transaction: Transaction, task_id: str) -> Document | None:
         return self._read(transaction, _TASK, task_id)
 
+    @transactional(writes=False)
+    def request_of(self, transaction: Transaction, task_id: str) -> Document | None:
+        return self._read(transaction, _REQUEST, task_id)
+
     @transactional(writes=True)
     def create(
-        self, transaction: Transaction, task_id: str, task: Document, seconds: float, most_due: int
+        self,
+        transaction: Transaction,
+        task: Document,
+        request: Document,
+        seconds: float,
+        most_due: int,
     ) -> Document | None:
         """The task that stands under this id, or None if too many are due."""
+        task_id = task["id"]
         transaction.lock(f"{_TASK} {task_id}")
         if found := self._read(transaction, _TASK, task_id):
             return found
         if self._count(transaction, _DUE) >= most_due:
             return None
         self._add(transaction, _TASK, task_id, task, seconds)
+        self._add(transaction, _REQUEST, task_id, request, seconds)
         self._mark(transaction, task_id, task)
         return task
 
@@ -37,6 +49,8 @@ class TaskRecords(Records):
     ) -> Document | None:
         task = self._update(transaction, _TASK, task_id, change)
         self._mark(transaction, task_id, task)
+        if task and task["status"] not in ("working", "input_required"):
+            self._remove(transaction, _REQUEST, task_id)  # It may hold secrets.
         return task
 
     def _mark(self, transaction: Transaction, task_id: str, task: Document | None) -> None:
@@ -51,20 +65,15 @@ class TaskRecords(Records):
         """Each task that is due, with its needs and its pass, and the executors that are alive."""
 
         def read(transaction: Transaction) -> tuple[dict[str, Document], set[str]]:
-            rows = transaction.rows(_ALIVE + " ORDER BY expires", self._server, _DUE)
-            alive = transaction.rows(_ALIVE, self._server, _EXECUTOR) if rows else []
+            rows = transaction.rows(_ALIVE + " ORDER BY expires", self.server, _DUE)
+            alive = transaction.rows(_ALIVE, self.server, _EXECUTOR) if rows else []
             return {key: json.loads(body) for key, body in rows}, {key for key, _ in alive}
 
-        return self._database.transact(read, writes=False)
+        return self.database.transact(read, writes=False)
 
     def report_alive(self, executor: str, seconds: float) -> None:
         def write(transaction: Transaction) -> None:
             self._remove(transaction, _EXECUTOR, executor)
             self._add(transaction, _EXECUTOR, executor, {}, seconds)
 
-        self._database.transact(write)
-
-    def purge(self) -> None:
-        """An expired task may hold secrets, so it does not wait for the next one to push it out."""
-        sql = "DELETE FROM mcptoolforge_records WHERE server = ? AND expires <= :now"
-        self._database.transact(lambda transaction: transaction.change(sql, self._server))
+        self.database.transact(write)

@@ -10,7 +10,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from mcptoolforge._calls.call import Call, Principal, Unwind
+from mcptoolforge._calls.call import Call, Interruption
+from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.threads import Lease, run_to_end
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, clipped
@@ -18,8 +19,8 @@ from mcptoolforge._signatures.callables import is_async, name_of
 from mcptoolforge.errors import ConfigurationError
 
 Middleware = Callable[["MiddlewareContext", Callable[[], Any]], Any]
-# The rest of the pipeline. The flag says that it is already in the tool's thread.
-Perform = Callable[[Call, JSON, bool], Any]
+# The rest of the pipeline, from the arguments to the tool's value.
+Rest = Callable[[JSON], Awaitable[Any]]
 
 logger = logging.getLogger("mcptoolforge.middleware")
 logger.setLevel(logging.INFO)  # Whoever adds these wants to see their lines.
@@ -47,59 +48,61 @@ class MiddlewareContext:
             raise
 
 
-def chain(
-    middleware: Sequence[Middleware], perform: Perform, tool_name: str, why_async: str | None
-) -> Callable[[MiddlewareContext], Awaitable[Any]]:
+class Chain:
     """The first middleware is outermost. `why_async` is None for a wholly sync tool."""
-    for each in middleware:
-        _check_parameters(each)
-    asynchronous = list(middleware)
-    synchronous: list[Middleware] = []
-    while asynchronous and not is_async(asynchronous[-1]):
-        synchronous.insert(0, asynchronous.pop())
-    for outer, inner in pairwise(asynchronous):
-        if not is_async(outer) and is_async(inner):
-            raise _mismatch(outer, f"the async middleware '{name_of(inner)}'")
-    if synchronous and why_async:
-        raise _mismatch(synchronous[-1], f"the tool '{tool_name}', since {why_async}")
 
-    async def reach_tool(context: MiddlewareContext, in_thread: bool = False) -> Any:
-        call = context._call
-        call.skipped_tool = False
-        if call.journal:
-            call.journal.uses.clear()
-        try:
+    def __init__(
+        self,
+        middleware: Sequence[Middleware],
+        tool_name: str,
+        why_async: str | None,
+        in_thread: bool,
+        is_write: bool,
+    ) -> None:
+        for each in middleware:
+            _check_parameters(each)
+        self._in_thread = in_thread
+        self._is_write = is_write
+        self._async = list(middleware)
+        self._sync: list[Middleware] = []
+        while self._async and not is_async(self._async[-1]):
+            self._sync.insert(0, self._async.pop())
+        for outer, inner in pairwise(self._async):
+            if not is_async(outer) and is_async(inner):
+                raise _mismatch(outer, f"the async middleware '{name_of(inner)}'")
+        if self._sync and why_async:
+            raise _mismatch(self._sync[-1], f"the tool '{tool_name}', since {why_async}")
+
+    async def run(self, context: MiddlewareContext, rest: Rest, index: int = 0) -> Any:
+        if index < len(self._async):
             with context._noting_errors():
-                return await perform(call, canonical(context.arguments, reveal=True), in_thread)
-        except BaseException as error:
-            call.tool_error = error
-            raise
-
-    def run_sync(index: int, context: MiddlewareContext) -> Any:
-        if index == len(synchronous):
-            return run_to_end(reach_tool(context, in_thread=True))
-        with context._noting_errors():
-            value = synchronous[index](context, partial(run_sync, index + 1, context))
-        if inspect.iscoroutine(value):
-            value.close()
-            raise _mismatch(synchronous[index], "async code")
-        return value
-
-    async def run_async(index: int, context: MiddlewareContext) -> Any:
-        if index < len(asynchronous):
-            with context._noting_errors():
-                return await asynchronous[index](context, partial(run_async, index + 1, context))
-        if not synchronous:
-            return await reach_tool(context)
-        if not context.tool._in_thread:
-            return run_sync(0, context)
-        lease = await Lease.take(context._call)
+                return await self._async[index](
+                    context, partial(self.run, context, rest, index + 1)
+                )
+        if not self._sync:
+            return await _reach(context, rest)
+        if not self._in_thread:
+            return self._run_sync(context, rest, 0)
+        lease = await Lease.take(context._call, self._is_write)
         try:
-            return await lease.run(partial(run_sync, 0, context))
+            return await lease.run(partial(self._run_sync, context, rest, 0))
         finally:
             lease.release()
 
-    return partial(run_async, 0)
+    def _run_sync(self, context: MiddlewareContext, rest: Rest, index: int) -> Any:
+        if index == len(self._sync):
+            return run_to_end(_reach(context, rest))
+        with context._noting_errors():
+            value = self._sync[index](context, partial(self._run_sync, context, rest, index + 1))
+        if inspect.iscoroutine(value):
+            value.close()
+            raise _mismatch(self._sync[index], "async code")
+        return value
+
+
+async def _reach(context: MiddlewareContext, rest: Rest) -> Any:
+    with context._noting_errors():
+        return await rest(canonical(context.arguments, reveal=True))
 
 
 def _check_parameters(middleware: Middleware) -> None:
@@ -119,14 +122,18 @@ def _mismatch(middleware: Middleware, wrapped: str) -> ConfigurationError:
 
 @contextmanager
 def _logged(context: MiddlewareContext) -> Iterator[None]:
+    tool = context._call.tool
+    assert tool
     # JSON, so that a line break in an argument cannot begin a line of its own.
-    shown = json.dumps(context.tool._redact(canonical(context.arguments)))
+    shown = json.dumps(tool.redact(canonical(context.arguments, reveal=True)))
     logger.info("Calling tool '%s' with arguments %s", context.tool_name, clipped(shown, 2000))
     try:
         yield
     except BaseException as error:
         status = (
-            "input required" if isinstance(error, Unwind) else f"error ({type(error).__name__})"
+            "input required"
+            if isinstance(error, Interruption)
+            else f"error ({type(error).__name__})"
         )
         logger.info("Tool '%s' ended with status: %s", context.tool_name, status)
         raise

@@ -5,22 +5,19 @@ import sqlite3
 import weakref
 from collections import defaultdict
 from itertools import product
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Protocol
 
 from pydantic import Field
 
-from mcptoolforge._calls.call import Caller
-from mcptoolforge._calls.context import Context
+from mcptoolforge._calls.callers import Caller
+from mcptoolforge._calls.context import Context, call_of
 from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._tools.pipeline import ServedTool
-from mcptoolforge._tools.spec import Tool
+from mcptoolforge._tools.pipeline import ServedTool, Tasks
+from mcptoolforge._tools.spec import ToolSpec, compiled_of, function_spec
 from mcptoolforge.errors import ToolNotFoundError, ToolValidationError
-
-if TYPE_CHECKING:
-    from mcptoolforge._tools.toolbox import Toolbox
 
 _MOST_WORDS = 32
 # Each has a table of its own: in one, a long description would make a name count for less.
@@ -39,29 +36,37 @@ def _forward(name: str, arguments: dict[str, Any] | None = None) -> None:
     """
 
 
+class Tools(Protocol):
+    def served(self) -> list[ToolSpec]: ...
+
+    def find(self, name: str, caller: Caller) -> ServedTool: ...
+
+
 class Search:
-    def __init__(self, toolbox: "Toolbox", run: Run) -> None:
+    def __init__(self, toolbox: Tools, run: Run, tasks: Tasks) -> None:
         self._toolbox = toolbox
         self._index: _Index | None = None
         # A server of their own, so that the real tool's middleware is all that a call meets.
         own = Registry(None, run.name, run.settings, None)
-        finder = Tool(own, self.search_tools, None, "read", {"output_schema": False})
-        self._finder = ServedTool(finder, run)
+        finder = function_spec(own, self.search_tools, None, "read", {"output_schema": False})
+        self._finder = ServedTool(finder, run, tasks)
         forwards: list[tuple[str, Any, str]] = [("call_read_tool", "read", _FOR_READS)]
         if not run.settings.read_only:
             forwards.append(("call_tool", None, _FOR_THE_REST))
         self._forwards = {
-            name: Tool(own, _forward, name, category, {"description": text, "output_schema": False})
+            name: function_spec(
+                own, _forward, name, category, {"description": text, "output_schema": False}
+            )
             for name, category, text in forwards
         }
         self.tools = [finder, *self._forwards.values()]
 
     def target(self, name: str, sent: JSON, caller: Caller) -> tuple[ServedTool, JSON] | None:
-        if name == self._finder.tool.name:
+        if name == self._finder.name:
             return self._finder, sent
         if (forward := self._forwards.get(name)) is None:
             return None
-        arguments = forward._compiled.arguments
+        arguments = compiled_of(forward.public).arguments
         try:
             wanted = arguments.parse({k: v for k, v in sent.items() if k in arguments.names})
             served = self._toolbox.find(wanted["name"], caller)
@@ -69,8 +74,8 @@ class Search:
             raise ToolValidationError(error.describe(f"Tool '{name}'")) from None
         except ToolNotFoundError as error:
             raise ToolValidationError(f"{error}\nFind tools with search_tools.") from None
-        if forward.category == "read" and served.tool.category != "read":
-            raise ToolValidationError(f"Tool '{served.tool.name}' is not a read. Use call_tool.")
+        if forward.declared.category == "read" and served.spec.declared.category != "read":
+            raise ToolValidationError(f"Tool '{served.name}' is not a read. Use call_tool.")
         # Arguments that a model put beside `name` are judged by the tool, and never just dropped.
         beside = {key: value for key, value in sent.items() if key not in arguments.names}
         return served, beside | (wanted["arguments"] or {})
@@ -85,13 +90,13 @@ class Search:
         """
         index = self._index = self._index or _Index(self._toolbox.served())
         ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
-        visible = [tool for tool in ranked if ctx._call.caller.may(tool._scopes)]
+        visible = [tool for tool in ranked if call_of(ctx).caller.may(tool.scopes)]
         return [
             present(
                 name=tool.name,
-                description=tool.description,
-                category=tool.category,
-                inputSchema=tool._compiled.arguments.schema,
+                description=tool.declared.description,
+                category=tool.declared.category,
+                inputSchema=tool.source.input_schema,
             )
             for tool in visible[:limit]
         ]
@@ -101,18 +106,18 @@ class Search:
 
 
 class _Index:
-    def __init__(self, tools: list[Tool]) -> None:
+    def __init__(self, tools: list[ToolSpec]) -> None:
         self._tools = tools
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         for table in _WEIGHTS:
             self._db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(words, tokenize=porter)")
-            values = (getattr(tool, table) or "" for tool in tools)
+            values = (getattr(tool.public, table) or "" for tool in tools)
             texts = (each if isinstance(each, str) else " ".join(each) for each in values)
             rows = enumerate(" ".join(_words(text)) for text in texts)
             self._db.executemany(f"INSERT INTO {table} (rowid, words) VALUES (?, ?)", rows)
 
-    def ranked(self, query: str) -> list[Tool]:
+    def ranked(self, query: str) -> list[ToolSpec]:
         words = dict.fromkeys(map(str.lower, _words(query[:2000])[:_MOST_WORDS]))
         if not words:
             return self._tools

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
-from mcptoolforge._calls.call import Call, Caller
-from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.callers import Caller
+from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._tools.pipeline import ServedTool
-from mcptoolforge._tools.spec import Tool
+from mcptoolforge._tools.pipeline import ServedTool, Tasks
+from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge.errors import ConfigurationError, ToolNotFoundError
 
 if TYPE_CHECKING:
@@ -22,30 +23,31 @@ if TYPE_CHECKING:
 
 
 class Toolbox:
-    def __init__(self, registry: Registry, run: Run) -> None:
-        self._catalog = registry.tools
+    def __init__(self, registry: Registry, run: Run, tasks: Tasks) -> None:
+        self._catalog = TOOLS.of(registry)
+        self._tasks = tasks
         self._run = run
         self._served: dict[str, ServedTool] = {}
         self.search: Search | None = None
         if run.settings.tool_search:
             from mcptoolforge._tools import search
 
-            self.search = search.Search(self, run)
+            self.search = search.Search(self, run, tasks)
 
-    def served(self) -> list[Tool]:
-        return [tool for tool in list(self._catalog.values()) if tool._passes(self._run.settings)]
+    def served(self) -> list[ToolSpec]:
+        return [tool for tool in list(self._catalog.values()) if tool.passes(self._run.settings)]
 
     def serves(self, name: str) -> bool:
         tool = self._catalog.get(name)
-        return bool(tool and tool._passes(self._run.settings))
+        return bool(tool and tool.passes(self._run.settings))
 
-    def listed(self) -> Iterable[Tool]:
+    def listed(self) -> Iterable[ToolSpec]:
         return self.search.tools if self.search else self.served()
 
     def check(self) -> None:
         """Raise at start-up whatever can be known then."""
         settings = self._run.settings
-        tags = {tag for tool in self._catalog.values() for tag in tool.tags}
+        tags = {tag for tool in self._catalog.values() for tag in tool.declared.tags}
         for kind, wanted, known in (
             ("tool", settings.tools, self._catalog),
             ("tag", settings.tags, tags),
@@ -54,15 +56,10 @@ class Toolbox:
                 hint = suggestion(name, known) or "."
                 raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
         for tool in self.served():
-            if tool._declared.task and not self._run.has_task_engine:
-                problem = f"Tool '{tool.name}' is a task, and tasks need the extra 'tasks'"
-                if tool._declared.task == "required":
-                    raise ConfigurationError(f"{problem}. Install the package again with it.")
-                logger.warning("%s. Without it, the tool runs inline.", problem)
-            if any(registry.middleware for registry in tool._within):
+            if any(registry.middleware for registry in tool.within):
                 self.get(tool.name)
             else:
-                _ = tool._compiled
+                _ = tool.source.input_schema
 
     def changed(self, what: str) -> None:
         if what == "wiring":
@@ -73,11 +70,11 @@ class Toolbox:
 
     def get(self, name: str) -> ServedTool | None:
         tool, served = self._catalog.get(name), self._served.get(name)
-        if served is None or served.tool is not tool:
+        if served is None or served.spec is not tool:
             self._served.pop(name, None)
-            if tool is None or not tool._passes(self._run.settings):
+            if tool is None or not tool.passes(self._run.settings):
                 return None
-            served = self._served[name] = ServedTool(tool, self._run)
+            served = self._served[name] = ServedTool(tool, self._run, self._tasks)
         if not served.is_wired:
             served.wire()
         return served
@@ -85,11 +82,11 @@ class Toolbox:
     def find(self, name: str, caller: Caller) -> ServedTool:
         served = self.get(name)
         if served is None:
-            known = [tool.name for tool in self.served() if caller.may(tool._scopes)]
+            known = [tool.name for tool in self.served() if caller.may(tool.scopes)]
             hint = suggestion(name, known)
             raise ToolNotFoundError(f"Unknown tool: '{one_line(clipped(name))}'{hint}")
-        if served.tool._scopes:
-            caller.require(served.tool._scopes)
+        if served.spec.scopes:
+            caller.require(served.spec.scopes)
         return served
 
     def target(self, call: Call) -> tuple[ServedTool, JSON]:
@@ -105,7 +102,12 @@ class Toolbox:
             return found
         return self.find(name, call.caller), sent
 
+    def bound_request(self, call: Call) -> list[object] | None:
+        """What a sealed state is bound to, for a tool whose host may add arguments of its own."""
+        served, sent = self.target(call)
+        return [call.method, served.name, served.without_ignored(sent)] if served.ignored else None
+
     def call(self, call: Call) -> Awaitable[Outcome]:
         served, sent = self.target(call)
-        call.tool = served.tool
+        call.tool = served
         return served.call(call, sent)

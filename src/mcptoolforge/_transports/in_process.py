@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mcptoolforge._calls.call import Call, Caller
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc, revisions
@@ -77,6 +78,7 @@ class Peer:
 
     can_send = True
     is_congested = False
+    is_connected = True
 
     def __init__(
         self,
@@ -178,6 +180,7 @@ class _Inbox(asyncio.Queue[bytes | None]):
 
     can_send = True
     is_congested = False
+    is_connected = True
 
     def send(self, data: bytes) -> None:
         self.put_nowait(data)

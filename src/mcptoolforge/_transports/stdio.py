@@ -7,7 +7,7 @@ import os
 import sys
 from collections import deque
 
-from mcptoolforge._calls.call import LOCAL
+from mcptoolforge._calls.callers import LOCAL
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import begin_stopping, running
@@ -97,6 +97,10 @@ class _Stdio:
     @property
     def is_congested(self) -> bool:
         return self._writer.is_congested
+
+    @property
+    def is_connected(self) -> bool:
+        return self._has_input  # A host that has closed our input is on its way out.
 
     def send(self, data: bytes) -> None:
         self._writer.write(data + b"\n")

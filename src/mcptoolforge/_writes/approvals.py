@@ -1,18 +1,8 @@
 """What a model is told when its host cannot ask, and a write waits for a terminal."""
 
-import shlex
-import subprocess
-import sys
-import sysconfig
-from pathlib import Path
-
-from mcptoolforge._store.ledger import MOST_WAITING, Approval
+from mcptoolforge._store.approvals import MOST_WAITING, Approval
+from mcptoolforge._writes.command_line import command_line
 from mcptoolforge.errors import ApprovalRequiredError, ConfirmationError
-
-REPEAT_NOTE = (
-    "This is a repeat: the call was approved and made once, and has not run again. "
-    "For a new write, change an argument, or wait until that approval has expired."
-)
 
 
 def required(tool: str, approval: Approval | None, location: str | None) -> ConfirmationError:
@@ -39,9 +29,4 @@ def required(tool: str, approval: Approval | None, location: str | None) -> Conf
 
 
 def _command(location: str | None, *code: str) -> str:
-    """It works from any folder, and with no virtual environment active."""
-    is_windows = sys.platform == "win32"
-    script = Path(sysconfig.get_path("scripts"), "mcptoolforge" + ".exe" * is_windows)
-    words = [str(script)] if script.exists() else [sys.executable, "-m", "mcptoolforge"]
-    words += ["approve", *code, *(["--store", location] if location else [])]
-    return subprocess.list2cmdline(words) if is_windows else shlex.join(words)
+    return command_line("approve", *code, *(["--store", location] if location else []))

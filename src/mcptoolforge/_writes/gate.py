@@ -1,4 +1,4 @@
-"""The gate before a write: one yes makes at most one run of the body.
+"""The gate before a write. It does the I/O of one pass, and feeds each result to the table.
 
 A confirmation has the journal's id. Whatever spends it, a run or a refusal, first inserts the
 claim with that id, and whoever finds the claim taken gets what its holder stored.
@@ -7,306 +7,255 @@ claim with that id, and whoever finds the claim taken gets what its holder store
 import asyncio
 import contextlib
 import json
-import secrets
-from collections.abc import Callable, Coroutine
-from functools import cached_property
+from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import Call, Unwind
-from mcptoolforge._calls.context import AFTER_CLAIM, elicitation_failure
-from mcptoolforge._calls.failures import for_client
-from mcptoolforge._calls.invocation import Invocation
+from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption
+from mcptoolforge._calls.context import AFTER_CLAIM
 from mcptoolforge._calls.run import logger
-from mcptoolforge._calls.threads import on_loop
-from mcptoolforge._protocol.content import ToolResult, text_block
-from mcptoolforge._protocol.jsonrpc import JSON, error_object
-from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._protocol.values import canonical, clipped
-from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT, can_show_forms
-from mcptoolforge._questions.journal import Journal, digest, expired
-from mcptoolforge._store.ledger import Approval, AuditEntry
-from mcptoolforge._tools.spec import Tool
-from mcptoolforge._writes import approvals, wording
+from mcptoolforge._questions.journal import Spending, expired
+from mcptoolforge._store.events import Kind
+from mcptoolforge._store.ledger import Claim, Ending, Stage, Verdict
+from mcptoolforge._writes import outcomes, refusals, states, wording
+from mcptoolforge._writes.consent import Consent, Undecided, Yes
+from mcptoolforge._writes.outcomes import Effect, Judged
+from mcptoolforge._writes.states import Event, State
+from mcptoolforge._writes.subject import Subject
 
-REPEAT = "mcptoolforge/repeat"
-MOST_CHANGES = 3
-_REMEMBERED_TEXT = 2000
-# These names are in the store and the audit trail.
-_REFUSALS: dict[str, type[errors.ToolError]] = {
-    "declined": errors.ConfirmationDeclinedError,
-    "cancelled": errors.ConfirmationCancelledError,
-    "unknown action": errors.UnknownActionError,
-    "failed": errors.ElicitationFailedError,
-}
+_EVENTS = {Verdict.WON: Event.WON, Verdict.TAKEN: Event.TAKEN, Verdict.BUSY: Event.BUSY}
+_NOT_AWAITED = "ctx.confirm was not awaited, so it did not ask."
+
+
+class WriteStopped(Interruption):
+    """The gate ends this pass. Its mark is the gate's state, and its `reason`."""
 
 
 class Gate:
-    """One pass of one call through a write."""
+    def __init__(self, subject: Subject, consent: Consent) -> None:
+        self.state = State.OPEN
+        self._subject = subject
+        self._consent = consent
+        self._call = subject.call
+        self._journal = subject.call.open_journal()
+        self._ledger = subject.call.run.store.ledger
+        self._yes: Yes | None = None
+        self._undecided: Undecided | None = None
+        # The claim that this pass has won, and how its run ended.
+        self.claim: Claim | None = None
+        self.ending: Ending | None = None
+        self.effect: Effect | None = None
+        # The row that a body with no gate runs under.
+        self._ungated: Claim | None = None
+        # Why `ctx.confirm` stopped the body. It is kept here, where no `except` can swallow it.
+        self.reason: BaseException | None = None
 
-    has_claimed = False
-    has_lost = False
-    # Why `ctx.confirm` ended the body. It is kept here, where no `except` can swallow it.
-    refusal: Exception | None = None
-    _approval: Approval | None = None
-    _has_started = False
-    _question: str | None = None
-    _decision = "not asked"
-    # The store's secret when the yes was checked. An emptied store has another, and refuses it.
-    _secret = ""
+    def _feed(self, event: Event) -> None:
+        self.state = states.after(self.state, event)
 
-    def __init__(self, call: Call, tool: Tool, sent: JSON) -> None:
-        self._call = call
-        self._tool = tool
-        self._sent = sent
-        self._journal = Journal.of(call)
-        self._journal.uses.setdefault(tool._declared.gate_id, 1)  # No other question gets this key.
-        self._ledger = call.run.store.ledger
-        # A task keeps the policy of the process that made it.
-        self._mode = "ask" if can_show_forms(call) else (call.task or call.run).without_elicitation
+    @property
+    def has_claimed(self) -> bool:
+        return self.state is State.CLAIMING or self.claim is not None
+
+    def may_cancel(self) -> bool:
+        if self._call.cutoff is Cutoff.TIMED_OUT:
+            return self.state not in states.OUTLASTS_TIME_OUT
+        return self.state not in states.OUTLASTS_CANCELLATION
+
+    def raise_if_stopped(self) -> None:
+        if self.reason or self.state not in states.MAY_GO_ON:
+            raise WriteStopped
+
+    # Before any of the user's code.
 
     @property
     def may_be_spent(self) -> bool:
-        journal = self._journal
-        return bool(journal.round or journal.has_tried_claim or self._approval or self._call.task)
-
-    def may_cancel(self) -> bool:
-        """A claimed write runs to its end. So does a timed-out one, whose caller was told so."""
-        return not (self.has_claimed or (self._has_started and self._call.has_timed_out))
-
-    async def is_spent(self) -> bool:
-        return self.may_be_spent and await self._ledger.find_claim(self._journal.id) is not None
-
-    async def recall(self) -> bool:
-        """Before any of the user's code: spend a no, and tell whether a result is stored."""
-        journal = self._journal
-        if self._mode == "approve":
-            self._adopt(await self._ledger.find_approval(await self._binding()))
-        if await self.is_spent():
+        """False in a first round, whose id nobody else has yet."""
+        if self._journal.round or self._journal.spending is not Spending.UNTRIED:
             return True
-        if self._approval and self._approval.status == "declined":
-            return await self._spend_on({"action": "decline"}, self._approval.question)
-        if asked := journal.confirmation:
-            for response in journal.answers.get(asked["key"], [])[1:]:
-                if not _is_yes(response):
-                    return await self._spend_on(response, asked["text"])
-        return False
+        return bool(self._consent.approval or self._call.task)
 
-    def _adopt(self, approval: Approval | None) -> None:
-        """Take an approval's id, unless the call has a yes of its own that the id would renew."""
-        journal = self._journal
-        if approval and not (journal.confirmation or journal.has_approval or self._call.task):
-            journal.id, journal.expires, journal.has_approval = approval.id, approval.expires, True
-        self._approval = approval if approval and approval.id == journal.id else None
+    async def look_for_claim(self) -> None:
+        if self.may_be_spent and await self._ledger.find(self._journal.id):
+            self._feed(Event.SPENT)
 
-    async def _binding(self) -> str:
-        call = self._call
-        bound = [call.run.name, self._tool.name, call.caller.identity, self._sent]
-        return digest([*bound, call.params.get("arguments") or {}], await self._ledger.secret())
+    async def recall(self) -> None:
+        """Find out whether the confirmation is spent, and spend it if the answer is no."""
+        await self._consent.find_approval()
+        await self.look_for_claim()
+        no = self._consent.no()
+        if self.state is not State.OPEN or no is None:
+            return
+        self._feed(Event.NO)
+        self._subject.question = no.question
+        event = self._subject.event(Kind.DECIDED, "not run", no.decision, details=no.details)
+        result = json.dumps({"refusal": [no.decision, no.text]})
+        secret = await self._ledger.secret()
+        refusal = Claim(self._journal.id, self._journal.expires, event, secret, result=result)
+        try:
+            verdict = await self._spend(refusal)
+        except BaseException:
+            self._feed(Event.ENDED)
+            raise
+        self._feed(_EVENTS[verdict])
+        if verdict is Verdict.WON:
+            raise refusals.ERRORS[no.decision](no.text)
 
-    async def _spend_on(self, response: Any, question: str) -> bool:
-        self._question = question
-        self._decision, text = _refusal(response)
-        text = f"Tool '{self._tool.name}' did not run. {text}"
-        if await self._insert_claim("not run", json.dumps({"refusal": [self._decision, text]})):
-            raise _REFUSALS[self._decision](text)
-        return True
+    async def _spend(self, claim: Claim) -> Verdict:
+        self._journal.spending = Spending.TRIED
+        verdict = await self._ledger.claim(claim)
+        if verdict is Verdict.EXPIRED:
+            raise expired()
+        return verdict
+
+    # On the way to the body.
 
     async def require_yes(self, question: str) -> None:
-        """Return only if this very question has its yes."""
-        self._question = question
-        journal, key = self._journal, self._tool._declared.gate_id
-        self._secret = await self._ledger.secret()
-        asked = digest(["yes", self._tool.name, self._sent, question], self._secret)
-        if any(map(_is_yes, journal.answer(key, asked))):
-            self._decision = "accepted"
-        elif self._mode == "ask":
-            self._ask(key, asked, question)
-        elif self._mode == "allow":
-            self._decision = "allowed by host"
-        elif self._mode == "approve":
-            await self._require_approval(question)
-        else:
-            await self._ledger.audit(self._entry("client cannot ask"))
-            raise errors.MissingCapabilityError(
-                f"Tool '{self._tool.name}' needs a person's confirmation, and this client cannot "
-                "ask for one. Use a client that supports elicitation, or have the operator set "
-                "without_elicitation to 'approve' or 'allow'.",
-                {"elicitation": {}},
-            )
+        self._subject.question = question
+        asking = self.state
+        answer = await self._consent.obtain(question)
+        if self.state is not asking:  # The body has ended while a stray branch of it was here.
+            raise WriteStopped
+        if isinstance(answer, Undecided):
+            self._undecided = answer
+            self._feed(Event.UNDECIDED)
+            raise answer.signal
+        self._yes = answer
+        self._feed(Event.YES)
 
-    def _ask(self, key: str, asked: str, question: str) -> NoReturn:
-        journal, text = self._journal, clipped(question, _REMEMBERED_TEXT)
-        before = journal.confirmation or {"digest": asked, "changes": 0}
-        changes = before["changes"] + (before["digest"] != asked)
-        if changes >= MOST_CHANGES:
-            raise errors.ConfirmationError(
-                f"Tool '{self._tool.name}' did not run: its question, or the arguments that "
-                f"middleware gives it, changed {changes} times while it was being confirmed.\n"
-                f"It was: {before['text']}\nIt is now: {text}"
-            )
-        journal.confirmation = {"key": key, "digest": asked, "text": text, "changes": changes}
-        params = {"message": question, "requestedSchema": CONFIRMATION_FORM}
-        journal.ask(key, asked, {"method": ELICIT, "params": params})
-        raise Unwind
+    def hand_to_task(self, deferrer: Deferrer) -> NoReturn:
+        self._feed(Event.HANDED_TO_TASK)
+        self._call.hand_to_task(deferrer)
 
-    async def _require_approval(self, question: str) -> None:
-        call, journal, approval = self._call, self._journal, self._approval
-        if approval and approval.status == "approved" and approval.question == question:
-            self._decision = "approved"
-            return
-        location = call.run.store.database.location
-        names = call.run.name, call.caller.identity, self._tool.name
-        code = secrets.token_hex(4)
-        wanted = Approval(journal.id, code, *names, question, "waiting", journal.expires)
-        approval = await self._ledger.request_approval(await self._binding(), wanted)
-        self._adopt(approval)
-        if self._approval:
-            await self._ledger.audit(self._entry("awaiting approval"))
-        raise approvals.required(self._tool.name, approval, location)
-
-    async def claim(self) -> None:
-        if self._call.is_unwinding:
-            raise Unwind
-        # Set first: a cancellation between the insertion and the body would waste the yes.
-        self.has_claimed = True
-        try:
-            self.has_claimed = await self._insert_claim("running")
-        except BaseException:
-            self.has_claimed = False
-            raise
-        if not self.has_claimed:
-            self.has_lost = True
-            raise Unwind
-        self._journal.has_claimed = True
-
-    async def _insert_claim(self, outcome: str, result: str | None = None) -> bool:
-        journal, ledger = self._journal, self._ledger
-        journal.has_tried_claim = True
-        entry, secret = self._entry(outcome), self._secret or await ledger.secret()
-        verdict = await ledger.claim(entry, journal.expires, secret, result)
-        if verdict == "expired":
-            raise expired()
-        return verdict == "won"
-
-    def confirm(self, message: str, invocation: Invocation) -> Coroutine[Any, Any, None]:
-        """Not async: a function that cannot await this must be stopped, not go on unconfirmed."""
-        if misuse := self._misuse():
-            self.refusal = errors.ConfigurationError(misuse)
-        if misuse or self.has_lost or self._call.is_unwinding:
-            raise Unwind
-        # Lost until it is won, so that two branches of one body cannot both go on.
-        self.has_lost = True
-        self.refusal = errors.ConfigurationError("ctx.confirm was not awaited, so it did not ask.")
-        return self._confirm(wording.from_author(str(message), canonical(invocation.arguments)))
-
-    def _misuse(self) -> str | None:
-        if self._tool._declared.is_gated:
-            return "ctx.confirm is for a write with confirm=False."
-        may_await = any(each.may_await for each in self._tool._compiled.functions)
-        if not may_await or asyncio._get_running_loop() is not self._call.loop:
-            return "ctx.confirm must be awaited: use an async def, or give the write a confirm=."
-        return AFTER_CLAIM if self.has_claimed else None
-
-    async def _confirm(self, question: str) -> None:
-        self.refusal = None
-        try:
-            await self.require_yes(question)
-            await self.claim()
-        except Exception as error:
-            self.refusal = error
-            raise Unwind from None
-        self.has_lost = False
+    async def take_claim(self) -> None:
+        """Returns only in the state RUNNING."""
+        subject, journal, yes = self._subject, self._journal, self._yes
+        assert yes
+        event = subject.event(Kind.CLAIMED, "running", yes.decision, journal.id, yes.details)
+        claim = Claim(journal.id, journal.expires, event, yes.secret, await subject.fingerprint())
+        claim.replaces = self._ungated
+        if self._call.interruption:
+            self._feed(Event.UNDECIDED)
+            raise self._call.interruption
+        self._feed(Event.CLAIM)
+        verdict = await self._spend(claim)
+        if self.state is not State.CLAIMING:  # As above: a stray branch.
+            if verdict is Verdict.WON:
+                await self._store(claim, Ending(Stage.ENDED, "unknown", outcomes.NO_RESULT))
+            raise WriteStopped
+        self._feed(_EVENTS[verdict])
+        if verdict is not Verdict.WON:
+            raise WriteStopped
+        self.claim, self._ungated = claim, None
+        journal.spending = Spending.CLAIMED
 
     async def start_ungated(self) -> None:
-        await on_loop(self._call, self._ledger.audit(self._entry("started")))
-        self._has_started = True
+        """Returns only in the state UNGATED."""
+        journal, subject = self._journal, self._subject
+        subject.fix_arguments()
+        has_confirmation = journal.confirmation or self._consent.approval
+        while self.state is State.OPEN:
+            row = f"pass {journal.id}"
+            run = Claim(row, journal.expires, subject.event(Kind.CLAIMED, "started", claim=row))
+            self._feed(Event.NO_GATE)
+            verdict = await self._ledger.start_ungated(
+                run, journal.id if has_confirmation else None
+            )
+            self._feed(_EVENTS[verdict])
+            if verdict is Verdict.WON:
+                self._ungated, subject.own_record = run, run.event.record
+            elif verdict is Verdict.BUSY and not self._call.is_cancelled:
+                await asyncio.sleep(0.02)
+            if self._call.is_cancelled and verdict is not Verdict.TAKEN:
+                self._feed(Event.ERROR)
+                raise asyncio.CancelledError
+        self.raise_if_stopped()
 
-    async def finish(self, encode: Callable[[], Outcome]) -> None:
-        """Record how the body and its clean-up ended. `encode` gives the result, or raises."""
-        if not (self.has_claimed or (self._has_started and not self.refusal)):
-            return
-        stored, outcome = self._ending(encode)
-        if self.has_claimed:
-            work = self._ledger.finish(self._journal.id, json.dumps(stored), outcome)
-        else:
-            work = self._ledger.audit(self._entry(outcome)._replace(decision="not asked"))
+    # `ctx.confirm`, from inside the user's code.
+
+    def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
+        """Not async: a function that cannot await this must be stopped, not go on unconfirmed."""
+        if self._subject.policy.is_gated:
+            misuse = "ctx.confirm is for a write with confirm=False."
+        elif self.has_claimed:
+            misuse = misuse or AFTER_CLAIM
+        if misuse:
+            self.reason = errors.ConfigurationError(misuse)
+        if self._call.interruption:
+            raise self._call.interruption
+        self.raise_if_stopped()
+        # This blocks every other branch of the body until the claim is won.
+        self._feed(Event.CONFIRM_CALLED)
+        self.reason = errors.ConfigurationError(_NOT_AWAITED)
+        return self._confirm(wording.from_author(str(message), self._subject.comparable))
+
+    async def _confirm(self, question: str) -> None:
+        if self.state is not State.CONFIRMING:
+            raise WriteStopped
+        self.reason = None
         try:
-            await on_loop(self._call, work)
-        except errors.StoreError as error:  # The write is made, and its caller must hear so.
-            logger.error("The outcome of '%s' is not stored yet. %s", self._tool.name, error)
+            await self.require_yes(question)
+            await self._subject.prepared.reserve()
+            await self.take_claim()
+        except Exception as error:
+            self.reason = error
+            if Event.ERROR in states.TRANSITIONS[self.state]:
+                self._feed(Event.ERROR)
+            raise WriteStopped from None
 
-    def _ending(self, encode: Callable[[], Outcome]) -> tuple[JSON, str]:
-        try:
-            result = encode().as_json()
-        except BaseException as error:
-            if self._call.is_unwinding or self.has_lost:
-                return {}, "input required"
-            if isinstance(error, asyncio.CancelledError):
-                return {}, "unknown"
-            failure = for_client(self._call, f"Tool '{self._tool.name}'", error)
-            if isinstance(failure, errors.ProtocolError):
-                return {"error": error_object(failure)}, "error"
-            result = error_outcome(str(failure)).fields
-        return {"result": result}, "error" if result.get("isError") else "ok"
+    # After the body and its clean-up.
 
-    async def stored_result(self) -> ToolResult:
-        """What the holder of the claim got. A live run is waited for, and a dead one is not."""
-        self._journal.pending.clear()
-        self._call.becomes_task, self._call.is_repeat = False, True
-        pause = 0.005
-        while (claim := await self._ledger.find_claim(self._journal.id)) and claim.is_running:
-            await asyncio.sleep(pause := min(pause * 1.5, 0.25))
-        match json.loads(claim.result or "{}") if claim else {}:
-            case {"refusal": [decision, text]}:
-                raise _REFUSALS[decision](text)
-            case {"error": error}:
-                raise errors.ProtocolError(**error)
-            case {"result": result}:
-                note = [text_block(approvals.REPEAT_NOTE)] if self._approval else []
-                return ToolResult(
-                    result["content"] + note,
-                    result.get("structuredContent"),
-                    is_error=result.get("isError", False),
-                    meta={**result.get("_meta", {}), REPEAT: True},
-                )
-        raise unknown_outcome(self._tool.name)
+    def notice_question(self) -> None:
+        """The user's own code has ended the round with a question."""
+        if self.state in (State.OPEN, State.UNGATED) and self._journal.pending:
+            self._feed(Event.UNDECIDED)
 
-    @cached_property
-    def _shown_arguments(self) -> str:
-        return json.dumps(self._tool._redact(self._sent))
+    async def end(self, judged: Judged | None, awaits_reply: bool) -> None:
+        """`judged` is how the body ended, if it was not stopped."""
+        self._feed(Event.ENDED)
+        if self.claim:
+            assert judged
+            await self._end_claim(self.claim, judged, awaits_reply)
+        elif self._ungated:
+            await self._store(self._ungated, self._ungated_ending(judged))
 
-    def _entry(self, outcome: str) -> AuditEntry:
-        who = self._journal.id, self._call.caller.identity, self._tool.name
-        return AuditEntry(*who, self._shown_arguments, self._question, self._decision, outcome)
+    async def _end_claim(self, claim: Claim, judged: Judged, awaits_reply: bool) -> None:
+        self.effect = judged.effect
+        is_in_doubt = awaits_reply or self.is_in_doubt
+        stage = Stage.REPLYING if awaits_reply else Stage.ENDED
+        details = _details(judged.effect)
+        self.ending = Ending(stage, judged.effect.outcome, judged.result, is_in_doubt, details)
+        await self._store(claim, self.ending)
+        if self.is_in_doubt and not is_in_doubt:  # The caller has left just now.
+            with contextlib.suppress(errors.StoreError):
+                await self._ledger.set_fingerprint(claim.id, claim.fingerprint)
 
-    async def explains(self, error: BaseException) -> bool:
-        """Whether a pass failed only because another has spent its confirmation meanwhile."""
-        if self.has_claimed or isinstance(error, asyncio.CancelledError):
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the caller may not know that this write could have taken effect."""
+        if self.effect is Effect.NOT_DONE:
             return False
-        with contextlib.suppress(errors.StoreError):
-            return await self.is_spent()
-        return self.has_lost and not (self.refusal or self._call.is_unwinding)
+        return self.effect is Effect.UNKNOWN or self._call.is_cut_off
+
+    def _ungated_ending(self, judged: Judged | None) -> Ending:
+        stage, outcome, details = Stage.ENDED, "not run", None
+        if self.state is State.DONE and judged:
+            outcome, details = judged.effect.outcome, _details(judged.effect)
+        elif self.state is State.WAITING:
+            stage = Stage.WAITING
+            outcome = self._undecided.outcome if self._undecided else "input required"
+        elif self.state is State.FAILED and self._subject.question is not None:
+            stage, outcome = Stage.WAITING, "input required"  # It stopped at `ctx.confirm`.
+        elif self.state is State.FAILED and self.reason:
+            outcome, details = "error", _details(Effect.FAILED)
+        return Ending(stage, outcome, outcomes.NO_RESULT, False, details, self._subject.question)
+
+    async def _store(self, claim: Claim, ending: Ending) -> None:
+        try:
+            await self._ledger.finish(claim, ending)
+        except errors.StoreError as error:  # The write is made, and its caller must hear so.
+            logger.error("The outcome of '%s' is not stored yet. %s", claim.event.tool, error)
 
 
-def unknown_outcome(tool: str) -> errors.OutcomeUnknownError:
-    return errors.OutcomeUnknownError(
-        f"Tool '{tool}': outcome unknown. It began, and was cut off before its end was recorded. "
-        "It will not run again: check whether it took effect before you make a new call."
-    )
-
-
-def _is_yes(response: Any) -> bool:
-    return isinstance(response, dict) and response.get("action") == "accept"
-
-
-def _refusal(response: Any) -> tuple[str, str]:
-    match response:
-        case {"action": "decline"}:
-            return "declined", "The person declined it. Do not try again unless they ask."
-        case {"action": "cancel"}:
-            return "cancelled", "The person cancelled the question without answering it."
-        case {"action": action}:
-            shown = clipped(wording.shown(action), 40)
-            return "unknown action", f"The client answered with the unknown action '{shown}'."
-    return "failed", f"The elicitation failed. {elicitation_failure(response)}"
+def _details(effect: Effect) -> dict[str, Any] | None:
+    return {"effect": effect.value} if effect is Effect.NOT_DONE else None

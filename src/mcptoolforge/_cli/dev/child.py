@@ -11,9 +11,11 @@ import click
 
 from mcptoolforge._calls.events import Event
 from mcptoolforge._cli.dev.reports import Reporter
-from mcptoolforge._cli.stores import exists
+from mcptoolforge._cli.stores import exists, store_of
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._store import Store
+from mcptoolforge._engine.contract import contract_of
+from mcptoolforge._server import configure, dispatcher_of
+from mcptoolforge._store.store import Store
 from mcptoolforge._transports.stdio import claim_stdio
 from mcptoolforge.errors import MCPToolForgeError, StoreError
 
@@ -38,14 +40,14 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
     threading.Thread(target=_end_with_console, args=[reporter], daemon=True).start()
     try:
         server = target.load()
-        with contextlib.closing(server._store()) as store:
+        with contextlib.closing(store_of(server)) as store:
             if store.database.location is None:
                 # Nothing else can read a memory store. This file lasts as long as one would.
-                server._configure(store=scratch_store)
-        contract = server._contract()
+                configure(server, store=scratch_store)
+        contract = contract_of(dispatcher_of(server))
         reporter.send("contract", contract)
         server.on_event(report_step)
-        arguments = (reporter, server._store(), contract["name"], call_ended)
+        arguments = (reporter, store_of(server), contract["name"], call_ended)
         threading.Thread(target=_report_records, args=arguments, daemon=True).start()
         server.run()
     except MCPToolForgeError as error:
@@ -82,8 +84,8 @@ async def _records(store: Store, server: str) -> dict[str, Any]:
     if not exists(store):
         return records
     try:
-        waiting = await store.ledger.waiting()
-        trail = await store.ledger.audit_trail(MOST_AUDIT_RECORDS)
+        waiting = await store.approvals.waiting()
+        trail = await store.trail.newest(MOST_AUDIT_RECORDS)
     except StoreError as error:
         return records | {"error": str(error)}
     return {
@@ -92,7 +94,7 @@ async def _records(store: Store, server: str) -> dict[str, Any]:
             for each in waiting
             if each.server == server
         ],
-        "audit": [{"at": at, **entry._asdict()} for at, entry in reversed(trail)],
+        "audit": [each.as_json() | {"arguments": each.arguments} for each in reversed(trail)],
     }
 
 

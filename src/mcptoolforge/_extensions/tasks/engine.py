@@ -10,19 +10,19 @@ import getpass
 import hashlib
 import secrets
 import shutil
+import sqlite3
 import tempfile
 import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from mcptoolforge._calls.run import logger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES
+from mcptoolforge._store.tasks import TaskRecords
 from mcptoolforge.errors import ConfigurationError, StoreError
-
-if TYPE_CHECKING:
-    from mcptoolforge._extensions.tasks.passes import Passes
 
 MOST_AT_ONCE = 32
 _HEARTBEAT = 1.0
@@ -31,11 +31,27 @@ _LAPSE = 4.0
 _DOUBT = 2.5
 _PURGE_EVERY = 600.0
 
+# A database that is only down for a moment must not fail the tasks that are due.
+_MOST_FAILED_STARTS = 3
+
+
+class Passes(Protocol):
+    """One run of a server, as the engine sees it."""
+
+    name: str
+    location: str | None
+    is_local: bool
+    records: TaskRecords
+
+    def perform(self, task_id: str, number: int) -> None: ...
+
+
 _lock = threading.RLock()
 _engine: "_Engine | None" = None
+_failed_starts = 0
 
 
-def see_to(passes: "Passes", due: dict[str, int], alive: set[str]) -> list[str]:
+def see_to(passes: Passes, due: dict[str, int], alive: set[str]) -> list[str]:
     """Have each pass run somewhere. The result is the tasks whose pass ended unfinished."""
     global _engine
     place = _place(passes)
@@ -45,12 +61,45 @@ def see_to(passes: "Passes", due: dict[str, int], alive: set[str]) -> list[str]:
                 return []  # Another server in this process has it, until its passes end.
             _engine.close()
             _engine = None
-        engine = _engine = _engine or _Engine(*place)
+        engine = _engine = _engine or _start(*place)
         engine.members[passes] = due
     return engine.see_to(due, alive, passes.is_local)
 
 
-def leave(passes: "Passes") -> None:
+def _start(url: str, name: str) -> "_Engine":
+    global _failed_starts
+    if url.startswith("sqlite") and sqlite3.sqlite_version_info < (3, 35):
+        cause = f"DBOS needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}"
+        raise _cannot_start(f"{cause}. Use a newer Python, or a PostgreSQL store.")
+    try:
+        engine = _Engine(url, name)
+    except ConfigurationError:
+        raise
+    except Exception as error:
+        # SQLAlchemy wraps the database's own error in its statement and a link.
+        cause = " ".join(str(getattr(error, "orig", error)).split())
+        if "permission denied" in cause:
+            remedy = (
+                "Let the store's role make the schema mcptoolforge_dbos (GRANT CREATE ON DATABASE)."
+            )
+            raise _cannot_start(f"{cause}. {remedy}") from error
+        _failed_starts += 1
+        if _failed_starts < _MOST_FAILED_STARTS:
+            raise
+        _failed_starts = 0
+        raise _cannot_start(cause) from error
+    _failed_starts = 0
+    return engine
+
+
+def _cannot_start(cause: str) -> ConfigurationError:
+    logger.error("DBOS, the engine of tasks, cannot start: %s", cause)
+    return ConfigurationError(
+        "The task did not run: the task engine cannot start. The server's log says why."
+    )
+
+
+def leave(passes: Passes) -> None:
     global _engine
     # Not for long: a start may be waiting for a database that is down.
     if _lock.acquire(timeout=0.5):
@@ -62,7 +111,7 @@ def leave(passes: "Passes") -> None:
             _lock.release()
 
 
-def _place(passes: "Passes") -> tuple[str, str]:
+def _place(passes: Passes) -> tuple[str, str]:
     """The engine's database, and a name that keeps apart the servers that share one."""
     if passes.location is None:
         return f"sqlite:///{_scratch_folder()}/tasks", "mcptoolforge"
@@ -79,6 +128,7 @@ def _for_sqlalchemy(url: str) -> str:
     from sqlalchemy import URL
 
     parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    parts.setdefault("client_encoding", "utf8")  # For a SQL_ASCII database.
     user, password = parts.pop("user", None), parts.pop("password", None)
     database = parts.pop("dbname", None) or user or getpass.getuser()
     made = URL.create("postgresql", user, password, database=database, query=parts)

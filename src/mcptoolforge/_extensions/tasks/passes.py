@@ -9,56 +9,67 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from mcptoolforge._calls.call import Handler
-from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._calls.call import Call, Cutoff
+from mcptoolforge._calls.run import logger
+from mcptoolforge._extensions.extension import Host
 from mcptoolforge._extensions.tasks import engine, state
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge._questions.journal import Journal
-from mcptoolforge._tools.spec import Tool
-from mcptoolforge._writes.gate import unknown_outcome
+from mcptoolforge._writes.outcomes import unknown_outcome
 from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError, ToolError
 
 MOST_STARTS = 5
 _LOOK_EVERY = 1.0
 _REPORT_EVERY = 0.25
-_PURGE_EVERY = 600.0
 
 
 class Pass:
-    """One round of a task's call. It is the call's channel too, which hears its progress."""
+    """One start of one round of a task's call. It is the call's channel too, for its progress."""
 
     can_send = True
     is_congested = False
+    is_connected = True
+    without_elicitation: str
+    ask_host: bool
 
-    def __init__(self, run: Run, task_id: str, number: int) -> None:
-        self._run = run
-        self._records = run.store.tasks
+    def __init__(self, host: Host, task_id: str, number: int) -> None:
+        self._host = host
+        self._records = host.run.store.tasks
         self._id = task_id
         self._number = number
+        # Which start of the pass this is, once it has started. Only the newest one counts.
+        self._start: int | None = None
         self._progress: bytes | None = None
         self._may_repeat = True
 
     def send(self, data: bytes) -> None:
         self._progress = data
 
+    def _counts(self, task: JSON | None) -> bool:
+        """A process that was frozen may thaw after another has started the same pass."""
+        if task is None or not state.is_on(task, self._number):
+            return False
+        return self._start is None or task["starts"] == self._start
+
     async def edit(self, change: Callable[[JSON], object]) -> JSON | None:
         """Change the task, unless it has moved on. If so, or if it is gone, the result is None."""
-        was_on = False
+        has_counted = False
 
         def guarded(task: JSON) -> None:
-            nonlocal was_on
-            if was_on := state.is_on(task, self._number):
+            nonlocal has_counted
+            has_counted = self._counts(task)
+            if has_counted:
                 change(task)
 
         task = await self._records.edit(self._id, guarded)
-        return task if was_on else None
+        return task if has_counted else None
 
-    async def begin(self, tool: Tool) -> None:
-        """Just before the body."""
-        if not (task := await self.edit(partial(state.begin, tool=tool))):
+    async def begin(self, call: Call) -> None:
+        tool = self._host.toolbox.target(call)[0].spec
+        task = await self.edit(partial(state.begin, tool=tool))
+        if task is None:
             raise ToolError("The task was cancelled before it began.")
         self._may_repeat = task["body"]["may_repeat"]
 
@@ -69,23 +80,37 @@ class Pass:
         if task["body"] is None or task["body"]["may_repeat"]:
             return None
         # With a claim, the round runs no body, and gives what was stored.
-        has_claim = await self._run.store.ledger.find_claim(task["journal"]["id"])
+        has_claim = await self._host.run.store.ledger.find(task["journal"]["id"])
         return None if has_claim else str(unknown_outcome(task["needs"]["tool"]))
 
-    async def run(self, round: Handler) -> None:
+    async def run(self) -> None:
         task = await self.edit(lambda task: task.update(starts=task["starts"] + 1))
         if task is None:
             return
+        self._start = task["starts"]
+        await self._run_round(task)
+        # Both starts are one workflow to the engine, and its end would look like the newer one's.
+        while (task := await self._records.find(self._id)) and state.is_on(task, self._number):
+            if self._counts(task):
+                break
+            await asyncio.sleep(_REPORT_EVERY)
+
+    async def _run_round(self, task: JSON) -> None:
         if reason := await self._why_not(task):
             return await self._store(partial(_complete, outcome=error_outcome(reason)))
+        # A task of format 1 holds its own request, and has no `ask_host`.
+        request = task.get("call") or await self._records.request_of(self._id)
+        if request is None:
+            return
         self.without_elicitation = task["without_elicitation"]
-        call = state.call_of(task, self._run, self)
+        self.ask_host = task.get("ask_host", True)
+        call = state.call_of(task, request, self._host, self)
         call.task = self
-        work = asyncio.ensure_future(round(call))
+        work = asyncio.ensure_future(self._host.round(call))
         try:
             while not (await asyncio.wait([work], timeout=_REPORT_EVERY))[0]:
                 if not await self._is_still_wanted():
-                    call.is_cancelled = True
+                    call.cutoff = Cutoff.CANCELLED
                     return
         finally:
             work.cancel()
@@ -96,7 +121,7 @@ class Pass:
         if isinstance(call.error, StoreError) and self._may_repeat:
             return  # The task was accepted, so it waits for the store to come back.
         if outcome.kind == "input_required":
-            requests, journal = outcome.fields["inputRequests"], Journal.of(call).state()
+            requests, journal = outcome.fields["inputRequests"], call.open_journal().state()
             await self._store(partial(state.ask, requests=requests, journal=journal))
         else:
             await self._store(partial(_complete, outcome=outcome))
@@ -105,7 +130,7 @@ class Pass:
         progress, self._progress = self._progress, None
         try:
             if progress is None:
-                return state.is_on(await self._records.find(self._id), self._number)
+                return self._counts(await self._records.find(self._id))
             message = _described(jsonrpc.decode(progress)["params"])
             return bool(await self.edit(lambda t: t.update(message=message, updated=time.time())))
         except StoreError:
@@ -142,14 +167,15 @@ class Passes:
     client names: another with the same store may have another folder and environment.
     """
 
-    def __init__(self, run: Run, round: Handler, serves: Callable[[str], bool]) -> None:
-        self._run = run
-        self._round = round
-        self._serves = serves
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._run = run = host.run
         self.records = run.store.tasks
         self.name = run.name
         self.is_local = run.transport == "stdio"
-        self.location = run.store_url if run.has_remote_store else run.store.database.location
+        self.location: str | None = (
+            run.store_url if run.has_remote_store else run.store.database.location
+        )
         self._followed: set[str] = set()
         self._nudge = threading.Event()
         self._watcher: threading.Thread | None = None
@@ -170,14 +196,11 @@ class Passes:
             self._nudge.set()
 
     def _keep_looking(self) -> None:
-        next_purge = 0.0
+        if self._run.has_remote_store or os.path.exists(self.location or ""):
+            self._run.store.purge.start()  # An expired task may hold secrets.
         while not (self._run.is_stopping or self._loop.is_closed()):
             self._nudge.clear()
             try:
-                if time.monotonic() > next_purge:
-                    if self._run.has_remote_store or os.path.exists(self.location or ""):
-                        self.records.purge()
-                    next_purge = time.monotonic() + _PURGE_EVERY
                 if self._followed or not self.is_local:
                     self._see_to_due()
             except StoreError:
@@ -191,7 +214,7 @@ class Passes:
     def _may_run(self, task_id: str, needs: JSON) -> bool:
         is_ours = task_id in self._followed if self.is_local else not needs["is_local"]
         is_alike = needs["tool_search"] == self._run.settings.tool_search
-        return is_ours and is_alike and self._serves(needs["tool"])
+        return is_ours and is_alike and self._host.toolbox.serves(needs["tool"])
 
     def _see_to_due(self) -> None:
         found, alive = self.records.due()
@@ -203,10 +226,10 @@ class Passes:
         except ConfigurationError as error:
             failure = ProtocolError(jsonrpc.INTERNAL_ERROR, str(error))
             for task_id, number in due.items():
-                asyncio.run(Pass(self._run, task_id, number).fail(failure))
+                asyncio.run(Pass(self._host, task_id, number).fail(failure))
             return
         for task_id in dropped:
-            again = Pass(self._run, task_id, due[task_id])
+            again = Pass(self._host, task_id, due[task_id])
             if asyncio.run(again.edit(lambda task: task.update({"pass": task["pass"] + 1}))):
                 self._nudge.set()
 
@@ -228,7 +251,7 @@ class Passes:
         with contextlib.suppress(StoreError):
             task = await self.records.find(task_id)
             if task and self._may_run(task_id, task["needs"]):
-                await Pass(self._run, task_id, number).run(self._round)
+                await Pass(self._host, task_id, number).run()
 
     def stop(self) -> None:
         self._is_stopped = True

@@ -3,29 +3,28 @@
 import time
 from datetime import UTC, datetime
 
-from mcptoolforge._calls.call import Call, Caller, Channel, Client, Principal
-from mcptoolforge._calls.run import Run
+from mcptoolforge._calls.call import Call, Channel
+from mcptoolforge._calls.callers import Caller, Principal
+from mcptoolforge._extensions.extension import Host
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.journal import Journal
-from mcptoolforge._tools.spec import Tool
+from mcptoolforge._tools.spec import ToolSpec
 
 _POLL_EVERY_MS = 500
 _TRACE = ("traceparent", "tracestate")
 
 
-def new(task_id: str, call: Call) -> JSON:
-    now, ttl, journal = time.time(), call.run.settings.task_ttl, Journal.of(call).state()
-    if not call.tool._declared.is_gated:
+def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
+    now, ttl, journal = time.time(), call.run.settings.task_ttl, call.open_journal().state()
+    if not tool.declared.is_gated:
         journal["expires"] = now + ttl  # What the body asks can wait as long as the task does.
-    client, principal, scopes = call.client, call.caller.principal, call.caller.scopes
-    meta = {name: call.meta[name] for name in _TRACE if name in call.meta}
-    params = present(name=call.params["name"], arguments=call.params.get("arguments"))
     return {
         "id": task_id,
         "owner": call.caller.identity,
-        "scopes": list(call.tool._scopes),
+        "scopes": list(tool.scopes),
         "status": "working",
         "created": now,
         "updated": now,
@@ -33,32 +32,40 @@ def new(task_id: str, call: Call) -> JSON:
         "pass": 0,
         # What a process needs to know to tell whether it may run this.
         "needs": {
-            "tool": call.tool.name,
+            "tool": tool.name,
             "tool_search": call.run.settings.tool_search,
             "is_local": call.run.transport == "stdio",
         },
         "without_elicitation": call.run.without_elicitation,
+        "ask_host": call.run.ask_host,
         # How often this round has been started; and once its body has, what that body is.
         "starts": 0,
         "body": None,
         "keys": [],
         "journal": journal,
-        "call": {
-            "params": params | {"_meta": meta | {"progressToken": task_id}},
-            "client": [client.revision.version, client.capabilities, client.info],
-            "principal": principal and canonical(vars(principal)),
-            "scopes": None if scopes is None else sorted(scopes),
-        },
     }
 
 
-def call_of(task: JSON, run: Run, channel: Channel) -> Call:
-    kept = task["call"]
-    version, capabilities, info = kept["client"]
+def request_of(task_id: str, call: Call) -> JSON:
+    """It is stored apart from the task, which changes often, since arguments can be large."""
+    client, principal, scopes = call.client, call.caller.principal, call.caller.scopes
+    meta = {name: call.meta[name] for name in _TRACE if name in call.meta}
+    params = present(name=call.params["name"], arguments=call.params.get("arguments"))
+    return {
+        "params": params | {"_meta": meta | {"progressToken": task_id}},
+        "client": [client.revision.version, client.capabilities, client.info],
+        "principal": principal and canonical(vars(principal)),
+        "scopes": None if scopes is None else sorted(scopes),
+    }
+
+
+def call_of(task: JSON, request: JSON, host: Host, channel: Channel) -> Call:
+    version, capabilities, info = request["client"]
     client = Client(REVISIONS[version], capabilities, info, None)
-    principal = Principal(**kept["principal"]) if kept["principal"] else None
-    caller = Caller(principal, None if kept["scopes"] is None else frozenset(kept["scopes"]))
-    call = Call(run, task["id"], "tools/call", kept["params"], client, caller, channel)
+    principal = Principal(**request["principal"]) if request["principal"] else None
+    caller = Caller(principal, None if request["scopes"] is None else frozenset(request["scopes"]))
+    about = task["id"], "tools/call", request["params"], client, caller
+    call = Call(host.run, *about, channel, host.resources.contents)
     call.journal = Journal.restored(task["journal"])
     return call
 
@@ -91,12 +98,12 @@ def is_on(task: JSON | None, number: int) -> bool:
     return bool(task and task["status"] == "working" and task["pass"] == number)
 
 
-def begin(task: JSON, tool: Tool) -> None:
-    declared = tool._declared
+def begin(task: JSON, tool: ToolSpec) -> None:
+    declared = tool.declared
     # A gate guards its own body, so a call through one may always be made again.
-    may_repeat = tool.category == "read" or declared.hints.get("idempotentHint")
+    may_repeat = declared.category == "read" or declared.hints.get("idempotentHint")
     task["body"] = {
-        "is_write": tool.category == "write",
+        "is_write": declared.category == "write",
         "may_repeat": bool(may_repeat or declared.is_gated),
     }
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from mcptoolforge._calls.call import ANONYMOUS, Caller
+from mcptoolforge._calls.callers import ANONYMOUS, Caller
 from mcptoolforge._engine.connection import is_request
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import begin_stopping

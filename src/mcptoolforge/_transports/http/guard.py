@@ -8,7 +8,7 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
-from mcptoolforge._calls.call import ANONYMOUS, Caller, Principal
+from mcptoolforge._calls.callers import ANONYMOUS, Caller, Principal
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -154,7 +154,7 @@ class Guard:
 
     def metadata(self, request: Request) -> JSON:
         settings, catalogs = self._settings, self._dispatcher.registry.catalogs.values()
-        scopes = {scope for each in catalogs for entry in each.values() for scope in entry._scopes}
+        scopes = {scope for each in catalogs for entry in each.values() for scope in entry.scopes}
         issuers = settings.authorization_servers or [getattr(settings.auth, "issuer", "")]
         return present(
             resource=self._resource_of(request),

@@ -9,7 +9,8 @@ from urllib.parse import parse_qs, quote
 
 from starlette.datastructures import Headers
 
-from mcptoolforge._calls.call import Call, Caller, Channel
+from mcptoolforge._calls.call import Call, Channel
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._engine.connection import is_request
 from mcptoolforge._engine.dispatcher import Dispatcher, unsupported_version
 from mcptoolforge._protocol import jsonrpc
@@ -109,6 +110,7 @@ class Handshakes:
         takes_json, takes_stream = request.accepted
         name = secrets.token_hex(8)
         stream = session.streams[name] = Stream(name, can_send=takes_stream)
+        stream.request = request
 
         def end(reply: bytes | None) -> None:
             stream.end(reply)

@@ -5,12 +5,9 @@ import re
 from typing import Any
 
 from mcptoolforge._calls.call import Call
+from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import HEADER_MISMATCH
-from mcptoolforge._protocol.revisions import TARGET_PARAM, TASK_METHODS
-from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import ProtocolError
-
-_NAMED_BY = TARGET_PARAM | dict.fromkeys(TASK_METHODS, "taskId")
 
 
 def mismatch(header: str, sent: bytes | None) -> ProtocolError:
@@ -18,18 +15,19 @@ def mismatch(header: str, sent: bytes | None) -> ProtocolError:
     return ProtocolError(HEADER_MISMATCH, f"Header mismatch: {header} {problem}")
 
 
-def check_mirrors(call: Call, headers: dict[bytes, bytes], toolbox: Toolbox) -> None:
-    name = call.params.get(_NAMED_BY.get(call.method, ""))
+def check_mirrors(call: Call, headers: dict[bytes, bytes], dispatcher: Dispatcher) -> None:
+    toolbox = dispatcher.toolbox
+    name = call.params.get(dispatcher.named_by.get(call.method, ""))
     if type(name) is not str:
         return  # If the method needs one, it will say so.
     sent = headers.get(b"mcp-name")
     if sent is None or decoded(sent) != name:
         raise mismatch("Mcp-Name", sent)
     served = toolbox.get(name) if call.method == "tools/call" else None
-    if served and served.mirrored and call.caller.may(served.tool._scopes):
+    if served and served.mirrored and call.caller.may(served.spec.scopes):
         arguments = toolbox.target(call)[1]
         for header, path in served.mirrored:
-            value: Any = served.arguments.repair(arguments) if path[1:] else arguments
+            value: Any = served.target.repair(arguments) if path[1:] else arguments
             for step in path:
                 value = value.get(step) if type(value) is dict else None
             if not _agree(sent := headers.get(header.lower().encode()), value):

@@ -8,7 +8,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.routing import Match, Route
 
-from mcptoolforge._calls.run import logger
+from mcptoolforge._calls.pool import FULL
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
@@ -18,6 +18,7 @@ from mcptoolforge.errors import StoreError
 HEALTH_PATH = "/health"
 DEBUG_PATHS = ("/debug/tools/list", "/debug/memory/stats")
 _PING_EVERY = 1.0
+_PING_PATIENCE = 1.0
 
 
 class Pages:
@@ -57,18 +58,25 @@ class Pages:
         """Still 200 with the store down: plain calls go on, so a balancer must send them."""
         if self._run.is_stopping:
             return {"status": "stopping"}
-        if not self._run.has_replicas:
-            return {"status": "ok"}
+        health = {"status": "ok"}
+        if self._run.threads.is_full:
+            health |= {"status": "degraded", "threads": FULL}
+        if self._run.has_replicas:
+            is_up = await self._store_answers()
+            health |= {"store": "up"} if is_up else {"status": "degraded", "store": "down"}
+        return health
+
+    async def _store_answers(self) -> bool:
+        """A probe has little patience, so a store that is slow counts as down."""
         if self._ping is None or (self._ping.done() and time.monotonic() > self._pinged):
             self._ping = asyncio.create_task(self._store_is_up())
-        is_up = await asyncio.shield(self._ping)
-        return {"status": "ok" if is_up else "degraded", "store": "up" if is_up else "down"}
+        done, _ = await asyncio.wait([self._ping], timeout=_PING_PATIENCE)
+        return any(ping.result() for ping in done)
 
     async def _store_is_up(self) -> bool:
         try:
             await self._run.store.ledger.ping()
-        except StoreError as error:
-            logger.warning("%s", error)
+        except StoreError:  # The store has logged why.
             return False
         finally:
             self._pinged = time.monotonic() + _PING_EVERY
@@ -76,7 +84,7 @@ class Pages:
 
     async def _tools(self, request: Request) -> JSON:
         caller, served = await self._guard.caller(request), self._dispatcher.toolbox.served()
-        tools = [tool._wire() for tool in served if caller.may(tool._scopes)]
+        tools = [tool.listed() for tool in served if caller.may(tool.scopes)]
         return {"count": len(tools), "tools": tools}
 
     async def _memory(self, request: Request) -> JSON:

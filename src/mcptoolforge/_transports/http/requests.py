@@ -94,6 +94,10 @@ class Request:
             self.on_silence()
             self.on_silence = None
 
+    @property
+    def has_gone(self) -> bool:
+        return self._gone is not None and self._gone.done()
+
     def close(self) -> None:
         if self._gone:
             self._gone.cancel()
@@ -154,7 +158,7 @@ class Traffic:
                     request.has_timed_out = True
                     request.task.cancel()
                 request.waited += _SWEEP_EVERY
-            elif request.on_disconnect:
+            else:
                 request.gone()
         self._is_sweeping = bool(self.requests)
         if self._is_sweeping:

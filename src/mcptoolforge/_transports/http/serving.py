@@ -45,7 +45,7 @@ def check_exposure(dispatcher: Dispatcher, host: str) -> None:
     settings = dispatcher.run.settings
     if is_loopback(host) or settings.auth:
         return
-    has_writes = any(tool.category == "write" for tool in dispatcher.toolbox.served())
+    has_writes = any(tool.declared.category == "write" for tool in dispatcher.toolbox.served())
     if has_writes and not settings.allow_anonymous:
         raise ConfigurationError(
             f"The server has write tools, and would listen on {host} with no auth. "

@@ -6,9 +6,9 @@ import time
 from collections import OrderedDict
 from typing import Any
 
-from mcptoolforge._calls.call import Client
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
 from mcptoolforge._transports.http.streams import Stream
@@ -21,6 +21,8 @@ _STREAM_OVERHEAD = 1000
 
 class Session(Connection):
     """It is its own channel for notices, which go on the stream that the client opened with GET."""
+
+    id: str
 
     def __init__(self, sessions: "Sessions", session_id: str, owner: str) -> None:
         super().__init__(sessions.dispatcher, self)
@@ -40,6 +42,10 @@ class Session(Connection):
     @property
     def is_congested(self) -> bool:
         return bool(self.standalone and self.standalone.is_congested)
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self.standalone and self.standalone.has_reader)
 
     def send(self, data: bytes) -> None:
         if self.standalone:

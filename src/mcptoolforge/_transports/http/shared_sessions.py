@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Coroutine
 from typing import Any
 
-from mcptoolforge._calls.call import Client
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, as_id, decode, encode
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
@@ -24,6 +24,7 @@ from mcptoolforge.errors import StoreError
 _KIND = "session"
 # How long the replica that holds a stream has to speak up.
 _PATIENCE = 3.0
+_PATIENCE_FOR_KNOWN = 1.0
 # A message about a longer id is not passed on, since the id alone could fill the store.
 _LONGEST_ID = 1000
 
@@ -54,8 +55,13 @@ class SharedSessions(Sessions):
         return await self._adopt(session_id, record)
 
     async def find(self, session_id: str, owner: str) -> Session:
+        # A session that this replica knows goes on without a store that is down or slow.
+        patience = _PATIENCE_FOR_KNOWN if session_id in self.known else None
         try:
-            record = await self._records.get(_KIND, _key(session_id))
+            async with asyncio.timeout(patience):
+                record = await self._records.get(_KIND, _key(session_id))
+        except TimeoutError:
+            return await super().find(session_id, owner)
         except StoreError as error:
             if session_id not in self.known:
                 raise _store_is_down(error) from None

@@ -5,7 +5,8 @@ from functools import partial
 
 from starlette.datastructures import Headers
 
-from mcptoolforge._calls.call import Call, Caller
+from mcptoolforge._calls.call import Call, Cutoff
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._engine.connection import stopped
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc
@@ -28,6 +29,8 @@ _STATUS = {
 class _Response:
     """Plain JSON, unless something is sent ahead of the reply, or the reply is long in coming."""
 
+    # A lost connection cancels the call.
+    is_connected = True
     stream: Stream | None = None
     writing: "asyncio.Task[None]"
 
@@ -54,7 +57,7 @@ class _Response:
 
     def cancel(self, call: Call) -> None:
         """It is given the call, and keeps none: a cycle would leave each call to the collector."""
-        call.is_cancelled, self.can_send = True, False
+        call.cutoff, self.can_send = Cutoff.CANCELLED, False
         self._request.task.cancel()
 
 
@@ -130,7 +133,7 @@ class Stateless:
         call = self._dispatcher.admit(request_id, message, caller, response)
         if not call.client.revision.stateless:
             raise _not_in_revision(call.method)
-        check_mirrors(call, headers, self._dispatcher.toolbox)
+        check_mirrors(call, headers, self._dispatcher)
         call.headers = Headers(raw=request.scope["headers"])
         return call
 

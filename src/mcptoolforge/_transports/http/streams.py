@@ -31,6 +31,7 @@ class Stream:
         self.can_send = can_send
         self.has_begun = last > 0
         self.has_ended = False
+        self.request: Request | None = None
         self.reply: bytes | None = None
         # How many messages there have been, of which the last few are still held.
         self.last = last
@@ -44,6 +45,11 @@ class Stream:
     @property
     def is_congested(self) -> bool:
         return self._unsent > BUFFER
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the request that it answers is still there, or another has resumed it."""
+        return self.has_reader or (self.request is not None and not self.request.has_gone)
 
     @property
     def has_reader(self) -> bool:
@@ -69,7 +75,7 @@ class Stream:
             self.send(reply)
         elif not self.has_ended:
             self.reply = reply
-        self.has_ended, self.can_send = True, False
+        self.has_ended, self.can_send, self.request = True, False, None
         self.wake()
 
     def wake(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mcptoolforge._calls.run import logger, show_logs
+from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.signals import STOP_SIGNALS
 from mcptoolforge._store.locations import MEMORY
 from mcptoolforge._transports.http.serving import Address, check_exposure, listen, run_http
@@ -18,15 +19,15 @@ _CANNOT_START = 3
 
 
 def serve_workers(
-    load: Callable[[], Any],
+    load: Callable[[], Dispatcher],
     count: int,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
     path: str | None = None,
 ) -> None:
-    """`load` gives the server, and can be pickled. A worker that dies is replaced."""
-    dispatcher = load()._dispatcher({})
+    """`load` gives a run of the server, and can be pickled. A worker that dies is replaced."""
+    dispatcher = load()
     show_logs()
     if dispatcher.run.store_url == MEMORY:
         raise ConfigurationError(
@@ -61,7 +62,7 @@ def serve_workers(
 class _Worker:
     """It stops when its pipe closes: `terminate()` on Windows would give its calls no time."""
 
-    def __init__(self, load: Callable[[], Any], address: Address) -> None:
+    def __init__(self, load: Callable[[], Dispatcher], address: Address) -> None:
         context = multiprocessing.get_context("spawn")
         far_end, self._pipe = context.Pipe(duplex=False)
         self.process = context.Process(target=_work, args=(load, address, far_end))
@@ -72,10 +73,10 @@ class _Worker:
         self._pipe.close()
 
 
-def _work(load: Callable[[], Any], address: Address, pipe: Any) -> None:
+def _work(load: Callable[[], Dispatcher], address: Address, pipe: Any) -> None:
     threading.Thread(target=_stop_when_closed, args=[pipe], daemon=True).start()
     try:
-        dispatcher = load()._dispatcher({})
+        dispatcher = load()
         show_logs()
         dispatcher.run.has_workers = True
         with contextlib.suppress(KeyboardInterrupt):

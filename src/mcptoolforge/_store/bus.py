@@ -5,18 +5,15 @@ import contextlib
 import secrets
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._store.records import Records
 from mcptoolforge.errors import StoreError
-
-if TYPE_CHECKING:
-    from mcptoolforge._calls.run import Run
 
 
 class Bus:
-    def __init__(self, run: "Run") -> None:
-        self._records = run.store.records
+    def __init__(self, records: Records) -> None:
+        self._records = records
         self._replica = secrets.token_hex(8)
         self._receivers: dict[str, Callable[[JSON], None]] = {}
         self._listening: asyncio.Event | None = None

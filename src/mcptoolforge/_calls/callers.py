@@ -1,0 +1,58 @@
+"""Who is calling, and what they may do."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcptoolforge.errors import InsufficientScopeError
+
+
+@dataclass(frozen=True)
+class Principal:
+    """Who is calling, as the server's `auth` established it."""
+
+    subject: str
+    issuer: str = ""
+    scopes: Collection[str] = ()
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
+        object.__setattr__(self, "scopes", frozenset(scopes))
+
+
+class Caller:
+    """A principal, with all that its scopes imply."""
+
+    __slots__ = ("principal", "scopes")
+
+    def __init__(self, principal: Principal | None, scopes: frozenset[str] | None) -> None:
+        self.principal = principal
+        # None is the local user of stdio, who may do everything.
+        self.scopes = scopes
+
+    @classmethod
+    def of(cls, principal: Principal, implied: Mapping[str, Collection[str]]) -> "Caller":
+        scopes = set(principal.scopes)
+        while more := {each for scope in scopes for each in implied.get(scope, ())} - scopes:
+            scopes |= more
+        return cls(principal, frozenset(scopes))
+
+    @property
+    def identity(self) -> str:
+        """What confirmations, sessions, tasks and rate limits belong to."""
+        if self.principal:
+            return json.dumps([self.principal.issuer, self.principal.subject])
+        return "local" if self.scopes is None else "anonymous"
+
+    def may(self, scopes: Collection[str]) -> bool:
+        return self.scopes is None or self.scopes.issuperset(scopes)
+
+    def require(self, scopes: Collection[str]) -> None:
+        if not self.may(scopes):
+            raise InsufficientScopeError(list(scopes))
+
+
+LOCAL = Caller(None, None)
+ANONYMOUS = Caller(None, frozenset())

@@ -1,0 +1,54 @@
+"""The seam for extensions of the protocol."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from mcptoolforge._calls.call import Call, Handler
+from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.resources import Resources
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._tools.toolbox import Toolbox
+
+
+class Host(Protocol):
+    """The dispatcher, as an extension sees it."""
+
+    @property
+    def run(self) -> Run: ...
+
+    @property
+    def toolbox(self) -> Toolbox: ...
+
+    @property
+    def resources(self) -> Resources: ...
+
+    async def round(self, call: Call) -> Outcome:
+        """One pass of a call. It raises only `ProtocolError`, or a cancellation."""
+
+
+class Method(NamedTuple):
+    handle: Handler
+    # The parameter that clients mirror in the header Mcp-Name, if there is one.
+    named_by: str | None = None
+
+
+class Extension(Protocol):
+    """One that is not in use must cost nothing, so each loads its code at first need."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def methods(self) -> Mapping[str, Method]:
+        """They are served to the revisions that have extensions."""
+
+    def capability(self) -> JSON | None:
+        """What the server declares under the id. None while it has no use for the extension."""
+
+    def check(self) -> None:
+        """Raise `ConfigurationError` if the server's declarations cannot work."""
+
+    def start(self) -> None: ...
+
+    async def stop(self) -> None: ...

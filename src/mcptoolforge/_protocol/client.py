@@ -1,0 +1,49 @@
+"""What a client has said of itself, and what follows from that."""
+
+from typing import NamedTuple
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.revisions import Revision
+from mcptoolforge.errors import MissingCapabilityError
+
+
+class Client:
+    """It comes from one request's `_meta`, or from a handshake."""
+
+    __slots__ = ("capabilities", "info", "log_level", "revision")
+
+    def __init__(
+        self, revision: Revision, capabilities: JSON, info: object, log_level: str | None
+    ) -> None:
+        self.revision = revision
+        self.capabilities = capabilities
+        self.info = info
+        self.log_level = log_level
+
+
+class Abilities(NamedTuple):
+    """What can be asked of the client during one call."""
+
+    revision: Revision
+    capabilities: JSON
+
+    def declared(self, capability: str) -> JSON | None:
+        found = self.capabilities.get(capability)
+        return found if isinstance(found, dict) else None
+
+    @property
+    def can_show_forms(self) -> bool:
+        modes = self.declared("elicitation")
+        if modes is None or "form question" in self.revision.lacks:
+            return False
+        return "form" in modes or "url" not in modes
+
+    def has_extension(self, extension: str) -> bool:
+        if "extensions" in self.revision.lacks:
+            return False
+        return extension in (self.declared("extensions") or {})
+
+    def require_extension(self, extension: str, subject: str) -> None:
+        if not self.has_extension(extension):
+            message = f"{subject} needs a client that declares the extension {extension}."
+            raise MissingCapabilityError(message, {"extensions": {extension: {}}})

@@ -1,0 +1,47 @@
+"""`requestState`: a journal in the client's hands, in a form that it cannot alter.
+
+It is signed, not encrypted: a journal holds only what this client was asked and has answered.
+"""
+
+import base64
+import hmac
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS
+from mcptoolforge._questions.journal import Journal, digest
+from mcptoolforge.errors import ProtocolError
+
+FORMAT = "1"
+
+
+class Binding(NamedTuple):
+    """What the signature covers beside the journal, so that a state fits no other request."""
+
+    server: str
+    caller: str
+    # The method, what it runs, and the arguments.
+    request: list[object]
+
+
+def seal(journal: Journal, binding: Binding, secret: str) -> str:
+    payload = base64.urlsafe_b64encode(json.dumps(journal.state()).encode()).decode()
+    return f"{FORMAT}.{payload}.{_signature(payload, binding, secret)}"
+
+
+def unseal(sealed: object, bindings: Iterable[Binding], secret: str) -> Journal:
+    """The state must have been sealed with one of `bindings`."""
+    parts = sealed.split(".", 3) if isinstance(sealed, str) and sealed.isascii() else []
+    if len(parts) == 3 and parts[0] == FORMAT:
+        for binding in bindings:
+            if hmac.compare_digest(parts[2], _signature(parts[1], binding, secret)):
+                return Journal.restored(json.loads(base64.urlsafe_b64decode(parts[1])))
+    raise ProtocolError(
+        INVALID_PARAMS,
+        "Invalid requestState: it was altered, or belongs to another call or caller.",
+    )
+
+
+def _signature(payload: str, binding: Binding, secret: str) -> str:
+    return digest(["state", payload, *binding], secret)

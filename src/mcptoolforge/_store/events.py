@@ -1,0 +1,46 @@
+"""The trail's events. They are only ever appended."""
+
+import enum
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mcptoolforge._store.transactions import Transaction
+
+
+class Kind(enum.StrEnum):
+    # These say all about a write: who asked for what, and how it was decided.
+    ASKED = "asked"
+    DECIDED = "decided"
+    CLAIMED = "claimed"
+    # A whole record of format 1.
+    RECORDED = "recorded"
+    # This says only how it came out.
+    ENDED = "ended"
+
+
+class TrailEvent(NamedTuple):
+    kind: Kind
+    # The id of the audit record that it belongs to.
+    record: str
+    outcome: str
+    caller: str | None = None
+    tool: str | None = None
+    arguments: str | None = None
+    question: str | None = None
+    decision: str | None = None
+    # The claim whose heartbeat tells whether the run is alive.
+    claim: str | None = None
+    details: Mapping[str, Any] = {}
+
+
+COLUMNS = ", ".join(TrailEvent._fields)
+_APPEND = (
+    f"INSERT INTO mcptoolforge_events (server, at, {COLUMNS})"
+    f" VALUES (?, :now{', ?' * len(TrailEvent._fields)})"
+)
+
+
+def append(transaction: Transaction, server: str, event: TrailEvent) -> None:
+    details = json.dumps(event.details) if event.details else "{}"
+    transaction.change(_APPEND, server, event.kind.value, *event[1:-1], details)

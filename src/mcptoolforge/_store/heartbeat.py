@@ -1,0 +1,74 @@
+"""Keeps this process's claims alive, and stores later what could not be stored at once."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from mcptoolforge._store.database import Database
+from mcptoolforge._store.transactions import Transaction
+from mcptoolforge.errors import StoreError
+
+EVERY = 1.0
+# A run that is silent for this long has an unknown outcome.
+LAPSE = 5.0
+
+Work = Callable[[Transaction], object]
+
+
+def is_alive(column: str = "heartbeat") -> str:
+    """In SQL. It holds in both directions, or a clock that is set back would keep a run alive."""
+    return f"abs(:now - {column}) < {LAPSE}"
+
+
+class Heartbeat:
+    """It has a thread of its own, since an async body that blocks the loop is still alive."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        # By its holder's token, the id of each claim that runs here.
+        self._claims: dict[str, str] = {}
+        # Work that the store has refused so far, with how often each is still to be done.
+        self._owed: dict[Work, int] = {}
+        self._thread: threading.Thread | None = None
+
+    def keep(self, holder: str, claim_id: str) -> None:
+        self._claims[holder] = claim_id
+        self._start()
+
+    def drop(self, holder: str) -> None:
+        self._claims.pop(holder, None)
+
+    def owe(self, work: Work, times: int = 1) -> None:
+        """Do `work` with the next beats, in the order given. Doing it twice must do no harm."""
+        self._owed[work] = times
+        self._start()
+
+    def _start(self) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._beat_until_closed, daemon=True)
+            self._thread.start()
+
+    def _beat_until_closed(self) -> None:
+        while not self._database.closed.wait(EVERY):
+            if self._claims or self._owed:
+                with contextlib.suppress(StoreError):
+                    self._beat()
+
+    def _beat(self) -> None:
+        claims, owed = self._claims.copy(), list(self._owed.copy())
+
+        def beat(transaction: Transaction) -> None:
+            for holder, claim_id in claims.items():
+                transaction.change(
+                    "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ? AND holder = ?",
+                    claim_id,
+                    holder,
+                )
+            for work in owed:
+                work(transaction)
+
+        self._database.transact(beat, is_urgent=True)
+        for work in owed:
+            self._owed[work] -= 1
+            if not self._owed[work]:
+                del self._owed[work]

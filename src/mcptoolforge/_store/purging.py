@@ -1,0 +1,99 @@
+"""Deleting what has expired: in small batches, on a thread that no caller waits for."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+from mcptoolforge._store.database import Database
+from mcptoolforge._store.transactions import Transaction
+from mcptoolforge.errors import StoreError
+
+# How long after its confirmation expires a result can still be fetched by a resend.
+KEPT_AFTER_EXPIRY = 86_400.0
+_BATCH = 1000
+_EVERY = 600.0
+
+
+class Purge:
+    def __init__(self, database: Database, server: str, audit_days: float | None) -> None:
+        self._database = database
+        self._server = server
+        self._audit_days = audit_days
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """Purge now, and again from time to time, until the store is closed."""
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._repeat, daemon=True)
+            self._thread.start()
+
+    def _repeat(self) -> None:
+        while not self._database.closed.is_set():
+            with contextlib.suppress(StoreError):
+                self.run()
+            self._database.closed.wait(_EVERY)
+
+    def run(self) -> None:
+        batches: list[Callable[[Transaction], int]] = [self._claims, self._approvals, self._records]
+        if self._audit_days is not None:
+            batches += [self._audit_records, self._events]
+        for batch in batches:
+            while True:
+                began = time.monotonic()
+                if self._database.transact(batch) < _BATCH:
+                    break
+                # Callers, in other processes too, get the store for most of the time.
+                self._database.closed.wait(max(2 * (time.monotonic() - began), 0.01))
+
+    def _claims(self, transaction: Transaction) -> int:
+        transaction.lock("purge")
+        has_known_outcome = "result IS NOT NULL AND (outcome IS NULL OR outcome <> 'unknown')"
+        [(count, latest)] = transaction.rows(
+            "SELECT count(*), max(expires) FROM (SELECT expires FROM mcptoolforge_claims"
+            f" WHERE {has_known_outcome} AND expires < ? ORDER BY expires LIMIT {_BATCH}) oldest",
+            _now(transaction) - KEPT_AFTER_EXPIRY,
+        )
+        if count:
+            # The mark refuses these confirmations from now on, even if the clock is set back.
+            sql = "UPDATE mcptoolforge_meta SET purged_until = ? WHERE purged_until < ?"
+            transaction.change(sql, latest, latest)
+            _delete(transaction, "claims", "id", f"{has_known_outcome} AND expires <= ?", latest)
+        return int(count)
+
+    def _approvals(self, transaction: Transaction) -> int:
+        transaction.lock("approvals")
+        return _delete(transaction, "approvals", "binding", "expires <= :now")
+
+    def _records(self, transaction: Transaction) -> int:
+        """An expired task may hold secrets."""
+        # The time is checked on both levels, since another process may renew a record meanwhile.
+        return transaction.change(
+            "DELETE FROM mcptoolforge_records WHERE expires <= :now AND (server, kind, id) IN"
+            " (SELECT server, kind, id FROM mcptoolforge_records"
+            f" WHERE server = ? AND expires <= :now LIMIT {_BATCH})",
+            self._server,
+        )
+
+    def _audit_records(self, transaction: Transaction) -> int:
+        return _delete(transaction, "audit", "id", *self._past_retention(transaction))
+
+    def _events(self, transaction: Transaction) -> int:
+        return _delete(transaction, "events", "number", *self._past_retention(transaction))
+
+    def _past_retention(self, transaction: Transaction) -> tuple[str, str, float]:
+        assert self._audit_days is not None
+        return "server = ? AND at < ?", self._server, _now(transaction) - self._audit_days * 86_400
+
+
+def _now(transaction: Transaction) -> float:
+    """As a value, since PostgreSQL uses no index for a comparison with its running clock."""
+    return float(transaction.rows("SELECT :now")[0][0])
+
+
+def _delete(transaction: Transaction, table: str, key: str, condition: str, *values: object) -> int:
+    return transaction.change(
+        f"DELETE FROM mcptoolforge_{table} WHERE {key} IN"
+        f" (SELECT {key} FROM mcptoolforge_{table} WHERE {condition} LIMIT {_BATCH})",
+        *values,
+    )

@@ -1,0 +1,37 @@
+"""One server's store: its database, and each group of tables."""
+
+from mcptoolforge._store.approvals import Approvals
+from mcptoolforge._store.database import Backend, Database, Role
+from mcptoolforge._store.ledger import Ledger
+from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
+from mcptoolforge._store.purging import Purge
+from mcptoolforge._store.records import Records
+from mcptoolforge._store.tasks import TaskRecords
+from mcptoolforge._store.trail import Trail
+
+
+class Store:
+    """Connects at its first use, and again after a failure."""
+
+    def __init__(self, url: str, server: str, role: Role, audit_days: float | None = None) -> None:
+        self.database = Database(_backend(url), role)
+        self.ledger = Ledger(self.database, server)
+        self.approvals = Approvals(self.database, server)
+        self.trail = Trail(self.database, server)
+        self.records = Records(self.database, server)
+        self.tasks = TaskRecords(self.database, server)
+        self.purge = Purge(self.database, server, audit_days)
+        self.database.on_first_write = self.purge.start if role is Role.SERVER else None
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def _backend(url: str) -> Backend:
+    if url.startswith(POSTGRES_SCHEMES):
+        from mcptoolforge._store.postgres import Postgres
+
+        return Postgres(url)
+    from mcptoolforge._store.sqlite import SQLite
+
+    return SQLite(sqlite_path(url))

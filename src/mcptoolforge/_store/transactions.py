@@ -1,0 +1,49 @@
+"""What the store needs of a database's connection."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Transaction(Protocol):
+    """In a statement, `?` is a value and `:now` is the database's own clock, in seconds."""
+
+    @property
+    def dialect(self) -> Literal["sqlite", "postgres"]: ...
+
+    def rows(self, sql: str, *values: Any) -> list[Any]: ...
+
+    def change(self, sql: str, *values: Any) -> int:
+        """Run a statement, and count the rows that it changed."""
+
+    def has_table(self, name: str) -> bool: ...
+
+    def lock(self, name: str) -> None:
+        """Keep out every other transaction that locks `name`, until this one ends."""
+
+    def wake_listeners(self) -> None: ...
+
+
+class Connection(Protocol):
+    """It belongs to one thread, and connects at its first use and again after a failure."""
+
+    def has_moved(self) -> bool:
+        """Whether another database now stands where this one was. If so, it disconnects."""
+
+    def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
+        """Run `work` atomically and durably, or raise `DatabaseError`."""
+
+    def interrupt(self) -> None:
+        """For another thread: end a wait that has lasted too long."""
+
+    def close(self) -> None: ...
+
+
+class DatabaseError(Exception):
+    """A caller may read `cause`. Only the operator may read `detail`, which can name the place."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.detail = detail

@@ -1,0 +1,70 @@
+"""A Python function as what stands behind a tool: its schemas, validator and question."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mcptoolforge._calls.functions import Function
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.arguments import Arguments, ModelArguments, SchemaArguments
+from mcptoolforge._signatures.callables import (
+    UnservableError,
+)
+from mcptoolforge._signatures.results import Results
+from mcptoolforge._tools.headers import HeaderParameter, header_parameters
+from mcptoolforge._tools.options import WriteOptions, plain_json
+from mcptoolforge._writes import wording
+
+
+class Compiled:
+    """The parts of a tool that depend on its annotations."""
+
+    def __init__(self, fn: Callable[..., Any], options: WriteOptions) -> None:
+        self.function = function = Function(fn)
+        self.arguments = _arguments(function, options.get("input_schema"))
+        names = self.arguments.names
+        function.require_body(names)
+        self.results = Results(_declared_output(function, options))
+        self.headers: list[HeaderParameter] = header_parameters(self.arguments.schema)
+        validate, confirm = options.get("validate"), options.get("confirm")
+        self.validator = None if validate is None else Function(validate)
+        self.asker = Function(confirm) if callable(confirm) else None
+        helpers = [helper for helper in (self.validator, self.asker) if helper]
+        for helper in helpers:
+            helper.require_inputs_among(names)
+        if isinstance(confirm, str):
+            wording.check_template(confirm, names)
+        self.template = confirm if isinstance(confirm, str) else None
+        self.in_thread = options.get("run_in_thread", True) and not function.is_async
+        self.functions = [each for root in (function, *helpers) for each in root.tree()]
+        self.may_await = any(each.may_await for each in self.functions)
+
+
+def _arguments(function: Function, schema: Any) -> Arguments:
+    if schema is None:
+        return function.own_arguments()
+    if isinstance(schema, Mapping):
+        written = _written_schema(schema, "input_schema")
+        return SchemaArguments(written, function.inputs, function.hidden)
+    if not isinstance(schema, type):
+        raise UnservableError("input_schema must be a pydantic model, or a JSON Schema as a dict")
+    return ModelArguments(schema, function.inputs)
+
+
+def _declared_output(function: Function, options: WriteOptions) -> Any:
+    schema = options.get("output_schema")
+    if isinstance(schema, Mapping):
+        return _written_schema(schema, "output_schema")
+    if schema is False or options.get("structured_output") is False:
+        return Any
+    return function.signature.return_type if schema is None else schema
+
+
+def _written_schema(schema: Mapping[str, Any], what: str) -> JSON:
+    written = plain_json(schema, what)
+    properties = written.get("properties")
+    # The handshake revisions forbid these, and a client then refuses the whole listing.
+    if isinstance(properties, dict) and any(type(each) is bool for each in properties.values()):
+        raise UnservableError(
+            f'a property of {what} is true or false; write {{}} or {{"not": {{}}}}'
+        )
+    return written

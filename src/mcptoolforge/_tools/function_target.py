@@ -1,0 +1,268 @@
+"""A Python function as a target: validate its arguments, open its dependencies, run, encode."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.failures import for_client
+from mcptoolforge._calls.invocation import Confirmer, Invocation
+from mcptoolforge._calls.threads import Lease, is_on_loop, on_loop
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import canonical
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._signatures.callables import UnservableError, name_of
+from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
+from mcptoolforge._signatures.equality import comparable_arguments
+from mcptoolforge._signatures.privacy import redacted_arguments
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+from mcptoolforge._signatures.results import UnsendableError
+from mcptoolforge._tools.compiled import Compiled
+from mcptoolforge._tools.draining import PLAIN, Drain
+from mcptoolforge._tools.headers import HeaderParameter
+from mcptoolforge._tools.options import WriteOptions
+from mcptoolforge._tools.sources import Serving
+from mcptoolforge._writes import wording
+from mcptoolforge._writes.target import Result
+
+
+class FunctionSource:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        options: WriteOptions,
+        refusal: Callable[[UnservableError], Exception],
+    ) -> None:
+        self.fn = fn
+        self.may_be_task = bool(options.get("task"))
+        self._options = options
+        self._refusal = refusal
+
+    def compile(self) -> None:
+        self.compiled = Compiled(self.fn, self._options)
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        """Reached only if an annotation could not be resolved at registration."""
+        try:
+            return Compiled(self.fn, self._options)
+        except UnservableError as error:
+            raise self._refusal(error) from None
+
+    @property
+    def input_schema(self) -> JSON:
+        return self.compiled.arguments.schema
+
+    @property
+    def output_schema(self) -> JSON | None:
+        return self.compiled.results.schema
+
+    @property
+    def mirrored(self) -> Sequence[HeaderParameter]:
+        return self.compiled.headers
+
+    def target(self, serving: Serving) -> "FunctionTarget":
+        return FunctionTarget(self, serving)
+
+
+class _ForTheLoop(NamedTuple):
+    """What a plain `def` returned, when that is awaitable or an async iterator."""
+
+    value: Any
+
+
+class FunctionTarget:
+    def __init__(self, source: FunctionSource, serving: Serving) -> None:
+        self.compiled = compiled = source.compiled
+        self.serving = serving
+        self.may_be_task = source.may_be_task
+        self.subject = f"Tool '{serving.name}'"
+        self.function = function = compiled.function
+        self.in_thread = compiled.in_thread
+        self.output_schema = compiled.results.schema
+        self.arguments = copy.copy(compiled.arguments)
+        self.arguments.repairs = not serving.setting("strict")
+        self._result_limit = serving.setting("max_result_bytes")
+        self._drain = Drain(serving.is_write, self._result_limit)
+        has_steps = len(compiled.functions) > 1 or function.contexts
+        is_simple = not has_steps and function.may_await == function.is_async
+        self.shortcut = self._call_directly if is_simple else None
+
+    @property
+    def why_async(self) -> str | None:
+        if self.function.may_await:
+            return "it is async"
+        for each in self.compiled.functions:
+            if each.may_await:
+                return f"'{name_of(each.fn)}', which it uses, is async"
+        return None
+
+    def repair(self, sent: JSON) -> JSON:
+        return self.arguments.repair(sent)
+
+    def redact(self, sent: JSON) -> JSON:
+        return redacted_arguments(self.arguments, sent)
+
+    def restore(self, result: JSON) -> object:
+        return self.compiled.results.restored(result)
+
+    def prepare(self, call: Call, sent: JSON) -> "_Prepared":
+        return _Prepared(self, call, sent, self._parse(sent))
+
+    def _parse(self, sent: JSON) -> JSON:
+        try:
+            return self.arguments.parse(sent)
+        except InvalidArgumentsError as error:
+            raise errors.ToolValidationError(error.describe(self.subject)) from None
+
+    async def _call_directly(self, call: Call, sent: JSON) -> Outcome:
+        keywords = self._parse(sent)
+        ended: Result | _ForTheLoop
+        if self.function.is_async:
+            value = await self.function.call(**keywords)
+            if type(value) not in PLAIN:
+                value = await self._drain.outermost_on_loop(call, value)
+            call.value = value
+            return self.encode(call, value, True)
+        if self.in_thread:
+            lease = await Lease.take(call)
+            try:
+                ended = await lease.run(partial(self.call_and_encode, call, keywords, False))
+            finally:
+                lease.release()
+        else:
+            ended = self.call_and_encode(call, keywords, False)
+        if isinstance(ended, _ForTheLoop):
+            ended = await self.encode_on_loop(call, ended.value)
+        call.value = ended.value
+        return ended.outcome()
+
+    def call_and_encode(
+        self, call: Call, keywords: JSON, looks_inside: bool
+    ) -> Result | _ForTheLoop:
+        """For the function's own thread, where a row can still reach its database."""
+        value = self.function.call(**keywords)
+        kind = type(value)
+        if kind not in PLAIN and (hasattr(kind, "__await__") or hasattr(kind, "__anext__")):
+            return _ForTheLoop(value)
+        value = self._drain.outermost(call, value)
+        return self._result(call, self._drain.nested(call, value) if looks_inside else value)
+
+    async def encode_on_loop(self, call: Call, value: Any, *, was_awaited: bool = False) -> Result:
+        if not was_awaited and hasattr(type(value), "__await__"):
+            value = await value
+        value = await self._drain.outermost_on_loop(call, value)
+        return self._result(call, self._drain.nested(call, value))
+
+    def _result(self, call: Call, value: object) -> Result:
+        try:
+            return Result(value, self.encode(call, value, True))
+        except errors.ToolExecutionError as error:
+            return Result(value, error)
+
+    def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
+        try:
+            return self.compiled.results.outcome(value, self._result_limit)
+        except Exception as error:
+            reason: object = error
+            if not isinstance(error, UnsendableError):  # The user's code, such as a property.
+                reason = for_client(call, f"reading what '{self.serving.name}' returned", error)
+            what = "did run, but its" if has_run else "was answered by middleware, whose"
+            message = f"{self.subject} {what} result cannot be sent: {reason}"
+            raise errors.ToolExecutionError(message) from error
+
+
+class _Prepared:
+    _invocation: Invocation
+
+    def __init__(self, target: FunctionTarget, call: Call, sent: JSON, keywords: JSON) -> None:
+        self._target = target
+        self._call = call
+        self.sent = sent
+        self._keywords = keywords
+        self._supplied: JSON = {}
+
+    def recorded(self) -> JSON:
+        return redacted_arguments(self._target.arguments, self.sent, self._keywords)
+
+    def comparable(self) -> JSON:
+        return comparable_arguments(self._target.arguments, self.sent, self._keywords)
+
+    async def keep_defaults(self) -> None:
+        """The first round's defaults go in the store. They may be secret, so they go in no seal."""
+        call, arguments = self._call, self._target.arguments
+        made = with_made_defaults(arguments, self.sent, self._keywords)
+        if made is None:
+            return
+        key, settings = digest(self.sent, call.open_journal().id), call.run.settings
+        seconds = settings.confirmation_ttl + (settings.task_ttl if self._target.may_be_task else 0)
+        kept = await on_loop(call, call.run.store.records.add("defaults", key, made, seconds))
+        self._keywords = parse_completed(arguments, self.sent, kept)
+
+    def opened(self, gate: Confirmer | None) -> Invocation:
+        target, call = self._target, self._call
+        by_name = target.arguments.by_name(self._keywords)
+        # Inside sync middleware, this already is the tool's thread.
+        needs_thread = target.in_thread and is_on_loop(call)
+        self._invocation = Invocation(
+            call, target.serving.owner, by_name, needs_thread, gate, target.compiled.may_await
+        )
+        return self._invocation
+
+    async def validate(self) -> None:
+        invocation, validator = self._invocation, self._target.compiled.validator
+        self._supplied = await invocation.inject(self._target.function)
+        if validator is None:
+            return
+        keywords = validator.pick(invocation.arguments) | await invocation.inject(validator)
+        try:
+            verdict = await invocation.invoke(validator, keywords)
+        except (ValueError, errors.ToolError) as error:
+            if isinstance(error, errors.ToolError) and type(error) is not errors.ToolError:
+                raise
+            raise errors.ToolValidationError(str(error)) from error
+        if verdict is False:
+            message = f"{self._target.subject}: its validator refused this call"
+            raise errors.ToolValidationError(message)
+
+    async def question(self) -> str:
+        target, keywords = self._target, self._keywords
+        arguments, compiled = target.arguments, target.compiled
+        if compiled.template is not None:
+            return wording.from_template(compiled.template, arguments.showable(keywords))
+        shown = arguments.redact(canonical(arguments.as_sent(keywords)))
+        if compiled.asker is None:
+            return wording.by_default(target.serving.name, shown)
+        text = await self._invocation.invoke_by_name(compiled.asker)
+        if isinstance(text, list) and text:
+            return "\n".join(map(wording.shown, text))
+        if not (isinstance(text, str) and text.strip()):
+            raise errors.ConfigurationError(f"{target.subject}: confirm must return the question.")
+        return wording.from_author(text, shown)
+
+    async def reserve(self) -> None:
+        await self._invocation.reserve_thread()
+
+    async def run(self) -> Result:
+        target, call, invocation = self._target, self._call, self._invocation
+        keywords = self._keywords | self._supplied
+        ended: Result | _ForTheLoop
+        if target.function.is_async:
+            value = await target.function.call(**keywords)
+            invocation.raise_if_interrupted()
+            ended = await target.encode_on_loop(call, value, was_awaited=True)
+        else:
+            ended = await invocation.run_sync(partial(target.call_and_encode, call, keywords, True))
+        if isinstance(ended, _ForTheLoop):
+            if not is_on_loop(call):
+                getattr(ended.value, "close", lambda: None)()
+                raise errors.ConfigurationError(
+                    f"{target.subject} returned something async, which sync middleware cannot "
+                    "wrap. Use an async def that awaits next_callable()."
+                )
+            ended = await target.encode_on_loop(call, ended.value)
+        invocation.raise_if_interrupted()
+        return ended

@@ -1,0 +1,58 @@
+"""What can stand behind a tool. The pipeline knows a Python function only in this way."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._tools.headers import HeaderParameter
+from mcptoolforge._writes.target import Target
+
+
+class Serving(NamedTuple):
+    """How one run serves a tool."""
+
+    name: str
+    is_write: bool
+    # Gives a setting as it holds for this tool.
+    setting: Callable[[str], Any]
+    # The server that declared it, whose lifespan it sees.
+    owner: object
+
+
+class ToolTarget(Target, Protocol):
+    """What the pipeline needs of a target, beside what the gate does."""
+
+    @property
+    def shortcut(self) -> Callable[[Call, JSON], Awaitable[Outcome]] | None:
+        """The whole call in one step, for a tool that needs none of the others."""
+
+    @property
+    def in_thread(self) -> bool: ...
+
+    @property
+    def why_async(self) -> str | None:
+        """Why sync middleware cannot wrap it, if it cannot."""
+
+    def repair(self, sent: JSON) -> JSON: ...
+
+    def redact(self, sent: JSON) -> JSON: ...
+
+    def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
+        """The result for a value that middleware has made."""
+
+
+class Source(Protocol):
+    """Reading its schemas raises `ToolRegistrationError` if they cannot be made."""
+
+    @property
+    def input_schema(self) -> JSON: ...
+
+    @property
+    def output_schema(self) -> JSON | None: ...
+
+    @property
+    def mirrored(self) -> Sequence[HeaderParameter]: ...
+
+    def target(self, serving: Serving) -> ToolTarget: ...

@@ -1,0 +1,171 @@
+"""Where a caller's yes comes from: the host's dialog, a terminal, or the operator's setting."""
+
+import enum
+import secrets
+import time
+from typing import Any, NamedTuple
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call, QuestionAsked
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._store.approvals import Approval
+from mcptoolforge._store.events import Kind
+from mcptoolforge._writes import approvals, refusals
+from mcptoolforge._writes.refusals import No
+from mcptoolforge._writes.subject import Subject
+
+MOST_CHANGES = 3
+_REMEMBERED_TEXT = 2000
+_LONGEST_NOTE = 1000
+
+
+class Way(enum.Enum):
+    HOST = "host"
+    # These are the values of `without_elicitation`.
+    APPROVE = "approve"
+    ALLOW = "allow"
+    REFUSE = "refuse"
+
+
+class Yes(NamedTuple):
+    decision: str
+    # The store's secret when the yes was checked.
+    secret: str
+    details: JSON
+
+
+class Undecided(NamedTuple):
+    # What ends the pass, and what the trail calls that.
+    signal: BaseException
+    outcome: str
+
+
+class Consent:
+    def __init__(self, subject: Subject, as_called: JSON) -> None:
+        """`as_called` are the arguments before middleware, less those that are ignored."""
+        self._subject = subject
+        self._as_called = as_called
+        self._call = call = subject.call
+        self._journal = call.open_journal()
+        self._store = call.run.store
+        self._key = subject.policy.gate_id
+        self._journal.uses.setdefault(self._key, 1)  # No other question gets this key.
+        self._way = _way_for(call)
+        self.approval: Approval | None = None
+
+    async def find_approval(self) -> None:
+        """An equal call that waits in the store, or was answered there, is this very call."""
+        if self._way is Way.APPROVE:
+            self._adopt(await self._store.approvals.find(await self._bindings()))
+
+    def _adopt(self, approval: Approval | None) -> None:
+        """Take an approval's id, unless the call has a yes of its own that the id would renew."""
+        journal = self._journal
+        if approval and not (journal.confirmation or journal.approval_code or self._call.task):
+            journal.id, journal.expires = approval.id, approval.expires
+            journal.approval_code = approval.code
+        self.approval = approval if approval and approval.id == journal.id else None
+
+    async def _bindings(self) -> list[str]:
+        """What a request is stored under, and then what format 1 would have stored it under."""
+        call, secret = self._call, await self._store.ledger.secret()
+        bound = [call.run.name, self._subject.policy.tool, call.caller.identity]
+        bound_to_arguments = [*bound, self._subject.prepared.sent]
+        # Replicas differ in their environment, and are still one server.
+        launch = call.run.launch.described() if call.run.transport == "stdio" else None
+        return [
+            digest([*bound_to_arguments, self._as_called, launch], secret),
+            digest([*bound_to_arguments, call.params.get("arguments") or {}], secret),
+        ]
+
+    def no(self) -> No | None:
+        """The refusal that this round brings, or that was given in a terminal."""
+        tool = self._subject.policy.tool
+        if self.approval and self.approval.status == "declined":
+            return refusals.in_terminal(tool, self.approval.question)
+        asked = self._journal.confirmation
+        if asked:
+            for response in self._journal.answers.get(asked["key"], [])[1:]:
+                if not _is_yes(response):
+                    return refusals.by_host(
+                        tool, response, asked["text"], _details(asked, response)
+                    )
+        return None
+
+    async def obtain(self, question: str) -> Yes | Undecided:
+        """A yes only if this very question has one."""
+        journal, secret = self._journal, await self._store.ledger.secret()
+        if journal.confirmation:
+            for response in journal.answer(self._key, self._digest(question, secret)):
+                if _is_yes(response):
+                    return Yes("accepted", secret, _details(journal.confirmation, response))
+        if self._way is Way.HOST:
+            return await self._ask_host(question)
+        if self._way is Way.APPROVE:
+            return await self._ask_terminal(question, secret)
+        if self._way is Way.ALLOW:
+            return Yes("allowed by host", secret, {})
+        await self._store.trail.append(self._subject.event(Kind.ASKED, "client cannot ask"))
+        return Undecided(refusals.cannot_ask(self._subject), "client cannot ask")
+
+    def _digest(self, question: str, secret: str) -> str:
+        subject = self._subject
+        return digest(["yes", subject.policy.tool, subject.prepared.sent, question], secret)
+
+    async def _ask_host(self, question: str) -> Undecided:
+        journal, text = self._journal, clipped(question, _REMEMBERED_TEXT)
+        warning = await self._subject.warning()
+        # Only now, since that look may have found a new store, with a new secret.
+        asked = self._digest(question, await self._store.ledger.secret())
+        before = journal.confirmation or {"digest": asked, "changes": 0}
+        changes = before["changes"] + (before["digest"] != asked)
+        if changes >= MOST_CHANGES:
+            raise errors.ConfirmationError(
+                f"Tool '{self._subject.policy.tool}' did not run: its question, or the arguments "
+                f"that middleware gives it, changed {changes} times while it was being confirmed.\n"
+                f"It was: {before['text']}\nIt is now: {text}"
+            )
+        journal.confirmation = present(
+            key=self._key, digest=asked, text=text, changes=changes, at=time.time(), warning=warning
+        )
+        message = f"{warning}\n\n{question}" if warning else question
+        params = {"message": message, "requestedSchema": CONFIRMATION_FORM}
+        journal.ask(self._key, asked, {"method": ELICIT, "params": params})
+        return Undecided(QuestionAsked(), "input required")
+
+    async def _ask_terminal(self, question: str, secret: str) -> Yes | Undecided:
+        call, journal, tool = self._call, self._journal, self._subject.policy.tool
+        approval = self.approval
+        if approval and approval.status == "approved" and approval.question == question:
+            return Yes("approved", secret, present(warning=approval.warning))
+        names = secrets.token_hex(4), call.run.name, call.caller.identity, tool
+        warning = await self._subject.warning()
+        wanted = Approval(journal.id, *names, question, "waiting", journal.expires, warning)
+        asked = self._subject.event(Kind.ASKED, "awaiting approval")
+        approval = await self._store.approvals.request(await self._bindings(), wanted, asked)
+        self._adopt(approval)
+        refusal = approvals.required(tool, approval, self._store.database.location)
+        return Undecided(refusal, "awaiting approval" if approval else "not run")
+
+
+def _way_for(call: Call) -> Way:
+    policy = call.task or call.run
+    if policy.ask_host and call.abilities.can_show_forms:
+        return Way.HOST
+    return Way(policy.without_elicitation)
+
+
+def _is_yes(response: Any) -> bool:
+    return isinstance(response, dict) and response.get("action") == "accept"
+
+
+def _details(asked: JSON, response: Any) -> JSON:
+    """What the trail keeps of a dialog, beside the question and the decision."""
+    details = present(warning=asked.get("warning"))
+    match response:
+        case {"content": {"note": str(note)}} if note.strip():
+            details["note"] = clipped(note.strip(), _LONGEST_NOTE)
+    return details

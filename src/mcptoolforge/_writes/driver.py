@@ -1,0 +1,247 @@
+"""One round of a call of a write, in the one order that every write goes through.
+
+already spent? then the stored reply -> dependencies -> validator -> the yes -> a thread
+  -> claim -> body -> encoding -> clean-up -> outcome -> middleware returns -> the reply is stored
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import NO_VALUE, Call, Deferrer
+from mcptoolforge._calls.run import logger
+from mcptoolforge._calls.threads import detached, is_on_loop, on_loop
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._store.ledger import Stage, Stored
+from mcptoolforge._writes import outcomes, replies
+from mcptoolforge._writes.consent import Consent
+from mcptoolforge._writes.gate import Gate
+from mcptoolforge._writes.states import State
+from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.target import Policy, Prepared, Result, Target
+
+
+class _Repeat(NamedTuple):
+    # What the first caller got. None if nobody has had a reply, so that middleware makes it.
+    reply: str | None
+    note: str | None
+
+
+class Write:
+    """Middleware may call `attempt` any number of times. One claim is all that they can win."""
+
+    def __init__(
+        self,
+        call: Call,
+        policy: Policy,
+        target: Target,
+        sent: JSON,
+        *,
+        has_middleware: bool = False,
+        deferrer: Deferrer | None = None,
+    ) -> None:
+        self._call = call
+        self._policy = policy
+        self._target = target
+        self._sent = sent
+        self._has_middleware = has_middleware
+        self._deferrer = deferrer
+        self._ledger = call.run.store.ledger
+        self._gates: list[Gate] = []
+        # The gate whose run middleware has been shown, by its value or by its error.
+        self._shown: Gate | None = None
+        self._repeat: _Repeat | None = None
+
+    async def perform(self, through_middleware: Callable[[], Awaitable[Outcome]] | None) -> Outcome:
+        """After a claim it all goes on though the call is cancelled, middleware included."""
+        work = self._with_middleware(through_middleware) if through_middleware else self._alone()
+        return await detached(self._call, work, self._may_cancel)
+
+    async def _alone(self) -> Outcome:
+        result = await self.attempt(self._sent)
+        if self._repeat:
+            return self._repeated(result.outcome())
+        self._call.value = result.value
+        return result.outcome()
+
+    async def _with_middleware(self, through: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        try:
+            reply = await through()
+        except BaseException as error:
+            is_only_unsendable = self._call.value is not NO_VALUE
+            if not (is_only_unsendable and self._repeat and self._repeat.reply):
+                await self._keep_reply(error)
+                raise
+            reply = Outcome({})  # Middleware has returned, so it did not refuse.
+        await self._keep_reply(reply)
+        return self._repeated(reply) if self._repeat else reply
+
+    def _may_cancel(self) -> bool:
+        return all(gate.may_cancel() for gate in self._gates)
+
+    @property
+    def _holder(self) -> Gate | None:
+        return next((gate for gate in self._gates if gate.claim), None)
+
+    async def attempt(self, sent: JSON) -> Result:
+        """All from the arguments to the outcome."""
+        call = self._call
+        prepared = self._target.prepare(call, sent)
+        subject = Subject(call, self._policy, prepared)
+        consent = Consent(subject, self._sent)
+        gate = Gate(subject, consent)
+        self._gates.append(gate)
+        try:
+            await on_loop(call, gate.recall())
+            if gate.state is State.OPEN:
+                return await self._shielded(self._pass(gate, prepared), gate)
+        except BaseException as error:
+            if not await self._was_spent_meanwhile(gate, error):
+                raise
+        note = replies.AFTER_APPROVAL if consent.approval else None
+        return await on_loop(call, self._replay(note))
+
+    async def _shielded(self, work: Coroutine[Any, Any, Result], gate: Gate) -> Result:
+        """Middleware may cancel what it wraps, as `wait_for` does. A claimed write goes on."""
+        if not self._has_middleware:
+            return await work  # The round as a whole is shielded.
+        try:
+            if not is_on_loop(self._call):  # Nothing stops a thread.
+                result = await work
+            else:
+                result = await detached(self._call, work, gate.may_cancel)
+        except (Exception, SystemExit):
+            self._shown = gate if gate.claim else self._shown
+            raise
+        self._shown = gate if gate.claim else self._shown
+        return result
+
+    async def _was_spent_meanwhile(self, gate: Gate, error: BaseException) -> bool:
+        """A validator refuses a resend whose twin has just made the write, for one."""
+        if isinstance(error, asyncio.CancelledError):
+            return False
+        if gate.state in (State.WAITING, State.FAILED) and not isinstance(error, errors.StoreError):
+            with contextlib.suppress(errors.StoreError):
+                await on_loop(self._call, gate.look_for_claim())
+        return gate.state is State.REPLAY
+
+    async def _pass(self, gate: Gate, prepared: Prepared) -> Result:
+        call, tool = self._call, self._policy.tool
+        is_later_round = gate.may_be_spent
+        from_body: BaseException | None = None
+        try:
+            if is_later_round:
+                await prepared.keep_defaults()
+            async with prepared.opened(gate):
+                await self._reach_body(gate, prepared)
+                try:
+                    result = await prepared.run()
+                except BaseException as error:
+                    from_body = error
+                    raise
+        except BaseException as error:
+            failure = gate.reason or error
+            gate.notice_question()
+            judged = None
+            if gate.state in (State.RUNNING, State.UNGATED):
+                judged = outcomes.of_error(call, tool, failure, from_body)
+            await on_loop(call, gate.end(judged, self._has_middleware))
+            if gate.state is State.WAITING and not is_later_round:
+                await prepared.keep_defaults()
+            if failure is error:
+                raise
+            raise failure from None
+        await on_loop(call, gate.end(outcomes.of_result(call, tool, result), self._has_middleware))
+        return result
+
+    async def _reach_body(self, gate: Gate, prepared: Prepared) -> None:
+        call = self._call
+        await prepared.validate()
+        if self._policy.is_gated:
+            await on_loop(call, gate.require_yes(await prepared.question()))
+        # A dependency may have called `ctx.confirm`, and so have claimed already.
+        if self._deferrer and gate.state is not State.RUNNING:
+            gate.hand_to_task(self._deferrer)
+        await prepared.reserve()
+        if call.task:
+            await on_loop(call, call.task.begin(call))
+        if gate.state is State.GRANTED:
+            await on_loop(call, gate.take_claim())
+        elif gate.state is State.OPEN:
+            await on_loop(call, gate.start_ungated())
+
+    async def _replay(self, note: str | None) -> Result:
+        """What the holder of the claim stored."""
+        call, journal = self._call, self._call.open_journal()
+        journal.pending.clear()
+        call.deferrer = None
+        if self._deferrer and await self._deferrer.has_task(call):
+            call.hand_to_task(self._deferrer)
+        stored = await self._wait_for_holder(journal.id)
+        if stored is None:
+            raise outcomes.unknown_outcome(self._policy.tool)
+        holder = self._holder
+        self._shown = holder or self._shown
+        self._repeat = _Repeat(self._reply_of(stored), note)
+        if stored.fingerprint and holder is None and not call.is_cut_off:
+            with contextlib.suppress(errors.StoreError):  # This caller now hears how it ended.
+                await self._ledger.set_fingerprint(journal.id, None)
+        result = replies.stored_result(stored.result, self._policy.tool)
+        encoded = replies.repeated(result, note, self._target.output_schema)
+        if stored.stage == Stage.REPLYING and holder is None and not result.get("isError"):
+            # Middleware has never seen this result, so it gets it as it would have the first time.
+            return Result(self._target.restore(result), encoded)
+        return Result(replies.for_middleware(result, note), encoded)
+
+    async def _wait_for_holder(self, claim_id: str) -> Stored | None:
+        """A live run is waited for, and a dead one is not."""
+        pause = 0.005
+        while True:
+            stored = await self._ledger.find(claim_id)
+            if stored is None or not stored.is_alive:
+                return stored
+            is_replying = stored.stage == Stage.REPLYING and self._holder is None
+            if stored.result is not None and not is_replying:
+                return stored
+            pause = min(pause * 1.5, 0.25)
+            await asyncio.sleep(pause)
+
+    def _reply_of(self, stored: Stored) -> str | None:
+        if stored.stage == Stage.ENDED:
+            return stored.reply or stored.result
+        return None if self._has_middleware else stored.result
+
+    def _repeated(self, reply: Outcome) -> Outcome:
+        """What goes out for a repeat. A stored reply wins over what middleware has made of it."""
+        assert self._repeat
+        self._call.value = NO_VALUE
+        if self._repeat.reply is None:
+            result = reply.as_json()
+        else:
+            result = replies.stored_result(self._repeat.reply, self._policy.tool)
+        return replies.repeated(result, self._repeat.note, self._target.output_schema)
+
+    async def _keep_reply(self, reply: Outcome | BaseException) -> None:
+        """Middleware has returned or raised. Store that for a resend, if this round has run."""
+        gate = self._shown
+        if gate is None or isinstance(reply, asyncio.CancelledError):
+            if any(each.has_claimed for each in self._gates):
+                self._call.run.spawn(self._leave_without_reply())
+            return
+        assert gate.claim and gate.ending
+        stored = outcomes.stored_form(self._call, self._policy.tool, reply)
+        changed = None if stored == gate.ending.result else stored
+        try:
+            await self._ledger.store_reply(gate.claim, gate.ending, changed, gate.is_in_doubt)
+        except errors.StoreError as error:
+            logger.error("The reply of '%s' is not stored yet. %s", self._policy.tool, error)
+
+    async def _leave_without_reply(self) -> None:
+        """Middleware gave up on a run that goes on."""
+        await self._call.settled()
+        holder = self._holder
+        if holder and holder.claim:
+            self._ledger.leave_without_reply(holder.claim)

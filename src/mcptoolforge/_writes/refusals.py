@@ -1,0 +1,69 @@
+"""The ways in which a confirmation ends with no yes, and what the model is told of each."""
+
+from typing import Any, NamedTuple
+
+from mcptoolforge import errors
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._questions.forms import elicitation_failure
+from mcptoolforge._writes import wording
+from mcptoolforge._writes.subject import Subject
+
+# These names are in the store and the audit trail.
+ERRORS: dict[str, type[errors.ToolError]] = {
+    "declined": errors.ConfirmationDeclinedError,
+    "cancelled": errors.ConfirmationCancelledError,
+    "unknown action": errors.UnknownActionError,
+    "failed": errors.ElicitationFailedError,
+}
+_UNLESS_THEY_ASK = "Do not try again unless they ask."
+# Some hosts say that they can ask, and then answer by themselves.
+_IF_UNSEEN = (
+    "If the person saw no question, this host does not show them: "
+    "the server's operator can set ask_host=False (--no-ask-host)."
+)
+
+
+class No(NamedTuple):
+    decision: str
+    # For the model.
+    text: str
+    question: str
+    details: JSON
+
+
+def in_terminal(tool: str, question: str) -> No:
+    text = f"Tool '{tool}' did not run. The person declined it. {_UNLESS_THEY_ASK}"
+    return No("declined", text, question, {})
+
+
+def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
+    match response:
+        case {"action": "decline"}:
+            decision = "declined"
+            reason = f"The person or their host declined it. {_UNLESS_THEY_ASK}"
+        case {"action": "cancel"}:
+            decision = "cancelled"
+            reason = "The person or their host cancelled the question without answering it."
+        case {"action": action}:
+            decision = "unknown action"
+            shown = clipped(wording.shown(action), 40)
+            reason = f"The client answered with the unknown action '{shown}'."
+        case _:
+            decision = "failed"
+            reason = f"The elicitation failed. {elicitation_failure(response)}"
+    return No(decision, f"Tool '{tool}' did not run. {reason} {_IF_UNSEEN}", question, details)
+
+
+def cannot_ask(subject: Subject) -> errors.MCPToolForgeError:
+    needs = f"Tool '{subject.policy.tool}' needs a person's confirmation"
+    remedy = "have the operator set without_elicitation to 'approve' or 'allow'."
+    if not (subject.call.task or subject.call.run).ask_host:
+        return errors.ConfirmationError(
+            f"{needs}, and this server asks no host for one (ask_host=False). Please {remedy}"
+        )
+    return errors.MissingCapabilityError(
+        f"{needs}, and this client cannot ask for one. "
+        f"Use a client that supports elicitation, or {remedy}",
+        {"elicitation": {}},
+    )

@@ -1,0 +1,75 @@
+"""All that the gate knows of a tool. A Python function is one kind; raw JSON can be another."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.invocation import Confirmer
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge.errors import ToolExecutionError
+
+
+class Policy(NamedTuple):
+    """How one tool's calls are gated."""
+
+    tool: str
+    is_gated: bool
+    # The key of its confirmation among a round's questions.
+    gate_id: str = "confirm"
+
+
+class Result(NamedTuple):
+    """What a body returned."""
+
+    # For middleware and the test client.
+    value: object
+    # A value that cannot be sent is no failure of the body, so the error waits here.
+    encoded: Outcome | ToolExecutionError
+
+    def outcome(self) -> Outcome:
+        if isinstance(self.encoded, Outcome):
+            return self.encoded
+        raise self.encoded
+
+
+class Prepared(Protocol):
+    """One call, with valid arguments. The gate takes these steps in this order."""
+
+    @property
+    def sent(self) -> JSON:
+        """The arguments as middleware left them. A yes is bound to them."""
+
+    def recorded(self) -> JSON:
+        """The arguments for the trail, with secrets redacted."""
+
+    def comparable(self) -> JSON:
+        """The arguments in a form that is the same for equal calls."""
+
+    async def keep_defaults(self) -> None:
+        """Make the defaults that a factory made the same in every round of this call."""
+
+    def opened(self, gate: Confirmer | None) -> AbstractAsyncContextManager[object]:
+        """The steps below run inside this. Leaving it commits, or rolls back on an exception."""
+
+    async def validate(self) -> None:
+        """Open the dependencies, and run the validator."""
+
+    async def question(self) -> str: ...
+
+    async def reserve(self) -> None:
+        """Take what the body needs to start at once, such as a thread."""
+
+    async def run(self) -> Result:
+        """Run the body, and encode its value."""
+
+
+class Target(Protocol):
+    @property
+    def output_schema(self) -> JSON | None: ...
+
+    def prepare(self, call: Call, sent: JSON) -> Prepared:
+        """Raises `ToolValidationError` if the arguments do not fit."""
+
+    def restore(self, result: JSON) -> object:
+        """The value behind a stored result, as nearly as its JSON tells."""
