@@ -1,0 +1,69 @@
+"""The operator's keys. They are kept outside the store, so that a copy of it does not have them."""
+
+import contextlib
+import functools
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from mcptoolforge._store.locations import POSTGRES_SCHEMES
+from mcptoolforge.errors import ConfigurationError
+
+VARIABLE = "MCPTOOLFORGE_KEYS"
+_SHORTEST = 32
+
+
+def find_keys(location: str | None, *, may_create: bool) -> list[str]:
+    """The keys for the store at `location`, the newest first. There may be none.
+
+    They are in the environment, or else in a private file beside a SQLite store.
+    """
+    if os.environ.get(VARIABLE, "").strip():
+        return _parsed(os.environ[VARIABLE], VARIABLE)
+    if location is None:
+        return [_key_for_memory()]
+    if location.startswith(POSTGRES_SCHEMES):
+        return []
+    file = Path(f"{location}-keys")
+    try:
+        if may_create and not file.exists():
+            _create(file)
+        return _parsed(file.read_text(encoding="utf-8-sig"), str(file))
+    except FileNotFoundError:
+        return []
+    except (OSError, UnicodeError) as error:
+        raise ConfigurationError(
+            f"The key file {file} cannot be used: {error}. Mend that, or set {VARIABLE}."
+        ) from None
+
+
+def _parsed(text: str, source: str) -> list[str]:
+    keys = [key.strip() for key in text.replace("\n", ",").split(",") if key.strip()]
+    if not keys or any(len(key) < _SHORTEST for key in keys):
+        raise ConfigurationError(
+            f"Each key in {source} needs {_SHORTEST} characters or more. Put commas between "
+            'them, the newest first. To make one: python -c "import secrets; '
+            'print(secrets.token_urlsafe(32))"'
+        )
+    return keys
+
+
+@functools.cache
+def _key_for_memory() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def _create(file: Path) -> None:
+    """It appears whole or not at all, and of processes that start together only one makes it."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f"{file.name}-")
+    try:
+        with os.fdopen(descriptor, "w") as opened:
+            opened.write(secrets.token_urlsafe(32) + "\n")
+            opened.flush()
+            os.fsync(descriptor)
+        with contextlib.suppress(FileExistsError):
+            os.link(draft, file)
+    finally:
+        os.unlink(draft)
