@@ -16,7 +16,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-hosts lint check-examples bench conformance constraints
+.PHONY: demo test test-gitea test-hosts lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -28,6 +28,11 @@ test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
 test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
 		$(BIN)/python -m pytest $(wildcard $(HOSTS:%=tests/hosts/test_%*.py)) $(ARGS)
+
+# Linux only, and it needs micromamba. Gitea too runs with nothing but loopback.
+test-gitea: $(VENV)/ready-test .tools/gitea/bin/gitea
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
+		$(BIN)/python -m pytest tests/openapi/real_gitea.py $(ARGS)
 
 lint: $(VENV)/ready-test
 	$(BIN)/ruff check .
@@ -78,6 +83,9 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	cd .tools && npm install --no-audit --no-fund --loglevel=error $(NODE_TOOLS)
 	.tools/node_modules/.bin/node --version
 	@touch $@
+
+.tools/gitea/bin/gitea:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/gitea" -c conda-forge gitea=1.25.5
 
 # Claude Code's install script puts its binary in place.
 .tools/hosts/%/ready: Makefile

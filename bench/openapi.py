@@ -34,7 +34,11 @@ Loader = Callable[[Path], int]
 def ours() -> Loader:
     from mcptoolforge.openapi import from_openapi
 
-    return lambda path: len(from_openapi(path, BASE_URL).list_tools())
+    def load(path: Path) -> int:
+        # A tool's listed schema is made when it is first asked for.
+        return len([tool.input_schema for tool in from_openapi(path, BASE_URL).list_tools()])
+
+    return load
 
 
 def theirs() -> Loader:

@@ -23,7 +23,7 @@ from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.middleware import Middleware
 from mcptoolforge._tools.options import Category, ToolOptions, WriteOptions
-from mcptoolforge._tools.spec import TOOLS, Tool, function_spec
+from mcptoolforge._tools.spec import TOOLS, Tool, find_spec, function_spec
 
 if TYPE_CHECKING:
     from mcptoolforge._transports.http.app import HTTPApp
@@ -112,7 +112,7 @@ class MCPServer:
         return _add_tool(self._registry, fn, name, "write", options)
 
     def get_tool(self, name: str) -> Tool | None:
-        spec = TOOLS.of(self._registry).get(name)
+        spec = find_spec(TOOLS.of(self._registry), name)
         return spec.public if spec else None
 
     def list_tools(self) -> list[Tool]:
@@ -120,6 +120,8 @@ class MCPServer:
         return [spec.public for spec in list(TOOLS.of(self._registry).values())]
 
     def remove_tool(self, name: str) -> None:
+        tool = self.get_tool(name)
+        name = tool.name if tool else name
         _remove(TOOLS.of(self._registry), name, "tool", errors.ToolNotFoundError)
 
     def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
@@ -288,6 +290,10 @@ def configure(server: MCPServer, name: str | None = None, **options: Any) -> Non
     registry = server._registry
     registry.settings = registry.settings.changed(options)
     registry.name = registry.name if name is None else _checked_name(name)
+
+
+def registry_of(server: MCPServer) -> Registry:
+    return server._registry
 
 
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:

@@ -18,7 +18,7 @@ from mcptoolforge._openapi.operations import (
 from mcptoolforge._openapi.service import Service
 from mcptoolforge._openapi.sources import Source
 from mcptoolforge._openapi.tools import Categorize, add_operations, usable_url
-from mcptoolforge._server import MCPServer
+from mcptoolforge._server import MCPServer, registry_of
 from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -72,15 +72,15 @@ def from_openapi(
 
         apply_overlay(document, each, url, service.headers)
     found = find_operations(document, customize)
-    operations = wanted_operations(found, include, exclude)
     info = field(document.root, "info", dict)
     title = field(info, "title", str).strip()
     about: dict[str, Any] = {"title": title or None}
     about |= {"version": str(info["version"])} if info.get("version") else {}
     server = MCPServer(name or server_name(title), **about | options)
+    operations = wanted_operations(found, include, exclude, server.name)
     server.on_shutdown(service.close)
     add_operations(
-        server,
+        registry_of(server),
         document,
         operations,
         every_operation=found,

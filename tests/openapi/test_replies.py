@@ -8,7 +8,7 @@ import httpx2
 import pytest
 from support.http_service import INTEGER, body, one, record, reply
 
-from mcptoolforge import MCPServer, OutcomeUnknownError, ToolExecutionError
+from mcptoolforge import MCPServer, NotDoneError, OutcomeUnknownError, ToolExecutionError
 from mcptoolforge.openapi import from_openapi
 from mcptoolforge.testing import MCPTestClient
 
@@ -136,8 +136,22 @@ def test_a_service_that_is_down_was_sent_nothing(connect):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         client = connect(one("post"), base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        with pytest.raises(ToolExecutionError, match="Nothing was sent"):
+        with pytest.raises(NotDoneError, match="Nothing was sent") as failure:
             client.call_tool("op", {})
+    assert isinstance(failure.value, ToolExecutionError)
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"), [(502, "unknown"), (504, "unknown"), (503, "error")]
+)
+def test_a_gateway_that_gave_up_on_a_write_leaves_its_outcome_unknown(
+    connect, service, status, outcome
+):
+    service.routes["/things"] = reply(status=status)
+    client = connect(one("post"))
+    with pytest.raises(ToolExecutionError, match=str(status)):
+        client.call_tool("op", {})
+    assert outcome in [row["outcome"] for row in client.audit()]
 
 
 def test_credentials_follow_a_redirect_only_within_the_origin(connect, service, elsewhere):

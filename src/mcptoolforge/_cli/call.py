@@ -28,7 +28,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
 from mcptoolforge._server import dispatcher_of
 from mcptoolforge._signatures.repairs import Place
-from mcptoolforge._tools.spec import TOOLS, ToolSpec
+from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 from mcptoolforge._transports.in_process import Asked, Peer, Script
 
 
@@ -96,7 +96,7 @@ async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Scri
     wake_on_signals()
     async with running(dispatcher):
         # Only now, since a start-up hook may add the tool.
-        tool = TOOLS.of(dispatcher.registry).get(name)
+        tool = find_spec(TOOLS.of(dispatcher.registry), name)
         typed = {key: _typed(tool, key, value) for key, value in arguments.items()}
         capabilities: JSON = {"elicitation": {"form": {}, "url": {}}}
         if tool and tool.declared.task == "required":

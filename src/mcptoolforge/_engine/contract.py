@@ -32,7 +32,8 @@ def contract_of(dispatcher: Dispatcher) -> JSON:
 def _described(entries: Iterable[Entry]) -> list[JSON]:
     described = []
     for entry in sorted(entries, key=lambda entry: entry.key):
-        item = entry.listed() | {"scopes": list(entry.scopes)}
+        item = entry.described() if isinstance(entry, ToolSpec) else entry.listed()
+        item |= {"scopes": list(entry.scopes)}
         if isinstance(entry, ToolSpec):
             declared = entry.declared
             item |= {

@@ -19,6 +19,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._tools.short_names import fitting_name
 from mcptoolforge.errors import ConfigurationError
 
 MOST_NAME_LENGTH = 64
@@ -178,12 +179,12 @@ def find_operations(document: Document, customize: Customize | None) -> list[Des
 
 
 def wanted_operations(
-    found: list[Described], include: Filter | None, exclude: Filter | None
+    found: list[Described], include: Filter | None, exclude: Filter | None, server: str
 ) -> list[Described]:
     wanted = {each.operation for each in found}
     if include is not None:
-        wanted = _matching(found, include, "include")
-    wanted -= _matching(found, exclude or (), "exclude")
+        wanted = _matching(found, include, "include", server)
+    wanted -= _matching(found, exclude or (), "exclude", server)
     if not wanted:
         raise ConfigurationError("include and exclude leave no operation to serve.")
     by_name: dict[str, Described] = {}
@@ -222,7 +223,9 @@ def _names(ids: list[str], routes: list[str]) -> Iterator[str]:
             yield f"{base[: MOST_NAME_LENGTH - len(mark) - 1]}_{mark}"
 
 
-def _matching(operations: list[Described], wanted: Filter, option: str) -> set[Operation]:
+def _matching(
+    operations: list[Described], wanted: Filter, option: str, server: str
+) -> set[Operation]:
     if callable(wanted):
         return {each.operation for each in operations if wanted(each.operation)}
     matched = set()
@@ -231,6 +234,7 @@ def _matching(operations: list[Described], wanted: Filter, option: str) -> set[O
             described.operation
             for described in operations
             if any(each == pattern or fnmatchcase(each, pattern) for each in _labels(described))
+            or pattern == fitting_name(described.name, server)
         }
         # A mistyped `exclude` would serve the very thing that it was meant to hold back.
         if not found:

@@ -16,7 +16,7 @@ _IS_NEXT = re.compile(r';\s*rel\s*=\s*(next\b|"([^"]*\s)?next[\s"])', re.IGNOREC
 # Headers such as X-Next-Page, Next-Range and x-ms-continuation.
 _NEXT_HEADER = re.compile(r"(?:.*-)?(?:next-?(?P<what>[a-z-]+)|continuation(?:-?token)?)")
 _POSITION = re.compile(
-    r"page$|page_?(no|num|number|index)$|cursor|offset|token|marker|continu|range$|after"
+    r"(?<!per)(?<!per[_-])page$|page_?(no|num|number|index)$|cursor|offset|token|marker|continu|range$|after"
     r"|before|since|start|skip|from|max_id|^last|^next",
     re.IGNORECASE,
 )

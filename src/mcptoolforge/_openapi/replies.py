@@ -10,10 +10,14 @@ from pydantic_core import from_json
 from mcptoolforge._openapi.bodies import essence, kind_of
 from mcptoolforge._protocol.content import Audio, File, Image
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge.errors import ToolExecutionError
+from mcptoolforge.errors import OutcomeUnknownError, ToolExecutionError
 
 _PREVIEW = 2000
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class GatewayError(OutcomeUnknownError, ToolExecutionError):
+    """A proxy passed a write on, and got no good answer to it."""
 
 
 async def read_reply(response: httpx2.Response, limit: int | None, is_write: bool) -> Any:
@@ -30,9 +34,11 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
         note = " The redirect was not followed." if response.has_redirect_location else ""
         if wait := response.headers.get("Retry-After"):
             note += f" Retry-After: {clipped(wait)}."
-        raise ToolExecutionError(
-            f"The service answered {summary}.{note}{_preview(response, start)}"
-        )
+        failure: type[ToolExecutionError] = ToolExecutionError
+        if is_write and response.status_code in (502, 504):
+            failure = GatewayError
+            note += " The outcome is unknown: check whether it took effect before calling again."
+        raise failure(f"The service answered {summary}.{note}{_preview(response, start)}")
     data = await _read(response, limit)
     if limit is not None and len(data) > limit:
         advice = "Narrow the request, with a filter or a smaller page."

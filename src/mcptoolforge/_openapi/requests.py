@@ -43,7 +43,7 @@ class Draft:
     accept: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Api:
     """What the operations of one description share."""
 
@@ -51,13 +51,15 @@ class Api:
     routes: Routes
     # The query parameters that the operator's client sends.
     supplied_query: frozenset[str]
+    # Whether any tool has an If-Match argument.
+    takes_etags: bool = False
 
 
 class Endpoint:
     """One operation at one address."""
 
     def __init__(self, described: Described, base_url: str, inputs: Inputs, api: Api) -> None:
-        self._name = described.name
+        self.name = described.name
         self._operation = described.operation
         self._base_url = base_url
         self._inputs = inputs
@@ -85,14 +87,18 @@ class Endpoint:
                 draft.content = body.encode(value, filenames)
                 draft.headers |= draft.content.pop("headers", {})
         except (ValueError, httpx2.InvalidURL) as error:
-            raise ToolValidationError(f"Tool '{self._name}': {error}") from None
+            raise ToolValidationError(f"Tool '{self.name}': {error}") from None
         return draft
 
-    def question(self, sent: JSON) -> str:
-        # Fixed values are shown too, so their schemas are needed to tell which are secret.
+    @cached_property
+    def _place(self) -> Place:
+        """A question shows fixed values too, and their schemas tell which are secret."""
         every = {"properties": {name: slot.schema for name, slot in self._inputs.slots.items()}}
         every["$defs"] = self._api.schemas.definitions_for(every)
-        arguments = redacted(self._arguments(sent), Place([every], every))
+        return Place([every], every)
+
+    def question(self, sent: JSON) -> str:
+        arguments = redacted(self._arguments(sent), self._place)
         draft = self._without_body(arguments)
         headers = draft.headers | ({"Cookie": "; ".join(draft.cookies)} if draft.cookies else {})
         details = [f"the headers {shown(headers)}"] if headers else []

@@ -12,11 +12,20 @@ from mcptoolforge._openapi.operations import HTTP_TOKEN
 from mcptoolforge._openapi.replies import read_reply
 from mcptoolforge._openapi.requests import HEADER_VALUE, Draft
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge.errors import ConfigurationError, OutcomeUnknownError, ToolExecutionError
+from mcptoolforge.errors import (
+    ConfigurationError,
+    NotDoneError,
+    OutcomeUnknownError,
+    ToolExecutionError,
+)
 
 _MOST_REDIRECTS = 10
 _ACCEPT = "application/json, */*;q=0.8"
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+
+class NotSentError(NotDoneError, ToolExecutionError):
+    """No request left this process."""
 
 
 class Service:
@@ -136,7 +145,7 @@ def _failure(
     else:
         cause = f"failed ({clipped(str(error), 200) or type(error).__name__})"
     if isinstance(error, _NEVER_SENT):
-        return ToolExecutionError(f"Connecting to the service {cause}. Nothing was sent.")
+        return NotSentError(f"Connecting to the service {cause}. Nothing was sent.")
     if not is_write:
         return ToolExecutionError(f"The request to the service {cause}.")
     if response is not None:

@@ -26,6 +26,10 @@ _FOR_READS = "Call a tool that search_tools found and marked as a read."
 _FOR_THE_REST = (
     "Call a tool that search_tools found and did not mark as a read. It may change things."
 )
+_HOW_TO_SEE_MORE = (
+    "This schema was cut. To see more, call search_tools with this tool's name as query, and with "
+    "part set to a path such as 'spec.containers', or to '.' for the arguments themselves."
+)
 
 
 def _forward(name: str, arguments: dict[str, Any] | None = None) -> None:
@@ -81,25 +85,46 @@ class Search:
         return served, beside | (wanted["arguments"] or {})
 
     async def search_tools(
-        self, ctx: Context, query: str, limit: Annotated[int, Field(ge=1, le=25)] = 5
+        self,
+        ctx: Context,
+        query: str,
+        limit: Annotated[int, Field(ge=1, le=25)] = 5,
+        part: Annotated[str, Field(max_length=1000)] | None = None,
     ) -> list[JSON]:
         """Find this server's tools, with their schemas. Search before you call anything.
 
         query: A few words for what you want to do, or a tool's name
         limit: How many tools to give at most
+        part: Only if a result says that its schema was cut: the argument to show in full
         """
+        caller = call_of(ctx).caller
+        if part:
+            return [self._part(query.strip(), part, caller)]
         index = self._index = self._index or _Index(self._toolbox.served())
         ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
-        visible = [tool for tool in ranked if call_of(ctx).caller.may(tool.scopes)]
+        visible = [tool for tool in ranked if caller.may(tool.scopes)]
         return [
             present(
                 name=tool.name,
                 description=tool.declared.description,
                 category=tool.declared.category,
                 inputSchema=tool.source.input_schema,
+                note=_HOW_TO_SEE_MORE if tool.imported and tool.imported.is_cut else None,
             )
             for tool in visible[:limit]
         ]
+
+    def _part(self, name: str, path: str, caller: Caller) -> JSON:
+        try:
+            tool = self._toolbox.find(name, caller).spec
+        except ToolNotFoundError as error:
+            raise ToolValidationError(f"{error}\nWith part, query must be a tool's name.") from None
+        if not tool.imported:
+            return {"name": tool.name, "inputSchema": tool.source.input_schema}
+        try:
+            return {"name": tool.name, "part": path, "partSchema": tool.imported.part(path)}
+        except ValueError as error:
+            raise ToolValidationError(f"Tool '{tool.name}': {error}") from None
 
     def forget_index(self) -> None:
         self._index = None

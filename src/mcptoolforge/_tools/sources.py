@@ -43,6 +43,17 @@ class ToolTarget(Target, Protocol):
         """The result for a value that middleware has made."""
 
 
+class Imported(Protocol):
+    """A tool that someone else described. Its name and its schema are made to fit the hosts."""
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its listed schema leaves anything out."""
+
+    def part(self, path: str) -> JSON:
+        """The schema at a path inside its input. Raises `ValueError` if there is none."""
+
+
 class Source(Protocol):
     """Reading its schemas raises `ToolRegistrationError` if they cannot be made."""
 

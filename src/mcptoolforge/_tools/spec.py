@@ -22,7 +22,11 @@ from mcptoolforge._signatures.callables import (
 from mcptoolforge._tools.compiled import Compiled
 from mcptoolforge._tools.function_target import FunctionSource
 from mcptoolforge._tools.options import Category, Declaration, WriteOptions
-from mcptoolforge._tools.sources import Source
+from mcptoolforge._tools.short_names import fitting_name
+from mcptoolforge._tools.sources import Imported, Source
+
+# The key in `_meta` of a tool that is listed under a shorter name.
+FULL_NAME = "mcptoolforge/name"
 
 _confirmed_writes: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -32,22 +36,40 @@ def is_confirmed_write(fn: Callable[..., Any]) -> bool:
     return innermost(fn) in _confirmed_writes
 
 
+def note_confirmed_write(fn: Callable[..., Any]) -> None:
+    _confirmed_writes.add(innermost(fn))
+
+
 class ToolSpec(Entry):
     """A tool under the name by which one server offers it."""
 
     noun = "Tool"
     already_registered = errors.ToolAlreadyRegisteredError
 
-    def __init__(self, owner: Registry, name: str, declared: Declaration, source: Source) -> None:
+    def __init__(
+        self,
+        owner: Registry,
+        name: str,
+        declared: Declaration,
+        source: Source,
+        *,
+        imported: Imported | None = None,
+    ) -> None:
         self.key = name
         self.within = (owner,)
         self.declared = declared
         self.scopes = declared.scopes
         self.source = source
+        self.imported = imported
 
     @property
     def name(self) -> str:
         return self.key
+
+    @property
+    def listed_name(self) -> str:
+        """What hosts are given. The trail, middleware and rules know a tool only by `name`."""
+        return fitting_name(self.key, self.within[0].name) if self.imported else self.key
 
     @cached_property
     def public(self) -> "Tool":
@@ -63,11 +85,19 @@ class ToolSpec(Entry):
     def passes(self, settings: Settings) -> bool:
         if settings.read_only and self.declared.category != "read":
             return False
-        if settings.tools is not None and self.key not in settings.tools:
+        names = settings.tools
+        if names is not None and self.key not in names and self.listed_name not in names:
             return False
         return settings.tags is None or any(tag in settings.tags for tag in self.declared.tags)
 
     def listed(self) -> JSON:
+        item, name = self.described(), self.listed_name
+        if name == self.key:
+            return item
+        return item | {"name": name, "_meta": item.get("_meta", {}) | {FULL_NAME: self.key}}
+
+    def described(self) -> JSON:
+        """As it is listed, but under its own name."""
         declared = self.declared
         return present(
             name=self.key,
@@ -82,6 +112,13 @@ class ToolSpec(Entry):
 
 
 TOOLS = Kind[ToolSpec]("tools")
+
+
+def find_spec(catalog: Mapping[str, ToolSpec], name: str) -> ToolSpec | None:
+    """The tool that has this name, or is listed under it."""
+    if name in catalog:
+        return catalog[name]
+    return next((each for each in list(catalog.values()) if each.listed_name == name), None)
 
 
 def function_spec(
@@ -105,7 +142,7 @@ def function_spec(
     except UnservableError as error:
         raise _refusal(name, error) from None
     if declared.is_gated:
-        _confirmed_writes.add(innermost(fn))
+        note_confirmed_write(fn)
     return ToolSpec(owner, name, declared, source)
 
 

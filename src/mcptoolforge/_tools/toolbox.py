@@ -15,7 +15,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.pipeline import ServedTool, Tasks
-from mcptoolforge._tools.spec import TOOLS, ToolSpec
+from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 from mcptoolforge.errors import ConfigurationError, ToolNotFoundError
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class Toolbox:
         self._tasks = tasks
         self._run = run
         self._served: dict[str, ServedTool] = {}
+        # By the shorter names under which some tools are listed.
+        self._full_names: dict[str, str] = {}
         self.search: Search | None = None
         if run.settings.tool_search:
             from mcptoolforge._tools import search
@@ -49,7 +51,7 @@ class Toolbox:
         settings = self._run.settings
         tags = {tag for tool in self._catalog.values() for tag in tool.declared.tags}
         for kind, wanted, known in (
-            ("tool", settings.tools, self._catalog),
+            ("tool", settings.tools, self._every_name()),
             ("tag", settings.tags, tags),
         ):
             for name in (name for name in wanted or () if name not in known):
@@ -58,8 +60,20 @@ class Toolbox:
         for tool in self.served():
             if any(registry.middleware for registry in tool.within):
                 self.get(tool.name)
-            else:
+            elif not tool.imported:
                 _ = tool.source.input_schema
+
+    def _every_name(self) -> dict[str, str]:
+        """From each name that a call may use to the tool's own."""
+        names = {name: name for name in self._catalog}
+        for tool in self._catalog.values():
+            other = names.setdefault(tool.listed_name, tool.name)
+            if other != tool.name:
+                raise ConfigurationError(
+                    f"The tools '{tool.name}' and '{other}' would both be listed as "
+                    f"'{tool.listed_name}'. Rename one of them."
+                )
+        return names
 
     def changed(self, what: str) -> None:
         if what == "wiring":
@@ -69,6 +83,8 @@ class Toolbox:
             self.search.forget_index()
 
     def get(self, name: str) -> ServedTool | None:
+        if name not in self._catalog:
+            name = self._full_name(name)
         tool, served = self._catalog.get(name), self._served.get(name)
         if served is None or served.spec is not tool:
             self._served.pop(name, None)
@@ -78,6 +94,14 @@ class Toolbox:
         if not served.is_wired:
             served.wire()
         return served
+
+    def _full_name(self, listed_name: str) -> str:
+        if listed_name not in self._full_names:
+            tool = find_spec(self._catalog, listed_name)
+            if tool is None:
+                return listed_name
+            self._full_names[listed_name] = tool.name
+        return self._full_names[listed_name]
 
     def find(self, name: str, caller: Caller) -> ServedTool:
         served = self.get(name)

@@ -16,6 +16,7 @@ from mcptoolforge._cli.target import Target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS
+from mcptoolforge._tools.spec import FULL_NAME
 from mcptoolforge.errors import ProtocolError
 
 # How much of what a server last printed is shown when it dies.
@@ -99,7 +100,7 @@ class Console:
         contract = self._contract
         declared = {tool["name"]: tool for tool in contract["tools"]}
         for tool in lists["tools"]:
-            known = declared.get(tool["name"], {})
+            known = declared.get(tool.get("_meta", {}).get(FULL_NAME, tool["name"]), {})
             tool |= {key: known.get(key) for key in ("category", "confirm", "scopes", "task")}
         found = [finding._asdict() for finding in findings(contract, lists["tools"])]
         name, version = contract["name"], contract["version"]
