@@ -310,7 +310,12 @@ def _add_tool(
     category: Category,
     options: WriteOptions,
 ) -> Tool:
-    return TOOLS.of(registry).add(function_spec(registry, fn, name, category, options)).public
+    spec = function_spec(registry, fn, name, category, options)
+    if spec.ui or options.get("app") is not None:
+        from mcptoolforge._extensions.apps.pages import link
+
+        link(registry, spec, options.get("app"))
+    return TOOLS.of(registry).add(spec).public
 
 
 def _returning(register: Callable[[Any], object]) -> Callable[[F], F]:

@@ -16,6 +16,7 @@ from mcptoolforge._calls.run import show_logs
 from mcptoolforge._calls.settings import Options
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
+from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
@@ -98,7 +99,8 @@ class MCPTestClient:
 
     `answers` says how questions are answered: "accept", "decline" or "cancel"; a dict, which
     fills in a form; a function of the question; or a list of those, used in turn. Without it the
-    client cannot be asked. `options` are the server's, for this client; the store is in memory.
+    client cannot be asked. With `apps` it is a host that shows apps. `options` are the server's,
+    for this client; the store is in memory.
     """
 
     def __init__(
@@ -109,6 +111,7 @@ class MCPTestClient:
         answers: Any = None,
         principal: Principal | None = None,
         capabilities: JSON | None = None,
+        apps: bool = False,
         **options: Unpack[Options],
     ) -> None:
         if revision not in REVISIONS:
@@ -126,6 +129,7 @@ class MCPTestClient:
         self._script = None if answers is None else Script(answers)
         self._principal = principal
         self._capabilities = capabilities
+        self._shows_apps = apps
         self._options: Options = {"store": "memory://", **options}
         if self._options["store"] is None:
             del self._options["store"]
@@ -192,6 +196,9 @@ class MCPTestClient:
             tool = self.server.get_tool(str(params.get("name"))) if method == "tools/call" else None
             if tool and spec_of(tool).declared.task == "required":
                 capabilities = capabilities | {"extensions": {TASKS_EXTENSION: {}}}
+        if self._shows_apps:
+            apps = {APPS_EXTENSION: {"mimeTypes": [PAGE_TYPE]}}
+            capabilities = capabilities | {"extensions": capabilities.get("extensions", {}) | apps}
         script = script or Script(None)
         reply = await self._at_home(peer.converse(method, params, capabilities, script))
         if reply.call and method == "tools/call":

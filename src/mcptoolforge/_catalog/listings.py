@@ -30,7 +30,7 @@ class Listing:
         self._entries = entries
         # Served directories, whose files are listed afresh each time.
         self._folders = folders
-        self._pages: dict[tuple[str, frozenset[str] | None], Outcome] = {}
+        self._pages: dict[tuple[str, frozenset[str] | None, bool], Outcome] = {}
 
     def forget(self) -> None:
         self._pages = {}
@@ -40,16 +40,22 @@ class Listing:
         cursor = "0" if cursor in (None, "") else cursor
         if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit()) or cursor[9:]:
             raise ProtocolError(INVALID_PARAMS, "Invalid cursor. List again, without one.")
-        pages, key = self._pages, (cursor, call.caller.scopes)
+        shows_apps = call.client.shows_apps
+        pages, key = self._pages, (cursor, call.caller.scopes, shows_apps)
         if key in pages:
             return pages[key]
         entries, folders = list(self._entries()), self._folders()
-        items = [entry.listed() for entry in entries if call.caller.may(entry.scopes)]
+        allowed = [entry for entry in entries if call.caller.may(entry.scopes)]
+        if shows_apps:
+            items = [entry.listed_with_apps() for entry in allowed]
+        else:
+            items = [entry.listed() for entry in allowed if not entry.needs_apps]
         for folder in (each for each in folders if call.caller.may(each.scopes)):
             items += await asyncio.to_thread(folder.files)
         settings = call.run.settings
         start, end = int(cursor), int(cursor) + settings.page_size
-        is_private = bool(settings.auth) or any(each.scopes for each in (*entries, *folders))
+        varies = any(each.scopes or each.varies_with_apps for each in (*entries, *folders))
+        is_private = bool(settings.auth) or varies
         fields = {self._kind: items[start:end], **cache_hints(settings, is_private=is_private)}
         outcome = Outcome(fields | ({"nextCursor": str(end)} if items[end:] else {}))
         if not folders:

@@ -27,10 +27,20 @@ class Entry:
     scopes: tuple[str, ...]
     # The server that offers it, then each mounted one down to the server that declared it.
     within: tuple["Registry", ...]
+    # Only a client that shows apps finds it in a list.
+    needs_apps = False
 
     def listed(self) -> JSON:
         """As a client sees it in a list."""
         raise NotImplementedError
+
+    def listed_with_apps(self) -> JSON:
+        """As a client that shows apps sees it."""
+        return self.listed()
+
+    @property
+    def varies_with_apps(self) -> bool:
+        return self.needs_apps
 
     def passes(self, settings: Settings) -> bool:
         """Whether a server with these settings serves it."""
@@ -116,6 +126,8 @@ class Registry:
         self.shutdown: list[Callable[[], Any]] = []
         self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
         self.routes: list[tuple[str, Callable[..., Any], list[str]]] = []
+        # What makes each extension that the declarations need, by the extension's id.
+        self.extensions: dict[str, Callable[[Any], Any]] = {}
         self.parents: list[tuple[Registry, str]] = []
         self.children: list[Registry] = []
         self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
@@ -128,6 +140,11 @@ class Registry:
     def announce_upwards(self, what: str, uri: str | None = None) -> None:
         for registry in self._with_ancestors():
             registry.announce(what, uri)
+
+    def use_extension(self, extension_id: str, make: Callable[[Any], Any]) -> None:
+        if extension_id not in self.extensions:
+            self.extensions[extension_id] = make
+            self.announce_upwards("wiring")
 
     def _with_ancestors(self) -> list["Registry"]:
         above = [each for parent, _ in self.parents for each in parent._with_ancestors()]

@@ -94,7 +94,8 @@ class Resource(TextEntry):
             wire = wire_form(value)
             value = from_contents(wire.get("resource", wire))
         if isinstance(value, EmbeddedResource):
-            return EmbeddedResource(uri, value.content, value.mime_type or self._mime_type)
+            mime_type = value.mime_type or self._mime_type
+            return EmbeddedResource(uri, value.content, mime_type, meta=value.meta)
         if isinstance(value, str | bytes | bytearray):
             content = value if isinstance(value, str) else bytes(value)
             return EmbeddedResource(uri, content, self._mime_type)

@@ -61,4 +61,5 @@ def _now(dispatcher: "Dispatcher", *, may_be_partial: bool) -> Offer:
     from mcptoolforge._engine.contract import contract_of
 
     contract = contract_of(dispatcher)
-    return Offer(contract, [tool.listed() for tool in dispatcher.toolbox.listed()], may_be_partial)
+    listed = [tool.listed() for tool in dispatcher.toolbox.listed() if not tool.needs_apps]
+    return Offer(contract, listed, may_be_partial)

@@ -36,6 +36,7 @@ def _described(entries: Iterable[Entry]) -> list[JSON]:
         item |= {"scopes": list(entry.scopes)}
         if isinstance(entry, ToolSpec):
             declared = entry.declared
+            item = entry.with_ui(item)
             item |= {
                 "category": declared.category,
                 "confirm": declared.is_gated,

@@ -41,17 +41,14 @@ class Dispatcher:
         self.instructions = instructions
         self.render = Renderer(info).render
         tasks = TasksExtension(self)
-        self.extensions: list[Extension] = [tasks]
+        self.extensions: list[Extension] = []
         self.toolbox = Toolbox(registry, run, tasks)
         self.resources = Resources(registry)
         self.notices = Notices(run, self.resources)
         self._read_resource = self.resources.contents
-        added = {name: each for one in self.extensions for name, each in one.methods.items()}
-        self._extension_methods = added.keys()
+        self._extension_methods: set[str] = set()
         # For each method, the parameter that names what it is about.
-        self.named_by = TARGET_PARAM | {
-            name: method.named_by for name, method in added.items() if method.named_by
-        }
+        self.named_by = dict(TARGET_PARAM)
         self._listings = [
             Listing("tools", self.toolbox.listed),
             Listing("prompts", PROMPTS.of(registry).values),
@@ -66,11 +63,26 @@ class Dispatcher:
             "subscriptions/listen": self.notices.listen,
             "server/discover": self._discover,
             **{m: each.page for m, each in zip(revisions.LISTS, self._listings, strict=True)},
-            **{name: method.handle for name, method in added.items()},
             **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
         }
+        self._add(tasks)
         self.changed("wiring", None)
         registry.watchers.add(self)
+
+    def _add(self, extension: Extension) -> None:
+        self.extensions.append(extension)
+        for name, method in extension.methods.items():
+            self._handlers[name] = method.handle
+            self._extension_methods.add(name)
+            if method.named_by:
+                self.named_by[name] = method.named_by
+
+    def _add_declared_extensions(self, family: list[Registry]) -> None:
+        declared = {key: make for each in family for key, make in each.extensions.items()}
+        added = {extension.id for extension in self.extensions}
+        for key, make in declared.items():
+            if key not in added:
+                self._add(make(self))
 
     def _directories(self) -> list[Any]:
         templates = list(TEMPLATES.of(self.registry).values())
@@ -90,6 +102,7 @@ class Dispatcher:
             self.run.subscribers = list({id(each.fn): each for each in subscribers}.values())
             self.run.subscribers += self.run.own_subscribers
             self.run.overrides = [registry.overrides for registry in family]
+            self._add_declared_extensions(family)
             return
         if uri is None:
             for listing in self._listings:

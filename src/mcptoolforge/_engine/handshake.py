@@ -6,6 +6,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.apps import APPS_EXTENSION
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import (
     INVALID_PARAMS,
@@ -54,10 +55,14 @@ def checked_level(level: Any) -> str:
 
 
 async def _initialize(server: Server, call: Call) -> Outcome:
+    capabilities = server.capabilities()
+    extensions = capabilities.pop("extensions", {})
+    if APPS_EXTENSION in extensions and call.client.shows_apps:
+        capabilities["extensions"] = {APPS_EXTENSION: extensions[APPS_EXTENSION]}
     return Outcome(
         present(
             protocolVersion=call.client.revision.version,
-            capabilities=server.capabilities(),
+            capabilities=capabilities,
             serverInfo=server.info,
             instructions=server.instructions,
         )

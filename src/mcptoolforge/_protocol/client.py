@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge.errors import MissingCapabilityError
@@ -19,6 +20,18 @@ class Client:
         self.capabilities = capabilities
         self.info = info
         self.log_level = log_level
+
+    @property
+    def shows_apps(self) -> bool:
+        """Unlike other extensions, this one is declared in a handshake of any revision too."""
+        extensions = self.capabilities.get("extensions")
+        if not isinstance(extensions, dict):
+            return False
+        declared = extensions.get(APPS_EXTENSION)
+        if not isinstance(declared, dict):
+            return False
+        types = declared.get("mimeTypes", [PAGE_TYPE])
+        return isinstance(types, list) and PAGE_TYPE in types
 
 
 class Abilities(NamedTuple):

@@ -3,7 +3,7 @@
 import base64
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
@@ -119,6 +119,8 @@ class EmbeddedResource:
     uri: str
     content: str | bytes
     mime_type: str | None = None
+    _: KW_ONLY
+    meta: Mapping[str, Any] | None = field(default=None, hash=False)
 
     @property
     def text(self) -> str | None:
@@ -141,7 +143,10 @@ class EmbeddedResource:
         return self.contents[index]
 
     def _wire(self) -> JSON:
-        return present(uri=str(self.uri), mimeType=self.mime_type, text=self.text, blob=self.blob)
+        wire = present(uri=str(self.uri), mimeType=self.mime_type, text=self.text, blob=self.blob)
+        if self.meta:
+            wire["_meta"] = sendable(dict(self.meta))
+        return wire
 
     def _block(self) -> JSON:
         return {"type": "resource", "resource": self._wire()}
@@ -284,7 +289,8 @@ def from_block(block: JSON) -> Any:
 
 def from_contents(contents: JSON) -> EmbeddedResource:
     content = contents["text"] if "text" in contents else base64.b64decode(contents["blob"])
-    return EmbeddedResource(contents["uri"], content, contents.get("mimeType"))
+    mime_type, meta = contents.get("mimeType"), contents.get("_meta")
+    return EmbeddedResource(contents["uri"], content, mime_type, meta=meta)
 
 
 def to_messages(value: Any) -> list[JSON]:

@@ -9,7 +9,6 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.revisions import META_SERVER, Revision
 
 _DESCRIBED_LISTS = ("tools", "prompts", "resources", "resourceTemplates")
-_DESCRIBED_OBJECTS = ("serverInfo", "capabilities")
 
 
 class Outcome:
@@ -79,8 +78,11 @@ def _for_older(fields: JSON, lacks: frozenset[str]) -> JSON:
             fields[name] = older_messages(value, lacks)
         elif name in _DESCRIBED_LISTS:
             fields[name] = [_without(item, lacks) for item in value]
-        elif name in _DESCRIBED_OBJECTS:
+        elif name == "serverInfo":
             fields[name] = _without(value, lacks)
+        elif name == "capabilities":
+            # The handshake has already chosen the extensions that its client can use.
+            fields[name] = _without(value, lacks - {"extensions"})
     return fields
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from mcptoolforge import errors
 from mcptoolforge._calls.settings import Settings, is_string_list
@@ -31,6 +31,13 @@ _DEFAULT_HINTS = {
 }
 
 
+class App(Protocol):
+    """A `mcptoolforge.apps.App`."""
+
+    @property
+    def name(self) -> str: ...
+
+
 class ToolOptions(TypedDict, total=False):
     title: str | None
     description: str | None
@@ -47,6 +54,8 @@ class ToolOptions(TypedDict, total=False):
     max_concurrency: int | None
     rate_limit: str | None
     run_in_thread: bool
+    app: App | None
+    visibility: Collection[Literal["model", "app"]] | None
     # As FastMCP and the official SDK spell `metadata` and `output_schema=False`.
     meta: Mapping[str, Any] | None
     structured_output: bool | None
@@ -72,6 +81,7 @@ class Declaration:
         self.icons = checked_icons(options.get("icons"))
         self.hints = _checked_hints(options.get("annotations"), category)
         self.scopes = checked_scopes(options.get("scopes"))
+        self.visibility = _checked_visibility(options.get("visibility"))
         confirm = options.get("confirm")
         self.gate_id = checked_text(options.get("gate_id"), "gate_id") or "confirm"
         self.is_gated = category == "write" and confirm is not False
@@ -102,6 +112,14 @@ def _checked_tags(tags: Any) -> tuple[str, ...]:
         raise UnservableError("tags must be a list of non-empty strings")
     ordered: Iterable[str] = sorted(tags) if isinstance(tags, set | frozenset) else tags or ()
     return tuple(dict.fromkeys(ordered))
+
+
+def _checked_visibility(visibility: Any) -> list[str] | None:
+    if visibility is None:
+        return None
+    if not (visibility and is_string_list(visibility) and set(visibility) <= {"model", "app"}):
+        raise UnservableError('visibility must be ["app"], ["model"] or ["model", "app"]')
+    return [each for each in ("model", "app") if each in visibility]
 
 
 def _checked_metadata(metadata: Any) -> JSON:

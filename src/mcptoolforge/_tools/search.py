@@ -1,5 +1,6 @@
 """A large catalog behind three tools: one that searches, and two that call what it found."""
 
+import copy
 import re
 import sqlite3
 import weakref
@@ -43,6 +44,8 @@ def _forward(name: str, arguments: dict[str, Any] | None = None) -> None:
 class Tools(Protocol):
     def served(self) -> list[ToolSpec]: ...
 
+    def for_model(self) -> list[ToolSpec]: ...
+
     def find(self, name: str, caller: Caller) -> ServedTool: ...
 
 
@@ -64,6 +67,19 @@ class Search:
             for name, category, text in forwards
         }
         self.tools = [finder, *self._forwards.values()]
+
+    def listed(self) -> list[ToolSpec]:
+        """A host learns of pages only from its list, so one that shows apps gets those tools."""
+        with_apps = [copy.copy(tool) for tool in self._toolbox.served() if tool.ui]
+        if not with_apps:
+            return self.tools
+        for tool in with_apps:
+            tool.needs_apps = True
+        own = [copy.copy(tool) for tool in self.tools]
+        for tool in own:
+            # Through these, an app could call a tool that is only for the model.
+            tool.ui = {"visibility": ["model"]}
+        return own + with_apps
 
     def target(self, name: str, sent: JSON, caller: Caller) -> tuple[ServedTool, JSON] | None:
         if name == self._finder.name:
@@ -100,7 +116,7 @@ class Search:
         caller = call_of(ctx).caller
         if part:
             return [self._part(query.strip(), part, caller)]
-        index = self._index = self._index or _Index(self._toolbox.served())
+        index = self._index = self._index or _Index(self._toolbox.for_model())
         ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
         visible = [tool for tool in ranked if caller.may(tool.scopes)]
         return [

@@ -12,6 +12,7 @@ from typing import Any, Self
 from mcptoolforge import errors
 from mcptoolforge._calls.settings import Settings
 from mcptoolforge._catalog.registry import NAME, Entry, Kind, Registry, checked_description
+from mcptoolforge._protocol.apps import mounted_page_uri
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.callables import (
     UnresolvedNameError,
@@ -60,6 +61,9 @@ class ToolSpec(Entry):
         self.declared = declared
         self.scopes = declared.scopes
         self.source = source
+        # What a client that shows apps finds under `_meta.ui`.
+        self.ui = present(visibility=declared.visibility)
+        self.is_app_only = self.needs_apps = declared.visibility == ["app"]
         self.imported = imported
 
     @property
@@ -80,6 +84,8 @@ class ToolSpec(Entry):
     def mounted(self, parent: Registry, prefix: str) -> Self:
         mounted = super().mounted(parent, prefix)
         vars(mounted).pop("public", None)
+        if "resourceUri" in self.ui:
+            mounted.ui = self.ui | {"resourceUri": mounted_page_uri(self.ui["resourceUri"], prefix)}
         return mounted
 
     def passes(self, settings: Settings) -> bool:
@@ -109,6 +115,18 @@ class ToolSpec(Entry):
             icons=declared.icons,
             _meta=declared.metadata | present(tags=list(declared.tags) or None) or None,
         )
+
+    def listed_with_apps(self) -> JSON:
+        return self.with_ui(self.listed())
+
+    def with_ui(self, item: JSON) -> JSON:
+        if not self.ui:
+            return item
+        return item | {"_meta": item.get("_meta", {}) | {"ui": self.ui}}
+
+    @property
+    def varies_with_apps(self) -> bool:
+        return bool(self.ui)
 
 
 TOOLS = Kind[ToolSpec]("tools")

@@ -10,6 +10,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
@@ -44,7 +45,7 @@ class Toolbox:
         return bool(tool and tool.passes(self._run.settings))
 
     def listed(self) -> Iterable[ToolSpec]:
-        return self.search.tools if self.search else self.served()
+        return self.search.listed() if self.search else self.served()
 
     def check(self) -> None:
         """Raise at start-up whatever can be known then."""
@@ -103,10 +104,17 @@ class Toolbox:
             self._full_names[listed_name] = tool.name
         return self._full_names[listed_name]
 
-    def find(self, name: str, caller: Caller) -> ServedTool:
+    def for_model(self) -> list[ToolSpec]:
+        """Those that a model may find, call, or hear of in an error."""
+        return [tool for tool in self.served() if not tool.is_app_only]
+
+    def find(self, name: str, caller: Caller, client: Client | None = None) -> ServedTool:
+        """An app-only tool is found only for a `client` that shows apps."""
         served = self.get(name)
+        if served and served.spec.is_app_only and not (client and client.shows_apps):
+            served = None
         if served is None:
-            known = [tool.name for tool in self.served() if caller.may(tool.scopes)]
+            known = [tool.name for tool in self.for_model() if caller.may(tool.scopes)]
             hint = suggestion(name, known)
             raise ToolNotFoundError(f"Unknown tool: '{one_line(clipped(name))}'{hint}")
         if served.spec.scopes:
@@ -124,7 +132,7 @@ class Toolbox:
             sent = object_param({"arguments": sent}, "arguments")
         if self.search and (found := self.search.target(name, sent, call.caller)):
             return found
-        return self.find(name, call.caller), sent
+        return self.find(name, call.caller, call.client), sent
 
     def bound_request(self, call: Call) -> list[object] | None:
         """What a sealed state is bound to, for a tool whose host may add arguments of its own."""

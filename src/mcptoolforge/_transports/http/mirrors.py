@@ -24,6 +24,8 @@ def check_mirrors(call: Call, headers: dict[bytes, bytes], dispatcher: Dispatche
     if sent is None or decoded(sent) != name:
         raise mismatch("Mcp-Name", sent)
     served = toolbox.get(name) if call.method == "tools/call" else None
+    if served and served.spec.is_app_only and not call.client.shows_apps:
+        return  # The call will find no such tool.
     if served and served.mirrored and call.caller.may(served.spec.scopes):
         arguments = toolbox.target(call)[1]
         for header, path in served.mirrored:

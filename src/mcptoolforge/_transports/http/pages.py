@@ -83,7 +83,7 @@ class Pages:
         return True
 
     async def _tools(self, request: Request) -> JSON:
-        caller, served = await self._guard.caller(request), self._dispatcher.toolbox.served()
+        caller, served = await self._guard.caller(request), self._dispatcher.toolbox.for_model()
         tools = [tool.listed() for tool in served if caller.may(tool.scopes)]
         return {"count": len(tools), "tools": tools}
 
