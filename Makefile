@@ -16,7 +16,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-gitea test-hosts lint check-examples bench conformance constraints
+.PHONY: demo test test-gitea test-hosts test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -46,6 +46,10 @@ check-examples: $(VENV)/ready-test
 	$(BIN)/mcptoolforge check --strict --no-launch --file examples/basic_mcp_server.py
 	$(BIN)/mcptoolforge check --strict --no-launch --root examples/orders
 	$(BIN)/mcptoolforge check --root examples/orders
+
+# Needs Linux and Python 3.12 or newer, and installs 15 published servers.
+test-migration: $(VENV)/pyvenv.cfg
+	$(BIN)/python tests/migration/run.py .tools/migration $(ARGS)
 
 bench: $(VENV)/ready-bench .tools/ready
 	$(BIN)/python -m bench $(ARGS)

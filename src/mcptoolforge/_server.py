@@ -11,6 +11,7 @@ from mcptoolforge import errors
 from mcptoolforge._calls.events import Event, Subscriber
 from mcptoolforge._calls.run import Run, show_logs
 from mcptoolforge._calls.settings import Options, Settings
+from mcptoolforge._catalog.overrides import refuse_overrides
 from mcptoolforge._catalog.prompts import PROMPTS, Prompt, PromptOptions
 from mcptoolforge._catalog.registry import Registry, checked_icons, checked_text
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resource, ResourceOptions
@@ -18,6 +19,7 @@ from mcptoolforge._catalog.uri_templates import spelled_plainly
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._engine.process import SharedProcess
+from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
@@ -48,6 +50,7 @@ class MCPServer:
         icons: Sequence[Any] | None = None,
         website_url: str | None = None,
         lifespan: Any = None,
+        run_in_thread: bool = True,
         **options: Unpack[Options],
     ) -> None:
         try:
@@ -61,6 +64,7 @@ class MCPServer:
         except UnservableError as error:
             raise errors.ConfigurationError(f"The server cannot be made: {error}.") from None
         self._registry = Registry(self, _checked_name(name), Settings().changed(options), lifespan)
+        self._registry.run_in_thread = run_in_thread
         self._entrypoint = _running_module()
 
     @property
@@ -71,30 +75,30 @@ class MCPServer:
         return f"<MCPServer {self.name!r}>"
 
     @overload
-    def tool(self, name: F, /) -> F: ...
+    def tool(self, fn: F, /, *, name: str | None = None, **options: Unpack[ToolOptions]) -> F: ...
     @overload
     def tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-    def tool(self, name: Any = None, **options: Any) -> Any:
+    def tool(self, *given: Any, name: str | None = None, **options: Any) -> Any:
         """Serve a function as a tool, with no hints and no gate."""
-        return _decorator(self.add_tool, name, options)
+        return _decorator(self.add_tool, given, present(name=name) | options)
 
     @overload
-    def read(self, name: F, /) -> F: ...
+    def read(self, fn: F, /, *, name: str | None = None, **options: Unpack[ToolOptions]) -> F: ...
     @overload
     def read(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-    def read(self, name: Any = None, **options: Any) -> Any:
+    def read(self, *given: Any, name: str | None = None, **options: Any) -> Any:
         """Serve a function that changes nothing."""
-        return _decorator(self.add_read, name, options)
+        return _decorator(self.add_read, given, present(name=name) | options)
 
     @overload
-    def write(self, name: F, /) -> F: ...
+    def write(self, fn: F, /, *, name: str | None = None, **options: Unpack[WriteOptions]) -> F: ...
     @overload
     def write(
         self, name: str | None = None, **options: Unpack[WriteOptions]
     ) -> Callable[[F], F]: ...
-    def write(self, name: Any = None, **options: Any) -> Any:
+    def write(self, *given: Any, name: str | None = None, **options: Any) -> Any:
         """Serve a function that runs only after a person's yes, and at most once for each."""
-        return _decorator(self.add_write, name, options)
+        return _decorator(self.add_write, given, present(name=name) | options)
 
     def add_tool(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
@@ -161,14 +165,16 @@ class MCPServer:
         self._registry.announce_upwards("resource", str(uri))
 
     @overload
-    def prompt(self, name: F, /) -> F: ...
+    def prompt(
+        self, fn: F, /, *, name: str | None = None, **options: Unpack[PromptOptions]
+    ) -> F: ...
     @overload
     def prompt(
         self, name: str | None = None, **options: Unpack[PromptOptions]
     ) -> Callable[[F], F]: ...
-    def prompt(self, name: Any = None, **options: Any) -> Any:
+    def prompt(self, *given: Any, name: str | None = None, **options: Any) -> Any:
         """Serve a function that makes messages for a model."""
-        return _decorator(self.add_prompt, name, options)
+        return _decorator(self.add_prompt, given, present(name=name) | options)
 
     def add_prompt(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[PromptOptions]
@@ -180,6 +186,11 @@ class MCPServer:
 
     def middleware(self, fn: M) -> M:
         """Put `fn(context, next_callable)` around every call of a tool. The first is outermost."""
+        if is_from_other_framework(type(fn)):
+            raise errors.ConfigurationError(
+                f"{type(fn).__name__} is middleware of another framework, whose hooks are not "
+                "called here. Write it as a function of (context, next_callable)."
+            )
         self._registry.middleware.append(_checked_callable(fn, "Middleware"))
         self._registry.announce_upwards("wiring")
         return fn
@@ -299,6 +310,8 @@ def registry_of(server: MCPServer) -> Registry:
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
     """A new run of the server, with `options` over its settings."""
     registry = server._registry
+    for each in registry.family():
+        refuse_overrides(type(each.server))
     run = Run(server.name, server._entrypoint, registry.settings.changed(options or {}))
     return Dispatcher(registry, run, {"name": server.name, **server._info}, server._instructions)
 
@@ -326,11 +339,12 @@ def _returning(register: Callable[[Any], object]) -> Callable[[F], F]:
     return decorate
 
 
-def _decorator(add: Callable[..., object], first: Any, options: JSON) -> Any:
-    """`first` is the function when the decorator is used bare, and the name otherwise."""
-    if callable(first):
-        return _returning(lambda fn: add(fn, **options))(first)
-    return _returning(lambda fn: add(fn, first, **options))
+def _decorator(add: Callable[..., object], given: tuple[Any, ...], options: JSON) -> Any:
+    """`given` begins with the function, unless a decorator is wanted. A name may follow."""
+    if given and callable(given[0]):
+        add(*given, **options)
+        return given[0]
+    return _returning(lambda fn: add(fn, *given, **options))
 
 
 def _remove(catalog: Any, key: str, kind: str, missing: Callable[[str], Exception]) -> None:

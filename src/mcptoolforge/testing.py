@@ -224,7 +224,10 @@ class MCPTestClient:
     async def call_tool_async(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, answers: Any = None
     ) -> Any:
-        """What the function returned. An `isError` result is raised."""
+        """What the function returned. An `isError` result is raised.
+
+        The value may have fields that the wire leaves out. `last_result` has what a client gets.
+        """
         params = {"name": name, "arguments": dict(arguments or {})}
         return await self._value(await self._send("tools/call", params, answers))
 

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import json
 import sqlite3
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from pydantic import BaseModel, ConfigDict, field_serializer, model_serializer
+from support.stdio import StdioServer
 
 from mcptoolforge import ToolResult
 
@@ -134,3 +136,13 @@ def test_other_kinds_of_bytes(giving, taking, kind):
     served = taking(kind)
     served.call(x="é")
     assert [(type(x), bytes(x)) for x in served.received] == [(kind, "é".encode())]
+
+
+def test_django(tmp_path):
+    with StdioServer(Path(__file__).with_name("django_server.py"), tmp_path / "db") as server:
+        titles = [{"title": "Emma"}]
+        assert server.call("values")["structuredContent"] == {"books": titles, "label": "Books"}
+        assert server.call("typed")["structuredContent"] == {"items": titles}
+        refusal = server.call("instances")
+        assert "declare a model with the fields to send" in refusal["content"][0]["text"]
+        assert server.call("imported")["structuredContent"] == {"items": []}

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Coroutine, Generator, Mapping, Sequence
-from typing import Any, Generic, Protocol, overload
+from typing import Any, Generic, Protocol, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -27,6 +27,14 @@ AFTER_CLAIM = (
     "A confirmed write cannot ask a question after its yes, since it would have to run again. "
     "Ask in a dependency (Depends), which runs before the confirmation."
 )
+
+
+class Owner(Protocol):
+    """The server that declared a function."""
+
+    server: Any
+
+    def with_ancestors(self) -> Sequence[object]: ...
 
 
 class Pass(Protocol):
@@ -83,8 +91,17 @@ class Context(Generic[LifespanT]):
 
     @property
     def lifespan_context(self) -> LifespanT:
-        """What the lifespan of the server that declared this function yielded."""
-        return self._call.run.lifespans.get(self._invocation.owner)  # type: ignore[return-value]
+        """What the lifespan of the server that declared this function yielded.
+
+        A mounted server that has none gets that of the nearest server around it.
+        """
+        lifespans = self._call.run.lifespans
+        values = [lifespans[each] for each in self._owner.with_ancestors() if each in lifespans]
+        return cast(LifespanT, values[0] if values else None)
+
+    @property
+    def _owner(self) -> Owner:
+        return cast(Owner, self._invocation.owner)
 
     @property
     def request_context(self) -> "Context[LifespanT]":

@@ -6,6 +6,7 @@ import traceback
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.run import logger
+from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import INTERNAL_ERROR
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge.errors import (
@@ -15,6 +16,11 @@ from mcptoolforge.errors import (
     ResourceExecutionError,
     ResourceNotFoundError,
     ToolError,
+)
+
+_ON_ONE_THREAD = (
+    ". Sync functions run in threads, and this sqlite3 connection was opened in another. Give the "
+    "server run_in_thread=False to run them on the main thread, or connect inside the function."
 )
 
 
@@ -60,13 +66,32 @@ def for_client(call: Call, subject: str, error: BaseException) -> ProtocolError 
 
 def _report(call: Call, subject: str, error: BaseException) -> str:
     """Our own errors are written for the client. Any other is logged, once, and masked."""
-    if isinstance(error, MCPToolForgeError):
+    if isinstance(error, MCPToolForgeError) or _is_their_tool_error(error):
         return str(error)
     if call.reported is None or call.reported[0] is not error:
         reference = os.urandom(4).hex()
         subject = one_line(clipped(subject, 200))
-        logger.error("%s failed (log reference %s)", subject, reference, exc_info=error)
-        detail = "" if call.run.settings.mask_error_details else f": {error}"
+        remedy = _ON_ONE_THREAD if _is_bound_to_a_thread(error) else ""
+        logger.error("%s failed (log reference %s)%s", subject, reference, remedy, exc_info=error)
+        detail = "" if _is_masked(call) else f": {error}"
         text = f"{subject} failed with {type(error).__name__}{detail} (log reference {reference})"
-        call.reported = error, text
+        call.reported = error, text + remedy
     return call.reported[1]
+
+
+def _is_masked(call: Call) -> bool:
+    """A mounted server may mask more than its parent does, and never less."""
+    if call.run.settings.mask_error_details:
+        return True
+    return call.tool is not None and bool(call.tool.setting("mask_error_details"))
+
+
+def _is_their_tool_error(error: BaseException) -> bool:
+    """The `ToolError` of FastMCP and the official SDK is written for the model, as ours is."""
+    bases = type(error).__mro__
+    return any(base.__name__ == "ToolError" and is_from_other_framework(base) for base in bases)
+
+
+def _is_bound_to_a_thread(error: BaseException) -> bool:
+    is_sqlite = type(error).__module__ == "sqlite3"
+    return is_sqlite and str(error).startswith("SQLite objects created in a thread")

@@ -1,6 +1,7 @@
 """A server's settings. They have the same names in Python, as flags and in `pyproject.toml`."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict
@@ -21,7 +22,7 @@ class Options(TypedDict, total=False):
     mask_error_details: bool
     page_size: int
     cache_ttl: float
-    store: str | None
+    store: str | os.PathLike[str] | None
     without_elicitation: WithoutElicitation | None
     ask_host: bool
     confirmation_ttl: float
@@ -86,8 +87,12 @@ class Settings:
     read_timeout: float = 30
     shutdown_timeout: float = 10
     debug_routes: bool = False
+    # The names of those that were set, even if to the default.
+    given: frozenset[str] = frozenset()
 
     def changed(self, options: Mapping[str, Any]) -> Self:
+        if isinstance(options.get("store"), os.PathLike):
+            options = {**options, "store": os.path.abspath(options["store"])}
         for name, value in options.items():
             if name not in Options.__annotations__:
                 hint = suggestion(name, Options.__annotations__) or "."
@@ -95,7 +100,13 @@ class Settings:
             if wanted := _misfit(name, value):
                 shown = "" if name in ("store", "auth") else f", not {value!r}"
                 raise ConfigurationError(f"{name} must be {wanted}{shown}.")
-        return dataclasses.replace(self, **options) if options else self
+        return dataclasses.replace(self, **options, given=self.given.union(options))
+
+
+def nearest_setting(name: str, inside_out: Sequence[Settings]) -> Any:
+    """A setting as the first of these servers that has set it has it."""
+    deciding = next((each for each in inside_out if name in each.given), inside_out[-1])
+    return getattr(deciding, name)
 
 
 def _misfit(name: str, value: Any) -> str | None:
@@ -105,6 +116,8 @@ def _misfit(name: str, value: Any) -> str | None:
         return None
     if name == "auth":
         return None if callable(value) else "a verifier from mcptoolforge.auth, or a function"
+    if name == "store":
+        return None if isinstance(value, str) and value else "a string or a path"
     if name == "without_elicitation":
         return None if value in ("approve", "refuse", "allow") else "'approve', 'refuse' or 'allow'"
     if name == "rate_limit":

@@ -80,15 +80,17 @@ async def get_prompt(registry: Registry, call: Call) -> Outcome:
         )
     except InvalidArgumentsError as error:
         raise errors.PromptValidationError(error.describe(f"Prompt '{name}'")) from None
-    encode = partial(_messages, name)
-    messages = await run_function(call, prompt.within[-1], prompt.function, keywords, encode)
-    return Outcome({"description": prompt.described["description"], "messages": messages})
+    encode = partial(_result, name, prompt.described["description"])
+    return Outcome(await run_function(call, prompt.within[-1], prompt.function, keywords, encode))
 
 
-def _messages(name: str, value: Any) -> list[JSON]:
+def _result(name: str, description: str, value: Any) -> JSON:
+    # A whole result, such as `mcp.types.GetPromptResult`, is taken by its shape.
+    if hasattr(value, "messages"):
+        description = getattr(value, "description", None) or description
+        value = value.messages
     try:
-        # A whole result, such as `mcp.types.GetPromptResult`, is taken by its shape.
-        return to_messages(getattr(value, "messages", value))
+        return {"description": description, "messages": to_messages(value)}
     except (ValueError, TypeError) as error:
         reason = "its content has no JSON form" if type(error) is not ValueError else error
         raise errors.PromptExecutionError(f"Prompt '{name}' cannot be sent: {reason}.") from error

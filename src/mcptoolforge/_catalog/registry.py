@@ -4,17 +4,31 @@ import copy
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from mcptoolforge._calls.events import Subscriber
+from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.settings import Settings, is_string_list
 from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError, description_of
+from mcptoolforge._signatures.results import Results
 from mcptoolforge.errors import ConfigurationError
 
 NAME = r"[a-zA-Z_][a-zA-Z0-9_-]*"
 _KINDS = ("tools", "prompts", "resources", "resourceTemplates")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Where a server that came from another framework keeps that framework's ways."""
+
+    tool_name: str = NAME
+    needs_scheme: bool = True
+    # The MIME type of a text resource that names none.
+    text_type: str | None = None
+    results: Callable[[Any], Results] = Results
 
 
 class Entry:
@@ -93,6 +107,9 @@ def _place(places: list[tuple[Catalog[E], E]]) -> None:
                 f"'{catalog.owner.name}'. Choose another name or prefix, or remove the first."
             )
         seen.add((id(catalog), entry.key))
+        if catalog.owner.runs:
+            # Start-up is over. An entry that cannot be listed would spoil the list for everyone.
+            entry.listed()
     for catalog, entry in places:
         catalog[entry.key] = entry
         catalog.owner.announce(catalog.kind)
@@ -119,6 +136,9 @@ class Registry:
         self.name = name
         self.settings = settings
         self.lifespan = lifespan
+        self.conventions = Conventions()
+        # Whether its sync functions run in threads, and not on the loop.
+        self.run_in_thread = True
         self.catalogs: dict[str, Catalog[Any]] = {kind: Catalog(self, kind) for kind in _KINDS}
         self.middleware: list[Callable[..., Any]] = []
         self.subscribers: list[Subscriber] = []
@@ -138,7 +158,7 @@ class Registry:
             watcher.changed(what, uri)
 
     def announce_upwards(self, what: str, uri: str | None = None) -> None:
-        for registry in self._with_ancestors():
+        for registry in self.with_ancestors():
             registry.announce(what, uri)
 
     def use_extension(self, extension_id: str, make: Callable[[Any], Any]) -> None:
@@ -146,8 +166,9 @@ class Registry:
             self.extensions[extension_id] = make
             self.announce_upwards("wiring")
 
-    def _with_ancestors(self) -> list["Registry"]:
-        above = [each for parent, _ in self.parents for each in parent._with_ancestors()]
+    def with_ancestors(self) -> list["Registry"]:
+        """This server, then those that it is mounted in, the nearest first."""
+        above = [each for parent, _ in self.parents for each in parent.with_ancestors()]
         return list(dict.fromkeys([self, *above]))
 
     def family(self) -> list["Registry"]:
@@ -163,7 +184,7 @@ class Registry:
                 f"Mounting '{child.name}' in '{self.name}' would make a cycle: "
                 "a server cannot be inside itself."
             )
-        is_running = any(each.runs for each in self._with_ancestors())
+        is_running = any(each.runs for each in self.with_ancestors())
         if is_running and any(e.lifespan or e.startup or e.shutdown for e in child.family()):
             raise ConfigurationError(
                 f"'{child.name}' has hooks or a lifespan, and '{self.name}' has already started. "
@@ -178,6 +199,13 @@ class Registry:
                 for place in self.catalogs[kind].places(entry.mounted(self, prefix))
             ]
         )
+        if child.settings.auth not in (None, self.settings.auth):
+            logger.warning(
+                "The auth of '%s' is not used while it is mounted in '%s'. Only the outermost "
+                "server's auth checks callers, so set it there.",
+                child.name,
+                self.name,
+            )
         child.parents.append((self, prefix))
         self.children.append(child)
         self.announce_upwards("wiring")
@@ -189,8 +217,9 @@ def checked_text(value: Any, what: str) -> str | None:
     return value
 
 
-def checked_description(description: Any, fn: Callable[..., Any]) -> str:
-    return checked_text(description, "description") or description_of(fn)
+def checked_description(description: Any, fn: Callable[..., Any], with_parameters: bool) -> str:
+    given = checked_text(description, "description")
+    return given or description_of(fn, with_parameters=with_parameters)
 
 
 def checked_scopes(scopes: Collection[str] | None) -> tuple[str, ...]:

@@ -13,17 +13,14 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.invocation import run_function
+from mcptoolforge._catalog.foreign_contents import foreign_parts, is_foreign_contents
 from mcptoolforge._catalog.listings import cache_hints
 from mcptoolforge._catalog.registry import Kind, Registry
 from mcptoolforge._catalog.text_entries import Completers, TextEntry, checked_object
 from mcptoolforge._catalog.uri_templates import UriTemplate, spellings
-from mcptoolforge._protocol.content import (
-    EmbeddedResource,
-    from_contents,
-    is_content_type,
-    wire_form,
-)
+from mcptoolforge._protocol.content import EmbeddedResource, is_content_type
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present, string_param
+from mcptoolforge._protocol.library_values import converter_for
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line, sendable
 from mcptoolforge._signatures.callables import UnservableError, name_of
@@ -49,12 +46,13 @@ class Resource(TextEntry):
     noun = "Resource"
     already_registered = errors.ResourceAlreadyRegisteredError
     takes_prefix = False
+    _lists_arguments = False
 
     def __init__(
         self, owner: Registry, uri: str, fn: Callable[..., Any], options: ResourceOptions
     ) -> None:
         try:
-            self.template = UriTemplate(str(uri))
+            self.template = UriTemplate(str(uri), owner.conventions.needs_scheme)
             super().__init__(owner, self.template.text, fn, options, ResourceOptions)
             self._check_parameters()
             self._annotations = checked_object(options.get("annotations"), "annotations") or None
@@ -64,6 +62,7 @@ class Resource(TextEntry):
             raise errors.ResourceRegistrationError(message) from None
         self._name = options.get("name") or name_of(fn).replace("<lambda>", self.key)
         self._mime_type = options.get("mime_type")
+        self._text_type = self._mime_type or owner.conventions.text_type
 
     def _check_parameters(self) -> None:
         schema = self.arguments.schema
@@ -82,23 +81,27 @@ class Resource(TextEntry):
             **{"uriTemplate" if self.template.names else "uri": self.key},
             name=self._name,
             **self.described,
-            mimeType=self._mime_type or (_JSON if is_json else None),
+            mimeType=(self._mime_type or _JSON) if is_json else self._text_type,
             annotations=self._annotations,
         )
 
-    def contents(self, uri: str, value: Any) -> EmbeddedResource | None:
-        """None if a template's function has found nothing at this URI."""
+    def parts(self, uri: str, value: Any) -> list[EmbeddedResource] | None:
+        """The parts of a read. None if a template's function has found nothing at this URI."""
         if value is None and self.template.names:
             return None
-        if _is_contents_model(type(value)):
-            wire = wire_form(value)
-            value = from_contents(wire.get("resource", wire))
+        parts = foreign_parts(value)
+        if parts is not None:
+            return [self.contents(part.uri or uri, part) for part in parts]
+        return [self.contents(uri, value)]
+
+    def contents(self, uri: str, value: Any) -> EmbeddedResource:
         if isinstance(value, EmbeddedResource):
             mime_type = value.mime_type or self._mime_type
             return EmbeddedResource(uri, value.content, mime_type, meta=value.meta)
-        if isinstance(value, str | bytes | bytearray):
-            content = value if isinstance(value, str) else bytes(value)
-            return EmbeddedResource(uri, content, self._mime_type)
+        if isinstance(value, str):
+            return EmbeddedResource(uri, value, self._text_type)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return EmbeddedResource(uri, bytes(value), self._mime_type)
         try:
             if _is_json_type(type(value)):
                 text = encode(sendable(value)).decode()
@@ -116,22 +119,19 @@ RESOURCES = Kind[Resource]("resources")
 TEMPLATES = Kind[Resource]("resourceTemplates")
 
 
-def _is_contents_model(kind: type) -> bool:
-    """Whether this has the shape of a resource's contents from `mcp.types`, bare or embedded."""
-    fields = getattr(kind, "__pydantic_fields__", {}).keys()
-    is_bare = fields ^ {"uri", "mime_type", "meta"} in ({"text"}, {"blob"})
-    return is_bare or ("resource" in fields and is_content_type(kind))
-
-
 def _is_json_type(kind: Any) -> bool:
     origin = get_origin(kind)
     if origin is Annotated:
         return _is_json_type(get_args(kind)[0])
     if origin in (Union, UnionType):
         return all(each is NoneType or _is_json_type(each) for each in get_args(kind))
-    kind = origin or kind
-    if not isinstance(kind, type) or is_content_type(kind) or _is_contents_model(kind):
+    if any(map(is_foreign_contents, [kind, *get_args(kind)])):
         return False
+    kind = origin or kind
+    if not isinstance(kind, type) or is_content_type(kind):
+        return False
+    if converter_for(kind):
+        return True
     return issubclass(kind, Mapping | list | BaseModel) or dataclasses.is_dataclass(kind)
 
 
@@ -170,6 +170,16 @@ class Resources:
             caller.require(resource.scopes)
 
     async def contents(self, call: Call, uri: str) -> EmbeddedResource:
+        """For `ctx.read_resource`, which gives one part."""
+        parts = await self._parts(call, uri)
+        if len(parts) != 1:
+            raise errors.ResourceExecutionError(
+                f"The resource has {len(parts)} parts, and ctx.read_resource gives one. "
+                "Call the resource's function yourself."
+            )
+        return parts[0]
+
+    async def _parts(self, call: Call, uri: str) -> list[EmbeddedResource]:
         for resource, values in self._matching(uri):
             call.caller.require(resource.scopes)
             if any(_leaves_its_folder(values[name]) for name in resource.template.required):
@@ -178,7 +188,7 @@ class Resources:
                 keywords = resource.arguments.parse(values)
             except InvalidArgumentsError:
                 continue
-            owner, encode = resource.within[-1], partial(resource.contents, uri)
+            owner, encode = resource.within[-1], partial(resource.parts, uri)
             try:
                 found = await run_function(call, owner, resource.function, keywords, encode)
             except errors.ResourceNotFoundError as error:
@@ -189,9 +199,9 @@ class Resources:
         raise _not_found(call, uri, f"Resource not found: {one_line(clipped(uri, 200))}")
 
     async def read(self, call: Call) -> Outcome:
-        contents = await self.contents(call, string_param(call.params, "uri"))
+        parts = await self._parts(call, string_param(call.params, "uri"))
         hints = cache_hints(call.run.settings, is_private=True) | {"ttlMs": 0}
-        return Outcome({"contents": [contents._wire()], **hints})
+        return Outcome({"contents": [part._wire() for part in parts], **hints})
 
 
 def _not_found(call: Call, uri: str, message: str) -> errors.ResourceNotFoundError:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
-from typing import Any
+from typing import Any, ClassVar
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.functions import Function
@@ -31,6 +31,9 @@ Completers = Mapping[str, Callable[..., Any]]
 
 
 class TextEntry(Entry):
+    # Whether clients are shown a description for each argument.
+    _lists_arguments: ClassVar[bool] = True
+
     def __init__(
         self,
         owner: Registry,
@@ -49,18 +52,20 @@ class TextEntry(Entry):
         self.scopes = checked_scopes(options.get("scopes"))
         self.described = present(
             title=checked_text(options.get("title"), "title"),
-            description=checked_description(options.get("description"), fn),
+            description=checked_description(
+                options.get("description"), fn, not self._lists_arguments
+            ),
             icons=checked_icons(options.get("icons")),
             _meta=_checked_meta(options.get("meta"), options.get("tags")) or None,
         )
-        self.function = Function(fn)
+        self.function = _function(fn, owner)
         self.arguments = self.function.own_arguments()
         self.arguments.from_text = True
         self.function.require_body(self.arguments.names)
         completers = options.get("complete") or {}
         if not isinstance(completers, Mapping):
             raise UnservableError("complete must be a dict from an argument's name to a function")
-        self._completers = {name: Function(fn) for name, fn in completers.items()}
+        self._completers = {name: _function(fn, owner) for name, fn in completers.items()}
         for name, completer in self._completers.items():
             if name not in self.arguments.schema["properties"]:
                 raise UnservableError(f"complete names '{name}', which is not an argument")
@@ -79,6 +84,13 @@ class TextEntry(Entry):
             keywords[named[0].name] = typed
         values = await run_function(call, self.within[-1], completer, keywords, _suggested)
         return values if named else _beginning_with(typed, values)
+
+
+def _function(fn: Callable[..., Any], owner: Registry) -> Function:
+    function = Function(fn)
+    if not owner.run_in_thread:
+        function.may_await = True  # Such a function is run on the loop.
+    return function
 
 
 def _suggested(found: Any) -> list[str]:

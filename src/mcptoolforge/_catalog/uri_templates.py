@@ -47,10 +47,9 @@ def _masked(text: str) -> str:
 
 
 class UriTemplate:
-    def __init__(self, text: str) -> None:
-        if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:/*[^/?#]|file:///$", text) or re.search(
-            r"\s", text
-        ):
+    def __init__(self, text: str, needs_scheme: bool = True) -> None:
+        start = r"[A-Za-z][A-Za-z0-9+.-]*:/*[^/?#]|file:///$" if needs_scheme else "."
+        if not re.match(start, text) or re.search(r"\s", text):
             raise UnservableError(
                 "a URI needs a scheme and a host or path, and no spaces, as in notes://today"
             )

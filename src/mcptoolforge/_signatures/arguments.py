@@ -14,12 +14,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, SchemaError, SchemaValidator, from_json, to_json
 from typing_extensions import TypedDict
 
+from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import input_name
 from mcptoolforge._signatures import costs, problems
 from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
 from mcptoolforge._signatures.docstrings import joined_descriptions
-from mcptoolforge._signatures.hints import respelled
+from mcptoolforge._signatures.hints import classes_in, respelled
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.repairs import Place, mistyped, redacted, repaired, stray_booleans
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable, subschemas
@@ -200,6 +201,7 @@ class ParameterArguments(TypedArguments):
     def __init__(
         self, parameters: Parameters, descriptions: Mapping[str, str], hidden: Iterable[str] = ()
     ) -> None:
+        _refuse_foreign_context(parameters)
         try:
             super().__init__(_typed_dict(parameters), hidden)
         except (PydanticUserError, SchemaError, TypeError, NameError):
@@ -225,6 +227,17 @@ class ParameterArguments(TypedArguments):
 
     def as_sent(self, keywords: JSON) -> JSON:
         return {self._sent_names.get(name, name): value for name, value in keywords.items()}
+
+
+def _refuse_foreign_context(parameters: Parameters) -> None:
+    """The SDK's `Context` is a pydantic model, and so would pass for an argument."""
+    for name, parameter in parameters.items():
+        bases = [base for kind in classes_in(parameter.annotation) for base in kind.__mro__]
+        if any(base.__name__ == "Context" and is_from_other_framework(base) for base in bases):
+            raise UnservableError(
+                f"parameter '{name}' is the Context of another framework; "
+                "import Context from mcptoolforge, or from mcptoolforge.compat"
+            )
 
 
 def makes_defaults(factory: Any) -> bool:

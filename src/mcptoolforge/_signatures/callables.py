@@ -11,6 +11,7 @@ from types import FrameType, SimpleNamespace
 from typing import Any, get_type_hints
 
 from mcptoolforge._signatures.docstrings import split_docstring
+from mcptoolforge._signatures.hints import with_supplier
 
 NO_DESCRIPTION = "No description provided."
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -163,7 +164,7 @@ def read_signature(fn: Callable[..., Any]) -> Signature:
             )
         if name not in bound:
             annotation = _resolve(parameter.annotation, layers[-1], f"parameter '{name}'")
-            parameters[name] = parameter.replace(annotation=annotation)
+            parameters[name] = parameter.replace(annotation=with_supplier(annotation))
     _check_wrapper(fn, declared)
     returns = fn if isinstance(fn, type) else declared.return_annotation
     descriptions = split_docstring(_docstring(fn), _named(declared))[1]

@@ -59,6 +59,24 @@ def _typed_dict(kind: Any, within: tuple[Any, ...]) -> Any:
     return made
 
 
+def classes_in(kind: Any) -> list[type]:
+    """The classes that an annotation allows."""
+    origin = get_origin(kind)
+    if origin is Annotated:
+        return classes_in(get_args(kind)[0])
+    if origin in (Union, UnionType):
+        return [found for member in get_args(kind) for found in classes_in(member)]
+    return [origin or kind] if isinstance(origin or kind, type) else []
+
+
+def with_supplier(kind: Any) -> Any:
+    """A class may carry the `Depends` that supplies it, so that its users need not write one."""
+    for allowed in classes_in(kind):
+        if hasattr(allowed, "__mcptoolforge_supplier__"):
+            return Annotated[kind, allowed.__mcptoolforge_supplier__]
+    return kind
+
+
 def awaited(kind: Any) -> Any:
     """The type of the result, when a function is declared to return `kind`."""
     if (get_origin(kind) or kind) in (abc.Awaitable, abc.Coroutine):

@@ -8,7 +8,7 @@ from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, LiteralString, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaError, SchemaValidator, from_json, to_json
+from pydantic_core import ErrorDetails, SchemaError, SchemaValidator, from_json, to_json
 
 from mcptoolforge._protocol.content import (
     ToolResult,
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 # Marks of a schema whose values may hold bytes: binary fields, and anything untyped.
 _MAY_HOLD_BYTES = rb'"contentEncoding"|":\{\}|[\[,]\{\}|"additionalProperties":true|":\{"desc'
-_OF_THE_ROOT = ("$schema", "$defs", "definitions")
+OF_THE_ROOT = ("$schema", "$defs", "definitions")
 _PREVIEW = 500
 
 
@@ -94,12 +94,12 @@ class Results:
                 "output_schema is wrapped in an object, where a $ref to its root would point "
                 "elsewhere; move what it refers to under $defs"
             )
-        inner = {key: value for key, value in bare.items() if key not in _OF_THE_ROOT}
+        inner = {key: value for key, value in bare.items() if key not in OF_THE_ROOT}
         if self._key == "items" and "anyOf" in inner:
             lists = [branch for branch in inner.pop("anyOf") if branch.get("type") != "null"]
             inner |= lists[0] if len(lists) == 1 else {"anyOf": lists}
         root = {"type": "object", "properties": {self._key: inner}, "required": [self._key]}
-        return root | {key: bare[key] for key in _OF_THE_ROOT if key in bare}
+        return root | {key: bare[key] for key in OF_THE_ROOT if key in bare}
 
     @cached_property
     def _validator(self) -> "Validator":
@@ -235,10 +235,7 @@ def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:
     try:
         return adapter.validate_python(value, from_attributes=True, by_name=True)
     except ValidationError as failure:
-        error = failure.errors(include_url=False)[0]
-        if error["type"] in ("get_attribute_error", "iteration_error", "mapping_type"):
-            # Its message quotes an exception of the user's code, which only the log may show.
-            raise UnreadableError(_result_path(error["loc"])) from failure
+        error = _first_error(failure)
     if error["type"] == "string_unicode":
         return adapter.validate_python(sendable(value), by_name=True)
     try:
@@ -246,11 +243,19 @@ def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:
         value = as_builtin(value, nan_is_missing=True)
         return adapter.validate_python(value, from_attributes=True, by_name=True)
     except ValidationError as failure:
-        error = failure.errors(include_url=False)[0]
+        error = _first_error(failure)
     hint = " (it is None or NaN)" if error["input"] is None else ""
     raise UnsendableError(
         f"{_result_path(error['loc'])} does not fit the return type: {error['msg']}{hint}"
     )
+
+
+def _first_error(failure: ValidationError) -> ErrorDetails:
+    error = failure.errors(include_url=False)[0]
+    if error["type"] in ("get_attribute_error", "iteration_error", "mapping_type"):
+        # Its message quotes an exception of the user's code, which only the log may show.
+        raise UnreadableError(_result_path(error["loc"])) from failure
+    return error
 
 
 def _has_schema(declared: Any) -> bool:

@@ -18,12 +18,17 @@ from mcptoolforge._writes import wording
 class Compiled:
     """The parts of a tool that depend on its annotations."""
 
-    def __init__(self, fn: Callable[..., Any], options: WriteOptions) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        options: WriteOptions,
+        results: Callable[[Any], Results] = Results,
+    ) -> None:
         self.function = function = Function(fn)
         self.arguments = _arguments(function, options.get("input_schema"))
         names = self.arguments.names
         function.require_body(names)
-        self.results = Results(_declared_output(function, options))
+        self.results = results(_declared_output(function, options))
         self.headers: list[HeaderParameter] = header_parameters(self.arguments.schema)
         validate, confirm = options.get("validate"), options.get("confirm")
         self.validator = None if validate is None else Function(validate)

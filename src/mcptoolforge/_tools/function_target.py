@@ -19,7 +19,7 @@ from mcptoolforge._signatures.defaults import parse_completed, with_made_default
 from mcptoolforge._signatures.equality import comparable_arguments
 from mcptoolforge._signatures.privacy import redacted_arguments
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._signatures.results import UnsendableError
+from mcptoolforge._signatures.results import Results, UnsendableError
 from mcptoolforge._tools.compiled import Compiled
 from mcptoolforge._tools.draining import PLAIN, Drain
 from mcptoolforge._tools.headers import HeaderParameter
@@ -35,20 +35,22 @@ class FunctionSource:
         fn: Callable[..., Any],
         options: WriteOptions,
         refusal: Callable[[UnservableError], Exception],
+        results: Callable[[Any], Results] = Results,
     ) -> None:
+        self._results = results
         self.fn = fn
         self.may_be_task = bool(options.get("task"))
         self._options = options
         self._refusal = refusal
 
     def compile(self) -> None:
-        self.compiled = Compiled(self.fn, self._options)
+        self.compiled = Compiled(self.fn, self._options, self._results)
 
     @cached_property
     def compiled(self) -> Compiled:
         """Reached only if an annotation could not be resolved at registration."""
         try:
-            return Compiled(self.fn, self._options)
+            return Compiled(self.fn, self._options, self._results)
         except UnservableError as error:
             raise self._refusal(error) from None
 

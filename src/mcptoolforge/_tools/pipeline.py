@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from mcptoolforge._calls.call import Call, Deferrer
 from mcptoolforge._calls.limits import Limits
 from mcptoolforge._calls.run import Run
-from mcptoolforge._calls.settings import Settings
+from mcptoolforge._calls.settings import nearest_setting
 from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
@@ -24,8 +24,6 @@ from mcptoolforge._tools.snapshots import snapshot
 from mcptoolforge._tools.sources import Serving
 from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge._writes.target import Policy, Prepared, Result
-
-_DEFAULTS = Settings()
 
 
 class Tasks(Protocol):
@@ -56,11 +54,8 @@ class ServedTool:
         self.is_wired = False
 
     def setting(self, name: str) -> Any:
-        """The tool's own, or that of the nearest server that has changed it."""
-        default = getattr(_DEFAULTS, name)
-        values = (getattr(each, name) for each in self._settings)
-        changed = (value for value in values if value != default)
-        return self._declared.limits.get(name) or next(changed, default)
+        """The tool's own, or that of the nearest server that has set it."""
+        return self._declared.limits.get(name) or nearest_setting(name, self._settings)
 
     def redact(self, sent: JSON) -> JSON:
         return self.target.redact(self.without_ignored(sent))

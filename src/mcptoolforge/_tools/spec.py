@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from mcptoolforge import errors
 from mcptoolforge._calls.settings import Settings
-from mcptoolforge._catalog.registry import NAME, Entry, Kind, Registry, checked_description
+from mcptoolforge._catalog.registry import Entry, Kind, Registry, checked_description
 from mcptoolforge._protocol.apps import mounted_page_uri
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.callables import (
@@ -147,13 +147,18 @@ def function_spec(
     options: WriteOptions,
 ) -> ToolSpec:
     name = name_of(fn) if name is None else name
+    options = {"run_in_thread": owner.run_in_thread, **options}
     try:
-        if not (isinstance(name, str) and re.fullmatch(NAME, name)):
-            raise UnservableError(f"its name must match ^{NAME}$; give it one with name=")
-        description = checked_description(options.get("description"), fn)
+        pattern = owner.conventions.tool_name
+        if not (isinstance(name, str) and re.fullmatch(pattern, name)):
+            raise UnservableError(f"its name must match ^{pattern}$; give it one with name=")
+        has_own_schema = options.get("input_schema") is not None
+        description = checked_description(options.get("description"), fn, has_own_schema)
         declared = Declaration(category, options, description)
         _check_category(name, declared, options)
-        source = FunctionSource(fn, options, lambda error: _refusal(name, error))
+        source = FunctionSource(
+            fn, options, lambda error: _refusal(name, error), owner.conventions.results
+        )
         source.compile()
     except UnresolvedNameError:
         pass  # The name may be defined further down the module. Start-up tries again.

@@ -1,0 +1,1 @@
+"""The spellings and defaults of FastMCP and the official SDK, over our own server."""

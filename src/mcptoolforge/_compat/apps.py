@@ -1,0 +1,26 @@
+"""The Starlette app that the other frameworks give for HTTP."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+
+from mcptoolforge._transports.http.app import HTTPApp
+
+
+class App(Starlette):
+    def __init__(self, inner: HTTPApp, path: str, middleware: Sequence[Middleware] | None) -> None:
+        super().__init__(routes=inner.routes, lifespan=inner.lifespan, middleware=middleware)
+        self.lifespan = inner.lifespan
+        self.state.path = path
+
+
+class SessionManager:
+    """A parent app that mounts the SDK's enters `server.session_manager.run()` in its lifespan."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    def run(self) -> AbstractAsyncContextManager[None]:
+        return self._app.lifespan()

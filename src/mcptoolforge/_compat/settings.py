@@ -1,0 +1,44 @@
+"""`server.settings`, which code for the SDK's version 1 reads and assigns to."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+from mcptoolforge._calls.run import logger
+from mcptoolforge._protocol.jsonrpc import JSON
+
+
+class Settings:
+    """Holds where to listen. Any other name is handed on, so that none is set to no effect."""
+
+    host: str
+    port: int
+    streamable_http_path: str
+    sse_path: str
+    log_level: str
+
+    def __init__(self, configure: Callable[[JSON], None]) -> None:
+        vars(self).update(
+            _configure=configure,
+            host=os.environ.get("FASTMCP_HOST", "127.0.0.1"),
+            port=os.environ.get("FASTMCP_PORT", 8000),
+            streamable_http_path="/mcp",
+            sse_path="/sse",
+            log_level="INFO",
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in Settings.__annotations__:
+            self._configure({name: value})  # type: ignore[attr-defined]
+        elif name == "log_level":
+            logger.setLevel(logging.getLevelNamesMapping()[value.upper()])
+        vars(self)[name] = value
+
+
+def take_settings(keywords: JSON, settings: Settings) -> JSON:
+    """Assign the keywords that are `settings`' own, and give the others."""
+    for name in Settings.__annotations__:
+        if keywords.get(name) is not None:
+            setattr(settings, name, keywords[name])
+    return {name: value for name, value in keywords.items() if name not in Settings.__annotations__}
