@@ -43,6 +43,8 @@ def schema_of(description):
         ),
         ({"oneOf": [STRING, INTEGER]}, {"anyOf": [STRING, INTEGER]}),
         ({"type": "array"}, {"type": "array", "items": {}}),
+        (STRING | {"enum": [1, True]}, STRING | {"enum": ["1", "true"]}),
+        (record("b", a=STRING) | {"additionalProperties": False}, record("b", a=STRING)),
         ({"const": 3}, {"enum": [3]}),
         ({"type": "integer", "format": "int64", "title": "N", "example": 1, "xml": {}}, INTEGER),
         ({"minimum": 1, "exclusiveMinimum": True}, {"exclusiveMinimum": 1}),

@@ -174,6 +174,10 @@ class Schemas:
         """What `parts` say of a value that is not null, as one schema."""
         types = _types(parts)
         node = ({"type": types[0]} if len(types) == 1 else {}) | _constraints(parts)
+        choices = node.get("enum", ())
+        if types == ["string"] and choices and not any(isinstance(each, str) for each in choices):
+            # No value could fit both. The author left the quotes out, as YAML invites.
+            node["enum"] = [to_json(each).decode() for each in choices]
         if types and "array" not in types:
             node.pop("uniqueItems", None)  # Kubernetes puts it on every parameter.
         if not types or "object" in types:
@@ -208,9 +212,10 @@ class Schemas:
         others = parts.all("additionalProperties")
         if parts.all("patternProperties"):
             node["additionalProperties"] = True
-        elif False in others:
+        elif False in others and required.keys() <= members.keys():
+            # With a required field that is not listed, no value could fit a closed object.
             node["additionalProperties"] = False
-        elif others:
+        elif others and False not in others:
             node["additionalProperties"] = self.convert(self.parts(*others)) or True
         return node
 
