@@ -16,7 +16,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-gitea test-hosts test-migration lint check-examples bench conformance constraints
+.PHONY: demo test test-gitea test-hosts test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -33,6 +33,15 @@ test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)
 test-gitea: $(VENV)/ready-test .tools/gitea/bin/gitea
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
 		$(BIN)/python -m pytest tests/openapi/real_gitea.py $(ARGS)
+
+# The stdio, write and command tests on Windows Python. tests/wine/install.sh says what it needs.
+WINE_TESTS ?= tests/integration tests/protocol tests/writes tests/store tests/cli tests/http/test_hosting.py
+# Its output goes through a pipe, because Python under Wine does not start with a file for it.
+test-wine: SHELL := bash
+test-wine: .tools/wine/ready
+	set -o pipefail; \
+	WINEPREFIX="$(CURDIR)/.tools/wine/prefix" WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=" \
+		wine .tools/wine/python/python.exe -m pytest $(WINE_TESTS) $(ARGS) </dev/null 2>&1 | cat
 
 lint: $(VENV)/ready-test
 	$(BIN)/ruff check .
@@ -96,4 +105,9 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	mkdir -p $(@D)
 	echo '{"private": true, "allowScripts": {"@anthropic-ai/claude-code": true}}' > $(@D)/package.json
 	cd $(@D) && npm install --no-audit --no-fund --loglevel=error $(PACKAGE_$*)
+	@touch $@
+
+.tools/wine/ready: $(wildcard tests/wine/*.*) pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(PIP) uv
+	sh tests/wine/install.sh "$(CURDIR)/$(@D)" $(BIN)/uv
 	@touch $@

@@ -1,5 +1,6 @@
 """A host may start a server where it keeps its store in another folder than a terminal would."""
 
+import json
 import os
 import re
 import shutil
@@ -7,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.project_cli import BANK, invoke, write
+from support.project_cli import BANK, invoke, spawn, write
 from support.stdio import StdioServer
 
 windows_only = pytest.mark.skipif(sys.platform != "win32", reason="it is about Windows' folders")
@@ -37,6 +38,13 @@ def test_approve_finds_the_store_of_a_server_that_got_no_xdg_variable(bank):
     ask_to_pay(bank, 6)
     listed = invoke("approve", cwd=Path.home()).stdout
     assert (listed.count("Pay 5?"), listed.count("Pay 6?")) == (1, 1)
+
+
+def test_audit_shows_the_writes_of_both_stores_in_order(bank):
+    for amount, env in enumerate([{}, {"XDG_STATE_HOME": ""}, {}]):
+        assert spawn("call", "pay", f"amount={amount}", "--yes", cwd=bank, env=env).returncode == 0
+    trail = json.loads(invoke("audit", "--json", cwd=bank).stdout)
+    assert [each["question"] for each in trail] == ["Pay 0?", "Pay 1?", "Pay 2?"]
 
 
 @windows_only

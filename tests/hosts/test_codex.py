@@ -28,6 +28,8 @@ wire_api = "responses"
 @pytest.fixture
 def machine(tmp_path, model):
     made = Machine(tmp_path, "codex")
+    # Codex does not pass this on, and `audit` must find the server's store all the same.
+    made.env["XDG_STATE_HOME"] = str(made.home / "state")
     made.save(".codex/config.toml", CONFIG.format(url=model.url))
     return made
 

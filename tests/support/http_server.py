@@ -7,6 +7,7 @@
 Where the official schemas are present, each message that a `Client` reads is checked against them.
 """
 
+import contextlib
 import functools
 import http.client
 import itertools
@@ -72,7 +73,8 @@ class HttpServer:
             self.process.wait(DEADLINE)
         finally:
             self.process.kill()
-            os.unlink(self._log.name)
+            with contextlib.suppress(PermissionError):  # On Windows, a worker may still hold it.
+                os.unlink(self._log.name)
 
     @property
     def stderr(self):
