@@ -1,6 +1,20 @@
 import os
 
 import pytest
+from support import spec
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Without the official schemas a test still runs, and can fail, but it cannot pass."""
+    spec.unmade.clear()
+    result = yield
+    if spec.unmade:
+        is_required = os.environ.get("MCPTOOLFORGE_TEST_REQUIRE_SERVICES") or os.environ.get("CI")
+        reason = "its messages were not checked: the official schemas are not in ../shared/spec"
+        (pytest.fail if is_required else pytest.skip)(reason)
+    return result
+
 
 # These need real hosts, and have a target of their own: `make test-hosts`.
 collect_ignore = ["hosts"]
@@ -16,5 +30,5 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home / "AppData/Local"))
     for name in list(os.environ):
-        if name == "MCPTOOLFORGE_STORE" or name.startswith("OTEL_"):
+        if name in ("MCPTOOLFORGE_STORE", "MCPTOOLFORGE_KEYS") or name.startswith("OTEL_"):
             monkeypatch.delenv(name)

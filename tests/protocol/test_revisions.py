@@ -4,7 +4,6 @@ import pytest
 from support import spec, stdio_server
 from support.stdio import StdioServer, wait_until
 
-pytestmark = spec.needs_spec
 META = "io.modelcontextprotocol/"
 
 

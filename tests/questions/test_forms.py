@@ -95,8 +95,7 @@ def test_an_answer_is_passed_on_only_when_it_fits(revision, schema, misfit, cont
     assert answers == [Answer("accept", data)]
     first, second = client.asked
     assert first.params == second.params
-    if spec.is_available:
-        spec.check(first.params, revision, "ElicitRequestFormParams")
+    spec.check(first.params, revision, "ElicitRequestFormParams")
 
 
 @each_era

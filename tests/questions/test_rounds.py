@@ -98,7 +98,7 @@ def test_every_kind_in_one_round(revision):
     assert client.asked[1].params["url"] == PAGE
     assert client.asked[2].params["systemPrompt"] == "Be brief"
     kinds = ["ElicitRequestFormParams", "ElicitRequestURLParams", "CreateMessageRequestParams"]
-    for question, kind in zip(client.asked, kinds * spec.is_available, strict=False):
+    for question, kind in zip(client.asked, kinds, strict=False):
         spec.check(question.params, revision, kind)
 
 

@@ -4,7 +4,7 @@
         client = server.client("2025-11-25")
         assert client.call("add", a=1, b=2)["content"][0]["text"] == "3"
 
-Where the official schemas are present, each message that a `Client` reads is checked against them.
+Each message that a `Client` reads is checked against the official schemas.
 """
 
 import contextlib
@@ -258,6 +258,5 @@ class Client:
         return self.send("GET", headers={"Last-Event-ID": last_event_id})
 
     def _check(self, message):
-        if spec.is_available:
-            for each in message if type(message) is list else [message]:
-                spec.check_message(each, self.revision, self._methods.get(each.get("id")))
+        for each in message if type(message) is list else [message]:
+            spec.check_message(each, self.revision, self._methods.get(each.get("id")))

@@ -1,8 +1,10 @@
 """A throwaway PostgreSQL on a free loopback port. Import the fixture, or use `Postgres` itself."""
 
+import contextlib
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -21,6 +23,12 @@ def _programs():
             return Path(folder.strip())
     is_required = os.environ.get("MCPTOOLFORGE_TEST_REQUIRE_SERVICES")
     (pytest.fail if is_required else pytest.skip)("PostgreSQL is not installed (pg_config)")
+
+
+def _signal(processes, number):
+    for process in processes:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process, number)
 
 
 class Postgres:
@@ -81,16 +89,29 @@ class Postgres:
         self.stop(mode)
         self.start()
 
+    @contextlib.contextmanager
+    def paused(self):
+        """Its processes are stopped, so that connections stay open and nothing answers."""
+        first = int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+        os.kill(first, signal.SIGSTOP)
+        listed = subprocess.run(["pgrep", "-P", str(first)], capture_output=True, text=True).stdout
+        children = [int(each) for each in listed.split()]
+        try:
+            _signal(children, signal.SIGSTOP)
+            yield
+        finally:
+            _signal([*children, first], signal.SIGCONT)
+
     def url(self, database="postgres"):
         return f"postgresql://forge:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of an empty database."""
         import psycopg
 
         name = f"test_{next(self._names)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
 

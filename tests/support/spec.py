@@ -12,8 +12,8 @@ STATELESS = "2026-07-28"
 HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 REVISIONS = (STATELESS, *HANDSHAKES)
 
-is_available = FOLDER.is_dir()
-needs_spec = pytest.mark.skipif(not is_available, reason="the schemas are not in ../shared/spec")
+# The checks that the running test could not make. `conftest` reports such a test as skipped.
+unmade = []
 each_revision = pytest.mark.parametrize("revision", REVISIONS)
 each_era = pytest.mark.parametrize("revision", [STATELESS, HANDSHAKES[0]])
 
@@ -44,8 +44,6 @@ _ERRORS = {
 
 @functools.cache
 def _validator(document, name):
-    if not is_available:
-        pytest.skip("the schemas are not in ../shared/spec")
     schema = json.loads((FOLDER / f"{document}.json").read_text(encoding="utf-8"))
     key = "$defs" if "$defs" in schema else "definitions"
     assert name in schema[key], f"{document} has no {name}"
@@ -55,6 +53,9 @@ def _validator(document, name):
 
 def check(value, document, name):
     """`value` fits one definition of a revision's schema, or of "tasks"."""
+    if not FOLDER.is_dir():
+        unmade.append(name)
+        return
     for error in _validator(document, name).iter_errors(value):
         where = "/".join(map(str, error.instance_path))
         raise AssertionError(f"Not a {name} of {document}, at /{where}: {error.message[:1000]}")

@@ -3,7 +3,7 @@
     with StdioServer(path, revision="2025-06-18") as server:
         assert server.call("add", a=1, b=2)["content"][0]["text"] == "3"
 
-Where the official schemas are present, every message that is read is checked against them.
+Every message that is read is checked against the official schemas.
 """
 
 import contextlib
@@ -179,10 +179,9 @@ class StdioServer:
             self._lines.put(line)
             return None
         message = json.loads(line.decode(), parse_constant=_refuse_constant)
-        if spec.is_available:
-            spec.check(message, self.revision, "JSONRPCMessage")
-            for each in message if type(message) is list else [message]:
-                spec.check_message(each, self.revision, self._methods.get(each.get("id")))
+        spec.check(message, self.revision, "JSONRPCMessage")
+        for each in message if type(message) is list else [message]:
+            spec.check_message(each, self.revision, self._methods.get(each.get("id")))
         return message
 
     def _read(self):

@@ -115,3 +115,21 @@ def test_the_engine_opens_no_network_socket(shop):
         ]
         assert any(name.startswith("socket:") for name in own), "the loop's own pair was not seen"
         assert not own & {f"socket:[{row.split()[9]}]" for row in rows}
+
+
+def test_progress_does_not_write_a_tasks_arguments_again(shop, tmp_path):
+    source = (
+        "import time\nfrom mcptoolforge import Context, MCPServer\nserver = MCPServer()\n"
+        "@server.read(task=True)\ndef scan(text: str, ctx: Context):\n"
+        "    for step in range(30):\n        ctx.report_progress(step)\n        time.sleep(0.05)\n"
+    )
+    (tmp_path / "scan.py").write_text(source)
+    arguments = "-m", "mcptoolforge", "run", "--file", tmp_path / "scan.py"
+    with StdioServer(*arguments, capabilities=TASKS, env=shop.env) as server:
+        task = server.call("scan", text="x" * 1_000_000)
+        poll(server, task, lambda task: task.get("statusMessage") or task["status"] != "working")
+        with contextlib.closing(sqlite3.connect(shop.folder / "store.db")) as store:
+            sizes = "SELECT max(length(body)) FROM mcptoolforge_records WHERE kind = ?"
+            assert store.execute(sizes, ["task"]).fetchone()[0] < 10_000
+            assert poll(server, task)["status"] == "completed"
+            assert store.execute(sizes, ["task request"]).fetchone() == (None,)

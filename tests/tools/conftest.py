@@ -16,8 +16,7 @@ class Served:
 
     def call(self, /, **arguments):
         result = self.client.request("tools/call", {"name": self.tool.name, "arguments": arguments})
-        if spec.is_available:
-            spec.check_result(result, spec.STATELESS, "tools/call")
+        spec.check_result(result, spec.STATELESS, "tools/call")
         if (schema := self.tool.output_schema) and not result.get("isError"):
             jsonschema_rs.validate(schema, result["structuredContent"], validate_formats=True)
         return result
