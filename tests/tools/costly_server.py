@@ -63,6 +63,7 @@ for name, kind in {"lines": list[Line], "order": Order, "tree": Add | Mul}.items
     add(name, kind)
     add_with_schema(f"{name}_by_schema", kind)
 add("by_name", dict[str, Line])
+add("grouped", dict[str, list[Line]])
 add("tagged", Neg)
 add("amount", Decimal)
 add("shares", list[Fraction])

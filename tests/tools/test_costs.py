@@ -40,6 +40,7 @@ MANY = [{}] * 150_000
         ("lines", MANY, "missing required parameter 'x[0].sku'"),
         ("order", {"lines": MANY}, "missing required parameter 'x.lines[0].sku'"),
         ("by_name", {str(n): {} for n in range(100_000)}, "missing required parameter 'x.0.sku'"),
+        ("grouped", {"k" * 400_000: [{}] * 900}, "[0].sku'"),
         ("lines_by_schema", MANY, "missing required parameter 'x[0].sku'"),
         ("order_by_schema", {"lines": MANY}, "do not fit the input schema"),
         ("tree", nested(14, "a"), "received str"),

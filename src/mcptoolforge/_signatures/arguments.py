@@ -48,6 +48,10 @@ class Arguments:
     def _repeated_checks(self) -> costs.RepeatedChecks | None:
         return costs.RepeatedChecks.if_possible(self._exact)
 
+    @cached_property
+    def _has_keys_of_the_caller(self) -> bool:
+        return costs.has_keys_of_the_caller(self._exact)
+
     def _is_heavy(self, sent: JSON, data: bytes) -> bool:
         """Whether a list of all that is wrong with `sent` could cost too much to make."""
         if self._repeated_checks is not None:
@@ -56,6 +60,8 @@ class Arguments:
                 raise InvalidArgumentsError([problems.TOO_DEEP])
             if repeated > costs.MOST_FULLY_CHECKED:
                 return True
+        if len(data) > costs.SHORT and self._has_keys_of_the_caller:
+            return True
         return costs.has_many_values(data)
 
     @cached_property

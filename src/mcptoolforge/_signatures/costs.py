@@ -19,6 +19,8 @@ LARGEST_EXPONENT = 1000
 # Past this many values or repeated checks, checking stops at the first bad item of a list.
 MOST_FULLY_CHECKED = 1000
 MOST_REPEATED_CHECKS = 1_000_000
+# Arguments of fewer bytes cannot hold both a long key and many values below it.
+SHORT = 8192
 FITS_NO_MEMBER = "fits_no_member"
 
 _FAILING_FAST = {"list", "tuple", "set", "frozenset", "deque", "dict"}
@@ -29,6 +31,12 @@ _LONG_EXPONENT = rb"[eE][-+_]*[0-9_\x80-\xff]{4}"
 
 def has_many_values(data: bytes) -> bool:
     return len(data) > 2 * MOST_FULLY_CHECKED and data.count(b",") > MOST_FULLY_CHECKED
+
+
+def has_keys_of_the_caller(root: JSON) -> bool:
+    """Whether a caller names keys that have more below them. Each error there copies the key."""
+    values = (node.get("additionalProperties") for node in subschemas(root))
+    return any(_shapes(value, root) for value in values)
 
 
 def frugal_validator(schema: CoreSchema, *, joins_union_errors: bool) -> SchemaValidator:
