@@ -64,6 +64,7 @@ from mcptoolforge.errors import (
 )
 
 if TYPE_CHECKING:
+    from mcptoolforge._engine.intercept import InterceptedRequest
     from mcptoolforge._watch.memory import MemoryProfiler
     from mcptoolforge._watch.otel import OpenTelemetry as OpenTelemetry
     from mcptoolforge.agents import agent
@@ -87,6 +88,7 @@ __all__ = [
     "GateIdOnReadError",
     "Image",
     "InsufficientScopeError",
+    "InterceptedRequest",
     "MCPServer",
     "MCPToolForgeError",
     "MemoryProfiler",
@@ -129,7 +131,12 @@ __all__ = [
 ]
 
 # These cost start-up time. `OpenTelemetry` needs its extra even to import, so `*` leaves it out.
-_LAZY = {"MemoryProfiler": "_watch.memory", "OpenTelemetry": "_watch.otel", "agent": "agents"}
+_LAZY = {
+    "InterceptedRequest": "_engine.intercept",
+    "MemoryProfiler": "_watch.memory",
+    "OpenTelemetry": "_watch.otel",
+    "agent": "agents",
+}
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of them.
 

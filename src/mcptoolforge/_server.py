@@ -1,6 +1,7 @@
 """`MCPServer`: it collects declarations, and puts a run together from them."""
 
 import asyncio
+import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -28,10 +29,12 @@ from mcptoolforge._tools.options import Category, ToolOptions, WriteOptions
 from mcptoolforge._tools.spec import TOOLS, Tool, find_spec, function_spec
 
 if TYPE_CHECKING:
+    from mcptoolforge._engine.intercept import Interceptor
     from mcptoolforge._transports.http.app import HTTPApp
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
+W = TypeVar("W", bound="Interceptor")
 H = TypeVar("H", bound=Callable[[], Any])
 S = TypeVar("S", bound=Callable[[Event], Any])
 Transport = Literal["stdio", "http", "streamable-http", "sse"]
@@ -156,6 +159,19 @@ class MCPServer:
         registry = self._registry
         TEMPLATES.of(registry).add(Directory(registry, uri_prefix, path, description, scopes))
 
+    def add_skills(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        prefix: str | None = None,
+        scopes: Collection[str] | None = None,
+    ) -> None:
+        """Serve the Agent Skills in a folder. A relative path starts beside the calling file."""
+        from mcptoolforge._extensions.paths import beside
+        from mcptoolforge._extensions.skills.extension import add_skills
+
+        add_skills(self._registry, beside(sys._getframe(1), path), prefix, scopes)
+
     def remove_resource(self, uri: str) -> None:
         catalog = (TEMPLATES if "{" in uri else RESOURCES).of(self._registry)
         _remove(catalog, spelled_plainly(uri), "resource", errors.ResourceNotFoundError)
@@ -196,6 +212,14 @@ class MCPServer:
         return fn
 
     add_middleware = middleware
+
+    def intercept(self, fn: W) -> W:
+        """Put `async fn(request, call_next)` around every request. The first is outermost."""
+        if not any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__))):
+            message = "An interceptor is written `async def name(request, call_next)`."
+            raise errors.ConfigurationError(message)
+        self._registry.intercept(fn)
+        return fn
 
     def on_startup(self, hook: H) -> H:
         self._registry.startup.append(_checked_callable(hook, "A hook"))

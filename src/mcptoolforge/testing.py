@@ -55,6 +55,7 @@ class Listed:
     uri_template: str | None = None
     mime_type: str | None = None
     arguments: list[JSON] | None = None
+    size: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -257,7 +258,8 @@ class MCPTestClient:
             raise errors.ToolExecutionError("\n".join(texts))
         if is_own and call.value is not NO_VALUE and not isinstance(call.value, Iterator):
             return call.value
-        assert call.tool
+        if call.tool is None:  # An interceptor has answered in the tool's place.
+            return result
         return call.tool.restore(without_mark(result))
 
     async def _list(self, method: str, kind: str) -> list[Listed]:

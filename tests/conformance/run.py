@@ -19,13 +19,25 @@ sys.path.insert(0, str(HERE.parent))
 from support.http_server import HttpServer  # noqa: E402
 
 LEAST_PASSED = {"2025-11-25": 84, "2026-07-28": 196}
+# No revision requires these, so each is asked for by name.
+SKILLS = {
+    "sep-2640-skills-enumeration": 32,
+    "sep-2640-skills-manifest": 6,
+    "sep-2640-skills-directory": 7,
+}
 
 
-def problems_of(revision, url, folder):
+def runs_of(revision):
+    """A name for each run of the suite, its flags, and how many checks must pass."""
+    yield revision, ["--requirements", revision], LEAST_PASSED[revision]
+    if revision == "2026-07-28":
+        for scenario, least in SKILLS.items():
+            yield scenario, ["--scenario", scenario], least
+
+
+def problems_of(name, flags, least, url, folder):
     command = [shutil.which("conformance"), "server", "--url", url, "-o", folder]
-    ended = subprocess.run(
-        [*command, "--requirements", revision], capture_output=True, encoding="utf-8"
-    )
+    ended = subprocess.run([*command, *flags], capture_output=True, encoding="utf-8")
     counts, problems = Counter(), []
     for file in sorted(folder.glob("*/checks.json")):
         for check in json.loads(file.read_text(encoding="utf-8")):
@@ -34,11 +46,11 @@ def problems_of(revision, url, folder):
                 reason = check.get("errorMessage") or check["description"]
                 problems.append(f"{check['status']} {file.parent.name} {check['id']}: {reason}")
     print(
-        f"{revision}: {counts['SUCCESS']} passed, {counts['FAILURE']} failed, "
+        f"{name}: {counts['SUCCESS']} passed, {counts['FAILURE']} failed, "
         f"{counts['WARNING']} warned, {counts['SKIPPED']} skipped"
     )
-    if counts["SUCCESS"] < LEAST_PASSED[revision]:
-        problems.append(f"At least {LEAST_PASSED[revision]} checks must pass.")
+    if counts["SUCCESS"] < least:
+        problems.append(f"At least {least} checks must pass.")
     if ended.returncode and not problems:
         problems.append(f"The suite exited with {ended.returncode}:\n{ended.stdout}{ended.stderr}")
     return problems
@@ -55,10 +67,11 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         env = {"MCPTOOLFORGE_STORE": f"sqlite:///{scratch}/store.db"}
         with HttpServer.run("--file", HERE / "server.py", env=env) as server:
-            for revision in [options.revision] if options.revision else LEAST_PASSED:
+            revisions = [options.revision] if options.revision else LEAST_PASSED
+            for name, flags, least in (run for each in revisions for run in runs_of(each)):
                 (parent := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-                folder = Path(tempfile.mkdtemp(prefix=f"{revision}-", dir=parent))
-                for problem in problems_of(revision, server.url, folder):
+                folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=parent))
+                for problem in problems_of(name, flags, least, server.url, folder):
                     has_failed = True
                     print(f"  {problem}")
             if has_failed:

@@ -5,6 +5,7 @@ import base64
 import io
 import itertools
 import wave
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -27,6 +28,7 @@ PIXEL = base64.b64decode(
 )
 
 server = MCPServer("conformance", version="1.0")
+server.add_skills(Path(__file__).with_name("skills"))
 numbers = itertools.count(1)
 
 

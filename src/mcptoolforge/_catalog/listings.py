@@ -19,6 +19,24 @@ def cache_hints(settings: Settings, *, is_private: bool) -> JSON:
     return {"ttlMs": round(settings.cache_ttl * 1000), "cacheScope": scope}
 
 
+def start_of(call: Call) -> int:
+    """Where in a list the page that is asked for begins."""
+    cursor = call.params.get("cursor")
+    if cursor in (None, ""):
+        return 0
+    if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit()) or cursor[9:]:
+        raise ProtocolError(INVALID_PARAMS, "Invalid cursor. List again, without one.")
+    return int(cursor)
+
+
+def page_of(call: Call, kind: str, items: list[JSON], start: int) -> JSON:
+    end = start + call.run.settings.page_size
+    page: JSON = {kind: items[start:end]}
+    if end < len(items):
+        page["nextCursor"] = str(end)
+    return page
+
+
 class Listing:
     def __init__(
         self,
@@ -30,18 +48,14 @@ class Listing:
         self._entries = entries
         # Served directories, whose files are listed afresh each time.
         self._folders = folders
-        self._pages: dict[tuple[str, frozenset[str] | None, bool], Outcome] = {}
+        self._pages: dict[tuple[int, frozenset[str] | None, bool], Outcome] = {}
 
     def forget(self) -> None:
         self._pages = {}
 
     async def page(self, call: Call) -> Outcome:
-        cursor = call.params.get("cursor")
-        cursor = "0" if cursor in (None, "") else cursor
-        if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit()) or cursor[9:]:
-            raise ProtocolError(INVALID_PARAMS, "Invalid cursor. List again, without one.")
-        shows_apps = call.client.shows_apps
-        pages, key = self._pages, (cursor, call.caller.scopes, shows_apps)
+        start, shows_apps = start_of(call), call.client.shows_apps
+        pages, key = self._pages, (start, call.caller.scopes, shows_apps)
         if key in pages:
             return pages[key]
         entries, folders = list(self._entries()), self._folders()
@@ -53,11 +67,10 @@ class Listing:
         for folder in (each for each in folders if call.caller.may(each.scopes)):
             items += await asyncio.to_thread(folder.files)
         settings = call.run.settings
-        start, end = int(cursor), int(cursor) + settings.page_size
         varies = any(each.scopes or each.varies_with_apps for each in (*entries, *folders))
         is_private = bool(settings.auth) or varies
-        fields = {self._kind: items[start:end], **cache_hints(settings, is_private=is_private)}
-        outcome = Outcome(fields | ({"nextCursor": str(end)} if items[end:] else {}))
+        hints = cache_hints(settings, is_private=is_private)
+        outcome = Outcome(page_of(call, self._kind, items, start) | hints)
         if not folders:
             if len(pages) >= _MOST_KEPT:
                 pages.clear()

@@ -3,7 +3,7 @@
 import copy
 import re
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -82,6 +82,9 @@ class Catalog(dict[str, E], Generic[E]):
         _place(list(self.places(entry)))
         return entry
 
+    def add_all(self, entries: Iterable[E]) -> None:
+        _place([place for entry in entries for place in self.places(entry)])
+
     def places(self, entry: E) -> Iterator[tuple["Catalog[E]", E]]:
         """Where `entry` would appear: here, and in every server above."""
         yield self, entry
@@ -141,6 +144,7 @@ class Registry:
         self.run_in_thread = True
         self.catalogs: dict[str, Catalog[Any]] = {kind: Catalog(self, kind) for kind in _KINDS}
         self.middleware: list[Callable[..., Any]] = []
+        self.interceptors: list[Callable[..., Any]] = []
         self.subscribers: list[Subscriber] = []
         self.startup: list[Callable[[], Any]] = []
         self.shutdown: list[Callable[[], Any]] = []
@@ -166,6 +170,12 @@ class Registry:
             self.extensions[extension_id] = make
             self.announce_upwards("wiring")
 
+    def intercept(self, fn: Callable[..., Any]) -> None:
+        if self.parents:
+            raise _mounted_interceptor(self, self.parents[0][0])
+        self.interceptors.append(fn)
+        self.announce("wiring")
+
     def with_ancestors(self) -> list["Registry"]:
         """This server, then those that it is mounted in, the nearest first."""
         above = [each for parent, _ in self.parents for each in parent.with_ancestors()]
@@ -184,6 +194,8 @@ class Registry:
                 f"Mounting '{child.name}' in '{self.name}' would make a cycle: "
                 "a server cannot be inside itself."
             )
+        if child.interceptors:
+            raise _mounted_interceptor(child, self)
         is_running = any(each.runs for each in self.with_ancestors())
         if is_running and any(e.lifespan or e.startup or e.shutdown for e in child.family()):
             raise ConfigurationError(
@@ -209,6 +221,14 @@ class Registry:
         child.parents.append((self, prefix))
         self.children.append(child)
         self.announce_upwards("wiring")
+
+
+def _mounted_interceptor(child: Registry, parent: Registry) -> ConfigurationError:
+    """Ignoring it would drop a check, and running it would show it names that it does not know."""
+    return ConfigurationError(
+        f"'{child.name}' cannot both be mounted and have an interceptor, because '{parent.name}' "
+        "answers its requests. Put the interceptor on the server that runs."
+    )
 
 
 def checked_text(value: Any, what: str) -> str | None:

@@ -55,7 +55,7 @@ class Dispatcher:
             Listing("resources", RESOURCES.of(registry).values, self._directories),
             Listing("resourceTemplates", TEMPLATES.of(registry).values),
         ]
-        self._handlers: dict[str, Handler] = {
+        self._bare_handlers: dict[str, Handler] = {
             "tools/call": self.toolbox.call,
             "prompts/get": partial(get_prompt, registry),
             "resources/read": self.resources.read,
@@ -65,6 +65,7 @@ class Dispatcher:
             **{m: each.page for m, each in zip(revisions.LISTS, self._listings, strict=True)},
             **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
         }
+        self._handlers = self._bare_handlers
         self._add(tasks)
         self.changed("wiring", None)
         registry.watchers.add(self)
@@ -72,7 +73,7 @@ class Dispatcher:
     def _add(self, extension: Extension) -> None:
         self.extensions.append(extension)
         for name, method in extension.methods.items():
-            self._handlers[name] = method.handle
+            self._bare_handlers[name] = method.handle
             self._extension_methods.add(name)
             if method.named_by:
                 self.named_by[name] = method.named_by
@@ -83,6 +84,15 @@ class Dispatcher:
         for key, make in declared.items():
             if key not in added:
                 self._add(make(self))
+
+    def _wrap_handlers(self) -> None:
+        from mcptoolforge._engine.intercept import intercepted
+
+        layers = tuple(self.registry.interceptors)
+        self._handlers = {
+            method: intercepted(handler, layers, self.toolbox)
+            for method, handler in self._bare_handlers.items()
+        }
 
     def _directories(self) -> list[Any]:
         templates = list(TEMPLATES.of(self.registry).values())
@@ -103,6 +113,8 @@ class Dispatcher:
             self.run.subscribers += self.run.own_subscribers
             self.run.overrides = [registry.overrides for registry in family]
             self._add_declared_extensions(family)
+            if self.registry.interceptors:
+                self._wrap_handlers()
             return
         if uri is None:
             for listing in self._listings:

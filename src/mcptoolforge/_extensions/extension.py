@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from mcptoolforge._calls.call import Call, Handler
 from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
@@ -16,6 +17,9 @@ class Host(Protocol):
 
     @property
     def run(self) -> Run: ...
+
+    @property
+    def registry(self) -> Registry: ...
 
     @property
     def toolbox(self) -> Toolbox: ...

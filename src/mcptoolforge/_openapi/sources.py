@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import httpx2
 from pydantic_core import from_json, to_json
 
-from mcptoolforge._openapi.yaml_data import parse_yaml
+from mcptoolforge._protocol.yaml_data import parse_yaml
 from mcptoolforge.errors import ConfigurationError
 
 Source = str | os.PathLike[str] | Mapping[str, Any]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from mcptoolforge._calls.settings import is_string_list
+from mcptoolforge._extensions.paths import beside
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
@@ -46,8 +47,7 @@ class App:
     ) -> None:
         self._source: Path | str
         if isinstance(path, str | os.PathLike) and html is None:
-            maker = sys._getframe(1).f_globals.get("__file__", "")
-            self._source = (Path(maker).parent / Path(path).expanduser()).resolve()
+            self._source = beside(sys._getframe(1), path)
             self._name = name or Path(path).name
             read_page(self._source)
         elif isinstance(html, str) and path is None and name:

@@ -73,9 +73,12 @@ class Handshakes:
             call = self._dispatcher.admit(request_id, message, caller, stream)
         except ProtocolError as error:
             raise RefusedError(400, error, (), request_id) from None
+        call.headers = Headers(raw=request.scope["headers"])
         stream.end(reply := await self._dispatcher.answer(call))
-        session = await self.sessions.create(caller.identity, call.client)
-        headers = [(b"mcp-session-id", session.id.encode())]
+        headers = []
+        if call.refusal is None:
+            session = await self.sessions.create(caller.identity, call.client)
+            headers.append((b"mcp-session-id", session.id.encode()))
         if request.accepted[0]:
             await request.respond(200, reply, headers)
         else:

@@ -1,4 +1,4 @@
-"""YAML read as the JSON data that OpenAPI means by it.
+"""YAML read as the JSON data that OpenAPI and skills mean by it.
 
 PyYAML's loaders follow YAML 1.1, where `NO` is false, `2024-01-01` a date and `010` eight. They
 also recurse in C without a limit. So only its parser is used.
