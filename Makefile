@@ -7,6 +7,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
 	@modelcontextprotocol/inspector@2.12 @modelcontextprotocol/server@2.6 zod@4
+APP_TOOLS := @modelcontextprotocol/ext-apps@2.2.0 @modelcontextprotocol/client@2.6 esbuild@0.28 zod@4
 
 # Tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,13 +17,17 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-gitea test-hosts test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo test test-apps test-gitea test-hosts test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+# Needs Chromium and npm.
+test-apps: $(VENV)/ready-test .tools/apps/host.js
+	$(BIN)/python -m pytest tests/apps/official_bridge.py $(ARGS)
 
 # Linux only. The hosts run in a network namespace that has nothing but loopback.
 test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)
@@ -99,6 +104,13 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 
 .tools/gitea/bin/gitea:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/gitea" -c conda-forge gitea=1.25.5
+
+.tools/apps/host.js: Makefile tests/apps/host.js
+	mkdir -p $(@D)
+	echo '{"private": true}' > $(@D)/package.json
+	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(APP_TOOLS)
+	cd $(@D) && node_modules/.bin/esbuild --bundle --log-level=error --outfile=host.js \
+		< "$(CURDIR)/tests/apps/host.js"
 
 # Claude Code's install script puts its binary in place.
 .tools/hosts/%/ready: Makefile

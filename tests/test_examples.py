@@ -21,7 +21,7 @@ from watching.collector import ancestry, collecting
 BASIC = REPOSITORY / "examples/basic_mcp_server.py"
 ORDERS = REPOSITORY / "examples/orders/server.py"
 NODE_TOOLS = REPOSITORY / ".tools/node_modules/.bin"
-TOOLS = ["find_orders", "get_order", "refund", "export_orders", "triage"]
+TOOLS = ["find_orders", "get_order", "refund", "export_orders", "refunds_chart", "triage"]
 TICKET = "You charged me twice for order 1001."
 TRIAGE = {"urgency": "high", "topic": "refund", "summary": "Charged twice."}
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 import orders_db
+from orders_chart import charts
 from pydantic import BaseModel, Field
 
 from mcptoolforge import Context, Depends, MCPServer, ToolError
@@ -146,6 +147,8 @@ def export_orders(db: Database, ctx: Context) -> str:
         ctx.report_progress(done, len(rows), f"Exported order {row['id']}")
     return text.getvalue()
 
+
+server.mount(charts)
 
 # The desk runs without the `agents` extra too. An API key is needed only when triage is called.
 if importlib.util.find_spec("pydantic_ai"):

@@ -1,0 +1,48 @@
+// A host made of the official client and the official bridge, and of nothing of ours.
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import {
+  AppBridge,
+  getToolUiResourceUri,
+  PostMessageTransport,
+  RESOURCE_MIME_TYPE,
+} from "@modelcontextprotocol/ext-apps/app-bridge";
+
+// What the specification has a host enforce for a page that lists no origin.
+const POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
+
+window.heard = [];
+
+window.showApp = async (name) => {
+  const info = { name: "host", version: "1" };
+  const extensions = { "io.modelcontextprotocol/ui": { mimeTypes: [RESOURCE_MIME_TYPE] } };
+  const client = new Client(info, { capabilities: { extensions, elicitation: { form: {} } } });
+  client.setRequestHandler("elicitation/create", ({ params }) => {
+    window.heard.push(params.message);
+    return { action: window.answer, content: {} };
+  });
+  await client.connect(new StreamableHTTPClientTransport(new URL("/mcp", location.href)));
+  const tool = (await client.listTools()).tools.find((each) => each.name === name);
+  const { contents } = await client.readResource({ uri: getToolUiResourceUri(tool) });
+
+  const frame = document.createElement("iframe");
+  frame.sandbox = "allow-scripts";
+  frame.style = "width: 480px; height: 900px; border: 0";
+  document.body.append(frame);
+
+  const abilities = { serverTools: {}, serverResources: {}, openLinks: {}, message: { text: {} } };
+  const bridge = new AppBridge(client, info, abilities, { hostContext: { theme: "light" } });
+  const note = async (params) => {
+    window.heard.push(params);
+    return {};
+  };
+  bridge.onopenlink = bridge.onmessage = note;
+  bridge.onerror = (error) => reportError(error);
+  bridge.onsizechange = ({ height }) => (frame.style.height = `${height}px`);
+  const initialized = new Promise((resolve) => (bridge.oninitialized = resolve));
+  await bridge.connect(new PostMessageTransport(frame.contentWindow, frame.contentWindow));
+  frame.srcdoc = `<meta http-equiv="Content-Security-Policy" content="${POLICY}">${contents[0].text}`;
+  await initialized;
+  await bridge.sendToolInput({ arguments: {} });
+  await bridge.sendToolResult(await client.callTool({ name, arguments: {} }));
+  window.bridge = bridge;
+};
