@@ -13,8 +13,8 @@ import atheris
 
 with atheris.instrument_imports(include=["mcptoolforge"]):
     from mcptoolforge import Context, Depends, MCPServer, Question
+    from mcptoolforge._client.in_process import Script
     from mcptoolforge._protocol import jsonrpc
-    from mcptoolforge._transports.in_process import Script
     from mcptoolforge._writes import gate  # noqa: F401  (or it is loaded too late to be traced)
     from mcptoolforge.testing import MCPTestClient
 

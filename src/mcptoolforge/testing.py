@@ -14,6 +14,7 @@ from mcptoolforge._calls.call import NO_VALUE, Call
 from mcptoolforge._calls.callers import LOCAL, Caller, Principal
 from mcptoolforge._calls.run import show_logs
 from mcptoolforge._calls.settings import Options
+from mcptoolforge._client.in_process import Asked, Peer, Reply, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
@@ -22,7 +23,6 @@ from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
 from mcptoolforge._server import MCPServer, dispatcher_of
 from mcptoolforge._tools.spec import spec_of
-from mcptoolforge._transports.in_process import Asked, Peer, Reply, Script
 from mcptoolforge._writes.replies import without_mark
 
 __all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]

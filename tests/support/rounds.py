@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from mcptoolforge._transports.in_process import Script
+from mcptoolforge._client.in_process import Script
 
 CAN_ASK = {"elicitation": {}}
 YES = {"action": "accept"}

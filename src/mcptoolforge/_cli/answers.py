@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, printable
+from mcptoolforge._client.in_process import Asked
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.forms import wants_only_yes_or_no
-from mcptoolforge._transports.in_process import Asked
 
 _TYPES = {
     "string": click.STRING,

@@ -21,6 +21,7 @@ from mcptoolforge._cli.terminal import (
     printable,
     prints_to_stderr,
 )
+from mcptoolforge._client.in_process import Asked, Peer, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
 from mcptoolforge._engine.signals import wake_on_signals
@@ -29,7 +30,6 @@ from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
 from mcptoolforge._server import dispatcher_of
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
-from mcptoolforge._transports.in_process import Asked, Peer, Script
 
 
 class _Text(str):

@@ -1,16 +1,16 @@
 """Start a server as a host would, and list its tools."""
 
 import asyncio
-import contextlib
-import json
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
+from mcptoolforge._client.conversation import whole_list
+from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
+from mcptoolforge._client.session import Session, refusal
+from mcptoolforge._client.stdio import Command, StdioLink
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE
-from mcptoolforge._version import __version__
 from mcptoolforge.errors import MCPToolForgeError
 
 _SECONDS_TO_ANSWER = 60
@@ -31,79 +31,53 @@ class Launch(NamedTuple):
     seconds: float
 
 
+class _Deaf:
+    def on_notification(self, method: str, params: JSON) -> None:
+        pass
+
+    async def ask(self, method: str, params: JSON) -> JSON:
+        return refusal("This client only lists tools.")
+
+
 def launch(command: Sequence[str], env: Mapping[str, str] | None, folder: str | None) -> Launch:
     """`None` stands for this process's environment, or its folder."""
-    with tempfile.TemporaryFile() as stderr:
-        try:
-            return asyncio.run(_visit(command, env, folder, stderr))
-        except LaunchError as error:
-            stderr.seek(0)
-            said = stderr.read().decode(errors="replace").splitlines()[-_STDERR_LINES:]
-            raise LaunchError("\n".join([str(error), *(f"  | {line}" for line in said)])) from None
+    return asyncio.run(_visit(Command(command, env, folder)))
 
 
-async def _visit(
-    command: Sequence[str], env: Mapping[str, str] | None, folder: str | None, stderr: IO[bytes]
-) -> Launch:
-    started, pipe = time.perf_counter(), asyncio.subprocess.PIPE
-    try:
-        server = await asyncio.create_subprocess_exec(
-            *command,
-            env=env,
-            cwd=folder,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=stderr,
-            limit=_LONGEST_REPLY,
-        )
-    except OSError as error:
-        raise LaunchError(f"The server could not be started: {error}") from None
-    assert server.stdin and server.stdout
+async def _visit(command: Command) -> Launch:
+    strays: list[bytes] = []
+
+    def refuse_stray(line: bytes) -> None:
+        strays[:] = strays or [line[:200]]
+        session.lose("its stdout is not the protocol")
+
+    link = StdioLink(
+        command, on_stray=refuse_stray, limit=_LONGEST_REPLY, seconds_to_exit=_SECONDS_TO_EXIT
+    )
+    session = Session(link, _Deaf(), {})
     try:
         async with asyncio.timeout(_SECONDS_TO_ANSWER):
-            return await _converse(server.stdin, server.stdout, started)
+            return await _converse(session)
     except TimeoutError:
-        raise LaunchError(f"The server did not list its tools in {_SECONDS_TO_ANSWER} s.") from None
+        problem = f"The server did not list its tools in {_SECONDS_TO_ANSWER} s."
+    except RemoteError as error:
+        problem = f"The server refused to list its tools: {error.message}"
+    except ClientError as error:
+        problem = f"The server ended before it listed its tools: {error}."
+        if strays:
+            problem = f"The server's stdout is not the protocol: {strays[0]!r}"
+        elif isinstance(error, NotSentError) and not isinstance(session.failure, LostError):
+            problem = f"The server could not be started: {error}."
     finally:
-        server.stdin.close()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(server.wait(), _SECONDS_TO_EXIT)
-        if server.returncode is None:
-            server.kill()
-            # Bounded, since a child of the server can keep its pipes open.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(server.wait(), _SECONDS_TO_EXIT)
+        await session.close()
+    said = link.last_words.decode(errors="replace").splitlines()[-_STDERR_LINES:]
+    raise LaunchError("\n".join([problem, *(f"  | {line}" for line in said)]))
 
 
-async def _converse(
-    stdin: asyncio.StreamWriter, stdout: asyncio.StreamReader, started: float
-) -> Launch:
-    def send(**message: object) -> None:
-        stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-
-    async def ask(request_id: int, method: str, params: JSON) -> JSON:
-        send(id=request_id, method=method, params=params)
-        async for line in stdout:
-            try:
-                reply = dict(json.loads(line))
-            except (ValueError, TypeError):
-                raise LaunchError(
-                    f"The server's stdout is not the protocol: {line[:200]!r}"
-                ) from None
-            if reply.get("id") == request_id and "method" not in reply:
-                if "error" in reply:
-                    raise LaunchError(f"The server refused {method}: {reply['error']['message']}")
-                return dict(reply["result"])
-        raise LaunchError("The server ended before it listed its tools.")
-
-    client = {"name": "mcptoolforge", "version": __version__}
-    hello = {"protocolVersion": NEWEST_HANDSHAKE.version, "capabilities": {}, "clientInfo": client}
-    greeting = await ask(0, "initialize", hello)
+async def _converse(session: Session) -> Launch:
+    started = time.perf_counter()
+    await session.open(NEWEST_HANDSHAKE)
     seconds = time.perf_counter() - started
-    send(method="notifications/initialized")
-    page = await ask(1, "tools/list", {})
-    tools = list(page["tools"])
-    while cursor := page.get("nextCursor"):
-        page = await ask(1 + len(tools), "tools/list", {"cursor": cursor})
-        tools += page["tools"]
-    return Launch(greeting["serverInfo"]["name"], greeting.get("instructions", ""), tools, seconds)
+    tools = await whole_list(session.request, "tools")
+    greeting = session.greeting
+    return Launch(str(greeting.info.get("name")), greeting.instructions or "", tools, seconds)

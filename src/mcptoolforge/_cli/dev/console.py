@@ -79,6 +79,7 @@ class Console:
                     task.cancel()
                 reason = "ended" if process.exited.is_set() else "was restarted"
                 await self.cancel(f"The server {reason} during this call.")
+                client.close()
         if not self._is_stale.is_set():
             ended = f"The server exited with code {process.exit_code}."
             echo(self._failure or ended, err=True)

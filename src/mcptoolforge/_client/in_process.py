@@ -5,20 +5,21 @@ import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.callers import Caller
+from mcptoolforge._client.conversation import follow_task, through_rounds
+from mcptoolforge._client.session import INFO, stateless_meta
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc, revisions
-from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge._questions.forms import ELICIT
-from mcptoolforge._version import __version__
 from mcptoolforge.errors import ConfigurationError
 
-_INFO = {"name": "mcptoolforge", "version": __version__}
 _ACTIONS: dict[str | bool, str] = {True: "accept", False: "decline"}
 
 
@@ -101,34 +102,25 @@ class Peer:
         self, method: str, params: JSON, capabilities: JSON, script: Script
     ) -> Reply:
         """A request, and as many rounds of it as its questions take."""
-        reply = await self.exchange(method, params, capabilities, script)
-        while (result := reply.message.get("result", {})).get("resultType") == "input_required":
-            responses = await self._answer_all(result["inputRequests"], script)
-            more = present(inputResponses=responses, requestState=result.get("requestState"))
-            reply = await self.exchange(method, params | more, capabilities, script)
-        return reply
+        replies: list[Reply] = []
+
+        async def send(method: str, params: JSON) -> JSON:
+            replies.append(await self.exchange(method, params, capabilities, script))
+            return dict(replies[-1].message.get("result", {}))
+
+        await through_rounds(send, method, params, partial(self._answer, script=script))
+        return replies[-1]
 
     async def follow(self, task: JSON, capabilities: JSON, script: Script) -> Reply:
         """Poll a task and answer its questions. The reply is that of the call inside it."""
-        named, answered = {"taskId": task["taskId"]}, set[str]()
-        while True:
-            reply = await self.exchange("tasks/get", named, capabilities, script)
-            task = reply.message.get("result", {})
-            if task.get("status") not in ("working", "input_required"):
-                break
-            if new := {k: v for k, v in task.get("inputRequests", {}).items() if k not in answered}:
-                answered |= new.keys()
-                responses = {"inputResponses": await self._answer_all(new, script)}
-                await self.exchange("tasks/update", named | responses, capabilities, script)
-            await asyncio.sleep(0.02)
-        cancelled = {
-            "error": {"code": jsonrpc.INTERNAL_ERROR, "message": "The task was cancelled."}
-        }
-        ending = present(result=task.get("result"), error=task.get("error")) or cancelled
-        return Reply(ending, None) if task else reply
 
-    async def _answer_all(self, requests: JSON, script: Script) -> JSON:
-        return {key: await self._answer(key, each, script) for key, each in requests.items()}
+        async def send(method: str, params: JSON) -> JSON:
+            message = (await self.exchange(method, params, capabilities, script)).message
+            # A poll that is refused ends the task for us, with that error.
+            return dict(message.get("result", message))
+
+        answer = partial(self._answer, script=script)
+        return Reply(await follow_task(send, task, answer, longest_pause=0.02), None)
 
     async def _answer(self, key: str, request: JSON, script: Script) -> JSON:
         question = Asked(key, request["method"], request.get("params", {}))
@@ -142,13 +134,11 @@ class Peer:
         request_id = next(self._ids)
         meta: JSON = {"progressToken": request_id}
         if self._revision.stateless:
-            meta[revisions.META_VERSION] = self._revision.version
-            meta[revisions.META_CLIENT] = _INFO
-            meta[revisions.META_CAPABILITIES] = capabilities
+            meta |= stateless_meta(self._revision, INFO, capabilities)
             meta[revisions.META_LOG_LEVEL] = "debug"
         elif capabilities != self._capabilities and method != "initialize":
             self._capabilities = capabilities
-            hello = {"protocolVersion": self._revision.version, "clientInfo": _INFO}
+            hello = {"protocolVersion": self._revision.version, "clientInfo": INFO}
             await self.exchange("initialize", hello | {"capabilities": capabilities}, {}, script)
         params = params | {"_meta": meta | params.get("_meta", {})}
         inbox = _Inbox()

@@ -1,0 +1,67 @@
+"""From a command or a URL to an open session, whatever the server's transport and era."""
+
+import importlib.util
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from mcptoolforge._client.errors import ClientError, LostError, StatusError
+from mcptoolforge._client.link import LARGEST_MESSAGE, Link
+from mcptoolforge._client.session import Listener, Session
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE, Revision
+from mcptoolforge.errors import ConfigurationError
+
+
+class Address(NamedTuple):
+    url: str
+    headers: Mapping[str, str]
+
+
+def require_extra() -> None:
+    if importlib.util.find_spec("httpx2") is None:
+        raise ConfigurationError(
+            "A server at a URL needs the extra 'gateway'. Install the package again with it."
+        )
+
+
+async def opened(
+    link: Link, listener: Listener, capabilities: JSON, revision: Revision | None = None
+) -> Session:
+    session = Session(link, listener, capabilities)
+    try:
+        await session.open(revision)
+    except BaseException:
+        await session.close()
+        raise
+    return session
+
+
+async def over_stdio(
+    new_link: Callable[[], Link], listener: Listener, capabilities: JSON
+) -> Session:
+    try:
+        return await opened(new_link(), listener, capabilities)
+    except LostError:
+        # Some older servers exit when their first request is not a handshake.
+        return await opened(new_link(), listener, capabilities, NEWEST_HANDSHAKE)
+
+
+async def over_http(
+    address: Address,
+    listener: Listener,
+    capabilities: JSON,
+    auth: Any = None,
+    limit: int = LARGEST_MESSAGE,
+) -> Session:
+    from mcptoolforge._client.http import SseLink, StreamableLink
+
+    settings = address.url, address.headers, auth, limit
+    try:
+        return await opened(StreamableLink(*settings), listener, capabilities)
+    except StatusError as error:
+        if error.status not in (400, 404, 405):
+            raise
+        try:
+            return await opened(SseLink(*settings), listener, capabilities, NEWEST_HANDSHAKE)
+        except ClientError:
+            raise error from None

@@ -1,0 +1,339 @@
+"""A server at a URL: Streamable HTTP in both eras, and the older HTTP with SSE."""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from typing import Any
+
+import httpx2
+
+from mcptoolforge._client.errors import (
+    BadReplyError,
+    ClientError,
+    LostError,
+    NotSentError,
+    StatusError,
+)
+from mcptoolforge._client.events import EventReader
+from mcptoolforge._client.link import Link, Receiver
+from mcptoolforge._client.stdio import too_large
+from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId
+from mcptoolforge._protocol.revisions import Revision
+from mcptoolforge._version import __version__
+
+_EVENTS = "text/event-stream"
+_NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_NAMED_BY = revisions.TARGET_PARAM | dict.fromkeys(
+    ("tasks/get", "tasks/update", "tasks/cancel"), "taskId"
+)
+_MOST_REDIRECTS = 3
+_MOST_FRUITLESS_RESUMES = 5
+_SHORTEST_RETRY = 0.1
+
+
+def header_value(text: str) -> str:
+    looks_encoded = text.startswith("=?base64?") and text.endswith("?=")
+    if text.isascii() and text.isprintable() and text == text.strip() and not looks_encoded:
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+
+
+class _WebLink(Link):
+    """What both transports share. Nothing here sends a request a second time."""
+
+    _receiver: Receiver
+
+    def __init__(
+        self, url: str, headers: Mapping[str, str], auth: httpx2.Auth | None, limit: int
+    ) -> None:
+        self._url = httpx2.URL(url)
+        self._limit = limit
+        own = {"user-agent": f"mcptoolforge/{__version__}", "accept-encoding": "identity"}
+        self._client = httpx2.AsyncClient(
+            headers=own | {name.lower(): value for name, value in headers.items()},
+            auth=auth,
+            timeout=httpx2.Timeout(None, connect=10),
+            # A server drops an idle connection after some seconds. A write sent into one just
+            # then would have an unknown outcome.
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1.5),
+        )
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    @contextlib.asynccontextmanager
+    async def _response(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        try:
+            for _ in range(_MOST_REDIRECTS):
+                async with self._client.stream(method, url, headers=headers, content=body) as got:
+                    url = url.join(got.headers.get("location", ""))
+                    if got.status_code not in (307, 308) or not self._is_ours(url):
+                        yield got
+                        return
+            raise NotSentError("it redirects in a circle")
+        except _NEVER_LEFT as error:
+            failure = NotSentError(f"it cannot be reached ({_described(error)})")
+            self._receiver.retire(failure)
+            raise failure from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise LostError(f"the connection to it broke ({_described(error)})") from None
+
+    def _is_ours(self, url: httpx2.URL) -> bool:
+        """Our headers may hold a secret, so they go to no other origin."""
+        return (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc)
+
+    async def _body(self, response: httpx2.Response) -> bytes:
+        body = bytearray()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > self._limit:
+                raise too_large(self._limit)
+        return bytes(body)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._client.aclose()
+
+
+class StreamableLink(_WebLink):
+    _revision: Revision | None = None
+    _session_id: str | None = None
+    # The end of the handshake, which no request may overtake.
+    _greeting: asyncio.Task[None] | None = None
+
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._exchanges: dict[RequestId, asyncio.Task[None]] = {}
+
+    def agree(self, revision: Revision) -> None:
+        self._revision = revision
+
+    def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
+        if self._client.is_closed:
+            raise NotSentError("the connection to it was closed")
+        all_headers = {**self._headers_for(message), **(headers or {})}
+        if "method" in message and "id" in message:
+            self._exchanges[message["id"]] = self._spawn(self._exchange(message, all_headers))
+            return
+        sending = self._spawn(self._tell(message, all_headers))
+        if message.get("method") == "notifications/initialized":
+            self._greeting = sending
+            self._spawn(self._listen())
+
+    def cancel(self, request_id: RequestId) -> None:
+        if request_id in self._exchanges:
+            self._exchanges.pop(request_id).cancel()
+        if self._revision and not self._revision.stateless:
+            super().cancel(request_id)
+
+    def _session_headers(self) -> dict[str, str]:
+        version = self._revision.version if self._revision else None
+        return jsonrpc.present(
+            **{"mcp-protocol-version": version, "mcp-session-id": self._session_id}
+        )
+
+    def _headers_for(self, message: JSON) -> dict[str, str]:
+        headers = {"content-type": "application/json", "accept": f"application/json, {_EVENTS}"}
+        params = message.get("params", {})
+        version = params.get("_meta", {}).get(revisions.META_VERSION)
+        if version is None:
+            return headers | self._session_headers()
+        headers |= {"mcp-protocol-version": version, "mcp-method": message["method"]}
+        name = params.get(_NAMED_BY.get(message["method"]))
+        if isinstance(name, str):
+            headers["mcp-name"] = header_value(name)
+        return headers
+
+    async def _tell(self, message: JSON, headers: dict[str, str]) -> None:
+        with contextlib.suppress(ClientError):
+            async with self._response("POST", self._url, headers, jsonrpc.encode(message)):
+                pass
+
+    async def _exchange(self, message: JSON, headers: dict[str, str]) -> None:
+        request_id = message["id"]
+        failure: ClientError = LostError("it ended its answer before the reply")
+        try:
+            if self._greeting and not self._greeting.done():
+                await asyncio.wait([self._greeting])
+            events = EventReader(self._limit)
+            try:
+                await self._post(message, headers, events)
+            except LostError as error:
+                if events.last_id is None or isinstance(error, BadReplyError):
+                    raise
+            if self._revision and not self._revision.stateless:
+                await self._resume(request_id, events)
+        except ClientError as error:
+            failure = error
+        finally:
+            self._exchanges.pop(request_id, None)
+            self._receiver.fail(request_id, failure)  # It does nothing after a reply.
+
+    async def _post(self, message: JSON, headers: dict[str, str], events: EventReader) -> None:
+        async with self._response("POST", self._url, headers, jsonrpc.encode(message)) as response:
+            status = response.status_code
+            if status == 404 and "mcp-session-id" in headers:
+                ended = NotSentError("it has ended the session")
+                self._receiver.retire(ended)
+                raise ended
+            if message["method"] == "initialize":
+                self._session_id = response.headers.get("mcp-session-id")
+            if response.is_success and _is_stream(response):
+                await self._read(response, events, message["id"])
+                return
+            if status not in (401, 403):
+                self._receiver.receive(_if_json(await self._body(response)), message["id"])
+            if not response.is_success:
+                raise _status_error(status)
+
+    async def _read(
+        self, response: httpx2.Response, events: EventReader, origin: RequestId | None
+    ) -> None:
+        events.begin_stream()
+        async for chunk in response.aiter_bytes():
+            for event in events.feed(chunk):
+                if event.kind == "message":
+                    self._receiver.receive(event.data, origin)
+            if origin is not None and not self._receiver.awaits(origin):
+                return
+
+    async def _resume(self, request_id: RequestId, events: EventReader) -> None:
+        """Fetch the rest of a stream that was cut. The request itself is not sent again."""
+        fruitless = 0
+        while events.last_id and self._receiver.awaits(request_id):
+            if fruitless == _MOST_FRUITLESS_RESUMES:
+                return
+            before = events.last_id
+            await asyncio.sleep(max(events.retry, _SHORTEST_RETRY))
+            try:
+                await self._get(events, request_id)
+            except NotSentError as error:
+                raise LostError(str(error)) from None
+            fruitless = fruitless + 1 if events.last_id == before else 0
+
+    async def _get(self, events: EventReader, origin: RequestId | None) -> None:
+        headers = {"accept": _EVENTS} | self._session_headers()
+        if events.last_id:
+            headers["last-event-id"] = events.last_id
+        async with self._response("GET", self._url, headers) as response:
+            if not (response.is_success and _is_stream(response)):
+                raise StatusError("it has no stream to give", response.status_code)
+            await self._read(response, events, origin)
+
+    async def _listen(self) -> None:
+        """What the server sends outside any request. It need not offer that."""
+        assert self._greeting
+        await asyncio.wait([self._greeting])
+        events, has_listened = EventReader(self._limit), False
+        while True:
+            try:
+                await self._get(events, None)
+            except LostError:
+                pass
+            except NotSentError as error:
+                if has_listened:
+                    self._receiver.retire(error)
+                return
+            has_listened = True
+            await asyncio.sleep(max(events.retry, _SHORTEST_RETRY))
+
+    async def close(self) -> None:
+        try:
+            if self._session_id and not self._client.is_closed:
+                with contextlib.suppress(ClientError, TimeoutError):
+                    ending = self._response("DELETE", self._url, self._session_headers())
+                    async with asyncio.timeout(1), ending:
+                        pass
+        finally:
+            await super().close()
+
+
+class SseLink(_WebLink):
+    """Everything comes on one stream, whose first event says where to post."""
+
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._endpoint: asyncio.Future[httpx2.URL] = asyncio.get_running_loop().create_future()
+        self._in_order = asyncio.Lock()
+        self._spawn(self._listen())
+        await self._endpoint
+
+    async def _listen(self) -> None:
+        failure: ClientError = LostError("it ended its stream")
+        try:
+            async with self._response("GET", self._url, {"accept": _EVENTS}) as response:
+                if not (response.is_success and _is_stream(response)):
+                    raise _status_error(response.status_code)
+                events = EventReader(self._limit)
+                async for chunk in response.aiter_bytes():
+                    for event in events.feed(chunk):
+                        if event.kind == "message":
+                            self._receiver.receive(event.data)
+                        elif event.kind == "endpoint" and not self._endpoint.done():
+                            self._endpoint.set_result(self._checked_endpoint(event.data))
+        except ClientError as error:
+            failure = error
+        if not self._endpoint.done():
+            self._endpoint.set_exception(failure)
+        self._receiver.lose(str(failure))
+
+    def _checked_endpoint(self, data: bytes) -> httpx2.URL:
+        endpoint = self._url.join(data.decode(errors="replace"))
+        if not self._is_ours(endpoint):
+            raise BadReplyError("it asks for its messages at another origin")
+        return endpoint
+
+    def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
+        if self._client.is_closed:
+            raise NotSentError("the connection to it was closed")
+        self._spawn(self._post(message))
+
+    async def _post(self, message: JSON) -> None:
+        is_request = "method" in message and "id" in message
+        headers, body = {"content-type": "application/json"}, jsonrpc.encode(message)
+        try:
+            # A request waits for the notices before it. Its own POST may last as long as its call.
+            async with contextlib.AsyncExitStack() as turn:
+                await turn.enter_async_context(self._in_order)
+                if is_request:
+                    await turn.aclose()
+                async with self._response("POST", self._endpoint.result(), headers, body) as got:
+                    if not got.is_success:
+                        raise _status_error(got.status_code)
+        except ClientError as error:
+            if is_request:
+                self._receiver.fail(message["id"], error)
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return bool(response.headers.get("content-type", "").lower().startswith(_EVENTS))
+
+
+def _if_json(body: bytes) -> bytes:
+    """An error page is no message."""
+    return body if b'"jsonrpc"' in body else b"{}"
+
+
+def _status_error(status: int) -> ClientError:
+    if status in (401, 403):
+        return StatusError(
+            f"it refused our credentials (HTTP {status}). "
+            "Give them in a header, or sign in with `mcptoolforge login URL`",
+            status,
+        )
+    message = f"it answered with HTTP {status}"
+    return LostError(message) if status >= 500 else StatusError(message, status)
+
+
+def _described(error: Exception) -> str:
+    return str(error) or type(error).__name__

@@ -1,0 +1,166 @@
+"""A server as a child process. No shell reads its command."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, cast
+
+from mcptoolforge._client.errors import BadReplyError, CommandNotFoundError, NotSentError
+from mcptoolforge._client.families import Family
+from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver
+from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._transports.stdio import Lines
+
+_LAST_WORDS = 4000
+# A line that is this many times over the limit is taken for one that never ends.
+_ENDLESS = 16
+_FOR_LAST_OUTPUT = 0.25
+_AFTER_TERMINATE = 0.5
+
+
+class Command(NamedTuple):
+    words: Sequence[str]
+    # None stands for this process's environment, or its folder.
+    env: Mapping[str, str] | None = None
+    folder: str | None = None
+
+
+class StdioLink(Link, asyncio.SubprocessProtocol):
+    """`on_print` gets stderr. `on_stray` gets each line of stdout that is not the protocol."""
+
+    _receiver: Receiver
+    _transport: asyncio.SubprocessTransport
+    _stdin: asyncio.WriteTransport
+
+    def __init__(
+        self,
+        command: Command,
+        *,
+        on_print: Callable[[bytes], None] = lambda data: None,
+        on_stray: Callable[[bytes], None] = lambda line: None,
+        limit: int = LARGEST_MESSAGE,
+        seconds_to_exit: float = 0.7,
+    ) -> None:
+        self.last_words = b""
+        self._command = command
+        self._on_print = on_print
+        self._on_stray = on_stray
+        self._limit = limit
+        self._seconds_to_exit = seconds_to_exit
+        self._lines = Lines(limit)
+        self._line_length = 0
+        self._family: Family | None = None
+        self._exited = asyncio.Event()
+        self._drained = asyncio.Event()
+
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        words, env, folder = self._command
+        if folder and not os.path.isdir(folder):
+            raise CommandNotFoundError(f"its folder {folder!r} does not exist")
+        program = self._find_program()
+        try:
+            transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: self, program, *words[1:], env=env, cwd=folder, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            raise NotSentError(f"{words[0]!r} could not be started: {error}") from None
+        self._family = Family(transport.get_pid())
+
+    def _find_program(self) -> str:
+        """On Windows this is also what turns `npx` into `npx.cmd`."""
+        words, env, folder = self._command
+        name = words[0]
+        if os.path.dirname(name):
+            name = os.path.join(folder or "", os.path.expanduser(name))
+        found = shutil.which(name, path=(env or os.environ).get("PATH"))
+        if found is None:
+            raise CommandNotFoundError(
+                f"the command {words[0]!r} was not found. Install it, or give its whole path"
+            )
+        return os.path.abspath(found)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+
+    def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
+        if self._exited.is_set() or self._stdin.is_closing():
+            raise NotSentError("it has ended")
+        if self._stdin.get_write_buffer_size() > self._limit:
+            raise NotSentError("it has stopped reading its input")
+        self._stdin.write(encode(message) + b"\n")
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
+            self._on_print(data)
+            return
+        self._lines.feed(data)
+        self._line_length = 0 if b"\n" in data else self._line_length + len(data)
+        if self._line_length > _ENDLESS * self._limit:
+            self._receiver.lose("it sent a line that does not end")
+        ready = self._lines.ready
+        while ready:
+            line = ready.popleft()
+            if isinstance(line, bytes):
+                self._take(line)
+            elif line.request_id is not None:
+                self._receiver.fail(line.request_id, too_large(self._limit))
+
+    def _take(self, line: bytes) -> None:
+        if line.startswith((b"{", b"[{")):
+            self._receiver.receive(line)
+            return
+        # A banner with no line break of its own has the first message behind it.
+        stray, brace, rest = line.partition(b'{"')
+        if b'"jsonrpc"' not in brace + rest:
+            self._on_stray(line)
+            return
+        if stray.strip():
+            self._on_stray(stray)
+        self._receiver.receive(brace + rest)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            asyncio.get_running_loop().call_later(_FOR_LAST_OUTPUT, self._report_end)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        # Its last reply may still be in the pipe, which a child of its own may hold open.
+        asyncio.get_running_loop().call_later(_FOR_LAST_OUTPUT, self._report_end)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained.set()
+        self._report_end()
+
+    def _report_end(self) -> None:
+        code = self._transport.get_returncode()
+        reason = "it closed its output" if code is None else f"it exited with code {code}"
+        self._receiver.lose(reason)
+
+    async def close(self) -> None:
+        family, self._family = self._family, None
+        if family is None:
+            return
+        try:
+            self._stdin.close()
+            await _within(self._seconds_to_exit, self._exited)
+            family.terminate()
+            await _within(_AFTER_TERMINATE, self._drained)
+        finally:
+            family.kill()
+            await _within(_AFTER_TERMINATE, self._exited)
+            self._transport.close()
+
+
+def too_large(limit: int) -> BadReplyError:
+    return BadReplyError(f"its reply is over {limit:,} bytes (max_message_bytes)")
+
+
+async def _within(seconds: float, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
