@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 from starlette.testclient import TestClient
+from support.project_cli import spawn
 
 from mcptoolforge import EmbeddedResource, MCPServer, errors
 from mcptoolforge.apps import App
@@ -259,3 +260,16 @@ print(json.dumps(list(sys.modules)))
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", program]))
     unwanted = ("_extensions.apps", "_extensions.skills", "intercept", "yaml")
     assert [name for name in loaded if any(part in name for part in unwanted)] == []
+
+
+def test_the_command_line_knows_of_app_only_tools(tmp_path):
+    program = "import mcptoolforge\nserver = mcptoolforge.MCPServer()\n"
+    program += "server.add_read(lambda: 1, 'one', visibility={})\n"
+    (tmp_path / "open.py").write_text(program.format(None))
+    (tmp_path / "server.py").write_text(program.format(["app"]))
+    before = spawn("inspect", "--json", "--file", "open.py", cwd=tmp_path)
+    (tmp_path / "old.json").write_text(before.stdout)
+    compared = spawn("diff", "old.json", "--file", "server.py", cwd=tmp_path)
+    assert compared.returncode == 1
+    assert "can no longer be called by the model" in compared.stdout
+    assert "[read, app only]" in spawn("list", "--file", "server.py", cwd=tmp_path).stdout

@@ -7,6 +7,7 @@ import click
 from mcptoolforge._cli.offer import contract_to_show, start_option
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
+from mcptoolforge._protocol.apps import audience_of
 
 # The contract's lists, each with its heading and the field that identifies an item.
 SECTIONS = {
@@ -54,7 +55,9 @@ def marks(item: dict[str, Any]) -> list[str]:
     """A tool's column that says what it may do. Other items have none."""
     if "category" not in item:
         return []
-    found = (item["category"], item["confirm"] and "confirmed", item["task"] and "task")
+    found = [item["category"], item["confirm"] and "confirmed", item["task"] and "task"]
+    if audience_of(item) == {"app"}:
+        found.append("app only")
     text = ", ".join(filter(None, found))
     return [text and f"[{text}]"]
 

@@ -1,8 +1,18 @@
 """What MCP Apps adds to the wire, as far as lists and calls must know it."""
 
+from mcptoolforge._protocol.jsonrpc import JSON
+
 APPS_EXTENSION = "io.modelcontextprotocol/ui"
 PAGE_TYPE = "text/html;profile=mcp-app"
 PAGE_SCHEME = "ui://"
+
+
+def audience_of(tool: JSON) -> set[str]:
+    """Who may call a tool that is listed like this: the model, an app, or both."""
+    match tool:
+        case {"_meta": {"ui": {"visibility": list(visibility)}}}:
+            return {each for each in ("model", "app") if each in visibility}
+    return {"model", "app"}
 
 
 def mounted_page_uri(uri: str, prefix: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from mcptoolforge._cli.diff.keywords import canonical
 from mcptoolforge._cli.diff.schemas import misfits
 from mcptoolforge._cli.subschemas import subschemas
+from mcptoolforge._protocol.apps import audience_of
 from mcptoolforge._protocol.jsonrpc import JSON
 
 # Each list of a contract: what its items are called, and the field by which callers ask for one.
@@ -46,6 +47,8 @@ def changes(old: JSON, new: JSON) -> list[Change]:
 
 
 def _effects(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
+    for caller in sorted(audience_of(old) - audience_of(new)):
+        yield Change(True, subject, f"can no longer be called by the {caller}")
     if _is_read(old) and not _is_read(new):
         now = "a write" if new.get("category") == "write" else "not marked as one"
         yield Change(True, subject, f"was a read, and is now {now}")
