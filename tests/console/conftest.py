@@ -28,10 +28,18 @@ def showcase(tmp_path_factory):
         yield dev
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """A new tab is much quicker than a new window, and the console keeps nothing beyond a tab."""
+    window = browser.new_context()
+    window.new_page()  # It keeps the window open.
+    return window
+
+
 @pytest.fixture
-def page(browser):
+def page(window):
     """A page on which no script may fail, and nothing may break the policy."""
-    page = browser.new_page()
+    page = window.new_page()
     page.set_default_timeout(PATIENCE * 1000)
     problems = []
     page.on("pageerror", lambda error: problems.append(error.stack))

@@ -1,6 +1,7 @@
 """A real `mcptoolforge dev` process, and a person at its page."""
 
 import contextlib
+import dataclasses
 import http.client
 import json
 import subprocess
@@ -14,10 +15,22 @@ STATELESS, HANDSHAKE = "2026-07-28", "2025-11-25"
 PATIENCE = 60
 
 
+@dataclasses.dataclass(frozen=True)
+class Number:
+    """Equal only to a number with the same digits."""
+
+    digits: str
+
+
+def exact_json(text):
+    return json.loads(text, parse_int=Number, parse_float=Number)
+
+
 class Dev:
     def __init__(self, process, folder):
         self.process = process
         self.folder = folder
+        self._newest = 0
         self.url = process.stdout.readline().split()[-1]
         self.port = urlsplit(self.url).port
         [self.token] = parse_qs(urlsplit(self.url).query)["token"]
@@ -39,6 +52,18 @@ class Dev:
     def entries(self, after=0):
         return json.loads(self.request(f"/api/feed?after={after}")[2])
 
+    def newest(self):
+        """The number of the feed's last entry."""
+        # Asking after a number that is not the last one gives no wait, and little to read.
+        self._newest = self.entries(max(self._newest - 1, 0))[-1]["number"]
+        return self._newest
+
+    def sent(self, after, method="tools/call"):
+        """The requests on the wire, with every number as it was written."""
+        wire = [each for each in self.entries(after) if each["kind"] == "wire" and each["sent"]]
+        messages = [exact_json(each["text"]) for each in wire]
+        return [each for each in messages if each.get("method") == method]
+
     def wait_for(self, kind, after=0, **fields):
         """The first entry of the feed that has this kind and these fields."""
         deadline = time.monotonic() + PATIENCE
@@ -51,7 +76,7 @@ class Dev:
 
     def start_call(self, name, /, **arguments):
         """The number of the last entry before the call."""
-        before = self.entries()[-1]["number"]
+        before = self.newest()
         body = {"method": "tools/call", "params": {"name": name, "arguments": arguments}}
         assert self.request("/api/call", body)[0] == 200
         return before
@@ -83,6 +108,7 @@ class Person:
         self.dialog = page.get_by_role("dialog")
         self.panel = page.get_by_role("tabpanel")
         self.raw = page.get_by_label("Raw JSON")
+        self.outcome = page.locator(".summary .badge")
         self._dev = dev
         page.goto(dev.url)
 
@@ -121,3 +147,10 @@ class Person:
 
     def sees(self, text):
         expect(self.panel).to_contain_text(text)
+
+    def sends(self, verb="Run"):
+        """Press the button, and give the arguments that the server got."""
+        before = self._dev.newest()
+        self.press(verb)
+        self._dev.wait_for("end", before)
+        return self._dev.sent(before)[0]["params"]["arguments"]

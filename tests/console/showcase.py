@@ -3,11 +3,12 @@
 import asyncio
 import base64
 import datetime
+import os
 import sys
 from decimal import Decimal
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from mcptoolforge import Context, Image, MCPServer, ProtocolError, ToolError
 
@@ -42,6 +43,29 @@ class Seat(BaseModel):
     name: str
     row: int = 7
     side: Literal["window", "aisle"]
+
+
+class Card(BaseModel):
+    number: str
+    holder: str = ""
+
+
+class Bank(BaseModel):
+    holder: str = ""
+    iban: str
+
+
+class Tip(BaseModel):
+    name: str
+    amount: Decimal
+    people: int = Field(1, ge=1)
+
+    @field_validator("name")
+    @classmethod
+    def is_somebody(cls, name):
+        if name == "nobody":
+            raise ValueError("That is nobody.")
+        return name
 
 
 @server.read
@@ -154,6 +178,87 @@ def grow() -> str:
 @server.tool
 def undescribed() -> str:
     return ""
+
+
+@server.read
+def charge(
+    method: Card | Bank | None = None,
+    limit: Decimal | None = Decimal(5),
+    memo: str = "thanks",
+    notify: list[Literal["mail", "text"]] = ["mail"],  # noqa: B006
+    tags: list[str] = ["new"],  # noqa: B006
+) -> str:
+    """Take values that are easy to get wrong."""
+    return f"{method!r} {limit} {memo!r} {notify} {tags}"
+
+
+@server.write(confirm=False)
+async def tip(ctx: Context) -> str:
+    """Ask a question, and then for a confirmation."""
+    answer = (await ctx.elicit("How much?", Tip)).data
+    await ctx.confirm(f"Tip {answer.name} {answer.amount}?")
+    return f"tipped {answer.amount}"
+
+
+@server.write
+def delete_user(name: str) -> str:
+    """Remove a user that get_user has found."""
+    return name
+
+
+@server.read
+def get_user_list() -> str:
+    """List the users."""
+    return ""
+
+
+@server.read
+def get_user() -> str:
+    """Find a user."""
+    return ""
+
+
+async def wait_for_file(name):
+    while not os.path.exists(name):
+        await asyncio.sleep(0.01)
+
+
+async def slowly(until: str, ctx: Context) -> str:
+    """Go on until a file exists."""
+    ctx.report_progress(1, 2, "begun")
+    await wait_for_file(until)
+    with ctx.step("late step"):
+        print("a late print")
+    if until.endswith("fails"):
+        raise ToolError("it went wrong")
+    return "it is done"
+
+
+server.add_write(slowly, name="slow_write", confirm="Begin?")
+server.add_write(slowly, name="slow_cut_off", confirm=False)
+
+
+@server.write(confirm=False)
+def slow_ungated(until: str, ctx: Context) -> str:
+    """Go on in a thread, which nothing can stop."""
+    return asyncio.run(slowly(until, ctx))
+
+
+@server.read
+async def chatter(lines: int, ctx: Context, until: str = ".", length: int = 1) -> str:
+    """Log many lines, and one more when a file exists."""
+    for line in range(lines):
+        ctx.info(f"line {line}")
+    await wait_for_file(until)
+    ctx.info("the last line")
+    return "x" * length
+
+
+@server.tool
+def define(name: str, schema: dict) -> str:
+    """Register a tool that has any schema."""
+    server.add_read(lambda **_: "taken", name=name, description="Made.", input_schema=schema)
+    return name
 
 
 @server.resource("notes://today")

@@ -117,8 +117,9 @@ def test_a_confirmed_write_takes_only_the_keyboard(person):
     keyboard.press("ArrowDown")
     keyboard.press("Enter")
     keyboard.type("keys")
-    keyboard.press("Enter")
+    keyboard.press("Control+Enter")
     expect(person.dialog.get_by_role("button", name="Decline")).to_be_focused()
+    expect(person.dialog.get_by_role("button", name="Confirm")).to_be_enabled()
     keyboard.press("Tab")
     keyboard.press("Enter")
     person.sees("payments to keys: 1")
@@ -245,16 +246,3 @@ class TestEitherEra:
         person.run("grow")
         person.run("sprout")
         person.sees("new")
-
-
-def test_a_host_that_cannot_ask_leaves_an_approval(person):
-    person.pose(STATELESS, asks=False)
-    person.run("pay", payee="unasked")
-    person.sees("mcptoolforge approve")
-    message = person.panel.inner_text()
-    expect(person.link("Approvals")).to_contain_text("1")
-    person.open("Approvals")
-    card = person.page.get_by_role("listitem")
-    expect(card).to_contain_text("Pay unasked?")
-    assert card.locator("pre").inner_text() in message
-    person.pose(STATELESS)

@@ -69,10 +69,20 @@ def test_a_save_reloads_and_an_import_error_is_shown_until_the_next(page, projec
         person.press("Run")
         person.sees("Hello you")
 
+        page.set_viewport_size({"width": 1000, "height": 400})
+        person.panel.scroll_into_view_if_needed()
         words.write_text("GREETING = 1 / 0")
         expect(failure).to_contain_text('words.py", line 1')
         expect(failure).to_contain_text("ZeroDivisionError")
+        expect(failure.get_by_role("heading")).to_be_in_viewport(ratio=1)
         expect(page.get_by_role("button", name="Run")).to_be_disabled()
+        page.set_viewport_size({"width": 1000, "height": 800})
+        for title in ("Approvals", "Audit trail", "Check"):
+            person.open(title)
+            expect(page.locator("article > :last-child")).to_have_text(
+                "This is not known while the server is not running."
+            )
+        person.open("greet")
 
         words.write_text("GREETING = 'Howdy'")
         expect(person.status).to_contain_text("Ready")

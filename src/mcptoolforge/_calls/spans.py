@@ -78,6 +78,10 @@ class Span:
 _current: ContextVar[Span | None] = ContextVar("mcptoolforge_span", default=None)
 
 
+def current_span() -> Span | None:
+    return _current.get()
+
+
 async def _finish(pending: Awaitable[Any]) -> None:
     try:
         await pending

@@ -94,6 +94,11 @@ class Approvals(Tables):
         """What waits for a person, for every server in this store."""
         return self._select(transaction, "status = 'waiting'")
 
+    @transactional(writes=False)
+    def unexpired(self, transaction: Transaction) -> list[Approval]:
+        """What waits and what has been answered, for every server in this store."""
+        return self._select(transaction, "TRUE")
+
     @transactional(writes=True)
     def decide(self, transaction: Transaction, code: str, approved: bool) -> bool:
         """Record a person's answer. False if that code no longer waits."""

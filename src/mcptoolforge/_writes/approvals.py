@@ -9,7 +9,7 @@ def required(tool: str, approval: Approval | None, location: str | None) -> Conf
     if approval is None:
         return ConfirmationError(
             f"Tool '{tool}' did not run: {MOST_WAITING} calls already wait for approval. Ask the "
-            f"person to answer them with `{_command(location)}`, or wait until they expire."
+            f"person to answer them with `{approve_command(location)}`, or wait until they expire."
         )
     if location is None:
         remedy = (
@@ -17,8 +17,9 @@ def required(tool: str, approval: Approval | None, location: str | None) -> Conf
             "In a test, use answers=, or client.approve(error.code)."
         )
     else:
+        command = approve_command(location, approval.code)
         remedy = (
-            f"Ask the person to run this in a terminal:\n\n{_command(location, approval.code)}\n\n"
+            f"Ask the person to run this in a terminal:\n\n{command}\n\n"
             "Then make the same call again."
         )
     return ApprovalRequiredError(
@@ -28,5 +29,5 @@ def required(tool: str, approval: Approval | None, location: str | None) -> Conf
     )
 
 
-def _command(location: str | None, *code: str) -> str:
+def approve_command(location: str | None, *code: str) -> str:
     return command_line("approve", *code, *(["--store", location] if location else []))

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mcptoolforge._cli.dev.console import Console
+from mcptoolforge._cli.dev import digits
+from mcptoolforge._cli.dev.console import Console, Pose
 from mcptoolforge._protocol.revisions import REVISIONS
 
 MOST_BODY_BYTES = 16 * 2**20
@@ -75,23 +76,26 @@ def create_app(console: Console, token: str) -> ASGIApp:
         return Response(await console.feed.after(poll.after), media_type="application/json")
 
     async def call(request: Request) -> Response:
-        wanted = _Call.model_validate_json(await request.body())
-        refusal = console.start_call(wanted.item, wanted.method, wanted.params)
-        return PlainTextResponse(refusal, 409) if refusal else Response()
+        body = await request.body()
+        wanted = _Call.model_validate_json(body)
+        if refusal := console.why_no_call():
+            return PlainTextResponse(refusal, 409)
+        number = console.start_call(wanted.item, wanted.method, digits.loads(body)["params"])
+        return JSONResponse(number)
 
     async def answer(request: Request) -> Response:
-        given = _Answer.model_validate_json(await request.body())
-        is_taken = console.answer(given.id, given.response)
+        body = await request.body()
+        given = _Answer.model_validate_json(body)
+        is_taken = console.questions.answer(given.id, digits.loads(body)["response"])
         return Response() if is_taken else PlainTextResponse("That question is not open.", 409)
 
     async def cancel(request: Request) -> Response:
-        await console.cancel("The call was cancelled. A confirmed write still runs to its end.")
+        await console.cancel("The call was cancelled.")
         return Response()
 
     async def restart(request: Request) -> Response:
         pose = _Pose.model_validate_json(await request.body())
-        console.revision, console.asks = REVISIONS[pose.revision], pose.asks
-        console.restart()
+        console.pose_as(Pose(**pose.model_dump()))
         return Response()
 
     async def invalid(request: Request, error: Exception) -> Response:

@@ -5,21 +5,20 @@ import contextlib
 import os
 import threading
 import time
-from typing import Any
 
 import click
 
-from mcptoolforge._calls.events import Event
+from mcptoolforge._cli.dev.observer import Observer
+from mcptoolforge._cli.dev.records import records_of
 from mcptoolforge._cli.dev.reports import Reporter
-from mcptoolforge._cli.stores import exists, store_of
+from mcptoolforge._cli.stores import store_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._engine.contract import contract_of
 from mcptoolforge._server import configure, dispatcher_of
 from mcptoolforge._store.store import Store
 from mcptoolforge._transports.stdio import claim_stdio
-from mcptoolforge.errors import MCPToolForgeError, StoreError
+from mcptoolforge.errors import MCPToolForgeError
 
-MOST_AUDIT_RECORDS = 200
 _SECONDS_TO_FINISH = 5
 
 
@@ -31,12 +30,8 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
     claim_stdio()
     reporter = Reporter(mark)
     call_ended = threading.Event()
-
-    def report_step(event: Event) -> None:
-        reporter.send("step", vars(event))
-        if event.kind == "end" and event.parent_id is None:
-            call_ended.set()
-
+    observer = Observer(reporter, call_ended)
+    observer.watch_prints()
     threading.Thread(target=_end_with_console, args=[reporter], daemon=True).start()
     try:
         server = target.load()
@@ -46,7 +41,7 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
                 configure(server, store=scratch_store)
         contract = contract_of(dispatcher_of(server))
         reporter.send("contract", contract)
-        server.on_event(report_step)
+        server.on_event(observer.on_event)
         arguments = (reporter, store_of(server), contract["name"], call_ended)
         threading.Thread(target=_report_records, args=arguments, daemon=True).start()
         server.run()
@@ -74,28 +69,9 @@ def _report_records(
     with contextlib.suppress(OSError, RuntimeError):
         while True:
             call_ended.clear()
-            if (records := asyncio.run(_records(store, server))) != reported:
+            if (records := asyncio.run(records_of(store, server))) != reported:
                 reporter.send("records", reported := records)
             call_ended.wait(1)
-
-
-async def _records(store: Store, server: str) -> dict[str, Any]:
-    records: dict[str, Any] = {"approvals": [], "audit": []}
-    if not exists(store):
-        return records
-    try:
-        waiting = await store.approvals.waiting()
-        trail = await store.trail.newest(MOST_AUDIT_RECORDS)
-    except StoreError as error:
-        return records | {"error": str(error)}
-    return {
-        "approvals": [
-            {**each._asdict(), "command": f"mcptoolforge approve {each.code}"}
-            for each in waiting
-            if each.server == server
-        ],
-        "audit": [each.as_json() | {"arguments": each.arguments} for each in reversed(trail)],
-    }
 
 
 if __name__ == "__main__":

@@ -6,12 +6,15 @@ One at a time, because nothing on stdio says which call a question or a printed 
 import asyncio
 import itertools
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcptoolforge._cli.check import findings
+from mcptoolforge._cli.dev import digits
 from mcptoolforge._cli.dev.client import LISTS, Client
 from mcptoolforge._cli.dev.feed import Feed
 from mcptoolforge._cli.dev.process import server_process
+from mcptoolforge._cli.dev.questions import Questions
+from mcptoolforge._cli.dev.runs import Runs
 from mcptoolforge._cli.target import Target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
@@ -23,12 +26,19 @@ from mcptoolforge.errors import ProtocolError
 _LAST_WORDS = 8000
 
 
+class Pose(NamedTuple):
+    """The host that the console poses as."""
+
+    revision: str = NEWEST.version
+    asks: bool = True
+
+
 class Console:
     def __init__(self, target: Target, reloads: bool) -> None:
         self.feed = Feed()
-        # The client that the next start poses as.
-        self.revision = NEWEST
-        self.asks = True
+        self.questions = Questions(self.feed)
+        self._runs = Runs(self.feed)
+        self._pose = Pose()
         self._target = target
         self._is_stale = asyncio.Event()
         self._lists_changed = asyncio.Event()
@@ -47,14 +57,13 @@ class Console:
         self._numbers = itertools.count(1)
         self._newest_call = 0
         self._running: asyncio.Task[None] | None = None
-        self._one_question = asyncio.Lock()
-        self._answers: dict[int, asyncio.Future[JSON]] = {}
 
     async def run(self) -> None:
         try:
             while True:
                 self._is_stale.clear()
-                self._show(status="starting", revision=self.revision.version, asks=self.asks)
+                self._show(status="starting")
+                self.feed.set("records", approvals=None, audit=None)
                 await self._run_server()
                 await self._is_stale.wait()
         finally:
@@ -62,11 +71,21 @@ class Console:
 
     def restart(self) -> None:
         self._is_stale.set()
+        self._client = None
+        self._show(status="starting")
+
+    def pose_as(self, pose: Pose) -> None:
+        self._pose = pose
+        self.restart()
 
     async def _run_server(self) -> None:
         self._failure, self._printed = None, ""
         async with server_process(self._target.flags(), self._on_report) as process:
-            client = Client(process.send, self, self.revision, self.asks)
+
+            def send(line: bytes) -> None:
+                process.send(digits.restored(line))
+
+            client = Client(send, self, REVISIONS[self._pose.revision], self._pose.asks)
             process.on_line = client.receive
             ends = (self._keep_listed(client), process.exited.wait(), self._is_stale.wait())
             tasks = [asyncio.create_task(end) for end in ends]
@@ -80,6 +99,7 @@ class Console:
                 reason = "ended" if process.exited.is_set() else "was restarted"
                 await self.cancel(f"The server {reason} during this call.")
                 client.close()
+        self._runs.end_process()
         if not self._is_stale.is_set():
             ended = f"The server exited with code {process.exit_code}."
             echo(self._failure or ended, err=True)
@@ -90,7 +110,10 @@ class Console:
             await client.connect()
             while True:
                 self._lists_changed.clear()
-                self._show_lists(await client.lists())
+                lists = await client.lists()
+                if self._is_stale.is_set():
+                    return
+                self._show_lists(lists)
                 self._client = client
                 await self._lists_changed.wait()
         except ProtocolError as error:
@@ -109,7 +132,7 @@ class Console:
 
     def _show(self, **changes: Any) -> None:
         self._shown |= changes
-        self.feed.set("server", **self._shown)
+        self.feed.set("server", **self._shown, **self._pose._asdict())
 
     def _on_report(self, kind: str, value: Any) -> None:
         if kind == "contract":
@@ -119,27 +142,41 @@ class Console:
         elif kind == "records":
             self.feed.set("records", **value)
         elif kind == "step":
-            # A claimed write goes on after its call is cancelled, and so do its steps.
-            self.feed.add("step", call=self._newest_call, step=value)
+            self._runs.on_step(value)
+        elif kind == "late":
+            self._runs.on_late(**value)
+        elif kind == "printer":
+            self._runs.printer = value
         elif kind == "output":
             echo(value.removesuffix("\n"), err=True)
             self._printed = (self._printed + value)[-_LAST_WORDS:]
-            self._note("output", text=value)
+            call = self._runs.printing_call() or self._running_call
+            self.feed.add("output", call=call, text=value)
+
+    @property
+    def _running_call(self) -> int | None:
+        return self._newest_call if self._running else None
 
     def _note(self, kind: str, **fields: Any) -> None:
-        self.feed.add(kind, call=self._running and self._newest_call, **fields)
+        self.feed.add(kind, call=self._running_call, **fields)
 
-    def start_call(self, item: str, method: str, params: JSON) -> str | None:
-        """`item` is the page's name for what is called. Returns why not, if it cannot start."""
+    def why_no_call(self) -> str | None:
         if self._client is None:
             return "The server is not running."
         if self._running:
             return "Another call is running. Wait for it, or cancel it."
-        self._newest_call = next(self._numbers)
-        self._running = asyncio.create_task(self._call(self._client, method, params))
-        self._note("call", item=item, revision=self._shown["revision"])
-        self.feed.set("running", call=self._newest_call)
         return None
+
+    def start_call(self, item: str, method: str, params: JSON) -> int:
+        """`item` is the page's name for what is called. Returns the call's number."""
+        assert self._client
+        self._newest_call = next(self._numbers)
+        self._runs.begin_call(self._newest_call)
+        self.questions.begin_call()
+        self._running = asyncio.create_task(self._call(self._client, method, params))
+        self._note("call", item=item, revision=self._pose.revision)
+        self.feed.set("running", call=self._newest_call)
+        return self._newest_call
 
     async def _call(self, client: Client, method: str, params: JSON) -> None:
         began = time.perf_counter()
@@ -150,6 +187,7 @@ class Console:
             end = {"error": error_object(error)}
         except asyncio.CancelledError as reason:
             end = {"stopped": str(reason)}
+            self._runs.stop_call(self._newest_call)
         finally:
             self._note("end", duration=time.perf_counter() - began, **end)
             self._running = None
@@ -162,27 +200,14 @@ class Console:
             running.cancel(reason)
             await asyncio.wait([running])
 
-    def answer(self, question: int, response: JSON) -> bool:
-        waiting = self._answers.pop(question, None)
-        if waiting is None or waiting.done():
-            return False
-        waiting.set_result(response)
-        return True
-
     async def ask(self, method: str, params: JSON) -> JSON:
         if method == "roots/list":
             return {"roots": [{"uri": self._target.root.as_uri(), "name": self._target.root.name}]}
-        async with self._one_question:
-            number = next(self._numbers)
-            self._answers[number] = asyncio.get_running_loop().create_future()
-            self.feed.set("question", question={"id": number, "method": method, "params": params})
-            try:
-                return await self._answers[number]
-            finally:
-                self._answers.pop(number, None)
-                self.feed.set("question", question=None)
+        return await self.questions.ask(method, params)
 
     def on_wire(self, *, sent: bool, summary: str, text: str) -> None:
+        if sent:
+            text = digits.restored(text.encode()).decode()
         self._note("wire", sent=sent, summary=summary, text=text)
 
     def on_notification(self, method: str, params: JSON) -> None:

@@ -18,6 +18,7 @@ class Feed:
         self._last = 0
         self._history: deque[tuple[int, bytes]] = deque()
         self._bytes = 0
+        self._last_forgotten = 0
         self._standing: dict[str, tuple[int, bytes]] = {}
         self._news = asyncio.Event()
         self._is_closed = False
@@ -27,7 +28,8 @@ class Feed:
         self._history.append(entry := self._entry(kind, fields))
         self._bytes += len(entry[1])
         while len(self._history) > (MOST_ENTRIES if self._bytes <= MOST_BYTES else 1):
-            self._bytes -= len(self._history.popleft()[1])
+            self._last_forgotten, forgotten = self._history.popleft()
+            self._bytes -= len(forgotten)
 
     def set(self, kind: str, /, **fields: Any) -> None:
         """How something stands. It is kept until the next of its kind replaces it."""
@@ -46,6 +48,9 @@ class Feed:
                 await asyncio.wait_for(self._news.wait(), _LONGEST_POLL)
         entries = [entry for entry in self._standing.values() if entry[0] > number]
         entries += itertools.takewhile(lambda entry: entry[0] > number, reversed(self._history))
+        if number < self._last_forgotten:
+            gap = {"kind": "gap", "number": self._last_forgotten}
+            entries.append((self._last_forgotten, encode(gap)))
         return b"[%b]" % b",".join(data for _, data in sorted(entries))
 
     def close(self) -> None:

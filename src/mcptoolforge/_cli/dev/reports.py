@@ -47,11 +47,17 @@ class ReportReader:
             output += printed if mark else printed + b"\n"
             self._report += piece[1:]
             if piece.startswith(b"."):
+                # In order, since a report may say whose the next output is.
+                self._pass_on(output)
                 report, self._report = self._report, bytearray()
                 self._on_report(*decode(bytes(report)))
         if len(self._unread) > _LONGEST_OUTPUT_LINE:
             # The end is kept, since a piece may have begun there.
             output += self._unread[: -2 * _PIECE]
             self._unread = self._unread[-2 * _PIECE :]
+        self._pass_on(output)
+
+    def _pass_on(self, output: bytearray) -> None:
         if output:
             self._on_report("output", output.decode(errors="replace"))
+            output.clear()

@@ -1,4 +1,4 @@
-import { parse } from "./json.js";
+import { parse, stringify } from "./json.js";
 
 const token = new URLSearchParams(location.search).get("token");
 
@@ -7,7 +7,7 @@ export async function api(path, body) {
   const response = await fetch(`/api/${path}`, {
     method: body ? "POST" : "GET",
     headers: { Authorization: `Bearer ${token}` },
-    body: body && JSON.stringify(body),
+    body: body && stringify(body),
   });
   const text = await response.text();
   if (!response.ok) throw new Error(text);

@@ -73,6 +73,19 @@ function expand(template, values) {
 
 export const categoryBadge = ({ category }) => (category ? badge(category, category) : null);
 
+/** Enter opens the first match, so a name counts for more than a description. */
+function rank(name, query) {
+  const [lowerName, lowerQuery] = [name.toLowerCase(), query.toLowerCase()];
+  const bestFirst = [
+    name === query,
+    lowerName === lowerQuery,
+    lowerName.startsWith(lowerQuery),
+    lowerQuery.split(/\s+/).every((word) => lowerName.includes(word)),
+    true,
+  ];
+  return bestFirst.indexOf(true);
+}
+
 export function catalogLinks(all, query) {
   const words = query.toLowerCase().split(/\s+/);
   const found = all.filter(({ name, listed }) => {
@@ -80,6 +93,7 @@ export function catalogLinks(all, query) {
     return words.every((word) => text.toLowerCase().includes(word));
   });
   if (all.length && !found.length) return empty("Nothing matches.");
+  found.sort((one, other) => rank(one.name, query.trim()) - rank(other.name, query.trim()));
   return [...Map.groupBy(found, (item) => item.section)].map(([section, members]) => [
     h("h2", {}, section),
     members.map(({ key, name, listed }) =>

@@ -18,9 +18,20 @@ export function h(selector, attributes = {}, ...children) {
   return fill(element, children);
 }
 
+/** A child that is there already is not moved, since that would take its focus away. */
 export function fill(element, ...children) {
-  element.replaceChildren();
-  for (const child of children.flat(Infinity).filter(isPresent)) element.append(child);
+  const wanted = new Set();
+  for (const child of children.flat(Infinity).filter(isPresent)) {
+    wanted.add(child instanceof Node ? child : document.createTextNode(child));
+  }
+  for (const child of [...element.childNodes]) {
+    if (!wanted.has(child)) child.remove();
+  }
+  let next = element.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else element.insertBefore(child, next);
+  }
   return element;
 }
 
@@ -28,6 +39,24 @@ const isPresent = (value) => value !== null && value !== undefined && value !== 
 
 export const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
+
+/** Make a button ignore the second click of a double-click, a held key, and all while it is off. */
+export function deliberate(element) {
+  const onclick = (event) => {
+    if (event.detail > 1 || element.ariaDisabled === "true") {
+      event.preventDefault();
+      event.stopImmediatePropagation();
+    }
+  };
+  element.addEventListener("click", onclick, { capture: true });
+  element.addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  });
+  return element;
+}
+
+export const isRunKey = (event) =>
+  event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat;
 
 export const badge = (text, tone = "") => h("span.badge", { class: tone }, text);
 
@@ -38,7 +67,12 @@ export function verbatim(text) {
   const block = h("pre", {}, text.slice(0, LONGEST_SHOWN));
   if (text.length > LONGEST_SHOWN) {
     const label = `Show all ${count(text.length, "character")}`;
-    block.append("\n", button(label, () => fill(block, text)));
+    const showAll = () => {
+      block.tabIndex = -1;
+      block.focus({ preventScroll: true });
+      fill(block, text);
+    };
+    block.append("\n", button(label, showAll));
   }
   return block;
 }

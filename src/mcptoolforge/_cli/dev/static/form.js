@@ -1,28 +1,43 @@
-// A form from a JSON Schema. A control shows `value`, and calls `set` only when it is edited, so
-// what a form cannot express passes through it unchanged. `undefined` means left out.
+// A form from a JSON Schema. A control shows all of `value`, as JSON if it has no better way, and
+// calls `set` only when it is edited. `undefined` means left out, which is not the same as empty.
 
 import { button, fill, h, newId } from "./dom.js";
-import { asText, parse, same, typeOf } from "./json.js";
+import { ANY_JSON, DECIMAL, NUMBER, TEXT, choiceInput, textInput, tickInputs } from "./inputs.js";
+import { stringify, typeOf } from "./json.js";
 import * as schemas from "./schema.js";
 
-// Past this depth an object opens on request, since its schema may contain itself.
+// A schema may contain itself. Past the first depth an object opens on request, and past the
+// second a value is edited as JSON.
 const DEEPEST_OPEN = 3;
-const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
-const EXAMPLES = { date: "2030-01-31", "date-time": "2030-01-31T09:00:00Z", time: "09:00:00" };
+const DEEPEST = 24;
+const UNKNOWN = { description: "The schema does not have this field." };
 
 /** With `enforced`, the browser holds back a form that lacks a required value. */
 export function schemaForm(schema, value, set, { enforced = false } = {}) {
   const root = schemas.resolved(schema, schema);
-  return fields({ schema: root, root: schema, value, set, depth: 0, enforced });
+  const form = fields({ schema: root, root: schema, value, set, depth: 0, enforced });
+  form.addEventListener("keydown", (event) => {
+    // The browser would submit the form.
+    if (event.key === "Enter" && event.target.matches("input, select")) event.preventDefault();
+  });
+  return form;
 }
 
+export const firstControl = (element) =>
+  element.querySelector(":is(textarea, select, input, button):enabled:not(.presence)");
+
 function fields({ schema, value = {}, set, ...inherited }) {
-  const rows = Object.entries(schema.properties ?? {}).map(([name, property]) =>
+  const unknown = Object.keys(value).filter((name) => !schemas.hasField(schema, name));
+  const properties = [
+    ...Object.entries(schema.properties ?? {}),
+    ...unknown.map((name) => [name, UNKNOWN]),
+  ];
+  const rows = properties.map(([name, property]) =>
     labelled({
       ...inherited,
       name,
       schema: schemas.resolved(property, inherited.root),
-      required: schema.required?.includes(name) ?? false,
+      required: schemas.requiredFields(schema).includes(name),
       value: Object.hasOwn(value, name) ? value[name] : undefined,
       set(changed) {
         value = { ...value, [name]: changed };
@@ -34,6 +49,7 @@ function fields({ schema, value = {}, set, ...inherited }) {
   return h("div.fields", {}, rows);
 }
 
+/** A control under its caption, which says if the value is empty or left out, and switches. */
 function labelled(field) {
   const { schema, root, name, required } = field;
   const id = newId();
@@ -43,7 +59,40 @@ function labelled(field) {
     "aria-labelledby": `${id}-label`,
     "aria-describedby": `${id}-facts ${id}-about`,
   };
-  return h(
+  const emptyValue = schemas.choices(schema, root) ? undefined : schemas.blank(schema);
+  let { value } = field;
+
+  function set(changed) {
+    value = changed;
+    field.set(value);
+    showPresence();
+  }
+
+  function showPresence() {
+    const isLeftOut = value === undefined;
+    row.classList.toggle("left-out", isLeftOut);
+    fill(state, presence(value));
+    fill(toggle, isLeftOut ? "Send empty" : "Leave out");
+    toggle.ariaLabel = isLeftOut ? `Send empty ${name}` : `Leave out ${name}`;
+  }
+
+  const showControl = () =>
+    fill(slot, control({ ...field, value, set, attributes, canLeaveOut: true }));
+
+  function switchPresence() {
+    set(value === undefined ? emptyValue : undefined);
+    firstControl(showControl())?.focus();
+  }
+
+  const state = h("span.state");
+  const slot = h("div.control");
+  const toggle = button("", switchPresence, {
+    class: "presence",
+    hidden: emptyValue === undefined,
+    // Tab goes from text to text, where Backspace does the same.
+    tabindex: schema.type === "string" && -1,
+  });
+  const row = h(
     "div.field",
     {},
     h(
@@ -51,93 +100,50 @@ function labelled(field) {
       {},
       h("label", { for: id, id: `${id}-label` }, schema.title ?? name),
       h("span", { id: `${id}-facts` }, [...facts, required ? "required" : "optional"].join(" · ")),
+      state,
+      toggle,
     ),
-    control({ ...field, attributes }),
+    showControl(),
     schema.description ? h("p.about", { id: `${id}-about` }, schema.description) : null,
   );
+  showPresence();
+  return row;
+}
+
+function presence(value) {
+  if (value === undefined) return "left out";
+  return ['""', "[]", "{}"].includes(stringify(value)) ? "empty" : null;
 }
 
 function control(field) {
-  const { schema, root, value } = field;
+  const { schema, root, value, depth } = field;
   const options = schemas.choices(schema, root);
-  if (options) return choice(field, options);
-  if (schemas.isDecimal(schema, root)) return text(field, (typed) => typed.trim());
+  const mayBe = (type) => value === undefined || typeOf(value) === type;
+  if (options) return choiceInput(field, options);
+  if (depth > DEEPEST) return textInput(field, ANY_JSON);
+  if (schemas.isDecimal(schema, root)) return textInput(field, DECIMAL);
   if (!schema.type && schemas.branches(schema, root).length) return union(field);
-  if (value !== undefined && !schemas.fits(value, { type: schema.type })) return anyJson(field);
-  if (schema.type === "string") return text(field, (typed) => typed);
-  if (schema.type === "number" || schema.type === "integer") return text(field, asNumber);
-  if (schema.type === "array" && !schema.prefixItems) return list(field);
-  return schema.properties ? object(field) : anyJson(field);
+  if (schema.type === "string") return textInput(field, TEXT);
+  if (schema.type === "number" || schema.type === "integer") return textInput(field, NUMBER);
+  if (schema.type === "array" && !schema.prefixItems && mayBe("array")) return list(field);
+  if (schema.properties && mayBe("object")) return object(field);
+  return textInput(field, ANY_JSON);
 }
 
-// What is no number is sent as typed: the server's answer to it is worth seeing.
-const asNumber = (typed) => (NUMBER.test(typed.trim()) ? parse(typed) : typed);
-
-function text({ schema, value, set, attributes, required, enforced }, read, show = asText) {
-  const area = h("textarea", {
-    ...attributes,
-    rows: 1,
-    spellcheck: "false",
-    required: required && enforced,
-    placeholder: "default" in schema ? show(schema.default) : EXAMPLES[schema.format],
-    oninput: () => set(area.value === "" ? undefined : read(area.value)),
-    onkeydown(event) {
-      const isPlainEnter = event.key === "Enter" && !(event.shiftKey || event.isComposing);
-      if (isPlainEnter) {
-        event.preventDefault();
-        if (!event.repeat) area.form.requestSubmit();
-      }
-    },
-  });
-  area.value = value === undefined ? "" : show(value);
-  return area;
-}
-
-function anyJson(field) {
-  const read = (typed) => {
-    try {
-      return parse(typed);
-    } catch {
-      return typed;
-    }
-  };
-  const area = text(field, read, JSON.stringify);
-  area.classList.add("code");
-  area.placeholder ||= "JSON";
-  return area;
-}
-
-function choice({ schema, value, set, attributes, required, enforced }, options) {
-  if (value !== undefined && !options.some((option) => same(option.value, value))) {
-    options = [...options, { value, label: JSON.stringify(value) }];
-  }
-  const unset = "default" in schema ? `(default: ${asText(schema.default)})` : "";
-  const select = h(
-    "select",
-    {
-      ...attributes,
-      required: required && enforced,
-      onchange: () => set(options[select.selectedIndex - 1]?.value),
-    },
-    h("option", { value: "" }, unset),
-    options.map((option, at) => h("option", { value: at }, option.label)),
-  );
-  select.selectedIndex = options.findIndex((option) => same(option.value, value)) + 1;
-  return select;
-}
-
-const group = (attributes, ...children) =>
-  h("div.group", { ...attributes, role: "group" }, children);
-
-const focusFirst = (element) => element.querySelector("textarea, select, input, button")?.focus();
+const group = (kind, attributes, ...children) =>
+  h(`div.group.${kind}`, { ...attributes, role: "group" }, children);
 
 function union(field) {
-  const options = schemas.branches(field.schema, field.root);
-  const slot = h("div");
+  const { root, depth } = field;
+  const options = schemas.branches(field.schema, root);
+  const fitting = schemas.bestBranch(field.value, options, root);
+  if (field.value !== undefined && fitting < 0) return textInput(field, ANY_JSON);
+
+  const slot = h("div.control");
   const show = (value) => {
     const schema = options[select.selectedIndex];
     const attributes = { ...field.attributes, id: null };
-    const inner = { ...field, schema, value, attributes, required: true };
+    const inner = { ...field, schema, value, attributes, required: true, depth: depth + 1 };
     fill(slot, schema && schema.type !== "null" ? control(inner) : null);
   };
   const select = h(
@@ -146,51 +152,42 @@ function union(field) {
       "aria-label": `Kind of ${field.name}`,
       onchange() {
         const chosen = options[select.selectedIndex];
-        const value = chosen && schemas.blank(chosen);
+        const value = chosen && schemas.start(chosen, root);
         field.set(value);
         show(value);
       },
     },
-    options.map((option) => h("option", {}, schemas.branchName(option, field.root))),
+    schemas.branchNames(options, root).map((name) => h("option", {}, name)),
     h("option", {}, "(left out)"),
   );
-  const fitting = options.findIndex((option) => schemas.fits(field.value, option));
-  if (field.value !== undefined && fitting < 0) return anyJson(field);
   select.selectedIndex = field.value === undefined ? options.length : fitting;
   show(field.value);
-  return h("div.group", { id: field.attributes.id }, select, slot);
+  return h("div.group.union", { id: field.attributes.id }, select, slot);
 }
 
 function object(field) {
-  const { name, required, depth, set } = field;
-  const box = group(field.attributes);
-  const change = (value) => {
+  const { name, schema, required, depth, set } = field;
+  const box = group("object", field.attributes);
+  const show = (value) => fill(box, fields({ ...field, value, depth: depth + 1 }));
+  if (field.value !== undefined || (required && depth < DEEPEST_OPEN)) return show(field.value);
+  const open = () => {
+    const value = schemas.blank(schema);
     set(value);
-    show(value);
-    focusFirst(box);
+    firstControl(show(value))?.focus();
   };
-  const show = (value) => {
-    if (value === undefined && !(required && depth < DEEPEST_OPEN)) {
-      return fill(box, button(`Set ${name}`, () => change(schemas.blank(field.schema))));
-    }
-    const remove = !required && button(`Leave out ${name}`, () => change(undefined));
-    return fill(box, fields({ ...field, value, depth: depth + 1 }), remove);
-  };
-  return show(field.value);
+  return fill(box, button(`Set ${name}`, open));
 }
 
 function list(field) {
-  const { name, root, required } = field;
+  const { name, root, depth } = field;
   const schema = schemas.resolved(field.schema.items, root);
-  const items = [...(field.value ?? [])];
-  const changed = () => {
-    const filled = items.filter((item) => item !== undefined);
-    field.set(filled.length || required ? filled : undefined);
-  };
   const options = schema.type !== "boolean" && schemas.choices(schema, root);
-  if (options) return group(field.attributes, checkboxes(options, items, changed));
+  const ticks = options && tickInputs(field, options);
+  if (ticks) return group("ticks", field.attributes, ticks);
 
-  const box = group(field.attributes);
+  const items = [...(field.value ?? [])];
+  const changed = () => field.set(items.filter((item) => item !== undefined));
+  const box = group("list", field.attributes);
   const row = (value, at) => {
     const label = `${name} ${at + 1}`;
     const set = (item) => {
@@ -202,38 +199,19 @@ function list(field) {
       changed();
       show().lastChild.focus();
     };
-    const attributes = { "aria-label": label };
+    const own = { name: label, attributes: { "aria-label": label }, depth: depth + 1 };
     return h(
       "div.item",
       {},
-      control({ ...field, name: label, schema, value, set, attributes, required: true }),
+      control({ ...field, ...own, schema, value, set, required: true, canLeaveOut: false }),
       button("×", remove, { "aria-label": `Remove ${label}` }),
     );
   };
   const add = () => {
-    items.push(schemas.blank(schema));
+    items.push(schemas.start(schema, root));
     changed();
-    focusFirst(show().lastChild.previousSibling);
+    firstControl(show().lastChild.previousSibling)?.focus();
   };
   const show = () => fill(box, items.map(row), button(`Add to ${name}`, add));
   return show();
-}
-
-function checkboxes(options, items, changed) {
-  return options.map(({ value, label }) => {
-    const place = () => items.findIndex((item) => same(item, value));
-    const onchange = () => {
-      if (place() < 0) items.push(value);
-      else items.splice(place(), 1);
-      changed();
-    };
-    return h("label", {}, h("input", { type: "checkbox", checked: place() >= 0, onchange }), label);
-  });
-}
-
-/** The arguments in the raw view, or an error that says what is wrong with them. */
-export function parseArguments(typed) {
-  const value = parse(typed.trim() || "{}");
-  if (typeOf(value) !== "object") throw new Error("The arguments must be an object: {...}");
-  return value;
 }

@@ -2,11 +2,12 @@
 
 import { api, follow } from "./api.js";
 import { catalogLinks, items } from "./catalog.js";
-import { badge, byId, empty, fill, h, moveFocus, verbatim } from "./dom.js";
+import { badge, byId, empty, fill, h, isRunKey, moveFocus, verbatim } from "./dom.js";
+import { firstControl } from "./form.js";
 import { same } from "./json.js";
 import { PANELS, panelView } from "./panels.js";
 import { showQuestion } from "./question.js";
-import { apply, state } from "./state.js";
+import { apply, state, status } from "./state.js";
 import { workbench } from "./workbench.js";
 
 const STATUS = { starting: "Starting", ready: "Ready", failed: "Failed", lost: "Disconnected" };
@@ -15,18 +16,24 @@ const nav = document.querySelector("nav");
 const search = byId("search");
 const links = () => [...nav.querySelectorAll("a")];
 let catalog = [];
-let isLost = false;
+// What the person chose to pose as, until the console says that it does.
+let chosenPose = null;
+let shownFailure = null;
 let view = {};
 
 function render() {
-  const key = location.hash.slice(1) || catalog[0]?.key;
+  // The first item is named in the address, or a save could put another under the same Run.
+  if (!location.hash && catalog.length) history.replaceState(null, "", `#${catalog[0].key}`);
+  const key = location.hash.slice(1);
   const item = catalog.find((each) => each.key === key);
   const panel = Object.hasOwn(PANELS, key) && PANELS[key];
   // A reload that leaves an item as it was leaves its form, and the focus, alone.
   const shows = [key, item?.listed, !item && !panel && state.server.status];
   if (!same(shows, view.shows)) {
-    view = { shows, ...(item ? workbench(item) : panel ? panelView(panel) : nothing(key)) };
+    const isAnother = key !== view.key;
+    view = { key, shows, ...(item ? workbench(item) : panel ? panelView(panel) : nothing(key)) };
     fill(byId("view"), view.node);
+    if (isAnother) document.querySelector("main").scrollTop = 0;
   }
   view.update?.();
 
@@ -39,7 +46,7 @@ function render() {
   for (const [name, { tally }] of Object.entries(PANELS)) {
     fill(byId(`tally-${name}`), tally?.() ? badge(String(tally()), "write") : null);
   }
-  showQuestion(isLost ? null : state.question);
+  showQuestion(state.isLost ? null : state.question);
 }
 
 function nothing(key) {
@@ -50,20 +57,14 @@ function nothing(key) {
 
 function renderServer() {
   const { server } = state;
-  const status = isLost ? "lost" : server.status;
   if (server.name) {
     fill(byId("server-name"), server.name, " ", h("small", {}, server.version));
     document.title = `${server.name} · MCPToolForge console`;
   }
-  const hint = status === "ready" && server.reloads ? " · reloads on save" : "";
-  fill(byId("status"), STATUS[status] + hint).className = status;
-  fill(byId("failure"), failure(status));
-  if (server.revisions) {
-    const select = byId("revision");
-    if (!select.length) fill(select, server.revisions.map(revisionOption));
-    select.value = server.revision;
-    byId("asks").checked = server.asks;
-  }
+  const hint = status() === "ready" && server.reloads ? " · reloads on save" : "";
+  fill(byId("status"), STATUS[status()] + hint).className = status();
+  renderFailure();
+  if (server.revisions) renderPose(server);
   const listed = items(server);
   if (!same(listed, catalog)) {
     catalog = listed;
@@ -71,8 +72,29 @@ function renderServer() {
   }
 }
 
+function renderPose({ revisions, revision, asks }) {
+  const select = byId("revision");
+  if (!select.length) fill(select, revisions.map(revisionOption));
+  if (chosenPose && !same(chosenPose, { revision, asks })) return;
+  chosenPose = null;
+  select.value = revision;
+  byId("asks").checked = asks;
+}
+
 const revisionOption = ({ version, stateless }) =>
   h("option", { value: version }, `${version} (${stateless ? "stateless" : "handshake"})`);
+
+function renderFailure() {
+  const shows = [status(), state.server.error];
+  if (same(shows, shownFailure)) return;
+  shownFailure = shows;
+  const box = fill(byId("failure"), failure(status()));
+  if (!box.firstChild) return;
+  box.scrollIntoView({ block: "nearest" });
+  // A traceback's last line says the most.
+  const traceback = box.querySelector("pre");
+  traceback?.scrollTo(0, traceback.scrollHeight);
+}
 
 function failure(status) {
   if (status === "lost") {
@@ -92,16 +114,16 @@ const renderCatalog = () => fill(byId("catalog"), catalogLinks(catalog, search.v
 
 function onEntries(entries) {
   entries.forEach(apply);
-  if (isLost || entries.some((entry) => entry.kind === "server")) {
-    isLost = false;
+  if (state.isLost || entries.some((entry) => entry.kind === "server")) {
+    state.isLost = false;
     renderServer();
   }
   render();
 }
 
 function onLost() {
-  if (isLost) return;
-  isLost = true;
+  if (state.isLost) return;
+  state.isLost = true;
   renderServer();
   render();
 }
@@ -113,17 +135,21 @@ function onShortcut(event) {
     event.preventDefault();
     search.select();
     search.focus();
-  } else if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.defaultPrevented) {
+  } else if (isRunKey(event)) {
     event.preventDefault();
-    if (!event.repeat) byId("view").querySelector("form")?.requestSubmit();
+    byId("view").querySelector("form")?.requestSubmit();
   }
 }
 
-/** Go to a link's page, and on to the first thing to fill in or press there. */
+/** Go to a link's page, and on to the first thing to fill in there. */
 function enter(link) {
   location.hash = link.hash;
   render();
-  byId("view").querySelector("form :is(textarea, select, input, button)")?.focus();
+  const form = byId("view").querySelector("form");
+  // Not on to Run, where one more Enter would start a call.
+  const first = form && firstControl(form);
+  if (first?.type === "submit") form.focus();
+  else first?.focus();
 }
 
 nav.addEventListener("keydown", (event) => {
@@ -140,8 +166,10 @@ search.addEventListener("input", () => {
   render();
 });
 
-const restart = () =>
-  api("restart", { revision: byId("revision").value, asks: byId("asks").checked }).catch(onLost);
+function restart() {
+  chosenPose = { revision: byId("revision").value, asks: byId("asks").checked };
+  api("restart", chosenPose).catch(onLost);
+}
 byId("revision").addEventListener("change", restart);
 byId("asks").addEventListener("change", restart);
 byId("restart").addEventListener("click", restart);

@@ -1,48 +1,63 @@
 // The pages about the server as a whole.
 
 import { badge, count, empty, fill, h, verbatim } from "./dom.js";
-import { state } from "./state.js";
+import { state, status } from "./state.js";
 import { linesView } from "./trace.js";
 
 const TONES = { ok: "ok", error: "error", unknown: "error", warning: "write" };
 
-/** `source` is what a page shows: the page is drawn again only when that changes. */
+// Only a running server reads its store and its tools. By the status:
+const NOT_KNOWN = {
+  starting: "The server is starting.",
+  ready: "Reading the store.",
+  failed: "This is not known while the server is not running.",
+  lost: "This is not known, since the console has stopped.",
+};
+
+const ifReady = (value) => (status() === "ready" ? value : null);
+const records = () => ifReady(state.records.audit && state.records);
+const found = () => ifReady(state.server.findings);
+
+/** `source` is what a page shows, or null. The page is drawn again only when that changes. */
 export const PANELS = {
   approvals: {
     title: "Approvals",
     about: "Writes that wait for a person, because the host that called them could not ask.",
-    tally: () => state.records.approvals.length,
-    source: () => state.records,
+    tally: () => records()?.approvals.length,
+    source: records,
     draw: approvals,
   },
   audit: {
     title: "Audit trail",
-    about: "The newest writes in this server's store, from this console and from any host.",
-    source: () => state.records,
+    about: "The newest 200 writes in this server's store, from this console and from any host.",
+    source: records,
     draw: audit,
   },
   check: {
     title: "Check",
     about: "What a host would drop, cut or refuse, as mcptoolforge check finds it.",
-    tally: () => state.server.findings?.filter(({ severity }) => severity !== "note").length,
-    source: () => state.server.findings,
+    tally: () => found()?.filter(({ severity }) => severity !== "note").length,
+    source: found,
     draw: findings,
   },
   log: {
     title: "Log",
-    about: "Every message on the wire, and all that the server printed.",
-    source: () => state.log.at(-1),
+    about: "The messages on the wire, and what the server printed.",
+    source: () => state.log.entries.at(-1) ?? state.log,
     draw: () => linesView(state.log, "Nothing yet."),
   },
 };
 
 export function panelView({ title, about, source, draw }) {
   const body = h("div");
-  let drawn = Symbol();
+  let drawn;
   return {
     node: h("article", {}, h("div.heading", {}, h("h2", {}, title), h("p.about", {}, about)), body),
     update() {
-      if (drawn !== source()) fill(body, draw((drawn = source())));
+      const shown = source();
+      if (!shown) fill(body, empty(NOT_KNOWN[status()]));
+      else if (shown !== drawn) fill(body, draw(shown));
+      drawn = shown;
     },
   };
 }
@@ -58,9 +73,10 @@ function cards(members, draw, whenEmpty) {
 
 function approvals({ error, approvals }) {
   if (error) return h("p.problem", {}, error);
-  const draw = ({ tool, caller, question, command, expires }) =>
+  const draw = ({ tool, caller, warning, question, command, expires }) =>
     card(
       [h("strong.code", {}, tool), h("small", {}, `for ${caller}, until ${when(expires)}`)],
+      warning && h("p.notice", {}, warning),
       h("p.description", {}, question),
       h("p.about", {}, "Answer it in a terminal:"),
       verbatim(command),
@@ -79,6 +95,7 @@ function audit({ error, audit }) {
         h("strong.code", {}, record.tool),
         record.question && h("p.description", {}, record.question),
         h("p.about.code", {}, record.arguments),
+        record.note && h("p.about", {}, `Note: ${record.note}`),
       ],
       record.decision,
       badge(record.outcome, TONES[record.outcome]),
@@ -94,13 +111,12 @@ function audit({ error, audit }) {
 
 const whose = (host) => (host === "all" ? "all hosts" : host);
 
-function findings(found) {
-  if (!found) return empty("The server has not started.");
+function findings(all) {
   const draw = ({ severity, subject, host, problem, fix }) =>
     card(
       [badge(severity, TONES[severity]), h("strong.code", {}, subject), h("small", {}, whose(host))],
       h("p.description", {}, problem),
       h("p.about", {}, fix),
     );
-  return cards(found, draw, `No findings in ${count(state.server.tools.length, "tool")}.`);
+  return cards(all, draw, `No findings in ${count(state.server.tools.length, "tool")}.`);
 }

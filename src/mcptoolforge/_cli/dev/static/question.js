@@ -1,9 +1,14 @@
 // The server's question, as a dialog: a confirmation, a form, a page to open, or sampling.
 
 import { api } from "./api.js";
-import { button, byId, fill, h, verbatim } from "./dom.js";
-import { schemaForm } from "./form.js";
+import { button, byId, deliberate, fill, h, isRunKey, verbatim } from "./dom.js";
+import { draft, keepDraft } from "./drafts.js";
+import { firstControl, schemaForm } from "./form.js";
+import { parse, stringify } from "./json.js";
 import { block } from "./result.js";
+
+// A click that was meant for what stood there before must not answer a new dialog.
+const DEAF_MILLISECONDS = 500;
 
 const REPLY = {
   type: "object",
@@ -24,13 +29,28 @@ export function showQuestion(question) {
   const answer = (response) => api("answer", { id: question.id, response }).catch(() => {});
   const kind = question.method === "elicitation/create" ? elicitation : sampling;
   const { title, text, schema, yes, accept, refuse } = kind(question.params);
-  let values = defaults(schema);
-  const form = schemaForm(schema, values, (changed) => (values = changed), { enforced: true });
+  const key = `question ${question.id} ${question.params.message}`;
+  const again = hasFields(schema) ? question.again : undefined;
+  let values = parse(draft(key) ?? again?.content ?? stringify(defaults(schema)));
+  const change = (changed) => keepDraft(key, stringify((values = changed)));
+  const fields = schemaForm(schema, values, change, { enforced: true });
+  const buttons = [
+    button("Cancel", () => answer(refuse("cancel")), { class: "quiet" }),
+    button("Decline", () => answer(refuse("decline"))),
+    h("button.primary", { type: "submit" }, yes),
+  ].map(deliberate);
+  const [, decline, submit] = buttons;
   const onsubmit = (event) => {
     event.preventDefault();
     answer(accept(values));
   };
-  const decline = button("Decline", () => answer(refuse("decline")));
+  // The keys that started the call must not confirm it too. So they only send a form.
+  const onkeydown = (event) => {
+    if (isRunKey(event) && hasFields(schema)) {
+      event.preventDefault();
+      submit.click();
+    }
+  };
   dialog.oncancel = (event) => {
     event.preventDefault();
     answer(refuse("cancel"));
@@ -39,28 +59,41 @@ export function showQuestion(question) {
     dialog,
     h(
       "form",
-      { onsubmit },
+      { onsubmit, onkeydown },
       h("h2", { id: "question-title" }, title),
       h("div", { id: "question-text" }, text),
-      form.children.length > 0 && form,
-      h(
-        "div.actions",
-        {},
-        button("Cancel", () => answer(refuse("cancel")), { class: "quiet" }),
-        decline,
-        h("button.primary", { type: "submit" }, yes),
-      ),
+      again && whyAgain(again.problems, schema),
+      fields.children.length > 0 && fields,
+      h("div.actions", {}, buttons),
     ),
   );
   dialog.showModal();
-  // Never on the yes: the Enter that started the call must not confirm it too.
-  const firstField = hasFields(schema) ? form.querySelector("textarea, select, input") : null;
-  (firstField ?? decline).focus();
+  const firstField = hasFields(schema) ? firstControl(fields) : null;
+  (firstField ?? decline).focus({ preventScroll: true });
+  dialog.scrollTop = 0;
+  for (const each of buttons) {
+    each.ariaDisabled = true;
+    setTimeout(() => (each.ariaDisabled = false), DEAF_MILLISECONDS);
+  }
 }
 
-// A confirmation's optional note does not make it a form.
-const hasFields = ({ properties = {}, required = [] }) =>
-  required.length > 0 || Object.keys(properties).some((name) => name !== "note");
+function whyAgain(problems, { properties }) {
+  const lines = problems.map(({ field, message }) =>
+    field === undefined ? message : `${properties[field]?.title ?? field}: ${message}`,
+  );
+  const said = lines.length
+    ? "The server did not take your answer."
+    : "The server asks this again. Your answer fits the form, so its own code may have refused it.";
+  return h("p.problem", { role: "alert" }, [said, ...lines].join("\n"));
+}
+
+/** A confirmation's optional note, and any ticks beside it, do not make it a form. */
+function hasFields({ properties = {}, required = [] }) {
+  if (required.length) return true;
+  const others = Object.keys(properties).filter((name) => name !== "note");
+  if (!("note" in properties)) return others.length > 0;
+  return others.some((name) => properties[name].type !== "boolean");
+}
 
 const defaults = ({ properties = {} }) =>
   Object.fromEntries(

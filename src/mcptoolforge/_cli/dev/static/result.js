@@ -3,9 +3,28 @@
 import { badge, count, empty, h, verbatim } from "./dom.js";
 import { pretty } from "./json.js";
 
-export function resultView({ end }) {
+// What has become of a write whose call was stopped, by its outcome.
+const LATE = {
+  running: "The write had begun, so it is still running.",
+  ok: "The write had begun, so it ran to its end. A host would not have been told.",
+  error: "The write had begun, and it ended with an error. A host would not have been told.",
+  unknown: "The write had begun, and its outcome is unknown. Check whether it took effect.",
+};
+const LATE_BADGES = {
+  running: ["still running", "write"],
+  ok: ["ok", "ok"],
+  error: ["error", "error"],
+  unknown: ["unknown", "error"],
+};
+
+export function resultView({ end, late }) {
   if (!end) return empty("No result yet.");
-  if (end.stopped) return empty(end.stopped);
+  if (!end.stopped) return replyView(end);
+  const story = h("p.notice", {}, [end.stopped, LATE[late?.outcome]].join(" ").trim());
+  return [story, late?.result || late?.error ? replyView(late) : null];
+}
+
+function replyView(end) {
   if (end.error) {
     const { code, message, data } = end.error;
     return [
@@ -28,9 +47,9 @@ export function resultView({ end }) {
   ];
 }
 
-export function outcomeBadge({ end }) {
+export function outcomeBadge({ end, late }) {
   if (!end) return badge("running");
-  if (end.stopped) return badge("stopped");
+  if (end.stopped) return badge(...(LATE_BADGES[late?.outcome] ?? ["stopped"]));
   return end.error || end.result.isError ? badge("error", "error") : badge("ok", "ok");
 }
 

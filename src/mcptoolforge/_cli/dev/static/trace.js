@@ -1,14 +1,15 @@
 // What happened on the way to a result: steps, wire messages and logs.
 
-import { badge, duration, empty, h, verbatim } from "./dom.js";
+import { badge, count, duration, empty, fill, h, verbatim } from "./dom.js";
 import { asText, parse, pretty } from "./json.js";
+import { MOST_LINES } from "./state.js";
 
 const TONES = { ok: "ok", error: "error", invalid: "error", input_required: "write" };
 
 /** Rounds are laid end to end: the wait for a person between them would dwarf every step. */
 export function timelineView(call) {
   const children = Map.groupBy(call.steps.values(), (step) => step.parent_id);
-  const rounds = children.get(null) ?? [];
+  const rounds = (children.get(null) ?? []).map((round) => withLateEnd(round, call.late));
   if (!rounds.length) return empty("No steps yet.");
   const length = (step) => step.duration ?? Math.max(Date.now() / 1000 - step.began, 0);
   const total = rounds.reduce((sum, round) => sum + length(round), 0) || 1;
@@ -27,7 +28,14 @@ export function timelineView(call) {
     add(round, label, 0, round.began - elapsed);
     elapsed += length(round);
   });
-  return h("ol.timeline", {}, rows);
+  const cut = `Some steps are not shown. The page keeps the first ${count(MOST_LINES, "step")}.`;
+  return [call.lacksSteps ? h("p.notice", {}, cut) : null, h("ol.timeline", {}, rows)];
+}
+
+/** A round ends when it is cancelled, but a write that has begun goes on. */
+function withLateEnd(round, late) {
+  if (round.outcome !== "cancelled" || !late || late.outcome === "not run") return round;
+  return { ...round, outcome: `cancelled, write ${late.outcome}` };
 }
 
 function stepRow({ parent_id, attributes, outcome, duration: seconds }, label) {
@@ -48,16 +56,24 @@ function stepRow({ parent_id, attributes, outcome, duration: seconds }, label) {
 // The start of a message only repeats its summary.
 const ENVELOPE = /^.*?"(params|result|error)":/;
 
-// A row is made once, so that one which a person has opened stays open as more arrive.
-const rows = new WeakMap();
+// A list and its rows are made once, so that a row stays open and in focus as more arrive.
+const nodes = new WeakMap();
 
-export function linesView(entries, whenEmpty) {
-  if (!entries.length) return empty(whenEmpty);
-  const row = (entry) => {
-    if (!rows.has(entry)) rows.set(entry, entry.kind === "wire" ? wireRow(entry) : logRow(entry));
-    return rows.get(entry);
-  };
-  return h("div.lines", {}, entries.map(row));
+function nodeOf(key, make) {
+  if (!nodes.has(key)) nodes.set(key, make(key));
+  return nodes.get(key);
+}
+
+const CUT =
+  `Earlier entries were dropped: the page keeps the newest ${MOST_LINES.toLocaleString("en")}. ` +
+  "The terminal has all that the server printed.";
+
+export function linesView(lines, whenEmpty) {
+  if (!lines.entries.length) return empty(whenEmpty);
+  // An entry may be in two lists, but only one of them is on the page at a time.
+  const rows = lines.entries.map((each) => nodeOf(each, each.kind === "wire" ? wireRow : logRow));
+  const list = nodeOf(lines, () => h("div.lines"));
+  return [lines.isCut && h("p.notice", {}, CUT), fill(list, rows)];
 }
 
 function wireRow({ sent, summary, text }) {

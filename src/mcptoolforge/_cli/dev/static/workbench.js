@@ -2,31 +2,36 @@
 
 import { api } from "./api.js";
 import { categoryBadge } from "./catalog.js";
-import { badge, button, duration, empty, fill, h, moveFocus, verbatim } from "./dom.js";
-import { parseArguments, schemaForm } from "./form.js";
+import { badge, button, deliberate, duration, fill, h, moveFocus, verbatim } from "./dom.js";
+import { argumentsEditor } from "./editor.js";
 import { pretty } from "./json.js";
 import { outcomeBadge, resultView } from "./result.js";
-import { state } from "./state.js";
+import { state, status } from "./state.js";
 import { linesView, timelineView } from "./trace.js";
 
+// `source` is what a tab shows: it is drawn again only when that changes.
 const TABS = {
-  Result: resultView,
-  Timeline: timelineView,
-  Wire: (call) => linesView(call.wire, "No messages yet."),
-  Logs: (call) => linesView(call.logs, "The call logged and printed nothing."),
+  Result: { draw: resultView, source: (call) => [call.end?.number, call.late?.number] },
+  Timeline: { draw: timelineView, source: (call) => call.changes },
+  Wire: { draw: (call) => linesView(call.wire, "No messages yet."), source: (call) => call.changes },
+  Logs: {
+    draw: (call) => linesView(call.logs, "The call logged and printed nothing."),
+    source: (call) => call.changes,
+  },
 };
 
-// What was typed outlives a reload of the server, and a look at something else.
-const drafts = new Map();
 let openTab = "Result";
 
 export function workbench(item) {
   const problem = h("p.problem", { role: "alert" });
   const editor = argumentsEditor(item, problem);
-  const run = h("button.primary", { type: "submit" }, item.verb);
-  const cancel = button("Cancel call", () => api("cancel", {}).then(() => run.focus()));
+  const run = deliberate(h("button.primary", { type: "submit" }, item.verb));
+  const cancel = deliberate(button("Cancel call", () => api("cancel", {})));
   const progress = h("span.progress");
   const output = callView(item.key);
+  let isSending = false;
+  // The number of the call that this page started, until its end has been shown.
+  let awaited = null;
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -34,27 +39,35 @@ export function workbench(item) {
     try {
       const [method, params] = item.request(editor.read());
       fill(problem);
-      await api("call", { item: item.key, method, params });
+      isSending = true;
+      update();
+      awaited = await api("call", { item: item.key, method, params });
     } catch (error) {
-      fill(problem, error.message);
+      if (!problem.textContent) fill(problem, error.message);
     }
+    isSending = false;
+    update();
   }
 
-  const actions = h("div.actions", {}, run, cancel, progress);
-  const form = h("form", { onsubmit, novalidate: true }, editor.node, problem, actions);
-  return {
-    node: h("article", {}, heading(item), form, output.node),
-    update() {
-      const call = state.calls.get(item.key);
-      // Not `disabled`, which would drop the focus.
-      run.ariaDisabled = state.running !== null || state.server.status !== "ready";
-      cancel.hidden = state.running === null;
-      if (state.running === null) fill(progress, h("small", {}, "Ctrl or ⌘ + Enter"));
-      else if (state.running === call?.call) fill(progress, progressView(call.progress));
-      else fill(progress, "Another call is running.");
-      output.update();
-    },
-  };
+  function update() {
+    const call = state.calls.get(item.key);
+    output.update();
+    if (call?.end && call.call === awaited) {
+      awaited = null;
+      output.reveal();
+    }
+    // Not `disabled`, which would drop the focus.
+    run.ariaDisabled = isSending || state.running !== null || status() !== "ready";
+    if (state.running === null && document.activeElement === cancel) run.focus();
+    cancel.hidden = state.running === null;
+    if (state.running === null) fill(progress, h("small", {}, "Ctrl or ⌘ + Enter"));
+    else if (state.running === call?.call) fill(progress, progressView(call.progress));
+    else fill(progress, "Another call is running.");
+  }
+
+  const actions = h("div.actions", {}, problem, run, cancel, progress);
+  const form = h("form", { onsubmit, novalidate: true, tabindex: -1 }, editor.node, actions);
+  return { node: h("article", {}, heading(item), form, output.node), update };
 }
 
 function heading({ name, listed }) {
@@ -77,52 +90,13 @@ function heading({ name, listed }) {
   );
 }
 
-/** The raw JSON is what is sent. The form rewrites it, and is rebuilt when it is edited. */
-function argumentsEditor({ key, schema }, problem) {
-  if (!schema) return { node: null, read: () => ({}) };
-  const fields = h("div");
-  const raw = h("textarea.code.raw", { id: "raw", spellcheck: "false", oninput: showForm });
-  const read = () => parseArguments(raw.value);
-
-  function settle(error) {
-    drafts.set(key, raw.value);
-    raw.ariaInvalid = Boolean(error);
-    fill(problem, error?.message);
-  }
-
-  function showJson(values) {
-    raw.value = pretty(values);
-    settle();
-  }
-
-  function showForm() {
-    try {
-      const form = schemaForm(schema, read(), showJson);
-      fill(fields, form.children.length ? form : empty("No named arguments."));
-      settle();
-    } catch (error) {
-      if (!fields.children.length) fill(fields, schemaForm(schema, {}, showJson));
-      settle(error);
-    }
-  }
-
-  raw.value = drafts.get(key) ?? "{}";
-  showForm();
-  const node = h(
-    "div.arguments",
-    {},
-    fields,
-    h("div.field", {}, h("div.caption", {}, h("label", { for: "raw" }, "Raw JSON")), raw),
-  );
-  return { node, read };
-}
-
 function progressView({ progress, total, message } = {}) {
   if (state.question) return "Waiting for your answer";
+  total = Number(total ?? 0);
   const amount = total ? `${progress} of ${total}` : progress;
   const said = [amount, message].filter((part) => part !== undefined).join(" · ");
   return [
-    h("progress", { "aria-label": "Progress", max: total, value: total ? progress : null }),
+    h("progress", { "aria-label": "Progress", max: total || null, value: total ? progress : null }),
     said,
   ];
 }
@@ -143,19 +117,26 @@ function callView(key) {
   function update() {
     const call = state.calls.get(key);
     node.hidden = !call;
-    const wanted = call && [call.call, call.changes, openTab].join();
+    if (!call) return;
+    const time = call.end && duration(call.end.duration);
+    const facts = h("small", {}, [`MCP ${call.revision}`, time].filter(Boolean).join(" · "));
+    const outcome = outcomeBadge(call);
+    if (summary.textContent !== facts.textContent + outcome.textContent) {
+      fill(summary, facts, outcome);
+    }
+    const wanted = [call.call, openTab, TABS[openTab].source(call)].join();
     if (wanted === drawn) return;
     drawn = wanted;
     for (const tab of tabs) {
       tab.ariaSelected = tab.textContent === openTab;
       tab.tabIndex = tab.textContent === openTab ? 0 : -1;
     }
-    const time = call.end && duration(call.end.duration);
-    fill(summary, h("small", {}, [`MCP ${call.revision}`, time].filter(Boolean).join(" · ")));
-    summary.append(outcomeBadge(call));
     panel.ariaLabel = openTab;
-    fill(panel, TABS[openTab](call));
+    fill(panel, TABS[openTab].draw(call));
   }
 
-  return { node, update };
+  /** Under a long form, the end of a call would be out of sight. */
+  const reveal = () => node.scrollIntoView({ block: "nearest" });
+
+  return { node, update, reveal };
 }
