@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mcptoolforge._cli.dev import digits
-from mcptoolforge._cli.dev.console import Console, Pose
+from mcptoolforge._cli.dev.console import Console, Pose, Wanted
 from mcptoolforge._protocol.revisions import REVISIONS
 
 MOST_BODY_BYTES = 16 * 2**20
@@ -28,11 +29,12 @@ _TYPES = {
 }
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src 'self' data:; media-src data:; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    "img-src 'self' data:; media-src data:; frame-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
 )
+_POLICY_HEADER = "content-security-policy"
 _HEADERS = [
-    (b"content-security-policy", _POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"strict-origin"),
     (b"cross-origin-opener-policy", b"same-origin"),
@@ -51,6 +53,7 @@ class _Call(BaseModel):
     item: str = ""
     method: Literal["tools/call", "resources/read", "prompts/get"]
     params: dict[str, Any]
+    from_app: bool = False
 
 
 class _Answer(BaseModel):
@@ -61,6 +64,7 @@ class _Answer(BaseModel):
 class _Pose(BaseModel):
     revision: Annotated[str, Field(pattern=f"^({'|'.join(REVISIONS)})$")]
     asks: bool
+    apps: bool = True
 
 
 def create_app(console: Console, token: str) -> ASGIApp:
@@ -71,6 +75,12 @@ def create_app(console: Console, token: str) -> ASGIApp:
             return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
         return PlainTextResponse("Not Found", 404)
 
+    async def app_page(request: Request) -> Response:
+        page = console.pages.find(request.path_params["secret"])
+        if page is None:
+            return PlainTextResponse("Not Found", 404)
+        return HTMLResponse(page.html, headers={_POLICY_HEADER: page.policy})
+
     async def feed(request: Request) -> Response:
         poll = _Poll.model_validate(dict(request.query_params))
         return Response(await console.feed.after(poll.after), media_type="application/json")
@@ -80,7 +90,8 @@ def create_app(console: Console, token: str) -> ASGIApp:
         wanted = _Call.model_validate_json(body)
         if refusal := console.why_no_call():
             return PlainTextResponse(refusal, 409)
-        number = console.start_call(wanted.item, wanted.method, digits.loads(body)["params"])
+        params = digits.loads(body)["params"]
+        number = console.start_call(Wanted(wanted.item, wanted.method, params, wanted.from_app))
         return JSONResponse(number)
 
     async def answer(request: Request) -> Response:
@@ -107,6 +118,7 @@ def create_app(console: Console, token: str) -> ASGIApp:
     routes = [
         Route("/", static),
         Route("/static/{name}", static),
+        Route("/app/{secret}", app_page),
         Route("/api/feed", feed),
         *(Route(f"/api/{action.__name__}", action, methods=["POST"]) for action in actions),
     ]
@@ -118,6 +130,8 @@ def _guarded(app: ASGIApp, token: str) -> ASGIApp:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
+                # An app's page has a policy of its own.
+                MutableHeaders(scope=message).setdefault(_POLICY_HEADER, _POLICY)
             await send(message)
 
         await (_refusal(Request(scope), token) or app)(scope, receive, send_with_headers)
@@ -133,7 +147,8 @@ def _refusal(request: Request, token: str) -> Response | None:
     if headers.get("origin") not in (None, f"http://{host}"):
         return PlainTextResponse("The console answers only its own page.", 403)
     # The page's files are the same for everyone, and a browser adds no token to fetch them.
-    if path.startswith("/static/"):
+    # An app's page has a secret of its own in its address.
+    if path.startswith(("/static/", "/app/")):
         return None
     given = headers.get("authorization", "").removeprefix("Bearer ")
     given = request.query_params.get("token", "") if path == "/" else given

@@ -40,7 +40,7 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
                 # Nothing else can read a memory store. This file lasts as long as one would.
                 configure(server, store=scratch_store)
         contract = contract_of(dispatcher_of(server))
-        reporter.send("contract", contract)
+        reporter.send("contract", contract | {"asks_host": dispatcher_of(server).run.ask_host})
         server.on_event(observer.on_event)
         arguments = (reporter, store_of(server), contract["name"], call_ended)
         threading.Thread(target=_report_records, args=arguments, daemon=True).start()

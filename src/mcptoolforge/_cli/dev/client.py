@@ -10,6 +10,7 @@ from mcptoolforge._client.errors import RemoteError
 from mcptoolforge._client.link import Link, Receiver
 from mcptoolforge._client.session import INFO, Listener, Session
 from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.jsonrpc import JSON, decode, encode
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge.errors import ProtocolError
@@ -39,12 +40,13 @@ class _ShownLink(Link):
 
 class Client:
     def __init__(
-        self, send: Callable[[bytes], None], host: Host, revision: Revision, asks: bool
+        self, send: Callable[[bytes], None], host: Host, revision: Revision, asks: bool, apps: bool
     ) -> None:
         self._host = host
         self._revision = revision
         info = INFO | {"name": "mcptoolforge-console"}
-        self._session = Session(_ShownLink(send, host), host, _capabilities(revision, asks), info)
+        capabilities = _capabilities(revision, asks, apps)
+        self._session = Session(_ShownLink(send, host), host, capabilities, info)
         self._unawaited: set[asyncio.Task[None]] = set()
 
     def receive(self, line: bytes) -> None:
@@ -117,7 +119,7 @@ class Client:
             task.cancel()
 
 
-def _capabilities(revision: Revision, asks: bool) -> JSON:
+def _capabilities(revision: Revision, asks: bool, apps: bool) -> JSON:
     capabilities: JSON = {}
     if asks:
         capabilities |= {"sampling": {}, "roots": {}}
@@ -126,6 +128,8 @@ def _capabilities(revision: Revision, asks: bool) -> JSON:
         capabilities["elicitation"] = {"form": {}, "url": {}} if has_modes else {}
     if revision.stateless:
         capabilities["extensions"] = {revisions.TASKS_EXTENSION: {}}
+    if apps:
+        capabilities.setdefault("extensions", {})[APPS_EXTENSION] = {"mimeTypes": [PAGE_TYPE]}
     return capabilities
 
 

@@ -9,7 +9,7 @@ import time
 from typing import Any, NamedTuple
 
 from mcptoolforge._cli.check import findings
-from mcptoolforge._cli.dev import digits
+from mcptoolforge._cli.dev import apps, digits
 from mcptoolforge._cli.dev.client import LISTS, Client
 from mcptoolforge._cli.dev.feed import Feed
 from mcptoolforge._cli.dev.process import server_process
@@ -17,9 +17,10 @@ from mcptoolforge._cli.dev.questions import Questions
 from mcptoolforge._cli.dev.runs import Runs
 from mcptoolforge._cli.target import Target
 from mcptoolforge._cli.terminal import echo
-from mcptoolforge._protocol.jsonrpc import JSON, error_object
+from mcptoolforge._protocol.jsonrpc import JSON, encode, error_object
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS
 from mcptoolforge._tools.spec import FULL_NAME
+from mcptoolforge._version import __version__
 from mcptoolforge.errors import ProtocolError
 
 # How much of what a server last printed is shown when it dies.
@@ -31,12 +32,28 @@ class Pose(NamedTuple):
 
     revision: str = NEWEST.version
     asks: bool = True
+    apps: bool = True
+
+    @property
+    def shows_forms(self) -> bool:
+        return self.asks and "form question" not in REVISIONS[self.revision].lacks
+
+
+class Wanted(NamedTuple):
+    """A call that a page asks for."""
+
+    # The page's name for what is called.
+    item: str
+    method: str
+    params: JSON
+    from_app: bool
 
 
 class Console:
     def __init__(self, target: Target, reloads: bool) -> None:
         self.feed = Feed()
         self.questions = Questions(self.feed)
+        self.pages = apps.Pages()
         self._runs = Runs(self.feed)
         self._pose = Pose()
         self._target = target
@@ -46,6 +63,7 @@ class Console:
         self._shown: JSON = {
             **{field: [] for field in LISTS},
             "reloads": reloads,
+            "console_version": __version__,
             "revisions": [
                 {"version": each.version, "stateless": each.stateless}
                 for each in REVISIONS.values()
@@ -85,7 +103,8 @@ class Console:
             def send(line: bytes) -> None:
                 process.send(digits.restored(line))
 
-            client = Client(send, self, REVISIONS[self._pose.revision], self._pose.asks)
+            pose = self._pose
+            client = Client(send, self, REVISIONS[pose.revision], pose.asks, pose.apps)
             process.on_line = client.receive
             ends = (self._keep_listed(client), process.exited.wait(), self._is_stale.wait())
             tasks = [asyncio.create_task(end) for end in ends]
@@ -167,22 +186,24 @@ class Console:
             return "Another call is running. Wait for it, or cancel it."
         return None
 
-    def start_call(self, item: str, method: str, params: JSON) -> int:
-        """`item` is the page's name for what is called. Returns the call's number."""
+    def start_call(self, wanted: Wanted) -> int:
+        """Returns the call's number."""
         assert self._client
         self._newest_call = next(self._numbers)
         self._runs.begin_call(self._newest_call)
-        self.questions.begin_call()
-        self._running = asyncio.create_task(self._call(self._client, method, params))
-        self._note("call", item=item, revision=self._pose.revision)
+        self.questions.begin_call(wanted.from_app)
+        self._running = asyncio.create_task(self._call(self._client, wanted))
+        self._note("call", item=wanted.item, revision=self._pose.revision)
         self.feed.set("running", call=self._newest_call)
         return self._newest_call
 
-    async def _call(self, client: Client, method: str, params: JSON) -> None:
+    async def _call(self, client: Client, wanted: Wanted) -> None:
         began = time.perf_counter()
         end: JSON = {"stopped": "The console failed. Its terminal says why."}
         try:
-            end = {"result": await client.call(method, params, self._newest_call)}
+            if wanted.method == "tools/call":
+                await self._before_tool(client, wanted)
+            end = {"result": await client.call(wanted.method, wanted.params, self._newest_call)}
         except ProtocolError as error:
             end = {"error": error_object(error)}
         except asyncio.CancelledError as reason:
@@ -192,6 +213,26 @@ class Console:
             self._note("end", duration=time.perf_counter() - began, **end)
             self._running = None
             self.feed.set("running", call=None)
+
+    async def _before_tool(self, client: Client, wanted: Wanted) -> None:
+        """What a host of apps does first: it checks an app's call, or loads the tool's app."""
+        name = wanted.params.get("name")
+        tool: JSON = next((each for each in self._shown["tools"] if each["name"] == name), {})
+        arguments = digits.restored(encode(wanted.params.get("arguments") or {})).decode()
+        uri = apps.page_uri(tool)
+        if wanted.from_app:
+            apps.require_callable_by_app(tool, name)
+            if tool["category"] == "write" and not self._server_asks(tool):
+                await self.questions.require_leave(tool["name"], arguments)
+        elif uri and self._pose.apps:
+            try:
+                read = await client.call("resources/read", {"uri": uri}, self._newest_call)
+                self._note("app", uri=uri, arguments=arguments, **self.pages.add(uri, read))
+            except ProtocolError as error:
+                self._note("app", uri=uri, error=error.message)
+
+    def _server_asks(self, tool: JSON) -> bool:
+        return bool(tool["confirm"] and self._pose.shows_forms and self._contract["asks_host"])
 
     async def cancel(self, reason: str) -> None:
         # A task that is cancelled before its first step would never report its end.

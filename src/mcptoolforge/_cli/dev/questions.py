@@ -11,7 +11,9 @@ from mcptoolforge._cli.dev.feed import Feed
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.schemas import compile_schema
+from mcptoolforge.errors import ProtocolError
 
+_REFUSED = -32000
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
@@ -28,16 +30,24 @@ class Questions:
         self._one_at_a_time = asyncio.Lock()
         self._open: dict[int, asyncio.Future[JSON]] = {}
         self._answered: list[_Answered] = []
+        self._from_app = False
 
-    def begin_call(self) -> None:
+    def begin_call(self, from_app: bool) -> None:
         self._answered.clear()
+        self._from_app = from_app
+
+    async def require_leave(self, tool: str, arguments: str) -> None:
+        """The console's own question, about an app's write that the server will not ask about."""
+        response = await self.ask("console/allow", {"tool": tool, "arguments": arguments})
+        if response.get("action") != "accept":
+            raise ProtocolError(_REFUSED, f"The person did not allow the app to call '{tool}'.")
 
     async def ask(self, method: str, params: JSON) -> JSON:
         async with self._one_at_a_time:
             number = next(self._numbers)
             self._open[number] = asyncio.get_running_loop().create_future()
             question = present(id=number, method=method, params=params, again=self._again(params))
-            self._feed.set("question", question=question)
+            self._feed.set("question", question=question | {"from_app": self._from_app})
             try:
                 response = await self._open[number]
             finally:

@@ -4,6 +4,7 @@ import { api, follow } from "./api.js";
 import { catalogLinks, items } from "./catalog.js";
 import { badge, byId, empty, fill, h, isRunKey, moveFocus, verbatim } from "./dom.js";
 import { firstControl } from "./form.js";
+import { showApp } from "./frame.js";
 import { same } from "./json.js";
 import { PANELS, panelView } from "./panels.js";
 import { showQuestion } from "./question.js";
@@ -33,8 +34,10 @@ function render() {
     const isAnother = key !== view.key;
     view = { key, shows, ...(item ? workbench(item) : panel ? panelView(panel) : nothing(key)) };
     fill(byId("view"), view.node);
+    fill(byId("output"), view.output);
     if (isAnother) document.querySelector("main").scrollTop = 0;
   }
+  showApp(item);
   view.update?.();
 
   // The list is one stop for Tab, and the arrow keys move inside it.
@@ -72,13 +75,14 @@ function renderServer() {
   }
 }
 
-function renderPose({ revisions, revision, asks }) {
+function renderPose({ revisions, revision, asks, apps }) {
   const select = byId("revision");
   if (!select.length) fill(select, revisions.map(revisionOption));
-  if (chosenPose && !same(chosenPose, { revision, asks })) return;
+  if (chosenPose && !same(chosenPose, { revision, asks, apps })) return;
   chosenPose = null;
   select.value = revision;
   byId("asks").checked = asks;
+  byId("apps").checked = apps;
 }
 
 const revisionOption = ({ version, stateless }) =>
@@ -167,11 +171,11 @@ search.addEventListener("input", () => {
 });
 
 function restart() {
-  chosenPose = { revision: byId("revision").value, asks: byId("asks").checked };
+  const [asks, apps] = [byId("asks").checked, byId("apps").checked];
+  chosenPose = { revision: byId("revision").value, asks, apps };
   api("restart", chosenPose).catch(onLost);
 }
-byId("revision").addEventListener("change", restart);
-byId("asks").addEventListener("change", restart);
+for (const id of ["revision", "asks", "apps"]) byId(id).addEventListener("change", restart);
 byId("restart").addEventListener("click", restart);
 addEventListener("hashchange", render);
 addEventListener("keydown", onShortcut);

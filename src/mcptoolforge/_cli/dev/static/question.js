@@ -4,7 +4,7 @@ import { api } from "./api.js";
 import { button, byId, deliberate, fill, h, isRunKey, verbatim } from "./dom.js";
 import { draft, keepDraft } from "./drafts.js";
 import { firstControl, schemaForm } from "./form.js";
-import { parse, stringify } from "./json.js";
+import { parse, pretty, stringify } from "./json.js";
 import { block } from "./result.js";
 
 // A click that was meant for what stood there before must not answer a new dialog.
@@ -14,6 +14,12 @@ const REPLY = {
   type: "object",
   properties: { text: { type: "string", title: "The model's reply" } },
   required: ["text"],
+};
+
+const KINDS = {
+  "elicitation/create": elicitation,
+  "sampling/createMessage": sampling,
+  "console/allow": leave,
 };
 
 const dialog = byId("question");
@@ -27,7 +33,7 @@ export function showQuestion(question) {
 
   // A late or second answer is refused, and the feed closes the dialog in any case.
   const answer = (response) => api("answer", { id: question.id, response }).catch(() => {});
-  const kind = question.method === "elicitation/create" ? elicitation : sampling;
+  const kind = KINDS[question.method];
   const { title, text, schema, yes, accept, refuse } = kind(question.params);
   const key = `question ${question.id} ${question.params.message}`;
   const again = hasFields(schema) ? question.again : undefined;
@@ -60,7 +66,7 @@ export function showQuestion(question) {
     h(
       "form",
       { onsubmit, onkeydown },
-      h("h2", { id: "question-title" }, title),
+      h("h2", { id: "question-title" }, title, question.from_app && " · the app made this call"),
       h("div", { id: "question-text" }, text),
       again && whyAgain(again.problems, schema),
       fields.children.length > 0 && fields,
@@ -119,6 +125,17 @@ function elicitation({ message, url, requestedSchema: schema = {} }) {
     yes: hasFields(schema) ? "Send" : "Confirm",
     accept: (content) => ({ action: "accept", content }),
     refuse,
+  };
+}
+
+function leave({ tool, arguments: sent }) {
+  return {
+    title: "The console asks for confirmation",
+    text: [h("p.description", {}, `Run the write ${tool}?`), verbatim(pretty(parse(sent)))],
+    schema: {},
+    yes: "Confirm",
+    accept: () => ({ action: "accept" }),
+    refuse: (action) => ({ action }),
   };
 }
 

@@ -3,7 +3,7 @@
 export const MOST_LINES = 2000;
 
 /** The newest entries of a log, and whether it had more. */
-const newLines = () => ({ entries: [], isCut: false });
+export const newLines = () => ({ entries: [], isCut: false });
 
 export const state = {
   server: { status: "starting", tools: [], resources: [], resourceTemplates: [], prompts: [] },
@@ -58,6 +58,7 @@ function extend(call, entry) {
   else if (entry.kind === "output" || entry.kind === "log") keep(call.logs, entry);
   else if (entry.kind === "progress") call.progress = entry.params;
   else if (entry.kind === "end") call.end = entry;
+  else if (entry.kind === "app") call.app = entry;
   else if (entry.kind === "late") call.late = entry;
   else if (call.steps.size < MOST_LINES || call.steps.has(entry.step.id)) {
     const began = call.steps.get(entry.step.id)?.began ?? entry.step.time;
@@ -65,7 +66,7 @@ function extend(call, entry) {
   } else call.lacksSteps = true;
 }
 
-function keep(lines, entry) {
+export function keep(lines, entry) {
   if (lines.entries.push(entry) > MOST_LINES) {
     lines.entries.shift();
     lines.isCut = true;

@@ -23,11 +23,13 @@ export function timelineView(call) {
     for (const child of children.get(step.id) ?? []) add(child, child.name, depth + 1, origin);
   };
   let elapsed = 0;
-  rounds.forEach((round, at) => {
-    const label = rounds.length > 1 ? `${round.name} (round ${at + 1})` : round.name;
+  for (const round of rounds) {
+    // The reading of an app's page is among them, under its own name.
+    const own = rounds.filter(({ name }) => name === round.name);
+    const label = own.length > 1 ? `${round.name} (round ${own.indexOf(round) + 1})` : round.name;
     add(round, label, 0, round.began - elapsed);
     elapsed += length(round);
-  });
+  }
   const cut = `Some steps are not shown. The page keeps the first ${count(MOST_LINES, "step")}.`;
   return [call.lacksSteps ? h("p.notice", {}, cut) : null, h("ol.timeline", {}, rows)];
 }

@@ -2,7 +2,7 @@
 
 import { api } from "./api.js";
 import { categoryBadge } from "./catalog.js";
-import { badge, button, deliberate, duration, fill, h, moveFocus, verbatim } from "./dom.js";
+import { badge, button, byId, deliberate, duration, fill, h, moveFocus, verbatim } from "./dom.js";
 import { argumentsEditor } from "./editor.js";
 import { pretty } from "./json.js";
 import { outcomeBadge, resultView } from "./result.js";
@@ -54,7 +54,9 @@ export function workbench(item) {
     output.update();
     if (call?.end && call.call === awaited) {
       awaited = null;
-      output.reveal();
+      // Under a long form, the end of a call would be out of sight.
+      const hasWorked = call.end.result && !call.end.result.isError;
+      (call.app && hasWorked ? byId("app") : output.node).scrollIntoView({ block: "nearest" });
     }
     // Not `disabled`, which would drop the focus.
     run.ariaDisabled = isSending || state.running !== null || status() !== "ready";
@@ -67,8 +69,10 @@ export function workbench(item) {
 
   const actions = h("div.actions", {}, problem, run, cancel, progress);
   const form = h("form", { onsubmit, novalidate: true, tabindex: -1 }, editor.node, actions);
-  return { node: h("article", {}, heading(item), form, output.node), update };
+  return { node: h("article", {}, heading(item), form), output: output.node, update };
 }
+
+const isAppOnly = ({ _meta }) => _meta?.ui?.visibility?.includes("model") === false;
 
 function heading({ name, listed }) {
   const { category, confirm, scopes, task, ...onWire } = listed;
@@ -80,6 +84,8 @@ function heading({ name, listed }) {
       {},
       h("h2.code", {}, name),
       categoryBadge(listed),
+      listed._meta?.ui?.resourceUri ? badge("has an app") : null,
+      isAppOnly(listed) ? badge("only for apps") : null,
       confirm ? badge("asks first") : null,
       task ? badge(`task: ${task}`) : null,
       scopes?.map((scope) => badge(`scope: ${scope}`)),
@@ -135,8 +141,5 @@ function callView(key) {
     fill(panel, TABS[openTab].draw(call));
   }
 
-  /** Under a long form, the end of a call would be out of sight. */
-  const reveal = () => node.scrollIntoView({ block: "nearest" });
-
-  return { node, update, reveal };
+  return { node, update };
 }
