@@ -17,7 +17,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-apps test-gitea test-hosts test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo test test-apps test-console test-gitea test-hosts test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
 # Needs Chromium and npm.
 test-apps: $(VENV)/ready-test .tools/apps/host.js
 	$(BIN)/python -m pytest tests/apps/official_bridge.py $(ARGS)
+
+test-console: $(VENV)/ready-test
+	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
 
 # Linux only. The hosts run in a network namespace that has nothing but loopback.
 test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)

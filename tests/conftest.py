@@ -16,8 +16,8 @@ def pytest_runtest_call(item):
     return result
 
 
-# These need real hosts, and have a target of their own: `make test-hosts`.
-collect_ignore = ["hosts"]
+# These need real hosts or are slow, so they have `make test-hosts` and `make test-console`.
+collect_ignore = ["console", "hosts"]
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
-from console.conftest import browser, page  # noqa: F401
+from console.conftest import browser, page, window  # noqa: F401
 from playwright.sync_api import expect
 from support.http_server import HttpServer
 from support.project_cli import REPOSITORY, spawn
