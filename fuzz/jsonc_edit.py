@@ -9,8 +9,8 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["mcptoolforge._cli.install.jsonc"]):
-    from mcptoolforge._cli.install import jsonc
+with atheris.instrument_imports(include=["mcptoolforge._cli.syntax.jsonc"]):
+    from mcptoolforge._cli.syntax import jsonc
 
 ENTRY = {"command": "C:\\python", "args": ["//", "/*"], "env": {}}
 STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\r\n]*|/\*.*?\*/', re.DOTALL)

@@ -331,6 +331,11 @@ def registry_of(server: MCPServer) -> Registry:
     return server._registry
 
 
+def set_entrypoint(server: MCPServer, entrypoint: str) -> None:
+    """For a server that has no file. Its default store is named after this."""
+    server._entrypoint = entrypoint
+
+
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
     """A new run of the server, with `options` over its settings."""
     registry = server._registry

@@ -351,7 +351,9 @@ def _note(
 
 
 def _pythonic(item: JSON) -> JSON:
-    return {re.sub("([A-Z])", r"_\1", key).lower().lstrip("_"): item[key] for key in item}
+    """A gateway passes on fields that `Listed` does not have."""
+    named = {re.sub("([A-Z])", r"_\1", key).lower().lstrip("_"): item[key] for key in item}
+    return {field.name: named.get(field.name) for field in dataclasses.fields(Listed)}
 
 
 def _raise_failure(call: Call, error: BaseException) -> NoReturn:

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcptoolforge._cli.install import jsonc, toml
 from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
+from mcptoolforge._cli.syntax import jsonc, toml
 
 ENTRY = {"command": "C:\\Zoë\\python", "args": ['// "x"', "\n[y]"], "env": {"A b": "/*"}}
 SEEDED = settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -39,6 +39,8 @@ class Run:
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
         self.has_workers = False
+        # Set by the stdio transport, whose one connection lasts as long as the run.
+        self.has_one_client = False
         self._owns_store = True
         # When shutdown stops waiting, once it has begun.
         self.deadline: float | None = None

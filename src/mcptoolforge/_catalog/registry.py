@@ -152,10 +152,16 @@ class Registry:
         self.routes: list[tuple[str, Callable[..., Any], list[str]]] = []
         # What makes each extension that the declarations need, by the extension's id.
         self.extensions: dict[str, Callable[[Any], Any]] = {}
+        # For a gateway: the `Relay` that fills these catalogs from other servers.
+        self.relay: Any = None
         self.parents: list[tuple[Registry, str]] = []
         self.children: list[Registry] = []
         self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
         self.runs = 0
+
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self.lifespan or self.startup or self.shutdown)
 
     def announce(self, what: str, uri: str | None = None) -> None:
         for watcher in self.watchers.copy():
@@ -186,6 +192,11 @@ class Registry:
         below = [each for child in self.children for each in child.family()]
         return list(dict.fromkeys([self, *below]))
 
+    def upstream_health(self) -> dict[str, str]:
+        """For each server behind a gateway in this family, "up" or "down"."""
+        relays = [each.relay for each in self.family() if each.relay]
+        return {name: state for relay in relays for name, state in relay.health().items()}
+
     def mount(self, child: "Registry", prefix: str) -> None:
         if prefix and not re.fullmatch(NAME, prefix):
             raise ConfigurationError(f"The prefix {prefix!r} must match ^{NAME}$.")
@@ -197,7 +208,7 @@ class Registry:
         if child.interceptors:
             raise _mounted_interceptor(child, self)
         is_running = any(each.runs for each in self.with_ancestors())
-        if is_running and any(e.lifespan or e.startup or e.shutdown for e in child.family()):
+        if is_running and any(each.has_hooks or each.relay for each in child.family()):
             raise ConfigurationError(
                 f"'{child.name}' has hooks or a lifespan, and '{self.name}' has already started. "
                 "Mount it before the server runs."

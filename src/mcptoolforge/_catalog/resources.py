@@ -159,8 +159,11 @@ class Resources:
     def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
         uris = spellings(uri) if uri.isprintable() else []
         for fixed in filter(None, map(RESOURCES.of(self._registry).get, uris)):
-            yield fixed, {}
+            if isinstance(fixed, Resource):  # A gateway reads its own entries.
+                yield fixed, {}
         for resource in list(TEMPLATES.of(self._registry).values()):
+            if not isinstance(resource, Resource):
+                continue
             for values in map(resource.template.match, uris):
                 if values is not None:
                     yield resource, values

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcptoolforge._client.conversation import whole_list
 from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
-from mcptoolforge._client.session import Session, refusal
+from mcptoolforge._client.session import Deaf, Session
 from mcptoolforge._client.stdio import Command, StdioLink
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE
@@ -31,14 +31,6 @@ class Launch(NamedTuple):
     seconds: float
 
 
-class _Deaf:
-    def on_notification(self, method: str, params: JSON) -> None:
-        pass
-
-    async def ask(self, method: str, params: JSON) -> JSON:
-        return refusal("This client only lists tools.")
-
-
 def launch(command: Sequence[str], env: Mapping[str, str] | None, folder: str | None) -> Launch:
     """`None` stands for this process's environment, or its folder."""
     return asyncio.run(_visit(Command(command, env, folder)))
@@ -54,7 +46,7 @@ async def _visit(command: Command) -> Launch:
     link = StdioLink(
         command, on_stray=refuse_stray, limit=_LONGEST_REPLY, seconds_to_exit=_SECONDS_TO_EXIT
     )
-    session = Session(link, _Deaf(), {})
+    session = Session(link, Deaf(), {})
     try:
         async with asyncio.timeout(_SECONDS_TO_ANSWER):
             return await _converse(session)

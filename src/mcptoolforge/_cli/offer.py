@@ -35,7 +35,9 @@ def offer_of(server: "MCPServer", *, start: bool) -> Offer:
     dispatcher = dispatcher_of(server)
     family = dispatcher.registry.family()
     has_hooks = any(each.startup or each.lifespan is not None for each in family)
-    if start and has_hooks:
+    has_hooks = has_hooks or bool(dispatcher.relays)
+    # A gateway has nothing to show until it has connected.
+    if has_hooks and (start or dispatcher.registry.relay):
         with prints_to_stderr(), exiting_if_misconfigured():
             return asyncio.run(_after_startup(dispatcher))
     return _now(dispatcher, may_be_partial=has_hooks)

@@ -12,6 +12,12 @@ import click
 
 from mcptoolforge._cli.project import Project, absolute_store, find_project, read_project
 from mcptoolforge._cli.terminal import echo, is_verbose, prints_to_stderr
+from mcptoolforge._cli.upstreams import (
+    GATEWAY_OPTIONS,
+    GATEWAY_PARAMETERS,
+    Upstreams,
+    choose_upstreams,
+)
 
 if TYPE_CHECKING:
     from mcptoolforge._server import MCPServer
@@ -30,6 +36,7 @@ class Target:
     base_url: str | None = None
     headers: tuple[str, ...] = ()
     overlays: tuple[str, ...] = ()
+    upstreams: Upstreams | None = None
     # The settings that flags gave.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -42,7 +49,8 @@ class Target:
             os.chdir(self.root)
             name, options = self.project.name, self.project.options | options
         if is_verbose():
-            echo(f"Loading {self.file or self.agents or self.openapi} in {self.root}", err=True)
+            source = self.file or self.agents or self.openapi or "the gateway"
+            echo(f"Loading {source} in {self.root}", err=True)
         with prints_to_stderr():
             server = self._build()
         configure(server, name, **options)
@@ -53,11 +61,13 @@ class Target:
 
         if self.file:
             return load_server(self.file, self.variable, self.root)
+        pairs = (header.split(":", 1) for header in self.headers)
+        headers = {name.strip(): value.strip() for name, value in pairs}
+        if self.upstreams:
+            return self.upstreams.build(headers)
         if self.openapi:
             from mcptoolforge.openapi import from_openapi
 
-            pairs = (header.split(":", 1) for header in self.headers)
-            headers = {name.strip(): value.strip() for name, value in pairs}
             return from_openapi(
                 self.openapi, base_url=self.base_url, headers=headers, overlay=self.overlays
             )
@@ -80,6 +90,7 @@ class Target:
         }
         flags = [part for header in self.headers for part in ("--header", header)]
         flags += [part for overlay in self.overlays for part in ("--overlay", overlay)]
+        flags += self.upstreams.flags() if self.upstreams else []
         for name, value in values.items():
             flag = "--" + name.replace("_", "-")
             if isinstance(value, bool):
@@ -130,6 +141,7 @@ _OPTIONS = (
     click.option(
         "--overlay", metavar="FILE", multiple=True, help="An overlay that corrects the description."
     ),
+    *GATEWAY_OPTIONS,
     click.option("--read-only/--no-read-only", default=None, help="Only tools declared as reads."),
     list_option("--tools", help="Only these tools."),
     list_option("--tags", help="Only tools with one of these tags."),
@@ -152,6 +164,8 @@ def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def call(*args: Any, **values: Any) -> Any:
         sources = {name: values.pop(name) for name in _SOURCES}
+        chosen = {name: values.pop(name) for name in GATEWAY_PARAMETERS}
+        sources["upstreams"] = choose_upstreams(chosen)
         options = given({name: values.pop(name) for name in _SETTINGS})
         return command(*args, target=choose_target(options, **sources), **values)
 
@@ -167,11 +181,15 @@ def choose_target(
     base_url: str | None = None,
     header: tuple[str, ...] = (),
     overlay: tuple[str, ...] = (),
+    upstreams: Upstreams | None = None,
 ) -> Target:
-    if sum(source is not None for source in (file, agents, openapi)) > 1:
-        raise click.UsageError("Give only one of --file, --agents and --openapi.")
-    if (base_url or header or overlay) and not openapi:
-        raise click.UsageError("--base-url, --header and --overlay go with --openapi.")
+    if sum(source is not None for source in (file, agents, openapi, upstreams)) > 1:
+        raise click.UsageError("Give only one of --file, --agents and --openapi, or --mcp.")
+    is_header_unused = header and not (upstreams and upstreams.is_url)
+    if (base_url or is_header_unused or overlay) and not openapi:
+        raise click.UsageError(
+            "--base-url, --header and --overlay go with --openapi. --header also fits --mcp URL."
+        )
     if not all(":" in line[1:] for line in header):
         raise click.UsageError("--header must be like 'Name: value'.")
     try:
@@ -181,6 +199,10 @@ def choose_target(
     root = root and root.resolve()
     if "store" in options:
         options = options | {"store": absolute_store(options["store"], here)}
+    if upstreams:
+        if not upstreams.is_url:
+            upstreams = dataclasses.replace(upstreams, folder=root or here)
+        return Target(root=root or here, upstreams=upstreams, headers=header, options=options)
     if openapi is not None:
         source, *overlays = (
             each if "://" in each else str(here / each) for each in (openapi, *overlay)

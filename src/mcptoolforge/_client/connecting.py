@@ -15,6 +15,8 @@ from mcptoolforge.errors import ConfigurationError
 class Address(NamedTuple):
     url: str
     headers: Mapping[str, str]
+    # An `httpx2.Auth`.
+    credentials: Any = None
 
 
 def require_extra() -> None:

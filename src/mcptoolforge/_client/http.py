@@ -1,9 +1,8 @@
 """A server at a URL: Streamable HTTP in both eras, and the older HTTP with SSE."""
 
 import asyncio
-import base64
 import contextlib
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping
 from typing import Any
 
 import httpx2
@@ -16,6 +15,7 @@ from mcptoolforge._client.errors import (
     StatusError,
 )
 from mcptoolforge._client.events import EventReader
+from mcptoolforge._client.headers import header_value
 from mcptoolforge._client.link import Link, Receiver
 from mcptoolforge._client.stdio import too_large
 from mcptoolforge._protocol import jsonrpc, revisions
@@ -33,11 +33,29 @@ _MOST_FRUITLESS_RESUMES = 5
 _SHORTEST_RETRY = 0.1
 
 
-def header_value(text: str) -> str:
-    looks_encoded = text.startswith("=?base64?") and text.endswith("?=")
-    if text.isascii() and text.isprintable() and text == text.strip() and not looks_encoded:
-        return text
-    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+class _ExplainedAuth(httpx2.Auth):
+    """Turns the failure of any sign-in flow into ours, by whether the request was taken."""
+
+    def __init__(self, auth: httpx2.Auth) -> None:
+        self._auth = auth
+
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        was_taken = False
+        try:
+            async with contextlib.aclosing(self._auth.async_auth_flow(request)) as flow:
+                outgoing = await anext(flow)
+                while True:
+                    response = yield outgoing
+                    if outgoing.url == request.url:
+                        was_taken = response.status_code not in (401, 403)
+                    outgoing = await flow.asend(response)
+        except StopAsyncIteration:
+            return
+        except Exception as error:
+            message = f"its sign-in failed ({error}). Run `mcptoolforge login URL`"
+            raise (LostError(message) if was_taken else StatusError(message, 401)) from None
 
 
 class _WebLink(Link):
@@ -53,7 +71,7 @@ class _WebLink(Link):
         own = {"user-agent": f"mcptoolforge/{__version__}", "accept-encoding": "identity"}
         self._client = httpx2.AsyncClient(
             headers=own | {name.lower(): value for name, value in headers.items()},
-            auth=auth,
+            auth=_ExplainedAuth(auth) if auth else None,
             timeout=httpx2.Timeout(None, connect=10),
             # A server drops an idle connection after some seconds. A write sent into one just
             # then would have an unknown outcome.

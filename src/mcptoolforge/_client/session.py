@@ -35,6 +35,16 @@ class Listener(Protocol):
         """The response to a question, or `{"error": ...}`."""
 
 
+class Deaf:
+    """The listener of a client that only looks."""
+
+    def on_notification(self, method: str, params: JSON) -> None:
+        pass
+
+    async def ask(self, method: str, params: JSON) -> JSON:
+        return refusal("Nobody can be asked this now.")
+
+
 class Greeting(NamedTuple):
     """What a server says of itself."""
 

@@ -18,6 +18,7 @@ from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resources
 from mcptoolforge._catalog.subscriptions import Notices
 from mcptoolforge._engine import bridge, handshake
 from mcptoolforge._extensions.extension import Extension
+from mcptoolforge._extensions.relay import Relay
 from mcptoolforge._extensions.tasks.extension import TasksExtension
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.client import Client
@@ -38,7 +39,8 @@ class Dispatcher:
         self.registry = registry
         self.run = run
         self.info = info
-        self.instructions = instructions
+        self._instructions = instructions
+        self.relays: list[Relay] = []
         self.render = Renderer(info).render
         tasks = TasksExtension(self)
         self.extensions: list[Extension] = []
@@ -94,6 +96,17 @@ class Dispatcher:
             for method, handler in self._bare_handlers.items()
         }
 
+    def _add_relays(self, family: list[Registry]) -> None:
+        for registry in family:
+            if registry.relay and registry.relay not in self.relays:
+                self.relays.append(registry.relay)
+                registry.relay.wrap(self.registry, self._bare_handlers)
+
+    @property
+    def instructions(self) -> str | None:
+        parts = [self._instructions, *(relay.instructions for relay in self.relays)]
+        return "\n\n".join(filter(None, parts)) or None
+
     def _directories(self) -> list[Any]:
         templates = list(TEMPLATES.of(self.registry).values())
         return [each for each in templates if hasattr(each, "files")]
@@ -113,6 +126,7 @@ class Dispatcher:
             self.run.subscribers += self.run.own_subscribers
             self.run.overrides = [registry.overrides for registry in family]
             self._add_declared_extensions(family)
+            self._add_relays(family)
             if self.registry.interceptors:
                 self._wrap_handlers()
             return
@@ -122,6 +136,8 @@ class Dispatcher:
         self.notices.changed(what.replace("resourceTemplates", "resources"), uri)
 
     def capabilities(self) -> JSON:
+        extensions = {key: each for relay in self.relays for key, each in relay.extensions.items()}
+        extensions |= present(**{each.id: each.capability() for each in self.extensions})
         # All of them, always: anything can be added while the server runs.
         return present(
             tools={"listChanged": True},
@@ -129,7 +145,7 @@ class Dispatcher:
             resources={"listChanged": True, "subscribe": True},
             logging={},
             completions={},
-            extensions=present(**{each.id: each.capability() for each in self.extensions}) or None,
+            extensions=extensions or None,
         )
 
     async def _discover(self, call: Call) -> Outcome:

@@ -24,8 +24,10 @@ class Server(Protocol):
     """The dispatcher, as these methods see it."""
 
     info: JSON
-    instructions: str | None
     resources: Resources
+
+    @property
+    def instructions(self) -> str | None: ...
 
     def capabilities(self) -> JSON: ...
 

@@ -13,6 +13,7 @@ from mcptoolforge._calls.events import Subscriber
 from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._extensions.relay import Purpose
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
 
@@ -24,10 +25,12 @@ _OTEL_SWITCHES = (
 
 
 @contextlib.asynccontextmanager
-async def hooks_run(dispatcher: Dispatcher) -> AsyncIterator[None]:
+async def hooks_run(dispatcher: Dispatcher, purpose: Purpose = Purpose.LOOK) -> AsyncIterator[None]:
     """The lifespans and hooks alone. Nothing is served, and no stored task is taken up."""
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(_release, dispatcher.run)
+        for relay in dispatcher.relays:
+            await stack.enter_async_context(relay.connected(dispatcher.run, purpose))
         for each in dispatcher.registry.family():
             await _start(each, dispatcher.run, stack)
         yield
@@ -36,7 +39,7 @@ async def hooks_run(dispatcher: Dispatcher) -> AsyncIterator[None]:
 @contextlib.asynccontextmanager
 async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
     registry = dispatcher.registry
-    async with hooks_run(dispatcher), contextlib.AsyncExitStack() as stack:
+    async with hooks_run(dispatcher, Purpose.SERVE), contextlib.AsyncExitStack() as stack:
         dispatcher.check()
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()
@@ -98,6 +101,8 @@ def begin_stopping(dispatcher: Dispatcher, seconds: float) -> None:
     if not run.is_stopping:
         run.deadline = time.monotonic() + seconds
         dispatcher.notices.end_streams()
+        for relay in dispatcher.relays:
+            relay.begin_stopping()
 
 
 async def _start(registry: Registry, run: Run, stack: contextlib.AsyncExitStack) -> None:

@@ -8,7 +8,7 @@ import secrets
 import time
 from typing import Any, Self
 
-from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present
 from mcptoolforge.errors import ProtocolError, ToolError
 
 MOST_ROUNDS = 16
@@ -48,17 +48,20 @@ class Journal:
         # The code of the approval whose id this has taken for its own, if it has.
         self.approval_code: str | None = None
         self.spending = Spending.UNTRIED
+        # What a later round needs in order to carry on a call at another server.
+        self.relayed: JSON = {}
 
     @classmethod
     def restored(cls, state: JSON) -> Self:
         journal = cls(0)
         vars(journal).update({name: state[name] for name in _CARRIED})
         journal.blanks = dict(state.get("blanks", {}))
+        journal.relayed = state.get("relayed", {})
         return journal
 
     def state(self) -> JSON:
         state = {name: getattr(self, name) for name in _CARRIED}
-        return state | {"blanks": self.blanks} if self.blanks else state
+        return state | present(blanks=self.blanks or None, relayed=self.relayed or None)
 
     @property
     def has_expired(self) -> bool:

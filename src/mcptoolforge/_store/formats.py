@@ -76,6 +76,8 @@ def _format_2(transaction: Transaction) -> None:
         " claim TEXT, details TEXT NOT NULL)",
         "CREATE INDEX mcptoolforge_events_record ON mcptoolforge_events (record)",
         "CREATE INDEX mcptoolforge_events_at ON mcptoolforge_events (server, at)",
+        "CREATE TABLE mcptoolforge_pins (upstream TEXT PRIMARY KEY, name TEXT NOT NULL,"
+        " accepted TEXT NOT NULL, seen TEXT NOT NULL)",
     ):
         transaction.change(statement)
     transaction.change("UPDATE mcptoolforge_meta SET salt = ?", secrets.token_hex(32))

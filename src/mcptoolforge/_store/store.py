@@ -4,6 +4,7 @@ from mcptoolforge._store.approvals import Approvals
 from mcptoolforge._store.database import Backend, Database, Role
 from mcptoolforge._store.ledger import Ledger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
+from mcptoolforge._store.pins import Pins
 from mcptoolforge._store.purging import Purge
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.tasks import TaskRecords
@@ -20,6 +21,7 @@ class Store:
         self.trail = Trail(self.database, server)
         self.records = Records(self.database, server)
         self.tasks = TaskRecords(self.database, server)
+        self.pins = Pins(self.database, server)
         self.purge = Purge(self.database, server, audit_days)
         self.database.on_first_write = self.purge.start if role is Role.SERVER else None
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class Toolbox:
     def __init__(self, registry: Registry, run: Run, tasks: Tasks) -> None:
         self._catalog = TOOLS.of(registry)
+        self._registry = registry
         self._tasks = tasks
         self._run = run
         self._served: dict[str, ServedTool] = {}
@@ -57,6 +58,8 @@ class Toolbox:
         ):
             for name in (name for name in wanted or () if name not in known):
                 hint = suggestion(name, known) or "."
+                if "down" in self._registry.upstream_health().values():
+                    continue  # That server may have it.
                 raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
         for tool in self.served():
             if any(registry.middleware for registry in tool.within):

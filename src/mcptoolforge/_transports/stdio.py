@@ -82,6 +82,7 @@ class _Stdio:
     def __init__(self, dispatcher: Dispatcher, process: Process) -> None:
         self._dispatcher = dispatcher
         self._process = process
+        dispatcher.run.has_one_client = True
         self._loop = asyncio.get_running_loop()
         self._most_calls = dispatcher.run.settings.max_calls
         self._connection = Connection(dispatcher, self)

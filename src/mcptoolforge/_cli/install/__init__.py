@@ -11,10 +11,10 @@ from typing import Any
 import click
 
 from mcptoolforge._cli.check import findings
-from mcptoolforge._cli.install import jsonc, toml
 from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
 from mcptoolforge._cli.launch import Launch, LaunchError, launch
+from mcptoolforge._cli.syntax import jsonc, toml
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -39,19 +39,19 @@ def _not_blank(ctx: click.Context, option: click.Parameter, name: str | None) ->
     return name
 
 
-_host_argument = click.argument("host", type=click.Choice(list(HOSTS)), metavar="HOST")
-_project_option = click.option(
+host_argument = click.argument("host", type=click.Choice(list(HOSTS)), metavar="HOST")
+project_option = click.option(
     "--project", is_flag=True, help="Use the project's file in place of the user's."
 )
 _name_option = click.option(
     "--name", callback=_not_blank, help="The entry's name. Default: the server's."
 )
-_HOST_LIST = f"HOST is one of: {', '.join(HOSTS)}."
+HOST_LIST = f"HOST is one of: {', '.join(HOSTS)}."
 
 
-@click.command("install", epilog=_HOST_LIST)
-@_host_argument
-@_project_option
+@click.command("install", epilog=HOST_LIST)
+@host_argument
+@project_option
 @_name_option
 @click.option(
     "--env",
@@ -108,9 +108,9 @@ def command(
     echo(HOSTS[host].next_step)
 
 
-@click.command("uninstall", epilog=_HOST_LIST)
-@_host_argument
-@_project_option
+@click.command("uninstall", epilog=HOST_LIST)
+@host_argument
+@project_option
 @_name_option
 @with_target
 def uninstall(target: Target, host: str, project: bool, name: str | None) -> None:
@@ -138,6 +138,10 @@ def _path(host: str, project: bool, target: Target) -> Path:
     if (file := HOSTS[host].project_file) is None:
         raise click.UsageError(f"{host} has no file for a project. Leave out --project.")
     return (target.root if target.project else Path.cwd()) / file
+
+
+def open_config(host: str, project: bool, target: Target) -> ConfigFile:
+    return _open(host, _path(host, project, target), project)
 
 
 def _open(host: str, path: Path, project: bool) -> ConfigFile:
@@ -185,5 +189,7 @@ def _server_of(arguments: Any) -> list[str]:
     """The arguments that say which server is run."""
     pairs = itertools.pairwise(arguments if isinstance(arguments, list) else [])
     return [
-        value for flag, value in pairs if flag in ("--file", "--agents", "--openapi", "--base-url")
+        value
+        for flag, value in pairs
+        if flag in ("--file", "--agents", "--openapi", "--base-url", "--mcp", "--mcp-config")
     ]

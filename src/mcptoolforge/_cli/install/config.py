@@ -14,8 +14,8 @@ from typing import Any
 
 from click import ClickException
 
-from mcptoolforge._cli.install import jsonc, toml
 from mcptoolforge._cli.install.hosts import Host
+from mcptoolforge._cli.syntax import jsonc, toml
 from mcptoolforge._protocol.jsonrpc import JSON
 
 
@@ -38,15 +38,46 @@ class ConfigFile:
         with self._explained():
             return self._syntax.read(self._text or "", self._section, name)
 
-    def put(self, name: str, entry: JSON) -> None:
+    def names(self) -> list[str]:
         with self._explained():
-            if self._claude:
-                self._back_up()
+            return list(self._syntax.names(self._text or "", self._section))
+
+    def put(self, name: str, entry: JSON) -> None:
+        self.put_all({name: entry})
+
+    def put_all(self, entries: dict[str, JSON]) -> None:
+        with self._explained():
+            if not self._claude:
+                self._save(self._with(self._text or "", entries))
+                return
+            self._back_up()
+            for name, entry in entries.items():
                 if self.entry(name) is not None:
                     self._run_claude("remove", name)
                 self._run_claude("add-json", name, json.dumps(entry))
-            else:
-                self._save(self._syntax.put(self._text or "", self._section, name, entry))
+
+    def _with(self, text: str, entries: dict[str, JSON]) -> str:
+        for name, entry in entries.items():
+            text = self._syntax.put(text, self._section, name, entry)
+        return text
+
+    def restore(self, entries: dict[str, JSON]) -> None:
+        """As `put_all`. If they are all that the backup differs in, their layout comes back too."""
+        before = None if self._claude else self._backup_with(entries)
+        if before is None:
+            self.put_all(entries)
+            return
+        with self._explained():
+            self._save(before)
+
+    def _backup_with(self, entries: dict[str, JSON]) -> str | None:
+        with contextlib.suppress(OSError, ValueError):
+            before = _read(self.backup) or ""
+            had = {name: self._syntax.read(before, self._section, name) for name in entries}
+            current = {name: self.entry(name) for name in entries}
+            if had == entries and self._with(before, current) == self._text:
+                return before
+        return None
 
     def remove(self, name: str) -> None:
         with self._explained():

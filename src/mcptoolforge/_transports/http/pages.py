@@ -58,7 +58,12 @@ class Pages:
         """Still 200 with the store down: plain calls go on, so a balancer must send them."""
         if self._run.is_stopping:
             return {"status": "stopping"}
-        health = {"status": "ok"}
+        health: JSON = {"status": "ok"}
+        upstreams = self._dispatcher.registry.upstream_health()
+        if upstreams:
+            health["upstreams"] = upstreams
+        if "down" in upstreams.values():
+            health["status"] = "degraded"
         if self._run.threads.is_full:
             health |= {"status": "degraded", "threads": FULL}
         if self._run.has_replicas:

@@ -48,6 +48,11 @@ def read(text: str, section: str, name: str) -> Any:
     return json.loads("".join(word for word, after in pairs if word + after not in (",]", ",}")))
 
 
+def names(text: str, section: str) -> list[str]:
+    servers = _servers(text, _Parser(text).document(), section)
+    return list(dict.fromkeys(member.key for member in (servers and servers.members) or ()))
+
+
 def put(text: str, section: str, name: str, entry: Any) -> str:
     """Add the entry, or replace it where it stands, in the file's own layout."""
     newline = found[0] if (found := _NEWLINE.search(text)) else "\n"

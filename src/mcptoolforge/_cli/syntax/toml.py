@@ -1,4 +1,4 @@
-"""Edit one server's entry in TOML, with the same three functions as `jsonc.py`.
+"""Edit one server's entry in TOML, with the same functions as `jsonc.py`.
 
 tomlkit writes the entry, but never sees the rest: it keeps the comments above a table inside the
 table before, and would delete them with it.
@@ -34,6 +34,11 @@ def read(text: str, section: str, name: str) -> Any:
         line = 1 + sum(statement.count("\n") for _, _, statement in above)
         raise ValueError(f"{section} must be a table, [{section}.NAME] (at line {line})")
     return servers.get(name)
+
+
+def names(text: str, section: str) -> list[str]:
+    read(text, section, "")
+    return list(tomllib.loads(text.removeprefix(_BOM)).get(section, {}))
 
 
 def put(text: str, section: str, name: str, entry: Any) -> str:

@@ -1,0 +1,90 @@
+"""`mcptoolforge login`: sign in to another MCP server, for the gateway."""
+
+import asyncio
+import importlib.util
+import os
+import shutil
+
+import click
+
+from mcptoolforge._cli.terminal import echo, one_line
+from mcptoolforge._client import connecting, logins
+from mcptoolforge._client.errors import ClientError
+from mcptoolforge._client.session import Deaf
+from mcptoolforge._gateway.definitions import from_url
+
+_SECRET_VARIABLE = "MCPTOOLFORGE_CLIENT_SECRET"
+
+
+@click.command("login")
+@click.argument("url")
+@click.option("--scope", multiple=True, help="A scope to ask for. Default: what the server asks.")
+@click.option(
+    "--client-id", help=f"A client that you registered. Its secret is in ${_SECRET_VARIABLE}."
+)
+@click.option("--issuer", metavar="URL", help="The authorization server of that client.")
+@click.option("--client-metadata-url", metavar="URL", help="Your client's metadata document.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), metavar="N", help="Return to 127.0.0.1:N/callback."
+)
+@click.option("--forget", is_flag=True, help="Sign out: revoke and delete the tokens.")
+def command(
+    url: str,
+    scope: tuple[str, ...],
+    client_id: str | None,
+    issuer: str | None,
+    client_metadata_url: str | None,
+    port: int | None,
+    forget: bool,
+) -> None:
+    """Sign in to an MCP server in a browser.
+
+    The tokens are kept in a folder that only you can read. `--mcp URL` then uses them.
+    """
+    if importlib.util.find_spec("mcp") is None:
+        raise click.ClickException("login needs the extra 'gateway'. Install the package with it.")
+    if bool(client_id) != bool(issuer):
+        raise click.UsageError("Give --client-id and --issuer together.")
+    name = from_url(url, {}).name
+    from mcp.client.oauth import OAuthError
+
+    secret = os.environ.get(_SECRET_VARIABLE) if client_id else None
+    scopes = list(scope) or None
+    client = logins.OAuthClient(client_id, secret, issuer, client_metadata_url, scopes, port)
+    try:
+        if forget:
+            asyncio.run(_sign_out(url))
+            echo(f"Signed out of {name}.")
+        elif asyncio.run(_sign_in(url, client)):
+            echo(f"Signed in to {name}. The tokens are in {logins.folder_for(url)}.")
+        else:
+            echo(f"{name} did not ask for a sign-in. Nothing was kept.")
+    except (OAuthError, ClientError, ValueError) as error:
+        raise click.ClickException(one_line(f"The sign-in to {name} failed: {error}")) from None
+
+
+async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
+    from mcp.client.oauth import AuthorizationFailedError, OAuthError, authorize_in_browser
+
+    auth = logins.oauth_for(url, client, authorize_in_browser)
+    before = await auth.get_tokens()
+    session = await connecting.over_http(connecting.Address(url, {}), Deaf(), {}, auth)
+    await session.close()
+    # A server may ask only when a tool is called, and a second sign-in may be for more scopes.
+    if await auth.get_tokens() == before:
+        try:
+            await auth.authorize()
+        except OAuthError as error:
+            if before or isinstance(error, AuthorizationFailedError):
+                raise
+            shutil.rmtree(logins.folder_for(url), ignore_errors=True)
+            return False
+    logins.remember(url, client)
+    return True
+
+
+async def _sign_out(url: str) -> None:
+    auth = logins.saved_auth(connecting.Address(url, {}))
+    if auth:
+        await auth.delete_tokens()
+    shutil.rmtree(logins.folder_for(url), ignore_errors=True)

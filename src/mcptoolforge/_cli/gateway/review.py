@@ -1,0 +1,100 @@
+"""`mcptoolforge review`: show how other servers have changed, and let a person accept it."""
+
+import asyncio
+import contextlib
+import difflib
+import json
+import sys
+from functools import partial
+from typing import Any
+
+import click
+
+from mcptoolforge._cli import stores
+from mcptoolforge._cli.offer import offer_of
+from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.terminal import echo
+from mcptoolforge._gateway import pins
+from mcptoolforge._gateway.gateway import Gateway
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import one_line
+from mcptoolforge._server import dispatcher_of
+from mcptoolforge._store.store import Store
+from mcptoolforge.errors import StoreError
+
+
+@click.command("review")
+@with_target
+def command(target: Target) -> None:
+    """Show how a server behind the gateway has changed, and accept or refuse each change.
+
+    With no options it shows what every gateway on this machine has seen. With --mcp or
+    --mcp-config it first asks those servers what they offer now. Without a terminal it only shows.
+    """
+    waiting = 0
+    fresh = _fresh_offers(target) if target.upstreams else None
+    for store in _stores(target):
+        with contextlib.closing(store):
+            try:
+                if stores.exists(store):
+                    waiting += asyncio.run(_review(store, fresh))
+            except StoreError as error:
+                if "store" in target.options:
+                    raise
+                echo(f"Skipped a store. {error}", err=True)
+    if waiting and not sys.stdin.isatty():
+        raise click.ClickException("Nothing was accepted: that needs a person at a terminal.")
+    echo(f"{waiting} change(s) still await review." if waiting else "Nothing awaits review.")
+
+
+def _stores(target: Target) -> list[Store]:
+    if "store" in target.options:
+        return [stores.named_store(target.options["store"])]
+    found = list(stores.likely_stores())
+    if target.file and target.file.exists():
+        found += stores.stores_of(target.load())
+    return list({store.database.location: store for store in found}.values())
+
+
+def _fresh_offers(target: Target) -> dict[str, JSON | None]:
+    server = target.load()
+    offer_of(server, start=True)
+    gateway: Gateway = dispatcher_of(server).registry.relay
+    return gateway.offers()
+
+
+async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
+    """It gives the number of changes that were not accepted."""
+    waiting = 0
+    for row in await store.pins.everything():
+        if fresh is not None and row.upstream not in fresh:
+            continue
+        offer = (fresh or {}).get(row.upstream) or row.seen
+        for change in pins.changes(offer, row.accepted):
+            _show(row.name, change)
+            if sys.stdin.isatty() and click.confirm("Accept it?"):
+                # Exactly what was shown is accepted, whatever the server has done since.
+                await store.pins.accept(row.upstream, partial(pins.accept, change))
+            else:
+                waiting += 1
+            echo()
+    return waiting
+
+
+def _show(server: str, change: pins.Change) -> None:
+    what = "its instructions have changed"
+    if change.tool is not None:
+        what = f"the tool '{change.tool}' " + ("is new" if change.before is None else "has changed")
+    echo(one_line(f"{server}: {what}"))
+    lines = difflib.unified_diff(_lines(change.before), _lines(change.after), lineterm="")
+    for line in list(lines)[2:]:
+        # Invisible characters are spelled out, since that is where an instruction would hide.
+        echo("  ..." if line.startswith("@@") else f"  {one_line(line)}")
+
+
+def _lines(value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return value.split("\n")
+    return json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False).split("\n")

@@ -1,0 +1,1 @@
+"""The languages of hosts' configuration files: read, and edited in place."""

@@ -1,0 +1,141 @@
+"""The options that choose another MCP server, in place of a file."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from mcptoolforge._server import MCPServer
+
+# In place of a file, a variable may hold the configuration. Its secrets then are in no command.
+IN_VARIABLE = "env:"
+# It marks an entry that `protect` wrote. Its value is the keys that were added to the entry.
+MARK = "--protected"
+
+GATEWAY_OPTIONS = (
+    click.option(MARK, hidden=True, expose_value=False),
+    click.option("--mcp", metavar="COMMAND|URL", help="Use another MCP server, behind the gate."),
+    click.option(
+        "--mcp-arg", metavar="WORD", multiple=True, help="One more word for that command, as it is."
+    ),
+    click.option("--mcp-config", metavar="FILE", help="Use every server of a host's config file."),
+    click.option(
+        "--reads", metavar="A*,B", multiple=True, help="That server's tools that are reads."
+    ),
+    click.option(
+        "--writes", metavar="A*,B", multiple=True, help="Those that are writes, whatever they say."
+    ),
+    click.option("--no-pins", is_flag=True, help="Serve its tools even after they have changed."),
+)
+GATEWAY_PARAMETERS = ("mcp", "mcp_arg", "mcp_config", "reads", "writes", "no_pins")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Upstreams:
+    mcp: str | None = None
+    mcp_arg: tuple[str, ...] = ()
+    mcp_config: str | None = None
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    no_pins: bool = False
+    # Where a command starts, so that a host finds the same files from another folder.
+    folder: Path | None = None
+
+    @property
+    def is_url(self) -> bool:
+        return (self.mcp or "").lower().startswith(("http://", "https://"))
+
+    def flags(self) -> list[str]:
+        pairs = [("--mcp", self.mcp), ("--mcp-config", self.mcp_config)]
+        pairs += [("--mcp-arg", word) for word in self.mcp_arg]
+        pairs += [("--reads", pattern) for pattern in self.reads]
+        pairs += [("--writes", pattern) for pattern in self.writes]
+        if self.folder:
+            pairs.append(("--root", str(self.folder)))
+        flags = [part for flag, value in pairs if value is not None for part in (flag, value)]
+        return [*flags, "--no-pins"] if self.no_pins else flags
+
+    def build(self, headers: dict[str, str]) -> "MCPServer":
+        from mcptoolforge._gateway.definitions import split_command
+        from mcptoolforge._server import set_entrypoint
+        from mcptoolforge.gateway import from_mcp
+
+        if self.folder:
+            os.chdir(self.folder)
+        source: Any = self.mcp
+        if self.mcp_config:
+            source = _read_config(self.mcp_config)
+        elif not self.is_url:
+            source = [*split_command(source), *self.mcp_arg]
+        server = from_mcp(
+            source, headers=headers, reads=self.reads, writes=self.writes, pins=not self.no_pins
+        )
+        # The default store, and so the pins, must be the same from whichever folder it starts.
+        identity = json.dumps(self.mcp_config or source).encode()
+        set_entrypoint(server, f"mcp {hashlib.sha256(identity).hexdigest()}")
+        return server
+
+
+def choose_upstreams(values: dict[str, Any]) -> Upstreams | None:
+    """None if no option asks for another server."""
+    for name in ("reads", "writes"):
+        patterns = (each.strip() for value in values[name] for each in value.split(","))
+        values[name] = tuple(filter(None, patterns))
+    chosen = Upstreams(**values)
+    if chosen.mcp is None and chosen.mcp_config is None:
+        if chosen != Upstreams():
+            raise click.UsageError(
+                "--mcp-arg, --reads, --writes and --no-pins go with --mcp or --mcp-config."
+            )
+        return None
+    if chosen.mcp is not None and chosen.mcp_config is not None:
+        raise click.UsageError("Give only one of --mcp and --mcp-config.")
+    if not (chosen.mcp or chosen.mcp_config or "").strip():
+        raise click.UsageError("--mcp needs a command or a URL, and --mcp-config a file.")
+    if chosen.mcp_arg and (chosen.is_url or chosen.mcp_config):
+        raise click.UsageError("--mcp-arg goes with a command.")
+    config = chosen.mcp_config
+    if config and not config.startswith(IN_VARIABLE):
+        config = os.path.abspath(os.path.expanduser(config))
+    return dataclasses.replace(chosen, mcp_config=config)
+
+
+def _read_config(where: str) -> dict[str, Any]:
+    from mcptoolforge._cli.syntax import jsonc, toml
+    from mcptoolforge._gateway.definitions import SECTIONS
+
+    syntax = toml if where.lower().endswith(".toml") else jsonc
+    try:
+        if where.startswith(IN_VARIABLE):
+            text = os.environ[where.removeprefix(IN_VARIABLE)]
+        else:
+            content = Path(where).read_bytes()
+            text = content.decode(
+                "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
+            )
+        for section in SECTIONS:
+            entries = {
+                name: syntax.read(text, section, name) for name in syntax.names(text, section)
+            }
+            if entries:
+                return {section: {k: v for k, v in entries.items() if not _is_this(v, where)}}
+    except KeyError as error:
+        raise click.ClickException(f"The variable {error} is not set.") from None
+    except (OSError, ValueError) as error:
+        raise click.ClickException(f"{where} cannot be read: {error}.") from None
+    raise click.ClickException(f"{where} has no servers under {' or '.join(SECTIONS)}.")
+
+
+def _is_this(entry: Any, config: str) -> bool:
+    """A gateway that is listed in its own file would start itself without end."""
+    arguments = entry.get("args") if isinstance(entry, dict) else None
+    if not isinstance(arguments, list):
+        return False
+    words = [word for each in arguments for word in str(each).split("=", 1)]
+    names = [os.path.basename(word) for word in words]
+    return "--mcp-config" in words and os.path.basename(config) in names

@@ -1,0 +1,34 @@
+"""The seam for a server whose entries are other servers'."""
+
+import enum
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from mcptoolforge._calls.call import Handler
+from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._protocol.jsonrpc import JSON
+
+
+class Purpose(enum.Enum):
+    SERVE = enum.auto()
+    # A command wants to see what is offered. Nothing is called, and the store is not used.
+    LOOK = enum.auto()
+
+
+class Relay(Protocol):
+    @property
+    def instructions(self) -> str | None: ...
+
+    @property
+    def extensions(self) -> JSON:
+        """Those that the other servers declare."""
+
+    def health(self) -> dict[str, str]: ...
+
+    def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
+        """Put its own handlers around those of one run of `root`."""
+
+    def connected(self, run: Run, purpose: Purpose) -> AbstractAsyncContextManager[None]: ...
+
+    def begin_stopping(self) -> None: ...

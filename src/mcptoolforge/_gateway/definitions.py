@@ -1,0 +1,178 @@
+"""Which server an upstream is: from a command, a URL, or an entry of a host's configuration."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from mcptoolforge._calls.run import logger
+from mcptoolforge._client.connecting import Address, require_extra
+from mcptoolforge._client.stdio import Command
+from mcptoolforge.errors import ConfigurationError
+
+SECTIONS = ("mcpServers", "servers", "mcp_servers")
+URL_KEYS = ("url", "httpUrl", "serverUrl")
+# What every program may need in order to start. None of them holds a secret.
+_BASE = (
+    *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
+    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES"),
+    *("SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+)
+_RUNNERS = {"npx", "bunx", "uvx", "uv", "pipx", "node", "deno", "bun", "docker", "cmd", "run"}
+_VARIABLE = re.compile(r"\$\{([^{}]+)\}")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+
+
+class Definition(NamedTuple):
+    # For messages and prefixes. Unlike the command or the URL, it holds no secret.
+    name: str
+    way: Command | Address
+
+    @property
+    def key(self) -> str:
+        """What its pins belong to: its command or its URL, whatever the environment."""
+        way = self.way
+        identity = way.url if isinstance(way, Address) else list(way.words)
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def split_command(text: str) -> list[str]:
+    """Quotes group words, as in a shell. Nothing else of a shell applies."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    try:
+        return list(lexer)
+    except ValueError:
+        raise ConfigurationError("The server's command has a quote that is not closed.") from None
+
+
+def from_command(
+    words: Sequence[str], env: Mapping[str, str], folder: str | None = None
+) -> Definition:
+    if not (words and words[0] and all(isinstance(word, str) for word in words)):
+        raise ConfigurationError("The server's command is empty, or is not a list of strings.")
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith("MCPTOOLFORGE_")
+    }
+    return Definition(_name_in(words), Command(list(words), inherited | dict(env), folder))
+
+
+def _name_in(words: Sequence[str]) -> str:
+    """The package or script, where the program only runs one."""
+    for word in words:
+        name = PureWindowsPath(word).name  # It takes either kind of slash.
+        name = re.sub(r"@[^@]*$|\.(py|[cm]?js|ts|exe|cmd)$", "", name)
+        is_runner = name in _RUNNERS or name.startswith("python")
+        if re.fullmatch(r"\w[\w.-]+", name) and not is_runner:
+            return name[:40]
+        if word.startswith("-") and word not in ("-y", "--yes", "-m", "-u", "-P"):
+            break  # What follows may be that option's value, and a secret.
+    return "upstream"
+
+
+def from_url(url: str, headers: Mapping[str, str], credentials: Any = None) -> Definition:
+    require_extra()
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not (host and is_url(url) and url.isprintable()):
+        raise ConfigurationError("The server's URL must be like https://mcp.example.com/mcp.")
+    for name, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            raise ConfigurationError(f"The header {name!r} must be one line of ASCII.")
+    headers = {name: text.strip() for name, text in headers.items()}
+    return Definition(host, Address(url, headers, credentials))
+
+
+def from_config(config: Mapping[str, Any]) -> list[Definition]:
+    """The servers that are switched on. One bad entry does not keep the others from starting."""
+    section = next((config[name] for name in SECTIONS if name in config), None)
+    if not isinstance(section, Mapping):
+        raise ConfigurationError(f"The configuration needs one of: {', '.join(SECTIONS)}.")
+    definitions, problems = [], []
+    for name, entry in section.items():
+        try:
+            if not is_disabled(entry):
+                definitions.append(from_entry(name, entry))
+        except ConfigurationError as error:
+            problems.append(f"The server {name!r} is left out: {str(error).rstrip('.')}.")
+    if not definitions:
+        raise ConfigurationError("\n".join(problems) or "The configuration has no server to run.")
+    for problem in problems:
+        logger.warning("%s", problem)
+    return definitions
+
+
+def is_disabled(entry: Any) -> bool:
+    if not isinstance(entry, Mapping):
+        return False
+    return entry.get("disabled") is True or entry.get("enabled") is False
+
+
+def from_entry(name: str, entry: Any) -> Definition:
+    """Its errors are clauses about the entry."""
+    if not isinstance(entry, Mapping):
+        raise ConfigurationError("its entry is not a table")
+    url = next((entry[key] for key in URL_KEYS if key in entry), None)
+    if isinstance(url, str):
+        return Definition(name, from_url(_expanded(url), _headers_of(entry)).way)
+    command, arguments = entry.get("command"), entry.get("args") or []
+    if not (command and isinstance(command, str) and isinstance(arguments, list)):
+        raise ConfigurationError("its entry needs a url, or a command and a list of args")
+    if "envFile" in entry:
+        raise ConfigurationError("it has an envFile, which only its host reads. Use env")
+    passed = [each for each in entry.get("env_vars") or () if isinstance(each, str)]
+    env = {key: os.environ[key] for key in (*_BASE, *passed) if key in os.environ}
+    folder = os.path.expanduser(_expanded(entry["cwd"])) if entry.get("cwd") else None
+    words = [_expanded(word) for word in (command, *arguments)]
+    return Definition(name, Command(words, env | _table(entry, "env"), folder))
+
+
+def _headers_of(entry: Mapping[str, Any]) -> dict[str, str]:
+    headers = _table(entry, "headers") | _table(entry, "http_headers")
+    for header, variable in _table(entry, "env_http_headers").items():
+        if variable in os.environ:
+            headers[header] = os.environ[variable]
+    if entry.get("bearer_token_env_var"):
+        headers["Authorization"] = _expanded(f"Bearer ${{{entry['bearer_token_env_var']}}}")
+    return headers
+
+
+def _table(entry: Mapping[str, Any], key: str) -> dict[str, str]:
+    table = entry.get(key) or {}
+    if not isinstance(table, Mapping):
+        raise ConfigurationError(f"its {key} is not a table")
+    return {name: _expanded(value) for name, value in table.items() if value is not None}
+
+
+def _expanded(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    return _VARIABLE.sub(lambda found: _variable(found[1]), text)
+
+
+def _variable(reference: str) -> str:
+    name, has_default, default = reference.removeprefix("env:").partition(":-")
+    known = {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}
+    if name == "workspaceFolder":
+        return os.getcwd()
+    if has_default:
+        return os.environ.get(name) or default
+    if name in known or name in os.environ:
+        return known.get(name) or os.environ[name]
+    if ":" in name:
+        raise ConfigurationError(f"it uses ${{{reference}}}, which only its host can fill in")
+    raise ConfigurationError(f"it needs the variable {name}, which is not set")

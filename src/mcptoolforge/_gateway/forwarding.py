@@ -1,0 +1,196 @@
+"""One request, sent to an upstream for one caller, and followed to its end."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from mcptoolforge._calls.call import Call, QuestionAsked
+from mcptoolforge._client.conversation import follow_task, questions_of
+from mcptoolforge._client.errors import (
+    BadReplyError,
+    ClientError,
+    LostError,
+    NotSentError,
+    RemoteError,
+    remote_error,
+)
+from mcptoolforge._client.session import Session
+from mcptoolforge._gateway import tasks
+from mcptoolforge._gateway.exchange import Exchange, can_be_asked
+from mcptoolforge._gateway.holding import TOKEN
+from mcptoolforge._gateway.messages import outcome_of, passed_meta, without_our_meta
+from mcptoolforge._gateway.upstream import Upstream
+from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.revisions import TASKS_EXTENSION
+from mcptoolforge._questions.forms import elicitation_failure
+from mcptoolforge._questions.journal import MOST_ROUNDS, expired
+from mcptoolforge.errors import ElicitationFailedError, MissingCapabilityError, ProtocolError
+
+# In a journal, it marks the questions that are an upstream's, and names that server's state.
+_RELAYED = "state"
+_BETWEEN_EMPTY_ROUNDS = 0.1
+
+
+class Forwarding(Exchange):
+    def __init__(
+        self,
+        upstream: Upstream,
+        call: Call,
+        method: str,
+        params: JSON,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(call)
+        self.upstream = upstream
+        self._method = method
+        self._params = params
+        self._headers = headers
+
+    def on_notification(self, method: str, params: JSON) -> None:
+        if not self.upstream.takes(method, params):
+            super().on_notification(method, params)
+
+    async def read(self, *, hands_out_tasks: bool = False) -> Outcome:
+        """For a request that changes nothing. A stateless upstream's rounds are the client's."""
+        call = self.call
+        again = _answers_in(call) if call.journal else {}
+        try:
+            result = await self.send(await self.upstream.ready(), again)
+        except NotSentError:
+            if self.upstream.is_up or not self.upstream.session:
+                raise
+            result = await self.send(await self.upstream.ready(), again)  # It had just ended.
+        kind = result.get("resultType")
+        if kind == "input_required":
+            journal = call.open_journal()
+            for key, request in self.questions_in(result).items():
+                journal.ask(key, _RELAYED, request)
+            journal.relayed = {_RELAYED: result.get("requestState")}
+            raise QuestionAsked
+        if kind == "task" and hands_out_tasks:
+            return await tasks.handed_out(self.upstream.name, call, result)
+        if kind == "task":
+            result = await self.follow(result, answers=True)
+        return outcome_of(call, self._method, result)
+
+    async def send(self, session: Session, again: JSON) -> JSON:
+        """One round. `again` has the answers and the state, if it is not the first."""
+        for _ in range(MOST_ROUNDS):
+            result = await self._request(session, self._method, self._params | again)
+            if result.get("resultType") != "input_required" or result.get("inputRequests"):
+                return result
+            # It wants no answer, only to be called again with its state.
+            if result.get("requestState") is None:
+                raise BadReplyError("it needs input, and does not say which")
+            again = {"requestState": result["requestState"]}
+            await asyncio.sleep(_BETWEEN_EMPTY_ROUNDS)
+        raise BadReplyError(f"it was not done after {MOST_ROUNDS} rounds")
+
+    async def _request(self, session: Session, method: str, params: JSON) -> JSON:
+        call = self.call
+        sent_meta = call.meta
+        meta = passed_meta(sent_meta) if sent_meta else {}
+        if session.revision.stateless:
+            meta[revisions.META_CAPABILITIES] = _capabilities(call)
+            if call.client.log_level:
+                meta[revisions.META_LOG_LEVEL] = call.client.log_level
+        switchboard = self.upstream.switchboard
+        switchboard.exchanges[self] = None
+        try:
+            return await session.request(
+                method,
+                params | {"_meta": meta} if meta else params,
+                self,
+                wants_progress="progressToken" in sent_meta,
+                headers=self._headers if method == self._method else None,
+            )
+        except (asyncio.CancelledError, LostError):
+            switchboard.note_cancelled(self)
+            raise
+        finally:
+            del switchboard.exchanges[self]
+
+    async def request(self, method: str, params: JSON) -> JSON:
+        """A further request about a call that has begun, so a failure leaves its end unknown."""
+        try:
+            return await self._request(await self.upstream.ready(), method, params)
+        except NotSentError as error:
+            raise LostError(str(error)) from None
+
+    def questions_in(self, result: JSON) -> dict[str, JSON]:
+        questions = questions_of(result)
+        for request in questions.values():
+            method, params = request["method"], without_our_meta(request["params"])
+            request["params"] = params
+            if not can_be_asked(self.call.abilities, method, params):
+                needed = method.partition("/")[0]
+                message = f"This call needs {needed}, and the client does not support that kind."
+                raise MissingCapabilityError(message, {needed: {}})
+        return questions
+
+    async def follow(self, task: JSON, *, answers: bool) -> JSON:
+        """The result of a task. Without `answers`, the client has the task and answers it."""
+
+        async def answer(key: str, request: JSON) -> JSON:
+            response = await self.ask(request["method"], request["params"])
+            if "error" in response:
+                raise elicitation_failure(response)
+            return response
+
+        async def poll(method: str, params: JSON) -> JSON:
+            try:
+                return await self.request(method, params)
+            except RemoteError as error:
+                raise LostError(f"it has lost its task ({error.message})") from None
+
+        try:
+            ending = await follow_task(poll, task, answer if answers else None)
+        except (asyncio.CancelledError, ElicitationFailedError):
+            self.call.run.spawn(self._cancel(task))
+            raise
+        if not isinstance(ending.get("result"), dict):
+            raise remote_error(ending.get("error"))
+        return dict(ending["result"])
+
+    async def _cancel(self, task: JSON) -> None:
+        with contextlib.suppress(ClientError):
+            await self.request("tasks/cancel", {"taskId": task.get("taskId")})
+
+
+def refuse_if_held_before(call: Call) -> None:
+    """Sending it now would run it a second time."""
+    if call.journal and TOKEN in call.journal.relayed:
+        raise ProtocolError(
+            INVALID_PARAMS,
+            "The call that asked this has ended, expired, or is held by another process. "
+            "The answer was not used.",
+        )
+
+
+def _answers_in(call: Call) -> JSON:
+    refuse_if_held_before(call)
+    journal = call.open_journal()
+    if _RELAYED not in journal.relayed:
+        return present(inputResponses=journal.unsolicited or None)
+    if journal.has_expired:
+        raise expired()
+    keys = [key for key, (asked, _) in journal.answers.items() if asked == _RELAYED]
+    responses = {key: journal.answers.pop(key)[1] for key in keys}
+    for response in responses.values():
+        if isinstance(response, dict) and "error" in response:
+            raise elicitation_failure(response)
+    return present(inputResponses=responses, requestState=journal.relayed[_RELAYED])
+
+
+def _capabilities(call: Call) -> JSON:
+    abilities = call.abilities
+    if abilities.revision.stateless:
+        return abilities.capabilities
+    capabilities = dict(abilities.capabilities)
+    if "form question" in abilities.revision.lacks:
+        capabilities.pop("elicitation", None)
+    # A handshake client knows no tasks, so we follow them for it.
+    extensions = abilities.declared("extensions") or {}
+    return capabilities | {"extensions": extensions | {TASKS_EXTENSION: {}}}

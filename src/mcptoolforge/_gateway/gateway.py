@@ -1,0 +1,156 @@
+"""All of one server's upstreams, from start-up to shutdown."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from mcptoolforge._calls.call import Handler
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._calls.settings import Options
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._client.errors import CommandNotFoundError
+from mcptoolforge._extensions.relay import Purpose
+from mcptoolforge._gateway import offers
+from mcptoolforge._gateway.definitions import Definition
+from mcptoolforge._gateway.holding import Holding
+from mcptoolforge._gateway.mirror import Mirror, Overrides
+from mcptoolforge._gateway.routes import Routes
+from mcptoolforge._gateway.upstream import TO_CONNECT, within
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import one_line
+from mcptoolforge._server import MCPServer, registry_of
+from mcptoolforge.errors import ConfigurationError, StoreError
+
+# How long start-up waits for one of several servers, and for one whose list is pinned.
+_FOR_ONE_OF_SEVERAL = 4.0
+_FOR_A_PINNED_ONE = 3.0
+
+
+class Gateway:
+    def __init__(
+        self,
+        registry: Registry,
+        definitions: list[Definition],
+        overrides: Overrides,
+        *,
+        uses_pins: bool,
+    ) -> None:
+        prefixes = offers.prefixes([each.name for each in definitions])
+        self._mirrors = [
+            Mirror(registry, definition, prefix, overrides)
+            for definition, prefix in zip(definitions, prefixes, strict=True)
+        ]
+        self._uses_pins = uses_pins
+        self._holding = Holding()
+        # Runs on one loop share the connections.
+        self._runs = 0
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @property
+    def instructions(self) -> str | None:
+        given = [each for each in self._mirrors if each.instructions]
+        if len(self._mirrors) == 1:
+            return given[0].instructions if given else None
+        return "\n\n".join(f"## {each.name}\n\n{each.instructions}" for each in given) or None
+
+    @property
+    def extensions(self) -> JSON:
+        found: JSON = {}
+        for mirror in reversed(self._mirrors):
+            declared = mirror.offer["capabilities"].get("extensions") if mirror.offer else None
+            found |= declared if isinstance(declared, dict) else {}
+        return found
+
+    def offers(self) -> dict[str, JSON | None]:
+        """What each upstream last listed, by the key of its pins."""
+        return {each.key: each.offer for each in self._mirrors}
+
+    def health(self) -> dict[str, str]:
+        if not self._tasks:
+            return {}
+        return {each.name: "up" if each.upstream.is_up else "down" for each in self._mirrors}
+
+    def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
+        Routes(root, self._mirrors, self._holding, lambda: bool(self._tasks)).wrap(handlers)
+
+    def begin_stopping(self) -> None:
+        if self._runs == 1:
+            self._holding.give_up_all()
+
+    @contextlib.asynccontextmanager
+    async def connected(self, run: Run, purpose: Purpose) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        if self._runs and loop is not self._loop:
+            raise ConfigurationError(
+                "This gateway is already running on another event loop. Call from_mcp again."
+            )
+        self._runs += 1
+        try:
+            if self._runs == 1:
+                self._loop = loop
+                await self._start(run, purpose)
+            yield
+        finally:
+            self._runs -= 1
+            if not self._runs:
+                tasks, self._tasks = self._tasks, []
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _start(self, run: Run, purpose: Purpose) -> None:
+        try:
+            for mirror in self._mirrors:
+                await mirror.begin(run, uses_pins=self._uses_pins and purpose is not Purpose.LOOK)
+        except StoreError as error:
+            raise ConfigurationError(f"{error} Pins need it; --no-pins does without.") from None
+        for mirror in self._mirrors:
+            self._tasks.append(asyncio.create_task(mirror.upstream.keep()))
+            self._tasks.append(asyncio.create_task(mirror.watch_reviews()))
+        await asyncio.gather(
+            *(within(self._patience(m, purpose), m.upstream.was_tried) for m in self._mirrors)
+        )
+        down = [each for each in self._mirrors if not each.upstream.is_up]
+        if len(down) == len(self._mirrors) and all(_is_hopeless(m, run, purpose) for m in down):
+            raise ConfigurationError("\n".join(map(_why_down, down)))
+        for mirror in down:
+            if mirror.upstream.failure or not mirror.offer:
+                logger.warning("%s", _why_down(mirror, with_output=False))
+
+    def _patience(self, mirror: Mirror, purpose: Purpose) -> float:
+        if purpose is not Purpose.SERVE:
+            return TO_CONNECT + 5
+        if mirror.offer:
+            return _FOR_A_PINNED_ONE
+        return _FOR_ONE_OF_SEVERAL if len(self._mirrors) > 1 else TO_CONNECT + 5
+
+
+def gateway_server(
+    definitions: list[Definition],
+    name: str | None,
+    overrides: Overrides,
+    options: Options,
+    *,
+    uses_pins: bool,
+) -> MCPServer:
+    # The upstream gets exactly what the person saw, and the client all that the upstream gave.
+    settings: Options = {"strict": True, "max_result_bytes": None, **options}
+    server = MCPServer(name or ("gateway" if definitions[1:] else definitions[0].name), **settings)
+    registry = registry_of(server)
+    registry.relay = Gateway(registry, definitions, overrides, uses_pins=uses_pins)
+    return server
+
+
+def _is_hopeless(mirror: Mirror, run: Run, purpose: Purpose) -> bool:
+    """Whether to say so at once. A server on HTTP may have started before what it depends on."""
+    failure = mirror.upstream.failure
+    if purpose is not Purpose.SERVE or isinstance(failure, CommandNotFoundError):
+        return True
+    return bool(failure) and mirror.offer is None and run.transport == "stdio"
+
+
+def _why_down(mirror: Mirror, *, with_output: bool = True) -> str:
+    upstream = mirror.upstream
+    printed = [f"  | {one_line(line)}" for line in upstream.last_words if with_output]
+    return "\n".join([f"The server '{mirror.name}' is down: {upstream.problem}.", *printed])

@@ -1,0 +1,97 @@
+"""The little that changes in a message on its way through. All the rest passes as it is."""
+
+from typing import Any
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._client.errors import BadReplyError, RemoteError
+from mcptoolforge._client.session import refusal
+from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge.errors import MissingCapabilityError, ProtocolError, ResourceNotFoundError
+
+_OURS = "mcptoolforge/"
+# These describe one hop, and each hop has its own.
+_OF_ONE_HOP = frozenset(
+    {
+        *(revisions.META_VERSION, revisions.META_CLIENT, revisions.META_CAPABILITIES),
+        *(revisions.META_LOG_LEVEL, revisions.META_SERVER, "progressToken"),
+    }
+)
+# What a kind of content must have, since it is rewritten for clients that do not know it.
+_BLOCK_FIELDS = {"audio": {"data", "mimeType"}, "resource_link": {"name", "uri"}}
+_LIST_OF = {"tools/call": "content", "prompts/get": "messages", "resources/read": "contents"}
+
+
+def passed_meta(meta: JSON) -> JSON:
+    return {
+        key: value
+        for key, value in meta.items()
+        if key not in _OF_ONE_HOP and not key.startswith(_OURS)
+    }
+
+
+def without_our_meta(item: JSON) -> JSON:
+    """An upstream must not speak in our name: our own keys carry secrets and verdicts."""
+    if "_meta" not in item:
+        return item
+    meta = passed_meta(item["_meta"]) if isinstance(item["_meta"], dict) else {}
+    rest = {key: value for key, value in item.items() if key != "_meta"}
+    return rest | {"_meta": meta} if meta else rest
+
+
+def as_response(answer: Any) -> JSON:
+    """A client's answer, in a shape that an upstream can read."""
+    if not isinstance(answer, dict):
+        return refusal("The client's answer was malformed.")
+    match answer.get("error"):
+        case None if "error" not in answer:
+            return answer
+        case {"code": int(), "message": str()}:
+            return {"error": answer["error"]}
+    return refusal("The client could not put the question.")
+
+
+def outcome_of(call: Call, method: str, result: JSON) -> Outcome:
+    """It takes `result` for its own."""
+    fields = without_our_meta(result)
+    fields.pop("resultType", None)
+    if method in _LIST_OF:
+        name = _LIST_OF[method]
+        fields[name] = _checked_items(method, fields.get(name) or [])
+    if method == "resources/read":
+        fields = {"ttlMs": 0, "cacheScope": "private"} | fields
+        if call.run.settings.auth:
+            fields["cacheScope"] = "private"
+    is_object = isinstance(fields.get("structuredContent", {}), dict)
+    if not (is_object or call.client.revision.stateless):
+        del fields["structuredContent"]  # A handshake client would refuse the whole result.
+    return Outcome(fields)
+
+
+def _checked_items(method: str, items: Any) -> list[JSON]:
+    if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+        raise BadReplyError(f"its {_LIST_OF[method]} is not a list of objects")
+    if method != "resources/read":
+        for item in items:
+            block = item.get("content") if method == "prompts/get" else item
+            kind = block.get("type") if isinstance(block, dict) else None
+            if not (block and isinstance(kind, str) and _BLOCK_FIELDS.get(kind, set()) <= {*block}):
+                raise BadReplyError("its content is malformed")
+    return [without_our_meta(item) for item in items]
+
+
+def error_for(call: Call, error: RemoteError) -> ProtocolError:
+    data = error.data if isinstance(error.data, dict) else {}
+    required = data.get("requiredCapabilities")
+    if error.code == jsonrpc.MISSING_CAPABILITY and isinstance(required, dict):
+        return MissingCapabilityError(error.message, required)
+    is_missing = error.code == -32002 or (error.code == jsonrpc.INVALID_PARAMS and "uri" in data)
+    if call.method == "resources/read" and is_missing:
+        missing = ResourceNotFoundError(error.message, error.data)
+        missing.code = call.client.revision.resource_not_found
+        return missing
+    if error.code in (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION):
+        # These are about our request, and would make the client change its own.
+        return ProtocolError(jsonrpc.INTERNAL_ERROR, error.message)
+    return ProtocolError(error.code, error.message, error.data)

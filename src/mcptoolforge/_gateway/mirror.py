@@ -1,0 +1,214 @@
+"""One upstream's offer in our catalogs, as far as its pins allow."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from mcptoolforge import errors
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._catalog.registry import Entry, Registry
+from mcptoolforge._gateway import offers, pins
+from mcptoolforge._gateway.definitions import Definition
+from mcptoolforge._gateway.pins import Standing
+from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
+from mcptoolforge._gateway.upstream import Upstream
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._store.pins import Pins
+from mcptoolforge._tools.options import Category
+
+_LOOK_FOR_REVIEW = 1.0
+_MOST_WARNINGS = 100
+
+
+class Overrides(NamedTuple):
+    """Patterns for the tools whose own hint is not believed."""
+
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+
+    def category(self, names: tuple[str, str], tool: JSON) -> Category:
+        if any(fnmatchcase(name, pattern) for name in names for pattern in self.writes):
+            return "write"
+        if any(fnmatchcase(name, pattern) for name in names for pattern in self.reads):
+            return "read"
+        return "read" if tool.get("annotations", {}).get("readOnlyHint") is True else "write"
+
+
+class UpstreamEntry(Entry):
+    """A prompt, a resource or a template."""
+
+    noun = "An upstream's entry"
+    already_registered = errors.ConfigurationError
+
+    def __init__(self, mirror: "Mirror", field: str, key: str, definition: JSON) -> None:
+        self.mirror = mirror
+        self.key = key
+        self.scopes = ()
+        self.within = (mirror.registry,)
+        self.definition = definition
+        self._field = field
+
+    def listed(self) -> JSON:
+        return {"name": self.key} | self.definition | {offers.KEYS[self._field]: self.key}
+
+
+class UpstreamResource(UpstreamEntry):
+    takes_prefix = False
+
+
+class Mirror:
+    upstream: Upstream
+
+    def __init__(
+        self, registry: Registry, definition: Definition, prefix: str, overrides: Overrides
+    ) -> None:
+        self.registry = registry
+        self.name = definition.name
+        self.key = definition.key
+        self.overrides = overrides
+        # What the upstream last listed. After a restart of ours, it comes from the store.
+        self.offer: JSON | None = None
+        self._definition = definition
+        self._prefix = prefix
+        self._pins: Pins | None = None
+        self._accepted: JSON | None = None
+        self._awaits_review = False
+        # For each list and key, the entry and what it was made from.
+        self._placed: dict[tuple[str, str], tuple[object, Entry]] = {}
+        self._sources: set[UpstreamSource] = set()
+        self._warned: set[str] = set()
+
+    @property
+    def instructions(self) -> str | None:
+        text: str | None = (self._accepted or self.offer or {}).get("instructions")
+        return text
+
+    async def begin(self, run: Run, *, uses_pins: bool) -> None:
+        self._pins = run.store.pins if uses_pins else None
+        self.offer = self._accepted = None
+        self.upstream = Upstream(
+            self._definition,
+            run.settings.max_message_bytes,
+            self._take_offer,
+            lambda uri: self.registry.announce_upwards("resource", uri),
+        )
+        stored = await self._pins.find(self.key) if self._pins else None
+        if stored:
+            self.offer, self._accepted = stored.seen, stored.accepted
+            self._show()
+
+    async def _take_offer(self, listed: JSON) -> None:
+        offer = offers.cleaned(listed, self._warn)
+        if self._pins:
+            key, first = self.key, pins.first_pins(offer)
+            self._accepted = await self._pins.note(key, self.name, offer, first)
+        self.offer = offer
+        self._show()
+
+    async def watch_reviews(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_FOR_REVIEW)
+            await self.look_for_review()
+
+    @property
+    def awaits_review(self) -> bool:
+        return self._awaits_review
+
+    async def look_for_review(self) -> None:
+        if not (self._pins and self._awaits_review):
+            return
+        with contextlib.suppress(errors.StoreError):  # The store has logged why.
+            accepted = await self._pins.accepted(self.key)
+            if accepted and accepted != self._accepted:
+                self._accepted = accepted
+                self._show()
+
+    def stands_by(self, source: UpstreamSource) -> bool:
+        return source in self._sources
+
+    def offers(self, capability: str) -> bool:
+        return self.offer is not None and capability in self.offer["capabilities"]
+
+    def has_template_for(self, uri: str) -> bool:
+        """By what stands before the first variable. The upstream does the real matching."""
+        templates = self.offer["resourceTemplates"] if self.offer else []
+        return any(uri.startswith(each["uriTemplate"].partition("{")[0]) for each in templates)
+
+    def has_middleware(self) -> bool:
+        return any(each.middleware for each in self.registry.with_ancestors())
+
+    def _warn(self, problem: str) -> None:
+        if problem not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(problem)
+            logger.warning("The server '%s': %s.", self.name, problem)
+
+    def _show(self) -> None:
+        assert self.offer
+        wanted: dict[tuple[str, str], tuple[object, Callable[[], Entry]]] = {}
+        for field, key in offers.KEYS.items():
+            names = {item[key] for item in self.offer[field]}
+            for item in self.offer[field]:
+                name = (
+                    offers.prefixed(self._prefix, item[key], names) if key == "name" else item[key]
+                )
+                wanted.setdefault((field, name), self._plan(field, name, item))
+        for place, (recipe, _) in list(self._placed.items()):
+            if place not in wanted or wanted[place][0] != recipe:
+                self._remove(*place)
+        for (field, name), (recipe, make) in wanted.items():
+            if (field, name) not in self._placed:
+                self._add(field, name, recipe, make())
+        entries = [entry for _, entry in self._placed.values()]
+        self._sources = {each.source for each in entries if isinstance(each, UpstreamTool)}
+        waiting = pins.changes(self.offer, self._accepted) if self._accepted else []
+        self._awaits_review = bool(waiting)
+        if waiting:
+            self._warn(f"{len(waiting)} change(s) await review. Run: mcptoolforge review")
+
+    def _plan(self, field: str, name: str, item: JSON) -> tuple[object, Callable[[], Entry]]:
+        """What an entry is made from, and what makes it."""
+        if field != "tools":
+            kind = UpstreamEntry if field == "prompts" else UpstreamResource
+            return item, lambda: kind(self, field, name, item)
+        standing = pins.standing(item, self._accepted) if self._accepted else Standing.ACCEPTED
+        names, is_withheld = (name, item["name"]), standing is Standing.CHANGED
+        category: Category = "write"
+        if standing is Standing.ACCEPTED:
+            category = self.overrides.category(names, item)
+        elif is_withheld:
+            assert self._accepted
+            category = self.overrides.category(names, self._accepted["tools"][item["name"]])
+            schema = {"type": "object"}
+            item = {"name": item["name"], "description": AWAITS_REVIEW, "inputSchema": schema}
+        item = _with_true_hint(item, category)
+
+        def make() -> Entry:
+            source = UpstreamSource(self, item, is_withheld=is_withheld)
+            return UpstreamTool(self.registry, name, category, source)
+
+        return (item, category, is_withheld), make
+
+    def _add(self, field: str, name: str, recipe: object, entry: Entry) -> None:
+        try:
+            self.registry.catalogs[field].add(entry)
+        except errors.ConfigurationError:
+            self._warn(f"'{name}' is left out of its {field}: that name is taken")
+        else:
+            self._placed[field, name] = recipe, entry
+
+    def _remove(self, field: str, name: str) -> None:
+        catalog = self.registry.catalogs[field]
+        if catalog.get(name) is self._placed.pop((field, name))[1]:
+            catalog.remove(name)
+
+
+def _with_true_hint(tool: JSON, category: Category) -> JSON:
+    """Hosts act on the hint, so it says what the tool counts as here."""
+    hints: dict[str, Any] = tool.get("annotations", {})
+    is_read = category == "read"
+    if bool(hints.get("readOnlyHint")) == is_read:
+        return tool
+    hints = hints | {"readOnlyHint": is_read}
+    return tool | {"annotations": hints | {"destructiveHint": False} if is_read else hints}

@@ -1,0 +1,62 @@
+"""What of an upstream is pinned, and how its offer differs from what was accepted."""
+
+import enum
+import json
+from typing import Any, NamedTuple
+
+from mcptoolforge._protocol.jsonrpc import JSON
+
+_PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+class Standing(enum.Enum):
+    ACCEPTED = enum.auto()
+    NEW = enum.auto()
+    CHANGED = enum.auto()
+
+
+class Change(NamedTuple):
+    # None for the instructions.
+    tool: str | None
+    before: Any
+    after: Any
+
+
+def pinned(tool: JSON) -> JSON:
+    return {key: tool[key] for key in _PINNED if key in tool}
+
+
+def first_pins(offer: JSON) -> JSON:
+    tools = {tool["name"]: pinned(tool) for tool in offer["tools"]}
+    return {"instructions": offer["instructions"], "tools": tools}
+
+
+def standing(tool: JSON, accepted: JSON) -> Standing:
+    if tool["name"] not in accepted["tools"]:
+        return Standing.NEW
+    is_same = _same(accepted["tools"][tool["name"]], pinned(tool))
+    return Standing.ACCEPTED if is_same else Standing.CHANGED
+
+
+def _same(one: JSON, other: JSON) -> bool:
+    """Python takes 1 for True, and a hint of 1 is no hint."""
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+
+
+def changes(offer: JSON, accepted: JSON) -> list[Change]:
+    """A tool that has gone keeps its pin, so it cannot come back changed as a new one."""
+    found = [
+        Change(tool["name"], accepted["tools"].get(tool["name"]), pinned(tool))
+        for tool in offer["tools"]
+        if standing(tool, accepted) is not Standing.ACCEPTED
+    ]
+    if offer["instructions"] != accepted["instructions"]:
+        found.insert(0, Change(None, accepted["instructions"], offer["instructions"]))
+    return found
+
+
+def accept(change: Change, accepted: JSON) -> None:
+    if change.tool is None:
+        accepted["instructions"] = change.after
+    else:
+        accepted["tools"][change.tool] = change.after

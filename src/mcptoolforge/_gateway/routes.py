@@ -1,0 +1,233 @@
+"""Which requests go to which upstream. The rest go on to the server's own handlers."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call, Handler
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.subscriptions import check_subscriptions
+from mcptoolforge._client.errors import ClientError, RemoteError
+from mcptoolforge._gateway import tasks
+from mcptoolforge._gateway.exchange import Exchange
+from mcptoolforge._gateway.forwarding import Forwarding
+from mcptoolforge._gateway.holding import HELD, Holding
+from mcptoolforge._gateway.messages import error_for, outcome_of, without_our_meta
+from mcptoolforge._gateway.mirror import Mirror, UpstreamEntry
+from mcptoolforge._gateway.tools import UpstreamTool
+from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    JSON,
+    METHOD_NOT_FOUND,
+    object_param,
+    string_param,
+)
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import clipped, one_line
+
+_OF_ONE_ROUND = ("_meta", "inputResponses", "requestState")
+
+
+class Routes:
+    """`root` is the server that runs, in which the gateway may be mounted."""
+
+    def __init__(
+        self,
+        root: Registry,
+        mirrors: list[Mirror],
+        holding: Holding,
+        is_connected: Callable[[], bool],
+    ) -> None:
+        self._catalogs = root.catalogs
+        self._mirrors = mirrors
+        self._holding = holding
+        self._is_connected = is_connected
+        self._has_new_roots = False
+
+    def wrap(self, handlers: dict[str, Handler]) -> None:
+        routes: dict[str, Callable[[Handler, Call], Awaitable[Outcome]]] = {
+            "tools/call": self._call_tool,
+            "prompts/get": self._get_prompt,
+            "resources/read": self._read_resource,
+            "completion/complete": self._complete,
+            "initialize": self._initialize,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._subscribe,
+            "subscriptions/listen": self._listen,
+            **dict.fromkeys(revisions.LISTS, self._list),
+            **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), self._follow_task),
+        }
+        for method, route in routes.items():
+            handlers[method] = partial(self._enter, route, handlers[method])
+
+    async def _enter(
+        self, route: Callable[[Handler, Call], Awaitable[Outcome]], own: Handler, call: Call
+    ) -> Outcome:
+        if not self._is_connected():
+            raise errors.ConfigurationError(
+                "A gateway connects when its server starts. Use the test client in a `with`."
+            )
+        for mirror in self._mirrors:
+            if mirror.upstream.is_listing:
+                await mirror.upstream.listed()
+            if mirror.awaits_review and call.method.startswith("tools/"):
+                await mirror.look_for_review()
+        return await route(own, call)
+
+    def _held_if_needed(self, handler: Handler, call: Call) -> Awaitable[Outcome]:
+        """Only a stateless client that can be asked, or given a task, has a second round."""
+        if call.client.revision.stateless and (call.client.capabilities or call.journal):
+            return self._holding.serve(handler, call)
+        return handler(call)
+
+    def _entry(self, field: str, key: object) -> UpstreamEntry | None:
+        entry = self._catalogs[field].get(key) if isinstance(key, str) else None
+        is_ours = isinstance(entry, UpstreamEntry) and entry.mirror in self._mirrors
+        return entry if is_ours else None
+
+    def _call_tool(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        # A name that is not in the catalog may be that of tool search, which calls another.
+        tool = self._catalogs["tools"].get(string_param(call.params, "name"))
+        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in self._mirrors
+        if is_ours or (tool is None and HELD.get() is None):
+            return self._held_if_needed(own, call)
+        return own(call)
+
+    def _get_prompt(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        entry = self._entry("prompts", call.params.get("name"))
+        if entry is None:
+            return own(call)
+        changed = {"name": entry.definition["name"]}
+        return self._held_if_needed(partial(_forward, entry.mirror, changed), call)
+
+    def _complete(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        reference = object_param(call.params, "ref")
+        if reference.get("type") == "ref/prompt":
+            entry = self._entry("prompts", reference.get("name"))
+            reference = reference | {"name": entry.definition["name"] if entry else None}
+        else:
+            uri = reference.get("uri")
+            entry = self._entry("resourceTemplates", uri) or self._entry("resources", uri)
+        return _complete(entry.mirror, reference, call) if entry else own(call)
+
+    async def _read_resource(self, own: Handler, call: Call) -> Outcome:
+        uri = string_param(call.params, "uri")
+        if self._entry("resources", uri) is None:
+            try:
+                return await own(call)
+            except errors.ResourceNotFoundError:
+                if not self._owners_of(uri):
+                    raise
+        return await self._held_if_needed(partial(_read_from, self._owners_of(uri)), call)
+
+    def _owners_of(self, uri: str) -> list[Mirror]:
+        """A result may link to a resource that no list has, so any server may be its owner."""
+        entry = self._entry("resources", uri)
+        if entry:
+            return [entry.mirror]
+        offering = [each for each in self._mirrors if each.offer]
+        fitting = [each for each in offering if each.has_template_for(uri)]
+        return fitting or [each for each in offering if each.offers("resources")]
+
+    async def _subscribe(self, own: Handler, call: Call) -> Outcome:
+        outcome = await own(call)
+        assert call.session
+        uri, holder = call.params["uri"], call.session.id
+        for mirror in self._owners_of(uri):
+            subscriptions = mirror.upstream.subscriptions
+            if call.method == "resources/subscribe":
+                subscriptions.add(holder, [uri])
+            else:
+                subscriptions.remove(holder, [uri])
+            await subscriptions.send()
+        return outcome
+
+    async def _listen(self, own: Handler, call: Call) -> Outcome:
+        uris = object_param(call.params, "notifications").get("resourceSubscriptions")
+        if not (uris and isinstance(uris, list) and all(isinstance(uri, str) for uri in uris)):
+            return await own(call)
+        check_subscriptions(len(uris), uris)
+        everyone = [mirror.upstream.subscriptions for mirror in self._mirrors]
+        try:
+            for uri in uris:
+                for mirror in self._owners_of(uri):
+                    mirror.upstream.subscriptions.add(call, [uri])
+            await asyncio.gather(*(each.send() for each in everyone))
+            return await own(call)
+        finally:
+            for each in everyone:
+                each.remove(call, uris)
+                call.run.spawn(each.send())
+
+    def _initialize(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        if call.run.has_one_client:
+            for mirror in self._mirrors:
+                mirror.upstream.switchboard.only_client = Exchange(call)
+            self._has_new_roots = "roots" in call.client.capabilities
+        return own(call)
+
+    def _list(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        """The first list shows that the handshake is over, so the client may now be asked."""
+        if self._has_new_roots:
+            self._has_new_roots = False
+            for mirror in self._mirrors:
+                session = mirror.upstream.session
+                if session and not session.revision.stateless:
+                    session.notify("notifications/roots/list_changed")
+        return own(call)
+
+    async def _follow_task(self, own: Handler, call: Call) -> Outcome:
+        name, task_id = await tasks.named_in(call) or (None, None)
+        mirror = next((each for each in self._mirrors if each.name == name), None)
+        if mirror is None:
+            return await own(call)
+        call.abilities.require_extension(revisions.TASKS_EXTENSION, call.method)
+        params = {key: value for key, value in call.params.items() if key != "_meta"}
+        forwarding = Forwarding(mirror.upstream, call, call.method, {})
+        try:
+            task = await forwarding.request(call.method, params | {"taskId": task_id})
+            if isinstance(task.get("result"), dict):
+                task["result"] = without_our_meta(task["result"])
+        except ClientError as error:
+            raise _failure(mirror, call, error) from None
+        if "taskId" in task:
+            task["taskId"] = call.params["taskId"]
+        return outcome_of(call, call.method, task)
+
+
+async def _forward(mirror: Mirror, changed: JSON, call: Call) -> Outcome:
+    params = {key: value for key, value in call.params.items() if key not in _OF_ONE_ROUND}
+    try:
+        return await Forwarding(mirror.upstream, call, call.method, params | changed).read()
+    except ClientError as error:
+        raise _failure(mirror, call, error) from None
+
+
+async def _complete(mirror: Mirror, reference: JSON, call: Call) -> Outcome:
+    """We always declare completions, so an upstream that has none gives an empty list."""
+    try:
+        return await _forward(mirror, {"ref": reference}, call)
+    except errors.ProtocolError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+    return Outcome({"completion": {"values": []}})
+
+
+async def _read_from(mirrors: list[Mirror], call: Call) -> Outcome:
+    for mirror in mirrors[:-1]:
+        # Servers say "not found" with many codes.
+        with contextlib.suppress(errors.ProtocolError):
+            return await _forward(mirror, {}, call)
+    return await _forward(mirrors[-1], {}, call)
+
+
+def _failure(mirror: Mirror, call: Call, error: ClientError) -> errors.ProtocolError:
+    if isinstance(error, RemoteError):
+        return error_for(call, error)
+    reason = one_line(clipped(str(error), 400))
+    return errors.ProtocolError(
+        INTERNAL_ERROR, f"No result from the server '{mirror.name}': {reason}."
+    )

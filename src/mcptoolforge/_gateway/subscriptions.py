@@ -1,0 +1,122 @@
+"""What our clients listen to, as one subscription at the upstream. It outlasts a restart."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+
+from mcptoolforge._client.errors import ClientError, RemoteError
+from mcptoolforge._client.session import Listener, Session, refusal
+from mcptoolforge._protocol.jsonrpc import JSON
+
+# A client may leave without a word, so the oldest subscriptions make room for new ones.
+_MOST_URIS = 1000
+_MOST_HOLDERS = 100
+_PATIENCE = 2.0
+_BEFORE_LISTENING_AGAIN = 1.0
+
+
+class _Stream:
+    """Hears one `subscriptions/listen`."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self.is_open = asyncio.Event()
+
+    def on_notification(self, method: str, params: JSON) -> None:
+        if method == "notifications/subscriptions/acknowledged":
+            self.is_open.set()
+        else:
+            self._listener.on_notification(method, params)
+
+    async def ask(self, method: str, params: JSON) -> JSON:
+        return refusal("Nobody can be asked this now.")
+
+
+class Subscriptions:
+    def __init__(self, listener: Listener, on_gap: Callable[[], None]) -> None:
+        self._listener = listener
+        self._on_gap = on_gap
+        # Who wants each URI.
+        self._holders: dict[str, dict[object, None]] = {}
+        self._session: Session | None = None
+        self._sent: set[str] | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._one_change = asyncio.Lock()
+
+    async def attach(self, session: Session) -> None:
+        self._session, self._sent = session, None
+        await self.send()
+
+    def detach(self) -> None:
+        self._session = None
+        if self._listening:
+            self._listening.cancel()
+
+    def add(self, holder: object, uris: Iterable[str]) -> None:
+        for uri in uris:
+            holders = self._holders[uri] = self._holders.pop(uri, {})
+            holders[holder] = None
+            if len(holders) > _MOST_HOLDERS:
+                # Too many to count, so it stays for as long as there is room.
+                self._holders[uri] = {self: None}
+            if len(self._holders) > _MOST_URIS:
+                del self._holders[next(iter(self._holders))]
+
+    def remove(self, holder: object, uris: Iterable[str]) -> None:
+        for uri in self._holders.keys() & uris:
+            self._holders[uri].pop(holder, None)
+            if not self._holders[uri]:
+                del self._holders[uri]
+
+    async def send(self) -> None:
+        """Bring the upstream up to date. A slow one is not waited for."""
+        async with self._one_change:
+            session, before, wanted = self._session, self._sent, set(self._holders)
+            if session is None or wanted == before:
+                return
+            self._sent = wanted
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE):
+                    if session.revision.stateless:
+                        await self._listen_anew(session, sorted(wanted))
+                    elif _promises(session, "resources", "subscribe"):
+                        await _subscribe(session, before or set(), wanted)
+
+    async def _listen_anew(self, session: Session, uris: list[str]) -> None:
+        kinds = ("tools", "prompts", "resources")
+        wanted: JSON = {
+            f"{kind}ListChanged": True for kind in kinds if _promises(session, kind, "listChanged")
+        }
+        if uris and _promises(session, "resources", "subscribe"):
+            wanted["resourceSubscriptions"] = uris
+        older, stream = self._listening, _Stream(self._listener)
+        try:
+            if wanted:
+                self._listening = asyncio.create_task(self._listen(session, wanted, stream))
+                await stream.is_open.wait()
+        finally:
+            if older:
+                older.cancel()
+
+    async def _listen(self, session: Session, wanted: JSON, stream: _Stream) -> None:
+        while not session.failure:
+            try:
+                await session.request("subscriptions/listen", {"notifications": wanted}, stream)
+            except RemoteError:
+                stream.is_open.set()
+                return
+            except ClientError:
+                pass
+            await asyncio.sleep(_BEFORE_LISTENING_AGAIN)
+            self._on_gap()
+
+
+async def _subscribe(session: Session, before: set[str], wanted: set[str]) -> None:
+    changes = [session.request("resources/subscribe", {"uri": uri}) for uri in wanted - before]
+    changes += [session.request("resources/unsubscribe", {"uri": uri}) for uri in before - wanted]
+    await asyncio.gather(*changes, return_exceptions=True)
+
+
+def _promises(session: Session, capability: str, feature: str) -> bool:
+    offered = session.greeting.capabilities.get(capability)
+    return isinstance(offered, dict) and bool(offered.get(feature))

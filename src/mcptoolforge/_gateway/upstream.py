@@ -1,0 +1,266 @@
+"""Keeps one upstream connected, and its lists fresh."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+
+from mcptoolforge._calls.run import logger
+from mcptoolforge._client import connecting
+from mcptoolforge._client.conversation import LISTS, EndlessListError, whole_list
+from mcptoolforge._client.errors import ClientError, NotSentError, RemoteError
+from mcptoolforge._client.session import Session
+from mcptoolforge._client.stdio import Command, StdioLink
+from mcptoolforge._gateway.definitions import Definition
+from mcptoolforge._gateway.exchange import Switchboard
+from mcptoolforge._gateway.printing import Printer
+from mcptoolforge._gateway.subscriptions import Subscriptions
+from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
+from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge.errors import StoreError
+
+# A handshake is made once for all callers, so it declares whatever one of them may be able to do.
+CAPABILITIES: JSON = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {},
+    "roots": {"listChanged": True},
+    "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
+}
+# `npx` may have to download the server first.
+TO_CONNECT = 120.0
+_TO_LIST = 30.0
+_CALL_WAITS = 5.0
+_LIST_WAITS = 2.0
+# Not every server says when it changes.
+_LIST_AGAIN = 60.0
+_BETWEEN_LISTS = 0.05
+_FIRST_DELAY = 0.1
+_LONGEST_DELAY = 30.0
+# A connection that lasted this long was no failed start.
+_STEADY = 2.0
+
+
+class Upstream:
+    """`on_offer` gets its instructions, capabilities and lists, each time that they are read."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        limit: int,
+        on_offer: Callable[[JSON], Awaitable[None]],
+        on_updated: Callable[[str], None],
+    ) -> None:
+        self.name = definition.name
+        self.switchboard = Switchboard()
+        self.subscriptions = Subscriptions(self, self._note_change)
+        # It is set only while calls may be sent.
+        self.session: Session | None = None
+        self.failure: Exception | None = None
+        # The first attempt to connect has ended, well or badly.
+        self.was_tried = asyncio.Event()
+        self._definition = definition
+        self._limit = limit
+        self._on_offer = on_offer
+        self._on_updated = on_updated
+        self._printer = Printer(self.name)
+        self._link: StdioLink | None = None
+        self._is_up = asyncio.Event()
+        self._is_wanted = asyncio.Event()
+        self._is_stale = asyncio.Event()
+        self._is_fresh = asyncio.Event()
+        self._is_fresh.set()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_up(self) -> bool:
+        return self.session is not None and self.session.failure is None
+
+    @property
+    def problem(self) -> str:
+        return one_line(clipped(str(self.failure or "it is still starting"), 400))
+
+    @property
+    def last_words(self) -> list[str]:
+        printed = self._link.last_words if self._link else b""
+        return printed.decode(errors="replace").splitlines()[-20:]
+
+    async def ready(self) -> Session:
+        """A call waits a few seconds for a server that is being restarted."""
+        deadline = time.monotonic() + _CALL_WAITS
+        while not self.is_up:
+            if time.monotonic() >= deadline:
+                raise NotSentError(self.problem)
+            self._is_wanted.set()
+            self._is_up.clear()
+            await within(deadline - time.monotonic(), self._is_up)
+        assert self.session
+        return self.session
+
+    @property
+    def is_listing(self) -> bool:
+        return not self._is_fresh.is_set()
+
+    async def listed(self) -> None:
+        """After a change notice, wait briefly for the new lists."""
+        await within(_LIST_WAITS, self._is_fresh)
+
+    async def keep(self) -> None:
+        delay = _FIRST_DELAY
+        try:
+            while True:
+                lasted = await self._connect_and_serve()
+                self.was_tried.set()
+                delay = _FIRST_DELAY if lasted > _STEADY else min(delay * 2, _LONGEST_DELAY)
+                self._is_wanted.clear()
+                await asyncio.sleep(min(delay, 1))
+                await within(delay - 1, self._is_wanted)
+        finally:
+            for closing in self._closing:
+                closing.cancel()
+            await asyncio.gather(*self._closing, return_exceptions=True)
+
+    async def _connect_and_serve(self) -> float:
+        """It gives the seconds for which the server was up."""
+        session, up_since = None, None
+        try:
+            async with asyncio.timeout(TO_CONNECT):
+                session = await self._connect()
+                await self._set_up(session)
+            up_since = time.monotonic()
+            await self._serve(session)
+        except TimeoutError:
+            self._note_failure(NotSentError("it did not answer in time"))
+        except (ClientError, StoreError) as error:
+            self._note_failure(error)
+        except Exception as error:  # Whatever it sent, the next attempt must still be made.
+            logger.exception("The server '%s' could not be used", self.name)
+            self._note_failure(NotSentError(f"it could not be used ({type(error).__name__})"))
+        except asyncio.CancelledError:
+            if session:
+                await session.close()
+            raise
+        finally:
+            self.session = None
+            self.subscriptions.detach()
+            self._is_fresh.set()
+        if session and isinstance(self._definition.way, Command):
+            await session.close()  # Two copies of one server may not be able to run at once.
+        elif session:
+            closing = asyncio.create_task(_close_when_idle(session))
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
+        return time.monotonic() - up_since if up_since else 0
+
+    def _note_failure(self, error: Exception) -> None:
+        is_news = str(error) != str(self.failure)
+        self.failure = error.with_traceback(None)
+        if is_news and self.was_tried.is_set():
+            logger.warning("The server '%s' is down: %s.", self.name, self.problem)
+
+    async def _connect(self) -> Session:
+        way = self._definition.way
+        if not isinstance(way, Command):
+            from mcptoolforge._client.logins import saved_auth
+
+            auth = saved_auth(way)
+            return await connecting.over_http(way, self, CAPABILITIES, auth, self._limit)
+
+        def new_link() -> StdioLink:
+            printer = self._printer
+            self._link = StdioLink(
+                way, on_print=printer.feed, on_stray=printer.show, limit=self._limit
+            )
+            return self._link
+
+        return await connecting.over_stdio(new_link, self, CAPABILITIES)
+
+    async def _set_up(self, session: Session) -> None:
+        if session.offers("logging") and not session.revision.stateless:
+            # Each caller has a level of its own, so the filtering is done here.
+            with contextlib.suppress(RemoteError, TimeoutError):
+                await asyncio.wait_for(session.request("logging/setLevel", {"level": "debug"}), 2)
+        await self.subscriptions.attach(session)
+        await self._read_lists(session)
+
+    async def _serve(self, session: Session) -> None:
+        if self.failure:
+            logger.info("The server '%s' is up.", self.name)
+        self.session, self.failure = session, None
+        self._is_up.set()
+        self.was_tried.set()
+        refreshing = asyncio.create_task(self._keep_fresh(session))
+        try:
+            await session.ended.wait()
+        finally:
+            refreshing.cancel()
+        assert session.failure
+        raise session.failure
+
+    async def _keep_fresh(self, session: Session) -> None:
+        while True:
+            if not self._is_stale.is_set():
+                self._is_fresh.set()
+            await within(_LIST_AGAIN, self._is_stale)
+            try:
+                await self._read_lists(session)
+            except (ClientError, StoreError, TimeoutError) as error:
+                # It may only be busy with a long call, which a restart would cut off.
+                logger.debug("The lists of '%s' were not read again. %r", self.name, error)
+            self._is_fresh.set()
+            await asyncio.sleep(_BETWEEN_LISTS)
+
+    async def _read_lists(self, session: Session) -> None:
+        self._is_stale.clear()
+        greeting = session.greeting
+        offer: JSON = {"instructions": greeting.instructions, "capabilities": greeting.capabilities}
+        for field in LISTS:
+            offer[field] = await self._read_list(session, field)
+        await self._on_offer(offer)
+
+    async def _read_list(self, session: Session, field: str) -> list[JSON]:
+        if not session.offers(LISTS[field][1]):
+            return []
+        try:
+            async with asyncio.timeout(_TO_LIST):
+                return await whole_list(session.request, field)
+        except EndlessListError as error:
+            logger.warning("The server '%s' is served in part: %s.", self.name, error)
+            return error.items
+        except RemoteError as error:
+            if field == "tools" and error.code != METHOD_NOT_FOUND:
+                raise
+            return []
+
+    def _note_change(self) -> None:
+        self._is_stale.set()
+        self._is_fresh.clear()
+
+    def takes(self, method: str, params: JSON) -> bool:
+        """Act on a notification that is about the server itself, if it is one."""
+        if method.endswith("/list_changed"):
+            self._note_change()
+        elif method != "notifications/resources/updated":
+            return False
+        elif isinstance(params.get("uri"), str):
+            self._on_updated(params["uri"])
+        return True
+
+    def on_notification(self, method: str, params: JSON) -> None:
+        if not self.takes(method, params):
+            self.switchboard.on_notification(method, params)
+
+    async def ask(self, method: str, params: JSON) -> JSON:
+        return await self.switchboard.ask(method, params)
+
+
+async def _close_when_idle(session: Session) -> None:
+    try:
+        await session.idle()
+    finally:
+        await session.close()
+
+
+async def within(seconds: float, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
