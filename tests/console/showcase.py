@@ -200,6 +200,14 @@ async def tip(ctx: Context) -> str:
     return f"tipped {answer.amount}"
 
 
+@server.tool
+async def trust(ctx: Context) -> str:
+    """Ask as a confirmation does that has a warning and a tick."""
+    fields = {"note": {"type": "string"}, "always": {"type": "boolean", "default": False}}
+    answer = await ctx.elicit("Beware.\n\nGo on?", {"type": "object", "properties": fields})
+    return f"{answer.action} {answer.data}"
+
+
 @server.write
 def delete_user(name: str) -> str:
     """Remove a user that get_user has found."""

@@ -40,6 +40,14 @@ def test_a_click_that_was_meant_for_a_question_does_not_confirm_what_follows(per
     person.sees("declined")
 
 
+def test_a_confirmation_with_a_warning_and_a_tick_is_still_a_confirmation(person):
+    person.run("trust")
+    expect(person.dialog.get_by_role("button", name="Decline")).to_be_focused()
+    assert "Beware.\n\nGo on?" in person.dialog.inner_text()
+    person.press("Confirm")
+    person.sees("accept {'always': False}")
+
+
 @pytest.mark.parametrize(
     ("query", "opened"),
     [("get_user", "get_user"), (" GET_USER", "get_user"), ("get_us", "get_user_list")],

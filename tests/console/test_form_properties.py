@@ -106,7 +106,8 @@ READ_FORM = """() => {
         }
         if (node.matches(".input")) {
             const [area, note] = node.children;
-            if (getComputedStyle(area).borderTopStyle === "dashed") return area.value || undefined;
+            const looksLeftOut = getComputedStyle(area).borderTopStyle === "dashed";
+            if (looksLeftOut && !area.value.trim()) return undefined;
             if (area.matches(".decimal")) return JSON.stringify(`decimal ${area.value.trim()}`);
             return area.matches(".text") || !note.hidden ? JSON.stringify(area.value) : area.value;
         }

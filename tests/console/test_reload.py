@@ -22,7 +22,7 @@ def greet(name: str) -> str:
 def pid() -> int:
     return os.getpid()
 
-@server.tool
+@server.write(confirm=False)
 def crash() -> None:
     print("last words")
     os._exit(3)
@@ -92,11 +92,22 @@ def test_a_save_reloads_and_an_import_error_is_shown_until_the_next(page, projec
 
         person.run("crash")
         person.sees("The server ended during this call.")
+        expect(person.outcome).to_have_text("unknown")
         expect(failure).to_contain_text("exited with code 3")
         expect(failure).to_contain_text("last words")
         person.press("Restart")
         expect(person.status).to_contain_text("Ready")
     expect(failure).to_contain_text("The console has stopped")
+
+
+def test_the_first_tool_stays_open_when_a_save_puts_another_before_it(page, project):
+    with running_dev(project) as dev:
+        person = Person(page, dev)
+        expect(page.locator("article h2")).to_have_text("greet")
+        earlier = "@server.write\ndef wipe() -> None: ...\n\n@server.read"
+        (project / "server.py").write_text(SERVER.replace("@server.read", earlier, 1))
+        expect(person.link("wipe")).to_be_visible()
+        expect(page.locator("article h2")).to_have_text("greet")
 
 
 def test_a_server_that_is_broken_or_stuck_from_the_start_recovers(project):

@@ -80,10 +80,11 @@ def test_empty_and_left_out_can_both_be_sent_and_look_different(person):
     for state in states:
         expect(state).to_have_text("left out")
     expect(person.field("memo")).to_have_css("border-top-style", "dashed")
+    expect(row(person, "notify").get_by_text('default: ["mail"]')).to_be_visible()
     person.field("mail").check()
     person.field("mail").uncheck()
-    person.press("Send empty memo")
-    person.press("Send empty tags")
+    person.press("Make empty memo")
+    person.press("Make empty tags")
     for state in states:
         expect(state).to_have_text("empty")
     expect(person.field("memo")).to_have_css("border-top-style", "solid")

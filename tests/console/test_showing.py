@@ -170,12 +170,14 @@ def test_every_page_fits_a_phone(person, showcase):
 
 
 # Last, since every page that opens after it has all those lines to read.
-def test_a_log_says_that_it_has_dropped_lines(person):
+def test_a_log_says_that_it_has_dropped_lines(person, showcase):
     person.run("chatter", lines="1")
     expect(person.tab("Logs")).to_contain_text("the last line")
     expect(person.panel).not_to_contain_text("dropped")
     person.tab("Result")
-    person.run("chatter", lines="2001")
+    person.run("chatter", lines="5001")
     expect(person.tab("Logs")).to_contain_text("Earlier entries were dropped")
     person.open("Log")
     expect(person.page.locator("main")).to_contain_text("Earlier entries were dropped")
+    # The console has forgotten some too, and tells a page that opens now.
+    assert showcase.wait_for("gap")

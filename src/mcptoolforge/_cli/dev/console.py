@@ -190,7 +190,7 @@ class Console:
         """Returns the call's number."""
         assert self._client
         self._newest_call = next(self._numbers)
-        self._runs.begin_call(self._newest_call)
+        self._runs.begin_call(self._newest_call, self._tool(wanted).get("category") == "write")
         self.questions.begin_call(wanted.from_app)
         self._running = asyncio.create_task(self._call(self._client, wanted))
         self._note("call", item=wanted.item, revision=self._pose.revision)
@@ -214,14 +214,18 @@ class Console:
             self._running = None
             self.feed.set("running", call=None)
 
+    def _tool(self, wanted: Wanted) -> JSON:
+        """The tool as it is listed. It is empty for any other call."""
+        name = wanted.params.get("name") if wanted.method == "tools/call" else None
+        return next((each for each in self._shown["tools"] if each["name"] == name), {})
+
     async def _before_tool(self, client: Client, wanted: Wanted) -> None:
         """What a host of apps does first: it checks an app's call, or loads the tool's app."""
-        name = wanted.params.get("name")
-        tool: JSON = next((each for each in self._shown["tools"] if each["name"] == name), {})
+        tool = self._tool(wanted)
         arguments = digits.restored(encode(wanted.params.get("arguments") or {})).decode()
         uri = apps.page_uri(tool)
         if wanted.from_app:
-            apps.require_callable_by_app(tool, name)
+            apps.require_callable_by_app(tool, wanted.params.get("name"))
             if tool["category"] == "write" and not self._server_asks(tool):
                 await self.questions.require_leave(tool["name"], arguments)
         elif uri and self._pose.apps:

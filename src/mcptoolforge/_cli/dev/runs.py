@@ -15,11 +15,14 @@ class Runs:
         self._feed = feed
         self._newest_call: int | None = None
         self._calls: dict[str, int | None] = {}
+        self._writes: set[int | None] = set()
         self._stopped: set[int | None] = set()
         self._unfinished_writes: set[str] = set()
 
-    def begin_call(self, call: int) -> None:
+    def begin_call(self, call: int, is_write: bool) -> None:
         self._newest_call = call
+        if is_write:
+            self._writes.add(call)
 
     def stop_call(self, call: int) -> None:
         self._stopped.add(call)
@@ -30,8 +33,13 @@ class Runs:
     def on_step(self, step: JSON) -> None:
         call = self._calls.setdefault(step["run_id"], self._newest_call)
         self._feed.add("step", call=call, step=step)
-        is_whole_run = step["parent_id"] is None
-        if is_whole_run and call in self._stopped and step["outcome"] in ("ok", "error"):
+        if step["parent_id"] is not None:
+            return
+        if step["kind"] == "start" and call in self._writes:
+            self._unfinished_writes.add(step["run_id"])
+        else:
+            self._unfinished_writes.discard(step["run_id"])
+        if call in self._stopped and step["outcome"] in ("ok", "error"):
             # The cancellation came too late, or the work is a task's.
             self.on_late(step["run_id"], step["outcome"])
 
@@ -48,4 +56,5 @@ class Runs:
             self.on_late(run, "unknown")
         self.printer = self._newest_call = None
         self._calls.clear()
+        self._writes.clear()
         self._stopped.clear()

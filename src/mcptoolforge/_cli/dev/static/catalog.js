@@ -73,6 +73,8 @@ function expand(template, values) {
 
 export const categoryBadge = ({ category }) => (category ? badge(category, category) : null);
 
+export const isAppOnly = ({ _meta }) => _meta?.ui?.visibility?.includes("model") === false;
+
 /** Enter opens the first match, so a name counts for more than a description. */
 function rank(name, query) {
   const [lowerName, lowerQuery] = [name.toLowerCase(), query.toLowerCase()];
@@ -97,7 +99,13 @@ export function catalogLinks(all, query) {
   return [...Map.groupBy(found, (item) => item.section)].map(([section, members]) => [
     h("h2", {}, section),
     members.map(({ key, name, listed }) =>
-      h("a", { href: `#${key}`, title: name }, h("span.code", {}, name), categoryBadge(listed)),
+      h(
+        "a",
+        { href: `#${key}`, title: name },
+        h("span.code", {}, name),
+        isAppOnly(listed) && badge("app"),
+        categoryBadge(listed),
+      ),
     ),
   ]);
 }

@@ -72,8 +72,8 @@ function labelled(field) {
     const isLeftOut = value === undefined;
     row.classList.toggle("left-out", isLeftOut);
     fill(state, presence(value));
-    fill(toggle, isLeftOut ? "Send empty" : "Leave out");
-    toggle.ariaLabel = isLeftOut ? `Send empty ${name}` : `Leave out ${name}`;
+    fill(toggle, isLeftOut ? "Make empty" : "Leave out");
+    toggle.ariaLabel = isLeftOut ? `Make empty ${name}` : `Leave out ${name}`;
   }
 
   const showControl = () =>
@@ -85,6 +85,7 @@ function labelled(field) {
   }
 
   const state = h("span.state");
+  const fallback = h("span.default", {}, "default: ", stringify(schema.default));
   const slot = h("div.control");
   const toggle = button("", switchPresence, {
     class: "presence",
@@ -101,6 +102,7 @@ function labelled(field) {
       h("label", { for: id, id: `${id}-label` }, schema.title ?? name),
       h("span", { id: `${id}-facts` }, [...facts, required ? "required" : "optional"].join(" · ")),
       state,
+      "default" in schema && fallback,
       toggle,
     ),
     showControl(),

@@ -9,6 +9,8 @@ const EXAMPLES = { date: "2030-01-31", "date-time": "2030-01-31T09:00:00Z", time
 /** A text area would hide these characters, or change them. */
 const isPlainText = (value) => typeof value === "string" && !/[\0-\b\v-\x1f]/.test(value);
 
+const isNoJson = (text) => text !== "" && tryParse(text) === undefined;
+
 // How a text area shows a value and reads one back. Only text has an empty value.
 // What cannot be read is sent as typed: the server's answer to it is worth seeing.
 export const TEXT = { name: "text", shows: isPlainText, show: asText, read: (typed) => typed };
@@ -22,8 +24,8 @@ export const DECIMAL = {
 
 export const NUMBER = {
   name: "number",
-  shows: (value) => typeOf(value) === "number",
-  show: stringify,
+  shows: (value) => typeOf(value) === "number" || (isPlainText(value) && isNoJson(value)),
+  show: asText,
   read: (typed) => (typeOf(tryParse(typed)) === "number" ? tryParse(typed) : typed || undefined),
   misread: "This is not a number, so it is sent as text.",
 };

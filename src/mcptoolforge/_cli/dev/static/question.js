@@ -35,10 +35,15 @@ export function showQuestion(question) {
   const answer = (response) => api("answer", { id: question.id, response }).catch(() => {});
   const kind = KINDS[question.method];
   const { title, text, schema, yes, accept, refuse } = kind(question.params);
+  const isForm = hasFields(schema);
+  const again = isForm ? question.again : undefined;
   const key = `question ${question.id} ${question.params.message}`;
-  const again = hasFields(schema) ? question.again : undefined;
   let values = parse(draft(key) ?? again?.content ?? stringify(defaults(schema)));
-  const change = (changed) => keepDraft(key, stringify((values = changed)));
+  const change = (changed) => {
+    values = changed;
+    // A confirmation always starts afresh, so that no tick is ever set for the person.
+    if (isForm) keepDraft(key, stringify(values));
+  };
   const fields = schemaForm(schema, values, change, { enforced: true });
   const buttons = [
     button("Cancel", () => answer(refuse("cancel")), { class: "quiet" }),
@@ -52,7 +57,7 @@ export function showQuestion(question) {
   };
   // The keys that started the call must not confirm it too. So they only send a form.
   const onkeydown = (event) => {
-    if (isRunKey(event) && hasFields(schema)) {
+    if (isRunKey(event) && isForm) {
       event.preventDefault();
       submit.click();
     }
@@ -65,7 +70,7 @@ export function showQuestion(question) {
     dialog,
     h(
       "form",
-      { onsubmit, onkeydown },
+      { onsubmit, onkeydown, class: !isForm && "confirmation" },
       h("h2", { id: "question-title" }, title, question.from_app && " · the app made this call"),
       h("div", { id: "question-text" }, text),
       again && whyAgain(again.problems, schema),
@@ -74,7 +79,7 @@ export function showQuestion(question) {
     ),
   );
   dialog.showModal();
-  const firstField = hasFields(schema) ? firstControl(fields) : null;
+  const firstField = isForm ? firstControl(fields) : null;
   (firstField ?? decline).focus({ preventScroll: true });
   dialog.scrollTop = 0;
   for (const each of buttons) {

@@ -8,7 +8,7 @@ const LATE = {
   running: "The write had begun, so it is still running.",
   ok: "The write had begun, so it ran to its end. A host would not have been told.",
   error: "The write had begun, and it ended with an error. A host would not have been told.",
-  unknown: "The write had begun, and its outcome is unknown. Check whether it took effect.",
+  unknown: "The write was cut off, and its outcome is unknown. Check whether it took effect.",
 };
 const LATE_BADGES = {
   running: ["still running", "write"],

@@ -167,5 +167,5 @@ export function limits(schema, root) {
   const limited = isDecimal(schema, root) ? written(schema, root)[0] : schema;
   return Object.entries(LIMITS)
     .filter(([keyword]) => keyword in limited)
-    .map(([keyword, sign]) => `${sign} ${asText(limited[keyword])}`);
+    .map(([keyword, sign]) => `${sign} ${asText(limited[keyword]).replace(/\.0$/, "")}`);
 }

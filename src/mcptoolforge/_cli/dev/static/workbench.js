@@ -1,7 +1,7 @@
 // One tool, resource or prompt: its form, the button that runs it, and its newest call.
 
 import { api } from "./api.js";
-import { categoryBadge } from "./catalog.js";
+import { categoryBadge, isAppOnly } from "./catalog.js";
 import { badge, button, byId, deliberate, duration, fill, h, moveFocus, verbatim } from "./dom.js";
 import { argumentsEditor } from "./editor.js";
 import { pretty } from "./json.js";
@@ -56,7 +56,8 @@ export function workbench(item) {
       awaited = null;
       // Under a long form, the end of a call would be out of sight.
       const hasWorked = call.end.result && !call.end.result.isError;
-      (call.app && hasWorked ? byId("app") : output.node).scrollIntoView({ block: "nearest" });
+      const shown = call.app && hasWorked ? byId("app").lastChild : output.node;
+      shown?.firstChild.scrollIntoView({ block: "nearest" });
     }
     // Not `disabled`, which would drop the focus.
     run.ariaDisabled = isSending || state.running !== null || status() !== "ready";
@@ -71,8 +72,6 @@ export function workbench(item) {
   const form = h("form", { onsubmit, novalidate: true, tabindex: -1 }, editor.node, actions);
   return { node: h("article", {}, heading(item), form), output: output.node, update };
 }
-
-const isAppOnly = ({ _meta }) => _meta?.ui?.visibility?.includes("model") === false;
 
 function heading({ name, listed }) {
   const { category, confirm, scopes, task, ...onWire } = listed;
