@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, get_args,
 from mcptoolforge import errors
 from mcptoolforge._calls.events import Event, Subscriber
 from mcptoolforge._calls.run import Run, show_logs
-from mcptoolforge._calls.settings import Options, Settings
+from mcptoolforge._calls.settings import Options, Settings, is_string_list
 from mcptoolforge._catalog.overrides import refuse_overrides
 from mcptoolforge._catalog.prompts import PROMPTS, Prompt, PromptOptions
-from mcptoolforge._catalog.registry import Registry, checked_icons, checked_text
+from mcptoolforge._catalog.registry import CustomRoute, Registry, checked_icons, checked_text
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resource, ResourceOptions
 from mcptoolforge._catalog.uri_templates import spelled_plainly
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -256,11 +256,20 @@ class MCPServer:
             )
         self._registry.mount(child._registry, prefix or "")
 
-    def custom_route(self, path: str, methods: Collection[str] = ("GET",)) -> Callable[[F], F]:
-        """Serve a Starlette endpoint beside the MCP one. `auth` does not cover it."""
+    def custom_route(
+        self,
+        path: str,
+        methods: Collection[str] = ("GET",),
+        *,
+        scopes: Collection[str] | None = None,
+    ) -> Callable[[F], F]:
+        """Serve a Starlette endpoint beside the MCP one. `auth` covers it only with `scopes`."""
         if not (isinstance(path, str) and path.startswith("/")) or isinstance(methods, str):
             raise errors.ConfigurationError('Write custom_route("/path", methods=["GET"]).')
-        return _returning(lambda fn: self._registry.routes.append((path, fn, list(methods))))
+        if not (scopes is None or is_string_list(scopes)):
+            raise errors.ConfigurationError(f"scopes must be a list of strings, not {scopes!r}.")
+        needed, routes = None if scopes is None else list(scopes), self._registry.routes
+        return _returning(lambda fn: routes.append(CustomRoute(path, fn, list(methods), needed)))
 
     def http_app(self, path: str = "/mcp", **options: Unpack[Options]) -> "HTTPApp":
         """An ASGI app. A parent that mounts it may also take its `lifespan` and `routes`."""

@@ -1,5 +1,6 @@
-"""Verifiers for `MCPServer(auth=...)`. Each is an async function from a token to its caller.
+"""For `MCPServer(auth=...)`: `Login`, which signs people in, and verifiers of others' tokens.
 
+A verifier is an async function from a token to its caller.
 None means that the token is not valid (401), and an exception that it cannot be checked (503).
 """
 
@@ -8,13 +9,15 @@ import re
 import secrets
 from collections.abc import Collection, Mapping
 
+from mcptoolforge._auth.claims import log_refusal
 from mcptoolforge._auth.introspection import IntrospectionVerifier
 from mcptoolforge._auth.jwts import JWTVerifier
+from mcptoolforge._auth.login.settings import Login
 from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
-__all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Principal"]
+__all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Login", "Principal"]
 
 
 class BearerTokens:
@@ -41,4 +44,7 @@ class BearerTokens:
         return hashlib.blake2b(token.encode(errors="surrogatepass"), key=self._key).digest()
 
     async def __call__(self, token: str) -> Principal | None:
-        return self._principals.get(self._blinded(token))
+        principal = self._principals.get(self._blinded(token))
+        if principal is None:
+            log_refusal("it is not one of the BearerTokens")
+        return principal

@@ -14,12 +14,14 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from starlette.responses import PlainTextResponse
+from starlette.testclient import TestClient
 from support.http_server import HttpServer, Response
 from support.http_service import reply, running_service
 from support.project_cli import REPOSITORY
 from support.spec import HANDSHAKES, STATELESS
 
-from mcptoolforge import ConfigurationError
+from mcptoolforge import ConfigurationError, MCPServer
 from mcptoolforge._auth import claims, jwts, provider
 from mcptoolforge.auth import BearerTokens, IntrospectionVerifier, JWTVerifier, Principal
 
@@ -299,3 +301,67 @@ def test_the_orders_example_behind_a_provider(idp, tmp_path):
         call = client.start_call("refund", order_id=1001, amount="1.00")
         assert client.answer(call.message(), {"action": "accept"}).status == 202
         assert call.result["structuredContent"]["amount"] == "1.00"
+
+
+@pytest.mark.parametrize(
+    ("sent", "reason"),
+    [
+        (token(iss=ISSUER + "/"), f"its issuer is '{ISSUER}/', and not one of ['{ISSUER}']"),
+        (token(aud="other\nline"), "its audience is 'other\\nline'"),
+        (token(exp=1), "expired"),
+        (token("new"), "No known key signed it"),
+        (token(sub=None), "no subject"),
+        ("opaque", "not a valid JWT"),
+    ],
+    ids=["issuer", "audience", "expiry", "key", "subject", "form"],
+)
+async def test_a_refused_token_logs_why(sent, reason, caplog):
+    caplog.set_level("INFO")
+    assert await JWTVerifier(public_key=pem(), **OURS)(sent) is None
+    assert reason in caplog.text and sent not in caplog.text
+
+
+async def test_an_opaque_token_that_is_refused_logs_why(idp, caplog):
+    caplog.set_level("INFO")
+    idp.routes["/check"] = reply(claimed(active=True, iss=ISSUER + "/"))
+    assert await introspecting(idp)("opaque") is None
+    assert f"its issuer is '{ISSUER}/'" in caplog.text
+
+
+async def test_entras_tokens():
+    older = "https://sts.example.com/tenant/"
+    verify = JWTVerifier(public_key=pem(), issuer=[ISSUER, older], audience=["APP", "api://APP"])
+    assert await verify(token(iss=older, aud="api://APP", scp="a")) == Principal(
+        "ann", older, {"a"}
+    )
+    assert await verify(token(aud="api://OTHER")) is None
+    for claims_of_an_application in ({"oid": "ann"}, {"idtyp": "app"}):
+        assert (await verify(token(aud="APP", roles=["a"], **claims_of_an_application))).scopes == {
+            "a"
+        }
+    assert not (await verify(token(aud="APP", oid="a person", roles=["a"]))).scopes
+
+
+async def test_cognitos_tokens():
+    verify = JWTVerifier(public_key=pem(), issuer=ISSUER, audience="app")
+    assert await verify(token(aud=None, client_id="app", token_use="access"))
+    assert not await verify(token(aud=None, client_id="other", token_use="access"))
+    assert not await verify(token(aud="other", client_id="app", token_use="access"))
+    assert not await verify(token(aud=None, client_id="app"))
+    assert not await verify(token(aud="app", token_use="id"))
+
+
+@pytest.mark.parametrize(
+    ("options", "advertised"), [({}, ["api://APP/refund"]), ({"scopes_supported": ["x"]}, ["x"])]
+)
+def test_scopes_are_advertised_by_the_providers_names(options, advertised):
+    verify = JWTVerifier(public_key=pem(), scope_prefix="api://APP/", **OURS)
+    server = MCPServer(auth=verify, **options)
+    server.custom_route("/refund", scopes=["refund"])(lambda request: PlainTextResponse("done"))
+    with TestClient(server.http_app()) as client:
+        metadata = client.get("/.well-known/oauth-protected-resource/mcp").json()
+        assert metadata["scopes_supported"] == advertised
+        refused = client.get("/refund", headers={"Authorization": f"Bearer {token()}"})
+        assert 'scope="api://APP/refund"' in refused.headers["www-authenticate"]
+        allowed = client.get("/refund", headers={"Authorization": f"Bearer {token(scp='refund')}"})
+        assert allowed.text == "done"

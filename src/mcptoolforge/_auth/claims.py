@@ -1,22 +1,78 @@
 """From a token's claims to its caller, and the tokens that need no second look."""
 
 import math
+import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from mcptoolforge._calls.callers import Principal
+from mcptoolforge._calls.run import logger
+from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import clipped
 from mcptoolforge.errors import ConfigurationError
 
+Names = str | Sequence[str]
+
 _MOST_TOKENS = 4096
+
+
+def log_refusal(reason: str) -> None:
+    logger.info("A token was refused: %s.", reason)
+
+
+def shown(claim: object) -> str:
+    """A value from outside, as one short line of a log."""
+    return clipped(ascii(claim), 200)
+
+
+class Expected:
+    """Whose tokens a verifier takes, and for whom they must be."""
+
+    def __init__(self, verifier: str, issuer: Names, audience: Names) -> None:
+        self.issuers = _listed(verifier, "issuer", issuer)
+        self.audiences = _listed(verifier, "audience", audience)
+
+    def objection(self, claims: JSON) -> str | None:
+        if claims.get("iss") not in self.issuers:
+            return f"its issuer is {shown(claims.get('iss'))}, and not one of {self.issuers}"
+        if claims.get("token_use") == "id":
+            return "it is an ID token, and not an access token"
+        named = claims.get("aud")
+        if named is None and claims.get("token_use") == "access":  # As Cognito makes them.
+            named = claims.get("client_id")
+        if not any(each in self.audiences for each in (named if type(named) is list else [named])):
+            return f"its audience is {shown(named)}, and not one of {self.audiences}"
+        return None
+
+
+def _listed(verifier: str, name: str, value: Names) -> list[str]:
+    values = [value] if isinstance(value, str) else value
+    if not (values and is_string_list(values)):
+        raise ConfigurationError(
+            f"{verifier} needs {name}, as a string or a list of strings that is not empty."
+        )
+    return list(values)
+
+
+def checked_prefix(scope_prefix: str) -> str:
+    if not (isinstance(scope_prefix, str) and re.fullmatch(r"[!#-\[\]-~]*", scope_prefix)):
+        raise ConfigurationError(f"scope_prefix must be like 'api://APP/', not {scope_prefix!r}.")
+    return scope_prefix
 
 
 def principal_of(claims: JSON, issuer: str) -> Principal | None:
     """None if the claims name nobody: all such tokens would share one caller's sessions."""
     subject = claims.get("sub") or claims.get("client_id")
     if not (isinstance(subject, str) and subject):
+        log_refusal("it has no subject, in sub or client_id")
         return None
     scopes = claims.get("scope") or claims.get("scp")
+    # Entra gives an application its rights as roles. A person's roles are not a client's scopes.
+    is_application = claims.get("idtyp") == "app" or claims.get("oid") == subject
+    if is_application and not scopes:
+        scopes = claims.get("roles")
     if not isinstance(scopes, str):
         scopes = [each for each in scopes if type(each) is str] if type(scopes) is list else ()
     return Principal(subject, issuer, scopes, claims)
@@ -33,7 +89,7 @@ class Verified:
         return found[0] if found and time.time() < found[1] else None
 
     def add(self, token: str, principal: Principal, until: float) -> None:
-        if len(self._known) >= _MOST_TOKENS:
+        if len(self._known) >= _MOST_TOKENS and token not in self._known:
             del self._known[next(iter(self._known))]
         self._known[token] = principal, until
 

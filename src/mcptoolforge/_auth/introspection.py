@@ -5,7 +5,16 @@ import math
 import time
 from urllib.parse import quote_plus, urlencode
 
-from mcptoolforge._auth.claims import Verified, checked_seconds, principal_of, require_texts
+from mcptoolforge._auth.claims import (
+    Expected,
+    Names,
+    Verified,
+    checked_prefix,
+    checked_seconds,
+    log_refusal,
+    principal_of,
+    require_texts,
+)
 from mcptoolforge._auth.provider import Provider
 from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -20,19 +29,16 @@ class IntrospectionVerifier:
         *,
         client_id: str,
         client_secret: str,
-        issuer: str,
-        audience: str,
+        issuer: Names,
+        audience: Names,
         cache_seconds: float = 30,
+        scope_prefix: str = "",
     ) -> None:
-        require_texts(
-            "IntrospectionVerifier",
-            client_id=client_id,
-            client_secret=client_secret,
-            issuer=issuer,
-            audience=audience,
-        )
-        self.issuer = issuer
-        self.audience = audience
+        require_texts("IntrospectionVerifier", client_id=client_id, client_secret=client_secret)
+        self._expected = Expected("IntrospectionVerifier", issuer, audience)
+        self.issuer = self._expected.issuers[0]
+        self.audience = audience if isinstance(audience, str) else self._expected.audiences
+        self.scope_prefix = checked_prefix(scope_prefix)
         self._cache_seconds = checked_seconds("cache_seconds", cache_seconds)
         pair = f"{quote_plus(client_id)}:{quote_plus(client_secret)}".encode()
         self._provider = Provider("url", url, f"Basic {base64.b64encode(pair).decode()}")
@@ -45,20 +51,21 @@ class IntrospectionVerifier:
         claims = await self._provider.ask(form.encode())
         if type(claims.get("active")) is not bool:
             raise self._provider.failure("did not say whether the token is active")
-        if self._is_for_us(claims) and (principal := principal_of(claims, self.issuer)):
+        if objection := self._objection(claims):
+            log_refusal(objection)
+            return None
+        if principal := principal_of(claims, claims.get("iss", self.issuer)):
             until = min(claims.get("exp", math.inf), time.time() + self._cache_seconds)
             self._verified.add(token, principal, until)
         return principal
 
-    def _is_for_us(self, claims: JSON) -> bool:
-        audiences, expires = claims.get("aud"), claims.get("exp", math.inf)
+    def _objection(self, claims: JSON) -> str | None:
+        if not claims["active"]:
+            return "the provider says that it is not active"
+        expires = claims.get("exp", math.inf)
+        if not (type(expires) in (int, float) and time.time() < expires):
+            return "it has expired"
         # The hint does not bind a provider: it reports a refresh token as active too.
-        kind = f"{claims.get('token_type')} {claims.get('token_use')}".lower()
-        return (
-            claims["active"]
-            and self.audience in (audiences if type(audiences) is list else [audiences])
-            and claims.get("iss", self.issuer) == self.issuer
-            and type(expires) in (int, float)
-            and time.time() < expires
-            and "refresh" not in kind
-        )
+        if "refresh" in f"{claims.get('token_type')} {claims.get('token_use')}".lower():
+            return "it is a refresh token"
+        return self._expected.objection({"iss": self.issuer, **claims})

@@ -8,7 +8,16 @@ import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from mcptoolforge._auth.claims import Verified, checked_seconds, principal_of, require_texts
+from mcptoolforge._auth.claims import (
+    Expected,
+    Names,
+    Verified,
+    checked_prefix,
+    checked_seconds,
+    log_refusal,
+    principal_of,
+    shown,
+)
 from mcptoolforge._auth.provider import Provider
 from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.settings import is_string_list
@@ -16,7 +25,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge.errors import ConfigurationError
 
 # Never HS256 and its kin: with those, whoever has the public key could sign.
-_ALGORITHMS = (*(f"{kind}{n}" for kind in ("RS", "PS", "ES") for n in (256, 384, 512)), "EdDSA")
+ALGORITHMS = (*(f"{kind}{n}" for kind in ("RS", "PS", "ES") for n in (256, 384, 512)), "EdDSA")
 # Keys are trusted for this long, and fetched at most this often, whatever tokens arrive.
 _KEYS_LAST = 300.0
 _FETCH_EVERY = 5.0
@@ -36,10 +45,11 @@ class JWTVerifier:
         *,
         jwks_uri: str | None = None,
         public_key: str | bytes | None = None,
-        issuer: str,
-        audience: str,
-        algorithms: Collection[str] = _ALGORITHMS,
+        issuer: Names,
+        audience: Names,
+        algorithms: Collection[str] = ALGORITHMS,
         leeway: float = 0,
+        scope_prefix: str = "",
     ) -> None:
         try:
             importlib.import_module("cryptography")
@@ -48,13 +58,14 @@ class JWTVerifier:
             raise ConfigurationError(
                 "JWTVerifier needs the extra 'auth'. Install the package again with it."
             ) from None
-        require_texts("JWTVerifier", issuer=issuer, audience=audience)
+        self._expected = Expected("JWTVerifier", issuer, audience)
         if bool(jwks_uri) == bool(public_key):
             raise ConfigurationError("JWTVerifier needs either jwks_uri or public_key.")
-        if not (algorithms and is_string_list(algorithms) and set(algorithms) <= set(_ALGORITHMS)):
-            raise ConfigurationError(f"algorithms must be a list from: {', '.join(_ALGORITHMS)}.")
-        self.issuer = issuer
-        self.audience = audience
+        if not (algorithms and is_string_list(algorithms) and set(algorithms) <= set(ALGORITHMS)):
+            raise ConfigurationError(f"algorithms must be a list from: {', '.join(ALGORITHMS)}.")
+        self.issuer = self._expected.issuers[0]
+        self.audience = audience if isinstance(audience, str) else self._expected.audiences
+        self.scope_prefix = checked_prefix(scope_prefix)
         self._algorithms = list(algorithms)
         self._leeway = checked_seconds("leeway", leeway)
         self._provider = Provider("jwks_uri", jwks_uri) if jwks_uri else None
@@ -69,20 +80,29 @@ class JWTVerifier:
         if are_keys_fresh and (principal := self._verified.get(token)):
             return principal
         try:
-            header = self._jwt.get_unverified_header(token)
-            if header.get("alg") not in self._algorithms:
-                return None
-            claims = self._signed_claims(token, header) if are_keys_fresh else None
-        except (self._jwt.PyJWTError, ValueError):
+            claims = await self._claims(token, are_keys_fresh)
+        except (self._jwt.PyJWTError, ValueError) as error:
+            log_refusal(f"it is not a valid JWT: {shown(str(error))}")
             return None
+        if objection := self._expected.objection(claims):
+            log_refusal(objection)
+            return None
+        principal = principal_of(claims, claims["iss"])
+        if principal:
+            self._verified.add(token, principal, int(claims["exp"]) + self._leeway)
+        return principal
+
+    async def _claims(self, token: str, are_keys_fresh: bool) -> JSON:
+        header = self._jwt.get_unverified_header(token)
+        if header.get("alg") not in self._algorithms:
+            raise ValueError(f"The algorithm {header.get('alg')} is not allowed")
+        claims = self._signed_claims(token, header) if are_keys_fresh else None
         if claims is None and self._provider:  # The key may be a new one.
             await self._refresh(self._provider)
-            with contextlib.suppress(self._jwt.PyJWTError):
-                claims = self._signed_claims(token, header)
-        if claims and (principal := principal_of(claims, self.issuer)):
-            self._verified.add(token, principal, int(claims["exp"]) + self._leeway)
-            return principal
-        return None
+            claims = self._signed_claims(token, header)
+        if claims is None:
+            raise ValueError(f"No known key signed it (kid: {header.get('kid')})")
+        return claims
 
     def _signed_claims(self, token: str, header: JSON) -> JSON | None:
         """None if no known key signed it. Anything else that is wrong is raised."""
@@ -97,9 +117,7 @@ class JWTVerifier:
                         key.public,
                         self._algorithms,
                         # A provider's clock that runs a second fast would fail each new token.
-                        {"require": ["exp"], "verify_iat": False},
-                        audience=self.audience,
-                        issuer=[self.issuer],
+                        {"require": ["exp"], "verify_iat": False, "verify_aud": False},
                         leeway=self._leeway,
                     )
                     return claims

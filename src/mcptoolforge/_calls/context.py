@@ -18,7 +18,7 @@ from mcptoolforge._protocol.revisions import LOG_LEVELS
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.forms import Answer, Question, Root, recall_or_ask
 from mcptoolforge._questions.journal import Spending
-from mcptoolforge.errors import ConfigurationError
+from mcptoolforge.errors import ConfigurationError, ToolError
 
 T = TypeVar("T")
 LifespanT = TypeVar("LifespanT", default=Any)
@@ -122,6 +122,10 @@ class Context(Generic[LifespanT]):
     def principal(self) -> Principal | None:
         """Who is calling. None on stdio, and over HTTP with no `auth`."""
         return self._call.caller.principal
+
+    async def provider_token(self) -> str:
+        """The caller's own access token from the provider behind `Login`, for another API."""
+        return await provider_token_of(self._call)
 
     @property
     def cancelled(self) -> bool:
@@ -258,6 +262,14 @@ class Context(Generic[LifespanT]):
 def call_of(context: Context[Any]) -> Call:
     """For our own tools, which need more of their call than the public class shows."""
     return context._call
+
+
+async def provider_token_of(call: Call) -> str:
+    if call.run.auth is None or call.caller.principal is None:
+        raise ToolError(
+            "This needs a person who has signed in. Serve it over HTTP, with auth=Login(...)."
+        )
+    return await call.run.auth.provider_token(call.caller.principal)
 
 
 def _notify(call: Call, method: str, params: JSON) -> None:

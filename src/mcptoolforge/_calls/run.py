@@ -14,6 +14,7 @@ from mcptoolforge._calls.pool import ThreadPool
 from mcptoolforge._calls.settings import Settings
 
 if TYPE_CHECKING:
+    from mcptoolforge._calls.auth_service import AuthService
     from mcptoolforge._store.bus import Bus
     from mcptoolforge._store.store import Store
 
@@ -38,6 +39,8 @@ class Run:
         # Work that shutdown waits for, though no request may be waiting for it.
         self.background: set[asyncio.Future[Any]] = set()
         self.transport = "stdio"
+        # Set by the HTTP transport, if `auth` is a provider.
+        self.auth: AuthService | None = None
         self.has_workers = False
         # Set by the stdio transport, whose one connection lasts as long as the run.
         self.has_one_client = False

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     implied_scopes: Mapping[str, Collection[str]]
     resource_url: str | None
     authorization_servers: Sequence[str]
+    scopes_supported: Sequence[str] | None
     allow_anonymous: bool
     allowed_origins: Collection[str]
     allowed_hosts: Collection[str]
@@ -78,6 +79,7 @@ class Settings:
     implied_scopes: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
     resource_url: str | None = None
     authorization_servers: Sequence[str] = ()
+    scopes_supported: Sequence[str] | None = None
     allow_anonymous: bool = False
     allowed_origins: Collection[str] = ()
     allowed_hosts: Collection[str] = ()
@@ -115,7 +117,8 @@ def _misfit(name: str, value: Any) -> str | None:
     if value is None and (name == "auth" or re.search("None|Optional", declared)):
         return None
     if name == "auth":
-        return None if callable(value) else "a verifier from mcptoolforge.auth, or a function"
+        fits = callable(value) or hasattr(value, "__attach__")
+        return None if fits else "a Login or a verifier from mcptoolforge.auth, or a function"
     if name == "store":
         return None if isinstance(value, str) and value else "a string or a path"
     if name == "without_elicitation":

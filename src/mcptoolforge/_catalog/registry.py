@@ -5,7 +5,7 @@ import re
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from mcptoolforge._calls.events import Subscriber
 from mcptoolforge._calls.run import logger
@@ -133,6 +133,14 @@ class Watcher(Protocol):
         """`what` is a catalog's kind, "wiring", or "resource" with its URI."""
 
 
+class CustomRoute(NamedTuple):
+    path: str
+    endpoint: Callable[..., Any]
+    methods: list[str]
+    # None lets anyone in. An empty list needs a caller, but no scope.
+    scopes: list[str] | None
+
+
 class Registry:
     def __init__(self, server: Any, name: str, settings: Settings, lifespan: Any) -> None:
         self.server = server
@@ -149,7 +157,7 @@ class Registry:
         self.startup: list[Callable[[], Any]] = []
         self.shutdown: list[Callable[[], Any]] = []
         self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
-        self.routes: list[tuple[str, Callable[..., Any], list[str]]] = []
+        self.routes: list[CustomRoute] = []
         # What makes each extension that the declarations need, by the extension's id.
         self.extensions: dict[str, Callable[[Any], Any]] = {}
         # For a gateway: the `Relay` that fills these catalogs from other servers.

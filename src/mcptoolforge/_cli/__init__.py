@@ -25,6 +25,7 @@ _COMMANDS = {
     "call": ("call", "command"),
     "approve": ("approve", "command"),
     "audit": ("audit", "command"),
+    "sessions": ("sessions", "command"),
     "check": ("check", "command"),
     "diff": ("diff", "command"),
     "install": ("install", "command"),

@@ -12,8 +12,7 @@ from mcptoolforge.errors import ConfigurationError
 
 TRANSPORTS = ("stdio", "http", "streamable-http", "sse")
 SERVING_KEYS = ("transport", "host", "port", "path", "workers")
-# `auth` is an object, which only Python can give.
-_OPTION_KEYS = tuple(key for key in Options.__annotations__ if key != "auth")
+_OPTION_KEYS = tuple(Options.__annotations__)
 _KEYS = ("name", "entrypoint", *SERVING_KEYS, *_OPTION_KEYS)
 
 
@@ -39,6 +38,10 @@ def read_project(root: Path) -> Project | None:
     try:
         _check(table)
         options = {key: table[key] for key in _OPTION_KEYS if key in table}
+        if "auth" in options:
+            from mcptoolforge._cli.auth_table import AuthTable
+
+            options["auth"] = AuthTable(options["auth"])
         Settings().changed(options)
         if "store" in options:
             options["store"] = absolute_store(options["store"], root)
@@ -74,8 +77,6 @@ def _check(table: Any) -> None:
     if not isinstance(table, dict):
         raise ConfigurationError("this must be a table.")
     for key, value in table.items():
-        if key == "auth":
-            raise ConfigurationError("auth is set in Python, as MCPServer(auth=...).")
         if key not in _KEYS:
             raise ConfigurationError(f"there is no key '{key}'{suggestion(key, _KEYS) or '.'}")
         if wanted := _misfit(key, value):

@@ -31,6 +31,27 @@ class Records(Tables):
         self._add(transaction, kind, key, body, seconds)
         return self._read(transaction, kind, key) or body
 
+    @transactional(writes=True)
+    def add_within(
+        self,
+        transaction: Transaction,
+        most: int,
+        kind: str,
+        key: str,
+        body: Document,
+        seconds: float,
+    ) -> Document:
+        """As `add`. Past `most` of the kind, those that would expire first are removed."""
+        transaction.lock(kind)
+        of_kind = "FROM mcptoolforge_records WHERE server = ? AND kind = ?"
+        first_extra = f"SELECT expires {of_kind} ORDER BY expires DESC LIMIT 1 OFFSET ?"
+        values = self.server, kind
+        transaction.change(
+            f"DELETE {of_kind} AND expires <= ({first_extra})", *values, *values, most - 1
+        )
+        self._add(transaction, kind, key, body, seconds)
+        return self._read(transaction, kind, key) or body
+
     def _add(
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
     ) -> None:
@@ -72,6 +93,22 @@ class Records(Tables):
     @transactional(writes=True)
     def remove(self, transaction: Transaction, kind: str, key: str) -> None:
         self._remove(transaction, kind, key)
+
+    @transactional(writes=True)
+    def take(self, transaction: Transaction, kind: str, key: str) -> Document | None:
+        """Remove a document and give it. Of several who try, only one gets it."""
+        transaction.lock(f"{kind} {key}")
+        body = self._read(transaction, kind, key)
+        self._remove(transaction, kind, key)
+        return body
+
+    @transactional(writes=False)
+    def every(self, transaction: Transaction, kind: str) -> list[Document]:
+        if not self.database.format:
+            return []
+        sql = "SELECT body FROM mcptoolforge_records WHERE server = ? AND kind = ?"
+        rows = transaction.rows(sql + " AND expires > :now", self.server, kind)
+        return [json.loads(body) for (body,) in rows]
 
     def _remove(self, transaction: Transaction, kind: str, key: str) -> None:
         transaction.change(f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self.server, kind, key)

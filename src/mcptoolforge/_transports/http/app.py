@@ -60,7 +60,8 @@ class HTTPApp:
         dispatcher = self._make_dispatcher()
         settings, family = dispatcher.run.settings, dispatcher.registry.family()
         paths = [*filter(None, self._paths)]
-        paths += [path for registry in family for path, _, _ in registry.routes]
+        paths += [route.path for registry in family for route in registry.routes]
+        paths += [route.path for route in Guard(dispatcher, self._path, None).routes]
         paths += [METADATA_PATH, METADATA_PATH + "/{rest:path}"] if settings.auth else []
         paths += DEBUG_PATHS if settings.debug_routes else ()
         routes = [exact_route(self, path) for path in dict.fromkeys(paths)]

@@ -5,16 +5,20 @@ import functools
 import inspect
 import ipaddress
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
+from starlette.routing import Route
+
+from mcptoolforge._calls.auth_provider import AuthProvider
 from mcptoolforge._calls.callers import ANONYMOUS, Caller, Principal
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._transports.http.requests import Header, RefusedError, Request, unavailable
-from mcptoolforge.errors import ConfigurationError, ProtocolError
+from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 _AUTHORITY = r"(\[[0-9a-f:.]+\]|[a-z0-9._~-]+)(?::[0-9]*)?"
@@ -48,9 +52,16 @@ class Guard:
         self._settings = settings = dispatcher.run.settings
         self._path = path
         self._listens_on = listens_on
-        audience = getattr(settings.auth, "audience", None)
-        is_url = isinstance(audience, str) and audience.startswith(("https://", "http://"))
-        self._resource: str | None = settings.resource_url or (audience if is_url else None)
+        self._verify = settings.auth
+        self._resource = settings.resource_url or _url_among(getattr(settings.auth, "audience", ""))
+        self._issuer = getattr(settings.auth, "issuer", "")
+        # What the authorization server's name for a scope has before ours.
+        self._scope_prefix = getattr(settings.auth, "scope_prefix", "")
+        self.routes: Sequence[Route] = ()
+        if isinstance(settings.auth, AuthProvider):
+            service = dispatcher.run.auth = settings.auth.__attach__(dispatcher.run, path)
+            self._verify, self.routes = service.verify, service.routes
+            self._resource, self._issuer = service.resource, service.issuer
         self._hosts = [host.lower() for host in settings.allowed_hosts]
         self._origins = [origin.lower().rstrip("/") for origin in settings.allowed_origins]
         for name, values, shape in (
@@ -62,6 +73,8 @@ class Guard:
                 example = "example.com" if name == "allowed_hosts" else "https://example.com"
                 raise ConfigurationError(f"{name} cannot hold {wrong[0]!r}. Write it as {example}.")
         self._own_host = _parts(self._resource)["authority"].lower() if self._resource else ""
+        # A login's own pages post to it, and a proxy may have changed their Host.
+        self._login_origin = _parts(self._issuer)["site"] if self.routes else None
         self._objection = functools.lru_cache(maxsize=256)(self._judge)
         # Whether the metadata is served at the root of the site, even when this app is not.
         self.has_root = False
@@ -79,6 +92,8 @@ class Guard:
             shown = one_line(clipped(host))
             return f"The Host '{shown}' is not allowed. Behind a proxy, add it to allowed_hosts."
         if sent_origin is None or self.allows_origin(origin := sent_origin.decode("latin-1")):
+            return None
+        if origin == self._login_origin:
             return None
         # Being equal to the Host is not enough: DNS rebinding makes them equal.
         authority = origin.lower().partition("://")[2]
@@ -106,13 +121,13 @@ class Guard:
             reason = "This server needs a token, in the header Authorization: Bearer TOKEN."
             raise RefusedError(401, reason, self.challenge(request))
         try:
-            principal = self._settings.auth(token)
+            principal = self._verify(token)
             if inspect.isawaitable(principal):
                 principal = await principal
             if not (principal is None or principal is False or isinstance(principal, Principal)):
                 raise TypeError(f"auth must give a Principal or None: {type(principal).__name__}")
         except Exception as error:
-            is_ours = isinstance(error, ConnectionError)
+            is_ours = isinstance(error, ConnectionError | StoreError)
             logger.error("A token could not be checked: %s", error, exc_info=not is_ours)
             raise unavailable("Tokens cannot be checked at the moment. Try again.") from None
         if not principal:
@@ -139,7 +154,7 @@ class Guard:
         """The status and headers for a reply that any revision may send."""
         if scopes := getattr(refusal, "scopes", None):
             # A function may have raised it, with a scope made from an argument.
-            listed = " ".join(quote(each, _IN_SCOPE) for each in scopes)
+            listed = " ".join(quote(self._scope_prefix + each, _IN_SCOPE) for each in scopes)
             return 403, self.challenge(request, error="insufficient_scope", scope=listed)
         return 200, []
 
@@ -153,16 +168,32 @@ class Guard:
         return f"{'https' if is_secure else 'http'}://{host}{path}"
 
     def metadata(self, request: Request) -> JSON:
-        settings, catalogs = self._settings, self._dispatcher.registry.catalogs.values()
-        scopes = {scope for each in catalogs for entry in each.values() for scope in entry.scopes}
-        issuers = settings.authorization_servers or [getattr(settings.auth, "issuer", "")]
+        issuers = self._settings.authorization_servers or [self._issuer]
         return present(
             resource=self._resource_of(request),
             resource_name=self._dispatcher.run.name,
             authorization_servers=[each for each in issuers if each] or None,
-            scopes_supported=sorted(scopes) or None,
+            scopes_supported=self._scopes_supported() or None,
             bearer_methods_supported=["header"],
         )
+
+    def _scopes_supported(self) -> list[str]:
+        if self._settings.scopes_supported is not None:
+            return list(self._settings.scopes_supported)
+        registry, service = self._dispatcher.registry, self._dispatcher.run.auth
+        scopes = set(service.scopes if service else ())
+        for catalog in registry.catalogs.values():
+            scopes.update(scope for entry in catalog.values() for scope in entry.scopes)
+        for member in registry.family():
+            scopes.update(scope for route in member.routes for scope in route.scopes or ())
+        return [self._scope_prefix + scope for scope in sorted(scopes)]
+
+
+def _url_among(audience: object) -> str | None:
+    for each in audience if isinstance(audience, list) else [audience]:
+        if isinstance(each, str) and each.startswith(("https://", "http://")):
+            return each
+    return None
 
 
 def _fits(text: str, pattern: str) -> bool:

@@ -6,19 +6,66 @@ from collections.abc import Awaitable, Callable
 
 from starlette.middleware import Middleware
 from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.requests import Request as StarletteRequest
+from starlette.responses import Response
 from starlette.routing import Match, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from mcptoolforge._calls.callers import Caller, Principal
 from mcptoolforge._calls.pool import FULL
+from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.registry import CustomRoute, Registry
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request
-from mcptoolforge.errors import StoreError
+from mcptoolforge.errors import InsufficientScopeError, StoreError
 
 HEALTH_PATH = "/health"
 DEBUG_PATHS = ("/debug/tools/list", "/debug/memory/stats")
 _PING_EVERY = 1.0
 _PING_PATIENCE = 1.0
+
+
+def _custom(route: CustomRoute, owner: Registry, run: Run, guard: Guard) -> Route:
+    """The user's endpoint, behind its scopes, with what it may need in `request.state`."""
+
+    def admitting(app: ASGIApp) -> ASGIApp:
+        async def admit(scope: Scope, receive: Receive, send: Send) -> None:
+            state = {"lifespan_context": run.lifespans.get(owner)}
+            if route.scopes is not None:
+                found = await _admitted(Request(scope, receive, send), route.scopes, run, guard)
+                if isinstance(found, Response):
+                    return await found(scope, receive, send)
+                state["principal"] = found
+            await app({**scope, "state": {**scope.get("state", {}), **state}}, receive, send)
+
+        return admit
+
+    middleware = [Middleware(admitting), Middleware(ExceptionMiddleware)]
+    return Route(route.path, route.endpoint, methods=route.methods, middleware=middleware)
+
+
+async def _admitted(
+    request: Request, scopes: list[str], run: Run, guard: Guard
+) -> Principal | Response:
+    """Who is calling, or the response that takes a browser to sign in."""
+    visitor = None
+    if run.auth and b"authorization" not in request.headers:
+        visitor = await run.auth.visitor(StarletteRequest(request.scope))
+    if isinstance(visitor, Response):
+        return visitor
+    if visitor:
+        caller = Caller.of(visitor, run.settings.implied_scopes)
+    else:
+        caller = await guard.caller(request)
+    if caller.principal is None:
+        raise RefusedError(403, "This route needs a caller, and the server has no auth=.")
+    if not caller.may(scopes):
+        refusal = InsufficientScopeError(scopes)
+        status, challenge = guard.status_of(refusal, request)
+        raise RefusedError(status, refusal, challenge)
+    return caller.principal
 
 
 class Pages:
@@ -27,11 +74,9 @@ class Pages:
         self._run = run = dispatcher.run
         self._guard = guard
         self._endpoint_path = endpoint_path
-        self._routes = [
-            Route(path, endpoint, methods=methods, middleware=[Middleware(ExceptionMiddleware)])
-            for registry in dispatcher.registry.family()
-            for path, endpoint, methods in registry.routes
-        ]
+        self._routes = [*guard.routes]
+        for registry in dispatcher.registry.family():
+            self._routes += [_custom(route, registry, run, guard) for route in registry.routes]
         self._own: dict[str, Callable[[Request], Awaitable[JSON]]] = {HEALTH_PATH: self._health}
         if run.settings.debug_routes:
             self._own |= zip(DEBUG_PATHS, (self._tools, self._memory), strict=True)

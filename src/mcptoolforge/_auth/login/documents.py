@@ -1,0 +1,100 @@
+"""Fetching a URL that a stranger has named: a client's metadata, or its keys."""
+
+import asyncio
+import ipaddress
+import re
+import socket
+import time
+from collections.abc import Sequence
+
+import httpx2
+
+from mcptoolforge._auth.login import web
+from mcptoolforge._auth.login.web import Answer, NoAnswerError, Web
+from mcptoolforge._protocol.jsonrpc import JSON
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+LARGEST = 16 * 1024
+_AT_ONCE = 16
+_MOST_KEPT = 1000
+_USUAL_LIFE = 300
+_LONGEST_LIFE = 3600
+_NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
+_GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
+
+
+def is_public(address: Address) -> bool:
+    if isinstance(address, ipaddress.IPv6Address):
+        inner = address.ipv4_mapped or address.sixtofour
+        if address in _NAT64:
+            inner = ipaddress.IPv4Address(address.packed[-4:])
+        if inner:
+            return is_public(inner)
+        return address in _GLOBAL_UNICAST and address.is_global
+    return address.is_global and not address.is_multicast
+
+
+class Documents:
+    def __init__(self, private_networks: Sequence[Network]) -> None:
+        self._private_networks = private_networks
+        # A proxy would look the name up again, and could get another address.
+        self._web = Web(largest=LARGEST, uses_proxy=False)
+        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._kept: dict[str, tuple[JSON, float]] = {}
+
+    async def get(self, url: str) -> JSON:
+        document, until = self._kept.get(url, ({}, 0))
+        if time.monotonic() < until:
+            return document
+        try:
+            async with asyncio.timeout(web.TIMEOUT), self._room:
+                answer = await self._fetch(httpx2.URL(url))
+        except TimeoutError:
+            raise NoAnswerError(f"{url} did not answer within {web.TIMEOUT:g} s") from None
+        except (socket.gaierror, UnicodeError, httpx2.InvalidURL):
+            raise NoAnswerError(f"the host of {url} is not known") from None
+        if answer.status != 200 or not isinstance(answer.body, dict):
+            raise NoAnswerError(f"{url} gave no JSON object (status {answer.status})")
+        self._kept.pop(url, None)
+        if len(self._kept) >= _MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        self._kept[url] = answer.body, time.monotonic() + _life_of(answer)
+        return answer.body
+
+    def forget(self, url: str) -> None:
+        self._kept.pop(url, None)
+
+    async def _fetch(self, url: httpx2.URL) -> Answer:
+        """It connects to an address that it has judged, so a second look-up cannot change it."""
+        host = url.raw_host.decode()
+        loop = asyncio.get_running_loop()
+        found = await loop.getaddrinfo(host, url.port or 443, type=socket.SOCK_STREAM)
+        addresses = [ipaddress.ip_address(each[4][0]) for each in found]
+        for address in addresses:
+            is_allowed = any(address in network for network in self._private_networks)
+            if not (is_allowed or is_public(address)):
+                raise NoAnswerError(
+                    f"{url} is at the private address {address}. To allow it, set private_networks"
+                )
+        failure = NoAnswerError(f"the host of {url} has no address")
+        for address in addresses:
+            try:
+                return await self._web.ask(
+                    "GET",
+                    url.copy_with(host=str(address)),
+                    headers={"Host": url.netloc.decode()},
+                    extensions={"sni_hostname": host},
+                )
+            except NoAnswerError as error:
+                failure = NoAnswerError(f"for {host}, {error}")
+        raise failure
+
+
+def _life_of(answer: Answer) -> int:
+    rules = answer.headers.get("cache-control", "").lower()
+    if "no-store" in rules or "no-cache" in rules:
+        return 0
+    max_age = re.search(r"\bmax-age=([0-9]{1,12})", rules)
+    return min(int(max_age[1]), _LONGEST_LIFE) if max_age else _USUAL_LIFE

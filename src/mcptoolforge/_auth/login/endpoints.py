@@ -1,0 +1,114 @@
+"""The routes that a client calls itself: metadata, registration, tokens and revocation."""
+
+import contextlib
+import secrets
+import time
+
+from authlib.oauth2 import OAuth2Error
+from authlib.oauth2.rfc6749 import InvalidClientError, InvalidRequestError
+from starlette.requests import Request
+
+from mcptoolforge._auth.jwts import ALGORITHMS
+from mcptoolforge._auth.login import checks
+from mcptoolforge._auth.login.addresses import Site
+from mcptoolforge._auth.login.clients import AUTH_METHODS, GRANT_TYPES, Client, Clients
+from mcptoolforge._auth.login.consent import AUTHORIZE_PATH
+from mcptoolforge._auth.login.forms import body_of, check_resource, params_in
+from mcptoolforge._auth.login.grants import Grants
+from mcptoolforge._auth.login.seals import digest
+from mcptoolforge._auth.login.sessions import EndedError
+from mcptoolforge._auth.login.web import parsed
+from mcptoolforge._calls.run import Run
+from mcptoolforge._protocol.jsonrpc import JSON
+
+REGISTER_PATH = "/oauth/register"
+TOKEN_PATH = "/oauth/token"
+REVOKE_PATH = "/oauth/revoke"
+_ASSERTION = "login-assertion"
+_MOST_ASSERTIONS = 50_000
+# An hour, and some room for clocks that differ.
+_ASSERTION_LIFE = 3900
+
+
+class Endpoints:
+    def __init__(self, run: Run, site: Site, clients: Clients, grants: Grants) -> None:
+        self._run = run
+        self._site = site
+        self._clients = clients
+        self._grants = grants
+
+    async def metadata(self, request: Request) -> JSON:
+        url = self._site.url
+        return {
+            "issuer": url,
+            "authorization_endpoint": url + AUTHORIZE_PATH,
+            "token_endpoint": url + TOKEN_PATH,
+            "registration_endpoint": url + REGISTER_PATH,
+            "revocation_endpoint": url + REVOKE_PATH,
+            "scopes_supported": [*self._grants.every_scope, "offline_access"],
+            "response_types_supported": ["code"],
+            "response_modes_supported": ["query"],
+            "grant_types_supported": GRANT_TYPES,
+            "code_challenge_methods_supported": ["S256"],
+            "token_endpoint_auth_methods_supported": AUTH_METHODS,
+            "token_endpoint_auth_signing_alg_values_supported": ALGORITHMS,
+            "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
+            "revocation_endpoint_auth_signing_alg_values_supported": ALGORITHMS,
+            "authorization_response_iss_parameter_supported": True,
+            "client_id_metadata_document_supported": True,
+        }
+
+    async def register(self, request: Request) -> JSON:
+        return await self._clients.register(parsed(await body_of(request)))
+
+    async def token(self, request: Request) -> JSON:
+        asked = await self._read(request)
+        grant_type = _required(asked, "grant_type")
+        if grant_type not in GRANT_TYPES:
+            raise OAuth2Error(
+                f"Use one of: {', '.join(GRANT_TYPES)}.", error="unsupported_grant_type"
+            )
+        client = await self._authenticated(asked)
+        check_resource(dict(asked.form), self._site)
+        if grant_type == "refresh_token":
+            _required(asked, "refresh_token")
+            return await self._grants.refresh(asked, client)
+        _required(asked, "code")
+        return await self._grants.redeem(asked, client)
+
+    async def revoke(self, request: Request) -> JSON:
+        asked = await self._read(request)
+        client = await self._authenticated(asked)
+        with contextlib.suppress(EndedError):
+            await self._grants.revoke(_required(asked, "token"), client)
+        return {}
+
+    async def _read(self, request: Request) -> checks.Asked:
+        params = params_in(await body_of(request))
+        return checks.Asked(self._site.url, params, request.headers.get("authorization", ""))
+
+    async def _authenticated(self, asked: checks.Asked) -> Client:
+        client = await self._clients.find(checks.claimed_client(asked), status=401)
+        audiences = [self._site.url + path for path in ("", TOKEN_PATH, REVOKE_PATH)]
+        if "client_assertion" in asked.form:
+            client = await self._clients.with_keys(client, checks.named_key(asked))
+        assertion = checks.authenticate(asked, client, audiences)
+        if assertion:
+            await self._spend(assertion, client)
+        return client
+
+    async def _spend(self, assertion: JSON, client: Client) -> None:
+        if not assertion["exp"] < time.time() + _ASSERTION_LIFE:
+            raise InvalidClientError("The client_assertion must expire within an hour.")
+        key, mine = digest(f"{client.id} {assertion['jti']}"), {"by": secrets.token_hex(8)}
+        stands = await self._run.store.records.add_within(
+            _MOST_ASSERTIONS, _ASSERTION, key, mine, 2 * _ASSERTION_LIFE
+        )
+        if stands != mine:
+            raise InvalidClientError("The client_assertion has been used before.")
+
+
+def _required(asked: checks.Asked, name: str) -> str:
+    if name not in asked.form:
+        raise InvalidRequestError(f"Send '{name}', in a body of type x-www-form-urlencoded.")
+    return asked.form[name]

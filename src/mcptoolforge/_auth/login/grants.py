@@ -1,0 +1,139 @@
+"""Our own codes and tokens. Each is sealed, and names the session that it belongs to.
+
+A session counts the answers that it has given. The code is good for the first, and each refresh
+token for the one after its own. So an old one is known for what it is, with no list of them.
+"""
+
+import math
+import time
+
+from authlib.oauth2.rfc6749 import InvalidGrantError
+
+from mcptoolforge._auth.claims import log_refusal
+from mcptoolforge._auth.login import checks
+from mcptoolforge._auth.login.clients import Client
+from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.seals import Seals, Use
+from mcptoolforge._auth.login.sessions import EndedError, Session, Sessions
+from mcptoolforge._auth.login.sign_in import SignedIn
+from mcptoolforge._calls.callers import Principal
+from mcptoolforge._protocol.jsonrpc import JSON
+
+_CODE_LIFE = 300
+# Hosts send one refresh token from several windows at once, or again after a lost answer.
+_RESEND_WITHIN = 60
+_MOST_RESENDABLE = 32
+# How long another process may go on taking the tokens of a session that has ended.
+_TRUSTED_FOR = 1.0
+# Hosts ask for these from habit. They say nothing about rights here.
+_PROTOCOL_SCOPES = {"openid", "profile", "email", "offline_access"}
+
+
+def wanted_scopes(scope: str | None, available: list[str]) -> list[str]:
+    """Those of `available` that are asked for, or all of them if none is named."""
+    named = set((scope or "").split()) - _PROTOCOL_SCOPES.difference(available)
+    return [each for each in available if each in named or not named]
+
+
+class Grants:
+    def __init__(self, config: Config, seals: Seals, sessions: Sessions) -> None:
+        self._config = config
+        self._seals = seals
+        self._sessions = sessions
+        self.every_scope = sessions.every_scope
+
+    async def verify(self, token: str) -> Principal | None:
+        verified = self._sessions.verified
+        if principal := verified.get(token):
+            return principal
+        content, now = self._seals.open(Use.ACCESS, token), time.time()
+        if content is None:
+            log_refusal("it is not an access token of this server, or its key has been removed")
+            return None
+        if content["expires"] <= now:
+            log_refusal("it has expired")
+            return None
+        try:
+            session = await self._sessions.get(content["session"])
+        except EndedError:
+            log_refusal("its login has ended")
+            return None
+        principal = self._sessions.principal_of(session, content["scopes"])
+        verified.add(token, principal, min(now + _TRUSTED_FOR, content["expires"]))
+        return principal
+
+    async def new_code(
+        self, signed_in: SignedIn, client: Client, scopes: list[str], bound_to: checks.Code
+    ) -> str:
+        session = await self._sessions.begin(
+            signed_in.person,
+            signed_in.tokens,
+            client_id=client.id,
+            client_name=client.name,
+            scopes=scopes,
+            kept_for=_CODE_LIFE,
+        )
+        content = {"session": session.id, "client": client.id, "bound_to": bound_to}
+        return self._seals.seal(Use.CODE, content)
+
+    async def redeem(self, asked: checks.Asked, client: Client) -> JSON:
+        content = self._opened(Use.CODE, asked.form["code"], client)
+        checks.check_code(asked, client, checks.Code(*content["bound_to"]))
+
+        async def answer_once(session: Session) -> JSON:
+            if session.notes:
+                await self._sessions.end(session, "its code was used twice")
+                raise EndedError
+            await self._sessions.keep(session)
+            return await self._answer(session, None)
+
+        return await self._sessions.alone(content["session"], answer_once)
+
+    async def refresh(self, asked: checks.Asked, client: Client) -> JSON:
+        content = self._opened(Use.REFRESH, asked.form["refresh_token"], client)
+        arrived = time.time()
+
+        async def rotate(session: Session) -> JSON:
+            if content["number"] == session.notes["answers"]:
+                await self._sessions.recheck(session)
+                return await self._answer(session, asked.payload.scope)
+            for recent in session.notes["recent"]:
+                if recent["to"] == content["number"] and arrived < recent["at"] + _RESEND_WITHIN:
+                    return dict(recent["answer"])
+            await self._sessions.end(session, "an old refresh token was used again")
+            raise EndedError
+
+        return await self._sessions.alone(content["session"], rotate)
+
+    async def revoke(self, token: str, client: Client) -> None:
+        content = self._seals.open(Use.REFRESH, token) or self._seals.open(Use.ACCESS, token)
+        if content:
+            session = await self._sessions.get(content["session"])
+            if session.client_id == client.id:
+                await self._sessions.end(session, "its client revoked it")
+
+    def _opened(self, use: Use, sealed: str, client: Client) -> JSON:
+        content = self._seals.open(use, sealed)
+        if content is None or content["client"] != client.id:
+            raise InvalidGrantError(f"This server did not give that {use.value} to this client.")
+        return content
+
+    async def _answer(self, session: Session, scope: str | None) -> JSON:
+        now, before = time.time(), session.notes.get("answers", 0)
+        held = self._sessions.scopes_of(session)
+        scopes = [each for each in wanted_scopes(scope, self.every_scope) if each in held]
+        life = min(self._config.token_lifetime, session.ends - now)
+        access = {"session": session.id, "scopes": scopes, "expires": now + life}
+        refresh = {"session": session.id, "client": session.client_id, "number": before + 1}
+        answer = {
+            "access_token": self._seals.seal(Use.ACCESS, access),
+            "token_type": "Bearer",
+            "expires_in": math.ceil(life),
+            "refresh_token": self._seals.seal(Use.REFRESH, refresh),
+            "scope": " ".join(scopes),
+        }
+        recent = [*session.notes.get("recent", []), {"to": before, "at": now, "answer": answer}]
+        recent = [each for each in recent if now < each["at"] + _RESEND_WITHIN]
+        session.notes = {"answers": before + 1, "recent": recent[-_MOST_RESENDABLE:]}
+        await self._sessions.save(session)
+        return answer

@@ -1,0 +1,113 @@
+"""A person as the provider describes them, and the rights that the operator gives them."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from mcptoolforge._calls.run import logger
+from mcptoolforge._calls.settings import is_string_list
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge.errors import ConfigurationError
+
+Allow = Collection[str | int] | Callable[[JSON], bool | Awaitable[bool]]
+Roles = Mapping[str, Collection[str]] | Mapping[str | int, Collection[str]]
+
+EVERYONE = "*"
+
+
+@dataclass(frozen=True)
+class Person:
+    issuer: str
+    subject: str
+    # Only those that the provider vouches for.
+    addresses: list[str]
+    groups: list[str]
+    claims: JSON
+    # Which of the claims came from the provider's profile of the person, and not from a token.
+    profile_claims: list[str]
+
+    @property
+    def label(self) -> str:
+        """For people to read. It decides nothing."""
+        for name in ("email", "preferred_username", "login", "name"):
+            if isinstance(self.claims.get(name), str):
+                return str(self.claims[name])
+        return self.subject
+
+    def is_named_by(self, name: str) -> bool:
+        """A name with an @ is an address only, so a group cannot be named to look like one."""
+        kind, _, value = name.partition(":")
+        if kind == "subject":
+            return value == self.subject
+        if kind == "group":
+            return value in self.groups
+        if "@" in name:
+            return any(_fits(address, name) for address in self.addresses)
+        return name in (EVERYONE, self.subject, *self.groups)
+
+
+def _fits(address: str, pattern: str) -> bool:
+    # Bytes, since `str.lower` turns some other letters into ASCII ones, such as the Kelvin sign.
+    local, at, domain = address.encode(errors="replace").lower().rpartition(b"@")
+    wanted = pattern.replace("[", "[[]").replace("?", "[?]").encode().lower().rpartition(b"@")
+    return bool(at) and fnmatchcase(local, wanted[0]) and fnmatchcase(domain, wanted[2])
+
+
+class Rights:
+    """`allow` and `roles`."""
+
+    def __init__(self, allow: Allow, roles: Roles, spelled: Callable[[str], str] = str) -> None:
+        """`spelled` gives a name as the provider spells it, or refuses it."""
+        self.judge = allow if callable(allow) else None
+        self._allowed: list[str] = []
+        if not callable(allow):
+            self._allowed = [spelled(name) for name in _names("allow", allow)]
+            if not self._allowed:
+                raise ConfigurationError(
+                    'allow must say who may sign in, as in allow=["*@example.com"]. '
+                    'To let in anyone with an account at the provider, write allow=["*"].'
+                )
+        if not (isinstance(roles, Mapping) and all(map(_are_scopes, roles.values()))):
+            raise ConfigurationError(
+                'roles must give each name a list of scopes, as in {"Finance": ["orders:refund"]}.'
+            )
+        names = map(spelled, _names("roles", list(roles)))
+        self._roles = list(zip(names, map(list, roles.values()), strict=True))
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._allowed, *(name for name, _ in self._roles)]
+
+    @property
+    def every_scope(self) -> set[str]:
+        return {scope for _, scopes in self._roles for scope in scopes}
+
+    async def admits(self, person: Person) -> bool:
+        if self.judge is None:
+            return any(map(person.is_named_by, self._allowed))
+        try:
+            verdict = self.judge(dict(person.claims))
+            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        except Exception:
+            logger.exception("The function `allow` failed, which counts as a no")
+            return False
+
+    def scopes_of(self, person: Person) -> set[str]:
+        given = [scopes for name, scopes in self._roles if person.is_named_by(name)]
+        return {scope for scopes in given for scope in scopes}
+
+
+def _names(setting: str, given: object) -> list[str]:
+    if isinstance(given, Collection) and not isinstance(given, str | bytes | Mapping):
+        names = [str(name) if type(name) is int else name for name in given]
+        if is_string_list(names):
+            for name in names:
+                if name.startswith("@"):
+                    raise ConfigurationError(f"In {setting}, write '*{name}' for a whole domain.")
+            return names
+    raise ConfigurationError(f"{setting} must list addresses, subjects or groups, not {given!r}.")
+
+
+def _are_scopes(scopes: Collection[str]) -> bool:
+    return is_string_list(scopes) and all(scope.split() == [scope] for scope in scopes)

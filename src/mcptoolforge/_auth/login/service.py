@@ -1,0 +1,129 @@
+"""A login for one run of a server: its parts, its routes, and how each failure is told."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from authlib.oauth2 import OAuth2Error
+from authlib.oauth2.rfc6749 import InvalidGrantError
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from mcptoolforge._auth.claims import shown
+from mcptoolforge._auth.login.addresses import Site
+from mcptoolforge._auth.login.clients import Clients
+from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.consent import AUTHORIZE_PATH, CONSENT_PATH, Consent
+from mcptoolforge._auth.login.documents import Documents
+from mcptoolforge._auth.login.endpoints import REGISTER_PATH, REVOKE_PATH, TOKEN_PATH, Endpoints
+from mcptoolforge._auth.login.github import GitHub
+from mcptoolforge._auth.login.grants import Grants
+from mcptoolforge._auth.login.openid import OpenID
+from mcptoolforge._auth.login.pages import Cookies, StoppedError
+from mcptoolforge._auth.login.seals import Seals
+from mcptoolforge._auth.login.sessions import SESSION_CLAIM, EndedError, Sessions
+from mcptoolforge._auth.login.sign_in import CALLBACK_PATH, SignIn
+from mcptoolforge._auth.login.visitors import Visitors
+from mcptoolforge._auth.login.web import NoAnswerError
+from mcptoolforge._calls.callers import Principal
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge.errors import StoreError, ToolError
+
+T = TypeVar("T")
+
+_METADATA_PATH = "/.well-known/oauth-authorization-server"
+_NOT_CACHED = {"Cache-Control": "no-store", "Pragma": "no-cache"}
+
+
+class LoginService:
+    def __init__(self, config: Config, run: Run, endpoint_path: str) -> None:
+        site = Site.at(config.url, endpoint_path, run.settings.resource_url)
+        seals = Seals(run, [site.resource, config.issuer, config.client_id])
+        kind = GitHub if config.provider == "github" else OpenID
+        upstream = kind(config, site.url + CALLBACK_PATH)
+        # These two know of people and the provider, and nothing of MCP clients.
+        self.sign_in = SignIn(run, seals, Cookies(site), upstream, config.rights)
+        self.sessions = Sessions(config, run, seals, upstream)
+
+        clients = Clients(run, Documents(config.private_networks))
+        grants = Grants(config, seals, self.sessions)
+        consent = Consent(config, site, run.name, seals, clients, self.sign_in, grants)
+        endpoints = Endpoints(run, site, clients, grants)
+        self.resource, self.issuer, self.scopes = site.resource, site.url, grants.every_scope
+        self.verify = grants.verify
+        self._visitors = Visitors(site, seals, self.sign_in, self.sessions)
+        metadata_paths = [_METADATA_PATH]
+        if site.path:  # The last is the only one that clients look for under a path.
+            metadata_paths += [_METADATA_PATH + site.path, "/.well-known/openid-configuration"]
+        self.routes = [
+            *(Route(path, _for_clients(endpoints.metadata)) for path in metadata_paths),
+            Route(REGISTER_PATH, _for_clients(endpoints.register, 201), methods=["POST"]),
+            Route(TOKEN_PATH, _for_clients(endpoints.token), methods=["POST"]),
+            Route(REVOKE_PATH, _for_clients(endpoints.revoke), methods=["POST"]),
+            Route(AUTHORIZE_PATH, _for_browsers(consent.ask)),
+            Route(CONSENT_PATH, _for_browsers(consent.decide), methods=["POST"]),
+            Route(CALLBACK_PATH, _for_browsers(self.sign_in.callback)),
+        ]
+
+    async def visitor(self, request: Request) -> Principal | Response | None:
+        return await _for_browsers(self._visitors.find)(request)
+
+    async def provider_token(self, principal: Principal) -> str:
+        try:
+            return await self.sessions.provider_token(str(principal.claims.get(SESSION_CLAIM)))
+        except EndedError:
+            raise ToolError("The person's login has ended. They must sign in again.") from None
+        except NoAnswerError as error:
+            logger.error("A provider's token cannot be renewed: %s.", error)
+            raise ToolError("The identity provider does not answer. Try again later.") from None
+
+
+def _for_browsers(
+    handle: Callable[[Request], Awaitable[T]],
+) -> Callable[[Request], Awaitable[T | Response]]:
+    async def endpoint(request: Request) -> T | Response:
+        try:
+            return await handle(request)
+        except StoppedError as stop:
+            return stop.page
+        except OAuth2Error as error:
+            return StoppedError(
+                error.status_code, "The request is not valid", error.description
+            ).page
+        except NoAnswerError as error:
+            logger.error("The identity provider failed: %s.", error)
+            advice = (
+                "It is down or slow, or its answer cannot be used, so nobody can sign in now. "
+                "Try again later. The server's log has more."
+            )
+            return StoppedError(503, "The identity provider is unavailable", advice).page
+        except StoreError:  # The store has logged why.
+            advice = "The server cannot reach its store. Try again later."
+            return StoppedError(503, "Signing in is unavailable", advice).page
+
+    return endpoint
+
+
+def _for_clients(
+    handle: Callable[[Request], Awaitable[JSON]], status: int = 200
+) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        try:
+            return JSONResponse(await handle(request), status, _NOT_CACHED)
+        except OAuth2Error as error:
+            return _refusal(error)
+        except EndedError:
+            return _refusal(InvalidGrantError("The login has ended. Sign in again."))
+        except (NoAnswerError, StoreError) as error:
+            # Not invalid_grant, at which a client would throw its refresh token away.
+            logger.error("A client's request cannot be answered now: %s.", error)
+            body = {"error": "temporarily_unavailable", "error_description": "Try again later."}
+            return JSONResponse(body, 503, {**_NOT_CACHED, "Retry-After": "5"})
+
+    return endpoint
+
+
+def _refusal(error: OAuth2Error) -> Response:
+    logger.info("A client's request was refused: %s, %s", error.error, shown(error.description))
+    return JSONResponse(dict(error.get_body()), error.status_code, dict(error.get_headers()))

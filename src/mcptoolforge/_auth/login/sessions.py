@@ -1,0 +1,213 @@
+"""A person who has signed in: what the provider gave for them, and whether that still holds.
+
+Nothing here knows of OAuth's tokens or of cookies. Each of those names a session.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from mcptoolforge._auth.claims import Verified, shown
+from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.listing import KIND, Listed, end_session
+from mcptoolforge._auth.login.people import Person
+from mcptoolforge._auth.login.seals import Seals, Use
+from mcptoolforge._auth.login.upstream import Issued, Tokens, TurnedAwayError, Upstream
+from mcptoolforge._auth.login.web import NoAnswerError
+from mcptoolforge._calls.callers import Caller, Principal
+from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge.errors import StoreError
+
+T = TypeVar("T")
+
+# The claim of a principal that names its session. A task keeps it with the other claims.
+SESSION_CLAIM = "login_session"
+_TURN = "login-turn"
+# A turn outlasts the slowest talk with the provider, and frees itself if its holder dies.
+_TURN_LASTS = 45.0
+_WORK_PATIENCE = 30.0
+_ASK_AGAIN_AFTER = 0.05
+_TOKEN_MARGIN = 60.0
+
+
+class EndedError(Exception):
+    """The session is over, and the person must sign in again."""
+
+
+@dataclass
+class Session:
+    id: str
+    person: Person
+    tokens: Tokens
+    client_id: str
+    client_name: str
+    # The most that the person has agreed to. Their roles may give less.
+    scopes: list[str]
+    began: float
+    ends: float
+    # When the provider was last asked about the person.
+    checked: float
+    # For whoever hands out credentials for this session.
+    notes: JSON = field(default_factory=dict)
+
+
+class Sessions:
+    def __init__(self, config: Config, run: Run, seals: Seals, upstream: Upstream) -> None:
+        self._config = config
+        self._run = run
+        self._seals = seals
+        self._upstream = upstream
+        self.every_scope = sorted(self._with_implied(config.rights.every_scope))
+        # Credentials that were good a moment ago. It is emptied when this process ends a session.
+        self.verified = Verified()
+
+    def _with_implied(self, scopes: set[str]) -> frozenset[str]:
+        caller = Caller.of(Principal("", scopes=scopes), self._run.settings.implied_scopes)
+        return caller.scopes or frozenset()
+
+    def scopes_of(self, session: Session) -> list[str]:
+        given = self._with_implied(self._config.rights.scopes_of(session.person))
+        return sorted(given.intersection(session.scopes))
+
+    def principal_of(self, session: Session, at_most: list[str]) -> Principal:
+        person, scopes = session.person, set(self.scopes_of(session)).intersection(at_most)
+        claims = person.claims | {"client_id": session.client_id, SESSION_CLAIM: session.id}
+        return Principal(person.subject, person.issuer, scopes, claims)
+
+    async def begin(
+        self,
+        person: Person,
+        tokens: Tokens,
+        *,
+        client_id: str,
+        client_name: str,
+        scopes: list[str],
+        kept_for: float,
+    ) -> Session:
+        """It ends after `kept_for` seconds, unless `keep` is called before."""
+        now = time.time()
+        ends = now + self._config.session_lifetime
+        session = Session(
+            secrets.token_hex(8), person, tokens, client_id, client_name, scopes, now, ends, now
+        )
+        seconds = min(kept_for, ends - now)
+        await self._run.store.records.add(KIND, session.id, self._document(session), seconds)
+        return session
+
+    async def keep(self, session: Session) -> None:
+        await self._run.store.records.extend(KIND, session.id, session.ends - time.time())
+
+    def _document(self, session: Session) -> JSON:
+        listed = Listed(
+            began=session.began,
+            id=session.id,
+            subject=session.person.subject,
+            person=session.person.label,
+            client=session.client_name,
+            client_id=session.client_id,
+            renewed=session.checked,
+            ends=session.ends,
+        )
+        content = vars(session) | {"person": vars(session.person), "tokens": vars(session.tokens)}
+        return {"listed": listed._asdict(), "sealed": self._seals.seal(Use.SESSION, content)}
+
+    async def get(self, session_id: str) -> Session:
+        document = await self._run.store.records.get(KIND, session_id)
+        content = self._seals.open(Use.SESSION, document["sealed"]) if document else None
+        if content is None or content["id"] != session_id or content["ends"] <= time.time():
+            raise EndedError
+        content |= {"person": Person(**content["person"]), "tokens": Tokens(**content["tokens"])}
+        return Session(**content)
+
+    async def save(self, session: Session) -> None:
+        """Only inside `alone`. It never brings back a session that has been ended meanwhile."""
+        document = self._document(session)
+        records = self._run.store.records
+        if await records.update(KIND, session.id, lambda stored: stored.update(document)) is None:
+            raise EndedError
+
+    async def end(self, session: Session, reason: str) -> None:
+        await end_session(self._run.store.records, session.id)
+        self.verified = Verified()
+        logger.info(
+            "The login %s of %s ended: %s.", session.id, shown(session.person.label), reason
+        )
+
+    async def alone(self, session_id: str, work: Callable[[Session], Awaitable[T]]) -> T:
+        """Let `work` change a session while no other process does.
+
+        A provider may take each refresh token only once. So two requests must not both use one,
+        and the work goes on to store the next one even if its request is cancelled.
+        """
+        task = self._run.spawn(self._in_turn(session_id, work))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def _in_turn(self, session_id: str, work: Callable[[Session], Awaitable[T]]) -> T:
+        records, mine = self._run.store.records, {"holder": secrets.token_hex(8)}
+        await self.get(session_id)  # So that one that has ended causes no write.
+        patience_ends = time.monotonic() + _WORK_PATIENCE
+        while await records.add(_TURN, session_id, mine, _TURN_LASTS) != mine:
+            if time.monotonic() > patience_ends:
+                raise NoAnswerError(f"the login {session_id} is still busy with another request")
+            await asyncio.sleep(_ASK_AGAIN_AFTER)
+        try:
+            async with asyncio.timeout(_WORK_PATIENCE):
+                return await work(await self.get(session_id))
+        except TimeoutError:
+            raise NoAnswerError(f"renewing the login {session_id} took too long") from None
+        finally:
+            with contextlib.suppress(StoreError):
+                await records.remove(_TURN, session_id)
+
+    async def recheck(self, session: Session) -> None:
+        """Ask the provider about the person, where that can be done. Only inside `alone`."""
+        try:
+            issued = Issued(session.tokens)
+            if session.tokens.refresh:
+                issued = await self._upstream.renew(session.tokens.refresh)
+                session.tokens = issued.tokens
+                await self.save(session)
+            if session.tokens.refresh or session.tokens.last_for(_TOKEN_MARGIN):
+                session.person = await self._upstream.identify_again(issued, session.person)
+            if not await self._config.rights.admits(session.person):
+                raise TurnedAwayError("`allow` no longer lets the person in")
+        except TurnedAwayError as error:
+            await self.end(session, str(error))
+            raise EndedError from None
+        session.checked = time.time()
+        await self.save(session)
+
+    async def current(self, session_id: str) -> Session:
+        """The session, as the provider saw it no longer ago than an access token lasts."""
+
+        def is_due(session: Session) -> bool:
+            return time.time() > session.checked + self._config.token_lifetime
+
+        return await self._rechecked_if(is_due, session_id)
+
+    async def provider_token(self, session_id: str) -> str:
+        def is_due(session: Session) -> bool:
+            return bool(session.tokens.refresh) and not session.tokens.last_for(_TOKEN_MARGIN)
+
+        session = await self._rechecked_if(is_due, session_id)
+        if not session.tokens.last_for(0):
+            # Only a new sign-in can get another, and the host begins one when this has ended.
+            await self.end(session, "the provider's token has expired, and cannot be renewed")
+            raise EndedError
+        return session.tokens.access
+
+    async def _rechecked_if(self, is_due: Callable[[Session], bool], session_id: str) -> Session:
+        seen = await self.get(session_id)
+
+        async def recheck_once(session: Session) -> Session:
+            if session.checked == seen.checked:  # Or else another request has just done it.
+                await self.recheck(session)
+            return session
+
+        return await self.alone(session_id, recheck_once) if is_due(seen) else seen

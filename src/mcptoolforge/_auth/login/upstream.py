@@ -1,0 +1,120 @@
+"""This server as a client of the identity provider: what OpenID Connect and GitHub share."""
+
+import abc
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from authlib.common.urls import add_params_to_uri
+from authlib.oauth2 import ClientAuth
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
+from mcptoolforge._auth.claims import shown
+from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.people import Person
+from mcptoolforge._auth.login.web import NoAnswerError, Web
+from mcptoolforge._protocol.jsonrpc import JSON
+
+# These are about the person. Any other error, such as a wrong secret of ours, ends no session.
+_REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "consent_required")
+_REFUSALS_AT_GITHUB = ("bad_refresh_token", "bad_verification_code")
+
+
+class TurnedAwayError(Exception):
+    """The provider does not vouch for the person, or no longer does."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    access: str = field(repr=False)
+    refresh: str | None = field(repr=False)
+    # When the access token expires, if the provider has said.
+    expires: float | None
+
+    def last_for(self, seconds: float) -> bool:
+        return self.expires is None or time.time() + seconds < self.expires
+
+
+class Issued(NamedTuple):
+    tokens: Tokens
+    id_token: str | None = None
+
+
+class Endpoints(NamedTuple):
+    authorization: str
+    token: str
+    auth_method: str
+    # What the sign-in page is asked for, beside the usual parameters.
+    scopes: list[str]
+    params: dict[str, str]
+
+
+class Upstream(abc.ABC):
+    def __init__(self, config: Config, callback_url: str) -> None:
+        self.config = config
+        self.web = Web(largest=4 * 2**20, uses_proxy=True)
+        self._callback_url = callback_url
+
+    @abc.abstractmethod
+    async def endpoints(self, *, afresh: bool = False) -> Endpoints: ...
+
+    @abc.abstractmethod
+    async def identify(self, issued: Issued, nonce: str) -> Person:
+        """Who has just signed in."""
+
+    @abc.abstractmethod
+    async def identify_again(self, issued: Issued, known: Person) -> Person:
+        """What the provider says of them now."""
+
+    @abc.abstractmethod
+    async def check_response_issuer(self, named: str | None) -> None:
+        """Refuse a response that another provider has sent (RFC 9207)."""
+
+    async def sign_in_url(self, state: str, nonce: str, verifier: str) -> str:
+        # Asked afresh, so that a person is told when the provider is down, and not sent to it.
+        endpoints = await self.endpoints(afresh=True)
+        params = {
+            **endpoints.params,
+            **self.config.provider_params,
+            "response_type": "code",
+            "client_id": self.config.client_id,
+            "redirect_uri": self._callback_url,
+            "scope": " ".join(dict.fromkeys([*endpoints.scopes, *self.config.provider_scopes])),
+            "state": state,
+            "nonce": nonce,
+            "code_challenge": create_s256_code_challenge(verifier),
+            "code_challenge_method": "S256",
+        }
+        return add_params_to_uri(endpoints.authorization, list(params.items()))
+
+    async def redeem(self, code: str, verifier: str) -> Issued:
+        form = {"code": code, "code_verifier": verifier, "redirect_uri": self._callback_url}
+        return await self._ask_for_tokens({"grant_type": "authorization_code", **form})
+
+    async def renew(self, refresh_token: str) -> Issued:
+        form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
+        return await self._ask_for_tokens(form)
+
+    async def _ask_for_tokens(self, form: dict[str, str]) -> Issued:
+        endpoints = await self.endpoints()
+        auth = ClientAuth(self.config.client_id, self.config.client_secret, endpoints.auth_method)
+        kind = {"Content-Type": "application/x-www-form-urlencoded"}
+        url, headers, content = auth.prepare("POST", endpoints.token, kind, urlencode(form))
+        answer = await self.web.ask("POST", url, headers=headers, content=content)
+        body: JSON = answer.body if isinstance(answer.body, dict) else {}
+        error = f"{shown(body.get('error'))}, {shown(body.get('error_description'))}"
+        if answer.status < 500 and body.get("error") in (*_REFUSALS, *_REFUSALS_AT_GITHUB):
+            raise TurnedAwayError(f"the provider answered {error}")
+        access_token = text_in(body, "access_token")
+        if answer.status != 200 or not access_token:
+            raise NoAnswerError(f"{url} gave no token (status {answer.status}: {error})")
+        life = str(body.get("expires_in")).partition(".")[0]
+        expires = time.time() + int(life) if life.isdecimal() else None
+        refresh_token = text_in(body, "refresh_token") or form.get("refresh_token")
+        return Issued(Tokens(access_token, refresh_token, expires), text_in(body, "id_token"))
+
+
+def text_in(document: JSON, name: str) -> str | None:
+    value = document.get(name)
+    return value if isinstance(value, str) and value else None

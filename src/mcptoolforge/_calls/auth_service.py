@@ -1,0 +1,34 @@
+"""What an auth provider does for one run of a server, beyond checking tokens."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from mcptoolforge._calls.callers import Principal
+
+
+class AuthService(Protocol):
+    # For the resource's metadata: the endpoint's public URL, who issues its tokens, and the
+    # scopes that those can have.
+    @property
+    def resource(self) -> str: ...
+
+    @property
+    def issuer(self) -> str: ...
+
+    @property
+    def scopes(self) -> Collection[str]: ...
+
+    @property
+    def routes(self) -> Sequence[Route]: ...
+
+    async def verify(self, token: str) -> Principal | None: ...
+
+    async def visitor(self, request: Request) -> Principal | Response | None:
+        """For a request with no token: who its browser is signed in as, or how it can sign in."""
+
+    async def provider_token(self, principal: Principal) -> str:
+        """The caller's own token at the identity provider."""

@@ -1,0 +1,107 @@
+"""A login that `pyproject.toml` sets up, and `mcptoolforge sessions`."""
+
+import asyncio
+import json
+import os
+import subprocess
+
+import pytest
+from login.office import URL, error_of
+from login.provider import SECRET
+from support.http_server import HttpServer, Response
+from support.project_cli import COMMAND
+
+from mcptoolforge import ConfigurationError
+from mcptoolforge._cli.project import read_project
+from mcptoolforge._cli.target import choose_target
+
+TABLE = """
+[tool.mcptoolforge]
+name = "office"
+store = "store.db"
+
+[tool.mcptoolforge.auth]
+client_id = "office"
+url = "https://office.test"
+allow = ["*@example.com"]
+roles = { Finance = ["orders:refund"] }
+"""
+SERVER = """
+from mcptoolforge import Context, MCPServer
+
+server = MCPServer()
+
+@server.read
+def whoami(ctx: Context) -> str:
+    return " ".join([ctx.principal.subject, *ctx.principal.scopes])
+"""
+
+
+@pytest.fixture
+def project(tmp_path, provider):
+    (tmp_path / "pyproject.toml").write_text(f'{TABLE}issuer = "{provider.url}/"\n')
+    (tmp_path / "server.py").write_text(SERVER)
+    return tmp_path
+
+
+def run(project, *arguments):
+    env = {name: value for name, value in os.environ.items() if "CLIENT_SECRET" not in name}
+    command = [*COMMAND, *arguments]
+    return subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
+
+
+async def test_logins_are_listed_and_ended(project, provider, start, monkeypatch, clock):
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("MCPTOOLFORGE_CLIENT_SECRET", SECRET + "\r\n")
+    host = await start(choose_target({}).load())
+
+    async def sessions(*arguments):
+        return await asyncio.to_thread(run, project, "sessions", *arguments)
+
+    assert "No logins" in (await sessions()).stdout
+    ann = [await host.log_in(), await host.log_in()]
+    provider.at_the_keyboard = "bob"
+    bob = await host.log_in()
+    assert await host.call(ann[0]) == "ann orders:refund"
+    listed = json.loads((await sessions("--json")).stdout)
+    assert [(each["subject"], each["client"]) for each in listed] == [
+        (name, "Desk") for name in ("ann", "ann", "bob")
+    ]
+    assert "No login" in (await sessions("--end", "nobody")).stderr
+    assert (await sessions("--end", "ann@example.com")).stdout.count("Ann@example.com") == 2
+    clock.ahead = 1
+    assert [await host.call(each) for each in (*ann, bob)] == [401, 401, "bob"]
+    assert (await sessions("--end", listed[2]["id"])).returncode == 0
+    assert error_of(await host.refresh(bob)) == "invalid_grant"
+
+
+def test_only_serving_over_http_needs_the_secret(project):
+    assert "whoami" in run(project, "list").stdout
+    ended = run(project, "run", "--transport", "http", "--port", "0")
+    assert ended.returncode == 1 and "Set MCPTOOLFORGE_CLIENT_SECRET" in ended.stderr
+    assert "Traceback" not in ended.stderr
+
+
+def test_workers_get_the_table(project):
+    env = {"MCPTOOLFORGE_CLIENT_SECRET": SECRET}
+    with HttpServer.run("--workers", "2", env=env, cwd=project) as server:
+        metadata = Response("GET", f"{server.root}/.well-known/oauth-authorization-server")
+        assert metadata.json()["issuer"] == URL
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("", "'auth.issuer' is required"),
+        ("client_secret = 'hush'", "out of this file"),
+        ("isuer = 'x'", "no key 'isuer'.*issuer"),
+        ("issuer = 7", "issuer must be"),
+        ("provider = 'gitlab'", "'openid' or 'github'"),
+        ("provider = 'github'", "'Finance' cannot name someone at GitHub"),
+    ],
+)
+def test_a_table_that_cannot_work_is_refused(tmp_path, more, message):
+    (tmp_path / "pyproject.toml").write_text(TABLE + more)
+    with pytest.raises(ConfigurationError, match=message) as caught:
+        read_project(tmp_path)
+    assert "hush" not in str(caught.value)
