@@ -17,7 +17,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-apps test-console test-gitea test-hosts test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo test test-apps test-console test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -36,6 +36,10 @@ test-console: $(VENV)/ready-test
 test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
 		$(BIN)/python -m pytest $(wildcard $(HOSTS:%=tests/hosts/test_%*.py)) $(ARGS)
+
+# `Login` with a real provider and real clients. It needs Chromium, nginx and PostgreSQL.
+test-login: $(VENV)/ready-test .tools/ready .tools/login/ready
+	$(BIN)/python -m pytest tests/login/browser/real_clients.py $(ARGS)
 
 # Linux only, and it needs micromamba. Gitea too runs with nothing but loopback.
 test-gitea: $(VENV)/ready-test .tools/gitea/bin/gitea
@@ -114,6 +118,13 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(APP_TOOLS)
 	cd $(@D) && node_modules/.bin/esbuild --bundle --log-level=error --outfile=host.js \
 		< "$(CURDIR)/tests/apps/host.js"
+
+.tools/login/ready: Makefile
+	mkdir -p $(@D)
+	echo '{"private": true}' > $(@D)/package.json
+	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts \
+		oidc-provider@9.16.1 @modelcontextprotocol/client@2.6.0
+	@touch $@
 
 # Claude Code's install script puts its binary in place.
 .tools/hosts/%/ready: Makefile
