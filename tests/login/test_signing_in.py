@@ -15,6 +15,7 @@ from mcptoolforge._auth.login import sign_in, web
 from mcptoolforge._auth.login.github import api_of
 from mcptoolforge._auth.login.openid import GOOGLE, person_of
 from mcptoolforge.auth import Login
+from mcptoolforge.compat import FastMCP
 
 EVERYTHING = "ann orders:admin orders:read orders:refund"
 
@@ -307,3 +308,16 @@ def test_a_login_that_cannot_work_is_refused(changes, message):
     usual = {"issuer": URL, "client_id": "a", "client_secret": "b", "url": URL, "allow": ["*"]}
     with pytest.raises(ConfigurationError, match=message):
         Login(**usual | changes)
+
+
+async def test_a_server_written_for_fastmcp_takes_a_login(provider, store):
+    server = FastMCP("office", auth=login_at(provider))
+
+    @server.tool
+    def whoami() -> str:
+        return "somebody"
+
+    app = server.http_app()
+    async with app.lifespan(app):
+        host = Host(app)
+        assert await host.call(await host.log_in()) == "somebody"

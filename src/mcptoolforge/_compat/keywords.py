@@ -31,7 +31,7 @@ _WITHOUT_EFFECT = {
     "stateless_http",
     "subscriptions",
 }
-_USE_OUR_AUTH = "Pass auth= a verifier from mcptoolforge.auth, or a function that checks a token."
+_USE_OUR_AUTH = "Pass auth= a Login or a verifier from mcptoolforge.auth, or your own function."
 _USE_OUR_HOSTS = "Name who may connect with allowed_hosts= and allowed_origins=."
 _PATHS_ARE_CHECKED = "Leave it out: `..` and absolute paths in a URI's path are always refused."
 # Serving without one of these would let in what its author meant to keep out, or would lose
@@ -72,7 +72,8 @@ def in_our_words(keywords: JSON) -> JSON:
 
 
 def _is_our_verifier(value: Any) -> bool:
-    return callable(value) and not is_from_other_framework(type(value))
+    is_usable = callable(value) or hasattr(value, "__attach__")
+    return is_usable and not is_from_other_framework(type(value))
 
 
 def _refuse_if_set(name: str, value: Any, remedy: str) -> None:

@@ -159,9 +159,11 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         methods: Collection[str] = ("GET",),
         name: str | None = None,
         include_in_schema: bool = True,
+        *,
+        scopes: Collection[str] | None = None,
     ) -> Callable[[F], F]:
-        """Routes have no names and no schema here, so the last two change nothing."""
-        return super().custom_route(path, methods)
+        """Routes have no names and no schema here, so those two arguments change nothing."""
+        return super().custom_route(path, methods, scopes=scopes)
 
     def _listed(self, kind: str) -> list[SimpleNamespace]:
         return [as_listed(entry.listed()) for entry in self._registry.catalogs[kind].values()]

@@ -1,4 +1,4 @@
-"""`make test-login`: oidc-provider, nginx, two replicas on PostgreSQL, Chromium, and real clients."""
+"""`make test-login`: oidc-provider, nginx, two replicas, Chromium, and real clients."""
 
 import contextlib
 import json
@@ -22,7 +22,10 @@ HERE = Path(__file__).parent
 PACKAGES = REPOSITORY / ".tools/login"
 NODE_TOOLS = REPOSITORY / ".tools/node_modules"
 NODE = NODE_TOOLS / ".bin/node"
-CLIENTS = {"python": [sys.executable, HERE / "client.py"], "typescript": [NODE, HERE / "client.mjs"]}
+CLIENTS = {
+    "python": [sys.executable, HERE / "client.py"],
+    "typescript": [NODE, HERE / "client.mjs"],
+}
 PROJECT = """
 [tool.mcptoolforge]
 name = "office"
@@ -83,7 +86,9 @@ class Deployment:
         self.issuer = f"http://127.0.0.1:{provider_port}"
         self.back = stack.enter_context(running_service()).url + "/back"
         callback = f"{self.url}/oauth/callback"
-        provider = stack.enter_context(started(NODE, HERE / "provider.mjs", provider_port, callback))
+        provider = stack.enter_context(
+            started(NODE, HERE / "provider.mjs", provider_port, callback)
+        )
         assert "listening\n" in provider.stdout
         stack.callback(self._replicas.close)
         (folder / "server.py").write_text(SERVER)
@@ -193,12 +198,16 @@ def test_the_conformance_suites_authorization_server_scenarios(deployment, new_p
     client_id = register(deployment, f"http://127.0.0.1:{port}/callback")
     suite = os.path.realpath(NODE_TOOLS / ".bin/conformance")
     flags = "--url", deployment.url, "--client-id", client_id, "--port", port, "-o", tmp_path
-    with started(NODE, suite, "authorization", *flags, "--resource", f"{deployment.url}/mcp") as run:
+    with started(
+        NODE, suite, "authorization", *flags, "--resource", f"{deployment.url}/mcp"
+    ) as run:
         url = next(line for line in run.stdout if line.startswith(f"{deployment.url}/oauth/"))
         consent(new_page(), url.strip(), "ann")
         output = run.stdout.read()
         assert run.wait() == 0, output
-    checks = [each for file in tmp_path.rglob("checks.json") for each in json.loads(file.read_text())]
+    checks = [
+        each for file in tmp_path.rglob("checks.json") for each in json.loads(file.read_text())
+    ]
     assert {each["id"]: each["status"] for each in checks} == {
         "authorization-server-metadata": "SUCCESS",
         "authorization-server-metadata-cimd": "SUCCESS",
