@@ -21,7 +21,12 @@ window.showApp = async (name) => {
     return { action: window.answer, content: {} };
   });
   await client.connect(new StreamableHTTPClientTransport(new URL("/mcp", location.href)));
-  const tool = (await client.listTools()).tools.find((each) => each.name === name);
+  let tool;
+  // A gateway may begin to serve before all of its servers have started.
+  while (!tool) {
+    await new Promise((resolve) => setTimeout(resolve, 100));
+    tool = (await client.listTools()).tools.find((each) => each.name === name);
+  }
   const { contents } = await client.readResource({ uri: getToolUiResourceUri(tool) });
 
   const frame = document.createElement("iframe");

@@ -1,6 +1,8 @@
 """`make test-apps`: our pages in Chromium, under the bridge of @modelcontextprotocol/ext-apps."""
 
 import contextlib
+import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from support.http_server import HttpServer
 from support.project_cli import REPOSITORY, spawn
 
 ORDERS = REPOSITORY / "examples/orders"
+TILL = Path(__file__).with_name("till.py")
 HOST = REPOSITORY / ".tools/apps/host.js"
 
 
@@ -53,8 +56,20 @@ def test_the_chart_of_refunds(show, tmp_path, monkeypatch):
     expect(lamp).to_have_css("color", "rgb(1, 2, 3)")
 
 
+def test_the_chart_behind_a_gateway_that_gives_it_a_prefix(show, tmp_path):
+    env = {"ORDERS_DB": str(tmp_path / "orders.db")}
+    servers = {
+        "desk": {"command": sys.executable, "args": [str(ORDERS / "server.py")], "env": env},
+        "shop": {"command": sys.executable, "args": [str(TILL)]},
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    _, app = show("desk_refunds_chart", "--mcp-config", "mcp.json")
+    app.get_by_role("button", name="1003 Reading lamp").click()
+    expect(app.get_by_role("status")).to_have_text("Refunds on order 1003: none")
+
+
 def test_a_mounted_page_writes_through_the_gate_and_speaks_to_the_host(show):
-    host, app = show("eu_count", "--file", Path(__file__).with_name("till.py"))
+    host, app = show("eu_count", "--file", TILL)
     for answer, left in [("decline", 5), ("accept", 0)]:
         host.evaluate("answer => window.answer = answer", answer)
         app.evaluate("app.callTool('empty')")

@@ -31,3 +31,6 @@ def empty() -> None:
 
 server = MCPServer("shop")
 server.mount(till, prefix="eu")
+
+if __name__ == "__main__":
+    server.run()

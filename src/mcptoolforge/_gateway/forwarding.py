@@ -193,4 +193,6 @@ def _capabilities(call: Call) -> JSON:
         capabilities.pop("elicitation", None)
     # A handshake client knows no tasks, so we follow them for it.
     extensions = abilities.declared("extensions") or {}
+    if call.client.shows_apps:  # It does so even on a connection where it cannot be asked.
+        extensions = call.client.capabilities["extensions"]
     return capabilities | {"extensions": extensions | {TASKS_EXTENSION: {}}}

@@ -10,7 +10,7 @@ from mcptoolforge._calls.call import Call, Handler
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._client.errors import ClientError, RemoteError
-from mcptoolforge._gateway import tasks
+from mcptoolforge._gateway import apps, tasks
 from mcptoolforge._gateway.exchange import Exchange
 from mcptoolforge._gateway.forwarding import Forwarding
 from mcptoolforge._gateway.holding import HELD, Holding
@@ -18,6 +18,7 @@ from mcptoolforge._gateway.messages import error_for, outcome_of, without_our_me
 from mcptoolforge._gateway.mirror import Mirror, UpstreamEntry
 from mcptoolforge._gateway.tools import UpstreamTool
 from mcptoolforge._protocol import revisions
+from mcptoolforge._protocol.apps import PAGE_SCHEME
 from mcptoolforge._protocol.jsonrpc import (
     INTERNAL_ERROR,
     JSON,
@@ -121,7 +122,10 @@ class Routes:
             except errors.ResourceNotFoundError:
                 if not self._owners_of(uri):
                     raise
-        return await self._held_if_needed(partial(_read_from, self._owners_of(uri)), call)
+        read = await self._held_if_needed(partial(_read_from, self._owners_of(uri)), call)
+        if uri.startswith(PAGE_SCHEME):
+            return apps.with_prefix(read, uri, list(self._catalogs["tools"].values()))
+        return read
 
     def _owners_of(self, uri: str) -> list[Mirror]:
         """A result may link to a resource that no list has, so any server may be its owner."""

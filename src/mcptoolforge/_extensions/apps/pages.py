@@ -10,7 +10,13 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import RESOURCES, Resource
 from mcptoolforge._extensions.apps.app import App, described, read_page
 from mcptoolforge._extensions.apps.extension import AppsExtension
-from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_SCHEME, PAGE_TYPE, mounted_page_uri
+from mcptoolforge._protocol.apps import (
+    APPS_EXTENSION,
+    PAGE_SCHEME,
+    PAGE_TYPE,
+    SCRIPT_START,
+    mounted_page_uri,
+)
 from mcptoolforge._protocol.content import EmbeddedResource
 from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge.errors import ConfigurationError, ResourceExecutionError, ToolRegistrationError
@@ -22,7 +28,6 @@ _OPENING = re.compile(
     rf"""(?:{_COMMENTS}<(?:!doctype|html|head|meta)(?=[\s>])(?:[^>"']|"[^"]*"|'[^']*')*+>)*+""",
     re.IGNORECASE | re.DOTALL,
 )
-_SCRIPT_START = '<script data-mcptoolforge-prefix="'
 
 
 class Page(Resource):
@@ -99,5 +104,5 @@ def _with_script(html: str, prefix: str) -> str:
         html = f"<!doctype html>\n{html}"
     opening = _OPENING.match(html)
     assert opening
-    script = f'{_SCRIPT_START}{prefix}">\n{_script()}</script>'
+    script = f'{SCRIPT_START}{prefix}">\n{_script()}</script>'
     return html[: opening.end()] + script + html[opening.end() :]

@@ -12,6 +12,7 @@ from mcptoolforge._extensions.extension import Host, Method
 from mcptoolforge._extensions.skills.files import SCHEME, SkillFile, skill_files
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, string_param
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.revisions import SKILLS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge.errors import ProtocolError
 
@@ -24,7 +25,7 @@ def add_skills(
 
 
 class SkillsExtension:
-    id = "io.modelcontextprotocol/skills"
+    id = SKILLS_EXTENSION
 
     def __init__(self, host: Host) -> None:
         self._resources = RESOURCES.of(host.registry)
