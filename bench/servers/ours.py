@@ -31,6 +31,17 @@ if variant == "jwt":
     key = os.environ["BENCH_KEY"]
     options = {"auth": JWTVerifier(public_key=key, issuer="bench", audience="bench")}
 
+if variant == "login":
+    from mcptoolforge.auth import Login
+
+    ours = {
+        "client_id": "bench",
+        "client_secret": "bench",
+        "url": f"http://127.0.0.1:{sys.argv[1]}",
+    }
+    provider, roles = os.environ["BENCH_PROVIDER"], {"*": ["read", "write"]}
+    options = {"auth": Login.github(**ours, allow=["*"], roles=roles, base_url=provider)}
+
 if sys.argv[1:]:
     server.run("http", port=int(sys.argv[1]), **options)
 else:

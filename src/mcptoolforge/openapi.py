@@ -34,6 +34,7 @@ def from_openapi(
     *,
     headers: Mapping[str, str] | None = None,
     client: "httpx2.AsyncClient | None" = None,
+    provider_token: bool = False,
     include: Filter | None = None,
     exclude: Filter | None = None,
     category: Categorize | None = None,
@@ -49,6 +50,7 @@ def from_openapi(
         base_url: Where the service runs. By default the client's, or the description's.
         headers: Sent with every request, and hidden from the model.
         client: Sends the requests, for other auth, a proxy or TLS settings. It is not closed.
+        provider_token: Send each caller's own token, from the provider behind `Login`.
         include: Patterns for the tags, names or paths to serve, or a function of an `Operation`.
         exclude: The same, for what to leave out.
         category: A function of an `Operation` that gives "read", "write", or None for the default.
@@ -57,7 +59,7 @@ def from_openapi(
         name: The server's name. By default it is made from the description's title.
         options: Any other keyword of `MCPServer`.
     """
-    service = Service(headers or {}, client)
+    service = Service(headers or {}, client, acts_as_caller=provider_token)
     given_url = str(base_url or (client.base_url if client else ""))
     url = usable_url(given_url) or ""
     if given_url and not url:

@@ -8,7 +8,7 @@ from login.provider import Provider
 from support.http_service import running_service
 
 from mcptoolforge._auth import claims
-from mcptoolforge._auth.login import consent, grants, sessions, upstream
+from mcptoolforge._auth.login import consent, grants, sessions, trust, upstream
 
 
 @pytest.fixture
@@ -44,8 +44,9 @@ async def host(start):
 @pytest.fixture
 def clock(monkeypatch):
     """Add to `ahead` to let time pass for the login, though not for the store."""
-    clock = SimpleNamespace(ahead=0, monotonic=time.monotonic)
+    clock = SimpleNamespace(ahead=0)
+    clock.monotonic = lambda: time.monotonic() + clock.ahead
     clock.time = lambda: time.time() + clock.ahead
-    for module in (claims, consent, grants, sessions, upstream):
+    for module in (claims, consent, grants, sessions, trust, upstream):
         monkeypatch.setattr(module, "time", clock)
     return clock

@@ -10,7 +10,10 @@ from login.office import URL, error_of, login_at, office
 from support.http_service import reply
 from support.postgres import postgres  # noqa: F401
 
-from mcptoolforge import ConfigurationError, Context
+from mcptoolforge import ConfigurationError, Context, ToolError
+from mcptoolforge._store.database import Database
+from mcptoolforge.errors import StoreError
+from mcptoolforge.openapi import from_openapi
 from mcptoolforge.testing import MCPTestClient
 
 OLD_KEY, NEW_KEY = "old " * 8 + "key", "new " * 8 + "key"
@@ -212,8 +215,43 @@ async def test_a_task_gets_the_providers_token(start, provider):
     assert list(provider.access_tokens)[1] in json.dumps(task["result"])
 
 
+async def test_an_imported_api_gets_the_callers_own_token(start, provider):
+    paths = {"/userinfo": {"get": {"operationId": "me"}, "post": {"operationId": "change"}}}
+    description = {"openapi": "3.1.0", "paths": paths}
+    server = from_openapi(description, provider.url, provider_token=True, auth=login_at(provider))
+    host = await start(server)
+    for name in ("ann", "bob"):
+        provider.at_the_keyboard = name
+        assert json.loads(await host.call(await host.log_in(), "me"))["sub"] == name
+    with pytest.raises(ConfigurationError, match="headers and client must not"):
+        from_openapi(description, provider.url, provider_token=True, headers={"Authorization": "x"})
+
+
+def test_an_imported_write_is_not_sent_for_someone_who_has_not_signed_in(provider):
+    description = {"openapi": "3.1.0", "paths": {"/a": {"post": {"operationId": "change"}}}}
+    server = from_openapi(description, provider.url, provider_token=True)
+    with pytest.raises(ToolError, match="Nothing was sent"):
+        MCPTestClient(server, answers="accept").call_tool("change")
+    assert not provider.service.received
+
+
+async def test_with_the_store_down_no_token_passes(host, clock, monkeypatch):
+    async def fail(*arguments, **options):
+        raise StoreError("The store cannot be used.")
+
+    tokens = await host.log_in()
+    assert await host.call(tokens) != 503
+    with monkeypatch.context() as outage:
+        outage.setattr(Database, "run", fail)
+        clock.ahead = 1
+        assert await host.call(tokens) == 503
+        assert error_of(await host.refresh(tokens)) == "temporarily_unavailable"
+        assert (await host.open_consent()).status_code == 503
+    assert (await host.call(tokens)).startswith("ann")
+
+
 def test_without_a_login_there_is_no_providers_token(provider):
-    with pytest.raises(Exception, match="needs a person who has signed in"):
+    with pytest.raises(ToolError, match="needs a person who has signed in"):
         MCPTestClient(office(login_at(provider))).call_tool("downstream")
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
 
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.context import provider_token_of
 from mcptoolforge._openapi.operations import HTTP_TOKEN
 from mcptoolforge._openapi.replies import read_reply
 from mcptoolforge._openapi.requests import HEADER_VALUE, Draft
@@ -16,10 +19,12 @@ from mcptoolforge.errors import (
     ConfigurationError,
     NotDoneError,
     OutcomeUnknownError,
+    ToolError,
     ToolExecutionError,
 )
 
 _MOST_REDIRECTS = 10
+_AUTHORIZATION = "header", "authorization"
 _ACCEPT = "application/json, */*;q=0.8"
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
@@ -29,7 +34,12 @@ class NotSentError(NotDoneError, ToolExecutionError):
 
 
 class Service:
-    def __init__(self, headers: Mapping[str, str], client: httpx2.AsyncClient | None) -> None:
+    def __init__(
+        self,
+        headers: Mapping[str, str],
+        client: httpx2.AsyncClient | None,
+        acts_as_caller: bool = False,
+    ) -> None:
         if client is not None and not isinstance(client, httpx2.AsyncClient):
             kind = f"{type(client).__module__}.{type(client).__name__}"
             raise ConfigurationError(f"client must be an httpx2.AsyncClient, not {kind}.")
@@ -41,9 +51,17 @@ class Service:
         self.headers = httpx2.Headers({name: value.strip() for name, value in headers.items()})
         self._given = client
         self._own: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+        if acts_as_caller and _AUTHORIZATION in self._supplied():
+            raise ConfigurationError(
+                "provider_token sets the Authorization header, so headers and client must not."
+            )
+        self._acts_as_caller = acts_as_caller
 
     def fixed(self) -> set[tuple[str, str]]:
         """The parameters that every request has already, and that no caller may set."""
+        return self._supplied() | ({_AUTHORIZATION} if self._acts_as_caller else set())
+
+    def _supplied(self) -> set[tuple[str, str]]:
         cookies = self.headers.get("Cookie", "").split(";")
         fixed = {("header", name) for name in self.headers}
         if client := self._given:
@@ -54,6 +72,17 @@ class Service:
                 fixed.remove(("header", "accept"))  # Every client has that one.
             cookies += [*client.headers.get("Cookie", "").split(";"), *client.cookies]
         return fixed | {("cookie", each.partition("=")[0].strip()) for each in cookies}
+
+    async def signed(self, draft: Draft, call: Call) -> Draft:
+        """With the caller's own token, if that is what the service gets."""
+        if not self._acts_as_caller:
+            return draft
+        try:
+            token = await provider_token_of(call)
+        except ToolError as error:
+            raise NotSentError(f"{error} Nothing was sent.") from None
+        headers = draft.headers | {"Authorization": f"Bearer {token}"}
+        return dataclasses.replace(draft, headers=headers)
 
     async def close(self) -> None:
         if client := self._own.pop(asyncio.get_running_loop(), None):

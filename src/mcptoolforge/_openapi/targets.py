@@ -108,7 +108,7 @@ class OperationSource(FunctionSource):
     async def _send(self, call: Call, sent: JSON, key: str | None) -> Any:
         assert call.tool
         value, response = await self._service.call(
-            self._endpoint.draft(sent),
+            await self._service.signed(self._endpoint.draft(sent), call),
             key=key,
             # A shorter `timeout` answers the caller, and a write goes on to its real outcome.
             seconds=max(_LEAST_SECONDS, call.tool.setting("timeout") or 0),

@@ -23,8 +23,8 @@ _CODE_LIFE = 300
 # Hosts send one refresh token from several windows at once, or again after a lost answer.
 _RESEND_WITHIN = 60
 _MOST_RESENDABLE = 32
-# How long another process may go on taking the tokens of a session that has ended.
-_TRUSTED_FOR = 1.0
+# A token's session is read again after this long, for roles that were taken away meanwhile.
+_TRUSTED_FOR = 60
 # Hosts ask for these from habit. They say nothing about rights here.
 _PROTOCOL_SCOPES = {"openid", "profile", "email", "offline_access"}
 
@@ -43,7 +43,8 @@ class Grants:
         self.every_scope = sessions.every_scope
 
     async def verify(self, token: str) -> Principal | None:
-        verified = self._sessions.verified
+        trust = self._sessions.trust
+        verified = trust.at_hand() or await trust.current()
         if principal := verified.get(token):
             return principal
         content, now = self._seals.open(Use.ACCESS, token), time.time()

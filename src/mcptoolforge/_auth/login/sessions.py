@@ -11,11 +11,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from mcptoolforge._auth.claims import Verified, shown
+from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.login.config import Config
 from mcptoolforge._auth.login.listing import KIND, Listed, end_session
 from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.seals import Seals, Use
+from mcptoolforge._auth.login.trust import Trust
 from mcptoolforge._auth.login.upstream import Issued, Tokens, TurnedAwayError, Upstream
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._calls.callers import Caller, Principal
@@ -63,8 +64,7 @@ class Sessions:
         self._seals = seals
         self._upstream = upstream
         self.every_scope = sorted(self._with_implied(config.rights.every_scope))
-        # Credentials that were good a moment ago. It is emptied when this process ends a session.
-        self.verified = Verified()
+        self.trust = Trust(run)
 
     def _with_implied(self, scopes: set[str]) -> frozenset[str]:
         caller = Caller.of(Principal("", scopes=scopes), self._run.settings.implied_scopes)
@@ -133,7 +133,7 @@ class Sessions:
 
     async def end(self, session: Session, reason: str) -> None:
         await end_session(self._run.store.records, session.id)
-        self.verified = Verified()
+        self.trust.forget()
         logger.info(
             "The login %s of %s ended: %s.", session.id, shown(session.person.label), reason
         )

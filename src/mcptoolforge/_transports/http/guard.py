@@ -5,7 +5,7 @@ import functools
 import inspect
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
@@ -76,6 +76,7 @@ class Guard:
         # A login's own pages post to it, and a proxy may have changed their Host.
         self._login_origin = _parts(self._issuer)["site"] if self.routes else None
         self._objection = functools.lru_cache(maxsize=256)(self._judge)
+        self._with_implied = functools.lru_cache(maxsize=256)(self._expand)
         # Whether the metadata is served at the root of the site, even when this app is not.
         self.has_root = False
 
@@ -133,7 +134,10 @@ class Guard:
         if not principal:
             challenge = self.challenge(request, error="invalid_token")
             raise RefusedError(401, "The token is not valid for this server.", challenge)
-        return Caller.of(principal, self._settings.implied_scopes)
+        return Caller(principal, self._with_implied(frozenset(principal.scopes)))
+
+    def _expand(self, scopes: Collection[str]) -> frozenset[str] | None:
+        return Caller.of(Principal("", scopes=scopes), self._settings.implied_scopes).scopes
 
     def challenge(self, request: Request, **more: str) -> list[Header]:
         if self._settings.auth is None:
