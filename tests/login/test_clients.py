@@ -40,6 +40,10 @@ async def test_metadata_that_is_not_safe_or_not_valid_is_refused(host):
         assert error_of(await host.register(**changes)) == "invalid_client_metadata"
     for body in (b"[]", b"\xff", b"[" * 15_000):
         assert error_of(await host.http.post("/oauth/register", content=body))
+    odd = b'"client_name": "\\ud800", "jwks": {"keys": [7, {"x": NaN, "y": "\\ud800"}]}'
+    usual = b'"redirect_uris": ["app:/"], "token_endpoint_auth_method": "private_key_jwt"'
+    response = await host.http.post("/oauth/register", content=b"{%b, %b}" % (odd, usual))
+    assert response.json()["jwks"] == {"keys": [{}]}
     assert (await host.register(client_name="x" * 20_000)).status_code == 413
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 from login.office import URL, error_of
@@ -85,6 +86,24 @@ def test_only_serving_over_http_needs_the_secret(project):
 def test_workers_get_the_table(project):
     env = {"MCPTOOLFORGE_CLIENT_SECRET": SECRET}
     with HttpServer.run("--workers", "2", env=env, cwd=project) as server:
+        metadata = Response("GET", f"{server.root}/.well-known/oauth-authorization-server")
+        assert metadata.json()["issuer"] == URL
+
+
+@pytest.mark.parametrize("source", ["--mcp", "--openapi"])
+def test_a_server_with_no_python_takes_the_table(project, source):
+    (project / "upstream.py").write_text(
+        "from mcptoolforge import MCPServer\nserver = MCPServer()\n"
+        "server.add_read(lambda: 'pong', 'ping')\nserver.run()"
+    )
+    paths = {"/ping": {"get": {"operationId": "ping"}}}
+    (project / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    flags = {
+        "--mcp": ["--mcp", sys.executable, "--mcp-arg", "upstream.py"],
+        "--openapi": ["--openapi", "api.json", "--base-url", "http://127.0.0.1"],
+    }[source]
+    with HttpServer.run(*flags, env={"MCPTOOLFORGE_CLIENT_SECRET": SECRET}, cwd=project) as server:
+        assert server.client().request("tools/list").status == 401
         metadata = Response("GET", f"{server.root}/.well-known/oauth-authorization-server")
         assert metadata.json()["issuer"] == URL
 

@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,24 @@ def read_project(root: Path) -> Project | None:
         raise ConfigurationError(f"{file}, [tool.mcptoolforge]: {error}") from None
     serving = {key: table[key] for key in SERVING_KEYS if key in table}
     return Project(root, table["name"], table.get("entrypoint", "server.py"), serving, options)
+
+
+def read_login(folder: Path) -> Any:
+    """Only the table `auth` of a folder's project, for a server that has no Python of its own."""
+    file = folder / "pyproject.toml"
+    if not file.is_file():
+        return None
+    try:
+        table = _read_table(file)
+    except ConfigurationError:
+        # Such a server needs no project, so a broken file stops it only if it may hold a login.
+        if not os.access(file, os.R_OK) or b"mcptoolforge" in file.read_bytes():
+            raise
+        return None
+    if not (isinstance(table, dict) and "auth" in table):
+        return None
+    project = read_project(folder)
+    return project and project.options["auth"]
 
 
 def absolute_store(url: str, folder: Path) -> str:

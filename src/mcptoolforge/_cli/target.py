@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcptoolforge._cli.project import Project, absolute_store, find_project, read_project
+from mcptoolforge._cli.project import (
+    Project,
+    absolute_store,
+    find_project,
+    read_login,
+    read_project,
+)
 from mcptoolforge._cli.terminal import echo, is_verbose, prints_to_stderr
 from mcptoolforge._cli.upstreams import (
     GATEWAY_OPTIONS,
@@ -36,6 +42,8 @@ class Target:
     base_url: str | None = None
     headers: tuple[str, ...] = ()
     overlays: tuple[str, ...] = ()
+    # For a gateway or an imported API: the login that the folder's `pyproject.toml` sets up.
+    login: Any = None
     upstreams: Upstreams | None = None
     # The settings that flags gave.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -48,6 +56,8 @@ class Target:
         if self.project:
             os.chdir(self.root)
             name, options = self.project.name, self.project.options | options
+        if self.login:
+            options = options | {"auth": self.login}
         if is_verbose():
             source = self.file or self.agents or self.openapi or "the gateway"
             echo(f"Loading {source} in {self.root}", err=True)
@@ -202,7 +212,13 @@ def choose_target(
     if upstreams:
         if not upstreams.is_url:
             upstreams = dataclasses.replace(upstreams, folder=root or here)
-        return Target(root=root or here, upstreams=upstreams, headers=header, options=options)
+        return Target(
+            root=root or here,
+            upstreams=upstreams,
+            headers=header,
+            login=read_login(root or here),
+            options=options,
+        )
     if openapi is not None:
         source, *overlays = (
             each if "://" in each else str(here / each) for each in (openapi, *overlay)
@@ -213,6 +229,7 @@ def choose_target(
             base_url=base_url,
             headers=header,
             overlays=tuple(overlays),
+            login=read_login(root or here),
             options=options,
         )
     if agents is not None:

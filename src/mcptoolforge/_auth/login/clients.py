@@ -184,7 +184,14 @@ def _described(client_id: str, metadata: JSON, methods: list[str]) -> Client:
         return client
     jwks, jwks_uri = metadata.get("jwks"), metadata.get("jwks_uri")
     if isinstance(jwks, dict) and isinstance(jwks.get("keys"), list):
-        return dataclasses.replace(client, jwks=jwks)
+        keys = [_plain_fields(key) for key in jwks["keys"] if isinstance(key, dict)]
+        return dataclasses.replace(client, jwks={"keys": keys})
     if is_secure(jwks_uri) and str(jwks_uri).startswith("https://"):
         return dataclasses.replace(client, jwks_uri=jwks_uri)
     raise InvalidClientMetadataError("private_key_jwt needs jwks, or an https:// jwks_uri.")
+
+
+def _plain_fields(key: JSON) -> dict[str, str]:
+    """A public key needs no others, and they could hold what cannot be stored or sent back."""
+    texts = {name: value for name, value in key.items() if isinstance(value, str)}
+    return {name: value for name, value in texts.items() if (name + value).isascii()}
