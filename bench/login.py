@@ -17,8 +17,8 @@ import httpx2
 from bench import driver
 from bench.over_http import load
 
-TURNS = 9
-SECONDS = 2
+TURNS = 25
+SECONDS = 1
 PEOPLE = 100
 VERIFIER = "v" * 43
 

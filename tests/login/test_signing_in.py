@@ -147,6 +147,7 @@ async def test_requests_that_are_not_valid_get_a_page_and_no_redirect(host):
 async def test_what_real_hosts_send_is_taken(host):
     cursor = "cursor://anysphere.cursor-mcp/oauth/callback"
     await host.register(redirect_uris=[cursor, "http://localhost/back?a=1", "com.example:/back"])
+    assert "opens cursor: links" in (await host.open_consent(redirect_uri=cursor)).text
     for address in (cursor, "http://localhost:4711/back?a=1", "com.example:/back"):
         back = (await host.sign_in(redirect_uri=address)).headers["location"]
         assert back.startswith(address)
@@ -283,6 +284,8 @@ async def test_github_goes_by_numeric_id(start, provider):
     assert (await host.refresh(tokens)).status_code == 503
     provider.routes["/api/v3/user"] = reply({}, 401)
     assert (await host.refresh(tokens)).json()["error"] == "invalid_grant"
+    provider.routes["/api/v3/rate_limit"] = reply(status=502)
+    assert_stopped(await host.decide(await host.open_consent()), 503, "down or slow")
     assert api_of("https://github.com") == "https://api.github.com"
     with pytest.raises(ConfigurationError, match="numeric id"):
         github(provider, ["octocat"])

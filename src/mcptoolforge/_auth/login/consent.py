@@ -132,7 +132,7 @@ class Consent:
         facts = {"Application": client.name or "It gave no name"}
         if client.has_document:
             facts["Published by"] = web_host(client.id) or ""
-        facts["Access goes to"] = "A program on this computer" if is_local else str(host)
+        facts["Access goes to"] = _destination(asked["return_to"])
         facts["You will be sent back to"] = asked["return_to"]
         facts["Rights, as far as you have them"] = ", ".join(asked["scopes"]) or "Basic access"
         facts["You sign in at"] = web_host(self._config.issuer) or ""
@@ -154,3 +154,10 @@ class Consent:
             '<button type="submit" name="decision" value="allow">Allow</button>'
             '<button type="submit" name="decision" value="deny">Deny</button></form>',
         )
+
+
+def _destination(return_to: str) -> str:
+    host = web_host(return_to)
+    if host is None:
+        return f"The program that opens {return_to.partition(':')[0]}: links"
+    return "A program on this computer" if is_loopback(host) else host

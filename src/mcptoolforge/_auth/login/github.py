@@ -27,6 +27,10 @@ class GitHub(Upstream):
         self._reads_groups = has_groups or "read:org" in config.provider_scopes
 
     async def endpoints(self, *, afresh: bool = False) -> Endpoints:
+        if afresh:  # There is nothing to discover, but this shows whether GitHub is up.
+            answer = await self.web.ask("GET", f"{self._api}/rate_limit")
+            if answer.status >= 500:
+                raise NoAnswerError(f"{self._api} answered with status {answer.status}")
         oauth = f"{self.config.issuer}/login/oauth"
         scopes = ["user:email", "read:org"] if self._reads_groups else ["user:email"]
         urls = f"{oauth}/authorize", f"{oauth}/access_token"
