@@ -58,16 +58,27 @@ def test_a_write_that_is_cut_off_is_not_called_stopped(person):
     person.sees("Check whether it took effect")
 
 
+# What "Pose as" shows each time that the server's status is drawn.
+NOTE_POSES = """() => {
+    window.poses = [];
+    const note = () => window.poses.push(document.querySelector("#revision").value);
+    new MutationObserver(note).observe(document.querySelector("#status"), { childList: true });
+}"""
+
+
 def test_a_write_that_outlives_a_restart_shows_its_end_and_the_pose_holds(person, showcase):
     person.run("slow_write", until="restarted")
     person.press("Confirm")
     expect(person.page.locator(".progress")).to_contain_text("begun")
+    person.page.evaluate(NOTE_POSES)
+    before = showcase.newest()
     person.field("Pose as").select_option(HANDSHAKE)
-    expect(person.outcome).to_have_text("still running")
-    assert person.field("Pose as").input_value() == HANDSHAKE
+    showcase.wait_for("late", before, outcome="running")
     (showcase.folder / "restarted").touch()
     person.sees("it is done")
     expect(person.outcome).to_have_text("ok")
+    expect(person.status).to_contain_text("Ready")
+    assert set(person.page.evaluate("window.poses")) == {HANDSHAKE}
     person.pose(STATELESS)
 
 
