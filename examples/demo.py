@@ -22,7 +22,8 @@ async def call(client, tool, arguments, note="", **resent):
     print(f"client> {tool}({shown}){note}")
     result = await client.session.call_tool(tool, arguments, allow_input_required=True, **resent)
     if isinstance(result, types.CallToolResult):
-        print(f"server> {'error: ' if result.is_error else ''}{result.content[0].text}")
+        for block in result.content:
+            print(f"server> {'error: ' if result.is_error else ''}{block.text}")
     return result
 
 
@@ -56,6 +57,9 @@ async def converse(client):
             input_responses=yes,
             request_state=asked.request_state,
         )
+
+    print("\n# A model that simply calls again meets the rule Once. Nobody is asked or paid.")
+    await call(client, "refund", arguments)
 
 
 async def main():

@@ -90,7 +90,7 @@ async def test_only_a_valid_and_confirmed_refund_is_paid(mode):
             (1002, "0.001", "parameter 'amount'"),
             (1002, "5.00", "declined"),
             (1002, "10.25", '"amount":"10.25"'),
-            (1002, "10.25", "Only 8.25 is left"),
+            (1002, "10.26", "Only 8.25 is left"),
         ]:
             result = await client.call_tool("refund", {"order_id": order_id, "amount": amount})
             assert reply in result.content[0].text
@@ -158,7 +158,7 @@ def test_the_demo_pays_once(tmp_path):
     ended = subprocess.run(demo, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert (ended.returncode, ended.stderr) == (0, "")
     assert "asks: Refund 20.00 on order 1001?" in ended.stdout
-    assert ended.stdout.count('server> {"id":1,"order_id":1001,"amount":"20.00"}') == 3
+    assert ended.stdout.count('server> {"id":1,"order_id":1001,"amount":"20.00"}') == 4
     assert "Refunds in the database: 1, for 20.00" in ended.stdout
 
 

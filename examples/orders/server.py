@@ -12,7 +12,8 @@ import orders_db
 from orders_chart import charts
 from pydantic import BaseModel, Field
 
-from mcptoolforge import Context, Depends, MCPServer, ToolError
+from mcptoolforge import Context, Depends, MCPServer, NotDoneError, ToolError
+from mcptoolforge.rules import Allow, Ask, Budget, Deny, Grant, Once
 
 Database = Annotated[sqlite3.Connection, Depends(orders_db.connect)]
 OrderId = Annotated[int, Field(gt=0, lt=10**9, description="The order's number.")]
@@ -105,8 +106,33 @@ def refundable(order_id: int, amount: Decimal, db: Database) -> None:
         raise ValueError(f"Only {found.total - found.refunded} is left on order {order_id}.")
 
 
+def is_undelivered(order_id: int, db: Database) -> bool:
+    return get_order(order_id, db).status != "delivered"
+
+
+def find_refund(idempotency_key: str, db: Database) -> Refund | None:
+    """After a crash, this tells whether the refund was made."""
+    sql = "SELECT * FROM refunds WHERE idempotency_key = ?"
+    row = db.execute(sql, [idempotency_key]).fetchone()
+    return (
+        Refund(id=row["id"], order_id=row["order_id"], amount=money(row["cents"])) if row else None
+    )
+
+
 @server.write(
-    confirm="Refund {amount} on order {order_id}?", validate=refundable, scopes=["orders:refund"]
+    confirm="Refund {amount} on order {order_id}?",
+    validate=refundable,
+    scopes=["orders:refund"],
+    rules=[
+        # Small change needs no question, unless the order is still on its way.
+        Allow(when=lambda amount: amount < 1),
+        Ask(when=is_undelivered),
+        Deny("Refunds stop at 1,000. Pass it to finance.", when=lambda amount: amount > 1000),
+        Once("order_id", "amount", within="10m"),
+        Budget("amount", 5000, within="1d"),
+        Grant(calls=40, within="1h"),
+    ],
+    reconcile=find_refund,
 )
 def refund(
     order_id: OrderId,
@@ -126,7 +152,7 @@ def refund(
         " WHERE id = :id AND refunded_cents + :cents <= total_cents",
         {"id": order_id, "cents": cents},
     ).rowcount:
-        raise ToolError(f"Another refund on order {order_id} came first. Nothing was paid.")
+        raise NotDoneError(f"Another refund on order {order_id} came first. Nothing was paid.")
     # A real desk would also hand this key to its payment provider.
     [(refund_id,)] = db.execute(
         "INSERT INTO refunds (order_id, cents, idempotency_key) VALUES (?, ?, ?) RETURNING id",

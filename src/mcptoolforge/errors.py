@@ -28,6 +28,7 @@ __all__ = [
     "ResourceExecutionError",
     "ResourceNotFoundError",
     "ResourceRegistrationError",
+    "RuleRefusedError",
     "StoreError",
     "ToolAlreadyRegisteredError",
     "ToolError",
@@ -174,6 +175,14 @@ class ToolError(MCPToolForgeError):
 
 class ToolValidationError(ToolError):
     """The arguments do not fit, or the validator refused them. The body did not run."""
+
+
+class RuleRefusedError(ToolError):
+    """A rule refused the call, so its body did not run. `rule` says which."""
+
+    def __init__(self, message: str, rule: str) -> None:
+        super().__init__(message)
+        self.rule = rule
 
 
 class ToolExecutionError(ToolError):

@@ -1,13 +1,15 @@
 """A client for tests. It goes through the same pipeline as the wire, with no process or socket."""
 
 import asyncio
+import copy
 import dataclasses
 import functools
 import re
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar, Unpack
+from datetime import timedelta
+from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import NO_VALUE, Call
@@ -21,8 +23,11 @@ from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
+from mcptoolforge._rules.kinds import seconds_in
 from mcptoolforge._server import MCPServer, dispatcher_of
 from mcptoolforge._tools.spec import spec_of
+from mcptoolforge._writes.crashing import Crash, CrashingLedger
+from mcptoolforge._writes.outcomes import by_a_person
 from mcptoolforge._writes.replies import without_mark
 
 __all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]
@@ -135,15 +140,49 @@ class MCPTestClient:
         if self._options["store"] is None:
             del self._options["store"]
         self._store = dispatcher_of(server, self._options).run.store
+        self._store.ledger = self._ledger = CrashingLedger(self._store.database, server.name)
         weakref.finalize(self, self._store.close)
-        self._loop: asyncio.AbstractEventLoop | None = None
+        # The client whose server this one shares, if `as_caller` made it.
+        self._host: MCPTestClient | None = None
+        self._own_loop: asyncio.AbstractEventLoop | None = None
         self._running: Running | None = None
         self._connected: tuple[Dispatcher, Peer] | None = None
         self._last_call: tuple[Call, Script] | None = None
 
+    def as_caller(self, principal: Principal | str, *, answers: Any = None) -> "MCPTestClient":
+        """Another caller of the same running server, with the same store, clock and trail.
+
+        A string is a subject with no scopes. Without `answers`, it answers as this client does.
+        """
+        other = copy.copy(self)
+        other._host = self._host or self
+        other._principal = Principal(principal) if isinstance(principal, str) else principal
+        other._script = self._script if answers is None else Script(answers)
+        other.progress, other.logs, other.asked, other.notifications = [], [], [], []
+        other.last_result = other._connected = other._last_call = other._running = None
+        return other
+
+    def crash_next_write(self, when: Literal["before body", "after body"] = "after body") -> None:
+        """Act as if the process died after the next claim. That call's outcome is unknown."""
+        if when not in [each.value for each in Crash]:
+            raise errors.ConfigurationError('when is "before body" or "after body".')
+        self._ledger.planned = Crash(when)
+
+    async def advance_async(self, by: str | float | timedelta) -> None:
+        """Move the server's clock on, by seconds or by a time such as "24h". Tools keep theirs."""
+        self._store.clock.ahead += seconds_in(by, "by")
+        await self._ledger.beat_now()
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop | None:
+        return (self._host or self)._own_loop
+
     def _connect(self) -> tuple[Dispatcher, Peer]:
+        shared = self._host._connect()[0] if self._host else None
+        if self._connected and shared not in (None, self._connected[0]):
+            self._disconnect()
         if self._connected is None:
-            dispatcher = dispatcher_of(self.server, self._options)
+            dispatcher = shared or dispatcher_of(self.server, self._options)
             dispatcher.run.borrow_store(self._store)
             implied, principal = dispatcher.run.settings.implied_scopes, self._principal
             caller = Caller.of(principal, implied) if principal else LOCAL
@@ -160,6 +199,10 @@ class MCPTestClient:
     async def __aenter__(self) -> Self:
         if self._running:
             raise errors.ConfigurationError("This client is already inside a `with`.")
+        if self._host:
+            raise errors.ConfigurationError(
+                "Use `with` on the client that as_caller was called on."
+            )
         self._disconnect()
         running = Running(self._connect()[0])
         try:
@@ -167,13 +210,13 @@ class MCPTestClient:
         except Exception:
             self._disconnect()
             raise
-        self._running, self._loop = running, asyncio.get_running_loop()
+        self._running, self._own_loop = running, asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, *failure: object) -> None:
         assert self._running
         self._disconnect()
-        running, self._running, self._loop = self._running, None, None
+        running, self._running, self._own_loop = self._running, None, None
         await running.stop()
 
     def __enter__(self) -> Self:
@@ -315,9 +358,16 @@ class MCPTestClient:
         if not await self._store.approvals.decide(code, approved):
             raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
 
-    async def audit_async(self) -> list[JSON]:
-        """The audit trail, oldest first."""
-        return [record.as_json() async for record in self._store.trail.records()]
+    async def audit_async(self, view: Literal["writes", "others", "all"] = "writes") -> list[JSON]:
+        """The audit trail, oldest first. "others" are refusals, audited reads and rule changes."""
+        return [record.as_json() async for record in self._store.trail.records(view)]
+
+    async def settle_async(self, id: str, happened: bool, note: str | None = None) -> None:
+        """Say as a person would with `mcptoolforge settle ID` whether a write took effect."""
+        settlement = by_a_person("test", happened, note)
+        refusal = await self._store.settling.settle_record(id, settlement)
+        if refusal:
+            raise errors.ConfigurationError(f"{id} cannot be settled: {refusal.value}.")
 
     request = _blocking(request_async)
     call_tool = _blocking(call_tool_async)
@@ -331,6 +381,8 @@ class MCPTestClient:
     complete = _blocking(complete_async)
     approve = _blocking(approve_async)
     audit = _blocking(audit_async)
+    settle = _blocking(settle_async)
+    advance = _blocking(advance_async)
 
 
 def _note(

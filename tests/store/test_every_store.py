@@ -11,8 +11,8 @@ from support.stdio import wait_until
 from mcptoolforge import ApprovalRequiredError, MCPServer, StoreError
 from mcptoolforge._store import events, heartbeat, purging
 from mcptoolforge._store.approvals import Approval
+from mcptoolforge._store.claims import Claim, Ending, Stage
 from mcptoolforge._store.events import Kind, TrailEvent
-from mcptoolforge._store.ledger import Claim, Ending, Stage
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.trail import Trail
 from mcptoolforge.testing import MCPTestClient
@@ -127,7 +127,7 @@ async def test_audit_records_are_kept_for_their_own_servers_retention(store):
         sql(store, "UPDATE mcptoolforge_events SET at = at - ? WHERE record = ?", days * DAY, id)
     sql(store, "UPDATE mcptoolforge_events SET at = 0 WHERE server = 'bank'")
     await store.trail.append(event("new", "declined", "not run")._replace(kind=Kind.DECIDED))
-    purging.Purge(store.database, "bank", None).run()
+    purging.Purge(store.database, "bank", None, store.chain).run()
     store.purge.run()
     assert list((await outcomes(store)).items()) == [("recent", "ok"), ("new", "ok")]
     assert [each.place.record for each in await store.trail.newest(1)] == ["new"]

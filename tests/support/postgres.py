@@ -55,7 +55,7 @@ class Postgres:
         with (self._folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write(
                 f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
-                "unix_socket_directories = ''\nshared_buffers = 16MB\n"
+                "unix_socket_directories = ''\nshared_buffers = 16MB\nmax_connections = 300\n"
                 # What is written survives the end of a process. No test cuts the power.
                 "fsync = off\n"
             )

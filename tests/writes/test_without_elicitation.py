@@ -214,7 +214,8 @@ def test_an_audit_record_tells_when_who_what_and_how_it_ended(server, revision):
     client = MCPTestClient(server, revision=revision, principal=principal, answers="accept")
     client.call_tool("refund", {"order": 7})
     [record] = client.audit()
-    assert record == {
+    assert record["asked_at"] <= record["decided_at"] <= record["at"]
+    assert dict(list(record.items())[:8]) == {
         "at": pytest.approx(time.time(), abs=60),
         "id": record["id"],
         "caller": '["issuer", "clerk"]',

@@ -65,6 +65,18 @@ class Channel(Protocol):
     def send(self, data: bytes) -> None: ...
 
 
+class _NoClient:
+    can_send = is_congested = False
+    is_connected = True
+
+    def send(self, data: bytes) -> None:
+        pass
+
+
+# The channel of a call that the server makes by itself.
+NO_CLIENT: Channel = _NoClient()
+
+
 class Session(Protocol):
     """The connection that a handshake client's call came on."""
 
@@ -184,7 +196,7 @@ class Call:
 
     def open_journal(self) -> Journal:
         if self.journal is None:
-            self.journal = Journal(self.run.settings.confirmation_ttl)
+            self.journal = Journal(self.run.clock.now() + self.run.settings.confirmation_ttl)
         return self.journal
 
     def hand_to_task(self, deferrer: Deferrer) -> NoReturn:

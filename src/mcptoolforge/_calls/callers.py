@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import canonical
 from mcptoolforge.errors import InsufficientScopeError
 
 
@@ -38,6 +40,18 @@ class Caller:
         while more := {each for scope in scopes for each in implied.get(scope, ())} - scopes:
             scopes |= more
         return cls(principal, frozenset(scopes))
+
+    def stored(self) -> JSON:
+        """For work that is done on this caller's behalf later, perhaps by another process."""
+        return {
+            "principal": self.principal and canonical(vars(self.principal)),
+            "scopes": None if self.scopes is None else sorted(self.scopes),
+        }
+
+    @classmethod
+    def restored(cls, stored: JSON) -> "Caller":
+        principal = Principal(**stored["principal"]) if stored["principal"] else None
+        return cls(principal, None if stored["scopes"] is None else frozenset(stored["scopes"]))
 
     @property
     def identity(self) -> str:

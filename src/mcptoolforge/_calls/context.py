@@ -24,8 +24,9 @@ T = TypeVar("T")
 LifespanT = TypeVar("LifespanT", default=Any)
 
 AFTER_CLAIM = (
-    "A confirmed write cannot ask a question after its yes, since it would have to run again. "
-    "Ask in a dependency (Depends), which runs before the confirmation."
+    "A write cannot ask a question after its yes or its claim, since it would have to run again. "
+    "Ask in a dependency (Depends), which runs before the confirmation. To confirm only some "
+    "calls, use the rule Ask(when=...)."
 )
 
 

@@ -59,7 +59,8 @@ class Invocation:
 
     async def __aenter__(self) -> Self:
         journal = self.call.journal
-        if journal and journal.round and journal.has_expired and not self.call.task:
+        is_later_round = journal and journal.round and not self.call.task
+        if journal and is_later_round and self.call.run.clock.now() >= journal.expires:
             raise expired()
         return self
 

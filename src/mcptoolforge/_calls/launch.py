@@ -1,7 +1,10 @@
 """How a server was started. One file may run as both staging and production."""
 
+import hashlib
+import json
 import os
 import sys
+from functools import cached_property
 
 # These change from one start to the next, and say nothing of what the server acts on.
 _CHANGE_AT_EACH_START = frozenset(
@@ -35,11 +38,13 @@ class Launch:
         self._flags = sys.argv[1:]
         self._environment = os.environ.copy()
 
-    def described(self) -> list[object]:
-        """It holds the environment's secrets, so only a keyed digest of it may be stored."""
+    @cached_property
+    def digest(self) -> str:
+        """The environment holds secrets, so this is stored only inside a keyed digest."""
         lasting = {
             name: value
             for name, value in self._environment.items()
             if name not in _CHANGE_AT_EACH_START
         }
-        return [self._entrypoint, self._folder, self._flags, lasting]
+        described = [self._entrypoint, self._folder, self._flags, lasting]
+        return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()

@@ -95,7 +95,7 @@ class Limits:
             # An answer continues a call that was paid for. Sending it again does not.
             _remember(self._rounds, (journal.id, journal.round), None)
             return
-        now, caller = time.monotonic(), call.caller.identity
+        now, caller = time.monotonic() + call.run.clock.ahead, call.caller.identity
         whole_at = max(self._whole_at.get(caller, now), now) + seconds / calls
         if (wait := whole_at - now - seconds) > 1e-6:
             raise ToolError(

@@ -12,6 +12,7 @@ from mcptoolforge._calls.events import Subscriber
 from mcptoolforge._calls.launch import Launch
 from mcptoolforge._calls.pool import ThreadPool
 from mcptoolforge._calls.settings import Settings
+from mcptoolforge._store.clock import Clock
 
 if TYPE_CHECKING:
     from mcptoolforge._calls.auth_service import AuthService
@@ -28,7 +29,8 @@ class Run:
         self.name = name
         self.entrypoint = entrypoint
         self.settings = settings
-        self.launch = Launch(entrypoint)
+        self._launch = Launch(entrypoint)
+        self.clock = Clock()
         self.subscribers: list[Subscriber] = []
         # Those that the environment asked for, which no server has declared.
         self.own_subscribers: list[Subscriber] = []
@@ -58,6 +60,11 @@ class Run:
         return self.settings.without_elicitation or default
 
     @property
+    def launch_digest(self) -> str | None:
+        """None over HTTP: replicas differ in their environment, and are still one server."""
+        return self._launch.digest if self.transport == "stdio" else None
+
+    @property
     def ask_host(self) -> bool:
         return self.settings.ask_host
 
@@ -75,9 +82,8 @@ class Run:
         from mcptoolforge._store.database import Role
         from mcptoolforge._store.store import Store
 
-        return Store(
-            self.where_store_is(), self.name, Role.SERVER, self.settings.audit_retention_days
-        )
+        days = self.settings.audit_retention_days
+        return Store(self.where_store_is(), self.name, Role.SERVER, days, self.clock)
 
     def where_store_is(self) -> str:
         from mcptoolforge._store.locations import default_url
@@ -101,7 +107,7 @@ class Run:
 
     def borrow_store(self, store: "Store") -> None:
         """Use a store that outlasts this run."""
-        self.store, self._owns_store = store, False
+        self.store, self.clock, self._owns_store = store, store.clock, False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)

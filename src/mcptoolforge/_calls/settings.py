@@ -10,6 +10,16 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 WithoutElicitation = Literal["approve", "refuse", "allow"]
+# A rules file, or a list of files and of tables like those in one.
+RuleSources = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Mapping[str, Any]]
+
+
+class RuleTable(dict[str, Any]):
+    """A rule's table, with the name of the file that it was read from."""
+
+    def __init__(self, table: Mapping[str, Any], file: str) -> None:
+        super().__init__(table)
+        self.file = file
 
 
 class Options(TypedDict, total=False):
@@ -25,6 +35,7 @@ class Options(TypedDict, total=False):
     store: str | os.PathLike[str] | None
     without_elicitation: WithoutElicitation | None
     ask_host: bool
+    rules: RuleSources | None
     confirmation_ttl: float
     audit_retention_days: float | None
     task_ttl: float
@@ -64,6 +75,7 @@ class Settings:
     store: str | None = None
     without_elicitation: WithoutElicitation | None = None
     ask_host: bool = True
+    rules: RuleSources | None = None
     confirmation_ttl: float = 900
     audit_retention_days: float | None = 90
     task_ttl: float = 86_400
@@ -121,6 +133,12 @@ def _misfit(name: str, value: Any) -> str | None:
         return None if fits else "a Login or a verifier from mcptoolforge.auth, or a function"
     if name == "store":
         return None if isinstance(value, str) and value else "a string or a path"
+    if name == "rules":
+        listed = value if isinstance(value, list | tuple) else [value]
+        fits = not isinstance(value, Mapping) and all(
+            isinstance(each, str | os.PathLike | Mapping) for each in listed
+        )
+        return None if fits else "a file's path, or a list of tables (objects go on a tool)"
     if name == "without_elicitation":
         return None if value in ("approve", "refuse", "allow") else "'approve', 'refuse' or 'allow'"
     if name == "rate_limit":

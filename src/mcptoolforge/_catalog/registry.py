@@ -44,6 +44,13 @@ class Entry:
     # Only a client that shows apps finds it in a list.
     needs_apps = False
 
+    _inner_keys: tuple[str, ...] = ()
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Its key in each of the servers that it is `within`."""
+        return self.key, *self._inner_keys
+
     def listed(self) -> JSON:
         """As a client sees it in a list."""
         raise NotImplementedError
@@ -63,6 +70,7 @@ class Entry:
     def mounted(self, parent: "Registry", prefix: str) -> Self:
         mounted = copy.copy(self)
         mounted.within = (parent, *self.within)
+        mounted._inner_keys = self.keys
         if prefix and self.takes_prefix:
             mounted.key = f"{prefix}_{self.key}"
         return mounted

@@ -1,69 +1,157 @@
 """`mcptoolforge audit`: the record of a server's writes."""
 
-import asyncio
-import contextlib
-import json
-from datetime import UTC, datetime
-from typing import Any
+import dataclasses
+import heapq
+import itertools
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, get_args
 
 import click
 
-from mcptoolforge._cli.stores import exists, stores_of
-from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
-from mcptoolforge._protocol.values import clipped
-from mcptoolforge._server import configure
-from mcptoolforge._store.trail import Record
+from mcptoolforge._cli import records
+from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.target import Target, list_option, with_target
+from mcptoolforge._cli.terminal import echo, json_option
+from mcptoolforge._cli.verify import echo_checkpoints, verify
+from mcptoolforge._rules.kinds import seconds_in
+from mcptoolforge._store.store import Store
+from mcptoolforge._store.trail import Query, Record, View
+from mcptoolforge.errors import ConfigurationError
+
+_IN_A_TABLE = 50
+_OUTCOMES = (
+    *("ok", "error", "running", "unknown", "not run", "awaiting approval", "client cannot ask"),
+    *("started", "input required", "grant revoked", "chain broken"),
+)
+
+
+def _moment(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        if re.fullmatch(r"[0-9.]+[a-z]", text):
+            return time.time() - seconds_in(text)
+        moment = datetime.fromisoformat(text)
+        is_whole_day = option.name == "until" and len(text) <= len("2026-01-31")
+        return (moment + timedelta(days=is_whole_day)).timestamp()
+    except (ValueError, OverflowError, ConfigurationError):
+        raise click.BadParameter(
+            f"{text!r} must be like 2026-01-31, 2026-01-31T09:30, or 2h for two hours ago."
+        ) from None
+
+
+def _outcomes(ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> list[str]:
+    outcomes = [each.strip() for value in values for each in value.split(",")]
+    for outcome in outcomes:
+        if outcome not in _OUTCOMES:
+            raise click.BadParameter(f"{outcome!r} is not one of: {', '.join(_OUTCOMES)}.")
+    return outcomes
+
+
+@dataclasses.dataclass(frozen=True)
+class _Selection:
+    stores: Sequence[Store]
+    query: Query
+    callers: Sequence[str]
+    outcomes: Sequence[str]
+
+    def records(self, newest_first: bool = False) -> Iterator[Record]:
+        streams = [store.trail.stream(self.query, newest_first) for store in self.stores]
+        merged = heapq.merge(*streams, key=lambda record: record.place, reverse=newest_first)
+        return filter(self._is_wanted, merged)
+
+    def _is_wanted(self, record: Record) -> bool:
+        if self.outcomes and record.outcome not in self.outcomes:
+            return False
+        if not self.callers:
+            return True
+        caller = record.caller
+        names = {
+            caller,
+            record.as_json()["caller"],
+            records.who(caller),
+            records.names_of(caller)[1],
+        }
+        return not names.isdisjoint(self.callers)
+
+    def newest(self, limit: int) -> tuple[Iterator[Record], bool]:
+        """Oldest first, and whether there are more. It reads them twice, and holds none."""
+        backwards, first = self.records(newest_first=True), None
+        for record in itertools.islice(backwards, limit):
+            first = record.place
+        if first is None:
+            return iter(()), False
+        later = dataclasses.replace(self, query=self.query._replace(since=first.at)).records()
+        wanted = itertools.islice((each for each in later if each.place >= first), limit)
+        return wanted, next(backwards, None) is not None
 
 
 @click.command()
 @with_target
-@click.option("--name", help="The name that the server was run under, if --name gave it one.")
+@name_option
 @click.option(
     "--limit",
     type=click.IntRange(1, 2**31 - 1),
-    help="Only the newest so many. Default: 50 in a table, all with --json.",
+    help=f"Only the newest so many. Default: {_IN_A_TABLE} in a table, otherwise all.",
+)
+@click.option("--since", metavar="TIME", callback=_moment, help="A date, a time, or 2h for ago.")
+@click.option("--until", metavar="TIME", callback=_moment, help="A date includes that whole day.")
+@list_option("--tool", help="Only these tools. Patterns such as 'refund*' work.")
+@click.option("--caller", multiple=True, metavar="SUBJECT", help="Only this caller.")
+@click.option("--outcome", multiple=True, metavar="A,B", callback=_outcomes, help="Only these.")
+@click.option(
+    "--view",
+    type=click.Choice(get_args(View)),
+    default="writes",
+    help="'others' are refusals, audited reads and changes of the rules. Default: writes.",
 )
 @json_option
-def command(target: Target, name: str | None, limit: int | None, as_json: bool) -> None:
+@click.option("--jsonl", is_flag=True, help="Print JSON Lines.")
+@click.option("--csv", is_flag=True, help="Print CSV.")
+@click.option(
+    "--verify",
+    "against",
+    metavar="[CHECKPOINT]",
+    is_flag=False,
+    flag_value="",
+    help="Check that no event was changed, removed or moved.",
+)
+@click.option("--checkpoint", is_flag=True, help="Print a line to keep elsewhere, for --verify.")
+def command(target: Target, name: str | None, limit: int | None, **flags: Any) -> None:
     """Show who asked for each write, and what came of it."""
-    server = target.load()
-    configure(server, name)
-    limit = limit or (2**31 - 1 if as_json else 50)
-    stores = stores_of(server)
-    trail: list[Record] = []
-    for store in stores:
-        with contextlib.closing(store):
-            trail += asyncio.run(store.trail.newest(limit + 1)) if exists(store) else []
-    shown = sorted(trail)[-limit:]
-    if as_json:
-        echo_json([_record(each) for each in shown])
-    elif not shown:
-        echo(f"No writes are recorded in {stores[0].database.location or 'a memory store'}.")
-    else:
-        headings = ("WHEN", "WHO", "TOOL", "DECISION", "OUTCOME", "ARGUMENTS", "QUESTION")
-        echo_table([headings, *map(_row, shown)])
-        if len(trail) > limit:
-            echo(f"These are the newest {limit}. --limit or --json shows more.", err=True)
+    writers = {"as_json": records.write_json, "jsonl": records.write_json_lines}
+    chosen = [
+        write for flag, write in (writers | {"csv": records.write_csv}).items() if flags[flag]
+    ]
+    if chosen[1:]:
+        raise click.UsageError("Give only one of --json, --jsonl and --csv.")
+    with stores_for(target, name) as stores:
+        found = [store for store in stores if exists(store)]
+        if flags["against"] is not None:
+            verify(found, flags["against"])
+        if flags["checkpoint"]:
+            echo_checkpoints(found)
+        if flags["against"] is not None or flags["checkpoint"]:
+            return
+        query = Query(flags["view"], flags["since"], flags["until"], flags["tool"] or ())
+        selection = _Selection(found, query, flags["caller"], flags["outcome"])
+        if chosen:
+            chosen[0](selection.newest(limit)[0] if limit else selection.records())
+        else:
+            _echo_table(selection, limit or _IN_A_TABLE, stores[0].database.location)
 
 
-def _record(record: Record) -> dict[str, Any]:
-    when = datetime.fromtimestamp(record.place.at, UTC).isoformat(timespec="milliseconds")
-    return record.as_json() | {"at": when}
-
-
-def _row(record: Record) -> tuple[str, ...]:
-    return (
-        f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
-        _who(record.caller),
-        record.tool,
-        record.decision,
-        record.outcome,
-        clipped(record.arguments, 60),
-        clipped(record.question or "", 100),
-    )
-
-
-def _who(caller: str) -> str:
-    issuer, subject = json.loads(caller) if caller.startswith("[") else ("", caller)
-    return f"{subject} ({issuer})" if issuer else subject
+def _echo_table(selection: _Selection, limit: int, location: str | None) -> None:
+    newest, has_more = selection.newest(limit)
+    first = next(newest, None)
+    if first is None:
+        is_filtered = selection.query != Query() or selection.callers or selection.outcomes
+        nothing = "No records match" if is_filtered else "No writes are recorded"
+        echo(f"{nothing} in {location or 'a memory store'}.")
+        return
+    records.write_table(itertools.chain([first], newest))
+    if has_more:
+        echo(f"These are the newest {limit}. --limit or --json shows more.", err=True)

@@ -36,7 +36,7 @@ class _Text(str):
     """The value in `NAME=VALUE`, whose type its parameter decides."""
 
 
-def _parse(ctx: click.Context, parameter: click.Parameter, words: Sequence[str]) -> JSON:
+def parse_arguments(ctx: click.Context, parameter: click.Parameter, words: Sequence[str]) -> JSON:
     arguments: JSON = {}
     for word in words:
         left, equals, value = word.partition("=")
@@ -58,7 +58,7 @@ def _from_json(text: str) -> Any:
 
 @click.command()
 @click.argument("tool")
-@click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=_parse)
+@click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
 @with_target
 @click.option("-y", "--yes", is_flag=True, help="Accept confirmations without asking.")
 @json_option
@@ -97,7 +97,7 @@ async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Scri
     async with running(dispatcher):
         # Only now, since a start-up hook may add the tool.
         tool = find_spec(TOOLS.of(dispatcher.registry), name)
-        typed = {key: _typed(tool, key, value) for key, value in arguments.items()}
+        typed = typed_arguments(tool, arguments)
         capabilities: JSON = {"elicitation": {"form": {}, "url": {}}}
         if tool and tool.declared.task == "required":
             capabilities["extensions"] = {TASKS_EXTENSION: {}}
@@ -107,6 +107,10 @@ async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Scri
         if (task := reply.message.get("result", {})).get("resultType") == "task":
             reply = await peer.follow(task, capabilities, script)
         return reply.message
+
+
+def typed_arguments(tool: ToolSpec | None, arguments: JSON) -> JSON:
+    return {name: _typed(tool, name, value) for name, value in arguments.items()}
 
 
 def _typed(tool: ToolSpec | None, name: str, value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mcptoolforge._cli.offer import contract_to_show, start_option
+from mcptoolforge._cli.rule_lines import rule_line
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
 from mcptoolforge._protocol.apps import audience_of
@@ -26,7 +27,7 @@ def command(target: Target, start: bool, as_json: bool) -> None:
     """Show the tools, resources and prompts."""
     contract = contract_to_show(target.load(), start=start)
     if as_json:
-        shown = ("name", "uri", "uriTemplate", "description", "category", "confirm")
+        shown = ("name", "uri", "uriTemplate", "description", "category", "confirm", "rules")
         echo_json(
             {
                 section: [{key: item[key] for key in shown if key in item} for item in items]
@@ -47,6 +48,12 @@ def echo_items(contract: dict[str, Any]) -> None:
         items = contract[section]
         echo(("" if section == filled[0] else "\n") + f"{heading} ({len(items)})")
         echo_table(([item[key], *marks(item), _summary(item)] for item in items), "  ")
+    ruled = [
+        [tool["name"], rule_line(r)] for tool in contract["tools"] for r in tool.get("rules", ())
+    ]
+    if ruled:
+        echo(f"\nRules ({len(ruled)})")
+        echo_table(ruled, "  ")
     if not filled:
         echo("No tools, resources or prompts. Add a function with @server.tool.")
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mcptoolforge._calls.settings import Options, Settings
+from mcptoolforge._calls.settings import Options, RuleTable, Settings
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge.errors import ConfigurationError
@@ -46,6 +46,8 @@ def read_project(root: Path) -> Project | None:
         Settings().changed(options)
         if "store" in options:
             options["store"] = absolute_store(options["store"], root)
+        if "rules" in options:
+            options["rules"] = _placed(options["rules"], file)
     except ConfigurationError as error:
         raise ConfigurationError(f"{file}, [tool.mcptoolforge]: {error}") from None
     serving = {key: table[key] for key in SERVING_KEYS if key in table}
@@ -68,6 +70,14 @@ def read_login(folder: Path) -> Any:
         return None
     project = read_project(folder)
     return project and project.options["auth"]
+
+
+def _placed(rules: Any, file: Path) -> list[Any]:
+    """Each rules file as it is found from any folder, and each table with the file that has it."""
+    return [
+        str(file.parent / each) if isinstance(each, str) else RuleTable(each, file.name)
+        for each in (rules if isinstance(rules, list) else [rules])
+    ]
 
 
 def absolute_store(url: str, folder: Path) -> str:

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
+
 from mcptoolforge._cli.project import find_project
-from mcptoolforge._cli.target import choose_target
+from mcptoolforge._cli.target import Target, choose_target
 from mcptoolforge._cli.terminal import echo
-from mcptoolforge._server import MCPServer, dispatcher_of
+from mcptoolforge._server import MCPServer, configure, dispatcher_of
 from mcptoolforge._store.database import Role
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folders
 from mcptoolforge._store.store import Store
@@ -55,6 +57,24 @@ def stores_of(server: MCPServer) -> list[Store]:
     own = run.where_store_is()
     others = [file for file in _default_files(Path(own).name) if file != own]
     return [opened(file, run.name) for file in (own, *others)]
+
+
+name_option = click.option(
+    "--name", help="The name that the server runs under. With --store, no server file is needed."
+)
+
+
+@contextlib.contextmanager
+def stores_for(target: Target, name: str | None) -> Iterator[list[Store]]:
+    """The stores that hold one server's trail."""
+    if name is not None and "store" in target.options:
+        stores = [opened(target.options["store"], name)]
+    else:
+        server = target.load()
+        configure(server, name)
+        stores = stores_of(server)
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(contextlib.closing(store)) for store in stores]
 
 
 def _default_files(pattern: str) -> list[str]:

@@ -45,12 +45,13 @@ class Target:
     # For a gateway or an imported API: the login that the folder's `pyproject.toml` sets up.
     login: Any = None
     upstreams: Upstreams | None = None
+    rules: tuple[str, ...] = ()
     # The settings that flags gave.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
-        from mcptoolforge._server import configure
+        from mcptoolforge._server import configure, rules_of
 
         name, options = None, self.options
         if self.project:
@@ -63,7 +64,9 @@ class Target:
             echo(f"Loading {source} in {self.root}", err=True)
         with prints_to_stderr():
             server = self._build()
-        configure(server, name, **options)
+        # A rules file never takes the place of other rules, since that could relax them.
+        rules = [*rules_of(server), *options.get("rules", ()), *self.rules]
+        configure(server, name, **options | ({"rules": rules} if rules else {}))
         return server
 
     def _build(self) -> "MCPServer":
@@ -101,6 +104,7 @@ class Target:
         flags = [part for header in self.headers for part in ("--header", header)]
         flags += [part for overlay in self.overlays for part in ("--overlay", overlay)]
         flags += self.upstreams.flags() if self.upstreams else []
+        flags += [part for file in self.rules for part in ("--rules", file)]
         for name, value in values.items():
             flag = "--" + name.replace("_", "-")
             if isinstance(value, bool):
@@ -160,6 +164,7 @@ _OPTIONS = (
         default=None,
         help="List a search tool and two call tools in place of the catalog.",
     ),
+    click.option("--rules", metavar="FILE", multiple=True, help="A file of rules for its tools."),
     click.option(
         "--store", metavar="URL", help="Where confirmations and the audit trail are kept."
     ),
@@ -177,7 +182,9 @@ def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
         chosen = {name: values.pop(name) for name in GATEWAY_PARAMETERS}
         sources["upstreams"] = choose_upstreams(chosen)
         options = given({name: values.pop(name) for name in _SETTINGS})
-        return command(*args, target=choose_target(options, **sources), **values)
+        target = choose_target(options, **sources)
+        rules = tuple(os.path.abspath(os.path.expanduser(file)) for file in values.pop("rules"))
+        return command(*args, target=dataclasses.replace(target, rules=rules), **values)
 
     return functools.reduce(lambda decorated, add: add(decorated), reversed(_OPTIONS), call)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from typing import Any
 
 from mcptoolforge._calls.call import Call
@@ -30,7 +29,7 @@ async def put_questions(call: Call, requests: dict[str, JSON]) -> None:
                 params = {**params, "elicitationId": ids[key]}
             if session.expect(ids[key], answers[key]):
                 call.channel.send(jsonrpc.request(ids[key], request["method"], params))
-        left = max(journal.expires - time.time(), 0)
+        left = max(journal.expires - call.run.clock.now(), 0)
         await asyncio.wait(answers.values(), timeout=left - min(_MARGIN, left / 4))
     finally:
         for key, answer in answers.items():

@@ -7,7 +7,7 @@ from mcptoolforge._catalog.registry import Entry
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
-from mcptoolforge._tools.spec import ToolSpec
+from mcptoolforge._tools.spec import TOOLS, ToolSpec
 
 FORMAT = 1
 
@@ -22,11 +22,22 @@ def contract_of(dispatcher: Dispatcher) -> JSON:
         title=dispatcher.info.get("title"),
         instructions=dispatcher.instructions,
         toolSearch=dispatcher.run.settings.tool_search,
-        tools=_described(dispatcher.toolbox.served()),
+        tools=[_with_rules(item, dispatcher) for item in _described(dispatcher.toolbox.served())],
         resources=_described(RESOURCES.of(registry).values()),
         resourceTemplates=_described(TEMPLATES.of(registry).values()),
         prompts=_described(PROMPTS.of(registry).values()),
     )
+
+
+def _with_rules(item: JSON, dispatcher: Dispatcher) -> JSON:
+    toolbox = dispatcher.toolbox
+    tool = TOOLS.of(dispatcher.registry)[item["name"]]
+    served = toolbox.get(tool.name) if toolbox.guards.has_rules(tool) else None
+    if served and served.rulebook:
+        item |= {"rules": [rule.described() for rule in served.rulebook.rules]}
+    if tool.declared.is_audited and tool.declared.category != "write":
+        item |= {"audit": True}
+    return item
 
 
 def _described(entries: Iterable[Entry]) -> list[JSON]:

@@ -49,6 +49,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         stack.push_async_callback(_drain, dispatcher)
         for extension in dispatcher.extensions:
             extension.start()
+        dispatcher.toolbox.guards.start(dispatcher.toolbox.served())
         yield
 
 
@@ -160,6 +161,7 @@ async def _drain(dispatcher: Dispatcher) -> None:
         await asyncio.wait(late, timeout=0.2)
     for extension in dispatcher.extensions:
         await extension.stop()
+    await dispatcher.toolbox.guards.stop()
 
 
 def _release(run: Run) -> None:

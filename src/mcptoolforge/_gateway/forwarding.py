@@ -174,7 +174,7 @@ def _answers_in(call: Call) -> JSON:
     journal = call.open_journal()
     if _RELAYED not in journal.relayed:
         return present(inputResponses=journal.unsolicited or None)
-    if journal.has_expired:
+    if call.run.clock.now() >= journal.expires:
         raise expired()
     keys = [key for key, (asked, _) in journal.answers.items() if asked == _RELAYED]
     responses = {key: journal.answers.pop(key)[1] for key in keys}

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer
 from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._catalog.registry import Registry
@@ -24,11 +25,12 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._signatures.privacy import hidden_texts
 from mcptoolforge._signatures.repairs import Place, redacted, repaired
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.headers import header_parameters
 from mcptoolforge._tools.options import Category, Declaration
-from mcptoolforge._tools.sources import Serving
+from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge._writes import wording
 from mcptoolforge._writes.target import Result
@@ -98,6 +100,7 @@ class UpstreamTool(ToolSpec):
 class UpstreamTarget:
     in_thread = False
     why_async = "it is another server's"
+    reconciler = None
 
     def __init__(self, source: UpstreamSource, serving: Serving) -> None:
         self.source = source
@@ -107,6 +110,10 @@ class UpstreamTarget:
         self.shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = self._call_directly
         self.result_limit: int | None = serving.setting("max_result_bytes")
         self._repairs = not serving.setting("strict")
+
+    @property
+    def for_rules(self) -> RuleView:
+        return RuleView((), self.source.place.declared, self.source.input_schema)
 
     def repair(self, sent: JSON) -> JSON:
         mended: JSON = repaired(sent, self.source.place) if self._repairs else sent
@@ -144,7 +151,16 @@ class _Prepared:
         self._source = target.source
         self._upstream = target.source.owner.upstream
         self._call = call
-        self.sent = sent
+        self.sent = self.values = sent
+
+    def secrets(self) -> list[str]:
+        return list(hidden_texts(self.sent, self.recorded()))
+
+    def recovery(self) -> None:
+        return None
+
+    async def invoke(self, function: Function) -> object:
+        raise errors.ConfigurationError("Another server's tool takes its rules from files.")
 
     def recorded(self) -> JSON:
         return self._target.redact(self.sent)

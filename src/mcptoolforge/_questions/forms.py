@@ -36,7 +36,7 @@ _ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
 
 # Some hosts accept a form that has no fields by themselves, and show it to nobody. So a question
 # that wants only a yes or a no always has one optional field.
-CONFIRMATION_FORM = {
+CONFIRMATION_FORM: JSON = {
     "type": "object",
     "properties": {
         "note": {
@@ -53,7 +53,10 @@ _YES_OR_NO_FORM = {
 
 
 def wants_only_yes_or_no(requested_schema: JSON) -> bool:
-    return requested_schema in (CONFIRMATION_FORM, _YES_OR_NO_FORM)
+    """A confirmation may also offer a grant, which is off unless it is ticked."""
+    note = requested_schema.get("properties", {}).get("note")
+    is_confirmation = note == CONFIRMATION_FORM["properties"]["note"]
+    return is_confirmation or requested_schema == _YES_OR_NO_FORM
 
 
 def _with_a_field(request: JSON) -> JSON:

@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import json
 import secrets
-import time
 from typing import Any, Self
 
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present
@@ -26,11 +25,11 @@ class Spending(enum.Enum):
 
 
 class Journal:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, expires: float) -> None:
         # Minted in the first round and never changed: a resent round is the same confirmation,
         # and cannot outlive the claim on it.
         self.id = secrets.token_hex(16)
-        self.expires = time.time() + seconds
+        self.expires = expires
         self.round = 0
         # The digest of each question of the last round, and each answer with its question's.
         self.asked: dict[str, str] = {}
@@ -62,10 +61,6 @@ class Journal:
     def state(self) -> JSON:
         state = {name: getattr(self, name) for name in _CARRIED}
         return state | present(blanks=self.blanks or None, relayed=self.relayed or None)
-
-    @property
-    def has_expired(self) -> bool:
-        return time.time() >= self.expires
 
     def next_key(self, name: str) -> str:
         """A question that is put twice, as in a loop, has a key for each time."""

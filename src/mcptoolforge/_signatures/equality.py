@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.values import canonical
+from mcptoolforge._protocol.values import canonical, input_name
 from mcptoolforge._signatures.arguments import Arguments
 from mcptoolforge._signatures.defaults import made_defaults
 
@@ -26,6 +26,14 @@ def comparable_arguments(arguments: Arguments, sent: JSON, keywords: JSON) -> JS
     found = made_defaults(arguments.as_sent(keywords), arguments.repair(sent))
     made = {(id(owner), name) for *_, owner, name in found}
     return {name: comparable(value, made) for name, value in chosen.items()}
+
+
+def values_as_sent(arguments: Any) -> JSON:
+    """Validated arguments, which may be one model, under the names that the caller knows."""
+    if isinstance(arguments, BaseModel):
+        fields = type(arguments).model_fields
+        return {input_name(name, fields.get(name)): value for name, value in arguments}
+    return arguments if isinstance(arguments, dict) else {}
 
 
 def comparable(value: Any, left_out: Collection[tuple[int, str]] = ()) -> Any:

@@ -1,5 +1,8 @@
 """Arguments as the trail, the log and event subscribers may see them."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED, canonical
 from mcptoolforge._signatures.arguments import Arguments
@@ -26,3 +29,20 @@ def redacted_arguments(arguments: Arguments, sent: JSON, keywords: JSON | None =
         is_plain = not isinstance(validated[name], dict | list) and validated[name] != REDACTED
         shown[name] = value if is_plain and not isinstance(value, dict | list) else validated[name]
     return shown
+
+
+def secret_values(arguments: Arguments, keywords: JSON) -> list[str]:
+    """The text of each secret, so that it can be hidden where a result or an error quotes it."""
+    if not arguments.has_secrets:
+        return []
+    values = arguments.as_sent(keywords)
+    return list(hidden_texts(canonical(values, reveal=True), arguments.redact(canonical(values))))
+
+
+def hidden_texts(value: Any, shown: Any) -> Iterator[str]:
+    """What is in `value`, and is redacted in `shown`."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from hidden_texts(value[key], shown[key] if type(shown) is type(value) else shown)
+    elif shown == REDACTED and value not in (None, "") and not isinstance(value, bool):
+        yield str(value)

@@ -108,6 +108,9 @@ class Approvals(Tables):
             transaction.change(sql, "approved" if approved else "declined", code)
             if not approved:  # The call may never be made again to record it.
                 self._record_decline(transaction, approval)
+            elif self.database.format > 1:
+                event = TrailEvent(Kind.DECIDED, approval.id, "approved")
+                events.append(transaction, approval.server, event)
             return True
         return False
 
@@ -119,7 +122,7 @@ class Approvals(Tables):
                 approval.id,
             )
             return
-        records = read_records(transaction, self.database.format, [approval.id])
+        records = read_records(transaction, self.database.format, [approval.id], approval.server)
         arguments = records[-1].arguments if records else "{}"
         about = approval.caller, approval.tool, arguments, approval.question
         event = TrailEvent(Kind.DECIDED, approval.id, "not run", *about, "declined")

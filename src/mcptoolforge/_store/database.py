@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from mcptoolforge._store import formats
+from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.formats import FORMAT, Meta
 from mcptoolforge._store.lanes import Job, Lane, Stage
 from mcptoolforge._store.transactions import Connection, DatabaseError, Transaction
@@ -42,6 +43,8 @@ class Backend(Protocol):
     patience: float
     silence: str
 
+    clock: Clock
+
     def connection(self) -> Connection: ...
 
     def wait_for_message(self, seconds: float) -> None:
@@ -63,6 +66,7 @@ class Database:
             self._reading = Lane(backend.readers, backend.connection, self._perform)
         self._logged: tuple[str, float] = "", 0.0
         self.closed = threading.Event()
+        self.writes = 0
         # Starts the upkeep that a store needs only once something is written to it.
         self.on_first_write: Callable[[], None] | None = None
 
@@ -142,9 +146,11 @@ class Database:
             if job.stage is Stage.ABANDONED:
                 raise  # Its caller and the log have been told.
             raise self._failure(error) from None
-        if job.writes and self.on_first_write:
+        if job.writes:
+            self.writes += 1
             action, self.on_first_write = self.on_first_write, None
-            action()
+            if action:
+                action()
         return value
 
     def _set_up(self, connection: Connection) -> None:

@@ -15,8 +15,19 @@ class Kind(enum.StrEnum):
     CLAIMED = "claimed"
     # A whole record of format 1.
     RECORDED = "recorded"
-    # This says only how it came out.
+    # These say only how it came out.
     ENDED = "ended"
+    REPLIED = "replied"
+    SETTLED = "settled"
+    # These are no writes, and each is a record by itself, in a view of their own.
+    REFUSED = "refused"
+    READ = "read"
+    RULES_CHANGED = "rules changed"
+    REVOKED = "revoked"
+    BROKEN = "broken"
+
+
+OTHER_THAN_WRITES = (Kind.REFUSED, Kind.READ, Kind.RULES_CHANGED, Kind.REVOKED, Kind.BROKEN)
 
 
 class TrailEvent(NamedTuple):

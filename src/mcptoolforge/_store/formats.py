@@ -64,7 +64,10 @@ def _format_2(transaction: Transaction) -> None:
     _add_required_column(transaction, "mcptoolforge_audit", "closed")
     for column in ("record", "holder", "stage", "outcome", "fingerprint", "reply"):
         transaction.change(f"ALTER TABLE mcptoolforge_claims ADD COLUMN {column} TEXT")
+    for column in ("settled TEXT", "recovery TEXT", "tries INTEGER", "next_try DOUBLE PRECISION"):
+        transaction.change(f"ALTER TABLE mcptoolforge_claims ADD COLUMN {column}")
     number = "INTEGER" if transaction.dialect == "sqlite" else "BIGINT GENERATED ALWAYS AS IDENTITY"
+    compact = " WITHOUT ROWID" if transaction.dialect == "sqlite" else ""
     for statement in (
         "CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint)"
         " WHERE fingerprint IS NOT NULL",
@@ -73,11 +76,29 @@ def _format_2(transaction: Transaction) -> None:
         f"CREATE TABLE mcptoolforge_events (number {number} PRIMARY KEY, server TEXT NOT NULL,"
         " at DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL, record TEXT NOT NULL, caller TEXT,"
         " tool TEXT, arguments TEXT, question TEXT, decision TEXT, outcome TEXT NOT NULL,"
-        " claim TEXT, details TEXT NOT NULL)",
+        " claim TEXT, details TEXT NOT NULL, link BIGINT, hash TEXT)",
         "CREATE INDEX mcptoolforge_events_record ON mcptoolforge_events (record)",
-        "CREATE INDEX mcptoolforge_events_at ON mcptoolforge_events (server, at)",
         "CREATE TABLE mcptoolforge_pins (upstream TEXT PRIMARY KEY, name TEXT NOT NULL,"
         " accepted TEXT NOT NULL, seen TEXT NOT NULL)",
+        "CREATE INDEX mcptoolforge_events_at ON mcptoolforge_events (server, at)"
+        " WHERE tool IS NOT NULL",
+        "CREATE INDEX mcptoolforge_events_link ON mcptoolforge_events (server, link, number)",
+        "CREATE TABLE mcptoolforge_chains (server TEXT PRIMARY KEY, purged_link BIGINT NOT NULL,"
+        " purged_hash TEXT NOT NULL, last_link BIGINT NOT NULL, last_hash TEXT NOT NULL,"
+        " signature TEXT NOT NULL)",
+        "CREATE INDEX mcptoolforge_claims_recovery ON mcptoolforge_claims (server)"
+        " WHERE recovery IS NOT NULL",
+        "CREATE TABLE mcptoolforge_rules (server TEXT PRIMARY KEY, rules TEXT NOT NULL)",
+        # Amounts are text, since SQLite has no exact numbers.
+        "CREATE TABLE mcptoolforge_holds (claim TEXT NOT NULL, name TEXT NOT NULL,"
+        " at DOUBLE PRECISION NOT NULL, until DOUBLE PRECISION NOT NULL, call TEXT, amount TEXT,"
+        f" PRIMARY KEY (claim, name)){compact}",
+        "CREATE INDEX mcptoolforge_holds_name ON mcptoolforge_holds (name, until)",
+        "CREATE INDEX mcptoolforge_holds_until ON mcptoolforge_holds (until)",
+        f"CREATE TABLE mcptoolforge_budgets (name TEXT PRIMARY KEY, total TEXT NOT NULL){compact}",
+        "CREATE TABLE mcptoolforge_grants (binding TEXT PRIMARY KEY, id TEXT NOT NULL UNIQUE,"
+        " server TEXT NOT NULL, caller TEXT NOT NULL, tool TEXT NOT NULL,"
+        " calls_left INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL)",
     ):
         transaction.change(statement)
     transaction.change("UPDATE mcptoolforge_meta SET salt = ?", secrets.token_hex(32))

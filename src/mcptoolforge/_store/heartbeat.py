@@ -54,16 +54,19 @@ class Heartbeat:
                 with contextlib.suppress(StoreError):
                     self._beat()
 
+    def keeps(self, holder: str) -> bool:
+        return holder in self._claims
+
+    def renew(self, transaction: Transaction) -> None:
+        for holder, claim_id in self._claims.copy().items():
+            sql = "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ? AND holder = ?"
+            transaction.change(sql, claim_id, holder)
+
     def _beat(self) -> None:
-        claims, owed = self._claims.copy(), list(self._owed.copy())
+        owed = list(self._owed.copy())
 
         def beat(transaction: Transaction) -> None:
-            for holder, claim_id in claims.items():
-                transaction.change(
-                    "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ? AND holder = ?",
-                    claim_id,
-                    holder,
-                )
+            self.renew(transaction)
             for work in owed:
                 work(transaction)
 

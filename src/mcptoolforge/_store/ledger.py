@@ -6,83 +6,26 @@ when its outcome is known and its confirmation can no longer be claimed.
 A write with no gate has a row here too, for its heartbeat. That row permits nothing.
 """
 
-import dataclasses
-import enum
 import json
+import logging
 import os
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
-from typing import Any, NamedTuple
 
-from mcptoolforge._store import events, heartbeat
+from mcptoolforge._store import events, grants, heartbeat, holds
+from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Standing, Stored, Verdict
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.formats import FORMAT, Meta
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge.errors import StoreError
 
+logger = logging.getLogger("mcptoolforge")
+
 # A commit that we gave up on may land a moment after the database answers again.
 _BEATS_OF_DOUBT = 3
-
-
-class Verdict(enum.Enum):
-    WON = enum.auto()
-    TAKEN = enum.auto()
-    EXPIRED = enum.auto()
-    # Only for a write with no gate: another round of the same call is running its body.
-    BUSY = enum.auto()
-
-
-class Stage(enum.StrEnum):
-    RUNNING = "running"
-    # The body has ended, and middleware may still change the reply.
-    REPLYING = "replying"
-    # A write with no gate has asked a question. The next round carries on its record.
-    WAITING = "waiting"
-    ENDED = "ended"
-
-
-@dataclasses.dataclass
-class Claim:
-    id: str
-    expires: float
-    # What the trail is told when this is won.
-    event: TrailEvent
-    # The store's secret when the yes was checked. An emptied store has another, and refuses it.
-    secret: str = ""
-    # Equal for equal writes by one caller. It is kept while a second one would be a surprise.
-    fingerprint: str | None = None
-    # For a refusal, which has its result at once.
-    result: str | None = None
-    # The row that the body ran under until it called `ctx.confirm`.
-    replaces: "Claim | None" = None
-    # Tells our own row from that of another process with the same id.
-    holder: str = dataclasses.field(default_factory=lambda: os.urandom(8).hex())
-
-
-class Ending(NamedTuple):
-    stage: Stage
-    outcome: str
-    result: str
-    # Whether an equal write should be warned of this one.
-    is_in_doubt: bool = False
-    details: dict[str, Any] | None = None
-    # For a write with no gate: the question at which `ctx.confirm` stopped it.
-    question: str | None = None
-
-
-class Stored(NamedTuple):
-    """What the holder of a claim has left for a resend."""
-
-    # None for a claim of format 1.
-    stage: str | None
-    result: str | None
-    # Only if middleware changed it.
-    reply: str | None
-    is_alive: bool
-    fingerprint: str | None
 
 
 class _RolledBackError(Exception):
@@ -92,8 +35,8 @@ class _RolledBackError(Exception):
 
 _INSERT = (
     "INSERT INTO mcptoolforge_claims"
-    " (id, expires, heartbeat, result, server, record, holder, stage, fingerprint)"
-    " VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    " (id, expires, heartbeat, result, server, record, holder, stage, fingerprint, recovery)"
+    " VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 )
 
 
@@ -134,17 +77,59 @@ class Ledger(Tables):
             raise _RolledBackError(Verdict.EXPIRED)
         if purged_until >= claim.expires:
             raise _clock_was_ahead(purged_until)
+        if claim.needs:
+            self._take(transaction, claim, claim.needs, now)
         events.append(transaction, self.server, claim.event)
         if claim.event.decision == "approved":
             sql = "UPDATE mcptoolforge_approvals SET status = 'used' WHERE id = ?"
             transaction.change(sql, claim.id)
         if claim.replaces:
-            sql = "UPDATE mcptoolforge_claims SET stage = 'ended', result = '{}' WHERE id = ?"
-            transaction.change(sql, claim.replaces.id)
+            transaction.change(
+                "UPDATE mcptoolforge_claims SET stage = 'ended', result = '{}', recovery = NULL"
+                " WHERE id = ?",
+                claim.replaces.id,
+            )
         return Verdict.WON
 
+    def _take(self, transaction: Transaction, claim: Claim, needs: Needs, now: float) -> None:
+        """Under locks, since two claims could otherwise both read the same sum."""
+        equal = [str(claim.fingerprint)] if needs.no_equal_write else []
+        transaction.lock(
+            *(each.name for each in needs.keys), *(each.name for each in needs.shares), *equal
+        )
+        is_overtaken = (
+            holds.find_taken(transaction, needs.keys)
+            or any(self._equal(transaction, fingerprint, claim.id) for fingerprint in equal)
+            or not holds.take_if_within_limits(transaction, claim.id, needs.keys, needs.shares, now)
+            or (needs.uses_grant and not grants.use(transaction, needs.uses_grant))
+        )
+        if is_overtaken:
+            raise _RolledBackError(Verdict.OVERTAKEN)
+        if needs.gives_grant:
+            grants.give(transaction, self.server, needs.gives_grant, claim.event)
+
+    @transactional(writes=False)
+    def standing(
+        self,
+        transaction: Transaction,
+        needs: Needs,
+        fingerprint: str,
+        grant_bindings: Sequence[str],
+        confirmation_id: str | None,
+    ) -> Standing:
+        # In this order, so that whatever an equal call has just claimed is seen as its key too.
+        equal = self._equal(transaction, fingerprint)
+        exceeded = holds.find_exceeded(transaction, needs.shares)
+        taken = holds.find_taken(transaction, needs.keys)
+        is_spent = bool(confirmation_id and self._find(transaction, confirmation_id))
+        return Standing(is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal)
+
+    @transactional(writes=False)
+    def spent(self, transaction: Transaction, budget: str) -> Decimal:
+        return holds.spent(transaction, budget)
+
     def _notice_clocks_apart(self, database_time: float) -> None:
-        minutes_ahead = round((database_time - time.time()) / 60)
+        minutes_ahead = round((database_time - self.database.backend.clock.now()) / 60)
         if minutes_ahead >= 1:
             self.database.tell_operator(
                 f"The database's clock is {minutes_ahead:,} minutes ahead of this server's, so "
@@ -177,15 +162,22 @@ class Ledger(Tables):
 
     def _insert(self, transaction: Transaction, claim: Claim) -> bool:
         stage = Stage.RUNNING if claim.result is None else Stage.ENDED
-        row = claim.id, claim.expires, claim.result, self.server, claim.event.record, claim.holder
-        return bool(transaction.change(_INSERT, *row, stage.value, claim.fingerprint))
+        # Its result answers equal calls for as long as it holds a key, so it is kept that long.
+        now = self.database.backend.clock.now()
+        kept_until = max(
+            [claim.expires, *(now + key.seconds for key in (claim.needs or Needs()).keys)]
+        )
+        row = claim.id, kept_until, claim.result, self.server, claim.event.record, claim.holder
+        return bool(
+            transaction.change(_INSERT, *row, stage.value, claim.fingerprint, claim.recovery)
+        )
 
     def _resume(self, transaction: Transaction, run: Claim) -> bool:
         sql = (
             "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
-            " result = NULL, outcome = NULL WHERE id = ? AND stage = 'waiting'"
+            " result = NULL, outcome = NULL, recovery = ? WHERE id = ? AND stage = 'waiting'"
         )
-        return bool(transaction.change(sql, run.holder, run.id))
+        return bool(transaction.change(sql, run.holder, run.recovery, run.id))
 
     async def _attempt(self, claim: Claim, take: Callable[[Transaction], Verdict]) -> Verdict:
         # It has an entry once the commit is all that is left.
@@ -236,37 +228,66 @@ class Ledger(Tables):
                 self._heartbeat.drop(claim.holder)
 
     def _end(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
-        was_running = transaction.change(
-            "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?, fingerprint = ?"
-            " WHERE id = ? AND holder = ? AND stage = 'running'",
-            ending.stage.value,
-            ending.outcome,
-            ending.result,
-            claim.fingerprint if ending.is_in_doubt else None,
-            claim.id,
-            claim.holder,
+        """False if the end was stored before, or the claim is not ours."""
+        if not self._mark_ended(transaction, claim, ending):
+            if not self._reopen_settled(transaction, claim, ending):
+                return False
+            self._mark_ended(transaction, claim, ending)
+        if ending.changed_nothing and claim.needs:
+            holds.free(transaction, claim.id)
+        event = TrailEvent(Kind.ENDED, claim.event.record, ending.outcome)
+        event = event._replace(question=ending.question, details=ending.details or {})
+        events.append(transaction, self.server, event)
+        return True
+
+    def _mark_ended(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
+        return bool(
+            transaction.change(
+                "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?,"
+                " fingerprint = ?, recovery = ?"
+                " WHERE id = ? AND holder = ? AND stage = 'running' AND settled IS NULL",
+                *(ending.stage.value, ending.outcome, ending.result),
+                claim.fingerprint if ending.is_in_doubt else None,
+                claim.recovery if ending.outcome == "unknown" else None,
+                *(claim.id, claim.holder),
+            )
         )
-        if was_running:
-            event = TrailEvent(Kind.ENDED, claim.event.record, ending.outcome)
-            event = event._replace(question=ending.question, details=ending.details or {})
-            events.append(transaction, self.server, event)
-        return bool(was_running)
+
+    def _reopen_settled(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
+        """A run that was taken for dead and settled now reports its end. Its own word wins."""
+        was_settled = ending.outcome != "unknown" and transaction.change(
+            "UPDATE mcptoolforge_claims SET settled = NULL"
+            " WHERE id = ? AND holder = ? AND stage = 'running' AND settled IS NOT NULL",
+            *(claim.id, claim.holder),
+        )
+        if was_settled:
+            logger.warning(
+                "The write %s was settled while it still ran. It has now ended as '%s'.",
+                *(claim.event.record, ending.outcome),
+            )
+            needs = claim.needs or Needs()
+            transaction.lock(*(each.name for each in needs.shares))
+            [(now,)] = transaction.rows("SELECT :now")
+            holds.take(transaction, claim.id, needs.keys, needs.shares, now)
+        return bool(was_settled)
 
     async def store_reply(
-        self, claim: Claim, ending: Ending, reply: str | None, is_in_doubt: bool
+        self, claim: Claim, ending: Ending, reply: str | None, is_in_doubt: bool, excerpt: str
     ) -> None:
         """Middleware has returned. `reply` is None if it changed nothing."""
 
         def store(transaction: Transaction) -> None:
             self._end(transaction, claim, ending)  # In case the store refused that at the time.
-            transaction.change(
+            if transaction.change(
                 "UPDATE mcptoolforge_claims SET stage = 'ended', reply = ?, fingerprint = ?"
-                " WHERE id = ? AND holder = ?",
+                " WHERE id = ? AND holder = ? AND stage = 'replying' AND settled IS NULL",
                 reply,
                 claim.fingerprint if is_in_doubt else None,
                 claim.id,
                 claim.holder,
-            )
+            ):
+                event = TrailEvent(Kind.REPLIED, claim.event.record, ending.outcome)
+                events.append(transaction, self.server, event._replace(details={"result": excerpt}))
 
         try:
             await self._insist(store)
@@ -297,7 +318,7 @@ class Ledger(Tables):
 
     def _find(self, transaction: Transaction, claim_id: str) -> Stored | None:
         rows = transaction.rows(
-            f"SELECT stage, result, reply, {heartbeat.is_alive()}, fingerprint"
+            f"SELECT stage, result, reply, {heartbeat.is_alive()}, fingerprint, outcome, settled"
             " FROM mcptoolforge_claims WHERE id = ?",
             claim_id,
         )
@@ -305,11 +326,15 @@ class Ledger(Tables):
 
     @transactional(writes=False)
     def find_equal(self, transaction: Transaction, fingerprint: str) -> str | None:
+        return self._equal(transaction, fingerprint)
+
+    def _equal(self, transaction: Transaction, fingerprint: str, but: str = "") -> str | None:
         """The outcome of the newest such write whose caller may not know how it ended."""
         rows = transaction.rows(
             f"SELECT stage, outcome, {heartbeat.is_alive()} FROM mcptoolforge_claims"
-            " WHERE fingerprint = ? ORDER BY expires DESC LIMIT 1",
+            " WHERE fingerprint = ? AND id <> ? ORDER BY expires DESC LIMIT 1",
             fingerprint,
+            but,
         )
         if not rows:
             return None

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge.errors import ConfigurationError
 
@@ -50,14 +51,15 @@ class Postgres:
     writers = 6
     silence = "the database is down, or does not answer in time. Try again later"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, clock: Clock) -> None:
         self._url = url
+        self.clock = clock
         self.location: str | None = _without_password(url)
         self.patience = _WAIT
         self._listener: psycopg.Connection[Any] | None = None
 
     def connection(self) -> "_Connection":
-        return _Connection(self._url)
+        return _Connection(self._url, self.clock)
 
     def wait_for_message(self, seconds: float) -> None:
         try:
@@ -73,11 +75,12 @@ class Postgres:
 class _Transaction:
     dialect: Literal["postgres"] = "postgres"
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], clock: Clock) -> None:
         self._connection = connection
+        self._now = clock.in_sql(_NOW)
 
     def _execute(self, sql: str, values: tuple[Any, ...]) -> psycopg.Cursor[Any]:
-        return self._connection.execute(sql.replace("?", "%s").replace(":now", _NOW), values)
+        return self._connection.execute(sql.replace("?", "%s").replace(":now", self._now), values)
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         return self._execute(sql, values).fetchall()
@@ -89,8 +92,10 @@ class _Transaction:
         sql = "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)"
         return bool(self.rows(sql, name))
 
-    def lock(self, name: str) -> None:
-        self.rows("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"mcptoolforge {name}".encode()))
+    def lock(self, *names: str) -> None:
+        numbers = sorted({zlib.crc32(f"mcptoolforge {name}".encode()) for name in names})
+        if numbers:
+            self.rows("SELECT pg_advisory_xact_lock(n) FROM unnest(?::bigint[]) n", numbers)
 
     def wake_listeners(self) -> None:
         # The message itself is in a table, so its size is free and a reconnection loses nothing.
@@ -102,8 +107,9 @@ class _LostBeforeCommitError(Exception):
 
 
 class _Connection:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, clock: Clock) -> None:
         self._url = url
+        self._clock = clock
         self._open: psycopg.Connection[Any] | None = None
         # Our own handle on the connection's socket, which libpq cannot close under us.
         self._socket: socket.socket | None = None
@@ -130,11 +136,11 @@ class _Connection:
         results: list[T] = []
         try:
             if not writes:
-                return work(_Transaction(connection))
+                return work(_Transaction(connection, self._clock))
             with connection.transaction():
                 if self._is_behind_pooler:
                     connection.execute(_FOR_TRANSACTION)
-                results.append(work(_Transaction(connection)))
+                results.append(work(_Transaction(connection, self._clock)))
             return results[0]
         except psycopg.Error as error:
             if connection.broken and not results:

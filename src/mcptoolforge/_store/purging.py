@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from mcptoolforge._store import chain, holds
+from mcptoolforge._store.chain import Chain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import StoreError
@@ -16,7 +18,10 @@ _EVERY = 600.0
 
 
 class Purge:
-    def __init__(self, database: Database, server: str, audit_days: float | None) -> None:
+    def __init__(
+        self, database: Database, server: str, audit_days: float | None, chain: Chain
+    ) -> None:
+        self._chain = chain
         self._database = database
         self._server = server
         self._audit_days = audit_days
@@ -35,13 +40,20 @@ class Purge:
             self._database.closed.wait(_EVERY)
 
     def run(self) -> None:
-        batches: list[Callable[[Transaction], int]] = [self._claims, self._approvals, self._records]
+        batches: list[Callable[[Transaction], int]] = [
+            self._claims,
+            self._approvals,
+            self._records,
+            self._holds,
+            self._grants,
+        ]
         if self._audit_days is not None:
+            self._chain.catch_up()
             batches += [self._audit_records, self._events]
         for batch in batches:
             while True:
                 began = time.monotonic()
-                if self._database.transact(batch) < _BATCH:
+                if self._database.transact(batch) < min(_BATCH, chain.BATCH):
                     break
                 # Callers, in other processes too, get the store for most of the time.
                 self._database.closed.wait(max(2 * (time.monotonic() - began), 0.01))
@@ -79,7 +91,13 @@ class Purge:
         return _delete(transaction, "audit", "id", *self._past_retention(transaction))
 
     def _events(self, transaction: Transaction) -> int:
-        return _delete(transaction, "events", "number", *self._past_retention(transaction))
+        return self._chain.purge(transaction, self._past_retention(transaction)[-1])
+
+    def _holds(self, transaction: Transaction) -> int:
+        return holds.release_lapsed(transaction, _now(transaction))
+
+    def _grants(self, transaction: Transaction) -> int:
+        return _delete(transaction, "grants", "id", "(calls_left = 0 OR expires <= :now)")
 
     def _past_retention(self, transaction: Transaction) -> tuple[str, str, float]:
         assert self._audit_days is not None

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.formats import read_meta
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 
@@ -26,14 +27,15 @@ class SQLite:
     writers = 1
     silence = f"its file is locked, or its disk does not answer. {_REMEDY}"
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, clock: Clock) -> None:
         self._path = path
+        self.clock = clock
         self.location = str(path) if path else None
         self.readers = 1 if path else 0  # Only one connection can reach a database in memory.
         self.patience = _LOCK_WAIT if path else 60.0
 
     def connection(self) -> "_Connection":
-        return _Connection(self._path)
+        return _Connection(self._path, self.clock)
 
     def wait_for_message(self, seconds: float) -> None:
         time.sleep(_POLL)
@@ -42,19 +44,20 @@ class SQLite:
 class _Transaction:
     dialect: Literal["sqlite"] = "sqlite"
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, clock: Clock) -> None:
         self._connection = connection
+        self._now = clock.in_sql(_NOW)
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
-        return self._connection.execute(sql.replace(":now", _NOW), values).fetchall()
+        return self._connection.execute(sql.replace(":now", self._now), values).fetchall()
 
     def change(self, sql: str, *values: Any) -> int:
-        return self._connection.execute(sql.replace(":now", _NOW), values).rowcount
+        return self._connection.execute(sql.replace(":now", self._now), values).rowcount
 
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
-    def lock(self, name: str) -> None:
+    def lock(self, *names: str) -> None:
         """BEGIN IMMEDIATE has locked the whole file."""
 
     def wake_listeners(self) -> None:
@@ -62,7 +65,8 @@ class _Transaction:
 
 
 class _Connection:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, clock: Clock) -> None:
+        self._clock = clock
         self._path = os.fspath(path) if path else None
         self._open: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
@@ -79,7 +83,7 @@ class _Connection:
     def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
         try:
             self._open = self._open or self._connect()
-            return _run(self._open, work, writes)
+            return self._run(self._open, work, writes)
         except (sqlite3.Error, OSError) as error:
             if self._path:
                 self.close()
@@ -98,7 +102,7 @@ class _Connection:
         connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT, isolation_level=None)
         try:
             _remove_stale_log(connection, self._path)
-            _run(connection, read_meta, writes=False)
+            self._run(connection, read_meta, writes=False)
             _use_write_ahead_log(connection)
             # A claim must survive a power cut. macOS needs the second setting for that.
             connection.execute("PRAGMA synchronous = FULL")
@@ -107,6 +111,13 @@ class _Connection:
             connection.close()
             raise
         return connection
+
+    def _run(
+        self, connection: sqlite3.Connection, work: Callable[[Transaction], T], writes: bool
+    ) -> T:
+        connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        with connection:
+            return work(_Transaction(connection, self._clock))
 
     def interrupt(self) -> None:
         """A wait for a lock ends by itself, and nothing can end a wait for the disk."""
@@ -123,12 +134,6 @@ def _identity(path: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_dev, found.st_ino
-
-
-def _run(connection: sqlite3.Connection, work: Callable[[Transaction], T], writes: bool) -> T:
-    connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-    with connection:
-        return work(_Transaction(connection))
 
 
 def _remove_stale_log(connection: sqlite3.Connection, path: str) -> None:

@@ -1,12 +1,16 @@
 """One server's store: its database, and each group of tables."""
 
 from mcptoolforge._store.approvals import Approvals
+from mcptoolforge._store.chain import Chain
+from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.database import Backend, Database, Role
+from mcptoolforge._store.grants import Grants
 from mcptoolforge._store.ledger import Ledger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge._store.pins import Pins
 from mcptoolforge._store.purging import Purge
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.settling import Settling
 from mcptoolforge._store.tasks import TaskRecords
 from mcptoolforge._store.trail import Trail
 
@@ -14,26 +18,43 @@ from mcptoolforge._store.trail import Trail
 class Store:
     """Connects at its first use, and again after a failure."""
 
-    def __init__(self, url: str, server: str, role: Role, audit_days: float | None = None) -> None:
-        self.database = Database(_backend(url), role)
+    def __init__(
+        self,
+        url: str,
+        server: str,
+        role: Role,
+        audit_days: float | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.clock = clock or Clock()
+        self.database = Database(_backend(url, self.clock), role)
         self.ledger = Ledger(self.database, server)
         self.approvals = Approvals(self.database, server)
         self.trail = Trail(self.database, server)
         self.records = Records(self.database, server)
         self.tasks = TaskRecords(self.database, server)
         self.pins = Pins(self.database, server)
-        self.purge = Purge(self.database, server, audit_days)
-        self.database.on_first_write = self.purge.start if role is Role.SERVER else None
+        self.grants = Grants(self.database, server)
+        self.settling = Settling(self.database, server)
+        self.chain = Chain(self.database, server)
+        self.purge = Purge(self.database, server, audit_days, self.chain)
+        self.database.on_first_write = self.start_upkeep if role is Role.SERVER else None
+
+    def start_upkeep(self) -> None:
+        self.chain.start()
+        self.purge.start()
 
     def close(self) -> None:
+        if self.database.location:  # Nothing in memory outlasts this.
+            self.chain.catch_up()
         self.database.close()
 
 
-def _backend(url: str) -> Backend:
+def _backend(url: str, clock: Clock) -> Backend:
     if url.startswith(POSTGRES_SCHEMES):
         from mcptoolforge._store.postgres import Postgres
 
-        return Postgres(url)
+        return Postgres(url, clock)
     from mcptoolforge._store.sqlite import SQLite
 
-    return SQLite(sqlite_path(url))
+    return SQLite(sqlite_path(url), clock)

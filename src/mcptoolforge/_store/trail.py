@@ -1,14 +1,26 @@
 """The audit trail as it is read: a record is a view of one run's events."""
 
 import json
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import secrets
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from mcptoolforge._store import events, heartbeat
 from mcptoolforge._store.database import Tables, transactional
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import OTHER_THAN_WRITES, Kind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
+View = Literal["writes", "others", "all"]
+
+# Who has settled a write, when no person has.
+RECONCILE = "reconcile"
+# What a record may have beside the fields that all have.
+DETAILS = (
+    *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
+    *("result", "effect", "settled", "conflict"),
+)
 _PAGE = 200
 # A record with one of these outcomes is carried on by a later round of its call.
 _CARRIED_ON = ("awaiting approval", "client cannot ask", "input required", "started")
@@ -29,26 +41,49 @@ class Place(NamedTuple):
 class Record(NamedTuple):
     # That of the event that says what the write was: its claim, if it has one.
     place: Place
+    kind: str
     caller: str
     tool: str
     arguments: str
     question: str | None
     decision: str
     outcome: str
+    claim: str | None
     details: Mapping[str, Any]
 
     def as_json(self) -> dict[str, Any]:
+        is_named = self.caller.startswith("[")  # By an issuer and a subject, in escapes.
+        caller = (
+            json.dumps(json.loads(self.caller), ensure_ascii=False) if is_named else self.caller
+        )
         return {
             "at": self.place.at,
             "id": self.place.record,
-            "caller": self.caller,
+            "caller": caller,
             "tool": self.tool,
             "arguments": json.loads(self.arguments),
             "question": self.question,
             "decision": self.decision,
             "outcome": self.outcome,
+            **dict.fromkeys(DETAILS),
             **self.details,
         }
+
+    @property
+    def can_be_settled(self) -> bool:
+        """An error may have changed something too, and only a person's "no" is final."""
+        settled = self.details.get("settled")
+        if settled and "conflict" not in self.details:
+            return bool(settled["by"] == RECONCILE and not settled["happened"])
+        is_in_doubt = self.outcome == "error" and not self.details.get("effect")
+        return self.kind not in OTHER_THAN_WRITES and (is_in_doubt or self.outcome == "unknown")
+
+
+class Query(NamedTuple):
+    view: View = "writes"
+    since: float | None = None
+    until: float | None = None
+    tools: Sequence[str] = ()
 
 
 class Trail(Tables):
@@ -58,8 +93,28 @@ class Trail(Tables):
     def append(self, transaction: Transaction, event: TrailEvent) -> None:
         events.append(transaction, self.server, event)
 
+    async def note_rules(self, rules: Mapping[str, Any]) -> None:
+        text = json.dumps(rules, sort_keys=True)
+
+        def has_changed(transaction: Transaction) -> bool:
+            sql = "SELECT rules FROM mcptoolforge_rules WHERE server = ?"
+            return text != next((row[0] for row in transaction.rows(sql, self.server)), "{}")
+
+        def note(transaction: Transaction) -> None:
+            transaction.lock("rules")
+            if has_changed(transaction):
+                transaction.change("DELETE FROM mcptoolforge_rules WHERE server = ?", self.server)
+                sql = "INSERT INTO mcptoolforge_rules (server, rules) VALUES (?, ?)"
+                transaction.change(sql, self.server, text)
+                about = "server", "*", text, None, "rules changed"
+                event = TrailEvent(Kind.RULES_CHANGED, secrets.token_hex(16), "ok", *about)
+                events.append(transaction, self.server, event)
+
+        if await self.database.run(has_changed, writes=False):
+            await self.database.run(note, writes=True)
+
     async def newest(self, limit: int) -> list[Record]:
-        """The newest records, oldest first."""
+        """The newest records of writes, oldest first."""
         found = []
         async for record in self.records(newest_first=True):
             found.append(record)
@@ -67,66 +122,101 @@ class Trail(Tables):
                 break
         return found[::-1]
 
-    async def records(self, newest_first: bool = False) -> AsyncIterator[Record]:
-        """Every record, read a page at a time."""
+    async def records(
+        self, view: View = "writes", newest_first: bool = False
+    ) -> AsyncIterator[Record]:
         after: Place | None = None
         while True:
-            after, page = await self._page(after, newest_first)
+            read = partial(self._page, Query(view), after, newest_first)
+            after, page = await self.database.run(read, writes=False)
             for record in page:
                 yield record
             if after is None:
                 return
 
-    @transactional(writes=False)
+    def stream(self, query: Query, newest_first: bool = False) -> Iterator[Record]:
+        """For a command. It holds one page at a time, and no transaction in between."""
+        after: Place | None = None
+        while True:
+            read = partial(self._page, query, after, newest_first)
+            after, page = self.database.transact(read, writes=False)
+            yield from page
+            if after is None:
+                return
+
     def _page(
-        self, transaction: Transaction, after: Place | None, newest_first: bool
+        self, query: Query, after: Place | None, newest_first: bool, transaction: Transaction
     ) -> tuple[Place | None, list[Record]]:
-        sources = ["SELECT at, 0 AS number, id AS record FROM mcptoolforge_audit WHERE server = ?"]
-        if self.database.format == 0:
-            return None, []
+        sources = []
+        if self.database.format > 0 and query.view != "others":
+            sources.append(
+                "SELECT at, 0 AS number, id AS record, server, tool FROM mcptoolforge_audit"
+            )
         if self.database.format > 1:
             sources.append(
-                "SELECT at, number, record FROM mcptoolforge_events"
-                " WHERE server = ? AND tool IS NOT NULL"
+                "SELECT at, number, record, server, tool FROM mcptoolforge_events"
+                " WHERE tool IS NOT NULL"
             )
         direction, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
         order = ", ".join(f"{column} {direction}" for column in Place._fields)
-        condition = ""
-        values: list[object] = [self.server]
+        conditions: dict[str, Sequence[object]] = {"server = ?": [self.server]}
         if after:
-            condition = f"WHERE at {beyond}= ? AND (at, number, record) {beyond} (?, ?, ?)"
-            values += [after.at, *after]
-        places = [
-            Place._make(row)
+            conditions[f"at {beyond}= ? AND (at, number, record) {beyond} (?, ?, ?)"] = [
+                after.at,
+                *after,
+            ]
+        # The database may use either of two bounds on one side for its index, so it gets one.
+        if query.since is not None and (newest_first or not after):
+            conditions["at >= ?"] = [query.since]
+        if query.until is not None and not (newest_first and after):
+            conditions["at < ?"] = [query.until]
+        values = [value for each in conditions.values() for value in each]
+        rows = [
+            (Place(at, number, record), tool)
             for source in sources
-            for row in transaction.rows(
-                f"SELECT * FROM ({source}) places {condition} ORDER BY {order} LIMIT {_PAGE}",
+            for at, number, record, _, tool in transaction.rows(
+                f"SELECT * FROM ({source}) places WHERE {' AND '.join(conditions)}"
+                f" ORDER BY {order} LIMIT {_PAGE}",
                 *values,
             )
         ]
-        places = sorted(places, reverse=newest_first)[:_PAGE]
+        rows = sorted(rows, reverse=newest_first)[:_PAGE]
+        places = [place for place, tool in rows if _is_among(tool, query.tools)]
         ids = list({place.record for place in places})
-        found = {each.place: each for each in read_records(transaction, self.database.format, ids)}
+        found = {
+            each.place: each
+            for each in read_records(transaction, self.database.format, ids, self.server)
+        }
         records = [found[place] for place in places if place in found]
-        return (places[-1] if len(places) == _PAGE else None), records
+        if query.view != "all":
+            wants_others = query.view == "others"
+            records = [each for each in records if (each.kind in OTHER_THAN_WRITES) == wants_others]
+        return (rows[-1][0] if len(rows) == _PAGE else None), records
 
 
-def read_records(transaction: Transaction, format: int, ids: Sequence[str]) -> list[Record]:
+def _is_among(tool: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(fnmatchcase(tool, pattern) for pattern in patterns)
+
+
+def read_records(
+    transaction: Transaction, format: int, ids: Sequence[str], server: str
+) -> list[Record]:
     if not ids:
         return []
+    # The server is compared as an expression, so that the database goes by the index on the ids.
     marks = ", ".join("?" * len(ids))
-    sources = [f"{_OF_FORMAT_1} WHERE id IN ({marks})"]
+    sources = [f"{_OF_FORMAT_1} WHERE id IN ({marks}) AND server || '' = ?"]
     if format > 1:
         sources.append(
             f"SELECT number, at, {events.COLUMNS} FROM mcptoolforge_events"
-            f" WHERE record IN ({marks})"
+            f" WHERE record IN ({marks}) AND server || '' = ?"
         )
     # One statement, so that a run which ends meanwhile is not taken for one that has died.
     rows = transaction.rows(
         f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.heartbeat')}"
         f" FROM ({' UNION ALL '.join(sources)}) e LEFT JOIN mcptoolforge_claims c ON c.id = e.claim"
         " ORDER BY e.number",
-        *(list(ids) * len(sources)),
+        *([*ids, server] * len(sources)),
     )
     histories: dict[str, list[_Happened]] = {}
     for number, at, *fields, details, is_alive in rows:
@@ -152,20 +242,48 @@ def _fold(history: Iterable[_Happened]) -> list[Record]:
         event = happened.event
         if event.tool is None:
             if records:
-                records[-1] = records[-1]._replace(
-                    outcome=event.outcome,
-                    question=event.question or records[-1].question,
-                    details={**records[-1].details, **event.details},
-                )
+                records[-1] = _with_news(records[-1], event, happened.place.at)
             continue
+        earlier: Mapping[str, Any] = {}
         if records and records[-1].outcome in _CARRIED_ON:
-            records.pop()
-        elif records and event.kind != Kind.CLAIMED:
+            earlier = records.pop().details
+        elif records and event.kind in (Kind.ASKED, Kind.DECIDED):
             continue
-        about = str(event.caller), event.tool, str(event.arguments), event.question
-        record = Record(happened.place, *about, str(event.decision), event.outcome, event.details)
-        records.append(record)
+        records.append(_begun(happened, earlier))
         is_alive = happened.is_alive
     if records and records[-1].outcome in ("running", "started") and not is_alive:
         records[-1] = records[-1]._replace(outcome="unknown")
     return records
+
+
+def _begun(happened: _Happened, earlier: Mapping[str, Any]) -> Record:
+    event, at = happened.event, happened.place.at
+    times = {name: earlier[name] for name in ("asked_at", "decided_at") if name in earlier}
+    if event.outcome == "awaiting approval" and event.kind == Kind.ASKED:
+        times = {"asked_at": at}
+    elif event.kind in (Kind.CLAIMED, Kind.DECIDED) and event.decision != "not asked":
+        times.setdefault("decided_at", at)
+    about = str(event.caller), str(event.tool), str(event.arguments), event.question
+    decided = str(event.decision), event.outcome, event.claim
+    return Record(happened.place, event.kind, *about, *decided, {**times, **event.details})
+
+
+def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
+    """The record, after an event that says only how its write came out."""
+    details = dict(record.details)
+    if event.kind == Kind.DECIDED:
+        return record._replace(details=details | {"decided_at": at})
+    if event.kind == Kind.REPLIED:
+        return record._replace(details=details | dict(event.details))
+    if event.kind == Kind.SETTLED:
+        settled = {**event.details["settled"], "at": at, "happened": event.outcome == "ok"}
+        details.pop("conflict", None)
+        details |= {**event.details, "settled": settled}
+    else:
+        if "settled" in details:  # The run was taken for dead, and was not.
+            said = record.outcome, details.pop("effect", None)
+            details["conflict"] = said != (event.outcome, event.details.get("effect"))
+            details.pop("result", None)
+        details |= event.details
+    question = event.question or record.question
+    return record._replace(outcome=event.outcome, question=question, details=details)

@@ -19,8 +19,11 @@ class Transaction(Protocol):
 
     def has_table(self, name: str) -> bool: ...
 
-    def lock(self, name: str) -> None:
-        """Keep out every other transaction that locks `name`, until this one ends."""
+    def lock(self, *names: str) -> None:
+        """Keep out every other transaction that locks one of these, until this one ends.
+
+        They are taken in a fixed order, so that two calls cannot wait for each other.
+        """
 
     def wake_listeners(self) -> None: ...
 

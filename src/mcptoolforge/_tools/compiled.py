@@ -1,7 +1,7 @@
 """A Python function as what stands behind a tool: its schemas, validator and question."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -13,6 +13,12 @@ from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.headers import HeaderParameter, header_parameters
 from mcptoolforge._tools.options import WriteOptions, plain_json
 from mcptoolforge._writes import wording
+
+if TYPE_CHECKING:
+    from mcptoolforge._rules.bound import BoundRule
+
+# The parameter by which `reconcile` takes the write's idempotency key.
+KEY = "idempotency_key"
 
 
 class Compiled:
@@ -34,6 +40,16 @@ class Compiled:
         self.validator = None if validate is None else Function(validate)
         self.asker = Function(confirm) if callable(confirm) else None
         helpers = [helper for helper in (self.validator, self.asker) if helper]
+        self.rules: list[BoundRule] = []
+        if options.get("rules") is not None:
+            from mcptoolforge._rules import bound
+
+            self.rules = bound.from_code(options["rules"], names)
+            helpers += bound.functions_of(self.rules)
+        reconcile = options.get("reconcile")
+        self.reconcile = None if reconcile is None else Function(reconcile)
+        if self.reconcile:
+            self.reconcile.require_inputs_among(names | {KEY})
         for helper in helpers:
             helper.require_inputs_among(names)
         if isinstance(confirm, str):

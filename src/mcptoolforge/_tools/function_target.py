@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.failures import for_client
+from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer, Invocation
 from mcptoolforge._calls.threads import Lease, is_on_loop, on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -16,17 +17,20 @@ from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
-from mcptoolforge._signatures.equality import comparable_arguments
-from mcptoolforge._signatures.privacy import redacted_arguments
+from mcptoolforge._signatures.equality import comparable_arguments, values_as_sent
+from mcptoolforge._signatures.privacy import redacted_arguments, secret_values
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.results import Results, UnsendableError
 from mcptoolforge._tools.compiled import Compiled
 from mcptoolforge._tools.draining import PLAIN, Drain
 from mcptoolforge._tools.headers import HeaderParameter
 from mcptoolforge._tools.options import WriteOptions
-from mcptoolforge._tools.sources import Serving
+from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._writes import wording
 from mcptoolforge._writes.target import Result
+
+if TYPE_CHECKING:
+    from mcptoolforge._tools.function_reconciler import FunctionReconciler
 
 
 class FunctionSource:
@@ -101,6 +105,19 @@ class FunctionTarget:
             if each.may_await:
                 return f"'{name_of(each.fn)}', which it uses, is async"
         return None
+
+    @property
+    def for_rules(self) -> RuleView:
+        """A rule in a file knows an argument by its name in the schema."""
+        return RuleView(self.compiled.rules, self.arguments.names | self.arguments.place.declared)
+
+    @cached_property
+    def reconciler(self) -> "FunctionReconciler | None":
+        if self.compiled.reconcile is None:
+            return None
+        from mcptoolforge._tools.function_reconciler import FunctionReconciler
+
+        return FunctionReconciler(self.compiled, self.serving.owner, self._result)
 
     def repair(self, sent: JSON) -> JSON:
         return self.arguments.repair(sent)
@@ -186,6 +203,21 @@ class _Prepared:
         self.sent = sent
         self._keywords = keywords
         self._supplied: JSON = {}
+
+    @property
+    def values(self) -> JSON:
+        arguments = self._target.arguments
+        return values_as_sent(arguments.as_sent(self._keywords)) | arguments.by_name(self._keywords)
+
+    def secrets(self) -> list[str]:
+        return secret_values(self._target.arguments, self._keywords)
+
+    def recovery(self) -> JSON | None:
+        reconciler = self._target.reconciler
+        return reconciler.kept(self.sent, self._keywords) if reconciler else None
+
+    async def invoke(self, function: Function) -> object:
+        return await self._invocation.invoke_by_name(function)
 
     def recorded(self) -> JSON:
         return redacted_arguments(self._target.arguments, self.sent, self._keywords)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from mcptoolforge import errors
 from mcptoolforge._calls.settings import Settings, is_string_list
@@ -19,6 +19,9 @@ from mcptoolforge._signatures.callables import (
     UnservableError,
 )
 from mcptoolforge._signatures.problems import suggestion
+
+if TYPE_CHECKING:
+    from mcptoolforge._rules.kinds import Rule
 
 Category = Literal["read", "write"] | None
 
@@ -54,6 +57,8 @@ class ToolOptions(TypedDict, total=False):
     max_concurrency: int | None
     rate_limit: str | None
     run_in_thread: bool
+    rules: "Sequence[Rule] | None"
+    audit: bool
     app: App | None
     visibility: Collection[Literal["model", "app"]] | None
     # As FastMCP and the official SDK spell `metadata` and `output_schema=False`.
@@ -64,6 +69,7 @@ class ToolOptions(TypedDict, total=False):
 class WriteOptions(ToolOptions, total=False):
     confirm: bool | str | Callable[..., Any] | None
     gate_id: str | None
+    reconcile: Callable[..., Any] | None
 
 
 class Declaration:
@@ -87,6 +93,13 @@ class Declaration:
         self.is_gated = category == "write" and confirm is not False
         if not (callable(confirm) or isinstance(confirm, bool)):
             checked_text(confirm, "confirm")
+        self.has_rules = options.get("rules") not in (None, [], ())
+        self.has_reconcile = options.get("reconcile") is not None
+        if self.has_reconcile and category != "write":
+            raise UnservableError("only a write takes reconcile; use server.write")
+        self.is_audited = options.get("audit", category == "write")
+        if type(self.is_audited) is not bool or (category == "write" and not self.is_audited):
+            raise UnservableError("audit is True or False, and a write is always audited")
         task = options.get("task")
         if task not in (None, False, True, "optional", "required"):
             raise UnservableError(f"task is True or 'required', not {task!r}")

@@ -7,9 +7,10 @@ A write has more steps, which are in `_writes/driver.py`.
 """
 
 import copy
+import json
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, Protocol
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from mcptoolforge._calls.call import Call, Deferrer
 from mcptoolforge._calls.limits import Limits
@@ -19,11 +20,16 @@ from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._tools import middleware
+from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.options import LIMITS
 from mcptoolforge._tools.snapshots import snapshot
 from mcptoolforge._tools.sources import Serving
 from mcptoolforge._tools.spec import ToolSpec
-from mcptoolforge._writes.target import Policy, Prepared, Result
+from mcptoolforge._writes.target import Prepared, Result
+from mcptoolforge.errors import InsufficientScopeError
+
+if TYPE_CHECKING:
+    from mcptoolforge._writes.policy import Policy
 
 
 class Tasks(Protocol):
@@ -34,17 +40,21 @@ class Tasks(Protocol):
 class ServedTool:
     _chain: middleware.Chain | None = None
 
-    def __init__(self, spec: ToolSpec, run: Run, tasks: Tasks) -> None:
+    def __init__(self, spec: ToolSpec, run: Run, tasks: Tasks, guards: Guards | None) -> None:
+        """`guards` is None for a tool of our own, which no rule is about."""
         self.spec = spec
         self.name = spec.name
         self._declared = declared = spec.declared
         self._tasks = tasks
         self._is_write = declared.category == "write"
-        self._policy = Policy(spec.name, declared.is_gated, declared.gate_id)
+        self._guards = guards
         self._settings = [registry.settings for registry in reversed(spec.within[1:])]
         self._settings.append(run.settings)
         serving = Serving(spec.name, self._is_write, self.setting, spec.within[-1])
         self.target = spec.source.target(serving)
+        self.rulebook = guards.rulebook(spec, self.target) if guards else None
+        # Whether its calls go through the gate, and its refusals into the trail.
+        self._is_guarded = bool(declared.is_audited or self.rulebook)
         self.mirrored = spec.source.mirrored
         ignored = {name for each in self._settings for name in each.ignore_arguments}
         self.ignored = ignored - spec.source.input_schema.get("properties", {}).keys()
@@ -72,14 +82,14 @@ class ServedTool:
             self._chain = middleware.Chain(
                 layers, self.name, self._why_async(), self.target.in_thread, self._is_write
             )
-        has_steps = layers or self._is_write or self._declared.task
+        has_steps = layers or self._is_guarded or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
         self.is_wired = True
 
     def _why_async(self) -> str | None:
         if self.target.why_async:
             return self.target.why_async
-        if self._declared.is_gated or (self._is_write and not self.target.in_thread):
+        if self._declared.is_gated or (self._is_guarded and not self.target.in_thread):
             return "its confirmation or audit record is async"
         return "a task is async" if self._declared.task else None
 
@@ -97,7 +107,7 @@ class ServedTool:
     async def _within_limits(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:
         if self._shortcut:
             return await self._shortcut(call, sent)
-        if self._is_write:
+        if self._is_guarded:
             return await self._write(call, sent, deferrer)
         attempt = partial(self._attempt, call, deferrer)
         if self._chain:
@@ -113,12 +123,36 @@ class ServedTool:
             return await detached(call, work)
         return await work
 
+    @cached_property
+    def policy(self) -> "Policy":
+        from mcptoolforge._writes.policy import Policy
+
+        declared, guards = self._declared, self._guards
+        assert guards
+        return Policy(
+            tool=self.name,
+            recorder=guards.recorder,
+            is_write=self._is_write,
+            is_gated=declared.is_gated,
+            gate_id=declared.gate_id,
+            rulebook=self.rulebook,
+            is_audited=declared.is_audited,
+            reconciling=guards.reconciling if declared.has_reconcile else None,
+        )
+
+    async def refuse(self, call: Call, sent: JSON, refusal: InsufficientScopeError) -> NoReturn:
+        if self._is_guarded:
+            who = call.caller.identity, self.name, "refused by scope"
+            details = {"result": str(refusal)}
+            await self.policy.recorder.refusal(*who, lambda: json.dumps(self.redact(sent)), details)
+        raise refusal
+
     async def _write(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:
         from mcptoolforge._writes.driver import Write  # It loads the store.
 
         chain = self._chain
         write = Write(
-            call, self._policy, self.target, sent, has_middleware=bool(chain), deferrer=deferrer
+            call, self.policy, self.target, sent, has_middleware=bool(chain), deferrer=deferrer
         )
         passage = _Passage(self, call, write.attempt)
         return await write.perform(partial(passage.through, chain, sent) if chain else None)

@@ -56,7 +56,7 @@ class Search:
         # A server of their own, so that the real tool's middleware is all that a call meets.
         own = Registry(None, run.name, run.settings, None)
         finder = function_spec(own, self.search_tools, None, "read", {"output_schema": False})
-        self._finder = ServedTool(finder, run, tasks)
+        self._finder = ServedTool(finder, run, tasks, None)
         forwards: list[tuple[str, Any, str]] = [("call_read_tool", "read", _FOR_READS)]
         if not run.settings.read_only:
             forwards.append(("call_tool", None, _FOR_THE_REST))

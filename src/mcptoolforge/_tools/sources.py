@@ -1,13 +1,16 @@
 """What can stand behind a tool. The pipeline knows a Python function only in this way."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._tools.headers import HeaderParameter
-from mcptoolforge._writes.target import Target
+from mcptoolforge._writes.target import Result, Target
+
+if TYPE_CHECKING:
+    from mcptoolforge._rules.bound import BoundRule
 
 
 class Serving(NamedTuple):
@@ -19,6 +22,29 @@ class Serving(NamedTuple):
     setting: Callable[[str], Any]
     # The server that declared it, whose lifespan it sees.
     owner: object
+
+
+class RuleView(NamedTuple):
+    """What rules need to know of a tool."""
+
+    # Those in its code.
+    rules: "Sequence[BoundRule]"
+    arguments: Collection[str]
+    # For a tool made of JSON, whose arguments nothing validates: its input schema.
+    unchecked_schema: JSON | None = None
+
+
+class Reconciler(Protocol):
+    @property
+    def takes_key(self) -> bool:
+        """Whether it looks a write up by its idempotency key."""
+
+    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str]]:
+        """The result, and the secrets that it may quote.
+
+        It raises `NotDoneError` if the write did not take effect, and `OutcomeUnknownError` if it
+        cannot tell.
+        """
 
 
 class ToolTarget(Target, Protocol):
@@ -34,6 +60,12 @@ class ToolTarget(Target, Protocol):
     @property
     def why_async(self) -> str | None:
         """Why sync middleware cannot wrap it, if it cannot."""
+
+    @property
+    def for_rules(self) -> RuleView: ...
+
+    @property
+    def reconciler(self) -> Reconciler | None: ...
 
     def repair(self, sent: JSON) -> JSON: ...
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.callers import Caller
+from mcptoolforge._calls.callers import LOCAL, Caller
 from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.client import Client
@@ -15,9 +15,11 @@ from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.pipeline import ServedTool, Tasks
+from mcptoolforge._tools.sources import ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
-from mcptoolforge.errors import ConfigurationError, ToolNotFoundError
+from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, ToolNotFoundError
 
 if TYPE_CHECKING:
     from mcptoolforge._tools.search import Search
@@ -29,6 +31,7 @@ class Toolbox:
         self._registry = registry
         self._tasks = tasks
         self._run = run
+        self.guards = Guards(registry, run, self._target_of)
         self._served: dict[str, ServedTool] = {}
         # By the shorter names under which some tools are listed.
         self._full_names: dict[str, str] = {}
@@ -61,8 +64,9 @@ class Toolbox:
                 if "down" in self._registry.upstream_health().values():
                     continue  # That server may have it.
                 raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
+        self.guards.check_patterns()
         for tool in self.served():
-            if any(registry.middleware for registry in tool.within):
+            if any(registry.middleware for registry in tool.within) or self.guards.has_rules(tool):
                 self.get(tool.name)
             elif not tool.imported:
                 _ = tool.source.input_schema
@@ -94,10 +98,14 @@ class Toolbox:
             self._served.pop(name, None)
             if tool is None or not tool.passes(self._run.settings):
                 return None
-            served = self._served[name] = ServedTool(tool, self._run, self._tasks)
+            served = self._served[name] = ServedTool(tool, self._run, self._tasks, self.guards)
         if not served.is_wired:
             served.wire()
         return served
+
+    def _target_of(self, name: str) -> ToolTarget | None:
+        served = self.get(name)
+        return served.target if served else None
 
     def _full_name(self, listed_name: str) -> str:
         if listed_name not in self._full_names:
@@ -124,8 +132,9 @@ class Toolbox:
             caller.require(served.spec.scopes)
         return served
 
-    def target(self, call: Call) -> tuple[ServedTool, JSON]:
+    def target(self, call: Call, caller: Caller | None = None) -> tuple[ServedTool, JSON]:
         """The tool that a request really calls, and its arguments."""
+        caller = caller or call.caller
         name = string_param(call.params, "name")
         sent: Any = call.params.get("arguments")
         if type(sent) is not dict:
@@ -133,9 +142,9 @@ class Toolbox:
                 with contextlib.suppress(ValueError):
                     sent = from_json(sent, allow_inf_nan=False)
             sent = object_param({"arguments": sent}, "arguments")
-        if self.search and (found := self.search.target(name, sent, call.caller)):
+        if self.search and (found := self.search.target(name, sent, caller)):
             return found
-        return self.find(name, call.caller, call.client), sent
+        return self.find(name, caller, call.client), sent
 
     def bound_request(self, call: Call) -> list[object] | None:
         """What a sealed state is bound to, for a tool whose host may add arguments of its own."""
@@ -143,6 +152,10 @@ class Toolbox:
         return [call.method, served.name, served.without_ignored(sent)] if served.ignored else None
 
     def call(self, call: Call) -> Awaitable[Outcome]:
-        served, sent = self.target(call)
+        try:
+            served, sent = self.target(call)
+        except InsufficientScopeError as refusal:
+            served, sent = self.target(call, LOCAL)  # Only to name it in the trail.
+            return served.refuse(call, sent, refusal)
         call.tool = served
         return served.call(call, sent)

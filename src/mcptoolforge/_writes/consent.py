@@ -2,7 +2,6 @@
 
 import enum
 import secrets
-import time
 from typing import Any, NamedTuple
 
 from mcptoolforge import errors
@@ -16,6 +15,7 @@ from mcptoolforge._store.events import Kind
 from mcptoolforge._writes import approvals, refusals
 from mcptoolforge._writes.refusals import No
 from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.terms import Decided, Offer
 
 MOST_CHANGES = 3
 _REMEMBERED_TEXT = 2000
@@ -35,6 +35,8 @@ class Yes(NamedTuple):
     # The store's secret when the yes was checked.
     secret: str
     details: JSON
+    # Whether the person has ticked the grant that was offered.
+    is_ticked: bool = False
 
 
 class Undecided(NamedTuple):
@@ -74,10 +76,8 @@ class Consent:
         call, secret = self._call, await self._store.ledger.secret()
         bound = [call.run.name, self._subject.policy.tool, call.caller.identity]
         bound_to_arguments = [*bound, self._subject.prepared.sent]
-        # Replicas differ in their environment, and are still one server.
-        launch = call.run.launch.described() if call.run.transport == "stdio" else None
         return [
-            digest([*bound_to_arguments, self._as_called, launch], secret),
+            digest([*bound_to_arguments, self._as_called, call.run.launch_digest], secret),
             digest([*bound_to_arguments, call.params.get("arguments") or {}], secret),
         ]
 
@@ -95,15 +95,25 @@ class Consent:
                     )
         return None
 
-    async def obtain(self, question: str) -> Yes | Undecided:
+    @property
+    def was_asked(self) -> bool:
+        """Whether an earlier round has put this call to a person, before its body."""
+        asked = self._journal.confirmation
+        if self._subject.policy.is_gated:
+            return bool(asked or self.approval)
+        return bool(asked and asked.get("by_rule"))
+
+    async def obtain(self, question: str, decided: Decided | None) -> Yes | Undecided:
         """A yes only if this very question has one."""
         journal, secret = self._journal, await self._store.ledger.secret()
         if journal.confirmation:
             for response in journal.answer(self._key, self._digest(question, secret)):
                 if _is_yes(response):
-                    return Yes("accepted", secret, _details(journal.confirmation, response))
+                    details = _details(journal.confirmation, response)
+                    is_ticked = _is_ticked(journal.confirmation, response, decided)
+                    return Yes("accepted", secret, details, is_ticked)
         if self._way is Way.HOST:
-            return await self._ask_host(question)
+            return await self._ask_host(question, decided)
         if self._way is Way.APPROVE:
             return await self._ask_terminal(question, secret)
         if self._way is Way.ALLOW:
@@ -115,7 +125,7 @@ class Consent:
         subject = self._subject
         return digest(["yes", subject.policy.tool, subject.prepared.sent, question], secret)
 
-    async def _ask_host(self, question: str) -> Undecided:
+    async def _ask_host(self, question: str, decided: Decided | None) -> Undecided:
         journal, text = self._journal, clipped(question, _REMEMBERED_TEXT)
         warning = await self._subject.warning()
         # Only now, since that look may have found a new store, with a new secret.
@@ -128,11 +138,16 @@ class Consent:
                 f"that middleware gives it, changed {changes} times while it was being confirmed.\n"
                 f"It was: {before['text']}\nIt is now: {text}"
             )
-        journal.confirmation = present(
-            key=self._key, digest=asked, text=text, changes=changes, at=time.time(), warning=warning
+        offer = decided.offer if decided else None
+        journal.confirmation = {"key": self._key, "digest": asked, "text": text, "changes": changes}
+        journal.confirmation |= present(
+            at=self._call.run.clock.now(),
+            warning=warning,
+            by_rule=decided and decided.rule and decided.rule.label,
+            offer=offer and offer.binding,
         )
         message = f"{warning}\n\n{question}" if warning else question
-        params = {"message": message, "requestedSchema": CONFIRMATION_FORM}
+        params = {"message": message, "requestedSchema": _form(offer, self._subject.policy.tool)}
         journal.ask(self._key, asked, {"method": ELICIT, "params": params})
         return Undecided(QuestionAsked(), "input required")
 
@@ -162,9 +177,25 @@ def _is_yes(response: Any) -> bool:
     return isinstance(response, dict) and response.get("action") == "accept"
 
 
+def _form(offer: Offer | None, tool: str) -> JSON:
+    if offer is None:
+        return CONFIRMATION_FORM
+    tick = {"type": "boolean", "title": offer.text(tool), "default": False}
+    return CONFIRMATION_FORM | {"properties": CONFIRMATION_FORM["properties"] | {"grant": tick}}
+
+
+def _is_ticked(asked: JSON, response: JSON, decided: Decided | None) -> bool:
+    """A tick counts only for the grant that was shown beside it."""
+    content = response.get("content")
+    is_offered = decided and decided.offer and decided.offer.binding == asked.get("offer")
+    return bool(is_offered and isinstance(content, dict) and content.get("grant") is True)
+
+
 def _details(asked: JSON, response: Any) -> JSON:
     """What the trail keeps of a dialog, beside the question and the decision."""
-    details = present(warning=asked.get("warning"))
+    details = present(
+        asked_at=asked.get("at"), warning=asked.get("warning"), rule=asked.get("by_rule")
+    )
     match response:
         case {"content": {"note": str(note)}} if note.strip():
             details["note"] = clipped(note.strip(), _LONGEST_NOTE)

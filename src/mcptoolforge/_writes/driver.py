@@ -6,6 +6,7 @@ already spent? then the stored reply -> dependencies -> validator -> the yes -> 
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NamedTuple
 
@@ -15,13 +16,20 @@ from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.threads import detached, is_on_loop, on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
-from mcptoolforge._store.ledger import Stage, Stored
+from mcptoolforge._store.claims import Stage, Stored
+from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._writes import outcomes, replies
 from mcptoolforge._writes.consent import Consent
 from mcptoolforge._writes.gate import Gate
+from mcptoolforge._writes.outcomes import Judged
+from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.states import State
 from mcptoolforge._writes.subject import Subject
-from mcptoolforge._writes.target import Policy, Prepared, Result, Target
+from mcptoolforge._writes.target import Prepared, Result, Target
+from mcptoolforge._writes.terms import Course, moment
+
+# Each time means that another write has won, so this is reached only under great contention.
+_MOST_JUDGEMENTS = 20
 
 
 class _Repeat(NamedTuple):
@@ -57,6 +65,10 @@ class Write:
 
     async def perform(self, through_middleware: Callable[[], Awaitable[Outcome]] | None) -> Outcome:
         """After a claim it all goes on though the call is cancelled, middleware included."""
+        if self._policy.may_be_asked:
+            await self._policy.recorder.note_rules()
+        if self._policy.reconciling:
+            self._policy.reconciling.watch()
         work = self._with_middleware(through_middleware) if through_middleware else self._alone()
         return await detached(self._call, work, self._may_cancel)
 
@@ -95,14 +107,38 @@ class Write:
         gate = Gate(subject, consent)
         self._gates.append(gate)
         try:
-            await on_loop(call, gate.recall())
+            await on_loop(call, self._recall(gate))
             if gate.state is State.OPEN:
                 return await self._shielded(self._pass(gate, prepared), gate)
         except BaseException as error:
             if not await self._was_spent_meanwhile(gate, error):
+                if gate.state is State.FAILED:
+                    await on_loop(call, self._record_refusal(subject, error))
                 raise
-        note = replies.AFTER_APPROVAL if consent.approval else None
-        return await on_loop(call, self._replay(note))
+        claim_id, note = (
+            call.open_journal().id,
+            replies.AFTER_APPROVAL if consent.approval else None,
+        )
+        if gate.earlier:
+            claim_id, note = gate.earlier.claim, replies.UNDER_ONCE.format(moment(gate.earlier.at))
+        return await on_loop(call, self._replay(claim_id, note))
+
+    async def _recall(self, gate: Gate) -> None:
+        try:
+            await gate.recall()
+        except BaseException:
+            await gate.end(None, False)
+            raise
+
+    async def _record_refusal(self, subject: Subject, error: BaseException) -> None:
+        if not isinstance(error, errors.RuleRefusedError | errors.ToolValidationError):
+            return
+        rule = error.rule if isinstance(error, errors.RuleRefusedError) else None
+        decision = "refused by rule" if rule else "refused by validator"
+        reason = outcomes.excerpt_of({"error": {"message": str(error)}}, subject.secrets)
+        who = self._call.caller.identity, self._policy.tool, decision
+        details = {"rule": rule, "result": reason}
+        await self._policy.recorder.refusal(*who, lambda: subject.arguments, details)
 
     async def _shielded(self, work: Coroutine[Any, Any, Result], gate: Gate) -> Result:
         """Middleware may cancel what it wraps, as `wait_for` does. A claimed write goes on."""
@@ -121,11 +157,14 @@ class Write:
 
     async def _was_spent_meanwhile(self, gate: Gate, error: BaseException) -> bool:
         """A validator refuses a resend whose twin has just made the write, for one."""
-        if isinstance(error, asyncio.CancelledError):
+        if isinstance(error, asyncio.CancelledError | errors.OutcomeUnknownError):
             return False
-        if gate.state in (State.WAITING, State.FAILED) and not isinstance(error, errors.StoreError):
-            with contextlib.suppress(errors.StoreError):
-                await on_loop(self._call, gate.look_for_claim())
+        # A question that has just been put was put after a look in the store.
+        is_fresh = gate.state is State.WAITING and not gate.may_be_spent
+        has_stopped = gate.state in (State.WAITING, State.FAILED)
+        if has_stopped and not (is_fresh or isinstance(error, errors.StoreError)):
+            with contextlib.suppress(errors.StoreError, errors.RuleRefusedError):
+                await on_loop(self._call, gate.look_for_answer())
         return gate.state is State.REPLAY
 
     async def _pass(self, gate: Gate, prepared: Prepared) -> Result:
@@ -133,8 +172,6 @@ class Write:
         is_later_round = gate.may_be_spent
         from_body: BaseException | None = None
         try:
-            if is_later_round:
-                await prepared.keep_defaults()
             async with prepared.opened(gate):
                 await self._reach_body(gate, prepared)
                 try:
@@ -146,41 +183,60 @@ class Write:
             failure = gate.reason or error
             gate.notice_question()
             judged = None
-            if gate.state in (State.RUNNING, State.UNGATED):
+            if gate.state in (State.RUNNING, State.UNGATED, State.READING):
                 judged = outcomes.of_error(call, tool, failure, from_body)
-            await on_loop(call, gate.end(judged, self._has_middleware))
+            await on_loop(call, self._end(gate, judged))
             if gate.state is State.WAITING and not is_later_round:
                 await prepared.keep_defaults()
             if failure is error:
                 raise
             raise failure from None
-        await on_loop(call, gate.end(outcomes.of_result(call, tool, result), self._has_middleware))
+        await on_loop(call, self._end(gate, outcomes.of_result(call, tool, result)))
         return result
+
+    async def _end(self, gate: Gate, judged: Judged | None) -> None:
+        is_audited_read = gate.state is State.READING and self._policy.is_audited
+        await gate.end(judged, self._has_middleware)
+        if is_audited_read and judged:
+            # Without its result: the trail says who read what, and is no copy of the data.
+            await self._policy.recorder.read(gate.subject.event(Kind.READ, judged.effect.outcome))
 
     async def _reach_body(self, gate: Gate, prepared: Prepared) -> None:
         call = self._call
         await prepared.validate()
-        if self._policy.is_gated:
-            await on_loop(call, gate.require_yes(await prepared.question()))
-        # A dependency may have called `ctx.confirm`, and so have claimed already.
-        if self._deferrer and gate.state is not State.RUNNING:
-            gate.hand_to_task(self._deferrer)
-        await prepared.reserve()
-        if call.task:
-            await on_loop(call, call.task.begin(call))
-        if gate.state is State.GRANTED:
-            await on_loop(call, gate.take_claim())
-        elif gate.state is State.OPEN:
-            await on_loop(call, gate.start_ungated())
+        for _ in range(_MOST_JUDGEMENTS):
+            course = await gate.decide()
+            if course is Course.ASK:
+                await on_loop(call, gate.require_yes(await prepared.question()))
+            if self._deferrer and gate.state is not State.RUNNING:
+                gate.hand_to_task(self._deferrer)
+            await prepared.reserve()
+            if call.task:
+                await on_loop(call, call.task.begin(call))
+            if gate.state is State.GRANTED:
+                await on_loop(call, gate.take_claim())
+            elif gate.state is State.OPEN and self._policy.is_write:
+                await on_loop(call, gate.start_ungated())
+            elif gate.state is State.OPEN:
+                gate.begin_read()
+            if gate.state is not State.OPEN:
+                return
+            await on_loop(call, gate.look_again())
+        raise errors.ToolError(
+            f"Tool '{self._policy.tool}' is too busy, and did not run. Try again."
+        )
 
-    async def _replay(self, note: str | None) -> Result:
+    async def _replay(self, claim_id: str, note: str | None) -> Result:
         """What the holder of the claim stored."""
         call, journal = self._call, self._call.open_journal()
         journal.pending.clear()
         call.deferrer = None
         if self._deferrer and await self._deferrer.has_task(call):
             call.hand_to_task(self._deferrer)
-        stored = await self._wait_for_holder(journal.id)
+        stored = await self._wait_for_holder(claim_id)
+        if stored and stored.outcome in (None, "unknown") and self._policy.reconciling:
+            await self._policy.reconciling.for_resend(claim_id)
+            stored = await self._ledger.find(claim_id)
         if stored is None:
             raise outcomes.unknown_outcome(self._policy.tool)
         holder = self._holder
@@ -188,10 +244,11 @@ class Write:
         self._repeat = _Repeat(self._reply_of(stored), note)
         if stored.fingerprint and holder is None and not call.is_cut_off:
             with contextlib.suppress(errors.StoreError):  # This caller now hears how it ended.
-                await self._ledger.set_fingerprint(journal.id, None)
+                await self._ledger.set_fingerprint(claim_id, None)
         result = replies.stored_result(stored.result, self._policy.tool)
         encoded = replies.repeated(result, note, self._target.output_schema)
-        if stored.stage == Stage.REPLYING and holder is None and not result.get("isError"):
+        is_new_to_middleware = stored.settled or (stored.stage == Stage.REPLYING and not holder)
+        if is_new_to_middleware and not result.get("isError"):
             # Middleware has never seen this result, so it gets it as it would have the first time.
             return Result(self._target.restore(result), encoded)
         return Result(replies.for_middleware(result, note), encoded)
@@ -201,7 +258,7 @@ class Write:
         pause = 0.005
         while True:
             stored = await self._ledger.find(claim_id)
-            if stored is None or not stored.is_alive:
+            if stored is None or stored.settled or not stored.is_alive:
                 return stored
             is_replying = stored.stage == Stage.REPLYING and self._holder is None
             if stored.result is not None and not is_replying:
@@ -210,7 +267,7 @@ class Write:
             await asyncio.sleep(pause)
 
     def _reply_of(self, stored: Stored) -> str | None:
-        if stored.stage == Stage.ENDED:
+        if stored.stage == Stage.ENDED and not stored.settled:
             return stored.reply or stored.result
         return None if self._has_middleware else stored.result
 
@@ -227,6 +284,8 @@ class Write:
     async def _keep_reply(self, reply: Outcome | BaseException) -> None:
         """Middleware has returned or raised. Store that for a resend, if this round has run."""
         gate = self._shown
+        if gate is None and not isinstance(reply, asyncio.CancelledError):
+            await self._keep_excerpt_of_ungated(reply)
         if gate is None or isinstance(reply, asyncio.CancelledError):
             if any(each.has_claimed for each in self._gates):
                 self._call.run.spawn(self._leave_without_reply())
@@ -234,10 +293,22 @@ class Write:
         assert gate.claim and gate.ending
         stored = outcomes.stored_form(self._call, self._policy.tool, reply)
         changed = None if stored == gate.ending.result else stored
+        excerpt = outcomes.excerpt_of(json.loads(stored), gate.subject.secrets)
         try:
-            await self._ledger.store_reply(gate.claim, gate.ending, changed, gate.is_in_doubt)
+            await self._ledger.store_reply(
+                gate.claim, gate.ending, changed, gate.is_in_doubt, excerpt
+            )
         except errors.StoreError as error:
             logger.error("The reply of '%s' is not stored yet. %s", self._policy.tool, error)
+
+    async def _keep_excerpt_of_ungated(self, reply: Outcome | BaseException) -> None:
+        for gate in self._gates[-1:]:
+            if gate.state is State.DONE and gate.subject.own_record and not gate.claim:
+                stored = json.loads(outcomes.stored_form(self._call, self._policy.tool, reply))
+                details = {"result": outcomes.excerpt_of(stored, gate.subject.secrets)}
+                event = TrailEvent(Kind.REPLIED, gate.subject.own_record, "", details=details)
+                with contextlib.suppress(errors.StoreError):
+                    await self._call.run.store.trail.append(event)
 
     async def _leave_without_reply(self) -> None:
         """Middleware gave up on a run that goes on."""

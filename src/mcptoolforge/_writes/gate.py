@@ -14,16 +14,31 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption
 from mcptoolforge._calls.context import AFTER_CLAIM
 from mcptoolforge._calls.run import logger
+from mcptoolforge._calls.threads import on_loop
+from mcptoolforge._protocol.jsonrpc import present
 from mcptoolforge._questions.journal import Spending, expired
+from mcptoolforge._store.claims import Claim, Ending, Stage, Verdict
 from mcptoolforge._store.events import Kind
-from mcptoolforge._store.ledger import Claim, Ending, Stage, Verdict
+from mcptoolforge._store.holds import Taken
 from mcptoolforge._writes import outcomes, refusals, states, wording
 from mcptoolforge._writes.consent import Consent, Undecided, Yes
 from mcptoolforge._writes.outcomes import Effect, Judged
 from mcptoolforge._writes.states import Event, State
 from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.terms import Course, Decided, Terms
 
-_EVENTS = {Verdict.WON: Event.WON, Verdict.TAKEN: Event.TAKEN, Verdict.BUSY: Event.BUSY}
+_EVENTS = {
+    Verdict.WON: Event.WON,
+    Verdict.TAKEN: Event.TAKEN,
+    Verdict.BUSY: Event.BUSY,
+    Verdict.OVERTAKEN: Event.OVERTAKEN,
+}
+# What the trail calls a yes that no person gave for this very call.
+_DECISIONS = {
+    Course.ALLOW: "allowed by rule",
+    Course.USE_GRANT: "granted",
+    Course.CLAIM_UNASKED: "not asked",
+}
 _NOT_AWAITED = "ctx.confirm was not awaited, so it did not ask."
 
 
@@ -34,17 +49,23 @@ class WriteStopped(Interruption):
 class Gate:
     def __init__(self, subject: Subject, consent: Consent) -> None:
         self.state = State.OPEN
-        self._subject = subject
+        self.subject = subject
         self._consent = consent
         self._call = subject.call
         self._journal = subject.call.open_journal()
         self._ledger = subject.call.run.store.ledger
+        rulebook = subject.policy.rulebook
+        self._terms = Terms(subject, rulebook) if rulebook else None
+        self._decided: Decided | None = None
+        # The earlier write that answers this call under a `Once` rule.
+        self.earlier: Taken | None = None
         self._yes: Yes | None = None
         self._undecided: Undecided | None = None
         # The claim that this pass has won, and how its run ended.
         self.claim: Claim | None = None
         self.ending: Ending | None = None
         self.effect: Effect | None = None
+        self._excerpt: str | None = None
         # The row that a body with no gate runs under.
         self._ungated: Claim | None = None
         # Why `ctx.confirm` stopped the body. It is kept here, where no `except` can swallow it.
@@ -75,28 +96,47 @@ class Gate:
             return True
         return bool(self._consent.approval or self._call.task)
 
-    async def look_for_claim(self) -> None:
+    async def _look_for_claim(self) -> None:
         if self.may_be_spent and await self._ledger.find(self._journal.id):
             self._feed(Event.SPENT)
 
+    async def look_for_answer(self) -> None:
+        """After a pass has stopped short: another may have answered this call meanwhile."""
+        if self._terms and self._terms.keys:
+            await self._terms.look(self._journal.id if self.may_be_spent else None)
+            self._notice_earlier(self._terms)
+        else:
+            await self._look_for_claim()
+
     async def recall(self) -> None:
-        """Find out whether the confirmation is spent, and spend it if the answer is no."""
-        await self._consent.find_approval()
-        await self.look_for_claim()
+        """Find out whether the call is answered already, and spend it if the answer is no."""
+        if self.subject.policy.may_be_asked:
+            await self._consent.find_approval()
+        if self.may_be_spent:
+            await self.subject.prepared.keep_defaults()
         no = self._consent.no()
-        if self.state is not State.OPEN or no is None:
+        if self._terms and no is None:
+            await self._terms.look(self._journal.id if self.may_be_spent else None)
+            self._notice_earlier(self._terms)
             return
+        await self._look_for_claim()
+        if self.state is State.OPEN and no:
+            await self._spend_on(no)
+
+    def _notice_earlier(self, terms: Terms) -> None:
+        if not terms.standing.is_spent:
+            self.earlier = terms.repeat
+        if terms.standing.is_spent or self.earlier:
+            self._feed(Event.SPENT)
+
+    async def _spend_on(self, no: refusals.No) -> None:
         self._feed(Event.NO)
-        self._subject.question = no.question
-        event = self._subject.event(Kind.DECIDED, "not run", no.decision, details=no.details)
+        self.subject.question = no.question
+        event = self.subject.event(Kind.DECIDED, "not run", no.decision, details=no.details)
         result = json.dumps({"refusal": [no.decision, no.text]})
         secret = await self._ledger.secret()
         refusal = Claim(self._journal.id, self._journal.expires, event, secret, result=result)
-        try:
-            verdict = await self._spend(refusal)
-        except BaseException:
-            self._feed(Event.ENDED)
-            raise
+        verdict = await self._spend(refusal)
         self._feed(_EVENTS[verdict])
         if verdict is Verdict.WON:
             raise refusals.ERRORS[no.decision](no.text)
@@ -110,10 +150,35 @@ class Gate:
 
     # On the way to the body.
 
+    async def decide(self) -> Course:
+        """What the rules and the declaration make of this call. A refusal is raised."""
+        if self._terms is None:
+            return Course.ASK if self.subject.policy.is_gated else Course.NO_GATE
+        decided = self._decided = await self._terms.decide(self._consent.was_asked)
+        if decided.course in _DECISIONS:
+            keys = await on_loop(self._call, self._ledger.keys())
+            details = present(rule=decided.rule and decided.rule.label, grant=decided.grant)
+            self._yes = Yes(_DECISIONS[decided.course], keys.secret, details)
+            self._feed(Event.YES)
+        return decided.course
+
+    async def look_again(self) -> None:
+        """After the claim was overtaken."""
+        assert self._terms
+        await self._terms.look(self._journal.id)
+        self._notice_earlier(self._terms)
+        self.raise_if_stopped()
+
+    def begin_read(self) -> None:
+        self.subject.fix_arguments()
+        self._feed(Event.READ)
+
     async def require_yes(self, question: str) -> None:
-        self._subject.question = question
+        self.subject.question = question
         asking = self.state
-        answer = await self._consent.obtain(question)
+        answer = await self._consent.obtain(
+            question, self._decided if asking is State.OPEN else None
+        )
         if self.state is not asking:  # The body has ended while a stray branch of it was here.
             raise WriteStopped
         if isinstance(answer, Undecided):
@@ -128,12 +193,21 @@ class Gate:
         self._call.hand_to_task(deferrer)
 
     async def take_claim(self) -> None:
-        """Returns only in the state RUNNING."""
-        subject, journal, yes = self._subject, self._journal, self._yes
+        """Returns only in the state RUNNING, or in OPEN if the rules must be judged again."""
+        subject, journal, yes = self.subject, self._journal, self._yes
         assert yes
-        event = subject.event(Kind.CLAIMED, "running", yes.decision, journal.id, yes.details)
+        subject.fix_arguments()
+        needs, details = None, yes.details
+        if self._terms and self._decided:
+            needs = self._terms.needs(self._decided, yes.is_ticked)
+            details = details | present(
+                rule=self._decided.rule and self._decided.rule.label,
+                grant=needs.gives_grant and needs.gives_grant.id,
+            )
+        event = subject.event(Kind.CLAIMED, "running", yes.decision, journal.id, details)
         claim = Claim(journal.id, journal.expires, event, yes.secret, await subject.fingerprint())
-        claim.replaces = self._ungated
+        claim.needs, claim.replaces = needs, self._ungated
+        claim.recovery = await subject.recovery()
         if self._call.interruption:
             self._feed(Event.UNDECIDED)
             raise self._call.interruption
@@ -144,6 +218,8 @@ class Gate:
                 await self._store(claim, Ending(Stage.ENDED, "unknown", outcomes.NO_RESULT))
             raise WriteStopped
         self._feed(_EVENTS[verdict])
+        if verdict is Verdict.OVERTAKEN:
+            return
         if verdict is not Verdict.WON:
             raise WriteStopped
         self.claim, self._ungated = claim, None
@@ -151,12 +227,13 @@ class Gate:
 
     async def start_ungated(self) -> None:
         """Returns only in the state UNGATED."""
-        journal, subject = self._journal, self._subject
+        journal, subject = self._journal, self.subject
         subject.fix_arguments()
         has_confirmation = journal.confirmation or self._consent.approval
         while self.state is State.OPEN:
             row = f"pass {journal.id}"
             run = Claim(row, journal.expires, subject.event(Kind.CLAIMED, "started", claim=row))
+            run.recovery = await subject.recovery()
             self._feed(Event.NO_GATE)
             verdict = await self._ledger.start_ungated(
                 run, journal.id if has_confirmation else None
@@ -175,8 +252,16 @@ class Gate:
 
     def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
         """Not async: a function that cannot await this must be stopped, not go on unconfirmed."""
-        if self._subject.policy.is_gated:
+        policy = self.subject.policy
+        if policy.is_gated or not policy.is_write:
             misuse = "ctx.confirm is for a write with confirm=False."
+        elif policy.rulebook and policy.rulebook.has_limits:
+            misuse = (
+                "A write with a Once or a Budget is claimed before its body, so it cannot call "
+                "ctx.confirm. Give it the rule Ask(when=...) instead."
+            )
+        elif policy.rulebook and self.state is State.OPEN:
+            misuse = "ctx.confirm cannot come before a tool's rules. Call it in the body."
         elif self.has_claimed:
             misuse = misuse or AFTER_CLAIM
         if misuse:
@@ -187,7 +272,7 @@ class Gate:
         # This blocks every other branch of the body until the claim is won.
         self._feed(Event.CONFIRM_CALLED)
         self.reason = errors.ConfigurationError(_NOT_AWAITED)
-        return self._confirm(wording.from_author(str(message), self._subject.comparable))
+        return self._confirm(wording.from_author(str(message), self.subject.comparable))
 
     async def _confirm(self, question: str) -> None:
         if self.state is not State.CONFIRMING:
@@ -195,7 +280,7 @@ class Gate:
         self.reason = None
         try:
             await self.require_yes(question)
-            await self._subject.prepared.reserve()
+            await self.subject.prepared.reserve()
             await self.take_claim()
         except Exception as error:
             self.reason = error
@@ -207,12 +292,14 @@ class Gate:
 
     def notice_question(self) -> None:
         """The user's own code has ended the round with a question."""
-        if self.state in (State.OPEN, State.UNGATED) and self._journal.pending:
+        if self.state in (State.OPEN, State.UNGATED, State.READING) and self._journal.pending:
             self._feed(Event.UNDECIDED)
 
     async def end(self, judged: Judged | None, awaits_reply: bool) -> None:
         """`judged` is how the body ended, if it was not stopped."""
         self._feed(Event.ENDED)
+        if judged and not awaits_reply:  # Otherwise middleware may yet take something out of it.
+            self._excerpt = outcomes.excerpt_of(json.loads(judged.result), self.subject.secrets)
         if self.claim:
             assert judged
             await self._end_claim(self.claim, judged, awaits_reply)
@@ -223,7 +310,7 @@ class Gate:
         self.effect = judged.effect
         is_in_doubt = awaits_reply or self.is_in_doubt
         stage = Stage.REPLYING if awaits_reply else Stage.ENDED
-        details = _details(judged.effect)
+        details = self._details(judged.effect)
         self.ending = Ending(stage, judged.effect.outcome, judged.result, is_in_doubt, details)
         await self._store(claim, self.ending)
         if self.is_in_doubt and not is_in_doubt:  # The caller has left just now.
@@ -240,15 +327,15 @@ class Gate:
     def _ungated_ending(self, judged: Judged | None) -> Ending:
         stage, outcome, details = Stage.ENDED, "not run", None
         if self.state is State.DONE and judged:
-            outcome, details = judged.effect.outcome, _details(judged.effect)
+            outcome, details = judged.effect.outcome, self._details(judged.effect)
         elif self.state is State.WAITING:
             stage = Stage.WAITING
             outcome = self._undecided.outcome if self._undecided else "input required"
-        elif self.state is State.FAILED and self._subject.question is not None:
+        elif self.state is State.FAILED and self.subject.question is not None:
             stage, outcome = Stage.WAITING, "input required"  # It stopped at `ctx.confirm`.
         elif self.state is State.FAILED and self.reason:
-            outcome, details = "error", _details(Effect.FAILED)
-        return Ending(stage, outcome, outcomes.NO_RESULT, False, details, self._subject.question)
+            outcome, details = "error", None
+        return Ending(stage, outcome, outcomes.NO_RESULT, False, details, self.subject.question)
 
     async def _store(self, claim: Claim, ending: Ending) -> None:
         try:
@@ -256,6 +343,6 @@ class Gate:
         except errors.StoreError as error:  # The write is made, and its caller must hear so.
             logger.error("The outcome of '%s' is not stored yet. %s", claim.event.tool, error)
 
-
-def _details(effect: Effect) -> dict[str, Any] | None:
-    return {"effect": effect.value} if effect is Effect.NOT_DONE else None
+    def _details(self, effect: Effect) -> dict[str, Any]:
+        said = effect.value if effect is Effect.NOT_DONE else None
+        return present(effect=said, result=self._excerpt)

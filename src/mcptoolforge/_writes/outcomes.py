@@ -3,16 +3,20 @@
 import asyncio
 import enum
 import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.failures import for_client, sole
-from mcptoolforge._protocol.jsonrpc import error_object
+from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
+from mcptoolforge._protocol.values import REDACTED, clipped
+from mcptoolforge._store.settling import Settlement
 from mcptoolforge._writes.target import Result
 
 NO_RESULT = "{}"
+_LONGEST_EXCERPT = 200
 
 
 class Effect(enum.Enum):
@@ -69,6 +73,35 @@ def stored_form(call: Call, tool: str, reply: Outcome | BaseException) -> str:
             return json.dumps({"error": error_object(failure)})
         reply = error_outcome(str(failure))
     return json.dumps({"result": reply.as_json()})
+
+
+def stored_error(text: str) -> str:
+    return json.dumps({"result": error_outcome(text).fields})
+
+
+def by_a_person(name: str, happened: bool, note: str | None) -> Settlement:
+    if happened:
+        text = "The write took effect, as a person has checked. Its result was lost."
+    else:
+        text = "The write did not take effect, as a person has checked. A new call can be made."
+    return Settlement(happened, name, stored_error(text), note)
+
+
+def excerpt_of(stored: JSON, secrets: Iterable[str]) -> str:
+    """The start of a stored result or error, for the trail."""
+    if "error" in stored:
+        text = str(stored["error"]["message"])
+    else:
+        blocks = stored.get("result", {}).get("content", [])
+        text = "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks)
+    # Before it is cut, or the cut could leave half of a secret.
+    for secret in sorted(secrets, key=len, reverse=True):
+        in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+        for spelling in dict.fromkeys(
+            (secret, in_json, json.dumps(secret)[1:-1], repr(secret)[1:-1])
+        ):
+            text = text.replace(spelling, REDACTED)
+    return clipped(text, _LONGEST_EXCERPT)
 
 
 def unknown_outcome(tool: str) -> errors.OutcomeUnknownError:

@@ -11,10 +11,12 @@ from mcptoolforge._writes import refusals
 from mcptoolforge._writes.outcomes import unknown_outcome
 
 REPEAT = "mcptoolforge/repeat"
+_IS_A_REPEAT = "This is a repeat:"
 AFTER_APPROVAL = (
-    "This is a repeat: the call was approved and made once, and has not run again. "
+    f"{_IS_A_REPEAT} the call was approved and made once, and has not run again. "
     "For a new write, change an argument, or wait until that approval has expired."
 )
+UNDER_ONCE = _IS_A_REPEAT + " an equal write began at {}, and it has not run again."
 # With any of these at its root, an output schema may refuse a key that it does not name.
 _LIMITS_KEYS = {
     *("additionalProperties", "unevaluatedProperties", "patternProperties", "propertyNames"),
@@ -67,6 +69,10 @@ def _takes_another_key(schema: JSON | None) -> bool:
 
 def without_mark(result: JSON) -> JSON:
     """A repeat as the first run gave it, as far as its value goes."""
+    match result:
+        case {"_meta": meta, "content": [*content, {"text": str(last)}]} if REPEAT in meta:
+            if last.startswith(_IS_A_REPEAT):
+                result = result | {"content": content}
     structured = result.get("structuredContent")
     if not (isinstance(structured, dict) and REPEAT in structured):
         return result

@@ -14,9 +14,11 @@ class State(enum.Enum):
     STARTING = enum.auto()
     # Its body runs with no yes, as its author declared.
     UNGATED = enum.auto()
+    # A tool that is no write runs, since no rule asks about this call.
+    READING = enum.auto()
     # `ctx.confirm` was called. No other branch of the body may go on.
     CONFIRMING = enum.auto()
-    # There is a yes for this very question, and it is not spent yet.
+    # There is a yes, from a person or a rule, and it is not spent yet.
     GRANTED = enum.auto()
     CLAIMING = enum.auto()
     # There is a no, which spends the confirmation too.
@@ -37,18 +39,21 @@ class State(enum.Enum):
 
 
 class Event(enum.Enum):
-    # The store has a claim on this confirmation.
+    # The store has a claim on this confirmation, or an equal call holds its `Once` key.
     SPENT = enum.auto()
     YES = enum.auto()
     NO = enum.auto()
     # A question has gone to the caller, or a request waits in the store.
     UNDECIDED = enum.auto()
     NO_GATE = enum.auto()
+    READ = enum.auto()
     CONFIRM_CALLED = enum.auto()
     HANDED_TO_TASK = enum.auto()
     CLAIM = enum.auto()
     WON = enum.auto()
     TAKEN = enum.auto()
+    # A key, a budget or a grant has gone since the rules were judged, so they are judged again.
+    OVERTAKEN = enum.auto()
     # Another round of the same call is in its body, so this one waits for that to end.
     BUSY = enum.auto()
     # A step before the body raised: a validator, an expired yes, a limit, or the store.
@@ -66,6 +71,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.NO: State.REFUSING,
         Event.UNDECIDED: State.WAITING,
         Event.NO_GATE: State.STARTING,
+        Event.READ: State.READING,
         Event.CONFIRM_CALLED: State.CONFIRMING,  # By a dependency or the validator.
         Event.HANDED_TO_TASK: State.WAITING,
         Event.ERROR: State.FAILED,
@@ -83,6 +89,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.ERROR: State.FAILED,
         Event.ENDED: State.DONE,
     },
+    State.READING: {Event.UNDECIDED: State.WAITING, Event.ENDED: State.DONE},
     State.CONFIRMING: {
         Event.YES: State.GRANTED,
         Event.UNDECIDED: State.WAITING,
@@ -99,6 +106,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     State.CLAIMING: {
         Event.WON: State.RUNNING,
         Event.TAKEN: State.REPLAY,
+        Event.OVERTAKEN: State.OPEN,
         Event.ERROR: State.FAILED,
         Event.ENDED: State.FAILED,
     },
@@ -126,7 +134,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
 }
 
 # The user's code may go on only in these.
-MAY_GO_ON = frozenset({State.OPEN, State.UNGATED, State.RUNNING})
+MAY_GO_ON = frozenset({State.OPEN, State.UNGATED, State.READING, State.RUNNING})
 # In these a cancellation is not passed on: it would waste a yes, or leave the record untrue.
 OUTLASTS_CANCELLATION = frozenset(
     {State.STARTING, State.CLAIMING, State.RUNNING, State.PAUSED, State.DONE}

@@ -6,8 +6,10 @@ from functools import cached_property
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
+from mcptoolforge._store.claims import Standing
 from mcptoolforge._store.events import Kind, TrailEvent
-from mcptoolforge._writes.target import Policy, Prepared
+from mcptoolforge._writes.policy import Policy
+from mcptoolforge._writes.target import Prepared
 
 _SECOND_WRITE = "A yes now makes a second write."
 _WARNINGS = {
@@ -36,18 +38,33 @@ class Subject:
         self.question: str | None = None
         # The audit record's id, where that is not the confirmation's.
         self.own_record: str | None = None
+        # Set if the tool's rules have looked in the store.
+        self.standing: Standing | None = None
 
     @cached_property
-    def _arguments(self) -> str:
+    def arguments(self) -> str:
         return json.dumps(self.prepared.recorded())
 
     @cached_property
     def comparable(self) -> JSON:
         return self.prepared.comparable()
 
+    @cached_property
+    def secrets(self) -> list[str]:
+        return self.prepared.secrets()
+
+    async def recovery(self) -> str | None:
+        """What another process needs to ask the tool's `reconcile` about this write."""
+        arguments, call = self.prepared.recovery(), self.call
+        if arguments is None:
+            return None
+        launch = digest(call.run.launch_digest, (await call.run.store.ledger.keys()).salt)
+        about = {"tool": self.policy.tool, "key": call.open_journal().id, "launch": launch}
+        return json.dumps(about | {"caller": call.caller.stored(), "arguments": arguments})
+
     def fix_arguments(self) -> None:
         """Take note of the arguments now, since a body may change its own."""
-        _ = self._arguments, self.comparable
+        _ = self.arguments, self.comparable, self.secrets
 
     def event(
         self,
@@ -58,7 +75,7 @@ class Subject:
         details: JSON | None = None,
     ) -> TrailEvent:
         record = self.own_record or self.call.open_journal().id
-        about = self.call.caller.identity, self.policy.tool, self._arguments, self.question
+        about = self.call.caller.identity, self.policy.tool, self.arguments, self.question
         return TrailEvent(kind, record, outcome, *about, decision, claim, details or {})
 
     async def fingerprint(self) -> str:
@@ -70,5 +87,8 @@ class Subject:
 
     async def warning(self) -> str | None:
         """What the person must hear first: a model that got no result will simply call again."""
-        equal = await self.call.run.store.ledger.find_equal(await self.fingerprint())
+        if self.standing:
+            equal = self.standing.equal
+        else:
+            equal = await self.call.run.store.ledger.find_equal(await self.fingerprint())
         return None if equal is None else _WARNINGS[equal]

@@ -4,19 +4,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge.errors import ToolExecutionError
-
-
-class Policy(NamedTuple):
-    """How one tool's calls are gated."""
-
-    tool: str
-    is_gated: bool
-    # The key of its confirmation among a round's questions.
-    gate_id: str = "confirm"
 
 
 class Result(NamedTuple):
@@ -40,6 +32,16 @@ class Prepared(Protocol):
     def sent(self) -> JSON:
         """The arguments as middleware left them. A yes is bound to them."""
 
+    @property
+    def values(self) -> JSON:
+        """For rules: the validated arguments by name, exactly as the body will get them."""
+
+    def secrets(self) -> list[str]:
+        """The text of each secret among the arguments."""
+
+    def recovery(self) -> JSON | None:
+        """What its `reconcile` would need. None if it has none."""
+
     def recorded(self) -> JSON:
         """The arguments for the trail, with secrets redacted."""
 
@@ -54,6 +56,9 @@ class Prepared(Protocol):
 
     async def validate(self) -> None:
         """Open the dependencies, and run the validator."""
+
+    async def invoke(self, function: Function) -> object:
+        """Call a rule's condition, with the arguments and dependencies that it names."""
 
     async def question(self) -> str: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mcptoolforge._cli.diff.keywords import canonical
+from mcptoolforge._cli.diff.rules import rule_changes
 from mcptoolforge._cli.diff.schemas import misfits
 from mcptoolforge._cli.subschemas import subschemas
 from mcptoolforge._protocol.apps import audience_of
@@ -83,6 +84,11 @@ def _fields(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
         elif key == "confirm":
             text = "no longer asks for confirmation" if before else "now asks for confirmation"
             yield Change(bool(before), subject, text)
+        elif key == "rules":
+            for loosens, text in rule_changes(before or [], after or []):
+                yield Change(loosens, subject, text)
+        elif key == "audit":
+            yield Change(bool(before), subject, "is no longer audited" if before else "is audited")
         elif key == "task":
             yield Change(after == "required", subject, _was(key, before, after))
         elif key in ("scopes", "mimeType", "toolSearch"):

@@ -197,7 +197,7 @@ class Passes:
 
     def _keep_looking(self) -> None:
         if self._run.has_remote_store or os.path.exists(self.location or ""):
-            self._run.store.purge.start()  # An expired task may hold secrets.
+            self._run.store.start_upkeep()  # An expired task may hold secrets.
         while not (self._run.is_stopping or self._loop.is_closed()):
             self._nudge.clear()
             try:

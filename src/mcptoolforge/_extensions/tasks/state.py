@@ -4,12 +4,11 @@ import time
 from datetime import UTC, datetime
 
 from mcptoolforge._calls.call import Call, Channel
-from mcptoolforge._calls.callers import Caller, Principal
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._extensions.extension import Host
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import REVISIONS
-from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.journal import Journal
 from mcptoolforge._tools.spec import ToolSpec
 
@@ -20,7 +19,8 @@ _TRACE = ("traceparent", "tracestate")
 def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
     now, ttl, journal = time.time(), call.run.settings.task_ttl, call.open_journal().state()
     if not tool.declared.is_gated:
-        journal["expires"] = now + ttl  # What the body asks can wait as long as the task does.
+        # What the body asks can wait as long as the task does.
+        journal["expires"] = call.run.clock.now() + ttl
     return {
         "id": task_id,
         "owner": call.caller.identity,
@@ -48,22 +48,20 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
 
 def request_of(task_id: str, call: Call) -> JSON:
     """It is stored apart from the task, which changes often, since arguments can be large."""
-    client, principal, scopes = call.client, call.caller.principal, call.caller.scopes
+    client = call.client
     meta = {name: call.meta[name] for name in _TRACE if name in call.meta}
     params = present(name=call.params["name"], arguments=call.params.get("arguments"))
     return {
         "params": params | {"_meta": meta | {"progressToken": task_id}},
         "client": [client.revision.version, client.capabilities, client.info],
-        "principal": principal and canonical(vars(principal)),
-        "scopes": None if scopes is None else sorted(scopes),
+        **call.caller.stored(),
     }
 
 
 def call_of(task: JSON, request: JSON, host: Host, channel: Channel) -> Call:
     version, capabilities, info = request["client"]
     client = Client(REVISIONS[version], capabilities, info, None)
-    principal = Principal(**request["principal"]) if request["principal"] else None
-    caller = Caller(principal, None if request["scopes"] is None else frozenset(request["scopes"]))
+    caller = Caller.restored(request)
     about = task["id"], "tools/call", request["params"], client, caller
     call = Call(host.run, *about, channel, host.resources.contents)
     call.journal = Journal.restored(task["journal"])

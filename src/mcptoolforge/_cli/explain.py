@@ -1,0 +1,94 @@
+"""`mcptoolforge explain`: what the rules would make of a call. The tool does not run."""
+
+import asyncio
+import contextlib
+
+import click
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import NO_CLIENT, Call
+from mcptoolforge._calls.callers import LOCAL, Caller, Principal
+from mcptoolforge._cli.call import parse_arguments, typed_arguments
+from mcptoolforge._cli.stores import exists, stores_of
+from mcptoolforge._cli.target import Target, list_option, with_target
+from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
+from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
+from mcptoolforge._protocol.client import Client
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.revisions import NEWEST
+from mcptoolforge._rules.bound import functions_of
+from mcptoolforge._server import dispatcher_of
+from mcptoolforge._store.database import Role
+from mcptoolforge._store.locations import MEMORY
+from mcptoolforge._store.store import Store
+from mcptoolforge._writes.explaining import explain
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
+@with_target
+@click.option("--caller", metavar="SUBJECT", help="A caller over HTTP. Default: the local user.")
+@click.option("--issuer", default="", help="That caller's issuer.")
+@list_option("--scopes", help="That caller's scopes. Default: those that the tool needs.")
+@json_option
+def command(
+    target: Target,
+    tool: str,
+    arguments: JSON,
+    caller: str | None,
+    issuer: str,
+    scopes: list[str] | None,
+    as_json: bool,
+) -> None:
+    """Show what the rules decide of a call, and what is left of each budget.
+
+    Only the rules' conditions are run: not the tool, its validator or middleware.
+    """
+    with prints_to_stderr(), contextlib.ExitStack() as stack:
+        server = target.load()
+        dispatcher = dispatcher_of(server)
+        dispatcher.check()
+        stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
+        empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, Role.SERVER)))
+        dispatcher.run.borrow_store(next(filter(_knows_rules, stores), empty))
+        who = LOCAL
+        if caller is not None:
+            needed = dispatcher.toolbox.find(tool, LOCAL).spec.scopes
+            principal = Principal(caller, issuer, needed if scopes is None else scopes)
+            who = Caller.of(principal, dispatcher.run.settings.implied_scopes)
+            dispatcher.run.transport = "http"
+        with exiting_if_misconfigured():
+            explained = asyncio.run(_explain(dispatcher, tool, arguments, who))
+    if as_json:
+        echo_json(explained)
+        return
+    for name in ("decision", "rule", "why"):
+        if explained[name]:
+            echo(one_line(f"{name.capitalize()}: {explained[name]}"))
+    for budget in explained["budgets"]:
+        echo(one_line(f"Left: {budget['left']} of {budget['budget']}"))
+
+
+def _knows_rules(store: Store) -> bool:
+    if not exists(store):
+        return False
+    store.database.transact(lambda _: None, writes=False)
+    return store.database.format > 1
+
+
+async def _explain(dispatcher: Dispatcher, name: str, arguments: JSON, caller: Caller) -> JSON:
+    served = dispatcher.toolbox.find(name, LOCAL)
+    sent = typed_arguments(served.spec, arguments)
+    params, client = {"name": name, "arguments": sent}, Client(NEWEST, {}, None, None)
+    about = 0, "tools/call", params, client, caller
+    call = Call(dispatcher.run, *about, NO_CLIENT, dispatcher.resources.contents)
+    try:
+        caller.require(served.spec.scopes)
+    except errors.InsufficientScopeError as refusal:
+        return {"decision": "deny", "rule": None, "why": str(refusal), "budgets": []}
+    conditions = functions_of(served.rulebook.rules if served.rulebook else [])
+    needs_hooks = any(each.dependencies or each.contexts for each in conditions)
+    async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
+        return await explain(call, served.policy, served.target.prepare(call, sent))

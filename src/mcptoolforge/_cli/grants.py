@@ -1,0 +1,60 @@
+"""`mcptoolforge grants`: the yeses that people have given in advance."""
+
+import asyncio
+import getpass
+from datetime import UTC, datetime
+
+import click
+
+from mcptoolforge._cli.records import who
+from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, one_line
+from mcptoolforge._store.grants import StoredGrant
+
+
+@click.command()
+@with_target
+@name_option
+@click.option("--revoke", metavar="ID", help="End this grant, or every one with 'all'.")
+@json_option
+def command(target: Target, name: str | None, revoke: str | None, as_json: bool) -> None:
+    """List the grants that stand, or revoke one."""
+    with stores_for(target, name) as stores:
+        standing = [
+            (store, grant)
+            for store in filter(exists, stores)
+            for grant in asyncio.run(store.grants.standing())
+        ]
+        if revoke is None:
+            _echo_grants([grant for _, grant in standing], as_json)
+            return
+        chosen = [(store, grant) for store, grant in standing if revoke in (grant.id, "all")]
+        if not chosen and revoke != "all":
+            raise click.ClickException(
+                f"No grant {one_line(revoke)} stands. `mcptoolforge grants` lists those that do."
+            )
+        by = f"{getpass.getuser()} (terminal)"
+        count = sum(asyncio.run(store.grants.revoke(grant, by)) for store, grant in chosen)
+        echo(f"Revoked {count} grant{'' if count == 1 else 's'}.")
+
+
+def _echo_grants(grants: list[StoredGrant], as_json: bool) -> None:
+    if as_json:
+        echo_json(
+            [
+                grant._asdict()
+                | {"expires": datetime.fromtimestamp(grant.expires, UTC).isoformat()}
+                for grant in grants
+            ]
+        )
+    elif grants:
+        echo_table([("ID", "WHO", "TOOL", "CALLS LEFT", "EXPIRES"), *map(_row, grants)])
+        echo("\nEnd one with: mcptoolforge grants --revoke ID")
+    else:
+        echo("No grants stand.")
+
+
+def _row(grant: StoredGrant) -> tuple[str, ...]:
+    expires = f"{datetime.fromtimestamp(grant.expires):%Y-%m-%d %H:%M:%S}"
+    return grant.id, who(grant.caller), grant.tool, str(grant.calls_left), expires

@@ -1,0 +1,115 @@
+"""Audit records as a table, JSON, JSON Lines or CSV. All but the table are written as they come."""
+
+import csv
+import io
+import json
+import sys
+import textwrap
+import unicodedata
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from mcptoolforge._cli.terminal import echo_table, printable
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._store.trail import DETAILS, Record
+
+_COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
+_HEADINGS = ("WHEN", "WHO", "TOOL", "DECISION", "OUTCOME", "ARGUMENTS", "QUESTION", "ID")
+
+
+def exported(record: Record) -> JSON:
+    fields = record.as_json()
+    for name in ("at", "asked_at", "decided_at"):
+        fields[name] = fields[name] and _moment(fields[name])
+    if fields["settled"]:
+        fields["settled"] = fields["settled"] | {"at": _moment(fields["settled"]["at"])}
+    return fields
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _as_json(value: Any, indent: int | None = None) -> str:
+    return printable(json.dumps(value, indent=indent, ensure_ascii=False))
+
+
+def _write(text: str) -> None:
+    """UTF-8 whatever the system's code page, since this goes to a file or another program."""
+    sys.stdout.buffer.write(text.encode())
+
+
+def write_json(records: Iterable[Record]) -> None:
+    opening = "[\n"
+    for record in records:
+        _write(opening + textwrap.indent(_as_json(exported(record), indent=2), "  "))
+        opening = ",\n"
+    _write("[]\n" if opening == "[\n" else "\n]\n")
+
+
+def write_json_lines(records: Iterable[Record]) -> None:
+    for record in records:
+        _write(_as_json(exported(record)) + "\n")
+
+
+def write_csv(records: Iterable[Record]) -> None:
+    _write_row(_COLUMNS)
+    for record in records:
+        fields = exported(record) | {"caller": who(record.caller)}
+        _write_row([_cell(fields[name]) for name in _COLUMNS])
+
+
+def _write_row(cells: Iterable[str]) -> None:
+    line = io.StringIO()
+    # With every cell quoted, a program that splits at semicolons begins no cell inside one.
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
+    _write(line.getvalue())
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    text = printable(value) if isinstance(value, str) else _as_json(value)
+    first = unicodedata.normalize("NFKC", text.lstrip()[:1])
+    is_formula = first.startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\n"))
+    return f"'{text}" if is_formula else text
+
+
+def write_table(records: Iterable[Record]) -> None:
+    echo_table([_HEADINGS, *map(_row, records)])
+
+
+def _row(record: Record) -> tuple[str, ...]:
+    return (
+        f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
+        who(record.caller),
+        record.tool,
+        record.decision,
+        outcome_of(record),
+        clipped(arguments_of(record), 60),
+        clipped(record.question or record.details.get("rule") or "", 100),
+        record.place.record,
+    )
+
+
+def outcome_of(record: Record) -> str:
+    if record.details.get("conflict"):
+        return f"{record.outcome} (CONFLICT: it was settled otherwise)"
+    return f"{record.outcome} (settled)" if "settled" in record.details else record.outcome
+
+
+def arguments_of(record: Record) -> str:
+    return json.dumps(json.loads(record.arguments), ensure_ascii=False)
+
+
+def names_of(caller: str) -> tuple[str, str]:
+    """The issuer, and the subject."""
+    issuer, subject = json.loads(caller) if caller.startswith("[") else ("", caller)
+    return issuer, subject
+
+
+def who(caller: str) -> str:
+    issuer, subject = names_of(caller)
+    return f"{subject} ({issuer})" if issuer else subject

@@ -1,0 +1,22 @@
+"""A rule from a contract, as one line of text."""
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.kinds import spelled_out
+
+
+def rule_line(rule: JSON) -> str:
+    words = [rule["rule"]]
+    if rule["rule"] == "once":
+        words.append(f"for each {' and '.join(rule['arguments']) or 'set of arguments'}")
+    elif rule["rule"] == "budget":
+        what = f"for {rule['argument']}" if "argument" in rule else "calls"
+        words.append(f"of {rule['limit']} {what} per {rule['per']}")
+    elif rule["rule"] == "grant":
+        words.append(f"of {rule['calls']} calls")
+    if "within" in rule:
+        words.append(f"within {spelled_out(rule['within'])}")
+    if "when" in rule:
+        words.append(f"when {rule['when']}")
+    if rule["source"] == "file":
+        words.append("(from a file)")
+    return " ".join(words)

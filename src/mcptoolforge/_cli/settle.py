@@ -1,0 +1,83 @@
+"""`mcptoolforge settle`: a person's word on a write whose outcome is not known."""
+
+import asyncio
+import getpass
+import sys
+from datetime import datetime
+
+import click
+
+from mcptoolforge._cli import records
+from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line
+from mcptoolforge._store.settling import Refusal
+from mcptoolforge._store.store import Store
+from mcptoolforge._store.trail import Record
+from mcptoolforge._writes.outcomes import by_a_person
+
+
+@click.command()
+@click.argument("record_id", metavar="ID")
+@with_target
+@name_option
+@click.option("--happened", is_flag=True, help="The write took effect.")
+@click.option("--did-not-happen", is_flag=True, help="It did not. This frees its keys and budgets.")
+@click.option("--note", help="Why you say so, for the trail.")
+def command(
+    target: Target,
+    record_id: str,
+    name: str | None,
+    happened: bool,
+    did_not_happen: bool,
+    note: str | None,
+) -> None:
+    """Record whether a write with an unknown outcome, or one that failed, took effect.
+
+    `audit --outcome unknown` gives each ID. Settling never runs the write.
+    """
+    if happened == did_not_happen:
+        raise click.UsageError("Give either --happened or --did-not-happen.")
+    if not sys.stdin.isatty():
+        raise click.ClickException(
+            "settle needs a terminal, since the word must be a person's. Run it in one."
+        )
+    with stores_for(target, name) as stores:
+        for store in filter(exists, stores):
+            record, refusal = asyncio.run(store.settling.look(record_id))
+            if refusal is not Refusal.NOT_FOUND:
+                _refuse_if(refusal, record_id)
+                _settle(store, record_id, record, happened, note)
+                return
+    _refuse_if(Refusal.NOT_FOUND, record_id)
+
+
+def _refuse_if(refusal: Refusal | None, record_id: str) -> None:
+    if refusal:
+        raise click.ClickException(f"{one_line(record_id)} cannot be settled: {refusal.value}.")
+
+
+def _settle(
+    store: Store, record_id: str, record: Record | None, happened: bool, note: str | None
+) -> None:
+    verdict = "took effect" if happened else "did NOT take effect"
+    if not ask_yes_or_no(f"{_described(record)}\n\nYou say that this write {verdict}."):
+        raise click.ClickException("Nothing was recorded.")
+    settlement = by_a_person(f"{getpass.getuser()} (terminal)", happened, note)
+    _refuse_if(asyncio.run(store.settling.settle_record(record_id, settlement)), record_id)
+    echo("Settled." if happened else "Settled. What it held of keys and budgets is free again.")
+
+
+def _described(record: Record | None) -> str:
+    if record is None:
+        return "Its record is past retention."
+    fields = {
+        "When": f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
+        "Caller": records.who(record.caller),
+        "Tool": record.tool,
+        "Arguments": records.arguments_of(record),
+        "Question": record.question,
+        "Outcome": records.outcome_of(record),
+        "Result": record.details.get("result"),
+    }
+    return "\n".join(f"{name}: {one_line(text)}" for name, text in fields.items() if text)

@@ -1,0 +1,91 @@
+"""A rule with all that is known of it: where it was written, and its compiled condition."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from mcptoolforge._calls.functions import Function
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._rules.conditions import Condition, PythonCondition
+from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once, Rule, seconds_in
+from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.problems import suggestion
+
+Origin = Literal["code", "file"]
+
+
+class BoundRule(NamedTuple):
+    rule: Rule
+    origin: Origin
+    # Such as "rule 2 in rules.toml".
+    place: str
+    condition: Condition | None = None
+    # For a rule from a file, the patterns of its tools. They share its budget.
+    tools: tuple[str, ...] | None = None
+
+    @property
+    def kind(self) -> str:
+        return type(self.rule).__name__.lower()
+
+    @property
+    def label(self) -> str:
+        """How the trail and messages name it."""
+        return f"{self.kind} ({self.place})"
+
+    @property
+    def names(self) -> Collection[str] | None:
+        """The arguments that it looks at. None for all of them."""
+        if isinstance(self.rule, Once):
+            return self.rule.arguments or None
+        if isinstance(self.rule, Budget):
+            return [self.rule.argument] if self.rule.argument else []
+        return self.condition.names if self.condition else []
+
+    @property
+    def required(self) -> Collection[str]:
+        """Those of them that a tool must have."""
+        return self.condition.required if self.condition else self.names or []
+
+    def described(self) -> JSON:
+        """With the keys of a rules file, and times in seconds."""
+        rule = self.rule
+        fields = present(rule=self.kind, source=self.origin)
+        fields |= present(when=self.condition.text if self.condition else None)
+        if isinstance(rule, Deny):
+            fields["reason"] = rule.reason
+        elif isinstance(rule, Once):
+            fields["arguments"] = list(rule.arguments)
+        elif isinstance(rule, Budget):
+            fields |= present(argument=rule.argument, limit=f"{rule.limit:f}", per=rule.per)
+        elif isinstance(rule, Grant):
+            fields["calls"] = rule.calls
+        if isinstance(rule, Once | Budget | Grant):
+            fields["within"] = seconds_in(rule.within)
+        return fields
+
+
+def from_code(rules: object, arguments: Collection[str]) -> list[BoundRule]:
+    is_list = isinstance(rules, Sequence) and all(isinstance(each, Rule) for each in rules)
+    if not (is_list and isinstance(rules, Sequence)):
+        raise UnservableError("rules must be a list of rules from mcptoolforge.rules")
+    bound = []
+    for number, rule in enumerate(rules, 1):
+        when = rule.when if isinstance(rule, Allow | Ask | Deny) else None
+        condition = PythonCondition(when) if when else None
+        bound.append(BoundRule(rule, "code", f"rule {number} in the code", condition))
+        for name in () if condition else bound[-1].required:
+            if not is_argument(name, arguments):
+                hint = suggestion(name, arguments)
+                raise UnservableError(
+                    f"its rule {number} names '{name}', which is not an argument{hint}"
+                )
+    return bound
+
+
+def is_argument(name: str, arguments: Collection[str]) -> bool:
+    """A name with dots reaches inside an argument, as in `body.amount`."""
+    return name in arguments or name.partition(".")[0] in arguments
+
+
+def functions_of(rules: Sequence[BoundRule]) -> list[Function]:
+    conditions = [rule.condition for rule in rules]
+    return [each.function for each in conditions if isinstance(each, PythonCondition)]

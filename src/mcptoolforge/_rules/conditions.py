@@ -1,0 +1,86 @@
+"""A rule's `when`: a Python function, or an expression in a file."""
+
+import ast
+import hashlib
+import inspect
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, NamedTuple, Protocol
+
+from mcptoolforge._calls.callers import Caller
+from mcptoolforge._calls.functions import Function
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.callables import innermost, name_of
+
+
+class Facts(NamedTuple):
+    """What a condition is about."""
+
+    tool: str
+    caller: Caller
+    # The validated arguments, with defaults filled in.
+    values: JSON
+    # Calls a function like a validator: with the arguments and dependencies that it names.
+    invoke: Callable[[Function], Awaitable[Any]]
+
+
+class Condition(Protocol):
+    @property
+    def text(self) -> str:
+        """For people. It changes when the condition does."""
+
+    @property
+    def names(self) -> Collection[str] | None:
+        """The arguments that it reads. None if it may read any."""
+
+    @property
+    def required(self) -> Collection[str]:
+        """Those of them that a tool must have."""
+
+    async def evaluate(self, facts: Facts) -> object: ...
+
+
+class PythonCondition:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.function = Function(fn)
+        inputs = [each for part in self.function.tree() for each in part.inputs.values()]
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in inputs)
+        self.names = None if takes_all else {each.name for each in inputs}
+        self.required = {
+            each.name
+            for each in inputs
+            if each.default is each.empty and each.kind is not each.VAR_KEYWORD
+        }
+
+    @property
+    def text(self) -> str:
+        """A lambda's own source. For a function, its name and a digest of its source."""
+        fn = innermost(self.function.fn)
+        node = _definition_of(fn)
+        if isinstance(node, ast.Lambda):
+            return ast.unparse(node.body)
+        if node is None:
+            return name_of(fn)
+        return f"{name_of(fn)} #{hashlib.sha256(ast.unparse(node).encode()).hexdigest()[:8]}"
+
+    async def evaluate(self, facts: Facts) -> object:
+        return await facts.invoke(self.function)
+
+
+def _definition_of(fn: Any) -> ast.AST | None:
+    try:
+        module = ast.parse("".join(inspect.findsource(fn)[0]))
+        code = fn.__code__
+    except (OSError, TypeError, SyntaxError, AttributeError):
+        return None
+    # Several lambdas may share a line, so each is told by where its instructions come from.
+    places = {(line, start) for line, _, start, end in code.co_positions() if line and end}
+    for node in ast.walk(module):
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
+            parts = [part for part in ast.walk(node.body) if isinstance(part, ast.expr)]
+            if not places.isdisjoint((part.lineno, part.col_offset) for part in parts):
+                return node
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            first_line = min(each.lineno for each in (node, *node.decorator_list))
+            if first_line == code.co_firstlineno:
+                return node
+    return None

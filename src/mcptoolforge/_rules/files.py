@@ -1,0 +1,148 @@
+"""Rules as tables of TOML: for operators, and for tools that are not theirs."""
+
+import os
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from mcptoolforge._calls.settings import RuleSources, is_string_list
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.conditions import Condition
+from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once, Rule
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge.errors import ConfigurationError
+
+_LARGEST_FILE = 1_000_000
+_TOP_KEYS = ("rules",)
+# For each kind, the keys that it needs and the keys that it may have.
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "allow": ((), ("when",)),
+    "ask": ((), ("when",)),
+    "deny": ((), ("when", "reason")),
+    "once": (("within",), ("arguments",)),
+    "budget": (("limit", "within"), ("argument", "per")),
+    "grant": (("calls", "within"), ()),
+}
+_NO_REASON = "The operator does not allow this call."
+
+
+def read_rules(sources: RuleSources) -> list[BoundRule]:
+    """`sources` is the setting `rules`: a file's path, or a list of paths and tables."""
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    tables = [each for each in listed if isinstance(each, Mapping)]
+    rules = _bound(tables, getattr(next(iter(tables), None), "file", "the setting 'rules'"))
+    for path in listed:
+        if not isinstance(path, Mapping):
+            rules += _bound(read_file(Path(path)).get("rules", []), Path(path).name)
+    return rules
+
+
+def read_file(path: Path) -> JSON:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise ValueError(f"it is over {_LARGEST_FILE:,} bytes")
+        # As text, so that a limit such as 0.1 keeps its digits.
+        document = tomllib.loads(data.decode("utf-8-sig"), parse_float=_digits)
+    except UnicodeError:
+        raise ConfigurationError(f"The rules file {path} is not UTF-8. Save it as UTF-8.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigurationError(f"The rules file {path} cannot be read: {error}.") from None
+    for key in document.keys() - _TOP_KEYS:
+        hint = suggestion(key, _TOP_KEYS) or ". Each rule is a table under [[rules]]."
+        raise ConfigurationError(f"The rules file {path} has the unknown key '{key}'{hint}")
+    return document
+
+
+class _Digits(str):
+    """A number of TOML, as it was written."""
+
+
+def _digits(text: str) -> _Digits:
+    return _Digits(text.replace("_", ""))
+
+
+def _bound(tables: object, source: str) -> list[BoundRule]:
+    if not (isinstance(tables, list) and all(isinstance(each, Mapping) for each in tables)):
+        raise ConfigurationError(f"In {source}, write each rule as a table under [[rules]].")
+    rules = []
+    for number, table in enumerate(tables, 1):
+        place = f"rule {number} in {source}"
+        try:
+            rule, tools = _rule(table), _tools(table.get("tools"))
+            rules.append(BoundRule(rule, "file", place, _condition(table.get("when")), tools))
+        except ConfigurationError as error:
+            raise unusable(place, error) from None
+    return rules
+
+
+def unusable(place: str, reason: object) -> ConfigurationError:
+    ending = "" if str(reason).endswith((".", "?")) else "."
+    return ConfigurationError(f"The {place} cannot be used: {reason}{ending}")
+
+
+def _rule(table: Mapping[str, Any]) -> Rule:
+    kind = table.get("rule")
+    if not (isinstance(kind, str) and kind in _KEYS):
+        raise ConfigurationError(f"its key 'rule' must be one of {', '.join(_KEYS)}, not {kind!r}")
+    needed, optional = _KEYS[kind]
+    allowed = ("rule", "tools", *needed, *optional)
+    for key in table:
+        if key not in allowed:
+            hint = suggestion(key, allowed) or f". It takes {', '.join(allowed)}"
+            raise ConfigurationError(f"a {kind} rule has no key '{key}'{hint}")
+    for key in needed:
+        if key not in table:
+            raise ConfigurationError(f"a {kind} rule needs the key '{key}'")
+    within = table.get("within", "")
+    within = float(within) if isinstance(within, _Digits) else within
+    if kind == "once":
+        arguments = table.get("arguments", [])
+        if not is_string_list(arguments):
+            raise ConfigurationError('arguments must be a list of names, such as ["order_id"]')
+        return Once(*arguments, within=within)
+    if kind == "budget":
+        return Budget(table.get("argument"), table["limit"], within, table.get("per", "caller"))
+    if kind == "grant":
+        return Grant(table["calls"], within)
+    if kind == "deny":
+        return Deny(table.get("reason", _NO_REASON))
+    return Allow() if kind == "allow" else Ask()
+
+
+def _tools(patterns: Any) -> tuple[str, ...] | None:
+    if patterns is None:
+        return None
+    if not (patterns and is_string_list(patterns)):
+        raise ConfigurationError('tools must be a list of names or patterns, such as ["refund*"]')
+    return tuple(patterns)
+
+
+def _condition(text: object) -> Condition | None:
+    if text is None:
+        return None
+    if type(text) is not str:
+        raise ConfigurationError('when must be text, such as "args.amount > 100"')
+    from mcptoolforge._rules.cel import CELCondition
+
+    return CELCondition(text)
+
+
+def applies(rule: BoundRule, names: Collection[str], is_write: bool) -> bool:
+    """`names` are those that one tool goes by."""
+    if rule.tools is None:
+        return is_write or isinstance(rule.rule, Allow | Ask | Deny)
+    return any(fnmatchcase(name, pattern) for pattern in rule.tools for name in names)
+
+
+def check_patterns(rules: Sequence[BoundRule], names: Collection[str]) -> None:
+    """A pattern that matches nothing is a typing mistake, and would leave a tool unguarded."""
+    for rule in rules:
+        for pattern in rule.tools or ():
+            if not any(fnmatchcase(name, pattern) for name in names):
+                hint = suggestion(pattern, names)
+                raise unusable(rule.place, f"no tool matches '{pattern}'{hint}")

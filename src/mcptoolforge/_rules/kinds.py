@@ -1,0 +1,149 @@
+"""The rules that a tool can be given. Each is a plain value, checked when it is made."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal
+
+from mcptoolforge.errors import ConfigurationError
+
+Duration = str | float | timedelta
+When = Callable[..., Any] | None
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LONGEST = 100 * 365 * 86_400
+
+
+def seconds_in(duration: object, what: str = "within") -> float:
+    seconds = 0.0
+    if isinstance(duration, timedelta):
+        seconds = duration.total_seconds()
+    elif isinstance(duration, int | float) and not isinstance(duration, bool):
+        seconds = float(duration)
+    elif isinstance(duration, str):
+        match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*", duration)
+        seconds = float(match[1]) * _UNITS[match[2]] if match else 0.0
+    if not 0 < seconds <= _LONGEST:
+        raise ConfigurationError(
+            f'{what} must be a length of time, such as "90s", "30m", "24h", "7d" or "2w", '
+            f"not {duration!r}."
+        )
+    return seconds
+
+
+def spelled_out(seconds: float) -> str:
+    for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)):
+        if seconds % length == 0 or length == 1:
+            count = seconds / length
+            return f"{count:g} {unit}{'' if count == 1 else 's'}"
+    raise AssertionError
+
+
+def _check_when(when: object) -> None:
+    if when is not None and not callable(when):
+        raise ConfigurationError(
+            f"when must be a function of the tool's arguments that gives a bool, not {when!r}."
+        )
+
+
+def _check_argument(name: object) -> None:
+    if not (isinstance(name, str) and name):
+        raise ConfigurationError(f"An argument of the tool is named by a string, not {name!r}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Allow:
+    """The write runs with no question. It is still claimed and recorded."""
+
+    when: When = None
+
+    def __post_init__(self) -> None:
+        _check_when(self.when)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ask:
+    """The caller must confirm, even if an `Allow` matches or the tool has no confirmation."""
+
+    when: When = None
+
+    def __post_init__(self) -> None:
+        _check_when(self.when)
+
+
+@dataclasses.dataclass(frozen=True)
+class Deny:
+    """The call is refused, and the model is told `reason`."""
+
+    reason: str
+    when: When = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.reason, str) and self.reason.strip()):
+            raise ConfigurationError('Deny takes its reason first: Deny("Too much.", when=...).')
+        _check_when(self.when)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Once:
+    """One write for each value of these arguments, whoever calls. With none named, all count."""
+
+    arguments: tuple[str, ...]
+    within: Duration
+
+    def __init__(self, *arguments: str, within: Duration) -> None:
+        for name in arguments:
+            _check_argument(name)
+        seconds_in(within)
+        object.__setattr__(self, "arguments", arguments)
+        object.__setattr__(self, "within", within)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Budget:
+    """The sum of `argument` in any such window stays within `limit`. With None, calls count."""
+
+    argument: str | None
+    limit: Decimal
+    within: Duration
+    per: Literal["caller", "server"]
+
+    def __init__(
+        self,
+        argument: str | None,
+        limit: int | float | str | Decimal,
+        within: Duration,
+        per: Literal["caller", "server"] = "caller",
+    ) -> None:
+        if argument is not None:
+            _check_argument(argument)
+        try:
+            exact = Decimal(str(limit))
+        except InvalidOperation:
+            exact = Decimal("NaN")
+        if not (exact.is_finite() and 0 <= exact < 10**100):
+            raise ConfigurationError(f"A budget's limit must be 0 or more, not {limit!r}.")
+        if per not in ("caller", "server"):
+            raise ConfigurationError(f"per must be 'caller' or 'server', not {per!r}.")
+        seconds_in(within)
+        for name, value in (("argument", argument), ("limit", exact), ("within", within)):
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "per", per)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grant:
+    """The person who confirms may also allow their next `calls` calls of this tool."""
+
+    calls: int
+    within: Duration
+
+    def __post_init__(self) -> None:
+        if type(self.calls) is not int or not 0 < self.calls < 2**31:
+            raise ConfigurationError(f"calls must be a whole number above 0, not {self.calls!r}.")
+        seconds_in(self.within)
+
+
+Rule = Allow | Ask | Deny | Once | Budget | Grant

@@ -1,0 +1,196 @@
+"""All the rules of one tool, and what they make of one call. No I/O but the conditions' own."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from mcptoolforge._calls.run import logger
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.bound import BoundRule, is_argument
+from mcptoolforge._rules.conditions import Facts
+from mcptoolforge._rules.files import unusable
+from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._signatures.repairs import Place
+from mcptoolforge.errors import RuleRefusedError
+
+_MOST_DECIMAL_PLACES = 100
+_MISSING = object()
+
+
+class Decision(enum.Enum):
+    DENY = "deny"
+    ASK = "ask"
+    ALLOW = "allow"
+    # No rule matches, so the tool behaves as it was declared.
+    AS_DECLARED = "as declared"
+
+
+class Ruling(NamedTuple):
+    decision: Decision
+    # The rules of the strictest kind that match.
+    rules: Sequence[BoundRule] = ()
+    # For a denial.
+    reason: str = ""
+
+
+class Rulebook:
+    def __init__(
+        self,
+        tool: str,
+        rules: Sequence[BoundRule],
+        arguments: Collection[str],
+        unchecked_schema: JSON | None,
+    ) -> None:
+        """`unchecked_schema` is for a tool whose arguments are passed on without validation."""
+        self.tool = tool
+        self.rules = rules
+        self.once = [(each, each.rule) for each in rules if isinstance(each.rule, Once)]
+        self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
+        self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
+        self.can_gate = any(isinstance(each.rule, Ask | Once | Budget) for each in rules)
+        self._schema = Place([unchecked_schema], unchecked_schema) if unchecked_schema else None
+        for each in rules:
+            for name in each.required:
+                if not is_argument(name, arguments):
+                    hint = suggestion(name, arguments)
+                    raise unusable(each.place, f"the tool '{tool}' has no argument '{name}'{hint}")
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.once or self.budgets)
+
+    def refusal(self, rule: BoundRule, reason: str) -> RuleRefusedError:
+        return RuleRefusedError(f"Tool '{self.tool}' did not run. {reason}", rule.label)
+
+    def check_values(self, values: JSON) -> None:
+        """Refuse a call whose arguments would mean one thing to a rule and another to the tool."""
+        for rule in self.rules:
+            names = rule.names
+            for name in values if names is None else names:
+                value = value_at(values, name)
+                if value is not _MISSING and not _is_finite(value):
+                    raise self.refusal(rule, f"'{name}' must be a finite number.")
+                if value is not _MISSING and self._schema:
+                    place = self._schema
+                    for step in [name] if name in values else name.split("."):
+                        place = place.child(step)
+                    if not _has_its_type(value, place):
+                        raise self.refusal(
+                            rule, f"'{name}' must have the type that its schema gives."
+                        )
+
+    async def judge(self, facts: Facts) -> Ruling:
+        """The strictest kind that matches wins, whatever the order."""
+        matching = []
+        for rule in self.rules:
+            if isinstance(rule.rule, Allow | Ask | Deny):
+                holds = await self._holds(rule, facts)
+                if holds is None:
+                    reason = "One of its rules could not be judged. The server's log says why."
+                    return Ruling(Decision.DENY, [rule], reason)
+                if holds:
+                    matching.append(rule)
+        for rule in matching:
+            if isinstance(rule.rule, Deny):
+                return Ruling(Decision.DENY, [rule], rule.rule.reason)
+        for kind, decision in ((Ask, Decision.ASK), (Allow, Decision.ALLOW)):
+            rules = [rule for rule in matching if isinstance(rule.rule, kind)]
+            if rules:
+                return Ruling(decision, rules)
+        return Ruling(Decision.AS_DECLARED)
+
+    async def _holds(self, rule: BoundRule, facts: Facts) -> bool | None:
+        """None if the condition gave no answer."""
+        if rule.condition is None:
+            return True
+        subject = f"The condition of {rule.label} on the tool '{self.tool}'"
+        try:
+            answer = await rule.condition.evaluate(facts)
+        except Exception as error:
+            if rule.origin == "code":
+                logger.exception("%s raised, so the call is denied", subject)
+            else:  # CEL's own message may quote every argument, secrets too.
+                logger.error("%s failed (%s), so the call is denied", subject, _kind_of(error))
+            return None
+        if type(answer) is not bool:
+            kind = type(answer).__name__
+            logger.error("%s gave a %s and not a bool, so the call is denied", subject, kind)
+            return None
+        return answer
+
+    def key_of(self, rule: BoundRule, once: Once, values: JSON) -> list[Any]:
+        return [self._needed(rule, name, values) for name in sorted(once.arguments)]
+
+    def amount_of(self, rule: BoundRule, budget: Budget, values: JSON) -> Decimal:
+        if budget.argument is None:
+            return Decimal(1)
+        value = self._needed(rule, budget.argument, values)
+        try:
+            amount = Decimal(value) if type(value) is int else Decimal(str(value))
+        except InvalidOperation:
+            amount = Decimal("NaN")
+        exponent = amount.as_tuple().exponent
+        if not isinstance(exponent, int) or exponent < -_MOST_DECIMAL_PLACES:
+            reason = f"It has a budget on '{budget.argument}', which must be an ordinary number."
+            raise self.refusal(rule, reason)
+        return amount if amount > 0 else Decimal(0)  # A negative amount gives nothing back.
+
+    def _needed(self, rule: BoundRule, name: str, values: JSON) -> Any:
+        value = value_at(values, name)
+        if value is _MISSING:
+            raise self.refusal(rule, f"One of its rules needs the argument '{name}'.")
+        return value
+
+
+def _kind_of(error: Exception) -> str:
+    cause = error.args[1] if error.args[1:] and isinstance(error.args[1], type) else type(error)
+    if issubclass(cause, KeyError):
+        return "it reads something that this call does not have; guard that with has()"
+    return "it compares values of different types" if cause is TypeError else cause.__name__
+
+
+def value_at(values: JSON, name: str) -> Any:
+    if name in values:
+        return values[name]
+    value: Any = values
+    for step in name.split("."):
+        value = _parts_of(value).get(step, _MISSING)
+    return value
+
+
+def _parts_of(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple | set | frozenset):
+        return dict(enumerate(value))
+    return {}
+
+
+def _is_finite(value: Any) -> bool:
+    """NaN is neither above nor below any limit, so it would pass them all."""
+    if type(value) in (int, str):
+        return True
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, Decimal):
+        return value.is_finite()
+    return all(map(_is_finite, _parts_of(value).values()))
+
+
+def _has_its_type(value: Any, place: Place) -> bool:
+    """The server behind such a tool may take "true" for true, where a rule would not."""
+    if not place.takes(value) and not (
+        type(value) is float and value.is_integer() and place.takes(0)
+    ):
+        return False
+    return all(_has_its_type(part, place.child(key)) for key, part in _parts_of(value).items())

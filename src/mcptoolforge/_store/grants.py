@@ -1,0 +1,75 @@
+"""Grants: a person's yes, given in advance, to their next calls of one tool."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mcptoolforge._store import events
+from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.transactions import Transaction
+
+_IS_GOOD = "calls_left > 0 AND expires > :now"
+
+
+class NewGrant(NamedTuple):
+    id: str
+    # Stands for the caller, the tool, the launch and the rule.
+    binding: str
+    calls: int
+    seconds: float
+
+
+class StoredGrant(NamedTuple):
+    id: str
+    caller: str
+    tool: str
+    calls_left: int
+    expires: float
+
+
+def find(transaction: Transaction, bindings: Sequence[str]) -> dict[str, str]:
+    """For each of these bindings that has a grant, the grant's id."""
+    if not bindings:
+        return {}
+    marks = ", ".join("?" * len(bindings))
+    sql = f"SELECT binding, id FROM mcptoolforge_grants WHERE binding IN ({marks}) AND {_IS_GOOD}"
+    return dict(transaction.rows(sql, *bindings))
+
+
+def use(transaction: Transaction, grant_id: str) -> bool:
+    sql = f"UPDATE mcptoolforge_grants SET calls_left = calls_left - 1 WHERE id = ? AND {_IS_GOOD}"
+    return bool(transaction.change(sql, grant_id))
+
+
+def give(transaction: Transaction, server: str, grant: NewGrant, claimed: TrailEvent) -> None:
+    """It replaces the caller's earlier grant, so that ticks do not add up."""
+    transaction.change(
+        "INSERT INTO mcptoolforge_grants (binding, id, server, caller, tool, calls_left, expires)"
+        " VALUES (?, ?, ?, ?, ?, ?, :now + ?) ON CONFLICT (binding) DO UPDATE"
+        " SET id = excluded.id, calls_left = excluded.calls_left, expires = excluded.expires",
+        *(grant.binding, grant.id, server, claimed.caller, claimed.tool, grant.calls),
+        grant.seconds,
+    )
+
+
+class Grants(Tables):
+    @transactional(writes=False)
+    def standing(self, transaction: Transaction) -> list[StoredGrant]:
+        if self.database.format < 2:
+            return []
+        rows = transaction.rows(
+            f"SELECT {', '.join(StoredGrant._fields)} FROM mcptoolforge_grants"
+            f" WHERE server = ? AND {_IS_GOOD} ORDER BY expires",
+            self.server,
+        )
+        return list(map(StoredGrant._make, rows))
+
+    @transactional(writes=True)
+    def revoke(self, transaction: Transaction, grant: StoredGrant, by: str) -> bool:
+        if not transaction.change("DELETE FROM mcptoolforge_grants WHERE id = ?", grant.id):
+            return False
+        about = by, grant.tool, json.dumps({"caller": grant.caller}), None, "revoked"
+        event = TrailEvent(Kind.REVOKED, f"grant {grant.id}", "grant revoked", *about)
+        events.append(transaction, self.server, event._replace(details={"grant": grant.id}))
+        return True

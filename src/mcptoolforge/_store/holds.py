@@ -1,0 +1,172 @@
+"""What a claim holds: its `Once` keys, and its part of each budget.
+
+A hold lasts for its rule's window. One whose write is running or unknown lasts until that is known.
+Each budget keeps a running total, so that a claim costs the same however many came before it.
+"""
+
+from collections.abc import Sequence
+from decimal import Context, Decimal
+from typing import NamedTuple
+
+from mcptoolforge._store import heartbeat
+from mcptoolforge._store.transactions import Transaction
+
+# Amounts have at most 100 digits on each side of the point, so no sum is rounded.
+EXACT = Context(prec=400)
+_BATCH = 1000
+_FROM_HOLDS = "FROM mcptoolforge_holds h LEFT JOIN mcptoolforge_claims c ON c.id = h.claim"
+_IS_OPEN = "(c.id IS NOT NULL AND (c.outcome IS NULL OR c.outcome = 'unknown'))"
+
+
+class Key(NamedTuple):
+    name: str
+    seconds: float
+    # The same only for an equal call by the same caller, from the same launch.
+    call: str
+
+
+class Share(NamedTuple):
+    name: str
+    seconds: float
+    amount: Decimal
+    limit: Decimal
+
+
+class Taken(NamedTuple):
+    key: Key
+    claim: str
+    at: float
+    until: float
+    is_same_call: bool
+    outcome: str
+
+
+class Exceeded(NamedTuple):
+    share: Share
+    left: Decimal
+    # When some comes free, and when enough does. None if time alone will not bring that.
+    more_at: float | None
+    enough_at: float | None
+
+
+def find_taken(transaction: Transaction, keys: Sequence[Key]) -> list[Taken]:
+    taken = []
+    for key in keys:
+        rows = transaction.rows(
+            f"SELECT h.claim, h.at, h.until, h.call, c.outcome, {heartbeat.is_alive('c.heartbeat')}"
+            f" {_FROM_HOLDS} WHERE h.name = ? AND (h.until > :now OR {_IS_OPEN}) ORDER BY h.at",
+            key.name,
+        )
+        for claim, at, until, call, outcome, is_alive in rows:
+            outcome = outcome or ("running" if is_alive else "unknown")
+            taken.append(Taken(key, claim, at, until, call == key.call, outcome))
+    return taken
+
+
+def spent(transaction: Transaction, name: str) -> Decimal:
+    """One statement, so that the total and the holds that have lapsed from it agree."""
+    rows = transaction.rows(
+        "SELECT total, 1 FROM mcptoolforge_budgets WHERE name = ? UNION ALL"
+        f" SELECT h.amount, -1 {_FROM_HOLDS} WHERE h.name = ? AND h.until <= (SELECT :now)"
+        f" AND NOT {_IS_OPEN}",
+        name,
+        name,
+    )
+    total = Decimal(0)
+    for amount, sign in rows:
+        total = EXACT.fma(Decimal(amount), sign, total)
+    return total
+
+
+def find_exceeded(transaction: Transaction, shares: Sequence[Share]) -> Exceeded | None:
+    for share in shares:
+        left = EXACT.subtract(share.limit, spent(transaction, share.name))
+        if share.amount > max(left, Decimal(0)):
+            return _exceeded(transaction, share, left)
+    return None
+
+
+def _exceeded(transaction: Transaction, share: Share, left: Decimal) -> Exceeded:
+    coming = transaction.rows(
+        "SELECT until, amount FROM mcptoolforge_holds WHERE name = ? AND until > :now"
+        f" ORDER BY until LIMIT {_BATCH}",
+        share.name,
+    )
+    free, enough_at = left, None
+    for until, amount in coming:
+        free = EXACT.add(free, Decimal(amount))
+        if free >= share.amount:
+            enough_at = until
+            break
+    return Exceeded(share, max(left, Decimal(0)), coming[0][0] if coming else None, enough_at)
+
+
+def take_if_within_limits(
+    transaction: Transaction, claim: str, keys: Sequence[Key], shares: Sequence[Share], now: float
+) -> bool:
+    """Under their locks."""
+    for share in shares:
+        release_lapsed(transaction, now, share.name)
+    if find_exceeded(transaction, shares):
+        return False
+    take(transaction, claim, keys, shares, now)
+    return True
+
+
+def take(
+    transaction: Transaction, claim: str, keys: Sequence[Key], shares: Sequence[Share], now: float
+) -> None:
+    """Under their locks. It checks nothing, so it can also take back what was wrongly freed."""
+    sql = (
+        "INSERT INTO mcptoolforge_holds (claim, name, at, until, call, amount)"
+        " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    )
+    for key in keys:
+        transaction.change(sql, claim, key.name, now, now + key.seconds, key.call, None)
+    for share in shares:
+        row = claim, share.name, now, now + share.seconds, None, str(share.amount)
+        if share.amount and transaction.change(sql, *row):
+            _add(transaction, share.name, share.amount)
+
+
+def _add(transaction: Transaction, name: str, amount: Decimal) -> None:
+    rows = transaction.rows("SELECT total FROM mcptoolforge_budgets WHERE name = ?", name)
+    total = EXACT.add(Decimal(rows[0][0]), amount) if rows else amount
+    if total:
+        transaction.change(
+            "INSERT INTO mcptoolforge_budgets (name, total) VALUES (?, ?)"
+            " ON CONFLICT (name) DO UPDATE SET total = excluded.total",
+            name,
+            str(total),
+        )
+    else:
+        transaction.change("DELETE FROM mcptoolforge_budgets WHERE name = ?", name)
+
+
+def free(transaction: Transaction, claim: str) -> None:
+    """The write did not take effect."""
+    sql = "SELECT claim, name, amount FROM mcptoolforge_holds WHERE claim = ?"
+    _release(transaction, transaction.rows(sql, claim))
+
+
+def release_lapsed(transaction: Transaction, now: float, name: str | None = None) -> int:
+    """Take a batch of the holds whose windows have ended out of their totals."""
+    of_name, values = ("h.name = ? AND", [name, now]) if name else ("", [now])
+    rows = transaction.rows(
+        f"SELECT h.claim, h.name, h.amount {_FROM_HOLDS}"
+        f" WHERE {of_name} h.until <= ? AND NOT {_IS_OPEN} LIMIT {_BATCH}",
+        *values,
+    )
+    _release(transaction, rows)
+    return len(rows)
+
+
+def _release(transaction: Transaction, rows: Sequence[tuple[str, str, str | None]]) -> None:
+    transaction.lock(*(name for _, name, amount in rows if amount is not None))
+    freed: dict[str, Decimal] = {}
+    for claim, name, amount in rows:
+        sql = "DELETE FROM mcptoolforge_holds WHERE claim = ? AND name = ?"
+        if transaction.change(sql, claim, name) and amount is not None:
+            freed[name] = EXACT.subtract(freed.get(name, Decimal(0)), Decimal(amount))
+    for name, change in freed.items():
+        _add(transaction, name, change)

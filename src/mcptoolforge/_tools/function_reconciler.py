@@ -1,0 +1,68 @@
+"""A write's `reconcile` function, and the arguments that are kept for it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.invocation import Invocation
+from mcptoolforge._calls.threads import detached
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.arguments import Arguments, ParameterArguments
+from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
+from mcptoolforge._signatures.privacy import secret_values
+from mcptoolforge._tools.compiled import KEY, Compiled
+from mcptoolforge._writes.target import Result
+
+
+class FunctionReconciler:
+    def __init__(
+        self, compiled: Compiled, owner: object, encode: Callable[[Call, Any], Result]
+    ) -> None:
+        assert compiled.reconcile
+        self._compiled = compiled
+        self._function = compiled.reconcile
+        self._owner = owner
+        self._encode = encode
+        inputs = [each for part in self._function.tree() for each in part.inputs.values()]
+        names = {each.name for each in inputs}
+        self.takes_key = KEY in names and KEY not in compiled.arguments.names
+        # Arguments are stored unencrypted until the outcome is known, so only those that it takes.
+        self._arguments: Arguments = compiled.arguments
+        self._sent_names: set[str] | None = None
+        own = compiled.function.inputs
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in (*inputs, *own.values()))
+        if isinstance(compiled.arguments, ParameterArguments) and not takes_all:
+            self._arguments = ParameterArguments({n: own[n] for n in own if n in names}, {})
+            self._sent_names = set(self._arguments.schema["properties"])
+
+    def kept(self, sent: JSON, keywords: JSON) -> JSON:
+        made = with_made_defaults(self._compiled.arguments, sent, keywords) or {"made": []}
+        if self._sent_names is None or not sent.keys() <= self._compiled.arguments.place.declared:
+            return {"sent": sent, "is_whole": True, **made}
+        return {
+            "sent": {name: sent[name] for name in sent if name in self._sent_names},
+            "made": [each for each in made["made"] if each[0][0] in self._sent_names],
+        }
+
+    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str]]:
+        arguments = self._compiled.arguments if kept.get("is_whole") else self._arguments
+        keywords = parse_completed(arguments, kept["sent"], kept)
+        by_name = {KEY: call.open_journal().id} | arguments.by_name(keywords)
+        result = await detached(call, self._invoke(call, by_name))
+        return result, secret_values(arguments, keywords)
+
+    async def _invoke(self, call: Call, by_name: JSON) -> Result:
+        function = self._function
+        in_thread = self._compiled.in_thread or self._compiled.function.is_async
+        async with Invocation(
+            call, self._owner, by_name, in_thread and not function.may_await
+        ) as it:
+            value = await it.invoke_by_name(function)
+            returns = self._compiled.function.signature.return_type
+            if value is None or (value is False and returns is not bool):
+                raise errors.NotDoneError("reconcile found no such write")
+            if value is True and returns in (None, type(None)):
+                value = None
+            return await it.run_sync(partial(self._encode, call, value))

@@ -1,0 +1,109 @@
+"""Which rules hold for which tool, and what the tools of one run share to enforce them."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mcptoolforge._calls.run import Run
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._tools.sources import Reconciler, ToolTarget
+from mcptoolforge._tools.spec import TOOLS, ToolSpec
+
+if TYPE_CHECKING:
+    from mcptoolforge._rules.bound import BoundRule
+    from mcptoolforge._rules.rulebook import Rulebook
+    from mcptoolforge._tools.reconciling import Reconciling
+    from mcptoolforge._writes.recorder import Recorder
+
+
+class Guards:
+    """Each part is loaded at first need, so a server with no rules and no writes loads none."""
+
+    def __init__(
+        self, registry: Registry, run: Run, target_of: Callable[[str], ToolTarget | None]
+    ) -> None:
+        self._registry = registry
+        self._run = run
+        self._target_of = target_of
+        self._read: dict[Registry, list[BoundRule]] = {}
+
+    def _file_rules(self, registry: Registry) -> "list[BoundRule]":
+        settings = self._run.settings if registry is self._registry else registry.settings
+        if not settings.rules:
+            return []
+        if registry not in self._read:
+            from mcptoolforge._rules.files import read_rules
+
+            self._read[registry] = read_rules(settings.rules)
+        return self._read[registry]
+
+    def _from_files(self, tool: ToolSpec) -> "list[BoundRule]":
+        """A mounted server's rules go by the names that its tools have there."""
+        found = []
+        for registry, name in zip(tool.within, tool.keys, strict=True):
+            for rule in self._file_rules(registry):
+                from mcptoolforge._rules.files import applies
+
+                names = {name, tool.listed_name} if registry is self._registry else {name}
+                if applies(rule, names, tool.declared.category == "write"):
+                    found.append(rule)
+        return found
+
+    def has_rules(self, tool: ToolSpec) -> bool:
+        return tool.declared.has_rules or bool(self._from_files(tool))
+
+    def rulebook(self, tool: ToolSpec, target: ToolTarget) -> "Rulebook | None":
+        if not self.has_rules(tool):
+            return None
+        from mcptoolforge._rules.rulebook import Rulebook
+
+        view = target.for_rules
+        rules = [*view.rules, *self._from_files(tool)]
+        return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema)
+
+    def check_patterns(self) -> None:
+        for registry in self._registry.family():
+            rules = self._file_rules(registry)
+            if rules:
+                from mcptoolforge._rules.files import check_patterns
+
+                tools = list(TOOLS.of(registry).values())
+                check_patterns(rules, {name for t in tools for name in (t.name, t.listed_name)})
+
+    def _described(self) -> JSON:
+        in_code = {}
+        for tool in list(TOOLS.of(self._registry).values()):
+            target = self._target_of(tool.name) if tool.declared.has_rules else None
+            if target:
+                in_code[tool.name] = [rule.described() for rule in target.for_rules.rules]
+        in_files = [
+            rule.described() | present(tools=rule.tools and list(rule.tools))
+            for registry in self._registry.family()
+            for rule in self._file_rules(registry)
+        ]
+        return present(code=in_code or None, files=in_files or None)
+
+    @cached_property
+    def recorder(self) -> "Recorder":
+        from mcptoolforge._writes.recorder import Recorder
+
+        return Recorder(self._run, self._described)
+
+    @cached_property
+    def reconciling(self) -> "Reconciling":
+        from mcptoolforge._tools.reconciling import Reconciling
+
+        return Reconciling(self._run, self._reconciler_of)
+
+    def _reconciler_of(self, name: str) -> Reconciler | None:
+        target = self._target_of(name)
+        return target.reconciler if target else None
+
+    def start(self, tools: Iterable[ToolSpec]) -> None:
+        if any(tool.declared.has_reconcile for tool in tools):
+            self.reconciling.watch()
+
+    async def stop(self) -> None:
+        if "recorder" in vars(self):
+            await self.recorder.record_counts()

@@ -1,0 +1,71 @@
+"""What the gate would make of a call, with nothing asked, claimed or recorded."""
+
+import contextlib
+from decimal import Decimal
+
+from mcptoolforge._calls.call import Call, Interruption
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.kinds import Budget
+from mcptoolforge._store.holds import EXACT
+from mcptoolforge._writes.policy import Policy
+from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.target import Prepared
+from mcptoolforge._writes.terms import Course, Decided, Terms, budget_in_words, moment, number
+from mcptoolforge.errors import RuleRefusedError
+
+_DECISIONS = {
+    Course.ALLOW: ("allow", "It runs with no question."),
+    Course.USE_GRANT: ("allow", "It runs with no question, under a grant."),
+    Course.CLAIM_UNASKED: ("allow", "It has no gate, and is claimed for its keys and budgets."),
+    Course.NO_GATE: ("allow", "It has no gate, and no rule asks about this call."),
+    Course.ASK: ("ask", "The caller must confirm."),
+}
+
+
+class _Judged(Interruption):
+    """Leaves the conditions' dependencies in the way that rolls them back."""
+
+
+async def explain(call: Call, policy: Policy, prepared: Prepared) -> JSON:
+    if policy.rulebook is None:
+        return _verdict(Decided(Course.ASK if policy.is_gated else Course.NO_GATE)) | {
+            "budgets": []
+        }
+    terms = Terms(Subject(call, policy, prepared), policy.rulebook)
+    try:
+        await terms.look()
+        verdict = await _judge(terms, prepared)
+    except RuleRefusedError as refusal:
+        rules = (rule for rule in policy.rulebook.rules if rule.label == refusal.rule)
+        verdict = {"decision": "deny", "rule": _in_words(next(rules)), "why": str(refusal)}
+    budgets = []
+    for share, rule in terms.shares.items():
+        assert isinstance(rule.rule, Budget)
+        left = EXACT.subtract(share.limit, await call.run.store.ledger.spent(share.name))
+        budgets.append(
+            {"budget": budget_in_words(rule.rule), "left": number(max(left, Decimal(0)))}
+        )
+    return verdict | {"budgets": budgets}
+
+
+async def _judge(terms: Terms, prepared: Prepared) -> JSON:
+    if terms.repeat:
+        why = f"An equal write began at {moment(terms.repeat.at)}. The caller gets its result."
+        return {"decision": "repeat", "rule": _in_words(terms.keys[terms.repeat.key]), "why": why}
+    with contextlib.suppress(_Judged):
+        async with prepared.opened(None):
+            decided = await terms.decide(was_asked=False)
+            raise _Judged
+    return _verdict(decided)
+
+
+def _verdict(decided: Decided) -> JSON:
+    decision, why = _DECISIONS[decided.course]
+    if decided.course is Course.ASK and decided.rule is None:
+        why = "The caller must confirm, as the tool declares."
+    return {"decision": decision, "rule": decided.rule and _in_words(decided.rule), "why": why}
+
+
+def _in_words(rule: BoundRule) -> str:
+    return f"{rule.label}, when {rule.condition.text}" if rule.condition else rule.label

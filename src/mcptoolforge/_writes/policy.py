@@ -1,0 +1,31 @@
+"""How one tool's calls are gated and recorded."""
+
+from typing import NamedTuple, Protocol
+
+from mcptoolforge._rules.rulebook import Rulebook
+from mcptoolforge._writes.recorder import Recorder
+
+
+class Reconciling(Protocol):
+    def watch(self) -> None: ...
+
+    async def for_resend(self, claim_id: str) -> None: ...
+
+
+class Policy(NamedTuple):
+    tool: str
+    recorder: Recorder
+    is_write: bool
+    is_gated: bool
+    # The key of its confirmation among a round's questions.
+    gate_id: str
+    rulebook: Rulebook | None
+    # For a tool that is no write: whether each of its calls is recorded.
+    is_audited: bool
+    # None if the tool has no `reconcile`.
+    reconciling: Reconciling | None
+
+    @property
+    def may_be_asked(self) -> bool:
+        """Whether a call can be asked about or claimed, and so needs the store."""
+        return self.is_write or bool(self.rulebook and self.rulebook.can_gate)
