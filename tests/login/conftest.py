@@ -7,7 +7,6 @@ from login.office import URL, Host, login_at, office
 from login.provider import Provider
 from support.http_service import running_service
 
-from mcptoolforge._auth import claims
 from mcptoolforge._auth.login import consent, grants, sessions, trust, upstream
 
 
@@ -47,6 +46,6 @@ def clock(monkeypatch):
     clock = SimpleNamespace(ahead=0)
     clock.monotonic = lambda: time.monotonic() + clock.ahead
     clock.time = lambda: time.time() + clock.ahead
-    for module in (claims, consent, grants, sessions, trust, upstream):
+    for module in (consent, grants, sessions, trust, upstream):
         monkeypatch.setattr(module, "time", clock)
     return clock

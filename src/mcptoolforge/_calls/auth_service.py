@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from mcptoolforge._calls.callers import Principal
+from mcptoolforge._calls.callers import Caller, Principal
 
 
 class AuthService(Protocol):
@@ -24,6 +24,9 @@ class AuthService(Protocol):
 
     @property
     def routes(self) -> Sequence[Route]: ...
+
+    def recall(self, authorization: bytes) -> Caller | None:
+        """The caller with this header, if that is known without `verify`. Every call asks."""
 
     async def verify(self, token: str) -> Principal | None: ...
 

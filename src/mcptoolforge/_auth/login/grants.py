@@ -43,10 +43,11 @@ class Grants:
         self.every_scope = sessions.every_scope
 
     async def verify(self, token: str) -> Principal | None:
-        trust = self._sessions.trust
-        verified = trust.at_hand() or await trust.current()
-        if principal := verified.get(token):
-            return principal
+        trust, authorization = self._sessions.trust, f"Bearer {token}".encode()
+        await trust.catch_up()
+        if known := trust.recall(authorization):
+            return known.principal
+        round = trust.round
         content, now = self._seals.open(Use.ACCESS, token), time.time()
         if content is None:
             log_refusal("it is not an access token of this server, or its key has been removed")
@@ -60,7 +61,8 @@ class Grants:
             log_refusal("its login has ended")
             return None
         principal = self._sessions.principal_of(session, content["scopes"])
-        verified.add(token, principal, min(now + _TRUSTED_FOR, content["expires"]))
+        seconds = min(_TRUSTED_FOR, content["expires"] - time.time())
+        trust.remember(authorization, self._sessions.caller_of(principal), seconds, round)
         return principal
 
     async def new_code(

@@ -50,7 +50,8 @@ class Seals:
         return Fernet(base64.urlsafe_b64encode(HKDF(SHA256(), 32, None, info).derive(key.encode())))
 
     def seal(self, use: Use, content: JSON) -> str:
-        return self._ciphers[use].encrypt(json.dumps(content).encode()).decode().rstrip("=")
+        text = json.dumps(content, separators=(",", ":"))
+        return self._ciphers[use].encrypt(text.encode()).decode().rstrip("=")
 
     def open(self, use: Use, sealed: str) -> JSON | None:
         try:

@@ -51,7 +51,7 @@ class LoginService:
         consent = Consent(config, site, run.name, seals, clients, self.sign_in, grants)
         endpoints = Endpoints(run, site, clients, grants)
         self.resource, self.issuer, self.scopes = site.resource, site.url, grants.every_scope
-        self.verify = grants.verify
+        self.verify, self.recall = grants.verify, self.sessions.trust.recall
         self._visitors = Visitors(site, seals, self.sign_in, self.sessions)
         metadata_paths = [_METADATA_PATH]
         if site.path:  # The last is the only one that clients look for under a path.

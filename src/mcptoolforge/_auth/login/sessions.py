@@ -67,8 +67,10 @@ class Sessions:
         self.trust = Trust(run)
 
     def _with_implied(self, scopes: set[str]) -> frozenset[str]:
-        caller = Caller.of(Principal("", scopes=scopes), self._run.settings.implied_scopes)
-        return caller.scopes or frozenset()
+        return self.caller_of(Principal("", scopes=scopes)).scopes or frozenset()
+
+    def caller_of(self, principal: Principal) -> Caller:
+        return Caller.of(principal, self._run.settings.implied_scopes)
 
     def scopes_of(self, session: Session) -> list[str]:
         given = self._with_implied(self._config.rights.scopes_of(session.person))

@@ -8,32 +8,50 @@ import asyncio
 import math
 import time
 
-from mcptoolforge._auth.claims import Verified
 from mcptoolforge._auth.login.listing import last_ending
+from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.run import Run
 
 _LOOK_EVERY = 1.0
+_MOST_TOKENS = 4096
+_UNKNOWN = None, -math.inf
 
 
 class Trust:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._verified = Verified()
+        # By the whole Authorization header, so that a call need not even parse it.
+        self._known: dict[bytes, tuple[Caller, float]] = {}
         self._mark: str | None = None
         self._next_look = -math.inf
         self._looking: asyncio.Task[None] | None = None
+        # Counts each `forget`, so that a check that began before one is not remembered.
+        self.round = 0
 
-    def at_hand(self) -> Verified | None:
-        """None if the store must be asked first."""
-        return self._verified if time.monotonic() < self._next_look else None
+    def recall(self, authorization: bytes) -> Caller | None:
+        caller, until = self._known.get(authorization, _UNKNOWN)
+        now = time.monotonic()
+        return caller if now < until and now < self._next_look else None
 
-    async def current(self) -> Verified:
-        """Callers share one read, and its failure."""
+    def remember(self, authorization: bytes, caller: Caller, seconds: float, round: int) -> None:
+        if round == self.round:
+            self._known.pop(authorization, None)
+            if len(self._known) >= _MOST_TOKENS:
+                del self._known[next(iter(self._known))]
+            self._known[authorization] = caller, time.monotonic() + seconds
+
+    def forget(self) -> None:
+        self._known.clear()
+        self.round += 1
+
+    async def catch_up(self) -> None:
+        """Read the mark, if that is due. Callers share one read, and its failure."""
+        if time.monotonic() < self._next_look:
+            return
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._look())
             self._looking.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.shield(self._looking)
-        return self._verified
 
     async def _look(self) -> None:
         began = time.monotonic()
@@ -42,7 +60,3 @@ class Trust:
             self._mark = mark
             self.forget()
         self._next_look = began + _LOOK_EVERY
-
-    def forget(self) -> None:
-        # A new one, so that a check that is under way adds its token to the old one.
-        self._verified = Verified()

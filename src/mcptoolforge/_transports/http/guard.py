@@ -5,7 +5,7 @@ import functools
 import inspect
 import ipaddress
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
@@ -73,10 +73,10 @@ class Guard:
                 example = "example.com" if name == "allowed_hosts" else "https://example.com"
                 raise ConfigurationError(f"{name} cannot hold {wrong[0]!r}. Write it as {example}.")
         self._own_host = _parts(self._resource)["authority"].lower() if self._resource else ""
+        self._service = dispatcher.run.auth
         # A login's own pages post to it, and a proxy may have changed their Host.
         self._login_origin = _parts(self._issuer)["site"] if self.routes else None
         self._objection = functools.lru_cache(maxsize=256)(self._judge)
-        self._with_implied = functools.lru_cache(maxsize=256)(self._expand)
         # Whether the metadata is served at the root of the site, even when this app is not.
         self.has_root = False
 
@@ -115,7 +115,11 @@ class Guard:
         return any(_fits(origin.lower(), each) for each in self._origins)
 
     async def caller(self, request: Request) -> Caller:
-        if self._settings.auth is None:
+        if self._service:
+            known = self._service.recall(request.headers.get(b"authorization", b""))
+            if known:
+                return known
+        elif self._settings.auth is None:
             return ANONYMOUS
         scheme, _, token = request.header(b"authorization").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
@@ -134,10 +138,7 @@ class Guard:
         if not principal:
             challenge = self.challenge(request, error="invalid_token")
             raise RefusedError(401, "The token is not valid for this server.", challenge)
-        return Caller(principal, self._with_implied(frozenset(principal.scopes)))
-
-    def _expand(self, scopes: Collection[str]) -> frozenset[str] | None:
-        return Caller.of(Principal("", scopes=scopes), self._settings.implied_scopes).scopes
+        return Caller.of(principal, self._settings.implied_scopes)
 
     def challenge(self, request: Request, **more: str) -> list[Header]:
         if self._settings.auth is None:
@@ -184,8 +185,8 @@ class Guard:
     def _scopes_supported(self) -> list[str]:
         if self._settings.scopes_supported is not None:
             return list(self._settings.scopes_supported)
-        registry, service = self._dispatcher.registry, self._dispatcher.run.auth
-        scopes = set(service.scopes if service else ())
+        registry = self._dispatcher.registry
+        scopes = set(self._service.scopes if self._service else ())
         for catalog in registry.catalogs.values():
             scopes.update(scope for entry in catalog.values() for scope in entry.scopes)
         for member in registry.family():
