@@ -8,6 +8,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
 	@modelcontextprotocol/inspector@2.12 @modelcontextprotocol/server@2.6 zod@4
 APP_TOOLS := @modelcontextprotocol/ext-apps@2.2.0 @modelcontextprotocol/client@2.6 esbuild@0.28 zod@4
+UPSTREAMS := @modelcontextprotocol/server-filesystem@2026.8.31 \
+	@modelcontextprotocol/server-everything@2026.8.31
 
 # Tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,7 +19,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-apps test-console test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo test test-apps test-console test-gateway test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -32,8 +34,17 @@ test-apps: $(VENV)/ready-test .tools/apps/host.js
 test-console: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
 
+# Linux only. Published servers behind the gateway, and the conformance suite through it and
+# against its client, with nothing but loopback.
+test-gateway: $(VENV)/ready-test .tools/ready .tools/upstreams/ready
+	PATH="$(CURDIR)/.tools/node_modules/.bin:$$PATH" unshare --map-root-user --net sh -ec ' \
+		ip link set lo up; \
+		$(BIN)/python -m pytest tests/gateway/published.py; \
+		$(BIN)/python tests/conformance/run.py --gateway; \
+		$(BIN)/python tests/conformance/run_client.py'
+
 # Linux only. The hosts run in a network namespace that has nothing but loopback.
-test-hosts: $(VENV)/ready-test .tools/ready $(HOSTS:%=.tools/hosts/%/ready)
+test-hosts: $(VENV)/ready-test .tools/ready .tools/upstreams/ready $(HOSTS:%=.tools/hosts/%/ready)
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
 		$(BIN)/python -m pytest $(wildcard $(HOSTS:%=tests/hosts/test_%*.py)) $(ARGS)
 
@@ -72,7 +83,7 @@ check-examples: $(VENV)/ready-test
 test-migration: $(VENV)/pyvenv.cfg
 	$(BIN)/python tests/migration/run.py .tools/migration $(ARGS)
 
-bench: $(VENV)/ready-bench .tools/ready
+bench: $(VENV)/ready-bench .tools/ready .tools/mcp-proxy/ready
 	$(BIN)/python -m bench $(ARGS)
 
 conformance: $(VENV)/ready-test .tools/ready
@@ -136,4 +147,17 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 .tools/wine/ready: $(wildcard tests/wine/*.*) pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(PIP) uv
 	sh tests/wine/install.sh "$(CURDIR)/$(@D)" $(BIN)/uv
+	@touch $@
+
+.tools/upstreams/ready: Makefile
+	mkdir -p $(@D)
+	echo '{"private": true}' > $(@D)/package.json
+	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(UPSTREAMS)
+	$(PYTHON) -m venv $(@D)/git
+	$(@D)/git/bin/pip install --quiet --disable-pip-version-check mcp-server-git==2026.10.19
+	@touch $@
+
+.tools/mcp-proxy/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check mcp-proxy==0.13.0
 	@touch $@

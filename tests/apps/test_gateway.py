@@ -47,12 +47,13 @@ def test_a_page_that_two_servers_have_is_pointed_at_neither():
         assert 'prefix="eu_"' in host.read_resource(PAGE).text
 
 
-def test_a_gateway_does_not_promise_the_methods_of_skills():
+def test_a_gateway_passes_on_the_methods_of_skills():
     conformance = Path(__file__).parents[1] / "conformance/server.py"
     command = [sys.executable, "-m", "mcptoolforge", "run", "--file", str(conformance)]
     with MCPTestClient(from_mcp(command)) as host:
         declared = host.request("server/discover")["capabilities"]["extensions"]
-        assert "io.modelcontextprotocol/skills" not in declared
+        assert "io.modelcontextprotocol/skills" in declared
+        assert "refunds" in str(host.request("skills/list")["skills"])
         assert "name: refunds" in host.read_resource("skill://support/refunds/SKILL.md").text
 
 

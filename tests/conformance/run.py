@@ -6,6 +6,7 @@ third of it. So nothing may fail or warn here, and enough must pass.
 
 import argparse
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -56,17 +57,26 @@ def problems_of(name, flags, least, url, folder):
     return problems
 
 
+def through_gateway(scratch):
+    """The fixture's tools have no hints, so each is a write, and a rule allows it."""
+    upstream = [sys.executable, "-m", "mcptoolforge", "run", "--file", str(HERE / "server.py")]
+    upstream += ["--store", f"{scratch}/upstream.db"]
+    return ["--mcp", shlex.join(upstream), "--no-ask-host", "--without-elicitation", "allow"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--revision", choices=LEAST_PASSED, help="run only this one")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the results under DIR")
+    parser.add_argument("--gateway", action="store_true", help="put the gateway in front")
     options = parser.parse_args()
     if not shutil.which("conformance"):
         sys.exit("The conformance suite is not on PATH. Run this through: make conformance")
     has_failed = False
     with tempfile.TemporaryDirectory() as scratch:
         env = {"MCPTOOLFORGE_STORE": f"sqlite:///{scratch}/store.db"}
-        with HttpServer.run("--file", HERE / "server.py", env=env) as server:
+        flags = through_gateway(scratch) if options.gateway else ["--file", HERE / "server.py"]
+        with HttpServer.run(*flags, env=env) as server:
             revisions = [options.revision] if options.revision else LEAST_PASSED
             for name, flags, least in (run for each in revisions for run in runs_of(each)):
                 (parent := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)

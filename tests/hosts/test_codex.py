@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from hosts.machine import SECONDS, Machine
+from support.project_cli import REPOSITORY
 
 NORMAL = {"approvalPolicy": "on-request", "sandbox": "workspace-write"}
 FULL_ACCESS = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
@@ -121,3 +122,18 @@ def test_it_waits_for_a_slow_server_only_because_install_says_so(machine, model)
     model.play(("stock", {"item": "tea"}))
     take_turn(machine, NORMAL)
     assert "stock" not in model.tools
+
+
+def test_after_protect_it_confirms_a_write_to_the_filesystem_server(machine, model):
+    script = REPOSITORY / ".tools/upstreams/node_modules/.bin/mcp-server-filesystem"
+    arguments = json.dumps([str(script), str(machine.project)])
+    with (machine.home / ".codex/config.toml").open("a") as config:
+        config.write(f'\n[mcp_servers.shop]\ncommand = "node"\nargs = {arguments}\n')
+    assert "write_file" in machine.mcptoolforge("protect", "codex")
+    note = machine.project / "note.txt"
+    for answer in ("decline", "accept"):
+        assert not note.exists()
+        model.play(("write_file", {"path": str(note), "content": "hello"}))
+        [question] = take_turn(machine, NORMAL, answer)
+        assert "hello" in question
+    assert note.read_text() == "hello"

@@ -13,6 +13,8 @@ from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._transports.stdio import Lines
 
+# asyncio's own size makes the allocator map fresh memory for every read.
+_CHUNK = 65_536
 _LAST_WORDS = 4000
 # A line that is this many times over the limit is taken for one that never ends.
 _ENDLESS = 16
@@ -85,6 +87,9 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        stdout = self._transport.get_pipe_transport(1)
+        if stdout and hasattr(stdout, "max_size"):
+            stdout.max_size = _CHUNK
 
     def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
         if self._exited.is_set() or self._stdin.is_closing():

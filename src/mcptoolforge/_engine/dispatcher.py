@@ -100,7 +100,9 @@ class Dispatcher:
         for registry in family:
             if registry.relay and registry.relay not in self.relays:
                 self.relays.append(registry.relay)
+                known = set(self._bare_handlers)
                 registry.relay.wrap(self.registry, self._bare_handlers)
+                self._extension_methods |= self._bare_handlers.keys() - known
 
     @property
     def instructions(self) -> str | None:

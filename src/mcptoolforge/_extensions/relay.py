@@ -27,7 +27,7 @@ class Relay(Protocol):
     def health(self) -> dict[str, str]: ...
 
     def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
-        """Put its own handlers around those of one run of `root`."""
+        """Put its own handlers around those of one run of `root`, and add extensions' methods."""
 
     def connected(self, run: Run, purpose: Purpose) -> AbstractAsyncContextManager[None]: ...
 

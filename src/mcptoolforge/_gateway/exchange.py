@@ -32,6 +32,7 @@ class Exchange:
     def __init__(self, call: Call) -> None:
         self._first = call
         self._held = HELD.get()
+        self._stranger = object()
         self.open_questions = 0
 
     @property
@@ -47,7 +48,7 @@ class Exchange:
             return call.caller.identity
         if call.session and call.session.id:
             return call.caller.identity, call.session.id
-        return call.caller.identity if call.caller.principal else id(self)
+        return call.caller.identity if call.caller.principal else self._stranger
 
     def on_notification(self, method: str, params: JSON) -> None:
         call = self.call

@@ -17,7 +17,6 @@ from mcptoolforge._gateway.mirror import Mirror, Overrides
 from mcptoolforge._gateway.routes import Routes
 from mcptoolforge._gateway.upstream import TO_CONNECT, within
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.revisions import SKILLS_EXTENSION
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._server import MCPServer, registry_of
 from mcptoolforge.errors import ConfigurationError, StoreError
@@ -57,13 +56,8 @@ class Gateway:
 
     @property
     def extensions(self) -> JSON:
-        found: JSON = {}
-        for mirror in reversed(self._mirrors):
-            declared = mirror.offer["capabilities"].get("extensions") if mirror.offer else None
-            found |= declared if isinstance(declared, dict) else {}
-        # Its methods are not passed on. The files of skills are, as ordinary resources.
-        found.pop(SKILLS_EXTENSION, None)
-        return found
+        declared = (mirror.extensions for mirror in reversed(self._mirrors))
+        return {key: settings for each in declared for key, settings in each.items()}
 
     def offers(self) -> dict[str, JSON | None]:
         """What each upstream last listed, by the key of its pins."""

@@ -75,10 +75,16 @@ def _checked_items(method: str, items: Any) -> list[JSON]:
     if method != "resources/read":
         for item in items:
             block = item.get("content") if method == "prompts/get" else item
-            kind = block.get("type") if isinstance(block, dict) else None
-            if not (block and isinstance(kind, str) and _BLOCK_FIELDS.get(kind, set()) <= {*block}):
+            if not _is_block(block):
                 raise BadReplyError("its content is malformed")
     return [without_our_meta(item) for item in items]
+
+
+def _is_block(block: Any) -> bool:
+    if not (isinstance(block, dict) and isinstance(block.get("type"), str)):
+        return False
+    has_its_fields = _BLOCK_FIELDS.get(block["type"], set()) <= block.keys()
+    return has_its_fields and isinstance(block.get("text", ""), str)
 
 
 def error_for(call: Call, error: RemoteError) -> ProtocolError:

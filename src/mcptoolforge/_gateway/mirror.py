@@ -85,6 +85,11 @@ class Mirror:
         text: str | None = (self._accepted or self.offer or {}).get("instructions")
         return text
 
+    @property
+    def extensions(self) -> JSON:
+        declared = self.offer["capabilities"].get("extensions") if self.offer else None
+        return declared if isinstance(declared, dict) else {}
+
     async def begin(self, run: Run, *, uses_pins: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
         self.offer = self._accepted = None

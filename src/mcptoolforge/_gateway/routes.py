@@ -30,6 +30,10 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 
 _OF_ONE_ROUND = ("_meta", "inputResponses", "requestState")
+# An extension's method could write, so only those that are known to read are forwarded.
+_READS_OF_EXTENSIONS = dict.fromkeys(
+    ("skills/list", "skills/get", "resources/directory/read"), revisions.SKILLS_EXTENSION
+)
 
 
 class Routes:
@@ -63,6 +67,8 @@ class Routes:
         }
         for method, route in routes.items():
             handlers[method] = partial(self._enter, route, handlers[method])
+        for method in _READS_OF_EXTENSIONS:
+            handlers.setdefault(method, partial(self._enter, self._read_extension, _unknown))
 
     async def _enter(
         self, route: Callable[[Handler, Call], Awaitable[Outcome]], own: Handler, call: Call
@@ -183,6 +189,11 @@ class Routes:
                     session.notify("notifications/roots/list_changed")
         return own(call)
 
+    def _read_extension(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        extension = _READS_OF_EXTENSIONS[call.method]
+        mirrors = [each for each in self._mirrors if extension in each.extensions]
+        return _read_from(mirrors, call) if mirrors else own(call)
+
     async def _follow_task(self, own: Handler, call: Call) -> Outcome:
         name, task_id = await tasks.named_in(call) or (None, None)
         mirror = next((each for each in self._mirrors if each.name == name), None)
@@ -200,6 +211,10 @@ class Routes:
         if "taskId" in task:
             task["taskId"] = call.params["taskId"]
         return outcome_of(call, call.method, task)
+
+
+async def _unknown(call: Call) -> Outcome:
+    raise errors.ProtocolError(METHOD_NOT_FOUND, f"Method not found: {call.method}")
 
 
 async def _forward(mirror: Mirror, changed: JSON, call: Call) -> Outcome:

@@ -11,9 +11,9 @@ import click
 from mcptoolforge._cli.dev.observer import Observer
 from mcptoolforge._cli.dev.records import records_of
 from mcptoolforge._cli.dev.reports import Reporter
+from mcptoolforge._cli.offer import offer_of
 from mcptoolforge._cli.stores import store_of
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._engine.contract import contract_of
 from mcptoolforge._server import configure, dispatcher_of
 from mcptoolforge._store.store import Store
 from mcptoolforge._transports.stdio import claim_stdio
@@ -39,7 +39,7 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
             if store.database.location is None:
                 # Nothing else can read a memory store. This file lasts as long as one would.
                 configure(server, store=scratch_store)
-        contract = contract_of(dispatcher_of(server))
+        contract = offer_of(server, start=False).contract
         reporter.send("contract", contract | {"asks_host": dispatcher_of(server).run.ask_host})
         server.on_event(observer.on_event)
         arguments = (reporter, store_of(server), contract["name"], call_ended)

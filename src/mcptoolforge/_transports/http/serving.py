@@ -46,6 +46,8 @@ def check_exposure(dispatcher: Dispatcher, host: str) -> None:
     if is_loopback(host) or settings.auth:
         return
     has_writes = any(tool.declared.category == "write" for tool in dispatcher.toolbox.served())
+    if dispatcher.relays and not settings.read_only:
+        has_writes = True  # Other servers have not been asked yet, and may add one at any time.
     if has_writes and not settings.allow_anonymous:
         raise ConfigurationError(
             f"The server has write tools, and would listen on {host} with no auth. "

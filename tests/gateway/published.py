@@ -1,0 +1,118 @@
+"""Published servers behind the gateway. `make test-gateway` installs and runs them."""
+
+import contextlib
+import socket
+import subprocess
+
+import pytest
+from gateway.harness import REVISIONS, text_of
+from support.project_cli import REPOSITORY, missing
+from support.stdio import wait_until
+
+from mcptoolforge import errors
+from mcptoolforge.gateway import from_mcp
+from mcptoolforge.testing import MCPTestClient
+
+INSTALLED = REPOSITORY / ".tools/upstreams"
+NODE = str(REPOSITORY / ".tools/node_modules/.bin/node")
+FILESYSTEM, EVERYTHING = (
+    [NODE, str(INSTALLED / f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js")]
+    for name in ("filesystem", "everything")
+)
+each_revision = pytest.mark.parametrize("revision", REVISIONS)
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    if not (INSTALLED / "git").exists():
+        missing("the published servers are not installed: use `make test-gateway`")
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        missing("they run only where loopback is the only network: use `make test-gateway`")
+
+
+def gateway(*command):
+    """As an entry of a file, so that it gets none of this environment's secrets."""
+    return from_mcp({"mcpServers": {"it": {"command": command[0], "args": list(command[1:])}}})
+
+
+@each_revision
+def test_the_filesystem_server(tmp_path, revision):
+    file = tmp_path / "note.txt"
+    write = {"path": str(file), "content": "hello"}
+    with MCPTestClient(gateway(*FILESYSTEM, str(tmp_path)), revision=revision) as client:
+        with pytest.raises(errors.ConfirmationDeclinedError):
+            client.call_tool("write_file", write, answers="decline")
+        assert not file.exists()
+        client.call_tool("write_file", write, answers="accept")
+        assert text_of(client.call_tool("read_text_file", {"path": str(file)})) == "hello"
+        assert len(client.asked) == 2
+
+
+def test_the_git_server(tmp_path):
+    git = ["git", "-C", str(tmp_path), "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "First"], check=True)
+    where = {"repo_path": str(tmp_path)}
+    server = gateway(str(INSTALLED / "git/bin/mcp-server-git"))
+    with MCPTestClient(server, answers="accept") as client:
+        assert "First" in text_of(client.call_tool("git_log", where))
+        assert client.asked == []
+        client.call_tool("git_create_branch", where | {"branch_name": "next"})
+        assert [each["outcome"] for each in client.audit()] == ["ok"]
+    assert b"next" in subprocess.check_output([*git, "branch"])
+
+
+@contextlib.contextmanager
+def everything(transport):
+    if transport == "stdio":
+        yield gateway(*EVERYTHING)
+        return
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def listens():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([*EVERYTHING, transport], env={"PORT": str(port)}) as process:
+        try:
+            wait_until(listens)
+            yield from_mcp(f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}")
+        finally:
+            process.kill()
+
+
+def answer(question):
+    if question.method == "sampling/createMessage":
+        return "A sampled word."
+    if question.method == "roots/list":
+        return "file:///work"
+    return {"name": "Ada"} if "name" in question.schema["properties"] else "accept"
+
+
+@each_revision
+@pytest.mark.parametrize("transport", ["stdio", "streamableHttp", "sse"])
+def test_the_everything_server(transport, revision):
+    with (
+        everything(transport) as server,
+        MCPTestClient(server, revision=revision, answers=answer) as client,
+    ):
+        wait_until(lambda: "trigger-sampling-request" in str(client.list_tools()))
+        assert text_of(client.call_tool("echo", {"message": "hi"})) == "Echo: hi"
+        weather = client.call_tool("get-structured-content", {"location": "Chicago"})
+        assert "temperature" in weather.structured_content
+        client.call_tool("trigger-long-running-operation", {"duration": 0.2, "steps": 2})
+        assert client.progress[0]["total"] == 2
+        sampled = client.call_tool("trigger-sampling-request", {"prompt": "Say."})
+        assert "A sampled word." in text_of(sampled)
+        assert "Ada" in str(client.call_tool("trigger-elicitation-request").content)
+        assert client.get_prompt("simple-prompt").messages
+        assert client.complete("completable-prompt", "department", "E") == ["Engineering"]
+        assert client.read_resource(client.list_resources()[0].uri).content
+        assert "Resource 7" in client.read_resource("demo://resource/dynamic/text/7").content
+
+
+def test_a_task_of_the_older_kind_is_followed():
+    with MCPTestClient(gateway(*EVERYTHING), answers=answer) as client:
+        wait_until(lambda: "simulate-research-query" in str(client.list_tools()))
+        assert "tides" in text_of(client.call_tool("simulate-research-query", {"topic": "tides"}))
