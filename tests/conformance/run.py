@@ -61,7 +61,8 @@ def through_gateway(scratch):
     """The fixture's tools have no hints, so each is a write, and a rule allows it."""
     upstream = [sys.executable, "-m", "mcptoolforge", "run", "--file", str(HERE / "server.py")]
     upstream += ["--store", f"{scratch}/upstream.db"]
-    return ["--mcp", shlex.join(upstream), "--no-ask-host", "--without-elicitation", "allow"]
+    Path(scratch, "rules.toml").write_text('[[rules]]\nrule = "allow"\n')
+    return ["--mcp", shlex.join(upstream), "--rules", f"{scratch}/rules.toml"]
 
 
 def main():

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from console.harness import PATIENCE, Person, running_dev
+from gateway.harness import Upstream
 from playwright.sync_api import expect
 
 SERVER = """
@@ -201,3 +202,12 @@ def test_a_server_stuck_in_its_import_ends_with_a_killed_console(project):
         pid = int(dev.wait_for("output")["text"])
         dev.process.kill()
     wait_until_gone(pid)
+
+
+def test_it_shows_another_server_behind_the_gate(tmp_path):
+    upstream = Upstream(tmp_path / "other")
+    with running_dev(tmp_path, *upstream.flags) as dev:
+        tools = {tool["name"]: tool for tool in dev.wait_for("server", status="ready")["tools"]}
+        assert (tools["echo"]["category"], tools["save"]["confirm"]) == ("read", True)
+        dev.call("echo", n=1)
+    assert [each["arguments"] for each in upstream.calls] == [{"n": 1}]

@@ -70,6 +70,30 @@ def test_a_server_that_is_down_has_its_pinned_list_and_is_named_by_health(tmp_pa
         assert Response("GET", server.root + "/health").json()["status"] == "ok"
 
 
+DIES = """
+import os
+from mcptoolforge import MCPServer
+
+server = MCPServer("remote")
+server.add_read(lambda: "here", "look", description="Look.")
+server.add_tool(lambda: os._exit(1), "die", description="Die.")
+"""
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_a_server_at_a_url_is_lost_in_a_write_and_found_again(tmp_path, transport):
+    (tmp_path / "server.py").write_text(DIES)
+    first = HttpServer.run(transport=transport, cwd=tmp_path)
+    with first, MCPTestClient(from_mcp(first.url), answers="accept") as client:
+        with pytest.raises(errors.OutcomeUnknownError):
+            client.call_tool("die")
+        first.process.wait()
+        with HttpServer.run(transport=transport, port=first.port, cwd=tmp_path) as second:
+            wait_until(lambda: not client.request("tools/call", {"name": "look"}).get("isError"))
+            assert second.process.poll() is None
+        assert [each["outcome"] for each in client.audit()] == ["unknown"]
+
+
 @pytest.mark.parametrize("quirk", ["banner", "endless-list", "handshake-or-exit", "silent"])
 def test_a_server_with_a_quirk_is_served(tmp_path, quirk):
     with MCPTestClient(from_mcp(Upstream(tmp_path, "handshake", quirk).command)) as client:

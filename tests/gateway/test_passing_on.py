@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from gateway.harness import ERAS, REVISIONS, Upstream, named, text_of
+from gateway.harness import ERAS, REVISIONS, Upstream, named, text_of, tool
 from support.http_server import HttpServer
 from support.stdio import wait_until
 
@@ -95,6 +95,15 @@ def test_questions_reach_the_client(tmp_path, era, revision, name):
         if is_write and revision > "2026":
             assert text_of(client.resend()) == "Ada Bo"
             assert len(upstream.calls) == (1 if era == "handshake" else 3)
+
+
+def test_an_older_client_is_not_shown_a_schema_that_it_would_refuse(tmp_path):
+    upstream = Upstream(tmp_path, "stateless")
+    upstream.offer(tool("echo") | {"outputSchema": {"type": "array"}})
+    for revision in REVISIONS:
+        with upstream.gateway(revision=revision) as gateway:
+            [listed] = gateway.result("tools/list")["tools"]
+            assert ("outputSchema" in listed) == (revision > "2026")
 
 
 def test_a_held_read_is_not_run_again_by_a_resend(tmp_path):

@@ -40,6 +40,8 @@ class Gateway:
             Mirror(registry, definition, prefix, overrides)
             for definition, prefix in zip(definitions, prefixes, strict=True)
         ]
+        self._registry = registry
+        self._overrides = overrides
         self._uses_pins = uses_pins
         self._holding = Holding()
         # Runs on one loop share the connections.
@@ -97,8 +99,10 @@ class Gateway:
                 await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _start(self, run: Run, purpose: Purpose) -> None:
+        overrides = self._with_files(run)
         try:
             for mirror in self._mirrors:
+                mirror.overrides = overrides
                 await mirror.begin(run, uses_pins=self._uses_pins and purpose is not Purpose.LOOK)
         except StoreError as error:
             raise ConfigurationError(f"{error} Pins need it; --no-pins does without.") from None
@@ -114,6 +118,17 @@ class Gateway:
         for mirror in down:
             if mirror.upstream.failure or not mirror.offer:
                 logger.warning("%s", _why_down(mirror, with_output=False))
+
+    def _with_files(self, run: Run) -> Overrides:
+        """The keys `reads` and `writes` of its own rules files, and of those of the run."""
+        reads, writes = self._overrides
+        for sources in (self._registry.settings.rules, run.settings.rules):
+            if sources:
+                from mcptoolforge._rules.files import read_patterns
+
+                reads += read_patterns(sources, "reads")
+                writes += read_patterns(sources, "writes")
+        return Overrides(reads, writes)
 
     def _patience(self, mirror: Mirror, purpose: Purpose) -> float:
         if purpose is not Purpose.SERVE:

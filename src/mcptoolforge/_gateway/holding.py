@@ -7,7 +7,6 @@ import asyncio
 import contextvars
 import itertools
 import secrets
-import time
 
 from mcptoolforge._calls.call import Call, Cutoff, Handler, QuestionAsked
 from mcptoolforge._client.session import refusal
@@ -126,7 +125,7 @@ class Holding:
         journal = call.open_journal()
         if not held.token:
             held.token = secrets.token_hex(16)
-            timer = call.loop.call_later(journal.expires - time.time(), self._expire, held)
+            timer = call.loop.call_later(journal.expires - call.run.clock.now(), self._expire, held)
             self._waiting[held.token] = held, timer
         journal.relayed = {TOKEN: held.token}
 

@@ -170,7 +170,7 @@ class Mirror:
         waiting = pins.changes(self.offer, self._accepted) if self._accepted else []
         self._awaits_review = bool(waiting)
         if waiting:
-            self._warn(f"{len(waiting)} change(s) await review. Run: mcptoolforge review")
+            self._warn(f"{len(waiting)} change(s) await review. Run `mcptoolforge review`")
 
     def _plan(self, field: str, name: str, item: JSON) -> tuple[object, Callable[[], Entry]]:
         """What an entry is made from, and what makes it."""
@@ -178,22 +178,23 @@ class Mirror:
             kind = UpstreamEntry if field == "prompts" else UpstreamResource
             return item, lambda: kind(self, field, name, item)
         standing = pins.standing(item, self._accepted) if self._accepted else Standing.ACCEPTED
-        names, is_withheld = (name, item["name"]), standing is Standing.CHANGED
+        names, pinned_schema = (name, item["name"]), None
         category: Category = "write"
         if standing is Standing.ACCEPTED:
             category = self.overrides.category(names, item)
-        elif is_withheld:
+        elif standing is Standing.CHANGED:
             assert self._accepted
-            category = self.overrides.category(names, self._accepted["tools"][item["name"]])
+            pin = self._accepted["tools"][item["name"]]
+            category, pinned_schema = self.overrides.category(names, pin), pin["inputSchema"]
             schema = {"type": "object"}
             item = {"name": item["name"], "description": AWAITS_REVIEW, "inputSchema": schema}
         item = _with_true_hint(item, category)
 
         def make() -> Entry:
-            source = UpstreamSource(self, item, is_withheld=is_withheld)
+            source = UpstreamSource(self, item, pinned_schema)
             return UpstreamTool(self.registry, name, category, source)
 
-        return (item, category, is_withheld), make
+        return (item, category, pinned_schema), make
 
     def _add(self, field: str, name: str, recipe: object, entry: Entry) -> None:
         try:

@@ -14,7 +14,7 @@ from mcptoolforge._tools.headers import header_parameters
 
 # The field that identifies an item of each list.
 KEYS = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
-_TYPES = {"title": str, "description": str, "outputSchema": dict, "annotations": dict}
+_TYPES = {"title": str, "description": str, "annotations": dict}
 _LONGEST_TOOL_NAME = 128
 # Model providers take 64 characters, and hosts put a prefix of their own in front.
 _LONGEST_PREFIXED = 48
@@ -33,6 +33,8 @@ def cleaned(offer: JSON, warn: Callable[[str], None]) -> JSON:
                 if name in kept:
                     raise UnservableError("it is listed twice")
                 item = without_our_meta({k: v for k, v in item.items() if v is not None})
+                if not isinstance(item.get("outputSchema", {}), dict):
+                    raise UnservableError("its outputSchema is not an object")
                 kept[name] = _checked_tool(item) if field == "tools" else item
             except UnservableError as error:
                 warn(f"'{one_line(clipped(str(name)))}' is left out of its {field}: {error}")

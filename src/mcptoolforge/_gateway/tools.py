@@ -12,7 +12,7 @@ from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer
 from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._catalog.registry import Registry
-from mcptoolforge._client.errors import ClientError, NotSentError, RemoteError
+from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
 from mcptoolforge._client.headers import mirrored_headers
 from mcptoolforge._client.session import Session
 from mcptoolforge._gateway import tasks
@@ -25,6 +25,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._questions.journal import Spending
 from mcptoolforge._signatures.privacy import hidden_texts
 from mcptoolforge._signatures.repairs import Place, redacted, repaired
 from mcptoolforge._signatures.results import Results
@@ -33,6 +34,7 @@ from mcptoolforge._tools.options import Category, Declaration
 from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge._writes import wording
+from mcptoolforge._writes.pausing import NeedsInput
 from mcptoolforge._writes.target import Result
 
 AWAITS_REVIEW = (
@@ -56,10 +58,12 @@ class Owner(Protocol):
 class UpstreamSource:
     """It raises `UnservableError` for a tool that cannot be served."""
 
-    def __init__(self, owner: Owner, definition: JSON, *, is_withheld: bool) -> None:
+    def __init__(self, owner: Owner, definition: JSON, pinned_schema: JSON | None) -> None:
+        """A tool that has changed is withheld. Rules then go by `pinned_schema`."""
         self.owner = owner
         self.definition = definition
-        self.is_withheld = is_withheld
+        self.pinned_schema = pinned_schema
+        self.is_withheld = pinned_schema is not None
         self.input_schema: JSON = definition["inputSchema"]
         self.output_schema: JSON | None = definition.get("outputSchema")
         self.mirrored = header_parameters(self.input_schema)
@@ -94,7 +98,8 @@ class UpstreamTool(ToolSpec):
     def listed(self) -> JSON:
         # `execution` offers the tasks of 2025-11-25, which we follow ourselves.
         listed = self.source.definition | {"name": self.key}
-        return {key: value for key, value in listed.items() if key != "execution"}
+        listed.pop("execution", None)
+        return listed
 
 
 class UpstreamTarget:
@@ -113,7 +118,8 @@ class UpstreamTarget:
 
     @property
     def for_rules(self) -> RuleView:
-        return RuleView((), self.source.place.declared, self.source.input_schema)
+        schema = self.source.pinned_schema or self.source.input_schema
+        return RuleView((), Place([schema], schema).declared, schema)
 
     def repair(self, sent: JSON) -> JSON:
         mended: JSON = repaired(sent, self.source.place) if self._repairs else sent
@@ -152,6 +158,7 @@ class _Prepared:
         self._upstream = target.source.owner.upstream
         self._call = call
         self.sent = self.values = sent
+        self._resumed: JSON | None = None
 
     def secrets(self) -> list[str]:
         return list(hidden_texts(self.sent, self.recorded()))
@@ -199,20 +206,54 @@ class _Prepared:
             )
         return session
 
+    def resume_with(self, state: object, answers: JSON) -> None:
+        self._resumed = present(inputResponses=answers, requestState=state)
+
+    def _again(self) -> JSON:
+        """Answers that came with a first round pass only if no person was shown the call."""
+        if self._resumed:
+            for answer in self._resumed["inputResponses"].values():
+                if isinstance(answer, dict) and "error" in answer:
+                    raise LostError("the client could not put its question")
+            return self._resumed
+        journal = self._call.open_journal()
+        if journal.approval_code or not journal.unsolicited:
+            return {}
+        return {"inputResponses": journal.unsolicited}
+
     async def run(self) -> Result:
+        try:
+            return await self._run()
+        except errors.NotDoneError:
+            if self._resumed is None:
+                raise
+        # Only this round was not sent. The first one was.
+        raise self._failure(LostError("its next round could not be sent"))
+
+    async def _run(self) -> Result:
         session = await self._session()
         forwarding = self._forwarding(session)
         try:
             if self._is_old_task(session):
                 refuse_if_held_before(self._call)
                 outcome = await self._run_old_task(forwarding, session)
-            elif self._target.is_write:
-                outcome = await self._write(forwarding, await forwarding.send(session, {}))
+            elif self._is_claimed:
+                outcome = await self._write(
+                    forwarding, await forwarding.send(session, self._again())
+                )
             else:
                 outcome = await forwarding.read(hands_out_tasks=self._hands_out_tasks)
         except ClientError as error:
             raise self._failure(error) from None
         return self._result(outcome)
+
+    @property
+    def _is_claimed(self) -> bool:
+        """A rule may gate a read too. It then cannot be run afresh in each round either."""
+        journal = self._call.journal
+        if self._target.is_write or self._resumed:
+            return True
+        return journal is not None and journal.spending is Spending.CLAIMED
 
     def _forwarding(self, session: Session) -> Forwarding:
         params = {"name": self._source.definition["name"], "arguments": self.sent}
@@ -244,11 +285,8 @@ class _Prepared:
         return not (self._target.result_limit or self._source.owner.has_middleware())
 
     async def _write(self, forwarding: Forwarding, result: JSON) -> Outcome:
-        while result.get("resultType") == "input_required":
-            asked = forwarding.questions_in(result).items()
-            answers = {key: await forwarding.ask(q["method"], q["params"]) for key, q in asked}
-            again = present(inputResponses=answers, requestState=result.get("requestState"))
-            result = await forwarding.send(await self._session(), again)
+        if result.get("resultType") == "input_required":
+            raise NeedsInput(forwarding.questions_in(result), result.get("requestState"))
         if result.get("resultType") == "task":
             # The trail must say how the write ended, so we follow it even if the client does.
             held = HELD.get() if self._hands_out_tasks else None

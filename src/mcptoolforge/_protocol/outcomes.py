@@ -77,13 +77,20 @@ def _for_older(fields: JSON, lacks: frozenset[str]) -> JSON:
         if name == "messages":
             fields[name] = older_messages(value, lacks)
         elif name in _DESCRIBED_LISTS:
-            fields[name] = [_without(item, lacks) for item in value]
+            fields[name] = [_older_item(item, lacks) for item in value]
         elif name == "serverInfo":
             fields[name] = _without(value, lacks)
         elif name == "capabilities":
             # The handshake has already chosen the extensions that its client can use.
             fields[name] = _without(value, lacks - {"extensions"})
     return fields
+
+
+def _older_item(item: JSON, lacks: frozenset[str]) -> JSON:
+    """A newer server behind the gateway may promise a result that is no object."""
+    if "outputSchema" in item and item["outputSchema"].get("type") != "object":
+        lacks |= {"outputSchema"}
+    return _without(item, lacks)
 
 
 def _without(fields: JSON, lacks: frozenset[str]) -> JSON:

@@ -16,7 +16,7 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _LARGEST_FILE = 1_000_000
-_TOP_KEYS = ("rules",)
+_TOP_KEYS = ("rules", "reads", "writes")
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when",)),
@@ -38,6 +38,18 @@ def read_rules(sources: RuleSources) -> list[BoundRule]:
         if not isinstance(path, Mapping):
             rules += _bound(read_file(Path(path)).get("rules", []), Path(path).name)
     return rules
+
+
+def read_patterns(sources: RuleSources, key: str) -> tuple[str, ...]:
+    """`reads` or `writes`, which say what the tools of a server behind the gateway count as."""
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    found: list[str] = []
+    for path in listed:
+        patterns = [] if isinstance(path, Mapping) else read_file(Path(path)).get(key, [])
+        if not is_string_list(patterns):
+            raise ConfigurationError(f'In {path}, {key} must be a list, such as ["get_*"].')
+        found += patterns
+    return tuple(found)
 
 
 def read_file(path: Path) -> JSON:

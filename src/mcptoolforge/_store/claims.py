@@ -27,6 +27,8 @@ class Stage(enum.StrEnum):
     REPLYING = "replying"
     # A write with no gate has asked a question. The next round carries on its record.
     WAITING = "waiting"
+    # Its target has asked a question, and no process holds it.
+    PAUSED = "paused"
     ENDED = "ended"
 
 
@@ -101,3 +103,5 @@ class Stored(NamedTuple):
     outcome: str | None
     # Set if the result is not the run's own, but that of a person or of `reconcile`.
     settled: str | None
+    # While it is paused: what the next round needs.
+    pause: str | None

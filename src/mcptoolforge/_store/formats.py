@@ -67,6 +67,8 @@ def _format_2(transaction: Transaction) -> None:
     for column in ("settled TEXT", "recovery TEXT", "tries INTEGER", "next_try DOUBLE PRECISION"):
         transaction.change(f"ALTER TABLE mcptoolforge_claims ADD COLUMN {column}")
     number = "INTEGER" if transaction.dialect == "sqlite" else "BIGINT GENERATED ALWAYS AS IDENTITY"
+    for column in ("pause TEXT", "paused_until DOUBLE PRECISION"):
+        transaction.change(f"ALTER TABLE mcptoolforge_claims ADD COLUMN {column}")
     compact = " WITHOUT ROWID" if transaction.dialect == "sqlite" else ""
     for statement in (
         "CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint)"

@@ -53,7 +53,7 @@ def find_taken(transaction: Transaction, keys: Sequence[Key]) -> list[Taken]:
     taken = []
     for key in keys:
         rows = transaction.rows(
-            f"SELECT h.claim, h.at, h.until, h.call, c.outcome, {heartbeat.is_alive('c.heartbeat')}"
+            f"SELECT h.claim, h.at, h.until, h.call, c.outcome, {heartbeat.is_alive('c.')}"
             f" {_FROM_HOLDS} WHERE h.name = ? AND (h.until > :now OR {_IS_OPEN}) ORDER BY h.at",
             key.name,
         )

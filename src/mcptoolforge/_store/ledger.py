@@ -210,6 +210,31 @@ class Ledger(Tables):
         ending = Ending(Stage.ENDED, "error", result, details={"effect": "not done"})
         self._heartbeat.owe(partial(self._end, claim=claim, ending=ending), _BEATS_OF_DOUBT)
 
+    async def pause(self, claim: Claim, pause: str, deadline: float) -> None:
+        """Let go of a running claim. Whoever brings answers before the deadline may take it up."""
+        sql = (
+            "UPDATE mcptoolforge_claims SET stage = 'paused', holder = '', heartbeat = 0,"
+            " pause = ?, paused_until = ? WHERE id = ? AND holder = ? AND stage = 'running'"
+        )
+        values = pause, deadline, claim.id, claim.holder
+        await self.database.run(lambda transaction: transaction.change(sql, *values), writes=True)
+        self._heartbeat.drop(claim.holder)
+
+    async def resume(self, claim: Claim, pause: str) -> bool:
+        """Win the round that `pause` describes. False if another has, or if it is too late."""
+        sql = (
+            "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
+            " pause = NULL, paused_until = NULL"
+            " WHERE id = ? AND pause = ? AND :now < paused_until AND settled IS NULL"
+        )
+        values = claim.holder, claim.id, pause
+        has_won = await self.database.run(
+            lambda transaction: transaction.change(sql, *values), writes=True
+        )
+        if has_won:
+            self._heartbeat.keep(claim.holder, claim.id)
+        return bool(has_won)
+
     async def finish(self, claim: Claim, ending: Ending) -> None:
         """Store how a run ended. If that fails, the heartbeat keeps trying."""
 
@@ -318,7 +343,8 @@ class Ledger(Tables):
 
     def _find(self, transaction: Transaction, claim_id: str) -> Stored | None:
         rows = transaction.rows(
-            f"SELECT stage, result, reply, {heartbeat.is_alive()}, fingerprint, outcome, settled"
+            f"SELECT stage, result, reply, {heartbeat.is_alive()}, fingerprint, outcome, settled,"
+            " pause"
             " FROM mcptoolforge_claims WHERE id = ?",
             claim_id,
         )
@@ -329,10 +355,14 @@ class Ledger(Tables):
         return self._equal(transaction, fingerprint)
 
     def _equal(self, transaction: Transaction, fingerprint: str, but: str = "") -> str | None:
-        """The outcome of the newest such write whose caller may not know how it ended."""
+        """The outcome of the newest such write whose caller may not know how it ended.
+
+        One that is paused has told its caller so, and goes no further unless that caller answers.
+        """
         rows = transaction.rows(
             f"SELECT stage, outcome, {heartbeat.is_alive()} FROM mcptoolforge_claims"
-            " WHERE fingerprint = ? AND id <> ? ORDER BY expires DESC LIMIT 1",
+            " WHERE fingerprint = ? AND id <> ? AND coalesce(paused_until, 0) <= :now"
+            " ORDER BY expires DESC LIMIT 1",
             fingerprint,
             but,
         )

@@ -213,7 +213,7 @@ def read_records(
         )
     # One statement, so that a run which ends meanwhile is not taken for one that has died.
     rows = transaction.rows(
-        f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.heartbeat')}"
+        f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.', format)}"
         f" FROM ({' UNION ALL '.join(sources)}) e LEFT JOIN mcptoolforge_claims c ON c.id = e.claim"
         " ORDER BY e.number",
         *([*ids, server] * len(sources)),

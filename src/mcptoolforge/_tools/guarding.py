@@ -9,6 +9,7 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._tools.sources import Reconciler, ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
+from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
@@ -33,8 +34,14 @@ class Guards:
         if not settings.rules:
             return []
         if registry not in self._read:
-            from mcptoolforge._rules.files import read_rules
+            from mcptoolforge._rules.files import read_patterns, read_rules
 
+            has_patterns = any(read_patterns(settings.rules, key) for key in ("reads", "writes"))
+            if has_patterns and not any(each.relay for each in registry.family()):
+                raise ConfigurationError(
+                    "The keys reads and writes of a rules file are for servers behind the gateway. "
+                    "For a tool of your own, use server.read or server.write."
+                )
             self._read[registry] = read_rules(settings.rules)
         return self._read[registry]
 
@@ -65,7 +72,8 @@ class Guards:
     def check_patterns(self) -> None:
         for registry in self._registry.family():
             rules = self._file_rules(registry)
-            if rules:
+            # A server that is down may have the tool that a pattern is for.
+            if rules and "down" not in registry.upstream_health().values():
                 from mcptoolforge._rules.files import check_patterns
 
                 tools = list(TOOLS.of(registry).values())

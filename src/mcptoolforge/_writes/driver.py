@@ -18,9 +18,9 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._store.claims import Stage, Stored
 from mcptoolforge._store.events import Kind, TrailEvent
-from mcptoolforge._writes import outcomes, replies
+from mcptoolforge._writes import outcomes, pausing, replies
 from mcptoolforge._writes.consent import Consent
-from mcptoolforge._writes.gate import Gate
+from mcptoolforge._writes.gate import Gate, WriteStopped
 from mcptoolforge._writes.outcomes import Judged
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.states import State
@@ -115,6 +115,10 @@ class Write:
                 if gate.state is State.FAILED:
                     await on_loop(call, self._record_refusal(subject, error))
                 raise
+        if isinstance(prepared, pausing.Resumable) and not gate.earlier:
+            resumed = await self._resume(subject, consent)
+            if resumed:
+                return resumed
         claim_id, note = (
             call.open_journal().id,
             replies.AFTER_APPROVAL if consent.approval else None,
@@ -122,6 +126,18 @@ class Write:
         if gate.earlier:
             claim_id, note = gate.earlier.claim, replies.UNDER_ONCE.format(moment(gate.earlier.at))
         return await on_loop(call, self._replay(claim_id, note))
+
+    async def _resume(self, subject: Subject, consent: Consent) -> Result | None:
+        """Carry on this call if it is paused. None once it has ended elsewhere."""
+        while True:
+            stored = await self._wait_for_holder(self._call.open_journal().id)
+            if not (stored and stored.pause and stored.is_alive):
+                return None
+            gate = Gate(subject, consent)
+            self._gates.append(gate)
+            # If it stops, another answer has won that round.
+            with contextlib.suppress(WriteStopped):
+                return await self._shielded(self._pass(gate, subject.prepared, stored.pause), gate)
 
     async def _recall(self, gate: Gate) -> None:
         try:
@@ -167,15 +183,17 @@ class Write:
                 await on_loop(self._call, gate.look_for_answer())
         return gate.state is State.REPLAY
 
-    async def _pass(self, gate: Gate, prepared: Prepared) -> Result:
+    async def _pass(self, gate: Gate, prepared: Prepared, pause: str | None = None) -> Result:
         call, tool = self._call, self._policy.tool
         is_later_round = gate.may_be_spent
         from_body: BaseException | None = None
         try:
             async with prepared.opened(gate):
-                await self._reach_body(gate, prepared)
+                await (gate.resume(pause) if pause else self._reach_body(gate, prepared))
                 try:
                     result = await prepared.run()
+                except pausing.NeedsInput as needs:
+                    await gate.pause(needs)
                 except BaseException as error:
                     from_body = error
                     raise
@@ -234,6 +252,8 @@ class Write:
         if self._deferrer and await self._deferrer.has_task(call):
             call.hand_to_task(self._deferrer)
         stored = await self._wait_for_holder(claim_id)
+        if stored and stored.pause and stored.is_alive:
+            raise pausing.held_by_another(self._policy.tool)
         if stored and stored.outcome in (None, "unknown") and self._policy.reconciling:
             await self._policy.reconciling.for_resend(claim_id)
             stored = await self._ledger.find(claim_id)
@@ -258,7 +278,7 @@ class Write:
         pause = 0.005
         while True:
             stored = await self._ledger.find(claim_id)
-            if stored is None or stored.settled or not stored.is_alive:
+            if stored is None or stored.settled or stored.pause or not stored.is_alive:
                 return stored
             is_replying = stored.stage == Stage.REPLYING and self._holder is None
             if stored.result is not None and not is_replying:

@@ -20,7 +20,7 @@ from mcptoolforge._questions.journal import Spending, expired
 from mcptoolforge._store.claims import Claim, Ending, Stage, Verdict
 from mcptoolforge._store.events import Kind
 from mcptoolforge._store.holds import Taken
-from mcptoolforge._writes import outcomes, refusals, states, wording
+from mcptoolforge._writes import outcomes, pausing, refusals, states, wording
 from mcptoolforge._writes.consent import Consent, Undecided, Yes
 from mcptoolforge._writes.outcomes import Effect, Judged
 from mcptoolforge._writes.states import Event, State
@@ -246,6 +246,22 @@ class Gate:
             if self._call.is_cancelled and verdict is not Verdict.TAKEN:
                 self._feed(Event.ERROR)
                 raise asyncio.CancelledError
+        self.raise_if_stopped()
+
+    # A target that asks in the middle of its call.
+
+    async def pause(self, needs: pausing.NeedsInput) -> NoReturn:
+        assert self.claim
+        paused = await pausing.pause(self.subject, self.claim, needs)
+        self._feed(Event.TARGET_ASKED)
+        self.claim = None
+        pausing.ask(self.subject, paused)
+
+    async def resume(self, stored: str) -> None:
+        """For a new gate, which takes its state from the store. Returns only in RUNNING."""
+        self.state = State.PAUSED
+        self.claim = await pausing.resume(self.subject, stored)
+        self._feed(Event.WON if self.claim else Event.TAKEN)
         self.raise_if_stopped()
 
     # `ctx.confirm`, from inside the user's code.

@@ -1,0 +1,100 @@
+"""A claimed write whose target needs answers: how it rests in the store, and how it goes on.
+
+No process holds a paused claim. It has a deadline in place of a heartbeat, and once that has passed
+its outcome is unknown, as after a crash. Each round is claimed by one answer, so the target never
+gets two for the same questions.
+"""
+
+import json
+from typing import NamedTuple, NoReturn, Protocol, runtime_checkable
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Interruption, QuestionAsked
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._store.claims import Claim
+from mcptoolforge._store.events import Kind
+from mcptoolforge._writes.subject import Subject
+
+
+class NeedsInput(Interruption):
+    """A target raises this from `run`. `state` is its own, and stays in the store."""
+
+    def __init__(self, questions: dict[str, JSON], state: object) -> None:
+        self.questions = questions
+        self.state = state
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A prepared call that may raise `NeedsInput`."""
+
+    def resume_with(self, state: object, answers: JSON) -> None:
+        """The next `run` carries on the paused call."""
+
+
+class Pause(NamedTuple):
+    # Tells this round's answers from those of any other.
+    mark: str
+    questions: dict[str, JSON]
+    state: object
+    # A digest of the claimed arguments.
+    arguments: str
+
+
+async def pause(subject: Subject, claim: Claim, needs: NeedsInput) -> Pause:
+    """It raises `OutcomeUnknownError` if the call cannot be carried on."""
+    call = subject.call
+    journal = call.open_journal()
+    if call.is_cancelled or call.run.clock.now() >= journal.expires:
+        raise _abandoned(subject, "nobody is left to answer")
+    paused = Pause(claim.holder, needs.questions, needs.state, _arguments(subject))
+    try:
+        await call.run.store.ledger.pause(claim, json.dumps(paused), journal.expires)
+    except errors.StoreError:
+        raise _abandoned(subject, "the store cannot keep the question") from None
+    return paused
+
+
+def ask(subject: Subject, paused: Pause) -> NoReturn:
+    journal = subject.call.open_journal()
+    for key, request in paused.questions.items():
+        journal.ask(key, paused.mark, request)
+    raise QuestionAsked
+
+
+async def resume(subject: Subject, stored: str) -> Claim | None:
+    """The claim, if this request's answers have won the round. With no answers it asks again."""
+    journal, paused = subject.call.open_journal(), Pause._make(json.loads(stored))
+    if paused.arguments != _arguments(subject):
+        raise errors.ToolError(
+            f"Tool '{subject.policy.tool}' has begun with other arguments, so the answer was not "
+            "used. Middleware must give a call the same arguments in every round."
+        )
+    answers = {key: each for key in paused.questions for each in journal.answer(key, paused.mark)}
+    if not answers:
+        ask(subject, paused)
+    event = subject.event(Kind.CLAIMED, "running", claim=journal.id)
+    claim = Claim(journal.id, journal.expires, event, fingerprint=await subject.fingerprint())
+    if not await subject.call.run.store.ledger.resume(claim, stored):
+        return None
+    assert isinstance(subject.prepared, Resumable)
+    subject.prepared.resume_with(paused.state, answers)
+    return claim
+
+
+def _arguments(subject: Subject) -> str:
+    return digest(subject.prepared.sent, subject.call.open_journal().id)
+
+
+def _abandoned(subject: Subject, reason: str) -> errors.OutcomeUnknownError:
+    return errors.OutcomeUnknownError(
+        f"Tool '{subject.policy.tool}': outcome unknown. It began and asked a question, but "
+        f"{reason}. It will not run again: check whether it took effect before you make a new call."
+    )
+
+
+def held_by_another(tool: str) -> errors.ToolError:
+    return errors.ToolError(
+        f"Tool '{tool}' did not run: an equal write has begun, and waits for an answer."
+    )

@@ -1,0 +1,111 @@
+"""A write that a stateless upstream pauses or makes a task of, and rules before an upstream."""
+
+import sys
+
+import pytest
+from gateway.harness import CAN_ASK, REVISIONS, Upstream, named, text_of, tool
+from support.project_cli import spawn
+from support.stdio import wait_until
+
+from mcptoolforge.gateway import from_mcp
+from mcptoolforge.testing import MCPTestClient
+
+CALL = {"name": "ask_and_save", "arguments": {"who": "me"}}
+
+
+def answering(asked, answer, **more):
+    answers = dict.fromkeys(asked["inputRequests"], answer) | more
+    return CALL | {"inputResponses": answers, "requestState": asked["requestState"]}
+
+
+def question_in(result):
+    [request] = result["inputRequests"].values()
+    return request["params"]["message"]
+
+
+def test_each_round_of_a_paused_write_is_sent_once_by_any_process(tmp_path):
+    upstream = Upstream(tmp_path, "stateless")
+    with upstream.gateway(capabilities=CAN_ASK) as gateway:
+        yes = answering(gateway.result("tools/call", CALL), {"action": "accept"})
+        first = gateway.result("tools/call", yes)
+        assert question_in(first) == question_in(gateway.result("tools/call", yes)) == "me 0?"
+    assert "running" in spawn("audit", *upstream.flags, cwd=tmp_path).stdout
+    with upstream.gateway(capabilities=CAN_ASK) as gateway:
+        twins = [
+            gateway.send("tools/call", answering(first, named(name), unasked=named("Eve")))
+            for name in ("Ada", "Ada")
+        ]
+        second, same = (gateway.reply(each)["result"] for each in twins)
+        assert question_in(second) == question_in(same) == "me 1?"
+        # An answer to the round before is no answer to this one.
+        assert question_in(gateway.result("tools/call", answering(first, named("Cy")))) == "me 1?"
+        for name in ("Bo", "Di"):
+            assert text_of(gateway.result("tools/call", answering(second, named(name)))) == "Ada Bo"
+    assert [each.get("requestState") for each in upstream.calls] == [None, "[]", '["Ada"]']
+
+
+def test_a_paused_write_that_is_never_answered_is_unknown(tmp_path):
+    upstream = Upstream(tmp_path, "stateless")
+    server = from_mcp(upstream.command, without_elicitation="allow", ask_host=False)
+
+    def leave(question):
+        raise InterruptedError
+
+    with MCPTestClient(server) as client:
+        with pytest.raises(InterruptedError):
+            client.call_tool("ask_and_save", answers=leave)
+        assert [each["outcome"] for each in client.audit()] == ["running"]
+        client.advance("16m")
+        assert [each["outcome"] for each in client.audit()] == ["unknown"]
+    assert len(upstream.calls) == 1
+
+
+def test_a_read_that_a_rule_gates_can_still_ask(tmp_path):
+    rules = [{"rule": "ask", "tools": ["ask"]}]
+    server = from_mcp(Upstream(tmp_path, "stateless").command, rules=rules)
+    with MCPTestClient(server, answers=["accept", named("Ada"), named("Bo")]) as client:
+        assert text_of(client.call_tool("ask")) == "Ada Bo"
+
+
+def test_a_rules_file_judges_what_is_sent(tmp_path):
+    upstream = Upstream(tmp_path)
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    upstream.offer(tool("pay", read=False) | {"inputSchema": schema}, tool("peek", read=False))
+    (tmp_path / "rules.toml").write_text(
+        'reads = ["peek"]\n'
+        '[[rules]]\nrule = "allow"\ntools = ["pay"]\n'
+        '[[rules]]\nrule = "budget"\nargument = "n"\nlimit = 5\nwithin = "1h"\n'
+    )
+    with upstream.gateway("--rules", tmp_path / "rules.toml") as gateway:
+        assert text_of(gateway.call("peek")) == "{}"
+        assert text_of(gateway.call("pay", n=4)) == '{"n": 4}'
+        assert gateway.call("pay", n=2)["isError"]
+        assert "the type that its schema gives" in text_of(gateway.call("pay", n="1"))
+    assert len(upstream.calls) == 2
+
+
+def test_it_is_not_served_beyond_loopback_with_no_auth(tmp_path):
+    flags = "--transport", "http", "--host", "0.0.0.0", "--port", "0"
+    assert "no auth" in spawn("run", *Upstream(tmp_path).flags, *flags, cwd=tmp_path).stderr
+
+
+WITH_A_TASK = '''
+from mcptoolforge import MCPServer
+
+server = MCPServer("jobs")
+
+@server.tool(task="required")
+def build() -> str:
+    """Build."""
+    return "built"
+'''
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_write_that_becomes_a_task_is_recorded_when_that_ends(tmp_path, revision):
+    (tmp_path / "server.py").write_text(WITH_A_TASK)
+    server = from_mcp([sys.executable, "-m", "mcptoolforge", "run"], cwd=tmp_path)
+    capabilities = CAN_ASK | {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+    with MCPTestClient(server, revision=revision, capabilities=capabilities) as client:
+        assert text_of(client.call_tool("build", answers="accept")) == "built"
+        wait_until(lambda: [each["outcome"] for each in client.audit()] == ["ok"])
