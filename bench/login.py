@@ -1,4 +1,8 @@
-"""Calls a second with tokens from `Login`, beside the same server with no auth."""
+"""Calls a second with tokens from `Login`, beside the same server with no auth.
+
+The difference is smaller than a machine's drift from one second to the next. So the servers run at
+the same time on one core, which gives each an equal share, and each turn has new processes.
+"""
 
 import base64
 import contextlib
@@ -8,7 +12,7 @@ import json
 import re
 import tempfile
 import threading
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -17,8 +21,8 @@ import httpx2
 from bench import driver
 from bench.over_http import load
 
-TURNS = 25
-SECONDS = 1
+TURNS = 7
+SECONDS = 4
 PEOPLE = 100
 VERIFIER = "v" * 43
 
@@ -60,28 +64,39 @@ def log_in(browser):
     return browser.post("token", data=form).json()["access_token"]
 
 
+def one_turn(env, tokens):
+    """The rate of each case. The tokens outlast the processes, since they are in the store."""
+    cases = {
+        "No auth": ({}, [""]),
+        "No auth again, to show the noise": ({}, [""]),
+        "`Login`, one token": (env, tokens[:1]),
+        f"`Login`, {PEOPLE} tokens in turn": (env, tokens),
+    }
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(cases)) as threads:
+        with driver.pinned(driver.CORES[0]):
+            ports = [
+                stack.enter_context(driver.over_http(driver.OURS, own))[1]
+                for own, _ in cases.values()
+            ]
+        sent = [each for _, each in cases.values()]
+        for seconds in (1, SECONDS):  # The first warms them up.
+            figures = list(threads.map(load, ports, sent, [seconds] * len(cases)))
+    return {name: rate for name, (rate, _) in zip(cases, figures, strict=True)}
+
+
 def main():
     provider = http.server.HTTPServer(("127.0.0.1", 0), Provider)
     threading.Thread(target=provider.serve_forever, daemon=True).start()
-    rates = defaultdict(list)
-    with contextlib.ExitStack() as stack, driver.pinned(driver.CORES[0]):
-        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="."))
+    with tempfile.TemporaryDirectory(dir=".") as folder:
         env = {"BENCH_VARIANT": "login", "MCPTOOLFORGE_STORE": f"{folder}/store.db"}
         env["BENCH_PROVIDER"] = f"http://127.0.0.1:{provider.server_port}"
-        _, plain = stack.enter_context(driver.over_http(driver.OURS))
-        _, guarded = stack.enter_context(driver.over_http(driver.OURS, env))
-        with httpx2.Client(base_url=f"http://127.0.0.1:{guarded}/oauth/") as browser:
-            tokens = [log_in(browser) for _ in range(PEOPLE)]
-        cases = {
-            "No auth": (plain, [""]),
-            "`Login`, one token": (guarded, tokens[:1]),
-            f"`Login`, {PEOPLE} tokens in turn": (guarded, tokens),
-        }
-        for _ in range(TURNS + 1):
-            for name, (port, sent) in cases.items():
-                rates[name].append(load(port, sent, SECONDS)[0])
+        with driver.over_http(driver.OURS, env) as (_, port):
+            url = f"http://127.0.0.1:{port}"
+            with httpx2.Client(base_url=f"{url}/oauth/") as browser:
+                tokens = [log_in(browser) for _ in range(PEOPLE)]
+        turns = [one_turn(env | {"BENCH_URL": url}, tokens) for _ in range(TURNS)]
     rows = []
-    for name, (_warming, *turns) in rates.items():
-        shares = [own / bare for own, bare in zip(turns, rates["No auth"][1:], strict=True)]
-        rows.append([name, f"{median(turns):,.0f}", f"{median(shares):.0%}"])
-    driver.show(f"Login, {TURNS} turns", ["Median", "Calls/s", "Of no auth"], rows)
+    for name in list(turns[0])[1:]:
+        shares = [turn[name] / turn["No auth"] for turn in turns]
+        rows.append([name, *(f"{pick(shares):.0%}" for pick in (median, min, max))])
+    driver.show(f"Login, {TURNS} turns", ["Rate, of no auth", "Median", "Least", "Most"], rows)

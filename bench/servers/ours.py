@@ -34,11 +34,8 @@ if variant == "jwt":
 if variant == "login":
     from mcptoolforge.auth import Login
 
-    ours = {
-        "client_id": "bench",
-        "client_secret": "bench",
-        "url": f"http://127.0.0.1:{sys.argv[1]}",
-    }
+    url = os.environ.get("BENCH_URL", f"http://127.0.0.1:{sys.argv[1]}")
+    ours = {"client_id": "bench", "client_secret": "bench", "url": url}
     provider, roles = os.environ["BENCH_PROVIDER"], {"*": ["read", "write"]}
     options = {"auth": Login.github(**ours, allow=["*"], roles=roles, base_url=provider)}
 
