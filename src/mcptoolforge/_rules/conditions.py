@@ -79,7 +79,8 @@ def _definition_of(fn: Any) -> ast.AST | None:
             parts = [part for part in ast.walk(node.body) if isinstance(part, ast.expr)]
             if not places.isdisjoint((part.lineno, part.col_offset) for part in parts):
                 return node
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == code.co_name:
+            # By its name too, since a lambda in a decorator may be on the function's first line.
             first_line = min(each.lineno for each in (node, *node.decorator_list))
             if first_line == code.co_firstlineno:
                 return node
