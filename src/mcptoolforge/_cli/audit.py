@@ -3,6 +3,7 @@
 import dataclasses
 import heapq
 import itertools
+import json
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -15,10 +16,10 @@ from mcptoolforge._cli import records
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, list_option, with_target
 from mcptoolforge._cli.terminal import echo, json_option
-from mcptoolforge._cli.verify import echo_checkpoints, verify
+from mcptoolforge._cli.verify import NO_CHECKPOINT, echo_checkpoints, verify
 from mcptoolforge._rules.kinds import seconds_in
 from mcptoolforge._store.store import Store
-from mcptoolforge._store.trail import Query, Record, View
+from mcptoolforge._store.trail import Query, Record, View, readable_caller
 from mcptoolforge.errors import ConfigurationError
 
 _IN_A_TABLE = 50
@@ -71,7 +72,7 @@ class _Selection:
         caller = record.caller
         names = {
             caller,
-            record.as_json()["caller"],
+            readable_caller(caller),
             records.who(caller),
             records.names_of(caller)[1],
         }
@@ -116,7 +117,7 @@ class _Selection:
     "against",
     metavar="[CHECKPOINT]",
     is_flag=False,
-    flag_value="",
+    flag_value=NO_CHECKPOINT,
     help="Check that no event was changed, removed or moved.",
 )
 @click.option("--checkpoint", is_flag=True, help="Print a line to keep elsewhere, for --verify.")
@@ -128,20 +129,34 @@ def command(target: Target, name: str | None, limit: int | None, **flags: Any) -
     ]
     if chosen[1:]:
         raise click.UsageError("Give only one of --json, --jsonl and --csv.")
+    is_about_chain = flags["against"] is not None or flags["checkpoint"]
+    is_filtered = any(flags[each] for each in ("since", "until", "tool", "caller", "outcome"))
+    if is_about_chain and (chosen or limit or is_filtered):
+        raise click.UsageError(
+            "--verify and --checkpoint are about the whole trail, and take no filter or format."
+        )
     with stores_for(target, name) as stores:
-        found = [store for store in stores if exists(store)]
         if flags["against"] is not None:
-            verify(found, flags["against"])
+            # So that the checkpoint alone can be appended to a file.
+            verify(stores, flags["against"], on_stderr=flags["checkpoint"])
         if flags["checkpoint"]:
-            echo_checkpoints(found)
-        if flags["against"] is not None or flags["checkpoint"]:
+            echo_checkpoints(stores)
+        if is_about_chain:
             return
+        found = [store for store in stores if exists(store)]
+        if chosen and not found and "store" in target.options:
+            echo(f"There is no store at {target.options['store']}.", err=True)
         query = Query(flags["view"], flags["since"], flags["until"], flags["tool"] or ())
         selection = _Selection(found, query, flags["caller"], flags["outcome"])
-        if chosen:
-            chosen[0](selection.newest(limit)[0] if limit else selection.records())
-        else:
-            _echo_table(selection, limit or _IN_A_TABLE, stores[0].database.location)
+        try:
+            if chosen:
+                chosen[0](selection.newest(limit)[0] if limit else selection.records())
+            else:
+                _echo_table(selection, limit or _IN_A_TABLE, stores[0].database.location)
+        except json.JSONDecodeError:
+            raise click.ClickException(
+                "An event in the store cannot be read. `audit --verify` says which was changed."
+            ) from None
 
 
 def _echo_table(selection: _Selection, limit: int, location: str | None) -> None:

@@ -18,7 +18,7 @@ from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST
 from mcptoolforge._rules.bound import functions_of
-from mcptoolforge._server import dispatcher_of
+from mcptoolforge._server import configure, dispatcher_of
 from mcptoolforge._store.database import Role
 from mcptoolforge._store.locations import MEMORY
 from mcptoolforge._store.store import Store
@@ -29,6 +29,7 @@ from mcptoolforge._writes.explaining import explain
 @click.argument("tool")
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
 @with_target
+@click.option("--name", help="The name that the server runs under.")
 @click.option("--caller", metavar="SUBJECT", help="A caller over HTTP. Default: the local user.")
 @click.option("--issuer", default="", help="That caller's issuer.")
 @list_option("--scopes", help="That caller's scopes. Default: those that the tool needs.")
@@ -37,6 +38,7 @@ def command(
     target: Target,
     tool: str,
     arguments: JSON,
+    name: str | None,
     caller: str | None,
     issuer: str,
     scopes: list[str] | None,
@@ -46,8 +48,11 @@ def command(
 
     Only the rules' conditions are run: not the tool, its validator or middleware.
     """
+    if caller is None and (issuer or scopes):
+        raise click.UsageError("--issuer and --scopes go with --caller.")
     with prints_to_stderr(), contextlib.ExitStack() as stack:
         server = target.load()
+        configure(server, name)
         dispatcher = dispatcher_of(server)
         dispatcher.check()
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
@@ -64,9 +69,9 @@ def command(
     if as_json:
         echo_json(explained)
         return
-    for name in ("decision", "rule", "why"):
-        if explained[name]:
-            echo(one_line(f"{name.capitalize()}: {explained[name]}"))
+    for field in ("decision", "rule", "why"):
+        if explained[field]:
+            echo(one_line(f"{field.capitalize()}: {explained[field]}"))
     for budget in explained["budgets"]:
         echo(one_line(f"Left: {budget['left']} of {budget['budget']}"))
 

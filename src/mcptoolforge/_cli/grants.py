@@ -1,7 +1,6 @@
 """`mcptoolforge grants`: the yeses that people have given in advance."""
 
 import asyncio
-import getpass
 from datetime import UTC, datetime
 
 import click
@@ -9,8 +8,17 @@ import click
 from mcptoolforge._cli.records import who
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, one_line
+from mcptoolforge._cli.terminal import (
+    echo,
+    echo_json,
+    echo_table,
+    json_option,
+    one_line,
+    person_at_terminal,
+)
+from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.grants import StoredGrant
+from mcptoolforge._store.trail import readable_caller
 
 
 @click.command()
@@ -34,25 +42,24 @@ def command(target: Target, name: str | None, revoke: str | None, as_json: bool)
             raise click.ClickException(
                 f"No grant {one_line(revoke)} stands. `mcptoolforge grants` lists those that do."
             )
-        by = f"{getpass.getuser()} (terminal)"
+        by = person_at_terminal()
         count = sum(asyncio.run(store.grants.revoke(grant, by)) for store, grant in chosen)
         echo(f"Revoked {count} grant{'' if count == 1 else 's'}.")
 
 
 def _echo_grants(grants: list[StoredGrant], as_json: bool) -> None:
     if as_json:
-        echo_json(
-            [
-                grant._asdict()
-                | {"expires": datetime.fromtimestamp(grant.expires, UTC).isoformat()}
-                for grant in grants
-            ]
-        )
+        echo_json([_as_json(grant) for grant in grants])
     elif grants:
         echo_table([("ID", "WHO", "TOOL", "CALLS LEFT", "EXPIRES"), *map(_row, grants)])
         echo("\nEnd one with: mcptoolforge grants --revoke ID")
     else:
         echo("No grants stand.")
+
+
+def _as_json(grant: StoredGrant) -> JSON:
+    expires = datetime.fromtimestamp(grant.expires, UTC).isoformat(timespec="milliseconds")
+    return grant._asdict() | {"caller": readable_caller(grant.caller), "expires": expires}
 
 
 def _row(grant: StoredGrant) -> tuple[str, ...]:

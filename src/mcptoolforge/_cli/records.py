@@ -13,6 +13,7 @@ from typing import Any
 from mcptoolforge._cli.terminal import echo_table, printable
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._store.events import Kind
 from mcptoolforge._store.trail import DETAILS, Record
 
 _COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
@@ -89,9 +90,15 @@ def _row(record: Record) -> tuple[str, ...]:
         record.decision,
         outcome_of(record),
         clipped(arguments_of(record), 60),
-        clipped(record.question or record.details.get("rule") or "", 100),
+        clipped(_question_or_reason(record), 100),
         record.place.record,
     )
+
+
+def _question_or_reason(record: Record) -> str:
+    if record.kind in (Kind.REFUSED, Kind.BROKEN):
+        return str(record.details.get("result", ""))
+    return record.question or record.details.get("rule") or ""
 
 
 def outcome_of(record: Record) -> str:

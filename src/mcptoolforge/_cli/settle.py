@@ -1,7 +1,6 @@
 """`mcptoolforge settle`: a person's word on a write whose outcome is not known."""
 
 import asyncio
-import getpass
 import sys
 from datetime import datetime
 
@@ -10,7 +9,7 @@ import click
 from mcptoolforge._cli import records
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line
+from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_terminal
 from mcptoolforge._store.settling import Refusal
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import Record
@@ -63,7 +62,7 @@ def _settle(
     verdict = "took effect" if happened else "did NOT take effect"
     if not ask_yes_or_no(f"{_described(record)}\n\nYou say that this write {verdict}."):
         raise click.ClickException("Nothing was recorded.")
-    settlement = by_a_person(f"{getpass.getuser()} (terminal)", happened, note)
+    settlement = by_a_person(person_at_terminal(), happened, note)
     _refuse_if(asyncio.run(store.settling.settle_record(record_id, settlement)), record_id)
     echo("Settled." if happened else "Settled. What it held of keys and budgets is free again.")
 

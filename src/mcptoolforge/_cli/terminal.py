@@ -1,6 +1,7 @@
 """Writing to a terminal: a server's text is shown there, and must not steer it."""
 
 import contextlib
+import getpass
 import json
 import os
 import re
@@ -39,6 +40,14 @@ def echo_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         echo(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def person_at_terminal() -> str:
+    """Their name for the trail."""
+    try:
+        return f"{getpass.getuser()} (terminal)"
+    except (KeyError, OSError, ImportError):  # A container may run as a user that has no name.
+        return "a user with no name (terminal)"
 
 
 def ask_yes_or_no(question: str) -> bool:

@@ -30,6 +30,11 @@ _OF_FORMAT_1 = (
 )
 
 
+def readable_caller(caller: str) -> str:
+    is_named = caller.startswith("[")  # By an issuer and a subject, in escapes.
+    return json.dumps(json.loads(caller), ensure_ascii=False) if is_named else caller
+
+
 class Place(NamedTuple):
     """Where an event stands in the trail's order. Records of format 1 have the number 0."""
 
@@ -52,14 +57,10 @@ class Record(NamedTuple):
     details: Mapping[str, Any]
 
     def as_json(self) -> dict[str, Any]:
-        is_named = self.caller.startswith("[")  # By an issuer and a subject, in escapes.
-        caller = (
-            json.dumps(json.loads(self.caller), ensure_ascii=False) if is_named else self.caller
-        )
         return {
             "at": self.place.at,
             "id": self.place.record,
-            "caller": caller,
+            "caller": readable_caller(self.caller),
             "tool": self.tool,
             "arguments": json.loads(self.arguments),
             "question": self.question,

@@ -38,7 +38,8 @@ async def explain(call: Call, policy: Policy, prepared: Prepared) -> JSON:
         verdict = await _judge(terms, prepared)
     except RuleRefusedError as refusal:
         rules = (rule for rule in policy.rulebook.rules if rule.label == refusal.rule)
-        verdict = {"decision": "deny", "rule": _in_words(next(rules)), "why": str(refusal)}
+        why = str(refusal).removeprefix(f"Tool '{policy.tool}' did not run. ")
+        verdict = {"decision": "deny", "rule": _in_words(next(rules)), "why": why}
     budgets = []
     for share, rule in terms.shares.items():
         assert isinstance(rule.rule, Budget)
