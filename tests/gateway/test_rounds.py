@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from gateway.harness import CAN_ASK, REVISIONS, Upstream, named, text_of, tool
+from support.postgres import postgres as postgres
 from support.project_cli import spawn
 from support.stdio import wait_until
 
@@ -23,8 +24,11 @@ def question_in(result):
     return request["params"]["message"]
 
 
-def test_each_round_of_a_paused_write_is_sent_once_by_any_process(tmp_path):
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_each_round_of_a_paused_write_is_sent_once_by_any_process(tmp_path, request, kind):
     upstream = Upstream(tmp_path, "stateless")
+    if kind == "postgres":
+        upstream.flags += ["--store", request.getfixturevalue("postgres").new_database()]
     with upstream.gateway(capabilities=CAN_ASK) as gateway:
         yes = answering(gateway.result("tools/call", CALL), {"action": "accept"})
         first = gateway.result("tools/call", yes)
