@@ -91,8 +91,13 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         if stdout and hasattr(stdout, "max_size"):
             stdout.max_size = _CHUNK
 
+    @property
+    def has_ended(self) -> bool:
+        """This is known a moment before the receiver is told, which waits for the last output."""
+        return self._exited.is_set() or self._stdin.is_closing()
+
     def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
-        if self._exited.is_set() or self._stdin.is_closing():
+        if self.has_ended:
             raise NotSentError("it has ended")
         if self._stdin.get_write_buffer_size() > self._limit:
             raise NotSentError("it has stopped reading its input")
@@ -129,7 +134,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._receiver.receive(brace + rest)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:
+        if fd in (0, 1):
             asyncio.get_running_loop().call_later(_FOR_LAST_OUTPUT, self._report_end)
 
     def process_exited(self) -> None:
@@ -143,7 +148,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
 
     def _report_end(self) -> None:
         code = self._transport.get_returncode()
-        reason = "it closed its output" if code is None else f"it exited with code {code}"
+        reason = "it closed its input or output" if code is None else f"it exited with code {code}"
         self._receiver.lose(reason)
 
     async def close(self) -> None:

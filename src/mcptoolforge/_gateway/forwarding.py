@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from mcptoolforge._calls.call import Call, QuestionAsked
 from mcptoolforge._client.conversation import follow_task, questions_of
@@ -52,16 +52,19 @@ class Forwarding(Exchange):
         if not self.upstream.takes(method, params):
             super().on_notification(method, params)
 
-    async def read(self, *, hands_out_tasks: bool = False) -> Outcome:
+    async def read(
+        self, ready: Callable[[], Awaitable[Session]], *, hands_out_tasks: bool = False
+    ) -> Outcome:
         """For a request that changes nothing. A stateless upstream's rounds are the client's."""
         call = self.call
         again = _answers_in(call) if call.journal else {}
+        session = await ready()
         try:
-            result = await self.send(await self.upstream.ready(), again)
+            result = await self.send(session, again)
         except NotSentError:
-            if self.upstream.is_up or not self.upstream.session:
+            if self.upstream.is_up:
                 raise
-            result = await self.send(await self.upstream.ready(), again)  # It had just ended.
+            result = await self.send(await ready(), again)  # It had just ended.
         kind = result.get("resultType")
         if kind == "input_required":
             journal = call.open_journal()

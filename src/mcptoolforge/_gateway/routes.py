@@ -219,8 +219,9 @@ async def _unknown(call: Call) -> Outcome:
 
 async def _forward(mirror: Mirror, changed: JSON, call: Call) -> Outcome:
     params = {key: value for key, value in call.params.items() if key not in _OF_ONE_ROUND}
+    forwarding = Forwarding(mirror.upstream, call, call.method, params | changed)
     try:
-        return await Forwarding(mirror.upstream, call, call.method, params | changed).read()
+        return await forwarding.read(mirror.upstream.ready)
     except ClientError as error:
         raise _failure(mirror, call, error) from None
 

@@ -242,7 +242,9 @@ class _Prepared:
                     forwarding, await forwarding.send(session, self._again())
                 )
             else:
-                outcome = await forwarding.read(hands_out_tasks=self._hands_out_tasks)
+                outcome = await forwarding.read(
+                    self._session, hands_out_tasks=self._hands_out_tasks
+                )
         except ClientError as error:
             raise self._failure(error) from None
         return self._result(outcome)

@@ -73,7 +73,9 @@ class Upstream:
 
     @property
     def is_up(self) -> bool:
-        return self.session is not None and self.session.failure is None
+        if self.session is None or self.session.failure:
+            return False
+        return not (self._link and self._link.has_ended)
 
     @property
     def problem(self) -> str:
