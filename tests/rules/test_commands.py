@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import threading
 
 import pytest
@@ -174,6 +175,21 @@ def test_explain_reads_the_keys_and_budgets_in_the_store(explain, run, store):
     assert run("audit", "--view", "all", "--json", "--store", store).stdout == trail
 
 
+def test_explain_knows_another_servers_tools(explain, tmp_path):
+    write(tmp_path, {"rules.toml": RULES})
+    other = shlex.join([*COMMAND, "run", "--file", str(tmp_path / "server.py")])
+    flags = "--mcp", other, "--rules", "rules.toml"
+    assert explain("refund", "order=1", "amount:=5", *flags)["why"] == "Fermé."
+    assert not (tmp_path / "paid").exists()
+
+
+def test_explain_starts_the_hooks_that_add_a_tool(explain, run, tmp_path):
+    hook = "@server.on_startup\ndef add():\n    server.add_write(lambda: 1, name='late')\n"
+    write(tmp_path, {"server.py": SHOP + hook})
+    assert "Unknown tool" in run("explain", "late").stderr
+    assert explain("late", "--start")["decision"] == "ask"
+
+
 @pytest.mark.parametrize("place", ["flag", "table", "file named in the table"])
 def test_rules_as_people_save_them(run, explain, tmp_path, place):
     files, flags = {"rules.toml": RULES}, []
@@ -197,7 +213,7 @@ def test_rules_as_people_save_them(run, explain, tmp_path, place):
 def test_a_faulty_rule_is_named(run, tmp_path, command):
     write(tmp_path, {"rules.toml": RULES.replace("ref*", "refnud")})
     result = run(*command.split(), "--rules", "rules.toml")
-    assert (result.exit_code, "rule 1 in rules.toml" in result.stderr) == (1, True)
+    assert (result.exit_code, "rule 1 in rules.toml" in result.output) == (1, True)
 
 
 def test_list_and_inspect_show_rules(run):

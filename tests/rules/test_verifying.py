@@ -160,6 +160,20 @@ def test_an_appended_event_waits_for_a_server_and_is_then_chained(serve, audit, 
     assert "verifies: 6 events" in success(audit("--verify"))
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_records_of_format_1_are_counted_apart(serve, audit, store):
+    serve(1)
+    edit(
+        store,
+        "INSERT INTO mcptoolforge_audit"
+        " (id, server, at, caller, tool, arguments, decision, outcome)"
+        " VALUES ('early', 'shop', 1e9, 'local', 'refund', '{}', 'accepted', 'ok')",
+    )
+    assert "early" in success(audit())
+    said = success(audit("--verify"))
+    assert "verifies: 3 events" in said and "never chained: 1." in said
+
+
 def test_an_old_key_is_needed_until_retention_has_taken_its_events(serve, audit, monkeypatch):
     serve(1, days_ago=10)
     monkeypatch.setenv("MCPTOOLFORGE_KEYS", f"{NEW_KEY}, {OLD_KEY}")

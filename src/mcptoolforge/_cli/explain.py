@@ -9,6 +9,7 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import NO_CLIENT, Call
 from mcptoolforge._calls.callers import LOCAL, Caller, Principal
 from mcptoolforge._cli.call import parse_arguments, typed_arguments
+from mcptoolforge._cli.offer import start_option
 from mcptoolforge._cli.stores import exists, stores_of
 from mcptoolforge._cli.target import Target, list_option, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
@@ -33,6 +34,7 @@ from mcptoolforge._writes.explaining import explain
 @click.option("--caller", metavar="SUBJECT", help="A caller over HTTP. Default: the local user.")
 @click.option("--issuer", default="", help="That caller's issuer.")
 @list_option("--scopes", help="That caller's scopes. Default: those that the tool needs.")
+@start_option
 @json_option
 def command(
     target: Target,
@@ -42,6 +44,7 @@ def command(
     caller: str | None,
     issuer: str,
     scopes: list[str] | None,
+    start: bool,
     as_json: bool,
 ) -> None:
     """Show what the rules decide of a call, and what is left of each budget.
@@ -54,18 +57,15 @@ def command(
         server = target.load()
         configure(server, name)
         dispatcher = dispatcher_of(server)
-        dispatcher.check()
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
         empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, Role.SERVER)))
         dispatcher.run.borrow_store(next(filter(_knows_rules, stores), empty))
-        who = LOCAL
+        principal = None
         if caller is not None:
-            needed = dispatcher.toolbox.find(tool, LOCAL).spec.scopes
-            principal = Principal(caller, issuer, needed if scopes is None else scopes)
-            who = Caller.of(principal, dispatcher.run.settings.implied_scopes)
+            principal = Principal(caller, issuer, scopes or ())
             dispatcher.run.transport = "http"
         with exiting_if_misconfigured():
-            explained = asyncio.run(_explain(dispatcher, tool, arguments, who))
+            explained = asyncio.run(_explain(dispatcher, tool, arguments, principal, start))
     if as_json:
         echo_json(explained)
         return
@@ -83,17 +83,31 @@ def _knows_rules(store: Store) -> bool:
     return store.database.format > 1
 
 
-async def _explain(dispatcher: Dispatcher, name: str, arguments: JSON, caller: Caller) -> JSON:
-    served = dispatcher.toolbox.find(name, LOCAL)
-    sent = typed_arguments(served.spec, arguments)
-    params, client = {"name": name, "arguments": sent}, Client(NEWEST, {}, None, None)
-    about = 0, "tools/call", params, client, caller
-    call = Call(dispatcher.run, *about, NO_CLIENT, dispatcher.resources.contents)
-    try:
-        caller.require(served.spec.scopes)
-    except errors.InsufficientScopeError as refusal:
-        return {"decision": "deny", "rule": None, "why": str(refusal), "budgets": []}
-    conditions = functions_of(served.rulebook.rules if served.rulebook else [])
-    needs_hooks = any(each.dependencies or each.contexts for each in conditions)
+async def _explain(
+    dispatcher: Dispatcher, name: str, arguments: JSON, principal: Principal | None, start: bool
+) -> JSON:
+    # Another server's tools are not known until it is connected.
+    needs_hooks = start or bool(dispatcher.relays) or _conditions_need_hooks(dispatcher, name)
     async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
+        dispatcher.check()
+        served = dispatcher.toolbox.find(name, LOCAL)
+        caller = LOCAL
+        if principal:
+            scopes = principal.scopes or served.spec.scopes
+            principal = Principal(principal.subject, principal.issuer, scopes)
+            caller = Caller.of(principal, dispatcher.run.settings.implied_scopes)
+        try:
+            caller.require(served.spec.scopes)
+        except errors.InsufficientScopeError as refusal:
+            return {"decision": "deny", "rule": None, "why": str(refusal), "budgets": []}
+        sent = typed_arguments(served.spec, arguments)
+        params, client = {"name": name, "arguments": sent}, Client(NEWEST, {}, None, None)
+        about = 0, "tools/call", params, client, caller
+        call = Call(dispatcher.run, *about, NO_CLIENT, dispatcher.resources.contents)
         return await explain(call, served.policy, served.target.prepare(call, sent))
+
+
+def _conditions_need_hooks(dispatcher: Dispatcher, name: str) -> bool:
+    rulebook = dispatcher.toolbox.find(name, LOCAL).rulebook
+    conditions = functions_of(rulebook.rules if rulebook else [])
+    return any(each.dependencies or each.contexts for each in conditions)
