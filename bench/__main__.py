@@ -2,7 +2,7 @@ import argparse
 import importlib
 
 USUAL = ["stdio", "http", "features", "growth"]
-PARTS = [*USUAL, "gateway", "release", "login", "soak", "replicas"]
+PARTS = [*USUAL, "gateway", "release", "rules", "login", "soak", "replicas"]
 
 parser = argparse.ArgumentParser("python -m bench", description="Run it on an idle Linux machine.")
 parser.add_argument(

@@ -17,6 +17,20 @@ for tool in workload.tools(int(os.environ.get("BENCH_TOOLS", 20))):
 options = {}
 if variant == "writes":
     server.add_write(workload.add, "pay", confirm="Pay {a} and {b}?")
+if variant == "rules":
+    from mcptoolforge.rules import Allow, Ask, Budget, Deny, Grant, Once
+
+    rules = [
+        Allow(when=lambda a: a < 10),
+        Ask(when=lambda b: b < 0),
+        Deny("Too much.", when=lambda a: a > 10**9),
+        Once("a", within="1d"),
+        Budget("b", 10**9, within="1d"),
+        Grant(calls=40, within="1h"),
+    ]
+    server.add_write(
+        workload.add, "pay", confirm="Pay {a} and {b}?", rules=rules, reconcile=lambda a: None
+    )
 if variant == "growth":
     options = {"max_result_bytes": None}
 
