@@ -345,12 +345,6 @@ def set_entrypoint(server: MCPServer, entrypoint: str) -> None:
     server._entrypoint = entrypoint
 
 
-def rules_of(server: MCPServer) -> list[Any]:
-    """Its setting `rules`, as a list."""
-    rules = server._registry.settings.rules or []
-    return [rules] if isinstance(rules, str | os.PathLike) else list(rules)
-
-
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
     """A new run of the server, with `options` over its settings."""
     registry = server._registry

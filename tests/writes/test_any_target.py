@@ -19,7 +19,7 @@ class Raw:
     """A source, its target and one prepared call, all in one."""
 
     output_schema = shortcut = why_async = reconciler = None
-    in_thread = False
+    in_thread = is_simple = False
     mirrored = ()
 
     def __init__(self, received, sent=None):

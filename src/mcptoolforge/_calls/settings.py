@@ -114,7 +114,13 @@ class Settings:
             if wanted := _misfit(name, value):
                 shown = "" if name in ("store", "auth") else f", not {value!r}"
                 raise ConfigurationError(f"{name} must be {wanted}{shown}.")
+        if self.rules and "rules" in options:  # They add up, since replacing could relax one.
+            options = {**options, "rules": [*_listed(self.rules), *_listed(options["rules"])]}
         return dataclasses.replace(self, **options, given=self.given.union(options))
+
+
+def _listed(rules: RuleSources | None) -> list[Any]:
+    return [rules] if isinstance(rules, str | os.PathLike) else list(rules or ())
 
 
 def nearest_setting(name: str, inside_out: Sequence[Settings]) -> Any:

@@ -51,7 +51,7 @@ class Target:
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
-        from mcptoolforge._server import configure, rules_of
+        from mcptoolforge._server import configure
 
         name, options = None, self.options
         if self.project:
@@ -64,9 +64,9 @@ class Target:
             echo(f"Loading {source} in {self.root}", err=True)
         with prints_to_stderr():
             server = self._build()
-        # A rules file never takes the place of other rules, since that could relax them.
-        rules = [*rules_of(server), *options.get("rules", ()), *self.rules]
-        configure(server, name, **options | ({"rules": rules} if rules else {}))
+        configure(server, name, **options)
+        if self.rules:
+            configure(server, rules=self.rules)
         return server
 
     def _build(self) -> "MCPServer":

@@ -26,6 +26,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
+from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._signatures.privacy import hidden_texts
 from mcptoolforge._signatures.repairs import Place, redacted, repaired
 from mcptoolforge._signatures.results import Results
@@ -103,7 +104,7 @@ class UpstreamTool(ToolSpec):
 
 
 class UpstreamTarget:
-    in_thread = False
+    in_thread = is_simple = False
     why_async = "it is another server's"
     reconciler = None
 
@@ -173,7 +174,7 @@ class _Prepared:
         return self._target.redact(self.sent)
 
     def comparable(self) -> JSON:
-        return self.sent
+        return {name: comparable(value) for name, value in self.sent.items()}
 
     async def keep_defaults(self) -> None:
         pass

@@ -110,13 +110,18 @@ def encodes_itself(annotation: Any) -> bool:
 
 def canonical(value: Any, *, reveal: bool = False) -> Any:
     """`value` as JSON data that is the same in every process, with secrets redacted or revealed."""
+    if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
+        return value
     if isinstance(value, _SECRETS):
         return canonical(value.get_secret_value(), reveal=True) if reveal else REDACTED
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         if type(value).__pydantic_root_model__:
             return canonical(dict(value)["root"], reveal=reveal)
-        value = {input_name(name, fields.get(name)): item for name, item in value}
+        # An extra field may have a declared one's Python name, and must not stand in for it.
+        declared = {input_name(n, fields[n]): v for n, v in vars(value).items() if n in fields}
+        extras = {n: v for n, v in (value.model_extra or {}).items() if n not in declared}
+        value = declared | extras
     elif dataclasses.is_dataclass(type(value)):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

@@ -1,7 +1,6 @@
 """What a call has been asked and told, carried from one round to the next."""
 
 import enum
-import hashlib
 import hmac
 import json
 import secrets
@@ -13,6 +12,8 @@ from mcptoolforge.errors import ProtocolError, ToolError
 MOST_ROUNDS = 16
 
 _CARRIED = ("id", "expires", "round", "asked", "answers", "confirmation")
+
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Spending(enum.Enum):
@@ -95,8 +96,7 @@ class Journal:
 
 
 def digest(value: Any, secret: str = "") -> str:
-    data = json.dumps(value, sort_keys=True).encode()
-    return hmac.new(secret.encode(), data, hashlib.sha256).hexdigest()
+    return hmac.digest(secret.encode(), _sorted_json(value).encode(), "sha256").hex()
 
 
 def expired() -> ProtocolError:

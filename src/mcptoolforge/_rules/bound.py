@@ -21,6 +21,13 @@ class BoundRule(NamedTuple):
     condition: Condition | None = None
     # For a rule from a file, the patterns of its tools. They share its budget.
     tools: tuple[str, ...] | None = None
+    # The name of the mounted server whose file has it.
+    mounted: str | None = None
+
+    @property
+    def author(self) -> str:
+        """Rules of one author may stand in for each other, and share a budget."""
+        return self.origin if self.mounted is None else f"{self.origin} of {self.mounted}"
 
     @property
     def kind(self) -> str:

@@ -4,19 +4,19 @@ Every number is a `Decimal`, so that money is exact, and `20`, `20.0` and `20.00
 packages for CEL, only cel-python lets its numbers be replaced. It is the smallest, too.
 """
 
-import dataclasses
 import decimal
 import functools
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import RootModel, Secret, SecretBytes, SecretStr
 
-from mcptoolforge._protocol.values import canonical, input_name
+from mcptoolforge._protocol.values import canonical
 from mcptoolforge._rules.conditions import Facts
+from mcptoolforge._signatures.equality import named_parts
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
@@ -198,15 +198,11 @@ def _as_cel(value: Any) -> Any:
         return Decimal(repr(value))
     if isinstance(value, str):
         return celtypes.StringType(value)
-    if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        if type(value).__pydantic_root_model__:
-            return _as_cel(dict(value)["root"])
-        value = {input_name(name, fields.get(name)): item for name, item in value}
-    elif dataclasses.is_dataclass(type(value)):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        pairs = {_as_cel(str(canonical(key))): _as_cel(item) for key, item in value.items()}
+    if isinstance(value, RootModel):
+        return _as_cel(value.root)
+    parts = named_parts(value)
+    if parts is not None:
+        pairs = {_as_cel(str(canonical(key))): _as_cel(item) for key, item in parts.items()}
         return celtypes.MapType(pairs)
     if isinstance(value, list | tuple | deque | set | frozenset):
         return celtypes.ListType([_as_cel(item) for item in value])

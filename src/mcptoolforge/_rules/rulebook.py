@@ -1,13 +1,10 @@
 """All the rules of one tool, and what they make of one call. No I/O but the conditions' own."""
 
-import dataclasses
 import enum
 import math
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
-
-from pydantic import BaseModel
 
 from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -15,6 +12,7 @@ from mcptoolforge._rules.bound import BoundRule, is_argument
 from mcptoolforge._rules.conditions import Facts
 from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once
+from mcptoolforge._signatures.equality import named_parts
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge.errors import RuleRefusedError
@@ -50,6 +48,7 @@ class Rulebook:
         """`unchecked_schema` is for a tool whose arguments are passed on without validation."""
         self.tool = tool
         self.rules = rules
+        self._arguments = arguments
         self.once = [(each, each.rule) for each in rules if isinstance(each.rule, Once)]
         self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
         self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
@@ -73,12 +72,13 @@ class Rulebook:
         for rule in self.rules:
             names = rule.names
             for name in values if names is None else names:
-                value = value_at(values, name)
+                path = [name] if names is None or rule.condition else self._path_of(name)
+                value = _value_at(values, path)
                 if value is not _MISSING and not _is_finite(value):
                     raise self.refusal(rule, f"'{name}' must be a finite number.")
                 if value is not _MISSING and self._schema:
                     place = self._schema
-                    for step in [name] if name in values else name.split("."):
+                    for step in path:
                         place = place.child(step)
                     if not _has_its_type(value, place):
                         raise self.refusal(
@@ -141,8 +141,12 @@ class Rulebook:
             raise self.refusal(rule, reason)
         return amount if amount > 0 else Decimal(0)  # A negative amount gives nothing back.
 
+    def _path_of(self, name: str) -> list[str]:
+        """The tool's own arguments decide this. A caller could send a key with dots in it."""
+        return [name] if name in self._arguments else name.split(".")
+
     def _needed(self, rule: BoundRule, name: str, values: JSON) -> Any:
-        value = value_at(values, name)
+        value = _value_at(values, self._path_of(name))
         if value is _MISSING:
             raise self.refusal(rule, f"One of its rules needs the argument '{name}'.")
         return value
@@ -155,25 +159,17 @@ def _kind_of(error: Exception) -> str:
     return "it compares values of different types" if cause is TypeError else cause.__name__
 
 
-def value_at(values: JSON, name: str) -> Any:
-    if name in values:
-        return values[name]
+def _value_at(values: JSON, path: Sequence[str]) -> Any:
     value: Any = values
-    for step in name.split("."):
+    for step in path:
         value = _parts_of(value).get(step, _MISSING)
     return value
 
 
 def _parts_of(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, BaseModel):
-        return dict(value)
-    if dataclasses.is_dataclass(type(value)):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple | set | frozenset):
         return dict(enumerate(value))
-    return {}
+    return named_parts(value) or {}
 
 
 def _is_finite(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import reduce
 from typing import Any
 
@@ -16,12 +17,17 @@ from mcptoolforge._signatures.arguments import Arguments, makes_defaults
 
 Path = tuple[str | int, ...]
 
+# Nothing inside one of these can have a default.
+_PLAIN = {str, int, float, bool, Decimal, type(None)}
+
 
 def with_made_defaults(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON | None:
     """What `parse_completed` adds to `sent`, or None if no factory ran.
 
     It is stored, so it holds only the made defaults: the arguments may be secret.
     """
+    if not arguments.factories and all(type(each) in _PLAIN for each in keywords.values()):
+        return None
     sent = arguments.repair(sent)
     made = [(path, value) for path, value, *_ in made_defaults(arguments.as_sent(keywords), sent)]
     made += [
@@ -55,7 +61,7 @@ def made_defaults(value: Any, sent: Any, path: Path = ()) -> Iterator[tuple[Path
             key = str(canonical(name))
             yield from made_defaults(item, sent.get(key), (*path, key))
     elif isinstance(sent, dict):
-        for name, field in _fields(type(value)).items():
+        for name, field in fields_of(type(value)).items():
             key = name if name in sent else input_name(name, field)
             if key in sent:
                 yield from made_defaults(getattr(value, name), sent[key], (*path, key))
@@ -63,7 +69,7 @@ def made_defaults(value: Any, sent: Any, path: Path = ()) -> Iterator[tuple[Path
                 yield (*path, key), getattr(value, name), value, name
 
 
-def _fields(kind: type) -> dict[str, FieldInfo]:
+def fields_of(kind: type) -> dict[str, FieldInfo]:
     if hasattr(kind, "__pydantic_fields__") or not dataclasses.is_dataclass(kind):
         return getattr(kind, "__pydantic_fields__", {})
     return {

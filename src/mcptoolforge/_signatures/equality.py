@@ -1,8 +1,10 @@
 """When two calls have equal arguments, though they were not sent in the same way."""
 
+import contextlib
 import dataclasses
 from collections import deque
 from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -11,7 +13,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, input_name
 from mcptoolforge._signatures.arguments import Arguments
-from mcptoolforge._signatures.defaults import made_defaults
+from mcptoolforge._signatures.defaults import fields_of, made_defaults
 
 
 def comparable_arguments(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON:
@@ -28,12 +30,29 @@ def comparable_arguments(arguments: Arguments, sent: JSON, keywords: JSON) -> JS
     return {name: comparable(value, made) for name, value in chosen.items()}
 
 
-def values_as_sent(arguments: Any) -> JSON:
-    """Validated arguments, which may be one model, under the names that the caller knows."""
-    if isinstance(arguments, BaseModel):
-        fields = type(arguments).model_fields
-        return {input_name(name, fields.get(name)): value for name, value in arguments}
-    return arguments if isinstance(arguments, dict) else {}
+def named_parts(value: Any) -> Mapping[Any, Any] | None:
+    """What a rule can name inside `value`, or None if it has no such parts.
+
+    A field goes by its name in the schema and by its name in Python. An extra field that a caller
+    has given one of those names never stands in for it.
+    """
+    if isinstance(value, Mapping):
+        return value
+    if not (isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))):
+        return None
+    own, fields = _own_values(value), fields_of(type(value))
+    in_schema = {input_name(name, fields.get(name)): item for name, item in own.items()}
+    return {**_extras(value), **own, **in_schema}
+
+
+def _own_values(value: Any) -> JSON:
+    if isinstance(value, BaseModel):
+        return {name: vars(value)[name] for name in type(value).model_fields if name in vars(value)}
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _extras(value: Any) -> JSON:
+    return (value.model_extra or {}) if isinstance(value, BaseModel) else {}
 
 
 def comparable(value: Any, left_out: Collection[tuple[int, str]] = ()) -> Any:
@@ -44,11 +63,12 @@ def comparable(value: Any, left_out: Collection[tuple[int, str]] = ()) -> Any:
         value = Decimal(repr(value))
     if isinstance(value, Decimal):
         return _exact_number(value)
-    if isinstance(value, BaseModel):
-        value = {name: item for name, item in value if (id(value), name) not in left_out}
-    elif dataclasses.is_dataclass(type(value)):
-        names = [field.name for field in dataclasses.fields(value)]
-        value = {name: getattr(value, name) for name in names if (id(value), name) not in left_out}
+    if isinstance(value, datetime) and value.tzinfo:
+        with contextlib.suppress(OverflowError):
+            value = value.astimezone(UTC)
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
+        own = {n: v for n, v in _own_values(value).items() if (id(value), n) not in left_out}
+        value = own | {f"extra {name}": item for name, item in _extras(value).items()}
     if isinstance(value, Mapping):
         return {str(comparable(key)): comparable(item, left_out) for key, item in value.items()}
     if isinstance(value, list | tuple | deque | set | frozenset):

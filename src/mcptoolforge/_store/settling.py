@@ -135,6 +135,8 @@ class Settling(Tables):
         )
         if not (settlement.happened or stays_open):
             holds.free(transaction, claim)
+            # Or an equal call would be taken for a repeat of it.
+            transaction.change("DELETE FROM mcptoolforge_approvals WHERE id = ?", claim)
         details = {
             "settled": {"by": settlement.by, "note": settlement.note},
             "effect": None if settlement.happened else "not done",

@@ -46,11 +46,13 @@ class FunctionReconciler:
             "made": [each for each in made["made"] if each[0][0] in self._sent_names],
         }
 
-    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str]]:
+    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str] | None]:
         arguments = self._compiled.arguments if kept.get("is_whole") else self._arguments
         keywords = parse_completed(arguments, kept["sent"], kept)
         by_name = {KEY: call.open_journal().id} | arguments.by_name(keywords)
         result = await detached(call, self._invoke(call, by_name))
+        if self._compiled.arguments.has_secrets and not kept.get("is_whole"):
+            return result, None
         return result, secret_values(arguments, keywords)
 
     async def _invoke(self, call: Call, by_name: JSON) -> Result:
@@ -61,7 +63,8 @@ class FunctionReconciler:
         ) as it:
             value = await it.invoke_by_name(function)
             returns = self._compiled.function.signature.return_type
-            if value is None or (value is False and returns is not bool):
+            is_empty = type(value) in (list, tuple, dict) and not value
+            if value is None or value is False or is_empty:
                 raise errors.NotDoneError("reconcile found no such write")
             if value is True and returns in (None, type(None)):
                 value = None

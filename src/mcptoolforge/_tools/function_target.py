@@ -17,7 +17,7 @@ from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
-from mcptoolforge._signatures.equality import comparable_arguments, values_as_sent
+from mcptoolforge._signatures.equality import comparable_arguments, named_parts
 from mcptoolforge._signatures.privacy import redacted_arguments, secret_values
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.results import Results, UnsendableError
@@ -94,8 +94,8 @@ class FunctionTarget:
         self._result_limit = serving.setting("max_result_bytes")
         self._drain = Drain(serving.is_write, self._result_limit)
         has_steps = len(compiled.functions) > 1 or function.contexts
-        is_simple = not has_steps and function.may_await == function.is_async
-        self.shortcut = self._call_directly if is_simple else None
+        self.is_simple = not has_steps and function.may_await == function.is_async
+        self.shortcut = self._call_directly if self.is_simple else None
 
     @property
     def why_async(self) -> str | None:
@@ -207,7 +207,8 @@ class _Prepared:
     @property
     def values(self) -> JSON:
         arguments = self._target.arguments
-        return values_as_sent(arguments.as_sent(self._keywords)) | arguments.by_name(self._keywords)
+        as_sent = named_parts(arguments.as_sent(self._keywords)) or {}
+        return {**as_sent, **arguments.by_name(self._keywords)}
 
     def secrets(self) -> list[str]:
         return secret_values(self._target.arguments, self._keywords)

@@ -42,7 +42,9 @@ class Guards:
                     "The keys reads and writes of a rules file are for servers behind the gateway. "
                     "For a tool of your own, use server.read or server.write."
                 )
-            self._read[registry] = read_rules(settings.rules)
+            mounted = None if registry is self._registry else registry.name
+            rules = read_rules(settings.rules)
+            self._read[registry] = [rule._replace(mounted=mounted) for rule in rules]
         return self._read[registry]
 
     def _from_files(self, tool: ToolSpec) -> "list[BoundRule]":

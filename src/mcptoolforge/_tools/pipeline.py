@@ -8,6 +8,7 @@ A write has more steps, which are in `_writes/driver.py`.
 
 import copy
 import json
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
@@ -84,6 +85,7 @@ class ServedTool:
             )
         has_steps = layers or self._is_guarded or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
+        vars(self).pop("policy", None)  # It depends on the middleware.
         self.is_wired = True
 
     def _why_async(self) -> str | None:
@@ -129,6 +131,7 @@ class ServedTool:
 
         declared, guards = self._declared, self._guards
         assert guards
+        has_steps = self.rulebook or self._chain or declared.task or not self.target.is_simple
         return Policy(
             tool=self.name,
             recorder=guards.recorder,
@@ -138,6 +141,7 @@ class ServedTool:
             rulebook=self.rulebook,
             is_audited=declared.is_audited,
             reconciling=guards.reconciling if declared.has_reconcile else None,
+            unanswered=deque(maxlen=64) if declared.is_gated and not has_steps else None,
         )
 
     async def refuse(self, call: Call, sent: JSON, refusal: InsufficientScopeError) -> NoReturn:

@@ -112,7 +112,7 @@ class Reconciling:
             logger.exception("The reconcile of '%s' failed, and will be tried again", tool)
             return None
         stored = outcomes.stored_form(call, tool, result.encoded)
-        excerpt = outcomes.excerpt_of(json.loads(stored), secrets)
+        excerpt = None if secrets is None else outcomes.excerpt_of(json.loads(stored), secrets)
         return Settlement(True, RECONCILE, stored, excerpt=excerpt)
 
 

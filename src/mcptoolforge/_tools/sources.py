@@ -39,8 +39,8 @@ class Reconciler(Protocol):
     def takes_key(self) -> bool:
         """Whether it looks a write up by its idempotency key."""
 
-    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str]]:
-        """The result, and the secrets that it may quote.
+    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str] | None]:
+        """The result, and the secrets that it may quote, or None if they were not all kept.
 
         It raises `NotDoneError` if the write did not take effect, and `OutcomeUnknownError` if it
         cannot tell.
@@ -49,6 +49,10 @@ class Reconciler(Protocol):
 
 class ToolTarget(Target, Protocol):
     """What the pipeline needs of a target, beside what the gate does."""
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether nothing runs before its body, such as a dependency or a validator."""
 
     @property
     def shortcut(self) -> Callable[[Call, JSON], Awaitable[Outcome]] | None:

@@ -55,7 +55,7 @@ class Consent:
         self._store = call.run.store
         self._key = subject.policy.gate_id
         self._journal.uses.setdefault(self._key, 1)  # No other question gets this key.
-        self._way = _way_for(call)
+        self._way = way_for(call)
         self.approval: Approval | None = None
 
     async def find_approval(self) -> None:
@@ -95,12 +95,13 @@ class Consent:
                     )
         return None
 
-    @property
-    def was_asked(self) -> bool:
+    async def was_asked(self) -> bool:
         """Whether an earlier round has put this call to a person, before its body."""
         asked = self._journal.confirmation
         if self._subject.policy.is_gated:
             return bool(asked or self.approval)
+        if self.approval:  # It is for a rule's question, or for one from `ctx.confirm`.
+            return self.approval.question == await self._subject.prepared.question()
         return bool(asked and asked.get("by_rule"))
 
     async def obtain(self, question: str, decided: Decided | None) -> Yes | Undecided:
@@ -117,7 +118,8 @@ class Consent:
         if self._way is Way.APPROVE:
             return await self._ask_terminal(question, secret)
         if self._way is Way.ALLOW:
-            return Yes("allowed by host", secret, {})
+            warning = await self._subject.warning()
+            return Yes("allowed by host", secret, present(warning=warning))
         await self._store.trail.append(self._subject.event(Kind.ASKED, "client cannot ask"))
         return Undecided(refusals.cannot_ask(self._subject), "client cannot ask")
 
@@ -149,6 +151,8 @@ class Consent:
         message = f"{warning}\n\n{question}" if warning else question
         params = {"message": message, "requestedSchema": _form(offer, self._subject.policy.tool)}
         journal.ask(self._key, asked, {"method": ELICIT, "params": params})
+        if self._subject.policy.unanswered is not None and not journal.round:
+            self._subject.policy.unanswered.append(journal.id)
         return Undecided(QuestionAsked(), "input required")
 
     async def _ask_terminal(self, question: str, secret: str) -> Yes | Undecided:
@@ -166,7 +170,7 @@ class Consent:
         return Undecided(refusal, "awaiting approval" if approval else "not run")
 
 
-def _way_for(call: Call) -> Way:
+def way_for(call: Call) -> Way:
     policy = call.task or call.run
     if policy.ask_host and call.abilities.can_show_forms:
         return Way.HOST

@@ -19,7 +19,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._store.claims import Stage, Stored
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._writes import outcomes, pausing, replies
-from mcptoolforge._writes.consent import Consent
+from mcptoolforge._writes.consent import Consent, Way, way_for
 from mcptoolforge._writes.gate import Gate, WriteStopped
 from mcptoolforge._writes.outcomes import Judged
 from mcptoolforge._writes.policy import Policy
@@ -70,7 +70,15 @@ class Write:
         if self._policy.reconciling:
             self._policy.reconciling.watch()
         work = self._with_middleware(through_middleware) if through_middleware else self._alone()
+        if self._can_only_ask():
+            return await work
         return await detached(self._call, work, self._may_cancel)
+
+    def _can_only_ask(self) -> bool:
+        """Such a round claims nothing and runs none of the user's code, so it needs no shield."""
+        is_first_round = not self._call.open_journal().round
+        is_simple = self._policy.unanswered is not None
+        return is_first_round and is_simple and way_for(self._call) is Way.HOST
 
     async def _alone(self) -> Outcome:
         result = await self.attempt(self._sent)

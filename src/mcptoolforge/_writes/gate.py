@@ -119,9 +119,18 @@ class Gate:
             await self._terms.look(self._journal.id if self.may_be_spent else None)
             self._notice_earlier(self._terms)
             return
-        await self._look_for_claim()
+        if not self._is_first_answer():
+            await self._look_for_claim()
         if self.state is State.OPEN and no:
             await self._spend_on(no)
+
+    def _is_first_answer(self) -> bool:
+        """It then goes straight to the claim, which finds out if another process has spent it."""
+        unanswered = self.subject.policy.unanswered
+        if not (unanswered and self._journal.id in unanswered):
+            return False
+        unanswered.remove(self._journal.id)
+        return True
 
     def _notice_earlier(self, terms: Terms) -> None:
         if not terms.standing.is_spent:
@@ -154,7 +163,9 @@ class Gate:
         """What the rules and the declaration make of this call. A refusal is raised."""
         if self._terms is None:
             return Course.ASK if self.subject.policy.is_gated else Course.NO_GATE
-        decided = self._decided = await self._terms.decide(self._consent.was_asked)
+        if self.subject.policy.may_be_asked and self.subject.notice_changes():
+            await on_loop(self._call, self.look_again())
+        decided = self._decided = await self._terms.decide(await self._consent.was_asked())
         if decided.course in _DECISIONS:
             keys = await on_loop(self._call, self._ledger.keys())
             details = present(rule=decided.rule and decided.rule.label, grant=decided.grant)
@@ -163,7 +174,7 @@ class Gate:
         return decided.course
 
     async def look_again(self) -> None:
-        """After the claim was overtaken."""
+        """After the claim was overtaken, or the validator has changed the arguments."""
         assert self._terms
         await self._terms.look(self._journal.id)
         self._notice_earlier(self._terms)

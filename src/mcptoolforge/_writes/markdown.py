@@ -6,11 +6,13 @@ backslashes, so `a_b`, `*.txt` and `AT&T` must stay as they are.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mcptoolforge._protocol.values import REDACTED
 
+# Text with none of these needs no escape.
+_MAY_RENDER = frozenset("]<`~*_&")
 # What would be a link, a tag, code or bold type, with the backslashes before it, which would
 # cancel ours.
 _MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!?])|`|~~|(?<!\*)\*{2,3}(?!\*))"
@@ -35,7 +37,11 @@ class _Delimiters(NamedTuple):
     can_close: bool
 
 
-def escaped(pieces: Iterable[str | Quoted]) -> str:
+def escaped(pieces: Sequence[str | Quoted]) -> str:
+    plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
+    if _MAY_RENDER.isdisjoint(plain):
+        return plain
+
     texts = []
     is_quoted = bytearray()
     for piece in pieces:

@@ -1,5 +1,6 @@
 """How one tool's calls are gated and recorded."""
 
+from collections import deque
 from typing import NamedTuple, Protocol
 
 from mcptoolforge._rules.rulebook import Rulebook
@@ -24,6 +25,9 @@ class Policy(NamedTuple):
     is_audited: bool
     # None if the tool has no `reconcile`.
     reconciling: Reconciling | None
+    # Only for a gated write with nothing before its body: no rule, middleware, task, dependency or
+    # validator. It holds the ids of the last confirmations that were asked here and not answered.
+    unanswered: deque[str] | None
 
     @property
     def may_be_asked(self) -> bool:

@@ -62,6 +62,11 @@ class Subject:
         about = {"tool": self.policy.tool, "key": call.open_journal().id, "launch": launch}
         return json.dumps(about | {"caller": call.caller.stored(), "arguments": arguments})
 
+    def notice_changes(self) -> bool:
+        """Whether the user's code has changed a model among the arguments since the last look."""
+        before, self.comparable = self.comparable, self.prepared.comparable()
+        return before != self.comparable
+
     def fix_arguments(self) -> None:
         """Take note of the arguments now, since a body may change its own."""
         _ = self.arguments, self.comparable, self.secrets

@@ -106,7 +106,7 @@ class Terms:
             tools = sorted(rule.tools or "*") if rule.origin == "file" else [self._rulebook.tool]
             whose = self._call.caller.identity if budget.per == "caller" else None
             seconds = seconds_in(budget.within)
-            name = self._name("budget", tools, budget.argument, seconds, whose)
+            name = self._name("budget", rule.mounted, tools, budget.argument, seconds, whose)
             amount = self._rulebook.amount_of(rule, budget, self._subject.prepared.values)
             if name not in lowest or budget.limit < lowest[name][0].limit:
                 lowest[name] = Share(name, seconds, amount, budget.limit), rule
@@ -117,7 +117,7 @@ class Terms:
         whose = self._rulebook.tool, self._call.caller.identity, self._launch
         offers = {}
         for rule, grant in self._rulebook.grants:
-            terms = rule.origin, grant.calls, seconds_in(grant.within)
+            terms = rule.author, grant.calls, seconds_in(grant.within)
             offers[self._name("grant", *whose, *terms)] = rule, grant
         return offers
 
@@ -152,9 +152,9 @@ class Terms:
         needs_person = was_asked or self.standing.equal is not None
         if ruling.decision is Decision.ALLOW:
             return Decided(Course.ASK) if needs_person else Decided(Course.ALLOW, rule)
-        # A grant stands in for the tool's own confirmation, or for an `Ask` of its own origin.
-        origins = {each.origin for each in ruling.rules}
-        offers = {key: each for key, each in self._offers.items() if origins <= {each[0].origin}}
+        # A grant stands in for the tool's own confirmation, or for an `Ask` by its own author.
+        authors = {each.author for each in ruling.rules}
+        offers = {key: each for key, each in self._offers.items() if authors <= {each[0].author}}
         for binding, (granting, _) in offers.items():
             if binding in self.standing.grants and not needs_person:
                 return Decided(Course.USE_GRANT, granting, grant=self.standing.grants[binding])
@@ -178,7 +178,7 @@ class Terms:
         if taken.outcome == "unknown":
             return (
                 f"A write with {same} began at {began}, and its outcome is unknown. No other can "
-                "be made until that is settled (mcptoolforge settle)."
+                f"be made until a person settles it: mcptoolforge settle {taken.claim}"
             )
         states = {
             "running": f"began at {began}, and is still running",

@@ -27,6 +27,8 @@ def shown(value: Any) -> str:
 
 
 def _quoted(value: Any) -> Quoted:
+    if type(value) is int:
+        return Quoted(str(value))
     plain = canonical(value)
     text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
     return Quoted(one_line(text))
