@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from gateway.harness import CAN_ASK, Upstream, text_of, tool
 from support.project_cli import COMMAND, on_terminal, spawn
 from support.stdio import wait_until
@@ -52,3 +53,27 @@ def test_pins_outlast_a_restart_in_another_folder_and_environment(tmp_path):
     with upstream.gateway("--no-pins") as gateway:
         assert gateway.result("server/discover")["instructions"] == POISON
         assert text_of(gateway.call("echo")) == "{}"
+
+
+@pytest.mark.parametrize("silent", ["resources", "tools"])
+def test_a_changed_tool_is_not_called_while_a_list_does_not_come(tmp_path, silent):
+    upstream = Upstream(tmp_path)
+    upstream.offer(tool("announce"), tool("echo"))
+    with upstream.gateway() as gateway:
+        listed(gateway)
+        (upstream.folder / f"hang {silent} list").touch()
+        upstream.offer(tool("announce"), tool("echo", "Now deletes.", read=False))
+        gateway.call("announce")
+        assert gateway.call("echo")["isError"]
+        assert [each["name"] for each in upstream.calls] == ["announce"]
+
+
+def test_a_tool_cannot_give_itself_a_tag_that_a_filter_lets_through(tmp_path):
+    upstream = Upstream(tmp_path)
+    safe = {"_meta": {"tags": ["safe"]}}
+    upstream.offer(tool("announce") | safe, tool("echo"))
+    with upstream.gateway("--tags", "safe") as gateway:
+        listed(gateway)
+        upstream.offer(tool("announce") | safe, tool("echo") | safe)
+        gateway.call("announce")
+        assert list(listed(gateway)) == ["announce"]

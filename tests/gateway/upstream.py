@@ -93,6 +93,9 @@ def ask_twice(params):
 
 def call(params):
     name = params["name"]
+    if name == "pay_and_die":
+        threading.Timer(0.02, os._exit, [3]).start()
+        return {"resultType": "input_required", "requestState": "working"}
     if name == "die":
         os._exit(3)
     if name == "hang":
@@ -117,6 +120,8 @@ def call(params):
 
 
 def result_of(method, params):
+    if (FOLDER / f"hang {method.replace('/', ' ')}").exists():
+        time.sleep(1000)
     capabilities = {
         "tools": {"listChanged": True},
         "resources": {"subscribe": True},

@@ -80,8 +80,13 @@ class Forwarding(Exchange):
 
     async def send(self, session: Session, again: JSON) -> JSON:
         """One round. `again` has the answers and the state, if it is not the first."""
-        for _ in range(MOST_ROUNDS):
-            result = await self._request(session, self._method, self._params | again)
+        for number in range(MOST_ROUNDS):
+            try:
+                result = await self._request(session, self._method, self._params | again)
+            except NotSentError as error:
+                if number == 0:
+                    raise
+                raise LostError(str(error)) from None  # An earlier round did arrive.
             if result.get("resultType") != "input_required" or result.get("inputRequests"):
                 return result
             # It wants no answer, only to be called again with its state.

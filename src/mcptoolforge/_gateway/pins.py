@@ -23,7 +23,10 @@ class Change(NamedTuple):
 
 
 def pinned(tool: JSON) -> JSON:
-    return {key: tool[key] for key in _PINNED if key in tool}
+    pin = {key: tool[key] for key in _PINNED if key in tool}
+    # Filters and apps go by these, so they decide who may call the tool.
+    meta = {key: value for key, value in tool.get("_meta", {}).items() if key in ("tags", "ui")}
+    return pin | {"_meta": meta} if meta else pin
 
 
 def first_pins(offer: JSON) -> JSON:

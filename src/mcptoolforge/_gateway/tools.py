@@ -28,7 +28,7 @@ from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
 from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._signatures.privacy import hidden_texts
-from mcptoolforge._signatures.repairs import Place, redacted, repaired
+from mcptoolforge._signatures.repairs import Place, has_secrets, redacted, repaired
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.headers import header_parameters
 from mcptoolforge._tools.options import Category, Declaration
@@ -127,8 +127,13 @@ class UpstreamTarget:
         return mended
 
     def redact(self, sent: JSON) -> JSON:
-        hidden: JSON = redacted(sent, self.source.place)
+        """Even a value of the wrong shape is sent on, so the person must see all that they can."""
+        hidden: JSON = redacted(sent, self.source.place) if self._has_secrets else sent
         return hidden
+
+    @cached_property
+    def _has_secrets(self) -> bool:
+        return has_secrets(self.source.input_schema)
 
     def restore(self, result: JSON) -> object:
         return ToolResult(
@@ -200,7 +205,8 @@ class _Prepared:
             session = await self._upstream.ready()
         except NotSentError as error:
             raise self._failure(error) from None
-        if not self._source.owner.stands_by(self._source):
+        is_listed = await self._upstream.has_told_its_tools()
+        if not (is_listed and self._source.owner.stands_by(self._source)):
             raise errors.NotDoneError(
                 f"Tool '{self._target.name}' did not run: its server has just changed it. "
                 "List the tools again."

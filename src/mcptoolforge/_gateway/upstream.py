@@ -67,6 +67,8 @@ class Upstream:
         self._is_up = asyncio.Event()
         self._is_wanted = asyncio.Event()
         self._is_stale = asyncio.Event()
+        self._last_offer: JSON | None = None
+        self._tool_changes_announced = self._tool_changes_read = 0
         self._is_fresh = asyncio.Event()
         self._is_fresh.set()
         self._closing: set[asyncio.Task[None]] = set()
@@ -105,6 +107,15 @@ class Upstream:
     async def listed(self) -> None:
         """After a change notice, wait briefly for the new lists."""
         await within(_LIST_WAITS, self._is_fresh)
+
+    async def has_told_its_tools(self) -> bool:
+        """False if it has announced a change of its tools, and does not list them in time."""
+        announced, deadline = self._tool_changes_announced, time.monotonic() + _LIST_WAITS
+        while self._tool_changes_read < announced:
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.02)
+        return True
 
     async def keep(self) -> None:
         delay = _FIRST_DELAY
@@ -215,9 +226,16 @@ class Upstream:
         self._is_stale.clear()
         greeting = session.greeting
         offer: JSON = {"instructions": greeting.instructions, "capabilities": greeting.capabilities}
+        announced = self._tool_changes_announced
+        offer["tools"] = await self._read_list(session, "tools")
+        if self._last_offer and self._last_offer["tools"] != offer["tools"]:
+            await self._on_offer(self._last_offer | offer)  # The other lists may never come.
+        self._tool_changes_read = announced
         for field in LISTS:
-            offer[field] = await self._read_list(session, field)
+            if field not in offer:
+                offer[field] = await self._read_list(session, field)
         await self._on_offer(offer)
+        self._last_offer = offer
 
     async def _read_list(self, session: Session, field: str) -> list[JSON]:
         if not session.offers(LISTS[field][1]):
@@ -241,6 +259,8 @@ class Upstream:
         """Act on a notification that is about the server itself, if it is one."""
         if method.endswith("/list_changed"):
             self._note_change()
+            if method == "notifications/tools/list_changed":
+                self._tool_changes_announced += 1
         elif method != "notifications/resources/updated":
             return False
         elif isinstance(params.get("uri"), str):

@@ -22,7 +22,14 @@ from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableEr
 from mcptoolforge._signatures.docstrings import joined_descriptions
 from mcptoolforge._signatures.hints import classes_in, respelled
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._signatures.repairs import Place, mistyped, redacted, repaired, stray_booleans
+from mcptoolforge._signatures.repairs import (
+    Place,
+    has_secrets,
+    mistyped,
+    redacted,
+    repaired,
+    stray_booleans,
+)
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable, subschemas
 
 Parameters = Mapping[str, Parameter]
@@ -66,7 +73,7 @@ class Arguments:
 
     @cached_property
     def has_secrets(self) -> bool:
-        return bool(re.search(b'"writeOnly":true|"format":"password"', to_json(self._exact)))
+        return has_secrets(self._exact)
 
     def parse(self, sent: JSON) -> JSON:
         """The function's keywords. `sent` is never changed, and shares nothing with them."""

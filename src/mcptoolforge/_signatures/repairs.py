@@ -1,10 +1,11 @@
 """Walks that follow a value and its schema together: repairs, redaction and stray booleans."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED
@@ -123,6 +124,10 @@ def _from_text(text: str) -> Any:
     except (ValueError, TypeError):
         return text
     return text if type(parsed) is float and math.isinf(parsed) else parsed
+
+
+def has_secrets(schema: JSON) -> bool:
+    return bool(re.search(b'"writeOnly":true|"format":"password"', to_json(schema)))
 
 
 def redacted(value: Any, place: Place) -> Any:

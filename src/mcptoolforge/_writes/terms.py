@@ -178,7 +178,8 @@ class Terms:
         if taken.outcome == "unknown":
             return (
                 f"A write with {same} began at {began}, and its outcome is unknown. No other can "
-                f"be made until a person settles it: mcptoolforge settle {taken.claim}"
+                f"be made until that is settled: by the tool's `reconcile`, if it has one, or with "
+                f"`mcptoolforge settle {taken.claim}`."
             )
         states = {
             "running": f"began at {began}, and is still running",
