@@ -7,7 +7,7 @@ import pytest
 from support.project_cli import BANK, REPOSITORY, invoke, spawn, write
 
 from mcptoolforge import __version__
-from mcptoolforge._cli.project import _KEYS
+from mcptoolforge._cli.project import KEYS
 from mcptoolforge._cli.target import choose_target
 
 TABLE = '[tool.mcptoolforge]\nname = "from-table"\n'
@@ -68,7 +68,7 @@ def test_a_table_saved_on_windows(tmp_path, encoding):
         ("[tool.mcptoolforge]\nname = ''", "name must be a non-empty string"),
         (TABLE + "entrypont = 'a.py'", "Did you mean 'entrypoint'?"),
         (TABLE + "read-only = true", "Did you mean 'read_only'?"),
-        (TABLE + "transport = 'ws'", "stdio, http, streamable-http, sse"),
+        (TABLE + "transport = 'ws'", "'stdio', 'http', 'streamable-http' or 'sse'"),
         (TABLE + "port = '80'", "port must be a number"),
         (TABLE + "workers = 0", "workers must be a whole number"),
         (TABLE + "tools = 'a'", "tools must be a list of strings"),
@@ -221,4 +221,4 @@ def test_the_reference_has_every_command_and_key(tmp_path):
     listing = invoke("--help", cwd=tmp_path).stdout.split("Commands:\n")[1].split("\n\n")[0]
     names = [line.split()[0] for line in listing.splitlines()]
     assert {"run", "serve", "uninstall"} <= set(names)
-    assert [name for name in (*names, *_KEYS) if not re.search(f"`{name}[` ]", page)] == []
+    assert [name for name in (*names, *KEYS) if not re.search(f"`{name}[` ]", page)] == []

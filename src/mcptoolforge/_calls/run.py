@@ -66,7 +66,7 @@ class Run:
 
     @property
     def ask_host(self) -> bool:
-        return self.settings.ask_host
+        return bool(self.settings.ask_host)
 
     @property
     def time_left(self) -> float:

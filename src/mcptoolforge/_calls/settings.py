@@ -1,15 +1,31 @@
 """A server's settings. They have the same names in Python, as flags and in `pyproject.toml`."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, Self, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
+from pydantic_core import core_schema
+
+from mcptoolforge._calls.declarations import (
+    AMOUNT,
+    COUNT,
+    NOT_BLANK,
+    STRING_LIST,
+    STRINGS,
+    SWITCH,
+    TEXT,
+    Default,
+    Flag,
+    Must,
+    declarations,
+    meeting,
+    one_of,
+)
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
-WithoutElicitation = Literal["approve", "refuse", "allow"]
+WithoutElicitation = Literal["approve", "page", "refuse", "allow"]
 # A rules file, or a list of files and of tables like those in one.
 RuleSources = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Mapping[str, Any]]
 
@@ -22,101 +38,157 @@ class RuleTable(dict[str, Any]):
         self.file = file
 
 
+_AGE = Must(
+    "0 or a number above it", core_schema.float_schema(strict=True, ge=0, allow_inf_nan=False)
+)
+_RATE = Must("like '10/s', '100/m', '1000/h' or '5/d'", meeting(lambda text: parse_rate(text)))
+_STORE = Must("a string or a path", NOT_BLANK, is_secret=True)
+_IMPLICATIONS = Must(
+    "a dict from a scope to a list of scopes", core_schema.dict_schema(NOT_BLANK, STRING_LIST)
+)
+_RULES = Must(
+    "a file's path, or a list of tables (objects go on a tool)",
+    core_schema.union_schema(
+        [
+            core_schema.is_instance_schema((str, os.PathLike)),
+            core_schema.chain_schema(
+                [
+                    core_schema.is_instance_schema((list, tuple)),
+                    core_schema.list_schema(
+                        core_schema.is_instance_schema((str, os.PathLike, Mapping))
+                    ),
+                ]
+            ),
+        ]
+    ),
+)
+_AUTH = Must(
+    "a Login or a verifier from mcptoolforge.auth, or a function",
+    meeting(lambda auth: callable(auth) or hasattr(auth, "__attach__")),
+    is_secret=True,
+)
+_INBOX = Must(
+    "an Inbox from mcptoolforge.approvals",
+    meeting(lambda inbox: hasattr(inbox, "__attach_inbox__")),
+    is_secret=True,
+)
+
+
 class Options(TypedDict, total=False):
-    """The keywords that `MCPServer`, `run` and `http_app` take. `Settings` has the defaults."""
+    """The keywords that `MCPServer`, `run` and `http_app` take.
 
-    strict: bool
-    ignore_arguments: Collection[str]
-    max_result_bytes: int | None
-    max_message_bytes: int
-    mask_error_details: bool
-    page_size: int
-    cache_ttl: float
-    store: str | os.PathLike[str] | None
-    without_elicitation: WithoutElicitation | None
-    ask_host: bool
-    rules: RuleSources | None
-    confirmation_ttl: float
-    audit_retention_days: float | None
-    task_ttl: float
-    timeout: float | None
-    max_concurrency: int | None
-    rate_limit: str | None
-    max_calls: int
-    read_only: bool
-    tools: Collection[str] | None
-    tags: Collection[str] | None
-    tool_search: bool
-    auth: Any
-    implied_scopes: Mapping[str, Collection[str]]
-    resource_url: str | None
-    authorization_servers: Sequence[str]
-    scopes_supported: Sequence[str] | None
-    allow_anonymous: bool
-    allowed_origins: Collection[str]
-    allowed_hosts: Collection[str]
-    max_sessions: int
-    max_streams: int
-    session_timeout: float
-    read_timeout: float
-    shutdown_timeout: float
-    debug_routes: bool
+    This is the only list of them. The defaults, the checks, the flags and the keys of
+    `[tool.mcptoolforge]` are all read from it.
+    """
+
+    strict: Annotated[bool, SWITCH, Default(False)]
+    ignore_arguments: Annotated[Collection[str], STRINGS, Default(())]
+    max_result_bytes: Annotated[int | None, COUNT, Default(1_000_000)]
+    max_message_bytes: Annotated[int, COUNT, Default(16 * 2**20)]
+    mask_error_details: Annotated[bool, SWITCH, Default(True)]
+    page_size: Annotated[int, COUNT, Default(1000)]
+    cache_ttl: Annotated[float, _AGE, Default(0)]
+    timeout: Annotated[float | None, AMOUNT]
+    max_concurrency: Annotated[int | None, COUNT]
+    rate_limit: Annotated[str | None, _RATE]
+    max_calls: Annotated[int, COUNT, Default(1024)]
+    task_ttl: Annotated[float, AMOUNT, Default(86_400)]
+
+    read_only: Annotated[
+        bool, SWITCH, Default(False), Flag("Only tools declared as reads.", is_shared=True)
+    ]
+    tools: Annotated[Collection[str] | None, STRINGS, Flag("Only these tools.", is_shared=True)]
+    tags: Annotated[
+        Collection[str] | None, STRINGS, Flag("Only tools with one of these tags.", is_shared=True)
+    ]
+    tool_search: Annotated[
+        bool,
+        SWITCH,
+        Default(False),
+        Flag("List a search tool and two call tools in place of the catalog.", is_shared=True),
+    ]
+
+    store: Annotated[
+        str | os.PathLike[str] | None,
+        _STORE,
+        Flag("Where confirmations and the audit trail are kept.", "URL", is_shared=True),
+    ]
+    without_elicitation: Annotated[
+        WithoutElicitation | None,
+        one_of(WithoutElicitation),
+        Flag("What a confirmed write does when the host cannot ask."),
+    ]
+    ask_host: Annotated[
+        bool,
+        SWITCH,
+        Default(True),
+        Flag("Whether a host that says it can ask is asked to confirm writes. Default: it is."),
+    ]
+    rules: Annotated[
+        RuleSources | None,
+        _RULES,
+        Flag("A file of rules for its tools.", "FILE", is_repeatable=True, is_shared=True),
+    ]
+    inbox: Annotated[Any | None, _INBOX]
+    confirmation_ttl: Annotated[float, AMOUNT, Default(900)]
+    audit_retention_days: Annotated[float | None, AMOUNT, Default(90)]
+
+    auth: Annotated[Any | None, _AUTH]
+    implied_scopes: Annotated[Mapping[str, Collection[str]], _IMPLICATIONS, Default({})]
+    resource_url: Annotated[str | None, TEXT]
+    authorization_servers: Annotated[Sequence[str], STRINGS, Default(())]
+    scopes_supported: Annotated[Sequence[str] | None, STRINGS]
+    allow_anonymous: Annotated[
+        bool, SWITCH, Default(False), Flag("Serve writes beyond loopback with no auth.")
+    ]
+
+    allowed_origins: Annotated[
+        Collection[str],
+        STRINGS,
+        Default(()),
+        Flag("Web origins that may call.", alias="--allowed-origin"),
+    ]
+    allowed_hosts: Annotated[
+        Collection[str],
+        STRINGS,
+        Default(()),
+        Flag("Other Host headers to accept.", alias="--allowed-host"),
+    ]
+    max_sessions: Annotated[int, COUNT, Default(10_000)]
+    max_streams: Annotated[int, COUNT, Default(1024)]
+    session_timeout: Annotated[float, AMOUNT, Default(1800)]
+    read_timeout: Annotated[float, AMOUNT, Default(30)]
+    shutdown_timeout: Annotated[float, AMOUNT, Default(10)]
+    debug_routes: Annotated[bool, SWITCH, Default(False), Flag("Serve /debug/... over HTTP.")]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+SETTINGS = declarations(Options.__annotations__)
+_DEFAULTS = {name: setting.default for name, setting in SETTINGS.items()}
+
+
 class Settings:
-    strict: bool = False
-    ignore_arguments: Collection[str] = ()
-    max_result_bytes: int | None = 1_000_000
-    max_message_bytes: int = 16 * 2**20
-    mask_error_details: bool = True
-    page_size: int = 1000
-    cache_ttl: float = 0
-    store: str | None = None
-    without_elicitation: WithoutElicitation | None = None
-    ask_host: bool = True
-    rules: RuleSources | None = None
-    confirmation_ttl: float = 900
-    audit_retention_days: float | None = 90
-    task_ttl: float = 86_400
-    timeout: float | None = None
-    max_concurrency: int | None = None
-    rate_limit: str | None = None
-    max_calls: int = 1024
-    read_only: bool = False
-    tools: Collection[str] | None = None
-    tags: Collection[str] | None = None
-    tool_search: bool = False
-    auth: Any = None
-    implied_scopes: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
-    resource_url: str | None = None
-    authorization_servers: Sequence[str] = ()
-    scopes_supported: Sequence[str] | None = None
-    allow_anonymous: bool = False
-    allowed_origins: Collection[str] = ()
-    allowed_hosts: Collection[str] = ()
-    max_sessions: int = 10_000
-    max_streams: int = 1024
-    session_timeout: float = 1800
-    read_timeout: float = 30
-    shutdown_timeout: float = 10
-    debug_routes: bool = False
-    # The names of those that were set, even if to the default.
-    given: frozenset[str] = frozenset()
+    """Each setting as an attribute. An instance is never changed: `changed` makes another."""
 
-    def changed(self, options: Mapping[str, Any]) -> Self:
+    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+        # Those that were set, even if to the default.
+        self.given = dict(given or {})
+        vars(self).update(_DEFAULTS | self.given)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def changed(self, options: Mapping[str, Any]) -> "Settings":
         if isinstance(options.get("store"), os.PathLike):
             options = {**options, "store": os.path.abspath(options["store"])}
         for name, value in options.items():
-            if name not in Options.__annotations__:
-                hint = suggestion(name, Options.__annotations__) or "."
+            if name not in SETTINGS:
+                hint = suggestion(name, SETTINGS) or "."
                 raise ConfigurationError(f"There is no setting '{name}'{hint}")
-            if wanted := _misfit(name, value):
-                shown = "" if name in ("store", "auth") else f", not {value!r}"
-                raise ConfigurationError(f"{name} must be {wanted}{shown}.")
+            SETTINGS[name].check(value)
         if self.rules and "rules" in options:  # They add up, since replacing could relax one.
             options = {**options, "rules": [*_listed(self.rules), *_listed(options["rules"])]}
-        return dataclasses.replace(self, **options, given=self.given.union(options))
+        return Settings({**self.given, **options})
 
 
 def _listed(rules: RuleSources | None) -> list[Any]:
@@ -127,42 +199,6 @@ def nearest_setting(name: str, inside_out: Sequence[Settings]) -> Any:
     """A setting as the first of these servers that has set it has it."""
     deciding = next((each for each in inside_out if name in each.given), inside_out[-1])
     return getattr(deciding, name)
-
-
-def _misfit(name: str, value: Any) -> str | None:
-    """What a setting must be, if `value` is not that."""
-    declared = str(Options.__annotations__[name])
-    if value is None and (name == "auth" or re.search("None|Optional", declared)):
-        return None
-    if name == "auth":
-        fits = callable(value) or hasattr(value, "__attach__")
-        return None if fits else "a Login or a verifier from mcptoolforge.auth, or a function"
-    if name == "store":
-        return None if isinstance(value, str) and value else "a string or a path"
-    if name == "rules":
-        listed = value if isinstance(value, list | tuple) else [value]
-        fits = not isinstance(value, Mapping) and all(
-            isinstance(each, str | os.PathLike | Mapping) for each in listed
-        )
-        return None if fits else "a file's path, or a list of tables (objects go on a tool)"
-    if name == "without_elicitation":
-        return None if value in ("approve", "refuse", "allow") else "'approve', 'refuse' or 'allow'"
-    if name == "rate_limit":
-        return None if parse_rate(value) else "like '10/s', '100/m', '1000/h' or '5/d'"
-    if name == "implied_scopes":
-        fits = isinstance(value, Mapping) and all(map(is_string_list, value.values()))
-        return None if fits else "a dict from a scope to a list of scopes"
-    if "[str]" in declared:
-        return None if is_string_list(value) else "a list of strings"
-    if "bool" in declared:
-        return None if isinstance(value, bool) else "true or false"
-    if "str" in declared:
-        return None if isinstance(value, str) and value else "a string"
-    is_whole = "int" in declared
-    is_number = type(value) is int or (type(value) is float and not is_whole)
-    if is_number and (0 < value < float("inf") or (value == 0 and name == "cache_ttl")):
-        return None
-    return "a whole number above 0" if is_whole else "a number above 0"
 
 
 def is_string_list(value: Any) -> bool:

@@ -13,8 +13,9 @@ from typing import Any, get_args
 import click
 
 from mcptoolforge._cli import records
+from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, list_option, with_target
+from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, json_option
 from mcptoolforge._cli.verify import NO_CHECKPOINT, echo_checkpoints, verify
 from mcptoolforge._rules.kinds import seconds_in

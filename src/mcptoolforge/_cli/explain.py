@@ -9,9 +9,10 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import NO_CLIENT, Call
 from mcptoolforge._calls.callers import LOCAL, Caller, Principal
 from mcptoolforge._cli.call import parse_arguments, typed_arguments
+from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
 from mcptoolforge._cli.stores import exists, stores_of
-from mcptoolforge._cli.target import Target, list_option, with_target
+from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run

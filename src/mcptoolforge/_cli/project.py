@@ -4,17 +4,33 @@ import codecs
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from mcptoolforge._calls.settings import Options, RuleTable, Settings
+from pydantic_core import core_schema
+
+from mcptoolforge._calls.declarations import COUNT, TEXT, Flag, Must, declarations, one_of
+from mcptoolforge._calls.settings import SETTINGS, RuleTable, Settings
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge.errors import ConfigurationError
 
-TRANSPORTS = ("stdio", "http", "streamable-http", "sse")
-SERVING_KEYS = ("transport", "host", "port", "path", "workers")
-_OPTION_KEYS = tuple(Options.__annotations__)
-_KEYS = ("name", "entrypoint", *SERVING_KEYS, *_OPTION_KEYS)
+_Transport = Literal["stdio", "http", "streamable-http", "sse"]
+_PORT = Must("a number from 0 to 65535", core_schema.int_schema(strict=True, ge=0, le=65535))
+
+# These are keys of the table and flags of `run`, and not keywords of `MCPServer`.
+SERVING = declarations(
+    {
+        "transport": Annotated[_Transport, one_of(_Transport), Flag("Default: stdio.")],
+        "host": Annotated[str, TEXT, Flag("The address to listen on. Default: 127.0.0.1.")],
+        "port": Annotated[int, _PORT, Flag("Default: 8000.")],
+        "path": Annotated[str, TEXT, Flag("The endpoint's path. Default: /mcp.")],
+        "workers": Annotated[int, COUNT, Flag("HTTP processes. Default: 1.")],
+    }
+)
+_OWN_KEYS = SERVING | declarations(
+    {"name": Annotated[str, TEXT], "entrypoint": Annotated[str, TEXT]}
+)
+KEYS = _OWN_KEYS | SETTINGS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +54,7 @@ def read_project(root: Path) -> Project | None:
         return None
     try:
         _check(table)
-        options = {key: table[key] for key in _OPTION_KEYS if key in table}
+        options = {key: table[key] for key in SETTINGS if key in table}
         if "auth" in options:
             from mcptoolforge._cli.auth_table import AuthTable
 
@@ -50,7 +66,7 @@ def read_project(root: Path) -> Project | None:
             options["rules"] = _placed(options["rules"], file)
     except ConfigurationError as error:
         raise ConfigurationError(f"{file}, [tool.mcptoolforge]: {error}") from None
-    serving = {key: table[key] for key in SERVING_KEYS if key in table}
+    serving = {key: table[key] for key in SERVING if key in table}
     return Project(root, table["name"], table.get("entrypoint", "server.py"), serving, options)
 
 
@@ -106,21 +122,9 @@ def _check(table: Any) -> None:
     if not isinstance(table, dict):
         raise ConfigurationError("this must be a table.")
     for key, value in table.items():
-        if key not in _KEYS:
-            raise ConfigurationError(f"there is no key '{key}'{suggestion(key, _KEYS) or '.'}")
-        if wanted := _misfit(key, value):
-            raise ConfigurationError(f"{key} must be {wanted}, not {value!r}.")
+        if key not in KEYS:
+            raise ConfigurationError(f"there is no key '{key}'{suggestion(key, KEYS) or '.'}")
+        if key in _OWN_KEYS:
+            _OWN_KEYS[key].check(value)
     if "name" not in table:
         raise ConfigurationError("the key 'name' is required. It is the name that clients see.")
-
-
-def _misfit(key: str, value: Any) -> str | None:
-    if key in ("name", "entrypoint", "host", "path"):
-        return None if isinstance(value, str) and value.strip() else "a non-empty string"
-    if key == "transport":
-        return None if value in TRANSPORTS else f"a supported one ({', '.join(TRANSPORTS)})"
-    if key == "port":
-        return None if type(value) is int and 0 <= value < 2**16 else "a number from 0 to 65535"
-    if key == "workers":
-        return None if type(value) is int and value > 0 else "a whole number above 0"
-    return None

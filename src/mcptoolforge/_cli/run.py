@@ -3,13 +3,14 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcptoolforge._calls.settings import WithoutElicitation
-from mcptoolforge._cli.project import SERVING_KEYS, TRANSPORTS
-from mcptoolforge._cli.target import Target, given, list_option, with_target
+from mcptoolforge._calls.settings import SETTINGS
+from mcptoolforge._cli.flags import adding, given, options_for
+from mcptoolforge._cli.project import SERVING
+from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import is_verbose
 from mcptoolforge._transports.stdio import claim_stdio
 
@@ -17,33 +18,13 @@ if TYPE_CHECKING:
     from mcptoolforge._engine.dispatcher import Dispatcher
     from mcptoolforge._server import MCPServer
 
+_OF_RUN = {name: each for name, each in SETTINGS.items() if each.flag and not each.flag.is_shared}
+
 
 @click.command()
 @with_target
 @click.option("--name", help="The name that clients see.")
-@click.option("--transport", type=click.Choice(TRANSPORTS), help="Default: stdio.")
-@click.option("--host", help="The address to listen on. Default: 127.0.0.1.")
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8000.")
-@click.option("--path", help="The endpoint's path. Default: /mcp.")
-@click.option("--workers", type=click.IntRange(1), metavar="N", help="HTTP processes. Default: 1.")
-@click.option(
-    "--allow-anonymous/--no-allow-anonymous",
-    default=None,
-    help="Serve writes beyond loopback with no auth.",
-)
-@list_option("--allowed-origins", "--allowed-origin", help="Web origins that may call.")
-@list_option("--allowed-hosts", "--allowed-host", help="Other Host headers to accept.")
-@click.option(
-    "--without-elicitation",
-    type=click.Choice(get_args(WithoutElicitation)),
-    help="What a confirmed write does when the host cannot ask.",
-)
-@click.option(
-    "--ask-host/--no-ask-host",
-    default=None,
-    help="Whether a host that says it can ask is asked to confirm writes. Default: it is.",
-)
-@click.option("--debug-routes/--no-debug-routes", default=None, help="Serve /debug/... over HTTP.")
+@adding(options_for(SERVING | _OF_RUN))
 @click.option("--profile-memory", is_flag=True, help="Log the lines whose memory grows most.")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), help="Log a line for each call, on stderr."
@@ -52,7 +33,7 @@ def command(
     target: Target, name: str | None, profile_memory: bool, log_format: str | None, **flags: Any
 ) -> None:
     """Serve the server, on stdio or over HTTP."""
-    flagged = given({key: flags.pop(key) for key in SERVING_KEYS})
+    flagged = given({key: flags.pop(key) for key in SERVING})
     serving = (target.project.serving if target.project else {}) | flagged
     transport, workers = serving.pop("transport", "stdio"), serving.pop("workers", 1)
     log_format = log_format or ("text" if is_verbose() else None)

@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcptoolforge._calls.settings import SETTINGS
+from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.project import (
     Project,
     absolute_store,
@@ -119,22 +121,7 @@ class Target:
         return [*module, "run", "--transport", "stdio", *self.flags()]
 
 
-def _split_commas(ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
-    """For a flag that may be repeated, and may hold several values with commas between."""
-    items = [item.strip() for value in values for item in value.split(",") if item.strip()]
-    if values and not items:
-        raise click.BadParameter("it is empty.")
-    return items or None
-
-
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def list_option(*flags: str, help: str) -> Callable[..., Any]:
-    return click.option(*flags, metavar="A,B", multiple=True, callback=_split_commas, help=help)
-
-
+_SHARED = {name: each for name, each in SETTINGS.items() if each.flag and each.flag.is_shared}
 _OPTIONS = (
     click.option(
         "-f",
@@ -156,21 +143,9 @@ _OPTIONS = (
         "--overlay", metavar="FILE", multiple=True, help="An overlay that corrects the description."
     ),
     *GATEWAY_OPTIONS,
-    click.option("--read-only/--no-read-only", default=None, help="Only tools declared as reads."),
-    list_option("--tools", help="Only these tools."),
-    list_option("--tags", help="Only tools with one of these tags."),
-    click.option(
-        "--tool-search/--no-tool-search",
-        default=None,
-        help="List a search tool and two call tools in place of the catalog.",
-    ),
-    click.option("--rules", metavar="FILE", multiple=True, help="A file of rules for its tools."),
-    click.option(
-        "--store", metavar="URL", help="Where confirmations and the audit trail are kept."
-    ),
+    *options_for(_SHARED),
 )
 _SOURCES = ("file", "root", "agents", "openapi", "base_url", "header", "overlay")
-_SETTINGS = ("read_only", "tools", "tags", "tool_search", "store")
 
 
 def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -181,12 +156,12 @@ def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
         sources = {name: values.pop(name) for name in _SOURCES}
         chosen = {name: values.pop(name) for name in GATEWAY_PARAMETERS}
         sources["upstreams"] = choose_upstreams(chosen)
-        options = given({name: values.pop(name) for name in _SETTINGS})
+        options = given({name: values.pop(name) for name in _SHARED})
+        rules = tuple(os.path.abspath(os.path.expanduser(file)) for file in options.pop("rules"))
         target = choose_target(options, **sources)
-        rules = tuple(os.path.abspath(os.path.expanduser(file)) for file in values.pop("rules"))
         return command(*args, target=dataclasses.replace(target, rules=rules), **values)
 
-    return functools.reduce(lambda decorated, add: add(decorated), reversed(_OPTIONS), call)
+    return adding(_OPTIONS)(call)
 
 
 def choose_target(

@@ -174,6 +174,8 @@ def way_for(call: Call) -> Way:
     policy = call.task or call.run
     if policy.ask_host and call.abilities.can_show_forms:
         return Way.HOST
+    if policy.without_elicitation == "page":
+        return Way.APPROVE
     return Way(policy.without_elicitation)
 
 

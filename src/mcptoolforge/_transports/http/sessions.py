@@ -123,7 +123,8 @@ class Sessions:
     def _has_expired(self, session: Session) -> bool:
         if session.is_in_use:
             self.keep_alive(session)
-        return time.monotonic() - session.last_used > self.settings.session_timeout
+        timeout: float = self.settings.session_timeout
+        return time.monotonic() - session.last_used > timeout
 
     def keep_alive(self, session: Session) -> None:
         session.last_used = time.monotonic()
