@@ -75,7 +75,7 @@ def settled_payouts(shop):
     records = [json.loads(line) for line in lines]
     is_in_doubt = any(each["outcome"] in ("running", "unknown") for each in records)
     return (
-        not is_in_doubt and " 0 events are not yet chained" in audit(shop, "--verify") and records
+        not is_in_doubt and "\n0 events are not yet chained" in audit(shop, "--verify") and records
     )
 
 
