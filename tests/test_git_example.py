@@ -116,9 +116,17 @@ def test_one_yes_makes_one_commit(client):
     made = client.call_tool("commit", {"message": "Note the [plum](url)"})
     assert r"Commit to main with the message 'Note the [plum]\(url)'?" in client.asked[0].message
     assert "notes.txt | 2 +-" in client.asked[0].message
+    assert "\n+plum\n" in client.asked[0].message
     assert client.resend().id == made.id == git("rev-parse", "HEAD")
     assert git("rev-list", "--count", "HEAD") == "3"
     assert git("status", "--porcelain") == ""
+
+
+def test_a_large_commit_is_confirmed_by_its_list_of_files(client):
+    stage("plum\n" * 50_000)
+    client.call_tool("commit", {"message": "Note the plums"})
+    assert "notes.txt |" in client.asked[0].message
+    assert "+plum" not in client.asked[0].message
 
 
 @pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])

@@ -13,6 +13,7 @@ from mcptoolforge import (
     Context,
     Depends,
     MCPServer,
+    Preview,
     ResourceNotFoundError,
     ToolError,
 )
@@ -32,6 +33,7 @@ Within = Annotated[Text, Field(description="Only this file or folder of the repo
 Limit = Annotated[int, Field(ge=1, le=200, description="The most commits to return.")]
 
 PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv")
+LONGEST_PATCH = 8_000  # A larger commit is confirmed by its list of files.
 
 
 @dataclass
@@ -161,17 +163,19 @@ def snapshot() -> Staged:
 Snapshot = Annotated[Staged, Depends(snapshot)]
 
 
-def question(message: str, staged: Snapshot) -> list[str]:
+def question(message: str, staged: Snapshot) -> Preview | list[str]:
     # A yes holds only for this text. The tree's id changes with any staged byte, even where the
     # counts of lines do not, and then the person is asked again.
     files = git("diff", *PLAIN, "--stat=80", staged.parent, staged.tree, "--")
-    return [
+    patch = git("diff", *PLAIN, staged.parent, staged.tree, "--")
+    lines = [
         f"Commit to {staged.branch.removeprefix('refs/heads/')} with the message {message!r}?",
         "",
         *files.splitlines(),
         "",
         f"Tree {staged.tree[:12]}, on top of {staged.parent[:12]}.",
     ]
+    return Preview(lines, diff=patch) if len(patch) <= LONGEST_PATCH else lines
 
 
 @server.write(confirm=question, scopes=["git:commit"])

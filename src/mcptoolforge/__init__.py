@@ -27,6 +27,7 @@ from mcptoolforge._tools.middleware import (
 )
 from mcptoolforge._tools.spec import Tool
 from mcptoolforge._version import __version__
+from mcptoolforge._writes.preview import Preview
 from mcptoolforge.errors import (
     ApprovalRequiredError,
     ConfigurationError,
@@ -98,6 +99,7 @@ __all__ = [
     "MissingCapabilityError",
     "NotDoneError",
     "OutcomeUnknownError",
+    "Preview",
     "Principal",
     "PromptAlreadyRegisteredError",
     "PromptExecutionError",

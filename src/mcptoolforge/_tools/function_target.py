@@ -27,6 +27,7 @@ from mcptoolforge._tools.headers import HeaderParameter
 from mcptoolforge._tools.options import WriteOptions
 from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._writes import wording
+from mcptoolforge._writes.preview import Preview
 from mcptoolforge._writes.target import Result
 
 if TYPE_CHECKING:
@@ -272,6 +273,8 @@ class _Prepared:
         if compiled.asker is None:
             return wording.by_default(target.serving.name, shown)
         text = await self._invocation.invoke_by_name(compiled.asker)
+        if isinstance(text, Preview):
+            return wording.from_preview(text, shown, self.secrets())
         if isinstance(text, list) and text:
             return "\n".join(map(wording.shown, text))
         if not (isinstance(text, str) and text.strip()):

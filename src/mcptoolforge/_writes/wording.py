@@ -13,6 +13,7 @@ from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._writes.markdown import Quoted, escaped
+from mcptoolforge._writes.preview import Preview, PreviewText, text_of
 from mcptoolforge.errors import ToolValidationError
 
 _WIDEST_FORMAT = 1000
@@ -88,6 +89,15 @@ def from_author(text: str, arguments: JSON) -> str:
         )
     may_break = "\n" not in text or not _has_line_break(arguments)
     return one_line(text, lambda char: char.isprintable() or (may_break and char == "\n"))
+
+
+def from_preview(preview: Preview, arguments: JSON, secrets: Collection[str]) -> str:
+    return text_of(preview, secrets, may_break=not _has_line_break(arguments))
+
+
+def preview_of(question: str) -> JSON | None:
+    """What a page draws in place of this question's text, if it came from a `Preview`."""
+    return question.preview if isinstance(question, PreviewText) else None
 
 
 def _has_line_break(value: Any) -> bool:

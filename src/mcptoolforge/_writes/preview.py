@@ -1,0 +1,162 @@
+"""A question with a table or a diff: what a page draws, and the same as text for a host.
+
+A yes is bound to the text, so every step from what is drawn to the text can be undone. That is why
+a hidden character is spelled `<U+001B>` here: `\\x1b` could also be four ordinary characters.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import REDACTED, canonical
+from mcptoolforge._writes.markdown import Quoted, escaped
+from mcptoolforge.errors import ConfigurationError, ToolValidationError
+
+_LONGEST_TEXT = 100_000
+# A longer cell does not widen its column.
+_WIDEST_COLUMN = 40
+# Markdown's escapes are backslashes before punctuation, so the author's own must look different.
+_AMBIGUOUS_BACKSLASH = r"\\(?=[!-/:-@\[-`{-~])"
+
+
+class Preview:
+    """A question with a table, a diff or both, for `confirm=fn` to return.
+
+    Args:
+        question: The question, or a list of its lines.
+        table: The rows. Each maps the names of columns to values.
+        diff: A unified diff.
+    """
+
+    def __init__(
+        self,
+        question: str | list[str],
+        *,
+        table: Iterable[Mapping[str, Any]] | None = None,
+        diff: str | None = None,
+    ) -> None:
+        lines = question if isinstance(question, list) else [question]
+        if not (all(isinstance(line, str) for line in lines) and "".join(lines).strip()):
+            raise ConfigurationError("A Preview needs a question: a string, or a list of lines.")
+        if table is None and diff is None:
+            raise ConfigurationError("A Preview needs table= or diff=. Or return just a question.")
+        if not isinstance(diff, str | None):
+            raise ConfigurationError(
+                "A Preview's diff must be one string, such as ''.join(difflib.unified_diff(...))."
+            )
+        self.question = question
+        self.table = None if table is None else _checked_rows(table)
+        self.diff = diff
+
+
+class PreviewText(str):
+    """The whole text of a preview. It carries what a page draws in its place."""
+
+    preview: JSON
+
+
+def _checked_rows(table: object) -> list[Mapping[str, Any]]:
+    if isinstance(table, Iterable) and not isinstance(table, str | Mapping):
+        rows = list(table)
+        if all(isinstance(row, Mapping) for row in rows):
+            return rows
+    raise ConfigurationError(
+        "A Preview's table must be a list with a dict for each row, such as [{'amount': 5}]."
+    )
+
+
+def text_of(preview: Preview, secrets: Collection[str], may_break: bool) -> PreviewText:
+    """`may_break` says that the line breaks in a string of a question are the author's own."""
+    lines = preview.question
+    if isinstance(lines, str):
+        lines = lines.split("\n") if may_break else [lines]
+    lines = [_visible(_redacted(line, secrets)) for line in lines]
+    drawn: JSON = {"question": "\n".join(lines)}
+    question = re.sub(_AMBIGUOUS_BACKSLASH, lambda match: _spelled(match[0]), drawn["question"])
+    parts = [escaped([Quoted(question)])]
+
+    if preview.table is not None:
+        names = list(dict.fromkeys(name for row in preview.table for name in row))
+        _check_size(len(names) * len(preview.table))
+        drawn["columns"] = [_cell(name, secrets) for name in names]
+        drawn["rows"] = [
+            [_cell(row.get(name, ""), secrets) for name in names] for row in preview.table
+        ]
+        parts.append(_fenced("text", _aligned(drawn["columns"], drawn["rows"])))
+    if preview.diff is not None:
+        _check_size(len(preview.diff))
+        diff = _redacted(preview.diff, secrets).removesuffix("\n")
+        drawn["diff"] = _visible(diff, keep="\n\t")
+        parts.append(_fenced("diff", drawn["diff"]))
+
+    text = PreviewText("\n\n".join(parts))
+    _check_size(len(text))
+    text.preview = drawn
+    return text
+
+
+def _check_size(characters: int) -> None:
+    if characters > _LONGEST_TEXT:
+        raise ToolValidationError(
+            f"The preview for this call would have more than {_LONGEST_TEXT:,} characters, which "
+            "is too long for a person to read. Nothing was run. Make a smaller call."
+        )
+
+
+def _cell(value: Any, secrets: Collection[str]) -> str:
+    plain = _redacted(canonical(value), secrets)
+    if not isinstance(plain, str):
+        plain = json.dumps(plain, ensure_ascii=False)
+    return _visible(plain)
+
+
+def _redacted(value: Any, secrets: Collection[str]) -> Any:
+    """JSON data with the call's secrets hidden wherever it quotes them."""
+    if isinstance(value, dict):
+        return {_redacted(key, secrets): _redacted(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item, secrets) for item in value]
+    if not isinstance(value, str):
+        return REDACTED if str(value) in secrets else value
+    for secret in sorted(secrets, key=lambda each: (-len(each), each)):
+        value = value.replace(secret, REDACTED)
+        # A diff puts a sign in front of each line of a secret that has several.
+        if "\n" in secret:
+            value = _redacted(value, {line.strip() for line in secret.split("\n")} - {""})
+    return value
+
+
+def _visible(text: str, keep: str = "") -> str:
+    text = text.replace("<U+", _spelled("<") + "U+")
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in keep else _spelled(char) for char in text)
+
+
+def _spelled(character: str) -> str:
+    return f"<U+{ord(character):04X}>"
+
+
+def _aligned(columns: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return "(no rows)"
+    cells = [[_delimited(cell) for cell in row] for row in (columns, *rows)]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def _delimited(cell: str) -> str:
+    """In quotes, if a reader could not otherwise tell where it begins and ends."""
+    if "|" in cell or cell.startswith('"') or cell != cell.strip():
+        return json.dumps(cell, ensure_ascii=False)
+    return cell
+
+
+def _fenced(language: str, text: str) -> str:
+    """Markdown renders nothing in a code block, and only a fence as long as its own ends it."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}{language}\n{text}\n{fence}"
