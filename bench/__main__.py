@@ -1,15 +1,24 @@
 import argparse
 import importlib
+import shutil
 
-USUAL = ["stdio", "http", "features", "growth"]
+USUAL = ["stdio", "start", "http", "features", "growth"]
 PARTS = [*USUAL, "gateway", "release", "rules", "login", "soak", "replicas"]
+NEED_WRK = {"http", "login"}
 
 parser = argparse.ArgumentParser("python -m bench", description="Run it on an idle Linux machine.")
 parser.add_argument(
-    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default the first four"
+    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default the first five"
 )
 parts = parser.parse_args().parts or USUAL
 if unknown := set(parts) - set(PARTS):
     parser.error(f"there is no part {unknown.pop()}")
+if NEED_WRK & set(parts) and not shutil.which("wrk"):
+    parser.exit(
+        1,
+        "The HTTP benchmark needs the program wrk, which is not on the PATH. On Debian or Ubuntu, "
+        "run `sudo apt-get install wrk`. Or name only parts that do not use it, as in "
+        '`make bench ARGS="stdio start"`.\n',
+    )
 for part in parts:
     importlib.import_module("bench." + {"http": "over_http"}.get(part, part)).main()

@@ -91,5 +91,8 @@ def main():
     for name, (_warming, *turns) in figures.items():
         rate, p99 = map(median, zip(*turns, strict=True))
         ratios = [own[0] / sdk[0] for own, sdk in zip(turns, figures["SDK"][1:], strict=True)]
-        rows.append([name, f"{rate:,.0f}", f"{p99:.1f}", f"{median(ratios):.1f}"])
-    driver.show(f"HTTP, {TURNS} turns", ["Median", "Calls/s", "p99, ms", "÷ SDK"], rows)
+        floors = [bare[0] / own[0] for own, bare in zip(turns, figures["bare"][1:], strict=True)]
+        against = f"{median(ratios):.1f}", f"{min(ratios):.1f}", f"{median(floors):.2f}"
+        rows.append([name, f"{rate:,.0f}", f"{p99:.1f}", *against])
+    headings = ["Median", "Calls/s", "p99, ms", "÷ SDK", "÷ SDK, least turn", "Bare ÷ this"]
+    driver.show(f"HTTP, {TURNS} turns", headings, rows)

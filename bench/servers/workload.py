@@ -1,5 +1,7 @@
-"""The 20 tools that every Python server in the benchmark serves."""
+"""The 20 tools that every Python server in the benchmark serves, or those of BENCH_MODULE."""
 
+import importlib
+import os
 from typing import Literal
 
 from pydantic import BaseModel
@@ -55,4 +57,6 @@ def search(number):
 
 
 def tools(count=20):
+    if module := os.environ.get("BENCH_MODULE"):
+        return importlib.import_module(module).TOOLS
     return [add, add_sync, rows, echo, *map(search, range(count - 4))]

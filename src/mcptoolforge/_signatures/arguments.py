@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from inspect import Parameter
 from itertools import chain, islice
-from typing import Annotated, Any, NotRequired, Unpack, cast, get_args, get_origin, get_type_hints
+from typing import Any, cast, get_type_hints
 
-from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, SchemaError, SchemaValidator, from_json, to_json
-from typing_extensions import TypedDict
 
 from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -21,6 +20,8 @@ from mcptoolforge._signatures import costs, problems
 from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
 from mcptoolforge._signatures.docstrings import joined_descriptions
 from mcptoolforge._signatures.hints import classes_in, respelled
+from mcptoolforge._signatures.known_types import TYPE_ERRORS
+from mcptoolforge._signatures.parameters import Parameters, as_typed_dict, assembled, field_of
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.repairs import (
     Place,
@@ -31,8 +32,6 @@ from mcptoolforge._signatures.repairs import (
     stray_booleans,
 )
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable, subschemas
-
-Parameters = Mapping[str, Parameter]
 
 
 class Arguments:
@@ -114,19 +113,29 @@ class TypedArguments(Arguments):
     from_text = False
 
     def __init__(self, kind: Any, hidden: Iterable[str] = ()) -> None:
-        adapter = TypeAdapter(kind)
-        self._exact = exact_schema(adapter, "validation")
-        self._validator = adapter.validator
-        self._core_schema = adapter.core_schema
-        self.schema = portable(self._exact, is_input=True)
+        self._adapter = TypeAdapter(kind)
+        self._describe(exact_schema(self._adapter, "validation"), hidden, _other_names(kind))
+
+    def _describe(
+        self, exact: JSON, hidden: Iterable[str], other_names: Iterable[str] = ()
+    ) -> None:
+        self._exact = exact
+        self.schema = portable(exact, is_input=True)
         if self.schema.get("type") != "object":
             raise UnservableError("its input must be an object, such as a pydantic model")
         self.schema.setdefault("properties", {})
         self._is_open = bool(self.schema.get("additionalProperties"))
         self._hidden = frozenset(hidden)
-        self._known = self.schema["properties"].keys() | _other_names(kind)
-        self._has_number_choices = bool(re.search(_NUMBER_CHOICE, to_json(self._exact)))
+        self._known = self.schema["properties"].keys() | other_names
         self.names = frozenset(self._known)
+
+    @cached_property
+    def _validator(self) -> Any:
+        return self._adapter.validator
+
+    @cached_property
+    def _has_number_choices(self) -> bool:
+        return bool(re.search(_NUMBER_CHOICE, to_json(self._exact)))
 
     def _validate(self, sent: JSON) -> Any:
         found: list[Iterable[str]] = []
@@ -183,7 +192,7 @@ class TypedArguments(Arguments):
     @cached_property
     def _frugal_validator(self) -> SchemaValidator:
         is_recursive = self._repeated_checks is not None
-        return costs.frugal_validator(self._core_schema, joins_union_errors=is_recursive)
+        return costs.frugal_validator(self._adapter.core_schema, joins_union_errors=is_recursive)
 
     def _may_be_only_strictness(self, errors: list[ErrorDetails], sent: JSON) -> bool:
         """A union's joined error does not tell. With every JSON type right, the lax check does."""
@@ -215,20 +224,15 @@ class ParameterArguments(TypedArguments):
         self, parameters: Parameters, descriptions: Mapping[str, str], hidden: Iterable[str] = ()
     ) -> None:
         _refuse_foreign_context(parameters)
-        try:
-            super().__init__(_typed_dict(parameters), hidden)
-        except (PydanticUserError, SchemaError, TypeError, NameError):
-            for name, parameter in parameters.items():
-                require_json_form(_typed_dict({name: parameter}), f"parameter '{name}'")
-            raise
+        self._parameters = parameters
+        fields = self._describe_from_known_types(hidden)
+        if fields is None:
+            fields = self._describe_as_a_whole(hidden)
         self._sent_names: dict[str, str] = {}
         factories: dict[str, str] = {}
-        for name, parameter in parameters.items():
-            if parameter.kind is Parameter.VAR_KEYWORD:
-                continue
-            field = _field_info(parameter)
+        for name, field in fields.items():
             sent_name = self._sent_names[name] = input_name(name, field)
-            if field and makes_defaults(field.default_factory):
+            if makes_defaults(field.default_factory):
                 factories[name] = sent_name
             properties = self.schema["properties"]
             if name in descriptions and sent_name in properties:
@@ -237,6 +241,32 @@ class ParameterArguments(TypedArguments):
                 properties[sent_name] = {**properties[sent_name], "description": text}
         self.factories = factories
         self.names = self.names - set(self._sent_names.values()) | self._sent_names.keys()
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:  # type: ignore[override]
+        """Most functions need it only at their first call."""
+        return TypeAdapter(as_typed_dict(self._parameters))
+
+    def _describe_from_known_types(self, hidden: Iterable[str]) -> dict[str, FieldInfo] | None:
+        found = assembled(self._parameters)
+        if found is None:
+            return None
+        self._describe(found.exact, hidden)
+        # Definitions that clients see are named by pydantic, with all the parameters in view.
+        return None if "$defs" in self.schema else found.fields
+
+    def _describe_as_a_whole(self, hidden: Iterable[str]) -> dict[str, FieldInfo]:
+        try:
+            self._describe(exact_schema(self._adapter, "validation"), hidden)
+        except TYPE_ERRORS:
+            for name, parameter in self._parameters.items():
+                require_json_form(as_typed_dict({name: parameter}), f"parameter '{name}'")
+            raise
+        return {
+            name: field_of(parameter)
+            for name, parameter in self._parameters.items()
+            if parameter.kind is not Parameter.VAR_KEYWORD
+        }
 
     def as_sent(self, keywords: JSON) -> JSON:
         return {self._sent_names.get(name, name): value for name, value in keywords.items()}
@@ -258,38 +288,10 @@ def makes_defaults(factory: Any) -> bool:
     return factory not in (None, list, dict, set, frozenset, tuple)
 
 
-def _field_info(parameter: Parameter) -> FieldInfo | None:
-    kind = respelled(parameter.annotation)
-    if isinstance(parameter.default, FieldInfo):
-        return FieldInfo.from_annotated_attribute(kind, parameter.default)
-    return FieldInfo.from_annotation(kind) if get_origin(kind) is Annotated else None
-
-
-def _typed_dict(parameters: Parameters) -> Any:
-    """A TypedDict, unlike a model, takes any name for a field and validates to plain keywords."""
-    fields: JSON = {}
-    options: JSON = {}
-    for name, parameter in parameters.items():
-        kind, default = parameter.annotation, parameter.default
-        if parameter.kind is Parameter.VAR_KEYWORD:
-            if get_origin(kind) is Unpack:
-                [unpacked] = get_args(kind)
-                for key, hint in get_type_hints(unpacked, include_extras=True).items():
-                    fields[key] = hint if key in unpacked.__required_keys__ else NotRequired[hint]
-            else:
-                options["extra_items"] = respelled(kind)
-            continue
-        if default is not Parameter.empty:
-            kind = Annotated[kind, default if isinstance(default, FieldInfo) else Field(default)]
-        fields[name] = kind
-    fields = {name: respelled(kind) for name, kind in fields.items()}
-    return TypedDict("Arguments", fields, **options)  # type: ignore[operator]
-
-
 def require_json_form(kind: Any, place: str, *, is_input: bool = True) -> None:
     try:
         exact_schema(TypeAdapter(kind), "validation" if is_input else "serialization")
-    except (PydanticUserError, SchemaError, TypeError, NameError) as error:
+    except TYPE_ERRORS as error:
         if isinstance(error, SchemaError):
             reason = str(error).splitlines()[-1].strip().removeprefix("error: ")
             hint = "; pass the pattern through re.compile" if "regex" in str(error) else ""
@@ -316,8 +318,11 @@ class ModelArguments(TypedArguments):
                 f"with input_schema={model.__name__} the function receives one instance; "
                 f"give it exactly one parameter for that, not {len(parameters)}"
             )
-        require_json_form(respelled(model), "input_schema")
-        super().__init__(respelled(model))
+        try:
+            super().__init__(respelled(model))
+        except TYPE_ERRORS:
+            require_json_form(respelled(model), "input_schema")
+            raise
         [self._taker] = takers
         self.names = frozenset({self._taker, *get_type_hints(model)})
 

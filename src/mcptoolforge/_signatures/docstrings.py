@@ -4,6 +4,7 @@ A line leaves the prose only to describe a parameter. Parsing libraries drop the
 not expect, so the Google, NumPy and Sphinx styles are read here.
 """
 
+import functools
 import inspect
 import re
 from collections.abc import Collection
@@ -46,7 +47,14 @@ class _Block:
 
 def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The docstring without the lines that describe `names`, and what those lines say."""
-    text = inspect.cleandoc(docstring or "")
+    prose, described = _split(docstring or "", tuple(names))
+    return prose, dict(described)
+
+
+@functools.lru_cache(maxsize=8)
+def _split(docstring: str, names: tuple[str, ...]) -> tuple[str, dict[str, str]]:
+    """Registration asks twice in a row: for the prose, and then for the parameters."""
+    text = inspect.cleandoc(docstring)
     if not names:
         return text.strip(), {}
     reader = _Reader(names)

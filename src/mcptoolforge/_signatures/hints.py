@@ -24,7 +24,7 @@ def respelled(kind: Any, within: tuple[Any, ...] = ()) -> Any:
     if (origin or kind) in _AS_LISTS:
         return list[respelled(members[0], within) if members else Any]  # type: ignore[misc]
     if origin is Annotated:
-        return Annotated[respelled(members[0], within), *map(_as_field, members[1:])]
+        return Annotated[respelled(members[0], within), *map(as_field, members[1:])]
     if origin is None:
         return _typed_dict(kind, within) if _is_refused_typed_dict(kind, within) else kind
     changed = tuple(respelled(member, within) for member in members)
@@ -37,7 +37,8 @@ def respelled(kind: Any, within: tuple[Any, ...] = ()) -> Any:
     return origin[changed] if origin in _CONTAINERS else kind
 
 
-def _as_field(note: Any) -> Any:
+def as_field(note: Any) -> Any:
+    """Text inside `Annotated` is a description."""
     text = note.documentation if isinstance(note, Doc) else note
     return Field(description=text) if type(text) is str else note
 

@@ -7,8 +7,8 @@ from functools import cached_property
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, LiteralString, Union, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails, SchemaError, SchemaValidator, from_json, to_json
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, SchemaValidator, from_json, to_json
 
 from mcptoolforge._protocol.content import (
     ToolResult,
@@ -26,6 +26,7 @@ from mcptoolforge._protocol.values import clipped, encodes_itself, sendable
 from mcptoolforge._signatures.arguments import require_json_form
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.hints import awaited, respelled
+from mcptoolforge._signatures.known_types import TYPE_ERRORS, known_output
 from mcptoolforge._signatures.problems import spelled
 from mcptoolforge._signatures.repairs import JSON_TYPES, Path, Place
 from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
@@ -70,17 +71,11 @@ class Results:
             self.schema = self._with_object_root(self._bare)
 
     def _read_type(self, declared: Any) -> None:
-        try:
-            declared = respelled(declared)
-            self._adapter = TypeAdapter(declared)
-            exact = exact_schema(self._adapter, "serialization")
-        except (PydanticUserError, SchemaError, TypeError, NameError):
-            require_json_form(declared, "the return type", is_input=False)
-            raise
+        self._adapter, exact = known_output(declared) or _generated(declared)
         bare = portable(exact, is_input=False)
         self._bare = bare if bare.keys() - {"description", "title"} else None
         may_hold_bytes = re.search(_MAY_HOLD_BYTES, to_json(exact))
-        self._needs_walk = bool(may_hold_bytes) and not encodes_itself(declared)
+        self._needs_walk = bool(may_hold_bytes) and not encodes_itself(respelled(declared))
 
     def _with_object_root(self, bare: JSON) -> JSON:
         types = Place([bare], bare).types
@@ -227,6 +222,16 @@ class Results:
                 f"it is {size:,} bytes, over the limit of {limit:,} (max_result_bytes). Narrow the "
                 f"request, with a filter or a smaller page. It begins: {clipped(preview, _PREVIEW)}"
             )
+
+
+def _generated(declared: Any) -> tuple[TypeAdapter[Any], JSON]:
+    try:
+        declared = respelled(declared)
+        adapter = TypeAdapter(declared)
+        return adapter, exact_schema(adapter, "serialization")
+    except TYPE_ERRORS:
+        require_json_form(declared, "the return type", is_input=False)
+        raise
 
 
 def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:

@@ -1,5 +1,6 @@
 """JSON Schemas: generated from types, then made small and portable."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -27,8 +28,23 @@ DECIMAL_PATTERN = r"^-?[0-9]+(\.[0-9]+)?$"
 _MOST_INLINED_NODES = 5_000
 
 
-class _Generator(GenerateJsonSchema):
+class _Methods(dict[Any, Any]):
+    """A generator's method for each kind of core schema, looked up when it is first needed."""
+
+    def __init__(self, generator: GenerateJsonSchema) -> None:
+        self._generator = generator
+
+    def __missing__(self, kind: str) -> Any:
+        method = self[kind] = getattr(self._generator, f"{kind.replace('-', '_')}_schema")
+        return method
+
+
+class Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def build_schema_type_to_method(self) -> _Methods:
+        # To look all of them up takes longer than to generate a small schema.
+        return _Methods(self)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -78,6 +94,8 @@ class _Generator(GenerateJsonSchema):
         return self.handle_invalid_for_json_schema(schema, "a class")
 
     def encode_default(self, dft: Any) -> Any:
+        if _is_json_already(dft):
+            return dft  # pydantic would build an adapter for it.
         default = super().encode_default(dft)
         if to_json(default) != to_json(default, inf_nan_mode="null"):
             raise PydanticSerializationError("JSON has no infinity")  # So it is left out.
@@ -96,13 +114,29 @@ class _Generator(GenerateJsonSchema):
         return generated
 
 
+def _is_json_already(value: Any) -> bool:
+    if type(value) is str:
+        return value.isascii()  # Other text may hold a lone surrogate.
+    if type(value) is float:
+        return math.isfinite(value)
+    return value is None or type(value) in (bool, int)
+
+
+def default_keyword(value: Any) -> JSON:
+    """What a default adds to a parameter's schema. It is empty if JSON cannot hold the value."""
+    if _is_json_already(value):
+        return {"default": value}
+    anything = core_schema.with_default_schema(core_schema.any_schema(), default=value)
+    return Generator().default_schema(anything)
+
+
 def _unformatted(schema: JSON) -> JSON:
     return {key: value for key, value in schema.items() if key != "format"}
 
 
 def exact_schema(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> JSON:
     """The schema of a type, with its references and nulls."""
-    return adapter.json_schema(mode=mode, schema_generator=_Generator)
+    return adapter.json_schema(mode=mode, schema_generator=Generator)
 
 
 def portable(schema: JSON, *, is_input: bool) -> JSON:
