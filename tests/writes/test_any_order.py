@@ -39,12 +39,10 @@ EVENTS = [
 ]
 
 
-def at_once(store, connection, job):
+def at_once(lane, connection, job):
     """In place of the store's thread, so that the same steps always interleave in the same way."""
-    try:
-        job.end(store.database._perform(connection, job), None)
-    except Exception as error:
-        job.end(None, error)
+    lane._queue.append([job])
+    lane._run_next(connection)
 
 
 class Shop(RuleBasedStateMachine):
@@ -60,7 +58,8 @@ class Shop(RuleBasedStateMachine):
         self.store.database.on_first_write = None
         self.store.ledger._heartbeat._start = lambda: None
         connection = self.store.database.backend.connection()
-        self.store.database._writing.submit = lambda job, _: at_once(self.store, connection, job)
+        lane = self.store.database._writing
+        lane.submit = lambda job, _: at_once(lane, connection, job)
         # Each body's result is its own number, and the first reply that showed it is kept.
         self.replies, self.told = {}, set()
 

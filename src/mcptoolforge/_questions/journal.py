@@ -1,6 +1,7 @@
 """What a call has been asked and told, carried from one round to the next."""
 
 import enum
+import functools
 import hmac
 import json
 import secrets
@@ -96,7 +97,15 @@ class Journal:
 
 
 def digest(value: Any, secret: str = "") -> str:
-    return hmac.digest(secret.encode(), _sorted_json(value).encode(), "sha256").hex()
+    keyed = _keyed(secret).copy()
+    keyed.update(_sorted_json(value).encode())
+    return keyed.hexdigest()
+
+
+@functools.lru_cache(maxsize=16)
+def _keyed(secret: str) -> hmac.HMAC:
+    """A copy of this is cheaper than `hmac.digest`, which also hands the GIL to another thread."""
+    return hmac.new(secret.encode(), digestmod="sha256")
 
 
 def expired() -> ProtocolError:

@@ -31,18 +31,25 @@ _IDLE_TICKS = 10
 # How long a replica leaves the chain to others that have a newer key than its own.
 _FOR_ROTATION = 3600
 
+_as_json = json.JSONEncoder(default=repr).encode
+
 
 class Signer:
     def __init__(self, keys: Sequence[str]) -> None:
         derived = [hmac.digest(key.encode(), b"mcptoolforge trail", "sha256") for key in keys]
-        self._keys = {hashlib.sha256(key).hexdigest()[:8]: key for key in derived}
+        # Copying a hash that has its key costs far less than starting one.
+        self._keys = {
+            hashlib.sha256(key).hexdigest()[:8]: hmac.new(key, digestmod="sha256")
+            for key in derived
+        }
         self._newest = next(iter(self._keys))
 
     def sign(self, value: object, name: str | None = None) -> str:
         """The signature names its key, so that keys can be rotated."""
         name = name or self._newest
-        data = json.dumps(value, default=repr).encode()
-        return f"{name}:{hmac.digest(self._keys[name], data, 'sha256').hex()}"
+        keyed = self._keys[name].copy()
+        keyed.update(_as_json(value).encode())
+        return f"{name}:{keyed.hexdigest()}"
 
     def has_key_of(self, signature: object) -> bool:
         return str(signature).partition(":")[0] in self._keys
@@ -125,12 +132,13 @@ class Chain:
         if ends is None:
             return 0
         link, previous = ends.last_link, ends.last_hash
-        rows = self._unchained(transaction)
-        for content in rows:
+        rows = []
+        for content in self._unchained(transaction):
             link += 1
             previous = self._signer.sign(link_of(previous, link, content))
-            sql = "UPDATE mcptoolforge_events SET link = ?, hash = ? WHERE number = ?"
-            transaction.change(sql, link, previous, content[0])
+            rows.append((link, previous, content[0]))
+        sql = "UPDATE mcptoolforge_events SET link = ?, hash = ? WHERE number = ?"
+        transaction.change_each(sql, rows)
         self._store_ends(transaction, ends._replace(last_link=link, last_hash=previous))
         return len(rows)
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mcptoolforge._store.events import TrailEvent
+from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._store.holds import Exceeded, Key, Share, Taken
 
@@ -74,6 +74,22 @@ class Claim:
     # Tells our own row from that of another process with the same id.
     holder: str = dataclasses.field(default_factory=lambda: os.urandom(8).hex())
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it changes no row but its own and its holds, and so can share a transaction."""
+        if self.replaces or self.event.decision == "approved":
+            return False
+        return not (self.needs and (self.needs.uses_grant or self.needs.gives_grant))
+
+    @property
+    def locked_names(self) -> list[str]:
+        if self.needs is None:
+            return []
+        names = [key.name for key in self.needs.keys] + [each.name for each in self.needs.shares]
+        if self.needs.no_equal_write:
+            names.append(str(self.fingerprint))
+        return names
+
 
 class Ending(NamedTuple):
     stage: Stage
@@ -88,6 +104,10 @@ class Ending(NamedTuple):
     @property
     def changed_nothing(self) -> bool:
         return bool(self.details and self.details.get("effect") == "not done")
+
+    def event(self, claim: Claim) -> TrailEvent:
+        record, details = claim.event.record, self.details or {}
+        return TrailEvent(Kind.ENDED, record, self.outcome, question=self.question, details=details)
 
 
 class Stored(NamedTuple):

@@ -6,14 +6,14 @@ import enum
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from mcptoolforge._store import formats
 from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.formats import FORMAT, Meta
-from mcptoolforge._store.lanes import Job, Lane, Stage
+from mcptoolforge._store.lanes import Batch, Job, Lane, Part
 from mcptoolforge._store.transactions import Connection, DatabaseError, Transaction
 from mcptoolforge.errors import StoreError
 
@@ -79,8 +79,18 @@ class Database:
         """Have the next transaction check the tables, and read the keys again."""
         self._trusted_meta = None
 
-    async def run(self, work: Callable[[Transaction], T], *, writes: bool) -> T:
-        """Run `work` atomically and durably, or raise `StoreError`."""
+    async def run(
+        self,
+        work: Callable[[Transaction], T],
+        *,
+        writes: bool,
+        part: Part | None = None,
+        on_doubt: Callable[[StoreError], None] | None = None,
+    ) -> T:
+        """Run `work` atomically and durably, or raise `StoreError`.
+
+        `on_doubt` is told first if that error came during the commit, which may then have landed.
+        """
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
 
@@ -92,6 +102,7 @@ class Database:
                 ended.set_result((value, error))
 
         def deliver(value: Any, error: BaseException | None) -> None:
+            error = error and self._reported(error)
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(settle, value, error)
 
@@ -100,14 +111,16 @@ class Database:
             time_left = self.backend.patience - lane.waited(job)
             if time_left > 0:
                 timer = loop.call_later(time_left, check_deadline)
-            elif job.abandon() is not Stage.ENDED:
+            elif lane.abandon(job):
                 settle(None, self._failure(DatabaseError(self.backend.silence)))
 
-        job = Job(work, writes, deliver)
+        job = Job(work, writes, deliver, part)
         lane = self._submit(job)
         timer = loop.call_later(self.backend.patience, check_deadline)
         value, error = await ended
         if error:
+            if on_doubt and job.has_begun_commit and isinstance(error, StoreError):
+                on_doubt(error)
             raise error
         return value
 
@@ -120,13 +133,13 @@ class Database:
         lane = self._submit(job, is_urgent)
         while not ended.done():
             time_left = self.backend.patience - lane.waited(job)
-            if time_left <= 0 and job.abandon() is not Stage.ENDED:
+            if time_left <= 0 and lane.abandon(job):
                 raise self._failure(DatabaseError(self.backend.silence))
             with contextlib.suppress(TimeoutError):
                 ended.result(max(time_left, 0.01))
         value, error = ended.result()
         if error:
-            raise error
+            raise self._reported(error)
         return value
 
     def _submit(self, job: Job, is_urgent: bool = False) -> Lane:
@@ -136,22 +149,21 @@ class Database:
         lane.submit(job, is_urgent)
         return lane
 
-    def _perform(self, connection: Connection, job: Job) -> Any:
+    def _perform(self, batch: Batch) -> Sequence[Any]:
+        connection = batch.connection
         try:
             if connection.has_moved() or self._trusted_meta is None:
                 self._set_up(connection)
-            value = connection.transact(job.work, job.writes)
-        except DatabaseError as error:
+            values = connection.transact(batch.work, batch.writes, batch.is_shared)
+        except DatabaseError:
             self.distrust()
-            if job.stage is Stage.ABANDONED:
-                raise  # Its caller and the log have been told.
-            raise self._failure(error) from None
-        if job.writes:
+            raise
+        if batch.writes:
             self.writes += 1
             action, self.on_first_write = self.on_first_write, None
             if action:
                 action()
-        return value
+        return values
 
     def _set_up(self, connection: Connection) -> None:
         meta = connection.transact(formats.read_meta, False)
@@ -161,6 +173,10 @@ class Database:
         if meta is None or meta.format < FORMAT:
             meta = connection.transact(formats.migrate, True)
         self.meta = self._trusted_meta = meta
+
+    def _reported(self, error: BaseException) -> BaseException:
+        """What a job's caller gets."""
+        return self._failure(error) if isinstance(error, DatabaseError) else error
 
     def _failure(self, error: DatabaseError) -> StoreError:
         place = self.location or "in memory"

@@ -52,6 +52,10 @@ _APPEND = (
 )
 
 
-def append(transaction: Transaction, server: str, event: TrailEvent) -> None:
+def append(transaction: Transaction, server: str, *events: TrailEvent) -> None:
+    transaction.change_each(_APPEND, [_row(server, event) for event in events])
+
+
+def _row(server: str, event: TrailEvent) -> tuple[Any, ...]:
     details = json.dumps(event.details) if event.details else "{}"
-    transaction.change(_APPEND, server, event.kind.value, *event[1:-1], details)
+    return server, event.kind.value, *event[1:-1], details

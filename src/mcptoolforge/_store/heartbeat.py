@@ -61,9 +61,10 @@ class Heartbeat:
         return holder in self._claims
 
     def renew(self, transaction: Transaction) -> None:
-        for holder, claim_id in self._claims.copy().items():
-            sql = "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ? AND holder = ?"
-            transaction.change(sql, claim_id, holder)
+        """Like a batch of outcomes, it locks the rows in the order of their ids."""
+        rows = sorted((claim_id, holder) for holder, claim_id in self._claims.copy().items())
+        sql = "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ? AND holder = ?"
+        transaction.change_each(sql, rows)
 
     def _beat(self) -> None:
         owed = list(self._owed.copy())

@@ -1,14 +1,19 @@
-"""The threads that run transactions, and the deadline of each transaction."""
+"""The threads that run transactions, the jobs that share one, and the deadline of each job."""
 
 import enum
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcptoolforge._store.transactions import Connection, Transaction
+
+# SQLite before 3.32 takes at most 999 values in one statement.
+_LARGEST_BATCH = 64
+
+DoAll = Callable[[Transaction, Sequence[Any]], Sequence[Any]]
 
 
 class Stage(enum.Enum):
@@ -23,87 +28,113 @@ class AbandonedError(Exception):
     """Rolls back a transaction whose caller has already been told that it failed."""
 
 
+class Part(NamedTuple):
+    """Lets a job share a transaction with the waiting jobs that have the same `do_all`.
+
+    `do_all` takes the item of each job, and gives the value of each. If it raises, nothing is
+    committed and each job does its own work alone, so it need handle only the ordinary case.
+    """
+
+    do_all: DoAll
+    item: Any
+
+
 class Job:
-    """One transaction. `deliver` gets its value or its error, unless it is abandoned first."""
+    """One caller's work. `deliver` gets its value or its error, unless it is abandoned first."""
+
+    batch: "Batch | None" = None
+    # From then on, a failure does not show that the work was rolled back.
+    has_begun_commit = False
 
     def __init__(
         self,
         work: Callable[[Transaction], Any],
         writes: bool,
         deliver: Callable[[Any, BaseException | None], object],
+        part: Part | None = None,
     ) -> None:
+        self.work = work
         self.writes = writes
+        self.deliver = deliver
+        self.part = part
         self.stage = Stage.QUEUED
         self.waiting_since = time.monotonic()
-        self.connection: Connection | None = None
-        self._work = work
-        self._deliver = deliver
-        self._lock = threading.Lock()
 
-    def advance(self, stage: Stage) -> bool:
-        """False if it is too late, since the job has ended or was abandoned."""
+
+class Batch:
+    """The jobs of one transaction, once a thread has taken them."""
+
+    def __init__(self, jobs: list[Job], connection: Connection, lock: threading.Lock) -> None:
+        self.jobs = jobs
+        self.connection = connection
+        self.writes = jobs[0].writes
+        self.is_shared = len(jobs) > 1
+        self._lock = lock
+
+    def work(self, transaction: Transaction) -> Sequence[Any]:
+        if self.is_shared:
+            parts = [job.part for job in self.jobs if job.part]
+            values = parts[0].do_all(transaction, [part.item for part in parts])
+        else:
+            values = [self.jobs[0].work(transaction)]
         with self._lock:
-            if self.stage in (Stage.ENDED, Stage.ABANDONED):
-                return False
-            self.stage = stage
-            return True
-
-    def work(self, transaction: Transaction) -> Any:
-        value = self._work(transaction)
-        if not self.advance(Stage.COMMITTING):
-            raise AbandonedError
-        return value
-
-    def end(self, value: Any, error: BaseException | None) -> None:
-        if self.advance(Stage.ENDED):
-            self._deliver(value, error)
-
-    def abandon(self) -> Stage:
-        """Give up waiting. The result is how far the job had come."""
-        with self._lock:
-            reached = self.stage
-            if reached is not Stage.ENDED:
-                self.stage = Stage.ABANDONED
-                if self.connection:
-                    self.connection.interrupt()
-            return reached
+            if any(job.stage is Stage.ABANDONED for job in self.jobs):
+                raise AbandonedError
+            for job in self.jobs:
+                job.stage = Stage.COMMITTING
+                job.has_begun_commit = self.writes
+        return values
 
 
 class Lane:
     """A queue of jobs, and threads with a connection each.
 
     They are not the tools' threads, since a tool that holds one of those may wait for the store.
+    No job waits for company: it shares a transaction only with jobs that are in the queue anyway.
     """
 
     def __init__(
         self,
         most_threads: int,
         connect: Callable[[], Connection],
-        perform: Callable[[Connection, Job], Any],
+        perform: Callable[[Batch], Sequence[Any]],
     ) -> None:
         self._most_threads = most_threads
         self._connect = connect
         self._perform = perform
-        self._jobs: deque[Job] = deque()
-        # One ticket for each job. A thread that draws False ends.
+        # Each list becomes one transaction.
+        self._queue: deque[list[Job]] = deque()
+        # The lists in the queue that another job may still join.
+        self._joinable: dict[DoAll, list[Job]] = {}
+        # One ticket for each list. A thread that draws False ends.
         self._tickets: SimpleQueue[bool] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished = 0
+        # It guards the queue, and the stage of every job.
         self._lock = threading.Lock()
         self._last_success = 0.0
 
     def submit(self, job: Job, is_urgent: bool = False) -> None:
-        if is_urgent:
-            self._jobs.appendleft(job)
-        else:
-            self._jobs.append(job)
         with self._lock:
-            self._unfinished += 1
-            if len(self._threads) < min(self._unfinished, self._most_threads):
-                thread = threading.Thread(target=self._serve, name="mcptoolforge-store")
-                thread.daemon = True
-                thread.start()
-                self._threads.append(thread)
+            jobs = [job]
+            if job.part:
+                waiting = self._joinable.get(job.part.do_all)
+                if waiting and len(waiting) < _LARGEST_BATCH:
+                    waiting.append(job)
+                    return
+                self._joinable[job.part.do_all] = jobs
+            self._enqueue(jobs, is_urgent)
+
+    def _enqueue(self, jobs: list[Job], is_urgent: bool) -> None:
+        if is_urgent:
+            self._queue.appendleft(jobs)
+        else:
+            self._queue.append(jobs)
+        self._unfinished += 1
+        if len(self._threads) < min(self._unfinished, self._most_threads):
+            thread = threading.Thread(target=self._serve, name="mcptoolforge-store", daemon=True)
+            thread.start()
+            self._threads.append(thread)
         self._tickets.put(True)
 
     def waited(self, job: Job) -> float:
@@ -113,25 +144,67 @@ class Lane:
             since = max(since, self._last_success)
         return time.monotonic() - since
 
+    def abandon(self, job: Job) -> bool:
+        """Give up waiting. False if it is too late for that, since the job has ended."""
+        with self._lock:
+            if job.stage is Stage.ENDED:
+                return False
+            job.stage = Stage.ABANDONED
+            # The connection is left alone for as long as another job still waits for it.
+            if job.batch and all(each.stage is Stage.ABANDONED for each in job.batch.jobs):
+                job.batch.connection.interrupt()
+            return True
+
     def _serve(self) -> None:
         connection = self._connect()
         while self._tickets.get():
-            self._run(self._jobs.popleft(), connection)
+            self._run_next(connection)
         connection.close()
 
-    def _run(self, job: Job, connection: Connection) -> None:
-        value, failure = None, None
-        job.waiting_since = max(job.waiting_since, self._last_success)
-        if job.advance(Stage.RUNNING):
-            job.connection = connection
-            try:
-                value = self._perform(connection, job)
-                self._last_success = time.monotonic()
-            except BaseException as error:
-                failure = error
+    def _run_next(self, connection: Connection) -> None:
+        batch = self._take_next(connection)
+        if batch is None:
+            return
+        failure = None
+        try:
+            values = self._perform(batch)
+            self._last_success = time.monotonic()
+        except BaseException as error:
+            values, failure = [None] * len(batch.jobs), error
+        # A commit that failed may have landed all the same, so it is never tried again.
+        goes_alone = bool(failure) and batch.is_shared and not batch.jobs[0].has_begun_commit
         with self._lock:
             self._unfinished -= 1
-        job.end(value, failure)
+            for job in reversed(batch.jobs):
+                job.batch = None
+                if job.stage is Stage.ABANDONED:
+                    continue
+                if goes_alone:
+                    job.stage = Stage.QUEUED
+                    self._enqueue([job], is_urgent=True)
+                else:
+                    job.stage = Stage.ENDED
+        if not goes_alone:
+            for job, value in zip(batch.jobs, values, strict=True):
+                if job.stage is Stage.ENDED:
+                    job.deliver(value, failure)
+
+    def _take_next(self, connection: Connection) -> Batch | None:
+        """None if all of its jobs were abandoned in the queue."""
+        with self._lock:
+            queued = self._queue.popleft()
+            part = queued[0].part
+            if part and self._joinable.get(part.do_all) is queued:
+                del self._joinable[part.do_all]
+            jobs = [job for job in queued if job.stage is Stage.QUEUED]
+            if not jobs:
+                self._unfinished -= 1
+                return None
+            batch = Batch(jobs, connection, self._lock)
+            for job in jobs:
+                job.stage, job.batch = Stage.RUNNING, batch
+                job.waiting_since = max(job.waiting_since, self._last_success)
+            return batch
 
     def close(self) -> None:
         for _ in self._threads:

@@ -14,11 +14,12 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
-from mcptoolforge._store import events, grants, heartbeat, holds
+from mcptoolforge._store import claim_rows, events, grants, heartbeat, holds
 from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Standing, Stored, Verdict
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.formats import FORMAT, Meta
+from mcptoolforge._store.lanes import Part
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge.errors import StoreError
 
@@ -33,11 +34,8 @@ class _RolledBackError(Exception):
         self.verdict = verdict
 
 
-_INSERT = (
-    "INSERT INTO mcptoolforge_claims"
-    " (id, expires, heartbeat, result, server, record, holder, stage, fingerprint, recovery)"
-    " VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-)
+class _NotOrdinaryError(Exception):
+    """Rolls back a shared transaction. Each of its writes then gets one of its own."""
 
 
 class Ledger(Tables):
@@ -60,7 +58,8 @@ class Ledger(Tables):
 
     async def claim(self, claim: Claim) -> Verdict:
         """Spend a confirmation: on a run, or with a result, on a refusal."""
-        verdict = await self._attempt(claim, partial(self._claim, claim=claim))
+        part = Part(self._claim_all, claim) if claim.is_ordinary else None
+        verdict = await self._attempt(claim, partial(self._claim, claim=claim), part)
         if verdict is Verdict.EXPIRED:
             self.database.distrust()  # If the store was emptied, it has a new secret.
         if verdict is Verdict.WON and claim.replaces:
@@ -91,15 +90,27 @@ class Ledger(Tables):
             )
         return Verdict.WON
 
+    def _claim_all(self, transaction: Transaction, claims: Sequence[Claim]) -> list[Verdict]:
+        """What `_claim` does, for ordinary claims that all win."""
+        if not self._insert(transaction, *claims):
+            raise _NotOrdinaryError
+        now, purged_until, secret = _read_meta(transaction)
+        if any(max(now, purged_until) >= each.expires or secret != each.secret for each in claims):
+            raise _NotOrdinaryError
+        # All names are locked at once, and so in the one order that every transaction uses.
+        transaction.lock(*(name for claim in claims for name in claim.locked_names))
+        for claim in claims:
+            if claim.needs:
+                self._take(transaction, claim, claim.needs, now)
+        events.append(transaction, self.server, *(claim.event for claim in claims))
+        return [Verdict.WON] * len(claims)
+
     def _take(self, transaction: Transaction, claim: Claim, needs: Needs, now: float) -> None:
         """Under locks, since two claims could otherwise both read the same sum."""
-        equal = [str(claim.fingerprint)] if needs.no_equal_write else []
-        transaction.lock(
-            *(each.name for each in needs.keys), *(each.name for each in needs.shares), *equal
-        )
+        transaction.lock(*claim.locked_names)
         is_overtaken = (
             holds.find_taken(transaction, needs.keys)
-            or any(self._equal(transaction, fingerprint, claim.id) for fingerprint in equal)
+            or (needs.no_equal_write and _equal(transaction, str(claim.fingerprint), claim.id))
             or not holds.take_if_within_limits(transaction, claim.id, needs.keys, needs.shares, now)
             or (needs.uses_grant and not grants.use(transaction, needs.uses_grant))
         )
@@ -118,7 +129,7 @@ class Ledger(Tables):
         confirmation_id: str | None,
     ) -> Standing:
         # In this order, so that whatever an equal call has just claimed is seen as its key too.
-        equal = self._equal(transaction, fingerprint)
+        equal = _equal(transaction, fingerprint)
         exceeded = holds.find_exceeded(transaction, needs.shares)
         taken = holds.find_taken(transaction, needs.keys)
         is_spent = bool(confirmation_id and self._find(transaction, confirmation_id))
@@ -160,16 +171,9 @@ class Ledger(Tables):
 
         return await self._attempt(run, start)
 
-    def _insert(self, transaction: Transaction, claim: Claim) -> bool:
-        stage = Stage.RUNNING if claim.result is None else Stage.ENDED
-        # Its result answers equal calls for as long as it holds a key, so it is kept that long.
-        now = self.database.backend.clock.now()
-        kept_until = max(
-            [claim.expires, *(now + key.seconds for key in (claim.needs or Needs()).keys)]
-        )
-        row = claim.id, kept_until, claim.result, self.server, claim.event.record, claim.holder
-        return bool(
-            transaction.change(_INSERT, *row, stage.value, claim.fingerprint, claim.recovery)
+    def _insert(self, transaction: Transaction, *claims: Claim) -> bool:
+        return claim_rows.insert(
+            transaction, self.server, claims, self.database.backend.clock.now()
         )
 
     def _resume(self, transaction: Transaction, run: Claim) -> bool:
@@ -179,22 +183,14 @@ class Ledger(Tables):
         )
         return bool(transaction.change(sql, run.holder, run.recovery, run.id))
 
-    async def _attempt(self, claim: Claim, take: Callable[[Transaction], Verdict]) -> Verdict:
-        # It has an entry once the commit is all that is left.
-        reached: list[Verdict] = []
-
-        def work(transaction: Transaction) -> Verdict:
-            reached.append(take(transaction))
-            return reached[-1]
-
+    async def _attempt(
+        self, claim: Claim, take: Callable[[Transaction], Verdict], part: Part | None = None
+    ) -> Verdict:
+        on_doubt = partial(self._disown, claim) if claim.result is None else None
         try:
-            verdict = await self.database.run(work, writes=True)
+            verdict = await self.database.run(take, writes=True, part=part, on_doubt=on_doubt)
         except _RolledBackError as rolled_back:
             return rolled_back.verdict
-        except StoreError as error:
-            if Verdict.WON in reached and claim.result is None:
-                self._disown(claim, error)
-            raise
         if verdict is Verdict.WON and claim.result is None:
             self._heartbeat.keep(claim.holder, claim.id)
         return verdict
@@ -246,37 +242,33 @@ class Ledger(Tables):
             events.append(transaction, self.server, claim.event)
             self._end(transaction, claim, ending)
 
+        # Freeing keys and shares takes locks of its own.
+        part = None if ending.changed_nothing else Part(self._end_all, (claim, ending))
         try:
-            await self._insist(end)
+            await self._insist(end, part)
         finally:
             if ending.stage is not Stage.REPLYING:
                 self._heartbeat.drop(claim.holder)
 
     def _end(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
         """False if the end was stored before, or the claim is not ours."""
-        if not self._mark_ended(transaction, claim, ending):
+        if not claim_rows.mark_ended(transaction, [(claim, ending)]):
             if not self._reopen_settled(transaction, claim, ending):
                 return False
-            self._mark_ended(transaction, claim, ending)
+            claim_rows.mark_ended(transaction, [(claim, ending)])
         if ending.changed_nothing and claim.needs:
             holds.free(transaction, claim.id)
-        event = TrailEvent(Kind.ENDED, claim.event.record, ending.outcome)
-        event = event._replace(question=ending.question, details=ending.details or {})
-        events.append(transaction, self.server, event)
+        events.append(transaction, self.server, ending.event(claim))
         return True
 
-    def _mark_ended(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
-        return bool(
-            transaction.change(
-                "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?,"
-                " fingerprint = ?, recovery = ?"
-                " WHERE id = ? AND holder = ? AND stage = 'running' AND settled IS NULL",
-                *(ending.stage.value, ending.outcome, ending.result),
-                claim.fingerprint if ending.is_in_doubt else None,
-                claim.recovery if ending.outcome == "unknown" else None,
-                *(claim.id, claim.holder),
-            )
-        )
+    def _end_all(
+        self, transaction: Transaction, ends: Sequence[tuple[Claim, Ending]]
+    ) -> list[None]:
+        """What `_end` does, for writes that are all still running and that free nothing."""
+        if not claim_rows.mark_ended(transaction, ends):
+            raise _NotOrdinaryError
+        events.append(transaction, self.server, *(ending.event(claim) for claim, ending in ends))
+        return [None] * len(ends)
 
     def _reopen_settled(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
         """A run that was taken for dead and settled now reports its end. Its own word wins."""
@@ -330,9 +322,9 @@ class Ledger(Tables):
         sql = "UPDATE mcptoolforge_claims SET fingerprint = ? WHERE id = ? AND outcome <> 'unknown'"
         await self._insist(lambda transaction: transaction.change(sql, fingerprint, claim_id))
 
-    async def _insist(self, work: heartbeat.Work) -> None:
+    async def _insist(self, work: heartbeat.Work, part: Part | None = None) -> None:
         try:
-            await self.database.run(work, writes=True)
+            await self.database.run(work, writes=True, part=part)
         except BaseException:
             self._heartbeat.owe(work)
             raise
@@ -350,28 +342,14 @@ class Ledger(Tables):
         )
         return Stored._make(rows[0]) if rows else None
 
-    @transactional(writes=False)
-    def find_equal(self, transaction: Transaction, fingerprint: str) -> str | None:
-        return self._equal(transaction, fingerprint)
+    async def find_equal(self, fingerprint: str) -> str | None:
+        look = partial(_equal, fingerprint=fingerprint)
+        part = Part(claim_rows.find_equal, fingerprint)
+        return await self.database.run(look, writes=False, part=part)
 
-    def _equal(self, transaction: Transaction, fingerprint: str, but: str = "") -> str | None:
-        """The outcome of the newest such write whose caller may not know how it ended.
 
-        One that is paused has told its caller so, and goes no further unless that caller answers.
-        """
-        rows = transaction.rows(
-            f"SELECT stage, outcome, {heartbeat.is_alive()} FROM mcptoolforge_claims"
-            " WHERE fingerprint = ? AND id <> ? AND coalesce(paused_until, 0) <= :now"
-            " ORDER BY expires DESC LIMIT 1",
-            fingerprint,
-            but,
-        )
-        if not rows:
-            return None
-        stage, outcome, is_alive = rows[0]
-        if stage != Stage.ENDED and is_alive:
-            return "running"
-        return str(outcome or "unknown")
+def _equal(transaction: Transaction, fingerprint: str, but: str = "") -> str | None:
+    return claim_rows.find_equal(transaction, [fingerprint], but)[0]
 
 
 def _read_meta(transaction: Transaction) -> tuple[float, float, str]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import re
 import socket
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -43,6 +44,9 @@ _SETTINGS = (
 )
 _FOR_SESSION = _SETTINGS.format(scope="SESSION", is_local="false")
 _FOR_TRANSACTION = _SETTINGS.format(scope="LOCAL", is_local="true")
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+# Far below PostgreSQL's `deadlock_timeout`, so it is always the shared transaction that gives way.
+_GIVE_WAY = "SET LOCAL lock_timeout = '100ms'"
 _DOWN = "the database is down or refuses us. Try again later"
 
 
@@ -75,18 +79,24 @@ class Postgres:
 class _Transaction:
     dialect: Literal["postgres"] = "postgres"
 
-    def __init__(self, connection: psycopg.Connection[Any], clock: Clock) -> None:
-        self._connection = connection
+    def __init__(self, cursor: psycopg.RawCursor[Any], clock: Clock) -> None:
+        self._cursor = cursor
         self._now = clock.in_sql(_NOW)
 
-    def _execute(self, sql: str, values: tuple[Any, ...]) -> psycopg.Cursor[Any]:
-        return self._connection.execute(sql.replace("?", "%s").replace(":now", self._now), values)
+    def _execute(self, sql: str, values: Sequence[Any]) -> psycopg.RawCursor[Any]:
+        return self._cursor.execute(_translated(sql, self._now), values)
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         return self._execute(sql, values).fetchall()
 
     def change(self, sql: str, *values: Any) -> int:
         return self._execute(sql, values).rowcount
+
+    def change_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        if len(rows) == 1:  # Starting a pipeline costs more than one statement does.
+            return self.change(sql, *rows[0])
+        self._cursor.executemany(_translated(sql, self._now), rows)
+        return self._cursor.rowcount
 
     def has_table(self, name: str) -> bool:
         sql = "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)"
@@ -102,6 +112,12 @@ class _Transaction:
         self.change("NOTIFY mcptoolforge")
 
 
+@functools.lru_cache(maxsize=512)
+def _translated(sql: str, now: str) -> bytes:
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).replace(":now", now).encode()
+
+
 class _LostBeforeCommitError(Exception):
     pass
 
@@ -110,7 +126,8 @@ class _Connection:
     def __init__(self, url: str, clock: Clock) -> None:
         self._url = url
         self._clock = clock
-        self._open: psycopg.Connection[Any] | None = None
+        # One cursor serves all statements, since it keeps what it has learned of their types.
+        self._open: psycopg.RawCursor[Any] | None = None
         # Our own handle on the connection's socket, which libpq cannot close under us.
         self._socket: socket.socket | None = None
         self._is_behind_pooler = False
@@ -118,40 +135,55 @@ class _Connection:
     def has_moved(self) -> bool:
         return False
 
-    def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
+    def transact(
+        self, work: Callable[[Transaction], T], writes: bool, is_shared: bool = False
+    ) -> T:
         try:
             if self._open:
                 # It may have died while it was idle. Work that cannot have committed is redone.
                 with contextlib.suppress(_LostBeforeCommitError):
-                    return self._run(self._open, work, writes)
-            return self._run(self._connect(), work, writes)
+                    return self._run(self._open, work, writes, is_shared)
+            return self._run(self._connect(), work, writes, is_shared)
         except _LostBeforeCommitError as error:
             raise DatabaseError(_DOWN, _one_line(error)) from error
         except psycopg.Error as error:
             raise _explained(error) from error
 
     def _run(
-        self, connection: psycopg.Connection[Any], work: Callable[[Transaction], T], writes: bool
+        self,
+        cursor: psycopg.RawCursor[Any],
+        work: Callable[[Transaction], T],
+        writes: bool,
+        is_shared: bool,
     ) -> T:
-        results: list[T] = []
+        connection = cursor.connection
         try:
-            if not writes:
-                return work(_Transaction(connection, self._clock))
-            with connection.transaction():
-                if self._is_behind_pooler:
-                    connection.execute(_FOR_TRANSACTION)
-                results.append(work(_Transaction(connection, self._clock)))
-            return results[0]
-        except psycopg.Error as error:
-            if connection.broken and not results:
+            if writes:
+                cursor.execute(self._beginning(is_shared), prepare=False)
+            value = work(_Transaction(cursor, self._clock))
+        except BaseException as error:
+            if connection.broken and isinstance(error, psycopg.Error):
                 raise _LostBeforeCommitError(error) from error
+            with contextlib.suppress(psycopg.Error):  # A lost connection rolls back too.
+                connection.rollback()
             raise
+        if writes:
+            connection.commit()
+        return value
 
-    def _connect(self) -> psycopg.Connection[Any]:
+    def _beginning(self, is_shared: bool) -> str:
+        """It is one string, so that it takes one round trip."""
+        statements = [_BEGIN]
+        if self._is_behind_pooler:
+            statements.append(_FOR_TRANSACTION)
+        if is_shared:
+            statements.append(_GIVE_WAY)
+        return "; ".join(statements)
+
+    def _connect(self) -> psycopg.RawCursor[Any]:
         self.close()
         connection = psycopg.connect(self._url, **_CONNECT)
         self._socket = socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
-        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         try:
             # A pooler makes up the process id that it tells a client.
             [(process,)] = connection.execute("SELECT pg_backend_pid()").fetchall()
@@ -164,8 +196,8 @@ class _Connection:
         except BaseException:
             connection.close()
             raise
-        self._open = connection
-        return connection
+        self._open = psycopg.RawCursor(connection)
+        return self._open
 
     def interrupt(self) -> None:
         own_socket = self._socket
@@ -174,9 +206,10 @@ class _Connection:
                 own_socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        for handle in (self._open, self._socket):
-            if handle:
-                handle.close()
+        if self._open:
+            self._open.connection.close()
+        if self._socket:
+            self._socket.close()
         self._open = self._socket = None
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -54,6 +54,9 @@ class _Transaction:
     def change(self, sql: str, *values: Any) -> int:
         return self._connection.execute(sql.replace(":now", self._now), values).rowcount
 
+    def change_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        return self._connection.executemany(sql.replace(":now", self._now), rows).rowcount
+
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
@@ -80,7 +83,10 @@ class _Connection:
             self.close()
         return True
 
-    def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
+    def transact(
+        self, work: Callable[[Transaction], T], writes: bool, is_shared: bool = False
+    ) -> T:
+        """The only lock is that of the whole file, which every caller would have to wait for."""
         try:
             self._open = self._open or self._connect()
             return self._run(self._open, work, writes)

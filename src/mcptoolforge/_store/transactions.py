@@ -1,6 +1,6 @@
 """What the store needs of a database's connection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -16,6 +16,9 @@ class Transaction(Protocol):
 
     def change(self, sql: str, *values: Any) -> int:
         """Run a statement, and count the rows that it changed."""
+
+    def change_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        """Run a statement with each of these lists of values, in order and in one round trip."""
 
     def has_table(self, name: str) -> bool: ...
 
@@ -34,8 +37,14 @@ class Connection(Protocol):
     def has_moved(self) -> bool:
         """Whether another database now stands where this one was. If so, it disconnects."""
 
-    def transact(self, work: Callable[[Transaction], T], writes: bool) -> T:
-        """Run `work` atomically and durably, or raise `DatabaseError`."""
+    def transact(
+        self, work: Callable[[Transaction], T], writes: bool, is_shared: bool = False
+    ) -> T:
+        """Run `work` atomically and durably, or raise `DatabaseError`.
+
+        A transaction that several callers share fails rather than wait long for a row or a name
+        that is locked. So one caller's lock does not hold up the others.
+        """
 
     def interrupt(self) -> None:
         """For another thread: end a wait that has lasted too long."""
