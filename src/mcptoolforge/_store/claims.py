@@ -69,6 +69,8 @@ class Claim:
     # The row that the body ran under until it called `ctx.confirm`.
     replaces: "Claim | None" = None
     needs: Needs | None = None
+    # If the yes is that of a stored request, which has the claim's id: the version that had it.
+    version: int | None = None
     # What the tool's `reconcile` needs. It is kept until the outcome is known.
     recovery: str | None = None
     # Tells our own row from that of another process with the same id.
@@ -77,7 +79,7 @@ class Claim:
     @property
     def is_ordinary(self) -> bool:
         """Whether it changes no row but its own and its holds, and so can share a transaction."""
-        if self.replaces or self.event.decision == "approved":
+        if self.replaces or self.version or self.event.decision == "approved":
             return False
         return not (self.needs and (self.needs.uses_grant or self.needs.gives_grant))
 
