@@ -30,5 +30,9 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home / "AppData/Local"))
     for name in list(os.environ):
-        if name in ("MCPTOOLFORGE_STORE", "MCPTOOLFORGE_KEYS") or name.startswith("OTEL_"):
+        if name in (
+            "MCPTOOLFORGE_STORE",
+            "MCPTOOLFORGE_KEYS",
+            "MCPTOOLFORGE_METRICS_TOKEN",
+        ) or name.startswith("OTEL_"):
             monkeypatch.delenv(name)

@@ -12,6 +12,7 @@ from mcptoolforge import errors
 from mcptoolforge._calls.events import Event, Subscriber
 from mcptoolforge._calls.run import Run, show_logs
 from mcptoolforge._calls.settings import Options, Settings, is_string_list
+from mcptoolforge._catalog.health import HealthCheck
 from mcptoolforge._catalog.overrides import refuse_overrides
 from mcptoolforge._catalog.prompts import PROMPTS, Prompt, PromptOptions
 from mcptoolforge._catalog.registry import CustomRoute, Registry, checked_icons, checked_text
@@ -228,6 +229,22 @@ class MCPServer:
     def on_shutdown(self, hook: H) -> H:
         self._registry.shutdown.append(_checked_callable(hook, "A hook"))
         return hook
+
+    @overload
+    def health_check(self, check: F, /, *, timeout: float = 2) -> F: ...
+    @overload
+    def health_check(self, /, *, timeout: float = 2) -> Callable[[F], F]: ...
+    def health_check(self, check: Any = None, /, *, timeout: float = 2) -> Any:
+        """Make `/ready` answer 503 while a function raises, returns False or takes too long.
+
+        The function may be sync or async. If it takes an argument, that is the lifespan's value.
+        """
+
+        def add(fn: Any) -> None:
+            declared = HealthCheck(_checked_callable(fn, "A health check"), timeout)
+            self._registry.health_checks.append(declared)
+
+        return _returning(add) if check is None else _returning(add)(check)
 
     @overload
     def on_event(self, subscriber: S, /, *, payloads: bool = False) -> S: ...

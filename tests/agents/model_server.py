@@ -41,6 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append(request)
+        server.last_headers = self.headers
         server.keys.append(self.headers["Authorization"])
         # The last reply is given for ever.
         reply = server.replies.pop(0) if server.replies[1:] else server.replies[0]

@@ -18,6 +18,7 @@ from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
 from mcptoolforge._agents.config import AgentError, LLMConfig
 from mcptoolforge._agents.functions import AgentFunction
+from mcptoolforge._calls import tracing
 from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.spans import step
 from mcptoolforge._protocol.jsonrpc import present
@@ -152,6 +153,7 @@ def _settings(config: LLMConfig) -> pydantic_ai.ModelSettings:
         temperature=config.temperature,
         max_tokens=config.max_tokens,
         request_timeout=config.timeout,
+        extra_headers=tracing.onward() or None,
         # An SDK that slept through a rate limit would report it late, and as a time-out.
         max_retries=0 if isinstance(config.model, str) else None,
     )

@@ -37,6 +37,8 @@ class Run:
         # What each server's lifespan yielded: the root's, and those of mounted ones.
         self.lifespans: dict[object, Any] = {}
         self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
+        # For metrics: it gets the tool and the decision of each claim and each refusal.
+        self.on_decision: Callable[[str, str], None] | None = None
         self.threads = ThreadPool()
         # Work that shutdown waits for, though no request may be waiting for it.
         self.background: set[asyncio.Future[Any]] = set()
@@ -85,6 +87,10 @@ class Run:
         days = self.settings.audit_retention_days
         return Store(self.where_store_is(), self.name, Role.SERVER, days, self.clock)
 
+    @property
+    def has_opened_store(self) -> bool:
+        return "store" in vars(self)
+
     def where_store_is(self) -> str:
         from mcptoolforge._store.locations import default_url
 
@@ -109,6 +115,10 @@ class Run:
         """Use a store that outlasts this run."""
         self.store, self.clock, self._owns_store = store, store.clock, False
 
+    def note_decision(self, tool: str | None, decision: str | None) -> None:
+        if self.on_decision and tool and decision:
+            self.on_decision(tool, decision)
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self.background.add(task)
@@ -118,7 +128,7 @@ class Run:
     def close(self) -> None:
         if "bus" in vars(self):
             self.bus.close()
-        if self._owns_store and "store" in vars(self):
+        if self._owns_store and self.has_opened_store:
             self.store.close()
 
 

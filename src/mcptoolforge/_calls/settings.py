@@ -159,6 +159,7 @@ class Options(TypedDict, total=False):
     session_timeout: Annotated[float, AMOUNT, Default(1800)]
     read_timeout: Annotated[float, AMOUNT, Default(30)]
     shutdown_timeout: Annotated[float, AMOUNT, Default(10)]
+    metrics: Annotated[bool, SWITCH, Default(False), Flag("Serve Prometheus metrics at /metrics.")]
     debug_routes: Annotated[bool, SWITCH, Default(False), Flag("Serve /debug/... over HTTP.")]
 
 

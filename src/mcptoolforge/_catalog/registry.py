@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 from mcptoolforge._calls.events import Subscriber
 from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.settings import Settings, is_string_list
+from mcptoolforge._catalog.health import HealthCheck
 from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError, description_of
@@ -164,6 +165,7 @@ class Registry:
         self.subscribers: list[Subscriber] = []
         self.startup: list[Callable[[], Any]] = []
         self.shutdown: list[Callable[[], Any]] = []
+        self.health_checks: list[HealthCheck] = []
         self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
         self.routes: list[CustomRoute] = []
         # What makes each extension that the declarations need, by the extension's id.

@@ -5,6 +5,7 @@ import contextlib
 from functools import partial
 from typing import Any
 
+from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call, Channel, Handler, Stage
 from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.failures import for_client, sole
@@ -331,7 +332,6 @@ def _subject(call: Call) -> str:
 
 
 def _attributes(call: Call) -> JSON:
-    traced = {name: call.meta.get(name) for name in ("traceparent", "tracestate")}
     return present(
         method=call.method,
         request_id=call.id,
@@ -339,5 +339,5 @@ def _attributes(call: Call) -> JSON:
         transport=call.run.transport,
         caller=call.caller.identity,
         session_id=call.session.id if call.session else None,
-        **{name: value for name, value in traced.items() if isinstance(value, str)},
+        **tracing.received(call),
     )

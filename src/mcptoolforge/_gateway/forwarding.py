@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 
+from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call, QuestionAsked
 from mcptoolforge._client.conversation import follow_task, questions_of
 from mcptoolforge._client.errors import (
@@ -100,6 +101,7 @@ class Forwarding(Exchange):
         call = self.call
         sent_meta = call.meta
         meta = passed_meta(sent_meta) if sent_meta else {}
+        meta.update(tracing.onward() or tracing.received(call))
         if session.revision.stateless:
             meta[revisions.META_CAPABILITIES] = _capabilities(call)
             if call.client.log_level:

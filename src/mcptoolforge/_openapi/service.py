@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx2
 
+from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.context import provider_token_of
 from mcptoolforge._openapi.operations import HTTP_TOKEN
@@ -119,6 +120,9 @@ class Service:
         headers = httpx2.Headers(
             {"Accept": draft.accept or _ACCEPT} if client.headers.get("Accept") == "*/*" else {}
         )
+        for name, value in tracing.onward().items():
+            if name not in client.headers:
+                headers[name] = value
         headers.update(self.headers)
         headers.update(draft.headers)
         if key is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from mcptoolforge._calls.events import Event
 from mcptoolforge._calls.run import logger
+from mcptoolforge._calls.spans import current_span
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import ConfigurationError
@@ -89,6 +90,12 @@ class OpenTelemetry:
             if flush := getattr(provider, "force_flush", None):
                 flush()
 
+    def __trace_context__(self) -> dict[str, str]:
+        """The headers that continue the current trace, as `OTEL_PROPAGATORS` has them."""
+        carrier: dict[str, str] = {}
+        propagate.inject(carrier)
+        return carrier
+
     def _start(self, event: Event, ambient: context.Context) -> tuple[trace.Span, context.Context]:
         facts = event.attributes
         parent, links = ambient, []
@@ -100,13 +107,11 @@ class OpenTelemetry:
             name, attributes = _operation(event)
             attributes |= _identifiers(event)
             kind = trace.SpanKind.SERVER
-            if isinstance(facts.get("traceparent"), str):
-                keys = ("traceparent", "tracestate")
-                carrier = {key: facts[key] for key in keys if isinstance(facts.get(key), str)}
-                parent = propagate.extract(carrier, ambient)
-                around = trace.get_current_span(ambient)
-                if around.get_span_context().is_valid and trace.get_current_span(parent) != around:
-                    links.append(trace.Link(around.get_span_context()))
+            around = trace.get_current_span(ambient)
+            is_nested = around.get_span_context().is_valid
+            parent = propagate.extract(_carrier(event, is_nested), ambient)
+            if is_nested and trace.get_current_span(parent) != around:
+                links.append(trace.Link(around.get_span_context()))
         began = int(event.time * 1e9)
         return self._tracer.start_span(name, parent, kind, attributes, links, began), parent
 
@@ -122,6 +127,15 @@ class OpenTelemetry:
         if failure:
             span.set_status(trace.StatusCode.ERROR, event.attributes.get("error_type"))
         span.end(int(event.time * 1e9))
+
+
+def _carrier(event: Event, is_nested: bool) -> dict[str, str]:
+    """Under a span of the web framework, the HTTP headers have been continued already."""
+    names = ["traceparent", "tracestate", "baggage"]
+    span = current_span()
+    if is_nested and span:
+        names = [name for name in names if name in span.call.meta]
+    return {name: event.attributes[name] for name in names if name in event.attributes}
 
 
 def _operation(event: Event) -> tuple[str, dict[str, Any]]:

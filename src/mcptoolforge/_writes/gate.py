@@ -155,6 +155,8 @@ class Gate:
         verdict = await self._ledger.claim(claim)
         if verdict is Verdict.EXPIRED:
             raise expired()
+        if verdict is Verdict.WON:
+            self._call.run.note_decision(claim.event.tool, claim.event.decision)
         return verdict
 
     # On the way to the body.
@@ -252,6 +254,7 @@ class Gate:
             self._feed(_EVENTS[verdict])
             if verdict is Verdict.WON:
                 self._ungated, subject.own_record = run, run.event.record
+                self._call.run.note_decision(run.event.tool, run.event.decision)
             elif verdict is Verdict.BUSY and not self._call.is_cancelled:
                 await asyncio.sleep(0.02)
             if self._call.is_cancelled and verdict is not Verdict.TAKEN:

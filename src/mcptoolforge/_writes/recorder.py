@@ -48,6 +48,7 @@ class Recorder:
         self, caller: str, tool: str, decision: str, arguments: Callable[[], str], details: JSON
     ) -> None:
         """It fails quietly, since the refusal stands whether or not it is recorded."""
+        self._run.note_decision(tool, decision)
         kind = caller, tool, decision
         if self._run.clock.now() > self._hour_ends:
             self._hour_ends = self._run.clock.now() + _HOUR

@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime
 
+from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call, Channel
 from mcptoolforge._calls.callers import Caller
 from mcptoolforge._extensions.extension import Host
@@ -13,7 +14,6 @@ from mcptoolforge._questions.journal import Journal
 from mcptoolforge._tools.spec import ToolSpec
 
 _POLL_EVERY_MS = 500
-_TRACE = ("traceparent", "tracestate")
 
 
 def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
@@ -49,7 +49,7 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
 def request_of(task_id: str, call: Call) -> JSON:
     """It is stored apart from the task, which changes often, since arguments can be large."""
     client = call.client
-    meta = {name: call.meta[name] for name in _TRACE if name in call.meta}
+    meta = tracing.received(call)
     params = present(name=call.params["name"], arguments=call.params.get("arguments"))
     return {
         "params": params | {"_meta": meta | {"progressToken": task_id}},

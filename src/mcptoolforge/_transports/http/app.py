@@ -17,7 +17,13 @@ from mcptoolforge._engine.lifecycle import Running
 from mcptoolforge._engine.signals import replace_in_forks
 from mcptoolforge._transports.http.endpoint import Endpoint
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
-from mcptoolforge._transports.http.pages import DEBUG_PATHS, HEALTH_PATH, Pages
+from mcptoolforge._transports.http.pages import (
+    DEBUG_PATHS,
+    HEALTH_PATH,
+    METRICS_PATH,
+    READY_PATH,
+    Pages,
+)
 from mcptoolforge._transports.http.requests import (
     Receive,
     RefusedError,
@@ -51,7 +57,12 @@ class HTTPApp:
         self._serves_sse = serves_sse
         self._has_root = False
         self._running: Running | None = None
-        Guard(make_dispatcher(), path, listens_on)  # So that a wrong setting is refused at once.
+        dispatcher = make_dispatcher()
+        Guard(dispatcher, path, listens_on)  # So that a wrong setting is refused at once.
+        if dispatcher.run.settings.metrics:
+            from mcptoolforge._transports.http.scrapes import scrapers_token
+
+            scrapers_token(dispatcher.run)
 
     @property
     def routes(self) -> list[BaseRoute]:
@@ -65,7 +76,8 @@ class HTTPApp:
         paths += [METADATA_PATH, METADATA_PATH + "/{rest:path}"] if settings.auth else []
         paths += DEBUG_PATHS if settings.debug_routes else ()
         routes = [exact_route(self, path) for path in dict.fromkeys(paths)]
-        return [*routes, fallback_route(self, HEALTH_PATH)]
+        probes = [HEALTH_PATH, READY_PATH, *([METRICS_PATH] if settings.metrics else [])]
+        return [*routes, *(fallback_route(self, path) for path in probes)]
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -109,7 +121,7 @@ class HTTPApp:
         try:
             if not (self._running and self._running.is_up):
                 await self._start_for_request()
-            if path != HEALTH_PATH:  # A balancer's probe names whatever host it likes.
+            if path not in self._pages.probe_paths:
                 self._guard.check_source(request)
             if self._has_cors and b"origin" in request.headers:
                 await self._with_cors(request, path)

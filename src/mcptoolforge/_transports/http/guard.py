@@ -34,6 +34,13 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def _is_address(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host.strip("[]"))
+        return True
+    return False
+
+
 def _hostname(authority: str) -> str:
     match = re.fullmatch(_AUTHORITY, authority)
     return match[1] if match else ""
@@ -85,6 +92,12 @@ class Guard:
         address = self._listens_on or (request.scope.get("server") or ("",))[0]
         if objection := self._objection(headers.get(b"host", b""), headers.get(b"origin"), address):
             raise RefusedError(403, objection)
+
+    def check_source_of_scrape(self, request: Request) -> None:
+        """A scraper names the pod's address. DNS rebinding needs a name, and a page an Origin."""
+        is_by_address = _is_address(_hostname(request.header(b"host").lower()))
+        if b"origin" in request.headers or not is_by_address:
+            self.check_source(request)
 
     def _judge(self, sent_host: bytes, sent_origin: bytes | None, address: str) -> str | None:
         is_local, host = is_loopback(address), sent_host.decode("latin-1").lower()

@@ -1,4 +1,4 @@
-"""Beside the endpoint: health, the auth metadata, debug routes and the user's own."""
+"""Beside the endpoint: health, metrics, the auth metadata, debug routes and the user's own."""
 
 import asyncio
 import time
@@ -16,13 +16,17 @@ from mcptoolforge._calls.pool import FULL
 from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import CustomRoute, Registry
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._engine.readiness import Readiness
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request
 from mcptoolforge.errors import InsufficientScopeError, StoreError
 
 HEALTH_PATH = "/health"
+READY_PATH = "/ready"
+METRICS_PATH = "/metrics"
 DEBUG_PATHS = ("/debug/tools/list", "/debug/memory/stats")
+_UNAVAILABLE = ("stopping", "not ready")
 _PING_EVERY = 1.0
 _PING_PATIENCE = 1.0
 
@@ -77,11 +81,29 @@ class Pages:
         self._routes = [*guard.routes]
         for registry in dispatcher.registry.family():
             self._routes += [_custom(route, registry, run, guard) for route in registry.routes]
-        self._own: dict[str, Callable[[Request], Awaitable[JSON]]] = {HEALTH_PATH: self._health}
+        self._own: dict[str, Callable[[Request], Awaitable[JSON]]] = {
+            HEALTH_PATH: self._health,
+            READY_PATH: self._ready,
+        }
         if run.settings.debug_routes:
             self._own |= zip(DEBUG_PATHS, (self._tools, self._memory), strict=True)
         self._ping: asyncio.Task[bool] | None = None
         self._pinged = 0.0
+        self._readiness = Readiness(dispatcher.registry, run)
+        self._serve_metrics: Callable[[Request], Awaitable[None]] | None = None
+        probes = [READY_PATH]
+        if run.settings.metrics:
+            from mcptoolforge._transports.http.scrapes import Scrapes
+
+            self._serve_metrics = Scrapes(dispatcher, guard).serve
+            probes.append(METRICS_PATH)
+        # A probe names whatever host it likes, so these skip the usual check of Host and Origin.
+        self.probe_paths = {HEALTH_PATH, *(path for path in probes if not self._is_taken(path))}
+
+    def _is_taken(self, path: str) -> bool:
+        """Whether the endpoint or one of the user's routes answers there."""
+        is_endpoint = path == self._endpoint_path.rstrip("/")
+        return is_endpoint or any(route.path_regex.match(path) for route in self._routes)
 
     async def serve(self, request: Request, path: str) -> None:
         scope = request.scope
@@ -91,13 +113,22 @@ class Pages:
                 if match is wanted:
                     return await route.handle({**scope, **found}, request.receive, request.send)
         is_metadata = self._run.settings.auth and f"{path}/".startswith(f"{METADATA_PATH}/")
-        if not (is_metadata or path in self._own):
+        serve_metrics = self._serve_metrics if path == METRICS_PATH else None
+        if not (is_metadata or serve_metrics or path in self._own):
             where = scope.get("root_path", "") + self._endpoint_path
             raise RefusedError(404, f"Not found. The MCP endpoint is {where}")
         if scope["method"] not in ("GET", "HEAD"):
             raise RefusedError(405, "Use GET.", [(b"allow", b"GET, HEAD")])
+        if serve_metrics:
+            return await serve_metrics(request)
         page = self._guard.metadata(request) if is_metadata else await self._own[path](request)
-        await request.respond(503 if page.get("status") == "stopping" else 200, encode(page))
+        await request.respond(503 if page.get("status") in _UNAVAILABLE else 200, encode(page))
+
+    async def _ready(self, request: Request) -> JSON:
+        """Anyone may ask, so only the log says which check has failed, and why."""
+        if self._run.is_stopping:
+            return {"status": "stopping"}
+        return {"status": "ready" if await self._readiness.is_ready() else "not ready"}
 
     async def _health(self, request: Request) -> JSON:
         """Still 200 with the store down: plain calls go on, so a balancer must send them."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import multiprocessing
+import os
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +18,8 @@ from mcptoolforge._transports.http.serving import Address, check_exposure, liste
 from mcptoolforge.errors import ConfigurationError
 
 _CANNOT_START = 3
+# prometheus-client keeps each worker's counts in this folder, so that any worker can add them up.
+_METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
 def serve_workers(
@@ -36,6 +40,15 @@ def serve_workers(
     check_exposure(dispatcher, host)
     listener = listen(host, port)
     address = Address(host, port, path, listener=listener)
+    with listener, contextlib.ExitStack() as cleanup:
+        if dispatcher.run.settings.metrics and not os.environ.get(_METRICS_FOLDER):
+            folder = tempfile.TemporaryDirectory(prefix="mcptoolforge-metrics-")
+            os.environ[_METRICS_FOLDER] = cleanup.enter_context(folder)
+        _keep_workers(load, address, count)
+
+
+def _keep_workers(load: Callable[[], Dispatcher], address: Address, count: int) -> None:
+    assert address.listener
     stopping = threading.Event()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stopping.set())
@@ -52,7 +65,7 @@ def serve_workers(
                     worker.stop()
                     workers[index] = _Worker(load, address)
     finally:
-        listener.close()
+        address.listener.close()
         for worker in workers:
             worker.stop()
         for worker in workers:

@@ -1,0 +1,34 @@
+"""A trace's context and baggage, as the W3C defines them: what a call brings, and what goes on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.spans import current_span
+
+# The first of a group decides where the group is read from: a state belongs to its own parent.
+_GROUPS = (("traceparent", "tracestate"), ("baggage",))
+# The least that the specification of baggage asks everyone to pass on.
+_LONGEST_VALUE = 8192
+
+
+def received(call: Call) -> dict[str, str]:
+    """From the request's `_meta`, or else from its HTTP headers."""
+    found = {}
+    for names in _GROUPS:
+        source: Mapping[str, Any] = call.meta if names[0] in call.meta else call.headers
+        for name in names:
+            value = source.get(name)
+            if isinstance(value, str) and len(value) <= _LONGEST_VALUE:
+                found[name] = value
+    return found
+
+
+def onward() -> dict[str, str]:
+    """What a request carries if the current call makes it. It is empty unless calls are traced."""
+    span = current_span()
+    if span is not None:
+        for subscriber in span.call.run.subscribers:
+            if hasattr(subscriber.fn, "__trace_context__"):
+                return dict(subscriber.fn.__trace_context__())
+    return {}
