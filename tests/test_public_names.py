@@ -57,8 +57,8 @@ def test_the_public_names_are_those_of_the_snapshot():
     assert set(public_names()) == set(SNAPSHOT.read_text().splitlines())
 
 
-def test_the_reference_lists_every_name_and_setting():
+def test_the_reference_lists_every_name():
     text = REFERENCE.read_text(encoding="utf-8")
     members = [name for name in vars(mcptoolforge.MCPServer) if not name.startswith("_")]
-    names = [*(name for _, name, _ in exported()), *Options.__annotations__, *members]
+    names = [*(name for _, name, _ in exported()), *members]
     assert [name for name in names if name not in text] == []

@@ -1,9 +1,13 @@
+import ast
+import re
 from pathlib import Path
 from types import MappingProxyType
 
 import pytest
 
 from mcptoolforge import MCPServer
+from mcptoolforge._cli import main
+from mcptoolforge._cli.project import KEYS
 from mcptoolforge.errors import ConfigurationError
 
 
@@ -63,3 +67,16 @@ def test_any_collection_mapping_or_path_is_taken():
         without_elicitation="page",
     )
     assert server.name == "s"
+
+
+def test_the_manual_states_each_setting_once_with_its_flag_and_default():
+    page = (Path(__file__).parents[1] / "docs/settings.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| ?(?:`([\w-]+).*?`)? \| (.*?) \| .+ \|$", page, re.MULTILINE)
+    assert sorted(name for name, _, _ in rows) == sorted(KEYS)
+    flags = {each.name: each.opts for each in main.get_command(None, "run").params}
+    flags["entrypoint"] = flags["file"]
+    for name, flag, shown in rows:
+        assert flag in flags.get(name, [""]), name
+        default = KEYS[name].default
+        if default is not None:
+            assert ast.literal_eval(shown.strip("`")) == ([] if default == () else default), name
