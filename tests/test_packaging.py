@@ -64,7 +64,9 @@ def test_a_new_user_starts_from_a_wheel(source, tmp_path):
     project = tmp_path / "notes"
     assert "uninstall" in run(command, "--help", cwd=tmp_path)
     run(command, "init", project, cwd=tmp_path)
-    assert dependencies(project) == [f"mcptoolforge @ {wheel.as_uri()}"]
+    assert dependencies(project) == [f"mcptoolforge[dev] @ {{root:uri}}/vendor/{wheel.name}"]
+    with zipfile.ZipFile(project / "vendor" / wheel.name) as archive:
+        assert set(archive.namelist()) == packed
     assert "[write, confirmed]" in run(command, "list", cwd=project)
     assert "containing" in run(command, "inspect", "list_notes", cwd=project)
     hello = request(1, "initialize", {"protocolVersion": "2025-11-25", "capabilities": {}})
@@ -74,9 +76,13 @@ def test_a_new_user_starts_from_a_wheel(source, tmp_path):
     listed = run(command, "list", "--root", REPOSITORY / "examples/orders", cwd=tmp_path)
     assert "refund" in listed and "triage" not in listed
 
-    # As the new project's README says.
-    pip("--python", python, "install", "--no-compile", "--editable", ".[test]", cwd=project)
-    assert "2 passed" in run(scripts / "pytest", cwd=project)
+    # A colleague has the project's folder, in another place, and no MCPToolForge.
+    pip("--python", python, "uninstall", "--yes", "mcptoolforge", cwd=tmp_path)
+    wheel.unlink()
+    copy = project.rename(tmp_path / "a colleague's copy")
+    pip("--python", python, "install", "--no-compile", "--editable", ".[test]", cwd=copy)
+    assert "2 passed" in run(scripts / "pytest", cwd=copy)
+    assert run(command, "call", "add_note", "text=Hi", "--yes", cwd=copy) == "Saved.\n"
 
 
 def test_a_new_projects_wheel_holds_the_modules_beside_its_server(tmp_path):
@@ -91,13 +97,12 @@ def test_a_new_projects_wheel_holds_the_modules_beside_its_server(tmp_path):
     assert packed == {"server.py", *wanted}
 
 
-def test_it_installs_from_a_git_url_and_a_new_project_pins_that_commit(source, tmp_path):
+def test_it_installs_from_a_git_url_and_a_local_one_is_not_named_in_a_new_project(source, tmp_path):
     if not shutil.which("git"):
         missing("git is not installed")
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for args in (["init"], ["add", "."], [*author, "commit", "--message", "Copy"]):
         run("git", *args, cwd=source)
-    commit = run("git", "rev-parse", "HEAD", cwd=source).strip()
     url, site = f"git+{source.as_uri()}", tmp_path / "site"
     pip("install", "--no-deps", "--no-compile", "--target", site, url, cwd=tmp_path)
 
@@ -106,5 +111,6 @@ def test_it_installs_from_a_git_url_and_a_new_project_pins_that_commit(source, t
 
     assert python("-c", "import mcptoolforge; print(mcptoolforge.__file__)").startswith(str(site))
     python("-m", "mcptoolforge", "init")
-    assert dependencies(tmp_path) == [f"mcptoolforge @ {url}@{commit}"]
+    [wheel] = (tmp_path / "vendor").iterdir()
+    assert dependencies(tmp_path) == [f"mcptoolforge[dev] @ {{root:uri}}/vendor/{wheel.name}"]
     assert python("-m", "mcptoolforge", "call", "add_note", "text=Hi", "--yes") == "Saved.\n"

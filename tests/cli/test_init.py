@@ -1,12 +1,14 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
 
 import pytest
-from support.project_cli import invoke, spawn, write
+from support.project_cli import invoke, serving, spawn, write
 
 FILES = ["server.py", "pyproject.toml", "README.md", ".gitignore", "tests/test_server.py"]
+METADATA = {"METADATA": "Name: mcptoolforge\nVersion: 1"}
 
 
 def read_toml(folder):
@@ -58,8 +60,57 @@ def test_any_folder_name_gives_a_valid_project(tmp_path, folder, name):
     assert json.loads(invoke("inspect", "--json", cwd=tmp_path / folder).stdout)["name"] == name
 
 
-def test_with_no_recorded_source_there_is_no_bare_name(tmp_path):
-    write(tmp_path, {"site/mcptoolforge-1.dist-info/METADATA": "Name: mcptoolforge\nVersion: 1"})
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        ({"url": "https://example.com/a b.whl"}, "https://example.com/a%20b.whl"),
+        (
+            {
+                "url": "ssh://git@example.com/forge",
+                "vcs_info": {"vcs": "git", "commit_id": "c0ffee"},
+                "subdirectory": "python",
+            },
+            "git+ssh://git@example.com/forge@c0ffee#subdirectory=python",
+        ),
+    ],
+)
+def test_a_source_that_others_can_reach_is_named_and_not_copied(tmp_path, origin, source):
+    write(tmp_path / "site/mcptoolforge-1.dist-info", METADATA)
+    write(tmp_path / "site/mcptoolforge-1.dist-info", {"direct_url.json": json.dumps(origin)})
+    spawn("init", "new", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
+    dependencies = read_toml(tmp_path / "new")["project"]["dependencies"]
+    assert dependencies == [f"mcptoolforge[dev] @ {source}"]
+    assert not (tmp_path / "new/vendor").exists()
+
+
+def test_with_no_source_and_nothing_to_copy_nothing_is_written(tmp_path):
+    write(tmp_path / "site/mcptoolforge-1.dist-info", METADATA)
     result = spawn("init", "new", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
-    assert "path or git URL" in result.stderr
-    assert read_toml(tmp_path / "new")["project"]["dependencies"] == []
+    assert result.returncode == 1
+    assert "Install MCPToolForge with pip" in result.stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_dockerfile_is_written_only_when_asked_for_and_never_over_another(tmp_path):
+    write(tmp_path, {"Dockerfile": "mine"})
+    assert "Dockerfile already exists" in invoke("init", "--docker", cwd=tmp_path).stderr
+    assert invoke("init", cwd=tmp_path).exit_code == 0
+    assert (tmp_path / "Dockerfile").read_text() == "mine"
+
+
+def test_the_containers_command_and_health_check_work_outside_a_container(tmp_path, monkeypatch):
+    invoke("init", "app", "--docker", cwd=tmp_path)
+    project, volume = tmp_path / "app", tmp_path / "volume"
+    volume.mkdir()
+    dockerfile = (project / "Dockerfile").read_text()
+    for name, path in re.findall(r"^ENV (\w+)=/data/(.*)", dockerfile, re.MULTILINE):
+        monkeypatch.setenv(name, str(volume / path))
+    probe, command = map(json.loads, re.findall(r"CMD (\[.*)", dockerfile))
+    assert command[:2] == ["mcptoolforge", "run"]
+
+    with serving(*command[2:], "--host", "127.0.0.1", "--port", "0", cwd=project) as url:
+        code = probe[-1].replace("http://127.0.0.1:8000", url.removesuffix("/mcp"))
+        assert code != probe[-1]
+        subprocess.run([sys.executable, "-c", code], check=True)
+    spawn("call", "add_note", "text=Hello", "--yes", cwd=project)
+    assert {"store.db", "notes.txt"} <= {file.name for file in volume.iterdir()}

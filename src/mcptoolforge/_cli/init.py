@@ -1,6 +1,5 @@
-"""`mcptoolforge init`: a new project that runs and has a test."""
+"""`mcptoolforge init`: a new project that runs, has a test, and installs on another machine."""
 
-import importlib.metadata
 import json
 import os
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from mcptoolforge._cli import own_package
 from mcptoolforge._cli.terminal import echo
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -19,43 +19,33 @@ _FILES = {
     ".gitignore": "gitignore.tmpl",
     "tests/test_server.py": "test_server.py.tmpl",
 }
-_UNKNOWN_SOURCE = "Add MCPToolForge to the dependencies by its path or git URL."
+_DOCKER_FILES = {"Dockerfile": "Dockerfile.tmpl", ".dockerignore": "dockerignore.tmpl"}
 
 
 @click.command()
 @click.argument("directory", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
+@click.option("--docker", is_flag=True, help="Also write a Dockerfile that serves it over HTTP.")
 @click.option("--force", is_flag=True, help="Overwrite files that exist.")
-def command(directory: Path, force: bool) -> None:
+def command(directory: Path, docker: bool, force: bool) -> None:
     """Start a project in DIR, by default the current folder."""
-    existing = [name for name in _FILES if os.path.lexists(directory / name)]
+    files = _project_files(_project_name(directory.resolve().name), docker)
+    existing = [name for name in files if os.path.lexists(directory / name)]
     if existing and not force:
         raise click.ClickException(
             f"{existing[0]} already exists in {directory.absolute()}"
             + (f", as well as {', '.join(existing[1:])}" if existing[1:] else "")
             + ". Nothing was written. Name another folder, or overwrite with --force."
         )
-    source = _own_source()
-    values = {
-        "name": _project_name(directory.resolve().name),
-        "dependency": (
-            f"{json.dumps(f'mcptoolforge @ {source}', ensure_ascii=False)},"
-            if source
-            else f"# {_UNKNOWN_SOURCE}"
-        ),
-    }
     try:
-        (directory / "tests").mkdir(parents=True, exist_ok=True)
-        for name, template in _FILES.items():
-            text = string.Template((_TEMPLATES / template).read_text("utf-8")).substitute(values)
-            (directory / name).write_text(text, "utf-8")
+        for name, content in files.items():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (directory / name).write_bytes(content)
     except OSError as error:
         raise click.ClickException(
             f"{error.filename} cannot be written: {error.strerror}."
         ) from None
-    echo(f"Created {', '.join(_FILES)} in {directory.absolute()}\n\nNext, in that folder:")
+    echo(f"Created {', '.join(files)} in {directory.absolute()}\n\nNext, in that folder:")
     echo("  mcptoolforge list\n  mcptoolforge call add_note text=Hello\n  mcptoolforge dev")
-    if not source:
-        echo(f"The installer did not record this package's source. {_UNKNOWN_SOURCE}", err=True)
 
 
 def _project_name(folder: str) -> str:
@@ -64,16 +54,23 @@ def _project_name(folder: str) -> str:
     return "my-server" if name.lower() in ("", "mcptoolforge") else name
 
 
-def _own_source() -> str | None:
-    """Where this package came from (PEP 610). Its bare name on an index is someone else's."""
-    try:
-        record = importlib.metadata.distribution("mcptoolforge").read_text("direct_url.json")
-    except importlib.metadata.PackageNotFoundError:
-        return None
-    if record is None:
-        return None
-    origin = json.loads(record)
-    url: str = origin["url"].replace(" ", "%20")
-    if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-    return f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
+def _project_files(name: str, docker: bool) -> dict[str, bytes]:
+    vendored = {}
+    source = own_package.remote_source()
+    if source is None:
+        wheel_name, wheel = own_package.as_wheel()
+        vendored[f"vendor/{wheel_name}"] = wheel
+        source = f"{{root:uri}}/vendor/{wheel_name}"  # Hatchling fills in the project's folder.
+    templates, extras = _FILES, "dev"
+    if docker:
+        templates, extras = _FILES | _DOCKER_FILES, "auth,dev,postgres"
+    dependency = json.dumps(f"mcptoolforge[{extras}] @ {source}", ensure_ascii=False)
+    written = {
+        path: _filled(template, name=name, dependency=dependency)
+        for path, template in templates.items()
+    }
+    return written | vendored
+
+
+def _filled(template: str, **values: str) -> bytes:
+    return string.Template((_TEMPLATES / template).read_text("utf-8")).substitute(values).encode()
