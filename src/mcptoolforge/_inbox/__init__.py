@@ -1,0 +1,1 @@
+"""Approval requests, and the pages, API and notices by which people answer them."""

@@ -1,0 +1,107 @@
+"""What a notice says. Much of it came from a caller, and no two chat programs escape alike.
+
+So nothing is escaped. Each character that could begin a mention, a link or a tag is replaced by
+something that people read the same way. The inbox has the exact text.
+"""
+
+import re
+import unicodedata
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import clipped
+
+_LONGEST_NAME = 80
+_LONGEST_TEXT = 300
+
+# The events that people are told of.
+HEADLINES = {
+    "asked": "Approval needed",
+    "changed": "Approval needed again",
+    "stopped": "Approved, but not run",
+}
+
+_STAND_INS = str.maketrans(
+    {
+        "@": "(at)",
+        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
+        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+        "[": "(",
+        "]": ")",
+        "`": "'",
+        "#": "\N{MUSIC SHARP SIGN}",
+        "~": "\N{TILDE OPERATOR}",
+        "\\": "\N{REVERSE SOLIDUS OPERATOR}",
+        "\N{IDEOGRAPHIC FULL STOP}": ".",
+    }
+)
+_MARKDOWN_ESCAPE = r"\\([(<`~*_&:\\])"
+# An amount or a time of day. An IP address has more parts, and is broken up like a domain.
+_NUMBER = r"(?<![\w.:])[0-9]+(?:\.[0-9]+|(?::[0-9]+)+)(?![.:]?\w)"
+_INSIDE_A_WORD = r"""[.:](?![.?!"')]*(?: |$))"""
+# As in `//host`, and in `/command`, which Telegram makes a link of.
+_LEADING_SLASH = r"(?<![^\W_])/"
+_CHARACTER_REFERENCE = r"&(?=\w)"
+
+
+class Message(NamedTuple):
+    title: str
+    body: str
+
+
+def inert(text: str, length: int = _LONGEST_TEXT) -> str:
+    """`text` on one line, with nothing that a chat or mail program would act on."""
+    # Some programs take a full-width `@` or dot for the plain one.
+    text = unicodedata.normalize("NFKC", text[: 2 * length])
+    text = "".join(char if char.isprintable() else " " for char in text)
+    text = clipped(" ".join(text.split()), length).translate(_STAND_INS)
+    text = re.sub(f"(?P<number>{_NUMBER})|{_INSIDE_A_WORD}", _set_apart, text)
+    text = re.sub(_LEADING_SLASH, "\N{DIVISION SLASH}", text)
+    return re.sub(_CHARACTER_REFERENCE, "& ", text)
+
+
+def _set_apart(match: re.Match[str]) -> str:
+    return match["number"] or f"({match[0]})"
+
+
+def _question(notice: JSON) -> str:
+    """Without its table or diff, and without the escapes that were made for hosts."""
+    question, _, _ = notice["question"].partition("\n\n```")
+    return inert(re.sub(_MARKDOWN_ESCAPE, r"\1", question))
+
+
+def for_people(notice: JSON) -> Message:
+    tool, server = inert(notice["tool"], _LONGEST_NAME), inert(notice["server"], _LONGEST_NAME)
+    # The link comes first, since some services cut a long message short.
+    lines = [
+        notice["link"],
+        "",
+        f"Question: {_question(notice)}",
+        f"Asked by: {inert(notice['caller'], _LONGEST_NAME)}",
+    ]
+    if notice["reason"]:
+        lines.append(f"Reason: {inert(notice['reason'])}")
+    if notice["event"] != "stopped":
+        lines.append(f"Approvers: {inert(', '.join(notice['by']))}")
+        lines.append(f"Expires: {_time(notice['expires_at']):%Y-%m-%d %H:%M} UTC")
+    return Message(f"{HEADLINES[notice['event']]}: {tool} on {server}", "\n".join(lines))
+
+
+def for_programs(notice: JSON) -> JSON:
+    """A webhook's payload. Its text is inert too, since a bot is likely to post it as it is."""
+    exact = ("request", "version", "server", "tool", "by", "expires_at", "link")
+    return {
+        "type": f"approval.{notice['event']}",
+        "timestamp": _time(notice["at"]).isoformat(),
+        "data": {
+            **{name: notice[name] for name in exact},
+            "caller": inert(notice["caller"], _LONGEST_NAME),
+            "question": _question(notice),
+            "reason": notice["reason"] and inert(notice["reason"]),
+        },
+    }
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
