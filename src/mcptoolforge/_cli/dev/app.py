@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mcptoolforge._cli.dev import digits
 from mcptoolforge._cli.dev.console import Console, Pose, Wanted
+from mcptoolforge._inbox.card_page import STATIC as SHARED_STATIC
 from mcptoolforge._protocol.revisions import REVISIONS
 
 MOST_BODY_BYTES = 16 * 2**20
@@ -68,7 +69,9 @@ class _Pose(BaseModel):
 
 
 def create_app(console: Console, token: str) -> ASGIApp:
-    files = {file.name: file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+    # The console shares the inbox's styles and parts. Of two files with one name, its own wins.
+    found = [*SHARED_STATIC.iterdir(), *_STATIC.iterdir()]
+    files = {file.name: file for file in found if file.suffix in _TYPES}
 
     async def static(request: Request) -> Response:
         if file := files.get(request.path_params.get("name", "index.html")):

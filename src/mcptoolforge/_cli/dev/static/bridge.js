@@ -155,7 +155,14 @@ function greeting({ category, confirm, scopes, task, ...tool }) {
   return {
     protocolVersion: PROTOCOL,
     hostInfo: { name: "mcptoolforge-console", version: state.server.console_version },
-    hostCapabilities: { openLinks: {}, serverTools: {}, serverResources: {}, logging: {} },
+    hostCapabilities: {
+      openLinks: {},
+      serverTools: {},
+      serverResources: {},
+      logging: {},
+      message: { text: {} },
+      updateModelContext: { text: {} },
+    },
     hostContext: {
       toolInfo: { tool },
       theme: theme(),

@@ -102,7 +102,7 @@ function audit({ error, audit }) {
     ].map((cell) => h("td", {}, cell));
   const titles = ["When", "Who", "Write", "Decision", "Outcome"];
   return h(
-    "table",
+    "table.audit",
     {},
     h("thead", {}, h("tr", {}, titles.map((title) => h("th", { scope: "col" }, title)))),
     h("tbody", {}, audit.map((record) => h("tr", {}, row(record)))),

@@ -1,0 +1,143 @@
+// The confirmation card: an MCP App that a host shows for each call of a write that asks first.
+
+import { button, byId, deliberate, fill, h } from "./dom.js";
+import { isOver, requestView } from "./request.js";
+import { prose } from "./text.js";
+
+const CARD_TOOL = "mcptoolforge_card";
+const CARD_META = "mcptoolforge/card";
+// Each look is a call through the host, so they grow rarer as the card waits.
+const FIRST_PAUSE_MILLISECONDS = 2000;
+const LONGEST_PAUSE_MILLISECONDS = 30_000;
+
+const view = requestView({ decide: (_, decision, note) => act(decision, note), isBrief: true });
+const trouble = h("p.problem", { role: "alert" });
+const output = h("pre", { tabindex: 0, "aria-label": "Result" });
+const runNow = deliberate(button("Run it now", run, { class: "primary" }));
+const runRow = h("div.controls", {}, h("div.choices", {}, runNow));
+
+// The secret that lets this card answer. The model must never get it.
+let ticket;
+let current;
+// Until the server has said how the request stands now, it may be one from an old chat.
+let isFresh = false;
+let isActing = false;
+let actions = 0;
+let pause = FIRST_PAUSE_MILLISECONDS;
+let nextLook;
+
+const textOf = ({ content = [] }) =>
+  content.map((block) => block.text ?? `[${block.type}]`).join("\n");
+
+function drawCard() {
+  const canDecide = isFresh && current.status === "waiting";
+  const result = output.firstChild ? null : current.result;
+  view.update({ ...current, result, can_decide: canDecide, can_withdraw: false });
+  const canRun = isFresh && current.status === "approved";
+  runNow.ariaDisabled = isActing;
+  fill(byId("card"), view.node, canRun && runRow, output.firstChild && output, trouble);
+}
+
+function showOutput(result) {
+  fill(output, prose(textOf(result))).className = result.isError ? "problem" : "";
+}
+
+async function callCard(action, note) {
+  const sent = { ticket, action, version: current.version, ...(note && { note }) };
+  const reply = await host.callTool(CARD_TOOL, sent);
+  if (!reply._meta?.[CARD_META]) throw new Error(textOf(reply));
+  return reply;
+}
+
+function take(result) {
+  const card = result._meta[CARD_META];
+  ticket = card.ticket ?? ticket;
+  current = card.request;
+}
+
+async function look() {
+  clearTimeout(nextLook);
+  if (document.hidden && isFresh) return lookLater();
+  const actionsBefore = actions;
+  try {
+    const reply = await callCard("look");
+    // An answer that was sent meanwhile knows better.
+    if (isActing || actions !== actionsBefore) return;
+    take(reply);
+    isFresh = true;
+    fill(trouble);
+  } catch (error) {
+    fill(trouble, prose(error.message));
+  }
+  drawCard();
+  lookLater();
+}
+
+function lookLater() {
+  clearTimeout(nextLook);
+  if (isOver(current)) return;
+  // A card from an old chat, whose server no longer knows it, must not call for ever.
+  if (trouble.firstChild && current.expires_at < Date.now() / 1000) return;
+  nextLook = setTimeout(look, pause);
+  pause = Math.min(pause * 1.25, LONGEST_PAUSE_MILLISECONDS);
+}
+
+async function act(action, note) {
+  const { version } = current;
+  clearTimeout(nextLook);
+  isActing = true;
+  actions += 1;
+  fill(trouble);
+  drawCard();
+  try {
+    const reply = await callCard(action, note);
+    take(reply);
+    if (current.status === "waiting") {
+      if (current.version === version) throw new Error(textOf(reply));
+      return;
+    }
+    if (action === "approve") showOutput(reply);
+    tellModel(action, reply);
+  } finally {
+    isActing = false;
+    pause = FIRST_PAUSE_MILLISECONDS;
+    drawCard();
+    lookLater();
+  }
+}
+
+function run() {
+  act("approve").catch((error) => fill(trouble, prose(error.message)));
+}
+
+/** The message is in the person's name, so what the tool said goes apart from it if it can. */
+async function tellModel(action, reply) {
+  const { hostCapabilities } = await host.ready;
+  const verb = action === "approve" ? "confirmed" : "declined";
+  const deed = `I ${verb} the call of ${current.tool} in its card.`;
+  const report = `The server's reply to the call of ${current.tool}: ${JSON.stringify(textOf(reply))}`;
+  try {
+    if (hostCapabilities?.updateModelContext) {
+      await host.request("ui/update-model-context", { content: [{ type: "text", text: report }] });
+      if (hostCapabilities.message) await host.sendMessage(deed);
+    } else {
+      const { isError } = await host.sendMessage(`${deed}\n${report}`);
+      if (isError) throw new Error("The host refused the message.");
+    }
+  } catch {
+    fill(trouble, "The assistant may not know of this. Tell it in the chat.");
+  }
+}
+
+function onResult(result) {
+  if (!result._meta?.[CARD_META]) {
+    showOutput(result);
+    fill(byId("card"), output.textContent !== "" && output);
+    return;
+  }
+  take(result);
+  drawCard();
+  look();
+}
+
+const host = mcptoolforge.connect({ onResult, onTeardown: () => clearTimeout(nextLook) });

@@ -1,0 +1,101 @@
+// The inbox's other pages: writes whose outcome is unknown, and grants.
+
+import { answerBox } from "./answer.js";
+import { badge, count, fill, h, newId } from "./dom.js";
+import { blank } from "./lists.js";
+import { argumentsView, questionView } from "./preview.js";
+import { steadyList } from "./queue.js";
+import { part, rewrite } from "./request.js";
+import { get, post } from "./session.js";
+import { phrase, timeAgo, timeLeft } from "./text.js";
+
+/**
+ * A page of things that are each dealt with once. One that has left the server's list stays on
+ * the page, with an `ending` that says what became of it.
+ */
+function chorePage({ path, field, intro, nothing, elsewhere, choices, bodyOf, describe }) {
+  function choreView({ steadily }) {
+    let chore;
+    const heading = h("div.title");
+    const byline = h("p.byline");
+    const drawBody = (question, text) => [question && questionView({ question }), argumentsView(text)];
+    const body = part("div.asked", drawBody);
+    const hint = h("p.about");
+    const about = newId();
+    async function send(choice, note) {
+      await post(`${path}/${encodeURIComponent(chore.id)}`, bodyOf(choice, note || null));
+      list.show([{ ...chore, ending: choices[choice].ending }]);
+    }
+    const box = answerBox({ choices, send, steadily, about });
+    const node = h(
+      "div.slip",
+      { tabindex: -1, role: "group", "aria-labelledby": about },
+      h("div", { id: about }, heading, byline),
+      body.node,
+      hint,
+      box.node,
+    );
+    function update(newest) {
+      chore = newest;
+      const { standing, line, refusal, takesNote } = describe(chore);
+      const tool = h("strong.code", {}, phrase(chore.tool));
+      rewrite(heading, tool, chore.ending ? badge(chore.ending) : standing);
+      rewrite(byline, h("strong", {}, phrase(chore.caller)), line);
+      body.show(chore.question, chore.arguments_text);
+      rewrite(hint, !chore.ending && refusal);
+      box.offer({ offered: chore.ending || refusal ? [] : Object.keys(choices), takesNote });
+    }
+    return { node, update, box };
+  }
+
+  const list = steadyList(choreView);
+  const node = h("section");
+  const filled = [h("p.about", {}, intro), list.node];
+  return {
+    node,
+    async refresh() {
+      const listed = (await get(path))[field];
+      const ids = new Set(listed.map(({ id }) => id));
+      const left = list.items().filter(({ id }) => !ids.has(id));
+      list.show([...listed, ...left.map((chore) => ({ ending: elsewhere, ...chore }))]);
+      fill(node, list.items().length ? filled : nothing);
+    },
+  };
+}
+
+export const unknownPage = () =>
+  chorePage({
+    path: "unknown",
+    field: "writes",
+    intro:
+      "These writes began, and nobody knows whether they took effect. Look in the system that " +
+      "they change, and record what you find. That runs nothing.",
+    nothing: blank("No unknown outcomes", "A write that is cut off as it runs will show here."),
+    elsewhere: "Settled",
+    choices: {
+      no: { label: "It did not happen", ending: "Settled: it did not happen" },
+      yes: { label: "It happened", ending: "Settled: it happened" },
+    },
+    bodyOf: (choice, note) => ({ happened: choice === "yes", note }),
+    describe: (write) => ({
+      standing: badge("Outcome unknown", "error"),
+      line: [" ran it ", timeAgo(write.at)],
+      refusal: !write.can_settle && "Somebody else must settle this one.",
+    }),
+  });
+
+export const grantsPage = () =>
+  chorePage({
+    path: "grants",
+    field: "grants",
+    intro: "A grant lets one person call one tool, with any arguments, without being asked.",
+    nothing: blank("No grants", "A grant lets a person's next calls run without a question."),
+    elsewhere: "Ended",
+    choices: { revoke: { label: "Revoke", tone: "danger", ending: "Revoked" } },
+    bodyOf: (decision) => ({ decision }),
+    describe: (grant) => ({
+      standing: timeLeft(grant.expires_at),
+      line: grant.ending ? null : ` has ${count(grant.calls_left, "call")} left`,
+      takesNote: false,
+    }),
+  });

@@ -1,0 +1,115 @@
+// A list that keeps still while it changes, so that a click lands on what the person aimed at.
+//
+// Nothing leaves it or shrinks by itself. What is new joins at one end. When an entry grows, the
+// page scrolls to keep the one in use where it was, and buttons that moved are deaf for a moment.
+
+import { h } from "./dom.js";
+
+const MOST_ENTRIES = 200;
+
+const edgesOf = (node) => node.getBoundingClientRect();
+
+function isOnScreen({ node }) {
+  const { top, bottom } = edgesOf(node);
+  return bottom > 0 && top < innerHeight;
+}
+
+function scrollerOf(node) {
+  for (let each = node; each !== document.body; each = each.parentElement) {
+    if (getComputedStyle(each).overflowY === "auto") return each;
+  }
+  return document.scrollingElement;
+}
+
+/** `makeView({ steadily })` gives `{ node, update(item), box }`. An item has an `id`. */
+export function steadyList(makeView) {
+  const node = h("ul.queue");
+  const entries = new Map();
+  let width;
+
+  const release = (entry) => (entry.view.node.style.minHeight = "");
+
+  function entryInUse() {
+    const shown = [...entries.values()].filter(isOnScreen);
+    const matching = (state) => shown.find((each) => each.node.matches(state));
+    const used = matching(":hover") ?? matching(":focus-within");
+    // A finger is not seen before it lands, so what is being read is held still too.
+    if (!used && scrollerOf(node).scrollTop > 0) return shown[0];
+    return used;
+  }
+
+  function scrollBy(distance) {
+    const scroller = scrollerOf(node);
+    const wanted = scroller.scrollTop + distance;
+    // A page that is shorter than the window cannot scroll until it is made longer.
+    if (wanted > scroller.scrollHeight - scroller.clientHeight) {
+      node.style.paddingBottom = "100dvh";
+    }
+    scroller.scrollTop = wanted;
+  }
+
+  function steadily(change) {
+    if (!node.isConnected) return change();
+    const anchor = entryInUse();
+    const before = [...entries.values()].map((entry) => ({
+      entry,
+      bottom: edgesOf(entry.node).bottom,
+      height: edgesOf(entry.view.node).height,
+    }));
+    change();
+    const shrunk = before.filter(({ entry, height }) => edgesOf(entry.view.node).height < height);
+    for (const { entry, height } of shrunk) entry.view.node.style.minHeight = `${height}px`;
+
+    const moved = ({ entry, bottom }) => edgesOf(entry.node).bottom - bottom;
+    const held = before.find(({ entry }) => entry === anchor);
+    if (held && Math.abs(moved(held)) >= 1) scrollBy(moved(held));
+    for (const { entry } of before.filter((each) => Math.abs(moved(each)) >= 2)) {
+      entry.view.box.deafen();
+    }
+  }
+
+  function add(item, place) {
+    const view = makeView({ steadily });
+    const entry = { view, node: h("li", {}, view.node) };
+    // The person may fold a part away, and then the entry may shrink.
+    entry.node.addEventListener("click", ({ target }) => target.closest("summary") && release(entry));
+    entries.set(item.id, entry);
+    node[place](entry.node);
+  }
+
+  new ResizeObserver(() => {
+    if (width !== node.clientWidth) entries.forEach(release);
+    width = node.clientWidth;
+  }).observe(node);
+
+  const items = (among = () => true) => [...entries.values()].filter(among).map(({ item }) => item);
+
+  return {
+    node,
+    items,
+    itemsOnScreen: () => items(isOnScreen),
+    isFull: () => entries.size >= MOST_ENTRIES,
+    /** Add or update these items, given oldest first. `place` is "append" or "prepend". */
+    show(wanted, place = "append") {
+      steadily(() => {
+        for (const item of wanted) {
+          if (!entries.has(item.id) && entries.size < MOST_ENTRIES) add(item, place);
+          const entry = entries.get(item.id);
+          if (entry) entry.item = item;
+        }
+        // All of them, since each shows how long ago it was.
+        for (const { view, item } of entries.values()) view.update(item);
+      });
+    },
+    /** Only for what the person has asked to be cleared away. */
+    remove(isUnwanted) {
+      for (const [id, entry] of entries) {
+        entry.view.box.deafen();
+        if (!isUnwanted(entry.item)) continue;
+        entry.node.remove();
+        entries.delete(id);
+      }
+      node.style.paddingBottom = "";
+    },
+  };
+}

@@ -1,0 +1,172 @@
+// One request for a yes. The inbox, the confirmation card and the dev console all draw it here.
+
+import { answerBox } from "./answer.js";
+import { badge, button, deliberate, fill, h, newId } from "./dom.js";
+import { argumentsView, questionView } from "./preview.js";
+import { phrase, prose, timeAgo, timeLeft } from "./text.js";
+
+// The words and the tone for each status, and for each outcome of a request that ran.
+const STANDINGS = {
+  waiting: ["Waiting", "write"],
+  approved: ["Approved, not run yet", "ok"],
+  declined: ["Declined", "error"],
+  withdrawn: ["Withdrawn", ""],
+  expired: ["Expired", ""],
+  stopped: ["Approved, but stopped", "error"],
+  // The server no longer shows it to this person.
+  gone: ["No longer shown", ""],
+  running: ["Approved, running", "ok"],
+  ok: ["Done", "ok"],
+  error: ["Ran, and failed", "error"],
+  unknown: ["Outcome unknown", "error"],
+};
+const WAYS = {
+  card: " in the chat",
+  terminal: " in a terminal",
+  console: " in the console",
+};
+
+function standingOf({ status, outcome }) {
+  return status === "ran" ? (outcome ?? "running") : status;
+}
+
+export const standingBadge = (request) => badge(...STANDINGS[standingOf(request)]);
+
+/** Whether nothing more will happen to it by itself. */
+export const isOver = (request) =>
+  !["waiting", "approved", "running"].includes(standingOf(request));
+
+/** A part of the page that is drawn again only when what it shows changes. */
+export function part(selector, draw, attributes = {}) {
+  const node = h(selector, attributes);
+  let drawn;
+  return {
+    node,
+    show(...values) {
+      const wanted = JSON.stringify(values);
+      if (wanted !== drawn) fill(node, draw(...values));
+      drawn = wanted;
+    },
+  };
+}
+
+/** Replace a line only if it reads differently, so that text selected in it stays selected. */
+export function rewrite(node, ...children) {
+  const wanted = h("div", {}, children);
+  if (wanted.textContent !== node.textContent) fill(node, [...wanted.childNodes]);
+}
+
+function ruleLine({ by, count, agreed, rule, when }) {
+  return h(
+    "p.rule",
+    {},
+    h("span", {}, "Needs ", h("strong", {}, phrase(by)), `: ${agreed} of ${count} agreed`),
+    h("small", {}, "Rule: ", phrase(rule), when && [", when ", h("span.code", {}, phrase(when))]),
+  );
+}
+
+function answerLine({ person, decision, note, at, way }) {
+  const verb = decision === "approve" ? " approved" : " declined";
+  return h(
+    "div.said",
+    { class: decision },
+    h("p", {}, h("strong", {}, phrase(person)), verb, WAYS[way], " ", h("small", {}, timeAgo(at))),
+    note && h("p.description", {}, prose(note)),
+  );
+}
+
+function changeNotice(earlier, onRead) {
+  return h(
+    "div.changed",
+    { role: "alert" },
+    h("p", {}, h("strong", {}, "This request has changed."), " Read it again before you answer."),
+    h("details", {}, h("summary", {}, "What it asked before"), h("pre", {}, prose(earlier))),
+    deliberate(button("I have read the new version", onRead)),
+  );
+}
+
+function openChoices({ kind, can_decide: canDecide, can_withdraw: canWithdraw }) {
+  // To decline one's own request is to withdraw it.
+  const withdraws = canWithdraw && !(canDecide && kind === "own");
+  return [withdraws && "withdraw", canDecide && "decline", canDecide && "approve"].filter(Boolean);
+}
+
+/**
+ * `decide(request, decision, note)` sends an answer, and sees to it that `update` is called.
+ * `isBrief` leaves out what the caller knows already, for the card in their own chat.
+ */
+export function requestView({ decide, steadily = (change) => change(), isBrief = false }) {
+  let request;
+  // The version that the person is known to have seen. No other can be approved or declined.
+  let seen;
+
+  const heading = h("div.title");
+  const byline = h("p.byline");
+  const asked = part("div.asked", (_, shown) => questionView(shown), { id: newId() });
+  const sent = part("div", argumentsView);
+  const rules = part("div.rules", (all) => all.map(ruleLine));
+  const answers = h("div.answers");
+  const ending = part("div.ending", (reason, result) => [
+    reason && h("p.warning", {}, prose(reason)),
+    result && h("pre", { "aria-label": "Result" }, prose(result)),
+  ]);
+  // On a phone the heading is out of sight by now, so the answer's effect shows by the buttons.
+  const drawStanding = (words, tone) => words && h("p", { class: tone }, words);
+  const standing = part("div.standing", drawStanding, { role: "status" });
+  const notice = part("div", (earlier) => earlier !== null && changeNotice(earlier, onRead));
+  const lock = h("p.notice", {}, "This request has changed. Read it above, and say that you have.");
+  const box = answerBox({
+    choices: {
+      withdraw: { label: "Withdraw" },
+      decline: { label: "Decline", tone: "danger" },
+      approve: { label: isBrief ? "Confirm" : "Approve", tone: "primary" },
+    },
+    send: (decision, note) => decide(request, decision, note),
+    steadily,
+    about: asked.node.id,
+  });
+  const node = h(
+    "div.slip",
+    { tabindex: -1, role: "group", "aria-labelledby": asked.node.id },
+    h("div", {}, heading, !isBrief && byline),
+    [notice, asked, sent, rules].map((each) => each.node),
+    answers,
+    ending.node,
+    !isBrief && standing.node,
+    lock,
+    box.node,
+  );
+
+  function onRead() {
+    seen = request;
+    node.focus({ preventScroll: true });
+    update(request);
+  }
+
+  function update(newest) {
+    request = newest;
+    seen ??= request;
+    const { version, warning, question, preview } = request;
+    const isWaiting = request.status === "waiting";
+    const isUnread = request.can_decide && version !== seen.version;
+
+    rewrite(
+      heading,
+      h("strong.code", {}, phrase(request.tool)),
+      isWaiting ? timeLeft(request.expires_at) : standingBadge(request),
+    );
+    const asker = request.is_mine ? "You" : phrase(request.caller);
+    rewrite(byline, h("strong", {}, asker), " asked ", timeAgo(request.asked_at));
+    notice.show(isUnread ? seen.question : null);
+    asked.show(version, { warning, question, preview });
+    sent.show(request.arguments_text, !isBrief && !preview);
+    rules.show(request.rules);
+    rewrite(answers, request.answers.map(answerLine));
+    ending.show(request.reason, request.result);
+    standing.show(...(isWaiting ? [] : STANDINGS[standingOf(request)]));
+    lock.hidden = !isUnread;
+    box.offer({ offered: openChoices(request), isLocked: isUnread });
+  }
+
+  return { node, update, box };
+}

@@ -1,0 +1,60 @@
+// The inbox's API, and the secret that this tab sends to it.
+
+// Several servers may be mounted on one host.
+const STORED_AS = `mcptoolforge ${location.pathname}`;
+const PATIENCE_MILLISECONDS = 20_000;
+
+export const keepSecret = (secret) => sessionStorage.setItem(STORED_AS, secret);
+export const forgetSecret = () => sessionStorage.removeItem(STORED_AS);
+export const hasSecret = () => sessionStorage.getItem(STORED_AS) !== null;
+
+/** Take a key out of the address, where it would be copied or kept in the history. */
+export function takeKey() {
+  const key = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (key === null) return false;
+  keepSecret(key);
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
+}
+
+/** A refusal is thrown with the server's words, its `status`, and the rest of its body. */
+async function exchange(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  if (hasSecret()) headers.Authorization = `Bearer ${sessionStorage.getItem(STORED_AS)}`;
+  let response;
+  try {
+    response = await fetch(`approvals/api/${path}`, {
+      method: body ? "POST" : "GET",
+      headers,
+      body: body && JSON.stringify(body),
+      signal: AbortSignal.timeout(PATIENCE_MILLISECONDS),
+    });
+  } catch {
+    throw new Error("The server does not answer.");
+  }
+  // A proxy's error page is not JSON.
+  const answer = await response.json().catch(() => ({}));
+  if (response.ok) return answer;
+  const { status } = response;
+  const message = answer.error ?? `The server answered with status ${status}.`;
+  throw Object.assign(new Error(message), answer, { status });
+}
+
+let posts = 0;
+
+export async function post(path, body) {
+  try {
+    return await exchange(path, body);
+  } finally {
+    posts += 1;
+  }
+}
+
+/** What was read while an answer was being sent may be older than it, and so is read again. */
+export async function get(path) {
+  for (;;) {
+    const postsBefore = posts;
+    const answer = await exchange(path);
+    if (posts === postsBefore) return answer;
+  }
+}
