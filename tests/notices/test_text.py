@@ -89,8 +89,10 @@ def test_what_a_chat_service_is_sent(url, endpoint, notice):
     asked = notice(event="stopped", question=HOSTILE, caller=HOSTILE, reason=HOSTILE)
     send(url.format(endpoint.address), asked)
     [post] = endpoint.posts
-    assert asked["link"] in post.json["text"]
-    assert_is_inert(post.json["text"].replace(asked["link"], ""))
+    # Apprise escapes the text for a service that reads Markdown.
+    text = re.sub(r"\\(\W)", r"\1", post.json["text"])
+    assert asked["link"] in text
+    assert_is_inert(text.replace(asked["link"], ""))
 
 
 def test_a_webhook_gets_inert_text_too(endpoint, notice):
