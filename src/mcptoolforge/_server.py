@@ -73,6 +73,7 @@ class MCPServer:
 
     @property
     def name(self) -> str:
+        """The name that clients see."""
         return self._registry.name
 
     def __repr__(self) -> str:
@@ -83,7 +84,7 @@ class MCPServer:
     @overload
     def tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, *given: Any, name: str | None = None, **options: Any) -> Any:
-        """Serve a function as a tool, with no hints and no gate."""
+        """Serve a function as a tool that has no hints, no confirmation and no audit record."""
         return _decorator(self.add_tool, given, present(name=name) | options)
 
     @overload
@@ -91,7 +92,7 @@ class MCPServer:
     @overload
     def read(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def read(self, *given: Any, name: str | None = None, **options: Any) -> Any:
-        """Serve a function that changes nothing."""
+        """Serve a function that changes nothing. Hosts are told that it is read-only."""
         return _decorator(self.add_read, given, present(name=name) | options)
 
     @overload
@@ -101,25 +102,33 @@ class MCPServer:
         self, name: str | None = None, **options: Unpack[WriteOptions]
     ) -> Callable[[F], F]: ...
     def write(self, *given: Any, name: str | None = None, **options: Any) -> Any:
-        """Serve a function that runs only after a person's yes, and at most once for each."""
+        """Serve a function that runs only after a person's yes, and at most once for each yes.
+
+        `confirm` is the question: a format string over the arguments, or a function. `validate`
+        can refuse a call before anyone is asked. `rules` allow, deny or limit calls.
+        """
         return _decorator(self.add_write, given, present(name=name) | options)
 
     def add_tool(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
+        """Serve a function as `tool` does, without a decorator."""
         return _add_tool(self._registry, fn, name, None, cast(WriteOptions, options))
 
     def add_read(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
+        """Serve a function as `read` does, without a decorator."""
         return _add_tool(self._registry, fn, name, "read", cast(WriteOptions, options))
 
     def add_write(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[WriteOptions]
     ) -> Tool:
+        """Serve a function as `write` does, without a decorator."""
         return _add_tool(self._registry, fn, name, "write", options)
 
     def get_tool(self, name: str) -> Tool | None:
+        """The tool of this name, or None."""
         spec = find_spec(TOOLS.of(self._registry), name)
         return spec.public if spec else None
 
@@ -128,6 +137,7 @@ class MCPServer:
         return [spec.public for spec in list(TOOLS.of(self._registry).values())]
 
     def remove_tool(self, name: str) -> None:
+        """Stop serving a tool. Raises `ToolNotFoundError` if there is none of this name."""
         tool = self.get_tool(name)
         name = tool.name if tool else name
         _remove(TOOLS.of(self._registry), name, "tool", errors.ToolNotFoundError)
@@ -142,6 +152,7 @@ class MCPServer:
     def add_resource(
         self, uri: str, fn: Callable[..., Any], **options: Unpack[ResourceOptions]
     ) -> None:
+        """Serve a function as `resource` does, without a decorator."""
         registry = self._registry
         resource = Resource(registry, uri, fn, options)
         (TEMPLATES if resource.template.names else RESOURCES).of(registry).add(resource)
@@ -154,7 +165,7 @@ class MCPServer:
         description: str | None = None,
         scopes: Collection[str] | None = None,
     ) -> None:
-        """Serve a folder's files, and nothing outside it. Names that begin with a dot are not."""
+        """Serve a folder's files, and nothing outside it. Hidden files are not served."""
         from mcptoolforge._catalog.directories import Directory
 
         registry = self._registry
@@ -174,6 +185,7 @@ class MCPServer:
         add_skills(self._registry, beside(sys._getframe(1), path), prefix, scopes)
 
     def remove_resource(self, uri: str) -> None:
+        """Stop serving a URI or template. Raises `ResourceNotFoundError` if it is not served."""
         catalog = (TEMPLATES if "{" in uri else RESOURCES).of(self._registry)
         _remove(catalog, spelled_plainly(uri), "resource", errors.ResourceNotFoundError)
 
@@ -196,9 +208,11 @@ class MCPServer:
     def add_prompt(
         self, fn: Callable[..., Any], name: str | None = None, **options: Unpack[PromptOptions]
     ) -> None:
+        """Serve a function as `prompt` does, without a decorator."""
         PROMPTS.of(self._registry).add(Prompt(self._registry, fn, name, options))
 
     def remove_prompt(self, name: str) -> None:
+        """Stop serving a prompt. Raises `PromptNotFoundError` if there is none of this name."""
         _remove(PROMPTS.of(self._registry), name, "prompt", errors.PromptNotFoundError)
 
     def middleware(self, fn: M) -> M:
@@ -223,10 +237,12 @@ class MCPServer:
         return fn
 
     def on_startup(self, hook: H) -> H:
+        """Call a sync or async function, with no arguments, before the server begins to serve."""
         self._registry.startup.append(_checked_callable(hook, "A hook"))
         return hook
 
     def on_shutdown(self, hook: H) -> H:
+        """Call a sync or async function, with no arguments, after the server has stopped."""
         self._registry.shutdown.append(_checked_callable(hook, "A hook"))
         return hook
 
@@ -251,7 +267,7 @@ class MCPServer:
     @overload
     def on_event(self, /, *, payloads: bool = False) -> Callable[[S], S]: ...
     def on_event(self, subscriber: Any = None, /, *, payloads: bool = False) -> Any:
-        """Show a function each start and end. With `payloads`, arguments and results too."""
+        """Call a function when each call starts and ends. `payloads` adds arguments and results."""
 
         def subscribe(fn: Any) -> None:
             _checked_callable(fn, "A subscriber")

@@ -21,7 +21,10 @@ __all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Login", "Pri
 
 
 class BearerTokens:
-    """Fixed tokens, each with its scopes. Each is a caller of its own. With none, nobody is."""
+    """Fixed tokens, each with its scopes and each a caller of its own.
+
+    An empty dict rejects every request.
+    """
 
     def __init__(self, tokens: Mapping[str, Collection[str]]) -> None:
         if not isinstance(tokens, Mapping):

@@ -26,12 +26,15 @@ class AgentRegistry:
         self._agents[name] = func
 
     def get(self, name: str) -> Callable[..., Any] | None:
+        """The agent of this name, or None."""
         return self._agents.get(name)
 
     def get_all(self) -> dict[str, Callable[..., Any]]:
+        """A copy of all agents, by name."""
         return dict(self._agents)
 
     def list_names(self) -> list[str]:
+        """The agents' names, in the order in which they were added."""
         return list(self._agents)
 
     def unregister(self, name: str) -> None:
@@ -40,6 +43,7 @@ class AgentRegistry:
             raise KeyError(f"Agent '{name}' is not registered.")
 
     def clear(self) -> None:
+        """Remove every agent."""
         self._agents.clear()
 
     def auto_discover(self, module_path: str) -> None:

@@ -66,7 +66,10 @@ _SENT = Sent()
 
 
 class Context(Generic[LifespanT]):
-    """Annotate a parameter with this, and it is supplied and hidden from clients."""
+    """One call's caller and client, and the ways to log, report progress and ask questions.
+
+    Annotate a parameter with this class. The server then supplies it, and hides it from clients.
+    """
 
     def __init__(self, invocation: Pass) -> None:
         self._invocation = invocation
@@ -74,10 +77,12 @@ class Context(Generic[LifespanT]):
 
     @property
     def request_id(self) -> RequestId:
+        """The JSON-RPC id that the client gave this request."""
         return self._call.id
 
     @property
     def protocol_version(self) -> str:
+        """The revision of the protocol that this request uses, such as "2026-07-28"."""
         return self._call.client.revision.version
 
     @property
@@ -88,6 +93,7 @@ class Context(Generic[LifespanT]):
 
     @property
     def client_capabilities(self) -> JSON:
+        """What the client says that it can do, as the protocol spells it."""
         return dict(self._call.client.capabilities)
 
     @property
@@ -106,7 +112,7 @@ class Context(Generic[LifespanT]):
 
     @property
     def request_context(self) -> "Context[LifespanT]":
-        """Itself, for code that reads `ctx.request_context.lifespan_context`."""
+        """This same context, for code that reads `ctx.request_context.lifespan_context`."""
         return self
 
     @property
@@ -135,12 +141,16 @@ class Context(Generic[LifespanT]):
 
     @property
     def idempotency_key(self) -> str:
-        """The same in every round and every resend of one confirmation."""
+        """The id of this write, to record in your database or pass to another API.
+
+        It stays the same when the client retries with the same confirmation.
+        """
         return self._call.open_journal().id
 
     def report_progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> Sent:
+        """Tell the client how far the call has got, if it asked. `progress` must increase."""
         call = self._call
         # Progress must increase, which also drops what a later round repeats.
         if call.progress < progress < math.inf:
@@ -170,15 +180,19 @@ class Context(Generic[LifespanT]):
         return _SENT
 
     def debug(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        """Send the client a log message at the level `debug`."""
         return self.log("debug", message, logger_name=logger_name, extra=extra)
 
     def info(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        """Send the client a log message at the level `info`."""
         return self.log("info", message, logger_name=logger_name, extra=extra)
 
     def warning(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        """Send the client a log message at the level `warning`."""
         return self.log("warning", message, logger_name=logger_name, extra=extra)
 
     def error(self, message: Any, *, logger_name: str | None = None, extra: Any = None) -> Sent:
+        """Send the client a log message at the level `error`. The call goes on."""
         return self.log("error", message, logger_name=logger_name, extra=extra)
 
     def step(self, name: str, **attributes: Any) -> contextlib.AbstractContextManager[JSON]:
@@ -216,7 +230,7 @@ class Context(Generic[LifespanT]):
     def elicit_sync(
         self, message: str, schema: Any = None, *, key: str | None = None
     ) -> Answer[Any]:
-        """`elicit`, for a plain `def`."""
+        """Ask the person to fill in a form, as `elicit` does, from a plain `def`."""
         return self.ask_sync(Question.form(message, schema, key=key))[0]
 
     async def elicit_url(self, message: str, url: str, *, key: str | None = None) -> Answer[None]:
@@ -243,6 +257,7 @@ class Context(Generic[LifespanT]):
         return self.ask_sync(question)[0].data  # type: ignore[return-value]
 
     async def list_roots(self, *, key: str | None = None) -> list[Root]:
+        """Ask the client which folders and files it has opened."""
         return self.ask_sync(Question.roots(key=key))[0].data or []
 
     async def ask(self, *questions: Question) -> Sequence[Answer[Any]]:
@@ -250,7 +265,7 @@ class Context(Generic[LifespanT]):
         return self.ask_sync(*questions)
 
     def ask_sync(self, *questions: Question) -> Sequence[Answer[Any]]:
-        """`ask`, for a plain `def`."""
+        """Ask several questions in one round, as `ask` does, from a plain `def`."""
         journal = self._call.open_journal()
         if journal.spending is Spending.CLAIMED:
             raise ConfigurationError(AFTER_CLAIM)

@@ -33,10 +33,12 @@ class Asked:
 
     @property
     def message(self) -> str:
+        """The text that the person would see."""
         return str(self.params.get("message", ""))
 
     @property
     def schema(self) -> JSON | None:
+        """The JSON Schema of the form, if the question has one."""
         return self.params.get("requestedSchema")
 
 

@@ -15,7 +15,10 @@ RequestT = TypeVar("RequestT", default=Any)
 
 
 class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
-    """Takes up to three type arguments, whose meaning differs between the frameworks."""
+    """A `Context` with the members that code for FastMCP or the official SDK reads.
+
+    It takes up to three type arguments, whose meaning differs between the frameworks.
+    """
 
     @staticmethod
     def _of_the_same_call(plain: context.Context[Any]) -> "Context[Any, Any, Any]":
@@ -25,6 +28,7 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
 
     @property
     def request_id(self) -> str:
+        """The request's id as a string, as the other frameworks give it."""
         return str(super().request_id)
 
     @property
@@ -41,6 +45,7 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
 
     @property
     def session(self) -> "Session":
+        """The part of the official SDK's session that sends logs and change notices."""
         return Session(self)
 
     def log(
@@ -52,7 +57,7 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
         logger_name: str | None = None,
         extra: Any = None,
     ) -> Sent:
-        """The official SDK takes the level first, and FastMCP the message."""
+        """Send the client a log message. The level and the message may come in either order."""
         message = data if message is None else message
         match arguments:
             case (first, second) if first in LOG_LEVELS:
@@ -66,6 +71,7 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
         return super().log(level or "info", message, logger_name=logger_name, extra=extra)
 
     async def notify_resource_updated(self, uri: Any) -> None:
+        """Tell the clients that subscribed to `uri` that it has changed."""
         self.fastmcp.notify_resource_updated(uri)
 
 

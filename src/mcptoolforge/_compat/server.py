@@ -73,6 +73,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
 
     @property
     def instructions(self) -> str | None:
+        """What clients are told about using this server."""
         return self._instructions
 
     @instructions.setter
@@ -81,10 +82,12 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
 
     @property
     def version(self) -> str:
+        """The version that clients see."""
         return str(self._info["version"])
 
     @property
     def auth(self) -> Any:
+        """The verifier or login that checks callers over HTTP, or None."""
         return self._registry.settings.auth
 
     @auth.setter
@@ -92,7 +95,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         _server.configure(self, auth=in_our_words({"auth": verifier}).get("auth"))
 
     def add_tool(self, fn: Any, name: str | None = None, **keywords: Any) -> Any:
-        """`fn` may also be what `Tool.from_function` makes."""
+        """Serve a function, or what `Tool.from_function` makes, as a tool with no confirmation."""
         fn, options = _function_and_options(fn, present(name=name) | keywords)
         if not options.pop("enabled", True):
             return None
@@ -102,6 +105,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         return self.get_tool(name)
 
     def add_prompt(self, fn: Any, name: str | None = None, **keywords: Any) -> None:
+        """Serve a function, or what `Prompt.from_function` makes, as a prompt."""
         fn, options = _function_and_options(fn, present(name=name) | keywords)
         if options.pop("enabled", True):
             name = options.setdefault("name", name_of(fn))
@@ -111,7 +115,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
                 super().add_prompt(fn, **options)
 
     def add_resource(self, uri: Any, fn: Any = None, **keywords: Any) -> None:
-        """`uri` may also be a whole resource, such as a `FileResource`."""
+        """Serve a function at a URI, or a whole resource such as a `FileResource`."""
         if fn is None:
             keywords = unpacked(uri) | keywords
             uri, fn = uri.uri, getattr(uri, "fn", None) or _reader_of(uri)
@@ -144,6 +148,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         namespace: str | None = None,
         **keywords: Any,
     ) -> None:
+        """Serve all that another server has. `namespace` is another name for `prefix`."""
         child = keywords.pop("server", child)
         if isinstance(child, str):  # FastMCP 2 began with the prefix first.
             child, prefix = prefix, child
@@ -151,6 +156,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         super().mount(child, namespace or prefix, **in_our_words(keywords))
 
     async def import_server(self, server: _server.MCPServer, prefix: str | None = None) -> None:
+        """Mount `server`. Unlike in FastMCP, what it gains later is served too."""
         self.mount(server, prefix)
 
     def custom_route(
@@ -162,54 +168,68 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         *,
         scopes: Collection[str] | None = None,
     ) -> Callable[[F], F]:
-        """Routes have no names and no schema here, so those two arguments change nothing."""
+        """Serve a Starlette endpoint. `name` and `include_in_schema` are accepted and ignored."""
         return super().custom_route(path, methods, scopes=scopes)
 
     def _listed(self, kind: str) -> list[SimpleNamespace]:
         return [as_listed(entry.listed()) for entry in self._registry.catalogs[kind].values()]
 
     def list_tools(self) -> AwaitableTools:
+        """The registered tools. Await the result to get them as a client is shown them."""
         return AwaitableTools(super().list_tools(), partial(self._listed, "tools"))
 
     async def list_prompts(self) -> list[SimpleNamespace]:
+        """The prompts, as a client is shown them."""
         return self._listed("prompts")
 
     async def list_resources(self) -> list[SimpleNamespace]:
+        """The resources with a fixed URI, as a client is shown them."""
         return self._listed("resources")
 
     async def list_resource_templates(self) -> list[SimpleNamespace]:
+        """The resource templates, as a client is shown them."""
         return self._listed("resourceTemplates")
 
     async def get_tools(self) -> dict[str, SimpleNamespace]:
+        """The tools by name, as a client is shown them."""
         return {each.name: each for each in self._listed("tools")}
 
     async def get_prompts(self) -> dict[str, SimpleNamespace]:
+        """The prompts by name, as a client is shown them."""
         return {each.name: each for each in self._listed("prompts")}
 
     async def get_resources(self) -> dict[str, SimpleNamespace]:
+        """The resources by URI, as a client is shown them."""
         return {each.uri: each for each in self._listed("resources")}
 
     async def get_resource_templates(self) -> dict[str, SimpleNamespace]:
+        """The resource templates by URI template, as a client is shown them."""
         return {each.uri_template: each for each in self._listed("resourceTemplates")}
 
     def run(self, transport: Any = None, **keywords: Any) -> None:
+        """Serve until the input ends or a signal comes. The default transport is stdio."""
         self._refuse_unused_overrides(transport, _RUN_METHODS)
         super().run(**self._run_arguments(transport, keywords))
 
     async def run_async(self, transport: Any = None, **keywords: Any) -> None:
+        """Serve as `run` does, on the event loop that is running."""
         self._refuse_unused_overrides(transport, _RUN_METHODS)
         await self._serve(transport, keywords)
 
     async def run_stdio_async(self, **keywords: Any) -> None:
+        """Serve on stdio, on the event loop that is running."""
         await self._serve("stdio", keywords)
 
     async def run_sse_async(self, **keywords: Any) -> None:
+        """Serve the older HTTP+SSE transport, on the event loop that is running."""
         await self._serve("sse", keywords)
 
     async def run_streamable_http_async(self, **keywords: Any) -> None:
+        """Serve Streamable HTTP, on the event loop that is running."""
         await self._serve("http", keywords)
 
     async def run_http_async(self, transport: str = "http", **keywords: Any) -> None:
+        """Serve Streamable HTTP, or with "sse" the older transport, on the running event loop."""
         await self._serve(transport, keywords)
 
     async def _serve(self, transport: Any, keywords: JSON) -> None:
@@ -246,13 +266,15 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
     def http_app(  # type: ignore[override]
         self, path: str | None = None, transport: str = "http", **keywords: Any
     ) -> "App":
-        """A Starlette app. Here `middleware` is Starlette's, and so is used."""
+        """A Starlette app that serves this server. `middleware` is a list of Starlette's."""
         return self._app(path, transport, keywords)
 
     def streamable_http_app(self, **keywords: Any) -> "App":
+        """A Starlette app that serves Streamable HTTP."""
         return self._app(keywords.pop("path", None), "http", keywords)
 
     def sse_app(self, **keywords: Any) -> "App":
+        """A Starlette app that serves the older HTTP+SSE transport."""
         return self._app(keywords.pop("path", None), "sse", keywords)
 
     def _app(self, path: str | None, transport: str, keywords: JSON) -> "App":
@@ -272,6 +294,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
 
     @property
     def session_manager(self) -> "SessionManager":
+        """For a parent app's lifespan: its `run()` starts and stops the app that was made last."""
         from mcptoolforge._compat.apps import SessionManager
 
         if self._last_app is None:

@@ -124,6 +124,7 @@ class EmbeddedResource:
 
     @property
     def text(self) -> str | None:
+        """The content if it is text, or else None."""
         return self.content if isinstance(self.content, str) else None
 
     @property
@@ -134,6 +135,7 @@ class EmbeddedResource:
     # Code written for FastMCP or the official SDK expects a read to give several parts.
     @property
     def contents(self) -> list[Self]:
+        """A list that holds only this resource."""
         return [self]
 
     def __iter__(self) -> Iterator[Self]:
@@ -172,6 +174,7 @@ class Message:
 
     @property
     def text(self) -> str | None:
+        """The content if it is a string, or else None."""
         return self.content if isinstance(self.content, str) else None
 
 

@@ -98,7 +98,7 @@ class Question:
 
     @classmethod
     def form(cls, message: str, schema: Any = None, *, key: str | None = None) -> "Question":
-        """`schema` is a model, a scalar type, a list of choices, a JSON Schema, or None."""
+        """A form. `schema` is a model, a scalar type, a list of choices, a JSON Schema, or None."""
         try:
             requested, read = _form(schema)
         except UnservableError as error:
@@ -107,7 +107,7 @@ class Question:
 
     @classmethod
     def url(cls, message: str, url: str, *, key: str | None = None) -> "Question":
-        """An accept means that the person agreed to open the page, not that they are done."""
+        """A page to open. An accept means that the person agreed to open it, and no more."""
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://[^\s/]\S*", url := str(url)):
             raise ConfigurationError("A URL to open needs a scheme and a host, and no spaces.")
         return cls(ELICIT, {"mode": "url", "message": message, "url": url}, lambda _: None, key)
@@ -122,6 +122,7 @@ class Question:
         temperature: float | None = None,
         key: str | None = None,
     ) -> "Question":
+        """A request for a reply from the client's model."""
         params = present(
             messages=to_messages(messages),
             systemPrompt=system_prompt,
@@ -134,6 +135,7 @@ class Question:
 
     @classmethod
     def roots(cls, *, key: str | None = None) -> "Question":
+        """A request for the folders and files that the client has opened."""
         return cls("roots/list", {}, _read_roots, key)
 
     def _request(self, abilities: Abilities) -> JSON:

@@ -206,22 +206,27 @@ class Tool:
 
     @property
     def fn(self) -> Callable[..., Any]:
+        """The function that the tool runs. Raises `ConfigurationError` if it has none."""
         return _function_of(self._spec).fn
 
     @property
     def name(self) -> str:
+        """The name by which clients call it."""
         return self._spec.name
 
     @property
     def title(self) -> str | None:
+        """The name to show to people, if it has one."""
         return self._spec.declared.title
 
     @property
     def description(self) -> str:
+        """What the model is told about it."""
         return self._spec.declared.description
 
     @property
     def category(self) -> Category:
+        """Whether it is a "read" or a "write". A plain tool has None."""
         return self._spec.declared.category
 
     @property
@@ -231,30 +236,37 @@ class Tool:
 
     @property
     def return_type(self) -> Any:
+        """The function's return annotation, resolved."""
         return compiled_of(self).function.signature.return_type
 
     @property
     def tags(self) -> tuple[str, ...]:
+        """The tags by which a server can choose its tools."""
         return self._spec.declared.tags
 
     @property
     def scopes(self) -> tuple[str, ...]:
+        """The scopes that a caller needs, all of them."""
         return self._spec.scopes
 
     @property
     def annotations(self) -> JSON:
+        """A copy of its hints for hosts, such as `readOnlyHint`."""
         return dict(self._spec.declared.hints)
 
     @property
     def metadata(self) -> JSON:
+        """A copy of the `metadata` that it was declared with."""
         return copy.deepcopy(self._spec.declared.metadata)
 
     @property
     def input_schema(self) -> JSON:
+        """A copy of the JSON Schema of its arguments."""
         return copy.deepcopy(self._spec.source.input_schema)
 
     @property
     def output_schema(self) -> JSON | None:
+        """A copy of the JSON Schema of its structured result, if it has one."""
         return copy.deepcopy(self._spec.source.output_schema)
 
     def __repr__(self) -> str:
