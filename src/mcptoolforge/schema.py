@@ -8,7 +8,8 @@ from pydantic import BaseModel, TypeAdapter
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._signatures.arguments import require_json_form
 from mcptoolforge._signatures.callables import UnservableError, name_of
-from mcptoolforge._signatures.schemas import exact_schema, map_children, portable
+from mcptoolforge._signatures.schemas import exact_schema, portable
+from mcptoolforge._signatures.subschemas import map_children
 from mcptoolforge.errors import ConfigurationError
 
 __all__ = ["generate_json_schema", "python_type_to_json_schema"]

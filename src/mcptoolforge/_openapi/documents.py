@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 from mcptoolforge._openapi.files import Files, not_fetched
 from mcptoolforge._openapi.sources import Loaded, Source, load
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.pointers import pointed_at
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge.errors import ConfigurationError
 
@@ -58,24 +58,22 @@ class Document:
 
     def _pointed_at(self, reference: str, followed: tuple[str, ...]) -> Any:
         address, _, pointer = reference.partition("#")
-        node: Any = self.root
+        content: Any = self.root
         if address and address != self.root.get("$self"):
             if self._files is None:
                 raise not_fetched(reference)
-            node = self._files.content(address, self.root)
-        start, *steps = unquote(pointer).split("/")
+            content = self._files.content(address, self.root)
+
+        def enter(node: Any, step: str) -> Any:
+            # A whole section, such as `schemas`, may be kept in another file.
+            while _is_reference(node) and step not in node:
+                node = self._checked_target(node["$ref"], followed)
+            return node
+
         try:
-            if start:
-                raise LookupError
-            for step in steps:
-                step = step.replace("~1", "/").replace("~0", "~")
-                # A whole section, such as `schemas`, may be kept in another file.
-                while _is_reference(node) and step not in node:
-                    node = self._checked_target(node["$ref"], followed)
-                node = node[int(step) if isinstance(node, list) else step]
-        except (LookupError, TypeError, ValueError):
+            return pointed_at(pointer, content, enter)
+        except LookupError:
             raise UnservableError(f"the reference {reference!r} points at nothing") from None
-        return node
 
     def resolved(self, node: Any, what: str) -> JSON:
         """A parameter, body or path item itself, where `node` may be a reference to one."""

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from mcptoolforge._openapi.schemas import DEFINITIONS, MOST_DESCRIPTION_LENGTH, children
+from mcptoolforge._openapi.schemas import DEFINITIONS, MOST_DESCRIPTION_LENGTH
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._signatures.subschemas import children
 
 # Over this, Codex drops all of a schema's descriptions, and then its depth.
 LISTED_BYTES = 5000

@@ -18,6 +18,7 @@ from mcptoolforge._openapi.subtypes import Family, Inheritance
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.schemas import compile_schema
+from mcptoolforge._signatures.subschemas import children
 
 _NULL = {"type": "null"}
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
@@ -279,17 +280,6 @@ class Schemas:
                 identity = parts.identity if branches else frozenset()
                 if branches and not any(branch.identity <= identity for branch in branches):
                     yield [self.convert(branch) for branch in branches]
-
-
-def children(node: JSON) -> list[JSON]:
-    """The schemas directly inside a converted one."""
-    found = list(node.get("properties", {}).values())
-    for key in ("anyOf", "allOf", "prefixItems"):
-        found += node.get(key, ())
-    for key in ("items", "additionalProperties"):
-        if isinstance(node.get(key), dict):
-            found.append(node[key])
-    return found
 
 
 def with_note(schema: JSON, note: str) -> JSON:

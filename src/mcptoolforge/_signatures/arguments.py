@@ -31,7 +31,8 @@ from mcptoolforge._signatures.repairs import (
     repaired,
     stray_booleans,
 )
-from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable, subschemas
+from mcptoolforge._signatures.schemas import compile_schema, exact_schema, portable
+from mcptoolforge._signatures.subschemas import subschemas
 
 
 class Arguments:

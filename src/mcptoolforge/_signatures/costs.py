@@ -13,7 +13,8 @@ from pydantic_core import CoreSchema, SchemaValidator
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.repairs import Path, Place, child_schema
-from mcptoolforge._signatures.schemas import DECIMAL_PATTERN, alternatives, pointed_at, subschemas
+from mcptoolforge._signatures.schemas import DECIMAL_PATTERN
+from mcptoolforge._signatures.subschemas import alternatives, referred_to, subschemas
 
 LARGEST_EXPONENT = 1000
 # Past this many values or repeated checks, checking stops at the first bad item of a list.
@@ -116,8 +117,8 @@ class RepeatedChecks:
         if isinstance(tag, dict) and "mapping" in tag and type(value) is dict:
             chosen = tag["mapping"].get(str(value.get(tag["propertyName"])))
             members = [{"$ref": chosen} if isinstance(chosen, str) else chosen]
-        if str(node.get("$ref")).startswith("#"):
-            members = [*members, pointed_at(node["$ref"], self._root)]
+        if "$ref" in node:
+            members = [*members, referred_to(node["$ref"], self._root)]
         for member in members:
             yield from self._followed(member, value, (*within, id(node)))
 

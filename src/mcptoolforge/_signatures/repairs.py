@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED
-from mcptoolforge._signatures.schemas import alternatives
+from mcptoolforge._signatures.subschemas import alternatives
 
 JSON_TYPES = {
     str: "string",

@@ -1,7 +1,6 @@
 """JSON Schemas: generated from types, then made small and portable."""
 
 import math
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import TypeAdapter
@@ -12,13 +11,11 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.docstrings import joined_descriptions
+from mcptoolforge._signatures.subschemas import map_children
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-_ONE = ("items", "additionalProperties", "propertyNames", "not", "contains", "contentSchema")
-_MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
-_NAMED = ("properties", "patternProperties")
 # Python's values of these kinds can break the format's rules: a time may lack an offset.
 _LOOSE_FORMATS = ("time", "duration", "uri", "email", "regex")
 _NULL = {"type": "null"}
@@ -189,23 +186,6 @@ def _merged(inner: JSON, outer: JSON) -> JSON:
     return merged
 
 
-def map_children(node: JSON, change: Callable[[JSON], JSON]) -> JSON:
-    """A copy of `node`, with `change` applied to each schema directly inside it."""
-
-    def changed(child: Any) -> Any:
-        return change(child) if isinstance(child, dict) else child
-
-    copied = {"type": node["type"], **node} if "type" in node else dict(node)
-    for key, value in node.items():
-        if key in _ONE:
-            copied[key] = changed(value)
-        elif key in _MANY:
-            copied[key] = [changed(child) for child in value]
-        elif key in _NAMED:
-            copied[key] = {name: changed(child) for name, child in value.items()}
-    return copied
-
-
 def _simplified(node: JSON, is_input: bool) -> JSON:
     if isinstance(node.get("type"), list):
         kinds = node.pop("type")
@@ -241,45 +221,6 @@ def _without_null(node: JSON) -> JSON:
         return node
     branches = [branch for branch in node.pop("anyOf") if branch != _NULL]
     return _merged(branches[0], node) if len(branches) == 1 else {"anyOf": branches, **node}
-
-
-def subschemas(root: JSON) -> Iterator[JSON]:
-    """`root` and every schema that is written inside it."""
-    waiting: list[Any] = [root]
-    while waiting:
-        node = waiting.pop()
-        if not isinstance(node, dict):
-            continue
-        yield node
-        for key, value in node.items():
-            if key in _ONE:
-                waiting.append(value)
-            elif key in _MANY:
-                waiting += value
-            elif key in (*_NAMED, "$defs", "definitions"):
-                waiting += value.values()
-
-
-def alternatives(schema: Any, root: JSON) -> Iterator[JSON]:
-    """`schema` and every schema that it defers to, through references and combinations."""
-    waiting, seen = [schema], set()
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, dict) and id(node) not in seen:
-            seen.add(id(node))
-            yield node
-            for key in ("anyOf", "oneOf", "allOf"):
-                waiting += node.get(key, ())
-            if str(node.get("$ref")).startswith("#"):
-                waiting.append(pointed_at(node["$ref"], root))
-
-
-def pointed_at(reference: str, root: JSON) -> Any:
-    node: Any = root
-    for step in reference.split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(step) if isinstance(node, dict) else None
-    return node
 
 
 def compile_schema(schema: JSON, what: str, check_formats: bool | None = None) -> "Validator":

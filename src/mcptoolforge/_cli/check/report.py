@@ -6,8 +6,8 @@ from typing import NamedTuple, get_args
 from mcptoolforge._cli.check.imported import advice, is_imported
 from mcptoolforge._cli.check.limits import ADVICE, EVERY_HOST, LIMITS, Severity
 from mcptoolforge._cli.check.rules import RULES, Seen, compact, subject
-from mcptoolforge._cli.subschemas import subschemas
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.subschemas import subschemas_by_path
 
 _BYTES_PER_TOKEN = 4
 
@@ -35,7 +35,7 @@ def findings(
     nodes = [
         (subject(tool, path), node)
         for tool in tools
-        for path, node in subschemas(tool["inputSchema"])
+        for path, node in subschemas_by_path(tool["inputSchema"])
     ]
     seen = Seen(contract, tools, nodes, startup_seconds, is_required)
     limits = {host: LIMITS[host] for host in hosts or LIMITS} | {EVERY_HOST: ADVICE}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jsonschema_rs
 
 from mcptoolforge._cli.check.limits import Limit
-from mcptoolforge._cli.subschemas import subschemas
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import NO_DESCRIPTION
+from mcptoolforge._signatures.subschemas import subschemas_by_path
 
 _DRAFT_07 = "http://json-schema.org/draft-07/schema#"
 _UNIQUE_ITEMS = jsonschema_rs.validator_for({"uniqueItems": True})
@@ -151,7 +151,7 @@ def _(seen: Seen, limit: Limit) -> Faults:
 @_rule("date-time output")
 def _(seen: Seen, limit: Limit) -> Faults:
     for tool in seen.listed_tools:
-        for path, node in subschemas(tool.get("outputSchema", {})):
+        for path, node in subschemas_by_path(tool.get("outputSchema", {})):
             if node.get("format") == "date-time":
                 fix = "Return times with a time zone, or leave the format out."
                 yield subject(tool, f"result {path}"), "It has the format date-time", fix

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from mcptoolforge._cli.diff.keywords import canonical
 from mcptoolforge._cli.diff.rules import rule_changes
 from mcptoolforge._cli.diff.schemas import misfits
-from mcptoolforge._cli.subschemas import subschemas
 from mcptoolforge._protocol.apps import audience_of
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.subschemas import subschemas_by_path
 
 # Each list of a contract: what its items are called, and the field by which callers ask for one.
 KINDS = {
@@ -142,7 +142,7 @@ def _schemas(subject: str, old: JSON, new: JSON, is_input: bool) -> Iterator[Cha
 
 def _by_path(schema: JSON, key: str) -> JSON:
     found: JSON = {}
-    for path, node in subschemas(schema):
+    for path, node in subschemas_by_path(schema):
         if found.get(path) is None:
             found[path] = node.get(key)
     return found

@@ -5,8 +5,8 @@ from typing import Any
 
 import jsonschema_rs
 
-from mcptoolforge._cli.subschemas import MANY, NAMED, ONE, subschemas
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.subschemas import MANY, NAMED, ONE, referred_to, subschemas
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _MOST_ALTERNATIVES = 1_000
@@ -29,26 +29,16 @@ class UnjudgedError(Exception):
 
 def is_plain(root: JSON) -> bool:
     """Whether it is valid in the protocol's dialect, and each reference is a path from its root."""
-    for _, node in subschemas(root):
+    for node in subschemas(root):
         if node.keys() & {"$id", "$dynamicRef"} or node.get("$schema", _DIALECT) != _DIALECT:
             return False
-        if "$ref" in node and resolve(node["$ref"], root) is None:
+        if "$ref" in node and referred_to(node["$ref"], root) is None:
             return False
     try:
         jsonschema_rs.Draft202012Validator(root, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError):
         return False
     return True
-
-
-def resolve(reference: Any, root: JSON) -> Any:
-    """The schema that a `$ref` points to, or None."""
-    start, *steps = str(reference).split("/")
-    node: Any = root if start == "#" else None
-    for step in steps:
-        step = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(step) if isinstance(node, dict) else None
-    return node if isinstance(node, dict | bool) else None
 
 
 def constraints(node: Any) -> JSON:
@@ -72,7 +62,7 @@ def is_same(left: Any, right: Any, left_root: JSON, right_root: JSON) -> bool:
         for key, one in left.items():
             other = right[key]
             if key == "$ref":
-                waiting.append((resolve(one, left_root), resolve(other, right_root)))
+                waiting.append((referred_to(one, left_root), referred_to(other, right_root)))
             elif key in ONE:
                 waiting.append((one, other))
             elif key in MANY and len(one) == len(other):
@@ -97,7 +87,7 @@ def alternatives(node: Any, root: JSON) -> list[JSON]:
     # Each is a list of choices, and one choice from each must hold.
     demands = [[part] for part in own.pop("allOf", ())]
     demands += [own.pop(key) for key in ("anyOf", "oneOf") if key in own]
-    demands += [[resolve(own.pop("$ref"), root)]] if "$ref" in own else []
+    demands += [[referred_to(own.pop("$ref"), root)]] if "$ref" in own else []
     found = [own]
     for choices in demands:
         branches = [branch for choice in choices for branch in alternatives(choice, root)]

@@ -19,9 +19,9 @@ from mcptoolforge._cli.diff.keywords import (
     constraints,
     is_plain,
     is_same,
-    resolve,
 )
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.subschemas import referred_to
 
 _MOST_STEPS = 200_000
 _TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
@@ -119,7 +119,7 @@ class _Comparison:
             yield from self._values(values, taken)
             return
         if "$ref" in taken:
-            yield from self._compare(sent, resolve(taken["$ref"], self._taken_root))
+            yield from self._compare(sent, referred_to(taken["$ref"], self._taken_root))
         for part in taken.get("allOf", ()):
             yield from self._compare(sent, part)
         if "anyOf" in taken:
