@@ -89,9 +89,9 @@ def test_what_a_chat_service_is_sent(url, endpoint, notice):
     asked = notice(event="stopped", question=HOSTILE, caller=HOSTILE, reason=HOSTILE)
     send(url.format(endpoint.address), asked)
     [post] = endpoint.posts
-    # Apprise escapes the text for a service that reads Markdown.
+    assert asked["link"] in post.json["text"]
+    # A service that reads Markdown is sent escapes, which it takes out.
     text = re.sub(r"\\(\W)", r"\1", post.json["text"])
-    assert asked["link"] in text
     assert_is_inert(text.replace(asked["link"], ""))
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import apprise
 import requests
 import standardwebhooks
+from apprise.conversion import text_to_markdown
 
 from mcptoolforge._inbox.notices import text
 from mcptoolforge._inbox.notices.quiet import quietly
@@ -31,16 +32,23 @@ class AppriseSender:
                 "`apprise --dry-run -vv -b test URL` says what is wrong with it."
             )
         self._apprise = apprise.Apprise(service, asset=asset)
+        self._format = apprise.NotifyFormat.TEXT
+        if service.resolve_format(self._format) == apprise.NotifyFormat.MARKDOWN:
+            self._format = apprise.NotifyFormat.MARKDOWN
 
     def wants(self, event: str) -> bool:
         return event in text.HEADLINES
 
     def send(self, notice_id: str, notice: JSON) -> str | None:
-        message = text.for_people(notice)
+        title, link, facts = text.for_people(notice)
+        if self._format == apprise.NotifyFormat.MARKDOWN:
+            # Left to itself, Apprise would escape the link too, and then it would not be one.
+            title, facts = text_to_markdown(title), text_to_markdown(facts)
+            link = f"[Open the request]({link})"
+        # The link comes first, since some services cut a long message short.
+        body = f"{link}\n\n{facts}"
         with quietly() as causes:
-            if self._apprise.notify(
-                message.body, message.title, body_format=apprise.NotifyFormat.TEXT
-            ):
+            if self._apprise.notify(body, title, body_format=self._format):
                 return None
         return causes[0] if causes else "Apprise reported a failure"
 

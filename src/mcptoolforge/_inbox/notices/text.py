@@ -47,7 +47,8 @@ _CHARACTER_REFERENCE = r"&(?=\w)"
 
 class Message(NamedTuple):
     title: str
-    body: str
+    link: str
+    facts: str
 
 
 def inert(text: str, length: int = _LONGEST_TEXT) -> str:
@@ -73,10 +74,7 @@ def _question(notice: JSON) -> str:
 
 def for_people(notice: JSON) -> Message:
     tool, server = inert(notice["tool"], _LONGEST_NAME), inert(notice["server"], _LONGEST_NAME)
-    # The link comes first, since some services cut a long message short.
     lines = [
-        notice["link"],
-        "",
         f"Question: {_question(notice)}",
         f"Asked by: {inert(notice['caller'], _LONGEST_NAME)}",
     ]
@@ -85,7 +83,8 @@ def for_people(notice: JSON) -> Message:
     if notice["event"] != "stopped":
         lines.append(f"Approvers: {inert(', '.join(notice['by']))}")
         lines.append(f"Expires: {_time(notice['expires_at']):%Y-%m-%d %H:%M} UTC")
-    return Message(f"{HEADLINES[notice['event']]}: {tool} on {server}", "\n".join(lines))
+    title = f"{HEADLINES[notice['event']]}: {tool} on {server}"
+    return Message(title, notice["link"], "\n".join(lines))
 
 
 def for_programs(notice: JSON) -> JSON:
