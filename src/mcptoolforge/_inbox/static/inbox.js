@@ -8,6 +8,8 @@ import { forgetSecret, get, hasSecret, keepSecret, post, takeKey } from "./sessi
 import { phrase, prose } from "./text.js";
 
 const POLL_MILLISECONDS = 2000;
+// A tab in the background shows only the count in its title.
+const HIDDEN_POLL_MILLISECONDS = 30_000;
 const PAGES = {
   waiting: waitingPage,
   history: historyPage,
@@ -64,7 +66,14 @@ function showDoor(...content) {
   fill(byId("door"), content).querySelector("input, button")?.focus();
 }
 
-function tokenForm(refusal) {
+/** For an inbox that takes tokens, and also has a login. It comes back to the same request. */
+function loginLink() {
+  const query = new URLSearchParams(location.search);
+  query.set("sign_in", "login");
+  return h("a", { href: `approvals?${query}` }, "Sign in with your account");
+}
+
+function tokenForm(refusal, canLogIn) {
   const input = h("input", { id: "token", type: "password", required: true, autocomplete: "off" });
   const problem = h("p.problem", { role: "alert" }, refusal && prose(refusal));
   function onsubmit(event) {
@@ -87,12 +96,13 @@ function tokenForm(refusal) {
     input,
     problem,
     h("button.primary", { type: "submit" }, "Sign in"),
+    canLogIn && loginLink(),
   );
 }
 
-function askToSignIn(way, refusal) {
+function askToSignIn({ sign_in: way, can_log_in: canLogIn, message: refusal }) {
   if (way === "token") {
-    showDoor(tokenForm(hasSecret() && refusal));
+    showDoor(tokenForm(hasSecret() && refusal, canLogIn));
     forgetSecret();
   } else if (way === "login") {
     const again = button("Sign in", () => location.reload(), { class: "primary" });
@@ -103,9 +113,8 @@ function askToSignIn(way, refusal) {
 }
 
 async function signOut() {
-  const way = me.sign_in;
   try {
-    if (way === "login") await post("sign-out", {});
+    if (me.sign_in === "login") await post("sign-out", {});
   } catch (error) {
     rewrite(byId("trouble"), "You are still signed in. ", prose(error.message));
     return;
@@ -113,7 +122,9 @@ async function signOut() {
   forgetSecret();
   pageOwner = null;
   fill(byId("page"));
-  askToSignIn(way);
+  showDoor();
+  // The server's refusal says how one may sign in again.
+  poll();
 }
 
 function showCount({ requests, next }) {
@@ -136,10 +147,11 @@ async function poll() {
     fill(byId("trouble"));
   } catch (error) {
     if (isOvertaken() || page?.isDone?.()) return;
-    if (error.status === 401) return askToSignIn(error.sign_in, error.message);
+    if (error.status === 401) return askToSignIn(error);
     rewrite(byId("trouble"), prose(error.message), " Trying again.");
   }
-  if (!isOvertaken() && !document.hidden) nextPoll = setTimeout(poll, POLL_MILLISECONDS);
+  if (isOvertaken()) return;
+  nextPoll = setTimeout(poll, document.hidden ? HIDDEN_POLL_MILLISECONDS : POLL_MILLISECONDS);
 }
 
 /** J and K move between entries. No key answers one, except on its own button. */
