@@ -43,7 +43,7 @@ class AppriseSender:
         title, link, facts = text.for_people(notice)
         if self._format == apprise.NotifyFormat.MARKDOWN:
             # Left to itself, Apprise would escape the link too, and then it would not be one.
-            title, facts = text_to_markdown(title), text_to_markdown(facts)
+            title, facts = map(text_to_markdown, [title, facts])
             link = f"[Open the request]({link})"
         # The link comes first, since some services cut a long message short.
         body = f"{link}\n\n{facts}"
