@@ -1,0 +1,87 @@
+"""The tutorial and the how-to pages, followed from top to bottom."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from login.office import URL, Host
+from login.provider import SECRET, Provider
+from support.http_service import running_service
+from support.postgres import postgres  # noqa: F401
+from support.project_cli import missing
+from support.reader import reading
+
+from mcptoolforge._cli.target import choose_target
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+pytestmark = pytest.mark.timeout(300)
+
+
+def page(name, own_values=None):
+    text = (DOCS / f"{name}.md").read_text("utf-8")
+    for example, own in (own_values or {}).items():
+        assert example in text
+        text = text.replace(example, own)
+    return text
+
+
+def need(program):
+    if not shutil.which(program):
+        missing(f"{program} is not installed")
+
+
+@pytest.fixture
+def reader(tmp_path):
+    (tmp_path / "start").mkdir()
+    with reading(tmp_path / "start") as reader:
+        yield reader
+
+
+def test_a_page_that_shows_the_wrong_output_fails(reader):
+    with pytest.raises(AssertionError, match="echo one"):
+        reader.follow("```console\n$ echo one\ntwo\n```")
+
+
+def test_the_tutorial(reader):
+    reader.follow(page("tutorial"))
+    assert (reader.folder / "refunds.txt").read_text() == "1 15\n2 8\n"
+
+
+def test_a_postgresql_transaction(reader, postgres):  # noqa: F811
+    need("psql")
+    database = postgres.new_database()
+    reader.follow(page("how-to-postgres", {"postgresql://localhost/shop": database}))
+
+
+def test_protecting_a_host(reader):
+    reader.follow(page("how-to-protect"))
+    assert not (reader.folder / "old.draft").exists()
+    assert "mcptoolforge" not in (reader.folder / ".cursor/mcp.json").read_text()
+
+
+async def test_deploying_with_login(reader, monkeypatch):
+    need("curl")
+    with running_service() as service:
+        provider = Provider(service)
+        provider.people["ann"]["groups"] = ["Editors"]
+        own_values = {
+            "https://login.example.com": provider.url,
+            "https://mcp.example.com": URL,
+            'client_id = "notes"': 'client_id = "office"',
+            '"the provider\'s secret"': f'"{SECRET}"',
+        }
+        reader.follow(page("how-to-deploy", own_values))
+
+        # In place of the proxy, requests for the public address go to the project in this process.
+        monkeypatch.chdir(reader.folder)
+        for name in ("MCPTOOLFORGE_CLIENT_SECRET", "MCPTOOLFORGE_KEYS"):
+            monkeypatch.setenv(name, reader.env[name])
+        app = choose_target({}).load().http_app()
+        async with app.lifespan():
+            host = Host(app)
+            assert "'text'" in await host.call(await host.log_in(), "add_note")
+            provider.at_the_keyboard = "bob"
+            bob = await host.log_in()
+            assert await host.call(bob, "add_note") == 403
+            assert await host.call(bob, "list_notes") == "[]"
