@@ -19,7 +19,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo test test-apps test-console test-gateway test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo docs test test-apps test-console test-gateway test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -73,6 +73,10 @@ lint: $(VENV)/ready-test
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
+# The manual as a site, in site/. A broken link fails the build.
+docs: $(VENV)/ready-docs
+	$(BIN)/zensical build --clean --strict
+
 # The launch is not strict: on a busy machine a start can take over Codex's one second.
 check-examples: $(VENV)/ready-test
 	$(BIN)/mcptoolforge check --strict --no-launch --file examples/basic_mcp_server.py
@@ -92,8 +96,8 @@ conformance: $(VENV)/ready-test .tools/ready
 # Pins the newest versions that pyproject.toml allows, for every system.
 constraints: $(VENV)/pyvenv.cfg
 	$(PIP) uv
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group test --group bench --upgrade \
-		--universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group test --group bench --group docs \
+		--upgrade --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11+ is needed: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
@@ -101,6 +105,7 @@ $(VENV)/pyvenv.cfg:
 
 NEEDS_demo := --editable ".[agents,tasks]" mcp
 NEEDS_test := --editable ".[all]" --group test
+NEEDS_docs := --group docs
 NEEDS_bench := --editable ".[all]" --group bench
 
 $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg

@@ -28,7 +28,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: make lint check-examples demo
+      - run: make lint docs check-examples demo
 
   test:
     strategy:
