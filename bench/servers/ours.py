@@ -4,9 +4,11 @@ import asyncio
 import os
 import sys
 
-import workload
-
 from mcptoolforge import MCPServer
+
+# isort: split
+# As in a real program, the framework is imported before the program's own modules.
+import workload
 
 variant = os.environ.get("BENCH_VARIANT")
 server = owner = MCPServer("bench")

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from mcptoolforge import _loading  # noqa: F401
 from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.context import Context
 from mcptoolforge._calls.events import Event
@@ -27,7 +28,6 @@ from mcptoolforge._tools.middleware import (
 )
 from mcptoolforge._tools.spec import Tool
 from mcptoolforge._version import __version__
-from mcptoolforge._writes.preview import Preview
 from mcptoolforge.errors import (
     ApprovalRequiredError,
     ConfigurationError,
@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from mcptoolforge._engine.intercept import InterceptedRequest
     from mcptoolforge._watch.memory import MemoryProfiler
     from mcptoolforge._watch.otel import OpenTelemetry as OpenTelemetry
+    from mcptoolforge._writes.preview import Preview
     from mcptoolforge.agents import agent
 
 __all__ = [
@@ -139,6 +140,7 @@ _LAZY = {
     "InterceptedRequest": "_engine.intercept",
     "MemoryProfiler": "_watch.memory",
     "OpenTelemetry": "_watch.otel",
+    "Preview": "_writes.preview",
     "agent": "agents",
 }
 

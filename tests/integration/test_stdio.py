@@ -192,4 +192,30 @@ def test_a_stdio_server_imports_nothing_that_it_does_not_use():
         server.call("add", a=1, b=2)
         imported = {line.rpartition("|")[2].strip() for line in server.stderr.splitlines()}
     assert "pydantic" in imported
-    assert not imported & {"mcp", "starlette", "uvicorn", "sqlite3", "click", "jwt", "dbos"}
+    libraries = {"mcp", "starlette", "uvicorn", "sqlite3", "click", "jwt", "dbos", "yaml", "httpx2"}
+    libraries |= {"cryptography", "jsonschema_rs", "opentelemetry", "prometheus_client", "apprise"}
+    assert not imported & libraries
+    ours = {name.removeprefix("mcptoolforge.") for name in imported if "mcptoolforge." in name}
+    assert "_server" in ours
+    features = ("_agents", "_auth", "_cli", "_client", "_compat", "_gateway", "_inbox", "_openapi")
+    features += ("_rules", "_watch", "_transports.http", "_extensions.apps", "_extensions.skills")
+    assert not [name for name in ours if name.startswith(features)]
+    of_writes = {name for name in ours if name.startswith(("_writes.", "_store."))}
+    assert of_writes <= {"_writes.target", "_store.clock"}
+
+
+@pytest.mark.parametrize("choice", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_the_program_set_it(choice):
+    program = f"""
+import gc, weakref
+class Node: pass
+{choice}
+def settings(): return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 1000
+before, node = settings(), Node()
+node.itself, alive = node, weakref.ref(node)
+import mcptoolforge
+del node
+gc.collect()
+assert settings() == before and alive() is None
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -12,7 +12,6 @@ from mcptoolforge._signatures.callables import (
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.headers import HeaderParameter, header_parameters
 from mcptoolforge._tools.options import WriteOptions, plain_json
-from mcptoolforge._writes import wording
 
 if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
@@ -53,6 +52,8 @@ class Compiled:
         for helper in helpers:
             helper.require_inputs_among(names)
         if isinstance(confirm, str):
+            from mcptoolforge._writes import wording
+
             wording.check_template(confirm, names)
         self.template = confirm if isinstance(confirm, str) else None
         self.in_thread = options.get("run_in_thread", True) and not function.is_async

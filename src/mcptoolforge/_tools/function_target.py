@@ -26,8 +26,6 @@ from mcptoolforge._tools.draining import PLAIN, Drain
 from mcptoolforge._tools.headers import HeaderParameter
 from mcptoolforge._tools.options import WriteOptions
 from mcptoolforge._tools.sources import RuleView, Serving
-from mcptoolforge._writes import wording
-from mcptoolforge._writes.preview import Preview
 from mcptoolforge._writes.target import Result
 
 if TYPE_CHECKING:
@@ -265,6 +263,9 @@ class _Prepared:
             raise errors.ToolValidationError(message)
 
     async def question(self) -> str:
+        from mcptoolforge._writes import wording
+        from mcptoolforge._writes.preview import Preview
+
         target, keywords = self._target, self._keywords
         arguments, compiled = target.arguments, target.compiled
         if compiled.template is not None:
