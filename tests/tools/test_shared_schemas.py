@@ -8,7 +8,7 @@ from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal
 
 import pytest
-from annotated_types import Ge, Len
+from annotated_types import Ge, Gt, Len, MaxLen
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, create_model
 from support.shapes import Box, Color, Movie, Pair, Pet, Point, Tree
 
@@ -39,6 +39,12 @@ def schema_of(**declared):
         *(int, str, float, bytes, Any, Decimal, datetime.date, SecretStr, HttpUrl),
         *(int | str, str | None, list[int], tuple[int, str], dict[int, Point], Literal["a", 1]),
         *(Color, Point, Point | None, Box, Movie, Pair, Pet, Tree),
+        *(Literal["a"], Literal["b", "a"], Literal["a", "é"], Literal["a", "b"] | None),
+        Annotated[int, Field(gt=0, ge=1, lt=10, le=9)],
+        Annotated[float | None, Field(le=1.5), Gt(0)],
+        Annotated[str | None, Field(max_length=3, min_length=1)],
+        Annotated[int, Ge(1), Ge(2)],
+        Annotated[float, Field(le=float("inf"))],
         Annotated[int, Ge(1), "How many."],
         Annotated[list[str], Len(1, 3)],
         Annotated[str, Field(title="Code", description="", pattern="a+", examples=["aa"])],
@@ -99,10 +105,20 @@ def test_changing_one_schema_changes_no_other():
     assert schema_of(x=(size, NONE))["properties"]["x"]["enum"] == ["s"]
 
 
-def test_a_bad_constraint_is_refused_each_time_at_registration():
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Annotated[str, Field(pattern="(?<=a)b")],
+        Annotated[str, MaxLen(-1)],
+        Annotated[str | None, MaxLen("3")],
+        Annotated[int, Ge(0.5)],
+        Annotated[float, Ge("a")],
+    ],
+)
+def test_a_bad_constraint_is_refused_each_time_at_registration(kind):
     for _ in range(2):
-        with pytest.raises(ToolRegistrationError, match="parameter 'x' has a constraint"):
-            schema_of(fine=(str, NONE), x=(Annotated[str, Field(pattern="(?<=a)b")], NONE))
+        with pytest.raises(ToolRegistrationError, match="parameter 'x' has"):
+            schema_of(fine=(str, NONE), x=(kind, NONE))
 
 
 def test_a_validator_is_built_at_the_first_call_and_a_type_is_read_once(serve):

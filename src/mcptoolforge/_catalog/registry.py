@@ -4,7 +4,6 @@ import copy
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from mcptoolforge._calls.events import Subscriber
@@ -21,8 +20,7 @@ NAME = r"[a-zA-Z_][a-zA-Z0-9_-]*"
 _KINDS = ("tools", "prompts", "resources", "resourceTemplates")
 
 
-@dataclass(frozen=True)
-class Conventions:
+class Conventions(NamedTuple):
     """Where a server that came from another framework keeps that framework's ways."""
 
     tool_name: str = NAME

@@ -5,10 +5,9 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from inspect import Parameter
 from types import FrameType, SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from mcptoolforge._signatures.docstrings import split_docstring
 from mcptoolforge._signatures.hints import with_supplier
@@ -25,8 +24,7 @@ class UnresolvedNameError(UnservableError):
     """An annotation names something that does not exist, or not yet."""
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     parameters: dict[str, Parameter]
     return_type: Any
     descriptions: dict[str, str]
@@ -90,8 +88,19 @@ def description_of(fn: Callable[..., Any], *, with_parameters: bool = False) -> 
         text = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
         if isinstance(text, str) and text.strip():
             return text.strip()
-    names = _named(_declared(fn))
+    names = _names_in_code(fn) if _is_bare_function(fn) else _named(_declared(fn))
     return split_docstring(_docstring(fn), () if with_parameters else names)[0] or NO_DESCRIPTION
+
+
+def _is_bare_function(fn: Any) -> bool:
+    """Whether it is a `def` with no `*args`, and with no attribute that changes its signature."""
+    return inspect.isfunction(fn) and not vars(fn) and not fn.__code__.co_flags & inspect.CO_VARARGS
+
+
+def _names_in_code(fn: Any) -> list[str]:
+    """The same as `_named` gives, without the cost of a signature."""
+    code = fn.__code__
+    return list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
 def _named(signature: inspect.Signature) -> list[str]:
@@ -164,7 +173,10 @@ def read_signature(fn: Callable[..., Any]) -> Signature:
             )
         if name not in bound:
             annotation = _resolve(parameter.annotation, layers[-1], f"parameter '{name}'")
-            parameters[name] = parameter.replace(annotation=with_supplier(annotation))
+            annotation = with_supplier(annotation)
+            if annotation is not parameter.annotation:
+                parameter = parameter.replace(annotation=annotation)
+            parameters[name] = parameter
     _check_wrapper(fn, declared)
     returns = fn if isinstance(fn, type) else declared.return_annotation
     descriptions = split_docstring(_docstring(fn), _named(declared))[1]

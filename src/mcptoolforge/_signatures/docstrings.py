@@ -8,7 +8,6 @@ import functools
 import inspect
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
 _PARAMETERS_HEADING = re.compile(
     r"(?:#+ )?\**(?:(?:keyword|other|optional|required|input) )?"
@@ -30,15 +29,12 @@ _SPHINX_ENTRY = re.compile(
 _SPHINX_TYPE = re.compile(r":type\s+(?P<names>\w+):(?P<note>.*)")
 
 
-@dataclass
 class _Block:
     """A line, and the lines that are indented below it."""
 
-    lines: list[str]
-
-    @property
-    def head(self) -> str:
-        return self.lines[0].strip()
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self.head = lines[0].strip()
 
     @property
     def body(self) -> list["_Block"]:
@@ -65,6 +61,8 @@ def _split(docstring: str, names: tuple[str, ...]) -> tuple[str, dict[str, str]]
 def joined_descriptions(first: str | None, second: str | None) -> str:
     """Two descriptions of one thing, without saying anything twice."""
     first, second = first or "", second or ""
+    if not first and second[:1].isalnum():
+        return second  # This is the usual case, and needs no comparing.
     if _gist(second) in _gist(first):
         return first
     if _gist(first) in _gist(second):
@@ -164,6 +162,8 @@ def _is_template(block: _Block) -> bool:
 
 def _is_only_a_type(note: str) -> bool:
     """Whether this is like `list[int], optional`, which the schema says already."""
+    if not note:
+        return True
     outside_brackets = re.sub(r"(?<=\w)[\[(].*[\])]", "", note)
     parts = re.split(r",|\|| or | of ", outside_brackets)
     return all(re.fullmatch(r"(?:[\w.]*\w)?", part.strip(), re.ASCII) for part in parts)

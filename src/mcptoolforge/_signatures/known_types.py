@@ -3,16 +3,16 @@
 import functools
 from collections import abc
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from types import GenericAlias, UnionType
-from typing import Annotated, Any, Literal, NewType, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, NewType, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter
 from pydantic_core import PydanticOmit, SchemaError, from_json, to_json
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.hints import respelled
-from mcptoolforge._signatures.schemas import Generator
+from mcptoolforge._signatures.plain_types import plain_schema
+from mcptoolforge._signatures.schemas import Generator, portable
 
 # What pydantic raises for a type or a constraint that it cannot use.
 TYPE_ERRORS = (PydanticUserError, SchemaError, TypeError, NameError)
@@ -26,13 +26,27 @@ class _NotShareableError(Exception):
     """The schema of this type could be different the next time that it is generated."""
 
 
-@dataclass(frozen=True)
 class _Keyed:
     """A type as the key of a cache. Types that compare equal may have different schemas."""
 
-    key: object
-    kind: Any = field(compare=False)
-    constraints: Sequence[Any] = field(compare=False, default=())
+    def __init__(self, kind: Any, constraints: Sequence[Any] = ()) -> None:
+        self.kind = kind
+        self.constraints = constraints
+        self.key = (_key(kind), *map(_constraint_key, constraints))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keyed) and self.key == other.key
+
+
+class Output(NamedTuple):
+    """What is known of a return type. Its schemas are bytes, so that each user makes a copy."""
+
+    adapter: TypeAdapter[Any]
+    exact: bytes
+    portable: bytes
 
 
 def known_input(kind: Any, constraints: Sequence[Any]) -> tuple[JSON, JSON] | None:
@@ -40,22 +54,22 @@ def known_input(kind: Any, constraints: Sequence[Any]) -> tuple[JSON, JSON] | No
 
     None means that the caller must generate the schema itself, and report what is wrong with it.
     """
+    if plain := plain_schema(kind, constraints):
+        return plain, {}
     try:
-        key = (_key(kind), *map(_constraint_key, constraints))
-        data = _input(_Keyed(key, kind, constraints))
+        data = _input(_Keyed(kind, constraints))
     except (_NotShareableError, PydanticOmit, *TYPE_ERRORS):
         return None
     schema = from_json(data)
     return schema["items"], schema.get("$defs", {})
 
 
-def known_output(kind: Any) -> tuple[TypeAdapter[Any], JSON] | None:
-    """The adapter and the schema of a return type. None means the same as for `known_input`."""
+def known_output(kind: Any) -> Output | None:
+    """None means the same as for `known_input`."""
     try:
-        adapter, data = _output(_Keyed(_key(kind), kind))
+        return _output(_Keyed(kind))
     except (_NotShareableError, *TYPE_ERRORS):
         return None
-    return adapter, from_json(data)
 
 
 @functools.lru_cache(_MOST_KEPT)
@@ -70,10 +84,10 @@ def _input(keyed: _Keyed) -> bytes:
 
 
 @functools.lru_cache(_MOST_KEPT)
-def _output(keyed: _Keyed) -> tuple[TypeAdapter[Any], bytes]:
+def _output(keyed: _Keyed) -> Output:
     adapter = TypeAdapter(respelled(keyed.kind))
     schema = adapter.json_schema(mode="serialization", schema_generator=_WithoutHooks)
-    return adapter, _as_bytes(schema)
+    return Output(adapter, _as_bytes(schema), _as_bytes(portable(schema, is_input=False)))
 
 
 def _as_bytes(schema: JSON) -> bytes:

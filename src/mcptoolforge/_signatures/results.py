@@ -71,10 +71,13 @@ class Results:
             self.schema = self._with_object_root(self._bare)
 
     def _read_type(self, declared: Any) -> None:
-        self._adapter, exact = known_output(declared) or _generated(declared)
-        bare = portable(exact, is_input=False)
+        if known := known_output(declared):
+            self._adapter, exact, bare = known.adapter, known.exact, from_json(known.portable)
+        else:
+            self._adapter, schema = _generated(declared)
+            exact, bare = to_json(schema), portable(schema, is_input=False)
         self._bare = bare if bare.keys() - {"description", "title"} else None
-        may_hold_bytes = re.search(_MAY_HOLD_BYTES, to_json(exact))
+        may_hold_bytes = re.search(_MAY_HOLD_BYTES, exact)
         self._needs_walk = bool(may_hold_bytes) and not encodes_itself(respelled(declared))
 
     def _with_object_root(self, bare: JSON) -> JSON:
