@@ -144,7 +144,7 @@ _LAZY = {
     "agent": "agents",
 }
 
-if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of them.
+if not TYPE_CHECKING:  # Type checkers must not see this, or they would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:

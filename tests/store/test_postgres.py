@@ -105,7 +105,7 @@ def test_no_message_holds_the_password(server, postgres, caplog):
             MCPTestClient(server, store=store).call_tool("pay")
         assert PASSWORD not in str(waiting.value)
     wrong = MCPTestClient(server, store=url.replace(PASSWORD, PASSWORD + "!"))
-    with pytest.raises(StoreError, match="refuses us") as refusal:
+    with pytest.raises(StoreError, match="refuses the login") as refusal:
         wrong.call_tool("pay")
     assert "password authentication failed" in caplog.text
     assert PASSWORD not in f"{refusal.value} {caplog.text}"

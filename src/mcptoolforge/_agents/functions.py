@@ -30,7 +30,10 @@ class AgentFunction:
         return compiled_of(self._tool).arguments if self._tool else self._function.own_arguments()
 
     def check(self) -> None:
-        """Refuse what only a server may call. A gate can be put up at any time, so ask again."""
+        """Refuse a function that only a server may call.
+
+        A function can become a confirmed write at any time, so this is checked more than once.
+        """
         if is_confirmed_write(self._fn):
             raise UnservableError(
                 f"'{self.name}' is a confirmed write, and the model would call it with nobody "

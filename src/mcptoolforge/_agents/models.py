@@ -171,7 +171,9 @@ def _tool(function: AgentFunction) -> pydantic_ai.Tool[Any]:
         except InvalidArgumentsError as error:
             raise exceptions.ModelRetry(error.describe(f"Tool '{name}'")) from None
         except AgentError:
-            raise  # Another agent's failure must not be retold as a successful text.
+            # Another agent's failure must stay a failure, and not reach this model as ordinary
+            # text.
+            raise
         except ToolError as error:
             raise exceptions.ToolFailed(str(error)) from None
 

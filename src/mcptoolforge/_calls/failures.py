@@ -52,7 +52,7 @@ def sole(error: BaseException) -> BaseException:
 
 
 def for_client(call: Call, subject: str, error: BaseException) -> ProtocolError | ToolError:
-    """A tool's failure is the model's to read. Any other request's is a JSON-RPC error."""
+    """The error to send: a result for a tool, which the model reads, or else a JSON-RPC error."""
     error = sole(error)
     is_tool = call.method == "tools/call"
     lacks_code = isinstance(error, MissingCapabilityError) and not call.client.revision.stateless

@@ -27,7 +27,7 @@ class Confirmer(Protocol):
     def has_claimed(self) -> bool: ...
 
     def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
-        """With `misuse`, it stops the pass for that reason."""
+        """Ask for a yes. If `misuse` is given, stop the function with that error instead."""
 
     def raise_if_stopped(self) -> None: ...
 
@@ -134,7 +134,10 @@ class Invocation:
         return await self.invoke(function, keywords)
 
     def raise_if_interrupted(self) -> None:
-        """`gather` or a bare `except` may have swallowed it. Dependencies must still roll back."""
+        """Raise again an interruption that `gather` or a bare `except` swallowed.
+
+        Otherwise the dependencies would commit.
+        """
         interruption = self.call.interruption
         if interruption:
             raise interruption
@@ -189,7 +192,7 @@ class Invocation:
         entered: list[Any] = []
 
         async def leave(*failure: Any) -> None:
-            # Its verdict is dropped: a dependency cannot turn a failure into a result.
+            # What `__exit__` returns is ignored, so that a dependency cannot suppress a failure.
             if entered and is_async:
                 await manager.__aexit__(*failure)
             elif entered:
@@ -205,7 +208,7 @@ class Invocation:
 
 
 def _identity(fn: Callable[..., Any]) -> object:
-    """Equal for `db.connect` and `db.connect`, which are two objects."""
+    """A key that is equal for two uses of `db.connect`, though each makes a new method object."""
     return (id(fn.__self__), fn.__func__) if inspect.ismethod(fn) else id(fn)
 
 
@@ -220,7 +223,8 @@ async def run_function(
     async def run() -> T:
         async with Invocation(call, owner, keywords, not function.may_await) as invocation:
             value = await invocation.invoke(function, keywords | await invocation.inject(function))
-            if type(value) in (str, bytes):  # They run no code, so they need no thread.
+            # Encoding these runs no user code, so it needs no thread.
+            if type(value) in (str, bytes):
                 return encode(value)
             return await invocation.run_sync(partial(encode, value))
 

@@ -92,7 +92,7 @@ class Limits:
     def _charge(self, call: Call, calls: int, seconds: int) -> None:
         journal = call.journal
         if journal and journal.round and (journal.id, journal.round) not in self._rounds:
-            # An answer continues a call that was paid for. Sending it again does not.
+            # The first round was counted, so an answer to it is free. A resent answer counts.
             _remember(self._rounds, (journal.id, journal.round), None)
             return
         now, caller = time.monotonic() + call.run.clock.ahead, call.caller.identity

@@ -29,7 +29,7 @@ class ThreadPool:
         return self._free.locked()
 
     async def acquire(self, call: object, *, gives_up: bool) -> None:
-        """With `gives_up`, a stuck pool is an error. Otherwise the call waits as long as it may."""
+        """Wait for a thread. With `gives_up`, raise if no thread has come free for too long."""
         if not self._free.locked():
             await self._free.acquire()
             return

@@ -45,7 +45,8 @@ class Span:
             _current.reset(self._token)
 
     def failed(self, error: BaseException) -> None:
-        # A `CancelledError` that became the call's error was raised by its code, not asked for.
+        # If the call's own error is a `CancelledError`, its code raised that. Nobody cancelled the
+        # call.
         is_stray = isinstance(error, asyncio.CancelledError) and error is self.call.error
         self.outcome = "error" if is_stray else _outcome_of(error)
         if self.outcome in ("invalid", "error"):

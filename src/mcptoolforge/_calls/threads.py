@@ -46,10 +46,12 @@ class Lease:
 
     @classmethod
     async def take(cls, call: Call, is_write: bool = False) -> "Lease":
-        # A call that holds a thread must not queue for another behind calls that do the same.
+        # A call that holds a thread skips the queue for its second. Otherwise such calls could
+        # deadlock.
         is_counted = not call.threads_held
         if is_counted:
-            # A write is refused by a stuck pool, rather than made long after its caller has left.
+            # A write gives up on a stuck pool, so that it does not run long after its caller has
+            # left.
             await call.run.threads.acquire(call, gives_up=is_write and call.task is None)
         call.threads_held += 1
         return cls(call, is_counted)

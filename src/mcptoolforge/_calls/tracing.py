@@ -6,9 +6,9 @@ from typing import Any
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.spans import current_span
 
-# The first of a group decides where the group is read from: a state belongs to its own parent.
+# Each group is read from one place, since a `tracestate` only fits its own `traceparent`.
 _GROUPS = (("traceparent", "tracestate"), ("baggage",))
-# The least that the specification of baggage asks everyone to pass on.
+# The baggage specification asks everyone to pass on at least this many bytes.
 _LONGEST_VALUE = 8192
 
 

@@ -45,7 +45,7 @@ class Directory(Resource):
         )
 
     def _file(self, path: str) -> Path | None:
-        """Judged by where it really is, after every link. Dot files stay hidden."""
+        """Find the file after following every link. Hidden files are not served."""
         try:
             if PurePath(path).anchor or _is_hidden(PurePath(path)):
                 return None

@@ -12,7 +12,7 @@ _SERVING_METHOD = re.compile(
 
 
 def refuse_overrides(kind: type) -> None:
-    """A subclass that hides or guards tools in such a method would silently do neither."""
+    """Refuse a subclass that hides or guards tools in a method which is never called here."""
     for base in kind.__mro__:
         if base.__module__.partition(".")[0] == "mcptoolforge":
             continue

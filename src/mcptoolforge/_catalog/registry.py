@@ -108,7 +108,7 @@ class Catalog(dict[str, E], Generic[E]):
 
 
 def _place(places: list[tuple[Catalog[E], E]]) -> None:
-    """All or nothing, so that a collision leaves every server as it was."""
+    """Add the entry to every catalog or to none, so that a name collision changes nothing."""
     seen = set()
     for catalog, entry in places:
         if entry.key in catalog or (id(catalog), entry.key) in seen:
@@ -118,7 +118,8 @@ def _place(places: list[tuple[Catalog[E], E]]) -> None:
             )
         seen.add((id(catalog), entry.key))
         if catalog.owner.runs:
-            # Start-up is over. An entry that cannot be listed would spoil the list for everyone.
+            # Start-up's checks are over, so check now. One bad entry would make the whole list
+            # fail.
             entry.listed()
     for catalog, entry in places:
         catalog[entry.key] = entry
@@ -251,7 +252,11 @@ class Registry:
 
 
 def _mounted_interceptor(child: Registry, parent: Registry) -> ConfigurationError:
-    """Ignoring it would drop a check, and running it would show it names that it does not know."""
+    """The error for a mounted server with an interceptor.
+
+    Ignoring the interceptor would drop a check, and running it would show it prefixed names that it
+    does not know.
+    """
     return ConfigurationError(
         f"'{child.name}' cannot both be mounted and have an interceptor, because '{parent.name}' "
         "answers its requests. Put the interceptor on the server that runs."

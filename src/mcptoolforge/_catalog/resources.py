@@ -136,7 +136,7 @@ def _is_json_type(kind: Any) -> bool:
 
 
 def _check_annotations(annotations: JSON) -> None:
-    """A client that checks them would refuse the whole list."""
+    """Refuse malformed annotations, since a client that checks them would refuse the whole list."""
     priority, audience = annotations.get("priority", 0), annotations.get("audience", [])
     if not (type(priority) in (int, float) and 0 <= priority <= 1):
         raise UnservableError("the priority in its annotations must be a number from 0 to 1")
@@ -145,7 +145,10 @@ def _check_annotations(annotations: JSON) -> None:
 
 
 def _leaves_its_folder(value: str) -> bool:
-    """Code written for FastMCP or the official SDK counts on never being given such a value."""
+    """Whether a value could lead out of its folder.
+
+    Code written for FastMCP or the official SDK relies on never getting such a value.
+    """
     path = PurePath(value)
     return bool(path.anchor) or ".." in path.parts or "\0" in value
 

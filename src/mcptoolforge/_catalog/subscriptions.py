@@ -24,7 +24,7 @@ Change = tuple[str, str | None]
 
 
 class Listener:
-    """What one client wants to hear. While it lags, each change is held once, however often."""
+    """What one client subscribed to. While it is slow to read, repeats of a change are merged."""
 
     def __init__(self, channel: Channel, lists: list[str], meta: JSON | None = None) -> None:
         self.channel = channel
@@ -120,7 +120,7 @@ class Notices:
         if not is_valid or "notifications" not in call.params:
             raise ProtocolError(INVALID_PARAMS, "Invalid params: 'notifications' must be a filter")
         check_subscriptions(len(uris), uris)
-        if wanted.get("taskIds"):  # None is acknowledged: tasks are polled.
+        if wanted.get("taskIds"):  # Tasks are polled, so task ids are never acknowledged.
             call.abilities.require_extension(TASKS_EXTENSION, "Listening to tasks")
         if not call.channel.can_send:
             raise ProtocolError(INVALID_PARAMS, "To listen, accept text/event-stream.")

@@ -42,7 +42,7 @@ def _decoded(text: str) -> str | None:
 
 
 def _masked(text: str) -> str:
-    """The same length, with each escape in letters of its own, so that no literal can cut it."""
+    """Replace each escape with private letters, so that no literal matches a part of an escape."""
     return re.sub("%[0-9A-Fa-f]{2}", lambda found: found[0].upper().translate(_MASK), text)
 
 
@@ -63,7 +63,7 @@ class UriTemplate:
         self.names = [*self.required, *self.optional]
         wide = [index for index, name in enumerate(marked) if name.startswith("+")]
         self._has_wide = bool(wide)
-        # Variables are read from both ends, towards this one, which takes what is left.
+        # Variables are matched from both ends of the URI. This one takes the text that is left.
         self._middle = wide[0] if wide else 0
         if any("{" in literal or "}" in literal for literal in self._literals):
             raise UnservableError("a template may hold {name}, {+name} and, at its end, {?a,b}")

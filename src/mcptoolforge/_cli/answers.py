@@ -38,7 +38,7 @@ def answer(question: Asked, yes: bool) -> JSON:
         raise click.ClickException(
             printable(f"The tool asks: {text}\nThere is no terminal to answer on. {remedy}")
         )
-    # asyncio's own handler would leave Ctrl-C unheard until the prompt had its answer.
+    # With asyncio's own handler, Ctrl-C would do nothing until the prompt was answered.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         if not ask_yes_or_no(text):

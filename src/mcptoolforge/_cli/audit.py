@@ -80,7 +80,10 @@ class _Selection:
         return not names.isdisjoint(self.callers)
 
     def newest(self, limit: int) -> tuple[Iterator[Record], bool]:
-        """Oldest first, and whether there are more. It reads them twice, and holds none."""
+        """The newest records, oldest first, and whether there are more.
+
+        They are read twice, so that none need be kept in memory.
+        """
         backwards, first = self.records(newest_first=True), None
         for record in itertools.islice(backwards, limit):
             first = record.place
@@ -99,7 +102,7 @@ class _Selection:
     type=click.IntRange(1, 2**31 - 1),
     help=f"Only the newest so many. Default: {_IN_A_TABLE} in a table, otherwise all.",
 )
-@click.option("--since", metavar="TIME", callback=_moment, help="A date, a time, or 2h for ago.")
+@click.option("--since", metavar="TIME", callback=_moment, help="A date, a time, or an age: 2h.")
 @click.option("--until", metavar="TIME", callback=_moment, help="A date includes that whole day.")
 @list_option("--tool", help="Only these tools. Patterns such as 'refund*' work.")
 @click.option("--caller", multiple=True, metavar="SUBJECT", help="Only this caller.")

@@ -51,7 +51,11 @@ def importing(what: str) -> Iterator[None]:
 
 
 def _refuse_to_run(*args: object, **options: object) -> NoReturn:
-    """Or any command would hang there, and `run` would serve without its flags."""
+    """Stands in for `run()` during the import.
+
+    Otherwise a command would hang in that call, and `mcptoolforge run` would serve without its
+    flags.
+    """
     raise ConfigurationError('Put the call of run() under `if __name__ == "__main__":`.')
 
 
@@ -63,7 +67,7 @@ def _import(file: Path, root: Path) -> ModuleType:
     top = next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
     make_importable(top, root)
     if top != file.parent and file.suffix == ".py":
-        # Last, so that a package's `types.py` cannot hide the standard one.
+        # This goes last, so that a package's `types.py` cannot hide the standard module.
         sys.path.append(str(file.parent))
         parts = file.relative_to(top).with_suffix("").parts
         name = ".".join(parts).removesuffix(".__init__")

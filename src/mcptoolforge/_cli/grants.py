@@ -27,7 +27,7 @@ from mcptoolforge._store.trail import readable_caller
 @click.option("--revoke", metavar="ID", help="End this grant, or every one with 'all'.")
 @json_option
 def command(target: Target, name: str | None, revoke: str | None, as_json: bool) -> None:
-    """List the grants that stand, or revoke one."""
+    """List the active grants, or revoke one."""
     with stores_for(target, name) as stores:
         standing = [
             (store, grant)
@@ -40,7 +40,7 @@ def command(target: Target, name: str | None, revoke: str | None, as_json: bool)
         chosen = [(store, grant) for store, grant in standing if revoke in (grant.id, "all")]
         if not chosen and revoke != "all":
             raise click.ClickException(
-                f"No grant {one_line(revoke)} stands. `mcptoolforge grants` lists those that do."
+                f"No grant {one_line(revoke)} is active. `mcptoolforge grants` lists those that are."
             )
         by = person_at_terminal()
         count = sum(asyncio.run(store.grants.revoke(grant, by)) for store, grant in chosen)

@@ -89,7 +89,7 @@ def read_login(folder: Path) -> Any:
 
 
 def _placed(rules: Any, file: Path) -> list[Any]:
-    """Each rules file as it is found from any folder, and each table with the file that has it."""
+    """Make each path absolute, and mark each table with the file that it is from."""
     return [
         str(file.parent / each) if isinstance(each, str) else RuleTable(each, file.name)
         for each in (rules if isinstance(rules, list) else [rules])

@@ -22,7 +22,7 @@ from mcptoolforge._writes.outcomes import by_a_person
 @name_option
 @click.option("--happened", is_flag=True, help="The write took effect.")
 @click.option("--did-not-happen", is_flag=True, help="It did not. This frees its keys and budgets.")
-@click.option("--note", help="Why you say so, for the trail.")
+@click.option("--note", help="Your reason, for the audit trail.")
 def command(
     target: Target,
     record_id: str,
@@ -39,7 +39,7 @@ def command(
         raise click.UsageError("Give either --happened or --did-not-happen.")
     if not sys.stdin.isatty():
         raise click.ClickException(
-            "settle needs a terminal, since the word must be a person's. Run it in one."
+            "settle needs a terminal, since a person must answer. Run it in one."
         )
     with stores_for(target, name) as stores:
         for store in filter(exists, stores):
@@ -64,7 +64,7 @@ def _settle(
         raise click.ClickException("Nothing was recorded.")
     settlement = by_a_person(person_at_terminal(), happened, note)
     _refuse_if(asyncio.run(store.settling.settle_record(record_id, settlement)), record_id)
-    echo("Settled." if happened else "Settled. What it held of keys and budgets is free again.")
+    echo("Settled." if happened else "Settled. Its Once keys and its budget are free again.")
 
 
 def _described(record: Record | None) -> str:

@@ -22,7 +22,7 @@ _DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
 
 
 def opened(url: str, server: str = "") -> Store:
-    """As a command uses a store: in the format that it has, which a running server may need."""
+    """Open a store without upgrading its format, which a running server may still need."""
     return Store(url, server, Role.COMMAND)
 
 
@@ -50,7 +50,11 @@ def named_store(url: str) -> Store:
 
 
 def stores_of(server: MCPServer) -> list[Store]:
-    """Its store. If that is the default one, also those that it has when a host starts it."""
+    """The server's store.
+
+    If that is a default store, also the default stores that it would use when a host starts it with
+    another environment.
+    """
     run = dispatcher_of(server).run
     if run.store_url:
         return [store_of(server)]
@@ -88,7 +92,10 @@ def _default_files(pattern: str) -> list[str]:
 
 
 def likely_stores() -> Iterator[Store]:
-    """Cheapest first: the last one costs an import of the current project's server."""
+    """The stores to search, the quickest first.
+
+    The last needs an import of the project's server.
+    """
     if configured := os.environ.get("MCPTOOLFORGE_STORE"):
         yield opened(configured)
     for file in _default_files("*.db"):

@@ -12,7 +12,7 @@ import click
 if TYPE_CHECKING:
     from mcptoolforge._server import MCPServer
 
-# In place of a file, a variable may hold the configuration. Its secrets then are in no command.
+# The configuration can come from a variable, which keeps its secrets out of the command line.
 IN_VARIABLE = "env:"
 # It marks an entry that `protect` wrote. Its value is the keys that were added to the entry.
 MARK = "--protected"
@@ -28,7 +28,7 @@ GATEWAY_OPTIONS = (
         "--reads", metavar="A*,B", multiple=True, help="That server's tools that are reads."
     ),
     click.option(
-        "--writes", metavar="A*,B", multiple=True, help="Those that are writes, whatever they say."
+        "--writes", metavar="A*,B", multiple=True, help="Its writes, whatever their hints say."
     ),
     click.option("--no-pins", is_flag=True, help="Serve its tools even after they have changed."),
 )

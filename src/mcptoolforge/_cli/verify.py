@@ -13,7 +13,8 @@ from mcptoolforge._store.keys import VARIABLE, find_keys
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.verifying import Census, Checkpoint, Verifier
 
-# The value of a bare `--verify`. An empty one is a checkpoint that a script has failed to read.
+# The value of a bare `--verify`. An empty string is refused, since it means that a script failed to
+# read its checkpoint.
 NO_CHECKPOINT = "none"
 _CHECKPOINT = re.compile(r"checkpoint-1:([0-9a-f]{8}):([0-9]{1,18}):([0-9a-f]{8}:[0-9a-f]{64})")
 
@@ -33,7 +34,7 @@ def _counted(stores: Sequence[Store]) -> list[tuple[Store, Census]]:
 
 
 def _no_events(stores: Sequence[Store]) -> click.ClickException:
-    """A wrong name or a deleted store must not pass for a sound trail."""
+    """Report an empty trail as a fault, so that a wrong name or a deleted store does not verify."""
     name, place = stores[0].trail.server, stores[0].database.location or "a memory store"
     return click.ClickException(
         printable(f"No events of '{name}' are recorded in {place}. Check --store and --name.")

@@ -34,7 +34,7 @@ _SHORTEST_RETRY = 0.1
 
 
 class _ExplainedAuth(httpx2.Auth):
-    """Turns the failure of any sign-in flow into ours, by whether the request was taken."""
+    """Turns a failed sign-in into one of our errors, which says whether the request was sent."""
 
     def __init__(self, auth: httpx2.Auth) -> None:
         self._auth = auth
@@ -195,7 +195,8 @@ class StreamableLink(_WebLink):
             failure = error
         finally:
             self._exchanges.pop(request_id, None)
-            self._receiver.fail(request_id, failure)  # It does nothing after a reply.
+            # This does nothing if the reply has already come.
+            self._receiver.fail(request_id, failure)
 
     async def _post(self, message: JSON, headers: dict[str, str], events: EventReader) -> None:
         async with self._response("POST", self._url, headers, jsonrpc.encode(message)) as response:

@@ -34,7 +34,10 @@ class Link:
         raise NotImplementedError
 
     def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
-        """It raises `NotSentError`, or reports to the receiver later."""
+        """Send a message.
+
+        A failure is raised as `NotSentError`, or reported to the receiver later.
+        """
         raise NotImplementedError
 
     def agree(self, revision: Revision) -> None:

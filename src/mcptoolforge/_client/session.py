@@ -36,7 +36,7 @@ class Listener(Protocol):
 
 
 class Deaf:
-    """The listener of a client that only looks."""
+    """A listener that ignores notifications and refuses questions."""
 
     def on_notification(self, method: str, params: JSON) -> None:
         pass
@@ -87,7 +87,10 @@ class Session:
         self._answering: dict[RequestId, asyncio.Task[None]] = {}
 
     async def open(self, revision: Revision | None = None) -> None:
-        """With no `revision`, it finds out which era the server is of."""
+        """Connect.
+
+        With no `revision`, find out whether the server is stateless or needs a handshake.
+        """
         await self._link.open(self)
         if revision is None:
             await self._probe()

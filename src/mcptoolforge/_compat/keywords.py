@@ -59,7 +59,7 @@ _REFUSED = {
 
 
 def in_our_words(keywords: JSON) -> JSON:
-    """The keywords under our names. One that is None was not set, there as here."""
+    """Translate the other frameworks' keywords to ours. A value of None means "not set"."""
     ours = {}
     for name, value in keywords.items():
         if name == "auth" and _is_our_verifier(value):
@@ -91,7 +91,7 @@ def entry_options(keywords: JSON) -> JSON:
     remedy = "Give it scopes=, and give the server auth=."
     _refuse_if_set("auth", keywords.pop("auth", None), remedy)
     keywords.pop("version", None)
-    # There, an explicit None turns the schema off.
+    # In the other frameworks, an explicit None turns the schema off.
     if keywords.get("output_schema", ...) is None:
         keywords["output_schema"] = False
     for name in ("description", "title"):

@@ -24,7 +24,10 @@ class Image(content.Image):
 
 
 class TheirResults(Results):
-    """What is not an object goes under `result`, and a type that says little is not enforced."""
+    """Results as FastMCP sends them.
+
+    A value that is not an object goes under `result`, and a vague return type is not enforced.
+    """
 
     def __init__(self, declared: Any) -> None:
         is_bare = (get_origin(declared) or declared) in (dict, list) and not get_args(declared)

@@ -10,7 +10,10 @@ from mcptoolforge._protocol.jsonrpc import JSON
 
 
 class Settings:
-    """Holds where to listen. Any other name is handed on, so that none is set to no effect."""
+    """Holds the address to listen on.
+
+    Any other setting goes on to the server, so that none is silently ignored.
+    """
 
     host: str
     port: int
@@ -37,7 +40,7 @@ class Settings:
 
 
 def take_settings(keywords: JSON, settings: Settings) -> JSON:
-    """Assign the keywords that are `settings`' own, and give the others."""
+    """Move the keywords that belong to `settings` into it, and return the others."""
     for name in Settings.__annotations__:
         if keywords.get(name) is not None:
             setattr(settings, name, keywords[name])

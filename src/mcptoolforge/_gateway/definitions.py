@@ -78,7 +78,7 @@ def _name_in(words: Sequence[str]) -> str:
         if re.fullmatch(r"\w[\w.-]+", name) and not is_runner:
             return name[:40]
         if word.startswith("-") and word not in ("-y", "--yes", "-m", "-u", "-P"):
-            break  # What follows may be that option's value, and a secret.
+            break  # The next word may be this option's value, which may be a secret.
     return "upstream"
 
 
@@ -124,7 +124,7 @@ def is_disabled(entry: Any) -> bool:
 
 
 def from_entry(name: str, entry: Any) -> Definition:
-    """Its errors are clauses about the entry."""
+    """Read one entry of a host's file. An error's text is a clause, such as "it has no command"."""
     if not isinstance(entry, Mapping):
         raise ConfigurationError("its entry is not a table")
     url = next((entry[key] for key in URL_KEYS if key in entry), None)

@@ -14,7 +14,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
 from mcptoolforge._protocol.revisions import LOG_LEVELS
 from mcptoolforge._questions.forms import ELICIT
 
-# A cancelled call may go on at the upstream, and is suspected of its questions for this long.
+# A cancelled call may go on at the upstream. For this long, a question could be from that call.
 _AFTER_CANCELLATION = 60.0
 _NEEDS = {ELICIT: "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 
@@ -133,7 +133,7 @@ class Switchboard:
 
     def on_notification(self, method: str, params: JSON) -> None:
         if method == "notifications/progress":
-            return  # Its request has ended.
+            return  # The request that this progress is for has ended.
         exchange = self.only_client or next(reversed(self._of_one_party()), None)
         if exchange:
             exchange.on_notification(method, params)

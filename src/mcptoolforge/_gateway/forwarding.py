@@ -65,7 +65,8 @@ class Forwarding(Exchange):
         except NotSentError:
             if self.upstream.is_up:
                 raise
-            result = await self.send(await ready(), again)  # It had just ended.
+            # The upstream had just ended, so try once more.
+            result = await self.send(await ready(), again)
         kind = result.get("resultType")
         if kind == "input_required":
             journal = call.open_journal()
@@ -87,7 +88,7 @@ class Forwarding(Exchange):
             except NotSentError as error:
                 if number == 0:
                     raise
-                raise LostError(str(error)) from None  # An earlier round did arrive.
+                raise LostError(str(error)) from None  # An earlier round did reach the upstream.
             if result.get("resultType") != "input_required" or result.get("inputRequests"):
                 return result
             # It wants no answer, only to be called again with its state.
@@ -170,7 +171,7 @@ class Forwarding(Exchange):
 
 
 def refuse_if_held_before(call: Call) -> None:
-    """Sending it now would run it a second time."""
+    """Refuse an answer to a call that is no longer held, since sending it would run it again."""
     if call.journal and TOKEN in call.journal.relayed:
         raise ProtocolError(
             INVALID_PARAMS,
@@ -203,6 +204,7 @@ def _capabilities(call: Call) -> JSON:
         capabilities.pop("elicitation", None)
     # A handshake client knows no tasks, so we follow them for it.
     extensions = abilities.declared("extensions") or {}
-    if call.client.shows_apps:  # It does so even on a connection where it cannot be asked.
+    # A client can show apps even on a connection where it cannot be asked.
+    if call.client.shows_apps:
         extensions = call.client.capabilities["extensions"]
     return capabilities | {"extensions": extensions | {TASKS_EXTENSION: {}}}

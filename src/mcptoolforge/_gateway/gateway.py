@@ -105,7 +105,9 @@ class Gateway:
                 mirror.overrides = overrides
                 await mirror.begin(run, uses_pins=self._uses_pins and purpose is not Purpose.LOOK)
         except StoreError as error:
-            raise ConfigurationError(f"{error} Pins need it; --no-pins does without.") from None
+            raise ConfigurationError(
+                f"{error} Pins need the store. To run without them, give --no-pins."
+            ) from None
         for mirror in self._mirrors:
             self._tasks.append(asyncio.create_task(mirror.upstream.keep()))
             self._tasks.append(asyncio.create_task(mirror.watch_reviews()))
@@ -155,7 +157,10 @@ def gateway_server(
 
 
 def _is_hopeless(mirror: Mirror, run: Run, purpose: Purpose) -> bool:
-    """Whether to say so at once. A server on HTTP may have started before what it depends on."""
+    """Whether a failure to connect ends start-up.
+
+    A gateway on HTTP keeps trying, since it may have started before its upstream.
+    """
     failure = mirror.upstream.failure
     if purpose is not Purpose.SERVE or isinstance(failure, CommandNotFoundError):
         return True

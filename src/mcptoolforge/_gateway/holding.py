@@ -103,7 +103,8 @@ class Holding:
             held = self._waiting[token][0]
             held.take_answers(call)
         else:
-            # If it was held once, a write is now replayed, and anything else refuses to be sent.
+            # If this call was held before, a write gives its stored result and anything else is
+            # refused.
             held = Held(handler, call)
             held.may_ask = len(self._waiting) < call.run.settings.max_calls
         try:

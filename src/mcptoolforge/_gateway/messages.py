@@ -32,7 +32,10 @@ def passed_meta(meta: JSON) -> JSON:
 
 
 def without_our_meta(item: JSON) -> JSON:
-    """An upstream must not speak in our name: our own keys carry secrets and verdicts."""
+    """Remove `mcptoolforge/*` from `_meta`.
+
+    Those keys carry our secrets and decisions, so an upstream must not set them.
+    """
     if "_meta" not in item:
         return item
     meta = passed_meta(item["_meta"]) if isinstance(item["_meta"], dict) else {}
@@ -53,7 +56,7 @@ def as_response(answer: Any) -> JSON:
 
 
 def outcome_of(call: Call, method: str, result: JSON) -> Outcome:
-    """It takes `result` for its own."""
+    """Turn an upstream's result into an outcome. This may change `result`."""
     fields = without_our_meta(result)
     fields.pop("resultType", None)
     if method in _LIST_OF:
@@ -98,6 +101,6 @@ def error_for(call: Call, error: RemoteError) -> ProtocolError:
         missing.code = call.client.revision.resource_not_found
         return missing
     if error.code in (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION):
-        # These are about our request, and would make the client change its own.
+        # These errors are about our request. Passed on, they would make the client change its own.
         return ProtocolError(jsonrpc.INTERNAL_ERROR, error.message)
     return ProtocolError(error.code, error.message, error.data)

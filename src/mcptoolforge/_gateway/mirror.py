@@ -211,7 +211,7 @@ class Mirror:
 
 
 def _with_true_hint(tool: JSON, category: Category) -> JSON:
-    """Hosts act on the hint, so it says what the tool counts as here."""
+    """Make `readOnlyHint` say what the tool counts as here, since hosts act on that hint."""
     hints: dict[str, Any] = tool.get("annotations", {})
     is_read = category == "read"
     if bool(hints.get("readOnlyHint")) == is_read:

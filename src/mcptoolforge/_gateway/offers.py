@@ -43,7 +43,7 @@ def cleaned(offer: JSON, warn: Callable[[str], None]) -> JSON:
 
 
 def _checked_tool(tool: JSON) -> JSON:
-    """A client that checks the list would refuse all of it for one such fault."""
+    """Check a tool's shape, since one malformed tool would make a client refuse the whole list."""
     if len(tool["name"]) > _LONGEST_TOOL_NAME or not tool["name"].isprintable():
         raise UnservableError("its name is too long, or has a control character")
     for key, kind in _TYPES.items():

@@ -42,12 +42,15 @@ def standing(tool: JSON, accepted: JSON) -> Standing:
 
 
 def _same(one: JSON, other: JSON) -> bool:
-    """Python takes 1 for True, and a hint of 1 is no hint."""
+    """Compare as JSON does. In Python 1 equals True, but a hint of 1 is not a hint of true."""
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 
 def changes(offer: JSON, accepted: JSON) -> list[Change]:
-    """A tool that has gone keeps its pin, so it cannot come back changed as a new one."""
+    """What differs from the pins.
+
+    A removed tool keeps its pin, so that it cannot come back changed and pass as new.
+    """
     found = [
         Change(tool["name"], accepted["tools"].get(tool["name"]), pinned(tool))
         for tool in offer["tools"]

@@ -57,7 +57,8 @@ class Subscriptions:
             holders = self._holders[uri] = self._holders.pop(uri, {})
             holders[holder] = None
             if len(holders) > _MOST_HOLDERS:
-                # Too many to count, so it stays for as long as there is room.
+                # There are too many subscribers to track, so keep this URI until newer ones push it
+                # out.
                 self._holders[uri] = {self: None}
             if len(self._holders) > _MOST_URIS:
                 del self._holders[next(iter(self._holders))]

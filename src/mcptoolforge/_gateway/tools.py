@@ -94,7 +94,7 @@ class UpstreamTool(ToolSpec):
                 self.ui = {"visibility": ui.get("visibility", ["model", "app"])}
 
     def with_ui(self, item: JSON) -> JSON:
-        return item  # It has the upstream's own `_meta.ui`.
+        return item  # The item already has the upstream's own `_meta.ui`.
 
     def listed(self) -> JSON:
         # `execution` offers the tasks of 2025-11-25, which we follow ourselves.
@@ -188,7 +188,7 @@ class _Prepared:
         return contextlib.nullcontext()
 
     async def validate(self) -> None:
-        """Nobody is asked, and no yes is spent, for a call that cannot be sent."""
+        """Refuse a call that cannot be sent, before anyone is asked and before a yes is spent."""
         refuse_if_held_before(self._call)
         await self._session()
 
@@ -217,7 +217,10 @@ class _Prepared:
         self._resumed = present(inputResponses=answers, requestState=state)
 
     def _again(self) -> JSON:
-        """Answers that came with a first round pass only if no person was shown the call."""
+        """The answers and state to send with this round.
+
+        Answers that came with a first round are passed on only if no person was shown the call.
+        """
         if self._resumed:
             for answer in self._resumed["inputResponses"].values():
                 if isinstance(answer, dict) and "error" in answer:
@@ -258,7 +261,10 @@ class _Prepared:
 
     @property
     def _is_claimed(self) -> bool:
-        """A rule may gate a read too. It then cannot be run afresh in each round either."""
+        """Whether this call has a claim, and so must not be run afresh in each round.
+
+        A read has one too, if a rule gated it.
+        """
         journal = self._call.journal
         if self._target.is_write or self._resumed:
             return True

@@ -36,7 +36,7 @@ _LIST_AGAIN = 60.0
 _BETWEEN_LISTS = 0.05
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 30.0
-# A connection that lasted this long was no failed start.
+# A connection that lasted this long does not count as a failed start.
 _STEADY = 2.0
 
 
@@ -133,7 +133,7 @@ class Upstream:
             await asyncio.gather(*self._closing, return_exceptions=True)
 
     async def _connect_and_serve(self) -> float:
-        """It gives the seconds for which the server was up."""
+        """Serve until the connection ends, and return the seconds for which the server was up."""
         session, up_since = None, None
         try:
             async with asyncio.timeout(TO_CONNECT):
@@ -145,7 +145,8 @@ class Upstream:
             self._note_failure(NotSentError("it did not answer in time"))
         except (ClientError, StoreError) as error:
             self._note_failure(error)
-        except Exception as error:  # Whatever it sent, the next attempt must still be made.
+        # Whatever the upstream sent, the next attempt to connect must still be made.
+        except Exception as error:
             logger.exception("The server '%s' could not be used", self.name)
             self._note_failure(NotSentError(f"it could not be used ({type(error).__name__})"))
         except asyncio.CancelledError:

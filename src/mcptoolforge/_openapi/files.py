@@ -46,7 +46,7 @@ class Files:
         if _NOT_RELATIVE.match(name) or "\0" in name:
             raise not_fetched(address)
         file = Path(os.path.normpath(folder / name))
-        # The name is judged before the disk is asked where its links lead.
+        # Check the path before following links, so that nothing outside the folder is touched.
         if file.is_relative_to(folder):
             file = Path(os.path.realpath(file))
         if not file.is_relative_to(folder):
@@ -76,7 +76,7 @@ def not_fetched(reference: str) -> UnservableError:
 
 
 def _rebase(content: Any, file_url: str, folder_url: str) -> None:
-    """Rewrite each reference as the main file would have written it."""
+    """Rewrite each reference so that it is relative to the main file."""
 
     def rebased(reference: str) -> str:
         if _NOT_RELATIVE.match(reference):

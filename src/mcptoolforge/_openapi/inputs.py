@@ -167,7 +167,7 @@ class InputReader:
             raise ConfigurationError(f"the value of '{name}' under fix is not JSON.") from None
         whole = schema | {"$defs": self.schemas.definitions_for(schema)}
         for error in compile_schema(whole, name).iter_errors(value):
-            raise ConfigurationError(f"'{name}' cannot be fixed so: {error.message}.")
+            raise ConfigurationError(f"'{name}' cannot be fixed to that value: {error.message}.")
         return value
 
 

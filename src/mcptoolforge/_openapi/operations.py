@@ -236,7 +236,7 @@ def _matching(
             if any(each == pattern or fnmatchcase(each, pattern) for each in _labels(described))
             or pattern == fitting_name(described.name, server)
         }
-        # A mistyped `exclude` would serve the very thing that it was meant to hold back.
+        # A mistyped `exclude` would serve the operation that it was meant to hide.
         if not found:
             known = {label for described in operations for label in _labels(described)}
             hint = suggestion(pattern, sorted(known)) or "."

@@ -81,7 +81,8 @@ class _Editor:
                 f"{query} is not valid JSONPath ({error.args[0]}). "
                 "A path goes in brackets and quotes, as in $.paths['/pets'].get"
             ) from None
-        # The standard lets this pass. But the action may have been meant to hold something back.
+        # The standard allows an action that matches nothing. We refuse it, since it may have been
+        # meant to hide something.
         if not found:
             raise ValueError(f"{query} matches nothing in the description")
         return list(found.values())
@@ -94,7 +95,9 @@ class _Editor:
         if isinstance(value, dict) and EXTENSION in value:
             checked_changes(value[EXTENSION], EXTENSION)
             if not any(_is_operation(match.parts) for match in matches):
-                raise ValueError(f"{EXTENSION} goes on an operation, and {matches[0].path} is none")
+                raise ValueError(
+                    f"{EXTENSION} goes on an operation, and {matches[0].path} is not one"
+                )
         kinds = {_kind(match.obj): match.path for match in matches}
         if len(kinds) > 1:
             found = " and ".join(f"{kind} at {path}" for kind, path in kinds.items())

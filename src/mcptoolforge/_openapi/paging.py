@@ -109,11 +109,11 @@ def _from_link(link: str, slots: Mapping[str, Slot], sent: JSON) -> JSON:
         if not texts or slot.schema.get("writeOnly") or slot.schema.get("format") == "password":
             continue
         if slot.schema.get("type") == "array" and not slot.style.explode:
-            continue  # A filter that is only echoed.
+            continue  # The link only repeats a filter that was sent.
         value = _typed(texts, slot.schema)
         if value != sent.get(name) and len(str(value)) <= _MOST_VALUE_LENGTH:
             changes[name] = value
-    # Without a new position, these would fetch the same page for ever.
+    # Without a new position, these arguments would fetch the same page for ever.
     has_position = any(_POSITION.search(slots[name].name) for name in changes)
     has_unknown = bool(query.keys() - {slot.name for slot in slots.values()})
     return changes if has_position or not has_unknown else {}

@@ -70,7 +70,7 @@ class Service:
             fixed |= {("query", name) for name in client.params}
             fixed |= {("header", "authorization")} if client.auth else set()
             if client.headers.get("Accept") == "*/*" and "Accept" not in self.headers:
-                fixed.remove(("header", "accept"))  # Every client has that one.
+                fixed.remove(("header", "accept"))  # This is only httpx2's default header.
             cookies += [*client.headers.get("Cookie", "").split(";"), *client.cookies]
         return fixed | {("cookie", each.partition("=")[0].strip()) for each in cookies}
 
@@ -157,7 +157,7 @@ async def _follow_redirects(
             if "Cookie" in previous.headers:
                 request.headers.setdefault("Cookie", previous.headers["Cookie"])
         elif request.method in ("GET", "HEAD") and request.url.scheme in ("http", "https"):
-            # A client's auth, hooks and certificate are credentials too, so it stays behind.
+            # Use a new client, since the old one's auth, hooks and certificate are credentials too.
             client = await cleanup.enter_async_context(new_client())
             request = client.build_request(request.method, request.url, headers={"Accept": _ACCEPT})
         else:

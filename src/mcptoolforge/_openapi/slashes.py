@@ -108,7 +108,8 @@ class Routes:
             if found[1] in wide or plain_placeholder(found[1]) in wide
         }
         for path in self._paths[method]:
-            # A vaguer route loses to this one. One that fits any value is not the slashes' doing.
+            # Skip a less specific route, which loses to ours. Below, skip one that fits even
+            # without slashes.
             if path == own or _fixed_length(path) < least_fixed:
                 continue
             if _fits(path, wanted, wide_places) and not _fits(path, harmless, wide_places):
@@ -130,7 +131,7 @@ def _fixed_length(template: str) -> int:
 
 
 def _place(placeholder: re.Match[str]) -> str:
-    """What comes before it in its template, without the names."""
+    """The part of the template before this placeholder, with the placeholders' names removed."""
     return PLACEHOLDER.sub("{}", placeholder.string[: placeholder.start()])
 
 

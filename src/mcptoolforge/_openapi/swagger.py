@@ -28,7 +28,8 @@ def server_url(document: Document, operation: JSON, base_url: str) -> str:
     host = field(document.root, "host", str) or source.netloc
     schemes = field(operation, "schemes", list) or field(document.root, "schemes", list)
     if source.scheme and host == source.netloc:
-        scheme = source.scheme  # It has just answered there, whatever it says of itself.
+        # The description was just fetched with this scheme, so it works, whatever it lists.
+        scheme = source.scheme
     elif "http" in schemes and "https" not in schemes:
         scheme = "http"
     else:
@@ -79,7 +80,8 @@ def _parameter(parameter: JSON) -> JSON:
 def _body(document: Document, parameter: JSON, media_types: list[str]) -> JSON:
     schema = field(parameter, "schema", dict)
     if document.resolved(schema, "its body").get("format") == "binary":
-        # One list often serves the whole description, and then says nothing of an upload.
+        # One list of media types often covers the whole description, and may have none for an
+        # upload.
         of_bytes = [each for each in media_types if "json" not in each and "text/" not in each]
         media_types = of_bytes or ["application/octet-stream"]
     return {

@@ -90,7 +90,7 @@ def _has_own_serializer(owner: type) -> bool:
 
 @lru_cache(1024)
 def _with_own_encoding(owner: type) -> frozenset[str]:
-    """The fields that a model's author writes out, and so must get as they are."""
+    """The fields that have the author's own serializer, which must get their values unconverted."""
     fields = getattr(owner, "__pydantic_fields__", {})
     decorators = getattr(owner, "__pydantic_decorators__", None)
     serializers = decorators.field_serializers.values() if decorators else ()

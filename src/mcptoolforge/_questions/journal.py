@@ -40,13 +40,13 @@ class Journal:
         self.confirmation: JSON | None = None
         # The requests that this round needs answered.
         self.pending: dict[str, JSON] = {}
-        # Answers that came with no state. Only an ordinary question may take one.
+        # Answers that came with no `requestState`. A confirmation never accepts one of these.
         self.unsolicited: JSON = {}
         # How often each key has been used in this pass through the function.
         self.uses: dict[str, int] = {}
         # For each question's digest, how many answers had nothing filled in.
         self.blanks: dict[str, int] = {}
-        # The code of the approval whose id this has taken for its own, if it has.
+        # If this journal has taken over the id of an approval, that approval's code.
         self.approval_code: str | None = None
         self.spending = Spending.UNTRIED
         # What a later round needs in order to carry on a call at another server.

@@ -72,7 +72,7 @@ def _definition_of(fn: Any) -> ast.AST | None:
         code = fn.__code__
     except (OSError, TypeError, SyntaxError, AttributeError):
         return None
-    # Several lambdas may share a line, so each is told by where its instructions come from.
+    # Several lambdas may share a line, so tell them apart by the positions of their instructions.
     places = {(line, start) for line, _, start, end in code.co_positions() if line and end}
     for node in ast.walk(module):
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:

@@ -23,7 +23,7 @@ def redacted_arguments(arguments: Arguments, sent: JSON, keywords: JSON | None =
             return dict.fromkeys(sent, REDACTED)
     validated = arguments.redact(canonical(arguments.as_sent(keywords)))
     if not sent.keys() <= validated.keys():
-        return validated  # Some were sent under another of their names.
+        return validated  # Some arguments were sent under an alias.
     shown = {}
     for name, value in sent.items():
         is_plain = not isinstance(validated[name], dict | list) and validated[name] != REDACTED

@@ -164,7 +164,7 @@ class Results:
                 ready = sendable(value) if self._needs_walk else value
                 return dump(ready, by_alias=True, warnings="error")
         except ValueError:
-            for path in _iterators(value):  # That attempt may have emptied it.
+            for path in _iterators(value):  # The failed attempt may have used up an iterator.
                 raise UnsendableError(f"{_result_path(path)} is an iterator; use a list") from None
         return dump(sendable(_fitted(value, self._adapter)), by_alias=True, warnings=False)
 

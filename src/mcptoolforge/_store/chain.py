@@ -143,7 +143,10 @@ class Chain:
         return len(rows)
 
     def _trusted_ends(self, transaction: Transaction) -> Ends | None:
-        """Signing ends that were tampered with would hide that, so it is put on record first."""
+        """Read the chain's ends, and record a break if they were tampered with.
+
+        Signing them again without that record would hide the tampering.
+        """
         assert self._signer
         transaction.lock(f"chain {self._server}")
         found = read_ends(transaction, self._server)
@@ -208,7 +211,8 @@ class Chain:
                 break
             is_sound &= self._signer.has_signed(link_of(previous, last + 1, content), signature)
             last, previous = link, signature
-        if not is_sound:  # Or changing an event's time would be a way to have it removed.
+        # Record the break. Otherwise someone could have an event removed by changing its time.
+        if not is_sound:
             self._record_break(transaction, "an event that retention removed did not verify")
         self._store_ends(transaction, ends._replace(purged_link=last, purged_hash=previous))
         sql = "DELETE FROM mcptoolforge_events WHERE server = ? AND link <= ?"

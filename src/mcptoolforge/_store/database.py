@@ -168,7 +168,8 @@ class Database:
     def _set_up(self, connection: Connection) -> None:
         meta = connection.transact(formats.read_meta, False)
         if self._role is Role.COMMAND:
-            self.meta = meta  # Never trusted, since a server may migrate the store at any time.
+            # A command checks again each time, since a server may migrate the store at any moment.
+            self.meta = meta
             return
         if meta is None or meta.format < FORMAT:
             meta = connection.transact(formats.migrate, True)

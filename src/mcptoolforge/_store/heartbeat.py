@@ -24,7 +24,10 @@ def is_alive(table: str = "", format: int = FORMAT) -> str:
 
 
 class Heartbeat:
-    """It has a thread of its own, since an async body that blocks the loop is still alive."""
+    """Shows that this process's writes are alive.
+
+    It has its own thread, so that it goes on while an async body blocks the loop.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -42,7 +45,10 @@ class Heartbeat:
         self._claims.pop(holder, None)
 
     def owe(self, work: Work, times: int = 1) -> None:
-        """Do `work` with the next beats, in the order given. Doing it twice must do no harm."""
+        """Retry `work` with the next heartbeats, in the order given.
+
+        It must be safe to do twice.
+        """
         self._owed[work] = times
         self._start()
 

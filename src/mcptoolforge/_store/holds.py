@@ -104,7 +104,7 @@ def _exceeded(transaction: Transaction, share: Share, left: Decimal) -> Exceeded
 def take_if_within_limits(
     transaction: Transaction, claim: str, keys: Sequence[Key], shares: Sequence[Share], now: float
 ) -> bool:
-    """Under their locks."""
+    """Take the keys and shares unless a budget would be passed. The caller holds their locks."""
     for share in shares:
         release_lapsed(transaction, now, share.name)
     if find_exceeded(transaction, shares):
@@ -116,7 +116,10 @@ def take_if_within_limits(
 def take(
     transaction: Transaction, claim: str, keys: Sequence[Key], shares: Sequence[Share], now: float
 ) -> None:
-    """Under their locks. It checks nothing, so it can also take back what was wrongly freed."""
+    """Take the keys and shares without checking any limit.
+
+    The caller holds their locks. This can also take back what was wrongly freed.
+    """
     sql = (
         "INSERT INTO mcptoolforge_holds (claim, name, at, until, call, amount)"
         " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
@@ -144,7 +147,7 @@ def _add(transaction: Transaction, name: str, amount: Decimal) -> None:
 
 
 def free(transaction: Transaction, claim: str) -> None:
-    """The write did not take effect."""
+    """Free the keys and shares of a write that did not take effect."""
     sql = "SELECT claim, name, amount FROM mcptoolforge_holds WHERE claim = ?"
     _release(transaction, transaction.rows(sql, claim))
 

@@ -34,7 +34,7 @@ def find_keys(location: str | None, *, may_create: bool) -> list[str]:
         return []
     except (OSError, UnicodeError) as error:
         raise ConfigurationError(
-            f"The key file {file} cannot be used: {error}. Mend that, or set {VARIABLE}."
+            f"The key file {file} cannot be used: {error}. Correct that, or set {VARIABLE}."
         ) from None
 
 

@@ -138,7 +138,10 @@ class Lane:
         self._tickets.put(True)
 
     def waited(self, job: Job) -> float:
-        """Time in a queue that moves does not count: a busy store is not a broken one."""
+        """How long a job has waited.
+
+        Time in a queue that is moving does not count, since a busy store is not a broken one.
+        """
         since = job.waiting_since
         if job.stage is Stage.QUEUED:
             since = max(since, self._last_success)
@@ -171,7 +174,7 @@ class Lane:
             self._last_success = time.monotonic()
         except BaseException as error:
             values, failure = [None] * len(batch.jobs), error
-        # A commit that failed may have landed all the same, so it is never tried again.
+        # A commit that reported a failure may still have succeeded, so it is never tried again.
         goes_alone = bool(failure) and batch.is_shared and not batch.jobs[0].has_begun_commit
         with self._lock:
             self._unfinished -= 1
@@ -211,5 +214,6 @@ class Lane:
             self._tickets.put(False)
         deadline = time.monotonic() + 0.5
         for thread in self._threads:
-            if thread is not threading.current_thread():  # The collector may close a store.
+            # The garbage collector may close a store from one of these threads.
+            if thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))

@@ -51,7 +51,10 @@ class Pins(Tables):
     def note(
         self, transaction: Transaction, upstream: str, name: str, seen: Document, first: Document
     ) -> Document:
-        """Keep `seen`, and give what is accepted. That is `first` for a server that is new."""
+        """Store `seen`, and return what has been accepted.
+
+        For a new server, `first` is accepted.
+        """
         transaction.change(
             "INSERT INTO mcptoolforge_pins (upstream, name, accepted, seen) VALUES (?, ?, ?, ?)"
             " ON CONFLICT (upstream) DO UPDATE SET seen = excluded.seen"

@@ -45,9 +45,10 @@ _SETTINGS = (
 _FOR_SESSION = _SETTINGS.format(scope="SESSION", is_local="false")
 _FOR_TRANSACTION = _SETTINGS.format(scope="LOCAL", is_local="true")
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
-# Far below PostgreSQL's `deadlock_timeout`, so it is always the shared transaction that gives way.
+# This is far below PostgreSQL's `deadlock_timeout`, so in a deadlock the shared transaction fails
+# first.
 _GIVE_WAY = "SET LOCAL lock_timeout = '100ms'"
-_DOWN = "the database is down or refuses us. Try again later"
+_DOWN = "the database is down or refuses connections. Try again later"
 
 
 class Postgres:
@@ -235,7 +236,9 @@ def _explained(error: psycopg.Error) -> DatabaseError:
         return DatabaseError(f"the database reported the error {type(error).__name__}", detail)
     # A refused connection has no error code, only text.
     if re.search(r'authentication failed|no password supplied|role ".*" (does not|is not)', detail):
-        return DatabaseError("the database refuses us: the role or its password is wrong", detail)
+        return DatabaseError(
+            "the database refuses the login: the role or its password is wrong", detail
+        )
     return DatabaseError(_DOWN, detail)
 
 

@@ -20,7 +20,7 @@ logger = logging.getLogger("mcptoolforge")
 _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
 _LOCK_WAIT = 3.0
 _POLL = 0.05
-_REMEDY = "Mend that, or set MCPTOOLFORGE_STORE"
+_REMEDY = "Correct that, or set MCPTOOLFORGE_STORE"
 
 
 class SQLite:
@@ -61,10 +61,10 @@ class _Transaction:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def lock(self, *names: str) -> None:
-        """BEGIN IMMEDIATE has locked the whole file."""
+        """Do nothing, since BEGIN IMMEDIATE has locked the whole file."""
 
     def wake_listeners(self) -> None:
-        """Listeners poll."""
+        """Do nothing, since listeners poll."""
 
 
 class _Connection:
@@ -75,7 +75,10 @@ class _Connection:
         self._file: tuple[int, int] | None = None
 
     def has_moved(self) -> bool:
-        """SQLite goes on writing to a file that was deleted, and all of that would be lost."""
+        """Whether the file was deleted or replaced.
+
+        SQLite would go on writing to the old one, and all of that would be lost.
+        """
         if self._path is None or (self._open and _identity(self._path) == self._file):
             return False
         if self._open:
@@ -102,7 +105,9 @@ class _Connection:
             return sqlite3.connect(":memory:", isolation_level=None)
         if not os.path.exists(self._path):
             Path(self._path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with contextlib.suppress(FileExistsError):  # Closing it would drop another's locks.
+            # Never open a file that exists: closing it would drop the locks of our other
+            # connections.
+            with contextlib.suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
         self._file = _identity(self._path)
         connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT, isolation_level=None)

@@ -52,7 +52,8 @@ class Verifier(Tables):
             [(unchained,)] = transaction.rows(sql, self.server)
             sql = "SELECT max(link) FROM mcptoolforge_events WHERE server = ? AND link IS NOT NULL"
             [(newest,)] = transaction.rows(sql, self.server)
-            if read_ends(transaction, self.server) == ends:  # A server may be chaining just now.
+            # Try again if a server added to the chain while we counted.
+            if read_ends(transaction, self.server) == ends:
                 return Census(ends, newest or 0, unchained, of_format_1)
 
     def first_fault(

@@ -58,14 +58,20 @@ class Reconciling:
                     self._begin(write, self._is_ours(write))
 
     async def for_resend(self, claim_id: str) -> None:
-        """Its caller has brought the confirmation here, so this launch's word counts."""
+        """Reconcile a write that its caller has just resent.
+
+        The resend shows that the write belongs to this launch.
+        """
         for write in await self._run.store.settling.due(claim_id):
             self._begin(write, is_ours=True)
         if claim_id in self._under_way:
             await asyncio.wait([self._under_way[claim_id]])
 
     def _is_ours(self, write: Unsettled) -> bool:
-        """On stdio, staging's database says nothing of a write that production made."""
+        """Whether this launch made the write.
+
+        Staging's database says nothing about production's writes.
+        """
         meta = self._run.store.database.meta
         return bool(meta and write.recovery["launch"] == digest(self._run.launch_digest, meta.salt))
 
@@ -74,7 +80,8 @@ class Reconciling:
         if reconciler is None or write.id in self._under_way:
             return
         if not is_ours:
-            # Only the idempotency key is sure to be found nowhere but where the write was made.
+            # For another launch's write, trust only a look-up by idempotency key. Other arguments
+            # could match here by chance.
             tries, next_try = self._own_tries.get(write.id, (0, 0.0))
             if not reconciler.takes_key or time.monotonic() < next_try:
                 return

@@ -53,7 +53,8 @@ class Search:
     def __init__(self, toolbox: Tools, run: Run, tasks: Tasks) -> None:
         self._toolbox = toolbox
         self._index: _Index | None = None
-        # A server of their own, so that the real tool's middleware is all that a call meets.
+        # The search tools get their own registry, so that a call meets only the real tool's
+        # middleware.
         own = Registry(None, run.name, run.settings, None)
         finder = function_spec(own, self.search_tools, None, "read", {"output_schema": False})
         self._finder = ServedTool(finder, run, tasks, None)

@@ -12,7 +12,10 @@ _UNCHANGING = (str, int, float, bool, type(None))
 
 
 def snapshot(value: object) -> object:
-    """Equal to an earlier snapshot of `value` only if that is known to be as it was."""
+    """A value to compare later.
+
+    Two snapshots are equal only if `value` is known to be unchanged.
+    """
     if type(value) in _UNCHANGING:
         return None
     try:

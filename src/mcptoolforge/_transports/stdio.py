@@ -18,10 +18,10 @@ from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
 from mcptoolforge._transports.pipes import Reader, Writer
 from mcptoolforge._transports.stderr import unblock_stderr
 
-# From the end of input: calls get the first, and the process is gone by the second.
+# Seconds after the end of input: how long calls may go on, and when the process must be gone.
 _FOR_CALLS = 3.0
 _FOR_EVERYTHING = 4.5
-# Lines are taken a few at a time, so that their replies can push back before more are.
+# Lines are taken a few at a time, so that a client who is slow to read replies slows our reading.
 _LINES_PER_TURN = 32
 # How long a full server waits for room. Past that it reads on, since a cancellation may be next.
 _PATIENCE = 2.0
@@ -101,7 +101,7 @@ class _Stdio:
 
     @property
     def is_connected(self) -> bool:
-        return self._has_input  # A host that has closed our input is on its way out.
+        return self._has_input  # A host that has closed our input is about to exit.
 
     def send(self, data: bytes) -> None:
         self._writer.write(data + b"\n")

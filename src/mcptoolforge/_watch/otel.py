@@ -130,7 +130,11 @@ class OpenTelemetry:
 
 
 def _carrier(event: Event, is_nested: bool) -> dict[str, str]:
-    """Under a span of the web framework, the HTTP headers have been continued already."""
+    """The trace context to continue.
+
+    Inside a span of the web framework only `_meta` counts, since that framework has already read
+    the HTTP headers.
+    """
     names = ["traceparent", "tracestate", "baggage"]
     span = current_span()
     if is_nested and span:

@@ -47,7 +47,7 @@ def command(
         except LaunchError as error:
             fix = "Make `mcptoolforge run` work. If it cannot here, pass --no-launch."
             found.append(Finding("error", EVERY_HOST, "server", str(error), fix))
-    # Hooks run here only once the launch has shown that they end, and do not fail.
+    # Hooks run in this process only after the trial launch has shown that they succeed.
     offer = offer_of(server, start=seconds is not None)
     listed = offer.listed_tools
     found += findings(offer.contract | {"name": name or server.name}, listed, hosts, seconds)

@@ -38,7 +38,7 @@ class Observer:
         file.write = write_as_run  # type: ignore[method-assign]
 
     def _name_printer(self, run: str | None) -> None:
-        """Reports and prints share a pipe, so all that follows this report is that run's."""
+        """Report which run prints next. Reports and prints share a pipe, so their order is kept."""
         with self._printing:
             if run != self._printer:
                 self._printer = run
@@ -50,7 +50,7 @@ class Observer:
         if span is None or event.parent_id is not None:
             return
         if event.kind == "start":
-            # For what passes Python by, such as the output of a child process.
+            # Output that bypasses `sys.stderr`, such as a child process's, belongs to no run.
             self._name_printer(None)
             return
         self._call_ended.set()

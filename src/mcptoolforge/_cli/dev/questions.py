@@ -37,7 +37,7 @@ class Questions:
         self._from_app = from_app
 
     async def require_leave(self, tool: str, arguments: str) -> None:
-        """The console's own question, about an app's write that the server will not ask about."""
+        """Ask the person before an app makes a write that the server itself will not confirm."""
         response = await self.ask("console/allow", {"tool": tool, "arguments": arguments})
         if response.get("action") != "accept":
             raise ProtocolError(_REFUSED, f"The person did not allow the app to call '{tool}'.")

@@ -40,7 +40,7 @@ class Runs:
         else:
             self._unfinished_writes.discard(step["run_id"])
         if call in self._stopped and step["outcome"] in ("ok", "error"):
-            # The cancellation came too late, or the work is a task's.
+            # The work finished anyway: the cancellation came too late, or it ran as a task.
             self.on_late(step["run_id"], step["outcome"])
 
     def on_late(self, run: str, outcome: str, **reply: Any) -> None:

@@ -27,7 +27,7 @@ _FIELDS = {
     "scopes": {"type": "array", "items": _TEXT},
     "arguments": _list_of("name", {}),
 }
-# As much of a contract's shape as the comparison leans on.
+# This checks only the parts of a contract that the comparison reads.
 _CONTRACT = {
     "type": "object",
     "required": ["format", *KINDS],

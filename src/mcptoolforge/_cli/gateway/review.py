@@ -64,7 +64,7 @@ def _fresh_offers(target: Target) -> dict[str, JSON | None]:
 
 
 async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
-    """It gives the number of changes that were not accepted."""
+    """Ask about each change, and return how many were not accepted."""
     waiting = 0
     for row in await store.pins.everything():
         if fresh is not None and row.upstream not in fresh:

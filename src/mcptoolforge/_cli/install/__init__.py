@@ -122,7 +122,7 @@ def uninstall(target: Target, host: str, project: bool, name: str | None) -> Non
     try:
         name = name or target.load().name
     except BaseException:
-        echo("The server was loaded to learn its name. --name does without it.", err=True)
+        echo("The server was loaded to learn its name. To skip that, give --name.", err=True)
         raise
     file = _open(host, path, project)
     if file.entry(name) is None:

@@ -62,7 +62,11 @@ class ConfigFile:
         return text
 
     def restore(self, entries: dict[str, JSON]) -> None:
-        """As `put_all`. If they are all that the backup differs in, their layout comes back too."""
+        """Put these entries back.
+
+        If the backup differs from the file only in them, the backup is restored, so that their
+        layout comes back too.
+        """
         before = None if self._claude else self._backup_with(entries)
         if before is None:
             self.put_all(entries)
@@ -90,7 +94,10 @@ class ConfigFile:
                 self._save(self._syntax.remove(self._text or "", self._section, name))
 
     def _before_install(self, name: str) -> str | None:
-        """The backup, if it lacks only this entry. Only it can tell if a section was ours too."""
+        """The backup's text, if it differs from the file only in lacking this entry.
+
+        Only the backup can tell whether `install` also added the section around the entry.
+        """
         with contextlib.suppress(OSError, ValueError):
             before = _read(self.backup)
             if before is not None and self._syntax.read(before, self._section, name) is None:
@@ -134,7 +141,7 @@ class ConfigFile:
         except (OSError, ValueError) as error:
             raise ClickException(
                 f"{self.path} was left alone: {error}.\n"
-                "Put that right and try again. To edit it yourself, see install --print."
+                "Correct that and try again. To edit it yourself, see install --print."
             ) from None
 
 

@@ -75,7 +75,7 @@ def remove(text: str, section: str, name: str) -> str:
     """Take the entry out. Comments around it stay."""
     servers = _servers(text, _Parser(text).document(), section)
     members = list(servers.members or ()) if servers else []
-    # Hosts take the last of two equal keys, so the one before it must not come to light.
+    # Hosts use the last of two equal keys. Remove all of them, or an earlier one would take effect.
     for index in reversed([at for at, member in enumerate(members) if member.key == name]):
         member = members.pop(index)
         if member.comma is not None:

@@ -78,7 +78,10 @@ class Endpoint:
             asyncio.get_running_loop().call_later(self._run.time_left, self._end_calls)
 
     def _end_calls(self) -> None:
-        """Each says that it was stopped. Left to the ASGI server, it would be a 500, or go on."""
+        """Cancel the calls, so that each replies that it was stopped.
+
+        The ASGI server would answer 500, or let them run on.
+        """
         for request in self._traffic.requests:
             if request.on_disconnect:
                 request.task.cancel()
@@ -104,6 +107,7 @@ def _is_handshake(
     if type(message) is dict and message.get("method") == "initialize":
         return True
     if version is None:
-        # Under that header a gateway trusts the mirrors, so a session is no way around them.
+        # A proxy trusts the `Mcp-*` headers of a stateless request, so a session must not skip
+        # their check.
         return not has_stateless_header
     return has_session and version in _HANDSHAKE

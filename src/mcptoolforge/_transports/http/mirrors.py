@@ -19,7 +19,7 @@ def check_mirrors(call: Call, headers: dict[bytes, bytes], dispatcher: Dispatche
     toolbox = dispatcher.toolbox
     name = call.params.get(dispatcher.named_by.get(call.method, ""))
     if type(name) is not str:
-        return  # If the method needs one, it will say so.
+        return  # If the method needs a name, its handler will report that.
     sent = headers.get(b"mcp-name")
     if sent is None or decoded(sent) != name:
         raise mismatch("Mcp-Name", sent)

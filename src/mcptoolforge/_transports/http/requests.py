@@ -63,7 +63,8 @@ class Request:
         listed = scope["headers"]
         self.headers: dict[bytes, bytes] = dict(listed)
         if len(self.headers) < len(listed):
-            # A gateway may have read another of the values, so all of them must be judged.
+            # A proxy may have read any one of a repeated header's values, so all of them are
+            # checked.
             values: dict[bytes, dict[bytes, None]] = {name: {} for name in self.headers}
             for name, value in listed:
                 values[name][value] = None

@@ -37,7 +37,7 @@ class Address(NamedTuple):
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> Any:
-        """We take them ourselves. A uvicorn that no longer calls this stops in its own way."""
+        """Keep uvicorn from taking the signals, since we handle them ourselves."""
         return contextlib.nullcontext()
 
 
@@ -47,7 +47,8 @@ def check_exposure(dispatcher: Dispatcher, host: str) -> None:
         return
     has_writes = any(tool.declared.category == "write" for tool in dispatcher.toolbox.served())
     if dispatcher.relays and not settings.read_only:
-        has_writes = True  # Other servers have not been asked yet, and may add one at any time.
+        # The upstreams are not connected yet, and any of them may add a write at any time.
+        has_writes = True
     if has_writes and not settings.allow_anonymous:
         raise ConfigurationError(
             f"The server has write tools, and would listen on {host} with no auth. "
@@ -95,7 +96,8 @@ async def serve_http(dispatcher: Dispatcher, address: Address, process: Process)
         async with app.lifespan():
             signals.enter_context(stopping_on(process.stop_signals(), stop_on_signal))
             if isinstance(process, OwnProcess):
-                # What start-up made stays, so no later collection need pause calls to walk it.
+                # Freeze the objects made at start-up, so that later collections do not pause calls
+                # to scan them.
                 gc.collect()
                 gc.freeze()
             serving = asyncio.create_task(server.serve([listener]))

@@ -154,7 +154,8 @@ class Sessions:
     def begin_stopping(self) -> None:
         for session in self.known.values():
             session.stop_listening()
-            if not self.dispatcher.run.has_replicas:  # Nothing could bring an answer now.
+            # With one process, no answer can arrive after this.
+            if not self.dispatcher.run.has_replicas:
                 session.end_input()
 
     async def stop(self) -> None:

@@ -56,7 +56,11 @@ class _Response:
             self.open()
 
     def cancel(self, call: Call) -> None:
-        """It is given the call, and keeps none: a cycle would leave each call to the collector."""
+        """Cancel the call.
+
+        It is passed in and not kept, since a reference cycle would leave every call to the garbage
+        collector.
+        """
         call.cutoff, self.can_send = Cutoff.CANCELLED, False
         self._request.task.cancel()
 

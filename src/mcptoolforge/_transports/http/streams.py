@@ -70,7 +70,10 @@ class Stream:
             self.wake()
 
     def end(self, reply: bytes | None = None) -> None:
-        """A reply that nothing came before is kept aside, since it may go as plain JSON."""
+        """End the stream.
+
+        A reply with nothing before it is kept aside, to be sent as plain JSON.
+        """
         if reply and self.has_begun:
             self.send(reply)
         elif not self.has_ended:
@@ -94,7 +97,10 @@ class Stream:
     async def read(
         self, after: int = 0, until: "asyncio.Future[None] | None" = None
     ) -> AsyncGenerator[Batch, None]:
-        """Each message goes to one reader, so this ends the one before."""
+        """Read the messages after `after`.
+
+        A stream has one reader, so this ends the previous one.
+        """
         me = self._reader = object()
         self.wake()
         self._taken = max(after, self.last - len(self._held))
@@ -136,7 +142,7 @@ class Stream:
             if opening:
                 await write(opening)
             elif after == self.last and not self.has_ended:
-                await write(COMMENT)  # Or a proxy may hold the headers back.
+                await write(COMMENT)  # Send something now, or a proxy may hold the headers back.
             async with contextlib.aclosing(self.read(after, request.gone())) as batches:
                 async for last, batch in batches:
                     numbered = enumerate(batch, last - len(batch) + 1)
