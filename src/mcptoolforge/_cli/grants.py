@@ -40,7 +40,7 @@ def command(target: Target, name: str | None, revoke: str | None, as_json: bool)
         chosen = [(store, grant) for store, grant in standing if revoke in (grant.id, "all")]
         if not chosen and revoke != "all":
             raise click.ClickException(
-                f"No grant {one_line(revoke)} is active. `mcptoolforge grants` lists those that are."
+                f"There is no active grant {one_line(revoke)}. `mcptoolforge grants` lists them."
             )
         by = person_at_terminal()
         count = sum(asyncio.run(store.grants.revoke(grant, by)) for store, grant in chosen)
