@@ -77,11 +77,12 @@ class _Relay:
             _write_all(data)
             with self._counting:
                 self._held -= len(data)
+                # Before the notice goes out: once the host has read that, nothing may be dropped.
+                if not self._held:
+                    self._is_stalled = False
                 if not self._held and self._dropped:
                     self._put(b"\n[%d bytes were dropped: stderr was not read]\n" % self._dropped)
                     self._dropped = 0
-                if not self._held:
-                    self._is_stalled = False
             written.set()
 
 
