@@ -19,13 +19,26 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo docs test test-apps test-console test-gateway test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo docs test test-apps test-console test-faults test-package test-gateway test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
 
+# These are slow, so `make test` leaves them to the two targets after it.
+FAULT_TESTS := tests/replicas tests/store/test_trouble.py tests/tasks/test_fencing.py \
+	tests/tasks/test_survival.py tests/writes/test_any_order.py tests/writes/test_processes.py
+PACKAGE_TESTS := tests/test_packaging.py tests/tools/test_typing.py
+
 test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
-	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) $(addprefix --ignore=,$(FAULT_TESTS) $(PACKAGE_TESTS)) $(ARGS)
+
+# Processes are killed and frozen, and databases fail. Needs PostgreSQL, PgBouncer and nginx.
+test-faults: $(VENV)/ready-test
+	$(BIN)/python -m pytest -n $(JOBS) $(FAULT_TESTS) $(ARGS)
+
+# The package as a user gets it: built, installed, and read by a type checker.
+test-package: $(VENV)/ready-test
+	$(BIN)/python -m pytest -n $(JOBS) $(PACKAGE_TESTS) $(ARGS)
 
 # Needs Chromium and npm.
 test-apps: $(VENV)/ready-test .tools/apps/host.js
