@@ -2,14 +2,12 @@ import argparse
 import importlib
 import shutil
 
-USUAL = ["stdio", "start", "http", "features", "growth"]
+USUAL = ["stdio", "start", "http", "features", "writes", "growth"]
 PARTS = [*USUAL, "gateway", "release", "rules", "login", "soak", "replicas"]
 NEED_WRK = {"http", "login"}
 
 parser = argparse.ArgumentParser("python -m bench", description="Run it on an idle Linux machine.")
-parser.add_argument(
-    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default the first five"
-)
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default the first six")
 parts = parser.parse_args().parts or USUAL
 if unknown := set(parts) - set(PARTS):
     parser.error(f"there is no part {unknown.pop()}")

@@ -87,6 +87,11 @@ def status_of(process):
     return memory * 1024 / 1e6, threads, len(os.listdir(f"/proc/{process.pid}/fd"))
 
 
+def processor_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
 class Pipe:
     def __init__(self, process):
         self.process = process
@@ -116,12 +121,16 @@ def over_stdio(command, env=None):
         yield Pipe(process)
 
 
-@contextlib.contextmanager
-def over_http(command, env=None):
-    """Gives the process and its port."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with started([*command, str(port)], env, stderr=subprocess.DEVNULL) as process:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def over_http(command, env=None, port=None, log=subprocess.DEVNULL):
+    """Gives the process and its port."""
+    port = port or free_port()
+    with started([*command, str(port)], env, stderr=log) as process:
         while True:
             assert process.poll() is None, f"{command} did not start"
             with socket.socket() as client:

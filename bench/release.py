@@ -12,6 +12,13 @@ COMMIT = "eb893ce"
 TURNS = 9
 
 
+def unpack(folder):
+    """Gives the PYTHONPATH under which a server imports the first release."""
+    source = subprocess.check_output(["git", "archive", COMMIT, "src"])
+    subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+    return Path(folder, "src").absolute()
+
+
 def measure(env, figures):
     with driver.over_stdio(driver.OURS, env) as pipe:
         for case, (message, expected) in stdio.CALLS.items():
@@ -24,9 +31,7 @@ def measure(env, figures):
 def main():
     figures = {"today": defaultdict(list), "release": defaultdict(list)}
     with tempfile.TemporaryDirectory(dir=".") as folder, driver.pinned(driver.CORES[0]):
-        source = subprocess.check_output(["git", "archive", COMMIT, "src"])
-        subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
-        paths = {"today": "", "release": Path(folder, "src").absolute()}
+        paths = {"today": "", "release": unpack(folder)}
         for _ in range(TURNS):
             for name, path in paths.items():
                 store = {"MCPTOOLFORGE_STORE": f"{folder}/{name}.db"}

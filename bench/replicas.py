@@ -5,7 +5,6 @@ import http.client
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import median
 
 from bench import driver
@@ -29,11 +28,6 @@ def write_until(port, deadline):
     return times
 
 
-def processor_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-
 def main():
     url = os.environ.get("MCPTOOLFORGE_STORE", "")
     if not url.startswith("postgres"):
@@ -46,13 +40,13 @@ def main():
             ]
             for _, port in servers:
                 write_until(port, time.perf_counter() + 0.5)
-            before = sum(processor_seconds(process) for process, _ in servers)
+            before = sum(driver.processor_seconds(process) for process, _ in servers)
             deadline = time.perf_counter() + SECONDS
             work = [
                 pool.submit(write_until, servers[n % count][1], deadline) for n in range(clients)
             ]
             times = [each for done in work for each in done.result()]
-            spent = sum(processor_seconds(process) for process, _ in servers) - before
+            spent = sum(driver.processor_seconds(process) for process, _ in servers) - before
         figures = len(times) / SECONDS, median(times) * 1e3, spent / len(times) * 1e3
         rows.append([count, clients, *(f"{each:,.1f}" for each in figures)])
     headings = ["Replicas", "Clients", "Writes/s", "Median, ms", "Replica CPU for each, ms"]
