@@ -108,6 +108,8 @@ class Results:
         if kind is self._trusted:
             data = to_json(value)
             outcome = Outcome({"content": [text_block(data.decode())]}, b'{"value":%b}' % data)
+            if limit is None or len(data) + len('{"value":}') <= limit:
+                return outcome
         elif kind is str and self.schema is None:
             outcome = Outcome({"content": [text_block(value)]})
         else:

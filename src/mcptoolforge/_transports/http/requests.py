@@ -15,6 +15,9 @@ Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Header = tuple[bytes, bytes]
 
+# Where our own connection class offers its quick way to reply, in the `state` of a scope.
+REPLY_AT_ONCE = "mcptoolforge.reply_at_once"
+
 _JSON = (b"content-type", b"application/json")
 _SWEEP_EVERY = 0.1
 # A call that is quiet for this long becomes a stream. Hosts and proxies give up at about a minute.
@@ -69,14 +72,11 @@ class Request:
             for name, value in listed:
                 values[name][value] = None
             self.headers = {name: b", ".join(each) for name, each in values.items()}
+        # Whether the client takes plain JSON, and whether it takes an event stream.
+        self.accepted = _accepted(self.headers.get(b"accept") or b"*/*")
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
-
-    @property
-    def accepted(self) -> tuple[bool, bool]:
-        """Whether the client takes plain JSON, and whether it takes an event stream."""
-        return _accepted(self.headers.get(b"accept") or b"*/*")
 
     def gone(self) -> "asyncio.Task[None]":
         async def wait() -> None:
@@ -102,6 +102,11 @@ class Request:
     def close(self) -> None:
         if self._gone:
             self._gone.cancel()
+
+    def replied_at_once(self, body: bytes) -> bool:
+        """Send this JSON with status 200, if the connection has a quick way to do so."""
+        reply = self.scope.get("state", {}).get(REPLY_AT_ONCE)
+        return reply is not None and reply(self.send, body)
 
     async def respond(self, status: int, body: bytes = b"", headers: Sequence[Header] = ()) -> None:
         length = [] if status == 204 else [(b"content-length", b"%d" % len(body))]

@@ -7,8 +7,11 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from mcptoolforge._transports.http.requests import REPLY_AT_ONCE, Send
+
 _LARGEST_HEAD = 262_144
 _MOST_HELD = 16_384
+_REPLY = b"HTTP/1.1 200 OK\r\n%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 
 
 class _JoinedWrites:
@@ -58,15 +61,20 @@ class Protocol(HttpToolsProtocol):
     _due = math.inf
     _unread = math.inf
     _read_at = 0.0
+    # uvicorn's own headers, which it replaces each second for the date, and their bytes.
+    _default_headers: object = None
+    _default_lines = b""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.transport = _JoinedWrites(transport, self.loop)  # type: ignore[assignment]
         self._due = self.loop.time() + self.patience
+        self.app_state = {**self.app_state, REPLY_AT_ONCE: self._reply_at_once}
         self._check()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        del self.app_state[REPLY_AT_ONCE]
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -85,6 +93,25 @@ class Protocol(HttpToolsProtocol):
                 self.send_400_response("The request's headers are too large.")
         if cycle is None or cycle.response_complete:
             self._due = min(self._due, self.loop.time() + self.patience)
+
+    def _reply_at_once(self, send: Send, body: bytes) -> bool:
+        """Answer a POST with 200 and this JSON, in much less time than two ASGI messages take.
+
+        False means that nothing was written, and that the caller must use `send`.
+        """
+        cycle = self.cycle
+        if send != cycle.send or not cycle.keep_alive or len(body) > _MOST_HELD:
+            return False  # Middleware, or a later request on the connection, changes `send`.
+        if cycle.disconnected or cycle.response_started or self.flow.write_paused:
+            return False
+        if cycle.default_headers is not self._default_headers:
+            self._default_headers = cycle.default_headers
+            self._default_lines = b"".join(b"%b: %b\r\n" % each for each in cycle.default_headers)
+        cycle.response_started = cycle.response_complete = True
+        self.transport.write(_REPLY % (self._default_lines, len(body), body))
+        cycle.message_event.set()
+        self.on_response_complete()
+        return True
 
     def on_response_complete(self) -> None:
         if self.pipeline or self.transport.is_closing():

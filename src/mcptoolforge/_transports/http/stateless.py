@@ -106,7 +106,8 @@ class Stateless:
             status, headers = self._guard.status_of(call.refusal, request)
             status = _STATUS.get(call.refusal.code, status)
         if response.stream is None and (takes_json or status != 200):
-            await request.respond(status, reply, headers or ())
+            if status != 200 or not request.replied_at_once(reply):
+                await request.respond(status, reply, headers or ())
         else:
             response.open().end(reply)
             await response.writing

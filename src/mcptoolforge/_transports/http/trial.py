@@ -1,13 +1,14 @@
 """Our connection class leans on uvicorn's internals, so it is tried before it is trusted."""
 
 import asyncio
+import itertools
 import socket
 from typing import Any
 
 import uvicorn
 
 from mcptoolforge._calls.run import logger
-from mcptoolforge._transports.http.requests import Receive, Scope, Send
+from mcptoolforge._transports.http.requests import Receive, Request, Scope, Send
 
 _PATIENCE = 5.0
 # In pieces, so that a head which has only begun is met too.
@@ -33,14 +34,17 @@ async def choose_protocol(read_timeout: float) -> Any:
 
 
 async def _try_out(protocol_class: Any) -> None:
-    """Two requests on one connection, and then a refusal."""
+    """Requests on one connection, answered in each of two ways, and then a refusal."""
     from uvicorn.server import ServerState
 
     failures: list[Exception] = []
+    is_quick = itertools.cycle([True, False])
 
     async def echo(scope: Scope, receive: Receive, send: Send) -> None:
         body = (await receive())["body"]
         try:
+            if next(is_quick) and Request(scope, receive, send).replied_at_once(body):
+                return
             headers = [(b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": body})
