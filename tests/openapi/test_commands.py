@@ -44,6 +44,13 @@ def test_run_reads_and_writes_once_for_a_yes(tmp_path, service, flags):
     assert received == [("GET", "a:b", b""), ("POST", "a:b", b'{"name":"Rex"}')]
 
 
+def test_the_trail_is_read_without_the_address_of_the_service(tmp_path, flags):
+    assert invoke("call", "addPet", "name=Rex", "--yes", *flags, cwd=tmp_path).exit_code == 0
+    assert "addPet" in invoke("audit", *flags[:2], cwd=tmp_path).stdout
+    for command in ("grants", "sessions"):
+        assert invoke(command, *flags[:2], cwd=tmp_path).exit_code == 0
+
+
 def test_list_takes_a_url_and_a_filter(tmp_path, service):
     service.routes["/api.json"] = reply(PETS)
     flags = ["--openapi", f"{service.url}/api.json", "--read-only"]

@@ -8,10 +8,9 @@ from typing import Any
 import click
 
 from mcptoolforge._auth.login.listing import Listed, end_session, list_sessions
-from mcptoolforge._cli.stores import exists, stores_of
+from mcptoolforge._cli.stores import exists, owner_of_stores, stores_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
-from mcptoolforge._server import configure
 from mcptoolforge._store.store import Store
 
 _HEADINGS = ("ID", "PERSON", "SUBJECT", "CLIENT", "BEGAN", "RENEWED", "ENDS")
@@ -30,9 +29,7 @@ _TIMES = ("began", "renewed", "ends")
 @json_option
 def command(target: Target, name: str | None, to_end: str | None, as_json: bool) -> None:
     """List the people who are signed in, or end their logins."""
-    server = target.load()
-    configure(server, name)
-    stores = stores_of(server)
+    stores = stores_of(owner_of_stores(target, name))
     found: list[Listed] = []
     for store in stores:
         with contextlib.closing(store):
