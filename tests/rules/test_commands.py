@@ -6,7 +6,7 @@ import shlex
 import threading
 
 import pytest
-from support.project_cli import COMMAND, invoke, on_terminal, write
+from support.project_cli import COMMAND, invoke, on_terminal, spawn, write
 from support.stdio import wait_until
 
 import mcptoolforge as forge
@@ -244,3 +244,14 @@ def test_diff_reports_a_rule_that_was_loosened(run, tmp_path, old, new, is_loose
     write(tmp_path, files)
     result = run("diff", "old.json", "--file", "new.py")
     assert (result.exit_code, "loosened" in result.stdout) == (int(is_looser), is_looser)
+
+
+def test_calls_from_one_terminal_are_one_launch_however_they_are_spelled(tmp_path):
+    write(tmp_path, {"server.py": SHOP})
+    assert spawn("call", "refund", "order=1", "amount=5", cwd=tmp_path).stdout == "paid\n"
+    (tmp_path / "paid").unlink()
+    again = spawn("call", "--json", "refund", "amount=5", "order=1", cwd=tmp_path)
+    assert json.loads(again.stdout)["_meta"]["mcptoolforge/repeat"]
+    assert not (tmp_path / "paid").exists()
+    explained = spawn("explain", "--json", "refund", "order=1", "amount=5", cwd=tmp_path)
+    assert json.loads(explained.stdout)["decision"] == "repeat"

@@ -35,7 +35,8 @@ class Launch:
             self._folder = os.getcwd()
         except OSError:  # It has been deleted.
             self._folder = ""
-        self._flags = sys.argv[1:]
+        # A command that also takes a tool's arguments puts only the server's own flags here.
+        self.flags = sys.argv[1:]
         self._environment = os.environ.copy()
 
     @cached_property
@@ -46,5 +47,5 @@ class Launch:
             for name, value in self._environment.items()
             if name not in _CHANGE_AT_EACH_START
         }
-        described = [self._entrypoint, self._folder, self._flags, lasting]
+        described = [self._entrypoint, self._folder, self.flags, lasting]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()

@@ -29,7 +29,7 @@ class Run:
         self.name = name
         self.entrypoint = entrypoint
         self.settings = settings
-        self._launch = Launch(entrypoint)
+        self.launch = Launch(entrypoint)
         self.clock = Clock()
         self.subscribers: list[Subscriber] = []
         # Those that the environment asked for, which no server has declared.
@@ -64,7 +64,7 @@ class Run:
     @property
     def launch_digest(self) -> str | None:
         """None over HTTP: replicas differ in their environment, and are still one server."""
-        return self._launch.digest if self.transport == "stdio" else None
+        return self.launch.digest if self.transport == "stdio" else None
 
     @property
     def ask_host(self) -> bool:

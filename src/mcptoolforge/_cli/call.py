@@ -28,12 +28,17 @@ from mcptoolforge._engine.signals import wake_on_signals
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
 from mcptoolforge._server import dispatcher_of
+from mcptoolforge._signatures.decimals import as_written, with_all_digits
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 
 
 class _Text(str):
     """The value in `NAME=VALUE`, whose type its parameter decides."""
+
+
+class _Json(str):
+    """The value in `NAME:=JSON`, which is known to be valid."""
 
 
 def parse_arguments(ctx: click.Context, parameter: click.Parameter, words: Sequence[str]) -> JSON:
@@ -45,10 +50,14 @@ def parse_arguments(ctx: click.Context, parameter: click.Parameter, words: Seque
             raise click.BadParameter(f"{word!r} must be like NAME=VALUE or NAME:=JSON.")
         if name in arguments:
             raise click.BadParameter(f"{name!r} is given twice. A list is written {name}=[1,2].")
+        if name == left:
+            arguments[name] = _Text(value)
+            continue
         try:
-            arguments[name] = _Text(value) if name == left else _from_json(value)
+            _from_json(value)
         except ValueError as error:
             raise click.BadParameter(f"what follows {left + '='!r} is not JSON: {error}.") from None
+        arguments[name] = _Json(value)
     return arguments
 
 
@@ -77,6 +86,7 @@ def command(target: Target, tool: str, arguments: JSON, yes: bool, as_json: bool
         script = Script(functools.partial(answer, yes=yes))
         # The host is this terminal, which does show its questions.
         dispatcher = dispatcher_of(server, {"ask_host": True})
+        dispatcher.run.launch.flags = target.flags()
         with exiting_if_misconfigured():
             reply = asyncio.run(_call(dispatcher, tool, arguments, script))
     if "error" in reply:
@@ -114,15 +124,17 @@ def typed_arguments(tool: ToolSpec | None, arguments: JSON) -> JSON:
 
 
 def _typed(tool: ToolSpec | None, name: str, value: Any) -> Any:
-    if not isinstance(value, _Text):
+    if not isinstance(value, _Text | _Json):
         return value
     schema = tool.source.input_schema if tool else {}
-    if "string" in Place([schema], schema).child(name).types:
+    place = Place([schema], schema).child(name)
+    if isinstance(value, _Text) and "string" in place.types:
         return str(value)
     try:
-        return _from_json(value)
+        decoded = _from_json(value)
     except ValueError:
         return str(value)
+    return with_all_digits(decoded, as_written(value.encode(errors="replace")), place)
 
 
 def _echo_notice(heard: JSON | Asked) -> None:

@@ -58,6 +58,7 @@ def command(
         server = target.load()
         configure(server, name)
         dispatcher = dispatcher_of(server)
+        dispatcher.run.launch.flags = target.flags()
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
         empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, Role.SERVER)))
         dispatcher.run.borrow_store(next(filter(_knows_rules, stores), empty))

@@ -15,6 +15,7 @@ from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableError
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._tools.digits import restore_digits
 from mcptoolforge.errors import ProtocolError
 
 LARGEST_BATCH = 100
@@ -40,6 +41,7 @@ class Connection:
         except UnreadableError as error:
             self.refuse(error.request_id, error, respond)
             return None
+        restore_digits(message, data, self._dispatcher.toolbox)
         return self.accept(message, caller, self.listener.channel, respond)
 
     def accept(

@@ -20,6 +20,7 @@ from mcptoolforge._calls.settings import nearest_setting
 from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._signatures.decimals import place_with_decimals
 from mcptoolforge._tools import middleware
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.options import LIMITS
@@ -61,6 +62,7 @@ class ServedTool:
         self.ignored = ignored - spec.source.input_schema.get("properties", {}).keys()
         limits = [self.setting(name) for name in LIMITS]
         self._limits = Limits(spec.name, self._is_write, *limits) if any(limits) else None
+        self.decimals = place_with_decimals(spec.source.input_schema)
         self._shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = None
         self.is_wired = False
 

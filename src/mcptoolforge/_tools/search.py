@@ -82,6 +82,10 @@ class Search:
             tool.ui = {"visibility": ["model"]}
         return own + with_apps
 
+    def forwards(self, name: str) -> bool:
+        """Whether this is one of the tools that call another tool by its name."""
+        return name in self._forwards
+
     def target(self, name: str, sent: JSON, caller: Caller) -> tuple[ServedTool, JSON] | None:
         if name == self._finder.name:
             return self._finder, sent

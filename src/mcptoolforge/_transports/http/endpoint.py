@@ -8,6 +8,7 @@ from mcptoolforge._engine.connection import is_request
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import begin_stopping
 from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS
+from mcptoolforge._tools.digits import restore_digits
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.handshakes import Handshakes
 from mcptoolforge._transports.http.requests import RefusedError, Request, Traffic, unavailable
@@ -37,7 +38,9 @@ class Endpoint:
             raise RefusedError(406, "Accept must allow application/json or text/event-stream.")
         self._traffic.add(request)
         try:
-            message = await self._traffic.read_message(request)
+            message, source = await self._traffic.read_message(request)
+            restore_digits(message, source, self._dispatcher.toolbox)
+            del source  # It may be large, and the call may last.
             headers, version = request.headers, _version_in(message)
             is_stateless = headers.get(b"mcp-protocol-version") in _STATELESS
             if (

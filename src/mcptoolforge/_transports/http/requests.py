@@ -170,7 +170,8 @@ class Traffic:
         if self._is_sweeping:
             loop.call_later(_SWEEP_EVERY, self._sweep)
 
-    async def read_message(self, request: Request) -> Any:
+    async def read_message(self, request: Request) -> tuple[Any, bytes]:
+        """The message, and the bytes that it was decoded from."""
         kind = request.headers.get(b"content-type", b"")
         if kind != _JSON[1] and kind.partition(b";")[0].strip().lower() != _JSON[1]:
             # Any other type is one that a web page can post without asking first.
@@ -192,7 +193,7 @@ class Traffic:
         finally:
             request.is_reading = False
         try:
-            return jsonrpc.decode(body)
+            return jsonrpc.decode(body), body
         except jsonrpc.UnreadableError as error:
             if not body and b"upgrade" in request.headers:  # httptools has dropped the body.
                 reason = "Send no Upgrade header: set the client to HTTP/1.1."
