@@ -86,6 +86,28 @@ async def test_claims_take_one_commit_and_so_do_their_outcomes(store):
     assert [(await store.ledger.find(id)).result for id in "abcdefgh"] == list("abcdefgh")
 
 
+async def test_more_claims_than_one_statement_takes_are_all_won(store):
+    claims = [claim_of(store, f"{number:03}") for number in range(150)]
+    assert await claim_together(store, claims) == [Verdict.WON] * 150
+    assert await claimed(store) == [each.id for each in claims]
+
+
+async def test_the_time_for_which_the_loop_is_blocked_is_not_blamed_on_the_store(store):
+    store.database.backend.patience = 1.0
+    claiming = asyncio.create_task(store.ledger.claim(claim_of(store, "a")))
+    await asyncio.sleep(0)
+    time.sleep(1.1)
+    assert await claiming is Verdict.WON
+
+
+async def test_a_claim_fails_at_once_if_the_store_closes_in_its_turn(store):
+    claiming = asyncio.create_task(store.ledger.claim(claim_of(store, "a")))
+    await asyncio.sleep(0)
+    store.database.close()
+    with pytest.raises(StoreError, match="shutting down"):
+        await claiming
+
+
 @pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_no_claim_is_won_before_the_commit(store, replica):
     is_inserted, may_commit = threading.Event(), threading.Event()

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from mcptoolforge._store import heartbeat
 from mcptoolforge._store.claims import Claim, Ending, Stage
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.transactions import Transaction, insert_all
 
 _INSERT = (
     "INSERT INTO mcptoolforge_claims"
     " (id, expires, heartbeat, result, server, record, holder, stage, fingerprint, recovery)"
-    " VALUES (?, ?, :now, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    " VALUES {} ON CONFLICT DO NOTHING"
 )
+_MARKS = "(?, ?, :now, ?, ?, ?, ?, ?, ?, ?)"
 _MARK_ENDED = (
     "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?,"
     " fingerprint = ?, recovery = ?"
@@ -29,7 +30,7 @@ def insert(transaction: Transaction, server: str, claims: Sequence[Claim], now: 
             kept_until = max(kept_until, now + key.seconds)
         row = claim.id, kept_until, claim.result, server, claim.event.record, claim.holder
         rows.append((*row, stage.value, claim.fingerprint, claim.recovery))
-    return transaction.change_each(_INSERT, rows) == len(rows)
+    return insert_all(transaction, _INSERT, _MARKS, rows) == len(rows)
 
 
 def mark_ended(transaction: Transaction, ends: Sequence[tuple[Claim, Ending]]) -> bool:

@@ -64,6 +64,7 @@ class Database:
         self._reading = self._writing
         if backend.readers:
             self._reading = Lane(backend.readers, backend.connection, self._perform)
+        self._to_start: dict[asyncio.AbstractEventLoop, list[Callable[[], None]]] = {}
         self._logged: tuple[str, float] = "", 0.0
         self.closed = threading.Event()
         self.writes = 0
@@ -94,6 +95,7 @@ class Database:
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
 
+        lane: Lane
         timer: asyncio.TimerHandle
 
         def settle(value: Any, error: BaseException | None) -> None:
@@ -114,15 +116,42 @@ class Database:
             elif lane.abandon(job):
                 settle(None, self._failure(DatabaseError(self.backend.silence)))
 
+        def start() -> None:
+            nonlocal lane, timer
+            try:
+                lane = self._submit(job)
+            except Exception as error:
+                if not ended.done():
+                    ended.set_exception(error)
+            else:
+                timer = loop.call_later(self.backend.patience, check_deadline)
+
         job = Job(work, writes, deliver, part)
-        lane = self._submit(job)
-        timer = loop.call_later(self.backend.patience, check_deadline)
+        if part:
+            self._after_this_turn(loop, start)
+        else:
+            start()
         value, error = await ended
         if error:
             if on_doubt and job.has_begun_commit and isinstance(error, StoreError):
                 on_doubt(error)
             raise error
         return value
+
+    def _after_this_turn(self, loop: asyncio.AbstractEventLoop, start: Callable[[], None]) -> None:
+        """Queue the jobs of one turn of the loop back to back, so that they share a transaction.
+
+        Otherwise an idle thread would take the first of them alone.
+        """
+
+        def start_all() -> None:
+            for each in self._to_start.pop(loop):
+                each()
+
+        if loop not in self._to_start:
+            self._to_start[loop] = []
+            loop.call_soon(start_all)
+        self._to_start[loop].append(start)
 
     def transact(
         self, work: Callable[[Transaction], T], *, writes: bool = True, is_urgent: bool = False

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.transactions import Transaction, insert_all
 
 
 class Kind(enum.StrEnum):
@@ -46,14 +46,12 @@ class TrailEvent(NamedTuple):
 
 
 COLUMNS = ", ".join(TrailEvent._fields)
-_APPEND = (
-    f"INSERT INTO mcptoolforge_events (server, at, {COLUMNS})"
-    f" VALUES (?, :now{', ?' * len(TrailEvent._fields)})"
-)
+_APPEND = f"INSERT INTO mcptoolforge_events (server, at, {COLUMNS}) VALUES {{}}"
+_MARKS = f"(?, :now{', ?' * len(TrailEvent._fields)})"
 
 
 def append(transaction: Transaction, server: str, *events: TrailEvent) -> None:
-    transaction.change_each(_APPEND, [_row(server, event) for event in events])
+    insert_all(transaction, _APPEND, _MARKS, [_row(server, event) for event in events])
 
 
 def _row(server: str, event: TrailEvent) -> tuple[Any, ...]:

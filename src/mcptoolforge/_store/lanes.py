@@ -45,6 +45,8 @@ class Job:
     batch: "Batch | None" = None
     # From then on, a failure does not show that the work was rolled back.
     has_begun_commit = False
+    # Its deadline counts from when it is submitted.
+    waiting_since = 0.0
 
     def __init__(
         self,
@@ -58,7 +60,6 @@ class Job:
         self.deliver = deliver
         self.part = part
         self.stage = Stage.QUEUED
-        self.waiting_since = time.monotonic()
 
 
 class Batch:
@@ -115,6 +116,7 @@ class Lane:
         self._last_success = 0.0
 
     def submit(self, job: Job, is_urgent: bool = False) -> None:
+        job.waiting_since = time.monotonic()
         with self._lock:
             jobs = [job]
             if job.part:

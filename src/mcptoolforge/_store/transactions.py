@@ -59,3 +59,14 @@ class DatabaseError(Exception):
         super().__init__(cause)
         self.cause = cause
         self.detail = detail
+
+
+def insert_all(
+    transaction: Transaction, sql: str, marks: str, rows: Sequence[Sequence[Any]]
+) -> int:
+    """Run one INSERT, with `marks` for each row in place of its `{}`.
+
+    That costs far less than a statement for each row, and gives up the GIL only once.
+    """
+    values = [value for row in rows for value in row]
+    return transaction.change(sql.format(", ".join([marks] * len(rows))), *values)
