@@ -8,12 +8,8 @@ import pytest
 from mcptoolforge import MCPServer
 from mcptoolforge._cli import main
 from mcptoolforge._cli.project import KEYS
+from mcptoolforge.approvals import Inbox
 from mcptoolforge.errors import ConfigurationError
-
-
-class AnInbox:
-    def __attach_inbox__(self):
-        pass
 
 
 @pytest.mark.parametrize(
@@ -63,7 +59,7 @@ def test_any_collection_mapping_or_path_is_taken():
         cache_ttl=0,
         max_result_bytes=None,
         auth=None,
-        inbox=AnInbox(),
+        inbox=Inbox(),
         without_elicitation="page",
     )
     assert server.name == "s"

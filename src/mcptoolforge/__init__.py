@@ -29,6 +29,7 @@ from mcptoolforge._tools.middleware import (
 from mcptoolforge._tools.spec import Tool
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import (
+    ApprovalPendingError,
     ApprovalRequiredError,
     ConfigurationError,
     ConfirmationCancelledError,
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Answer",
+    "ApprovalPendingError",
     "ApprovalRequiredError",
     "Audio",
     "ConfigurationError",

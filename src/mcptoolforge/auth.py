@@ -21,12 +21,12 @@ __all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Login", "Pri
 
 
 class BearerTokens:
-    """Fixed tokens, each with its scopes and each a caller of its own.
+    """Fixed tokens. Each has a `Principal`, or just its scopes, and is then a caller of its own.
 
     An empty dict rejects every request.
     """
 
-    def __init__(self, tokens: Mapping[str, Collection[str]]) -> None:
+    def __init__(self, tokens: Mapping[str, Collection[str] | Principal]) -> None:
         if not isinstance(tokens, Mapping):
             raise ConfigurationError('Give a dict of tokens: BearerTokens({token: ["scope"]}).')
         self._key = secrets.token_bytes(32)
@@ -37,6 +37,9 @@ class BearerTokens:
                     f"Token {place} of BearerTokens must be visible ASCII characters. "
                     "Is it unset, or does it end in a newline?"
                 )
+            if isinstance(scopes, Principal):
+                self._principals[self._blinded(token)] = scopes
+                continue
             if not (isinstance(scopes, str) or is_string_list(scopes)):
                 raise ConfigurationError(f"The scopes of token {place} must be a list of strings.")
             subject = "token:" + hashlib.sha256(token.encode()).hexdigest()[:16]

@@ -3,6 +3,7 @@
 from typing import Any
 
 __all__ = [
+    "ApprovalPendingError",
     "ApprovalRequiredError",
     "ConfigurationError",
     "ConfirmOnReadError",
@@ -219,6 +220,14 @@ class UnknownActionError(ConfirmationError):
 
 class ElicitationFailedError(ConfirmationError):
     """The client could not put the question, or gave no answer in time."""
+
+
+class ApprovalPendingError(ConfirmationError):
+    """The write waits for other people's approval. `request` is the id of its request."""
+
+    def __init__(self, message: str, request: str) -> None:
+        super().__init__(message)
+        self.request = request
 
 
 class ApprovalRequiredError(ConfirmationError):

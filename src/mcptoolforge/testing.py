@@ -19,6 +19,8 @@ from mcptoolforge._calls.settings import Options
 from mcptoolforge._client.in_process import Asked, Peer, Reply, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
+from mcptoolforge._inbox.office import open_for_development
+from mcptoolforge._inbox.rehearsal import Rehearsal
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -172,6 +174,7 @@ class MCPTestClient:
         """Move the server's clock on, by seconds or by a time such as "24h". Tools keep theirs."""
         self._store.clock.ahead += seconds_in(by, "by")
         await self._ledger.beat_now()
+        await self._store.deciding.expire()
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop | None:
@@ -184,12 +187,16 @@ class MCPTestClient:
         if self._connected is None:
             dispatcher = shared or dispatcher_of(self.server, self._options)
             dispatcher.run.borrow_store(self._store)
-            implied, principal = dispatcher.run.settings.implied_scopes, self._principal
-            caller = Caller.of(principal, implied) if principal else LOCAL
+            open_for_development(dispatcher.run)
+            caller = self._caller_in(dispatcher)
             lists = self.progress, self.logs, self.asked, self.notifications
             peer = Peer(dispatcher, self._revision, caller, functools.partial(_note, *lists))
             self._connected = dispatcher, peer
         return self._connected
+
+    def _caller_in(self, dispatcher: Dispatcher) -> Caller:
+        implied = dispatcher.run.settings.implied_scopes
+        return Caller.of(self._principal, implied) if self._principal else LOCAL
 
     def _disconnect(self) -> None:
         if self._connected:
@@ -355,8 +362,35 @@ class MCPTestClient:
 
     async def approve_async(self, code: str, approved: bool = True) -> None:
         """Answer as a person would with `mcptoolforge approve CODE`."""
-        if not await self._store.approvals.decide(code, approved):
+        if not await self._store.deciding.answer_code(code, approved):
             raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
+
+    def _at_inbox(self) -> Rehearsal:
+        dispatcher = self._connect()[0]
+        return Rehearsal(dispatcher.run, self._caller_in(dispatcher))
+
+    async def list_approvals_async(self, status: str = "waiting") -> list[JSON]:
+        """The requests that this client's person sees in the inbox, the newest first.
+
+        Each is as the inbox's API gives it. `status` may also be "past", "all", or one such as
+        "declined".
+        """
+        return await self._at_inbox().requests(status)
+
+    async def decide_async(
+        self,
+        id: str,
+        decision: Literal["approve", "decline", "withdraw"] = "approve",
+        *,
+        note: str | None = None,
+        version: int | None = None,
+    ) -> JSON:
+        """Answer a request in the inbox as this client's person, and get it as it then stands.
+
+        If that was the last approval that it needed, this waits until the write has ended. What
+        the inbox would refuse raises `ConfirmationError`. `version` is the newest if left out.
+        """
+        return await self._at_home(self._at_inbox().decide(id, decision, note, version))
 
     async def audit_async(self, view: Literal["writes", "others", "all"] = "writes") -> list[JSON]:
         """The audit trail, oldest first. "others" are refusals, audited reads and rule changes."""
@@ -380,6 +414,8 @@ class MCPTestClient:
     get_prompt = _blocking(get_prompt_async)
     complete = _blocking(complete_async)
     approve = _blocking(approve_async)
+    list_approvals = _blocking(list_approvals_async)
+    decide = _blocking(decide_async)
     audit = _blocking(audit_async)
     settle = _blocking(settle_async)
     advance = _blocking(advance_async)

@@ -10,10 +10,10 @@ from support.stdio import wait_until
 
 from mcptoolforge import ApprovalRequiredError, MCPServer, StoreError
 from mcptoolforge._store import events, heartbeat, purging
-from mcptoolforge._store.approvals import Approval
 from mcptoolforge._store.claims import Claim, Ending, Stage
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.requests import Request
 from mcptoolforge._store.trail import Trail
 from mcptoolforge.testing import MCPTestClient
 
@@ -155,18 +155,20 @@ async def test_the_trail_is_read_whole_across_its_pages_and_formats(store):
 
 async def test_an_approval_is_answered_once_and_consumed_with_its_claim(store, replica):
     def request(store, binding, name, seconds=60):
-        wanted = Approval(name, name, "shop", "local", "pay", "?", "waiting", time.time() + seconds)
+        wanted = Request(name, name, "shop", "local", "pay", "?", "waiting", time.time() + seconds)
         return store.approvals.request([binding], wanted, event(name, "not asked", "x"))
 
     await request(store, "expired", "x", seconds=-1)
     requests = (request(each, "call", str(n)) for n, each in enumerate([store, replica] * 4))
-    [approval] = set(await asyncio.gather(*requests))
-    assert await replica.approvals.waiting() == [approval]
-    store.purge.run()
-    assert sql(store, "DELETE FROM mcptoolforge_approvals WHERE binding = 'expired'") == 0
-    answers = (each.approvals.decide(approval.code, True) for each in [store, replica] * 2)
+    ids = {each.id for each in await asyncio.gather(*requests)}
+    [approval] = await replica.approvals.waiting()
+    assert ids == {approval.id}
+    assert await replica.approvals.find(["expired"]) is None
+    answers = (each.deciding.answer_code(approval.code, True) for each in [store, replica] * 2)
     assert sum(await asyncio.gather(*answers)) == 1
-    await claim(store, approval.id, decision="approved")
+    wanted = await made(store, approval.id, decision="approved")
+    wanted.version = approval.version
+    await store.ledger.claim(wanted)
     assert (await replica.approvals.find(["call"])).status == "used"
 
 

@@ -50,7 +50,7 @@ class Office:
         """As `mcptoolforge approve` does, once it has its answer."""
         [code] = re.findall(r" approve (\w+) ", result["content"][0]["text"])
         with closing(opened(self.store)) as store:
-            assert asyncio.run(store.approvals.decide(code, approved))
+            assert asyncio.run(store.deciding.answer_code(code, approved))
 
 
 def question_of(result):

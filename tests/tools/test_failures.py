@@ -74,6 +74,7 @@ ARGUMENTS = {
     "MissingCapabilityError": ("No forms.", {"elicitation": {}}),
     "InsufficientScopeError": (["orders:write"],),
     "ApprovalRequiredError": ("Approve it.", "a1b2"),
+    "ApprovalPendingError": ("It waits.", "a1b2"),
     "RuleRefusedError": ("Too much.", "deny (rule 1 in the code)"),
 }
 

@@ -25,6 +25,10 @@ class AuthService(Protocol):
     @property
     def routes(self) -> Sequence[Route]: ...
 
+    @property
+    def browser_routes(self) -> Sequence[Route]:
+        """Those of `routes` that `visitor` needs."""
+
     def recall(self, authorization: bytes) -> Caller | None:
         """The caller with this header, if that is known without `verify`. Every call asks."""
 
@@ -35,3 +39,14 @@ class AuthService(Protocol):
 
     async def provider_token(self, principal: Principal) -> str:
         """The caller's own token at the identity provider."""
+
+    def session_of(self, principal: Principal) -> str | None: ...
+
+    async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:
+        """Ask the provider again. None if the session has ended. It raises `ConnectionError`."""
+
+    async def keep(self, session_id: str, seconds: float) -> None:
+        """Keep a visitor's session for `principal_now`, even after their cookie has expired."""
+
+    async def sign_out(self, session_id: str, response: Response) -> None:
+        """End a visitor's cookie. What they have approved still counts."""

@@ -3,7 +3,7 @@
 import asyncio
 import enum
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.run import Run
@@ -13,6 +13,9 @@ from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._questions.journal import Journal
 from mcptoolforge.errors import ProtocolError
+
+if TYPE_CHECKING:
+    from mcptoolforge._store.requests import Request
 
 NO_HEADERS: Mapping[str, str] = {}
 # In place of a tool's value, when the call has none of its own.
@@ -103,6 +106,10 @@ class RunningTask(Protocol):
     @property
     def ask_host(self) -> bool: ...
 
+    @property
+    def approved(self) -> "Request | None":
+        """The request that other people have approved, if this task is the one that runs it."""
+
     async def begin(self, call: "Call") -> None:
         """Just before the body. It raises if this start of the task may not run it."""
 
@@ -113,6 +120,14 @@ class Deferrer(Protocol):
     async def has_task(self, call: "Call") -> bool: ...
 
     async def start(self, call: "Call") -> Outcome: ...
+
+
+class Waiting(NamedTuple):
+    """A round has ended because the caller's own yes is awaited in the store."""
+
+    request: "Request"
+    # Whether the person has just agreed to open the inbox, so that an answer may come soon.
+    is_on_its_way: bool
 
 
 class CalledTool(Protocol):
@@ -141,6 +156,9 @@ class Call:
     journal: Journal | None = None
     # Set when the call is handed to a task.
     deferrer: Deferrer | None = None
+    waiting: Waiting | None = None
+    # For a call that is put to other people: its made defaults, by the digest of its arguments.
+    kept_defaults: JSON | None = None
     progress = float("-inf")
     threads_held = 0
     # Work that goes on after the call was cancelled: a thread, or a claimed write.
@@ -184,6 +202,14 @@ class Call:
         client = self.client
         is_reachable = client.revision.stateless or self.channel.can_send
         return Abilities(client.revision, client.capabilities if is_reachable else {})
+
+    @property
+    def wants_cards(self) -> bool:
+        """Whether this client could confirm a write in a card, and in no dialog of its own."""
+        client, run = self.client, self.run
+        if not (client.shows_apps and run.may_show_cards):
+            return False
+        return not (run.ask_host and Abilities(client.revision, client.capabilities).can_show_forms)
 
     @property
     def is_cancelled(self) -> bool:

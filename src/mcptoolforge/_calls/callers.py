@@ -60,6 +60,19 @@ class Caller:
             return json.dumps([self.principal.issuer, self.principal.subject])
         return "local" if self.scopes is None else "anonymous"
 
+    @property
+    def is_anonymous(self) -> bool:
+        return self.principal is None and self.scopes is not None
+
+    @property
+    def name(self) -> str:
+        """For people to read. It decides nothing."""
+        if self.principal is None:
+            return self.identity
+        claims = self.principal.claims
+        names = [claims.get(key) for key in ("email", "preferred_username", "login", "name")]
+        return next((each for each in names if isinstance(each, str)), self.principal.subject)
+
     def may(self, scopes: Collection[str]) -> bool:
         return self.scopes is None or self.scopes.issuperset(scopes)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcptoolforge._calls.events import Subscriber
+from mcptoolforge._calls.inbox import OpenInbox
 from mcptoolforge._calls.launch import Launch
 from mcptoolforge._calls.pool import ThreadPool
 from mcptoolforge._calls.settings import Settings
@@ -45,6 +46,8 @@ class Run:
         self.transport = "stdio"
         # Set by the HTTP transport, if `auth` is a provider.
         self.auth: AuthService | None = None
+        # Set over HTTP if there is an `inbox`, and by the console and the test client.
+        self.inbox: OpenInbox | None = None
         self.has_workers = False
         # Set by the stdio transport, whose one connection lasts as long as the run.
         self.has_one_client = False
@@ -58,8 +61,14 @@ class Run:
 
     @property
     def without_elicitation(self) -> str:
-        default = "approve" if self.transport == "stdio" else "refuse"
+        default = "approve" if self.transport == "stdio" or self.inbox else "refuse"
         return self.settings.without_elicitation or default
+
+    @property
+    def may_show_cards(self) -> bool:
+        """Over HTTP the operator must choose this, since a remote host sees the card's secret."""
+        default = "approve" if self.transport == "stdio" else None
+        return (self.settings.without_elicitation or default) in ("approve", "page")
 
     @property
     def launch_digest(self) -> str | None:

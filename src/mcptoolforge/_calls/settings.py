@@ -69,7 +69,7 @@ _AUTH = Must(
 )
 _INBOX = Must(
     "an Inbox from mcptoolforge.approvals",
-    meeting(lambda inbox: hasattr(inbox, "__attach_inbox__")),
+    meeting(lambda inbox: hasattr(inbox, "__inbox_config__")),
     is_secret=True,
 )
 

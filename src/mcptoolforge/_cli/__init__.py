@@ -24,6 +24,7 @@ _COMMANDS = {
     "inspect": ("inspect", "command"),
     "call": ("call", "command"),
     "approve": ("approve", "command"),
+    "inbox": ("inbox", "command"),
     "audit": ("audit", "command"),
     "sessions": ("sessions", "command"),
     "explain": ("explain", "command"),

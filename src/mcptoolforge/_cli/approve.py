@@ -11,7 +11,7 @@ import click
 from mcptoolforge._cli.stores import exists, likely_stores, named_store, stores_of
 from mcptoolforge._cli.target import choose_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line
-from mcptoolforge._store.approvals import Approval
+from mcptoolforge._store.requests import Request
 from mcptoolforge._store.store import Store
 from mcptoolforge.errors import StoreError
 
@@ -53,7 +53,7 @@ def _stores(url: str | None, file: str | None) -> Iterable[Store]:
 
 def _waiting(
     stores: Iterable[Store], stack: contextlib.ExitStack, is_lenient: bool
-) -> Iterator[tuple[Store, Approval]]:
+) -> Iterator[tuple[Store, Request]]:
     seen = set()
     for store in stores:
         stack.callback(store.close)
@@ -68,7 +68,7 @@ def _waiting(
             echo(f"Skipped: {error}", err=True)
 
 
-def _echo_waiting(approvals: list[Approval]) -> None:
+def _echo_waiting(approvals: list[Request]) -> None:
     if not approvals:
         echo("Nothing is waiting for approval.")
         return
@@ -80,11 +80,11 @@ def _echo_waiting(approvals: list[Approval]) -> None:
     echo("\nAnswer one with: mcptoolforge approve CODE")
 
 
-def _decide(store: Store, approval: Approval) -> None:
+def _decide(store: Store, approval: Request) -> None:
     about = f"Server {approval.server}, tool {approval.tool}, caller {approval.caller}"
     paragraphs = filter(None, (one_line(about), approval.warning, approval.question))
     approved = ask_yes_or_no("\n\n".join(paragraphs) + "\n")
-    if not asyncio.run(store.approvals.decide(approval.code, approved)):
+    if not asyncio.run(store.deciding.answer_code(approval.code, approved)):
         raise click.ClickException(
             "That request expired, changed or was answered meanwhile. Your answer was not recorded."
         )

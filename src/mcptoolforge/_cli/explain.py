@@ -91,7 +91,7 @@ async def _explain(
     # Another server's tools are not known until it is connected.
     needs_hooks = start or bool(dispatcher.relays) or _conditions_need_hooks(dispatcher, name)
     async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
-        dispatcher.check()
+        dispatcher.toolbox.check()
         served = dispatcher.toolbox.find(name, LOCAL)
         caller = LOCAL
         if principal:

@@ -13,6 +13,8 @@ def rule_line(rule: JSON) -> str:
         words.append(f"of {rule['limit']} {what} per {rule['per']}")
     elif rule["rule"] == "grant":
         words.append(f"of {rule['calls']} calls")
+    elif rule["rule"] == "approval":
+        words.append(f"by {rule['count']} of {rule['by']}")
     if "within" in rule:
         words.append(f"within {spelled_out(rule['within'])}")
     if "when" in rule:

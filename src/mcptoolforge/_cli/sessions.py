@@ -1,16 +1,15 @@
 """`mcptoolforge sessions`: who is signed in through `Login`, and ending that."""
 
 import asyncio
-import contextlib
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from mcptoolforge._auth.login.listing import Listed, end_session, list_sessions
-from mcptoolforge._cli.stores import exists, owner_of_stores, stores_of
+from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_target
-from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
+from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, person_at_terminal
 from mcptoolforge._store.store import Store
 
 _HEADINGS = ("ID", "PERSON", "SUBJECT", "CLIENT", "BEGAN", "RENEWED", "ENDS")
@@ -19,7 +18,7 @@ _TIMES = ("began", "renewed", "ends")
 
 @click.command()
 @with_target
-@click.option("--name", help="The name that the server was run under, if --name gave it one.")
+@name_option
 @click.option(
     "--end",
     "to_end",
@@ -29,11 +28,10 @@ _TIMES = ("began", "renewed", "ends")
 @json_option
 def command(target: Target, name: str | None, to_end: str | None, as_json: bool) -> None:
     """List the people who are signed in, or end their logins."""
-    stores = stores_of(owner_of_stores(target, name))
     found: list[Listed] = []
-    for store in stores:
-        with contextlib.closing(store):
-            found += asyncio.run(_handle(store, to_end)) if exists(store) else []
+    with stores_for(target, name) as stores:
+        for store in filter(exists, stores):
+            found += asyncio.run(_handle(store, to_end))
     place = stores[0].database.location or "a memory store"
     if to_end is not None and not found:
         raise click.ClickException(
@@ -55,7 +53,7 @@ async def _handle(store: Store, to_end: str | None) -> list[Listed]:
         return sessions
     chosen = [each for each in sessions if _is_named(each, to_end)]
     for session in chosen:
-        await end_session(store.records, session.id)
+        await end_session(store, session, person_at_terminal())
     return chosen
 
 

@@ -18,10 +18,12 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resources
 from mcptoolforge._catalog.subscriptions import Notices
 from mcptoolforge._engine import bridge, handshake
+from mcptoolforge._engine.asking import Asking
 from mcptoolforge._extensions.extension import Extension
 from mcptoolforge._extensions.relay import Relay
 from mcptoolforge._extensions.tasks.extension import TasksExtension
 from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, RequestId, present
 from mcptoolforge._protocol.outcomes import Outcome, Renderer, error_outcome
@@ -29,6 +31,7 @@ from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS, TARGET_PAR
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.seal import Binding, seal, unseal
 from mcptoolforge._signatures.privacy import redacted_arguments
+from mcptoolforge._tools.own_names import CARD_TOOL
 from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import MCPToolForgeError, ProtocolError
 
@@ -68,6 +71,12 @@ class Dispatcher:
             **{m: each.page for m, each in zip(revisions.LISTS, self._listings, strict=True)},
             **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
         }
+        self._asking = asking = Asking(self, self._converse)
+        for method, wrap in (
+            ("tools/list", asking.list_tools),
+            ("resources/read", asking.read_resource),
+        ):
+            self._bare_handlers[method] = partial(wrap, self._bare_handlers[method])
         self._handlers = self._bare_handlers
         self._add(tasks)
         self.changed("wiring", None)
@@ -122,6 +131,7 @@ class Dispatcher:
 
     def changed(self, what: str, uri: str | None) -> None:
         self.toolbox.changed(what)
+        self._asking.forget_lists()
         if what == "wiring":
             family = self.registry.family()
             subscribers = [each for registry in family for each in registry.subscribers]
@@ -138,9 +148,11 @@ class Dispatcher:
                 listing.forget()
         self.notices.changed(what.replace("resourceTemplates", "resources"), uri)
 
-    def capabilities(self) -> JSON:
+    def capabilities(self, call: Call | None = None) -> JSON:
         extensions = {key: each for relay in self.relays for key, each in relay.extensions.items()}
         extensions |= present(**{each.id: each.capability() for each in self.extensions})
+        if call and self._asking.cards_for(call):
+            extensions[APPS_EXTENSION] = {"mimeTypes": [PAGE_TYPE]}
         # All of them, always: anything can be added while the server runs.
         return present(
             tools={"listChanged": True},
@@ -153,8 +165,10 @@ class Dispatcher:
 
     async def _discover(self, call: Call) -> Outcome:
         settings = self.run.settings
-        fields = {"supportedVersions": list(REVISIONS), "capabilities": self.capabilities()}
-        fields |= cache_hints(settings, is_private=bool(settings.auth))
+        fields = {"supportedVersions": list(REVISIONS), "capabilities": self.capabilities(call)}
+        fields |= cache_hints(
+            settings, is_private=bool(settings.auth or self._asking.cards_for(call))
+        )
         return Outcome(fields | present(instructions=self.instructions))
 
     def admit(
@@ -190,16 +204,26 @@ class Dispatcher:
     async def answer(self, call: Call) -> bytes:
         """The reply. Only a cancellation is raised."""
         try:
-            outcome = await (self._observed(call) if self.run.subscribers else self._round(call))
-            while outcome.kind == "input_required" and not call.client.revision.stateless:
-                await bridge.put_questions(call, outcome.fields["inputRequests"])
-                outcome = await self.round(call)
+            if call.params.get("name") == CARD_TOOL:
+                outcome = await self._asking.answer_card(call)
+            else:
+                outcome = await self._converse(call)
+                if call.waiting:
+                    outcome = await self._asking.see_through(call, outcome)
             return jsonrpc.result_reply(call.id, self.render(outcome, call.client.revision))
         except ProtocolError as error:
             call.refusal = error
             return jsonrpc.error_reply(call.id, error)
         finally:
             call.stage = Stage.ANSWERED
+
+    async def _converse(self, call: Call) -> Outcome:
+        """One round, or for a handshake client, as many as its questions take."""
+        outcome = await (self._observed(call) if self.run.subscribers else self._round(call))
+        while outcome.kind == "input_required" and not call.client.revision.stateless:
+            await bridge.put_questions(call, outcome.fields["inputRequests"])
+            outcome = await self.round(call)
+        return outcome
 
     async def round(self, call: Call) -> Outcome:
         """One pass through the handler. It raises only `ProtocolError`, or a cancellation."""

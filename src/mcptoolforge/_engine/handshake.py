@@ -29,7 +29,7 @@ class Server(Protocol):
     @property
     def instructions(self) -> str | None: ...
 
-    def capabilities(self) -> JSON: ...
+    def capabilities(self, call: Call) -> JSON: ...
 
 
 def client_for(method: str, params: JSON, known: Client | None) -> Client:
@@ -57,7 +57,7 @@ def checked_level(level: Any) -> str:
 
 
 async def _initialize(server: Server, call: Call) -> Outcome:
-    capabilities = server.capabilities()
+    capabilities = server.capabilities(call)
     extensions = capabilities.pop("extensions", {})
     if APPS_EXTENSION in extensions and call.client.shows_apps:
         capabilities["extensions"] = {APPS_EXTENSION: extensions[APPS_EXTENSION]}

@@ -49,6 +49,8 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         stack.push_async_callback(_drain, dispatcher)
         for extension in dispatcher.extensions:
             extension.start()
+        if dispatcher.run.inbox:
+            dispatcher.run.inbox.start()
         dispatcher.toolbox.guards.start(dispatcher.toolbox.served())
         yield
 
@@ -161,6 +163,8 @@ async def _drain(dispatcher: Dispatcher) -> None:
         await asyncio.wait(late, timeout=0.2)
     for extension in dispatcher.extensions:
         await extension.stop()
+    if run.inbox:
+        await run.inbox.stop()
     await dispatcher.toolbox.guards.stop()
 
 

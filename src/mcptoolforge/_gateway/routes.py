@@ -18,7 +18,7 @@ from mcptoolforge._gateway.messages import error_for, outcome_of, without_our_me
 from mcptoolforge._gateway.mirror import Mirror, UpstreamEntry
 from mcptoolforge._gateway.tools import UpstreamTool
 from mcptoolforge._protocol import revisions
-from mcptoolforge._protocol.apps import PAGE_SCHEME
+from mcptoolforge._protocol.apps import CARD_URI, PAGE_SCHEME
 from mcptoolforge._protocol.jsonrpc import (
     INTERNAL_ERROR,
     JSON,
@@ -122,6 +122,8 @@ class Routes:
 
     async def _read_resource(self, own: Handler, call: Call) -> Outcome:
         uri = string_param(call.params, "uri")
+        if uri == CARD_URI:  # The page at this address gets tickets, so no upstream may serve it.
+            return await own(call)
         if self._entry("resources", uri) is None:
             try:
                 return await own(call)

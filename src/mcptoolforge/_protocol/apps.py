@@ -5,6 +5,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 APPS_EXTENSION = "io.modelcontextprotocol/ui"
 PAGE_TYPE = "text/html;profile=mcp-app"
 PAGE_SCHEME = "ui://"
+CARD_URI = "ui://mcptoolforge/confirmation-card"
 # How our script begins in a page. The prefix of the server's tools comes next.
 SCRIPT_START = '<script data-mcptoolforge-prefix="'
 

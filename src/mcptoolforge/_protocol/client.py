@@ -51,6 +51,11 @@ class Abilities(NamedTuple):
             return False
         return "form" in modes or "url" not in modes
 
+    @property
+    def can_open_urls(self) -> bool:
+        modes = self.declared("elicitation") or ()
+        return "url" in modes and "url question" not in self.revision.lacks
+
     def has_extension(self, extension: str) -> bool:
         if "extensions" in self.revision.lacks:
             return False

@@ -6,7 +6,16 @@ from typing import Literal, NamedTuple
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._rules.conditions import Condition, PythonCondition
-from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once, Rule, seconds_in
+from mcptoolforge._rules.kinds import (
+    Approval,
+    Budget,
+    Deciding,
+    Deny,
+    Grant,
+    Once,
+    Rule,
+    seconds_in,
+)
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 
@@ -65,7 +74,9 @@ class BoundRule(NamedTuple):
             fields |= present(argument=rule.argument, limit=f"{rule.limit:f}", per=rule.per)
         elif isinstance(rule, Grant):
             fields["calls"] = rule.calls
-        if isinstance(rule, Once | Budget | Grant):
+        elif isinstance(rule, Approval):
+            fields |= {"by": rule.by, "count": rule.count}
+        if isinstance(rule, Once | Budget | Grant | Approval):
             fields["within"] = seconds_in(rule.within)
         return fields
 
@@ -76,7 +87,7 @@ def from_code(rules: object, arguments: Collection[str]) -> list[BoundRule]:
         raise UnservableError("rules must be a list of rules from mcptoolforge.rules")
     bound = []
     for number, rule in enumerate(rules, 1):
-        when = rule.when if isinstance(rule, Allow | Ask | Deny) else None
+        when = rule.when if isinstance(rule, Deciding) else None
         condition = PythonCondition(when) if when else None
         bound.append(BoundRule(rule, "code", f"rule {number} in the code", condition))
         for name in () if condition else bound[-1].required:

@@ -11,7 +11,17 @@ from mcptoolforge._calls.settings import RuleSources, is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import Condition
-from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once, Rule
+from mcptoolforge._rules.kinds import (
+    Allow,
+    Approval,
+    Ask,
+    Budget,
+    Deciding,
+    Deny,
+    Grant,
+    Once,
+    Rule,
+)
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
@@ -21,6 +31,7 @@ _TOP_KEYS = ("rules", "reads", "writes")
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when",)),
     "ask": ((), ("when",)),
+    "approval": (("by",), ("when", "count", "within")),
     "deny": ((), ("when", "reason")),
     "once": (("within",), ("arguments",)),
     "budget": (("limit", "within"), ("argument", "per")),
@@ -121,6 +132,9 @@ def _rule(table: Mapping[str, Any]) -> Rule:
         return Budget(table.get("argument"), table["limit"], within, table.get("per", "caller"))
     if kind == "grant":
         return Grant(table["calls"], within)
+    if kind == "approval":
+        waits: dict[str, Any] = {"within": within} if "within" in table else {}
+        return Approval(table["by"], table.get("count", 1), **waits)
     if kind == "deny":
         return Deny(table.get("reason", _NO_REASON))
     return Allow() if kind == "allow" else Ask()
@@ -147,7 +161,7 @@ def _condition(text: object) -> Condition | None:
 def applies(rule: BoundRule, names: Collection[str], is_write: bool) -> bool:
     """`names` are those that one tool goes by."""
     if rule.tools is None:
-        return is_write or isinstance(rule.rule, Allow | Ask | Deny)
+        return is_write or isinstance(rule.rule, Deciding)
     return any(fnmatchcase(name, pattern) for pattern in rule.tools for name in names)
 
 

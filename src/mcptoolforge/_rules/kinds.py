@@ -13,6 +13,7 @@ Duration = str | float | timedelta
 When = Callable[..., Any] | None
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_MOST_APPROVERS = 100
 _LONGEST = 100 * 365 * 86_400
 
 
@@ -70,6 +71,31 @@ class Ask:
     when: When = None
 
     def __post_init__(self) -> None:
+        _check_when(self.when)
+
+
+@dataclasses.dataclass(frozen=True)
+class Approval:
+    """Other people must agree: `count` of them, who hold the scope `by`, within that time.
+
+    The caller is not asked, and never counts. Once it is approved, the write runs by itself.
+    """
+
+    by: str
+    count: int = 1
+    within: Duration = "24h"
+    when: When = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.by, str) and self.by.split() == [self.by]):
+            raise ConfigurationError(
+                f'by must be the one scope that approvers hold, such as "finance", not {self.by!r}.'
+            )
+        if type(self.count) is not int or not 0 < self.count <= _MOST_APPROVERS:
+            raise ConfigurationError(
+                f"count must be a whole number from 1 to {_MOST_APPROVERS}, not {self.count!r}."
+            )
+        seconds_in(self.within)
         _check_when(self.when)
 
 
@@ -146,4 +172,6 @@ class Grant:
         seconds_in(self.within)
 
 
-Rule = Allow | Ask | Deny | Once | Budget | Grant
+# These decide a call, each if its condition holds.
+Deciding = Allow | Ask | Approval | Deny
+Rule = Deciding | Once | Budget | Grant

@@ -11,7 +11,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule, is_argument
 from mcptoolforge._rules.conditions import Facts
 from mcptoolforge._rules.files import unusable
-from mcptoolforge._rules.kinds import Allow, Ask, Budget, Deny, Grant, Once
+from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deciding, Deny, Grant, Once
 from mcptoolforge._signatures.equality import named_parts
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.repairs import Place
@@ -23,10 +23,14 @@ _MISSING = object()
 
 class Decision(enum.Enum):
     DENY = "deny"
+    APPROVAL = "approval"
     ASK = "ask"
     ALLOW = "allow"
     # No rule matches, so the tool behaves as it was declared.
     AS_DECLARED = "as declared"
+
+
+_STRICTEST_FIRST = ((Approval, Decision.APPROVAL), (Ask, Decision.ASK), (Allow, Decision.ALLOW))
 
 
 class Ruling(NamedTuple):
@@ -52,7 +56,9 @@ class Rulebook:
         self.once = [(each, each.rule) for each in rules if isinstance(each.rule, Once)]
         self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
         self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
-        self.can_gate = any(isinstance(each.rule, Ask | Once | Budget) for each in rules)
+        self.can_ask = any(isinstance(each.rule, Ask) for each in rules)
+        self.has_approvals = any(isinstance(each.rule, Approval) for each in rules)
+        self.can_gate = self.can_ask or self.has_approvals or self.has_limits
         self._schema = Place([unchecked_schema], unchecked_schema) if unchecked_schema else None
         for each in rules:
             for name in each.required:
@@ -89,7 +95,7 @@ class Rulebook:
         """The strictest kind that matches wins, whatever the order."""
         matching = []
         for rule in self.rules:
-            if isinstance(rule.rule, Allow | Ask | Deny):
+            if isinstance(rule.rule, Deciding):
                 holds = await self._holds(rule, facts)
                 if holds is None:
                     reason = "One of its rules could not be judged. The server's log says why."
@@ -99,7 +105,7 @@ class Rulebook:
         for rule in matching:
             if isinstance(rule.rule, Deny):
                 return Ruling(Decision.DENY, [rule], rule.rule.reason)
-        for kind, decision in ((Ask, Decision.ASK), (Allow, Decision.ALLOW)):
+        for kind, decision in _STRICTEST_FIRST:
             rules = [rule for rule in matching if isinstance(rule.rule, kind)]
             if rules:
                 return Ruling(decision, rules)

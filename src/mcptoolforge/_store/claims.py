@@ -17,6 +17,8 @@ class Verdict(enum.Enum):
     EXPIRED = enum.auto()
     # A key, a budget or a grant is no longer as it was when the rules were judged.
     OVERTAKEN = enum.auto()
+    # The request that had the yes was withdrawn, or has changed.
+    WITHDRAWN = enum.auto()
     # Only for a write with no gate: another round of the same call is running its body.
     BUSY = enum.auto()
 

@@ -69,11 +69,22 @@ def _format_2(transaction: Transaction) -> None:
     number = "INTEGER" if transaction.dialect == "sqlite" else "BIGINT GENERATED ALWAYS AS IDENTITY"
     for column in ("pause TEXT", "paused_until DOUBLE PRECISION"):
         transaction.change(f"ALTER TABLE mcptoolforge_claims ADD COLUMN {column}")
+    for column in (
+        *("warning TEXT", "version INTEGER NOT NULL DEFAULT 1", "person TEXT", "task TEXT"),
+        *("asked DOUBLE PRECISION NOT NULL DEFAULT 0", "audience TEXT NOT NULL DEFAULT ''"),
+        *("about TEXT NOT NULL DEFAULT '{}'", "answers TEXT NOT NULL DEFAULT '[]'"),
+    ):
+        transaction.change(f"ALTER TABLE mcptoolforge_approvals ADD COLUMN {column}")
     compact = " WITHOUT ROWID" if transaction.dialect == "sqlite" else ""
     for statement in (
         "CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint)"
         " WHERE fingerprint IS NOT NULL",
-        "ALTER TABLE mcptoolforge_approvals ADD COLUMN warning TEXT",
+        "CREATE INDEX mcptoolforge_approvals_id ON mcptoolforge_approvals (id)",
+        "CREATE INDEX mcptoolforge_approvals_asked ON mcptoolforge_approvals (server, asked, id)",
+        "CREATE INDEX mcptoolforge_approvals_status"
+        " ON mcptoolforge_approvals (server, status, expires)",
+        "CREATE INDEX mcptoolforge_approvals_caller"
+        " ON mcptoolforge_approvals (server, caller, status)",
         "ALTER TABLE mcptoolforge_meta ADD COLUMN salt TEXT",
         f"CREATE TABLE mcptoolforge_events (number {number} PRIMARY KEY, server TEXT NOT NULL,"
         " at DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL, record TEXT NOT NULL, caller TEXT,"
@@ -100,7 +111,7 @@ def _format_2(transaction: Transaction) -> None:
         f"CREATE TABLE mcptoolforge_budgets (name TEXT PRIMARY KEY, total TEXT NOT NULL){compact}",
         "CREATE TABLE mcptoolforge_grants (binding TEXT PRIMARY KEY, id TEXT NOT NULL UNIQUE,"
         " server TEXT NOT NULL, caller TEXT NOT NULL, tool TEXT NOT NULL,"
-        " calls_left INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL)",
+        " calls_left INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL, person TEXT)",
     ):
         transaction.change(statement)
     transaction.change("UPDATE mcptoolforge_meta SET salt = ?", secrets.token_hex(32))

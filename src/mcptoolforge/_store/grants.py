@@ -26,6 +26,8 @@ class StoredGrant(NamedTuple):
     tool: str
     calls_left: int
     expires: float
+    # The caller, as `Inbox(identify=)` has them.
+    person: str | None
 
 
 def find(transaction: Transaction, bindings: Sequence[str]) -> dict[str, str]:
@@ -45,11 +47,12 @@ def use(transaction: Transaction, grant_id: str) -> bool:
 def give(transaction: Transaction, server: str, grant: NewGrant, claimed: TrailEvent) -> None:
     """It replaces the caller's earlier grant, so that ticks do not add up."""
     transaction.change(
-        "INSERT INTO mcptoolforge_grants (binding, id, server, caller, tool, calls_left, expires)"
-        " VALUES (?, ?, ?, ?, ?, ?, :now + ?) ON CONFLICT (binding) DO UPDATE"
+        "INSERT INTO mcptoolforge_grants"
+        " (binding, id, server, caller, tool, calls_left, expires, person)"
+        " VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?) ON CONFLICT (binding) DO UPDATE"
         " SET id = excluded.id, calls_left = excluded.calls_left, expires = excluded.expires",
         *(grant.binding, grant.id, server, claimed.caller, claimed.tool, grant.calls),
-        grant.seconds,
+        *(grant.seconds, claimed.details.get("person")),
     )
 
 
@@ -64,6 +67,11 @@ class Grants(Tables):
             self.server,
         )
         return list(map(StoredGrant._make, rows))
+
+    async def revoke_all(self, caller: str, by: str) -> None:
+        for grant in await self.standing():
+            if grant.caller == caller:
+                await self.revoke(grant, by)
 
     @transactional(writes=True)
     def revoke(self, transaction: Transaction, grant: StoredGrant, by: str) -> bool:

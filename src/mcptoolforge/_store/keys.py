@@ -11,6 +11,7 @@ from mcptoolforge._store.locations import POSTGRES_SCHEMES
 from mcptoolforge.errors import ConfigurationError
 
 VARIABLE = "MCPTOOLFORGE_KEYS"
+HOW_TO_MAKE_ONE = 'To make a key: python -c "import secrets; print(secrets.token_urlsafe(32))"'
 _SHORTEST = 32
 
 
@@ -43,8 +44,7 @@ def _parsed(text: str, source: str) -> list[str]:
     if not keys or any(len(key) < _SHORTEST for key in keys):
         raise ConfigurationError(
             f"Each key in {source} needs {_SHORTEST} characters or more. Put commas between "
-            'them, the newest first. To make one: python -c "import secrets; '
-            'print(secrets.token_urlsafe(32))"'
+            f"them, the newest first. {HOW_TO_MAKE_ONE}"
         )
     return keys
 

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
-from mcptoolforge._store import claim_rows, events, grants, heartbeat, holds
+from mcptoolforge._store import claim_rows, events, grants, heartbeat, holds, requests
 from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Standing, Stored, Verdict
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import Kind, TrailEvent
@@ -79,9 +79,8 @@ class Ledger(Tables):
         if claim.needs:
             self._take(transaction, claim, claim.needs, now)
         events.append(transaction, self.server, claim.event)
-        if claim.event.decision == "approved":
-            sql = "UPDATE mcptoolforge_approvals SET status = 'used' WHERE id = ?"
-            transaction.change(sql, claim.id)
+        if claim.version and not requests.use(transaction, claim.id, claim.version):
+            raise _RolledBackError(Verdict.WITHDRAWN)
         if claim.replaces:
             transaction.change(
                 "UPDATE mcptoolforge_claims SET stage = 'ended', result = '{}', recovery = NULL"
@@ -258,6 +257,8 @@ class Ledger(Tables):
             claim_rows.mark_ended(transaction, [(claim, ending)])
         if ending.changed_nothing and claim.needs:
             holds.free(transaction, claim.id)
+        if ending.changed_nothing and claim.version:  # An equal call may ask its approvers anew.
+            requests.retire(transaction, "id = ? AND task IS NOT NULL", claim.id)
         events.append(transaction, self.server, ending.event(claim))
         return True
 

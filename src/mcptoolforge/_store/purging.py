@@ -13,6 +13,7 @@ from mcptoolforge.errors import StoreError
 
 # How long after its confirmation expires a result can still be fetched by a resend.
 KEPT_AFTER_EXPIRY = 86_400.0
+_HISTORY_DAYS = 30
 _BATCH = 1000
 _EVERY = 600.0
 
@@ -74,8 +75,11 @@ class Purge:
         return int(count)
 
     def _approvals(self, transaction: Transaction) -> int:
-        transaction.lock("approvals")
-        return _delete(transaction, "approvals", "binding", "expires <= :now")
+        """They are the inbox's history, and hold what the trail does, so they never outlast it."""
+        days = min(self._audit_days or _HISTORY_DAYS, _HISTORY_DAYS)
+        before = _now(transaction) - days * 86_400
+        condition = "server = ? AND expires <= ?"
+        return _delete(transaction, "approvals", "binding", condition, self._server, before)
 
     def _records(self, transaction: Transaction) -> int:
         """An expired task may hold secrets."""

@@ -52,6 +52,11 @@ class Records(Tables):
         self._add(transaction, kind, key, body, seconds)
         return self._read(transaction, kind, key) or body
 
+    def add_within_transaction(
+        self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
+    ) -> None:
+        self._add(transaction, kind, key, body, seconds)
+
     def _add(
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
     ) -> None:
@@ -87,8 +92,19 @@ class Records(Tables):
     @transactional(writes=True)
     def extend(self, transaction: Transaction, kind: str, key: str, seconds: float) -> bool:
         """Keep a document for `seconds` from now. False if it is gone."""
+        return self._extend(transaction, kind, key, seconds)
+
+    def _extend(self, transaction: Transaction, kind: str, key: str, seconds: float) -> bool:
         sql = f"UPDATE mcptoolforge_records SET expires = :now + ? WHERE {_ONE} AND expires > :now"
         return bool(transaction.change(sql, float(seconds), self.server, kind, key))
+
+    @transactional(writes=True)
+    def keep_at_least(self, transaction: Transaction, kind: str, key: str, seconds: float) -> None:
+        sql = (
+            "UPDATE mcptoolforge_records SET expires = :now + ?"
+            f" WHERE {_ONE} AND expires > :now AND expires < :now + ?"
+        )
+        transaction.change(sql, float(seconds), self.server, kind, key, float(seconds))
 
     @transactional(writes=True)
     def remove(self, transaction: Transaction, kind: str, key: str) -> None:

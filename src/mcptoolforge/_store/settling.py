@@ -7,7 +7,7 @@ import enum
 import json
 from typing import Any, NamedTuple
 
-from mcptoolforge._store import events, heartbeat, holds
+from mcptoolforge._store import events, heartbeat, holds, requests
 from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.trail import RECONCILE, Record, read_records
@@ -55,6 +55,20 @@ class Settling(Tables):
             *values,
         )
         return [Unsettled(id, json.loads(recovery), tries or 0) for id, recovery, tries in rows]
+
+    @transactional(writes=False)
+    def unknown(self, transaction: Transaction, most: int) -> list[Record]:
+        """The oldest writes that wait for a person's word."""
+        if self.database.format < 2:
+            return []
+        rows = transaction.rows(
+            "SELECT record FROM mcptoolforge_claims"
+            f" WHERE server = ? AND {_is_unknown()} ORDER BY expires LIMIT {most:d}",
+            self.server,
+        )
+        ids = [record for (record,) in rows]
+        records = read_records(transaction, self.database.format, ids, self.server)
+        return sorted((each for each in records if each.can_be_settled), key=lambda r: r.place)
 
     @transactional(writes=True)
     def take_turn(self, transaction: Transaction, write: Unsettled, pause: float) -> bool:
@@ -136,7 +150,7 @@ class Settling(Tables):
         if not (settlement.happened or stays_open):
             holds.free(transaction, claim)
             # Or an equal call would be taken for a repeat of it.
-            transaction.change("DELETE FROM mcptoolforge_approvals WHERE id = ?", claim)
+            requests.retire(transaction, "id = ?", claim)
         details = {
             "settled": {"by": settlement.by, "note": settlement.note},
             "effect": None if settlement.happened else "not done",

@@ -4,6 +4,7 @@ from mcptoolforge._store.approvals import Approvals
 from mcptoolforge._store.chain import Chain
 from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.database import Backend, Database, Role
+from mcptoolforge._store.deciding import Deciding
 from mcptoolforge._store.grants import Grants
 from mcptoolforge._store.ledger import Ledger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
@@ -26,6 +27,7 @@ class Store:
         audit_days: float | None = None,
         clock: Clock | None = None,
     ) -> None:
+        self.server = server
         self.clock = clock or Clock()
         self.database = Database(_backend(url, self.clock), role)
         self.ledger = Ledger(self.database, server)
@@ -36,6 +38,7 @@ class Store:
         self.pins = Pins(self.database, server)
         self.grants = Grants(self.database, server)
         self.settling = Settling(self.database, server)
+        self.deciding = Deciding(self.database, server, self.tasks)
         self.chain = Chain(self.database, server)
         self.purge = Purge(self.database, server, audit_days, self.chain)
         self.database.on_first_write = self.start_upkeep if role is Role.SERVER else None

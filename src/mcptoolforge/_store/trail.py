@@ -19,7 +19,7 @@ RECONCILE = "reconcile"
 # What a record may have beside the fields that all have.
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
-    *("result", "effect", "settled", "conflict"),
+    *("result", "effect", "settled", "conflict", "approvers"),
 )
 _PAGE = 200
 # A record with one of these outcomes is carried on by a later round of its call.
@@ -273,7 +273,7 @@ def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
     """The record, after an event that says only how its write came out."""
     details = dict(record.details)
     if event.kind == Kind.DECIDED:
-        return record._replace(details=details | {"decided_at": at})
+        return record._replace(details=details | {"decided_at": at, **event.details})
     if event.kind == Kind.REPLIED:
         return record._replace(details=details | dict(event.details))
     if event.kind == Kind.SETTLED:

@@ -231,6 +231,10 @@ class _Prepared:
         made = with_made_defaults(arguments, self.sent, self._keywords)
         if made is None:
             return
+        if call.kept_defaults is not None:
+            kept = call.kept_defaults.setdefault(digest(self.sent), made)
+            self._keywords = parse_completed(arguments, self.sent, kept)
+            return
         key, settings = digest(self.sent, call.open_journal().id), call.run.settings
         seconds = settings.confirmation_ttl + (settings.task_ttl if self._target.may_be_task else 0)
         kept = await on_loop(call, call.run.store.records.add("defaults", key, made, seconds))

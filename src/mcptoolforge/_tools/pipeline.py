@@ -31,12 +31,15 @@ from mcptoolforge._writes.target import Prepared, Result
 from mcptoolforge.errors import InsufficientScopeError
 
 if TYPE_CHECKING:
-    from mcptoolforge._writes.policy import Policy
+    from mcptoolforge._store.requests import Request
+    from mcptoolforge._writes.policy import Draft, Policy
 
 
 class Tasks(Protocol):
     def deferrer_for(self, call: Call, tool: ToolSpec) -> Deferrer | None:
         """None if this call runs inline. It raises if the tool cannot."""
+
+    def holder(self, request: "Request", draft: "Draft | None") -> Deferrer: ...
 
 
 class ServedTool:
@@ -136,6 +139,8 @@ class ServedTool:
         has_steps = self.rulebook or self._chain or declared.task or not self.target.is_simple
         return Policy(
             tool=self.name,
+            scopes=self.spec.scopes,
+            queue=self._tasks,
             recorder=guards.recorder,
             is_write=self._is_write,
             is_gated=declared.is_gated,

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -16,12 +17,14 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.guarding import Guards
+from mcptoolforge._tools.own_names import STATUS_TOOL, WITHDRAW_TOOL
 from mcptoolforge._tools.pipeline import ServedTool, Tasks
 from mcptoolforge._tools.sources import ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, ToolNotFoundError
 
 if TYPE_CHECKING:
+    from mcptoolforge._tools.approval_tools import ApprovalTools
     from mcptoolforge._tools.search import Search
 
 
@@ -49,7 +52,29 @@ class Toolbox:
         return bool(tool and tool.passes(self._run.settings))
 
     def listed(self) -> Iterable[ToolSpec]:
-        return self.search.listed() if self.search else self.served()
+        tools = self.search.listed() if self.search else self.served()
+        if not self.takes_approvals():
+            return tools
+        own = self._approval_tools.served.values()
+        return [*tools, *(each.spec for each in own if not self.serves(each.name))]
+
+    def has_approval_rules(self) -> bool:
+        for tool in self.served():
+            # Start-up, or a call of that tool, reports a rule that cannot be used.
+            with contextlib.suppress(ConfigurationError):
+                served = self.get(tool.name) if self.guards.has_rules(tool) else None
+                if served and served.rulebook and served.rulebook.has_approvals:
+                    return True
+        return False
+
+    def takes_approvals(self) -> bool:
+        return self._run.inbox is not None and self.has_approval_rules()
+
+    @cached_property
+    def _approval_tools(self) -> "ApprovalTools":
+        from mcptoolforge._tools.approval_tools import ApprovalTools
+
+        return ApprovalTools(self._run, self._tasks)
 
     def check(self) -> None:
         """Raise at start-up whatever can be known then."""
@@ -124,6 +149,8 @@ class Toolbox:
         served = self.get(name)
         if served and served.spec.is_app_only and not (client and client.shows_apps):
             served = None
+        if served is None and name in (STATUS_TOOL, WITHDRAW_TOOL) and self.takes_approvals():
+            served = self._approval_tools.served[name]
         if served is None:
             known = [tool.name for tool in self.for_model() if caller.may(tool.scopes)]
             hint = suggestion(name, known)

@@ -1,25 +1,24 @@
-"""Where a caller's yes comes from: the host's dialog, a terminal, or the operator's setting."""
+"""Where a caller's yes comes from: the host's dialog, a stored request, or a setting."""
 
 import enum
 import secrets
 from typing import Any, NamedTuple
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import Call, QuestionAsked
+from mcptoolforge._calls.call import Call, QuestionAsked, Waiting
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._store.approvals import Approval
 from mcptoolforge._store.events import Kind
-from mcptoolforge._writes import approvals, refusals
+from mcptoolforge._store.requests import LONGEST_NOTE, About, Request, Status, for_the_trail
+from mcptoolforge._writes import approvals, refusals, wording
 from mcptoolforge._writes.refusals import No
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.terms import Decided, Offer
 
 MOST_CHANGES = 3
 _REMEMBERED_TEXT = 2000
-_LONGEST_NOTE = 1000
 
 
 class Way(enum.Enum):
@@ -37,6 +36,8 @@ class Yes(NamedTuple):
     details: JSON
     # Whether the person has ticked the grant that was offered.
     is_ticked: bool = False
+    # If it is the yes of a stored request: the version that has it.
+    version: int | None = None
 
 
 class Undecided(NamedTuple):
@@ -56,14 +57,14 @@ class Consent:
         self._key = subject.policy.gate_id
         self._journal.uses.setdefault(self._key, 1)  # No other question gets this key.
         self._way = way_for(call)
-        self.approval: Approval | None = None
+        self.approval: Request | None = None
 
     async def find_approval(self) -> None:
         """An equal call that waits in the store, or was answered there, is this very call."""
         if self._way is Way.APPROVE:
             self._adopt(await self._store.approvals.find(await self._bindings()))
 
-    def _adopt(self, approval: Approval | None) -> None:
+    def _adopt(self, approval: Request | None) -> None:
         """Take an approval's id, unless the call has a yes of its own that the id would renew."""
         journal = self._journal
         if approval and not (journal.confirmation or journal.approval_code or self._call.task):
@@ -82,10 +83,10 @@ class Consent:
         ]
 
     def no(self) -> No | None:
-        """The refusal that this round brings, or that was given in a terminal."""
+        """The refusal that this round brings, or that the stored request has."""
         tool = self._subject.policy.tool
-        if self.approval and self.approval.status == "declined":
-            return refusals.in_terminal(tool, self.approval.question)
+        if self.approval and self.approval.status == Status.DECLINED:
+            return refusals.of_request(self.approval)
         asked = self._journal.confirmation
         if asked:
             for response in self._journal.answers.get(asked["key"], [])[1:]:
@@ -116,7 +117,7 @@ class Consent:
         if self._way is Way.HOST:
             return await self._ask_host(question, decided)
         if self._way is Way.APPROVE:
-            return await self._ask_terminal(question, secret)
+            return await self._ask_through_store(question, secret)
         if self._way is Way.ALLOW:
             warning = await self._subject.warning()
             return Yes("allowed by host", secret, present(warning=warning))
@@ -155,19 +156,65 @@ class Consent:
             self._subject.policy.unanswered.append(journal.id)
         return Undecided(QuestionAsked(), "input required")
 
-    async def _ask_terminal(self, question: str, secret: str) -> Yes | Undecided:
-        call, journal, tool = self._call, self._journal, self._subject.policy.tool
-        approval = self.approval
-        if approval and approval.status == "approved" and approval.question == question:
-            return Yes("approved", secret, present(warning=approval.warning))
-        names = secrets.token_hex(4), call.run.name, call.caller.identity, tool
-        warning = await self._subject.warning()
-        wanted = Approval(journal.id, *names, question, "waiting", journal.expires, warning)
-        asked = self._subject.event(Kind.ASKED, "awaiting approval")
-        approval = await self._store.approvals.request(await self._bindings(), wanted, asked)
-        self._adopt(approval)
-        refusal = approvals.required(tool, approval, self._store.database.location)
-        return Undecided(refusal, "awaiting approval" if approval else "not run")
+    async def _ask_through_store(self, question: str, secret: str) -> Yes | Undecided:
+        """A card, a page, the inbox and a terminal all answer this one request."""
+        call, subject, request = self._call, self._subject, self.approval
+        if request and request.status == Status.APPROVED and request.question == question:
+            note = next((each.note for each in request.answers), None)
+            approvers = for_the_trail(request.answers) or None
+            details = present(warning=request.warning, note=note, approvers=approvers)
+            return Yes("approved", secret, details, version=request.version)
+        asked = subject.event(Kind.ASKED, "awaiting approval")
+        wanted = await self._new_request(question)
+        request = await self._store.approvals.request(await self._bindings(), wanted, asked)
+        self._adopt(request)
+        location = self._store.database.location
+        # An anonymous caller is nobody who could sign in.
+        inbox = call.run.inbox if call.caller.principal else None
+        if inbox and inbox.is_rehearsal:
+            inbox = None
+        if request is None:
+            refusal = approvals.too_many(wanted.tool, location, inbox.url if inbox else None)
+            return Undecided(refusal, "not run")
+        link = inbox.link(request.id) if inbox else None
+        responses: list[Any] = []
+        if link and self._can_open(link):
+            asked_about = digest([link, request.version])
+            responses = self._journal.answer(self._key, asked_about)
+            if not responses:
+                return self._ask_to_open(link, asked_about)
+        call.waiting = Waiting(request, any(map(_is_yes, responses)))
+        return Undecided(approvals.required(request, location, link), "awaiting approval")
+
+    async def _new_request(self, question: str) -> Request:
+        call, subject, inbox = self._call, self._subject, self._call.run.inbox
+        about = About(arguments=subject.arguments, preview=wording.preview_of(question))
+        if call.caller.principal:
+            about = about._replace(name=call.caller.name)
+        return Request(
+            id=self._journal.id,
+            code=secrets.token_hex(4),
+            server=call.run.name,
+            caller=call.caller.identity,
+            tool=subject.policy.tool,
+            question=str(question),
+            status=Status.WAITING,
+            expires=self._journal.expires,
+            warning=await subject.warning(),
+            person=inbox.person_of(call.caller) if inbox else None,
+            about=about,
+        )
+
+    def _can_open(self, link: str) -> bool:
+        call = self._call
+        is_whole = link.startswith(("http://", "https://"))
+        return is_whole and (call.task or call.run).ask_host and call.abilities.can_open_urls
+
+    def _ask_to_open(self, link: str, asked_about: str) -> Undecided:
+        message = f"Open this page to confirm or decline '{self._subject.policy.tool}'."
+        params = {"mode": "url", "message": message, "url": link}
+        self._journal.ask(self._key, asked_about, {"method": ELICIT, "params": params})
+        return Undecided(QuestionAsked(), "input required")
 
 
 def way_for(call: Call) -> Way:
@@ -204,5 +251,5 @@ def _details(asked: JSON, response: Any) -> JSON:
     )
     match response:
         case {"content": {"note": str(note)}} if note.strip():
-            details["note"] = clipped(note.strip(), _LONGEST_NOTE)
+            details["note"] = clipped(note.strip(), LONGEST_NOTE)
     return details

@@ -123,6 +123,8 @@ class Write:
                 if gate.state is State.FAILED:
                     await on_loop(call, self._record_refusal(subject, error))
                 raise
+        if gate.used_request:
+            return await on_loop(call, self._replay(gate.used_request.id, replies.AFTER_APPROVAL))
         if isinstance(prepared, pausing.Resumable) and not gate.earlier:
             resumed = await self._resume(subject, consent)
             if resumed:
@@ -234,6 +236,8 @@ class Write:
             course = await gate.decide()
             if course is Course.ASK:
                 await on_loop(call, gate.require_yes(await prepared.question()))
+            elif course is Course.SEEK_APPROVAL:
+                await on_loop(call, gate.require_approval(await prepared.question()))
             if self._deferrer and gate.state is not State.RUNNING:
                 gate.hand_to_task(self._deferrer)
             await prepared.reserve()
@@ -256,7 +260,7 @@ class Write:
         """What the holder of the claim stored."""
         call, journal = self._call, self._call.open_journal()
         journal.pending.clear()
-        call.deferrer = None
+        call.deferrer = call.waiting = None
         if self._deferrer and await self._deferrer.has_task(call):
             call.hand_to_task(self._deferrer)
         stored = await self._wait_for_holder(claim_id)

@@ -19,6 +19,7 @@ _DECISIONS = {
     Course.USE_GRANT: ("allow", "It runs with no question, under a grant."),
     Course.CLAIM_UNASKED: ("allow", "It has no gate, and is claimed for its keys and budgets."),
     Course.NO_GATE: ("allow", "It has no gate, and no rule asks about this call."),
+    Course.SEEK_APPROVAL: ("approval", "Other people must approve it, and it then runs by itself."),
     Course.ASK: ("ask", "The caller must confirm."),
 }
 
@@ -65,7 +66,8 @@ def _verdict(decided: Decided) -> JSON:
     decision, why = _DECISIONS[decided.course]
     if decided.course is Course.ASK and decided.rule is None:
         why = "The caller must confirm, as the tool declares."
-    return {"decision": decision, "rule": decided.rule and _in_words(decided.rule), "why": why}
+    rules = [decided.rule] if decided.rule else decided.approvals
+    return {"decision": decision, "rule": "; ".join(map(_in_words, rules)) or None, "why": why}
 
 
 def _in_words(rule: BoundRule) -> str:

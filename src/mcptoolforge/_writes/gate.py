@@ -18,9 +18,12 @@ from mcptoolforge._calls.threads import on_loop
 from mcptoolforge._protocol.jsonrpc import present
 from mcptoolforge._questions.journal import Spending, expired
 from mcptoolforge._store.claims import Claim, Ending, Stage, Verdict
+from mcptoolforge._store.deciding import why_it_did_not_run
 from mcptoolforge._store.events import Kind
 from mcptoolforge._store.holds import Taken
+from mcptoolforge._store.requests import Request, Status
 from mcptoolforge._writes import outcomes, pausing, refusals, states, wording
+from mcptoolforge._writes.approving import Approving, Held
 from mcptoolforge._writes.consent import Consent, Undecided, Yes
 from mcptoolforge._writes.outcomes import Effect, Judged
 from mcptoolforge._writes.states import Event, State
@@ -59,6 +62,9 @@ class Gate:
         self._decided: Decided | None = None
         # The earlier write that answers this call under a `Once` rule.
         self.earlier: Taken | None = None
+        self._approving = Approving(subject)
+        # An equal call's request, which other people have approved and whose write answers this.
+        self.used_request: Request | None = None
         self._yes: Yes | None = None
         self._undecided: Undecided | None = None
         # The claim that this pass has won, and how its run ended.
@@ -112,6 +118,11 @@ class Gate:
         """Find out whether the call is answered already, and spend it if the answer is no."""
         if self.subject.policy.may_be_asked:
             await self._consent.find_approval()
+        rulebook = self.subject.policy.rulebook
+        equal = await self._approving.find_equal() if rulebook and rulebook.has_approvals else None
+        if equal:
+            await self._answer_with(equal)
+            return
         if self.may_be_spent:
             await self.subject.prepared.keep_defaults()
         no = self._consent.no()
@@ -123,6 +134,18 @@ class Gate:
             await self._look_for_claim()
         if self.state is State.OPEN and no:
             await self._spend_on(no)
+
+    async def _answer_with(self, equal: Request) -> None:
+        await self._look_for_claim()  # A resend of a yes that was spent gets its own result.
+        if self.state is State.REPLAY:
+            return
+        if equal.status == Status.USED:
+            self.used_request = equal
+            self._feed(Event.SPENT)
+        elif equal.status == Status.DECLINED:
+            raise errors.ConfirmationDeclinedError(why_it_did_not_run(equal))
+        else:
+            self.hand_to_task(self._approving.held_in(equal).deferrer)
 
     def _is_first_answer(self) -> bool:
         """It then goes straight to the claim, which finds out if another process has spent it."""
@@ -157,17 +180,27 @@ class Gate:
             raise expired()
         if verdict is Verdict.WON:
             self._call.run.note_decision(claim.event.tool, claim.event.decision)
+        if verdict is Verdict.WITHDRAWN:
+            raise errors.ConfirmationError(
+                f"Tool '{claim.event.tool}' did not run: its request was withdrawn, or has changed."
+            )
         return verdict
 
     # On the way to the body.
 
     async def decide(self) -> Course:
         """What the rules and the declaration make of this call. A refusal is raised."""
+        if self._terms is None and self._approving.approved:
+            return Course.SEEK_APPROVAL
         if self._terms is None:
             return Course.ASK if self.subject.policy.is_gated else Course.NO_GATE
         if self.subject.policy.may_be_asked and self.subject.notice_changes():
             await on_loop(self._call, self.look_again())
         decided = self._decided = await self._terms.decide(await self._consent.was_asked())
+        self._approving.refuse_if_nobody_can_approve(decided.approvals)
+        if self._approving.approved:
+            # Only the approvers' yes claims their request, whatever else would do by now.
+            decided = self._decided = Decided(Course.SEEK_APPROVAL, approvals=decided.approvals)
         if decided.course in _DECISIONS:
             keys = await on_loop(self._call, self._ledger.keys())
             details = present(rule=decided.rule and decided.rule.label, grant=decided.grant)
@@ -201,6 +234,15 @@ class Gate:
         self._yes = answer
         self._feed(Event.YES)
 
+    async def require_approval(self, question: str) -> None:
+        self.subject.question = question
+        rules = self._decided.approvals if self._decided else ()
+        answer = await self._approving.obtain(question, rules)
+        if isinstance(answer, Held):
+            self.hand_to_task(answer.deferrer)
+        self._yes = answer
+        self._feed(Event.YES)
+
     def hand_to_task(self, deferrer: Deferrer) -> NoReturn:
         self._feed(Event.HANDED_TO_TASK)
         self._call.hand_to_task(deferrer)
@@ -219,7 +261,7 @@ class Gate:
             )
         event = subject.event(Kind.CLAIMED, "running", yes.decision, journal.id, details)
         claim = Claim(journal.id, journal.expires, event, yes.secret, await subject.fingerprint())
-        claim.needs, claim.replaces = needs, self._ungated
+        claim.needs, claim.replaces, claim.version = needs, self._ungated, yes.version
         claim.recovery = await subject.recovery()
         if self._call.interruption:
             self._feed(Event.UNDECIDED)
@@ -289,6 +331,11 @@ class Gate:
             misuse = (
                 "A write with a Once or a Budget is claimed before its body, so it cannot call "
                 "ctx.confirm. Give it the rule Ask(when=...) instead."
+            )
+        elif self._approving.approved:
+            misuse = (
+                "An approved write is claimed before its body, so it cannot call ctx.confirm. "
+                "Give it the rule Ask(when=...) instead."
             )
         elif policy.rulebook and self.state is State.OPEN:
             misuse = "ctx.confirm cannot come before a tool's rules. Call it in the body."

@@ -95,13 +95,17 @@ def excerpt_of(stored: JSON, secrets: Iterable[str]) -> str:
         blocks = stored.get("result", {}).get("content", [])
         text = "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks)
     # Before it is cut, or the cut could leave half of a secret.
+    return clipped(without_secrets(text, secrets), _LONGEST_EXCERPT)
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
         for spelling in dict.fromkeys(
             (secret, in_json, json.dumps(secret)[1:-1], repr(secret)[1:-1])
         ):
             text = text.replace(spelling, REDACTED)
-    return clipped(text, _LONGEST_EXCERPT)
+    return text
 
 
 def unknown_outcome(tool: str) -> errors.OutcomeUnknownError:

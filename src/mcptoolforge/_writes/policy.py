@@ -3,7 +3,10 @@
 from collections import deque
 from typing import NamedTuple, Protocol
 
+from mcptoolforge._calls.call import Deferrer
 from mcptoolforge._rules.rulebook import Rulebook
+from mcptoolforge._store.events import TrailEvent
+from mcptoolforge._store.requests import Request
 from mcptoolforge._writes.recorder import Recorder
 
 
@@ -13,8 +16,23 @@ class Reconciling(Protocol):
     async def for_resend(self, claim_id: str) -> None: ...
 
 
+class Draft(NamedTuple):
+    """What goes into the store beside a request that is not there yet."""
+
+    # The same for equal calls.
+    binding: str
+    asked: TrailEvent
+
+
+class Queue(Protocol):
+    def holder(self, request: Request, draft: Draft | None) -> Deferrer:
+        """What answers a call that waits for other people, with its task or with its state."""
+
+
 class Policy(NamedTuple):
     tool: str
+    scopes: tuple[str, ...]
+    queue: Queue
     recorder: Recorder
     is_write: bool
     is_gated: bool

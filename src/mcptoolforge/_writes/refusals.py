@@ -6,6 +6,7 @@ from mcptoolforge import errors
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import elicitation_failure
+from mcptoolforge._store.requests import Request
 from mcptoolforge._writes import wording
 from mcptoolforge._writes.subject import Subject
 
@@ -32,9 +33,11 @@ class No(NamedTuple):
     details: JSON
 
 
-def in_terminal(tool: str, question: str) -> No:
-    text = f"Tool '{tool}' did not run. The person declined it. {_UNLESS_THEY_ASK}"
-    return No("declined", text, question, {})
+def of_request(request: Request) -> No:
+    text = f"Tool '{request.tool}' did not run. The person declined it. {_UNLESS_THEY_ASK}"
+    for answer in request.answers:
+        text += f" Their note: {answer.note}" if answer.note else ""
+    return No("declined", text, request.question, {})
 
 
 def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
@@ -57,7 +60,10 @@ def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
 
 def cannot_ask(subject: Subject) -> errors.MCPToolForgeError:
     needs = f"Tool '{subject.policy.tool}' needs a person's confirmation"
-    remedy = "have the operator set without_elicitation to 'approve' or 'allow'."
+    remedy = (
+        "have the operator set without_elicitation to 'approve' or 'allow', or set an inbox. "
+        "With 'approve', a host that shows MCP Apps gets a confirmation card."
+    )
     if not (subject.call.task or subject.call.run).ask_host:
         return errors.ConfirmationError(
             f"{needs}, and this server asks no host for one (ask_host=False). Please {remedy}"

@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._store.claims import Standing
 from mcptoolforge._store.events import Kind, TrailEvent
@@ -81,7 +81,11 @@ class Subject:
     ) -> TrailEvent:
         record = self.own_record or self.call.open_journal().id
         about = self.call.caller.identity, self.policy.tool, self.arguments, self.question
-        return TrailEvent(kind, record, outcome, *about, decision, claim, details or {})
+        details, inbox = details or {}, self.call.run.inbox
+        if inbox and kind is Kind.CLAIMED:
+            # So that this caller cannot settle their own write under their other sign-in.
+            details = details | present(person=inbox.person_of(self.call.caller))
+        return TrailEvent(kind, record, outcome, *about, decision, claim, details)
 
     async def fingerprint(self) -> str:
         """The same for equal writes by one caller."""

@@ -2,6 +2,7 @@
 
 import enum
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -22,6 +23,8 @@ from mcptoolforge._writes.subject import Subject
 
 class Course(enum.Enum):
     ASK = enum.auto()
+    # Other people are asked, and the caller is not.
+    SEEK_APPROVAL = enum.auto()
     # The yes comes from a rule or a grant.
     ALLOW = enum.auto()
     USE_GRANT = enum.auto()
@@ -52,6 +55,8 @@ class Decided(NamedTuple):
     rule: BoundRule | None = None
     offer: Offer | None = None
     grant: str | None = None
+    # The `Approval` rules that match. All of them must be met.
+    approvals: Sequence[BoundRule] = ()
 
 
 class Terms:
@@ -146,6 +151,8 @@ class Terms:
             budget = self.shares[self.standing.exceeded.share]
             raise self._rulebook.refusal(budget, _why_exceeded(self.standing.exceeded, budget))
         rule = ruling.rules[0] if ruling.rules else None
+        if ruling.decision is Decision.APPROVAL:
+            return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules)
         if not (self._subject.policy.is_gated or ruling.decision is Decision.ASK or was_asked):
             return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
         # Otherwise a model's retry would pay twice, with nobody asked.

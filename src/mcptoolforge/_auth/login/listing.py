@@ -3,7 +3,9 @@
 import secrets
 from typing import NamedTuple
 
+from mcptoolforge._calls.callers import Caller, Principal
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.store import Store
 
 KIND = "login-session"
 _MARK = "login-ending", "last"
@@ -19,17 +21,23 @@ class Listed(NamedTuple):
     client_id: str
     renewed: float
     ends: float
+    issuer: str
 
 
 async def list_sessions(records: Records) -> list[Listed]:
     return sorted(Listed(**document["listed"]) for document in await records.every(KIND))
 
 
-async def end_session(records: Records, session_id: str) -> None:
-    await records.remove(KIND, session_id)
+async def end_session(store: Store, session: Listed, by: str) -> None:
+    """Nothing that the person has asked for, or allowed in advance, outlasts their session."""
+    records = store.records
+    await records.remove(KIND, session.id)
     mark = {"mark": secrets.token_hex(8)}
     if await records.add(*_MARK, mark, _MARK_LASTS) != mark:
         await records.update(*_MARK, lambda stored: stored.update(mark))
+    caller = Caller.of(Principal(session.subject, session.issuer), {}).identity
+    await store.deciding.withdraw_all(caller, session.id, "The login of its caller was ended.")
+    await store.grants.revoke_all(caller, by)
 
 
 async def last_ending(records: Records) -> str | None:

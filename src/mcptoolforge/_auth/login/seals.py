@@ -1,18 +1,13 @@
-"""Encryption for what a login stores or hands out. The newest key seals, and any key opens."""
+"""Encryption for what a login stores or hands out."""
 
-import base64
 import enum
 import hashlib
-import json
 from functools import cached_property
-
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from mcptoolforge._calls.run import Run
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.keys import VARIABLE, find_keys
+from mcptoolforge._store.ciphers import Cipher
+from mcptoolforge._store.keys import HOW_TO_MAKE_ONE, VARIABLE, find_keys
 from mcptoolforge.errors import ConfigurationError
 
 
@@ -36,31 +31,20 @@ class Seals:
         # This reads only the environment. A SQLite store gets its key file at the first need.
         if not find_keys(run.store_url if run.has_remote_store else None, may_create=False):
             raise ConfigurationError(
-                f"Login on PostgreSQL needs {VARIABLE}, the same on every replica. To make a key: "
-                'python -c "import secrets; print(secrets.token_urlsafe(32))"'
+                f"Login on PostgreSQL needs {VARIABLE}, the same on every replica. "
+                + HOW_TO_MAKE_ONE
             )
 
     @cached_property
-    def _ciphers(self) -> dict[Use, MultiFernet]:
+    def _ciphers(self) -> dict[Use, Cipher]:
         keys = find_keys(self._run.store.database.location, may_create=True)
-        return {use: MultiFernet([self._derived(key, use) for key in keys]) for use in Use}
-
-    def _derived(self, key: str, use: Use) -> Fernet:
-        info = json.dumps(["mcptoolforge login", use.value, *self._context]).encode()
-        return Fernet(base64.urlsafe_b64encode(HKDF(SHA256(), 32, None, info).derive(key.encode())))
+        return {use: Cipher(keys, ["mcptoolforge login", use.value, *self._context]) for use in Use}
 
     def seal(self, use: Use, content: JSON) -> str:
-        text = json.dumps(content, separators=(",", ":"))
-        return self._ciphers[use].encrypt(text.encode()).decode().rstrip("=")
+        return self._ciphers[use].seal(content)
 
     def open(self, use: Use, sealed: str) -> JSON | None:
-        try:
-            content: JSON = json.loads(
-                self._ciphers[use].decrypt(sealed + "=" * (-len(sealed) % 4))
-            )
-        except (InvalidToken, ValueError):
-            return None
-        return content
+        return self._ciphers[use].open(sealed)
 
 
 def digest(secret: str) -> str:

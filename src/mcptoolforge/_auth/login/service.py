@@ -1,6 +1,6 @@
 """A login for one run of a server: its parts, its routes, and how each failure is told."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
 from authlib.oauth2 import OAuth2Error
@@ -53,9 +53,11 @@ class LoginService:
         self.resource, self.issuer, self.scopes = site.resource, site.url, grants.every_scope
         self.verify, self.recall = grants.verify, self.sessions.trust.recall
         self._visitors = Visitors(site, seals, self.sign_in, self.sessions)
+        self.keep, self.sign_out = self.sessions.keep_at_least, self._visitors.sign_out
         metadata_paths = [_METADATA_PATH]
         if site.path:  # The last is the only one that clients look for under a path.
             metadata_paths += [_METADATA_PATH + site.path, "/.well-known/openid-configuration"]
+        self.browser_routes = [Route(CALLBACK_PATH, _for_browsers(self.sign_in.callback))]
         self.routes = [
             *(Route(path, _for_clients(endpoints.metadata)) for path in metadata_paths),
             Route(REGISTER_PATH, _for_clients(endpoints.register, 201), methods=["POST"]),
@@ -63,11 +65,22 @@ class LoginService:
             Route(REVOKE_PATH, _for_clients(endpoints.revoke), methods=["POST"]),
             Route(AUTHORIZE_PATH, _for_browsers(consent.ask)),
             Route(CONSENT_PATH, _for_browsers(consent.decide), methods=["POST"]),
-            Route(CALLBACK_PATH, _for_browsers(self.sign_in.callback)),
+            *self.browser_routes,
         ]
 
     async def visitor(self, request: Request) -> Principal | Response | None:
         return await _for_browsers(self._visitors.find)(request)
+
+    def session_of(self, principal: Principal) -> str | None:
+        return principal.claims.get(SESSION_CLAIM)
+
+    async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:
+        try:
+            return self.sessions.principal_of(await self.sessions.fresh(session_id), list(at_most))
+        except EndedError:
+            return None
+        except NoAnswerError as error:
+            raise ConnectionError(str(error)) from None
 
     async def provider_token(self, principal: Principal) -> str:
         try:

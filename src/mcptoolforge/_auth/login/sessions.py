@@ -104,8 +104,11 @@ class Sessions:
     async def keep(self, session: Session) -> None:
         await self._run.store.records.extend(KIND, session.id, session.ends - time.time())
 
-    def _document(self, session: Session) -> JSON:
-        listed = Listed(
+    async def keep_at_least(self, session_id: str, seconds: float) -> None:
+        await self._run.store.records.keep_at_least(KIND, session_id, seconds)
+
+    def _listed(self, session: Session) -> Listed:
+        return Listed(
             began=session.began,
             id=session.id,
             subject=session.person.subject,
@@ -114,7 +117,11 @@ class Sessions:
             client_id=session.client_id,
             renewed=session.checked,
             ends=session.ends,
+            issuer=session.person.issuer,
         )
+
+    def _document(self, session: Session) -> JSON:
+        listed = self._listed(session)
         content = vars(session) | {"person": vars(session.person), "tokens": vars(session.tokens)}
         return {"listed": listed._asdict(), "sealed": self._seals.seal(Use.SESSION, content)}
 
@@ -134,7 +141,7 @@ class Sessions:
             raise EndedError
 
     async def end(self, session: Session, reason: str) -> None:
-        await end_session(self._run.store.records, session.id)
+        await end_session(self._run.store, self._listed(session), "login")
         self.trust.forget()
         logger.info(
             "The login %s of %s ended: %s.", session.id, shown(session.person.label), reason
@@ -192,6 +199,10 @@ class Sessions:
             return time.time() > session.checked + self._config.token_lifetime
 
         return await self._rechecked_if(is_due, session_id)
+
+    async def fresh(self, session_id: str) -> Session:
+        """The session, as the provider sees it now."""
+        return await self._rechecked_if(lambda session: True, session_id)
 
     async def provider_token(self, session_id: str) -> str:
         def is_due(session: Session) -> bool:

@@ -1,6 +1,7 @@
 """People who open one of the server's own routes in a browser. A cookie names their session."""
 
 import contextlib
+import time
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -10,12 +11,13 @@ from mcptoolforge._auth.login.addresses import Site
 from mcptoolforge._auth.login.forms import query_of
 from mcptoolforge._auth.login.pages import Cookies, redirect
 from mcptoolforge._auth.login.seals import Seals, Use
-from mcptoolforge._auth.login.sessions import EndedError, Sessions
+from mcptoolforge._auth.login.sessions import EndedError, Session, Sessions
 from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
 from mcptoolforge._calls.callers import Principal
 
 _PURPOSE = "browser"
 _COOKIE = "session"
+_SIGNED_OUT = "signed_out"
 _LIFE = 12 * 3600
 
 
@@ -36,10 +38,21 @@ class Visitors:
         if content := self._seals.open(Use.COOKIE, self._cookies.get(request, _COOKIE)):
             with contextlib.suppress(EndedError):
                 session = await self._sessions.current(content["session"])
-                return self._sessions.principal_of(session, session.scopes)
+                # A session may be kept longer than its cookie, for what the person has approved.
+                if time.time() < session.began + _LIFE and not session.notes.get(_SIGNED_OUT):
+                    return self._sessions.principal_of(session, session.scopes)
         if is_reading and "text/html" in request.headers.get("accept", ""):
             return await self._sign_in.begin(_PURPOSE, {"url": self._public_url(request)})
         return None
+
+    async def sign_out(self, session_id: str, response: Response) -> None:
+        async def mark(session: Session) -> None:
+            session.notes[_SIGNED_OUT] = True
+            await self._sessions.save(session)
+
+        with contextlib.suppress(EndedError):
+            await self._sessions.alone(session_id, mark)
+        self._cookies.set(response, _COOKIE, "", 0)
 
     def _public_url(self, request: Request) -> str:
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))

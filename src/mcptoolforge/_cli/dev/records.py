@@ -8,6 +8,7 @@ from mcptoolforge._writes.approvals import approve_command
 from mcptoolforge.errors import StoreError
 
 MOST_AUDIT_RECORDS = 200
+_SHOWN = ("id", "code", "server", "caller", "tool", "question", "status", "expires", "warning")
 
 # The trail says "awaiting approval" until the call is made again. By the request's status:
 _OUTCOMES = {None: "expired", "approved": "approved, not yet run"}
@@ -26,9 +27,12 @@ async def records_of(store: Store, server: str) -> JSON:
     statuses = {each.id: each.status for each in approvals}
     return {
         "approvals": [
-            {**each._asdict(), "command": approve_command(store.database.location, each.code)}
+            {
+                **{name: getattr(each, name) for name in _SHOWN},
+                "command": approve_command(store.database.location, each.code),
+            }
             for each in approvals
-            if each.server == server and each.status == "waiting"
+            if each.server == server and each.status == "waiting" and each.task is None
         ],
         "audit": [_shown(each, statuses.get(each.place.record)) for each in reversed(trail)],
     }

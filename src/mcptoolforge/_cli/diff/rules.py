@@ -7,6 +7,7 @@ from mcptoolforge._cli.rule_lines import rule_line
 from mcptoolforge._protocol.jsonrpc import JSON
 
 _PERMISSIONS = ("allow", "grant")
+_STRICTER = (("ask", "approval"), ("ask", "deny"), ("approval", "deny"))
 
 
 def rule_changes(old: list[JSON], new: list[JSON]) -> Iterator[tuple[bool, str]]:
@@ -25,10 +26,14 @@ def rule_changes(old: list[JSON], new: list[JSON]) -> Iterator[tuple[bool, str]]
 def _covers(other: JSON, rule: JSON) -> bool:
     """Whether `other` restricts, or permits, all that `rule` does."""
     kind = rule["rule"]
-    if other["rule"] != kind and (kind, other["rule"]) != ("ask", "deny"):
+    if other["rule"] != kind and (kind, other["rule"]) not in _STRICTER:
         return False
     if kind in ("ask", "grant") and other["rule"] == kind and other["source"] != rule["source"]:
         return False  # A grant stands in only for an ask of its own source.
+    if kind == other["rule"] == "approval" and (
+        other["by"] != rule["by"] or other["count"] < rule["count"]
+    ):
+        return False
     if kind == "once":
         fewer = other["arguments"] and set(other["arguments"]) <= set(rule["arguments"])
         return bool((fewer or not rule["arguments"]) and other["within"] >= rule["within"])

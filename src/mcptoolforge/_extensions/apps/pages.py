@@ -66,7 +66,7 @@ class Page(Resource):
         return mounted
 
     def contents(self, uri: str, value: Any) -> EmbeddedResource:
-        return EmbeddedResource(uri, _with_script(value, self._prefix), PAGE_TYPE, meta=self._meta)
+        return EmbeddedResource(uri, with_script(value, self._prefix), PAGE_TYPE, meta=self._meta)
 
 
 def link(owner: Registry, tool: ToolSpec, app: object) -> None:
@@ -99,7 +99,7 @@ def _script() -> str:
     return Path(__file__).with_name("page.js").read_text(encoding="utf-8")
 
 
-def _with_script(html: str, prefix: str) -> str:
+def with_script(html: str, prefix: str) -> str:
     if not _DOCTYPE.match(html):
         html = f"<!doctype html>\n{html}"
     opening = _OPENING.match(html)

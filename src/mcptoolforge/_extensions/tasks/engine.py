@@ -53,17 +53,23 @@ _failed_starts = 0
 
 def see_to(passes: Passes, due: dict[str, int], alive: set[str]) -> list[str]:
     """Have each pass run somewhere. The result is the tasks whose pass ended unfinished."""
+    engine = join(passes, due)
+    return engine.see_to(due, alive, passes.is_local) if engine else []
+
+
+def join(passes: Passes, due: dict[str, int]) -> "_Engine | None":
+    """None while another server in this process has the engine, until its passes end."""
     global _engine
     place = _place(passes)
     with _lock:
         if _engine and _engine.place != place:
             if _engine.busy:
-                return []  # Another server in this process has it, until its passes end.
+                return None
             _engine.close()
             _engine = None
         engine = _engine = _engine or _start(*place)
         engine.members[passes] = due
-    return engine.see_to(due, alive, passes.is_local)
+    return engine
 
 
 def _start(url: str, name: str) -> "_Engine":
@@ -104,7 +110,7 @@ def leave(passes: Passes) -> None:
     # Not for long: a start may be waiting for a database that is down.
     if _lock.acquire(timeout=0.5):
         try:
-            if _engine and _engine.members.pop(passes, None) and not _engine.members:
+            if _engine and _engine.members.pop(passes, None) is not None and not _engine.members:
                 _engine.close()
                 _engine = None
         finally:

@@ -15,7 +15,10 @@ from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from mcptoolforge._extensions.tasks.held import HeldTasks
     from mcptoolforge._extensions.tasks.requests import Requests
+    from mcptoolforge._store.requests import Request
+    from mcptoolforge._writes.policy import Draft
 
 
 class TasksExtension:
@@ -36,13 +39,23 @@ class TasksExtension:
 
         return Requests(self._host)
 
+    @cached_property
+    def _held(self) -> "HeldTasks":
+        from mcptoolforge._extensions.tasks.held import HeldTasks
+
+        return HeldTasks(self._host)
+
     def _tools(self) -> list[ToolSpec]:
         return [tool for tool in self._host.toolbox.served() if tool.declared.task]
 
     def capability(self) -> JSON | None:
-        return {} if self._tools() and self._has_engine else None
+        is_wanted = self._tools() or self._host.toolbox.takes_approvals()
+        return {} if is_wanted and self._has_engine else None
 
     def check(self) -> None:
+        run = self._host.run
+        if (run.inbox or run.transport != "stdio") and self._host.toolbox.has_approval_rules():
+            self._check_approvals()
         for tool in self._tools():
             if self._has_engine:
                 return
@@ -51,9 +64,46 @@ class TasksExtension:
                 raise ConfigurationError(f"{problem}. Install the package again with it.")
             logger.warning("%s. Without it, the tool runs inline.", problem)
 
+    def _check_approvals(self) -> None:
+        from mcptoolforge._store.keys import HOW_TO_MAKE_ONE, VARIABLE, find_keys
+
+        run, needs = self._host.run, "A tool has an Approval rule, which needs"
+        if run.inbox is None:
+            raise ConfigurationError(
+                f"{needs} an inbox where people can answer. Give the server inbox=Inbox(), "
+                "with Inbox from mcptoolforge.approvals."
+            )
+        if not (self._has_engine and importlib.util.find_spec("cryptography")):
+            raise ConfigurationError(
+                f"{needs} the extra 'tasks'. Install the package again with it."
+            )
+        if not find_keys(run.store_url if run.has_remote_store else None, may_create=False):
+            raise ConfigurationError(
+                f"{needs} a key to encrypt the arguments that wait. On PostgreSQL, set {VARIABLE} "
+                f"to the same key on every replica. {HOW_TO_MAKE_ONE}"
+            )
+
     def start(self) -> None:
-        if self.capability() is not None:
-            self._requests.passes.watch()
+        run = self._host.run
+        if run.inbox:
+            run.inbox.on_release = self.follow
+        # Requests may wait from before a rule was taken away, so any inbox needs the watch.
+        has_inbox = run.inbox is not None and not run.inbox.is_rehearsal
+        if self.capability() is not None or (has_inbox and self._has_engine):
+            passes = self._requests.passes
+            passes.wants_warm_engine = has_inbox and self._host.toolbox.has_approval_rules()
+            passes.watch()
+
+    def follow(self, task_id: str) -> None:
+        self._requests.passes.follow(task_id, has_changed=True)
+
+    def holder(self, request: "Request", draft: "Draft | None") -> Deferrer:
+        from mcptoolforge._extensions.tasks.held import Holder
+
+        self._check_approvals()  # The rule may have come since start-up.
+        assert self._host.run.inbox
+        self._host.run.inbox.on_release = self.follow
+        return Holder(self._held, request, draft)
 
     async def stop(self) -> None:
         if "_requests" in vars(self):

@@ -13,16 +13,22 @@ from mcptoolforge._calls.call import Call, Cutoff
 from mcptoolforge._calls.run import logger
 from mcptoolforge._extensions.extension import Host
 from mcptoolforge._extensions.tasks import engine, state
+from mcptoolforge._extensions.tasks.held import HeldTasks, NotToRunError
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
+from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._store.requests import Request
+from mcptoolforge._store.tasks import end
 from mcptoolforge._writes.outcomes import unknown_outcome
 from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError, ToolError
 
 MOST_STARTS = 5
 _LOOK_EVERY = 1.0
 _REPORT_EVERY = 0.25
+_CUT_OFF = f"Its task was cut off {MOST_STARTS} times before the write began."
+_NOBODY_TO_ASK = "It had a question for its caller, who is no longer there to answer."
 
 
 class Pass:
@@ -33,10 +39,13 @@ class Pass:
     is_connected = True
     without_elicitation: str
     ask_host: bool
+    approved: Request | None = None
+    _call: Call | None = None
 
     def __init__(self, host: Host, task_id: str, number: int) -> None:
         self._host = host
         self._records = host.run.store.tasks
+        self._held = HeldTasks(host)
         self._id = task_id
         self._number = number
         # Which start of the pass this is, once it has started. Only the newest one counts.
@@ -96,17 +105,25 @@ class Pass:
             await asyncio.sleep(_REPORT_EVERY)
 
     async def _run_round(self, task: JSON) -> None:
+        if "request" in task:
+            self.approved = await self._held.approved_request(task)
+            if self.approved is None:
+                return
         if reason := await self._why_not(task):
-            return await self._store(partial(_complete, outcome=error_outcome(reason)))
+            return await self._finish(error_outcome(reason), _CUT_OFF)
         # A task of format 1 holds its own request, and has no `ask_host`.
         request = task.get("call") or await self._records.request_of(self._id)
         if request is None:
             return
         self.without_elicitation = task["without_elicitation"]
         self.ask_host = task.get("ask_host", True)
-        call = state.call_of(task, request, self._host, self)
+        try:
+            content = self._held.opened(self.approved, request) if self.approved else request
+        except NotToRunError as refusal:
+            return await self._finish(error_outcome(str(refusal)))
+        call = self._call = state.call_of(task, content, self._host, self)
         call.task = self
-        work = asyncio.ensure_future(self._host.round(call))
+        work = asyncio.ensure_future(self._round(call))
         try:
             while not (await asyncio.wait([work], timeout=_REPORT_EVERY))[0]:
                 if not await self._is_still_wanted():
@@ -118,13 +135,30 @@ class Pass:
             outcome = work.result()
         except ProtocolError as error:
             return await self.fail(error)
+        if outcome is None:
+            return
         if isinstance(call.error, StoreError) and self._may_repeat:
             return  # The task was accepted, so it waits for the store to come back.
-        if outcome.kind == "input_required":
+        if outcome.kind != "input_required":
+            await self._finish(outcome)
+        elif self.approved and not call.abilities.has_extension(TASKS_EXTENSION):
+            await self._finish(error_outcome(_NOBODY_TO_ASK))
+        else:
             requests, journal = outcome.fields["inputRequests"], call.open_journal().state()
             await self._store(partial(state.ask, requests=requests, journal=journal))
-        else:
-            await self._store(partial(_complete, outcome=outcome))
+
+    async def _round(self, call: Call) -> Outcome | None:
+        """None if the task's request has gone back to its approvers."""
+        try:
+            if self.approved and not await self._held.may_run(self.approved, call):
+                return None
+        except NotToRunError as refusal:
+            return error_outcome(str(refusal))
+        return await self._host.round(call)
+
+    async def _finish(self, outcome: Outcome, if_unclaimed: str | None = None) -> None:
+        texts = [block.get("text", "") for block in outcome.fields.get("content", [])]
+        await self._store(partial(_complete, outcome=outcome), if_unclaimed or " ".join(texts))
 
     async def _is_still_wanted(self) -> bool:
         progress, self._progress = self._progress, None
@@ -139,20 +173,33 @@ class Pass:
 
     async def fail(self, error: ProtocolError) -> None:
         described = jsonrpc.error_object(error)
-        await self._store(partial(state.end, status="failed", error=described, message=str(error)))
+        change = partial(end, status="failed", error=described, message=str(error))
+        await self._store(change, str(error))
 
-    async def _store(self, change: Callable[[JSON], object]) -> None:
+    async def _store(self, change: Callable[[JSON], object], ending: str | None = None) -> None:
         """The work is done, so its end is worth waiting out the store for."""
         while True:
             with contextlib.suppress(StoreError):
+                if ending is not None:
+                    await self._end_request(ending)
                 await self.edit(change)
                 return
             await asyncio.sleep(_LOOK_EVERY)
 
+    async def _end_request(self, ending: str) -> None:
+        """An approved request whose task ends with no claim is stopped, and never just lost."""
+        if self._start is not None and self.approved is None:
+            return
+        task = await self._records.find(self._id)
+        if task and "request" in task and self._counts(task):
+            request = self.approved or await self._held.approved_request(task)
+            if request:
+                await self._held.stop_unless_claimed(request, self._call, ending)
+
 
 def _complete(task: JSON, outcome: Outcome) -> None:
     result = jsonrpc.decode(jsonrpc.encode(outcome.as_json()))
-    state.end(task, "completed", result=result | {"resultType": "complete"})
+    end(task, "completed", result=result | {"resultType": "complete"})
 
 
 def _described(progress: JSON) -> str:
@@ -180,6 +227,7 @@ class Passes:
         self._nudge = threading.Event()
         self._watcher: threading.Thread | None = None
         self._is_stopped = False
+        self.wants_warm_engine = False
 
     def watch(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -220,6 +268,7 @@ class Passes:
         found, alive = self.records.due()
         due = {key: needs["pass"] for key, needs in found.items() if self._may_run(key, needs)}
         if not due:
+            self._keep_warm()
             return
         try:
             dropped = engine.see_to(self, due, alive)
@@ -232,6 +281,13 @@ class Passes:
             again = Pass(self._host, task_id, due[task_id])
             if asyncio.run(again.edit(lambda task: task.update({"pass": task["pass"] + 1}))):
                 self._nudge.set()
+
+    def _keep_warm(self) -> None:
+        """The engine takes a second to start, and an approved write must not wait for that."""
+        if self.wants_warm_engine:
+            self.wants_warm_engine = False
+            with contextlib.suppress(ConfigurationError):  # The log has it, and a task fails by it.
+                engine.join(self, {})
 
     def perform(self, task_id: str, number: int) -> None:
         """For the engine's thread. If this leaves the pass unfinished, a later one takes over."""

@@ -59,6 +59,8 @@ class Requests:
             self.passes.follow(task_id)
             return Outcome(state.detail(task))
         change: Callable[[JSON], object] = state.cancel
+        if call.method == "tasks/cancel" and "request" in task:
+            await self._run.store.deciding.withdraw(task["request"], "Its task was cancelled.")
         if call.method == "tasks/update":
             change = partial(state.answer, responses=object_param(call.params, "inputResponses"))
         await self._records.edit(task_id, change)

@@ -11,6 +11,7 @@ from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._questions.journal import Journal
+from mcptoolforge._store.tasks import become, end, is_due
 from mcptoolforge._tools.spec import ToolSpec
 
 _POLL_EVERY_MS = 500
@@ -65,6 +66,7 @@ def call_of(task: JSON, request: JSON, host: Host, channel: Channel) -> Call:
     about = task["id"], "tools/call", request["params"], client, caller
     call = Call(host.run, *about, channel, host.resources.contents)
     call.journal = Journal.restored(task["journal"])
+    call.kept_defaults = request.get("defaults")
     return call
 
 
@@ -93,7 +95,7 @@ def _moment(seconds: float) -> str:
 
 def is_on(task: JSON | None, number: int) -> bool:
     """Whether this pass is still the one that counts."""
-    return bool(task and task["status"] == "working" and task["pass"] == number)
+    return bool(task and is_due(task) and task["pass"] == number)
 
 
 def begin(task: JSON, tool: ToolSpec) -> None:
@@ -102,18 +104,8 @@ def begin(task: JSON, tool: ToolSpec) -> None:
     may_repeat = declared.category == "read" or declared.hints.get("idempotentHint")
     task["body"] = {
         "is_write": declared.category == "write",
-        "may_repeat": bool(may_repeat or declared.is_gated),
+        "may_repeat": bool(may_repeat or declared.is_gated or "request" in task),
     }
-
-
-def _become(task: JSON, status: str, **fields: object) -> None:
-    task.update({"status": status, "updated": time.time(), "message": None, **fields})
-
-
-def end(task: JSON, status: str, **fields: object) -> None:
-    _become(task, status, **fields)
-    for name in ("call", "journal", "asking", "answers"):  # They may hold secrets.
-        task.pop(name, None)
 
 
 def ask(task: JSON, requests: JSON, journal: JSON) -> None:
@@ -126,7 +118,7 @@ def ask(task: JSON, requests: JSON, journal: JSON) -> None:
             shown = f"{shown}.{task['pass']}"
         task["keys"].append(shown)
         asking[shown] = [key, request]
-    _become(task, "input_required", asking=asking, answers={}, journal=journal)
+    become(task, "input_required", asking=asking, answers={}, journal=journal)
 
 
 def answer(task: JSON, responses: JSON) -> None:
@@ -138,7 +130,7 @@ def answer(task: JSON, responses: JSON) -> None:
     if not task["asking"]:
         journal = Journal.restored(task["journal"])
         journal.take(task.pop("answers"))
-        _become(task, "working", journal=journal.state(), starts=0, body=None)
+        become(task, "working", journal=journal.state(), starts=0, body=None)
         task["pass"] += 1
 
 

@@ -122,7 +122,7 @@ class HTTPApp:
             if not (self._running and self._running.is_up):
                 await self._start_for_request()
             if path not in self._pages.probe_paths:
-                self._guard.check_source(request)
+                self._guard.check_source(request, path)
             if self._has_cors and b"origin" in request.headers:
                 await self._with_cors(request, path)
             else:

@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from mcptoolforge._calls.auth_provider import AuthProvider
 from mcptoolforge._calls.callers import ANONYMOUS, Caller, Principal
+from mcptoolforge._calls.inbox import INBOX_PATH, OpenInbox
 from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -83,15 +84,50 @@ class Guard:
         self._service = dispatcher.run.auth
         # A login's own pages post to it, and a proxy may have changed their Host.
         self._login_origin = _parts(self._issuer)["site"] if self.routes else None
+        self._inbox: OpenInbox | None = None
+        if settings.inbox:
+            self._open_inbox()
         self._objection = functools.lru_cache(maxsize=256)(self._judge)
         # Whether the metadata is served at the root of the site, even when this app is not.
         self.has_root = False
 
-    def check_source(self, request: Request) -> None:
-        headers = request.headers
+    def _open_inbox(self) -> None:
+        from mcptoolforge._inbox.office import open_over_http
+
+        inbox = self._inbox = open_over_http(self._dispatcher.run, self._path)
+        self.routes = [*self.routes, *inbox.routes]
+        if inbox.url is None and self._resource:
+            site = self._resource.rstrip("/").removesuffix(self._path.rstrip("/"))
+            inbox.url = site + INBOX_PATH
+
+    def check_source(self, request: Request, path: str = "") -> None:
+        host, origin = request.headers.get(b"host", b""), request.headers.get(b"origin")
         address = self._listens_on or (request.scope.get("server") or ("",))[0]
-        if objection := self._objection(headers.get(b"host", b""), headers.get(b"origin"), address):
+        if origin and self._is_inbox_page(request, path):
+            origin = None
+        if objection := self._objection(host, origin, address):
             raise RefusedError(403, objection)
+        if self._inbox and self._inbox.url is None:
+            self._inbox.url = self._inbox_url_by(request)
+
+    def _is_inbox_page(self, request: Request, path: str) -> bool:
+        """DNS rebinding can fake this, and gains nothing: it gets neither a cookie nor a token."""
+        if self._inbox is None or not path.startswith(INBOX_PATH + "/api/"):
+            return False
+        origin = request.header(b"origin").lower()
+        is_at_url = (self._inbox.url or "").lower().startswith(origin + "/")
+        return is_at_url or origin.partition("://")[2] == request.header(b"host").lower()
+
+    def _inbox_url_by(self, request: Request) -> str | None:
+        """Approvers follow this link, so it is never an address that a caller has made up."""
+        host, path = request.header(b"host").lower(), quote(request.scope.get("root_path", ""))
+        address, port = request.scope.get("server") or ("", None)
+        if host in self._hosts and _hostname(host) and not is_loopback(_hostname(host)):
+            return f"{_scheme_of(request)}://{host}{path}{INBOX_PATH}"
+        if port and is_loopback(self._listens_on or address) and not self._hosts:
+            name = f"[{address}]" if ":" in address else address
+            return f"{request.scope['scheme']}://{name}:{port}{path}{INBOX_PATH}"
+        return None
 
     def check_source_of_scrape(self, request: Request) -> None:
         """A scraper names the pod's address. DNS rebinding needs a name, and a page an Origin."""
@@ -181,9 +217,8 @@ class Guard:
             return self._resource
         if not _hostname(host := request.header(b"host").lower()):
             raise RefusedError(400, "The Host header is not valid.")
-        is_secure = "https" in (request.scope.get("scheme"), request.header(b"x-forwarded-proto"))
         path = quote(request.scope.get("root_path", "") + self._path.removesuffix("/"))
-        return f"{'https' if is_secure else 'http'}://{host}{path}"
+        return f"{_scheme_of(request)}://{host}{path}"
 
     def metadata(self, request: Request) -> JSON:
         issuers = self._settings.authorization_servers or [self._issuer]
@@ -205,6 +240,11 @@ class Guard:
         for member in registry.family():
             scopes.update(scope for route in member.routes for scope in route.scopes or ())
         return [self._scope_prefix + scope for scope in sorted(scopes)]
+
+
+def _scheme_of(request: Request) -> str:
+    is_secure = "https" in (request.scope.get("scheme"), request.header(b"x-forwarded-proto"))
+    return "https" if is_secure else "http"
 
 
 def _url_among(audience: object) -> str | None:

@@ -1,0 +1,69 @@
+"""What people and bots send to the inbox."""
+
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, Field, StrictBool, StringConstraints, ValidationError
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._store.requests import ID_PATTERN, LONGEST_NOTE, Status
+
+_Note = Annotated[str, StringConstraints(strip_whitespace=True, max_length=LONGEST_NOTE)]
+_Shown = Literal["waiting", "approved", "ran", "declined", "withdrawn", "expired", "stopped"]
+_Form = TypeVar("_Form", bound=BaseModel)
+
+
+class RefusedError(Exception):
+    """The text is for the person. `more` goes into the answer beside it."""
+
+    def __init__(self, status: int, text: str, **more: object) -> None:
+        super().__init__(text)
+        self.status = status
+        self.body: JSON = {"error": text, **more}
+
+
+class Filters(BaseModel):
+    status: _Shown | Literal["past", "all"] = "waiting"
+    tool: Annotated[str, Field(max_length=500, pattern="^[^\x00]*$")] = ""
+    mine: bool = False
+    cursor: Annotated[str, Field(pattern=rf"^([0-9]{{1,12}}\.[0-9]{{1,20}}~{ID_PATTERN})?$")] = ""
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
+
+    @property
+    def statuses(self) -> list[Status]:
+        if self.status == "past":
+            return [each for each in Status if each is not Status.WAITING]
+        return [each for each in Status if self.status in ("all", each.shown)]
+
+    @property
+    def after(self) -> tuple[float, str] | None:
+        asked, _, request_id = self.cursor.partition("~")
+        return (float(asked), request_id) if self.cursor else None
+
+
+class Answering(BaseModel):
+    version: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    note: _Note | None = None
+
+
+class Decision(Answering):
+    decision: Literal["approve", "decline", "withdraw"]
+
+
+class Settling(BaseModel):
+    happened: StrictBool
+    note: _Note | None = None
+
+
+class Revoking(BaseModel):
+    decision: Literal["revoke"]
+
+
+def parsed(form: type[_Form], sent: bytes | JSON) -> _Form:
+    try:
+        if isinstance(sent, bytes):
+            return form.model_validate_json(sent)
+        return form.model_validate(sent)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = f"'{problem['loc'][0]}'" if problem["loc"] else "The body"
+        raise RefusedError(400, f"{where} is not valid: {problem['msg']}.") from None

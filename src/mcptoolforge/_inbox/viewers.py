@@ -1,0 +1,92 @@
+"""Who is looking at the inbox, and what they may see and do. There is no I/O here."""
+
+import enum
+from typing import NamedTuple
+
+from mcptoolforge._store.approvals import Circle
+from mcptoolforge._store.grants import StoredGrant
+from mcptoolforge._store.requests import Answer, Request
+from mcptoolforge._store.trail import Record
+
+
+class Role(enum.Enum):
+    # Somebody who has signed in.
+    PERSON = enum.auto()
+    # Whoever could also answer in a terminal on this machine.
+    LOCAL_USER = enum.auto()
+    # The local user in the console, who may also play the approvers of what was asked there.
+    DEVELOPER = enum.auto()
+
+
+class Viewer(NamedTuple):
+    role: Role
+    # How the trail says that their answer was given, such as "inbox".
+    way: str
+    name: str = "local"
+    identity: str = "local"
+    # As `Inbox(identify=)` has them.
+    person: str | None = None
+    scopes: frozenset[str] = frozenset()
+    session: str | None = None
+    can_settle: bool = False
+    # Set if their key is good for this one request alone.
+    only: str | None = None
+
+    @property
+    def circle(self) -> Circle | None:
+        """None if they see everybody's requests."""
+        if self.role is Role.PERSON:
+            return Circle(self.identity, self.person, self.scopes)
+        return None
+
+    def sees(self, request: Request) -> bool:
+        if self.only not in (None, request.id):
+            return False
+        if self.role is not Role.PERSON:
+            return True
+        return self.has_asked(request) or bool(self._scopes_for(request))
+
+    def has_asked(self, request: Request) -> bool:
+        if self.role is Role.PERSON:
+            return self._is(request.caller, request.person)
+        return request.task is None or (self.role is Role.DEVELOPER and request.about.is_rehearsal)
+
+    def _scopes_for(self, request: Request) -> list[str]:
+        return sorted({need.by for need in request.about.needs} & self.scopes)
+
+    def why_not_decide(self, request: Request) -> str | None:
+        if request.task is None:
+            return None if self.has_asked(request) else "Only its caller can confirm this."
+        if self.role is Role.DEVELOPER and request.about.is_rehearsal:
+            return None
+        if self.role is not Role.PERSON:
+            return "Only a person who has signed in to the server's inbox can decide this."
+        if self.has_asked(request):
+            return "You asked for this, so other people must decide it. You can withdraw it."
+        return None if self._scopes_for(request) else "You hold no scope that may decide this."
+
+    def has_answered(self, request: Request) -> bool:
+        return any(each.is_by(self.identity, self.person) for each in request.answers)
+
+    def answer(self, request: Request, is_yes: bool, note: str | None) -> Answer:
+        if self.role is Role.DEVELOPER and request.task:
+            # Each answer is that of one more person, who holds every scope that is needed.
+            name = f"approver {len(request.answers) + 1}"
+            scopes = sorted({need.by for need in request.about.needs})
+            return Answer(is_yes, self.way, note, name, f"{self.way} {name}", scopes=scopes)
+        who = self.name, self.identity, self.person, self._scopes_for(request), self.session
+        return Answer(is_yes, self.way, note, *who)
+
+    def _is(self, identity: str, person: str | None) -> bool:
+        if self.role is not Role.PERSON:
+            return False
+        return identity == self.identity or (person is not None and person == self.person)
+
+    def has_made(self, write: Record) -> bool:
+        return self._is(write.caller, write.details.get("person"))
+
+    def may_settle(self, write: Record) -> bool:
+        return self.can_settle and not self.has_made(write)
+
+    def may_revoke(self, grant: StoredGrant) -> bool:
+        return self.can_settle or self._is(grant.caller, grant.person)

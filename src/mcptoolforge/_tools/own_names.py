@@ -1,0 +1,6 @@
+"""The names of the tools that a server adds for approvals."""
+
+STATUS_TOOL = "list_approval_requests"
+WITHDRAW_TOOL = "withdraw_approval_request"
+# Only the confirmation card calls this one.
+CARD_TOOL = "mcptoolforge_card"

@@ -1,0 +1,131 @@
+"""`without_elicitation="page"` and `mcptoolforge inbox`, with a script in the browser's place."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+from support.stdio import StdioServer, wait_until
+
+BRANCH = Path(__file__).with_name("branch.py")
+APPS = {"extensions": {"io.modelcontextprotocol/ui": {}}}
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="the browser here is a shell script")
+
+
+class Machine:
+    def __init__(self, folder):
+        self.opened, self.ledger = folder / "opened", folder / "ledger"
+        self.opened.touch()
+        self.ledger.touch()
+        browser = folder / "browser"
+        browser.write_text(f'#!/bin/sh\necho noise\necho "$1" >> "{self.opened}"\n')
+        browser.chmod(0o755)
+        self.env = {"BROWSER": browser, "LEDGER": self.ledger, "DISPLAY": "", "WAYLAND_DISPLAY": ""}
+        self.env["MCPTOOLFORGE_STORE"] = folder / "store.db"
+
+    def serve(self, way="page", **options):
+        command = "-m", "mcptoolforge", "run", "--file", BRANCH, "--without-elicitation", way
+        return StdioServer(*command, env=self.env, **options)
+
+    def page(self, number=0):
+        wait_until(lambda: self.opened.read_text().count("\n") > number)
+        return Page(self.opened.read_text().splitlines()[number])
+
+
+class Page:
+    def __init__(self, link):
+        url, _, self.key = link.partition("#key=")
+        self.url, _, self.request = url.partition("?request=")
+
+    def api(self, path, body=None, **headers):
+        headers = {"Authorization": f"Bearer {self.key}"} | headers
+        method = "POST" if body else "GET"
+        return httpx2.request(method, f"{self.url}/api/{path}", json=body, headers=headers)
+
+    def decide(self, decision="approve", request=None, **headers):
+        answer = {"decision": decision, "version": 1, "note": "A note."}
+        return self.api(f"requests/{request or self.request}", answer, **headers)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+@pytest.mark.parametrize("revision", ["2026-07-28", "2025-06-18"])
+@pytest.mark.parametrize(("decision", "text"), [("approve", "Refunded 5"), ("decline", "A note.")])
+def test_a_quick_answer_comes_back_in_the_same_call(machine, revision, decision, text):
+    with machine.serve(revision=revision) as server:
+        call = server.start_call("refund", order_id=1, amount=5)
+        page = machine.page()
+        assert page.decide(decision).status_code == 200
+        reply = server.reply(call)
+        assert text in reply["result"]["content"][0]["text"]
+        assert page.key not in str(reply) + server.stderr
+    assert machine.ledger.read_text() == ("local 1 5\n" if decision == "approve" else "")
+
+
+def test_a_key_is_good_for_one_request_and_a_page_opens_once(machine):
+    with machine.serve() as server:
+        calls = [server.start_call("refund", order_id=1, amount=5)]
+        first = machine.page()
+        calls.append(server.start_call("refund", order_id=1, amount=5))
+        server.start_call("refund", order_id=2, amount=5)
+        second = machine.page(1)
+        assert first.request != second.request
+        assert first.decide(request=second.request).status_code == 404
+        assert [each["id"] for each in first.api("requests").json()["requests"]] == [first.request]
+        assert first.api("unknown/1", {"happened": True}).status_code == 403
+        assert first.decide(Authorization=f"Bearer {first.request}").status_code == 401
+        assert first.decide(Host="evil.test").status_code == 400
+        first.decide()
+        for call in calls:
+            assert server.reply(call)["result"]["content"][0]["text"] == "Refunded 5"
+    assert machine.ledger.read_text() == "local 1 5\n"
+    assert machine.opened.read_text().count("\n") == 2
+
+
+def test_with_no_browser_the_terminal_command_and_the_card_are_given(machine):
+    machine.env["BROWSER"] = "/bin/false"
+    with machine.serve(capabilities=APPS) as server:
+        result = server.call("refund", order_id=1, amount=5)
+    assert " approve " in result["content"][0]["text"]
+    assert "has been opened" not in str(result["content"])
+    assert result["_meta"]["mcptoolforge/card"]["ticket"]
+
+
+def test_a_held_call_does_not_keep_the_server_from_ending(machine):
+    with machine.serve() as server:
+        server.start_call("refund", order_id=1, amount=5)
+        machine.page()
+        server.process.stdin.close()
+        assert server.process.wait(30) == 0
+
+
+def test_the_inbox_command_needs_a_terminal_and_answers_what_waits(machine):
+    import pty
+
+    command = [sys.executable, "-m", "mcptoolforge", "inbox", "--file", BRANCH]
+    env = os.environ | {name: str(value) for name, value in machine.env.items()}
+    piped = subprocess.run(command, env=env, input="", capture_output=True, text=True)
+    assert piped.returncode == 1 and "needs a terminal" in piped.stderr
+    keyboard, terminal = pty.openpty()
+    with machine.serve("approve") as server:
+        assert server.call("refund", order_id=1, amount=5)["isError"]
+        assert server.call("wire")["isError"]
+        with subprocess.Popen(command, env=env, stdin=terminal, stdout=subprocess.PIPE) as inbox:
+            try:
+                page = machine.page()
+                [request] = page.api("requests").json()["requests"]
+                assert page.decide(request=request["id"]).status_code == 200
+                [write] = page.api("unknown").json()["writes"]
+                assert page.api(f"unknown/{write['id']}", {"happened": True}).status_code == 200
+            finally:
+                inbox.terminate()
+            assert page.key.encode() not in inbox.stdout.read()
+        assert server.call("refund", order_id=1, amount=5)["content"][0]["text"] == "Refunded 5"
+    os.close(keyboard)
+    os.close(terminal)
