@@ -3,7 +3,7 @@ import importlib
 import shutil
 
 USUAL = ["stdio", "start", "http", "features", "writes", "growth"]
-PARTS = [*USUAL, "gateway", "release", "rules", "login", "soak", "replicas"]
+PARTS = [*USUAL, "gateway", "release", "rules", "login", "inbox", "soak", "replicas", "outages"]
 NEED_WRK = {"http", "login"}
 
 parser = argparse.ArgumentParser("python -m bench", description="Run it on an idle Linux machine.")
