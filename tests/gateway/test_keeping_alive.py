@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from gateway.harness import ERAS, Upstream, text_of
+from gateway.harness import ERAS, Upstream, text_of, tool
 from support.http_server import HttpServer, Response
 from support.project_cli import spawn
 from support.stdio import wait_until
@@ -40,6 +40,16 @@ def test_patterns_override_hints_and_filters_apply(tmp_path):
     with MCPTestClient(server, tool_search=True, answers="accept") as client:
         client.call_tool("call_tool", {"name": "echo"})
         assert len(client.asked) == 1
+
+
+def test_a_write_whose_server_dies_between_two_rounds_is_unknown(tmp_path):
+    upstream = Upstream(tmp_path, "stateless")
+    upstream.offer(tool("pay_and_die", read=False))
+    with MCPTestClient(from_mcp(upstream.command), answers="accept") as client:
+        with pytest.raises(errors.OutcomeUnknownError):
+            client.call_tool("pay_and_die")
+        assert [each["outcome"] for each in client.audit()] == ["unknown"]
+    assert sum("requestState" not in each for each in upstream.calls) == 1
 
 
 def test_a_write_whose_server_dies_is_unknown_and_the_next_call_waits_for_it(tmp_path):

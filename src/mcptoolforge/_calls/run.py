@@ -51,6 +51,8 @@ class Run:
         self.has_workers = False
         # Set by the stdio transport, whose one connection lasts as long as the run.
         self.has_one_client = False
+        # Set by the gateway. Such a page may stay open in the host after its tool has gone.
+        self.has_served_foreign_app = False
         self._owns_store = True
         # When shutdown stops waiting, once it has begun.
         self.deadline: float | None = None
@@ -67,6 +69,8 @@ class Run:
     @property
     def may_show_cards(self) -> bool:
         """Over HTTP the operator must choose this, since a remote host sees the card's secret."""
+        if self.has_served_foreign_app:
+            return False
         default = "approve" if self.transport == "stdio" else None
         return (self.settings.without_elicitation or default) in ("approve", "page")
 

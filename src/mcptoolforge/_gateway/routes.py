@@ -132,6 +132,7 @@ class Routes:
                     raise
         read = await self._held_if_needed(partial(_read_from, self._owners_of(uri)), call)
         if uri.startswith(PAGE_SCHEME):
+            call.run.has_served_foreign_app = True
             return apps.with_prefix(read, uri, list(self._catalogs["tools"].values()))
         return read
 
