@@ -1,5 +1,6 @@
 """`install` and `uninstall`, on files in a temporary home folder."""
 
+import itertools
 import json
 import os
 import stat
@@ -181,6 +182,25 @@ def test_codex_is_told_to_wait_unless_the_user_has_said_otherwise(project, home)
     again = invoke("install", "codex", cwd=project)
     assert "Nothing changed" in again.stdout
     assert "codex leaves it out of the turn" in again.stderr
+
+
+@pytest.mark.parametrize(
+    ("host", "setting", "flags", "added"),
+    [
+        ("claude-desktop", "", [], "page"),
+        ("gemini-cli", "", [], "page"),
+        ("claude-desktop", "", ["--without-elicitation", "approve"], "approve"),
+        ("claude-desktop", ", without_elicitation=os.environ['WAY']", ["--env", "WAY=refuse"], None),
+        ("cursor", "", [], None),
+    ],
+)
+def test_a_host_that_cannot_ask_gets_the_page_unless_somebody_has_chosen(
+    project, host, setting, flags, added
+):
+    write(project, {"server.py": SERVER.replace('"notes"', f'"notes"{setting}')})
+    done = invoke("install", host, "--print", *flags, cwd=project)
+    arguments = json.loads(done.stdout)["mcpServers"]["notes"]["args"]
+    assert dict(itertools.pairwise(arguments)).get("--without-elicitation") == added
 
 
 def test_geminis_need_of_a_trusted_folder_is_named(project):

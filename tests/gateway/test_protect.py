@@ -67,3 +67,14 @@ def test_codexs_file_keeps_its_comments(tmp_path):
     assert tomllib.loads(file.read_text())["mcp_servers"]["up"]["required"] is True
     spawn("unprotect", "codex", cwd=tmp_path)
     assert file.read_text() == before
+
+
+def test_in_a_host_that_cannot_ask_a_write_is_confirmed_on_a_page(tmp_path):
+    before = {"mcpServers": {"up": Upstream(tmp_path).entry}}
+    file = saved(".gemini/settings.json", json.dumps(before))
+    assert "open a page" in spawn("protect", "gemini-cli", cwd=tmp_path).stdout
+    arguments = json.loads(file.read_bytes())["mcpServers"]["up"]["args"]
+    assert "--without-elicitation page" in " ".join(arguments)
+    file.with_name("settings.json.mcptoolforge.bak").unlink()
+    spawn("unprotect", "gemini-cli", cwd=tmp_path)
+    assert json.loads(file.read_bytes()) == before

@@ -4,6 +4,7 @@ import json
 import sys
 from typing import Any
 
+from mcptoolforge._cli.install.asking import way_flags
 from mcptoolforge._cli.install.hosts import Host
 from mcptoolforge._cli.upstreams import IN_VARIABLE, MARK
 from mcptoolforge._gateway.definitions import URL_KEYS, is_disabled, split_command
@@ -26,7 +27,7 @@ def is_protected(entry: Any) -> bool:
     return isinstance(arguments, list) and MARK in arguments
 
 
-def protected(host: Host, name: str, entry: Any) -> JSON:
+def protected(host: Host, name: str, entry: Any, way: str | None) -> JSON:
     """Its errors say why the entry must be left alone."""
     _check(entry)
     if any(key in entry for key in URL_KEYS):
@@ -47,7 +48,7 @@ def protected(host: Host, name: str, entry: Any) -> JSON:
         new.setdefault("required", True)
     new |= {"command": sys.executable, "args": []}
     added = ",".join(key for key in new if key not in entry) or "none"
-    return new | {"args": [*_RUN, "--name", name, MARK, added, *flags]}
+    return new | {"args": [*_RUN, *way_flags(way), "--name", name, MARK, added, *flags]}
 
 
 def _check(entry: Any) -> None:

@@ -6,6 +6,7 @@ import click
 
 from mcptoolforge._cli.gateway import entries
 from mcptoolforge._cli.install import HOST_LIST, host_argument, open_config, project_option
+from mcptoolforge._cli.install.asking import PAGE_NOTE, way_option
 from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
 from mcptoolforge._cli.launch import LaunchError, launch
@@ -25,12 +26,16 @@ _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
 @_names_argument
 @project_option
 @click.option("--dry-run", is_flag=True, help="Try each server and show it, but write nothing.")
-def command(host: str, names: tuple[str, ...], project: bool, dry_run: bool) -> None:
+@way_option
+def command(host: str, names: tuple[str, ...], project: bool, dry_run: bool, without_elicitation: str | None) -> None:
     """Put a host's servers behind the gateway, under the same names.
 
     Each is tried first. One that cannot be served is left as it is, and the reason is shown.
     """
     file = open_config(host, project, Target(root=Path.cwd()))
+    way = without_elicitation
+    if way is None and HOSTS[host].cannot_ask:
+        way = "page"
     changed, has_failed = {}, False
     for name in _chosen(file, names):
         entry = file.entry(name)
@@ -38,7 +43,7 @@ def command(host: str, names: tuple[str, ...], project: bool, dry_run: bool) -> 
             echo(f"{one_line(name)}: already protected.")
             continue
         try:
-            new = entries.protected(HOSTS[host], name, entry)
+            new = entries.protected(HOSTS[host], name, entry, way)
             tools = _try_out(name, new)
         except (ConfigurationError, LaunchError) as error:
             echo(f"{one_line(name)}: left alone: {error}")
@@ -50,6 +55,8 @@ def command(host: str, names: tuple[str, ...], project: bool, dry_run: bool) -> 
         file.put_all(changed)
         echo(f"Protected {len(changed)} server(s) in {file.path}.")
         echo(f"The file as it was is in {file.backup}. To undo: mcptoolforge unprotect {host}")
+        if way and not without_elicitation:
+            echo(PAGE_NOTE)
         echo(HOSTS[host].next_step)
     else:
         echo("Nothing changed.")

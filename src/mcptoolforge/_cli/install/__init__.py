@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from mcptoolforge._cli.check import findings
+from mcptoolforge._cli.install.asking import PAGE_NOTE, way_flags, way_for_server, way_option
 from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
 from mcptoolforge._cli.launch import Launch, LaunchError, launch
@@ -61,9 +62,10 @@ HOST_LIST = f"HOST is one of: {', '.join(HOSTS)}."
     help="An environment variable for the server. May be repeated.",
 )
 @click.option("--print", "only_print", is_flag=True, help="Show the entry, and write nothing.")
+@way_option
 @with_target
 def command(
-    target: Target, host: str, project: bool, name: str | None, env: JSON, only_print: bool
+    target: Target, host: str, project: bool, name: str | None, env: JSON, only_print: bool, without_elicitation: str | None
 ) -> None:
     """Add the server to a host, such as Claude Desktop or Cursor.
 
@@ -71,7 +73,8 @@ def command(
     variables given by --env. The rest of the host's file is kept, and so is a backup.
     """
     path = _path(host, project, target)
-    start = target.command()
+    way = without_elicitation or way_for_server(HOSTS[host], target, _as_a_host_gives(env))
+    start = [*target.command(), *way_flags(way)]
     entry: JSON = {"type": "stdio"} if HOSTS[host].is_typed else {}
     entry |= {"command": start[0], "args": start[1:]} | ({"env": env} if env else {})
     server = _try_out(start, env)
@@ -105,6 +108,8 @@ def command(
         echo("The file holds the values of --env and --header: do not commit secrets.", err=True)
     if HOSTS[host].needs_required and entry["required"]:
         echo(_REQUIRED_NOTE)
+    if way and not without_elicitation:
+        echo(PAGE_NOTE)
     echo(HOSTS[host].next_step)
 
 
@@ -152,12 +157,15 @@ def _open(host: str, path: Path, project: bool) -> ConfigFile:
     return ConfigFile(HOSTS[host], path, claude)
 
 
-def _try_out(command: list[str], env: JSON) -> Launch:
+def _as_a_host_gives(env: JSON) -> JSON:
     needs = _WINDOWS_NEEDS if sys.platform == "win32" else ()
-    env = {key: os.environ[key] for key in needs if key in os.environ} | env
+    return {key: os.environ[key] for key in needs if key in os.environ} | env
+
+
+def _try_out(command: list[str], env: JSON) -> Launch:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere:
         try:
-            return launch(command, env, elsewhere)
+            return launch(command, _as_a_host_gives(env), elsewhere)
         except LaunchError as error:
             raise LaunchError(
                 f"{error}\nNothing was written. A host starts the server from another folder, "

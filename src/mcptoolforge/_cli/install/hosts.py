@@ -17,6 +17,8 @@ class Host(NamedTuple):
     is_toml: bool = False
     # It waits for a server to start only if the entry has `required = true`.
     needs_required: bool = False
+    # It has no elicitation, so a write is confirmed on a page in the browser.
+    cannot_ask: bool = False
 
 
 def _moved(variable: str, default: Path) -> Path:
@@ -52,7 +54,7 @@ def _cline() -> Path:
 
 
 HOSTS = {
-    "claude-desktop": Host(_claude_desktop, None, "Quit Claude Desktop, and start it again."),
+    "claude-desktop": Host(_claude_desktop, None, "Quit Claude Desktop, and start it again.", cannot_ask=True),
     "claude-code": Host(
         lambda: _moved("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json",
         ".mcp.json",
@@ -75,6 +77,7 @@ HOSTS = {
         ".gemini/settings.json",
         "Start Gemini CLI again; /mcp lists its servers. It starts no server in a folder that is "
         "not trusted: use /permissions there to trust it.",
+        cannot_ask=True,
     ),
     "codex": Host(
         lambda: _moved("CODEX_HOME", Path.home() / ".codex") / "config.toml",
