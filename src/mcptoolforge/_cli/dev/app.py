@@ -16,6 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mcptoolforge._cli.dev import digits
 from mcptoolforge._cli.dev.console import Console, Pose, Wanted
 from mcptoolforge._inbox.card_page import STATIC as SHARED_STATIC
+from mcptoolforge._inbox.forms import Decision
+from mcptoolforge._protocol.jsonrpc import encode
 from mcptoolforge._protocol.revisions import REVISIONS
 
 MOST_BODY_BYTES = 16 * 2**20
@@ -62,6 +64,10 @@ class _Answer(BaseModel):
     response: dict[str, Any]
 
 
+class _Decision(Decision):
+    id: str
+
+
 class _Pose(BaseModel):
     revision: Annotated[str, Field(pattern=f"^({'|'.join(REVISIONS)})$")]
     asks: bool
@@ -103,6 +109,13 @@ def create_app(console: Console, token: str) -> ASGIApp:
         is_taken = console.questions.answer(given.id, digits.loads(body)["response"])
         return Response() if is_taken else PlainTextResponse("That question is not open.", 409)
 
+    async def decide(request: Request) -> Response:
+        sent = _Decision.model_validate_json(await request.body())
+        reply = await console.decide(sent.model_dump())
+        if reply.status == 200:
+            return Response(encode(reply.body), media_type="application/json")
+        return PlainTextResponse(reply.body["error"], reply.status)
+
     async def cancel(request: Request) -> Response:
         await console.cancel("The call was cancelled.")
         return Response()
@@ -117,7 +130,7 @@ def create_app(console: Console, token: str) -> ASGIApp:
         problems = (f"{''.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         return PlainTextResponse("\n".join(problems), 400)
 
-    actions = (call, answer, cancel, restart)
+    actions = (call, answer, decide, cancel, restart)
     routes = [
         Route("/", static),
         Route("/static/{name}", static),

@@ -8,15 +8,18 @@ import time
 
 import click
 
+from mcptoolforge._calls.run import show_logs
+from mcptoolforge._cli.dev.deciding import Decisions
 from mcptoolforge._cli.dev.observer import Observer
 from mcptoolforge._cli.dev.records import records_of
 from mcptoolforge._cli.dev.reports import Reporter
 from mcptoolforge._cli.offer import offer_of
 from mcptoolforge._cli.stores import store_of
 from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._server import configure, dispatcher_of
 from mcptoolforge._store.store import Store
-from mcptoolforge._transports.stdio import claim_stdio
+from mcptoolforge._transports.stdio import claim_stdio, run_stdio
 from mcptoolforge.errors import MCPToolForgeError
 
 _SECONDS_TO_FINISH = 5
@@ -40,11 +43,17 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
                 # Nothing else can read a memory store. This file lasts as long as one would.
                 configure(server, store=scratch_store)
         contract = offer_of(server, start=False).contract
-        reporter.send("contract", contract | {"asks_host": dispatcher_of(server).run.ask_host})
         server.on_event(observer.on_event)
-        arguments = (reporter, store_of(server), contract["name"], call_ended)
+        dispatcher = dispatcher_of(server)
+        reporter.send("contract", contract | {"asks_host": dispatcher.run.ask_host})
+        decisions = Decisions(dispatcher.run, call_ended)
+        server.on_startup(decisions.start)
+        reporter.send("decisions", decisions.address._asdict())
+        arguments = (reporter, store_of(server), call_ended)
         threading.Thread(target=_report_records, args=arguments, daemon=True).start()
-        server.run()
+        show_logs()
+        with exiting_if_misconfigured():
+            run_stdio(dispatcher)
     except MCPToolForgeError as error:
         reporter.send("failure", str(error))
         raise SystemExit(1) from None
@@ -61,7 +70,7 @@ def _end_with_console(reporter: Reporter) -> None:
 
 
 def _report_records(
-    reporter: Reporter, store: Store, server: str, call_ended: threading.Event
+    reporter: Reporter, store: Store, call_ended: threading.Event
 ) -> None:
     """Polled, since hosts and `mcptoolforge approve` write to the same store."""
     reported = None
@@ -69,7 +78,7 @@ def _report_records(
     with contextlib.suppress(OSError, RuntimeError):
         while True:
             call_ended.clear()
-            if (records := asyncio.run(records_of(store, server))) != reported:
+            if (records := asyncio.run(records_of(store))) != reported:
                 reporter.send("records", reported := records)
             call_ended.wait(1)
 

@@ -9,7 +9,7 @@ import time
 from typing import Any, NamedTuple
 
 from mcptoolforge._cli.check import findings
-from mcptoolforge._cli.dev import apps, digits
+from mcptoolforge._cli.dev import apps, deciding, digits
 from mcptoolforge._cli.dev.client import LISTS, Client
 from mcptoolforge._cli.dev.feed import Feed
 from mcptoolforge._cli.dev.process import server_process
@@ -70,6 +70,7 @@ class Console:
             ],
         }
         self._contract: JSON = {}
+        self._decisions: deciding.Address | None = None
         self._failure: str | None = None
         self._printed = ""
         self._numbers = itertools.count(1)
@@ -81,7 +82,7 @@ class Console:
             while True:
                 self._is_stale.clear()
                 self._show(status="starting")
-                self.feed.set("records", approvals=None, audit=None)
+                self.feed.set("records", requests=None, audit=None)
                 await self._run_server()
                 await self._is_stale.wait()
         finally:
@@ -156,6 +157,8 @@ class Console:
     def _on_report(self, kind: str, value: Any) -> None:
         if kind == "contract":
             self._contract = value
+        elif kind == "decisions":
+            self._decisions = deciding.Address(**value)
         elif kind == "failure":
             self._failure = value
         elif kind == "records":
@@ -237,6 +240,12 @@ class Console:
 
     def _server_asks(self, tool: JSON) -> bool:
         return bool(tool["confirm"] and self._pose.shows_forms and self._contract["asks_host"])
+
+    async def decide(self, sent: JSON) -> deciding.Reply:
+        """It does not wait for a running call, which may itself wait for this answer."""
+        if self._client is None or self._decisions is None:
+            return deciding.NOT_RUNNING
+        return await asyncio.to_thread(deciding.send_decision, self._decisions, sent)
 
     async def cancel(self, reason: str) -> None:
         # A task that is cancelled before its first step would never report its end.

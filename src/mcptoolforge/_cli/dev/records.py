@@ -1,41 +1,48 @@
 """What the Approvals and Audit pages show of the server's store."""
 
 from mcptoolforge._cli.stores import exists
+from mcptoolforge._inbox.desk import Desk
+from mcptoolforge._inbox.forms import Filters
+from mcptoolforge._inbox.viewers import Role, Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import Record
-from mcptoolforge._writes.approvals import approve_command
 from mcptoolforge.errors import StoreError
 
 MOST_AUDIT_RECORDS = 200
-_SHOWN = ("id", "code", "server", "caller", "tool", "question", "status", "expires", "warning")
+DEVELOPER = Viewer(Role.DEVELOPER, "console")
 
-# The trail says "awaiting approval" until the call is made again. By the request's status:
+_WAITING = Filters(status="waiting", limit=200)
+# These tell the page what became of the requests that it shows.
+_ANSWERED = Filters(status="past", limit=50)
+# The trail may say "awaiting approval" of a request that no longer waits. By its status:
 _OUTCOMES = {None: "expired", "approved": "approved, not yet run"}
 
 
-async def records_of(store: Store, server: str) -> JSON:
-    records: JSON = {"approvals": [], "audit": []}
+async def records_of(store: Store) -> JSON:
+    records: JSON = {"requests": [], "audit": []}
     if not exists(store):
         return records
     try:
         # In this order, so that a request which is made meanwhile is not taken for expired.
         trail = await store.trail.newest(MOST_AUDIT_RECORDS)
-        approvals = await store.approvals.unexpired()
+        statuses = {each.id: each.status for each in await store.approvals.unexpired()}
+        requests = await _requests(store)
     except StoreError as error:
         return records | {"error": str(error)}
-    statuses = {each.id: each.status for each in approvals}
-    return {
-        "approvals": [
-            {
-                **{name: getattr(each, name) for name in _SHOWN},
-                "command": approve_command(store.database.location, each.code),
-            }
-            for each in approvals
-            if each.server == server and each.status == "waiting" and each.task is None
-        ],
-        "audit": [_shown(each, statuses.get(each.place.record)) for each in reversed(trail)],
-    }
+    audit = [_shown(each, statuses.get(each.place.record)) for each in reversed(trail)]
+    return {"requests": requests, "audit": audit}
+
+
+async def _requests(store: Store) -> list[JSON]:
+    """The oldest first."""
+    by_id = {}
+    for filters in (_WAITING, _ANSWERED):
+        page = await Desk(store).requests(DEVELOPER, filters)
+        by_id |= {each["id"]: each for each in page["requests"]}
+    if any((each["kind"], each["status"]) == ("approval", "expired") for each in by_id.values()):
+        await store.deciding.expire()  # This ends its task, which a call may be following.
+    return sorted(by_id.values(), key=lambda each: float(each["asked_at"]))
 
 
 def _shown(record: Record, status: str | None) -> JSON:

@@ -1,6 +1,7 @@
 // The pages about the server as a whole.
 
-import { badge, count, empty, fill, h, verbatim } from "./dom.js";
+import { approvalsPage, isWaiting } from "./approvals.js";
+import { badge, count, empty, fill, h } from "./dom.js";
 import { state, status } from "./state.js";
 import { linesView } from "./trace.js";
 
@@ -18,14 +19,17 @@ const ifReady = (value) => (status() === "ready" ? value : null);
 const records = () => ifReady(state.records.audit && state.records);
 const found = () => ifReady(state.server.findings);
 
-/** `source` is what a page shows, or null. The page is drawn again only when that changes. */
+/**
+ * `source` is what a page shows, or null. The page is drawn again only when that changes.
+ * A page that remembers what it has shown has `open`, which gives its `draw`.
+ */
 export const PANELS = {
   approvals: {
     title: "Approvals",
-    about: "Writes that wait for a person, because the host that called them could not ask.",
-    tally: () => records()?.approvals.length,
+    about: "Writes that wait for a person, because their host could not ask or a rule needs an approver.",
+    tally: () => records()?.requests.filter(isWaiting).length,
     source: records,
-    draw: approvals,
+    open: approvalsPage,
   },
   audit: {
     title: "Audit trail",
@@ -48,7 +52,7 @@ export const PANELS = {
   },
 };
 
-export function panelView({ title, about, source, draw }) {
+export function panelView({ title, about, source, open, draw = open() }) {
   const body = h("div");
   let drawn;
   return {
@@ -69,19 +73,6 @@ const card = (title, ...body) => h("li", {}, h("div.title", {}, title), body);
 
 function cards(members, draw, whenEmpty) {
   return members.length ? h("ul.cards", {}, members.map(draw)) : empty(whenEmpty);
-}
-
-function approvals({ error, approvals }) {
-  if (error) return h("p.problem", {}, error);
-  const draw = ({ tool, caller, warning, question, command, expires }) =>
-    card(
-      [h("strong.code", {}, tool), h("small", {}, `for ${caller}, until ${when(expires)}`)],
-      warning && h("p.notice", {}, warning),
-      h("p.description", {}, question),
-      h("p.about", {}, "Answer it in a terminal:"),
-      verbatim(command),
-    );
-  return cards(approvals, draw, "Nothing waits. To try one, turn off “Can ask” and run a write.");
 }
 
 function audit({ error, audit }) {
