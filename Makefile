@@ -19,10 +19,13 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo docs test test-apps test-console test-faults test-package test-gateway test-gitea test-hosts test-login test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo demo-inbox docs test test-apps test-console test-faults test-package test-gateway test-gitea test-hosts test-inbox test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
+
+demo-inbox: $(VENV)/ready-demo
+	@$(BIN)/python examples/orders/with_inbox.py
 
 # These are slow, so `make test` leaves them to the two targets after it.
 FAULT_TESTS := tests/replicas tests/store/test_trouble.py tests/tasks/test_fencing.py \
@@ -42,10 +45,13 @@ test-package: $(VENV)/ready-test
 
 # Needs Chromium and npm.
 test-apps: $(VENV)/ready-test .tools/apps/host.js
-	$(BIN)/python -m pytest tests/apps/official_bridge.py $(ARGS)
+	$(BIN)/python -m pytest tests/apps/official_bridge.py tests/apps/official_card.py $(ARGS)
 
 test-console: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
+
+test-inbox: $(VENV)/ready-test
+	$(BIN)/python -m pytest -n $(JOBS) tests/inbox $(ARGS)
 
 # Linux only. Published servers behind the gateway, and the conformance suite through it and
 # against its client, with nothing but loopback.
@@ -63,7 +69,7 @@ test-hosts: $(VENV)/ready-test .tools/ready .tools/upstreams/ready $(HOSTS:%=.to
 
 # `Login` with a real provider and real clients. It needs Chromium, nginx and PostgreSQL.
 test-login: $(VENV)/ready-test .tools/ready .tools/login/ready
-	$(BIN)/python -m pytest tests/login/browser/real_clients.py $(ARGS)
+	$(BIN)/python -m pytest tests/login/browser/real_clients.py tests/login/browser/second_person.py $(ARGS)
 
 # Linux only, and it needs micromamba. Gitea too runs with nothing but loopback.
 test-gitea: $(VENV)/ready-test .tools/gitea/bin/gitea
@@ -116,7 +122,7 @@ $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11+ is needed: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 
-NEEDS_demo := --editable ".[agents,tasks]" mcp
+NEEDS_demo := --editable ".[agents,rules,tasks]" mcp
 NEEDS_test := --editable ".[all]" --group test
 NEEDS_docs := --group docs
 NEEDS_bench := --editable ".[all]" --group bench

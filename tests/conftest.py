@@ -16,8 +16,8 @@ def pytest_runtest_call(item):
     return result
 
 
-# These need real hosts or are slow, so they have `make test-hosts` and `make test-console`.
-collect_ignore = ["console", "hosts"]
+# These need real hosts or are slow, so each has a target, such as `make test-hosts`.
+collect_ignore = ["console", "hosts", "inbox"]
 
 
 @pytest.fixture(autouse=True)

@@ -12,14 +12,18 @@ const POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsaf
 
 window.heard = [];
 
-window.showApp = async (name) => {
+// With `result`, it is a chat that is opened again: the tool is not called.
+window.showApp = async (name, { canAsk = true, input = {}, result } = {}) => {
   const info = { name: "host", version: "1" };
   const extensions = { "io.modelcontextprotocol/ui": { mimeTypes: [RESOURCE_MIME_TYPE] } };
-  const client = new Client(info, { capabilities: { extensions, elicitation: { form: {} } } });
-  client.setRequestHandler("elicitation/create", ({ params }) => {
-    window.heard.push(params.message);
-    return { action: window.answer, content: {} };
-  });
+  const capabilities = { extensions, ...(canAsk && { elicitation: { form: {} } }) };
+  const client = new Client(info, { capabilities });
+  if (canAsk) {
+    client.setRequestHandler("elicitation/create", ({ params }) => {
+      window.heard.push(params.message);
+      return { action: window.answer, content: {} };
+    });
+  }
   await client.connect(new StreamableHTTPClientTransport(new URL("/mcp", location.href)));
   let tool;
   // A gateway may begin to serve before all of its servers have started.
@@ -34,20 +38,27 @@ window.showApp = async (name) => {
   frame.style = "width: 480px; height: 900px; border: 0";
   document.body.append(frame);
 
-  const abilities = { serverTools: {}, serverResources: {}, openLinks: {}, message: { text: {} } };
+  const abilities = {
+    serverTools: {},
+    serverResources: {},
+    openLinks: {},
+    message: { text: {} },
+    updateModelContext: { text: {} },
+  };
   const bridge = new AppBridge(client, info, abilities, { hostContext: { theme: "light" } });
   const note = async (params) => {
     window.heard.push(params);
     return {};
   };
-  bridge.onopenlink = bridge.onmessage = note;
+  bridge.onopenlink = bridge.onmessage = bridge.onupdatemodelcontext = note;
   bridge.onerror = (error) => reportError(error);
   bridge.onsizechange = ({ height }) => (frame.style.height = `${height}px`);
   const initialized = new Promise((resolve) => (bridge.oninitialized = resolve));
   await bridge.connect(new PostMessageTransport(frame.contentWindow, frame.contentWindow));
   frame.srcdoc = `<meta http-equiv="Content-Security-Policy" content="${POLICY}">${contents[0].text}`;
   await initialized;
-  await bridge.sendToolInput({ arguments: {} });
-  await bridge.sendToolResult(await client.callTool({ name, arguments: {} }));
+  await bridge.sendToolInput({ arguments: input });
+  window.result = result ?? (await client.callTool({ name, arguments: input }));
+  await bridge.sendToolResult(window.result);
   window.bridge = bridge;
 };

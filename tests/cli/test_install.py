@@ -190,7 +190,12 @@ def test_codex_is_told_to_wait_unless_the_user_has_said_otherwise(project, home)
         ("claude-desktop", "", [], "page"),
         ("gemini-cli", "", [], "page"),
         ("claude-desktop", "", ["--without-elicitation", "approve"], "approve"),
-        ("claude-desktop", ", without_elicitation=os.environ['WAY']", ["--env", "WAY=refuse"], None),
+        (
+            "claude-desktop",
+            ", without_elicitation=os.environ['WAY']",
+            ["--env", "WAY=refuse"],
+            None,
+        ),
         ("cursor", "", [], None),
     ],
 )

@@ -112,8 +112,8 @@ class Person:
         self._dev = dev
         page.goto(dev.url)
 
-    def pose(self, revision, asks=True):
-        controls = (self.page.get_by_label("Pose as"), self.page.get_by_label("Can ask"))
+    def pose(self, revision, asks=True, apps=True):
+        controls = [self.page.get_by_label(name) for name in ("Pose as", "Can ask", "Shows apps")]
         expect(self.status).to_contain_text("Ready")
         if controls[0].input_value() != revision:
             controls[0].select_option(revision)
@@ -121,6 +121,9 @@ class Person:
         if controls[1].is_checked() != asks:
             controls[1].click()
             self._dev.wait_for("server", status="ready", asks=asks)
+        if controls[2].is_checked() != apps:
+            controls[2].click()
+            self._dev.wait_for("server", status="ready", apps=apps)
 
     def link(self, name):
         return self.page.locator("nav a").filter(has=self.page.get_by_text(name, exact=True))

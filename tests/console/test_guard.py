@@ -8,6 +8,7 @@ REQUESTS = [
     ("/api/feed", None),
     ("/api/call", CALL),
     ("/api/answer", {"id": 1, "response": {"action": "accept"}}),
+    ("/api/decide", {"id": "x", "decision": "approve", "version": 1}),
     ("/api/cancel", {}),
     ("/api/restart", {"revision": "2025-11-25", "asks": True}),
 ]

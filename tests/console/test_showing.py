@@ -105,16 +105,12 @@ def test_a_request_for_approval_is_followed_from_its_command_to_its_end(person, 
     def outcome(payee):
         return person.page.get_by_role("row").filter(has_text=f"Pay {payee}?").locator(".badge")
 
-    person.pose(STATELESS, asks=False)
+    person.pose(STATELESS, asks=False, apps=False)
     person.run("pay", payee="unasked")
     person.sees(" approve ")
-    message = person.panel.inner_text()
+    [command] = [line for line in person.panel.inner_text().splitlines() if " approve " in line]
     person.run("pay", payee="forgotten")
     expect(person.link("Approvals")).to_contain_text("2")
-    person.open("Approvals")
-    card = person.page.get_by_role("listitem").filter(has_text="Pay unasked?")
-    command = card.locator("pre").inner_text()
-    assert f"\n{command}\n" in message
 
     person.open("Audit trail")
     expect(outcome("unasked")).to_have_text("awaiting approval")

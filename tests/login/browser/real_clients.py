@@ -73,7 +73,7 @@ def started(*command):
 
 
 class Deployment:
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, server=SERVER):
         *self._ports, provider_port = free_ports(3)
         self._folder = folder
         self._replicas = stack.enter_context(contextlib.ExitStack())
@@ -91,7 +91,7 @@ class Deployment:
         )
         assert "listening\n" in provider.stdout
         stack.callback(self._replicas.close)
-        (folder / "server.py").write_text(SERVER)
+        (folder / "server.py").write_text(server)
         self.restart()
 
     def restart(self, token_lifetime=900):

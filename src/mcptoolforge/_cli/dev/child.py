@@ -69,9 +69,7 @@ def _end_with_console(reporter: Reporter) -> None:
     os._exit(1)
 
 
-def _report_records(
-    reporter: Reporter, store: Store, call_ended: threading.Event
-) -> None:
+def _report_records(reporter: Reporter, store: Store, call_ended: threading.Event) -> None:
     """Polled, since hosts and `mcptoolforge approve` write to the same store."""
     reported = None
     # RuntimeError: the interpreter is exiting, and runs no more work in threads.

@@ -36,7 +36,7 @@ async def records_of(store: Store) -> JSON:
 
 async def _requests(store: Store) -> list[JSON]:
     """The oldest first."""
-    by_id = {}
+    by_id: dict[str, JSON] = {}
     for filters in (_WAITING, _ANSWERED):
         page = await Desk(store).requests(DEVELOPER, filters)
         by_id |= {each["id"]: each for each in page["requests"]}

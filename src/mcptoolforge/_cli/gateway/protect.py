@@ -27,7 +27,9 @@ _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
 @project_option
 @click.option("--dry-run", is_flag=True, help="Try each server and show it, but write nothing.")
 @way_option
-def command(host: str, names: tuple[str, ...], project: bool, dry_run: bool, without_elicitation: str | None) -> None:
+def command(
+    host: str, names: tuple[str, ...], project: bool, dry_run: bool, without_elicitation: str | None
+) -> None:
     """Put a host's servers behind the gateway, under the same names.
 
     Each is tried first. One that cannot be served is left as it is, and the reason is shown.

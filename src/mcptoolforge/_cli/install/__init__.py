@@ -65,7 +65,13 @@ HOST_LIST = f"HOST is one of: {', '.join(HOSTS)}."
 @way_option
 @with_target
 def command(
-    target: Target, host: str, project: bool, name: str | None, env: JSON, only_print: bool, without_elicitation: str | None
+    target: Target,
+    host: str,
+    project: bool,
+    name: str | None,
+    env: JSON,
+    only_print: bool,
+    without_elicitation: str | None,
 ) -> None:
     """Add the server to a host, such as Claude Desktop or Cursor.
 

@@ -54,7 +54,9 @@ def _cline() -> Path:
 
 
 HOSTS = {
-    "claude-desktop": Host(_claude_desktop, None, "Quit Claude Desktop, and start it again.", cannot_ask=True),
+    "claude-desktop": Host(
+        _claude_desktop, None, "Quit Claude Desktop, and start it again.", cannot_ask=True
+    ),
     "claude-code": Host(
         lambda: _moved("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json",
         ".mcp.json",

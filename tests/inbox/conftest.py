@@ -1,0 +1,1 @@
+from console.conftest import browser, page, window  # noqa: F401
