@@ -31,7 +31,6 @@ PEOPLE = {
 CALLS = [
     ("refund_customer", {"customer": "studio@example.com"}),
     ("refund", {"order_id": 1001, "amount": "180.00"}),
-    ("refund", {"order_id": 1002, "amount": "5.00"}),
 ]
 
 

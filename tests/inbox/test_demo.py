@@ -20,7 +20,7 @@ def test_finance_approves_what_support_has_asked(page, window):
             expect(page.locator(".question")).to_have_text(questions)
             with window.new_page() as other:
                 other.goto(support)
-                expect(other.locator(".question")).to_have_count(3)
+                expect(other.get_by_role("button", name="Withdraw")).to_have_count(2)
                 button(slip(page, questions[0]), "Approve").click()
                 result = slip(other, questions[0]).get_by_label("Result")
                 expect(result).to_contain_text(re.compile(r"1005,\s*1006"))

@@ -118,6 +118,7 @@ def test_the_caller_can_only_withdraw_and_a_stranger_sees_nothing(depot, page):
     depot.open(page, "inbox-ann-finance")
     easel = slip(page, "Refund easel?")
     expect(easel.get_by_role("button")).to_have_text(["Withdraw"])
+    expect(easel.get_by_label("Note")).to_have_count(0)
     button(easel, "Withdraw").click()
     expect(easel.get_by_role("status")).to_have_text("Withdrawn")
 
@@ -135,6 +136,7 @@ def test_a_question_that_changes_must_be_read_again(depot, page):
     button(euros, "I have read the new version").click()
     button(euros, "Approve").click()
     expect(euros.get_by_role("status")).to_have_text("Approved, not run yet")
+    expect(euros.get_by_text("when the same call is made again")).to_be_visible()
     assert depot.call("convert", "euros") == "Did convert euros"
 
 

@@ -42,6 +42,9 @@ def refund(amount: int, ctx: Context) -> str:
 """
 WITH_TOKENS = "auth=bot, identify=lambda principal: principal.subject"
 
+# The first test also starts PostgreSQL, nginx, the provider and two replicas.
+pytestmark = pytest.mark.timeout(300)
+
 
 @pytest.fixture(scope="module")
 def mailbox():
@@ -83,12 +86,13 @@ def link_in_mail_about(question, mailbox):
 
 def test_a_second_person_approves_from_an_email(deployment, mailbox, new_page, folder):  # noqa: F811
     callers_page, page = new_page(), new_page()
-    host = host_of("ann", deployment, callers_page, folder)
+    host = host_of("ann", deployment, new_page(), folder)
     assert "has not run yet" in host.call("refund", amount=620)["content"][0]["text"]
     link = link_in_mail_about("Refund 620?", mailbox)
 
     # She holds the scope too, but she asked.
     callers_page.goto(link)
+    sign_in_at_provider(callers_page, "ann")
     expect(callers_page.locator(".slip").get_by_role("button")).to_have_text(["Withdraw"])
 
     page.goto(link)

@@ -105,6 +105,7 @@ function askToSignIn({ sign_in: way, can_log_in: canLogIn, message: refusal }) {
     showDoor(tokenForm(hasSecret() && refusal, canLogIn));
     forgetSecret();
   } else if (way === "login") {
+    forgetSecret();
     const again = button("Sign in", () => location.reload(), { class: "primary" });
     showDoor(h("div.door", {}, h("h2", {}, "You are signed out"), again));
   } else {

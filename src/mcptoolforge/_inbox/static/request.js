@@ -113,6 +113,7 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
   // On a phone the heading is out of sight by now, so the answer's effect shows by the buttons.
   const drawStanding = (words, tone) => words && h("p", { class: tone }, words);
   const standing = part("div.standing", drawStanding, { role: "status" });
+  const next = h("p.about", {}, "It runs when the same call is made again. Say so in the chat.");
   const notice = part("div", (earlier) => earlier !== null && changeNotice(earlier, onRead));
   const lock = h("p.notice", {}, "This request has changed. Read it above, and say that you have.");
   const box = answerBox({
@@ -132,7 +133,7 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     [notice, asked, sent, rules].map((each) => each.node),
     answers,
     ending.node,
-    !isBrief && standing.node,
+    !isBrief && [standing.node, next],
     lock,
     box.node,
   );
@@ -164,8 +165,10 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     rewrite(answers, request.answers.map(answerLine));
     ending.show(request.reason, request.result);
     standing.show(...(isWaiting ? [] : STANDINGS[standingOf(request)]));
+    next.hidden = request.kind !== "own" || request.status !== "approved";
     lock.hidden = !isUnread;
-    box.offer({ offered: openChoices(request), isLocked: isUnread });
+    // Only an answer carries a note.
+    box.offer({ offered: openChoices(request), isLocked: isUnread, takesNote: request.can_decide });
   }
 
   return { node, update, box };
