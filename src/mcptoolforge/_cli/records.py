@@ -87,12 +87,20 @@ def _row(record: Record) -> tuple[str, ...]:
         f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
         who(record.caller),
         record.tool,
-        record.decision,
+        _decision_of(record),
         outcome_of(record),
         clipped(arguments_of(record), 60),
         clipped(_question_or_reason(record), 100),
         record.place.record,
     )
+
+
+def _decision_of(record: Record) -> str:
+    """The decision, with the approvers who made it."""
+    answer = {"approved": "approve", "declined": "decline"}.get(record.decision)
+    approvers = record.details.get("approvers") or []
+    names = [each["name"] for each in approvers if each["decision"] == answer]
+    return f"{record.decision} by {clipped(', '.join(names), 60)}" if names else record.decision
 
 
 def _question_or_reason(record: Record) -> str:
