@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from approvals.test_over_http import BOB, Branch
 from gateway.harness import Upstream
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.applications import Starlette
@@ -41,8 +42,9 @@ def lose() -> None:
 
 
 class Scrape:
-    def __init__(self, server):
-        response = Response("GET", server.root + "/metrics")
+    def __init__(self, server, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        response = Response("GET", server.root + "/metrics", headers=headers)
         assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
         self.text = response.text
         families = text_string_to_metric_families(self.text)
@@ -117,6 +119,20 @@ def test_what_waits_for_a_person_is_counted_in_the_store(shop):
     shop.client().call("pay")
     wait_until(lambda: Scrape(shop)("approvals_waiting") == 1, 90)
     assert Scrape(shop)("outcomes_unknown") == 1
+
+
+def test_requests_for_approval_are_counted_until_they_are_decided(tmp_path):
+    with Branch.start(tmp_path, "--metrics", **{TOKEN: "a-scrapers-token"}) as branch:
+
+        def waiting():
+            return Scrape(branch, "a-scrapers-token")("approvals_waiting")
+
+        approved, declined, _ = map(branch.ask, (1, 2, 3))
+        assert waiting() == 3
+        branch.decide(BOB, approved).raise_for_status()
+        branch.decide(BOB, declined, "decline").raise_for_status()
+        wait_until(lambda: waiting() == 1 and branch.made(1), 90)
+        assert Scrape(branch, "a-scrapers-token")("decisions_total", decision="approved") == 1
 
 
 def test_a_write_whose_process_died_is_unknown_and_a_declined_one_is_not(tmp_path):
