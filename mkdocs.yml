@@ -25,6 +25,7 @@ nav:
   - Safe writes:
       - writes.md
       - rules.md
+      - approvals.md
       - notices.md
       - audit.md
       - gateway.md

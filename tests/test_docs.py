@@ -44,3 +44,10 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_sites_menu_and_the_readme_have_every_page():
+    names = {page.name for page in PAGES} - {"README.md"}
+    assert set(re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))) == names
+    linked = re.findall(r"docs/([\w-]+\.md)", (ROOT / "README.md").read_text("utf-8"))
+    assert set(linked) == names - {"index.md"}

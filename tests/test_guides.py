@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from login.office import URL, Host
 from login.provider import SECRET, Provider
+from playwright.sync_api import sync_playwright
 from support.http_service import running_service
 from support.postgres import postgres  # noqa: F401
 from support.project_cli import missing
@@ -27,8 +28,7 @@ def page(name, own_values=None):
 
 
 def need(program):
-    if not shutil.which(program):
-        missing(f"{program} is not installed")
+    return shutil.which(program) or missing(f"{program} is not installed")
 
 
 @pytest.fixture
@@ -44,8 +44,22 @@ def test_a_page_that_shows_the_wrong_output_fails(reader):
 
 
 def test_the_tutorial(reader):
-    reader.follow(page("tutorial"))
-    assert (reader.folder / "refunds.txt").read_text() == "1 15\n2 8\n"
+    chromium = need("chromium")
+    as_ann, as_bob = page("tutorial").split("Now be Bob.")
+    reader.follow(as_ann)
+    ledger = reader.folder / "refunds.txt"
+    assert ledger.read_text() == "1 15\n2 8\n"
+
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=chromium).new_page()
+        tab.goto(f"http://127.0.0.1:{reader.port}/approvals")
+        tab.get_by_label("token").fill("bob-token")
+        tab.keyboard.press("Enter")
+        tab.get_by_role("button", name="Approve").click()
+        tab.get_by_text("Done").first.wait_for(timeout=60_000)
+
+    reader.follow(as_bob)
+    assert ledger.read_text() == "1 15\n2 8\n3 900\n"
 
 
 def test_a_postgresql_transaction(reader, postgres):  # noqa: F811
