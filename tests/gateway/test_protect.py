@@ -78,3 +78,20 @@ def test_in_a_host_that_cannot_ask_a_write_is_confirmed_on_a_page(tmp_path):
     file.with_name("settings.json.mcptoolforge.bak").unlink()
     spawn("unprotect", "gemini-cli", cwd=tmp_path)
     assert json.loads(file.read_bytes()) == before
+
+
+def test_a_malformed_entry_is_named_and_left_alone(tmp_path):
+    servers = {
+        "blank": {"command": "", "args": ["a"]},
+        "headers": {"url": "http://127.0.0.1:1/mcp", "env_http_headers": "TOKEN"},
+        "names": {"command": "no-such-program", "env_vars": 1},
+    }
+    before = json.dumps({"mcpServers": servers})
+    file = saved(".cursor/mcp.json", before)
+    protected = spawn("protect", "cursor", cwd=tmp_path)
+    listed = spawn("list", "--mcp-config", str(file), cwd=tmp_path)
+    for said in (protected.stdout + protected.stderr, listed.stderr):
+        assert "Traceback" not in said
+        assert "needs a url, or a command" in said and "env_http_headers is not a table" in said
+    assert "env_vars is not a list" in listed.stderr
+    assert file.read_text() == before

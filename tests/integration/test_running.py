@@ -215,6 +215,7 @@ def test_http_gives_up_uvloop_only_where_nest_asyncio_could_be_imported(tmp_path
         "del impl.HttpToolsProtocol.send_400_response",
         "rename('pipeline')",
         "rename('more_body')",
+        "rename('response_started')",
     ],
 )
 def test_a_uvicorn_that_differs_inside_still_serves(change):

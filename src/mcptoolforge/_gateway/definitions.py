@@ -135,6 +135,8 @@ def from_entry(name: str, entry: Any) -> Definition:
         raise ConfigurationError("its entry needs a url, or a command and a list of args")
     if "envFile" in entry:
         raise ConfigurationError("it has an envFile, which only its host reads. Use env")
+    if not isinstance(entry.get("env_vars") or [], list):
+        raise ConfigurationError("its env_vars is not a list of names")
     passed = [each for each in entry.get("env_vars") or () if isinstance(each, str)]
     env = {key: os.environ[key] for key in (*_BASE, *passed) if key in os.environ}
     folder = os.path.expanduser(_expanded(entry["cwd"])) if entry.get("cwd") else None

@@ -76,7 +76,7 @@ class _Editor:
     def _select(self, query: str) -> list[jsonpath.JSONPathMatch]:
         try:
             found = {match.parts: match for match in jsonpath.finditer(query, self.root)}
-        except jsonpath.JSONPathError as error:
+        except (jsonpath.JSONPathError, re.error, OverflowError) as error:
             raise ValueError(
                 f"{query} is not valid JSONPath ({error.args[0]}). "
                 "A path goes in brackets and quotes, as in $.paths['/pets'].get"
@@ -85,6 +85,8 @@ class _Editor:
         # meant to hide something.
         if not found:
             raise ValueError(f"{query} matches nothing in the description")
+        if any(map(_is_a_key, found.values())):
+            raise ValueError(f"{query} selects the names of keys, and an action needs their values")
         return list(found.values())
 
     def _update(self, matches: list[jsonpath.JSONPathMatch], value: Any) -> None:
@@ -112,6 +114,12 @@ class _Editor:
             result = _merged(match.obj, own, match.path)
             if match.parent is not None:
                 _holder(match)[match.parts[-1]] = result
+
+
+def _is_a_key(match: jsonpath.JSONPathMatch) -> bool:
+    """The library adds `~` to JSONPath, which gives a key's name in place of its value."""
+    holder = match.parent.obj if match.parent else None
+    return isinstance(holder, dict) and match.parts[-1] not in holder
 
 
 def _holder(match: jsonpath.JSONPathMatch) -> Any:

@@ -6,6 +6,8 @@ packages for CEL, only cel-python lets its numbers be replaced. It is the smalle
 
 import decimal
 import functools
+import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -45,7 +47,7 @@ class CELCondition:
         except CELParseError as error:
             raise ConfigurationError(
                 f"its condition does not compile, at line {error.line}, column {error.column}: "
-                f"{text.strip()}"
+                f"{text.strip()}{_look_alike(text)}"
             ) from None
         _check_names(tree)
         uses = list(_uses_of_arguments(tree))
@@ -69,6 +71,14 @@ class CELCondition:
         with decimal.localcontext(prec=_PRECISION):
             result = self._program.evaluate(known | self._numbers)
         return bool(result) if isinstance(result, celtypes.BoolType) else result
+
+
+def _look_alike(text: str) -> str:
+    """Text that is pasted from a page or a chat may have characters that only look right."""
+    found = re.search("[\u00a0\u200b\u202f\u3000\u2018\u2019\u201c\u201d]", text)
+    if found is None:
+        return ""
+    return f". It has a {unicodedata.name(found[0]).lower()}. Type that character again"
 
 
 @functools.cache
@@ -147,7 +157,12 @@ def _take_out_numbers(tree: Tree[Token]) -> dict[str, Any]:
         token = node.children[0]
         if isinstance(token, Token) and token.type in _NUMBERS:
             text, name = token.rstrip("uU"), f"__number_{len(numbers)}"
-            numbers[name] = Decimal(int(text, 16)) if "x" in text else Decimal(text)
+            try:
+                numbers[name] = Decimal(int(text, 16)) if "x" in text else Decimal(text)
+            except decimal.InvalidOperation:
+                raise ConfigurationError(
+                    f"the number {text} in its condition is too large"
+                ) from None
             node.data, node.children = "ident", [token.update("IDENT", name)]
     return numbers
 

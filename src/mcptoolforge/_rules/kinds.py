@@ -22,7 +22,7 @@ def seconds_in(duration: object, what: str = "within") -> float:
     if isinstance(duration, timedelta):
         seconds = duration.total_seconds()
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
-        seconds = float(duration)
+        seconds = duration
     elif isinstance(duration, str):
         match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*", duration)
         seconds = float(match[1]) * _UNITS[match[2]] if match else 0.0
@@ -31,7 +31,7 @@ def seconds_in(duration: object, what: str = "within") -> float:
             f'{what} must be a length of time, such as "90s", "30m", "24h", "7d" or "2w", '
             f"not {duration!r}."
         )
-    return seconds
+    return float(seconds)
 
 
 def spelled_out(seconds: float) -> str:

@@ -52,8 +52,11 @@ def protected(host: Host, name: str, entry: Any, way: str | None) -> JSON:
 
 
 def _check(entry: Any) -> None:
-    if not isinstance(entry, dict) or not isinstance(entry.get("env", {}), dict):
+    if not isinstance(entry, dict):
         raise ConfigurationError("its entry is malformed")
+    for key in ("env", "env_http_headers"):
+        if not isinstance(entry.get(key, {}), dict):
+            raise ConfigurationError(f"its {key} is not a table")
     if is_disabled(entry):
         raise ConfigurationError("it is switched off")
     for key in _ONLY_FOR_HOSTS:
@@ -65,7 +68,7 @@ def _check(entry: Any) -> None:
         return
     arguments = entry.get("args", [])
     words = [entry.get("command"), *arguments] if isinstance(arguments, list) else [None]
-    if not all(isinstance(word, str) for word in words):
+    if not (words[0] and all(isinstance(word, str) for word in words)):
         raise ConfigurationError("its entry needs a url, or a command and a list of strings")
     programs = {str(word).replace("\\", "/").rpartition("/")[2] for word in words}
     if programs & {"mcptoolforge", "mcptoolforge.exe"} and programs & {"run", "serve"}:
