@@ -89,6 +89,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("é: é\r\npaths:\r\n\t/a: {}", r"'\\t' cannot start any token at line 3"),
         ("openapi: &a [*a]", "names no anchor"),
         pytest.param("[" * 900, "levels deep", id="deep"),
+        pytest.param("? " * 24 + "a", "is used as a key at line", id="keys in keys"),
         pytest.param(ALIASES, "aliases stand for over", id="aliases"),
     ],
 )

@@ -14,6 +14,8 @@ import yaml
 _MOST_DEPTH = 200
 # Each use of an anchor is walked again later, so a few lines could stand for billions of values.
 _MOST_ALIASED_VALUES = 2_000_000
+_MOST_VALUES_IN_KEY = 10
+_LONGEST_KEY = 1000
 _WORDS = {
     spelling: value
     for word, value in {"null": None, "~": None, "": None, "true": True, "false": False}.items()
@@ -51,9 +53,8 @@ def _build(text: str) -> Any:
     aliased = 0
     for event in yaml.parse(text, yaml.CSafeLoader):
         top = stack[-1]
-        is_key = top.is_mapping and len(top.items) % 2 == 0
         if isinstance(event, yaml.ScalarEvent):
-            is_text = is_key or event.style or (event.tag or "").endswith(":str")
+            is_text = _expects_key(top) or event.style or (event.tag or "").endswith(":str")
             value, size, anchor = event.value if is_text else _scalar(event.value), 1, event.anchor
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
@@ -73,11 +74,26 @@ def _build(text: str) -> Any:
             continue
         if len(stack) == 1:
             return value
+        if isinstance(value, dict | list) and _expects_key(stack[-1]):
+            _check_key(event, value, size)
         if anchor:
             anchors[anchor] = value, size
         stack[-1].items.append(value)
         stack[-1].size += size
     return None
+
+
+def _expects_key(collection: _Open) -> bool:
+    return collection.is_mapping and len(collection.items) % 2 == 0
+
+
+def _check_key(event: yaml.Event, key: object, size: int) -> None:
+    """A placeholder such as `{{name}}` has a mapping for a key, and that key becomes text.
+
+    Each key inside a key doubles the length of that text, so only small ones are taken.
+    """
+    if size > _MOST_VALUES_IN_KEY or len(str(key)) > _LONGEST_KEY:
+        raise _fault(event, "a list or a mapping is used as a key")
 
 
 def _scalar(text: str) -> Any:
