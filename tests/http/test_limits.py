@@ -76,6 +76,29 @@ def test_a_trickle_does_not_put_off_the_timeout(tight, start):
             time.sleep(0.03)
 
 
+def test_pipelined_calls_are_answered_in_order_and_the_last_may_close(server):
+    client = server.client()
+    mirrors = f"MCP-Protocol-Version: {client.revision}\r\nMcp-Method: tools/call\r\nMcp-Name: add"
+
+    def request(number, more=""):
+        call = {"name": "add", "arguments": {"a": number, "b": 0}}
+        body = json.dumps(client.message("tools/call", call))
+        return HEAD + f"{mirrors}\r\n{more}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    connection = server.connect()
+    connection.sendall(request(1) + request(2) + request(3))
+    received = b""
+    while b'"value":3' not in received:
+        received += connection.recv(65_536)
+    connection.sendall(request(4, "Connection: close\r\n"))
+    replies = (received + until_closed(connection)).split(b"HTTP/1.1 200 OK\r\n")[1:]
+    heads, bodies = zip(*(reply.split(b"\r\n\r\n") for reply in replies), strict=True)
+    values = [json.loads(body)["result"]["structuredContent"]["value"] for body in bodies]
+    assert values == [1, 2, 3, 4]
+    for head, body in zip(heads, bodies, strict=True):
+        assert b"date: " in head and b"content-length: %d" % len(body) in head
+
+
 def test_a_head_cannot_grow_without_end(server):
     with server.connect() as connection, pytest.raises(ConnectionError):
         connection.sendall(HEAD + b"X-Long: ")
