@@ -63,6 +63,13 @@ async def test_the_consent_page_shows_text_as_text_and_cannot_be_framed(host):
     assert re.match("__Host-.*HttpOnly.*SameSite=lax; Secure", page.headers["set-cookie"])
 
 
+async def test_the_consent_page_shows_every_scope_that_the_provider_is_asked_for(host):
+    page = await host.open_consent()
+    asked = query_of((await host.decide(page)).headers["location"])["scope"].split()
+    [shown] = re.findall("asks for there</dt><dd><bdi>(.*?)<", page.text)
+    assert "openid" in asked and set(asked) <= set(shown.split(", "))
+
+
 async def test_the_page_may_be_loaded_twice_and_two_logins_may_overlap(host):
     pages = [await host.open_consent(), await host.open_consent()]
     at_provider = [await host.follow(await host.decide(page)) for page in pages]

@@ -38,9 +38,9 @@ _REQUIRED_LIST = _CACHED | {"tools/call": "content", "prompts/get": "messages"}
 
 
 class InterceptedRequest:
-    """A request, as an interceptor sees it. It is read-only."""
+    """A request, as an interceptor sees it. It is read-only, and only the server makes one."""
 
-    def __init__(self, call: Call, toolbox: Toolbox) -> None:
+    def __init__(self, call: Call, toolbox: Toolbox, /) -> None:
         self._call = call
         self._toolbox = toolbox
 

@@ -136,8 +136,8 @@ class Consent:
         facts["You will be sent back to"] = asked["return_to"]
         facts["Rights, as far as you have them"] = ", ".join(asked["scopes"]) or "Basic access"
         facts["You sign in at"] = web_host(self._config.issuer) or ""
-        if self._config.provider_scopes:
-            facts["Rights there, for this server"] = ", ".join(self._config.provider_scopes)
+        there = dict.fromkeys([*self._sign_in.identity_scopes, *self._config.provider_scopes])
+        facts["The most that this server asks for there"] = ", ".join(there)
         rows = "".join(
             f"<dt>{escape(name)}</dt><dd><bdi>{escape(value)}</bdi></dd>"
             for name, value in facts.items()

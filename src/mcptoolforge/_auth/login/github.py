@@ -26,15 +26,18 @@ class GitHub(Upstream):
         has_groups = any(name.startswith(("org:", "team:")) for name in config.rights.names)
         self._reads_groups = has_groups or "read:org" in config.provider_scopes
 
+    @property
+    def identity_scopes(self) -> list[str]:
+        return ["user:email", "read:org"] if self._reads_groups else ["user:email"]
+
     async def endpoints(self, *, afresh: bool = False) -> Endpoints:
         if afresh:  # There is nothing to discover, but this shows whether GitHub is up.
             answer = await self.web.ask("GET", f"{self._api}/rate_limit")
             if answer.status >= 500:
                 raise NoAnswerError(f"{self._api} answered with status {answer.status}")
         oauth = f"{self.config.issuer}/login/oauth"
-        scopes = ["user:email", "read:org"] if self._reads_groups else ["user:email"]
         urls = f"{oauth}/authorize", f"{oauth}/access_token"
-        return Endpoints(*urls, "client_secret_post", scopes, {})
+        return Endpoints(*urls, "client_secret_post", self.identity_scopes, {})
 
     async def check_response_issuer(self, named: str | None) -> None:
         if named not in (None, self.config.issuer, f"{self.config.issuer}/login/oauth"):

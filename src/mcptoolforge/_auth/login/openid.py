@@ -22,6 +22,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 GOOGLE = "https://accounts.google.com"
 _ENTRA = r"https://(login\.[^/]*microsoftonline\.[a-z]+|sts\.windows\.net|[^/]+\.ciamlogin\.com)/.*"
 _DISCOVERY_LASTS = 3600
+_USUAL_SCOPES = ["email", "profile", "offline_access"]
 _LEEWAY = 120
 _ABOUT_THE_TOKEN = ("at_hash", "c_hash", "exp", "iat", "jti", "nbf", "nonce")
 
@@ -56,11 +57,14 @@ class OpenID(Upstream):
             raise NoAnswerError(f"{url} gave no JSON object (status {answer.status})")
         return answer.body
 
+    @property
+    def identity_scopes(self) -> list[str]:
+        return ["openid", *_USUAL_SCOPES, "groups"]
+
     async def endpoints(self, *, afresh: bool = False) -> Endpoints:
         document = await self._discovered(afresh)
-        usual = ["email", "profile", "offline_access"]
-        offered = _texts(document.get("scopes_supported")) or usual
-        scopes = ["openid", *(scope for scope in (*usual, "groups") if scope in offered)]
+        offered = _texts(document.get("scopes_supported")) or _USUAL_SCOPES
+        scopes = [scope for scope in self.identity_scopes if scope in ("openid", *offered)]
         params = {}
         if self.config.issuer == GOOGLE:
             params = {"access_type": "offline", "prompt": "consent"}

@@ -40,6 +40,7 @@ class SignIn:
         self._cookies = cookies
         self._upstream = upstream
         self._rights = rights
+        self.identity_scopes = upstream.identity_scopes
         # What to do with a person who has signed in, by the name that `begin` was given.
         self.purposes: dict[str, Callable[[SignedIn], Awaitable[Response]]] = {}
 

@@ -56,6 +56,11 @@ class Upstream(abc.ABC):
         self.web = Web(largest=4 * 2**20, uses_proxy=True)
         self._callback_url = callback_url
 
+    @property
+    @abc.abstractmethod
+    def identity_scopes(self) -> list[str]:
+        """The most that is asked for to learn who a person is. The provider may offer less."""
+
     @abc.abstractmethod
     async def endpoints(self, *, afresh: bool = False) -> Endpoints: ...
 
