@@ -46,7 +46,10 @@ class BearerTokens:
             self._principals[self._blinded(token)] = Principal(subject, scopes=scopes)
 
     def _blinded(self, token: str) -> bytes:
-        """Only these are compared, so the time taken cannot tell how close a guess was."""
+        """A digest of the token.
+
+        Only digests are compared, so timing cannot show how close a guess was.
+        """
         return hashlib.blake2b(token.encode(errors="surrogatepass"), key=self._key).digest()
 
     async def __call__(self, token: str) -> Principal | None:

@@ -55,7 +55,7 @@ def _unpickled(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
     return error
 
 
-# The developer's: raised at registration or start-up.
+# The developer can fix these. They are raised at registration or start-up.
 
 
 class ConfigurationError(MCPToolForgeError):
@@ -102,7 +102,7 @@ class PromptAlreadyRegisteredError(PromptRegistrationError):
     """Another prompt has this name."""
 
 
-# The client's: JSON-RPC errors.
+# The client can fix these. They are sent as JSON-RPC errors.
 
 
 class ProtocolError(MCPToolForgeError):
@@ -167,7 +167,7 @@ class InsufficientScopeError(ProtocolError):
         self.scopes = scopes
 
 
-# The model's: `isError` results.
+# The model can fix these. They are sent as `isError` results.
 
 
 class ToolError(MCPToolForgeError):

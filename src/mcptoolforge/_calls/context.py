@@ -56,7 +56,7 @@ class Pass(Protocol):
 
 
 class Sent:
-    """Already sent. Awaiting it gives the loop a turn, and is never needed."""
+    """The message is already sent. Awaiting this lets other tasks run, and is never needed."""
 
     def __await__(self) -> Generator[None, None, None]:
         yield

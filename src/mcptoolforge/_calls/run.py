@@ -33,7 +33,7 @@ class Run:
         self.launch = Launch(entrypoint)
         self.clock = Clock()
         self.subscribers: list[Subscriber] = []
-        # Those that the environment asked for, which no server has declared.
+        # Subscribers that environment variables turned on, and that no server declared.
         self.own_subscribers: list[Subscriber] = []
         # What each server's lifespan yielded: the root's, and those of mounted ones.
         self.lifespans: dict[object, Any] = {}

@@ -187,7 +187,8 @@ class Settings:
                 hint = suggestion(name, SETTINGS) or "."
                 raise ConfigurationError(f"There is no setting '{name}'{hint}")
             SETTINGS[name].check(value)
-        if self.rules and "rules" in options:  # They add up, since replacing could relax one.
+        # Rules add up, since replacing them could drop a restriction.
+        if self.rules and "rules" in options:
             options = {**options, "rules": [*_listed(self.rules), *_listed(options["rules"])]}
         return Settings({**self.given, **options})
 
@@ -197,7 +198,7 @@ def _listed(rules: RuleSources | None) -> list[Any]:
 
 
 def nearest_setting(name: str, inside_out: Sequence[Settings]) -> Any:
-    """A setting as the first of these servers that has set it has it."""
+    """A setting's value, from the innermost of these servers that has set it."""
     deciding = next((each for each in inside_out if name in each.given), inside_out[-1])
     return getattr(deciding, name)
 

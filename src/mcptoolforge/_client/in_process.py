@@ -146,7 +146,8 @@ class Peer:
         inbox = _Inbox()
         message = jsonrpc.decode(jsonrpc.request(request_id, method, params))
         call = self._connection.accept(message, self._caller, inbox, inbox.put_nowait)
-        if method == "initialize":  # At once, or a call made meanwhile would lose its logs.
+        # Set the level at once, or a call made in the meantime would lose its logs.
+        if method == "initialize":
             self._connection.apply("level", "debug")
         try:
             while "method" in (received := jsonrpc.decode(await inbox.get() or b"{}")):

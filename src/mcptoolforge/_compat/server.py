@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 LifespanT = TypeVar("LifespanT", default=Any)
 
 _KINDS = ("tools", "resources", "prompts")
-# There, `run` goes through these, so a subclass may have put its checks in one.
+# In the other frameworks `run` calls these, so a subclass may have put its checks in one.
 _RUN_METHODS = ("run_http_async", "run_streamable_http_async", "run_sse_async")
 _APP_METHODS = ("http_app", "streamable_http_app", "sse_app")
 
@@ -128,7 +128,10 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
     def _makes_room(
         self, kind: str, key: str, taken: Collection[str], remove: Callable[[str], None]
     ) -> bool:
-        """Whether to go on and register. With the rule "error", that raises."""
+        """Apply `on_duplicate`, and say whether to register.
+
+        With "error", registering then raises.
+        """
         rule = self._on_duplicate[kind]
         if key not in taken or rule == "error":
             return True

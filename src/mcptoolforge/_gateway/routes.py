@@ -183,7 +183,11 @@ class Routes:
         return own(call)
 
     def _list(self, own: Handler, call: Call) -> Awaitable[Outcome]:
-        """The first list shows that the handshake is over, so the client may now be asked."""
+        """Answer a list.
+
+        The first one shows that the handshake is over, so upstreams may now ask the client for its
+        roots.
+        """
         if self._has_new_roots:
             self._has_new_roots = False
             for mirror in self._mirrors:

@@ -161,7 +161,8 @@ class Schemas:
     def _reference(self, parts: Parts) -> JSON:
         identity = parts.identity
         if self._family(parts):
-            # A subtype may add nothing to its parent, and yet it has no subtypes of its own.
+            # Keep a parent apart from a subtype that adds no fields, since only the parent has
+            # subtypes.
             identity |= {-id(parts.named)}
         if identity not in self._names:
             base = re.sub(r"[^A-Za-z0-9_-]", "_", parts.name or "")
@@ -276,7 +277,8 @@ class Schemas:
         for node in parts.nodes:
             for key in _UNIONS:
                 branches = [self.parts(branch) for branch in _branches(node, key)]
-                # A Cat inherits from Pet that it is a Cat or a Dog, which says nothing new.
+                # Skip a union that a subtype inherits, such as "a Cat or a Dog" on Cat. It adds
+                # nothing.
                 identity = parts.identity if branches else frozenset()
                 if branches and not any(branch.identity <= identity for branch in branches):
                     yield [self.convert(branch) for branch in branches]

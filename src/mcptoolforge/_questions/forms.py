@@ -204,7 +204,8 @@ def _recall_or_ask(
             return answer
         if isinstance(response, dict) and "error" in response:
             raise elicitation_failure(response)
-        if not _is_filled_in(response):  # A person who mistypes gets more tries than this.
+        # Count only blank answers, so that a person who mistypes gets more tries.
+        if not _is_filled_in(response):
             journal.blanks[asked] = journal.blanks.get(asked, 0) + 1
         if journal.blanks.get(asked, 0) >= _MOST_BLANKS:
             raise ElicitationFailedError(
@@ -262,7 +263,7 @@ def _flat(arguments: Arguments) -> JSON:
     for name, field in arguments.schema["properties"].items():
         field = dict(field) if isinstance(field, dict) else {}
         if [each.get("type") for each in field.get("anyOf", ())] == ["number", "string"]:
-            field = {**field.pop("anyOf")[0], **field}  # A Decimal.
+            field = {**field.pop("anyOf")[0], **field}  # This is a Decimal.
             if "default" in field:
                 field["default"] = float(field["default"])
         if "const" in field:

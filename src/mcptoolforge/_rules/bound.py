@@ -35,7 +35,10 @@ class BoundRule(NamedTuple):
 
     @property
     def author(self) -> str:
-        """Rules of one author may stand in for each other, and share a budget."""
+        """Where the rule was written.
+
+        Rules from one place may replace each other and share a budget.
+        """
         return self.origin if self.mounted is None else f"{self.origin} of {self.mounted}"
 
     @property

@@ -145,10 +145,14 @@ class Rulebook:
         if not isinstance(exponent, int) or exponent < -_MOST_DECIMAL_PLACES:
             reason = f"It has a budget on '{budget.argument}', which must be an ordinary number."
             raise self.refusal(rule, reason)
-        return amount if amount > 0 else Decimal(0)  # A negative amount gives nothing back.
+        # A negative amount counts as zero, so that it cannot refill a budget.
+        return amount if amount > 0 else Decimal(0)
 
     def _path_of(self, name: str) -> list[str]:
-        """The tool's own arguments decide this. A caller could send a key with dots in it."""
+        """Split a dotted name by the tool's declared arguments.
+
+        What was sent must not decide this, since a caller could send a key with dots in it.
+        """
         return [name] if name in self._arguments else name.split(".")
 
     def _needed(self, rule: BoundRule, name: str, values: JSON) -> Any:

@@ -166,7 +166,8 @@ class TypedArguments(Arguments):
                 if is_heavy:
                     found += [problems.of_wrong_type(sent, self.place), [problems.MAY_BE_MORE]]
                 break
-            if is_heavy:  # The strict check stopped early, and the lax one takes `true` for 1.
+            # The strict check stopped early, and the lax check would accept `true` as 1.
+            if is_heavy:
                 found += self._stray_booleans(sent)
             strict = False
         if not found and b'Infinity"' in data and to_json(sent) != data:
@@ -196,7 +197,10 @@ class TypedArguments(Arguments):
         return costs.frugal_validator(self._adapter.core_schema, joins_union_errors=is_recursive)
 
     def _may_be_only_strictness(self, errors: list[ErrorDetails], sent: JSON) -> bool:
-        """A union's joined error does not tell. With every JSON type right, the lax check does."""
+        """Whether the lax check might accept what the strict one refused.
+
+        A union's joined error does not say, so this looks at whether every JSON type is right.
+        """
         if any(error["type"] != costs.FITS_NO_MEMBER for error in errors):
             return False
         return next(mistyped(sent, self.place), None) is None

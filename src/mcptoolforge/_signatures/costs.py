@@ -35,7 +35,10 @@ def has_many_values(data: bytes) -> bool:
 
 
 def has_keys_of_the_caller(root: JSON) -> bool:
-    """Whether a caller names keys that have more below them. Each error there copies the key."""
+    """Whether a caller chooses keys that have nested values.
+
+    That is costly to check, since each error below such a key holds a copy of it.
+    """
     values = (node.get("additionalProperties") for node in subschemas(root))
     return any(_shapes(value, root) for value in values)
 
@@ -89,7 +92,7 @@ class RepeatedChecks:
         while waiting and repeated <= MOST_REPEATED_CHECKS:
             value, schemas = waiting.pop()
             tried = self._tried(value, schemas)
-            # A missing field is work too. The first try of each schema is the job itself.
+            # Count only the tries after the first. A missing field costs as much as a present one.
             for node, times in tried:
                 repeated += (times - 1) * (1 + len(value) + len(node.get("required", ())))
             for key, item in value.items() if type(value) is dict else enumerate(value):

@@ -95,7 +95,8 @@ class Generator(GenerateJsonSchema):
             return dft  # pydantic would build an adapter for it.
         default = super().encode_default(dft)
         if to_json(default) != to_json(default, inf_nan_mode="null"):
-            raise PydanticSerializationError("JSON has no infinity")  # So it is left out.
+            # pydantic then leaves the default out.
+            raise PydanticSerializationError("JSON has no infinity")
         return default
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JSON:

@@ -93,7 +93,7 @@ class Settling(Tables):
     ) -> tuple[Record | None, Refusal | None]:
         format = self.database.format
         records = read_records(transaction, format, [record_id], self.server) if format else []
-        if not records:  # A claim that is open outlasts its record.
+        if not records:  # An unsettled claim is kept after retention has removed its record.
             sql = (
                 f"SELECT 1 FROM mcptoolforge_claims WHERE id = ? AND server = ? AND {_is_unknown()}"
             )
@@ -110,7 +110,10 @@ class Settling(Tables):
     def settle_record(
         self, transaction: Transaction, record_id: str, settlement: Settlement
     ) -> Refusal | None:
-        """On a person's word. That may also close an error, which can have changed something."""
+        """Settle a write as a person says.
+
+        That may also close an error, which can have changed something.
+        """
         record, refusal = self._look(transaction, record_id)
         if refusal:
             return refusal
@@ -123,7 +126,7 @@ class Settling(Tables):
 
     @transactional(writes=True)
     def settle_claim(self, transaction: Transaction, claim: str, settlement: Settlement) -> None:
-        """On the word of `reconcile`, unless the run or a person has spoken meanwhile."""
+        """Settle a write as `reconcile` found, unless the run or a person has done so meanwhile."""
         _lock_row(transaction, claim)
         for (record,) in transaction.rows(
             "SELECT record FROM mcptoolforge_claims"
@@ -149,7 +152,7 @@ class Settling(Tables):
         )
         if not (settlement.happened or stays_open):
             holds.free(transaction, claim)
-            # Or an equal call would be taken for a repeat of it.
+            # Otherwise an equal call would be answered as a repeat of this write.
             requests.retire(transaction, "id = ?", claim)
         details = {
             "settled": {"by": settlement.by, "note": settlement.note},

@@ -48,7 +48,7 @@ class Store:
         self.purge.start()
 
     def close(self) -> None:
-        if self.database.location:  # Nothing in memory outlasts this.
+        if self.database.location:  # A store in memory is about to vanish, so it needs no chain.
             self.chain.catch_up()
         self.database.close()
 

@@ -166,7 +166,7 @@ class Trail(Tables):
                 after.at,
                 *after,
             ]
-        # The database may use either of two bounds on one side for its index, so it gets one.
+        # Give only one bound on each side, or the database may use the wrong one for its index.
         if query.since is not None and (newest_first or not after):
             conditions["at >= ?"] = [query.since]
         if query.until is not None and not (newest_first and after):
@@ -281,7 +281,8 @@ def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
         details.pop("conflict", None)
         details |= {**event.details, "settled": settled}
     else:
-        if "settled" in details:  # The run was taken for dead, and was not.
+        # The write was settled as if its process had died, and it had not.
+        if "settled" in details:
             said = record.outcome, details.pop("effect", None)
             details["conflict"] = said != (event.outcome, event.details.get("effect"))
             details.pop("result", None)

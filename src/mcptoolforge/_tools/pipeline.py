@@ -90,7 +90,7 @@ class ServedTool:
             )
         has_steps = layers or self._is_guarded or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
-        vars(self).pop("policy", None)  # It depends on the middleware.
+        vars(self).pop("policy", None)  # The cached policy depends on the middleware.
         self.is_wired = True
 
     def _why_async(self) -> str | None:
@@ -159,7 +159,8 @@ class ServedTool:
         raise refusal
 
     async def _write(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:
-        from mcptoolforge._writes.driver import Write  # It loads the store.
+        # This is imported late because it loads the store.
+        from mcptoolforge._writes.driver import Write
 
         chain = self._chain
         write = Write(

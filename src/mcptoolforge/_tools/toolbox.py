@@ -87,7 +87,7 @@ class Toolbox:
             for name in (name for name in wanted or () if name not in known):
                 hint = suggestion(name, known) or "."
                 if "down" in self._registry.upstream_health().values():
-                    continue  # That server may have it.
+                    continue  # The upstream that is down may have this tool.
                 raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
         self.guards.check_patterns()
         for tool in self.served():
@@ -182,7 +182,8 @@ class Toolbox:
         try:
             served, sent = self.target(call)
         except InsufficientScopeError as refusal:
-            served, sent = self.target(call, LOCAL)  # Only to name it in the trail.
+            # This look-up only names the tool in the trail.
+            served, sent = self.target(call, LOCAL)
             return served.refuse(call, sent, refusal)
         call.tool = served
         return served.call(call, sent)

@@ -51,7 +51,7 @@ def findings(
 
 
 def tokens(tools: list[JSON]) -> dict[str, int]:
-    """Roughly what each listed tool adds to every conversation; the dearest first."""
+    """Roughly how many tokens each listed tool adds to every conversation, the largest first."""
     costs = {}
     for tool in tools:
         shown = {key: tool.get(key) for key in ("name", "description", "inputSchema")}

@@ -60,7 +60,11 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
 
 
 def _end_with_console(reporter: Reporter) -> None:
-    """A server stuck in its import never sees its input end, but its pipe to the console breaks."""
+    """Exit when the console does.
+
+    A server that is stuck in its import never reads its input, but it can notice that its pipe to
+    the console has broken.
+    """
     with contextlib.suppress(OSError):
         while True:
             reporter.send("alive")

@@ -122,7 +122,7 @@ def _schemas(subject: str, old: JSON, new: JSON, is_input: bool) -> Iterator[Cha
         change(True, one.path, one.change if one.is_certain else _unjudged(one.change))
         for one in breaking
     ]
-    # Whatever would break the other way round has been loosened this way.
+    # A change that would be breaking in the opposite direction is a loosening in this one.
     broken = {one.path for one in breaking}
     found += [
         change(False, one.path, one.change)

@@ -98,7 +98,11 @@ def alternatives(node: Any, root: JSON) -> list[JSON]:
 
 
 def _both(one: JSON, other: JSON) -> JSON:
-    """Where both have a keyword, one is dropped: that allows more, so no fault is missed."""
+    """Merge two schemas.
+
+    If both have a keyword, one is dropped. The result then allows more, so no breaking change is
+    missed.
+    """
     if any(one.keys() & group and other.keys() & group for group in _GROUPS):
         raise UnjudgedError("changed, and is put together from overlapping parts")
     required = [*one.get("required", ()), *other.get("required", ())]

@@ -17,7 +17,8 @@ def rule_changes(old: list[JSON], new: list[JSON]) -> Iterator[tuple[bool, str]]
             if rule in after:
                 continue
             is_permission = rule["rule"] in _PERMISSIONS
-            # A restriction that went, or a permission that came, with nothing that covers it.
+            # Rules are looser if a restriction was removed or a permission added, and no other rule
+            # covers it.
             loosens = is_permission != has_gone and not any(_covers(other, rule) for other in after)
             what = "no longer has the rule" if has_gone else "has the new rule"
             yield loosens, f"{'was loosened: it ' if loosens else ''}{what} {rule_line(rule)}"
@@ -29,7 +30,7 @@ def _covers(other: JSON, rule: JSON) -> bool:
     if other["rule"] != kind and (kind, other["rule"]) not in _STRICTER:
         return False
     if kind in ("ask", "grant") and other["rule"] == kind and other["source"] != rule["source"]:
-        return False  # A grant stands in only for an ask of its own source.
+        return False  # A grant replaces only an `ask` rule from the same source.
     if kind == other["rule"] == "approval" and (
         other["by"] != rule["by"] or other["count"] < rule["count"]
     ):

@@ -89,7 +89,8 @@ class _Comparison:
             before = len(self._fitting)
             self._fitting[pair] = None
             if found := self._compare(sent, taken):
-                # What fitted since may have leaned on this pair.
+                # The pairs that fitted since then may have assumed that this pair fits, so forget
+                # them.
                 while len(self._fitting) > before:
                     self._fitting.popitem()
                 self._failing[pair] = found[:1]

@@ -100,7 +100,10 @@ def _chosen(file: ConfigFile, names: tuple[str, ...]) -> list[str]:
 
 
 def _try_out(name: str, entry: JSON) -> list[JSON]:
-    """With no pins, or a list from an earlier day could hide that the server is down."""
+    """Start the entry and list its tools.
+
+    Pins are turned off, since a pinned list could hide that the server is down.
+    """
     way = from_entry(name, entry).way
     assert isinstance(way, Command)
     return launch([*way.words, "--no-pins"], way.env, way.folder).tools

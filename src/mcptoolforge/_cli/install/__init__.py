@@ -180,7 +180,7 @@ def _try_out(command: list[str], env: JSON) -> Launch:
 
 
 def _check(host: str, name: str, server: Launch, entry: JSON) -> None:
-    """Refuse a name that the host would refuse, and tell what else it would."""
+    """Raise if the host would refuse this name, and print the other findings for that host."""
     contract = {"name": name, "instructions": server.instructions, "tools": server.tools}
     for finding in findings({"name": name, "tools": []}, [], [host]):
         if finding.severity == "error":
@@ -192,7 +192,7 @@ def _check(host: str, name: str, server: Launch, entry: JSON) -> None:
 
 
 def _keeping_settings(old: Any, entry: JSON) -> JSON:
-    """`entry`, with what the user has added to it since. Another server's settings do not pass."""
+    """`entry`, with the settings that the user added to the old one if that ran the same server."""
     if not isinstance(old, dict) or _server_of(old.get("args")) != _server_of(entry["args"]):
         return entry
     env = (old["env"] if isinstance(old.get("env"), dict) else {}) | entry.get("env", {})

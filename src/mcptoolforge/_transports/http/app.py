@@ -173,7 +173,7 @@ class HTTPApp:
 
 
 def begin_stopping(app: HTTPApp) -> None:
-    """A function, since every method of the app is public."""
+    """Begin shutdown. This is not a method, since every method of the app is public."""
     app._endpoint.begin_stopping()
 
 

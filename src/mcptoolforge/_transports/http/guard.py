@@ -130,7 +130,10 @@ class Guard:
         return None
 
     def check_source_of_scrape(self, request: Request) -> None:
-        """A scraper names the pod's address. DNS rebinding needs a name, and a page an Origin."""
+        """Check Host and Origin, unless the request names an IP address and has no Origin.
+
+        A scraper does that, while DNS rebinding needs a name and a web page sends an Origin.
+        """
         is_by_address = _is_address(_hostname(request.header(b"host").lower()))
         if b"origin" in request.headers or not is_by_address:
             self.check_source(request)
