@@ -44,7 +44,7 @@ def command(directory: Path, docker: bool, force: bool) -> None:
         raise click.ClickException(
             f"{error.filename} cannot be written: {error.strerror}."
         ) from None
-    echo(f"Created {', '.join(files)} in {directory.absolute()}\n\nNext, in that folder:")
+    echo(f"Created {', '.join(files)} in {directory.resolve()}\n\nNext, in that folder:")
     echo("  mcptoolforge list\n  mcptoolforge call add_note text=Hello\n  mcptoolforge dev")
 
 
