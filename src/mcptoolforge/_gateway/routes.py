@@ -85,7 +85,7 @@ class Routes:
         return await route(own, call)
 
     def _held_if_needed(self, handler: Handler, call: Call) -> Awaitable[Outcome]:
-        """Only a stateless client that can be asked, or given a task, has a second round."""
+        """Keep the call open between rounds, if its client is stateless and may send another."""
         if call.client.revision.stateless and (call.client.capabilities or call.journal):
             return self._holding.serve(handler, call)
         return handler(call)

@@ -28,7 +28,7 @@ def is_protected(entry: Any) -> bool:
 
 
 def protected(host: Host, name: str, entry: Any, way: str | None) -> JSON:
-    """Its errors say why the entry must be left alone."""
+    """The entry with the gateway in front. Raises, with the reason, if it must be left alone."""
     _check(entry)
     if any(key in entry for key in URL_KEYS):
         new = {key: value for key, value in entry.items() if key not in _OF_A_URL}
@@ -78,13 +78,13 @@ def _check(entry: Any) -> None:
 
 
 def _quoted(command: str) -> str:
-    """A host may put a path with spaces in place of a variable."""
+    """Quote a command, also if it has a variable: the host may put a path with spaces there."""
     is_plain = "$" not in command and not {*command} & {*" \t\n'\"\\"}
     return command if is_plain else "'" + command.replace("'", "'\"'\"'") + "'"
 
 
 def unprotected(entry: JSON) -> JSON:
-    """Whatever else was changed in the entry since then is kept."""
+    """The entry without the gateway. Changes made to it since `protect` are kept."""
     arguments = entry["args"]
     start = arguments.index(MARK)
     added, words = arguments[start + 1].split(","), []
