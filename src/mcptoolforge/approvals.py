@@ -24,7 +24,8 @@ class Inbox:
             not accept. Leave it out if the server has a `Login`.
         notify: Where to announce requests: Apprise URLs, and `Webhook` objects.
         settle: The scope of the people who may settle unknown outcomes, and revoke any grant.
-        url: The server's public address, for links. A `Login` or `resource_url` also gives it.
+        url: The server's public address, with any prefix that it is mounted under, for links.
+            A `Login` or `resource_url` also gives it.
         identify: Gives the same name for a person as a caller and as an approver, such as their
             e-mail address. It is needed where the two sign in in different ways.
         max_waiting: How many requests of one caller may wait for approval.
@@ -50,7 +51,10 @@ class Inbox:
         _require(identify is None or is_plain, "identify", "a plain function of a Principal")
         _require(type(max_waiting) is int and max_waiting > 0, "max_waiting", "1 or more")
         site = url.rstrip("/").removesuffix(INBOX_PATH) if url else None
-        self.__inbox_config__ = Config(auth, checked(notify), settle, site, identify, max_waiting)
+        self._config = Config(auth, checked(notify), settle, site, identify, max_waiting)
+
+    def __inbox_config__(self, sends_notices: bool) -> Config:
+        return self._config if sends_notices else self._config._replace(destinations=())
 
 
 def _require(holds: object, name: str, wanted: str) -> None:

@@ -4,7 +4,7 @@ import os
 from decimal import Decimal
 
 from mcptoolforge import Context, MCPServer, OutcomeUnknownError, Principal
-from mcptoolforge.approvals import Inbox
+from mcptoolforge.approvals import Inbox, Webhook
 from mcptoolforge.rules import Approval, Grant
 
 
@@ -22,7 +22,10 @@ def person(token):
     return Principal(rest[0], "people", rest[1:]) if kind in ("inbox", "both") else None
 
 
-inbox = Inbox(auth=person, settle="ops", identify=lambda principal: principal.subject)
+notify = [Webhook(url, secret="A" * 44) for url in os.environ.get("WEBHOOK", "").split()]
+inbox = Inbox(
+    auth=person, notify=notify, settle="ops", identify=lambda principal: principal.subject
+)
 server = MCPServer("branch", auth=agent, inbox=inbox)
 
 
@@ -36,8 +39,16 @@ def record(line):
     confirm="Refund {amount} on order {order_id}?",
 )
 def refund(ctx: Context, order_id: int, amount: Decimal) -> str:
+    if order_id < 0:
+        raise OutcomeUnknownError("The bank hung up.")
     record(f"{ctx.principal.subject if ctx.principal else 'local'} {order_id} {amount}")
     return f"Refunded {amount}"
+
+
+@server.write(rules=[Approval(by="finance")])
+def tenant(ctx: Context) -> str:
+    headers = ctx.headers
+    return f"{headers['x-tenant']} {ctx.meta['com.example/region']} {headers.get('authorization')}"
 
 
 @server.write(confirm=False)

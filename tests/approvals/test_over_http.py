@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from support.http_server import HttpServer
 from support.postgres import postgres as postgres
+from support.receivers import endpoint as endpoint
 from support.stdio import StdioServer, wait_until
 
 from mcptoolforge import ConfigurationError, MCPServer, Principal
@@ -214,6 +215,22 @@ def test_a_request_outlasts_the_process_that_took_it(tmp_path, request, kind):
         assert wait_until(lambda: second.made(1)) == ["ann 1 900"]
 
 
+def test_people_are_told_of_a_request_and_of_an_approved_write_that_fails(tmp_path, endpoint):
+    with Branch.start(tmp_path, WEBHOOK=f"http://{endpoint.address}/") as branch:
+        good, bad = branch.ask(1), branch.ask(-1)
+        branch.decide(BOB, good)
+        wait_until(lambda: branch.made(1))
+        branch.decide(BOB, bad)
+        wait_until(lambda: len(endpoint.posts) == 5)
+    told = {(post.json["type"], post.json["data"]["link"]) for post in endpoint.posts}
+    events = {good: ["asked", "approved"], bad: ["asked", "approved", "failed"]}
+    assert told == {
+        (f"approval.{event}", f"{branch.root}/approvals?request={request}")
+        for request in events
+        for event in events[request]
+    }
+
+
 def test_a_link_never_names_a_host_that_a_caller_made_up(tmp_path):
     with Branch.start(tmp_path, "--allowed-hosts", "*", "--allowed-hosts", "mcp.test") as branch:
 
@@ -230,7 +247,11 @@ def test_on_stdio_the_call_is_refused_with_the_reason(tmp_path):
     with StdioServer(BRANCH, env={"LEDGER": tmp_path / "ledger"}) as server:
         result = server.call("refund", order_id=1, amount=900)
         assert result["isError"] and "nobody else can sign in" in result["content"][0]["text"]
-        assert [tool["name"] for tool in server.result("tools/list")["tools"]] == ["refund", "wire"]
+        assert [tool["name"] for tool in server.result("tools/list")["tools"]] == [
+            "refund",
+            "tenant",
+            "wire",
+        ]
 
 
 def nobody(token):

@@ -124,3 +124,25 @@ def test_a_table_that_cannot_work_is_refused(tmp_path, more, message):
     with pytest.raises(ConfigurationError, match=message) as caught:
         read_project(tmp_path)
     assert "hush" not in str(caught.value)
+
+
+def test_a_gateway_with_no_python_takes_an_inbox_from_the_table(project):
+    (project / "upstream.py").write_text(
+        "from mcptoolforge import MCPServer\nserver = MCPServer()\n"
+        "server.add_write(lambda: 'paid', 'pay', confirm=False)\nserver.run()"
+    )
+    (project / "rules.toml").write_text('[[rules]]\nrule = "approval"\nby = "orders:refund"\n')
+    flags = "--mcp", f'"{sys.executable}" upstream.py', "--rules", "rules.toml"
+    file = project / "pyproject.toml"
+    login = file.read_text()
+    file.write_text(f'{login}[tool.mcptoolforge.inbox]\nnotify = ["json://127.0.0.1:1"]\n')
+    assert "inbox.notify_env" in run(project, "list", *flags).stderr
+
+    file.write_text(f'{login}[tool.mcptoolforge.inbox]\nnotify_env = "NOTIFY"\n')
+    assert "pay" in run(project, "list", *flags).stdout
+    env = {"MCPTOOLFORGE_CLIENT_SECRET": SECRET}
+    with pytest.raises(AssertionError, match="Set NOTIFY"):
+        HttpServer.run(*flags, env=env, cwd=project)
+    with HttpServer.run(*flags, env=env | {"NOTIFY": "json://127.0.0.1:1"}, cwd=project) as server:
+        refused = Response("GET", f"{server.root}/approvals/api/requests")
+        assert (refused.status, refused.json()["sign_in"]) == (401, "login")

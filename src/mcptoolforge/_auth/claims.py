@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from mcptoolforge._calls.callers import Principal
+from mcptoolforge._calls.callers import EXPECTS_REFUSAL, Principal
 from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -19,7 +19,8 @@ _MOST_TOKENS = 4096
 
 
 def log_refusal(reason: str) -> None:
-    logger.info("A token was refused: %s.", reason)
+    if not EXPECTS_REFUSAL.get():
+        logger.info("A token was refused: %s.", reason)
 
 
 def shown(claim: object) -> str:

@@ -99,6 +99,9 @@ class Session(Protocol):
 class RunningTask(Protocol):
     """The task that a call runs inside."""
 
+    # The secrets among its arguments, as middleware has left them.
+    secrets: list[str]
+
     # A task keeps the policy of the process that made it.
     @property
     def without_elicitation(self) -> str: ...

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +81,9 @@ class Caller:
         if not self.may(scopes):
             raise InsufficientScopeError(list(scopes))
 
+
+# True while the inbox makes sure that the endpoint refuses a token. That is no news for the log.
+EXPECTS_REFUSAL = ContextVar("expects_refusal", default=False)
 
 LOCAL = Caller(None, None)
 ANONYMOUS = Caller(None, frozenset())

@@ -122,7 +122,7 @@ class Context(Generic[LifespanT]):
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """The HTTP request's headers, in any case. Empty on stdio and inside a task."""
+        """The HTTP request's headers, in any case. Empty on stdio and in a `task=` tool's task."""
         return self._call.headers
 
     @property

@@ -59,6 +59,10 @@ def read_project(root: Path) -> Project | None:
             from mcptoolforge._cli.auth_table import AuthTable
 
             options["auth"] = AuthTable(options["auth"])
+        if "inbox" in options:
+            from mcptoolforge._cli.inbox_table import InboxTable
+
+            options["inbox"] = InboxTable(options["inbox"])
         Settings().changed(options)
         if "store" in options:
             options["store"] = absolute_store(options["store"], root)
@@ -70,22 +74,21 @@ def read_project(root: Path) -> Project | None:
     return Project(root, table["name"], table.get("entrypoint", "server.py"), serving, options)
 
 
-def read_login(folder: Path) -> Any:
-    """Only the table `auth` of a folder's project, for a server that has no Python of its own."""
+def read_login(folder: Path) -> dict[str, Any]:
+    """Only the tables `auth` and `inbox` of a folder's project, for a server with no Python."""
     file = folder / "pyproject.toml"
     if not file.is_file():
-        return None
+        return {}
     try:
         table = _read_table(file)
     except ConfigurationError:
         # Such a server needs no project, so a broken file stops it only if it may hold a login.
         if not os.access(file, os.R_OK) or b"mcptoolforge" in file.read_bytes():
             raise
-        return None
-    if not (isinstance(table, dict) and "auth" in table):
-        return None
-    project = read_project(folder)
-    return project and project.options["auth"]
+        return {}
+    names = [name for name in ("auth", "inbox") if isinstance(table, dict) and name in table]
+    project = read_project(folder) if names else None
+    return {name: project.options[name] for name in names} if project else {}
 
 
 def _placed(rules: Any, file: Path) -> list[Any]:

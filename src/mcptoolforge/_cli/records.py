@@ -26,6 +26,8 @@ def exported(record: Record) -> JSON:
         fields[name] = fields[name] and _moment(fields[name])
     if fields["settled"]:
         fields["settled"] = fields["settled"] | {"at": _moment(fields["settled"]["at"])}
+    if fields["approvers"]:
+        fields["approvers"] = [each | {"at": _moment(each["at"])} for each in fields["approvers"]]
     return fields
 
 

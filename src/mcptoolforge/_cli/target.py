@@ -44,8 +44,8 @@ class Target:
     base_url: str | None = None
     headers: tuple[str, ...] = ()
     overlays: tuple[str, ...] = ()
-    # For a gateway or an imported API: the login that the folder's `pyproject.toml` sets up.
-    login: Any = None
+    # For a gateway or an imported API: the login and the inbox of the folder's `pyproject.toml`.
+    login: dict[str, Any] = dataclasses.field(default_factory=dict)
     upstreams: Upstreams | None = None
     rules: tuple[str, ...] = ()
     # The settings that flags gave.
@@ -59,8 +59,7 @@ class Target:
         if self.project:
             os.chdir(self.root)
             name, options = self.project.name, self.project.options | options
-        if self.login:
-            options = options | {"auth": self.login}
+        options = options | self.login
         if is_verbose():
             source = self.file or self.agents or self.openapi or "the gateway"
             echo(f"Loading {source} in {self.root}", err=True)

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from mcptoolforge._calls.auth_provider import AuthProvider
 from mcptoolforge._calls.auth_service import AuthService
-from mcptoolforge._calls.callers import Caller, Principal
+from mcptoolforge._calls.callers import EXPECTS_REFUSAL, Caller, Principal
 from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._inbox.config import Config
 from mcptoolforge._inbox.forms import RefusedError
@@ -90,13 +90,20 @@ class Entrance:
         principal = await _verified(self._verify, token)
         if principal is None:
             raise self._not_signed_in("The token is not valid for this inbox.")
-        verify_caller = self._run.auth.verify if self._run.auth else self._run.settings.auth
-        if verify_caller and await _verified(verify_caller, token):
+        if await self._endpoint_accepts(token):
             raise self._not_signed_in(
                 "The MCP endpoint accepts this token too, so a model may hold it. "
                 "The inbox needs a token that is good only for the inbox."
             )
         return principal
+
+    async def _endpoint_accepts(self, token: str) -> bool:
+        verify = self._run.auth.verify if self._run.auth else self._run.settings.auth
+        before = EXPECTS_REFUSAL.set(True)
+        try:
+            return bool(verify and await _verified(verify, token))
+        finally:
+            EXPECTS_REFUSAL.reset(before)
 
     def _not_signed_in(self, text: str) -> RefusedError:
         if self._verify is None:

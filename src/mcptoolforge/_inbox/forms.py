@@ -8,7 +8,9 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.requests import ID_PATTERN, LONGEST_NOTE, Status
 
 _Note = Annotated[str, StringConstraints(strip_whitespace=True, max_length=LONGEST_NOTE)]
-_Shown = Literal["waiting", "approved", "ran", "declined", "withdrawn", "expired", "stopped"]
+_Wanted = Literal[
+    "waiting", "approved", "ran", "declined", "withdrawn", "expired", "stopped", "past", "all"
+]
 _Form = TypeVar("_Form", bound=BaseModel)
 
 
@@ -22,7 +24,7 @@ class RefusedError(Exception):
 
 
 class Filters(BaseModel):
-    status: _Shown | Literal["past", "all"] = "waiting"
+    status: _Wanted = "waiting"
     tool: Annotated[str, Field(max_length=500, pattern="^[^\x00]*$")] = ""
     mine: bool = False
     cursor: Annotated[str, Field(pattern=rf"^([0-9]{{1,12}}\.[0-9]{{1,20}}~{ID_PATTERN})?$")] = ""

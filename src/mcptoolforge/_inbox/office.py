@@ -12,6 +12,7 @@ from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._inbox import people
 from mcptoolforge._inbox.config import Config
 from mcptoolforge._inbox.desk import Desk
+from mcptoolforge._inbox.forms import RefusedError
 from mcptoolforge._inbox.notices.outbox import Outbox
 from mcptoolforge._inbox.viewers import Role, Viewer
 from mcptoolforge._store.requests import Answer, Request
@@ -74,7 +75,7 @@ class Office:
         return f"{self.url or INBOX_PATH}?request={request_id}"
 
     def link_for_notices(self, request_id: str) -> str | None:
-        if self.is_rehearsal or not self._config.destinations:
+        if not self._config.destinations:
             return None
         return self.link(request_id)
 
@@ -101,7 +102,9 @@ class Office:
     # For the desk.
 
     async def before_answer(self, viewer: Viewer, request: Request) -> None:
-        if self._login and viewer.session and request.task:
+        if self.is_rehearsal and not (request.is_own or request.about.is_rehearsal):
+            raise RefusedError(403, "A real server made this request. Decide it in its inbox.")
+        if self._login and viewer.session and not request.is_own:
             # Their rights are checked again just before the write, through this session.
             await self._login.keep(viewer.session, request.about.within + request.about.task_ttl)
 
@@ -149,7 +152,7 @@ def open_over_http(run: Run, endpoint_path: str) -> Office:
     from mcptoolforge._inbox.entrance import Entrance
     from mcptoolforge._inbox.routes import Routes
 
-    config = _config_of(run)
+    config = _config_of(run, sends_notices=True)
     entrance = Entrance(run, config, endpoint_path)
     office = run.inbox = Office(run, config, entrance)
     office.routes = [*entrance.routes, *Routes(run.name, entrance, lambda: office.desk).all]
@@ -159,11 +162,11 @@ def open_over_http(run: Run, endpoint_path: str) -> Office:
 def open_for_development(run: Run) -> Office:
     """For the console and the test client, whether or not the server has an `Inbox`."""
     if not isinstance(run.inbox, Office):
-        run.inbox = Office(run, _config_of(run), None)
+        run.inbox = Office(run, _config_of(run, sends_notices=False), None)
     return run.inbox
 
 
-def _config_of(run: Run) -> Config:
+def _config_of(run: Run, *, sends_notices: bool) -> Config:
     inbox = run.settings.inbox
-    config: Config = inbox.__inbox_config__ if inbox else Config()
+    config: Config = inbox.__inbox_config__(sends_notices) if inbox else Config()
     return config

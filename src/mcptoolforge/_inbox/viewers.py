@@ -49,13 +49,13 @@ class Viewer(NamedTuple):
     def has_asked(self, request: Request) -> bool:
         if self.role is Role.PERSON:
             return self._is(request.caller, request.person)
-        return request.task is None or (self.role is Role.DEVELOPER and request.about.is_rehearsal)
+        return request.is_own or (self.role is Role.DEVELOPER and request.about.is_rehearsal)
 
     def _scopes_for(self, request: Request) -> list[str]:
         return sorted({need.by for need in request.about.needs} & self.scopes)
 
     def why_not_decide(self, request: Request) -> str | None:
-        if request.task is None:
+        if request.is_own:
             return None if self.has_asked(request) else "Only its caller can confirm this."
         if self.role is Role.DEVELOPER and request.about.is_rehearsal:
             return None
@@ -69,7 +69,7 @@ class Viewer(NamedTuple):
         return any(each.is_by(self.identity, self.person) for each in request.answers)
 
     def answer(self, request: Request, is_yes: bool, note: str | None) -> Answer:
-        if self.role is Role.DEVELOPER and request.task:
+        if self.role is Role.DEVELOPER and not request.is_own:
             # Each answer is that of one more person, who holds every scope that is needed.
             name = f"approver {len(request.answers) + 1}"
             scopes = sorted({need.by for need in request.about.needs})

@@ -15,11 +15,11 @@ def of_request(request: Request, found: Found, viewer: Viewer) -> JSON:
     record, is_mine = found.records.get(request.id), viewer.has_asked(request)
     may_answer = viewer.why_not_decide(request) is None and not viewer.has_answered(request)
     # A confirmation that waits is declined instead.
-    is_declinable = request.task is None and status is Status.WAITING
+    is_declinable = request.is_own and status is Status.WAITING
     return {
         "id": request.id,
         "version": request.version,
-        "kind": "approval" if request.task else "own",
+        "kind": "own" if request.is_own else "approval",
         "status": status.shown,
         "outcome": record.outcome if record else None,
         # Approvers decide on what was asked. What the tool gave is for its caller.

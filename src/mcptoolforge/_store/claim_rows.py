@@ -24,7 +24,7 @@ def insert(transaction: Transaction, server: str, claims: Sequence[Claim], now: 
     rows = []
     for claim in sorted(claims, key=lambda claim: claim.id):
         stage = Stage.RUNNING if claim.result is None else Stage.ENDED
-        kept_until = claim.expires
+        kept_until = max(claim.expires, now + claim.kept_for) if claim.kept_for else claim.expires
         # Its result answers equal calls for as long as it holds a key, so it is kept that long.
         for key in claim.needs.keys if claim.needs else ():
             kept_until = max(kept_until, now + key.seconds)

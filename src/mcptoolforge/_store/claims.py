@@ -73,6 +73,8 @@ class Claim:
     needs: Needs | None = None
     # If the yes is that of a stored request, which has the claim's id: the version that had it.
     version: int | None = None
+    # The seconds for which its result answers equal calls, if that is past `expires`.
+    kept_for: float = 0.0
     # What the tool's `reconcile` needs. It is kept until the outcome is known.
     recovery: str | None = None
     # Tells our own row from that of another process with the same id.

@@ -27,6 +27,8 @@ from mcptoolforge._store.transactions import Transaction
 NOTICE = "notice"
 _NOTICE_LIFE = 3 * 86_400.0
 _BATCH = 100
+_HAS_A_TWIN = "Its arguments changed, and another request now stands for the same write."
+_HAS_FAILED = "It ran and failed, or its outcome is unknown. It may have changed something."
 
 
 class Conflict(enum.Enum):
@@ -76,9 +78,21 @@ class Deciding(Tables):
     def ask_again(self, transaction: Transaction, queued: Queued) -> Request | None:
         """Put the next version of an approved request to the approvers. No answer carries over."""
         request = queued.request
+        transaction.lock(f"requests of {request.caller}")
         before = requests.lock(transaction, request.id)
         if not before or (before.status, before.version) != (Status.APPROVED, request.version - 1):
             return before
+        # Its arguments may have changed, and an equal call is one that has the new ones.
+        for twin in requests.select(
+            transaction, "binding = ? AND id <> ?", queued.binding, before.id
+        ):
+            if twin.expires > requests.now_in(transaction):
+                self._end(transaction, before, Status.STOPPED, _HAS_A_TWIN)
+                return twin
+            self._end_if_open(transaction, twin.id, Status.EXPIRED, None)
+            requests.retire(transaction, "id = ?", twin.id)
+        sql = "UPDATE mcptoolforge_approvals SET binding = ? WHERE id = ?"
+        transaction.change(sql, queued.binding, before.id)
         return self._wait_again(transaction, request, queued.asked, queued.call)
 
     @transactional(writes=True)
@@ -176,11 +190,31 @@ class Deciding(Tables):
         return requests.select(transaction, f"{condition} AND expires > :now", self.server, caller)
 
     @transactional(writes=True)
-    def stop(self, transaction: Transaction, request_id: str, version: int, reason: str) -> None:
-        """The task of this version has ended. If it has claimed nothing, the request ends too."""
-        request = requests.lock(transaction, request_id)
-        if request and (request.status, request.version) == (Status.APPROVED, version):
+    def task_ended(self, transaction: Transaction, seen: Request, reason: str) -> None:
+        """If the task of this version has claimed nothing, the request stops, for `reason`."""
+        request = requests.lock(transaction, seen.id)
+        if request is None or request.version != seen.version:
+            return
+        if request.status == Status.APPROVED:
             self._end(transaction, request, Status.STOPPED, reason)
+        elif request.status == Status.USED and request.about.link:
+            records = read_records(transaction, self.database.format, [request.id], self.server)
+            if records and records[-1].outcome != "ok":
+                about = request.about._replace(reason=_HAS_FAILED)
+                self._tell(transaction, "failed", request._replace(about=about))
+
+    @transactional(writes=True)
+    def result_heard(self, transaction: Transaction, request_id: str, grace: float) -> None:
+        """Its caller now knows how the write ended, so an equal call may soon be a new write."""
+        request = requests.lock(transaction, request_id)
+        if request is None or request.status != Status.USED or request.is_own:
+            return
+        usual_end = request.answers[-1].at + request.about.task_ttl
+        expires = max(usual_end, requests.now_in(transaction) + grace)
+        requests.save(transaction, request._replace(expires=min(expires, request.expires)))
+        records = read_records(transaction, self.database.format, [request_id], self.server)
+        if records and records[-1].details.get("effect") == "not done":
+            requests.retire(transaction, "id = ?", request_id)  # There is nothing to repeat.
 
     async def expire(self) -> None:
         """End the requests whose time is up. Each has a transaction, so no two rows are locked."""
@@ -245,7 +279,7 @@ class Deciding(Tables):
             "tool": request.tool,
             "caller": about.name,
             "question": request.question,
-            "by": [need.by for need in about.needs],
+            "by": list(dict.fromkeys(need.by for need in about.needs)),
             "expires_at": request.expires,
             "reason": about.reason,
             "link": about.link,

@@ -79,7 +79,7 @@ class Ledger(Tables):
         if claim.needs:
             self._take(transaction, claim, claim.needs, now)
         events.append(transaction, self.server, claim.event)
-        if claim.version and not requests.use(transaction, claim.id, claim.version):
+        if claim.version and not requests.use(transaction, claim.id, claim.version, claim.kept_for):
             raise _RolledBackError(Verdict.WITHDRAWN)
         if claim.replaces:
             transaction.change(
@@ -257,8 +257,6 @@ class Ledger(Tables):
             claim_rows.mark_ended(transaction, [(claim, ending)])
         if ending.changed_nothing and claim.needs:
             holds.free(transaction, claim.id)
-        if ending.changed_nothing and claim.version:  # An equal call may ask its approvers anew.
-            requests.retire(transaction, "id = ? AND task IS NOT NULL", claim.id)
         events.append(transaction, self.server, ending.event(claim))
         return True
 
@@ -290,7 +288,12 @@ class Ledger(Tables):
         return bool(was_settled)
 
     async def store_reply(
-        self, claim: Claim, ending: Ending, reply: str | None, is_in_doubt: bool, excerpt: str
+        self,
+        claim: Claim,
+        ending: Ending,
+        reply: str | None,
+        is_in_doubt: bool,
+        excerpt: str | None,
     ) -> None:
         """Middleware has returned. `reply` is None if it changed nothing."""
 

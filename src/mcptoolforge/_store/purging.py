@@ -78,7 +78,7 @@ class Purge:
         """They are the inbox's history, and hold what the trail does, so they never outlast it."""
         days = min(self._audit_days or _HISTORY_DAYS, _HISTORY_DAYS)
         before = _now(transaction) - days * 86_400
-        condition = "server = ? AND expires <= ?"
+        condition = "server = ? AND expires <= :now AND asked <= ?"
         return _delete(transaction, "approvals", "binding", condition, self._server, before)
 
     def _records(self, transaction: Transaction) -> int:

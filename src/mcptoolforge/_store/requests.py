@@ -109,6 +109,11 @@ class Request(NamedTuple):
     about: About = About()
     answers: Sequence[Answer] = ()
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is for its caller's own yes, and not for other people's."""
+        return self.task is None
+
     def status_at(self, now: float) -> Status:
         """An open request has expired when its time is up, though that may not be stored yet."""
         if self.status in OPEN and self.expires <= now:
@@ -200,21 +205,21 @@ def retire(transaction: Transaction, condition: str, *values: object) -> None:
     transaction.change(sql, *values)
 
 
-def use(transaction: Transaction, request_id: str, version: int) -> bool:
+def use(transaction: Transaction, request_id: str, version: int, kept_for: float) -> bool:
     """For a claim. False if the request was withdrawn, or has changed, since its yes was read."""
     return bool(
         transaction.change(
-            "UPDATE mcptoolforge_approvals SET status = 'used'"
+            "UPDATE mcptoolforge_approvals SET status = 'used',"
+            " expires = CASE WHEN expires < :now + ? THEN :now + ? ELSE expires END"
             " WHERE id = ? AND version = ? AND status = 'approved'",
-            request_id,
-            version,
+            *(kept_for, kept_for, request_id, version),
         )
     )
 
 
 def has_room(transaction: Transaction, request: Request, most: int) -> bool:
     """Each caller has a share of their own, so that one cannot block the rest."""
-    kind = "task IS NULL" if request.task is None else "task IS NOT NULL"
+    kind = "task IS NULL" if request.is_own else "task IS NOT NULL"
     [(count,)] = transaction.rows(
         "SELECT count(*) FROM mcptoolforge_approvals"
         f" WHERE server = ? AND caller = ? AND status = 'waiting' AND expires > :now AND {kind}",

@@ -101,8 +101,11 @@ class ApprovalTools:
             outcome=record.outcome if record else None,
         )
         # A token that could not make the call does not get its result.
-        if record and request.task and caller.may(request.about.scopes):
+        if record and not request.is_own and caller.may(request.about.scopes):
             shown |= present(result=await self._result(request) or record.details.get("result"))
+            if record.outcome in ("ok", "error") and request.expires > found.now:
+                grace = self._run.settings.confirmation_ttl
+                await self._run.store.deciding.result_heard(request.id, grace)
         return shown
 
     async def _result(self, request: Request) -> JSON | None:

@@ -1,5 +1,11 @@
-"""Other people's yes: a call is put to them, and the task that runs it finds their answers."""
+"""Other people's yes: a call is put to them, and the task that runs it finds their answers.
 
+Two digests stand for a call here. Its *binding* finds the request of an equal call: it is made of
+the arguments after middleware and before the validator, since the look comes before the validator.
+What is *bound* is all that the approvers saw, and their yes counts only while that is the same.
+"""
+
+import json
 import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,6 +24,8 @@ from mcptoolforge._writes.consent import MOST_CHANGES, Yes
 from mcptoolforge._writes.policy import Draft
 from mcptoolforge._writes.subject import Subject
 
+# How long the result of an approved write waits for a caller who has not yet come back for it.
+UNHEARD_FOR = 30 * 86_400.0
 _CHANGED = "It was approved, and its question or its rules changed before it ran."
 
 
@@ -33,17 +41,39 @@ class Approving:
         self._call = call = subject.call
         # Set in the task of a request that has been approved.
         self.approved = call.task.approved if call.task else None
+        self._binding = ""
 
-    async def _binding(self) -> str:
-        salt = (await self._call.run.store.ledger.keys()).salt
-        fingerprint = await self._subject.fingerprint()
-        return digest(["approval", fingerprint, self._call.run.launch_digest], salt)
+    @property
+    def is_possible(self) -> bool:
+        """A request may wait from before its rule was taken away, so any inbox counts."""
+        run, policy = self._call.run, self._subject.policy
+        if run.inbox is None:
+            return False
+        has_rule = bool(policy.rulebook and policy.rulebook.has_approvals)
+        return has_rule or bool(self.approved or (run.settings.inbox and policy.is_write))
 
     async def find_equal(self) -> Request | None:
         """It answers this call whatever the rules say by now, or one write could become two."""
-        if self.approved or self._call.run.inbox is None:
+        call, subject = self._call, self._subject
+        salt = (await call.run.store.ledger.keys()).salt
+        equal_write = ["approval", await subject.fingerprint(), call.run.launch_digest]
+        self._binding = digest(equal_write, salt)
+        if call.task and self.approved:
+            call.task.secrets += subject.prepared.secrets()
             return None
-        return await self._call.run.store.approvals.find([await self._binding()])
+        return await call.run.store.approvals.find([self._binding])
+
+    def _callers_answers(self) -> str | None:
+        """A dependency or a validator may have asked the caller, and the body then uses that."""
+        answers = {
+            key: given[-1].get("content", given[-1]) if isinstance(given[-1], dict) else given[-1]
+            for key, given in self._call.open_journal().answers.items()
+            if key != self._subject.policy.gate_id
+        }
+        if not answers:
+            return None
+        shown = json.dumps(answers, ensure_ascii=False, sort_keys=True)
+        return f"The write also uses what its caller answered to the server's questions: {shown}"
 
     def held_in(self, request: Request) -> Held:
         return Held(self._subject.policy.queue.holder(request, None))
@@ -66,7 +96,7 @@ class Approving:
         subject, approved = self._subject, self.approved
         keys = await self._call.run.store.ledger.keys()
         written = [subject.policy.tool, subject.prepared.sent, subject.comparable, question]
-        bound = digest(written, keys.salt)
+        bound = digest([*written, self._callers_answers()], keys.salt)
         needs = [_need_of(rule) for rule in rules]
         if approved is None:
             return await self._ask(question, bound, needs, _wait_of(rules))
@@ -78,7 +108,8 @@ class Approving:
                 rule=", ".join(need.rule for need in needs),
                 warning=approved.warning,
             )
-            return Yes("approved", keys.secret, details, version=approved.version)
+            kept_for = UNHEARD_FOR if subject.policy.is_write else 0.0
+            return Yes("approved", keys.secret, details, False, approved.version, kept_for)
         if approved.version > MOST_CHANGES:
             raise errors.ConfirmationError(
                 f"Tool '{subject.policy.tool}' did not run: its question changed each of the "
@@ -106,6 +137,7 @@ class Approving:
             link=inbox.link_for_notices(request_id),
             is_rehearsal=inbox.is_rehearsal,
         )
+        warnings = [await subject.warning(), self._callers_answers()]
         request = Request(
             id=request_id,
             code=request_id,
@@ -115,7 +147,7 @@ class Approving:
             question=str(question),
             status=Status.WAITING,
             expires=0.0,  # The store sets its times, by the database's clock.
-            warning=await subject.warning(),
+            warning="\n\n".join(filter(None, warnings)) or None,
             person=asker.person,
             task=secrets.token_hex(16),
             about=about,
@@ -132,7 +164,7 @@ class Approving:
         # From here on they are kept with the call, so that they are encrypted and last as long.
         call.kept_defaults = call.kept_defaults or {}
         await subject.prepared.keep_defaults()
-        draft = Draft(await self._binding(), asked._replace(record=request_id))
+        draft = Draft(self._binding, asked._replace(record=request_id))
         return Held(subject.policy.queue.holder(request, draft))
 
 

@@ -38,6 +38,7 @@ class Yes(NamedTuple):
     is_ticked: bool = False
     # If it is the yes of a stored request: the version that has it.
     version: int | None = None
+    kept_for: float = 0.0
 
 
 class Undecided(NamedTuple):

@@ -33,7 +33,12 @@ class CrashingLedger(Ledger):
         await super().finish(claim, ending)
 
     async def store_reply(
-        self, claim: Claim, ending: Ending, reply: str | None, is_in_doubt: bool, excerpt: str
+        self,
+        claim: Claim,
+        ending: Ending,
+        reply: str | None,
+        is_in_doubt: bool,
+        excerpt: str | None,
     ) -> None:
         if self._heartbeat.keeps(claim.holder):
             await super().store_reply(claim, ending, reply, is_in_doubt, excerpt)

@@ -124,7 +124,7 @@ class Write:
                     await on_loop(call, self._record_refusal(subject, error))
                 raise
         if gate.used_request:
-            return await on_loop(call, self._replay(gate.used_request.id, replies.AFTER_APPROVAL))
+            return await on_loop(call, self._replay_approved(gate.used_request.id))
         if isinstance(prepared, pausing.Resumable) and not gate.earlier:
             resumed = await self._resume(subject, consent)
             if resumed:
@@ -256,6 +256,13 @@ class Write:
             f"Tool '{self._policy.tool}' is too busy, and did not run. Try again."
         )
 
+    async def _replay_approved(self, request_id: str) -> Result:
+        run = self._call.run
+        result = await self._replay(request_id, replies.AFTER_APPROVAL)
+        with contextlib.suppress(errors.StoreError):
+            await run.store.deciding.result_heard(request_id, run.settings.confirmation_ttl)
+        return result
+
     async def _replay(self, claim_id: str, note: str | None) -> Result:
         """What the holder of the claim stored."""
         call, journal = self._call, self._call.open_journal()
@@ -325,7 +332,7 @@ class Write:
         assert gate.claim and gate.ending
         stored = outcomes.stored_form(self._call, self._policy.tool, reply)
         changed = None if stored == gate.ending.result else stored
-        excerpt = outcomes.excerpt_of(json.loads(stored), gate.subject.secrets)
+        excerpt = gate.excerpt_of(stored)
         try:
             await self._ledger.store_reply(
                 gate.claim, gate.ending, changed, gate.is_in_doubt, excerpt

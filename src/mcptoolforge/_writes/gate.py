@@ -118,8 +118,7 @@ class Gate:
         """Find out whether the call is answered already, and spend it if the answer is no."""
         if self.subject.policy.may_be_asked:
             await self._consent.find_approval()
-        rulebook = self.subject.policy.rulebook
-        equal = await self._approving.find_equal() if rulebook and rulebook.has_approvals else None
+        equal = await self._approving.find_equal() if self._approving.is_possible else None
         if equal:
             await self._answer_with(equal)
             return
@@ -262,7 +261,7 @@ class Gate:
         event = subject.event(Kind.CLAIMED, "running", yes.decision, journal.id, details)
         claim = Claim(journal.id, journal.expires, event, yes.secret, await subject.fingerprint())
         claim.needs, claim.replaces, claim.version = needs, self._ungated, yes.version
-        claim.recovery = await subject.recovery()
+        claim.kept_for, claim.recovery = yes.kept_for, await subject.recovery()
         if self._call.interruption:
             self._feed(Event.UNDECIDED)
             raise self._call.interruption
@@ -376,12 +375,18 @@ class Gate:
         """`judged` is how the body ended, if it was not stopped."""
         self._feed(Event.ENDED)
         if judged and not awaits_reply:  # Otherwise middleware may yet take something out of it.
-            self._excerpt = outcomes.excerpt_of(json.loads(judged.result), self.subject.secrets)
+            self._excerpt = self.excerpt_of(judged.result)
         if self.claim:
             assert judged
             await self._end_claim(self.claim, judged, awaits_reply)
         elif self._ungated:
             await self._store(self._ungated, self._ungated_ending(judged))
+
+    def excerpt_of(self, stored: str) -> str | None:
+        """None for a read: the trail says who read what, and is no copy of the data."""
+        if not self.subject.policy.is_write:
+            return None
+        return outcomes.excerpt_of(json.loads(stored), self.subject.secrets)
 
     async def _end_claim(self, claim: Claim, judged: Judged, awaits_reply: bool) -> None:
         self.effect = judged.effect

@@ -23,6 +23,12 @@ _OR_IN_THE_CARD = (
     "If the chat shows a confirmation card, the person can answer there instead. "
     "The card then makes the call itself."
 )
+_ENDINGS = {
+    "ok": "was made once",
+    "running": "is still running",
+    "error": "failed",
+    "unknown": "its outcome is unknown. Check whether it took effect before you make a new call",
+}
 
 
 class _Sent(Answering):
@@ -57,9 +63,12 @@ async def answer(call: Call, perform: Callable[[Call], Awaitable[Outcome]]) -> O
     except (StoreError, RefusedError) as error:
         return error_outcome(str(error))
     if sent.action != "approve" or shown["status"] != "approved":
-        return _with_card(Outcome({"content": [text_block(_described(shown))]}), {"request": shown})
+        has_failed = sent.action == "approve" and shown["outcome"] != "ok"
+        fields = {"content": [text_block(_described(shown))], "isError": has_failed}
+        return _with_card(Outcome(fields), {"request": shown})
     # In place, so that scopes, limits, middleware and events all see an ordinary call.
     call.params = {k: v for k, v in call.params.items() if k != "arguments"} | ticket.params
+    call.open_journal().end_round()  # The model's call was the first round, for a rate limit too.
     outcome = await perform(call)
     if call.waiting:  # Its question has changed.
         return await with_ticket(call, call.waiting.request, outcome)
@@ -89,12 +98,12 @@ def _viewer(call: Call, request_id: str) -> Viewer:
 
 
 def _described(shown: JSON) -> str:
+    tool = shown["tool"]
     if shown["status"] == "ran":
-        return (
-            f"The call of '{shown['tool']}' was confirmed, and made once. {shown['result'] or ''}"
-        )
+        ending = _ENDINGS.get(shown["outcome"], _ENDINGS["unknown"])
+        return f"The call of '{tool}' was confirmed, and {ending}. {shown['result'] or ''}".strip()
     notes = "".join(f" Their note: {each['note']}" for each in shown["answers"] if each["note"])
-    return f"Tool '{shown['tool']}' has not run. Its request is {shown['status']}.{notes}"
+    return f"Tool '{tool}' has not run. Its request is {shown['status']}.{notes}"
 
 
 def _with_card(outcome: Outcome, card: JSON) -> Outcome:

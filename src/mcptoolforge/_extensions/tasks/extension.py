@@ -71,7 +71,8 @@ class TasksExtension:
         if run.inbox is None:
             raise ConfigurationError(
                 f"{needs} an inbox where people can answer. Give the server inbox=Inbox(), "
-                "with Inbox from mcptoolforge.approvals."
+                "with Inbox from mcptoolforge.approvals, or add the table "
+                "[tool.mcptoolforge.inbox] to pyproject.toml."
             )
         if not (self._has_engine and importlib.util.find_spec("cryptography")):
             raise ConfigurationError(

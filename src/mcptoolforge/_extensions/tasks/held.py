@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _LONGEST_REASON = 1000
 _ASK_AGAIN_AFTER = 5.0
+_CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
 
 
 class NotToRunError(Exception):
@@ -54,6 +55,9 @@ class HeldTasks:
         task["journal"] |= {"id": request.id, "confirmation": None}
         content = state.request_of(request.task, call)
         content |= {"request": request.id, "defaults": call.kept_defaults}
+        # The tool's author did not choose a task, so the call keeps what it came with.
+        content["params"]["_meta"] = call.meta | content["params"]["_meta"]
+        content["headers"] = {k: v for k, v in call.headers.items() if k not in _CREDENTIALS}
         sealed = {"sealed": self._cipher.seal(content)}
         queued = Queued(draft.binding, request, draft.asked, task, sealed)
         if request.version > 1:
@@ -114,14 +118,14 @@ class HeldTasks:
 
     async def stop_unless_claimed(self, request: Request, call: Call | None, text: str) -> None:
         """Its task has ended, and `text` is what it ended with."""
-        secrets: list[str] = []
+        secrets = call.task.secrets if call and call.task else []
         with contextlib.suppress(errors.MCPToolForgeError):
             if call:
                 served, sent = self._host.toolbox.target(call)
-                secrets = served.target.prepare(call, served.without_ignored(sent)).secrets()
+                secrets += served.target.prepare(call, served.without_ignored(sent)).secrets()
         text = text.removeprefix(f"Tool '{request.tool}' did not run").lstrip(".: ")
         reason = clipped(without_secrets(text, secrets), _LONGEST_REASON)
-        await self._run.store.deciding.stop(request.id, request.version, reason)
+        await self._run.store.deciding.task_ended(request, reason)
         if self._run.inbox:
             self._run.inbox.changed()
 
@@ -163,9 +167,11 @@ def _still_to_come(request: Request) -> str:
             f"Tool '{request.tool}' was approved, and runs by itself, once. Its result is not "
             f"here yet. {how_to_hear}"
         )
+    # Of two rules with one scope, meeting the larger meets both.
+    largest = {need.by: need for need in sorted(request.about.needs, key=lambda need: need.people)}
     needs = " and ".join(
         f"{need.by} ({agreed(need, request.answers)} of {need.people} so far)"
-        for need in request.about.needs
+        for need in largest.values()
     )
     return (
         f"Tool '{request.tool}' has not run yet. It waits for approval by {needs}, until "

@@ -28,6 +28,7 @@ MOST_STARTS = 5
 _LOOK_EVERY = 1.0
 _REPORT_EVERY = 0.25
 _CUT_OFF = f"Its task was cut off {MOST_STARTS} times before the write began."
+_ANSWERED_BY_MIDDLEWARE = "Middleware answered the call in the tool's place."
 _NOBODY_TO_ASK = "It had a question for its caller, who is no longer there to answer."
 
 
@@ -52,6 +53,7 @@ class Pass:
         self._start: int | None = None
         self._progress: bytes | None = None
         self._may_repeat = True
+        self.secrets: list[str] = []
 
     def send(self, data: bytes) -> None:
         self._progress = data
@@ -112,17 +114,21 @@ class Pass:
         if reason := await self._why_not(task):
             return await self._finish(error_outcome(reason), _CUT_OFF)
         # A task of format 1 holds its own request, and has no `ask_host`.
-        request = task.get("call") or await self._records.request_of(self._id)
-        if request is None:
+        stored = task.get("call") or await self._records.request_of(self._id)
+        if stored is None:
             return
         self.without_elicitation = task["without_elicitation"]
         self.ask_host = task.get("ask_host", True)
         try:
-            content = self._held.opened(self.approved, request) if self.approved else request
+            content = self._held.opened(self.approved, stored) if self.approved else stored
         except NotToRunError as refusal:
             return await self._finish(error_outcome(str(refusal)))
         call = self._call = state.call_of(task, content, self._host, self)
         call.task = self
+        is_unattended = self.approved and not call.abilities.has_extension(TASKS_EXTENSION)
+        if is_unattended and not call.open_journal().answers:
+            # Nobody is there to be asked, so no upstream may begin a write that needs an answer.
+            call.client.capabilities = {}
         work = asyncio.ensure_future(self._round(call))
         try:
             while not (await asyncio.wait([work], timeout=_REPORT_EVERY))[0]:
@@ -141,7 +147,7 @@ class Pass:
             return  # The task was accepted, so it waits for the store to come back.
         if outcome.kind != "input_required":
             await self._finish(outcome)
-        elif self.approved and not call.abilities.has_extension(TASKS_EXTENSION):
+        elif is_unattended:
             await self._finish(error_outcome(_NOBODY_TO_ASK))
         else:
             requests, journal = outcome.fields["inputRequests"], call.open_journal().state()
@@ -158,6 +164,10 @@ class Pass:
 
     async def _finish(self, outcome: Outcome, if_unclaimed: str | None = None) -> None:
         texts = [block.get("text", "") for block in outcome.fields.get("content", [])]
+        if not outcome.fields.get(
+            "isError"
+        ):  # A result is for its caller, and approvers read this.
+            texts = [_ANSWERED_BY_MIDDLEWARE]
         await self._store(partial(_complete, outcome=outcome), if_unclaimed or " ".join(texts))
 
     async def _is_still_wanted(self) -> bool:
@@ -224,6 +234,7 @@ class Passes:
             run.store_url if run.has_remote_store else run.store.database.location
         )
         self._followed: set[str] = set()
+        self._unserved: set[str] = set()
         self._nudge = threading.Event()
         self._watcher: threading.Thread | None = None
         self._is_stopped = False
@@ -267,6 +278,7 @@ class Passes:
     def _see_to_due(self) -> None:
         found, alive = self.records.due()
         due = {key: needs["pass"] for key, needs in found.items() if self._may_run(key, needs)}
+        self._warn_of_unserved(found)
         if not due:
             self._keep_warm()
             return
@@ -281,6 +293,18 @@ class Passes:
             again = Pass(self._host, task_id, due[task_id])
             if asyncio.run(again.edit(lambda task: task.update({"pass": task["pass"] + 1}))):
                 self._nudge.set()
+
+    def _warn_of_unserved(self, due: JSON) -> None:
+        """It is left for another replica, which may be of a version that has the tool."""
+        for needs in () if self.is_local else due.values():
+            tool = needs["tool"]
+            if not (needs["is_local"] or tool in self._unserved or self._host.toolbox.serves(tool)):
+                self._unserved.add(tool)
+                logger.warning(
+                    "A task or an approved write waits for the tool '%s', which this process "
+                    "does not serve. It ends after task_ttl, unless some process does.",
+                    tool,
+                )
 
     def _keep_warm(self) -> None:
         """The engine takes a second to start, and an approved write must not wait for that."""

@@ -57,6 +57,9 @@ class Requests:
         call.caller.require(task["scopes"])
         if call.method == "tasks/get":
             self.passes.follow(task_id)
+            if "request" in task and task["status"] == "completed":
+                grace = self._run.settings.confirmation_ttl
+                await self._run.store.deciding.result_heard(task["request"], grace)
             return Outcome(state.detail(task))
         change: Callable[[JSON], object] = state.cancel
         if call.method == "tasks/cancel" and "request" in task:

@@ -67,6 +67,10 @@ def call_of(task: JSON, request: JSON, host: Host, channel: Channel) -> Call:
     call = Call(host.run, *about, channel, host.resources.contents)
     call.journal = Journal.restored(task["journal"])
     call.kept_defaults = request.get("defaults")
+    if request.get("headers"):
+        from starlette.datastructures import Headers
+
+        call.headers = Headers(request["headers"])
     return call
 
 

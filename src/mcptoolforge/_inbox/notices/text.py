@@ -20,6 +20,7 @@ HEADLINES = {
     "asked": "Approval needed",
     "changed": "Approval needed again",
     "stopped": "Approved, but not run",
+    "failed": "Approved, and then failed",
 }
 
 _STAND_INS = str.maketrans(
@@ -80,7 +81,7 @@ def for_people(notice: JSON) -> Message:
     ]
     if notice["reason"]:
         lines.append(f"Reason: {inert(notice['reason'])}")
-    if notice["event"] != "stopped":
+    if notice["event"] in ("asked", "changed"):
         lines.append(f"Approvers: {inert(', '.join(notice['by']))}")
         lines.append(f"Expires: {_time(notice['expires_at']):%Y-%m-%d %H:%M} UTC")
     title = f"{HEADLINES[notice['event']]}: {tool} on {server}"
