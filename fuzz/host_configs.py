@@ -40,7 +40,7 @@ def try_bytes(data):
             assert from_entry(name, entry).key
         for host in HOSTS.values():
             with contextlib.suppress(ConfigurationError):
-                changed = protected(host, name, entry)
+                changed = protected(host, name, entry, "page" if len(data) % 2 else None)
                 assert is_protected(changed)
                 assert unprotected(changed) == entry, entry
 

@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator
 from inspect import Parameter
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
 
 from mcptoolforge._calls.context import Context
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -19,6 +21,8 @@ from mcptoolforge._signatures.callables import (
 
 # The packages and classes of what FastAPI, the official SDK and FastMCP inject.
 _FOREIGN = {("fastapi", "Depends"), ("mcp", "Resolve"), ("uncalled_for", "Dependency")}
+
+_USUAL_MARKS = {NoneType, bool, int, float, str, FieldInfo}
 
 
 class _Dependency:
@@ -120,6 +124,8 @@ def _is_context(annotation: Any) -> bool:
 
 
 def _is_foreign_dependency(mark: Any) -> bool:
+    if mark is Parameter.empty or type(mark) in _USUAL_MARKS:
+        return False
     return any(
         (kind.__module__.partition(".")[0], kind.__name__) in _FOREIGN
         for kind in type(mark).__mro__

@@ -62,6 +62,8 @@ def _typed_dict(kind: Any, within: tuple[Any, ...]) -> Any:
 
 def classes_in(kind: Any) -> list[type]:
     """The classes that an annotation allows."""
+    if type(kind) is type:
+        return [kind]
     origin = get_origin(kind)
     if origin is Annotated:
         return classes_in(get_args(kind)[0])

@@ -3,7 +3,7 @@
 import functools
 from collections import abc
 from collections.abc import Sequence
-from types import GenericAlias, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, NewType, Union, get_args, get_origin
 
 from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter
@@ -56,12 +56,23 @@ def known_input(kind: Any, constraints: Sequence[Any]) -> tuple[JSON, JSON] | No
     """
     if plain := plain_schema(kind, constraints):
         return plain, {}
+    if not constraints and (model := _model_or_none(kind)):
+        known = known_input(model, ())
+        return known and ({"anyOf": [known[0], {"type": "null"}]}, known[1])
     try:
         data = _input(_Keyed(kind, constraints))
     except (_NotShareableError, PydanticOmit, *TYPE_ERRORS):
         return None
     schema = from_json(data)
     return schema["items"], schema.get("$defs", {})
+
+
+def _model_or_none(kind: Any) -> type | None:
+    """The model in `Model | None`, whose schema is slow to generate a second time."""
+    members = get_args(kind)
+    if get_origin(kind) in (Union, UnionType) and members[1:] == (NoneType,):
+        return members[0] if isinstance(members[0], type(BaseModel)) else None
+    return None
 
 
 def known_output(kind: Any) -> Output | None:

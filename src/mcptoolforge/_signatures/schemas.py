@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Python's values of these kinds can break the format's rules: a time may lack an offset.
 _LOOSE_FORMATS = ("time", "duration", "uri", "email", "regex")
 _NULL = {"type": "null"}
+_SCALARS = ("string", "integer", "number", "boolean", "null")
+_NEED_NO_CHANGE = {"type", "description", "format"}
 _DEFS = "#/$defs/"
 DECIMAL_PATTERN = r"^-?[0-9]+(\.[0-9]+)?$"
 # Definitions that share definitions would grow exponentially if all were written in place.
@@ -166,6 +168,8 @@ def portable(schema: JSON, *, is_input: bool) -> JSON:
     def rewrite(node: JSON) -> JSON:
         nonlocal size
         size += 1
+        if node.keys() <= _NEED_NO_CHANGE and node.get("type") in _SCALARS:
+            return {"type": node["type"], **node}
         node = _simplified(map_children(node, rewrite), is_input)
         name = node.get("$ref", "").removeprefix(_DEFS)
         if name in definitions:
