@@ -1,9 +1,11 @@
 """What a release stored opens, whole, in every later one. The fixtures are never rewritten.
 
-When a new format is released, add its own with: PYTHONPATH=tests python tests/store/test_formats.py
+Each fixture is the one before it, migrated and filled again, so that it has rows in every table.
+When a new format is released, add its own with: PYTHONPATH=tests python -m store.test_formats
 """
 
 import asyncio
+import gc
 import json
 import re
 import shutil
@@ -15,24 +17,31 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from click.testing import CliRunner
 from pydantic import Field
+from store import since_format_2
 from support.postgres import Postgres, postgres  # noqa: F401
 from support.rounds import CAN_ASK, NO, YES, begin, send
 
 from mcptoolforge import ApprovalRequiredError, Context, MCPServer
+from mcptoolforge._calls.launch import Launch
+from mcptoolforge._cli import main
 from mcptoolforge._store.formats import FORMAT
 from mcptoolforge.testing import MCPTestClient
 
 FIXTURES = Path(__file__).with_name("fixtures")
-RELEASED = [1]
-CENTURY = 100 * 365 * 86_400
+RELEASED = [1, 2]
 TASKS = CAN_ASK | {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
 
-def shop(store, made, era):
+def name_in(number):
+    """Each format's shop is a server of its own."""
+    return "shop" if number == 1 else f"shop {number}"
+
+
+def shop(store, number, made, era):
     """Nothing that it stores expires in our time."""
-    lasting = {"confirmation_ttl": CENTURY, "task_ttl": CENTURY, "audit_retention_days": None}
-    server = MCPServer("shop", **lasting)
+    server = MCPServer(name_in(number), **since_format_2.LASTING)
 
     @server.write(confirm="Pay {amount}?")
     def pay(amount: int, reference: str = Field(default_factory=lambda: era)) -> str:
@@ -62,7 +71,7 @@ async def greeted(client, task_id, name):
 
 async def fill(store):
     """Gives what a client of that release would still hold."""
-    async with shop(store, [], "then") as client:
+    async with shop(store, FORMAT, [], "then") as client:
         held = {
             "spent": (await begin(client, "pay", amount=1)).answered(),
             "declined": (await begin(client, "pay", amount=2)).answered(NO),
@@ -77,11 +86,11 @@ async def fill(store):
             held[name] = (await send(client, {"name": "greet"}, TASKS)).result["taskId"]
             await settled(client, held[name])
         await greeted(client, held["finished"], "Ann")
-    return held
+    return held | await since_format_2.fill(store)
 
 
-async def check(store, held):
-    async with shop(store, made := [], "now") as client:
+async def check_shop(store, number, held):
+    async with shop(store, number, made := [], "now") as client:
         outcomes = [(each["decision"], each["outcome"]) for each in await client.audit_async()]
         assert outcomes == [
             ("accepted", "ok"),
@@ -100,37 +109,86 @@ async def check(store, held):
         assert await greeted(client, held["asking"], "Bo") == "hello Bo"
 
 
-def held_with(fixture):
-    return json.loads(fixture.with_name(f"{fixture.name}.json").read_text())
+def fixture_of(number, suffix):
+    return FIXTURES / f"format-{number}.{suffix}"
 
 
-@pytest.mark.parametrize("number", RELEASED)
-async def test_a_sqlite_store_opens_whole(tmp_path, number):
-    fixture = FIXTURES / f"format-{number}.sqlite"
-    await check(shutil.copy(fixture, str(tmp_path)), held_with(fixture))
+def held_with(number, suffix):
+    return json.loads(fixture_of(number, f"{suffix}.json").read_text())
 
 
-@pytest.mark.parametrize("number", RELEASED)
-async def test_a_postgres_dump_opens_whole(postgres, number):  # noqa: F811
-    fixture, url = FIXTURES / f"format-{number}.sql", postgres.new_database()
+def restore(number, url):
     with psycopg.connect(url) as connection:
-        connection.execute(fixture.read_text())
-    await check(url, held_with(fixture))
+        connection.execute(fixture_of(number, "sql").read_text())
+    return url
+
+
+async def check(store, number, suffix):
+    for earlier in range(1, number + 1):
+        await check_shop(store, earlier, held_with(earlier, suffix))
+    if number < 2:
+        return
+    await since_format_2.check(store, held_with(number, suffix))
+    for name in (name_in(number), "bank"):
+        arguments = ["audit", "--verify", "--store", store, "--name", name]
+        verified = await asyncio.to_thread(CliRunner().invoke, main, arguments)
+        assert verified.exit_code == 0, verified.output
+
+
+def set_up_as_then(monkeypatch):
+    """A waiting request belongs to its launch, which would be another on each machine."""
+    monkeypatch.setattr(Launch, "digest", "the same launch")
+    monkeypatch.setenv("MCPTOOLFORGE_KEYS", since_format_2.KEY)
+
+
+@pytest.fixture(params=RELEASED)
+def number(request, monkeypatch, private_state):
+    if request.param > 1:  # Format 1 knew of no launch and no key.
+        set_up_as_then(monkeypatch)
+    return request.param
+
+
+async def test_a_sqlite_store_opens_whole(tmp_path, number):
+    await check(shutil.copy(fixture_of(number, "sqlite"), str(tmp_path)), number, "sqlite")
+
+
+async def test_a_postgres_dump_opens_whole(postgres, number):  # noqa: F811
+    await check(restore(number, postgres.new_database()), number, "sql")
+
+
+def schema_of(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return sorted(connection.execute("SELECT type, name, sql FROM sqlite_master"))
+
+
+async def test_the_newest_fixtures_have_todays_tables_and_rows_in_each(tmp_path):
+    """If this fails, a released format was edited. Add a migration instead."""
+    new, kept = str(tmp_path / "new.db"), shutil.copy(fixture_of(FORMAT, "sqlite"), tmp_path)
+    async with shop(new, FORMAT, [], "now") as client:
+        await begin(client, "pay", amount=1)
+    assert schema_of(kept) == schema_of(new)
+    dump = fixture_of(FORMAT, "sql").read_text()
+    with closing(sqlite3.connect(kept)) as connection:
+        for table in [name for kind, name, _ in schema_of(new) if kind == "table"]:
+            assert connection.execute(f"SELECT 1 FROM {table}").fetchone(), table
+            assert f"INSERT INTO public.{table} " in dump
 
 
 def write_fixtures():
     def keep(suffix, store):
         held = json.dumps(asyncio.run(fill(store)), indent=1)
-        with (FIXTURES / f"format-{FORMAT}.{suffix}.json").open("x") as file:
+        gc.collect()  # That closes the test clients' stores.
+        with fixture_of(FORMAT, f"{suffix}.json").open("x") as file:
             file.write(held + "\n")
-        return FIXTURES / f"format-{FORMAT}.{suffix}"
+        return fixture_of(FORMAT, suffix)
 
+    set_up_as_then(pytest.MonkeyPatch())
     with tempfile.TemporaryDirectory() as folder:
-        target = keep("sqlite", store := f"{folder}/store.db")
+        target = keep("sqlite", store := shutil.copy(fixture_of(FORMAT - 1, "sqlite"), folder))
         with closing(sqlite3.connect(store)) as connection:
             connection.execute("VACUUM INTO ?", [str(target)])
     with Postgres() as database:
-        target = keep("sql", url := database.new_database())
+        target = keep("sql", url := restore(FORMAT - 1, database.new_database()))
         command = ["pg_dump", "--inserts", "--no-owner", "--schema=public", url]
         dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         statements = re.sub(r"^(--|\\|CREATE SCHEMA|COMMENT ON).*", "", dump, flags=re.MULTILINE)
