@@ -164,3 +164,21 @@ def test_under_tool_search_the_call_tool_has_the_card(server, made):
     call = {"name": "call_tool", "arguments": {"name": "refund", "arguments": {"amount": 5}}}
     press(client, client.request("tools/call", call)["_meta"][CARD])
     assert made == [5]
+
+
+def test_the_trail_says_that_a_confirmation_has_expired(server):
+    client = MCPTestClient(server, apps=True)
+    card_of(client)
+    client.decide(card_of(client, amount=6)["request"]["id"])
+    client.advance("1h")
+    ended = [(each["decision"], each["outcome"]) for each in client.audit()]
+    assert ended == [("expired", "not run")] * 2
+
+
+def test_a_card_gets_the_question_without_the_escapes_that_hosts_need(server):
+    server.add_write(lambda what: None, "ship", confirm="Ship {what}?")
+    request = card_of(MCPTestClient(server, apps=True), "ship", what="a*b*c")["request"]
+    assert (request["question"], request["preview"]["question"]) == (
+        r"Ship a\*b\*c?",
+        "Ship a*b*c?",
+    )

@@ -127,7 +127,7 @@ async def test_audit_records_are_kept_for_their_own_servers_retention(store):
         sql(store, "UPDATE mcptoolforge_events SET at = at - ? WHERE record = ?", days * DAY, id)
     sql(store, "UPDATE mcptoolforge_events SET at = 0 WHERE server = 'bank'")
     await store.trail.append(event("new", "declined", "not run")._replace(kind=Kind.DECIDED))
-    purging.Purge(store.database, "bank", None, store.chain).run()
+    purging.Purge(store.database, "bank", None, store.chain, store.deciding).run()
     store.purge.run()
     assert list((await outcomes(store)).items()) == [("recent", "ok"), ("new", "ok")]
     assert [each.place.record for each in await store.trail.newest(1)] == ["new"]

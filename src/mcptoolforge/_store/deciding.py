@@ -9,6 +9,7 @@
 A request for other people's yes has a task, which is held until the request is approved.
 """
 
+import asyncio
 import enum
 import secrets
 from collections.abc import Sequence
@@ -218,21 +219,24 @@ class Deciding(Tables):
 
     async def expire(self) -> None:
         """End the requests whose time is up. Each has a transaction, so no two rows are locked."""
-        while lapsed := await self._lapsed():
-            for request_id in lapsed:
-                await self._expire(request_id)
+        await asyncio.to_thread(self.expire_in_this_thread)
 
-    @transactional(writes=False)
+    def expire_in_this_thread(self) -> None:
+        while lapsed := self.database.transact(self._lapsed, writes=False):
+            for request_id in lapsed:
+                self.database.transact(partial(self._expire, request_id=request_id))
+
     def _lapsed(self, transaction: Transaction) -> list[str]:
+        if self.database.format < 2:
+            return []
         rows = transaction.rows(
-            "SELECT id FROM mcptoolforge_approvals WHERE server = ? AND task IS NOT NULL"
+            "SELECT id FROM mcptoolforge_approvals WHERE server = ?"
             f" AND status IN ('waiting', 'approved') AND expires <= ? LIMIT {_BATCH}",
             self.server,
             requests.now_in(transaction),
         )
         return [request_id for (request_id,) in rows]
 
-    @transactional(writes=True)
     def _expire(self, transaction: Transaction, request_id: str) -> None:
         request = requests.lock(transaction, request_id)
         if request and request.expires <= requests.now_in(transaction):
@@ -246,6 +250,8 @@ class Deciding(Tables):
             return False
         if status is Status.EXPIRED and request.status == Status.APPROVED:
             status, reason = Status.STOPPED, "No server ran it in time."
+            if request.is_own:
+                status, reason = Status.EXPIRED, "The call was not made again in time."
         self._end(transaction, request, status, reason)
         return True
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from mcptoolforge._store import chain, holds
 from mcptoolforge._store.chain import Chain
 from mcptoolforge._store.database import Database
+from mcptoolforge._store.deciding import Deciding
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import StoreError
 
@@ -20,8 +21,14 @@ _EVERY = 600.0
 
 class Purge:
     def __init__(
-        self, database: Database, server: str, audit_days: float | None, chain: Chain
+        self,
+        database: Database,
+        server: str,
+        audit_days: float | None,
+        chain: Chain,
+        deciding: Deciding,
     ) -> None:
+        self._deciding = deciding
         self._chain = chain
         self._database = database
         self._server = server
@@ -41,6 +48,7 @@ class Purge:
             self._database.closed.wait(_EVERY)
 
     def run(self) -> None:
+        self._deciding.expire_in_this_thread()
         batches: list[Callable[[Transaction], int]] = [
             self._claims,
             self._approvals,

@@ -40,7 +40,7 @@ class Store:
         self.settling = Settling(self.database, server)
         self.deciding = Deciding(self.database, server, self.tasks)
         self.chain = Chain(self.database, server)
-        self.purge = Purge(self.database, server, audit_days, self.chain)
+        self.purge = Purge(self.database, server, audit_days, self.chain, self.deciding)
         self.database.on_first_write = self.start_upkeep if role is Role.SERVER else None
 
     def start_upkeep(self) -> None:

@@ -62,7 +62,18 @@ def from_template(template: str, arguments: JSON) -> str:
             if conversion in ("r", "a"):
                 value = json.dumps(canonical(value), ensure_ascii=False)
             pieces.append(_quoted(_formatted(value, spec)))
-    return escaped(pieces)
+    return _question_of(pieces)
+
+
+def _question_of(pieces: list[str | Quoted]) -> str:
+    """Hosts get it with Markdown's escapes. A page shows only text, so it gets it without."""
+    text = escaped(pieces)
+    if "\\" not in text:
+        return text
+    question = PreviewText(text)
+    plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
+    question.preview = {"question": plain}
+    return question
 
 
 def _formatted(value: Any, spec: str | None) -> Any:
@@ -77,7 +88,7 @@ def by_default(tool: str, arguments: JSON) -> str:
     pieces: list[str | Quoted] = [f"Run '{tool}'?"]
     for name, value in arguments.items():
         pieces += ["\n", _quoted(name), ": ", _quoted(json.dumps(value, ensure_ascii=False))]
-    return escaped(pieces)
+    return _question_of(pieces)
 
 
 def from_author(text: str, arguments: JSON) -> str:
@@ -96,7 +107,7 @@ def from_preview(preview: Preview, arguments: JSON, secrets: Collection[str]) ->
 
 
 def preview_of(question: str) -> JSON | None:
-    """What a page draws in place of this question's text, if it came from a `Preview`."""
+    """What a page draws in place of this question's text, if that would differ."""
     return question.preview if isinstance(question, PreviewText) else None
 
 

@@ -160,7 +160,7 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     rewrite(byline, h("strong", {}, asker), " asked ", timeAgo(request.asked_at));
     notice.show(isUnread ? seen.question : null);
     asked.show(version, { warning, question, preview });
-    sent.show(request.arguments_text, !isBrief && !preview);
+    sent.show(request.arguments_text, !isBrief && !preview?.columns && !preview?.diff);
     rules.show(request.rules);
     rewrite(answers, request.answers.map(answerLine));
     ending.show(request.reason, request.result);
