@@ -30,11 +30,14 @@ class Interruption(BaseException):
 
 
 class QuestionAsked(Interruption):
-    """The round ends with a question. Its mark is in the journal."""
+    """Ends the round with a question. The journal records it, in case user code catches this."""
 
 
 class HandedToTask(Interruption):
-    """The call goes on as a task. Its mark is the call's `deferrer`."""
+    """Ends the round because a task takes over.
+
+    `call.deferrer` records it, in case user code catches this.
+    """
 
 
 class Stage(enum.Enum):
@@ -59,7 +62,7 @@ class Channel(Protocol):
 
     @property
     def is_congested(self) -> bool:
-        """Whether the client is behind in reading, so that what can wait or be lost must."""
+        """Whether the client is slow to read, so that optional messages must wait or be dropped."""
 
     @property
     def is_connected(self) -> bool:
@@ -114,7 +117,10 @@ class RunningTask(Protocol):
         """The request that other people have approved, if this task is the one that runs it."""
 
     async def begin(self, call: "Call") -> None:
-        """Just before the body. It raises if this start of the task may not run it."""
+        """Called just before the body.
+
+        It raises if this attempt of the task may not run the body.
+        """
 
 
 class Deferrer(Protocol):
@@ -234,7 +240,7 @@ class Call:
 
     @property
     def interruption(self) -> type[Interruption] | None:
-        """Why this round has ended early, whatever the user's code made of that."""
+        """Why this round has ended early, even if the user's code caught the exception."""
         if self.journal is not None and self.journal.pending:
             return QuestionAsked
         return None if self.deferrer is None else HandedToTask

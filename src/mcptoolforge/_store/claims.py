@@ -41,7 +41,7 @@ class Needs(NamedTuple):
     shares: Sequence[Share] = ()
     uses_grant: str | None = None
     gives_grant: NewGrant | None = None
-    # A yes that no person gave for this call is not enough for a second, equal write.
+    # Set if no person confirmed this very call. The claim then fails if an equal write is in doubt.
     no_equal_write: bool = False
 
 
@@ -71,7 +71,7 @@ class Claim:
     # The row that the body ran under until it called `ctx.confirm`.
     replaces: "Claim | None" = None
     needs: Needs | None = None
-    # If the yes is that of a stored request, which has the claim's id: the version that had it.
+    # If the yes came from a stored request, the version of that request which the person saw.
     version: int | None = None
     # The seconds for which its result answers equal calls, if that is past `expires`.
     kept_for: float = 0.0
@@ -122,7 +122,7 @@ class Stored(NamedTuple):
     # None for a claim of format 1.
     stage: str | None
     result: str | None
-    # Only if middleware changed it.
+    # This is set only if middleware changed the reply.
     reply: str | None
     is_alive: bool
     fingerprint: str | None

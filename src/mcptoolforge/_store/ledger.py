@@ -25,7 +25,7 @@ from mcptoolforge.errors import StoreError
 
 logger = logging.getLogger("mcptoolforge")
 
-# A commit that we gave up on may land a moment after the database answers again.
+# A commit that we gave up on may still succeed just after the database answers again.
 _BEATS_OF_DOUBT = 3
 
 
@@ -69,7 +69,8 @@ class Ledger(Tables):
     def _claim(self, transaction: Transaction, claim: Claim) -> Verdict:
         if not self._insert(transaction, claim):
             return Verdict.TAKEN
-        # Checked after the insertion, so that it sees any purge that made room for it.
+        # Check after the insertion, so that we see a purge which removed an earlier claim with this
+        # id.
         now, purged_until, secret = _read_meta(transaction)
         if now >= claim.expires or secret != claim.secret:
             self._notice_clocks_apart(now)
@@ -96,7 +97,8 @@ class Ledger(Tables):
         now, purged_until, secret = _read_meta(transaction)
         if any(max(now, purged_until) >= each.expires or secret != each.secret for each in claims):
             raise _NotOrdinaryError
-        # All names are locked at once, and so in the one order that every transaction uses.
+        # Lock all names in one call. Every transaction then locks in the same order, and none
+        # deadlocks.
         transaction.lock(*(name for claim in claims for name in claim.locked_names))
         for claim in claims:
             if claim.needs:
@@ -105,7 +107,10 @@ class Ledger(Tables):
         return [Verdict.WON] * len(claims)
 
     def _take(self, transaction: Transaction, claim: Claim, needs: Needs, now: float) -> None:
-        """Under locks, since two claims could otherwise both read the same sum."""
+        """Take what the rules need, under locks.
+
+        Otherwise two claims could both read the same sum.
+        """
         transaction.lock(*claim.locked_names)
         is_overtaken = (
             holds.find_taken(transaction, needs.keys)
@@ -127,7 +132,8 @@ class Ledger(Tables):
         grant_bindings: Sequence[str],
         confirmation_id: str | None,
     ) -> Standing:
-        # In this order, so that whatever an equal call has just claimed is seen as its key too.
+        # Look for an equal write first. If one is claimed between these reads, we still see its
+        # key.
         equal = _equal(transaction, fingerprint)
         exceeded = holds.find_exceeded(transaction, needs.shares)
         taken = holds.find_taken(transaction, needs.keys)
@@ -195,7 +201,7 @@ class Ledger(Tables):
         return verdict
 
     def _disown(self, claim: Claim, error: StoreError) -> None:
-        """The commit may have landed after all. If it has, say that the body never ran."""
+        """After a commit that may have succeeded unseen, record that the body never ran."""
         text = (
             f"The write did not run, and its confirmation is spent. Make the call afresh. {error}"
         )
@@ -206,7 +212,10 @@ class Ledger(Tables):
         self._heartbeat.owe(partial(self._end, claim=claim, ending=ending), _BEATS_OF_DOUBT)
 
     async def pause(self, claim: Claim, pause: str, deadline: float) -> None:
-        """Let go of a running claim. Whoever brings answers before the deadline may take it up."""
+        """Release a running claim.
+
+        An answer that comes before the deadline can take it up again.
+        """
         sql = (
             "UPDATE mcptoolforge_claims SET stage = 'paused', holder = '', heartbeat = 0,"
             " pause = ?, paused_until = ? WHERE id = ? AND holder = ? AND stage = 'running'"
@@ -270,7 +279,7 @@ class Ledger(Tables):
         return [None] * len(ends)
 
     def _reopen_settled(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
-        """A run that was taken for dead and settled now reports its end. Its own word wins."""
+        """Reopen a write that was settled while it still ran. What the run itself reports wins."""
         was_settled = ending.outcome != "unknown" and transaction.change(
             "UPDATE mcptoolforge_claims SET settled = NULL"
             " WHERE id = ? AND holder = ? AND stage = 'running' AND settled IS NOT NULL",
@@ -298,7 +307,7 @@ class Ledger(Tables):
         """Middleware has returned. `reply` is None if it changed nothing."""
 
         def store(transaction: Transaction) -> None:
-            self._end(transaction, claim, ending)  # In case the store refused that at the time.
+            self._end(transaction, claim, ending)  # The store may have refused the outcome earlier.
             if transaction.change(
                 "UPDATE mcptoolforge_claims SET stage = 'ended', reply = ?, fingerprint = ?"
                 " WHERE id = ? AND holder = ? AND stage = 'replying' AND settled IS NULL",
@@ -365,7 +374,10 @@ def _read_meta(transaction: Transaction) -> tuple[float, float, str]:
 
 
 def _clock_was_ahead(purged_until: float) -> DatabaseError:
-    """The mark keeps a purged claim from being won again when the clock is set back."""
+    """The error for a purge mark that lies in the future.
+
+    The mark keeps a purged claim from being won again after the clock is set back.
+    """
     until = datetime.fromtimestamp(purged_until, UTC).isoformat(timespec="seconds")
     return DatabaseError(
         "its clock was once far ahead, so every confirmation counts as expired",

@@ -64,7 +64,8 @@ class Purge:
                 began = time.monotonic()
                 if self._database.transact(batch) < min(_BATCH, chain.BATCH):
                     break
-                # Callers, in other processes too, get the store for most of the time.
+                # Pause between batches, so that calls in any process have the store most of the
+                # time.
                 self._database.closed.wait(max(2 * (time.monotonic() - began), 0.01))
 
     def _claims(self, transaction: Transaction) -> int:
@@ -90,8 +91,8 @@ class Purge:
         return _delete(transaction, "approvals", "binding", condition, self._server, before)
 
     def _records(self, transaction: Transaction) -> int:
-        """An expired task may hold secrets."""
-        # The time is checked on both levels, since another process may renew a record meanwhile.
+        """Delete expired records, since an expired task may hold secrets."""
+        # Both queries check the time, since another process may renew a record between them.
         return transaction.change(
             "DELETE FROM mcptoolforge_records WHERE expires <= :now AND (server, kind, id) IN"
             " (SELECT server, kind, id FROM mcptoolforge_records"
