@@ -1,5 +1,6 @@
 """What is released stays. Add a line to the snapshot for a new name; never take one away."""
 
+import functools
 import importlib
 import inspect
 from pathlib import Path
@@ -55,6 +56,25 @@ def public_names():
 
 def test_the_public_names_are_those_of_the_snapshot():
     assert set(public_names()) == set(SNAPSHOT.read_text().splitlines())
+
+
+def undocumented(path, value):
+    """Inherited text does not count, and neither does the signature that a dataclass is given."""
+    is_method = isinstance(value, property | functools.cached_property | classmethod | staticmethod)
+    if is_method or inspect.isfunction(value) or inspect.isclass(value):
+        text = value.__doc__
+        if not text or text.startswith(path.rpartition(".")[2] + "("):
+            yield path
+    for owner in value.__mro__ if inspect.isclass(value) else ():
+        if owner.__module__.startswith("mcptoolforge"):
+            for name, member in vars(owner).items():
+                if not name.startswith("_") and not inspect.isclass(member):
+                    yield from undocumented(f"{path}.{name}", member)
+
+
+def test_every_public_function_and_class_has_a_docstring():
+    paths = ((f"{module}.{name}", value) for module, name, value in exported())
+    assert [path for each in paths for path in undocumented(*each)] == []
 
 
 def test_the_reference_lists_every_name():

@@ -67,6 +67,8 @@ class Listed:
 
 @dataclasses.dataclass(frozen=True)
 class PromptResult:
+    """What `get_prompt` gives: the prompt's description and its messages."""
+
     messages: list[Message]
     description: str | None
 
@@ -233,7 +235,7 @@ class MCPTestClient:
         _wait(self.__aexit__())
 
     async def _at_home(self, work: Coroutine[Any, Any, T]) -> T:
-        """Inside `with`, all runs on the loop where the hooks did."""
+        """Run `work` on the loop where the start-up hooks ran, if this client is inside `with`."""
         if self._loop is _background_loop() is not asyncio.get_running_loop():
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
         return await work
@@ -321,24 +323,30 @@ class MCPTestClient:
         return [Listed(**_pythonic(item)) for each in items for item in each]
 
     async def list_tools_async(self) -> list[Listed]:
+        """The tools that this client is shown, from every page."""
         return await self._list("tools/list", "tools")
 
     async def list_resources_async(self) -> list[Listed]:
+        """The resources that this client is shown, from every page."""
         return await self._list("resources/list", "resources")
 
     async def list_resource_templates_async(self) -> list[Listed]:
+        """The resource templates that this client is shown, from every page."""
         return await self._list("resources/templates/list", "resourceTemplates")
 
     async def list_prompts_async(self) -> list[Listed]:
+        """The prompts that this client is shown, from every page."""
         return await self._list("prompts/list", "prompts")
 
     async def read_resource_async(self, uri: str, *, answers: Any = None) -> EmbeddedResource:
+        """Read the resource at a URI."""
         reply = await self._send("resources/read", {"uri": uri}, answers)
         return from_contents(self._accepted(reply)["contents"][0])
 
     async def get_prompt_async(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, answers: Any = None
     ) -> PromptResult:
+        """Get a prompt's messages for these arguments."""
         params = {"name": name, "arguments": dict(arguments or {})}
         result = self._accepted(await self._send("prompts/get", params, answers))
         messages = [

@@ -46,6 +46,7 @@ class InterceptedRequest:
 
     @property
     def method(self) -> str:
+        """The JSON-RPC method, such as "tools/call"."""
         return self._call.method
 
     @cached_property
@@ -59,17 +60,19 @@ class InterceptedRequest:
 
     @property
     def principal(self) -> Principal | None:
+        """Who is calling. None on stdio, and over HTTP with no `auth`."""
         return self._call.caller.principal
 
     @property
     def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers. Empty on stdio."""
         return self._call.headers
 
     @property
     def tool(self) -> Tool | None:
         """The tool that a `tools/call` would run, even one that it reaches through tool search."""
         if self.method == "tools/call":
-            with contextlib.suppress(MCPToolForgeError):  # Calling on reports it.
+            with contextlib.suppress(MCPToolForgeError):  # `call_next` reports this error.
                 return self._toolbox.target(self._call)[0].spec.public
         return None
 
@@ -101,7 +104,8 @@ class _Passage:
     async def outcome(self) -> Outcome:
         result = await self._enter(0)
         if "cacheScope" in result or self._call.method in _CACHED:
-            # It may differ for the next caller, even if this one got it whole.
+            # An interceptor may give the next caller another result, so no cache may share this
+            # one.
             result = {"ttlMs": 0, **result, "cacheScope": "private"}
         data = encode(sendable(result))
         if self._given and data == self._given[1]:
