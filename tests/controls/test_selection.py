@@ -101,8 +101,11 @@ def test_a_mounted_server_keeps_its_own_choice():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tools": ["find", "refnud"]}, "unknown tool 'refnud'. Did you mean 'refund'"),
-        ({"tags": ["order"]}, "unknown tag 'order'. Did you mean 'orders'"),
+        (
+            {"tools": ["find", "refnud"]},
+            "lists 'refnud', but there is no such tool. Did you mean 'refund'",
+        ),
+        ({"tags": ["order"]}, "lists 'order', but there is no such tag. Did you mean 'orders'"),
         ({"tools": "find"}, "tools must be a list of strings"),
     ],
 )
@@ -115,5 +118,5 @@ def test_run_does_not_start_with_an_unknown_name(tmp_path):
     project(tmp_path, {})
     done = spawn("run", "--tools", "find,refnud", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
-    assert "unknown tool 'refnud'" in done.stderr
+    assert "lists 'refnud'" in done.stderr
     assert "Traceback" not in done.stderr

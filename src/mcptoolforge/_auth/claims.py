@@ -41,7 +41,8 @@ class Expected:
         if claims.get("token_use") == "id":
             return "it is an ID token, and not an access token"
         named = claims.get("aud")
-        if named is None and claims.get("token_use") == "access":  # As Cognito makes them.
+        # Cognito's access tokens name the client, and have no audience.
+        if named is None and claims.get("token_use") == "access":
             named = claims.get("client_id")
         if not any(each in self.audiences for each in (named if type(named) is list else [named])):
             return f"its audience is {shown(named)}, and not one of {self.audiences}"
@@ -80,7 +81,10 @@ def principal_of(claims: JSON, issuer: str) -> Principal | None:
 
 
 class Verified:
-    """Valid tokens, each until its own time. Invalid ones never get in, so cannot flush it."""
+    """A cache of valid tokens.
+
+    Invalid ones are never stored, so they cannot push valid ones out.
+    """
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[Principal, float]] = {}

@@ -65,7 +65,7 @@ class IntrospectionVerifier:
         expires = claims.get("exp", math.inf)
         if not (type(expires) in (int, float) and time.time() < expires):
             return "it has expired"
-        # The hint does not bind a provider: it reports a refresh token as active too.
+        # A provider may ignore our hint, and report a refresh token as active too.
         if "refresh" in f"{claims.get('token_type')} {claims.get('token_use')}".lower():
             return "it is a refresh token"
         return self._expected.objection({"iss": self.issuer, **claims})

@@ -106,7 +106,7 @@ class JWTVerifier:
 
     def _signed_claims(self, token: str, header: JSON) -> JSON | None:
         """None if no known key signed it. Anything else that is wrong is raised."""
-        # A key of another kind than the algorithm's gives one of the last two.
+        # A key that does not suit the algorithm raises `InvalidKeyError` or `TypeError`.
         misfits = self._jwt.InvalidSignatureError, self._jwt.InvalidKeyError, TypeError
         for key in self._keys:
             is_named = key.id is None or header.get("kid") in (None, key.id)
@@ -124,7 +124,7 @@ class JWTVerifier:
         return None
 
     async def _refresh(self, provider: Provider) -> None:
-        """Callers share one fetch, and then its outcome until the next is due."""
+        """Fetch the keys. Callers share one fetch, and its outcome stands until the next is due."""
         fetching, is_due = self._fetching, time.monotonic() >= self._next_fetch
         if fetching is None or fetching.cancelled() or (fetching.done() and is_due):
             fetching = self._fetching = asyncio.create_task(self._fetch(provider))

@@ -63,9 +63,12 @@ class Asking:
         return Holding(self._host.run)
 
     async def see_through(self, call: Call, outcome: Outcome) -> Outcome:
-        """For a call that has ended by waiting: its result, or else every way to answer."""
+        """Hold a call that waits for a yes.
+
+        Return its result if the yes comes in time, or else a reply that offers every way to answer.
+        """
         deadline = time.monotonic() + _LONGEST_HOLD
-        # Middleware may have made something else of the refusal.
+        # Middleware may have replaced the refusal with a result.
         while call.waiting and outcome.fields.get("isError"):
             request = call.waiting.request
             if await self._holding.is_answered_by(call.waiting, deadline):

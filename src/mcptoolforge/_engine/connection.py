@@ -78,7 +78,8 @@ class Connection:
             return None
         call.session, call.headers = self, headers
         if call.method == "initialize":
-            self.shake_hands(call.client)  # At once: the next message may be in the same read.
+            # Do this at once, since the next message may have come in the same read.
+            self.shake_hands(call.client)
         self.calls[request_id] = call, call.loop.create_task(self._serve(call, respond))
         return call
 

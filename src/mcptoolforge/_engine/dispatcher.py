@@ -153,7 +153,8 @@ class Dispatcher:
         extensions |= present(**{each.id: each.capability() for each in self.extensions})
         if call and self._asking.cards_for(call):
             extensions[APPS_EXTENSION] = {"mimeTypes": [PAGE_TYPE]}
-        # All of them, always: anything can be added while the server runs.
+        # Declare every capability, since tools, prompts and resources can be added while the server
+        # runs.
         return present(
             tools={"listChanged": True},
             prompts={"listChanged": True},
@@ -275,11 +276,14 @@ class Dispatcher:
             call.journal.take(responses)
 
     def _bindings(self, call: Call) -> list[Binding]:
-        """A state is sealed with the first. Format 1 sealed with the request as it came."""
+        """What a state may be bound to.
+
+        New states use the first. The other is how format 1 bound them.
+        """
         target = call.params.get(TARGET_PARAM[call.method])
         requests = [[call.method, target, call.params.get("arguments") or {}]]
         if call.method == "tools/call":
-            with contextlib.suppress(MCPToolForgeError):  # The round reports it.
+            with contextlib.suppress(MCPToolForgeError):  # The handler reports this error later.
                 without_ignored = self.toolbox.bound_request(call)
                 if without_ignored:
                     requests.insert(0, without_ignored)
@@ -296,7 +300,7 @@ class Dispatcher:
                 name = served.name
                 arguments = served.redact(sent) if wants_payloads else None
             except MCPToolForgeError:
-                pass  # The round reports it.
+                pass  # The handler reports this error later.
         elif call.method == "prompts/get" and name in PROMPTS.of(self.registry):
             sent = call.params.get("arguments") or {}
             if wants_payloads and isinstance(sent, dict):

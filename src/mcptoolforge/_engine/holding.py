@@ -34,7 +34,10 @@ class Holding:
         return opened is not None and (not opened.done() or opened.result())
 
     async def is_answered_by(self, waiting: Waiting, deadline: float) -> bool:
-        """False as soon as there is no reason to think that the person is looking at a page."""
+        """Wait for the person's answer.
+
+        Return False at the deadline, or as soon as nobody seems to be looking at a page.
+        """
         request, run = waiting.request, self._run
         self._held += 1
         try:

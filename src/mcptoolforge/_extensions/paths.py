@@ -6,7 +6,7 @@ from types import FrameType
 
 
 def beside(author: FrameType, path: str | os.PathLike[str]) -> Path:
-    """A host starts a server in any folder, so the author's file comes before the current one."""
+    """Resolve a path from the author's file, since a host may start the server in any folder."""
     given = Path(path).expanduser()
     nearby = Path(author.f_globals.get("__file__", "")).parent / given
     if given.exists() and not nearby.exists():

@@ -37,7 +37,7 @@ class Desk:
             circle = viewer.circle
             if circle and filters.mine:
                 circle = circle._replace(scopes=())
-            # The one request more tells whether there is another page.
+            # Ask for one more than a page, to learn whether there is a next page.
             wanted = filters.statuses, filters.limit + 1, filters.tool or None, filters.after
             found = await self._store.approvals.search(Search(circle, *wanted))
         page, cursor = found.requests[: filters.limit], None
@@ -81,7 +81,8 @@ class Desk:
         if self._clerk:
             await self._clerk.before_answer(viewer, request)
         answer = viewer.answer(request, sent.decision == "approve", sent.note or None)
-        # The rights above are for the version that was read here, so no other may take the answer.
+        # The rights were checked for the version that was read here. Version 0 makes any other a
+        # conflict.
         version = request.version if sent.version == request.version else 0
         conflict = await self._store.deciding.answer(request.id, version, answer)
         return conflict.value if conflict else None

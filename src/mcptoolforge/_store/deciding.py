@@ -58,7 +58,10 @@ class Deciding(Tables):
 
     @transactional(writes=True)
     def queue(self, transaction: Transaction, queued: Queued, most: int) -> Request | None:
-        """The request that stands for this call, or None if too many of its caller's wait."""
+        """Store the request, or return the one that an equal call has made.
+
+        Return None if too many of this caller's requests wait.
+        """
         request = queued.request
         transaction.lock(f"requests of {request.caller}")
         for standing in requests.select(transaction, "binding = ?", queued.binding):
@@ -218,7 +221,10 @@ class Deciding(Tables):
             requests.retire(transaction, "id = ?", request_id)  # There is nothing to repeat.
 
     async def expire(self) -> None:
-        """End the requests whose time is up. Each has a transaction, so no two rows are locked."""
+        """End the requests whose time is up.
+
+        Each gets its own transaction, so that no two rows are locked at once.
+        """
         await asyncio.to_thread(self.expire_in_this_thread)
 
     def expire_in_this_thread(self) -> None:
@@ -296,7 +302,7 @@ class Deciding(Tables):
 
 
 def _task_life(request: Request) -> float:
-    """A held task outlasts its request, so that its client can hear how that has ended."""
+    """A held task outlasts its request, so that its client can learn how the request ended."""
     return request.about.within + request.about.task_ttl
 
 

@@ -30,19 +30,19 @@ def end(task: Document, status: str, **fields: object) -> None:
 
 
 def hold(task: Document) -> None:
-    """The pass that is under way no longer counts."""
+    """Make the task wait for approval. The pass that is under way is abandoned."""
     become(task, "working", is_held=True, message=_WAITS, starts=0, body=None)
     task["pass"] += 1
 
 
 def release(task: Document, expires: float) -> None:
-    """Its write may be claimed until `expires`."""
+    """Let the task run. Its write may be claimed until `expires`."""
     become(task, "working", is_held=False)
     task["journal"]["expires"] = expires
 
 
 def close(task: Document, text: str, status: str) -> None:
-    """Its request has ended, with no write."""
+    """End the task, since its request has ended with no write."""
     if status == "withdrawn":
         end(task, "cancelled", message=text)
     else:

@@ -88,7 +88,9 @@ class Toolbox:
                 hint = suggestion(name, known) or "."
                 if "down" in self._registry.upstream_health().values():
                     continue  # The upstream that is down may have this tool.
-                raise ConfigurationError(f"{kind}s names the unknown {kind} '{name}'{hint}")
+                raise ConfigurationError(
+                    f"The `{kind}s` setting lists '{name}', but there is no such {kind}{hint}"
+                )
         self.guards.check_patterns()
         for tool in self.served():
             if any(registry.middleware for registry in tool.within) or self.guards.has_rules(tool):

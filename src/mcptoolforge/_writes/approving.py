@@ -53,7 +53,10 @@ class Approving:
         return has_rule or bool(self.approved or (run.settings.inbox and policy.is_write))
 
     async def find_equal(self) -> Request | None:
-        """It answers this call whatever the rules say by now, or one write could become two."""
+        """Find the request of an equal call.
+
+        It answers this call even if the rules have changed since, or one write could become two.
+        """
         call, subject = self._call, self._subject
         salt = (await call.run.store.ledger.keys()).salt
         equal_write = ["approval", await subject.fingerprint(), call.run.launch_digest]
@@ -92,7 +95,7 @@ class Approving:
         )
 
     async def obtain(self, question: str, rules: Sequence[BoundRule]) -> Yes | Held:
-        """A yes only if this very question has one, from all whom the rules now ask for."""
+        """Return a yes only if all whom the rules now require approved this exact question."""
         subject, approved = self._subject, self.approved
         keys = await self._call.run.store.ledger.keys()
         written = [subject.policy.tool, subject.prepared.sent, subject.comparable, question]
@@ -100,7 +103,7 @@ class Approving:
         needs = [_need_of(rule) for rule in rules]
         if approved is None:
             return await self._ask(question, bound, needs, _wait_of(rules))
-        # If no rule asks for it any more, the approval is still the strictest yes that there is.
+        # If no rule requires approval any more, the approvals that were asked for are still enough.
         needs = needs or list(approved.about.needs)
         if approved.about.bound == bound and requests.are_met(needs, approved.answers):
             details = present(

@@ -61,12 +61,15 @@ class Consent:
         self.approval: Request | None = None
 
     async def find_approval(self) -> None:
-        """An equal call that waits in the store, or was answered there, is this very call."""
+        """If an equal call waits in the store, or was answered there, continue that call."""
         if self._way is Way.APPROVE:
             self._adopt(await self._store.approvals.find(await self._bindings()))
 
     def _adopt(self, approval: Request | None) -> None:
-        """Take an approval's id, unless the call has a yes of its own that the id would renew."""
+        """Take over the stored request's id, unless this call already has a confirmation.
+
+        A new id would make that confirmation usable a second time.
+        """
         journal = self._journal
         if approval and not (journal.confirmation or journal.approval_code or self._call.task):
             journal.id, journal.expires = approval.id, approval.expires
@@ -102,12 +105,13 @@ class Consent:
         asked = self._journal.confirmation
         if self._subject.policy.is_gated:
             return bool(asked or self.approval)
-        if self.approval:  # It is for a rule's question, or for one from `ctx.confirm`.
+        # The request may be for a rule's question, or for one from `ctx.confirm`.
+        if self.approval:
             return self.approval.question == await self._subject.prepared.question()
         return bool(asked and asked.get("by_rule"))
 
     async def obtain(self, question: str, decided: Decided | None) -> Yes | Undecided:
-        """A yes only if this very question has one."""
+        """Return a yes only if this exact question has one."""
         journal, secret = self._journal, await self._store.ledger.secret()
         if journal.confirmation:
             for response in journal.answer(self._key, self._digest(question, secret)):
@@ -132,7 +136,7 @@ class Consent:
     async def _ask_host(self, question: str, decided: Decided | None) -> Undecided:
         journal, text = self._journal, clipped(question, _REMEMBERED_TEXT)
         warning = await self._subject.warning()
-        # Only now, since that look may have found a new store, with a new secret.
+        # Read the secret only now, since the look-up above may have found a new store.
         asked = self._digest(question, await self._store.ledger.secret())
         before = journal.confirmation or {"digest": asked, "changes": 0}
         changes = before["changes"] + (before["digest"] != asked)

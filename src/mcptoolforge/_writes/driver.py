@@ -28,7 +28,8 @@ from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.target import Prepared, Result, Target
 from mcptoolforge._writes.terms import Course, moment
 
-# Each time means that another write has won, so this is reached only under great contention.
+# Each retry means that another write won a race, so this limit is reached only under heavy
+# contention.
 _MOST_JUDGEMENTS = 20
 
 
@@ -39,7 +40,10 @@ class _Repeat(NamedTuple):
 
 
 class Write:
-    """Middleware may call `attempt` any number of times. One claim is all that they can win."""
+    """One call of a write.
+
+    Middleware may call `attempt` any number of times, and at most one attempt wins the claim.
+    """
 
     def __init__(
         self,
@@ -64,7 +68,7 @@ class Write:
         self._repeat: _Repeat | None = None
 
     async def perform(self, through_middleware: Callable[[], Awaitable[Outcome]] | None) -> Outcome:
-        """After a claim it all goes on though the call is cancelled, middleware included."""
+        """Run the call. After the claim, it goes on with its middleware even if it is cancelled."""
         if self._policy.may_be_asked:
             await self._policy.recorder.note_rules()
         if self._policy.reconciling:
@@ -75,7 +79,10 @@ class Write:
         return await detached(self._call, work, self._may_cancel)
 
     def _can_only_ask(self) -> bool:
-        """Such a round claims nothing and runs none of the user's code, so it needs no shield."""
+        """Whether this round will only ask its question.
+
+        It then claims nothing and runs no user code, so it needs no protection from cancellation.
+        """
         is_first_round = not self._call.open_journal().round
         is_simple = self._policy.unanswered is not None
         return is_first_round and is_simple and way_for(self._call) is Way.HOST
@@ -107,7 +114,7 @@ class Write:
         return next((gate for gate in self._gates if gate.claim), None)
 
     async def attempt(self, sent: JSON) -> Result:
-        """All from the arguments to the outcome."""
+        """Run every step from the arguments to the outcome."""
         call = self._call
         prepared = self._target.prepare(call, sent)
         subject = Subject(call, self._policy, prepared)
@@ -171,7 +178,7 @@ class Write:
         if not self._has_middleware:
             return await work  # The round as a whole is shielded.
         try:
-            if not is_on_loop(self._call):  # Nothing stops a thread.
+            if not is_on_loop(self._call):  # A thread cannot be cancelled, so it needs no shield.
                 result = await work
             else:
                 result = await detached(self._call, work, gate.may_cancel)
@@ -182,10 +189,13 @@ class Write:
         return result
 
     async def _was_spent_meanwhile(self, gate: Gate, error: BaseException) -> bool:
-        """A validator refuses a resend whose twin has just made the write, for one."""
+        """Whether another attempt has spent this confirmation, which would explain the error.
+
+        For example, a validator refuses a resend because the first attempt has just made the write.
+        """
         if isinstance(error, asyncio.CancelledError | errors.OutcomeUnknownError):
             return False
-        # A question that has just been put was put after a look in the store.
+        # A first round looked in the store just before it asked, so it need not look again.
         is_fresh = gate.state is State.WAITING and not gate.may_be_spent
         has_stopped = gate.state in (State.WAITING, State.FAILED)
         if has_stopped and not (is_fresh or isinstance(error, errors.StoreError)):
@@ -282,7 +292,8 @@ class Write:
         self._shown = holder or self._shown
         self._repeat = _Repeat(self._reply_of(stored), note)
         if stored.fingerprint and holder is None and not call.is_cut_off:
-            with contextlib.suppress(errors.StoreError):  # This caller now hears how it ended.
+            # This caller now learns how the write ended, so an equal write needs no warning.
+            with contextlib.suppress(errors.StoreError):
                 await self._ledger.set_fingerprint(claim_id, None)
         result = replies.stored_result(stored.result, self._policy.tool)
         encoded = replies.repeated(result, note, self._target.output_schema)
@@ -293,7 +304,7 @@ class Write:
         return Result(replies.for_middleware(result, note), encoded)
 
     async def _wait_for_holder(self, claim_id: str) -> Stored | None:
-        """A live run is waited for, and a dead one is not."""
+        """Wait while the holder of the claim is alive and running, and return what it stored."""
         pause = 0.005
         while True:
             stored = await self._ledger.find(claim_id)
@@ -311,7 +322,7 @@ class Write:
         return None if self._has_middleware else stored.result
 
     def _repeated(self, reply: Outcome) -> Outcome:
-        """What goes out for a repeat. A stored reply wins over what middleware has made of it."""
+        """The reply for a repeat. A stored reply is sent in place of what middleware returned."""
         assert self._repeat
         self._call.value = NO_VALUE
         if self._repeat.reply is None:

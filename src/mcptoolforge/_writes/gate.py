@@ -46,7 +46,10 @@ _NOT_AWAITED = "ctx.confirm was not awaited, so it did not ask."
 
 
 class WriteStopped(Interruption):
-    """The gate ends this pass. Its mark is the gate's state, and its `reason`."""
+    """Raised by the gate to end this pass.
+
+    The gate's state and `reason` record why, in case user code catches this.
+    """
 
 
 class Gate:
@@ -107,7 +110,7 @@ class Gate:
             self._feed(Event.SPENT)
 
     async def look_for_answer(self) -> None:
-        """After a pass has stopped short: another may have answered this call meanwhile."""
+        """After a pass has stopped early, see whether another attempt has answered this call."""
         if self._terms and self._terms.keys:
             await self._terms.look(self._journal.id if self.may_be_spent else None)
             self._notice_earlier(self._terms)
@@ -147,7 +150,10 @@ class Gate:
             self.hand_to_task(self._approving.held_in(equal).deferrer)
 
     def _is_first_answer(self) -> bool:
-        """It then goes straight to the claim, which finds out if another process has spent it."""
+        """Whether this is the first answer to a question that this process asked.
+
+        It can skip the look-up, since the claim finds out if another process has spent it.
+        """
         unanswered = self.subject.policy.unanswered
         if not (unanswered and self._journal.id in unanswered):
             return False
@@ -198,7 +204,8 @@ class Gate:
         decided = self._decided = await self._terms.decide(await self._consent.was_asked())
         self._approving.refuse_if_nobody_can_approve(decided.approvals)
         if self._approving.approved:
-            # Only the approvers' yes claims their request, whatever else would do by now.
+            # An approved request is claimed with its approvers' yes, even if a rule would now allow
+            # the call.
             decided = self._decided = Decided(Course.SEEK_APPROVAL, approvals=decided.approvals)
         if decided.course in _DECISIONS:
             keys = await on_loop(self._call, self._ledger.keys())
@@ -224,7 +231,8 @@ class Gate:
         answer = await self._consent.obtain(
             question, self._decided if asking is State.OPEN else None
         )
-        if self.state is not asking:  # The body has ended while a stray branch of it was here.
+        # The body has ended, and this is a branch of it that was left running.
+        if self.state is not asking:
             raise WriteStopped
         if isinstance(answer, Undecided):
             self._undecided = answer
@@ -267,7 +275,8 @@ class Gate:
             raise self._call.interruption
         self._feed(Event.CLAIM)
         verdict = await self._spend(claim)
-        if self.state is not State.CLAIMING:  # As above: a stray branch.
+        # The body has ended, and this is a branch of it that was left running.
+        if self.state is not State.CLAIMING:
             if verdict is Verdict.WON:
                 await self._store(claim, Ending(Stage.ENDED, "unknown", outcomes.NO_RESULT))
             raise WriteStopped
@@ -322,7 +331,10 @@ class Gate:
     # `ctx.confirm`, from inside the user's code.
 
     def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
-        """Not async: a function that cannot await this must be stopped, not go on unconfirmed."""
+        """Begin `ctx.confirm`.
+
+        This is not async, so that a function which fails to await it is still stopped.
+        """
         policy = self.subject.policy
         if policy.is_gated or not policy.is_write:
             misuse = "ctx.confirm is for a write with confirm=False."
@@ -374,7 +386,9 @@ class Gate:
     async def end(self, judged: Judged | None, awaits_reply: bool) -> None:
         """`judged` is how the body ended, if it was not stopped."""
         self._feed(Event.ENDED)
-        if judged and not awaits_reply:  # Otherwise middleware may yet take something out of it.
+        # With middleware, the excerpt is made later, since middleware may remove something from the
+        # result.
+        if judged and not awaits_reply:
             self._excerpt = self.excerpt_of(judged.result)
         if self.claim:
             assert judged
@@ -395,7 +409,8 @@ class Gate:
         details = self._details(judged.effect)
         self.ending = Ending(stage, judged.effect.outcome, judged.result, is_in_doubt, details)
         await self._store(claim, self.ending)
-        if self.is_in_doubt and not is_in_doubt:  # The caller has left just now.
+        # The caller left while the outcome was being stored.
+        if self.is_in_doubt and not is_in_doubt:
             with contextlib.suppress(errors.StoreError):
                 await self._ledger.set_fingerprint(claim.id, claim.fingerprint)
 
@@ -422,7 +437,8 @@ class Gate:
     async def _store(self, claim: Claim, ending: Ending) -> None:
         try:
             await self._ledger.finish(claim, ending)
-        except errors.StoreError as error:  # The write is made, and its caller must hear so.
+        # The write was made, so its caller gets the result even if the store fails.
+        except errors.StoreError as error:
             logger.error("The outcome of '%s' is not stored yet. %s", claim.event.tool, error)
 
     def _details(self, effect: Effect) -> dict[str, Any]:

@@ -47,7 +47,10 @@ def for_middleware(result: JSON, note: str | None) -> ToolResult:
 
 
 def repeated(result: JSON, note: str | None, output_schema: JSON | None) -> Outcome:
-    """`note` is for a repeat that the model asked for as a new call, and may take for one."""
+    """Mark a stored result as a repeat.
+
+    `note` tells a model that made a new call that nothing ran again.
+    """
     fields = result | {"_meta": {**result.get("_meta", {}), REPEAT: True}}
     structured: Any = fields.pop("structuredContent", None)
     if note and text_block(note) not in fields["content"]:
@@ -57,7 +60,8 @@ def repeated(result: JSON, note: str | None, output_schema: JSON | None) -> Outc
         if _takes_another_key(output_schema):
             structured = {**structured, REPEAT: note}
         else:
-            # Only an error may go without what the schema promises. Its text has the result.
+            # Only an error may lack the structured content that the schema promises. Its text has
+            # the result.
             structured, fields["isError"] = None, True
     return Outcome(fields, None if structured is None else encode(structured))
 

@@ -72,7 +72,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.UNDECIDED: State.WAITING,
         Event.NO_GATE: State.STARTING,
         Event.READ: State.READING,
-        Event.CONFIRM_CALLED: State.CONFIRMING,  # By a dependency or the validator.
+        Event.CONFIRM_CALLED: State.CONFIRMING,  # A dependency or the validator has called it.
         Event.HANDED_TO_TASK: State.WAITING,
         Event.ERROR: State.FAILED,
         Event.ENDED: State.FAILED,
@@ -94,7 +94,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.YES: State.GRANTED,
         Event.UNDECIDED: State.WAITING,
         Event.ERROR: State.FAILED,
-        Event.ENDED: State.FAILED,  # It was never awaited.
+        Event.ENDED: State.FAILED,  # `ctx.confirm` was never awaited.
     },
     State.GRANTED: {
         Event.CLAIM: State.CLAIMING,
@@ -125,7 +125,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.ABANDONED: State.DONE,
         Event.ENDED: State.PAUSED,
     },
-    # A pass may have stopped only because another has spent the confirmation meanwhile.
+    # A pass may have stopped only because another attempt has spent the confirmation meanwhile.
     State.WAITING: {Event.SPENT: State.REPLAY, Event.ENDED: State.WAITING},
     State.FAILED: {Event.SPENT: State.REPLAY, Event.ENDED: State.FAILED},
     State.REPLAY: {Event.ENDED: State.REPLAY},
@@ -135,7 +135,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
 
 # The user's code may go on only in these.
 MAY_GO_ON = frozenset({State.OPEN, State.UNGATED, State.READING, State.RUNNING})
-# In these a cancellation is not passed on: it would waste a yes, or leave the record untrue.
+# These states ignore a cancellation, which would waste a yes or leave the record wrong.
 OUTLASTS_CANCELLATION = frozenset(
     {State.STARTING, State.CLAIMING, State.RUNNING, State.PAUSED, State.DONE}
 )
@@ -144,7 +144,7 @@ OUTLASTS_TIME_OUT = OUTLASTS_CANCELLATION | {State.UNGATED}
 
 
 class ImpossibleTransitionError(RuntimeError):
-    """A fault of ours. It stops the pass, so that nothing runs in a state that has no rule."""
+    """A bug in this package. It stops the pass, so that nothing runs in a state with no rule."""
 
 
 def after(state: State, event: Event) -> State:

@@ -95,7 +95,7 @@ class Subject:
         return digest(write, keys.salt)
 
     async def warning(self) -> str | None:
-        """What the person must hear first: a model that got no result will simply call again."""
+        """What to show before the question, since a model that got no result will call again."""
         if self.standing:
             equal = self.standing.equal
         else:

@@ -98,7 +98,10 @@ class _Assertion(JWTBearerClientAssertion[Client]):
 
 
 def check_authorization(asked: Asked, client: Client) -> str:
-    """Gives the address to return to. An error has it too, if it is the client's own."""
+    """Check the request, and return its redirect URI.
+
+    An error carries that URI only if the client has registered it.
+    """
     grant = _CodeGrant(asked, client)
     redirect_uri = grant.validate_authorization_redirect_uri(asked, client)
     if asked.payload.response_type != "code":

@@ -110,7 +110,7 @@ class Clients:
         if client_id and client_id.startswith("https://"):
             return await self._from_document(client_id)
         if client_id and re.fullmatch("[0-9a-f]{32}", client_id):
-            for kind in (_NEW, _USED):  # The order in which `keep` moves it.
+            for kind in (_NEW, _USED):  # `keep` moves a client in this order, so none is missed.
                 if stored := await self._run.store.records.get(kind, client_id):
                     return Client(**stored)
         raise InvalidClientError(

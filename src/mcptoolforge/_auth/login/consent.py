@@ -64,7 +64,7 @@ class Consent:
             return_to = checks.check_authorization(checks.Asked(self._site.url, params), client)
             check_resource(params, self._site, return_to)
         except OAuth2Error as error:
-            # A link, and no redirect: anyone can register any address.
+            # Show a link and do not redirect, since anyone can register any address.
             way_back = None
             if error.redirect_uri:
                 way_back = self._answer(error.redirect_uri, params.get("state"), error=error.error)

@@ -67,7 +67,7 @@ class Documents:
         self._kept.pop(url, None)
 
     async def _fetch(self, url: httpx2.URL) -> Answer:
-        """It connects to an address that it has judged, so a second look-up cannot change it."""
+        """Connect to the checked address, so that a second DNS look-up cannot change it."""
         host = url.raw_host.decode()
         loop = asyncio.get_running_loop()
         found = await loop.getaddrinfo(host, url.port or 443, type=socket.SOCK_STREAM)

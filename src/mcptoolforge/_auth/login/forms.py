@@ -35,7 +35,11 @@ def query_of(request: Request) -> bytes:
 
 
 def params_in(encoded: bytes) -> dict[str, str]:
-    """An empty value counts as none. Only `resource` may be repeated: its values get spaces."""
+    """Parse a form.
+
+    Empty values are dropped. Only `resource` may be repeated, and its values are joined with
+    spaces.
+    """
     params: dict[str, str] = {}
     for name, value in parse_qsl(encoded.decode(errors="replace")):
         if name == "resource" and name in params:

@@ -69,7 +69,8 @@ class OpenID(Upstream):
         if self.config.issuer == GOOGLE:
             params = {"access_type": "offline", "prompt": "consent"}
         elif "offline_access" in scopes and not self._is_entra:
-            # OpenID Connect wants this for a refresh token. Entra would ask for an administrator.
+            # OpenID Connect needs this for a refresh token. At Entra it would need an
+            # administrator.
             params = {"prompt": "consent"}
         methods = _texts(document.get("token_endpoint_auth_methods_supported"))
         takes_basic = not methods or "client_secret_basic" in methods
@@ -91,7 +92,7 @@ class OpenID(Upstream):
 
     async def identify_again(self, issued: Issued, known: Person) -> Person:
         profile = await self._profile(issued)
-        # Without a refresh token, a profile that is no longer given is the only sign of a removal.
+        # With no refresh token, a missing profile is the only sign that the person was removed.
         if profile is None and known.profile_claims:
             raise TurnedAwayError("the provider no longer gives the person's profile")
         if issued.id_token:
@@ -105,7 +106,7 @@ class OpenID(Upstream):
 
     async def _person(self, claims: JSON, profile: JSON | None) -> Person:
         if profile and profile.get("sub") != claims["sub"]:
-            raise TurnedAwayError("the profile is another person's than the ID token")
+            raise TurnedAwayError("the profile and the ID token are of different people")
         issuer = (await self._discovered())["issuer"]
         return person_of(issuer, self.config.client_id, claims, profile or {})
 
@@ -144,7 +145,7 @@ class OpenID(Upstream):
 def person_of(issuer: str, client_id: str, from_token: JSON, profile: JSON) -> Person:
     claims = from_token | profile
     if profile.get("email", from_token.get("email")) != from_token.get("email"):
-        # The token's word was about another address.
+        # The token's `email_verified` was about another address.
         claims["email_verified"] = profile.get("email_verified", False)
     address = text_in(claims, "email")
     verified = claims.get("email_verified")

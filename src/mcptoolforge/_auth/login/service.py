@@ -55,7 +55,8 @@ class LoginService:
         self._visitors = Visitors(site, seals, self.sign_in, self.sessions)
         self.keep, self.sign_out = self.sessions.keep_at_least, self._visitors.sign_out
         metadata_paths = [_METADATA_PATH]
-        if site.path:  # The last is the only one that clients look for under a path.
+        # For a server under a path, some clients look only for the OpenID Connect document.
+        if site.path:
             metadata_paths += [_METADATA_PATH + site.path, "/.well-known/openid-configuration"]
         self.browser_routes = [Route(CALLBACK_PATH, _for_browsers(self.sign_in.callback))]
         self.routes = [

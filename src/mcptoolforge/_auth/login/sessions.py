@@ -29,7 +29,8 @@ T = TypeVar("T")
 # The claim of a principal that names its session. A task keeps it with the other claims.
 SESSION_CLAIM = "login_session"
 _TURN = "login-turn"
-# A turn outlasts the slowest talk with the provider, and frees itself if its holder dies.
+# The lock on a session outlasts the slowest request to the provider, and expires if its holder
+# dies.
 _TURN_LASTS = 45.0
 _WORK_PATIENCE = 30.0
 _ASK_AGAIN_AFTER = 0.05
@@ -134,7 +135,7 @@ class Sessions:
         return Session(**content)
 
     async def save(self, session: Session) -> None:
-        """Only inside `alone`. It never brings back a session that has been ended meanwhile."""
+        """Store the session, unless it has ended meanwhile. Call this only inside `alone`."""
         document = self._document(session)
         records = self._run.store.records
         if await records.update(KIND, session.id, lambda stored: stored.update(document)) is None:
@@ -159,7 +160,7 @@ class Sessions:
 
     async def _in_turn(self, session_id: str, work: Callable[[Session], Awaitable[T]]) -> T:
         records, mine = self._run.store.records, {"holder": secrets.token_hex(8)}
-        await self.get(session_id)  # So that one that has ended causes no write.
+        await self.get(session_id)  # This raises for an ended session, before anything is written.
         patience_ends = time.monotonic() + _WORK_PATIENCE
         while await records.add(_TURN, session_id, mine, _TURN_LASTS) != mine:
             if time.monotonic() > patience_ends:
@@ -210,7 +211,7 @@ class Sessions:
 
         session = await self._rechecked_if(is_due, session_id)
         if not session.tokens.last_for(0):
-            # Only a new sign-in can get another, and the host begins one when this has ended.
+            # Only a new sign-in can get another token. Ending the session makes the host start one.
             await self.end(session, "the provider's token has expired, and cannot be renewed")
             raise EndedError
         return session.tokens.access
@@ -219,7 +220,7 @@ class Sessions:
         seen = await self.get(session_id)
 
         async def recheck_once(session: Session) -> Session:
-            if session.checked == seen.checked:  # Or else another request has just done it.
+            if session.checked == seen.checked:  # If it differs, another request has just checked.
                 await self.recheck(session)
             return session
 

@@ -71,7 +71,8 @@ class SignIn:
 
     async def _take(self, state: str, browser: str) -> JSON:
         records, key = self._run.store.records, digest(state)
-        # Taken even by the wrong browser: whoever began it must not get to use the code later.
+        # Use up the sign-in even in the wrong browser, so that whoever began it cannot use the code
+        # later.
         document = await records.get(_KIND, key) and await records.take(_KIND, key)
         unfinished = self._seals.open(Use.SIGN_IN, document["sealed"]) if document else None
         if not (document and unfinished):

@@ -16,7 +16,8 @@ from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.web import NoAnswerError, Web
 from mcptoolforge._protocol.jsonrpc import JSON
 
-# These are about the person. Any other error, such as a wrong secret of ours, ends no session.
+# Only these errors are about the person. Any other, such as our own wrong secret, must not end a
+# session.
 _REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "consent_required")
 _REFUSALS_AT_GITHUB = ("bad_refresh_token", "bad_verification_code")
 
@@ -77,7 +78,7 @@ class Upstream(abc.ABC):
         """Refuse a response that another provider has sent (RFC 9207)."""
 
     async def sign_in_url(self, state: str, nonce: str, verifier: str) -> str:
-        # Asked afresh, so that a person is told when the provider is down, and not sent to it.
+        # Ask the provider now, so that a person is told if it is down, and is not sent there.
         endpoints = await self.endpoints(afresh=True)
         params = {
             **endpoints.params,

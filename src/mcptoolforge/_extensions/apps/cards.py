@@ -43,7 +43,7 @@ async def with_ticket(call: Call, request: Request, outcome: Outcome) -> Outcome
         ticket = await tickets.signed(Ticket(request.id, params), call)
         shown = await Desk(call.run.store).request(_viewer(call, request.id), request.id)
     except (StoreError, RefusedError):
-        return outcome  # Its text gives the other way to answer.
+        return outcome  # The result's text still gives the other way to answer.
     if len(ticket) > _LONGEST_TICKET:
         return outcome
     content = [*outcome.fields["content"], text_block(_OR_IN_THE_CARD)]

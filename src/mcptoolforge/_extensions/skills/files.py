@@ -29,7 +29,7 @@ class SkillFile(Resource):
         self._listed: JSON = {}
 
     def filled(self, uri: str, name: str, data: bytes) -> Self:
-        """A copy, since inspecting a function for each of many files would slow the start."""
+        """Copy this file, since inspecting a function for each would slow the start."""
         file = copy.copy(self)
         file.key, file._content = uri, _as_text_if_it_is(data)
         file._listed = {
@@ -56,7 +56,10 @@ async def _nothing() -> None:
 
 
 def _as_text_if_it_is(data: bytes) -> str | bytes:
-    """Either way the host gets the very bytes of the digest, with any byte-order mark."""
+    """Decode the file if it is text.
+
+    The host still gets the exact bytes of the digest, with any byte-order mark.
+    """
     if b"\0" in data:
         return data
     try:

@@ -27,7 +27,7 @@ from mcptoolforge.errors import ConfigurationError, StoreError
 MOST_AT_ONCE = 32
 _HEARTBEAT = 1.0
 _LAPSE = 4.0
-# After the store was down, the living need a moment to say so again.
+# After the store was down, live executors need a moment to send a heartbeat again.
 _DOUBT = 2.5
 _PURGE_EVERY = 600.0
 
@@ -52,7 +52,7 @@ _failed_starts = 0
 
 
 def see_to(passes: Passes, due: dict[str, int], alive: set[str]) -> list[str]:
-    """Have each pass run somewhere. The result is the tasks whose pass ended unfinished."""
+    """Start each due pass in some process. Return the tasks whose pass ended unfinished."""
     engine = join(passes, due)
     return engine.see_to(due, alive, passes.is_local) if engine else []
 
@@ -107,7 +107,8 @@ def _cannot_start(cause: str) -> ConfigurationError:
 
 def leave(passes: Passes) -> None:
     global _engine
-    # Not for long: a start may be waiting for a database that is down.
+    # Wait only briefly, since a start that holds the lock may be waiting for a database that is
+    # down.
     if _lock.acquire(timeout=0.5):
         try:
             if _engine and _engine.members.pop(passes, None) is not None and not _engine.members:
@@ -124,7 +125,8 @@ def _place(passes: Passes) -> tuple[str, str]:
     name = "mcptoolforge-" + hashlib.sha256(passes.name.encode()).hexdigest()[:16]
     if passes.location.startswith(POSTGRES_SCHEMES):
         return _for_sqlalchemy(passes.location), name
-    Path(f"{passes.location}-tasks").touch(0o600)  # A task's id may be all that guards it.
+    # Keep the file private, since a task's id may be all that protects the task.
+    Path(f"{passes.location}-tasks").touch(0o600)
     return f"sqlite:///{passes.location}-tasks", name
 
 
@@ -226,7 +228,7 @@ class _Engine:
         found = DBOS.list_workflows(workflow_ids=list(wanted), load_input=False, load_output=False)
         known = {each.workflow_id for each in found}
         holders = [str(each.executor_id) for each in found if each.status == "PENDING"]
-        # The queue would give a local task to any process, so that is started here.
+        # The queue could give a local task to any process, so a local task is started directly.
         start = DBOS.start_workflow if is_local else self._queue.enqueue
         room = max(MOST_AT_ONCE - holders.count(self._executor), 0) if is_local else None
         for workflow_id in [each for each in wanted if each not in known][:room]:

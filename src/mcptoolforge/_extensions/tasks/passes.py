@@ -59,7 +59,10 @@ class Pass:
         self._progress = data
 
     def _counts(self, task: JSON | None) -> bool:
-        """A process that was frozen may thaw after another has started the same pass."""
+        """Whether this start is still the newest.
+
+        A frozen process may wake up after another has started the same pass.
+        """
         if task is None or not state.is_on(task, self._number):
             return False
         return self._start is None or task["starts"] == self._start
@@ -85,7 +88,10 @@ class Pass:
         self._may_repeat = task["body"]["may_repeat"]
 
     async def _why_not(self, task: JSON) -> str | None:
-        """Judged before any of the user's code, which would see a write that is half made."""
+        """Why this pass must not run, if it must not.
+
+        This is checked before any of the user's code, which could see a half-made write.
+        """
         if task["starts"] > MOST_STARTS:
             return f"The task was cut off {MOST_STARTS} times. Its outcome is unknown."
         if task["body"] is None or task["body"]["may_repeat"]:
@@ -100,7 +106,8 @@ class Pass:
             return
         self._start = task["starts"]
         await self._run_round(task)
-        # Both starts are one workflow to the engine, and its end would look like the newer one's.
+        # If another start has replaced this one, wait for it. The engine sees both as one workflow,
+        # and would take our end for the other's.
         while (task := await self._records.find(self._id)) and state.is_on(task, self._number):
             if self._counts(task):
                 break
@@ -187,7 +194,7 @@ class Pass:
         await self._store(change, str(error))
 
     async def _store(self, change: Callable[[JSON], object], ending: str | None = None) -> None:
-        """The work is done, so its end is worth waiting out the store for."""
+        """Store how the task ended, and keep trying while the store is down."""
         while True:
             with contextlib.suppress(StoreError):
                 if ending is not None:
@@ -263,7 +270,7 @@ class Passes:
                 if self._followed or not self.is_local:
                     self._see_to_due()
             except StoreError:
-                pass  # Whoever needs the store now is told. This only has to try again.
+                pass  # Calls that need the store report the error. This loop only tries again.
             except Exception as error:
                 if not self._is_stopped:
                     logger.error("Tasks cannot be run at the moment: %s", error)
@@ -310,7 +317,8 @@ class Passes:
         """The engine takes a second to start, and an approved write must not wait for that."""
         if self.wants_warm_engine:
             self.wants_warm_engine = False
-            with contextlib.suppress(ConfigurationError):  # The log has it, and a task fails by it.
+            # The error is already logged, and a task that needs the engine fails with it.
+            with contextlib.suppress(ConfigurationError):
                 engine.join(self, {})
 
     def perform(self, task_id: str, number: int) -> None:

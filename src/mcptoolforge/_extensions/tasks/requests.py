@@ -25,7 +25,8 @@ class Requests:
         """The same for every resend of one confirmation, so that it makes one task."""
         journal, ledger = call.open_journal(), self._run.store.ledger
         task_id = digest(["task", journal.id], await ledger.secret())[:32]
-        # An approval outlasts a task that ended short of the claim, so an equal call makes another.
+        # If a task ended before its claim, its approval is still good, so an equal call makes a new
+        # task.
         while journal.approval_code and (task := await self._records.find(task_id)):
             following = digest(["after", task_id], await ledger.secret())[:32]
             is_open = task["status"] in ("working", "input_required")

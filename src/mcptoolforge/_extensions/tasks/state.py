@@ -39,7 +39,8 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
         },
         "without_elicitation": call.run.without_elicitation,
         "ask_host": call.run.ask_host,
-        # How often this round has been started; and once its body has, what that body is.
+        # `starts` counts the starts of this round. `body` describes the tool once its body has
+        # begun.
         "starts": 0,
         "body": None,
         "keys": [],
@@ -140,6 +141,7 @@ def answer(task: JSON, responses: JSON) -> None:
 
 def cancel(task: JSON) -> None:
     if task["status"] == "working" and task["body"] and task["body"]["is_write"]:
-        task["is_unwanted"] = True  # A write that has begun is finished, and its result is told.
+        # A write that has begun is allowed to finish, and its result is reported.
+        task["is_unwanted"] = True
     elif task["status"] in ("working", "input_required"):
         end(task, "cancelled")

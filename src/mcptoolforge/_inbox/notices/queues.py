@@ -117,7 +117,8 @@ class Queue:
         return _Turn(**json.loads(rows[0][0])) if rows else _Turn()
 
     def _is_free(self, transaction: Transaction) -> bool:
-        # A turn that is further ahead than any pause was taken before the clock was set back.
+        # A lease that ends further ahead than any pause must date from before the clock was set
+        # back.
         time_left = self._turn(transaction).taken_until - _now(transaction)
         return not 0 < time_left <= _LONGEST_PAUSE + LEASE
 
