@@ -19,7 +19,11 @@ _DECISIONS = {
     Course.USE_GRANT: ("allow", "It runs with no question, under a grant."),
     Course.CLAIM_UNASKED: ("allow", "It has no gate, and is claimed for its keys and budgets."),
     Course.NO_GATE: ("allow", "It has no gate, and no rule asks about this call."),
-    Course.SEEK_APPROVAL: ("approval", "Other people must approve it, and it then runs by itself."),
+    Course.SEEK_APPROVAL: (
+        "approval",
+        "Other people must approve it, in the inbox, unless an equal request already stands. "
+        "On stdio it is refused.",
+    ),
     Course.ASK: ("ask", "The caller must confirm."),
 }
 
