@@ -111,9 +111,11 @@ class Customers:
                     continue
                 form = {name: login[name] for name in ("client_id", "refresh_token")}
                 body = urlencode(form | {"grant_type": "refresh_token"}).encode()
+                sent_at = time.monotonic()
                 status, reply = await self._site.send("/oauth/token", headers, body)
                 self._tally.expect(status == 200, "a refresh was refused", reply)
-                login |= reply | {"due": time.monotonic() + reply["expires_in"] / 4}
+                life = reply["expires_in"]
+                login |= reply | {"due": sent_at + life / 4, "good_until": sent_at + life - 1}
             await asyncio.sleep(1)
 
     async def _post(self, tool, order, amount, token, **more):
@@ -125,9 +127,18 @@ class Customers:
         return answer
 
     async def _call(self, tool, order, amount, **more):
-        token = self._logins[order % len(self._logins)]["access_token"]
-        _, reply = await self._post(tool, order, amount, token, **more)
-        return reply.get("result", reply)
+        login = self._logins[order % len(self._logins)]
+        while True:
+            token, good_until = login["access_token"], login.get("good_until", 0)
+            status, reply = await self._post(tool, order, amount, token, **more)
+            if status != 401 or time.monotonic() < good_until:
+                return reply.get("result", reply)
+            # On a busy machine a refresh can come too late. The token was rightly refused.
+            self._tally.calls -= 1
+            self._tally.resent += 1
+            async with asyncio.timeout(_PATIENCE):
+                while login["access_token"] == token:
+                    await asyncio.sleep(0.1)
 
     def _note_payment(self, order, result):
         if _text_of(result) == str(order):
