@@ -145,7 +145,7 @@ class MCPTestClient:
             del self._options["store"]
         self._store = dispatcher_of(server, self._options).run.store
         self._store.ledger = self._ledger = CrashingLedger(self._store.database, server.name)
-        weakref.finalize(self, self._store.close)
+        weakref.finalize(self, self._store.close_from_finalizer)
         # The client whose server this one shares, if `as_caller` made it.
         self._host: MCPTestClient | None = None
         self._own_loop: asyncio.AbstractEventLoop | None = None

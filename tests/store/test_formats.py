@@ -12,6 +12,7 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -177,7 +178,10 @@ async def test_the_newest_fixtures_have_todays_tables_and_rows_in_each(tmp_path)
 def write_fixtures():
     def keep(suffix, store):
         held = json.dumps(asyncio.run(fill(store)), indent=1)
-        gc.collect()  # That closes the test clients' stores.
+        gc.collect()  # That closes the test clients' stores, each on a thread.
+        for thread in threading.enumerate():
+            if thread.name == "mcptoolforge-close":
+                thread.join()
         with fixture_of(FORMAT, f"{suffix}.json").open("x") as file:
             file.write(held + "\n")
         return fixture_of(FORMAT, suffix)

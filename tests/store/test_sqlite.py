@@ -1,10 +1,12 @@
 """Where the file is, and what a write does when the file cannot be used."""
 
 import contextlib
+import gc
 import os
 import sqlite3
 import stat
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from support.spec import STATELESS, each_era
 from support.stdio import wait_until
 
 from mcptoolforge import ConfigurationError, MCPServer, StoreError
-from mcptoolforge._store import heartbeat, sqlite
+from mcptoolforge._store import chain, heartbeat, sqlite
 from mcptoolforge._store.locations import state_folder
 from mcptoolforge.testing import MCPTestClient
 
@@ -176,3 +178,31 @@ async def test_deleting_the_store_frees_no_yes(file):
     file.unlink()
     assert (await send(client_on(file), yes)).code == -32602
     assert paid == [""]
+
+
+def test_a_client_that_is_collected_inside_a_write_to_its_file_does_not_wait_for_it(
+    file, monkeypatch, caplog
+):
+    """The collector runs on any thread, even one in the middle of another client's transaction."""
+    # With no ticks and no retention, only closing the store chains its events.
+    monkeypatch.setattr(chain, "_EVERY", 600)
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT", 20)
+
+    def unchained():
+        with contextlib.closing(sqlite3.connect(file)) as connection:
+            sql = "SELECT count(*) FROM mcptoolforge_events WHERE link IS NULL"
+            return connection.execute(sql).fetchone()[0]
+
+    def is_collected():
+        gc.collect()
+        return reference() is None
+
+    client = client_on(file, audit_retention_days=None)
+    reference = weakref.ref(client)
+    client.call_tool("pay")
+    assert unchained()
+    with locked(file):
+        del client
+        wait_until(is_collected)
+    wait_until(lambda: not unchained())
+    assert "cannot be used" not in caplog.text

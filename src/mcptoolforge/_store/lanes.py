@@ -216,6 +216,6 @@ class Lane:
             self._tickets.put(False)
         deadline = time.monotonic() + 0.5
         for thread in self._threads:
-            # The garbage collector may close a store from one of these threads.
+            # As Python exits, the garbage collector may close a store from one of these threads.
             if thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))

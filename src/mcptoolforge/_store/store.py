@@ -1,5 +1,7 @@
 """One server's store: its database, and each group of tables."""
 
+import threading
+
 from mcptoolforge._store.approvals import Approvals
 from mcptoolforge._store.chain import Chain
 from mcptoolforge._store.clock import Clock
@@ -51,6 +53,16 @@ class Store:
         if self.database.location:  # A store in memory is about to vanish, so it needs no chain.
             self.chain.catch_up()
         self.database.close()
+
+    def close_from_finalizer(self) -> None:
+        """Close on a thread of its own, since closing waits for the database.
+
+        The garbage collector runs on any thread, and that one may hold the database's lock.
+        """
+        if threading.main_thread().is_alive():
+            threading.Thread(target=self.close, name="mcptoolforge-close", daemon=True).start()
+        else:  # Python is exiting, and would not wait for a new thread.
+            self.close()
 
 
 def _backend(url: str, clock: Clock) -> Backend:
