@@ -22,6 +22,7 @@ nav:
       - how-to-protect.md
       - how-to-deploy.md
       - migrating.md
+      - upgrading.md
   - Safe writes:
       - writes.md
       - rules.md
