@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 with atheris.instrument_imports(include=["mcptoolforge"]):
     from mcptoolforge import MCPServer
-    from mcptoolforge._calls.callers import LOCAL
     from mcptoolforge._engine.connection import Connection
+    from mcptoolforge._run.callers import LOCAL
     from mcptoolforge._server import dispatcher_of
     from mcptoolforge._transports.stdio import Lines
 

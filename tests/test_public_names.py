@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 import mcptoolforge
-from mcptoolforge._calls.settings import Options
 from mcptoolforge._catalog.prompts import PromptOptions
 from mcptoolforge._catalog.resources import ResourceOptions
 from mcptoolforge._cli import main
+from mcptoolforge._run.settings import Options
 from mcptoolforge._tools.options import WriteOptions
 
 SNAPSHOT = Path(__file__).with_name("public_names.txt")

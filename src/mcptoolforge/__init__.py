@@ -4,9 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mcptoolforge import _loading  # noqa: F401
-from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.context import Context
-from mcptoolforge._calls.events import Event
 from mcptoolforge._calls.functions import Depends
 from mcptoolforge._protocol.content import (
     Audio,
@@ -18,6 +16,8 @@ from mcptoolforge._protocol.content import (
     ToolResult,
 )
 from mcptoolforge._questions.forms import Answer, Question, Root
+from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.events import Event
 from mcptoolforge._server import MCPServer
 from mcptoolforge._tools.middleware import (
     MiddlewareContext,

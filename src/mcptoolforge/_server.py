@@ -9,9 +9,6 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, get_args, overload
 
 from mcptoolforge import errors
-from mcptoolforge._calls.events import Event, Subscriber
-from mcptoolforge._calls.run import Run, show_logs
-from mcptoolforge._calls.settings import Options, Settings, is_string_list
 from mcptoolforge._catalog.health import HealthCheck
 from mcptoolforge._catalog.overrides import refuse_overrides
 from mcptoolforge._catalog.prompts import PROMPTS, Prompt, PromptOptions
@@ -23,6 +20,9 @@ from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._engine.process import SharedProcess
 from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.events import Event, Subscriber
+from mcptoolforge._run.run import Run, show_logs
+from mcptoolforge._run.settings import Options, Settings, is_string_list
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.middleware import Middleware

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from mcptoolforge._agents.config import AgentError, LLMConfig, LLMOptions
 from mcptoolforge._agents.definition import Definition, override_model
 from mcptoolforge._agents.registry import AgentRegistry
-from mcptoolforge._calls.settings import Options
+from mcptoolforge._run.settings import Options
 from mcptoolforge._server import MCPServer
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.spec import Tool

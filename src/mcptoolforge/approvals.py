@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mcptoolforge._calls.callers import Principal
-from mcptoolforge._calls.inbox import INBOX_PATH
-from mcptoolforge._inbox.config import Config
-from mcptoolforge._inbox.notices.destinations import Webhook, checked
+from mcptoolforge._approvals.inbox.config import Config
+from mcptoolforge._approvals.notices.destinations import Webhook, checked
+from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.inbox import INBOX_PATH
 from mcptoolforge.errors import ConfigurationError
 
 __all__ = ["Inbox", "Webhook"]

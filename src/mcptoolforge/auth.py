@@ -13,8 +13,8 @@ from mcptoolforge._auth.claims import log_refusal
 from mcptoolforge._auth.introspection import IntrospectionVerifier
 from mcptoolforge._auth.jwts import JWTVerifier
 from mcptoolforge._auth.login.settings import Login
-from mcptoolforge._calls.callers import Principal
-from mcptoolforge._calls.settings import is_string_list
+from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 __all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Login", "Principal"]

@@ -12,20 +12,20 @@ from datetime import timedelta
 from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from mcptoolforge import errors
+from mcptoolforge._approvals.inbox.dev_inbox import Rehearsal
+from mcptoolforge._approvals.service import open_for_development
 from mcptoolforge._calls.call import NO_VALUE, Call
-from mcptoolforge._calls.callers import LOCAL, Caller, Principal
-from mcptoolforge._calls.run import show_logs
-from mcptoolforge._calls.settings import Options
 from mcptoolforge._client.in_process import Asked, Peer, Reply, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
-from mcptoolforge._inbox.office import open_for_development
-from mcptoolforge._inbox.rehearsal import Rehearsal
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS, TASKS_EXTENSION
 from mcptoolforge._rules.kinds import seconds_in
+from mcptoolforge._run.callers import LOCAL, Caller, Principal
+from mcptoolforge._run.run import show_logs
+from mcptoolforge._run.settings import Options
 from mcptoolforge._server import MCPServer, dispatcher_of
 from mcptoolforge._tools.spec import spec_of
 from mcptoolforge._writes.crashing import Crash, CrashingLedger

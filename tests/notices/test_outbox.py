@@ -9,10 +9,10 @@ import pytest
 import standardwebhooks
 from support import receivers
 
-from mcptoolforge._calls.run import Run
-from mcptoolforge._calls.settings import Settings
-from mcptoolforge._inbox.notices.destinations import Webhook, checked
-from mcptoolforge._inbox.notices.outbox import Outbox
+from mcptoolforge._approvals.notices.destinations import Webhook, checked
+from mcptoolforge._approvals.notices.outbox import Outbox
+from mcptoolforge._run.run import Run
+from mcptoolforge._run.settings import Settings
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 EVENTS = ["asked", "changed", "approved", "declined", "withdrawn", "expired", "stopped"]
@@ -145,10 +145,10 @@ async def test_a_service_that_hangs_delays_no_other(start, endpoint, hook, notic
 
 EXITS_WHILE_SENDING = """
 import asyncio, sys
-from mcptoolforge._calls.run import Run
-from mcptoolforge._calls.settings import Settings
-from mcptoolforge._inbox.notices.destinations import checked
-from mcptoolforge._inbox.notices.outbox import Outbox
+from mcptoolforge._run.run import Run
+from mcptoolforge._run.settings import Settings
+from mcptoolforge._approvals.notices.destinations import checked
+from mcptoolforge._approvals.notices.outbox import Outbox
 
 store, url = sys.argv[1:]
 outbox = Outbox(Run("office", "office.py", Settings({"store": store})), checked([url]))

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from mcptoolforge import ConfigurationError
-from mcptoolforge._inbox.notices.destinations import Webhook, checked
-from mcptoolforge._inbox.notices.text import inert
+from mcptoolforge._approvals.notices.destinations import Webhook, checked
+from mcptoolforge._approvals.notices.text import inert
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 HOSTILE = (

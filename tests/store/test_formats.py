@@ -25,8 +25,8 @@ from support.postgres import Postgres, postgres  # noqa: F401
 from support.rounds import CAN_ASK, NO, YES, begin, send
 
 from mcptoolforge import ApprovalRequiredError, Context, MCPServer
-from mcptoolforge._calls.launch import Launch
 from mcptoolforge._cli import main
+from mcptoolforge._run.launch import Launch
 from mcptoolforge._store.formats import FORMAT
 from mcptoolforge.testing import MCPTestClient
 

@@ -12,7 +12,7 @@ import pytest
 from mcptoolforge import StoreError
 from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Verdict
 from mcptoolforge._store.events import Kind, TrailEvent
-from mcptoolforge._store.holds import Key, Share
+from mcptoolforge._store.reservations import Key, Share
 from mcptoolforge._store.transactions import DatabaseError
 
 OK = Ending(Stage.ENDED, "ok", "{}")

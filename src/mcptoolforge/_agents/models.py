@@ -19,9 +19,9 @@ from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 from mcptoolforge._agents.config import AgentError, LLMConfig
 from mcptoolforge._agents.functions import AgentFunction
 from mcptoolforge._calls import tracing
-from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.spans import step
 from mcptoolforge._protocol.jsonrpc import present
+from mcptoolforge._run.run import logger
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge.errors import ToolError
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from mcptoolforge._calls.callers import EXPECTS_REFUSAL, Principal
-from mcptoolforge._calls.run import logger
-from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._run.callers import EXPECTS_REFUSAL, Principal
+from mcptoolforge._run.run import logger
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 Names = str | Sequence[str]

@@ -16,8 +16,8 @@ from mcptoolforge._auth.claims import (
     require_texts,
 )
 from mcptoolforge._auth.provider import Provider
-from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Principal
 
 
 class IntrospectionVerifier:

@@ -19,9 +19,9 @@ from mcptoolforge._auth.claims import (
     shown,
 )
 from mcptoolforge._auth.provider import Provider
-from mcptoolforge._calls.callers import Principal
-from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 # Never HS256 and its kin: with those, whoever has the public key could sign.

@@ -5,13 +5,13 @@ import enum
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
-from mcptoolforge._calls.callers import Caller
-from mcptoolforge._calls.run import Run
 from mcptoolforge._protocol.client import Abilities, Client
 from mcptoolforge._protocol.content import EmbeddedResource
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._questions.journal import Journal
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run
 from mcptoolforge.errors import ProtocolError
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ from typing_extensions import TypeVar
 
 from mcptoolforge._calls import spans
 from mcptoolforge._calls.call import Call, QuestionAsked, Stage
-from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.content import EmbeddedResource, Message
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, present
@@ -18,6 +17,7 @@ from mcptoolforge._protocol.revisions import LOG_LEVELS
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.forms import Answer, Question, Root, recall_or_ask
 from mcptoolforge._questions.journal import Spending
+from mcptoolforge._run.callers import Principal
 from mcptoolforge.errors import ConfigurationError, ToolError
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ import os
 import traceback
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import INTERNAL_ERROR
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.run import logger
 from mcptoolforge.errors import (
     MCPToolForgeError,
     MissingCapabilityError,

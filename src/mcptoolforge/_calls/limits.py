@@ -7,9 +7,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from mcptoolforge._calls.call import Call, Cutoff
-from mcptoolforge._calls.pool import FULL
-from mcptoolforge._calls.settings import parse_rate
 from mcptoolforge._calls.threads import detached
+from mcptoolforge._run.pool import FULL
+from mcptoolforge._run.settings import parse_rate
 from mcptoolforge.errors import ToolError
 
 MOST_QUEUED = 100

@@ -13,10 +13,10 @@ from typing import Any
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call, Interruption
-from mcptoolforge._calls.events import Event, EventOutcome
 from mcptoolforge._calls.failures import sole
-from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
+from mcptoolforge._run.events import Event, EventOutcome
+from mcptoolforge._run.run import logger
 
 
 class Span:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from mcptoolforge._calls.declarations import AMOUNT
+from mcptoolforge._run.declarations import AMOUNT
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge.errors import ConfigurationError
 

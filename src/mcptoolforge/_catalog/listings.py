@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.settings import Settings
 from mcptoolforge._catalog.registry import Entry
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._run.settings import Settings
 from mcptoolforge.errors import ProtocolError
 
 _MOST_KEPT = 256

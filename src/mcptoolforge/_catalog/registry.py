@@ -6,12 +6,12 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from mcptoolforge._calls.events import Subscriber
-from mcptoolforge._calls.run import logger
-from mcptoolforge._calls.settings import Settings, is_string_list
 from mcptoolforge._catalog.health import HealthCheck
 from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.events import Subscriber
+from mcptoolforge._run.run import logger
+from mcptoolforge._run.settings import Settings, is_string_list
 from mcptoolforge._signatures.callables import UnservableError, description_of
 from mcptoolforge._signatures.results import Results
 from mcptoolforge.errors import ConfigurationError

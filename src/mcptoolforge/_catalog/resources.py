@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.invocation import run_function
 from mcptoolforge._catalog.foreign_contents import foreign_parts, is_foreign_contents
 from mcptoolforge._catalog.listings import cache_hints
@@ -23,6 +22,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode, present, string_param
 from mcptoolforge._protocol.library_values import converter_for
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line, sendable
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 

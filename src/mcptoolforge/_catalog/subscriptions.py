@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Callable
 
 from mcptoolforge._calls.call import Call, Channel
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._catalog.uri_templates import same_resources
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, present
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import META_SUBSCRIPTION, TASKS_EXTENSION
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge.errors import InsufficientScopeError, ProtocolError, StoreError
 
 LISTS = ("tools", "prompts", "resources")

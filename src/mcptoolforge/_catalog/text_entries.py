@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import run_function
-from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._catalog.registry import (
     Entry,
     Registry,
@@ -24,6 +23,7 @@ from mcptoolforge._protocol.jsonrpc import (
     present,
 )
 from mcptoolforge._protocol.values import canonical
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 

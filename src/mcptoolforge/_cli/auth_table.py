@@ -5,8 +5,8 @@ import inspect
 import os
 from typing import Any
 
-from mcptoolforge._calls.auth_service import AuthService
-from mcptoolforge._calls.run import Run
+from mcptoolforge._run.auth_service import AuthService
+from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.auth import Login
 from mcptoolforge.errors import ConfigurationError

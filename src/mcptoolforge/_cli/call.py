@@ -9,7 +9,6 @@ from typing import Any
 import click
 from pydantic_core import from_json
 
-from mcptoolforge._calls.callers import LOCAL
 from mcptoolforge._cli.answers import answer
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import (
@@ -27,6 +26,7 @@ from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
 from mcptoolforge._engine.signals import wake_on_signals
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
+from mcptoolforge._run.callers import LOCAL
 from mcptoolforge._server import dispatcher_of
 from mcptoolforge._signatures.decimals import as_written, with_all_digits
 from mcptoolforge._signatures.repairs import Place

@@ -7,7 +7,6 @@ import click
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import NO_CLIENT, Call
-from mcptoolforge._calls.callers import LOCAL, Caller, Principal
 from mcptoolforge._cli.call import parse_arguments, typed_arguments
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
@@ -20,6 +19,7 @@ from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST
 from mcptoolforge._rules.bound import functions_of
+from mcptoolforge._run.callers import LOCAL, Caller, Principal
 from mcptoolforge._server import configure, dispatcher_of
 from mcptoolforge._store.database import Role
 from mcptoolforge._store.locations import MEMORY

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mcptoolforge._calls.declarations import STRINGS, Declaration, Flag
+from mcptoolforge._run.declarations import STRINGS, Declaration, Flag
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -7,11 +7,11 @@ import time
 
 import click
 
+from mcptoolforge._approvals.inbox.local import LocalInbox, open_in_browser
+from mcptoolforge._approvals.viewers import Role, Viewer
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, one_line, person_at_terminal
-from mcptoolforge._inbox.local import LocalInbox, open_in_browser
-from mcptoolforge._inbox.viewers import Role, Viewer
 from mcptoolforge._store.store import Store
 
 

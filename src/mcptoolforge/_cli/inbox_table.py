@@ -4,7 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from mcptoolforge._inbox.config import Config
+from mcptoolforge._approvals.inbox.config import Config
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.approvals import Inbox
 from mcptoolforge.errors import ConfigurationError

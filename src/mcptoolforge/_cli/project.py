@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic_core import core_schema
 
-from mcptoolforge._calls.declarations import COUNT, TEXT, Flag, Must, declarations, one_of
-from mcptoolforge._calls.settings import SETTINGS, RuleTable, Settings
+from mcptoolforge._run.declarations import COUNT, TEXT, Flag, Must, declarations, one_of
+from mcptoolforge._run.settings import SETTINGS, RuleTable, Settings
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge.errors import ConfigurationError

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcptoolforge._calls.settings import SETTINGS
 from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.project import SERVING
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import is_verbose
+from mcptoolforge._run.settings import SETTINGS
 from mcptoolforge._transports.stdio import claim_stdio
 
 if TYPE_CHECKING:

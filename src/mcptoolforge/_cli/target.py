@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcptoolforge._calls.settings import SETTINGS
 from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.project import (
     Project,
@@ -26,6 +25,7 @@ from mcptoolforge._cli.upstreams import (
     Upstreams,
     choose_upstreams,
 )
+from mcptoolforge._run.settings import SETTINGS
 
 if TYPE_CHECKING:
     from mcptoolforge._server import MCPServer

@@ -8,8 +8,8 @@ import click
 
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._cli.terminal import echo, printable
+from mcptoolforge._secrets.keys import VARIABLE, find_keys
 from mcptoolforge._store.chain import Signer
-from mcptoolforge._store.keys import VARIABLE, find_keys
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.verifying import Census, Checkpoint, Verifier
 

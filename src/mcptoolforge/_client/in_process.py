@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._client.conversation import follow_task, through_rounds
 from mcptoolforge._client.session import INFO, stateless_meta
 from mcptoolforge._engine.connection import Connection
@@ -18,6 +17,7 @@ from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge._questions.forms import ELICIT
+from mcptoolforge._run.callers import Caller
 from mcptoolforge.errors import ConfigurationError
 
 _ACTIONS: dict[str | bool, str] = {True: "accept", False: "decline"}

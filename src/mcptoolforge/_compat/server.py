@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 from typing_extensions import TypeVar
 
 from mcptoolforge import _server, errors
-from mcptoolforge._calls.run import logger, show_logs
 from mcptoolforge._catalog.registry import Conventions
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
 from mcptoolforge._compat.keywords import entry_options, in_our_words, unpacked
@@ -17,6 +16,7 @@ from mcptoolforge._compat.listings import AwaitableTools, as_listed
 from mcptoolforge._compat.results import SDK1Results, SDK2Results, TheirResults
 from mcptoolforge._compat.settings import Settings, take_settings
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.run import logger, show_logs
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge._signatures.results import Results
 

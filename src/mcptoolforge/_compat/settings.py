@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import logger
 
 
 class Settings:

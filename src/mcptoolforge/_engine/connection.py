@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any
 
 from mcptoolforge._calls.call import NO_HEADERS, Call, Channel, Cutoff, Stage
-from mcptoolforge._calls.callers import Caller
-from mcptoolforge._calls.run import logger
 from mcptoolforge._catalog.subscriptions import LISTS, Listener
 from mcptoolforge._engine import bridge
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -15,6 +13,8 @@ from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableError
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import logger
 from mcptoolforge._tools.digits import restore_digits
 from mcptoolforge.errors import ProtocolError
 

@@ -5,11 +5,10 @@ import contextlib
 from functools import partial
 from typing import Any
 
+from mcptoolforge._approvals.asking import Asking
 from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call, Channel, Handler, Stage
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.failures import for_client, sole
-from mcptoolforge._calls.run import Run
 from mcptoolforge._calls.spans import Span
 from mcptoolforge._catalog.completion import complete
 from mcptoolforge._catalog.listings import Listing, cache_hints
@@ -18,10 +17,8 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resources
 from mcptoolforge._catalog.subscriptions import Notices
 from mcptoolforge._engine import bridge, handshake
-from mcptoolforge._engine.asking import Asking
 from mcptoolforge._extensions.extension import Extension
 from mcptoolforge._extensions.relay import Relay
-from mcptoolforge._extensions.tasks.extension import TasksExtension
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.client import Client
@@ -30,7 +27,10 @@ from mcptoolforge._protocol.outcomes import Outcome, Renderer, error_outcome
 from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS, TARGET_PARAM
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.seal import Binding, seal, unseal
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.privacy import redacted_arguments
+from mcptoolforge._tasks.extension import TasksExtension
 from mcptoolforge._tools.own_names import CARD_TOOL
 from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import MCPToolForgeError, ProtocolError

@@ -14,10 +14,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from mcptoolforge._calls.call import NO_VALUE, Call, Handler
-from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.outcomes import Outcome, Renderer
 from mcptoolforge._protocol.values import sendable
+from mcptoolforge._run.callers import Principal
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge._tools.spec import Tool
 from mcptoolforge._tools.toolbox import Toolbox

@@ -9,11 +9,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from mcptoolforge._calls.events import Subscriber
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._extensions.relay import Purpose
+from mcptoolforge._run.events import Subscriber
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
 

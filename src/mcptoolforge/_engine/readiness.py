@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._catalog.health import HealthCheck
 from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._signatures.callables import is_async, name_of
 
 # Anyone may ask, so a verdict holds for this many seconds.

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from mcptoolforge._calls.call import Call, Handler
-from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._run.run import Run
 from mcptoolforge._tools.toolbox import Toolbox
 
 

@@ -5,9 +5,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from mcptoolforge._calls.call import Handler
-from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import Run
 
 
 class Purpose(enum.Enum):

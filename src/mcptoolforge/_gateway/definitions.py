@@ -11,9 +11,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._client.connecting import Address, require_extra
 from mcptoolforge._client.stdio import Command
+from mcptoolforge._run.run import logger
 from mcptoolforge.errors import ConfigurationError
 
 SECTIONS = ("mcpServers", "servers", "mcp_servers")

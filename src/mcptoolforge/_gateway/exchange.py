@@ -6,8 +6,8 @@ import time
 
 from mcptoolforge._calls.call import Call, Stage
 from mcptoolforge._client.session import refusal
-from mcptoolforge._gateway.holding import HELD
 from mcptoolforge._gateway.messages import as_response, without_our_meta
+from mcptoolforge._gateway.open_calls import HELD
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.client import Abilities
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND

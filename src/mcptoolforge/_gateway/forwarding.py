@@ -18,8 +18,8 @@ from mcptoolforge._client.errors import (
 from mcptoolforge._client.session import Session
 from mcptoolforge._gateway import tasks
 from mcptoolforge._gateway.exchange import Exchange, can_be_asked
-from mcptoolforge._gateway.holding import TOKEN
 from mcptoolforge._gateway.messages import outcome_of, passed_meta, without_our_meta
+from mcptoolforge._gateway.open_calls import TOKEN
 from mcptoolforge._gateway.upstream import Upstream
 from mcptoolforge._protocol import revisions
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present

@@ -5,19 +5,19 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from mcptoolforge._calls.call import Handler
-from mcptoolforge._calls.run import Run, logger
-from mcptoolforge._calls.settings import Options
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import CommandNotFoundError
 from mcptoolforge._extensions.relay import Purpose
-from mcptoolforge._gateway import offers
+from mcptoolforge._gateway import upstream_lists
 from mcptoolforge._gateway.definitions import Definition
-from mcptoolforge._gateway.holding import Holding
 from mcptoolforge._gateway.mirror import Mirror, Overrides
+from mcptoolforge._gateway.open_calls import Holding
 from mcptoolforge._gateway.routes import Routes
 from mcptoolforge._gateway.upstream import TO_CONNECT, within
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
+from mcptoolforge._run.run import Run, logger
+from mcptoolforge._run.settings import Options
 from mcptoolforge._server import MCPServer, registry_of
 from mcptoolforge.errors import ConfigurationError, StoreError
 
@@ -35,7 +35,7 @@ class Gateway:
         *,
         uses_pins: bool,
     ) -> None:
-        prefixes = offers.prefixes([each.name for each in definitions])
+        prefixes = upstream_lists.prefixes([each.name for each in definitions])
         self._mirrors = [
             Mirror(registry, definition, prefix, overrides)
             for definition, prefix in zip(definitions, prefixes, strict=True)

@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from mcptoolforge import errors
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._catalog.registry import Entry, Registry
-from mcptoolforge._gateway import offers, pins
+from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.definitions import Definition
 from mcptoolforge._gateway.pins import Standing
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
 from mcptoolforge._gateway.upstream import Upstream
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.pins import Pins
 from mcptoolforge._tools.options import Category
 
@@ -51,7 +51,7 @@ class UpstreamEntry(Entry):
         self._field = field
 
     def listed(self) -> JSON:
-        return {"name": self.key} | self.definition | {offers.KEYS[self._field]: self.key}
+        return {"name": self.key} | self.definition | {upstream_lists.KEYS[self._field]: self.key}
 
 
 class UpstreamResource(UpstreamEntry):
@@ -105,7 +105,7 @@ class Mirror:
             self._show()
 
     async def _take_offer(self, listed: JSON) -> None:
-        offer = offers.cleaned(listed, self._warn)
+        offer = upstream_lists.cleaned(listed, self._warn)
         if self._pins:
             key, first = self.key, pins.first_pins(offer)
             self._accepted = await self._pins.note(key, self.name, offer, first)
@@ -152,11 +152,13 @@ class Mirror:
     def _show(self) -> None:
         assert self.offer
         wanted: dict[tuple[str, str], tuple[object, Callable[[], Entry]]] = {}
-        for field, key in offers.KEYS.items():
+        for field, key in upstream_lists.KEYS.items():
             names = {item[key] for item in self.offer[field]}
             for item in self.offer[field]:
                 name = (
-                    offers.prefixed(self._prefix, item[key], names) if key == "name" else item[key]
+                    upstream_lists.prefixed(self._prefix, item[key], names)
+                    if key == "name"
+                    else item[key]
                 )
                 wanted.setdefault((field, name), self._plan(field, name, item))
         for place, (recipe, _) in list(self._placed.items()):

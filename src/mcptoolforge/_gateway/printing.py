@@ -2,8 +2,8 @@
 
 import time
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.values import one_line
+from mcptoolforge._run.run import logger
 
 _MOST_LINES = 200
 _WINDOW = 10.0

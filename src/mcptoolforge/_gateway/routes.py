@@ -13,9 +13,9 @@ from mcptoolforge._client.errors import ClientError, RemoteError
 from mcptoolforge._gateway import apps, tasks
 from mcptoolforge._gateway.exchange import Exchange
 from mcptoolforge._gateway.forwarding import Forwarding
-from mcptoolforge._gateway.holding import HELD, Holding
 from mcptoolforge._gateway.messages import error_for, outcome_of, without_our_meta
 from mcptoolforge._gateway.mirror import Mirror, UpstreamEntry
+from mcptoolforge._gateway.open_calls import HELD, Holding
 from mcptoolforge._gateway.tools import UpstreamTool
 from mcptoolforge._protocol import revisions
 from mcptoolforge._protocol.apps import CARD_URI, PAGE_SCHEME

@@ -10,15 +10,14 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer
-from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
 from mcptoolforge._client.headers import mirrored_headers
 from mcptoolforge._client.session import Session
 from mcptoolforge._gateway import tasks
 from mcptoolforge._gateway.forwarding import Forwarding, refuse_if_held_before
-from mcptoolforge._gateway.holding import HELD
 from mcptoolforge._gateway.messages import error_for, outcome_of
+from mcptoolforge._gateway.open_calls import HELD
 from mcptoolforge._gateway.upstream import Upstream
 from mcptoolforge._protocol.content import ToolResult
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
@@ -26,6 +25,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._signatures.privacy import hidden_texts
 from mcptoolforge._signatures.repairs import Place, has_secrets, redacted, repaired

@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._client import connecting
 from mcptoolforge._client.conversation import LISTS, EndlessListError, whole_list
 from mcptoolforge._client.errors import ClientError, NotSentError, RemoteError
@@ -17,6 +16,7 @@ from mcptoolforge._gateway.printing import Printer
 from mcptoolforge._gateway.subscriptions import Subscriptions
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.run import logger
 from mcptoolforge.errors import StoreError
 
 # A handshake is made once for all callers, so it declares whatever one of them may be able to do.

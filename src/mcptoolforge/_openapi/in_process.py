@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import httpx2
 from starlette.types import Receive, Scope, Send
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._openapi.service import new_client
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
+from mcptoolforge._run.run import logger
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

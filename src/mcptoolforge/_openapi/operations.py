@@ -11,12 +11,12 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._openapi import swagger
 from mcptoolforge._openapi.changes import EXTENSION, ToolChanges, checked_changes, merged
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
+from mcptoolforge._run.run import logger
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.short_names import fitting_name

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple, Protocol
 
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._signatures.callables import innermost, name_of
 
 

@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from mcptoolforge._calls.settings import RuleSources, is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import Condition
@@ -22,6 +21,7 @@ from mcptoolforge._rules.kinds import (
     Once,
     Rule,
 )
+from mcptoolforge._run.settings import RuleSources, is_string_list
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 

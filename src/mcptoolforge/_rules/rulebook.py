@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule, is_argument
 from mcptoolforge._rules.conditions import Facts
 from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deciding, Deny, Grant, Once
+from mcptoolforge._run.run import logger
 from mcptoolforge._signatures.equality import named_parts
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.repairs import Place

@@ -13,10 +13,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from mcptoolforge._secrets.keys import find_keys
 from mcptoolforge._store import events
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.events import Kind, TrailEvent
-from mcptoolforge._store.keys import find_keys
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import ConfigurationError, StoreError
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.grants import NewGrant
-from mcptoolforge._store.holds import Exceeded, Key, Share, Taken
+from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 
 
 class Verdict(enum.Enum):

@@ -13,8 +13,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from mcptoolforge._store import formats
 from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.formats import FORMAT, Meta
-from mcptoolforge._store.lanes import Batch, Job, Lane, Part
 from mcptoolforge._store.transactions import Connection, DatabaseError, Transaction
+from mcptoolforge._store.workers import Batch, Job, Lane, Part
 from mcptoolforge.errors import StoreError
 
 P = ParamSpec("P")

@@ -14,13 +14,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
-from mcptoolforge._store import claim_rows, events, grants, heartbeat, holds, requests
+from mcptoolforge._store import claim_rows, events, grants, heartbeat, requests, reservations
 from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Standing, Stored, Verdict
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.formats import FORMAT, Meta
-from mcptoolforge._store.lanes import Part
 from mcptoolforge._store.transactions import DatabaseError, Transaction
+from mcptoolforge._store.workers import Part
 from mcptoolforge.errors import StoreError
 
 logger = logging.getLogger("mcptoolforge")
@@ -113,9 +113,11 @@ class Ledger(Tables):
         """
         transaction.lock(*claim.locked_names)
         is_overtaken = (
-            holds.find_taken(transaction, needs.keys)
+            reservations.find_taken(transaction, needs.keys)
             or (needs.no_equal_write and _equal(transaction, str(claim.fingerprint), claim.id))
-            or not holds.take_if_within_limits(transaction, claim.id, needs.keys, needs.shares, now)
+            or not reservations.take_if_within_limits(
+                transaction, claim.id, needs.keys, needs.shares, now
+            )
             or (needs.uses_grant and not grants.use(transaction, needs.uses_grant))
         )
         if is_overtaken:
@@ -135,14 +137,14 @@ class Ledger(Tables):
         # Look for an equal write first. If one is claimed between these reads, we still see its
         # key.
         equal = _equal(transaction, fingerprint)
-        exceeded = holds.find_exceeded(transaction, needs.shares)
-        taken = holds.find_taken(transaction, needs.keys)
+        exceeded = reservations.find_exceeded(transaction, needs.shares)
+        taken = reservations.find_taken(transaction, needs.keys)
         is_spent = bool(confirmation_id and self._find(transaction, confirmation_id))
         return Standing(is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal)
 
     @transactional(writes=False)
     def spent(self, transaction: Transaction, budget: str) -> Decimal:
-        return holds.spent(transaction, budget)
+        return reservations.spent(transaction, budget)
 
     def _notice_clocks_apart(self, database_time: float) -> None:
         minutes_ahead = round((database_time - self.database.backend.clock.now()) / 60)
@@ -265,7 +267,7 @@ class Ledger(Tables):
                 return False
             claim_rows.mark_ended(transaction, [(claim, ending)])
         if ending.changed_nothing and claim.needs:
-            holds.free(transaction, claim.id)
+            reservations.free(transaction, claim.id)
         events.append(transaction, self.server, ending.event(claim))
         return True
 
@@ -293,7 +295,7 @@ class Ledger(Tables):
             needs = claim.needs or Needs()
             transaction.lock(*(each.name for each in needs.shares))
             [(now,)] = transaction.rows("SELECT :now")
-            holds.take(transaction, claim.id, needs.keys, needs.shares, now)
+            reservations.take(transaction, claim.id, needs.keys, needs.shares, now)
         return bool(was_settled)
 
     async def store_reply(

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from mcptoolforge._store import chain, holds
+from mcptoolforge._store import chain, reservations
 from mcptoolforge._store.chain import Chain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.deciding import Deciding
@@ -107,7 +107,7 @@ class Purge:
         return self._chain.purge(transaction, self._past_retention(transaction)[-1])
 
     def _holds(self, transaction: Transaction) -> int:
-        return holds.release_lapsed(transaction, _now(transaction))
+        return reservations.release_lapsed(transaction, _now(transaction))
 
     def _grants(self, transaction: Transaction) -> int:
         return _delete(transaction, "grants", "id", "(calls_left = 0 OR expires <= :now)")

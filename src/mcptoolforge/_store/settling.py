@@ -7,7 +7,7 @@ import enum
 import json
 from typing import Any, NamedTuple
 
-from mcptoolforge._store import events, heartbeat, holds, requests
+from mcptoolforge._store import events, heartbeat, requests, reservations
 from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._store.trail import RECONCILE, Record, read_records
@@ -151,7 +151,7 @@ class Settling(Tables):
             claim,
         )
         if not (settlement.happened or stays_open):
-            holds.free(transaction, claim)
+            reservations.free(transaction, claim)
             # Otherwise an equal call would be answered as a repeat of this write.
             requests.retire(transaction, "id = ?", claim)
         details = {

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from mcptoolforge._secrets.keys import VARIABLE
 from mcptoolforge._store.chain import CONTENT, Ends, Signer, link_of, read_ends
 from mcptoolforge._store.database import Tables
 from mcptoolforge._store.events import Kind
-from mcptoolforge._store.keys import VARIABLE
 from mcptoolforge._store.transactions import Transaction
 
 _PAGE = 500

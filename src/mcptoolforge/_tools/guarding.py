@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.run import Run
 from mcptoolforge._tools.sources import Reconciler, ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge.errors import ConfigurationError

@@ -11,10 +11,10 @@ from itertools import pairwise
 from typing import Any
 
 from mcptoolforge._calls.call import Call, Interruption
-from mcptoolforge._calls.callers import Principal
 from mcptoolforge._calls.threads import Lease, run_to_end
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, clipped
+from mcptoolforge._run.callers import Principal
 from mcptoolforge._signatures.callables import is_async, name_of
 from mcptoolforge.errors import ConfigurationError
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from mcptoolforge import errors
-from mcptoolforge._calls.settings import Settings, is_string_list
 from mcptoolforge._catalog.registry import (
     checked_icons,
     checked_meta_keys,
@@ -15,6 +14,7 @@ from mcptoolforge._catalog.registry import (
 )
 from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.settings import Settings, is_string_list
 from mcptoolforge._signatures.callables import (
     UnservableError,
 )

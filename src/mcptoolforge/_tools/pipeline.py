@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from mcptoolforge._calls.call import Call, Deferrer
 from mcptoolforge._calls.limits import Limits
-from mcptoolforge._calls.run import Run
-from mcptoolforge._calls.settings import nearest_setting
 from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._run.run import Run
+from mcptoolforge._run.settings import nearest_setting
 from mcptoolforge._signatures.decimals import place_with_decimals
 from mcptoolforge._tools import middleware
 from mcptoolforge._tools.guarding import Guards

@@ -10,11 +10,11 @@ from typing import NoReturn
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import NO_CLIENT, Call
-from mcptoolforge._calls.callers import Caller
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.revisions import NEWEST
 from mcptoolforge._questions.journal import digest
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.settling import Settlement, Unsettled
 from mcptoolforge._store.trail import RECONCILE
 from mcptoolforge._tools.sources import Reconciler

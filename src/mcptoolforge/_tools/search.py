@@ -10,11 +10,11 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import Field
 
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._calls.context import Context, call_of
-from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._tools.pipeline import ServedTool, Tasks
 from mcptoolforge._tools.spec import ToolSpec, compiled_of, function_spec

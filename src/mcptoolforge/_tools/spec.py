@@ -10,10 +10,10 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from mcptoolforge import errors
-from mcptoolforge._calls.settings import Settings
 from mcptoolforge._catalog.registry import Entry, Kind, Registry, checked_description
 from mcptoolforge._protocol.apps import mounted_page_uri
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.settings import Settings
 from mcptoolforge._signatures.callables import (
     UnresolvedNameError,
     UnservableError,

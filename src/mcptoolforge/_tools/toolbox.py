@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.callers import LOCAL, Caller
-from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.callers import LOCAL, Caller
+from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.own_names import STATUS_TOOL, WITHDRAW_TOOL
@@ -24,7 +24,7 @@ from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, ToolNotFoundError
 
 if TYPE_CHECKING:
-    from mcptoolforge._tools.approval_tools import ApprovalTools
+    from mcptoolforge._approvals.tools import ApprovalTools
     from mcptoolforge._tools.search import Search
 
 
@@ -72,7 +72,7 @@ class Toolbox:
 
     @cached_property
     def _approval_tools(self) -> "ApprovalTools":
-        from mcptoolforge._tools.approval_tools import ApprovalTools
+        from mcptoolforge._approvals.tools import ApprovalTools
 
         return ApprovalTools(self._run, self._tasks)
 

@@ -7,7 +7,6 @@ import os
 import sys
 from collections import deque
 
-from mcptoolforge._calls.callers import LOCAL
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import begin_stopping, running
@@ -15,6 +14,7 @@ from mcptoolforge._engine.process import OwnProcess, Process
 from mcptoolforge._engine.signals import stopping_on
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
+from mcptoolforge._run.callers import LOCAL
 from mcptoolforge._transports.pipes import Reader, Writer
 from mcptoolforge._transports.stderr import unblock_stderr
 

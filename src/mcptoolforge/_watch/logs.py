@@ -6,9 +6,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from mcptoolforge._calls.events import Event
-from mcptoolforge._calls.run import logger as package_logger
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.events import Event
+from mcptoolforge._run.run import logger as package_logger
 from mcptoolforge.errors import ConfigurationError
 
 logger = logging.getLogger("mcptoolforge.calls")

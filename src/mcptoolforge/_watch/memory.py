@@ -5,7 +5,7 @@ import logging
 import tracemalloc
 from typing import Any
 
-from mcptoolforge._calls.events import Event
+from mcptoolforge._run.events import Event
 from mcptoolforge.errors import ConfigurationError
 
 logger = logging.getLogger("mcptoolforge.memory")

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.events import Event
 from mcptoolforge._calls.spans import current_span
 from mcptoolforge._catalog.prompts import PROMPTS
 from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._run.events import Event
 from mcptoolforge._store.backlog import Backlog
 from mcptoolforge.errors import ConfigurationError
 

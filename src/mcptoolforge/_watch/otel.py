@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import Any
 
-from mcptoolforge._calls.events import Event
-from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.spans import current_span
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._run.events import Event
+from mcptoolforge._run.run import logger
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import ConfigurationError
 

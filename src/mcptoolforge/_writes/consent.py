@@ -14,8 +14,8 @@ from mcptoolforge._store.events import Kind
 from mcptoolforge._store.requests import LONGEST_NOTE, About, Request, Status, for_the_trail
 from mcptoolforge._writes import approvals, refusals, wording
 from mcptoolforge._writes.refusals import No
+from mcptoolforge._writes.rule_check import Decided, Offer
 from mcptoolforge._writes.subject import Subject
-from mcptoolforge._writes.terms import Decided, Offer
 
 MOST_CHANGES = 3
 _REMEMBERED_TEXT = 2000

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import NO_VALUE, Call, Deferrer
-from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.threads import detached, is_on_loop, on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._run.run import logger
 from mcptoolforge._store.claims import Stage, Stored
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge._writes import outcomes, pausing, replies
@@ -23,10 +23,10 @@ from mcptoolforge._writes.consent import Consent, Way, way_for
 from mcptoolforge._writes.gate import Gate, WriteStopped
 from mcptoolforge._writes.outcomes import Judged
 from mcptoolforge._writes.policy import Policy
+from mcptoolforge._writes.rule_check import Course, moment
 from mcptoolforge._writes.states import State
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.target import Prepared, Result, Target
-from mcptoolforge._writes.terms import Course, moment
 
 # Each retry means that another write won a race, so this limit is reached only under heavy
 # contention.

@@ -7,11 +7,11 @@ from mcptoolforge._calls.call import Call, Interruption
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.kinds import Budget
-from mcptoolforge._store.holds import EXACT
+from mcptoolforge._store.reservations import EXACT
 from mcptoolforge._writes.policy import Policy
+from mcptoolforge._writes.rule_check import Course, Decided, Terms, budget_in_words, moment, number
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.target import Prepared
-from mcptoolforge._writes.terms import Course, Decided, Terms, budget_in_words, moment, number
 from mcptoolforge.errors import RuleRefusedError
 
 _DECISIONS = {

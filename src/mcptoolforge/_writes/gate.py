@@ -13,22 +13,22 @@ from typing import Any, NoReturn
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption
 from mcptoolforge._calls.context import AFTER_CLAIM
-from mcptoolforge._calls.run import logger
 from mcptoolforge._calls.threads import on_loop
 from mcptoolforge._protocol.jsonrpc import present
 from mcptoolforge._questions.journal import Spending, expired
+from mcptoolforge._run.run import logger
 from mcptoolforge._store.claims import Claim, Ending, Stage, Verdict
 from mcptoolforge._store.deciding import why_it_did_not_run
 from mcptoolforge._store.events import Kind
-from mcptoolforge._store.holds import Taken
 from mcptoolforge._store.requests import Request, Status
+from mcptoolforge._store.reservations import Taken
 from mcptoolforge._writes import outcomes, pausing, refusals, states, wording
 from mcptoolforge._writes.approving import Approving, Held
 from mcptoolforge._writes.consent import Consent, Undecided, Yes
 from mcptoolforge._writes.outcomes import Effect, Judged
+from mcptoolforge._writes.rule_check import Course, Decided, Terms
 from mcptoolforge._writes.states import Event, State
 from mcptoolforge._writes.subject import Subject
-from mcptoolforge._writes.terms import Course, Decided, Terms
 
 _EVENTS = {
     Verdict.WON: Event.WON,

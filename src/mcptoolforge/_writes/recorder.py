@@ -6,9 +6,9 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.events import Kind, TrailEvent
 from mcptoolforge.errors import StoreError
 

@@ -14,8 +14,8 @@ from authlib.oauth2.rfc7591 import InvalidClientMetadataError, InvalidRedirectUR
 from mcptoolforge._auth.login.addresses import is_secure, may_redirect_to, without_loopback_port
 from mcptoolforge._auth.login.documents import Documents
 from mcptoolforge._auth.login.seals import digest
-from mcptoolforge._calls.run import Run
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.run import Run
 
 SECRET_METHODS = ["client_secret_basic", "client_secret_post"]
 AUTH_METHODS = ["none", *SECRET_METHODS, "private_key_jwt"]

@@ -24,8 +24,8 @@ from mcptoolforge._auth.login.pages import Cookies, StoppedError, page, redirect
 from mcptoolforge._auth.login.seals import Seals, Use, digest
 from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
 from mcptoolforge._auth.login.web import NoAnswerError
-from mcptoolforge._calls.run import logger
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.guard import is_loopback
 
 AUTHORIZE_PATH = "/oauth/authorize"

@@ -18,8 +18,8 @@ from mcptoolforge._auth.login.grants import Grants
 from mcptoolforge._auth.login.seals import digest
 from mcptoolforge._auth.login.sessions import EndedError
 from mcptoolforge._auth.login.web import parsed
-from mcptoolforge._calls.run import Run
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import Run
 
 REGISTER_PATH = "/oauth/register"
 TOKEN_PATH = "/oauth/token"

@@ -16,8 +16,8 @@ from mcptoolforge._auth.login.config import Config
 from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.sessions import EndedError, Session, Sessions
 from mcptoolforge._auth.login.sign_in import SignedIn
-from mcptoolforge._calls.callers import Principal
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Principal
 
 _CODE_LIFE = 300
 # Hosts send one refresh token from several windows at once, or again after a lost answer.

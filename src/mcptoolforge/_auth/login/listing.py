@@ -3,7 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from mcptoolforge._calls.callers import Caller, Principal
+from mcptoolforge._run.callers import Caller, Principal
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.store import Store
 

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from mcptoolforge._calls.run import logger
-from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import logger
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 Allow = Collection[str | int] | Callable[[JSON], bool | Awaitable[bool]]

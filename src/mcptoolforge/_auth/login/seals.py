@@ -4,10 +4,10 @@ import enum
 import hashlib
 from functools import cached_property
 
-from mcptoolforge._calls.run import Run
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.ciphers import Cipher
-from mcptoolforge._store.keys import HOW_TO_MAKE_ONE, VARIABLE, find_keys
+from mcptoolforge._run.run import Run
+from mcptoolforge._secrets.ciphers import Cipher
+from mcptoolforge._secrets.keys import HOW_TO_MAKE_ONE, VARIABLE, find_keys
 from mcptoolforge.errors import ConfigurationError
 
 

@@ -25,9 +25,9 @@ from mcptoolforge._auth.login.sessions import SESSION_CLAIM, EndedError, Session
 from mcptoolforge._auth.login.sign_in import CALLBACK_PATH, SignIn
 from mcptoolforge._auth.login.visitors import Visitors
 from mcptoolforge._auth.login.web import NoAnswerError
-from mcptoolforge._calls.callers import Principal
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge.errors import StoreError, ToolError
 
 T = TypeVar("T")

@@ -19,9 +19,9 @@ from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.trust import Trust
 from mcptoolforge._auth.login.upstream import Issued, Tokens, TurnedAwayError, Upstream
 from mcptoolforge._auth.login.web import NoAnswerError
-from mcptoolforge._calls.callers import Caller, Principal
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Caller, Principal
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge.errors import StoreError
 
 T = TypeVar("T")

@@ -11,12 +11,12 @@ from mcptoolforge._auth.claims import checked_seconds, require_texts
 from mcptoolforge._auth.login.addresses import is_secure
 from mcptoolforge._auth.login.config import Config
 from mcptoolforge._auth.login.people import Allow, Rights, Roles
-from mcptoolforge._calls.run import Run
-from mcptoolforge._calls.settings import is_string_list
+from mcptoolforge._run.run import Run
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from mcptoolforge._calls.auth_service import AuthService
+    from mcptoolforge._run.auth_service import AuthService
 
 _NEEDED = ("authlib", "cryptography", "httpx2", "joserfc")
 _ANY_TENANT = (

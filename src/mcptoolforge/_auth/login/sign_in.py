@@ -14,8 +14,8 @@ from mcptoolforge._auth.login.pages import Cookies, StoppedError, redirect
 from mcptoolforge._auth.login.people import Person, Rights
 from mcptoolforge._auth.login.seals import Seals, Use, digest
 from mcptoolforge._auth.login.upstream import Tokens, TurnedAwayError, Upstream
-from mcptoolforge._calls.run import Run, logger
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import Run, logger
 
 CALLBACK_PATH = "/oauth/callback"
 UNFINISHED_LIFE = 600

@@ -9,8 +9,8 @@ import math
 import time
 
 from mcptoolforge._auth.login.listing import last_ending
-from mcptoolforge._calls.callers import Caller
-from mcptoolforge._calls.run import Run
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run
 
 _LOOK_EVERY = 1.0
 _MOST_TOKENS = 4096

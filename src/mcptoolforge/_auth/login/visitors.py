@@ -13,7 +13,7 @@ from mcptoolforge._auth.login.pages import Cookies, redirect
 from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.sessions import EndedError, Session, Sessions
 from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
-from mcptoolforge._calls.callers import Principal
+from mcptoolforge._run.callers import Principal
 
 _PURPOSE = "browser"
 _COOKIE = "session"

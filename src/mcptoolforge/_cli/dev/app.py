@@ -13,10 +13,10 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mcptoolforge._approvals.card.page import STATIC as SHARED_STATIC
+from mcptoolforge._approvals.forms import Decision
 from mcptoolforge._cli.dev import digits
 from mcptoolforge._cli.dev.console import Console, Pose, Wanted
-from mcptoolforge._inbox.card_page import STATIC as SHARED_STATIC
-from mcptoolforge._inbox.forms import Decision
 from mcptoolforge._protocol.jsonrpc import encode
 from mcptoolforge._protocol.revisions import REVISIONS
 

@@ -8,7 +8,6 @@ import time
 
 import click
 
-from mcptoolforge._calls.run import show_logs
 from mcptoolforge._cli.dev.deciding import Decisions
 from mcptoolforge._cli.dev.observer import Observer
 from mcptoolforge._cli.dev.records import records_of
@@ -17,6 +16,7 @@ from mcptoolforge._cli.offer import offer_of
 from mcptoolforge._cli.stores import store_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
+from mcptoolforge._run.run import show_logs
 from mcptoolforge._server import configure, dispatcher_of
 from mcptoolforge._store.store import Store
 from mcptoolforge._transports.stdio import claim_stdio, run_stdio

@@ -12,11 +12,11 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Listener
 from typing import NamedTuple
 
-from mcptoolforge._calls.run import Run, logger
+from mcptoolforge._approvals.forms import Decision, RefusedError, parsed
+from mcptoolforge._approvals.service import open_for_development
 from mcptoolforge._cli.dev.records import DEVELOPER
-from mcptoolforge._inbox.forms import Decision, RefusedError, parsed
-from mcptoolforge._inbox.office import open_for_development
 from mcptoolforge._protocol.jsonrpc import JSON, decode, encode
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge.errors import StoreError
 
 _HOST = "127.0.0.1"

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Callable
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.events import Event
 from mcptoolforge._calls.spans import current_span
 from mcptoolforge._cli.dev.records import MOST_AUDIT_RECORDS
 from mcptoolforge._cli.dev.reports import Reporter
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.events import Event
 from mcptoolforge.errors import StoreError
 
 

@@ -1,9 +1,9 @@
 """What the Approvals and Audit pages show of the server's store."""
 
+from mcptoolforge._approvals.actions import Desk
+from mcptoolforge._approvals.forms import Filters
+from mcptoolforge._approvals.viewers import Role, Viewer
 from mcptoolforge._cli.stores import exists
-from mcptoolforge._inbox.desk import Desk
-from mcptoolforge._inbox.forms import Filters
-from mcptoolforge._inbox.viewers import Role, Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import Record

@@ -6,11 +6,11 @@ import tempfile
 
 import click
 
-from mcptoolforge._calls.settings import SETTINGS
 from mcptoolforge._cli.flags import adding, options_for
 from mcptoolforge._cli.install.hosts import Host
 from mcptoolforge._cli.target import Target
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.settings import SETTINGS
 
 _SECONDS_TO_LOAD = 60
 _FLAG = "--without-elicitation"

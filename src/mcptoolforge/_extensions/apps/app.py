@@ -7,9 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, get_args
 
-from mcptoolforge._calls.settings import is_string_list
 from mcptoolforge._extensions.paths import beside
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._extensions.skills.frontmatter import frontmatter_of, plain_text
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.run import logger
 from mcptoolforge.errors import ResourceRegistrationError
 
 MAIN_FILE = "SKILL.md"

@@ -11,10 +11,10 @@ from typing import Any
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
 from mcptoolforge._engine.signals import replace_in_forks
+from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.endpoint import Endpoint
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.pages import (

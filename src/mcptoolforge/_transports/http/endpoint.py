@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
-from mcptoolforge._calls.callers import ANONYMOUS, Caller
 from mcptoolforge._engine.connection import is_request
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import begin_stopping
 from mcptoolforge._protocol.revisions import META_VERSION, REVISIONS
+from mcptoolforge._run.callers import ANONYMOUS, Caller
 from mcptoolforge._tools.digits import restore_digits
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.handshakes import Handshakes

@@ -11,13 +11,13 @@ from urllib.parse import quote
 
 from starlette.routing import Route
 
-from mcptoolforge._calls.auth_provider import AuthProvider
-from mcptoolforge._calls.callers import ANONYMOUS, Caller, Principal
-from mcptoolforge._calls.inbox import INBOX_PATH, OpenInbox
-from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.auth_provider import AuthProvider
+from mcptoolforge._run.callers import ANONYMOUS, Caller, Principal
+from mcptoolforge._run.inbox import INBOX_PATH, OpenInbox
+from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.requests import Header, RefusedError, Request, unavailable
 from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError
 
@@ -92,7 +92,7 @@ class Guard:
         self.has_root = False
 
     def _open_inbox(self) -> None:
-        from mcptoolforge._inbox.office import open_over_http
+        from mcptoolforge._approvals.service import open_over_http
 
         inbox = self._inbox = open_over_http(self._dispatcher.run, self._path)
         self.routes = [*self.routes, *inbox.routes]

@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, quote
 from starlette.datastructures import Headers
 
 from mcptoolforge._calls.call import Call, Channel
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._engine.connection import is_request
 from mcptoolforge._engine.dispatcher import Dispatcher, unsupported_version
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.revisions import REVISIONS
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request, Traffic, unavailable
 from mcptoolforge._transports.http.sessions import Session, Sessions, not_found

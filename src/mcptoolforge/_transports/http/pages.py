@@ -11,13 +11,13 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mcptoolforge._calls.callers import Caller, Principal
-from mcptoolforge._calls.pool import FULL
-from mcptoolforge._calls.run import Run
 from mcptoolforge._catalog.registry import CustomRoute, Registry
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.readiness import Readiness
 from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._run.callers import Caller, Principal
+from mcptoolforge._run.pool import FULL
+from mcptoolforge._run.run import Run
 from mcptoolforge._transports.http.guard import METADATA_PATH, Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request
 from mcptoolforge.errors import InsufficientScopeError, StoreError

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
-from mcptoolforge._calls.settings import Settings
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, RequestId
+from mcptoolforge._run.settings import Settings
 from mcptoolforge.errors import ProtocolError
 
 Scope = MutableMapping[str, Any]

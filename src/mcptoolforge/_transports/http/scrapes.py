@@ -6,9 +6,9 @@ import os
 import time
 from functools import partial
 
-from mcptoolforge._calls.events import Subscriber
-from mcptoolforge._calls.run import Run
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._run.events import Subscriber
+from mcptoolforge._run.run import Run
 from mcptoolforge._store.backlog import Backlog, count_backlog
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import uvicorn
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.process import OwnProcess, Process
 from mcptoolforge._engine.signals import stopping_on
+from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.app import HTTPApp, begin_stopping
 from mcptoolforge._transports.http.guard import is_loopback
 from mcptoolforge._transports.http.trial import choose_protocol

@@ -9,12 +9,12 @@ import weakref
 from collections.abc import Coroutine
 from typing import Any
 
-from mcptoolforge._calls.run import logger
 from mcptoolforge._engine.connection import Connection
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, as_id, decode, encode
 from mcptoolforge._protocol.revisions import REVISIONS
+from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
 from mcptoolforge._transports.http.sessions import Session, Sessions, not_found, too_many
 from mcptoolforge._transports.http.shared_questions import OpenQuestions

@@ -6,12 +6,12 @@ from functools import partial
 from starlette.datastructures import Headers
 
 from mcptoolforge._calls.call import Call, Cutoff
-from mcptoolforge._calls.callers import Caller
 from mcptoolforge._engine.connection import stopped
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.revisions import REVISIONS
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.mirrors import check_mirrors, mismatch
 from mcptoolforge._transports.http.requests import RefusedError, Request, Traffic

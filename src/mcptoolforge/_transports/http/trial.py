@@ -7,7 +7,7 @@ from typing import Any
 
 import uvicorn
 
-from mcptoolforge._calls.run import logger
+from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.requests import Receive, Request, Scope, Send
 
 _PATIENCE = 5.0

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from mcptoolforge._calls.run import logger, show_logs
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.signals import STOP_SIGNALS
+from mcptoolforge._run.run import logger, show_logs
 from mcptoolforge._store.locations import MEMORY
 from mcptoolforge._transports.http.serving import Address, check_exposure, listen, run_http
 from mcptoolforge.errors import ConfigurationError

@@ -1,0 +1,1 @@
+"""The confirmation card, for a host that shows apps and cannot ask."""

@@ -1,0 +1,111 @@
+"""The confirmation card's part in a call: it gets its ticket, and its answer is taken."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from mcptoolforge._approvals.actions import Desk
+from mcptoolforge._approvals.card import tickets
+from mcptoolforge._approvals.card.tickets import Ticket
+from mcptoolforge._approvals.forms import Answering, Decision, RefusedError, parsed
+from mcptoolforge._approvals.viewers import Role, Viewer
+from mcptoolforge._calls.call import Call
+from mcptoolforge._protocol.content import text_block
+from mcptoolforge._protocol.jsonrpc import JSON, object_param, present
+from mcptoolforge._protocol.outcomes import Outcome, error_outcome
+from mcptoolforge._store.requests import Request
+from mcptoolforge.errors import StoreError
+
+CARD_META = "mcptoolforge/card"
+# Hosts cut a result that is much larger, and the card sends its ticket back with each look.
+_LONGEST_TICKET = 200_000
+_OR_IN_THE_CARD = (
+    "If the chat shows a confirmation card, the person can answer there instead. "
+    "The card then makes the call itself."
+)
+_ENDINGS = {
+    "ok": "was made once",
+    "running": "is still running",
+    "error": "failed",
+    "unknown": "its outcome is unknown. Check whether it took effect before you make a new call",
+}
+
+
+class _Sent(Answering):
+    ticket: str
+    action: Literal["look", "approve", "decline"]
+
+
+async def with_ticket(call: Call, request: Request, outcome: Outcome) -> Outcome:
+    """The result of a call that waits for its caller's yes. A model is not shown its `_meta`."""
+    params = present(name=call.params.get("name"), arguments=call.params.get("arguments"))
+    try:
+        ticket = await tickets.signed(Ticket(request.id, params), call)
+        shown = await Desk(call.run.store).request(_viewer(call, request.id), request.id)
+    except (StoreError, RefusedError):
+        return outcome  # The result's text still gives the other way to answer.
+    if len(ticket) > _LONGEST_TICKET:
+        return outcome
+    content = [*outcome.fields["content"], text_block(_OR_IN_THE_CARD)]
+    outcome = Outcome(outcome.fields | {"content": content})
+    return _with_card(outcome, {"request": shown, "ticket": ticket})
+
+
+async def answer(call: Call, perform: Callable[[Call], Awaitable[Outcome]]) -> Outcome:
+    """A call of the card's own tool. With a yes, it becomes the call that the model made."""
+    try:
+        sent = parsed(_Sent, object_param(call.params, "arguments"))
+        ticket = await tickets.opened(sent.ticket, call)
+        if ticket is None:
+            return error_outcome("This card's ticket is not valid. Only its own card has one.")
+        desk, viewer = Desk(call.run.store), _viewer(call, ticket.request)
+        shown = await _decide(desk, viewer, ticket.request, sent)
+    except (StoreError, RefusedError) as error:
+        return error_outcome(str(error))
+    if sent.action != "approve" or shown["status"] != "approved":
+        has_failed = sent.action == "approve" and shown["outcome"] != "ok"
+        fields = {"content": [text_block(_described(shown))], "isError": has_failed}
+        return _with_card(Outcome(fields), {"request": shown})
+    # In place, so that scopes, limits, middleware and events all see an ordinary call.
+    call.params = {k: v for k, v in call.params.items() if k != "arguments"} | ticket.params
+    call.open_journal().end_round()  # The model's call was the first round, for a rate limit too.
+    outcome = await perform(call)
+    if call.waiting:  # Its question has changed.
+        return await with_ticket(call, call.waiting.request, outcome)
+    if outcome.kind != "complete":
+        return outcome
+    with contextlib.suppress(StoreError, RefusedError):  # The result must not be lost.
+        shown = await desk.request(viewer, ticket.request)
+    return _with_card(outcome, {"request": shown})
+
+
+async def _decide(desk: Desk, viewer: Viewer, request_id: str, sent: _Sent) -> JSON:
+    """The first answer wins, wherever it was given, and the card then shows that one."""
+    if sent.action == "look":
+        return await desk.request(viewer, request_id)
+    decision = Decision(decision=sent.action, version=sent.version, note=sent.note)
+    try:
+        return await desk.decide(viewer, request_id, decision)
+    except RefusedError as refusal:
+        if "request" not in refusal.body:
+            raise
+        return dict(refusal.body["request"])
+
+
+def _viewer(call: Call, request_id: str) -> Viewer:
+    caller = call.caller
+    return Viewer(Role.PERSON, "card", caller.name, caller.identity, only=request_id)
+
+
+def _described(shown: JSON) -> str:
+    tool = shown["tool"]
+    if shown["status"] == "ran":
+        ending = _ENDINGS.get(shown["outcome"], _ENDINGS["unknown"])
+        return f"The call of '{tool}' was confirmed, and {ending}. {shown['result'] or ''}".strip()
+    notes = "".join(f" Their note: {each['note']}" for each in shown["answers"] if each["note"])
+    return f"Tool '{tool}' has not run. Its request is {shown['status']}.{notes}"
+
+
+def _with_card(outcome: Outcome, card: JSON) -> Outcome:
+    meta = outcome.fields.get("_meta", {}) | {CARD_META: card}
+    return Outcome(outcome.fields | {"_meta": meta}, outcome.structured)

@@ -1,0 +1,33 @@
+"""Telling people apart, when callers and approvers may sign in in different ways."""
+
+from mcptoolforge._approvals.forms import RefusedError
+from mcptoolforge._approvals.inbox.config import Config
+from mcptoolforge._approvals.viewers import Role, Viewer
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import logger
+
+
+def person_of(caller: Caller, config: Config) -> str | None:
+    if config.identify is None or caller.principal is None:
+        return None
+    try:
+        person = config.identify(caller.principal)
+    except Exception:
+        logger.exception("Inbox(identify=) failed")
+        return None
+    if not (person is None or isinstance(person, str)):
+        logger.error("Inbox(identify=) must give a string or None, not %s.", type(person).__name__)
+        return None
+    return person or None
+
+
+def viewer_of(caller: Caller, config: Config, way: str, session: str | None) -> Viewer:
+    person, scopes = person_of(caller, config), caller.scopes or frozenset()
+    if config.identify and person is None:
+        raise RefusedError(
+            403,
+            "You have signed in, but this server cannot tell which person you are. Its operator "
+            "can correct Inbox(identify=).",
+        )
+    who = caller.name, caller.identity, person, scopes, session
+    return Viewer(Role.PERSON, way, *who, can_settle=config.settle in scopes)

@@ -1,0 +1,52 @@
+"""What an auth provider does for one run of a server, beyond checking tokens."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from mcptoolforge._run.callers import Caller, Principal
+
+
+class AuthService(Protocol):
+    # For the resource's metadata: the endpoint's public URL, who issues its tokens, and the
+    # scopes that those can have.
+    @property
+    def resource(self) -> str: ...
+
+    @property
+    def issuer(self) -> str: ...
+
+    @property
+    def scopes(self) -> Collection[str]: ...
+
+    @property
+    def routes(self) -> Sequence[Route]: ...
+
+    @property
+    def browser_routes(self) -> Sequence[Route]:
+        """Those of `routes` that `visitor` needs."""
+
+    def recall(self, authorization: bytes) -> Caller | None:
+        """The caller with this header, if that is known without `verify`. Every call asks."""
+
+    async def verify(self, token: str) -> Principal | None: ...
+
+    async def visitor(self, request: Request) -> Principal | Response | None:
+        """For a request with no token: who its browser is signed in as, or how it can sign in."""
+
+    async def provider_token(self, principal: Principal) -> str:
+        """The caller's own token at the identity provider."""
+
+    def session_of(self, principal: Principal) -> str | None: ...
+
+    async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:
+        """Ask the provider again. None if the session has ended. It raises `ConnectionError`."""
+
+    async def keep(self, session_id: str, seconds: float) -> None:
+        """Keep a visitor's session for `principal_now`, even after their cookie has expired."""
+
+    async def sign_out(self, session_id: str, response: Response) -> None:
+        """End a visitor's cookie. What they have approved still counts."""

@@ -1,0 +1,154 @@
+"""One run of a server, from start-up to shutdown: what all its calls share."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mcptoolforge._run.events import Subscriber
+from mcptoolforge._run.inbox import OpenInbox
+from mcptoolforge._run.launch import Launch
+from mcptoolforge._run.pool import ThreadPool
+from mcptoolforge._run.settings import Settings
+from mcptoolforge._store.clock import Clock
+
+if TYPE_CHECKING:
+    from mcptoolforge._run.auth_service import AuthService
+    from mcptoolforge._store.bus import Bus
+    from mcptoolforge._store.store import Store
+
+T = TypeVar("T")
+
+logger = logging.getLogger("mcptoolforge")
+
+
+class Run:
+    def __init__(self, name: str, entrypoint: str, settings: Settings) -> None:
+        self.name = name
+        self.entrypoint = entrypoint
+        self.settings = settings
+        self.launch = Launch(entrypoint)
+        self.clock = Clock()
+        self.subscribers: list[Subscriber] = []
+        # Subscribers that environment variables turned on, and that no server declared.
+        self.own_subscribers: list[Subscriber] = []
+        # What each server's lifespan yielded: the root's, and those of mounted ones.
+        self.lifespans: dict[object, Any] = {}
+        self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
+        # For metrics: it gets the tool and the decision of each claim and each refusal.
+        self.on_decision: Callable[[str, str], None] | None = None
+        self.threads = ThreadPool()
+        # Work that shutdown waits for, though no request may be waiting for it.
+        self.background: set[asyncio.Future[Any]] = set()
+        self.transport = "stdio"
+        # Set by the HTTP transport, if `auth` is a provider.
+        self.auth: AuthService | None = None
+        # Set over HTTP if there is an `inbox`, and by the console and the test client.
+        self.inbox: OpenInbox | None = None
+        self.has_workers = False
+        # Set by the stdio transport, whose one connection lasts as long as the run.
+        self.has_one_client = False
+        # Set by the gateway. Such a page may stay open in the host after its tool has gone.
+        self.has_served_foreign_app = False
+        self._owns_store = True
+        # When shutdown stops waiting, once it has begun.
+        self.deadline: float | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.deadline is not None
+
+    @property
+    def without_elicitation(self) -> str:
+        default = "approve" if self.transport == "stdio" or self.inbox else "refuse"
+        return self.settings.without_elicitation or default
+
+    @property
+    def may_show_cards(self) -> bool:
+        """Over HTTP the operator must choose this, since a remote host sees the card's secret."""
+        if self.has_served_foreign_app:
+            return False
+        default = "approve" if self.transport == "stdio" else None
+        return (self.settings.without_elicitation or default) in ("approve", "page")
+
+    @property
+    def launch_digest(self) -> str | None:
+        """None over HTTP: replicas differ in their environment, and are still one server."""
+        return self.launch.digest if self.transport == "stdio" else None
+
+    @property
+    def ask_host(self) -> bool:
+        return bool(self.settings.ask_host)
+
+    @property
+    def time_left(self) -> float:
+        return max((self.deadline or 0) - time.monotonic(), 0)
+
+    @property
+    def store_url(self) -> str | None:
+        """The store that was asked for, if any was."""
+        return self.settings.store or os.environ.get("MCPTOOLFORGE_STORE") or None
+
+    @cached_property
+    def store(self) -> "Store":
+        from mcptoolforge._store.database import Role
+        from mcptoolforge._store.store import Store
+
+        days = self.settings.audit_retention_days
+        return Store(self.where_store_is(), self.name, Role.SERVER, days, self.clock)
+
+    @property
+    def has_opened_store(self) -> bool:
+        return "store" in vars(self)
+
+    def where_store_is(self) -> str:
+        from mcptoolforge._store.locations import default_url
+
+        return self.store_url or default_url(self.name, self.entrypoint)
+
+    @property
+    def has_remote_store(self) -> bool:
+        return (self.store_url or "").startswith(("postgresql://", "postgres://"))
+
+    @property
+    def has_replicas(self) -> bool:
+        """Whether other processes may serve the same clients."""
+        return self.has_workers or (self.has_remote_store and self.transport != "stdio")
+
+    @cached_property
+    def bus(self) -> "Bus":
+        from mcptoolforge._store.bus import Bus
+
+        return Bus(self.store.records)
+
+    def borrow_store(self, store: "Store") -> None:
+        """Use a store that outlasts this run."""
+        self.store, self.clock, self._owns_store = store, store.clock, False
+
+    def note_decision(self, tool: str | None, decision: str | None) -> None:
+        if self.on_decision and tool and decision:
+            self.on_decision(tool, decision)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self.background.add(task)
+        task.add_done_callback(self.background.discard)
+        return task
+
+    def close(self) -> None:
+        if "bus" in vars(self):
+            self.bus.close()
+        if self._owns_store and self.has_opened_store:
+            self.store.close()
+
+
+def show_logs() -> None:
+    """On stderr, unless the program has set up logging itself."""
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or logging.INFO)

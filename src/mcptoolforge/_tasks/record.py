@@ -1,0 +1,147 @@
+"""A task's record, and each change to it. A change runs inside the store's transaction."""
+
+import time
+from datetime import UTC, datetime
+
+from mcptoolforge._calls import tracing
+from mcptoolforge._calls.call import Call, Channel
+from mcptoolforge._extensions.extension import Host
+from mcptoolforge._protocol.client import Client
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.revisions import REVISIONS
+from mcptoolforge._questions.journal import Journal
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._store.tasks import become, end, is_due
+from mcptoolforge._tools.spec import ToolSpec
+
+_POLL_EVERY_MS = 500
+
+
+def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
+    now, ttl, journal = time.time(), call.run.settings.task_ttl, call.open_journal().state()
+    if not tool.declared.is_gated:
+        # What the body asks can wait as long as the task does.
+        journal["expires"] = call.run.clock.now() + ttl
+    return {
+        "id": task_id,
+        "owner": call.caller.identity,
+        "scopes": list(tool.scopes),
+        "status": "working",
+        "created": now,
+        "updated": now,
+        "ttl": ttl,
+        "pass": 0,
+        # What a process needs to know to tell whether it may run this.
+        "needs": {
+            "tool": tool.name,
+            "tool_search": call.run.settings.tool_search,
+            "is_local": call.run.transport == "stdio",
+        },
+        "without_elicitation": call.run.without_elicitation,
+        "ask_host": call.run.ask_host,
+        # `starts` counts the starts of this round. `body` describes the tool once its body has
+        # begun.
+        "starts": 0,
+        "body": None,
+        "keys": [],
+        "journal": journal,
+    }
+
+
+def request_of(task_id: str, call: Call) -> JSON:
+    """It is stored apart from the task, which changes often, since arguments can be large."""
+    client = call.client
+    meta = tracing.received(call)
+    params = present(name=call.params["name"], arguments=call.params.get("arguments"))
+    return {
+        "params": params | {"_meta": meta | {"progressToken": task_id}},
+        "client": [client.revision.version, client.capabilities, client.info],
+        **call.caller.stored(),
+    }
+
+
+def call_of(task: JSON, request: JSON, host: Host, channel: Channel) -> Call:
+    version, capabilities, info = request["client"]
+    client = Client(REVISIONS[version], capabilities, info, None)
+    caller = Caller.restored(request)
+    about = task["id"], "tools/call", request["params"], client, caller
+    call = Call(host.run, *about, channel, host.resources.contents)
+    call.journal = Journal.restored(task["journal"])
+    call.kept_defaults = request.get("defaults")
+    if request.get("headers"):
+        from starlette.datastructures import Headers
+
+        call.headers = Headers(request["headers"])
+    return call
+
+
+def summary(task: JSON) -> JSON:
+    return present(
+        taskId=task["id"],
+        status=task["status"],
+        statusMessage=task.get("message"),
+        createdAt=_moment(task["created"]),
+        lastUpdatedAt=_moment(task["updated"]),
+        ttlMs=round(task["ttl"] * 1000),
+        pollIntervalMs=_POLL_EVERY_MS,
+    )
+
+
+def detail(task: JSON) -> JSON:
+    requests = {key: request for key, (_, request) in task.get("asking", {}).items()}
+    return summary(task) | present(
+        inputRequests=requests or None, result=task.get("result"), error=task.get("error")
+    )
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def is_on(task: JSON | None, number: int) -> bool:
+    """Whether this pass is still the one that counts."""
+    return bool(task and is_due(task) and task["pass"] == number)
+
+
+def begin(task: JSON, tool: ToolSpec) -> None:
+    declared = tool.declared
+    # A gate guards its own body, so a call through one may always be made again.
+    may_repeat = declared.category == "read" or declared.hints.get("idempotentHint")
+    task["body"] = {
+        "is_write": declared.category == "write",
+        "may_repeat": bool(may_repeat or declared.is_gated or "request" in task),
+    }
+
+
+def ask(task: JSON, requests: JSON, journal: JSON) -> None:
+    if task.get("is_unwanted"):
+        return end(task, "cancelled")
+    asking = {}
+    for key, request in requests.items():
+        shown = key
+        while shown in task["keys"]:  # No key may be used twice in the life of a task.
+            shown = f"{shown}.{task['pass']}"
+        task["keys"].append(shown)
+        asking[shown] = [key, request]
+    become(task, "input_required", asking=asking, answers={}, journal=journal)
+
+
+def answer(task: JSON, responses: JSON) -> None:
+    if task["status"] != "input_required":
+        return
+    for shown in task["asking"].keys() & responses.keys():
+        task["answers"][task["asking"].pop(shown)[0]] = responses[shown]
+        task["updated"] = time.time()
+    if not task["asking"]:
+        journal = Journal.restored(task["journal"])
+        journal.take(task.pop("answers"))
+        become(task, "working", journal=journal.state(), starts=0, body=None)
+        task["pass"] += 1
+
+
+def cancel(task: JSON) -> None:
+    if task["status"] == "working" and task["body"] and task["body"]["is_write"]:
+        # A write that has begun is allowed to finish, and its result is reported.
+        task["is_unwanted"] = True
+    elif task["status"] in ("working", "input_required"):
+        end(task, "cancelled")

@@ -1,0 +1,231 @@
+"""A tool's rules, applied to one call: what they decide, and what its claim must then take."""
+
+import enum
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import NamedTuple
+
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.conditions import Facts
+from mcptoolforge._rules.kinds import Budget, Grant, Once, seconds_in, spelled_out
+from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
+from mcptoolforge._signatures.equality import comparable
+from mcptoolforge._store.claims import Needs, Standing
+from mcptoolforge._store.grants import NewGrant
+from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
+from mcptoolforge._writes.subject import Subject
+
+
+class Course(enum.Enum):
+    ASK = enum.auto()
+    # Other people are asked, and the caller is not.
+    SEEK_APPROVAL = enum.auto()
+    # The yes comes from a rule or a grant.
+    ALLOW = enum.auto()
+    USE_GRANT = enum.auto()
+    # The tool has no gate, but it has keys or budgets, which only a claim can take.
+    CLAIM_UNASKED = enum.auto()
+    NO_GATE = enum.auto()
+
+
+class Offer(NamedTuple):
+    """A grant that the person may tick."""
+
+    binding: str
+    rule: Grant
+
+    def text(self, tool: str) -> str:
+        calls = "call" if self.rule.calls == 1 else f"{self.rule.calls:,} calls"
+        within = spelled_out(seconds_in(self.rule.within))
+        return f"Also allow my next {calls} of '{tool}' for {within}, with any arguments"
+
+    def accepted(self) -> NewGrant:
+        seconds = seconds_in(self.rule.within)
+        return NewGrant(secrets.token_hex(4), self.binding, self.rule.calls, seconds)
+
+
+class Decided(NamedTuple):
+    course: Course
+    # The rule behind it, if there is one.
+    rule: BoundRule | None = None
+    offer: Offer | None = None
+    grant: str | None = None
+    # The `Approval` rules that match. All of them must be met.
+    approvals: Sequence[BoundRule] = ()
+
+
+class Terms:
+    standing = Standing(False, (), None, {}, None)
+
+    def __init__(self, subject: Subject, rulebook: Rulebook) -> None:
+        self._subject = subject
+        self._rulebook = rulebook
+        self._call = subject.call
+        self._launch = subject.call.run.launch_digest
+        self._salt = ""
+        self.keys: dict[Key, BoundRule] = {}
+        self.shares: dict[Share, BoundRule] = {}
+
+    async def look(self, confirmation_id: str | None = None) -> None:
+        """Read what the store has for this call. It reserves nothing."""
+        subject, ledger = self._subject, self._call.run.store.ledger
+        self._rulebook.check_values(subject.prepared.values)
+        if not subject.policy.may_be_asked:  # A read with only `Deny` rules needs no store.
+            return
+        self._salt = (await ledger.keys()).salt
+        fingerprint = await subject.fingerprint()
+        self.keys = {self._key(rule, once, fingerprint): rule for rule, once in self._rulebook.once}
+        self.shares = self._shares()
+        needs = Needs(list(self.keys), list(self.shares))
+        self.standing = await ledger.standing(
+            needs, fingerprint, list(self._offers), confirmation_id
+        )
+        subject.standing = self.standing
+
+    def _name(self, *parts: object) -> str:
+        return digest([self._call.run.name, *parts], self._salt)[:32]
+
+    def _key(self, rule: BoundRule, once: Once, fingerprint: str) -> Key:
+        subject = self._subject
+        value = subject.comparable
+        if once.arguments:
+            value = comparable(self._rulebook.key_of(rule, once, subject.prepared.values))
+        name = self._name("once", subject.policy.tool, sorted(once.arguments), value)
+        # Rules on the same arguments share one key, for the longest of their windows.
+        longest = max(
+            seconds_in(other.within)
+            for _, other in self._rulebook.once
+            if sorted(other.arguments) == sorted(once.arguments)
+        )
+        return Key(name, longest, self._name(fingerprint, self._launch))
+
+    def _shares(self) -> dict[Share, BoundRule]:
+        """Budgets that differ only in their limit have one sum, and the lowest limit counts."""
+        lowest: dict[str, tuple[Share, BoundRule]] = {}
+        for rule, budget in self._rulebook.budgets:
+            tools = sorted(rule.tools or "*") if rule.origin == "file" else [self._rulebook.tool]
+            whose = self._call.caller.identity if budget.per == "caller" else None
+            seconds = seconds_in(budget.within)
+            name = self._name("budget", rule.mounted, tools, budget.argument, seconds, whose)
+            amount = self._rulebook.amount_of(rule, budget, self._subject.prepared.values)
+            if name not in lowest or budget.limit < lowest[name][0].limit:
+                lowest[name] = Share(name, seconds, amount, budget.limit), rule
+        return dict(lowest.values())
+
+    @cached_property
+    def _offers(self) -> dict[str, tuple[BoundRule, Grant]]:
+        whose = self._rulebook.tool, self._call.caller.identity, self._launch
+        offers = {}
+        for rule, grant in self._rulebook.grants:
+            terms = rule.author, grant.calls, seconds_in(grant.within)
+            offers[self._name("grant", *whose, *terms)] = rule, grant
+        return offers
+
+    @property
+    def repeat(self) -> Taken | None:
+        """The earlier write whose result answers this call, if there is one."""
+        taken = self.standing.taken
+        if any(each.outcome == "unknown" for each in taken):
+            return None
+        return next((each for each in taken if each.is_same_call), None)
+
+    async def judge(self) -> Ruling:
+        call, prepared = self._call, self._subject.prepared
+        facts = Facts(self._rulebook.tool, call.caller, prepared.values, prepared.invoke)
+        return await self._rulebook.judge(facts)
+
+    async def decide(self, was_asked: bool) -> Decided:
+        """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
+        ruling = await self.judge()
+        if ruling.decision is Decision.DENY:
+            raise self._rulebook.refusal(ruling.rules[0], ruling.reason)
+        if self.standing.taken:
+            taken = max(self.standing.taken, key=lambda each: each.outcome == "unknown")
+            raise self._rulebook.refusal(self.keys[taken.key], self._why_taken(taken))
+        if self.standing.exceeded:
+            budget = self.shares[self.standing.exceeded.share]
+            raise self._rulebook.refusal(budget, _why_exceeded(self.standing.exceeded, budget))
+        rule = ruling.rules[0] if ruling.rules else None
+        if ruling.decision is Decision.APPROVAL:
+            return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules)
+        if not (self._subject.policy.is_gated or ruling.decision is Decision.ASK or was_asked):
+            return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
+        # Otherwise a model's retry would pay twice, with nobody asked.
+        needs_person = was_asked or self.standing.equal is not None
+        if ruling.decision is Decision.ALLOW:
+            return Decided(Course.ASK) if needs_person else Decided(Course.ALLOW, rule)
+        # A grant stands in for the tool's own confirmation, or for an `Ask` by its own author.
+        authors = {each.author for each in ruling.rules}
+        offers = {key: each for key, each in self._offers.items() if authors <= {each[0].author}}
+        for binding, (granting, _) in offers.items():
+            if binding in self.standing.grants and not needs_person:
+                return Decided(Course.USE_GRANT, granting, grant=self.standing.grants[binding])
+        offered = (Offer(binding, grant) for binding, (_, grant) in offers.items())
+        return Decided(Course.ASK, rule, next(offered, None))
+
+    def needs(self, decided: Decided, is_ticked: bool) -> Needs:
+        return Needs(
+            list(self.keys),
+            list(self.shares),
+            uses_grant=decided.grant,
+            gives_grant=decided.offer.accepted() if decided.offer and is_ticked else None,
+            no_equal_write=decided.course in (Course.ALLOW, Course.USE_GRANT),
+        )
+
+    def _why_taken(self, taken: Taken) -> str:
+        once = self.keys[taken.key].rule
+        assert isinstance(once, Once)
+        same = f"the same {' and '.join(once.arguments) or 'arguments'}"
+        began = moment(taken.at)
+        if taken.outcome == "unknown":
+            return (
+                f"A write with {same} began at {began}, and its outcome is unknown. No other can "
+                f"be made until that is settled: by the tool's `reconcile`, if it has one, or with "
+                f"`mcptoolforge settle {taken.claim}`."
+            )
+        states = {
+            "running": f"began at {began}, and is still running",
+            "ok": f"was already made at {began}",
+            "error": f"ran at {began} and failed, and may have changed something",
+        }
+        return (
+            f"A write with {same} {states[taken.outcome]}. One is allowed in "
+            f"{spelled_out(taken.key.seconds)}, so the next can be made from {moment(taken.until)}."
+        )
+
+
+def _why_exceeded(exceeded: Exceeded, rule: BoundRule) -> str:
+    budget, share = rule.rule, exceeded.share
+    assert isinstance(budget, Budget)
+    text = (
+        f"It would pass {budget_in_words(budget)}. It needs {number(share.amount)}, "
+        f"and {number(exceeded.left)} is left."
+    )
+    if share.amount > share.limit:
+        return f"{text} That is more than the whole budget, so waiting will not help."
+    if exceeded.more_at is None:
+        return f"{text} More comes free when writes that are running or unknown are settled."
+    text += f" More comes free at {moment(exceeded.more_at)}"
+    if exceeded.enough_at not in (None, exceeded.more_at):
+        text += f", and enough for this call at {moment(exceeded.enough_at or 0)}"
+    return text + "."
+
+
+def budget_in_words(budget: Budget) -> str:
+    what = f"for '{budget.argument}'" if budget.argument else "calls"
+    whose = "each caller" if budget.per == "caller" else "all callers together"
+    within = spelled_out(seconds_in(budget.within))
+    return f"the budget of {number(budget.limit)} {what} in {within}, for {whose}"
+
+
+def number(amount: Decimal) -> str:
+    return clipped(str(amount) if abs(amount.adjusted()) > 30 else f"{amount:f}", 60)
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
