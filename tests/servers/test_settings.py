@@ -66,7 +66,7 @@ def test_any_collection_mapping_or_path_is_taken():
 
 
 def test_the_manual_states_each_setting_once_with_its_flag_and_default():
-    page = (Path(__file__).parents[1] / "docs/settings.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text("utf-8")
     rows = re.findall(r"^\| `(\w+)` \| ?(?:`([\w-]+).*?`)? \| (.*?) \| .+ \|$", page, re.MULTILINE)
     assert sorted(name for name, _, _ in rows) == sorted(KEYS)
     flags = {each.name: each.opts for each in main.get_command(None, "run").params}

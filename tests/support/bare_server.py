@@ -1,3 +1,5 @@
+"""Fixtures for an empty server and its test client. A folder's conftest.py imports them."""
+
 import pytest
 from support import spec
 

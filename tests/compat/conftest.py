@@ -1,0 +1,1 @@
+from support.bare_server import client, revision, server  # noqa: F401
