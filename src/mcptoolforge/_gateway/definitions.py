@@ -13,6 +13,9 @@ from urllib.parse import urlsplit
 
 from mcptoolforge._client.connecting import Address, require_extra
 from mcptoolforge._client.stdio import Command
+from mcptoolforge._protocol.credentials import lasting_headers
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.launch import lasting_part
 from mcptoolforge._run.run import logger
 from mcptoolforge.errors import ConfigurationError
 
@@ -33,6 +36,8 @@ class Definition(NamedTuple):
     # For messages and prefixes. Unlike the command or the URL, it holds no secret.
     name: str
     way: Command | Address
+    # The variables that a command only inherits from our own environment.
+    inherited: frozenset[str] = frozenset()
 
     @property
     def key(self) -> str:
@@ -40,6 +45,23 @@ class Definition(NamedTuple):
         way = self.way
         identity = way.url if isinstance(way, Address) else list(way.words)
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+
+    def destination(self, *, is_started_by_host: bool) -> JSON:
+        """Where its writes go.
+
+        A host gives the server's folder and variables to us, so there they count. Replicas differ
+        in both, so elsewhere only what is configured for the server counts.
+        """
+        way = self.way
+        if isinstance(way, Address):
+            return {"url": way.url, "headers": lasting_headers(way.headers)}
+        env = {
+            name: value
+            for name, value in lasting_part(way.env or {}).items()
+            if name not in self.inherited or (is_started_by_host and name not in _BASE)
+        }
+        folder = os.path.abspath(way.folder or "") if is_started_by_host else way.folder
+        return {"command": list(way.words), "folder": folder, "env": env}
 
 
 def is_url(text: str) -> bool:
@@ -66,7 +88,8 @@ def from_command(
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith("MCPTOOLFORGE_")
     }
-    return Definition(_name_in(words), Command(list(words), inherited | dict(env), folder))
+    command = Command(list(words), inherited | dict(env), folder)
+    return Definition(_name_in(words), command, frozenset(inherited.keys() - env.keys()))
 
 
 def _name_in(words: Sequence[str]) -> str:
@@ -141,7 +164,9 @@ def from_entry(name: str, entry: Any) -> Definition:
     env = {key: os.environ[key] for key in (*_BASE, *passed) if key in os.environ}
     folder = os.path.expanduser(_expanded(entry["cwd"])) if entry.get("cwd") else None
     words = [_expanded(word) for word in (command, *arguments)]
-    return Definition(name, Command(words, env | _table(entry, "env"), folder))
+    own = _table(entry, "env")
+    inherited = frozenset(env.keys() - own.keys() - set(passed))
+    return Definition(name, Command(words, env | own, folder), inherited)
 
 
 def _headers_of(entry: Mapping[str, Any]) -> dict[str, str]:

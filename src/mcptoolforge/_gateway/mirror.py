@@ -60,6 +60,7 @@ class UpstreamResource(UpstreamEntry):
 
 class Mirror:
     upstream: Upstream
+    destination: JSON
 
     def __init__(
         self, registry: Registry, definition: Definition, prefix: str, overrides: Overrides
@@ -93,6 +94,7 @@ class Mirror:
     async def begin(self, run: Run, *, uses_pins: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
         self.offer = self._accepted = None
+        self.destination = self._definition.destination(is_started_by_host=run.transport == "stdio")
         self.upstream = Upstream(
             self._definition,
             run.settings.max_message_bytes,

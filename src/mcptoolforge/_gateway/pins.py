@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from mcptoolforge._protocol.jsonrpc import JSON
 
 _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
+# The keywords of a schema whose lists are sets, and those that hold a value and not a schema.
+_UNORDERED = ("required", "enum", "type")
+_DATA = ("default", "const", "examples")
 
 
 class Standing(enum.Enum):
@@ -41,9 +44,30 @@ def standing(tool: JSON, accepted: JSON) -> Standing:
     return Standing.ACCEPTED if is_same else Standing.CHANGED
 
 
+def normalised(value: Any) -> Any:
+    """A definition without the orders that mean nothing, which some servers take from a set."""
+    if isinstance(value, list):
+        return [normalised(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {}
+    for key, item in sorted(value.items()):
+        if key in _DATA:
+            fields[key] = item
+        elif key in _UNORDERED and isinstance(item, list):
+            fields[key] = sorted(item, key=lambda each: json.dumps(each, sort_keys=True))
+        else:
+            fields[key] = normalised(item)
+    return fields
+
+
 def _same(one: JSON, other: JSON) -> bool:
     """Compare as JSON does. In Python 1 equals True, but a hint of 1 is not a hint of true."""
-    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    return _as_text(one) == _as_text(other)
+
+
+def _as_text(pin: JSON) -> str:
+    return json.dumps(normalised(pin), sort_keys=True)
 
 
 def changes(offer: JSON, accepted: JSON) -> list[Change]:

@@ -1,20 +1,15 @@
-"""An upstream's tool: a source and a target of raw JSON."""
+"""An upstream's tool: how it is listed, and how its calls are sent."""
 
-import contextlib
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any, Protocol
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.functions import Function
-from mcptoolforge._calls.invocation import Confirmer
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
 from mcptoolforge._client.headers import mirrored_headers
 from mcptoolforge._client.session import Session
-from mcptoolforge._gateway import tasks
+from mcptoolforge._gateway import pins, tasks
 from mcptoolforge._gateway.forwarding import Forwarding, refuse_if_held_before
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import HELD
@@ -26,13 +21,12 @@ from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
 from mcptoolforge._run.settings import is_string_list
-from mcptoolforge._signatures.equality import comparable
-from mcptoolforge._signatures.privacy import hidden_texts
-from mcptoolforge._signatures.repairs import Place, has_secrets, redacted, repaired
 from mcptoolforge._signatures.results import Results
+from mcptoolforge._tools.function_target import encoded
 from mcptoolforge._tools.headers import header_parameters
+from mcptoolforge._tools.json_target import JsonTarget
 from mcptoolforge._tools.options import Category, Declaration
-from mcptoolforge._tools.sources import RuleView, Serving
+from mcptoolforge._tools.sources import Serving
 from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge._writes import wording
 from mcptoolforge._writes.pausing import NeedsInput
@@ -49,6 +43,9 @@ class Owner(Protocol):
 
     @property
     def upstream(self) -> Upstream: ...
+
+    @property
+    def destination(self) -> JSON: ...
 
     def stands_by(self, source: "UpstreamSource") -> bool:
         """Whether the tool is still as it was when this source was made."""
@@ -68,10 +65,10 @@ class UpstreamSource:
         self.input_schema: JSON = definition["inputSchema"]
         self.output_schema: JSON | None = definition.get("outputSchema")
         self.mirrored = header_parameters(self.input_schema)
-        self.place = Place([self.input_schema], self.input_schema)
 
-    def target(self, serving: Serving) -> "UpstreamTarget":
-        return UpstreamTarget(self, serving)
+    def target(self, serving: Serving) -> JsonTarget:
+        schema = self.pinned_schema or self.input_schema
+        return JsonTarget(serving, UpstreamSender(self, serving), schema, checks_arguments=False)
 
 
 class UpstreamTool(ToolSpec):
@@ -103,37 +100,29 @@ class UpstreamTool(ToolSpec):
         return listed
 
 
-class UpstreamTarget:
-    in_thread = is_simple = False
-    why_async = "it is another server's"
-    reconciler = None
-
+class UpstreamSender:
     def __init__(self, source: UpstreamSource, serving: Serving) -> None:
         self.source = source
         self.name = serving.name
         self.is_write = serving.is_write
         self.output_schema = source.output_schema
-        self.shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = self._call_directly
         self.result_limit: int | None = serving.setting("max_result_bytes")
-        self._repairs = not serving.setting("strict")
-
-    @property
-    def for_rules(self) -> RuleView:
-        schema = self.source.pinned_schema or self.source.input_schema
-        return RuleView((), Place([schema], schema).declared, schema)
-
-    def repair(self, sent: JSON) -> JSON:
-        mended: JSON = repaired(sent, self.source.place) if self._repairs else sent
-        return mended
-
-    def redact(self, sent: JSON) -> JSON:
-        """Even a value of the wrong shape is sent on, so the person must see all that they can."""
-        hidden: JSON = redacted(sent, self.source.place) if self._has_secrets else sent
-        return hidden
 
     @cached_property
-    def _has_secrets(self) -> bool:
-        return has_secrets(self.source.input_schema)
+    def destination(self) -> object:
+        definition = self.source.definition
+        tool = pins.normalised(pins.pinned(definition))
+        return self.source.owner.destination | {"name": definition["name"], "tool": tool}
+
+    async def check(self, call: Call, arguments: JSON) -> None:
+        refuse_if_held_before(call)
+        await _UpstreamCall(self, call, arguments, None).session()
+
+    def question(self, arguments: JSON, shown: JSON) -> str:
+        return wording.by_default(self.name, shown)
+
+    async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
+        return await _UpstreamCall(self, call, arguments, resumed).run()
 
     def restore(self, result: JSON) -> object:
         return ToolResult(
@@ -148,59 +137,25 @@ class UpstreamTarget:
         return Results(Any)
 
     def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
-        return self._results.outcome(value, self.result_limit)
-
-    def prepare(self, call: Call, sent: JSON) -> "_Prepared":
-        return _Prepared(self, call, self.repair(sent))
-
-    async def _call_directly(self, call: Call, sent: JSON) -> Outcome:
-        return (await self.prepare(call, sent).run()).outcome()
+        return encoded(call, self.name, self._results, self.result_limit, value, has_run)
 
 
-class _Prepared:
-    def __init__(self, target: UpstreamTarget, call: Call, sent: JSON) -> None:
-        self._target = target
-        self._source = target.source
-        self._upstream = target.source.owner.upstream
+class _UpstreamCall:
+    """One round of one call."""
+
+    def __init__(
+        self, sender: UpstreamSender, call: Call, arguments: JSON, resumed: JSON | None
+    ) -> None:
+        self._sender = sender
+        self._source = sender.source
+        self._upstream = sender.source.owner.upstream
         self._call = call
-        self.sent = self.values = sent
-        self._resumed: JSON | None = None
+        self._arguments = arguments
+        self._resumed = resumed
 
-    def secrets(self) -> list[str]:
-        return list(hidden_texts(self.sent, self.recorded()))
-
-    def recovery(self) -> None:
-        return None
-
-    async def invoke(self, function: Function) -> object:
-        raise errors.ConfigurationError("Another server's tool takes its rules from files.")
-
-    def recorded(self) -> JSON:
-        return self._target.redact(self.sent)
-
-    def comparable(self) -> JSON:
-        return {name: comparable(value) for name, value in self.sent.items()}
-
-    async def keep_defaults(self) -> None:
-        pass
-
-    def opened(self, gate: Confirmer | None) -> AbstractAsyncContextManager[object]:
-        return contextlib.nullcontext()
-
-    async def validate(self) -> None:
-        """Refuse a call that cannot be sent, before anyone is asked and before a yes is spent."""
-        refuse_if_held_before(self._call)
-        await self._session()
-
-    async def question(self) -> str:
-        return wording.by_default(self._target.name, self.recorded())
-
-    async def reserve(self) -> None:
-        pass
-
-    async def _session(self) -> Session:
+    async def session(self) -> Session:
         if self._source.is_withheld:
-            raise errors.NotDoneError(f"Tool '{self._target.name}' did not run. {AWAITS_REVIEW}")
+            raise errors.NotDoneError(f"Tool '{self._sender.name}' did not run. {AWAITS_REVIEW}")
         try:
             session = await self._upstream.ready()
         except NotSentError as error:
@@ -208,13 +163,10 @@ class _Prepared:
         is_listed = await self._upstream.has_told_its_tools()
         if not (is_listed and self._source.owner.stands_by(self._source)):
             raise errors.NotDoneError(
-                f"Tool '{self._target.name}' did not run: its server has just changed it. "
+                f"Tool '{self._sender.name}' did not run: its server has just changed it. "
                 "List the tools again."
             )
         return session
-
-    def resume_with(self, state: object, answers: JSON) -> None:
-        self._resumed = present(inputResponses=answers, requestState=state)
 
     def _again(self) -> JSON:
         """The answers and state to send with this round.
@@ -222,10 +174,12 @@ class _Prepared:
         Answers that came with a first round are passed on only if no person was shown the call.
         """
         if self._resumed:
-            for answer in self._resumed["inputResponses"].values():
+            for answer in self._resumed["answers"].values():
                 if isinstance(answer, dict) and "error" in answer:
                     raise LostError("the client could not put its question")
-            return self._resumed
+            return present(
+                inputResponses=self._resumed["answers"], requestState=self._resumed["state"]
+            )
         journal = self._call.open_journal()
         if journal.approval_code or not journal.unsolicited:
             return {}
@@ -241,7 +195,7 @@ class _Prepared:
         raise self._failure(LostError("its next round could not be sent"))
 
     async def _run(self) -> Result:
-        session = await self._session()
+        session = await self.session()
         forwarding = self._forwarding(session)
         try:
             if self._is_old_task(session):
@@ -252,9 +206,7 @@ class _Prepared:
                     forwarding, await forwarding.send(session, self._again())
                 )
             else:
-                outcome = await forwarding.read(
-                    self._session, hands_out_tasks=self._hands_out_tasks
-                )
+                outcome = await forwarding.read(self.session, hands_out_tasks=self._hands_out_tasks)
         except ClientError as error:
             raise self._failure(error) from None
         return self._result(outcome)
@@ -266,17 +218,17 @@ class _Prepared:
         A read has one too, if a rule gated it.
         """
         journal = self._call.journal
-        if self._target.is_write or self._resumed:
+        if self._sender.is_write or self._resumed:
             return True
         return journal is not None and journal.spending is Spending.CLAIMED
 
     def _forwarding(self, session: Session) -> Forwarding:
-        params = {"name": self._source.definition["name"], "arguments": self.sent}
+        params = {"name": self._source.definition["name"], "arguments": self._arguments}
         if self._is_old_task(session):
             params["task"] = {}
         headers = None
         if self._source.mirrored and session.revision.stateless:
-            headers = mirrored_headers(self._source.mirrored, self.sent)
+            headers = mirrored_headers(self._source.mirrored, self._arguments)
         return Forwarding(self._upstream, self._call, "tools/call", params, headers)
 
     def _is_old_task(self, session: Session) -> bool:
@@ -297,7 +249,7 @@ class _Prepared:
         """Middleware and the result cap must see the result, so with them we follow the task."""
         if not self._call.abilities.has_extension(TASKS_EXTENSION):
             return False
-        return not (self._target.result_limit or self._source.owner.has_middleware())
+        return not (self._sender.result_limit or self._source.owner.has_middleware())
 
     async def _write(self, forwarding: Forwarding, result: JSON) -> Outcome:
         if result.get("resultType") == "input_required":
@@ -311,10 +263,10 @@ class _Prepared:
         return outcome_of(self._call, "tools/call", result)
 
     def _result(self, outcome: Outcome) -> Result:
-        value, limit = self._target.restore(outcome.fields), self._target.result_limit
+        value, limit = self._sender.restore(outcome.fields), self._sender.result_limit
         if limit and len(encode(outcome.fields)) > limit:
             message = (
-                f"Tool '{self._target.name}' did run, but its result cannot be sent: it is over "
+                f"Tool '{self._sender.name}' did run, but its result cannot be sent: it is over "
                 f"{limit:,} bytes (max_result_bytes)."
             )
             return Result(value, errors.ToolExecutionError(message))
@@ -323,11 +275,11 @@ class _Prepared:
     def _failure(self, error: ClientError) -> Exception:
         if isinstance(error, RemoteError):
             return error_for(self._call, error)
-        tool, server = f"Tool '{self._target.name}'", f"the server '{self._upstream.name}'"
+        tool, server = f"Tool '{self._sender.name}'", f"the server '{self._upstream.name}'"
         reason = one_line(clipped(str(error), 400))
         if isinstance(error, NotSentError):
             return errors.NotDoneError(f"{tool} did not run, since {server} is down: {reason}.")
-        if not self._target.is_write:
+        if not self._sender.is_write:
             return errors.ToolError(f"{tool} got no result from {server}: {reason}.")
         return errors.OutcomeUnknownError(
             f"{tool}: outcome unknown. It was sent to {server}, and {reason}. "

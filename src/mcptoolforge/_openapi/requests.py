@@ -1,6 +1,7 @@
 """A tool's arguments as one HTTP request, and as the question that asks for it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -71,6 +72,16 @@ class Endpoint:
         accepted = self._inputs.accepted
         return accepted | {"$defs": self._api.schemas.definitions_for(accepted)}
 
+    @property
+    def destination(self) -> JSON:
+        operation = f"{self._operation.method} {self._operation.path}"
+        return {"url": self._base_url, "operation": operation, "fixed": self._inputs.fixed}
+
+    def has_default(self, name: str) -> bool:
+        """A field that a PATCH leaves out keeps its value, whatever default its schema gives."""
+        is_in_body = self._inputs.slots[name].location in ("field", "body")
+        return not (is_in_body and self._operation.method == "PATCH")
+
     def draft(self, sent: JSON) -> Draft:
         arguments = self._arguments(sent)
         try:
@@ -97,7 +108,8 @@ class Endpoint:
         every["$defs"] = self._api.schemas.definitions_for(every)
         return Place([every], every)
 
-    def question(self, sent: JSON) -> str:
+    def question(self, sent: JSON, completed: JSON) -> str:
+        """`completed` is `sent` with its defaults, which the service fills in."""
         arguments = redacted(self._arguments(sent), self._place)
         draft = self._without_body(arguments)
         headers = draft.headers | ({"Cookie": "; ".join(draft.cookies)} if draft.cookies else {})
@@ -108,7 +120,9 @@ class Endpoint:
         if filenames := {slot.name: each for _, slot, each in self._at("filename", arguments)}:
             details.append(f"the file names {shown(filenames)}")
         request = f"{draft.method} {shown(re.sub('(?<=//)[^/]*@', '', draft.url, count=1))}"
-        return f"Send {request} with {' and '.join(details) or 'no body'}?"
+        question = f"Send {request} with {' and '.join(details) or 'no body'}?"
+        defaults = dict(_added(redacted(sent, self._place), completed))
+        return f"{question}\nThe service's defaults: {shown(defaults)}" if defaults else question
 
     def _arguments(self, sent: JSON) -> JSON:
         # In the description's order, so that equal calls give equal requests and questions.
@@ -197,6 +211,19 @@ class Endpoint:
             if slot.location == "field" and slot.is_required and name not in arguments:
                 raise ValueError(f"missing required parameter '{name}'")
         return fields
+
+
+def _added(sent: Any, completed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted name and the value of each part that only `completed` has."""
+    if isinstance(sent, dict) and isinstance(completed, dict):
+        for name, value in completed.items():
+            if name in sent:
+                yield from _added(sent[name], value, f"{prefix}{name}.")
+            else:
+                yield prefix + name, value
+    elif isinstance(sent, list) and isinstance(completed, list):
+        for index, pair in enumerate(zip(sent, completed, strict=True)):
+            yield from _added(*pair, f"{prefix}{index}.")
 
 
 def _path_text(slot: Slot, value: Any) -> str:

@@ -15,6 +15,8 @@ from mcptoolforge._calls.context import provider_token_of
 from mcptoolforge._openapi.operations import HTTP_TOKEN
 from mcptoolforge._openapi.replies import read_reply
 from mcptoolforge._openapi.requests import HEADER_VALUE, Draft
+from mcptoolforge._protocol.credentials import lasting_headers
+from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge.errors import (
     ConfigurationError,
@@ -27,6 +29,8 @@ from mcptoolforge.errors import (
 _MOST_REDIRECTS = 10
 _AUTHORIZATION = "header", "authorization"
 _ACCEPT = "application/json, */*;q=0.8"
+# Every httpx2 client has these headers, and their values change with its version.
+_OF_THE_LIBRARY = ("accept-encoding", "connection", "user-agent")
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 
@@ -57,6 +61,15 @@ class Service:
                 "provider_token sets the Authorization header, so headers and client must not."
             )
         self._acts_as_caller = acts_as_caller
+        # It is taken now, since the application may later put a renewed token in its client.
+        self.destination = self._destination()
+
+    def _destination(self) -> JSON:
+        headers, query = dict(self.headers), ""
+        if client := self._given:
+            headers, query = dict(client.headers) | headers, str(client.params)
+        own = {name: value for name, value in headers.items() if name not in _OF_THE_LIBRARY}
+        return {"headers": lasting_headers(own), "query": query}
 
     def fixed(self) -> set[tuple[str, str]]:
         """The parameters that every request has already, and that no caller may set."""

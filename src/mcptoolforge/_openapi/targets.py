@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 from pydantic_core import to_json
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.context import Context, call_of
 from mcptoolforge._openapi.inputs import Inputs
 from mcptoolforge._openapi.outlines import Outline, outline, part_of
 from mcptoolforge._openapi.paging import page_facts, page_words
@@ -16,14 +15,13 @@ from mcptoolforge._openapi.service import Service
 from mcptoolforge._protocol.content import text_block
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
-from mcptoolforge._signatures.arguments import identifiers
 from mcptoolforge._signatures.callables import UnservableError
-from mcptoolforge._tools.compiled import Compiled
-from mcptoolforge._tools.function_target import FunctionSource, FunctionTarget
-from mcptoolforge._tools.options import WriteOptions
+from mcptoolforge._signatures.results import Results
+from mcptoolforge._tools.function_target import encoded
+from mcptoolforge._tools.json_target import JsonTarget
 from mcptoolforge._tools.sources import Serving
-from mcptoolforge._tools.spec import note_confirmed_write
-from mcptoolforge.errors import ToolRegistrationError
+from mcptoolforge._writes.target import Result
+from mcptoolforge.errors import ToolExecutionError, ToolRegistrationError
 
 _LEAST_SECONDS = 30
 _MOST_ETAG_LENGTH = 500
@@ -31,37 +29,14 @@ _MOST_ETAG_LENGTH = 500
 _FACTS = "_http"
 
 
-class OperationSource(FunctionSource):
-    def __init__(
-        self, endpoint: Endpoint, inputs: Inputs, api: Api, service: Service, is_write: bool
-    ) -> None:
-        super().__init__(self._write if is_write else self._read, {}, self._refused)
+class OperationSource:
+    mirrored = ()
+
+    def __init__(self, endpoint: Endpoint, inputs: Inputs, api: Api, service: Service) -> None:
         self._endpoint = endpoint
         self._inputs = inputs
         self._api = api
         self._service = service
-        self._is_write = is_write
-        # They stay beside the value, so that middleware and tests get the service's own data.
-        self._facts: WeakKeyDictionary[Call, JSON] = WeakKeyDictionary()
-        if is_write:
-            note_confirmed_write(self.fn)
-
-    @cached_property
-    def compiled(self) -> Compiled:
-        # A client would refuse a reply that differs from an output schema, so there is none.
-        options: WriteOptions = {
-            "input_schema": self._endpoint.exact_schema,
-            "output_schema": False,
-        }
-        if self._is_write:
-            options |= {"validate": self._validate, "confirm": self._confirm}
-        try:
-            return Compiled(self.fn, options)
-        except UnservableError as error:
-            raise self._refused(error) from None
-
-    def _refused(self, error: UnservableError) -> Exception:
-        return ToolRegistrationError(f"Tool '{self._endpoint.name}' cannot be served: {error}.")
 
     @cached_property
     def _outline(self) -> Outline:
@@ -73,6 +48,7 @@ class OperationSource(FunctionSource):
 
     @property
     def output_schema(self) -> None:
+        """A client would refuse a reply that differs from an output schema, so there is none."""
         return None
 
     @property
@@ -82,56 +58,71 @@ class OperationSource(FunctionSource):
     def part(self, path: str) -> JSON:
         return part_of(self._inputs.offered, path, self._api.schemas.definition)
 
-    def target(self, serving: Serving) -> FunctionTarget:
-        return _OperationTarget(self, serving, self._facts)
+    def target(self, serving: Serving) -> JsonTarget:
+        endpoint = self._endpoint
+        sender = _OperationSender(endpoint, self._inputs, self._api, self._service, serving)
+        try:
+            return JsonTarget(
+                serving,
+                sender,
+                endpoint.exact_schema,
+                checks_arguments=True,
+                has_default=endpoint.has_default,
+            )
+        except UnservableError as error:
+            message = f"Tool '{endpoint.name}' cannot be served: {error}."
+            raise ToolRegistrationError(message) from None
 
-    @cached_property
-    def _keywords(self) -> dict[str, str]:
-        return identifiers(self._inputs.accepted["properties"])
 
-    def _sent(self, keywords: JSON) -> JSON:
-        return {name: keywords[key] for name, key in self._keywords.items() if key in keywords}
+class _OperationSender:
+    output_schema = None
 
-    async def _validate(self, /, **keywords: Any) -> None:
-        self._endpoint.draft(self._sent(keywords))
+    def __init__(
+        self, endpoint: Endpoint, inputs: Inputs, api: Api, service: Service, serving: Serving
+    ) -> None:
+        self._endpoint = endpoint
+        self._inputs = inputs
+        self._api = api
+        self._service = service
+        self._serving = serving
+        self._results = Results(Any)
+        self._result_limit: int | None = serving.setting("max_result_bytes")
+        # They stay beside the value, so that middleware and tests get the service's own data.
+        self._facts: WeakKeyDictionary[Call, JSON] = WeakKeyDictionary()
 
-    async def _confirm(self, /, **keywords: Any) -> str:
-        return self._endpoint.question(self._sent(keywords))
+    @property
+    def destination(self) -> object:
+        return self._endpoint.destination | self._service.destination
 
-    async def _read(self, /, _mcp_context: Context, **keywords: Any) -> Any:
-        return await self._send(call_of(_mcp_context), self._sent(keywords), None)
+    async def check(self, call: Call, arguments: JSON) -> None:
+        self._endpoint.draft(arguments)
 
-    async def _write(self, /, _mcp_context: Context, **keywords: Any) -> Any:
-        key = _mcp_context.idempotency_key
-        return await self._send(call_of(_mcp_context), self._sent(keywords), key)
+    def question(self, arguments: JSON, shown: JSON) -> str:
+        return self._endpoint.question(arguments, shown)
 
-    async def _send(self, call: Call, sent: JSON, key: str | None) -> Any:
-        assert call.tool
+    async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         value, response = await self._service.call(
-            await self._service.signed(self._endpoint.draft(sent), call),
-            key=key,
+            await self._service.signed(self._endpoint.draft(arguments), call),
+            key=call.open_journal().id if self._serving.is_write else None,
             # A shorter `timeout` answers the caller, and a write goes on to its real outcome.
-            seconds=max(_LEAST_SECONDS, call.tool.setting("timeout") or 0),
-            limit=call.tool.setting("max_result_bytes"),
+            seconds=max(_LEAST_SECONDS, self._serving.setting("timeout") or 0),
+            limit=self._result_limit,
         )
         offered = {name: self._inputs.slots[name] for name in self._inputs.offered["properties"]}
-        facts = page_facts(response, offered, sent)
+        facts = page_facts(response, offered, arguments)
         etag = response.headers.get("ETag", "")
         if self._api.takes_etags and 0 < len(etag) <= _MOST_ETAG_LENGTH:
             facts["etag"] = etag
         self._facts[call] = facts
-        return value
-
-
-class _OperationTarget(FunctionTarget):
-    def __init__(
-        self, source: FunctionSource, serving: Serving, facts: WeakKeyDictionary[Call, JSON]
-    ) -> None:
-        super().__init__(source, serving)
-        self._facts = facts
+        try:
+            return Result(value, self.encode(call, value, True))
+        except ToolExecutionError as error:
+            return Result(value, error)
 
     def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
-        outcome = super().encode(call, value, has_run)
+        outcome = encoded(
+            call, self._serving.name, self._results, self._result_limit, value, has_run
+        )
         facts = self._facts.get(call)
         if not facts:
             return outcome
@@ -150,5 +141,5 @@ class _OperationTarget(FunctionTarget):
         structured = result.get("structuredContent")
         if structured is not None:
             data = {key: value for key, value in structured.items() if key != _FACTS}
-            return super().restore(result | {"structuredContent": data})
-        return super().restore(result | {"content": result["content"][:1]})
+            return self._results.restored(result | {"structuredContent": data})
+        return self._results.restored(result | {"content": result["content"][:1]})

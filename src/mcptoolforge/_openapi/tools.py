@@ -53,7 +53,7 @@ def add_operations(
             raise ConfigurationError(f"The changes to {described.label}: {error}") from None
         else:
             endpoint = Endpoint(described, url, inputs, api)
-            source = OperationSource(endpoint, inputs, api, service, is_write)
+            source = OperationSource(endpoint, inputs, api, service)
             spec = ToolSpec(registry, described.name, declared, source, imported=source)
             TOOLS.of(registry).add(spec)
             api.takes_etags |= any(

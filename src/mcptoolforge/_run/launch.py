@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Mapping
 from functools import cached_property
 
 # These change from one start to the next, and say nothing of what the server acts on.
@@ -26,6 +27,10 @@ _CHANGE_AT_EACH_START = frozenset(
 )
 
 
+def lasting_part(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in environment.items() if name not in _CHANGE_AT_EACH_START}
+
+
 class Launch:
     """The server's file, folder, flags and environment, taken before any tool can change them."""
 
@@ -42,10 +47,6 @@ class Launch:
     @cached_property
     def digest(self) -> str:
         """The environment holds secrets, so this is stored only inside a keyed digest."""
-        lasting = {
-            name: value
-            for name, value in self._environment.items()
-            if name not in _CHANGE_AT_EACH_START
-        }
+        lasting = lasting_part(self._environment)
         described = [self._entrypoint, self._folder, self.flags, lasting]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()

@@ -345,14 +345,51 @@ class ModelArguments(TypedArguments):
         return keywords[self._taker]
 
 
-class SchemaArguments(Arguments):
-    """A hand-written JSON Schema says what the arguments are."""
+class JsonArguments(Arguments):
+    """A JSON Schema says what the arguments are, and they stay plain JSON."""
 
-    def __init__(self, schema: JSON, parameters: Parameters, hidden: Iterable[str] = ()) -> None:
+    def __init__(self, schema: JSON) -> None:
         if schema.get("type") != "object":
             raise UnservableError('input_schema needs "type": "object" at its root')
         self.schema = self._exact = schema
         self._validator = compile_schema(schema, "input_schema")
+
+    def _validate(self, sent: JSON) -> JSON:
+        return self._checked(sent, None)
+
+    def _checked(self, sent: JSON, other_problems: Iterable[str] | None) -> JSON:
+        is_heavy = self._is_heavy(sent, to_json(sent))
+        if other_problems or not self._validator.is_valid(sent):
+            if is_heavy:
+                found = self._first_problems(sent)
+            else:
+                errors = self._validator.iter_errors(sent)
+                found = problems.from_json_schema(errors, sent, self.place)
+            raise InvalidArgumentsError(chain(found, other_problems or ()))
+        if self.repairs and (mended := self.repair(sent)) == sent:
+            return mended  # JSON Schema takes 7.0 for an integer, and `range` does not.
+        return sent
+
+    def _first_problems(self, sent: JSON) -> Iterable[str]:
+        """The library gathers every error before it gives one, and every error of a union."""
+        yield from problems.of_wrong_type(sent, self.place)
+        if self._validator.is_valid(sent):
+            return
+        if any(node.keys() & {"anyOf", "oneOf"} for node in subschemas(self._exact)):
+            yield "the arguments do not fit the input schema; send fewer items to be told where"
+            return
+        try:
+            self._validator.validate(sent)
+        except ValueError as error:
+            yield from problems.from_json_schema([cast(Any, error)], sent, self.place)
+        yield problems.MAY_BE_MORE
+
+
+class SchemaArguments(JsonArguments):
+    """A hand-written JSON Schema says what a function's arguments are."""
+
+    def __init__(self, schema: JSON, parameters: Parameters, hidden: Iterable[str] = ()) -> None:
+        super().__init__(schema)
         parts = (
             node.get(key, ()) for node in self.place.nodes for key in ("properties", "required")
         )
@@ -390,33 +427,10 @@ class SchemaArguments(Arguments):
             for name in sent
             if name not in self._keywords and (not self._is_open or name in self._reserved)
         ]
-        is_heavy = self._is_heavy(sent, to_json(sent))
-        if extra or not self._validator.is_valid(sent):
-            if is_heavy:
-                found = self._first_problems(sent)
-            else:
-                errors = self._validator.iter_errors(sent)
-                found = problems.from_json_schema(errors, sent, self.place)
-            strange = (problems.unexpected((name,), self._keywords) for name in extra)
-            raise InvalidArgumentsError(chain(found, strange))
-        if self.repairs and (mended := self.repair(sent)) == sent:
-            sent = mended  # JSON Schema takes 7.0 for an integer, and `range` does not.
+        strange = (problems.unexpected((name,), self._keywords) for name in extra)
+        sent = self._checked(sent, strange if extra else None)
         own = copy.deepcopy(self._defaults) | from_json(to_json(sent))
         return self._absent | {self._keywords.get(name, name): own[name] for name in own}
-
-    def _first_problems(self, sent: JSON) -> Iterable[str]:
-        """The library gathers every error before it gives one, and every error of a union."""
-        yield from problems.of_wrong_type(sent, self.place)
-        if self._validator.is_valid(sent):
-            return
-        if any(node.keys() & {"anyOf", "oneOf"} for node in subschemas(self._exact)):
-            yield "the arguments do not fit the input schema; send fewer items to be told where"
-            return
-        try:
-            self._validator.validate(sent)
-        except ValueError as error:
-            yield from problems.from_json_schema([cast(Any, error)], sent, self.place)
-        yield problems.MAY_BE_MORE
 
     def showable(self, keywords: JSON) -> JSON:
         return dict(zip(keywords, self.redact(self.as_sent(keywords)).values(), strict=True))

@@ -80,6 +80,8 @@ class _ForTheLoop(NamedTuple):
 
 
 class FunctionTarget:
+    destination = None
+
     def __init__(self, source: FunctionSource, serving: Serving) -> None:
         self.compiled = compiled = source.compiled
         self.serving = serving
@@ -182,15 +184,22 @@ class FunctionTarget:
             return Result(value, error)
 
     def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
-        try:
-            return self.compiled.results.outcome(value, self._result_limit)
-        except Exception as error:
-            reason: object = error
-            if not isinstance(error, UnsendableError):  # The user's code, such as a property.
-                reason = for_client(call, f"reading what '{self.serving.name}' returned", error)
-            what = "did run, but its" if has_run else "was answered by middleware, whose"
-            message = f"{self.subject} {what} result cannot be sent: {reason}"
-            raise errors.ToolExecutionError(message) from error
+        results, limit = self.compiled.results, self._result_limit
+        return encoded(call, self.serving.name, results, limit, value, has_run)
+
+
+def encoded(
+    call: Call, tool: str, results: Results, limit: int | None, value: object, has_run: bool
+) -> Outcome:
+    try:
+        return results.outcome(value, limit)
+    except Exception as error:
+        reason: object = error
+        if not isinstance(error, UnsendableError):  # The user's code, such as a property.
+            reason = for_client(call, f"reading what '{tool}' returned", error)
+        what = "did run, but its" if has_run else "was answered by middleware, whose"
+        message = f"Tool '{tool}' {what} result cannot be sent: {reason}"
+        raise errors.ToolExecutionError(message) from error
 
 
 class _Prepared:
@@ -208,6 +217,9 @@ class _Prepared:
         arguments = self._target.arguments
         as_sent = named_parts(arguments.as_sent(self._keywords)) or {}
         return {**as_sent, **arguments.by_name(self._keywords)}
+
+    def undeclared(self) -> list[str]:
+        return []  # Validation refuses or drops a name, unless the function asks for any name.
 
     def secrets(self) -> list[str]:
         return secret_values(self._target.arguments, self._keywords)

@@ -36,6 +36,9 @@ class Prepared(Protocol):
     def values(self) -> JSON:
         """For rules: the validated arguments by name, exactly as the body will get them."""
 
+    def undeclared(self) -> list[str]:
+        """The dotted names of the arguments that were sent, and that the schema does not list."""
+
     def secrets(self) -> list[str]:
         """The text of each secret among the arguments."""
 
@@ -72,6 +75,13 @@ class Prepared(Protocol):
 class Target(Protocol):
     @property
     def output_schema(self) -> JSON | None: ...
+
+    @property
+    def destination(self) -> object:
+        """JSON data that says where a write goes. A yes is bound to it.
+
+        It may hold secrets, so it is stored only inside a keyed digest.
+        """
 
     def prepare(self, call: Call, sent: JSON) -> Prepared:
         """Raises `ToolValidationError` if the arguments do not fit."""

@@ -1,0 +1,186 @@
+"""A tool whose arguments are plain JSON under a schema, and whose calls are sent elsewhere.
+
+Another server's tool and an API's operation are both of this kind. They differ in their `Sender`.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from typing import Protocol
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.functions import Function
+from mcptoolforge._calls.invocation import Confirmer
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._signatures.arguments import JsonArguments
+from mcptoolforge._signatures.equality import comparable
+from mcptoolforge._signatures.json_values import undeclared_names, with_defaults
+from mcptoolforge._signatures.privacy import hidden_texts, redacted_arguments
+from mcptoolforge._signatures.problems import InvalidArgumentsError
+from mcptoolforge._signatures.repairs import Place, has_secrets, redacted, repaired
+from mcptoolforge._tools.sources import RuleView, Serving
+from mcptoolforge._writes.target import Result
+
+
+class Sender(Protocol):
+    """The part of a JSON target that knows where its calls go. It keeps no state of one call."""
+
+    @property
+    def destination(self) -> object: ...
+
+    @property
+    def output_schema(self) -> JSON | None: ...
+
+    async def check(self, call: Call, arguments: JSON) -> None:
+        """Refuse a call that cannot be sent, before anyone is asked and before a yes is spent."""
+
+    def question(self, arguments: JSON, shown: JSON) -> str:
+        """`shown` is `arguments` with defaults filled in and secrets redacted."""
+
+    async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
+        """`resumed` has the `state` and the `answers` with which a paused call goes on."""
+
+    def encode(self, call: Call, value: object, has_run: bool) -> Outcome: ...
+
+    def restore(self, result: JSON) -> object: ...
+
+
+class JsonTarget:
+    in_thread = is_simple = False
+    why_async = "its calls are sent to another server"
+    reconciler = None
+
+    def __init__(
+        self,
+        serving: Serving,
+        sender: Sender,
+        schema: JSON,
+        *,
+        checks_arguments: bool,
+        has_default: Callable[[str], bool] = lambda name: True,
+    ) -> None:
+        """Without `checks_arguments`, the receiver is the judge of what fits its schema.
+
+        `has_default` says whether leaving an argument out means the default in the schema.
+        """
+        self.sender = sender
+        self.output_schema = sender.output_schema
+        self.shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = self._call_directly
+        self.schema = schema
+        self.has_default = has_default
+        self._name = serving.name
+        self._repairs = not serving.setting("strict")
+        self._checker = JsonArguments(schema) if checks_arguments else None
+        if self._checker:
+            self._checker.repairs = self._repairs
+
+    @property
+    def destination(self) -> object:
+        return self.sender.destination
+
+    @cached_property
+    def place(self) -> Place:
+        return Place([self.schema], self.schema)
+
+    @cached_property
+    def _has_secrets(self) -> bool:
+        return has_secrets(self.schema)
+
+    @property
+    def for_rules(self) -> RuleView:
+        return RuleView((), self.place.declared, None if self._checker else self.schema)
+
+    def repair(self, sent: JSON) -> JSON:
+        mended: JSON = repaired(sent, self.place) if self._repairs else sent
+        return mended
+
+    def redact(self, sent: JSON) -> JSON:
+        if self._checker:
+            return redacted_arguments(self._checker, sent)
+        return self.without_secrets(sent)
+
+    def without_secrets(self, arguments: JSON) -> JSON:
+        """Even a value of the wrong shape may be sent on, so the person must see all they can."""
+        hidden: JSON = redacted(arguments, self.place) if self._has_secrets else arguments
+        return hidden
+
+    def restore(self, result: JSON) -> object:
+        return self.sender.restore(result)
+
+    def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
+        return self.sender.encode(call, value, has_run)
+
+    def prepare(self, call: Call, sent: JSON) -> "PreparedJson":
+        return PreparedJson(self, call, sent, self._outgoing(sent))
+
+    def _outgoing(self, sent: JSON) -> JSON:
+        if self._checker is None:
+            return self.repair(sent)
+        try:
+            return self._checker.parse(sent)
+        except InvalidArgumentsError as error:
+            raise errors.ToolValidationError(error.describe(f"Tool '{self._name}'")) from None
+
+    async def _call_directly(self, call: Call, sent: JSON) -> Outcome:
+        result = await self.sender.send(call, self._outgoing(sent), None)
+        call.value = result.value
+        return result.outcome()
+
+
+class PreparedJson:
+    """Rules, people and keys see the defaults. The receiver gets only what was sent."""
+
+    def __init__(self, target: JsonTarget, call: Call, sent: JSON, outgoing: JSON) -> None:
+        self.sent = sent
+        self._target = target
+        self._call = call
+        self._outgoing = outgoing
+        self._resumed: JSON | None = None
+
+    @cached_property
+    def values(self) -> JSON:
+        completed = with_defaults(self._outgoing, self._target.schema)
+        has_default = self._target.has_default
+        return self._outgoing | {name: completed[name] for name in completed if has_default(name)}
+
+    def undeclared(self) -> list[str]:
+        return undeclared_names(self._outgoing, self._target.schema)
+
+    def secrets(self) -> list[str]:
+        return list(hidden_texts(self.values, self.recorded()))
+
+    def recovery(self) -> None:
+        return None
+
+    def recorded(self) -> JSON:
+        return self._target.without_secrets(self.values)
+
+    def comparable(self) -> JSON:
+        return {name: comparable(value) for name, value in self.values.items()}
+
+    async def keep_defaults(self) -> None:
+        pass  # A schema has only fixed defaults.
+
+    def opened(self, gate: Confirmer | None) -> AbstractAsyncContextManager[object]:
+        return contextlib.nullcontext()
+
+    async def validate(self) -> None:
+        await self._target.sender.check(self._call, self._outgoing)
+
+    async def invoke(self, function: Function) -> object:
+        raise errors.ConfigurationError("An imported tool takes its rules from files.")
+
+    async def question(self) -> str:
+        return self._target.sender.question(self._outgoing, self.recorded())
+
+    async def reserve(self) -> None:
+        pass
+
+    def resume_with(self, state: object, answers: JSON) -> None:
+        self._resumed = {"state": state, "answers": answers}
+
+    async def run(self) -> Result:
+        return await self._target.sender.send(self._call, self._outgoing, self._resumed)
