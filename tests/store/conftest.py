@@ -1,7 +1,7 @@
 import pytest
 from support.postgres import postgres as postgres
 
-from mcptoolforge._store.database import Role
+from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.store import Store
 
 
@@ -15,7 +15,7 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def open_store(request):
-    def open_store(url, server="shop", audit_days=90, role=Role.SERVER):
+    def open_store(url, server="shop", audit_days=90, role=OpenedBy.SERVER):
         store = Store(url, server, role, audit_days)
         request.addfinalizer(store.close)
         return store

@@ -20,7 +20,7 @@ from support.http_service import running_service
 from support.rounds import CAN_ASK, YES
 
 from mcptoolforge import MCPServer, OutcomeUnknownError, Principal
-from mcptoolforge._store.database import Role
+from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.store import Store
 from mcptoolforge.approvals import Inbox
 from mcptoolforge.gateway import from_mcp
@@ -167,7 +167,7 @@ async def description_through_gateway(store, offered):
 
 async def fill(store):
     assert await description_through_gateway(store, "As ever.") == "As ever."
-    with contextlib.closing(Store(store, "bank", Role.SERVER)) as opened:
+    with contextlib.closing(Store(store, "bank", OpenedBy.SERVER)) as opened:
         await opened.records.publish({"topic": "none", "from": "then", "body": {}})
     return {"half approved": await fill_bank(store), "login": await fill_login(store)}
 

@@ -11,7 +11,7 @@ from support.stdio import wait_until
 from mcptoolforge import ApprovalRequiredError, MCPServer, StoreError
 from mcptoolforge._store import events, heartbeat, purging
 from mcptoolforge._store.claims import Claim, Ending, Stage
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.requests import Request
 from mcptoolforge._store.trail import Trail
@@ -26,7 +26,7 @@ def sql(store, statement, *values):
 
 def event(id, decision="accepted", outcome="running"):
     return TrailEvent(
-        Kind.CLAIMED, id, outcome, "local", "pay", "{}", "Pay 100%, or ?", decision, id
+        EventKind.CLAIMED, id, outcome, "local", "pay", "{}", "Pay 100%, or ?", decision, id
     )
 
 
@@ -126,7 +126,7 @@ async def test_audit_records_are_kept_for_their_own_servers_retention(store):
         await store.trail.append(event(id, outcome="ok"))
         sql(store, "UPDATE mcptoolforge_events SET at = at - ? WHERE record = ?", days * DAY, id)
     sql(store, "UPDATE mcptoolforge_events SET at = 0 WHERE server = 'bank'")
-    await store.trail.append(event("new", "declined", "not run")._replace(kind=Kind.DECIDED))
+    await store.trail.append(event("new", "declined", "not run")._replace(kind=EventKind.DECIDED))
     purging.Purge(store.database, "bank", None, store.chain, store.deciding).run()
     store.purge.run()
     assert list((await outcomes(store)).items()) == [("recent", "ok"), ("new", "ok")]

@@ -27,7 +27,7 @@ from support.rounds import CAN_ASK, NO, YES, begin, send
 from mcptoolforge import ApprovalRequiredError, Context, MCPServer
 from mcptoolforge._cli import main
 from mcptoolforge._run.launch import Launch
-from mcptoolforge._store.formats import FORMAT
+from mcptoolforge._store.schema import FORMAT
 from mcptoolforge.testing import MCPTestClient
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -157,22 +157,40 @@ async def test_a_postgres_dump_opens_whole(postgres, number):  # noqa: F811
     await check(restore(number, postgres.new_database()), number, "sql")
 
 
-def schema_of(path):
-    with closing(sqlite3.connect(path)) as connection:
-        return sorted(connection.execute("SELECT type, name, sql FROM sqlite_master"))
+def tables_in(url):
+    """The columns and indexes. Defaults are left out, since SQLite cannot drop one."""
+    if url.startswith("postgres"):
+        with psycopg.connect(url) as connection:
+            return sorted(
+                connection.execute(
+                    "SELECT table_name::text, concat_ws(' ', column_name, data_type, is_nullable,"
+                    " is_identity, column_default) FROM information_schema.columns"
+                    " WHERE table_schema = 'public'"
+                    " UNION SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = 'public'"
+                )
+            )
+    with closing(sqlite3.connect(url)) as connection:
+        found = connection.execute(
+            "SELECT m.name, c.name, c.type, c.[notnull], c.pk, m.sql LIKE '%WITHOUT ROWID%'"
+            " FROM sqlite_master m, pragma_table_info(m.name) c"
+        ).fetchall()
+        indexes = connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'index'")
+        return sorted(found) + sorted((name, (sql or "").split()) for name, sql in indexes)
 
 
-async def test_the_newest_fixtures_have_todays_tables_and_rows_in_each(tmp_path):
-    """If this fails, a released format was edited. Add a migration instead."""
-    new, kept = str(tmp_path / "new.db"), shutil.copy(fixture_of(FORMAT, "sqlite"), tmp_path)
-    async with shop(new, FORMAT, [], "now") as client:
-        await begin(client, "pay", amount=1)
-    assert schema_of(kept) == schema_of(new)
-    dump = fixture_of(FORMAT, "sql").read_text()
-    with closing(sqlite3.connect(kept)) as connection:
-        for table in [name for kind, name, _ in schema_of(new) if kind == "table"]:
-            assert connection.execute(f"SELECT 1 FROM {table}").fetchone(), table
-            assert f"INSERT INTO public.{table} " in dump
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_a_migrated_store_has_the_tables_of_a_new_one(
+    request, tmp_path, open_store, number, kind
+):
+    if kind == "sqlite":
+        new = str(tmp_path / "new.db")
+        migrated = shutil.copy(fixture_of(number, "sqlite"), str(tmp_path))
+    else:
+        database = request.getfixturevalue("postgres")
+        new, migrated = database.new_database(), restore(number, database.new_database())
+    for url in (new, migrated):
+        await open_store(url).ledger.ping()
+    assert tables_in(migrated) == tables_in(new) != []
 
 
 def write_fixtures():

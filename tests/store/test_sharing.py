@@ -11,7 +11,7 @@ import pytest
 
 from mcptoolforge import StoreError
 from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Verdict
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.reservations import Key, Share
 from mcptoolforge._store.transactions import DatabaseError
 
@@ -28,7 +28,9 @@ async def store(store):
 
 
 def claim_of(store, id, seconds=60, **more):
-    event = TrailEvent(Kind.CLAIMED, id, "running", "local", "pay", "{}", "Pay?", "accepted", id)
+    event = TrailEvent(
+        EventKind.CLAIMED, id, "running", "local", "pay", "{}", "Pay?", "accepted", id
+    )
     return Claim(id, time.time() + seconds, event, store.database.meta.secret, **more)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 PASSWORD = "throwaway-pa55word"
+KEY = "a throwaway key for servers on PostgreSQL"
 
 
 def _programs():
@@ -119,8 +120,9 @@ _shared = []
 
 
 @pytest.fixture
-def postgres(request):
+def postgres(request, monkeypatch, private_state):
     """One server for the whole run, whichever modules import this. A test may stop it."""
+    monkeypatch.setenv("MCPTOOLFORGE_KEYS", os.environ.get("MCPTOOLFORGE_KEYS", KEY))
     if not _shared:
         _shared.append(Postgres().__enter__())
         request.config.add_cleanup(lambda: _shared.pop().__exit__())

@@ -81,6 +81,7 @@ def _echo_waiting(approvals: list[Request]) -> None:
 
 
 def _decide(store: Store, approval: Request) -> None:
+    store.database.check_can_be_changed()
     about = f"Server {approval.server}, tool {approval.tool}, caller {approval.caller}"
     paragraphs = filter(None, (one_line(about), approval.warning, approval.question))
     approved = ask_yes_or_no("\n\n".join(paragraphs) + "\n")

@@ -21,7 +21,7 @@ from mcptoolforge._protocol.revisions import NEWEST
 from mcptoolforge._rules.bound import functions_of
 from mcptoolforge._run.callers import LOCAL, Caller, Principal
 from mcptoolforge._server import configure, dispatcher_of
-from mcptoolforge._store.database import Role
+from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.locations import MEMORY
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.explaining import explain
@@ -60,8 +60,8 @@ def command(
         dispatcher = dispatcher_of(server)
         dispatcher.run.launch.flags = target.flags()
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
-        empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, Role.SERVER)))
-        dispatcher.run.borrow_store(next(filter(_knows_rules, stores), empty))
+        empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, OpenedBy.SERVER)))
+        dispatcher.run.borrow_store(next(filter(exists, stores), empty))
         principal = None
         if caller is not None:
             principal = Principal(caller, issuer, scopes or ())
@@ -76,13 +76,6 @@ def command(
             echo(one_line(f"{field.capitalize()}: {explained[field]}"))
     for budget in explained["budgets"]:
         echo(one_line(f"Left: {budget['left']} of {budget['budget']}"))
-
-
-def _knows_rules(store: Store) -> bool:
-    if not exists(store):
-        return False
-    store.database.transact(lambda _: None, writes=False)
-    return store.database.format > 1
 
 
 async def _explain(

@@ -50,11 +50,7 @@ def _chosen(stores: list[Store]) -> Store:
             "This server has no store yet, so nothing waits. If it runs with one, give --store."
         )
     store = max(existing, key=lambda each: bool(asyncio.run(each.approvals.waiting())))
-    if store.database.format == 1:
-        raise click.ClickException(
-            "This store is still of format 1, which has no inbox. Use `mcptoolforge approve`, or "
-            "let a server of this version make a write, which upgrades it."
-        )
+    store.database.check_can_be_changed()
     return store
 
 

@@ -13,7 +13,7 @@ from mcptoolforge._cli.project import find_project
 from mcptoolforge._cli.target import Target, choose_target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._server import MCPServer, configure, dispatcher_of
-from mcptoolforge._store.database import Role
+from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folders
 from mcptoolforge._store.store import Store
 from mcptoolforge.errors import MCPToolForgeError
@@ -24,7 +24,7 @@ _DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
 
 def opened(url: str, server: str = "") -> Store:
     """Open a store without upgrading its format, which a running server may still need."""
-    return Store(url, server, Role.COMMAND)
+    return Store(url, server, OpenedBy.COMMAND)
 
 
 def store_of(server: MCPServer) -> Store:

@@ -94,11 +94,11 @@ class Run:
 
     @cached_property
     def store(self) -> "Store":
-        from mcptoolforge._store.database import Role
+        from mcptoolforge._store.database import OpenedBy
         from mcptoolforge._store.store import Store
 
         days = self.settings.audit_retention_days
-        return Store(self.where_store_is(), self.name, Role.SERVER, days, self.clock)
+        return Store(self.where_store_is(), self.name, OpenedBy.SERVER, days, self.clock)
 
     @property
     def has_opened_store(self) -> bool:

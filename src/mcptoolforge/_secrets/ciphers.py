@@ -1,30 +1,72 @@
-"""Encryption with the operator's keys. The newest key seals, and any key opens."""
+"""Encryption with the operator's keys. The first key seals, and any key opens.
+
+Sealed text is `sealed1_KEY_CONTEXT_TOKEN`: the name of its key, a digest of its context, and a
+Fernet token. So it can be found in any column, and sealed again under another key.
+"""
 
 import base64
+import functools
+import hashlib
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from mcptoolforge._secrets.keys import name_of
+
+PREFIX = "sealed1_"
+_SEALED = re.compile(
+    PREFIX + r"(?P<key>[0-9a-f]{8})_(?P<context>[0-9a-f]{32})_(?P<token>[A-Za-z0-9_-]+)"
+)
 
 
 class Cipher:
     def __init__(self, keys: Sequence[str], context: Sequence[str]) -> None:
         """What is sealed opens only in the same `context`, even if the keys are shared."""
-        info = json.dumps(list(context)).encode()
-        derived = [HKDF(SHA256(), 32, None, info).derive(key.encode()) for key in keys]
-        self._fernet = MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in derived])
+        self._keys = keys
+        self._context = json.dumps(list(context))
+        self._context_digest = hashlib.sha256(self._context.encode()).hexdigest()[:32]
+
+    def seal_text(self, text: str) -> str:
+        return _seal(self._keys[0], self._context_digest, text.encode(errors="surrogatepass"))
+
+    def open_text(self, sealed: str) -> str | None:
+        """None if no key here opens it."""
+        match = _SEALED.fullmatch(sealed)
+        if match:
+            keys = [key for key in self._keys if name_of(key) == match["key"]]
+            content = _open(keys, self._context_digest, match["token"])
+        else:  # Format 2 stored a bare token.
+            content = _open(self._keys, self._context, sealed)
+        return None if content is None else content.decode(errors="surrogatepass")
 
     def seal(self, content: dict[str, Any]) -> str:
-        text = json.dumps(content, separators=(",", ":"))
-        return self._fernet.encrypt(text.encode()).decode().rstrip("=")
+        return self.seal_text(json.dumps(content, separators=(",", ":")))
 
     def open(self, sealed: str) -> dict[str, Any] | None:
+        text = self.open_text(sealed)
+        return None if text is None else dict(json.loads(text))
+
+
+def _seal(key: str, context_digest: str, content: bytes) -> str:
+    token = _fernet(key, context_digest).encrypt(content).decode().rstrip("=")
+    return f"{PREFIX}{name_of(key)}_{context_digest}_{token}"
+
+
+def _open(keys: Sequence[str], context: str, token: str) -> bytes | None:
+    for key in keys:
         try:
-            padded = sealed + "=" * (-len(sealed) % 4)
-            content: dict[str, Any] = json.loads(self._fernet.decrypt(padded))
+            return _fernet(key, context).decrypt(token + "=" * (-len(token) % 4))
         except (InvalidToken, ValueError):
-            return None
-        return content
+            continue
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def _fernet(key: str, context: str) -> Fernet:
+    derived = HKDF(SHA256(), 32, None, context.encode()).derive(key.encode())
+    return Fernet(base64.urlsafe_b64encode(derived))

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import hashlib
+import hmac
 import os
 import secrets
 import tempfile
 from pathlib import Path
 
-from mcptoolforge._store.locations import POSTGRES_SCHEMES
 from mcptoolforge.errors import ConfigurationError
 
 VARIABLE = "MCPTOOLFORGE_KEYS"
@@ -24,7 +25,7 @@ def find_keys(location: str | None, *, may_create: bool) -> list[str]:
         return _parsed(os.environ[VARIABLE], VARIABLE)
     if location is None:
         return [_key_for_memory()]
-    if location.startswith(POSTGRES_SCHEMES):
+    if "://" in location:
         return []
     file = Path(f"{location}-keys")
     try:
@@ -37,6 +38,27 @@ def find_keys(location: str | None, *, may_create: bool) -> list[str]:
         raise ConfigurationError(
             f"The key file {file} cannot be used: {error}. Correct that, or set {VARIABLE}."
         ) from None
+
+
+def require_keys(location: str | None) -> list[str]:
+    """As `find_keys`, for a server that cannot go on without one."""
+    keys = find_keys(location, may_create=True)
+    if not keys:
+        raise ConfigurationError(
+            f"A server on PostgreSQL needs {VARIABLE}, the same on every replica. The key encrypts "
+            f"what is stored, and signs the audit trail. {HOW_TO_MAKE_ONE}"
+        )
+    return keys
+
+
+@functools.lru_cache(maxsize=64)
+def name_of(key: str) -> str:
+    """Tells keys apart, and gives nothing of them away."""
+    return hashlib.sha256(derived(key, "trail")).hexdigest()[:8]
+
+
+def derived(key: str, purpose: str) -> bytes:
+    return hmac.digest(key.encode(), f"mcptoolforge {purpose}".encode(), "sha256")
 
 
 def _parsed(text: str, source: str) -> list[str]:

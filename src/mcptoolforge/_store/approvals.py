@@ -124,7 +124,7 @@ class Approvals(Tables):
         format, now = self.database.format, requests.now_in(transaction)
         found = requests.select(transaction, condition, *values) if format > 1 else []
         have_run = [each.id for each in found if each.status == Status.USED]
-        records = read_records(transaction, format, have_run, self.server)
+        records = read_records(transaction, have_run, self.server)
         return Found(found, {each.place.record: each for each in records}, now)
 
 

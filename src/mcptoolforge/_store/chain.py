@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from mcptoolforge._secrets.keys import find_keys
 from mcptoolforge._store import events
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import ConfigurationError, StoreError
 
@@ -80,7 +80,7 @@ def link_of(previous_hash: str, link: int, content: Sequence[Any]) -> list[Any]:
     return ["link", previous_hash, link, *content]
 
 
-class Chain:
+class TrailChain:
     def __init__(self, database: Database, server: str) -> None:
         self._database = database
         self._server = server
@@ -176,7 +176,9 @@ class Chain:
     def _record_break(self, transaction: Transaction, reason: str) -> None:
         logger.error("The audit trail's chain is broken: %s.", reason)
         about = "server", "", "{}", None, "broken"
-        event = TrailEvent(Kind.BROKEN, "chain", "chain broken", *about, details={"result": reason})
+        event = TrailEvent(
+            EventKind.BROKEN, "chain", "chain broken", *about, details={"result": reason}
+        )
         events.append(transaction, self._server, event)
 
     def _store_ends(self, transaction: Transaction, ends: Ends) -> None:

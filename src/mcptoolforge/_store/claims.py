@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 
@@ -113,7 +113,9 @@ class Ending(NamedTuple):
 
     def event(self, claim: Claim) -> TrailEvent:
         record, details = claim.event.record, self.details or {}
-        return TrailEvent(Kind.ENDED, record, self.outcome, question=self.question, details=details)
+        return TrailEvent(
+            EventKind.ENDED, record, self.outcome, question=self.question, details=details
+        )
 
 
 class Stored(NamedTuple):

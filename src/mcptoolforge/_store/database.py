@@ -10,11 +10,12 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from mcptoolforge._store import formats
+from mcptoolforge._store import migrations
 from mcptoolforge._store.clock import Clock
-from mcptoolforge._store.formats import FORMAT, Meta
-from mcptoolforge._store.transactions import Connection, DatabaseError, Transaction
-from mcptoolforge._store.workers import Batch, Job, Lane, Part
+from mcptoolforge._store.schema import FORMAT, Meta
+from mcptoolforge._store.sqlite import SQLite
+from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
+from mcptoolforge._store.workers import Batch, Job, SharedWork, WorkerPool
 from mcptoolforge.errors import StoreError
 
 P = ParamSpec("P")
@@ -24,12 +25,14 @@ TablesT = TypeVar("TablesT", bound="Tables")
 logger = logging.getLogger("mcptoolforge")
 
 _LOG_AGAIN_AFTER = 10.0
+_SECONDS_FOR_A_COPY = 600.0
 
 
-class Role(enum.Enum):
+class OpenedBy(enum.Enum):
     # It migrates the store. Its errors reach callers, so they do not say where the store is.
     SERVER = enum.auto()
-    # It takes the store in the format that it has. Its errors are read by the operator.
+    # It never migrates the store, since that would stop an older server that still runs.
+    # Its errors are read by the operator.
     COMMAND = enum.auto()
 
 
@@ -45,25 +48,26 @@ class Backend(Protocol):
 
     clock: Clock
 
-    def connection(self) -> Connection: ...
+    def connection(self) -> DatabaseConnection: ...
 
     def wait_for_message(self, seconds: float) -> None:
         """Return when a message may have been published."""
 
 
 class Database:
-    def __init__(self, backend: Backend, role: Role) -> None:
+    def __init__(self, backend: Backend, opened_by: OpenedBy) -> None:
         self.backend = backend
         self.location = backend.location
-        self._role = role
+        self._opened_by = opened_by
+        self._patience = backend.patience
         # The format and the keys, as they were last read. None before the first transaction.
         self.meta: Meta | None = None
         self._trusted_meta: Meta | None = None
-        self._writing = Lane(backend.writers, backend.connection, self._perform)
-        # Reads have a lane of their own, so that they do not queue behind a write that is stuck.
+        self._writing = WorkerPool(backend.writers, backend.connection, self._perform)
+        # Reads have a pool of their own, so that they do not queue behind a write that is stuck.
         self._reading = self._writing
         if backend.readers:
-            self._reading = Lane(backend.readers, backend.connection, self._perform)
+            self._reading = WorkerPool(backend.readers, backend.connection, self._perform)
         self._to_start: dict[asyncio.AbstractEventLoop, list[Callable[[], None]]] = {}
         self._logged: tuple[str, float] = "", 0.0
         self.closed = threading.Event()
@@ -73,8 +77,7 @@ class Database:
 
     @property
     def format(self) -> int:
-        """For use inside a transaction. It is 0 if a command finds no tables."""
-        return self.meta.format if self.meta else 0
+        return FORMAT
 
     def distrust(self) -> None:
         """Have the next transaction check the tables, and read the keys again."""
@@ -85,7 +88,7 @@ class Database:
         work: Callable[[Transaction], T],
         *,
         writes: bool,
-        part: Part | None = None,
+        part: SharedWork | None = None,
         on_doubt: Callable[[StoreError], None] | None = None,
     ) -> T:
         """Run `work` atomically and durably, or raise `StoreError`.
@@ -95,7 +98,7 @@ class Database:
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
 
-        lane: Lane
+        pool: WorkerPool
         timer: asyncio.TimerHandle
 
         def settle(value: Any, error: BaseException | None) -> None:
@@ -110,21 +113,21 @@ class Database:
 
         def check_deadline() -> None:
             nonlocal timer
-            time_left = self.backend.patience - lane.waited(job)
+            time_left = self._patience - pool.waited(job)
             if time_left > 0:
                 timer = loop.call_later(time_left, check_deadline)
-            elif lane.abandon(job):
+            elif pool.abandon(job):
                 settle(None, self._failure(DatabaseError(self.backend.silence)))
 
         def start() -> None:
-            nonlocal lane, timer
+            nonlocal pool, timer
             try:
-                lane = self._submit(job)
+                pool = self._submit(job)
             except Exception as error:
                 if not ended.done():
                     ended.set_exception(error)
             else:
-                timer = loop.call_later(self.backend.patience, check_deadline)
+                timer = loop.call_later(self._patience, check_deadline)
 
         job = Job(work, writes, deliver, part)
         if part:
@@ -159,10 +162,10 @@ class Database:
         """`run`, for a thread that must go on while the loop is busy."""
         ended: Future[tuple[T, BaseException | None]] = Future()
         job = Job(work, writes, lambda value, error: ended.set_result((value, error)))
-        lane = self._submit(job, is_urgent)
+        pool = self._submit(job, is_urgent)
         while not ended.done():
-            time_left = self.backend.patience - lane.waited(job)
-            if time_left <= 0 and lane.abandon(job):
+            time_left = self._patience - pool.waited(job)
+            if time_left <= 0 and pool.abandon(job):
                 raise self._failure(DatabaseError(self.backend.silence))
             with contextlib.suppress(TimeoutError):
                 ended.result(max(time_left, 0.01))
@@ -171,17 +174,20 @@ class Database:
             raise self._reported(error)
         return value
 
-    def _submit(self, job: Job, is_urgent: bool = False) -> Lane:
+    def _submit(self, job: Job, is_urgent: bool = False) -> WorkerPool:
         if self.closed.is_set():
             raise StoreError("The store cannot be used: the server is shutting down.")
-        lane = self._writing if job.writes else self._reading
-        lane.submit(job, is_urgent)
-        return lane
+        pool = self._writing if job.writes else self._reading
+        pool.submit(job, is_urgent)
+        return pool
 
     def _perform(self, batch: Batch) -> Sequence[Any]:
         connection = batch.connection
         try:
-            if connection.has_moved() or self._trusted_meta is None:
+            has_moved = connection.has_moved()
+            if self._opened_by is OpenedBy.COMMAND:
+                connection = self._for_command(connection, batch.writes)
+            elif has_moved or self._trusted_meta is None:
                 self._set_up(connection)
             values = connection.transact(batch.work, batch.writes, batch.is_shared)
         except DatabaseError:
@@ -194,15 +200,33 @@ class Database:
                 action()
         return values
 
-    def _set_up(self, connection: Connection) -> None:
-        meta = connection.transact(formats.read_meta, False)
-        if self._role is Role.COMMAND:
-            # A command checks again each time, since a server may migrate the store at any moment.
+    def _set_up(self, connection: DatabaseConnection) -> None:
+        meta = connection.transact(migrations.read_meta, False)
+        self.meta = self._trusted_meta = meta or connection.transact(migrations.migrate, True)
+
+    def _for_command(self, connection: DatabaseConnection, writes: bool) -> DatabaseConnection:
+        """The connection itself if the store has today's format, or else one to a stand-in.
+
+        A command checks each time, since a server may migrate the store at any moment.
+        """
+        if meta := connection.transact(migrations.read_meta, False):
             self.meta = meta
-            return
-        if meta is None or meta.format < FORMAT:
-            meta = connection.transact(formats.migrate, True)
-        self.meta = self._trusted_meta = meta
+            return connection
+        found = connection.transact(migrations.read_format, False)
+        stand_in: DatabaseConnection | None = None
+        if not writes and found is None:
+            stand_in = SQLite(None, self.backend.clock).connection()
+        elif not writes:
+            self._patience = _SECONDS_FOR_A_COPY
+            stand_in = connection.private_copy()
+        if stand_in is None:
+            raise DatabaseError(_why_not_ready(found))
+        self.meta = stand_in.transact(migrations.migrate, True)
+        return stand_in
+
+    def check_can_be_changed(self) -> None:
+        """For a command that is about to ask a person for something that it must then store."""
+        self.transact(lambda transaction: None, writes=True)
 
     def _reported(self, error: BaseException) -> BaseException:
         """What a job's caller gets."""
@@ -211,7 +235,7 @@ class Database:
     def _failure(self, error: DatabaseError) -> StoreError:
         place = self.location or "in memory"
         whole = f"The store ({place}) cannot be used: {error.cause}. {error.detail}".rstrip()
-        if self._role is Role.COMMAND:
+        if self._opened_by is OpenedBy.COMMAND:
             return StoreError(whole)
         self.tell_operator(whole)
         return StoreError(f"The store cannot be used: {error.cause}. The server's log has more.")
@@ -226,8 +250,17 @@ class Database:
     def close(self) -> None:
         if not self.closed.is_set():
             self.closed.set()
-            for lane in dict.fromkeys((self._reading, self._writing)):
-                lane.close()
+            for pool in dict.fromkeys((self._reading, self._writing)):
+                pool.close()
+
+
+def _why_not_ready(found_format: int | None) -> str:
+    if found_format is None:
+        return "no server has used it yet"
+    return (
+        f"it has format {found_format}, and this command needs format {FORMAT}. Start an upgraded "
+        "server first: it upgrades the store when it first uses it"
+    )
 
 
 class Tables:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._store import events, requests, tasks
 from mcptoolforge._store.database import Database, Tables, transactional
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.records import Document
 from mcptoolforge._store.requests import OPEN, Answer, Request, Status
 from mcptoolforge._store.tasks import TaskRecords
@@ -109,7 +109,7 @@ class Deciding(Tables):
             return
         about = request.about._replace(reason=reason)
         request = request._replace(answers=kept, about=about)
-        asked = _event(request, Kind.ASKED, "awaiting approval", "not asked")
+        asked = _event(request, EventKind.ASKED, "awaiting approval", "not asked")
         self._wait_again(transaction, request, asked, None)
 
     def _wait_again(
@@ -161,7 +161,7 @@ class Deciding(Tables):
             request = self._approved(transaction, request, now)
         requests.save(transaction, request)
         details = {"approvers": requests.for_the_trail(request.answers)}
-        event = TrailEvent(Kind.DECIDED, request.id, "approved", details=details)
+        event = TrailEvent(EventKind.DECIDED, request.id, "approved", details=details)
         events.append(transaction, request.server, event)
         return None
 
@@ -202,7 +202,7 @@ class Deciding(Tables):
         if request.status == Status.APPROVED:
             self._end(transaction, request, Status.STOPPED, reason)
         elif request.status == Status.USED and request.about.link:
-            records = read_records(transaction, self.database.format, [request.id], self.server)
+            records = read_records(transaction, [request.id], self.server)
             if records and records[-1].outcome != "ok":
                 about = request.about._replace(reason=_HAS_FAILED)
                 self._tell(transaction, "failed", request._replace(about=about))
@@ -216,7 +216,7 @@ class Deciding(Tables):
         usual_end = request.answers[-1].at + request.about.task_ttl
         expires = max(usual_end, requests.now_in(transaction) + grace)
         requests.save(transaction, request._replace(expires=min(expires, request.expires)))
-        records = read_records(transaction, self.database.format, [request_id], self.server)
+        records = read_records(transaction, [request_id], self.server)
         if records and records[-1].details.get("effect") == "not done":
             requests.retire(transaction, "id = ?", request_id)  # There is nothing to repeat.
 
@@ -272,9 +272,9 @@ class Deciding(Tables):
             close = partial(tasks.close, text=why_it_did_not_run(request), status=status)
             self._tasks.change(transaction, request.task, close)
             self._tell(transaction, status.value, request)
-        event = _event(request, Kind.DECIDED, "not run", status.value)
+        event = _event(request, EventKind.DECIDED, "not run", status.value)
         if not request.asked:  # It was made in format 1, which kept its arguments in the trail.
-            for record in read_records(transaction, 2, [request.id], request.server):
+            for record in read_records(transaction, [request.id], request.server):
                 event = event._replace(arguments=record.arguments)
         events.append(transaction, request.server, event)
 
@@ -320,7 +320,7 @@ def why_it_did_not_run(request: Request) -> str:
     return f"{start} Nobody approved it in time. A new call makes a new request."
 
 
-def _event(request: Request, kind: Kind, outcome: str, decision: str) -> TrailEvent:
+def _event(request: Request, kind: EventKind, outcome: str, decision: str) -> TrailEvent:
     details: dict[str, Any] = {}
     if request.answers:
         details["approvers"] = requests.for_the_trail(request.answers)

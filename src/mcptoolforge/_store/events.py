@@ -2,13 +2,14 @@
 
 import enum
 import json
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mcptoolforge._store.transactions import Transaction, insert_all
 
 
-class Kind(enum.StrEnum):
+class EventKind(enum.StrEnum):
     # These say all about a write: who asked for what, and how it was decided.
     ASKED = "asked"
     DECIDED = "decided"
@@ -27,11 +28,17 @@ class Kind(enum.StrEnum):
     BROKEN = "broken"
 
 
-OTHER_THAN_WRITES = (Kind.REFUSED, Kind.READ, Kind.RULES_CHANGED, Kind.REVOKED, Kind.BROKEN)
+OTHER_THAN_WRITES = (
+    EventKind.REFUSED,
+    EventKind.READ,
+    EventKind.RULES_CHANGED,
+    EventKind.REVOKED,
+    EventKind.BROKEN,
+)
 
 
 class TrailEvent(NamedTuple):
-    kind: Kind
+    kind: EventKind
     # The id of the audit record that it belongs to.
     record: str
     outcome: str
@@ -50,8 +57,16 @@ _APPEND = f"INSERT INTO mcptoolforge_events (server, at, {COLUMNS}) VALUES {{}}"
 _MARKS = f"(?, :now{', ?' * len(TrailEvent._fields)})"
 
 
+_all_but_details = operator.attrgetter(*TrailEvent._fields[:-1])
+
+
 def append(transaction: Transaction, server: str, *events: TrailEvent) -> None:
     insert_all(transaction, _APPEND, _MARKS, [_row(server, event) for event in events])
+
+
+def from_row(row: Any) -> TrailEvent:
+    """`row` has at least the columns in `COLUMNS`."""
+    return TrailEvent._make([*_all_but_details(row), json.loads(row.details)])
 
 
 def _row(server: str, event: TrailEvent) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mcptoolforge._store import events
 from mcptoolforge._store.database import Tables, transactional
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
 _IS_GOOD = "calls_left > 0 AND expires > :now"
@@ -59,8 +59,6 @@ def give(transaction: Transaction, server: str, grant: NewGrant, claimed: TrailE
 class Grants(Tables):
     @transactional(writes=False)
     def standing(self, transaction: Transaction) -> list[StoredGrant]:
-        if self.database.format < 2:
-            return []
         rows = transaction.rows(
             f"SELECT {', '.join(StoredGrant._fields)} FROM mcptoolforge_grants"
             f" WHERE server = ? AND {_IS_GOOD} ORDER BY expires",
@@ -78,6 +76,6 @@ class Grants(Tables):
         if not transaction.change("DELETE FROM mcptoolforge_grants WHERE id = ?", grant.id):
             return False
         about = by, grant.tool, json.dumps({"caller": grant.caller}), None, "revoked"
-        event = TrailEvent(Kind.REVOKED, f"grant {grant.id}", "grant revoked", *about)
+        event = TrailEvent(EventKind.REVOKED, f"grant {grant.id}", "grant revoked", *about)
         events.append(transaction, self.server, event._replace(details={"grant": grant.id}))
         return True

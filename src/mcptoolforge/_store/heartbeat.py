@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.formats import FORMAT
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import StoreError
 
@@ -16,11 +15,11 @@ LAPSE = 5.0
 Work = Callable[[Transaction], object]
 
 
-def is_alive(table: str = "", format: int = FORMAT) -> str:
+def is_alive(table: str = "") -> str:
     """In SQL, for a row of claims. One that is paused has a deadline in place of a heartbeat."""
     # It holds in both directions, or a clock that is set back would keep a run alive.
     beats = f"abs(:now - {table}heartbeat) < {LAPSE}"
-    return beats if format == 1 else f"({beats} OR :now < coalesce({table}paused_until, 0))"
+    return f"({beats} OR :now < coalesce({table}paused_until, 0))"
 
 
 class Heartbeat:

@@ -17,10 +17,10 @@ from functools import partial
 from mcptoolforge._store import claim_rows, events, grants, heartbeat, requests, reservations
 from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Standing, Stored, Verdict
 from mcptoolforge._store.database import Database, Tables, transactional
-from mcptoolforge._store.events import Kind, TrailEvent
-from mcptoolforge._store.formats import FORMAT, Meta
+from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.transactions import DatabaseError, Transaction
-from mcptoolforge._store.workers import Part
+from mcptoolforge._store.workers import SharedWork
 from mcptoolforge.errors import StoreError
 
 logger = logging.getLogger("mcptoolforge")
@@ -58,7 +58,7 @@ class Ledger(Tables):
 
     async def claim(self, claim: Claim) -> Verdict:
         """Spend a confirmation: on a run, or with a result, on a refusal."""
-        part = Part(self._claim_all, claim) if claim.is_ordinary else None
+        part = SharedWork(self._claim_all, claim) if claim.is_ordinary else None
         verdict = await self._attempt(claim, partial(self._claim, claim=claim), part)
         if verdict is Verdict.EXPIRED:
             self.database.distrust()  # If the store was emptied, it has a new secret.
@@ -191,7 +191,7 @@ class Ledger(Tables):
         return bool(transaction.change(sql, run.holder, run.recovery, run.id))
 
     async def _attempt(
-        self, claim: Claim, take: Callable[[Transaction], Verdict], part: Part | None = None
+        self, claim: Claim, take: Callable[[Transaction], Verdict], part: SharedWork | None = None
     ) -> Verdict:
         on_doubt = partial(self._disown, claim) if claim.result is None else None
         try:
@@ -253,7 +253,7 @@ class Ledger(Tables):
             self._end(transaction, claim, ending)
 
         # Freeing keys and shares takes locks of its own.
-        part = None if ending.changed_nothing else Part(self._end_all, (claim, ending))
+        part = None if ending.changed_nothing else SharedWork(self._end_all, (claim, ending))
         try:
             await self._insist(end, part)
         finally:
@@ -318,7 +318,7 @@ class Ledger(Tables):
                 claim.id,
                 claim.holder,
             ):
-                event = TrailEvent(Kind.REPLIED, claim.event.record, ending.outcome)
+                event = TrailEvent(EventKind.REPLIED, claim.event.record, ending.outcome)
                 events.append(transaction, self.server, event._replace(details={"result": excerpt}))
 
         try:
@@ -337,7 +337,7 @@ class Ledger(Tables):
         sql = "UPDATE mcptoolforge_claims SET fingerprint = ? WHERE id = ? AND outcome <> 'unknown'"
         await self._insist(lambda transaction: transaction.change(sql, fingerprint, claim_id))
 
-    async def _insist(self, work: heartbeat.Work, part: Part | None = None) -> None:
+    async def _insist(self, work: heartbeat.Work, part: SharedWork | None = None) -> None:
         try:
             await self.database.run(work, writes=True, part=part)
         except BaseException:
@@ -359,7 +359,7 @@ class Ledger(Tables):
 
     async def find_equal(self, fingerprint: str) -> str | None:
         look = partial(_equal, fingerprint=fingerprint)
-        part = Part(claim_rows.find_equal, fingerprint)
+        part = SharedWork(claim_rows.find_equal, fingerprint)
         return await self.database.run(look, writes=False, part=part)
 
 

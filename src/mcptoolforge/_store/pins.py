@@ -22,8 +22,6 @@ class Pinned(NamedTuple):
 
 class Pins(Tables):
     def _rows(self, transaction: Transaction, condition: str, *values: object) -> list[Pinned]:
-        if self.database.format < 2:  # A command does not migrate.
-            return []
         sql = f"SELECT upstream, name, accepted, seen FROM mcptoolforge_pins {condition}"
         return [
             Pinned(upstream, name, json.loads(accepted), json.loads(seen))

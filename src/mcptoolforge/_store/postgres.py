@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from mcptoolforge._store.clock import Clock
-from mcptoolforge._store.transactions import DatabaseError, Transaction
+from mcptoolforge._store.transactions import DatabaseError, Transaction, named_rows
 from mcptoolforge.errors import ConfigurationError
 
 try:
@@ -63,8 +63,8 @@ class Postgres:
         self.patience = _WAIT
         self._listener: psycopg.Connection[Any] | None = None
 
-    def connection(self) -> "_Connection":
-        return _Connection(self._url, self.clock)
+    def connection(self) -> "_PostgresConnection":
+        return _PostgresConnection(self._url, self.clock)
 
     def wait_for_message(self, seconds: float) -> None:
         try:
@@ -77,7 +77,7 @@ class Postgres:
             time.sleep(seconds)
 
 
-class _Transaction:
+class _PostgresTransaction:
     dialect: Literal["postgres"] = "postgres"
 
     def __init__(self, cursor: psycopg.RawCursor[Any], clock: Clock) -> None:
@@ -88,7 +88,13 @@ class _Transaction:
         return self._cursor.execute(_translated(sql, self._now), values)
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
-        return self._execute(sql, values).fetchall()
+        cursor = self._execute(sql, values)
+        rows, result = cursor.fetchall(), cursor.pgresult
+        if not rows or result is None:
+            return []
+        # This costs far less than `cursor.description`.
+        columns = [(result.fname(index) or b"").decode() for index in range(result.nfields)]
+        return named_rows(tuple(columns), rows)
 
     def change(self, sql: str, *values: Any) -> int:
         return self._execute(sql, values).rowcount
@@ -123,7 +129,7 @@ class _LostBeforeCommitError(Exception):
     pass
 
 
-class _Connection:
+class _PostgresConnection:
     def __init__(self, url: str, clock: Clock) -> None:
         self._url = url
         self._clock = clock
@@ -161,7 +167,7 @@ class _Connection:
         try:
             if writes:
                 cursor.execute(self._beginning(is_shared), prepare=False)
-            value = work(_Transaction(cursor, self._clock))
+            value = work(_PostgresTransaction(cursor, self._clock))
         except BaseException as error:
             if connection.broken and isinstance(error, psycopg.Error):
                 raise _LostBeforeCommitError(error) from error
@@ -199,6 +205,9 @@ class _Connection:
             raise
         self._open = psycopg.RawCursor(connection)
         return self._open
+
+    def private_copy(self) -> None:
+        return None
 
     def interrupt(self) -> None:
         own_socket = self._socket

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from mcptoolforge._store import chain, reservations
-from mcptoolforge._store.chain import Chain
+from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.deciding import Deciding
 from mcptoolforge._store.transactions import Transaction
@@ -25,7 +25,7 @@ class Purge:
         database: Database,
         server: str,
         audit_days: float | None,
-        chain: Chain,
+        chain: TrailChain,
         deciding: Deciding,
     ) -> None:
         self._deciding = deciding

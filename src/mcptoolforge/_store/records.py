@@ -17,7 +17,7 @@ class Records(Tables):
     def _read(self, transaction: Transaction, kind: str, key: str) -> Document | None:
         sql = f"SELECT body FROM mcptoolforge_records WHERE {_ONE} AND expires > :now"
         rows = transaction.rows(sql, self.server, kind, key)
-        return json.loads(rows[0][0]) if rows else None
+        return json.loads(rows[0].body) if rows else None
 
     @transactional(writes=False)
     def get(self, transaction: Transaction, kind: str, key: str) -> Document | None:
@@ -120,11 +120,9 @@ class Records(Tables):
 
     @transactional(writes=False)
     def every(self, transaction: Transaction, kind: str) -> list[Document]:
-        if not self.database.format:
-            return []
         sql = "SELECT body FROM mcptoolforge_records WHERE server = ? AND kind = ?"
         rows = transaction.rows(sql + " AND expires > :now", self.server, kind)
-        return [json.loads(body) for (body,) in rows]
+        return [json.loads(row.body) for row in rows]
 
     def _remove(self, transaction: Transaction, kind: str, key: str) -> None:
         transaction.change(f"DELETE FROM mcptoolforge_records WHERE {_ONE}", self.server, kind, key)
@@ -168,7 +166,7 @@ class Records(Tables):
                 after,
                 newest,
             )
-            return newest, [json.loads(body) for (body,) in rows]
+            return newest, [json.loads(row.body) for row in rows]
 
         if after is not None:
             self.database.backend.wait_for_message(1.0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._store import events, heartbeat, requests, reservations
 from mcptoolforge._store.database import Tables, transactional
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.trail import RECONCILE, Record, read_records
 from mcptoolforge._store.transactions import Transaction
 
@@ -67,7 +67,7 @@ class Settling(Tables):
             self.server,
         )
         ids = [record for (record,) in rows]
-        records = read_records(transaction, self.database.format, ids, self.server)
+        records = read_records(transaction, ids, self.server)
         return sorted((each for each in records if each.can_be_settled), key=lambda r: r.place)
 
     @transactional(writes=True)
@@ -92,7 +92,7 @@ class Settling(Tables):
         self, transaction: Transaction, record_id: str
     ) -> tuple[Record | None, Refusal | None]:
         format = self.database.format
-        records = read_records(transaction, format, [record_id], self.server) if format else []
+        records = read_records(transaction, [record_id], self.server) if format else []
         if not records:  # An unsettled claim is kept after retention has removed its record.
             sql = (
                 f"SELECT 1 FROM mcptoolforge_claims WHERE id = ? AND server = ? AND {_is_unknown()}"
@@ -159,7 +159,7 @@ class Settling(Tables):
             "effect": None if settlement.happened else "not done",
             "result": settlement.excerpt,
         }
-        event = TrailEvent(Kind.SETTLED, record, outcome, details=details)
+        event = TrailEvent(EventKind.SETTLED, record, outcome, details=details)
         events.append(transaction, self.server, event)
 
 

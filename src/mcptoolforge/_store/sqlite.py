@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from mcptoolforge._store.clock import Clock
-from mcptoolforge._store.formats import read_meta
-from mcptoolforge._store.transactions import DatabaseError, Transaction
+from mcptoolforge._store.migrations import read_format
+from mcptoolforge._store.transactions import DatabaseError, Transaction, named_rows
 
 T = TypeVar("T")
 
@@ -34,14 +34,14 @@ class SQLite:
         self.readers = 1 if path else 0  # Only one connection can reach a database in memory.
         self.patience = _LOCK_WAIT if path else 60.0
 
-    def connection(self) -> "_Connection":
-        return _Connection(self._path, self.clock)
+    def connection(self) -> "_SQLiteConnection":
+        return _SQLiteConnection(self._path, self.clock)
 
     def wait_for_message(self, seconds: float) -> None:
         time.sleep(_POLL)
 
 
-class _Transaction:
+class _SQLiteTransaction:
     dialect: Literal["sqlite"] = "sqlite"
 
     def __init__(self, connection: sqlite3.Connection, clock: Clock) -> None:
@@ -49,7 +49,9 @@ class _Transaction:
         self._now = clock.in_sql(_NOW)
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
-        return self._connection.execute(sql.replace(":now", self._now), values).fetchall()
+        cursor = self._connection.execute(sql.replace(":now", self._now), values)
+        rows = cursor.fetchall()
+        return rows and named_rows(tuple([column[0] for column in cursor.description]), rows)
 
     def change(self, sql: str, *values: Any) -> int:
         return self._connection.execute(sql.replace(":now", self._now), values).rowcount
@@ -67,12 +69,13 @@ class _Transaction:
         """Do nothing, since listeners poll."""
 
 
-class _Connection:
+class _SQLiteConnection:
     def __init__(self, path: Path | None, clock: Clock) -> None:
         self._clock = clock
         self._path = os.fspath(path) if path else None
         self._open: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
+        self._copy: _SQLiteConnection | None = None
 
     def has_moved(self) -> bool:
         """Whether the file was deleted or replaced.
@@ -113,7 +116,7 @@ class _Connection:
         connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT, isolation_level=None)
         try:
             _remove_stale_log(connection, self._path)
-            self._run(connection, read_meta, writes=False)
+            self._run(connection, read_format, writes=False)
             _use_write_ahead_log(connection)
             # A claim must survive a power cut. macOS needs the second setting for that.
             connection.execute("PRAGMA synchronous = FULL")
@@ -128,12 +131,29 @@ class _Connection:
     ) -> T:
         connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         with connection:
-            return work(_Transaction(connection, self._clock))
+            return work(_SQLiteTransaction(connection, self._clock))
+
+    def private_copy(self) -> "_SQLiteConnection":
+        if self._copy is None:
+            assert self._open
+            copy = _SQLiteConnection(None, self._clock)
+            # With an empty name, SQLite makes a private file, and deletes it when it is closed.
+            copy._open = sqlite3.connect("", isolation_level=None)
+            try:
+                self._open.backup(copy._open)
+            except sqlite3.Error as error:
+                copy.close()
+                raise DatabaseError(f"a temporary copy of it cannot be made: {error}") from error
+            self._copy = copy
+        return self._copy
 
     def interrupt(self) -> None:
         """A wait for a lock ends by itself, and nothing can end a wait for the disk."""
 
     def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+            self._copy = None
         if self._open:
             self._open.close()
             self._open = None

@@ -1,11 +1,13 @@
 """One server's store: its database, and each group of tables."""
 
 import threading
+from typing import TYPE_CHECKING
 
+from mcptoolforge._secrets.keys import require_keys
 from mcptoolforge._store.approvals import Approvals
-from mcptoolforge._store.chain import Chain
+from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.clock import Clock
-from mcptoolforge._store.database import Backend, Database, Role
+from mcptoolforge._store.database import Backend, Database, OpenedBy
 from mcptoolforge._store.deciding import Deciding
 from mcptoolforge._store.grants import Grants
 from mcptoolforge._store.ledger import Ledger
@@ -14,8 +16,12 @@ from mcptoolforge._store.pins import Pins
 from mcptoolforge._store.purging import Purge
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.settling import Settling
+from mcptoolforge._store.sqlite import SQLite
 from mcptoolforge._store.tasks import TaskRecords
 from mcptoolforge._store.trail import Trail
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.ciphers import Cipher
 
 
 class Store:
@@ -25,13 +31,13 @@ class Store:
         self,
         url: str,
         server: str,
-        role: Role,
+        opened_by: OpenedBy,
         audit_days: float | None = None,
         clock: Clock | None = None,
     ) -> None:
         self.server = server
         self.clock = clock or Clock()
-        self.database = Database(_backend(url, self.clock), role)
+        self.database = Database(_backend(url, self.clock), opened_by)
         self.ledger = Ledger(self.database, server)
         self.approvals = Approvals(self.database, server)
         self.trail = Trail(self.database, server)
@@ -41,9 +47,19 @@ class Store:
         self.grants = Grants(self.database, server)
         self.settling = Settling(self.database, server)
         self.deciding = Deciding(self.database, server, self.tasks)
-        self.chain = Chain(self.database, server)
+        self.chain = TrailChain(self.database, server)
         self.purge = Purge(self.database, server, audit_days, self.chain, self.deciding)
-        self.database.on_first_write = self.start_upkeep if role is Role.SERVER else None
+        self.database.on_first_write = self.start_upkeep if opened_by is OpenedBy.SERVER else None
+        self._ciphers: dict[str, Cipher] = {}
+
+    def cipher(self, purpose: str) -> "Cipher":
+        """Encrypts what is stored. What is sealed for one purpose opens for no other."""
+        if purpose not in self._ciphers:
+            from mcptoolforge._secrets.ciphers import Cipher
+
+            keys = require_keys(self.database.location)
+            self._ciphers[purpose] = Cipher(keys, ["mcptoolforge store", purpose, self.server])
+        return self._ciphers[purpose]
 
     def start_upkeep(self) -> None:
         self.chain.start()
@@ -70,6 +86,4 @@ def _backend(url: str, clock: Clock) -> Backend:
         from mcptoolforge._store.postgres import Postgres
 
         return Postgres(url, clock)
-    from mcptoolforge._store.sqlite import SQLite
-
     return SQLite(sqlite_path(url), clock)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from mcptoolforge._store import events, heartbeat
 from mcptoolforge._store.database import Tables, transactional
-from mcptoolforge._store.events import OTHER_THAN_WRITES, Kind, TrailEvent
+from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
 View = Literal["writes", "others", "all"]
@@ -35,7 +35,7 @@ def readable_caller(caller: str) -> str:
     return json.dumps(json.loads(caller), ensure_ascii=False) if is_named else caller
 
 
-class Place(NamedTuple):
+class TrailPosition(NamedTuple):
     """Where an event stands in the trail's order. Records of format 1 have the number 0."""
 
     at: float
@@ -45,7 +45,7 @@ class Place(NamedTuple):
 
 class Record(NamedTuple):
     # That of the event that says what the write was: its claim, if it has one.
-    place: Place
+    place: TrailPosition
     kind: str
     caller: str
     tool: str
@@ -88,8 +88,6 @@ class Query(NamedTuple):
 
 
 class Trail(Tables):
-    """Its reads are for commands too, so they also take a store of format 1."""
-
     @transactional(writes=True)
     def append(self, transaction: Transaction, event: TrailEvent) -> None:
         events.append(transaction, self.server, event)
@@ -99,7 +97,7 @@ class Trail(Tables):
 
         def has_changed(transaction: Transaction) -> bool:
             sql = "SELECT rules FROM mcptoolforge_rules WHERE server = ?"
-            return text != next((row[0] for row in transaction.rows(sql, self.server)), "{}")
+            return text != next((row.rules for row in transaction.rows(sql, self.server)), "{}")
 
         def note(transaction: Transaction) -> None:
             transaction.lock("rules")
@@ -108,7 +106,7 @@ class Trail(Tables):
                 sql = "INSERT INTO mcptoolforge_rules (server, rules) VALUES (?, ?)"
                 transaction.change(sql, self.server, text)
                 about = "server", "*", text, None, "rules changed"
-                event = TrailEvent(Kind.RULES_CHANGED, secrets.token_hex(16), "ok", *about)
+                event = TrailEvent(EventKind.RULES_CHANGED, secrets.token_hex(16), "ok", *about)
                 events.append(transaction, self.server, event)
 
         if await self.database.run(has_changed, writes=False):
@@ -126,7 +124,7 @@ class Trail(Tables):
     async def records(
         self, view: View = "writes", newest_first: bool = False
     ) -> AsyncIterator[Record]:
-        after: Place | None = None
+        after: TrailPosition | None = None
         while True:
             read = partial(self._page, Query(view), after, newest_first)
             after, page = await self.database.run(read, writes=False)
@@ -137,7 +135,7 @@ class Trail(Tables):
 
     def stream(self, query: Query, newest_first: bool = False) -> Iterator[Record]:
         """For a command. It holds one page at a time, and no transaction in between."""
-        after: Place | None = None
+        after: TrailPosition | None = None
         while True:
             read = partial(self._page, query, after, newest_first)
             after, page = self.database.transact(read, writes=False)
@@ -146,20 +144,22 @@ class Trail(Tables):
                 return
 
     def _page(
-        self, query: Query, after: Place | None, newest_first: bool, transaction: Transaction
-    ) -> tuple[Place | None, list[Record]]:
-        sources = []
-        if self.database.format > 0 and query.view != "others":
+        self,
+        query: Query,
+        after: TrailPosition | None,
+        newest_first: bool,
+        transaction: Transaction,
+    ) -> tuple[TrailPosition | None, list[Record]]:
+        sources = [
+            "SELECT at, number, record, server, tool FROM mcptoolforge_events"
+            " WHERE tool IS NOT NULL"
+        ]
+        if query.view != "others":
             sources.append(
                 "SELECT at, 0 AS number, id AS record, server, tool FROM mcptoolforge_audit"
             )
-        if self.database.format > 1:
-            sources.append(
-                "SELECT at, number, record, server, tool FROM mcptoolforge_events"
-                " WHERE tool IS NOT NULL"
-            )
         direction, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
-        order = ", ".join(f"{column} {direction}" for column in Place._fields)
+        order = ", ".join(f"{column} {direction}" for column in TrailPosition._fields)
         conditions: dict[str, Sequence[object]] = {"server = ?": [self.server]}
         if after:
             conditions[f"at {beyond}= ? AND (at, number, record) {beyond} (?, ?, ?)"] = [
@@ -173,9 +173,9 @@ class Trail(Tables):
             conditions["at < ?"] = [query.until]
         values = [value for each in conditions.values() for value in each]
         rows = [
-            (Place(at, number, record), tool)
+            (TrailPosition(row.at, row.number, row.record), row.tool)
             for source in sources
-            for at, number, record, _, tool in transaction.rows(
+            for row in transaction.rows(
                 f"SELECT * FROM ({source}) places WHERE {' AND '.join(conditions)}"
                 f" ORDER BY {order} LIMIT {_PAGE}",
                 *values,
@@ -184,10 +184,7 @@ class Trail(Tables):
         rows = sorted(rows, reverse=newest_first)[:_PAGE]
         places = [place for place, tool in rows if _is_among(tool, query.tools)]
         ids = list({place.record for place in places})
-        found = {
-            each.place: each
-            for each in read_records(transaction, self.database.format, ids, self.server)
-        }
+        found = {each.place: each for each in read_records(transaction, ids, self.server)}
         records = [found[place] for place in places if place in found]
         if query.view != "all":
             wants_others = query.view == "others"
@@ -199,38 +196,35 @@ def _is_among(tool: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
-def read_records(
-    transaction: Transaction, format: int, ids: Sequence[str], server: str
-) -> list[Record]:
+def read_records(transaction: Transaction, ids: Sequence[str], server: str) -> list[Record]:
     if not ids:
         return []
     # The server is compared as an expression, so that the database goes by the index on the ids.
     marks = ", ".join("?" * len(ids))
-    sources = [f"{_OF_FORMAT_1} WHERE id IN ({marks}) AND server || '' = ?"]
-    if format > 1:
-        sources.append(
-            f"SELECT number, at, {events.COLUMNS} FROM mcptoolforge_events"
-            f" WHERE record IN ({marks}) AND server || '' = ?"
-        )
+    of_these = f"IN ({marks}) AND server || '' = ?"
+    sources = [
+        f"{_OF_FORMAT_1} WHERE id {of_these}",
+        f"SELECT number, at, {events.COLUMNS} FROM mcptoolforge_events WHERE record {of_these}",
+    ]
     # One statement, so that a run which ends meanwhile is not taken for one that has died.
     rows = transaction.rows(
-        f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.', format)}"
+        f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.')} AS is_alive"
         f" FROM ({' UNION ALL '.join(sources)}) e LEFT JOIN mcptoolforge_claims c ON c.id = e.claim"
         " ORDER BY e.number",
         *([*ids, server] * len(sources)),
     )
     histories: dict[str, list[_Happened]] = {}
-    for number, at, *fields, details, is_alive in rows:
-        event = TrailEvent._make([*fields, json.loads(details)])
-        # Format 1 has no heartbeat for a write with no gate, so there it may still be running.
-        is_alive = is_alive or (format == 1 and event.outcome == "started")
-        happened = _Happened(Place(at, number, event.record), event, bool(is_alive))
+    for row in rows:
+        event = events.from_row(row)
+        happened = _Happened(
+            TrailPosition(row.at, row.number, row.record), event, bool(row.is_alive)
+        )
         histories.setdefault(event.record, []).append(happened)
     return [record for history in histories.values() for record in _fold(history)]
 
 
 class _Happened(NamedTuple):
-    place: Place
+    place: TrailPosition
     event: TrailEvent
     is_alive: bool
 
@@ -248,7 +242,7 @@ def _fold(history: Iterable[_Happened]) -> list[Record]:
         earlier: Mapping[str, Any] = {}
         if records and records[-1].outcome in _CARRIED_ON:
             earlier = records.pop().details
-        elif records and event.kind in (Kind.ASKED, Kind.DECIDED):
+        elif records and event.kind in (EventKind.ASKED, EventKind.DECIDED):
             continue
         records.append(_begun(happened, earlier))
         is_alive = happened.is_alive
@@ -260,9 +254,9 @@ def _fold(history: Iterable[_Happened]) -> list[Record]:
 def _begun(happened: _Happened, earlier: Mapping[str, Any]) -> Record:
     event, at = happened.event, happened.place.at
     times = {name: earlier[name] for name in ("asked_at", "decided_at") if name in earlier}
-    if event.outcome == "awaiting approval" and event.kind == Kind.ASKED:
+    if event.outcome == "awaiting approval" and event.kind == EventKind.ASKED:
         times = {"asked_at": at}
-    elif event.kind in (Kind.CLAIMED, Kind.DECIDED) and event.decision != "not asked":
+    elif event.kind in (EventKind.CLAIMED, EventKind.DECIDED) and event.decision != "not asked":
         times.setdefault("decided_at", at)
     about = str(event.caller), str(event.tool), str(event.arguments), event.question
     decided = str(event.decision), event.outcome, event.claim
@@ -272,11 +266,11 @@ def _begun(happened: _Happened, earlier: Mapping[str, Any]) -> Record:
 def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
     """The record, after an event that says only how its write came out."""
     details = dict(record.details)
-    if event.kind == Kind.DECIDED:
+    if event.kind == EventKind.DECIDED:
         return record._replace(details=details | {"decided_at": at, **event.details})
-    if event.kind == Kind.REPLIED:
+    if event.kind == EventKind.REPLIED:
         return record._replace(details=details | dict(event.details))
-    if event.kind == Kind.SETTLED:
+    if event.kind == EventKind.SETTLED:
         settled = {**event.details["settled"], "at": at, "happened": event.outcome == "ok"}
         details.pop("conflict", None)
         details |= {**event.details, "settled": settled}

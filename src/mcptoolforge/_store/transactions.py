@@ -1,5 +1,7 @@
 """What the store needs of a database's connection."""
 
+import functools
+from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -12,7 +14,8 @@ class Transaction(Protocol):
     @property
     def dialect(self) -> Literal["sqlite", "postgres"]: ...
 
-    def rows(self, sql: str, *values: Any) -> list[Any]: ...
+    def rows(self, sql: str, *values: Any) -> list[Any]:
+        """Each row is a named tuple, with the names of the columns."""
 
     def change(self, sql: str, *values: Any) -> int:
         """Run a statement, and count the rows that it changed."""
@@ -31,7 +34,7 @@ class Transaction(Protocol):
     def wake_listeners(self) -> None: ...
 
 
-class Connection(Protocol):
+class DatabaseConnection(Protocol):
     """It belongs to one thread, and connects at its first use and again after a failure."""
 
     def has_moved(self) -> bool:
@@ -44,6 +47,12 @@ class Connection(Protocol):
 
         A transaction that several callers share fails rather than wait long for a row or a name
         that is locked. So one caller's lock does not hold up the others.
+        """
+
+    def private_copy(self) -> "DatabaseConnection | None":
+        """A temporary copy of the database, which lasts until this connection closes.
+
+        None if this kind of database cannot be copied.
         """
 
     def interrupt(self) -> None:
@@ -59,6 +68,16 @@ class DatabaseError(Exception):
         super().__init__(cause)
         self.cause = cause
         self.detail = detail
+
+
+def named_rows(columns: tuple[str, ...], rows: list[Any]) -> list[Any]:
+    return list(map(_row_type(columns)._make, rows))
+
+
+@functools.lru_cache(maxsize=512)
+def _row_type(columns: tuple[str, ...]) -> Any:
+    """A column whose name is repeated, or is no identifier, can be read only by its position."""
+    return namedtuple("Row", columns, rename=True)
 
 
 def insert_all(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mcptoolforge._secrets.keys import VARIABLE
 from mcptoolforge._store.chain import CONTENT, Ends, Signer, link_of, read_ends
 from mcptoolforge._store.database import Tables
-from mcptoolforge._store.events import Kind
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.transactions import Transaction
 
 _PAGE = 500
@@ -40,12 +40,8 @@ class Verifier(Tables):
         return self.database.transact(self._census, writes=False)
 
     def _census(self, transaction: Transaction) -> Census:
-        if self.database.format == 0:
-            return Census(None, 0, 0, 0)
         sql = "SELECT count(*) FROM mcptoolforge_audit WHERE server = ?"
         [(of_format_1,)] = transaction.rows(sql, self.server)
-        if self.database.format == 1:
-            return Census(None, 0, 0, of_format_1)
         while True:
             ends = read_ends(transaction, self.server)
             sql = "SELECT count(*) FROM mcptoolforge_events WHERE server = ? AND link IS NULL"
@@ -143,7 +139,7 @@ def _fault_of(
         return f"Event {event} was changed, or chained with {_UNKNOWN_KEY}"
     if link <= last or not signer.has_signed(link_of(previous, link, content), signature):
         return f"Event {event} was changed or moved."
-    if kind == Kind.BROKEN:
+    if kind == EventKind.BROKEN:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             return f"Event {event} says that {json.loads(details)['result']}."
         return f"Event {event} says that the chain was broken."

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from mcptoolforge._store.transactions import Connection, Transaction
+from mcptoolforge._store.transactions import DatabaseConnection, Transaction
 
 # SQLite before 3.32 takes at most 999 values in one statement.
 _LARGEST_BATCH = 64
@@ -16,7 +16,7 @@ _LARGEST_BATCH = 64
 DoAll = Callable[[Transaction, Sequence[Any]], Sequence[Any]]
 
 
-class Stage(enum.Enum):
+class JobState(enum.Enum):
     QUEUED = enum.auto()
     RUNNING = enum.auto()
     COMMITTING = enum.auto()
@@ -28,7 +28,7 @@ class AbandonedError(Exception):
     """Rolls back a transaction whose caller has already been told that it failed."""
 
 
-class Part(NamedTuple):
+class SharedWork(NamedTuple):
     """Lets a job share a transaction with the waiting jobs that have the same `do_all`.
 
     `do_all` takes the item of each job, and gives the value of each. If it raises, nothing is
@@ -53,19 +53,21 @@ class Job:
         work: Callable[[Transaction], Any],
         writes: bool,
         deliver: Callable[[Any, BaseException | None], object],
-        part: Part | None = None,
+        part: SharedWork | None = None,
     ) -> None:
         self.work = work
         self.writes = writes
         self.deliver = deliver
         self.part = part
-        self.stage = Stage.QUEUED
+        self.state = JobState.QUEUED
 
 
 class Batch:
     """The jobs of one transaction, once a thread has taken them."""
 
-    def __init__(self, jobs: list[Job], connection: Connection, lock: threading.Lock) -> None:
+    def __init__(
+        self, jobs: list[Job], connection: DatabaseConnection, lock: threading.Lock
+    ) -> None:
         self.jobs = jobs
         self.connection = connection
         self.writes = jobs[0].writes
@@ -79,15 +81,15 @@ class Batch:
         else:
             values = [self.jobs[0].work(transaction)]
         with self._lock:
-            if any(job.stage is Stage.ABANDONED for job in self.jobs):
+            if any(job.state is JobState.ABANDONED for job in self.jobs):
                 raise AbandonedError
             for job in self.jobs:
-                job.stage = Stage.COMMITTING
+                job.state = JobState.COMMITTING
                 job.has_begun_commit = self.writes
         return values
 
 
-class Lane:
+class WorkerPool:
     """A queue of jobs, and threads with a connection each.
 
     They are not the tools' threads, since a tool that holds one of those may wait for the store.
@@ -97,7 +99,7 @@ class Lane:
     def __init__(
         self,
         most_threads: int,
-        connect: Callable[[], Connection],
+        connect: Callable[[], DatabaseConnection],
         perform: Callable[[Batch], Sequence[Any]],
     ) -> None:
         self._most_threads = most_threads
@@ -111,7 +113,7 @@ class Lane:
         self._tickets: SimpleQueue[bool] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished = 0
-        # It guards the queue, and the stage of every job.
+        # It guards the queue, and the state of every job.
         self._lock = threading.Lock()
         self._last_success = 0.0
 
@@ -145,18 +147,18 @@ class Lane:
         Time in a queue that is moving does not count, since a busy store is not a broken one.
         """
         since = job.waiting_since
-        if job.stage is Stage.QUEUED:
+        if job.state is JobState.QUEUED:
             since = max(since, self._last_success)
         return time.monotonic() - since
 
     def abandon(self, job: Job) -> bool:
         """Give up waiting. False if it is too late for that, since the job has ended."""
         with self._lock:
-            if job.stage is Stage.ENDED:
+            if job.state is JobState.ENDED:
                 return False
-            job.stage = Stage.ABANDONED
+            job.state = JobState.ABANDONED
             # The connection is left alone for as long as another job still waits for it.
-            if job.batch and all(each.stage is Stage.ABANDONED for each in job.batch.jobs):
+            if job.batch and all(each.state is JobState.ABANDONED for each in job.batch.jobs):
                 job.batch.connection.interrupt()
             return True
 
@@ -166,7 +168,7 @@ class Lane:
             self._run_next(connection)
         connection.close()
 
-    def _run_next(self, connection: Connection) -> None:
+    def _run_next(self, connection: DatabaseConnection) -> None:
         batch = self._take_next(connection)
         if batch is None:
             return
@@ -182,32 +184,32 @@ class Lane:
             self._unfinished -= 1
             for job in reversed(batch.jobs):
                 job.batch = None
-                if job.stage is Stage.ABANDONED:
+                if job.state is JobState.ABANDONED:
                     continue
                 if goes_alone:
-                    job.stage = Stage.QUEUED
+                    job.state = JobState.QUEUED
                     self._enqueue([job], is_urgent=True)
                 else:
-                    job.stage = Stage.ENDED
+                    job.state = JobState.ENDED
         if not goes_alone:
             for job, value in zip(batch.jobs, values, strict=True):
-                if job.stage is Stage.ENDED:
+                if job.state is JobState.ENDED:
                     job.deliver(value, failure)
 
-    def _take_next(self, connection: Connection) -> Batch | None:
+    def _take_next(self, connection: DatabaseConnection) -> Batch | None:
         """None if all of its jobs were abandoned in the queue."""
         with self._lock:
             queued = self._queue.popleft()
             part = queued[0].part
             if part and self._joinable.get(part.do_all) is queued:
                 del self._joinable[part.do_all]
-            jobs = [job for job in queued if job.stage is Stage.QUEUED]
+            jobs = [job for job in queued if job.state is JobState.QUEUED]
             if not jobs:
                 self._unfinished -= 1
                 return None
             batch = Batch(jobs, connection, self._lock)
             for job in jobs:
-                job.stage, job.batch = Stage.RUNNING, batch
+                job.state, job.batch = JobState.RUNNING, batch
                 job.waiting_since = max(job.waiting_since, self._last_success)
             return batch
 

@@ -17,7 +17,7 @@ from mcptoolforge._questions.journal import digest
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.kinds import Approval, seconds_in
 from mcptoolforge._store import requests
-from mcptoolforge._store.events import Kind
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.requests import About, Need, Request, Status
 from mcptoolforge._writes import wording
 from mcptoolforge._writes.consent import MOST_CHANGES, Yes
@@ -163,7 +163,7 @@ class Approving:
                 about=about._replace(reason=_CHANGED),
             )
         details = present(rule=", ".join(need.rule for need in needs), warning=request.warning)
-        asked = subject.event(Kind.ASKED, "awaiting approval", details=details)
+        asked = subject.event(EventKind.ASKED, "awaiting approval", details=details)
         # From here on they are kept with the call, so that they are encrypted and last as long.
         call.kept_defaults = call.kept_defaults or {}
         await subject.prepared.keep_defaults()

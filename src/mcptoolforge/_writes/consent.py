@@ -10,7 +10,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._store.events import Kind
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.requests import LONGEST_NOTE, About, Request, Status, for_the_trail
 from mcptoolforge._writes import approvals, refusals, wording
 from mcptoolforge._writes.refusals import No
@@ -126,7 +126,7 @@ class Consent:
         if self._way is Way.ALLOW:
             warning = await self._subject.warning()
             return Yes("allowed by host", secret, present(warning=warning))
-        await self._store.trail.append(self._subject.event(Kind.ASKED, "client cannot ask"))
+        await self._store.trail.append(self._subject.event(EventKind.ASKED, "client cannot ask"))
         return Undecided(refusals.cannot_ask(self._subject), "client cannot ask")
 
     def _digest(self, question: str, secret: str) -> str:
@@ -169,7 +169,7 @@ class Consent:
             approvers = for_the_trail(request.answers) or None
             details = present(warning=request.warning, note=note, approvers=approvers)
             return Yes("approved", secret, details, version=request.version)
-        asked = subject.event(Kind.ASKED, "awaiting approval")
+        asked = subject.event(EventKind.ASKED, "awaiting approval")
         wanted = await self._new_request(question)
         request = await self._store.approvals.request(await self._bindings(), wanted, asked)
         self._adopt(request)

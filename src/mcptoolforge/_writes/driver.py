@@ -17,7 +17,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._run.run import logger
 from mcptoolforge._store.claims import Stage, Stored
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._writes import outcomes, pausing, replies
 from mcptoolforge._writes.consent import Consent, Way, way_for
 from mcptoolforge._writes.gate import Gate, WriteStopped
@@ -237,7 +237,9 @@ class Write:
         await gate.end(judged, self._has_middleware)
         if is_audited_read and judged:
             # Without its result: the trail says who read what, and is no copy of the data.
-            await self._policy.recorder.read(gate.subject.event(Kind.READ, judged.effect.outcome))
+            await self._policy.recorder.read(
+                gate.subject.event(EventKind.READ, judged.effect.outcome)
+            )
 
     async def _reach_body(self, gate: Gate, prepared: Prepared) -> None:
         call = self._call
@@ -356,7 +358,7 @@ class Write:
             if gate.state is State.DONE and gate.subject.own_record and not gate.claim:
                 stored = json.loads(outcomes.stored_form(self._call, self._policy.tool, reply))
                 details = {"result": outcomes.excerpt_of(stored, gate.subject.secrets)}
-                event = TrailEvent(Kind.REPLIED, gate.subject.own_record, "", details=details)
+                event = TrailEvent(EventKind.REPLIED, gate.subject.own_record, "", details=details)
                 with contextlib.suppress(errors.StoreError):
                     await self._call.run.store.trail.append(event)
 

@@ -19,7 +19,7 @@ from mcptoolforge._questions.journal import Spending, expired
 from mcptoolforge._run.run import logger
 from mcptoolforge._store.claims import Claim, Ending, Stage, Verdict
 from mcptoolforge._store.deciding import why_it_did_not_run
-from mcptoolforge._store.events import Kind
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.requests import Request, Status
 from mcptoolforge._store.reservations import Taken
 from mcptoolforge._writes import outcomes, pausing, refusals, states, wording
@@ -169,7 +169,7 @@ class Gate:
     async def _spend_on(self, no: refusals.No) -> None:
         self._feed(Event.NO)
         self.subject.question = no.question
-        event = self.subject.event(Kind.DECIDED, "not run", no.decision, details=no.details)
+        event = self.subject.event(EventKind.DECIDED, "not run", no.decision, details=no.details)
         result = json.dumps({"refusal": [no.decision, no.text]})
         secret = await self._ledger.secret()
         refusal = Claim(self._journal.id, self._journal.expires, event, secret, result=result)
@@ -266,7 +266,7 @@ class Gate:
                 rule=self._decided.rule and self._decided.rule.label,
                 grant=needs.gives_grant and needs.gives_grant.id,
             )
-        event = subject.event(Kind.CLAIMED, "running", yes.decision, journal.id, details)
+        event = subject.event(EventKind.CLAIMED, "running", yes.decision, journal.id, details)
         claim = Claim(journal.id, journal.expires, event, yes.secret, await subject.fingerprint())
         claim.needs, claim.replaces, claim.version = needs, self._ungated, yes.version
         claim.kept_for, claim.recovery = yes.kept_for, await subject.recovery()
@@ -295,7 +295,9 @@ class Gate:
         has_confirmation = journal.confirmation or self._consent.approval
         while self.state is State.OPEN:
             row = f"pass {journal.id}"
-            run = Claim(row, journal.expires, subject.event(Kind.CLAIMED, "started", claim=row))
+            run = Claim(
+                row, journal.expires, subject.event(EventKind.CLAIMED, "started", claim=row)
+            )
             run.recovery = await subject.recovery()
             self._feed(Event.NO_GATE)
             verdict = await self._ledger.start_ungated(

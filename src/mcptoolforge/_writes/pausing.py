@@ -13,7 +13,7 @@ from mcptoolforge._calls.call import Interruption, QuestionAsked
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._store.claims import Claim
-from mcptoolforge._store.events import Kind
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._writes.subject import Subject
 
 
@@ -74,7 +74,7 @@ async def resume(subject: Subject, stored: str) -> Claim | None:
     answers = {key: each for key in paused.questions for each in journal.answer(key, paused.mark)}
     if not answers:
         ask(subject, paused)
-    event = subject.event(Kind.CLAIMED, "running", claim=journal.id)
+    event = subject.event(EventKind.CLAIMED, "running", claim=journal.id)
     claim = Claim(journal.id, journal.expires, event, fingerprint=await subject.fingerprint())
     if not await subject.call.run.store.ledger.resume(claim, stored):
         return None

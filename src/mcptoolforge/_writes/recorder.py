@@ -9,7 +9,7 @@ from collections.abc import Callable
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._run.run import Run, logger
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge.errors import StoreError
 
 # A caller can be refused without end. Past these numbers in one hour, refusals are only counted.
@@ -57,7 +57,7 @@ class Recorder:
             self._count(kind)
             return
         self._recorded[kind] += 1
-        await self._append(Kind.REFUSED, "not run", kind, _shortened(arguments()), details)
+        await self._append(EventKind.REFUSED, "not run", kind, _shortened(arguments()), details)
 
     def _count(self, kind: _Refusal) -> None:
         if not self._only_counted:
@@ -70,14 +70,14 @@ class Recorder:
         counts, self._only_counted = self._only_counted, Counter()
         for kind, count in counts.items():
             details = {"result": f"{count:,} more refusals were only counted", "count": count}
-            await self._append(Kind.REFUSED, "not run", kind, "{}", details)
+            await self._append(EventKind.REFUSED, "not run", kind, "{}", details)
 
     async def read(self, event: TrailEvent) -> None:
         """A read that must be audited gives no result unless it is on record, so this may raise."""
         await self._run.store.trail.append(event._replace(record=secrets.token_hex(16)))
 
     async def _append(
-        self, kind: Kind, outcome: str, refusal: _Refusal, arguments: str, details: JSON
+        self, kind: EventKind, outcome: str, refusal: _Refusal, arguments: str, details: JSON
     ) -> None:
         caller, tool, decision = refusal
         about = caller, tool, arguments, None, decision

@@ -7,7 +7,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._store.claims import Standing
-from mcptoolforge._store.events import Kind, TrailEvent
+from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.target import Prepared
 
@@ -73,7 +73,7 @@ class Subject:
 
     def event(
         self,
-        kind: Kind,
+        kind: EventKind,
         outcome: str,
         decision: str = "not asked",
         claim: str | None = None,
@@ -82,7 +82,7 @@ class Subject:
         record = self.own_record or self.call.open_journal().id
         about = self.call.caller.identity, self.policy.tool, self.arguments, self.question
         details, inbox = details or {}, self.call.run.inbox
-        if inbox and kind is Kind.CLAIMED:
+        if inbox and kind is EventKind.CLAIMED:
             # So that this caller cannot settle their own write under their other sign-in.
             details = details | present(person=inbox.person_of(self.call.caller))
         return TrailEvent(kind, record, outcome, *about, decision, claim, details)

@@ -1,61 +1,17 @@
-"""The store's tables, and the numbered steps from each format to the next.
+"""The steps that bring a store of an older format to today's, which is in `schema.py`.
 
 A released step is never edited. All steps that a store needs run in one transaction, under a lock,
 so replicas may start together. None copies rows, so none takes long on a large store.
 """
 
 import secrets
-from collections.abc import Callable
-from typing import NamedTuple
 
+from mcptoolforge._store import schema
+from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 
 
-class Meta(NamedTuple):
-    format: int
-    # Seals confirmations. A store that was emptied has another, and so refuses every older yes.
-    secret: str
-    # Hides arguments in the digests that must outlast a change of the secret.
-    salt: str
-
-
-class Migration(NamedTuple):
-    makes_format: int
-    apply: Callable[[Transaction], None]
-
-
-def _format_1(transaction: Transaction) -> None:
-    # Times are seconds since 1970.
-    for statement in (
-        "CREATE TABLE mcptoolforge_meta (format INTEGER NOT NULL, secret TEXT NOT NULL,"
-        " purged_until DOUBLE PRECISION NOT NULL, last_message BIGINT NOT NULL)",
-        "CREATE TABLE mcptoolforge_claims (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL,"
-        " heartbeat DOUBLE PRECISION NOT NULL, result TEXT)",
-        "CREATE INDEX mcptoolforge_claims_expires ON mcptoolforge_claims (expires)",
-        "CREATE TABLE mcptoolforge_audit (id TEXT PRIMARY KEY, server TEXT NOT NULL,"
-        " at DOUBLE PRECISION NOT NULL, caller TEXT NOT NULL, tool TEXT NOT NULL,"
-        " arguments TEXT NOT NULL, question TEXT, decision TEXT NOT NULL, outcome TEXT NOT NULL)",
-        "CREATE INDEX mcptoolforge_audit_at ON mcptoolforge_audit (server, at)",
-        "CREATE TABLE mcptoolforge_approvals (binding TEXT PRIMARY KEY, id TEXT NOT NULL,"
-        " code TEXT NOT NULL UNIQUE, server TEXT NOT NULL, caller TEXT NOT NULL,"
-        " tool TEXT NOT NULL, question TEXT NOT NULL, status TEXT NOT NULL,"
-        " expires DOUBLE PRECISION NOT NULL)",
-        "CREATE TABLE mcptoolforge_records (server TEXT NOT NULL, kind TEXT NOT NULL,"
-        " id TEXT NOT NULL, body TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL,"
-        " PRIMARY KEY (server, kind, id))",
-        "CREATE INDEX mcptoolforge_records_expires ON mcptoolforge_records (server, kind, expires)",
-        "CREATE TABLE mcptoolforge_messages (number BIGINT PRIMARY KEY, server TEXT NOT NULL,"
-        " at DOUBLE PRECISION NOT NULL, body TEXT NOT NULL)",
-    ):
-        transaction.change(statement)
-    transaction.change(
-        "INSERT INTO mcptoolforge_meta (format, secret, purged_until, last_message)"
-        " VALUES (1, ?, 0, 0)",
-        secrets.token_hex(32),
-    )
-
-
-def _format_2(transaction: Transaction) -> None:
+def _to_format_2(transaction: Transaction) -> None:
     """The trail becomes events. `mcptoolforge_audit` keeps its records, and gets no more."""
     # A process of format 1 that still runs knows none of the new rules, so it must begin no write.
     # It inserts into these tables without naming columns, which a new required column stops.
@@ -123,33 +79,51 @@ def _add_required_column(transaction: Transaction, table: str, column: str) -> N
         transaction.change(f"ALTER TABLE {table} ALTER COLUMN {column} DROP DEFAULT")
 
 
-MIGRATIONS = (Migration(1, _format_1), Migration(2, _format_2))
-FORMAT = MIGRATIONS[-1].makes_format
+_CHANGES_OF_FORMAT_3 = """
+"""
 
 
-def read_meta(transaction: Transaction) -> Meta | None:
+def _to_format_3(transaction: Transaction) -> None:
+    # A process of format 2 that still runs checks the format in every claim, so it begins no write.
+    # The tables and columns that it needs to store the end of a write must keep their names.
+    schema.run_script(transaction, _CHANGES_OF_FORMAT_3)
+
+
+_STEP_FROM = {1: _to_format_2, 2: _to_format_3}
+
+
+def read_format(transaction: Transaction) -> int | None:
     """None if there are no tables yet. A newer format is refused before anything is written."""
     if not transaction.has_table("mcptoolforge_meta"):
         return None
     [(found,)] = transaction.rows("SELECT max(format) FROM mcptoolforge_meta")
-    if not isinstance(found, int):
+    if not isinstance(found, int) or found < 1:
         raise DatabaseError("its table mcptoolforge_meta is damaged", "Name another store.")
     if found > FORMAT:
         raise DatabaseError(
             f"it has format {found}, and this version reads up to {FORMAT}. "
             "Upgrade mcptoolforge, or name another store"
         )
-    salt = "''" if found == 1 else "salt"
-    return Meta(found, *transaction.rows(f"SELECT secret, {salt} FROM mcptoolforge_meta")[0])
+    return found
+
+
+def read_meta(transaction: Transaction) -> Meta | None:
+    """None unless the store has today's format."""
+    if read_format(transaction) != FORMAT:
+        return None
+    return Meta(*transaction.rows(f"SELECT {', '.join(Meta._fields)} FROM mcptoolforge_meta")[0])
 
 
 def migrate(transaction: Transaction) -> Meta:
-    """Bring the store to the newest format, unless another process has."""
+    """Make the tables, or bring them to today's format, unless another process has."""
     transaction.lock("set up")
-    meta = read_meta(transaction)
-    for migration in MIGRATIONS[meta.format if meta else 0 :]:
-        migration.apply(transaction)
-        transaction.change("UPDATE mcptoolforge_meta SET format = ?", migration.makes_format)
+    found = read_format(transaction)
+    if found is None:
+        schema.create(transaction)
+    else:
+        for older in range(found, FORMAT):
+            _STEP_FROM[older](transaction)
+            transaction.change("UPDATE mcptoolforge_meta SET format = ?", older + 1)
     meta = read_meta(transaction)
     assert meta
     return meta
