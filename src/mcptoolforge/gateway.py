@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from mcptoolforge._gateway import definitions
 from mcptoolforge._gateway.gateway import gateway_server
-from mcptoolforge._gateway.mirror import Overrides
+from mcptoolforge._gateway.served import Overrides
 from mcptoolforge._run.settings import Options, is_string_list
 from mcptoolforge._server import MCPServer
 from mcptoolforge.errors import ConfigurationError

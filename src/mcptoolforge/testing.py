@@ -15,7 +15,7 @@ from mcptoolforge import errors
 from mcptoolforge._approvals.inbox.dev_inbox import Rehearsal
 from mcptoolforge._approvals.service import open_for_development
 from mcptoolforge._calls.call import NO_VALUE, Call
-from mcptoolforge._client.in_process import Asked, Peer, Reply, Script
+from mcptoolforge._client.in_process import Asked, Peer, PeerReply, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
@@ -240,7 +240,7 @@ class MCPTestClient:
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
         return await work
 
-    async def _send(self, method: str, params: JSON, answers: Any = None) -> Reply:
+    async def _send(self, method: str, params: JSON, answers: Any = None) -> PeerReply:
         peer = self._connect()[1]
         script = self._script if answers is None else Script(answers)
         capabilities = self._capabilities
@@ -258,7 +258,7 @@ class MCPTestClient:
             self._last_call = reply.call, script
         return reply
 
-    def _accepted(self, reply: Reply) -> JSON:
+    def _accepted(self, reply: PeerReply) -> JSON:
         """The result, unless the request failed."""
         self.last_result = reply.message.get("result")
         if reply.call and reply.call.error:
@@ -298,7 +298,7 @@ class MCPTestClient:
         work = self._connect()[1].converse(call.method, params, call.client.capabilities, script)
         return await self._value(await self._at_home(work))
 
-    async def _value(self, reply: Reply) -> Any:
+    async def _value(self, reply: PeerReply) -> Any:
         result, call = self._accepted(reply), reply.call
         assert call and self._last_call
         is_own = result.get("resultType") != "task"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcptoolforge._client.conversation import whole_list
 from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
-from mcptoolforge._client.session import Deaf, Session
+from mcptoolforge._client.session import ClientSession, NoListener
 from mcptoolforge._client.stdio import Command, StdioLink
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE
@@ -46,7 +46,7 @@ async def _visit(command: Command) -> Launch:
     link = StdioLink(
         command, on_stray=refuse_stray, limit=_LONGEST_REPLY, seconds_to_exit=_SECONDS_TO_EXIT
     )
-    session = Session(link, Deaf(), {})
+    session = ClientSession(link, NoListener(), {})
     try:
         async with asyncio.timeout(_SECONDS_TO_ANSWER):
             return await _converse(session)
@@ -62,11 +62,11 @@ async def _visit(command: Command) -> Launch:
             problem = f"The server could not be started: {error}."
     finally:
         await session.close()
-    said = link.last_words.decode(errors="replace").splitlines()[-_STDERR_LINES:]
+    said = link.last_output.decode(errors="replace").splitlines()[-_STDERR_LINES:]
     raise LaunchError("\n".join([problem, *(f"  | {line}" for line in said)]))
 
 
-async def _converse(session: Session) -> Launch:
+async def _converse(session: ClientSession) -> Launch:
     started = time.perf_counter()
     await session.open(NEWEST_HANDSHAKE)
     seconds = time.perf_counter() - started

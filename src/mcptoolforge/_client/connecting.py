@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._client.errors import ClientError, LostError, StatusError
 from mcptoolforge._client.link import LARGEST_MESSAGE, Link
-from mcptoolforge._client.session import Listener, Session
+from mcptoolforge._client.session import ClientSession, SessionListener
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE, Revision
 from mcptoolforge.errors import ConfigurationError
 
 
-class Address(NamedTuple):
+class ServerAddress(NamedTuple):
     url: str
     headers: Mapping[str, str]
     # An `httpx2.Auth`.
@@ -27,9 +27,9 @@ def require_extra() -> None:
 
 
 async def opened(
-    link: Link, listener: Listener, capabilities: JSON, revision: Revision | None = None
-) -> Session:
-    session = Session(link, listener, capabilities)
+    link: Link, listener: SessionListener, capabilities: JSON, revision: Revision | None = None
+) -> ClientSession:
+    session = ClientSession(link, listener, capabilities)
     try:
         await session.open(revision)
     except BaseException:
@@ -39,8 +39,8 @@ async def opened(
 
 
 async def over_stdio(
-    new_link: Callable[[], Link], listener: Listener, capabilities: JSON
-) -> Session:
+    new_link: Callable[[], Link], listener: SessionListener, capabilities: JSON
+) -> ClientSession:
     try:
         return await opened(new_link(), listener, capabilities)
     except LostError:
@@ -49,12 +49,12 @@ async def over_stdio(
 
 
 async def over_http(
-    address: Address,
-    listener: Listener,
+    address: ServerAddress,
+    listener: SessionListener,
     capabilities: JSON,
     auth: Any = None,
     limit: int = LARGEST_MESSAGE,
-) -> Session:
+) -> ClientSession:
     from mcptoolforge._client.http import SseLink, StreamableLink
 
     settings = address.url, address.headers, auth, limit

@@ -1,4 +1,4 @@
-"""The headers that mirror parts of a stateless request."""
+"""The headers that repeat parts of a stateless request."""
 
 import base64
 from collections.abc import Iterable

@@ -70,7 +70,7 @@ class Script:
         return dict(answer)
 
 
-class Reply(NamedTuple):
+class PeerReply(NamedTuple):
     message: JSON
     # None if the request was refused before it became a call.
     call: Call | None
@@ -102,9 +102,9 @@ class Peer:
 
     async def converse(
         self, method: str, params: JSON, capabilities: JSON, script: Script
-    ) -> Reply:
+    ) -> PeerReply:
         """A request, and as many rounds of it as its questions take."""
-        replies: list[Reply] = []
+        replies: list[PeerReply] = []
 
         async def send(method: str, params: JSON) -> JSON:
             replies.append(await self.exchange(method, params, capabilities, script))
@@ -113,7 +113,7 @@ class Peer:
         await through_rounds(send, method, params, partial(self._answer, script=script))
         return replies[-1]
 
-    async def follow(self, task: JSON, capabilities: JSON, script: Script) -> Reply:
+    async def follow(self, task: JSON, capabilities: JSON, script: Script) -> PeerReply:
         """Poll a task and answer its questions. The reply is that of the call inside it."""
 
         async def send(method: str, params: JSON) -> JSON:
@@ -122,7 +122,7 @@ class Peer:
             return dict(message.get("result", message))
 
         answer = partial(self._answer, script=script)
-        return Reply(await follow_task(send, task, answer, longest_pause=0.02), None)
+        return PeerReply(await follow_task(send, task, answer, longest_pause=0.02), None)
 
     async def _answer(self, key: str, request: JSON, script: Script) -> JSON:
         question = Asked(key, request["method"], request.get("params", {}))
@@ -131,7 +131,7 @@ class Peer:
 
     async def exchange(
         self, method: str, params: JSON, capabilities: JSON, script: Script
-    ) -> Reply:
+    ) -> PeerReply:
         """One request and its reply."""
         request_id = next(self._ids)
         meta: JSON = {"progressToken": request_id}
@@ -162,7 +162,7 @@ class Peer:
         except BaseException:
             self._connection.cancel(request_id)
             raise
-        return Reply(received, call)
+        return PeerReply(received, call)
 
     def close(self) -> None:
         self._connection.end_input()

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mcptoolforge._client.connecting import Address
+from mcptoolforge._client.connecting import ServerAddress
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.locations import state_folder, state_folders
 
@@ -38,7 +38,7 @@ def remember(url: str, client: OAuthClient) -> None:
         json.dump(client._asdict(), opened)
 
 
-def saved_auth(address: Address) -> Any:
+def saved_auth(address: ServerAddress) -> Any:
     """None if nobody has signed in to this URL, or if it is given other credentials."""
     if address.credentials or any(name.lower() == "authorization" for name in address.headers):
         return address.credentials

@@ -22,11 +22,11 @@ from mcptoolforge._version import __version__
 
 INFO = {"name": "mcptoolforge", "version": __version__}
 # An older server may ignore the probe, so after this long it is sent a handshake as well.
-_PROBE_PATIENCE = 3.0
+_SECONDS_FOR_PROBE = 3.0
 _MOST_QUESTIONS = 256
 
 
-class Listener(Protocol):
+class SessionListener(Protocol):
     """Who hears what a server sends beside its replies."""
 
     def on_notification(self, method: str, params: JSON) -> None: ...
@@ -35,7 +35,7 @@ class Listener(Protocol):
         """The response to a question, or `{"error": ...}`."""
 
 
-class Deaf:
+class NoListener:
     """A listener that ignores notifications and refuses questions."""
 
     def on_notification(self, method: str, params: JSON) -> None:
@@ -55,7 +55,7 @@ class Greeting(NamedTuple):
 
 class _Pending(NamedTuple):
     reply: asyncio.Future[JSON]
-    listener: Listener | None
+    listener: SessionListener | None
 
 
 def stateless_meta(revision: Revision, info: JSON, capabilities: JSON) -> JSON:
@@ -66,11 +66,11 @@ def stateless_meta(revision: Revision, info: JSON, capabilities: JSON) -> JSON:
     }
 
 
-class Session:
+class ClientSession:
     """`listener` gets whatever cannot be traced to one request."""
 
     def __init__(
-        self, link: Link, listener: Listener, capabilities: JSON, info: JSON = INFO
+        self, link: Link, listener: SessionListener, capabilities: JSON, info: JSON = INFO
     ) -> None:
         self.revision = NEWEST
         self.greeting = Greeting({}, {}, None)
@@ -103,7 +103,7 @@ class Session:
         probe = asyncio.create_task(self._discover())
         attempts: list[asyncio.Task[Any]] = [probe]
         try:
-            await asyncio.wait(attempts, timeout=_PROBE_PATIENCE)
+            await asyncio.wait(attempts, timeout=_SECONDS_FOR_PROBE)
             if _has_succeeded(probe):
                 return
             if self.failure:
@@ -114,7 +114,7 @@ class Session:
                 running = [each for each in attempts if not each.done()]
                 await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             if not _has_succeeded(handshake):
-                await asyncio.wait([probe], timeout=_PROBE_PATIENCE)
+                await asyncio.wait([probe], timeout=_SECONDS_FOR_PROBE)
             if not _has_succeeded(probe):
                 probe.cancel()
                 await self._finish_handshake(handshake.result())
@@ -155,14 +155,14 @@ class Session:
         self._link.agree(revision)
         self.notify("notifications/initialized")
 
-    def offers(self, capability: str) -> bool:
+    def declares(self, capability: str) -> bool:
         return self.greeting.capabilities.get(capability) is not None
 
     async def request(
         self,
         method: str,
         params: JSON,
-        listener: Listener | None = None,
+        listener: SessionListener | None = None,
         *,
         wants_progress: bool = False,
         headers: Mapping[str, str] | None = None,
@@ -245,7 +245,7 @@ class Session:
             listener.on_notification(method, params)
 
     def _take_question(
-        self, question_id: RequestId, method: str, params: JSON, listener: Listener | None
+        self, question_id: RequestId, method: str, params: JSON, listener: SessionListener | None
     ) -> None:
         if method == "ping":
             self._respond(question_id, {})
@@ -257,7 +257,7 @@ class Session:
             answering.add_done_callback(lambda _: self._answering.pop(question_id, None))
 
     async def _answer(
-        self, question_id: RequestId, method: str, params: JSON, listener: Listener
+        self, question_id: RequestId, method: str, params: JSON, listener: SessionListener
     ) -> None:
         self._respond(question_id, await listener.ask(method, params))
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from mcptoolforge._client.errors import BadReplyError, CommandNotFoundError, NotSentError
-from mcptoolforge._client.families import Family
 from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver
+from mcptoolforge._client.process_trees import ProcessTree
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._transports.stdio import Lines
 
 # asyncio's own size makes the allocator map fresh memory for every read.
 _CHUNK = 65_536
-_LAST_WORDS = 4000
+_LAST_OUTPUT = 4000
 # A line that is this many times over the limit is taken for one that never ends.
 _ENDLESS = 16
 _FOR_LAST_OUTPUT = 0.25
@@ -45,7 +45,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         limit: int = LARGEST_MESSAGE,
         seconds_to_exit: float = 0.7,
     ) -> None:
-        self.last_words = b""
+        self.last_output = b""
         self._command = command
         self._on_print = on_print
         self._on_stray = on_stray
@@ -53,7 +53,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._seconds_to_exit = seconds_to_exit
         self._lines = Lines(limit)
         self._line_length = 0
-        self._family: Family | None = None
+        self._tree: ProcessTree | None = None
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()
 
@@ -69,7 +69,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
             )
         except (OSError, ValueError) as error:
             raise NotSentError(f"{words[0]!r} could not be started: {error}") from None
-        self._family = Family(transport.get_pid())
+        self._tree = ProcessTree(transport.get_pid())
 
     def _find_program(self) -> str:
         """On Windows this is also what turns `npx` into `npx.cmd`."""
@@ -105,7 +105,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
+            self.last_output = (self.last_output + data[-_LAST_OUTPUT:])[-_LAST_OUTPUT:]
             self._on_print(data)
             return
         self._lines.feed(data)
@@ -152,16 +152,16 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._receiver.lose(reason)
 
     async def close(self) -> None:
-        family, self._family = self._family, None
-        if family is None:
+        tree, self._tree = self._tree, None
+        if tree is None:
             return
         try:
             self._stdin.close()
             await _within(self._seconds_to_exit, self._exited)
-            family.terminate()
+            tree.terminate()
             await _within(_AFTER_TERMINATE, self._drained)
         finally:
-            family.kill()
+            tree.kill()
             await _within(_AFTER_TERMINATE, self._exited)
             self._transport.close()
 

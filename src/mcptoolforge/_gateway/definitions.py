@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from mcptoolforge._client.connecting import Address, require_extra
+from mcptoolforge._client.connecting import ServerAddress, require_extra
 from mcptoolforge._client.stdio import Command
 from mcptoolforge._protocol.credentials import lasting_headers
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -32,10 +32,10 @@ _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
-class Definition(NamedTuple):
+class UpstreamDefinition(NamedTuple):
     # For messages and prefixes. Unlike the command or the URL, it holds no secret.
     name: str
-    way: Command | Address
+    way: Command | ServerAddress
     # The variables that a command only inherits from our own environment.
     inherited: frozenset[str] = frozenset()
 
@@ -43,7 +43,7 @@ class Definition(NamedTuple):
     def key(self) -> str:
         """What its pins belong to: its command or its URL, whatever the environment."""
         way = self.way
-        identity = way.url if isinstance(way, Address) else list(way.words)
+        identity = way.url if isinstance(way, ServerAddress) else list(way.words)
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
     def destination(self, *, is_started_by_host: bool) -> JSON:
@@ -53,7 +53,7 @@ class Definition(NamedTuple):
         in both, so elsewhere only what is configured for the server counts.
         """
         way = self.way
-        if isinstance(way, Address):
+        if isinstance(way, ServerAddress):
             return {"url": way.url, "headers": lasting_headers(way.headers)}
         env = {
             name: value
@@ -82,14 +82,14 @@ def split_command(text: str) -> list[str]:
 
 def from_command(
     words: Sequence[str], env: Mapping[str, str], folder: str | None = None
-) -> Definition:
+) -> UpstreamDefinition:
     if not (words and words[0] and all(isinstance(word, str) for word in words)):
         raise ConfigurationError("The server's command is empty, or is not a list of strings.")
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith("MCPTOOLFORGE_")
     }
     command = Command(list(words), inherited | dict(env), folder)
-    return Definition(_name_in(words), command, frozenset(inherited.keys() - env.keys()))
+    return UpstreamDefinition(_name_in(words), command, frozenset(inherited.keys() - env.keys()))
 
 
 def _name_in(words: Sequence[str]) -> str:
@@ -105,7 +105,7 @@ def _name_in(words: Sequence[str]) -> str:
     return "upstream"
 
 
-def from_url(url: str, headers: Mapping[str, str], credentials: Any = None) -> Definition:
+def from_url(url: str, headers: Mapping[str, str], credentials: Any = None) -> UpstreamDefinition:
     require_extra()
     try:
         parts = urlsplit(url)
@@ -118,10 +118,10 @@ def from_url(url: str, headers: Mapping[str, str], credentials: Any = None) -> D
         if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
             raise ConfigurationError(f"The header {name!r} must be one line of ASCII.")
     headers = {name: text.strip() for name, text in headers.items()}
-    return Definition(host, Address(url, headers, credentials))
+    return UpstreamDefinition(host, ServerAddress(url, headers, credentials))
 
 
-def from_config(config: Mapping[str, Any]) -> list[Definition]:
+def from_config(config: Mapping[str, Any]) -> list[UpstreamDefinition]:
     """The servers that are switched on. One bad entry does not keep the others from starting."""
     section = next((config[name] for name in SECTIONS if name in config), None)
     if not isinstance(section, Mapping):
@@ -146,13 +146,13 @@ def is_disabled(entry: Any) -> bool:
     return entry.get("disabled") is True or entry.get("enabled") is False
 
 
-def from_entry(name: str, entry: Any) -> Definition:
+def from_entry(name: str, entry: Any) -> UpstreamDefinition:
     """Read one entry of a host's file. An error's text is a clause, such as "it has no command"."""
     if not isinstance(entry, Mapping):
         raise ConfigurationError("its entry is not a table")
     url = next((entry[key] for key in URL_KEYS if key in entry), None)
     if isinstance(url, str):
-        return Definition(name, from_url(_expanded(url), _headers_of(entry)).way)
+        return UpstreamDefinition(name, from_url(_expanded(url), _headers_of(entry)).way)
     command, arguments = entry.get("command"), entry.get("args") or []
     if not (command and isinstance(command, str) and isinstance(arguments, list)):
         raise ConfigurationError("its entry needs a url, or a command and a list of args")
@@ -166,7 +166,7 @@ def from_entry(name: str, entry: Any) -> Definition:
     words = [_expanded(word) for word in (command, *arguments)]
     own = _table(entry, "env")
     inherited = frozenset(env.keys() - own.keys() - set(passed))
-    return Definition(name, Command(words, env | own, folder), inherited)
+    return UpstreamDefinition(name, Command(words, env | own, folder), inherited)
 
 
 def _headers_of(entry: Mapping[str, Any]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import time
 from mcptoolforge._calls.call import Call, Stage
 from mcptoolforge._client.session import refusal
 from mcptoolforge._gateway.messages import as_response, without_our_meta
-from mcptoolforge._gateway.open_calls import HELD
+from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.client import Abilities
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
@@ -31,24 +31,24 @@ def can_be_asked(abilities: Abilities, method: str, params: JSON) -> bool:
 class Exchange:
     def __init__(self, call: Call) -> None:
         self._first = call
-        self._held = HELD.get()
-        self._stranger = object()
+        self._open_call = OPEN_CALL.get()
+        self._unknown_person = object()
         self.open_questions = 0
 
     @property
     def call(self) -> Call:
         """The round whose client is listening now."""
-        return self._held.call if self._held else self._first
+        return self._open_call.call if self._open_call else self._first
 
     @property
-    def party(self) -> object:
+    def person(self) -> object:
         """Equal for two calls only if the same person is known to be behind both."""
         call = self._first
         if call.run.transport == "stdio":
             return call.caller.identity
         if call.session and call.session.id:
             return call.caller.identity, call.session.id
-        return call.caller.identity if call.caller.principal else self._stranger
+        return call.caller.identity if call.caller.principal else self._unknown_person
 
     def on_notification(self, method: str, params: JSON) -> None:
         call = self.call
@@ -78,8 +78,8 @@ class Exchange:
         params = without_our_meta(params)
         self.open_questions += 1
         try:
-            if self._held:
-                return await self._held.ask(method, params)
+            if self._open_call:
+                return await self._open_call.ask(method, params)
             if call.client.revision.stateless or not self._is_heard(call):
                 return refusal("The client cannot be asked now.")
             return await _ask_over_session(call, method, params)
@@ -104,7 +104,7 @@ async def _ask_over_session(call: Call, method: str, params: JSON) -> JSON:
     return as_response(answer.result()) if answer.done() else refusal("No answer came in time.")
 
 
-class Switchboard:
+class CallerFinder:
     """Finds the caller for a message that names no request, as none does on stdio."""
 
     def __init__(self) -> None:
@@ -115,26 +115,26 @@ class Switchboard:
 
     def note_cancelled(self, exchange: Exchange) -> None:
         self._forget_old()
-        self._cancelled.pop(exchange.party, None)
-        self._cancelled[exchange.party] = time.monotonic() + _AFTER_CANCELLATION
+        self._cancelled.pop(exchange.person, None)
+        self._cancelled[exchange.person] = time.monotonic() + _AFTER_CANCELLATION
 
     def _forget_old(self) -> None:
         while self._cancelled:
-            party, until = next(iter(self._cancelled.items()))
+            person, until = next(iter(self._cancelled.items()))
             if until > time.monotonic():
                 return
-            del self._cancelled[party]
+            del self._cancelled[person]
 
-    def _of_one_party(self) -> list[Exchange]:
+    def _of_one_person(self) -> list[Exchange]:
         """The calls that a message may belong to. There are none if their callers differ."""
         self._forget_old()
-        parties = {exchange.party for exchange in self.exchanges} | self._cancelled.keys()
-        return list(self.exchanges) if len(parties) == 1 else []
+        people = {exchange.person for exchange in self.exchanges} | self._cancelled.keys()
+        return list(self.exchanges) if len(people) == 1 else []
 
     def on_notification(self, method: str, params: JSON) -> None:
         if method == "notifications/progress":
             return  # The request that this progress is for has ended.
-        exchange = self.only_client or next(reversed(self._of_one_party()), None)
+        exchange = self.only_client or next(reversed(self._of_one_person()), None)
         if exchange:
             exchange.on_notification(method, params)
 
@@ -147,7 +147,7 @@ class Switchboard:
     def _asker(self) -> Exchange | None:
         if self.only_client:
             return self.only_client
-        possible = self._of_one_party()
+        possible = self._of_one_person()
         if len(possible) > 1:
             # A call that waits for an answer may never get one, and must not block the others.
             possible = [each for each in possible if not each.open_questions]

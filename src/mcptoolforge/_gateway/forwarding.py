@@ -15,12 +15,12 @@ from mcptoolforge._client.errors import (
     RemoteError,
     remote_error,
 )
-from mcptoolforge._client.session import Session
+from mcptoolforge._client.session import ClientSession
 from mcptoolforge._gateway import tasks
+from mcptoolforge._gateway.connection import UpstreamConnection
 from mcptoolforge._gateway.exchange import Exchange, can_be_asked
 from mcptoolforge._gateway.messages import outcome_of, passed_meta, without_our_meta
-from mcptoolforge._gateway.open_calls import TOKEN
-from mcptoolforge._gateway.upstream import Upstream
+from mcptoolforge._gateway.open_calls import OPEN_CALL_KEY
 from mcptoolforge._protocol import revisions
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present
 from mcptoolforge._protocol.outcomes import Outcome
@@ -37,24 +37,24 @@ _BETWEEN_EMPTY_ROUNDS = 0.1
 class Forwarding(Exchange):
     def __init__(
         self,
-        upstream: Upstream,
+        connection: UpstreamConnection,
         call: Call,
         method: str,
         params: JSON,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(call)
-        self.upstream = upstream
+        self.connection = connection
         self._method = method
         self._params = params
         self._headers = headers
 
     def on_notification(self, method: str, params: JSON) -> None:
-        if not self.upstream.takes(method, params):
+        if not self.connection.takes(method, params):
             super().on_notification(method, params)
 
     async def read(
-        self, ready: Callable[[], Awaitable[Session]], *, hands_out_tasks: bool = False
+        self, ready: Callable[[], Awaitable[ClientSession]], *, hands_out_tasks: bool = False
     ) -> Outcome:
         """For a request that changes nothing. A stateless upstream's rounds are the client's."""
         call = self.call
@@ -63,7 +63,7 @@ class Forwarding(Exchange):
         try:
             result = await self.send(session, again)
         except NotSentError:
-            if self.upstream.is_up:
+            if self.connection.is_up:
                 raise
             # The upstream had just ended, so try once more.
             result = await self.send(await ready(), again)
@@ -75,12 +75,12 @@ class Forwarding(Exchange):
             journal.relayed = {_RELAYED: result.get("requestState")}
             raise QuestionAsked
         if kind == "task" and hands_out_tasks:
-            return await tasks.handed_out(self.upstream.name, call, result)
+            return await tasks.handed_out(self.connection.name, call, result)
         if kind == "task":
             result = await self.follow(result, answers=True)
         return outcome_of(call, self._method, result)
 
-    async def send(self, session: Session, again: JSON) -> JSON:
+    async def send(self, session: ClientSession, again: JSON) -> JSON:
         """One round. `again` has the answers and the state, if it is not the first."""
         for number in range(MOST_ROUNDS):
             try:
@@ -98,7 +98,7 @@ class Forwarding(Exchange):
             await asyncio.sleep(_BETWEEN_EMPTY_ROUNDS)
         raise BadReplyError(f"it was not done after {MOST_ROUNDS} rounds")
 
-    async def _request(self, session: Session, method: str, params: JSON) -> JSON:
+    async def _request(self, session: ClientSession, method: str, params: JSON) -> JSON:
         call = self.call
         sent_meta = call.meta
         meta = passed_meta(sent_meta) if sent_meta else {}
@@ -107,8 +107,8 @@ class Forwarding(Exchange):
             meta[revisions.META_CAPABILITIES] = _capabilities(call)
             if call.client.log_level:
                 meta[revisions.META_LOG_LEVEL] = call.client.log_level
-        switchboard = self.upstream.switchboard
-        switchboard.exchanges[self] = None
+        callers = self.connection.callers
+        callers.exchanges[self] = None
         try:
             return await session.request(
                 method,
@@ -118,15 +118,15 @@ class Forwarding(Exchange):
                 headers=self._headers if method == self._method else None,
             )
         except (asyncio.CancelledError, LostError):
-            switchboard.note_cancelled(self)
+            callers.note_cancelled(self)
             raise
         finally:
-            del switchboard.exchanges[self]
+            del callers.exchanges[self]
 
     async def request(self, method: str, params: JSON) -> JSON:
         """A further request about a call that has begun, so a failure leaves its end unknown."""
         try:
-            return await self._request(await self.upstream.ready(), method, params)
+            return await self._request(await self.connection.ready(), method, params)
         except NotSentError as error:
             raise LostError(str(error)) from None
 
@@ -170,18 +170,18 @@ class Forwarding(Exchange):
             await self.request("tasks/cancel", {"taskId": task.get("taskId")})
 
 
-def refuse_if_held_before(call: Call) -> None:
-    """Refuse an answer to a call that is no longer held, since sending it would run it again."""
-    if call.journal and TOKEN in call.journal.relayed:
+def refuse_answer_to_ended_call(call: Call) -> None:
+    """Refuse an answer to a call that is no longer open, since sending it would run it again."""
+    if call.journal and OPEN_CALL_KEY in call.journal.relayed:
         raise ProtocolError(
             INVALID_PARAMS,
-            "The call that asked this has ended, expired, or is held by another process. "
+            "The call that asked this has ended, expired, or is open in another process. "
             "The answer was not used.",
         )
 
 
 def _answers_in(call: Call) -> JSON:
-    refuse_if_held_before(call)
+    refuse_answer_to_ended_call(call)
     journal = call.open_journal()
     if _RELAYED not in journal.relayed:
         return present(inputResponses=journal.unsolicited or None)

@@ -9,11 +9,11 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import CommandNotFoundError
 from mcptoolforge._extensions.relay import Purpose
 from mcptoolforge._gateway import upstream_lists
-from mcptoolforge._gateway.definitions import Definition
-from mcptoolforge._gateway.mirror import Mirror, Overrides
-from mcptoolforge._gateway.open_calls import Holding
-from mcptoolforge._gateway.routes import Routes
-from mcptoolforge._gateway.upstream import TO_CONNECT, within
+from mcptoolforge._gateway.connection import TO_CONNECT, within
+from mcptoolforge._gateway.definitions import UpstreamDefinition
+from mcptoolforge._gateway.open_calls import OpenCalls
+from mcptoolforge._gateway.routes import GatewayRoutes
+from mcptoolforge._gateway.served import Overrides, ServedUpstream
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._run.run import Run, logger
@@ -30,20 +30,20 @@ class Gateway:
     def __init__(
         self,
         registry: Registry,
-        definitions: list[Definition],
+        definitions: list[UpstreamDefinition],
         overrides: Overrides,
         *,
         uses_pins: bool,
     ) -> None:
         prefixes = upstream_lists.prefixes([each.name for each in definitions])
-        self._mirrors = [
-            Mirror(registry, definition, prefix, overrides)
+        self._upstreams = [
+            ServedUpstream(registry, definition, prefix, overrides)
             for definition, prefix in zip(definitions, prefixes, strict=True)
         ]
         self._registry = registry
         self._overrides = overrides
         self._uses_pins = uses_pins
-        self._holding = Holding()
+        self._open_calls = OpenCalls()
         # Runs on one loop share the connections.
         self._runs = 0
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -51,31 +51,33 @@ class Gateway:
 
     @property
     def instructions(self) -> str | None:
-        given = [each for each in self._mirrors if each.instructions]
-        if len(self._mirrors) == 1:
+        given = [each for each in self._upstreams if each.instructions]
+        if len(self._upstreams) == 1:
             return given[0].instructions if given else None
         return "\n\n".join(f"## {each.name}\n\n{each.instructions}" for each in given) or None
 
     @property
     def extensions(self) -> JSON:
-        declared = (mirror.extensions for mirror in reversed(self._mirrors))
+        declared = (upstream.extensions for upstream in reversed(self._upstreams))
         return {key: settings for each in declared for key, settings in each.items()}
 
-    def offers(self) -> dict[str, JSON | None]:
+    def listings(self) -> dict[str, JSON | None]:
         """What each upstream last listed, by the key of its pins."""
-        return {each.key: each.offer for each in self._mirrors}
+        return {each.key: each.listing for each in self._upstreams}
 
     def health(self) -> dict[str, str]:
         if not self._tasks:
             return {}
-        return {each.name: "up" if each.upstream.is_up else "down" for each in self._mirrors}
+        return {each.name: "up" if each.connection.is_up else "down" for each in self._upstreams}
 
     def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
-        Routes(root, self._mirrors, self._holding, lambda: bool(self._tasks)).wrap(handlers)
+        GatewayRoutes(root, self._upstreams, self._open_calls, lambda: bool(self._tasks)).wrap(
+            handlers
+        )
 
     def begin_stopping(self) -> None:
         if self._runs == 1:
-            self._holding.give_up_all()
+            self._open_calls.give_up_all()
 
     @contextlib.asynccontextmanager
     async def connected(self, run: Run, purpose: Purpose) -> AsyncIterator[None]:
@@ -101,25 +103,30 @@ class Gateway:
     async def _start(self, run: Run, purpose: Purpose) -> None:
         overrides = self._with_files(run)
         try:
-            for mirror in self._mirrors:
-                mirror.overrides = overrides
-                await mirror.begin(run, uses_pins=self._uses_pins and purpose is not Purpose.LOOK)
+            for upstream in self._upstreams:
+                upstream.overrides = overrides
+                await upstream.begin(run, uses_pins=self._uses_pins and purpose is not Purpose.LOOK)
         except StoreError as error:
             raise ConfigurationError(
                 f"{error} Pins need the store. To run without them, give --no-pins."
             ) from None
-        for mirror in self._mirrors:
-            self._tasks.append(asyncio.create_task(mirror.upstream.keep()))
-            self._tasks.append(asyncio.create_task(mirror.watch_reviews()))
+        for upstream in self._upstreams:
+            self._tasks.append(asyncio.create_task(upstream.connection.keep()))
+            self._tasks.append(asyncio.create_task(upstream.watch_reviews()))
         await asyncio.gather(
-            *(within(self._patience(m, purpose), m.upstream.was_tried) for m in self._mirrors)
+            *(
+                within(self._seconds_to_wait(each, purpose), each.connection.was_tried)
+                for each in self._upstreams
+            )
         )
-        down = [each for each in self._mirrors if not each.upstream.is_up]
-        if len(down) == len(self._mirrors) and all(_is_hopeless(m, run, purpose) for m in down):
+        down = [each for each in self._upstreams if not each.connection.is_up]
+        if len(down) == len(self._upstreams) and all(
+            _ends_start_up(each, run, purpose) for each in down
+        ):
             raise ConfigurationError("\n".join(map(_why_down, down)))
-        for mirror in down:
-            if mirror.upstream.failure or not mirror.offer:
-                logger.warning("%s", _why_down(mirror, with_output=False))
+        for upstream in down:
+            if upstream.connection.failure or not upstream.listing:
+                logger.warning("%s", _why_down(upstream, with_output=False))
 
     def _with_files(self, run: Run) -> Overrides:
         """The keys `reads` and `writes` of its own rules files, and of those of the run."""
@@ -132,16 +139,16 @@ class Gateway:
                 writes += read_patterns(sources, "writes")
         return Overrides(reads, writes)
 
-    def _patience(self, mirror: Mirror, purpose: Purpose) -> float:
+    def _seconds_to_wait(self, upstream: ServedUpstream, purpose: Purpose) -> float:
         if purpose is not Purpose.SERVE:
             return TO_CONNECT + 5
-        if mirror.offer:
+        if upstream.listing:
             return _FOR_A_PINNED_ONE
-        return _FOR_ONE_OF_SEVERAL if len(self._mirrors) > 1 else TO_CONNECT + 5
+        return _FOR_ONE_OF_SEVERAL if len(self._upstreams) > 1 else TO_CONNECT + 5
 
 
 def gateway_server(
-    definitions: list[Definition],
+    definitions: list[UpstreamDefinition],
     name: str | None,
     overrides: Overrides,
     options: Options,
@@ -156,18 +163,18 @@ def gateway_server(
     return server
 
 
-def _is_hopeless(mirror: Mirror, run: Run, purpose: Purpose) -> bool:
+def _ends_start_up(upstream: ServedUpstream, run: Run, purpose: Purpose) -> bool:
     """Whether a failure to connect ends start-up.
 
     A gateway on HTTP keeps trying, since it may have started before its upstream.
     """
-    failure = mirror.upstream.failure
+    failure = upstream.connection.failure
     if purpose is not Purpose.SERVE or isinstance(failure, CommandNotFoundError):
         return True
-    return bool(failure) and mirror.offer is None and run.transport == "stdio"
+    return bool(failure) and upstream.listing is None and run.transport == "stdio"
 
 
-def _why_down(mirror: Mirror, *, with_output: bool = True) -> str:
-    upstream = mirror.upstream
-    printed = [f"  | {one_line(line)}" for line in upstream.last_words if with_output]
-    return "\n".join([f"The server '{mirror.name}' is down: {upstream.problem}.", *printed])
+def _why_down(upstream: ServedUpstream, *, with_output: bool = True) -> str:
+    connection = upstream.connection
+    printed = [f"  | {one_line(line)}" for line in connection.last_output if with_output]
+    return "\n".join([f"The server '{upstream.name}' is down: {connection.problem}.", *printed])

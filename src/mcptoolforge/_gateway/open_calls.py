@@ -14,12 +14,12 @@ from mcptoolforge._gateway.messages import as_response
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 
-HELD = contextvars.ContextVar["Held | None"]("held", default=None)
+OPEN_CALL = contextvars.ContextVar["OpenCall | None"]("open_call", default=None)
 # The key in a journal's `relayed` that names the call which it continues.
-TOKEN = "held"
+OPEN_CALL_KEY = "open call"
 
 
-class Held:
+class OpenCall:
     def __init__(self, handler: Handler, call: Call) -> None:
         self.token = ""
         self.call = self._first = call
@@ -28,16 +28,16 @@ class Held:
         self._questions: dict[str, tuple[JSON, asyncio.Future[JSON]]] = {}
         self._early: Outcome | None = None
         self._ending: Outcome | BaseException | None = None
-        self._has_news = asyncio.Event()
+        self._has_next_step = asyncio.Event()
         self._task = call.run.spawn(self._run(handler))
 
     async def _run(self, handler: Handler) -> None:
-        HELD.set(self)
+        OPEN_CALL.set(self)
         try:
             self._ending = await handler(self._first)
         except BaseException as error:
             self._ending = error
-        self._has_news.set()
+        self._has_next_step.set()
 
     async def ask(self, method: str, params: JSON) -> JSON:
         if not self.may_ask:
@@ -45,7 +45,7 @@ class Held:
         key, answer = f"question-{next(self._keys)}", self.call.loop.create_future()
         params = {name: value for name, value in params.items() if name != "elicitationId"}
         self._questions[key] = {"method": method, "params": params}, answer
-        self._has_news.set()
+        self._has_next_step.set()
         try:
             response: JSON = await answer
             return response
@@ -55,7 +55,7 @@ class Held:
     def reply_early(self, outcome: Outcome) -> None:
         """The client gets this now, and the call goes on without it."""
         self._early, self.may_ask = outcome, False
-        self._has_news.set()
+        self._has_next_step.set()
 
     def take_answers(self, call: Call) -> None:
         self.call = call
@@ -66,7 +66,7 @@ class Held:
             if key in answers and not answer.done():
                 answer.set_result(as_response(answers.pop(key)[1]))
 
-    async def next_news(self, call: Call) -> Outcome | dict[str, JSON]:
+    async def next_step(self, call: Call) -> Outcome | dict[str, JSON]:
         """How the call has ended, or the questions that it waits for."""
         while True:
             call.tool, call.value = self._first.tool, self._first.value
@@ -78,8 +78,8 @@ class Held:
             asked = {k: each for k, (each, answer) in self._questions.items() if not answer.done()}
             if asked:
                 return asked
-            self._has_news.clear()
-            await self._has_news.wait()
+            self._has_next_step.clear()
+            await self._has_next_step.wait()
 
     def give_up(self) -> None:
         """A claimed write goes on, and its upstream hears that no answer will come."""
@@ -91,53 +91,55 @@ class Held:
         self._task.cancel()
 
 
-class Holding:
+class OpenCalls:
     """The calls that wait for a later round."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, tuple[Held, asyncio.TimerHandle]] = {}
+        self._waiting: dict[str, tuple[OpenCall, asyncio.TimerHandle]] = {}
 
     async def serve(self, handler: Handler, call: Call) -> Outcome:
-        token = call.journal.relayed.get(TOKEN) if call.journal else None
+        token = call.journal.relayed.get(OPEN_CALL_KEY) if call.journal else None
         if token in self._waiting:
-            held = self._waiting[token][0]
-            held.take_answers(call)
+            open_call = self._waiting[token][0]
+            open_call.take_answers(call)
         else:
-            # If this call was held before, a write gives its stored result and anything else is
+            # If this call was open before, a write gives its stored result and anything else is
             # refused.
-            held = Held(handler, call)
-            held.may_ask = len(self._waiting) < call.run.settings.max_calls
+            open_call = OpenCall(handler, call)
+            open_call.may_ask = len(self._waiting) < call.run.settings.max_calls
         try:
-            news = await held.next_news(call)
+            step = await open_call.next_step(call)
         except BaseException as error:
-            self._forget(held)
+            self._forget(open_call)
             if isinstance(error, asyncio.CancelledError):
-                held.give_up()
+                open_call.give_up()
             raise
-        if isinstance(news, Outcome):
-            self._forget(held)
-            return news
-        self._keep(held, call)
-        for key, request in news.items():
-            call.open_journal().ask(key, TOKEN, request)
+        if isinstance(step, Outcome):
+            self._forget(open_call)
+            return step
+        self._keep(open_call, call)
+        for key, request in step.items():
+            call.open_journal().ask(key, OPEN_CALL_KEY, request)
         raise QuestionAsked
 
-    def _keep(self, held: Held, call: Call) -> None:
+    def _keep(self, open_call: OpenCall, call: Call) -> None:
         journal = call.open_journal()
-        if not held.token:
-            held.token = secrets.token_hex(16)
-            timer = call.loop.call_later(journal.expires - call.run.clock.now(), self._expire, held)
-            self._waiting[held.token] = held, timer
-        journal.relayed = {TOKEN: held.token}
+        if not open_call.token:
+            open_call.token = secrets.token_hex(16)
+            timer = call.loop.call_later(
+                journal.expires - call.run.clock.now(), self._expire, open_call
+            )
+            self._waiting[open_call.token] = open_call, timer
+        journal.relayed = {OPEN_CALL_KEY: open_call.token}
 
-    def _forget(self, held: Held) -> None:
-        if held.token in self._waiting:
-            self._waiting.pop(held.token)[1].cancel()
+    def _forget(self, open_call: OpenCall) -> None:
+        if open_call.token in self._waiting:
+            self._waiting.pop(open_call.token)[1].cancel()
 
-    def _expire(self, held: Held) -> None:
-        self._forget(held)
-        held.give_up()
+    def _expire(self, open_call: OpenCall) -> None:
+        self._forget(open_call)
+        open_call.give_up()
 
     def give_up_all(self) -> None:
-        for held, _ in list(self._waiting.values()):
-            self._expire(held)
+        for open_call, _ in list(self._waiting.values()):
+            self._expire(open_call)

@@ -1,4 +1,4 @@
-"""What of an upstream is pinned, and how its offer differs from what was accepted."""
+"""What of an upstream is pinned, and how its listing differs from what was accepted."""
 
 import enum
 import json
@@ -12,13 +12,13 @@ _UNORDERED = ("required", "enum", "type")
 _DATA = ("default", "const", "examples")
 
 
-class Standing(enum.Enum):
+class PinState(enum.Enum):
     ACCEPTED = enum.auto()
     NEW = enum.auto()
     CHANGED = enum.auto()
 
 
-class Change(NamedTuple):
+class PinChange(NamedTuple):
     # None for the instructions.
     tool: str | None
     before: Any
@@ -32,16 +32,16 @@ def pinned(tool: JSON) -> JSON:
     return pin | {"_meta": meta} if meta else pin
 
 
-def first_pins(offer: JSON) -> JSON:
-    tools = {tool["name"]: pinned(tool) for tool in offer["tools"]}
-    return {"instructions": offer["instructions"], "tools": tools}
+def first_pins(listing: JSON) -> JSON:
+    tools = {tool["name"]: pinned(tool) for tool in listing["tools"]}
+    return {"instructions": listing["instructions"], "tools": tools}
 
 
-def standing(tool: JSON, accepted: JSON) -> Standing:
+def state_of(tool: JSON, accepted: JSON) -> PinState:
     if tool["name"] not in accepted["tools"]:
-        return Standing.NEW
+        return PinState.NEW
     is_same = _same(accepted["tools"][tool["name"]], pinned(tool))
-    return Standing.ACCEPTED if is_same else Standing.CHANGED
+    return PinState.ACCEPTED if is_same else PinState.CHANGED
 
 
 def normalised(value: Any) -> Any:
@@ -70,22 +70,22 @@ def _as_text(pin: JSON) -> str:
     return json.dumps(normalised(pin), sort_keys=True)
 
 
-def changes(offer: JSON, accepted: JSON) -> list[Change]:
+def changes(listing: JSON, accepted: JSON) -> list[PinChange]:
     """What differs from the pins.
 
     A removed tool keeps its pin, so that it cannot come back changed and pass as new.
     """
     found = [
-        Change(tool["name"], accepted["tools"].get(tool["name"]), pinned(tool))
-        for tool in offer["tools"]
-        if standing(tool, accepted) is not Standing.ACCEPTED
+        PinChange(tool["name"], accepted["tools"].get(tool["name"]), pinned(tool))
+        for tool in listing["tools"]
+        if state_of(tool, accepted) is not PinState.ACCEPTED
     ]
-    if offer["instructions"] != accepted["instructions"]:
-        found.insert(0, Change(None, accepted["instructions"], offer["instructions"]))
+    if listing["instructions"] != accepted["instructions"]:
+        found.insert(0, PinChange(None, accepted["instructions"], listing["instructions"]))
     return found
 
 
-def accept(change: Change, accepted: JSON) -> None:
+def accept(change: PinChange, accepted: JSON) -> None:
     if change.tool is None:
         accepted["instructions"] = change.after
     else:

@@ -14,8 +14,8 @@ from mcptoolforge._gateway import apps, tasks
 from mcptoolforge._gateway.exchange import Exchange
 from mcptoolforge._gateway.forwarding import Forwarding
 from mcptoolforge._gateway.messages import error_for, outcome_of, without_our_meta
-from mcptoolforge._gateway.mirror import Mirror, UpstreamEntry
-from mcptoolforge._gateway.open_calls import HELD, Holding
+from mcptoolforge._gateway.open_calls import OPEN_CALL, OpenCalls
+from mcptoolforge._gateway.served import ServedUpstream, UpstreamEntry
 from mcptoolforge._gateway.tools import UpstreamTool
 from mcptoolforge._protocol import revisions
 from mcptoolforge._protocol.apps import CARD_URI, PAGE_SCHEME
@@ -36,19 +36,19 @@ _READS_OF_EXTENSIONS = dict.fromkeys(
 )
 
 
-class Routes:
+class GatewayRoutes:
     """`root` is the server that runs, in which the gateway may be mounted."""
 
     def __init__(
         self,
         root: Registry,
-        mirrors: list[Mirror],
-        holding: Holding,
+        upstreams: list[ServedUpstream],
+        open_calls: OpenCalls,
         is_connected: Callable[[], bool],
     ) -> None:
         self._catalogs = root.catalogs
-        self._mirrors = mirrors
-        self._holding = holding
+        self._upstreams = upstreams
+        self._open_calls = open_calls
         self._is_connected = is_connected
         self._has_new_roots = False
 
@@ -77,30 +77,30 @@ class Routes:
             raise errors.ConfigurationError(
                 "A gateway connects when its server starts. Use the test client in a `with`."
             )
-        for mirror in self._mirrors:
-            if mirror.upstream.is_listing:
-                await mirror.upstream.listed()
-            if mirror.awaits_review and call.method.startswith("tools/"):
-                await mirror.look_for_review()
+        for upstream in self._upstreams:
+            if upstream.connection.is_listing:
+                await upstream.connection.listed()
+            if upstream.awaits_review and call.method.startswith("tools/"):
+                await upstream.look_for_review()
         return await route(own, call)
 
-    def _held_if_needed(self, handler: Handler, call: Call) -> Awaitable[Outcome]:
+    def _kept_open_if_needed(self, handler: Handler, call: Call) -> Awaitable[Outcome]:
         """Keep the call open between rounds, if its client is stateless and may send another."""
         if call.client.revision.stateless and (call.client.capabilities or call.journal):
-            return self._holding.serve(handler, call)
+            return self._open_calls.serve(handler, call)
         return handler(call)
 
     def _entry(self, field: str, key: object) -> UpstreamEntry | None:
         entry = self._catalogs[field].get(key) if isinstance(key, str) else None
-        is_ours = isinstance(entry, UpstreamEntry) and entry.mirror in self._mirrors
+        is_ours = isinstance(entry, UpstreamEntry) and entry.upstream in self._upstreams
         return entry if is_ours else None
 
     def _call_tool(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         # A name that is not in the catalog may be that of tool search, which calls another.
         tool = self._catalogs["tools"].get(string_param(call.params, "name"))
-        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in self._mirrors
-        if is_ours or (tool is None and HELD.get() is None):
-            return self._held_if_needed(own, call)
+        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in self._upstreams
+        if is_ours or (tool is None and OPEN_CALL.get() is None):
+            return self._kept_open_if_needed(own, call)
         return own(call)
 
     def _get_prompt(self, own: Handler, call: Call) -> Awaitable[Outcome]:
@@ -108,7 +108,7 @@ class Routes:
         if entry is None:
             return own(call)
         changed = {"name": entry.definition["name"]}
-        return self._held_if_needed(partial(_forward, entry.mirror, changed), call)
+        return self._kept_open_if_needed(partial(_forward, entry.upstream, changed), call)
 
     def _complete(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         reference = object_param(call.params, "ref")
@@ -118,7 +118,7 @@ class Routes:
         else:
             uri = reference.get("uri")
             entry = self._entry("resourceTemplates", uri) or self._entry("resources", uri)
-        return _complete(entry.mirror, reference, call) if entry else own(call)
+        return _complete(entry.upstream, reference, call) if entry else own(call)
 
     async def _read_resource(self, own: Handler, call: Call) -> Outcome:
         uri = string_param(call.params, "uri")
@@ -130,31 +130,31 @@ class Routes:
             except errors.ResourceNotFoundError:
                 if not self._owners_of(uri):
                     raise
-        read = await self._held_if_needed(partial(_read_from, self._owners_of(uri)), call)
+        read = await self._kept_open_if_needed(partial(_read_from, self._owners_of(uri)), call)
         if uri.startswith(PAGE_SCHEME):
             call.run.has_served_foreign_app = True
             return apps.with_prefix(read, uri, list(self._catalogs["tools"].values()))
         return read
 
-    def _owners_of(self, uri: str) -> list[Mirror]:
+    def _owners_of(self, uri: str) -> list[ServedUpstream]:
         """A result may link to a resource that no list has, so any server may be its owner."""
         entry = self._entry("resources", uri)
         if entry:
-            return [entry.mirror]
-        offering = [each for each in self._mirrors if each.offer]
-        fitting = [each for each in offering if each.has_template_for(uri)]
-        return fitting or [each for each in offering if each.offers("resources")]
+            return [entry.upstream]
+        listed = [each for each in self._upstreams if each.listing]
+        fitting = [each for each in listed if each.has_template_for(uri)]
+        return fitting or [each for each in listed if each.declares("resources")]
 
     async def _subscribe(self, own: Handler, call: Call) -> Outcome:
         outcome = await own(call)
         assert call.session
-        uri, holder = call.params["uri"], call.session.id
-        for mirror in self._owners_of(uri):
-            subscriptions = mirror.upstream.subscriptions
+        uri, subscriber = call.params["uri"], call.session.id
+        for upstream in self._owners_of(uri):
+            subscriptions = upstream.connection.subscriptions
             if call.method == "resources/subscribe":
-                subscriptions.add(holder, [uri])
+                subscriptions.add(subscriber, [uri])
             else:
-                subscriptions.remove(holder, [uri])
+                subscriptions.remove(subscriber, [uri])
             await subscriptions.send()
         return outcome
 
@@ -163,11 +163,11 @@ class Routes:
         if not (uris and isinstance(uris, list) and all(isinstance(uri, str) for uri in uris)):
             return await own(call)
         check_subscriptions(len(uris), uris)
-        everyone = [mirror.upstream.subscriptions for mirror in self._mirrors]
+        everyone = [upstream.connection.subscriptions for upstream in self._upstreams]
         try:
             for uri in uris:
-                for mirror in self._owners_of(uri):
-                    mirror.upstream.subscriptions.add(call, [uri])
+                for upstream in self._owners_of(uri):
+                    upstream.connection.subscriptions.add(call, [uri])
             await asyncio.gather(*(each.send() for each in everyone))
             return await own(call)
         finally:
@@ -177,8 +177,8 @@ class Routes:
 
     def _initialize(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         if call.run.has_one_client:
-            for mirror in self._mirrors:
-                mirror.upstream.switchboard.only_client = Exchange(call)
+            for upstream in self._upstreams:
+                upstream.connection.callers.only_client = Exchange(call)
             self._has_new_roots = "roots" in call.client.capabilities
         return own(call)
 
@@ -190,31 +190,31 @@ class Routes:
         """
         if self._has_new_roots:
             self._has_new_roots = False
-            for mirror in self._mirrors:
-                session = mirror.upstream.session
+            for upstream in self._upstreams:
+                session = upstream.connection.session
                 if session and not session.revision.stateless:
                     session.notify("notifications/roots/list_changed")
         return own(call)
 
     def _read_extension(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         extension = _READS_OF_EXTENSIONS[call.method]
-        mirrors = [each for each in self._mirrors if extension in each.extensions]
-        return _read_from(mirrors, call) if mirrors else own(call)
+        upstreams = [each for each in self._upstreams if extension in each.extensions]
+        return _read_from(upstreams, call) if upstreams else own(call)
 
     async def _follow_task(self, own: Handler, call: Call) -> Outcome:
         name, task_id = await tasks.named_in(call) or (None, None)
-        mirror = next((each for each in self._mirrors if each.name == name), None)
-        if mirror is None:
+        upstream = next((each for each in self._upstreams if each.name == name), None)
+        if upstream is None:
             return await own(call)
         call.abilities.require_extension(revisions.TASKS_EXTENSION, call.method)
         params = {key: value for key, value in call.params.items() if key != "_meta"}
-        forwarding = Forwarding(mirror.upstream, call, call.method, {})
+        forwarding = Forwarding(upstream.connection, call, call.method, {})
         try:
             task = await forwarding.request(call.method, params | {"taskId": task_id})
             if isinstance(task.get("result"), dict):
                 task["result"] = without_our_meta(task["result"])
         except ClientError as error:
-            raise _failure(mirror, call, error) from None
+            raise _failure(upstream, call, error) from None
         if "taskId" in task:
             task["taskId"] = call.params["taskId"]
         return outcome_of(call, call.method, task)
@@ -224,37 +224,37 @@ async def _unknown(call: Call) -> Outcome:
     raise errors.ProtocolError(METHOD_NOT_FOUND, f"Method not found: {call.method}")
 
 
-async def _forward(mirror: Mirror, changed: JSON, call: Call) -> Outcome:
+async def _forward(upstream: ServedUpstream, changed: JSON, call: Call) -> Outcome:
     params = {key: value for key, value in call.params.items() if key not in _OF_ONE_ROUND}
-    forwarding = Forwarding(mirror.upstream, call, call.method, params | changed)
+    forwarding = Forwarding(upstream.connection, call, call.method, params | changed)
     try:
-        return await forwarding.read(mirror.upstream.ready)
+        return await forwarding.read(upstream.connection.ready)
     except ClientError as error:
-        raise _failure(mirror, call, error) from None
+        raise _failure(upstream, call, error) from None
 
 
-async def _complete(mirror: Mirror, reference: JSON, call: Call) -> Outcome:
+async def _complete(upstream: ServedUpstream, reference: JSON, call: Call) -> Outcome:
     """We always declare completions, so an upstream that has none gives an empty list."""
     try:
-        return await _forward(mirror, {"ref": reference}, call)
+        return await _forward(upstream, {"ref": reference}, call)
     except errors.ProtocolError as error:
         if error.code != METHOD_NOT_FOUND:
             raise
     return Outcome({"completion": {"values": []}})
 
 
-async def _read_from(mirrors: list[Mirror], call: Call) -> Outcome:
-    for mirror in mirrors[:-1]:
+async def _read_from(upstreams: list[ServedUpstream], call: Call) -> Outcome:
+    for upstream in upstreams[:-1]:
         # Servers say "not found" with many codes.
         with contextlib.suppress(errors.ProtocolError):
-            return await _forward(mirror, {}, call)
-    return await _forward(mirrors[-1], {}, call)
+            return await _forward(upstream, {}, call)
+    return await _forward(upstreams[-1], {}, call)
 
 
-def _failure(mirror: Mirror, call: Call, error: ClientError) -> errors.ProtocolError:
+def _failure(upstream: ServedUpstream, call: Call, error: ClientError) -> errors.ProtocolError:
     if isinstance(error, RemoteError):
         return error_for(call, error)
     reason = one_line(clipped(str(error), 400))
     return errors.ProtocolError(
-        INTERNAL_ERROR, f"No result from the server '{mirror.name}': {reason}."
+        INTERNAL_ERROR, f"No result from the server '{upstream.name}': {reason}."
     )

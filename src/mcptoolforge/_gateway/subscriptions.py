@@ -5,20 +5,20 @@ import contextlib
 from collections.abc import Callable, Iterable
 
 from mcptoolforge._client.errors import ClientError, RemoteError
-from mcptoolforge._client.session import Listener, Session, refusal
+from mcptoolforge._client.session import ClientSession, SessionListener, refusal
 from mcptoolforge._protocol.jsonrpc import JSON
 
 # A client may leave without a word, so the oldest subscriptions make room for new ones.
 _MOST_URIS = 1000
-_MOST_HOLDERS = 100
-_PATIENCE = 2.0
+_MOST_SUBSCRIBERS = 100
+_SECONDS_TO_WAIT = 2.0
 _BEFORE_LISTENING_AGAIN = 1.0
 
 
 class _Stream:
     """Hears one `subscriptions/listen`."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: SessionListener) -> None:
         self._listener = listener
         self.is_open = asyncio.Event()
 
@@ -33,17 +33,17 @@ class _Stream:
 
 
 class Subscriptions:
-    def __init__(self, listener: Listener, on_gap: Callable[[], None]) -> None:
+    def __init__(self, listener: SessionListener, on_gap: Callable[[], None]) -> None:
         self._listener = listener
         self._on_gap = on_gap
         # Who wants each URI.
-        self._holders: dict[str, dict[object, None]] = {}
-        self._session: Session | None = None
+        self._subscribers: dict[str, dict[object, None]] = {}
+        self._session: ClientSession | None = None
         self._sent: set[str] | None = None
         self._listening: asyncio.Task[None] | None = None
         self._one_change = asyncio.Lock()
 
-    async def attach(self, session: Session) -> None:
+    async def attach(self, session: ClientSession) -> None:
         self._session, self._sent = session, None
         await self.send()
 
@@ -52,38 +52,38 @@ class Subscriptions:
         if self._listening:
             self._listening.cancel()
 
-    def add(self, holder: object, uris: Iterable[str]) -> None:
+    def add(self, subscriber: object, uris: Iterable[str]) -> None:
         for uri in uris:
-            holders = self._holders[uri] = self._holders.pop(uri, {})
-            holders[holder] = None
-            if len(holders) > _MOST_HOLDERS:
+            subscribers = self._subscribers[uri] = self._subscribers.pop(uri, {})
+            subscribers[subscriber] = None
+            if len(subscribers) > _MOST_SUBSCRIBERS:
                 # There are too many subscribers to track, so keep this URI until newer ones push it
                 # out.
-                self._holders[uri] = {self: None}
-            if len(self._holders) > _MOST_URIS:
-                del self._holders[next(iter(self._holders))]
+                self._subscribers[uri] = {self: None}
+            if len(self._subscribers) > _MOST_URIS:
+                del self._subscribers[next(iter(self._subscribers))]
 
-    def remove(self, holder: object, uris: Iterable[str]) -> None:
-        for uri in self._holders.keys() & uris:
-            self._holders[uri].pop(holder, None)
-            if not self._holders[uri]:
-                del self._holders[uri]
+    def remove(self, subscriber: object, uris: Iterable[str]) -> None:
+        for uri in self._subscribers.keys() & uris:
+            self._subscribers[uri].pop(subscriber, None)
+            if not self._subscribers[uri]:
+                del self._subscribers[uri]
 
     async def send(self) -> None:
         """Bring the upstream up to date. A slow one is not waited for."""
         async with self._one_change:
-            session, before, wanted = self._session, self._sent, set(self._holders)
+            session, before, wanted = self._session, self._sent, set(self._subscribers)
             if session is None or wanted == before:
                 return
             self._sent = wanted
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_SECONDS_TO_WAIT):
                     if session.revision.stateless:
                         await self._listen_anew(session, sorted(wanted))
                     elif _promises(session, "resources", "subscribe"):
                         await _subscribe(session, before or set(), wanted)
 
-    async def _listen_anew(self, session: Session, uris: list[str]) -> None:
+    async def _listen_anew(self, session: ClientSession, uris: list[str]) -> None:
         kinds = ("tools", "prompts", "resources")
         wanted: JSON = {
             f"{kind}ListChanged": True for kind in kinds if _promises(session, kind, "listChanged")
@@ -99,7 +99,7 @@ class Subscriptions:
             if older:
                 older.cancel()
 
-    async def _listen(self, session: Session, wanted: JSON, stream: _Stream) -> None:
+    async def _listen(self, session: ClientSession, wanted: JSON, stream: _Stream) -> None:
         while not session.failure:
             try:
                 await session.request("subscriptions/listen", {"notifications": wanted}, stream)
@@ -112,12 +112,12 @@ class Subscriptions:
             self._on_gap()
 
 
-async def _subscribe(session: Session, before: set[str], wanted: set[str]) -> None:
+async def _subscribe(session: ClientSession, before: set[str], wanted: set[str]) -> None:
     changes = [session.request("resources/subscribe", {"uri": uri}) for uri in wanted - before]
     changes += [session.request("resources/unsubscribe", {"uri": uri}) for uri in before - wanted]
     await asyncio.gather(*changes, return_exceptions=True)
 
 
-def _promises(session: Session, capability: str, feature: str) -> bool:
-    offered = session.greeting.capabilities.get(capability)
-    return isinstance(offered, dict) and bool(offered.get(feature))
+def _promises(session: ClientSession, capability: str, feature: str) -> bool:
+    declared = session.greeting.capabilities.get(capability)
+    return isinstance(declared, dict) and bool(declared.get(feature))

@@ -8,12 +8,12 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
 from mcptoolforge._client.headers import mirrored_headers
-from mcptoolforge._client.session import Session
+from mcptoolforge._client.session import ClientSession
 from mcptoolforge._gateway import pins, tasks
-from mcptoolforge._gateway.forwarding import Forwarding, refuse_if_held_before
+from mcptoolforge._gateway.connection import UpstreamConnection
+from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_call
 from mcptoolforge._gateway.messages import error_for, outcome_of
-from mcptoolforge._gateway.open_calls import HELD
-from mcptoolforge._gateway.upstream import Upstream
+from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._protocol.content import ToolResult
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import Outcome
@@ -38,16 +38,16 @@ AWAITS_REVIEW = (
 )
 
 
-class Owner(Protocol):
+class ToolOwner(Protocol):
     """What keeps an upstream's entries up to date."""
 
     @property
-    def upstream(self) -> Upstream: ...
+    def connection(self) -> UpstreamConnection: ...
 
     @property
     def destination(self) -> JSON: ...
 
-    def stands_by(self, source: "UpstreamSource") -> bool:
+    def is_current(self, source: "UpstreamSource") -> bool:
         """Whether the tool is still as it was when this source was made."""
 
     def has_middleware(self) -> bool: ...
@@ -56,7 +56,7 @@ class Owner(Protocol):
 class UpstreamSource:
     """It raises `UnservableError` for a tool that cannot be served."""
 
-    def __init__(self, owner: Owner, definition: JSON, pinned_schema: JSON | None) -> None:
+    def __init__(self, owner: ToolOwner, definition: JSON, pinned_schema: JSON | None) -> None:
         """A tool that has changed is withheld. Rules then go by `pinned_schema`."""
         self.owner = owner
         self.definition = definition
@@ -94,7 +94,7 @@ class UpstreamTool(ToolSpec):
         return item  # The item already has the upstream's own `_meta.ui`.
 
     def listed(self) -> JSON:
-        # `execution` offers the tasks of 2025-11-25, which we follow ourselves.
+        # `execution` declares the tasks of 2025-11-25, which we follow ourselves.
         listed = self.source.definition | {"name": self.key}
         listed.pop("execution", None)
         return listed
@@ -115,7 +115,7 @@ class UpstreamSender:
         return self.source.owner.destination | {"name": definition["name"], "tool": tool}
 
     async def check(self, call: Call, arguments: JSON) -> None:
-        refuse_if_held_before(call)
+        refuse_answer_to_ended_call(call)
         await _UpstreamCall(self, call, arguments, None).session()
 
     def question(self, arguments: JSON, shown: JSON) -> str:
@@ -148,20 +148,20 @@ class _UpstreamCall:
     ) -> None:
         self._sender = sender
         self._source = sender.source
-        self._upstream = sender.source.owner.upstream
+        self._connection = sender.source.owner.connection
         self._call = call
         self._arguments = arguments
         self._resumed = resumed
 
-    async def session(self) -> Session:
+    async def session(self) -> ClientSession:
         if self._source.is_withheld:
             raise errors.NotDoneError(f"Tool '{self._sender.name}' did not run. {AWAITS_REVIEW}")
         try:
-            session = await self._upstream.ready()
+            session = await self._connection.ready()
         except NotSentError as error:
             raise self._failure(error) from None
-        is_listed = await self._upstream.has_told_its_tools()
-        if not (is_listed and self._source.owner.stands_by(self._source)):
+        is_listed = await self._connection.has_listed_its_tools()
+        if not (is_listed and self._source.owner.is_current(self._source)):
             raise errors.NotDoneError(
                 f"Tool '{self._sender.name}' did not run: its server has just changed it. "
                 "List the tools again."
@@ -199,7 +199,7 @@ class _UpstreamCall:
         forwarding = self._forwarding(session)
         try:
             if self._is_old_task(session):
-                refuse_if_held_before(self._call)
+                refuse_answer_to_ended_call(self._call)
                 outcome = await self._run_old_task(forwarding, session)
             elif self._is_claimed:
                 outcome = await self._write(
@@ -222,22 +222,22 @@ class _UpstreamCall:
             return True
         return journal is not None and journal.spending is Spending.CLAIMED
 
-    def _forwarding(self, session: Session) -> Forwarding:
+    def _forwarding(self, session: ClientSession) -> Forwarding:
         params = {"name": self._source.definition["name"], "arguments": self._arguments}
         if self._is_old_task(session):
             params["task"] = {}
         headers = None
         if self._source.mirrored and session.revision.stateless:
             headers = mirrored_headers(self._source.mirrored, self._arguments)
-        return Forwarding(self._upstream, self._call, "tools/call", params, headers)
+        return Forwarding(self._connection, self._call, "tools/call", params, headers)
 
-    def _is_old_task(self, session: Session) -> bool:
+    def _is_old_task(self, session: ClientSession) -> bool:
         match self._source.definition:
             case {"execution": {"taskSupport": "required"}}:
-                return session.offers("tasks") and not session.revision.stateless
+                return session.declares("tasks") and not session.revision.stateless
         return False
 
-    async def _run_old_task(self, forwarding: Forwarding, session: Session) -> Outcome:
+    async def _run_old_task(self, forwarding: Forwarding, session: ClientSession) -> Outcome:
         result = await forwarding.send(session, {})
         if isinstance(result.get("task"), dict):
             named = {"taskId": result["task"].get("taskId")}
@@ -256,10 +256,12 @@ class _UpstreamCall:
             raise NeedsInput(forwarding.questions_in(result), result.get("requestState"))
         if result.get("resultType") == "task":
             # The trail must say how the write ended, so we follow it even if the client does.
-            held = HELD.get() if self._hands_out_tasks else None
-            if held:
-                held.reply_early(await tasks.handed_out(self._upstream.name, self._call, result))
-            result = await forwarding.follow(result, answers=held is None)
+            open_call = OPEN_CALL.get() if self._hands_out_tasks else None
+            if open_call:
+                open_call.reply_early(
+                    await tasks.handed_out(self._connection.name, self._call, result)
+                )
+            result = await forwarding.follow(result, answers=open_call is None)
         return outcome_of(self._call, "tools/call", result)
 
     def _result(self, outcome: Outcome) -> Result:
@@ -275,7 +277,7 @@ class _UpstreamCall:
     def _failure(self, error: ClientError) -> Exception:
         if isinstance(error, RemoteError):
             return error_for(self._call, error)
-        tool, server = f"Tool '{self._sender.name}'", f"the server '{self._upstream.name}'"
+        tool, server = f"Tool '{self._sender.name}'", f"the server '{self._connection.name}'"
         reason = one_line(clipped(str(error), 400))
         if isinstance(error, NotSentError):
             return errors.NotDoneError(f"{tool} did not run, since {server} is down: {reason}.")

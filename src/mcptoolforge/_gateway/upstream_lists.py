@@ -21,11 +21,11 @@ _LONGEST_PREFIXED = 48
 _LONGEST_PREFIX = 20
 
 
-def cleaned(offer: JSON, warn: Callable[[str], None]) -> JSON:
+def cleaned(listing: JSON, warn: Callable[[str], None]) -> JSON:
     lists = {}
     for field, key in KEYS.items():
         kept: dict[str, JSON] = {}
-        for item in offer[field]:
+        for item in listing[field]:
             name = item.get(key) if isinstance(item, dict) else None
             try:
                 if not (isinstance(name, str) and name):
@@ -39,7 +39,7 @@ def cleaned(offer: JSON, warn: Callable[[str], None]) -> JSON:
             except UnservableError as error:
                 warn(f"'{one_line(clipped(str(name)))}' is left out of its {field}: {error}")
         lists[field] = list(kept.values())
-    return offer | lists
+    return listing | lists
 
 
 def _checked_tool(tool: JSON) -> JSON:

@@ -158,20 +158,20 @@ def read_body(
 
 def _only(chosen: str, content: JSON) -> JSON:
     wanted = essence(chosen)
-    for offered in (wanted, wanted.partition("/")[0] + "/*", "*/*"):
+    for listed in (wanted, wanted.partition("/")[0] + "/*", "*/*"):
         for media_type, entry in content.items():
-            if essence(media_type) == offered:
+            if essence(media_type) == listed:
                 return {chosen: entry}
     raise ConfigurationError(
         f"media_type is {chosen!r}, but the operation takes {' or '.join(content) or 'no body'}."
     )
 
 
-def _best_type(offered: list[str], method: str) -> tuple[Kind, str, str | None]:
+def _best_type(listed: list[str], method: str) -> tuple[Kind, str, str | None]:
     """The kind and the media type to send, and the media type for a JSON Patch beside it."""
-    ranked = [(kind, each) for kind in _KINDS for each in offered if kind_of(each) == kind]
+    ranked = [(kind, each) for kind in _KINDS for each in listed if kind_of(each) == kind]
     if not ranked:
-        raise UnservableError(f"its body is {' or '.join(offered)}, which cannot be sent")
+        raise UnservableError(f"its body is {' or '.join(listed)}, which cannot be sent")
     of_json = {essence(each): each for kind, each in ranked if kind == "json"}
     patch_type = of_json.pop(_JSON_PATCH, None)
     if patch_type and _MERGE_PATCH in of_json:

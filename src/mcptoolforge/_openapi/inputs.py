@@ -65,7 +65,7 @@ class Inputs:
     accept: str | None
     # What a caller may send, and what a model is asked for. Both refer to shared definitions.
     accepted: JSON
-    offered: JSON
+    listed: JSON
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ class InputReader:
             named[name] = replace(named[name], schema=schema, is_required=False)
         accepted = _root(named, body, withheld) | {"additionalProperties": False}
         self.schemas.require_complete(accepted)
-        offered = _root(named, body, withheld.union(secrets))
-        return Inputs(named, body, fixed, withheld, accept, accepted, offered)
+        listed = _root(named, body, withheld.union(secrets))
+        return Inputs(named, body, fixed, withheld, accept, accepted, listed)
 
     def _accept(self, declared: dict[tuple[str, str], JSON]) -> str | None:
         """OpenAPI ignores an `Accept` parameter, but some services take their version from it."""
@@ -114,10 +114,10 @@ class InputReader:
 
     def _parameter(self, parameter: JSON, described: Described) -> Slot:
         location = parameter["in"]
-        holder = next(iter(field(parameter, "content", dict).values()), parameter)
-        if holder is not parameter and isinstance(holder, dict):
-            holder = self.document.resolved(holder, "a parameter")
-        parts = self.schemas.parts(field(holder, "schema", dict))
+        with_schema = next(iter(field(parameter, "content", dict).values()), parameter)
+        if with_schema is not parameter and isinstance(with_schema, dict):
+            with_schema = self.document.resolved(with_schema, "a parameter")
+        parts = self.schemas.parts(field(with_schema, "schema", dict))
         is_required = location == "path" or parameter.get("required") is True
         parts.is_nullable = False  # A URL or a header has no way to say null.
         schema = _described(self.schemas.convert(parts), field(parameter, "description", str))

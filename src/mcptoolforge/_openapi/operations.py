@@ -122,16 +122,16 @@ def gather_operations(document: Document) -> None:
         except UnservableError as error:
             report_skipped(f"the path {path}", error)
             continue
-        for method, holder, key in list(_places(paths[path], document)):
+        for method, parent, key in list(_places(paths[path], document)):
             try:
-                holder[key] = document.resolved(holder[key], "it")
+                parent[key] = document.resolved(parent[key], "it")
             except UnservableError as error:
                 report_skipped(f"{method} {path}", error)
-                del holder[key]
+                del parent[key]
                 continue
             # Whoever wrote the description must not be able to turn confirmations off.
-            if field(holder[key], EXTENSION, dict).get("category") == "read":
-                del holder[key][EXTENSION]["category"]
+            if field(parent[key], EXTENSION, dict).get("category") == "read":
+                del parent[key][EXTENSION]["category"]
                 logger.warning(
                     "%s",
                     one_line(f"Only an overlay or Python can mark {method} {path} as a read."),
@@ -153,11 +153,11 @@ def _places(path_item: Any, document: Document) -> Iterator[tuple[str, JSON, str
 
 def find_operations(document: Document, customize: Customize | None) -> list[Described]:
     found = [
-        (method, path, holder[key], item)
+        (method, path, parent[key], item)
         for path, item in field(document.root, "paths", dict).items()
         if not path.startswith("x-")
-        for method, holder, key in _places(item, document)
-        if isinstance(holder[key], dict)
+        for method, parent, key in _places(item, document)
+        if isinstance(parent[key], dict)
     ]
     if not found:
         raise ConfigurationError(f"{document.label} has no operations under 'paths'.")

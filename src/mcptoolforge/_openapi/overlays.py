@@ -118,8 +118,8 @@ class _Editor:
 
 def _is_a_key(match: jsonpath.JSONPathMatch) -> bool:
     """The library adds `~` to JSONPath, which gives a key's name in place of its value."""
-    holder = match.parent.obj if match.parent else None
-    return isinstance(holder, dict) and match.parts[-1] not in holder
+    parent = match.parent.obj if match.parent else None
+    return isinstance(parent, dict) and match.parts[-1] not in parent
 
 
 def _holder(match: jsonpath.JSONPathMatch) -> Any:

@@ -15,7 +15,7 @@ from mcptoolforge._openapi.operations import Described
 from mcptoolforge._openapi.schemas import Schemas
 from mcptoolforge._openapi.slashes import (
     PLACEHOLDER,
-    Routes,
+    ApiRoutes,
     SlashRule,
     path_only,
     plain_placeholder,
@@ -31,7 +31,7 @@ _NO_BODY: Any = object()
 
 
 @dataclass
-class Draft:
+class RequestDraft:
     """A request, without what the server adds to each: its credentials above all."""
 
     method: str
@@ -49,14 +49,14 @@ class Api:
     """What the operations of one description share."""
 
     schemas: Schemas
-    routes: Routes
+    routes: ApiRoutes
     # The query parameters that the operator's client sends.
     supplied_query: frozenset[str]
     # Whether any tool has an If-Match argument.
     takes_etags: bool = False
 
 
-class Endpoint:
+class ApiEndpoint:
     """One operation at one address."""
 
     def __init__(self, described: Described, base_url: str, inputs: Inputs, api: Api) -> None:
@@ -82,7 +82,7 @@ class Endpoint:
         is_in_body = self._inputs.slots[name].location in ("field", "body")
         return not (is_in_body and self._operation.method == "PATCH")
 
-    def draft(self, sent: JSON) -> Draft:
+    def draft(self, sent: JSON) -> RequestDraft:
         arguments = self._arguments(sent)
         try:
             self._require_path_values_in_place(arguments)
@@ -168,7 +168,7 @@ class Endpoint:
                 + _how_to_allow(name, "escape, if the service takes %2F as a part of the value")
             )
 
-    def _without_body(self, arguments: JSON) -> Draft:
+    def _without_body(self, arguments: JSON) -> RequestDraft:
         values = {s.name: _path_text(s, value) for _, s, value in self._at("path", arguments)}
         # A description may tell operations apart by a fragment, or fix a part of the query.
         template = self._operation.path.partition("#")[0]
@@ -180,7 +180,9 @@ class Endpoint:
             if name in self._inputs.fixed or not self._is_withheld("query", key)
         ]
         query = "&".join(filter(None, [query, *pairs]))
-        draft = Draft(self._operation.method, self._base_url + path + (query and f"?{query}"))
+        draft = RequestDraft(
+            self._operation.method, self._base_url + path + (query and f"?{query}")
+        )
         for _, slot, value in self._at("header", arguments):
             draft.headers[slot.name] = slot.style.text(slot.name, value, str).strip(" \t")
         draft.cookies = [

@@ -14,7 +14,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.context import provider_token_of
 from mcptoolforge._openapi.operations import HTTP_TOKEN
 from mcptoolforge._openapi.replies import read_reply
-from mcptoolforge._openapi.requests import HEADER_VALUE, Draft
+from mcptoolforge._openapi.requests import HEADER_VALUE, RequestDraft
 from mcptoolforge._protocol.credentials import lasting_headers
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
@@ -34,7 +34,7 @@ _OF_THE_LIBRARY = ("accept-encoding", "connection", "user-agent")
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 
-class NotSentError(NotDoneError, ToolExecutionError):
+class RequestNotSentError(NotDoneError, ToolExecutionError):
     """No request left this process."""
 
 
@@ -87,14 +87,14 @@ class Service:
             cookies += [*client.headers.get("Cookie", "").split(";"), *client.cookies]
         return fixed | {("cookie", each.partition("=")[0].strip()) for each in cookies}
 
-    async def signed(self, draft: Draft, call: Call) -> Draft:
+    async def signed(self, draft: RequestDraft, call: Call) -> RequestDraft:
         """With the caller's own token, if that is what the service gets."""
         if not self._acts_as_caller:
             return draft
         try:
             token = await provider_token_of(call)
         except ToolError as error:
-            raise NotSentError(f"{error} Nothing was sent.") from None
+            raise RequestNotSentError(f"{error} Nothing was sent.") from None
         headers = draft.headers | {"Authorization": f"Bearer {token}"}
         return dataclasses.replace(draft, headers=headers)
 
@@ -113,7 +113,7 @@ class Service:
         return self._own[loop]
 
     async def call(
-        self, draft: Draft, *, key: str | None, seconds: float, limit: int | None
+        self, draft: RequestDraft, *, key: str | None, seconds: float, limit: int | None
     ) -> tuple[Any, httpx2.Response]:
         """Send the request. `key` is a write's idempotency key, and None for a read."""
         client, is_write = self._client(), key is not None
@@ -129,7 +129,9 @@ class Service:
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise _failure(error, seconds, is_write, response) from error
 
-    def _request(self, client: httpx2.AsyncClient, draft: Draft, key: str | None) -> httpx2.Request:
+    def _request(
+        self, client: httpx2.AsyncClient, draft: RequestDraft, key: str | None
+    ) -> httpx2.Request:
         headers = httpx2.Headers(
             {"Accept": draft.accept or _ACCEPT} if client.headers.get("Accept") == "*/*" else {}
         )
@@ -191,7 +193,7 @@ def _failure(
     else:
         cause = f"failed ({clipped(str(error), 200) or type(error).__name__})"
     if isinstance(error, _NEVER_SENT):
-        return NotSentError(f"Connecting to the service {cause}. Nothing was sent.")
+        return RequestNotSentError(f"Connecting to the service {cause}. Nothing was sent.")
     if not is_write:
         return ToolExecutionError(f"The request to the service {cause}.")
     if response is not None:

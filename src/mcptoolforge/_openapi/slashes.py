@@ -88,7 +88,7 @@ def _is_google_name(name: str, path: str, server: str) -> bool:
     return has_custom_verb or ".googleapis.com" in server
 
 
-class Routes:
+class ApiRoutes:
     """Every route of the description, served or not."""
 
     def __init__(self, routes: Iterable[tuple[str, str]]) -> None:

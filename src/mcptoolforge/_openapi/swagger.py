@@ -99,7 +99,7 @@ def _form(fields: list[JSON], media_types: list[str]) -> JSON:
         "schema": {"type": "object", "properties": properties, "required": required},
         "encoding": {name: _style(each) for name, each in by_name.items()},
     }
-    offered = [each for each in media_types if each.lower().startswith((_FORM, _MULTIPART))]
+    listed = [each for each in media_types if each.lower().startswith((_FORM, _MULTIPART))]
     if any(each.get("type") == "file" for each in fields):
-        offered = [_MULTIPART]
-    return {"required": bool(required), "content": dict.fromkeys(offered or [_FORM], form)}
+        listed = [_MULTIPART]
+    return {"required": bool(required), "content": dict.fromkeys(listed or [_FORM], form)}

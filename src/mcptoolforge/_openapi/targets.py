@@ -10,7 +10,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._openapi.inputs import Inputs
 from mcptoolforge._openapi.outlines import Outline, outline, part_of
 from mcptoolforge._openapi.paging import page_facts, page_words
-from mcptoolforge._openapi.requests import Api, Endpoint
+from mcptoolforge._openapi.requests import Api, ApiEndpoint
 from mcptoolforge._openapi.service import Service
 from mcptoolforge._protocol.content import text_block
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -32,7 +32,7 @@ _FACTS = "_http"
 class OperationSource:
     mirrored = ()
 
-    def __init__(self, endpoint: Endpoint, inputs: Inputs, api: Api, service: Service) -> None:
+    def __init__(self, endpoint: ApiEndpoint, inputs: Inputs, api: Api, service: Service) -> None:
         self._endpoint = endpoint
         self._inputs = inputs
         self._api = api
@@ -40,7 +40,7 @@ class OperationSource:
 
     @cached_property
     def _outline(self) -> Outline:
-        return outline(self._inputs.offered, self._api.schemas.definition)
+        return outline(self._inputs.listed, self._api.schemas.definition)
 
     @property
     def input_schema(self) -> JSON:
@@ -56,7 +56,7 @@ class OperationSource:
         return not self._outline.is_whole
 
     def part(self, path: str) -> JSON:
-        return part_of(self._inputs.offered, path, self._api.schemas.definition)
+        return part_of(self._inputs.listed, path, self._api.schemas.definition)
 
     def target(self, serving: Serving) -> JsonTarget:
         endpoint = self._endpoint
@@ -78,7 +78,7 @@ class _OperationSender:
     output_schema = None
 
     def __init__(
-        self, endpoint: Endpoint, inputs: Inputs, api: Api, service: Service, serving: Serving
+        self, endpoint: ApiEndpoint, inputs: Inputs, api: Api, service: Service, serving: Serving
     ) -> None:
         self._endpoint = endpoint
         self._inputs = inputs
@@ -108,8 +108,8 @@ class _OperationSender:
             seconds=max(_LEAST_SECONDS, self._serving.setting("timeout") or 0),
             limit=self._result_limit,
         )
-        offered = {name: self._inputs.slots[name] for name in self._inputs.offered["properties"]}
-        facts = page_facts(response, offered, arguments)
+        listed = {name: self._inputs.slots[name] for name in self._inputs.listed["properties"]}
+        facts = page_facts(response, listed, arguments)
         etag = response.headers.get("ETag", "")
         if self._api.takes_etags and 0 < len(etag) <= _MOST_ETAG_LENGTH:
             facts["etag"] = etag

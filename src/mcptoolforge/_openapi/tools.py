@@ -10,10 +10,10 @@ from mcptoolforge._openapi.credentials import Credentials
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.inputs import InputReader
 from mcptoolforge._openapi.operations import HTTP_TOKEN, Described, Operation, report_skipped
-from mcptoolforge._openapi.requests import Api, Endpoint
+from mcptoolforge._openapi.requests import Api, ApiEndpoint
 from mcptoolforge._openapi.schemas import Schemas
 from mcptoolforge._openapi.service import Service
-from mcptoolforge._openapi.slashes import Routes
+from mcptoolforge._openapi.slashes import ApiRoutes
 from mcptoolforge._openapi.targets import OperationSource
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._tools.options import Declaration, WriteOptions
@@ -35,7 +35,7 @@ def add_operations(
 ) -> None:
     schemas, fixed = Schemas(document), service.fixed()
     fixed_query = frozenset(name for location, name in fixed if location == "query")
-    routes = Routes((each.operation.method, each.operation.path) for each in every_operation)
+    routes = ApiRoutes((each.operation.method, each.operation.path) for each in every_operation)
     api = Api(schemas, routes, fixed_query)
     reader = InputReader(document, schemas, Credentials(document, every_operation, fixed))
     skipped = []
@@ -52,7 +52,7 @@ def add_operations(
         except ConfigurationError as error:
             raise ConfigurationError(f"The changes to {described.label}: {error}") from None
         else:
-            endpoint = Endpoint(described, url, inputs, api)
+            endpoint = ApiEndpoint(described, url, inputs, api)
             source = OperationSource(endpoint, inputs, api, service)
             spec = ToolSpec(registry, described.name, declared, source, imported=source)
             TOOLS.of(registry).add(spec)

@@ -1,4 +1,4 @@
-"""For each other server: what a person has accepted of it, and what it last offered.
+"""For each other server: what a person has accepted of it, and what it last listed.
 
 A row belongs to that server's command or URL, and not to the server that stands in front of it.
 """

@@ -38,7 +38,7 @@ def _call_with_decimals(message: Any, toolbox: Toolbox) -> tuple[tuple[str, ...]
     return None
 
 
-def _restore(holder: Any, written: Any, way: tuple[str, ...], place: Place) -> None:
+def _restore(container: Any, written: Any, way: tuple[str, ...], place: Place) -> None:
     for step in way:
-        holder, written = holder[step], written[step]
-    holder["arguments"] = with_all_digits(holder["arguments"], written["arguments"], place)
+        container, written = container[step], written[step]
+    container["arguments"] = with_all_digits(container["arguments"], written["arguments"], place)

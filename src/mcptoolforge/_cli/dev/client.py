@@ -8,7 +8,7 @@ from typing import Protocol
 from mcptoolforge._client.conversation import LISTS, follow_task, through_rounds, whole_list
 from mcptoolforge._client.errors import RemoteError
 from mcptoolforge._client.link import Link, Receiver
-from mcptoolforge._client.session import INFO, Listener, Session
+from mcptoolforge._client.session import INFO, ClientSession, SessionListener
 from mcptoolforge._protocol import revisions
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.jsonrpc import JSON, decode, encode
@@ -18,7 +18,7 @@ from mcptoolforge.errors import ProtocolError
 __all__ = ["LISTS", "Client"]
 
 
-class Host(Listener, Protocol):
+class Host(SessionListener, Protocol):
     def on_wire(self, *, sent: bool, summary: str, text: str) -> None: ...
 
 
@@ -46,7 +46,7 @@ class Client:
         self._revision = revision
         info = INFO | {"name": "mcptoolforge-console"}
         capabilities = _capabilities(revision, asks, apps)
-        self._session = Session(_ShownLink(send, host), host, capabilities, info)
+        self._session = ClientSession(_ShownLink(send, host), host, capabilities, info)
         self._unawaited: set[asyncio.Task[None]] = set()
 
     def receive(self, line: bytes) -> None:
@@ -61,12 +61,12 @@ class Client:
         if self._revision.stateless:
             wanted = {f"{capability}ListChanged": True for _, capability in LISTS.values()}
             self._begin("subscriptions/listen", {"notifications": wanted})
-        elif self._session.offers("logging"):
+        elif self._session.declares("logging"):
             await self._request("logging/setLevel", {"level": "debug"})
 
     async def lists(self) -> dict[str, list[JSON]]:
         return {
-            field: await whole_list(self._request, field) if self._session.offers(needs) else []
+            field: await whole_list(self._request, field) if self._session.declares(needs) else []
             for field, (_, needs) in LISTS.items()
         }
 

@@ -10,7 +10,7 @@ import click
 from mcptoolforge._cli.terminal import echo, one_line
 from mcptoolforge._client import connecting, logins
 from mcptoolforge._client.errors import ClientError
-from mcptoolforge._client.session import Deaf
+from mcptoolforge._client.session import NoListener
 from mcptoolforge._gateway.definitions import from_url
 
 _SECRET_VARIABLE = "MCPTOOLFORGE_CLIENT_SECRET"
@@ -68,7 +68,7 @@ async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
 
     auth = logins.oauth_for(url, client, authorize_in_browser)
     before = await auth.get_tokens()
-    session = await connecting.over_http(connecting.Address(url, {}), Deaf(), {}, auth)
+    session = await connecting.over_http(connecting.ServerAddress(url, {}), NoListener(), {}, auth)
     await session.close()
     # A server may ask only when a tool is called, and a second sign-in may be for more scopes.
     if await auth.get_tokens() == before:
@@ -84,7 +84,7 @@ async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
 
 
 async def _sign_out(url: str) -> None:
-    auth = logins.saved_auth(connecting.Address(url, {}))
+    auth = logins.saved_auth(connecting.ServerAddress(url, {}))
     if auth:
         await auth.delete_tokens()
     shutil.rmtree(logins.folder_for(url), ignore_errors=True)

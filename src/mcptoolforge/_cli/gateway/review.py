@@ -60,7 +60,7 @@ def _fresh_offers(target: Target) -> dict[str, JSON | None]:
     server = target.load()
     offer_of(server, start=True)
     gateway: Gateway = dispatcher_of(server).registry.relay
-    return gateway.offers()
+    return gateway.listings()
 
 
 async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
@@ -81,7 +81,7 @@ async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
     return waiting
 
 
-def _show(server: str, change: pins.Change) -> None:
+def _show(server: str, change: pins.PinChange) -> None:
     what = "its instructions have changed"
     if change.tool is not None:
         what = f"the tool '{change.tool}' " + ("is new" if change.before is None else "has changed")

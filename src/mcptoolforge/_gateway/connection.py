@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from mcptoolforge._client import connecting
 from mcptoolforge._client.conversation import LISTS, EndlessListError, whole_list
 from mcptoolforge._client.errors import ClientError, NotSentError, RemoteError
-from mcptoolforge._client.session import Session
+from mcptoolforge._client.session import ClientSession
 from mcptoolforge._client.stdio import Command, StdioLink
-from mcptoolforge._gateway.definitions import Definition
-from mcptoolforge._gateway.exchange import Switchboard
+from mcptoolforge._gateway.definitions import UpstreamDefinition
+from mcptoolforge._gateway.exchange import CallerFinder
 from mcptoolforge._gateway.printing import Printer
 from mcptoolforge._gateway.subscriptions import Subscriptions
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
@@ -40,34 +40,34 @@ _LONGEST_DELAY = 30.0
 _STEADY = 2.0
 
 
-class Upstream:
+class UpstreamConnection:
     """`on_offer` gets its instructions, capabilities and lists, each time that they are read."""
 
     def __init__(
         self,
-        definition: Definition,
+        definition: UpstreamDefinition,
         limit: int,
-        on_offer: Callable[[JSON], Awaitable[None]],
+        on_listing: Callable[[JSON], Awaitable[None]],
         on_updated: Callable[[str], None],
     ) -> None:
         self.name = definition.name
-        self.switchboard = Switchboard()
+        self.callers = CallerFinder()
         self.subscriptions = Subscriptions(self, self._note_change)
         # It is set only while calls may be sent.
-        self.session: Session | None = None
+        self.session: ClientSession | None = None
         self.failure: Exception | None = None
         # The first attempt to connect has ended, well or badly.
         self.was_tried = asyncio.Event()
         self._definition = definition
         self._limit = limit
-        self._on_offer = on_offer
+        self._on_listing = on_listing
         self._on_updated = on_updated
         self._printer = Printer(self.name)
         self._link: StdioLink | None = None
         self._is_up = asyncio.Event()
         self._is_wanted = asyncio.Event()
         self._is_stale = asyncio.Event()
-        self._last_offer: JSON | None = None
+        self._last_listing: JSON | None = None
         self._tool_changes_announced = self._tool_changes_read = 0
         self._is_fresh = asyncio.Event()
         self._is_fresh.set()
@@ -84,11 +84,11 @@ class Upstream:
         return one_line(clipped(str(self.failure or "it is still starting"), 400))
 
     @property
-    def last_words(self) -> list[str]:
-        printed = self._link.last_words if self._link else b""
+    def last_output(self) -> list[str]:
+        printed = self._link.last_output if self._link else b""
         return printed.decode(errors="replace").splitlines()[-20:]
 
-    async def ready(self) -> Session:
+    async def ready(self) -> ClientSession:
         """A call waits a few seconds for a server that is being restarted."""
         deadline = time.monotonic() + _CALL_WAITS
         while not self.is_up:
@@ -108,7 +108,7 @@ class Upstream:
         """After a change notice, wait briefly for the new lists."""
         await within(_LIST_WAITS, self._is_fresh)
 
-    async def has_told_its_tools(self) -> bool:
+    async def has_listed_its_tools(self) -> bool:
         """False if it has announced a change of its tools, and does not list them in time."""
         announced, deadline = self._tool_changes_announced, time.monotonic() + _LIST_WAITS
         while self._tool_changes_read < announced:
@@ -171,7 +171,7 @@ class Upstream:
         if is_news and self.was_tried.is_set():
             logger.warning("The server '%s' is down: %s.", self.name, self.problem)
 
-    async def _connect(self) -> Session:
+    async def _connect(self) -> ClientSession:
         way = self._definition.way
         if not isinstance(way, Command):
             from mcptoolforge._client.logins import saved_auth
@@ -188,15 +188,15 @@ class Upstream:
 
         return await connecting.over_stdio(new_link, self, CAPABILITIES)
 
-    async def _set_up(self, session: Session) -> None:
-        if session.offers("logging") and not session.revision.stateless:
+    async def _set_up(self, session: ClientSession) -> None:
+        if session.declares("logging") and not session.revision.stateless:
             # Each caller has a level of its own, so the filtering is done here.
             with contextlib.suppress(RemoteError, TimeoutError):
                 await asyncio.wait_for(session.request("logging/setLevel", {"level": "debug"}), 2)
         await self.subscriptions.attach(session)
         await self._read_lists(session)
 
-    async def _serve(self, session: Session) -> None:
+    async def _serve(self, session: ClientSession) -> None:
         if self.failure:
             logger.info("The server '%s' is up.", self.name)
         self.session, self.failure = session, None
@@ -210,7 +210,7 @@ class Upstream:
         assert session.failure
         raise session.failure
 
-    async def _keep_fresh(self, session: Session) -> None:
+    async def _keep_fresh(self, session: ClientSession) -> None:
         while True:
             if not self._is_stale.is_set():
                 self._is_fresh.set()
@@ -223,23 +223,26 @@ class Upstream:
             self._is_fresh.set()
             await asyncio.sleep(_BETWEEN_LISTS)
 
-    async def _read_lists(self, session: Session) -> None:
+    async def _read_lists(self, session: ClientSession) -> None:
         self._is_stale.clear()
         greeting = session.greeting
-        offer: JSON = {"instructions": greeting.instructions, "capabilities": greeting.capabilities}
+        listing: JSON = {
+            "instructions": greeting.instructions,
+            "capabilities": greeting.capabilities,
+        }
         announced = self._tool_changes_announced
-        offer["tools"] = await self._read_list(session, "tools")
-        if self._last_offer and self._last_offer["tools"] != offer["tools"]:
-            await self._on_offer(self._last_offer | offer)  # The other lists may never come.
+        listing["tools"] = await self._read_list(session, "tools")
+        if self._last_listing and self._last_listing["tools"] != listing["tools"]:
+            await self._on_listing(self._last_listing | listing)  # The other lists may never come.
         self._tool_changes_read = announced
         for field in LISTS:
-            if field not in offer:
-                offer[field] = await self._read_list(session, field)
-        await self._on_offer(offer)
-        self._last_offer = offer
+            if field not in listing:
+                listing[field] = await self._read_list(session, field)
+        await self._on_listing(listing)
+        self._last_listing = listing
 
-    async def _read_list(self, session: Session, field: str) -> list[JSON]:
-        if not session.offers(LISTS[field][1]):
+    async def _read_list(self, session: ClientSession, field: str) -> list[JSON]:
+        if not session.declares(LISTS[field][1]):
             return []
         try:
             async with asyncio.timeout(_TO_LIST):
@@ -270,13 +273,13 @@ class Upstream:
 
     def on_notification(self, method: str, params: JSON) -> None:
         if not self.takes(method, params):
-            self.switchboard.on_notification(method, params)
+            self.callers.on_notification(method, params)
 
     async def ask(self, method: str, params: JSON) -> JSON:
-        return await self.switchboard.ask(method, params)
+        return await self.callers.ask(method, params)
 
 
-async def _close_when_idle(session: Session) -> None:
+async def _close_when_idle(session: ClientSession) -> None:
     try:
         await session.idle()
     finally:

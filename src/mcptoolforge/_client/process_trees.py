@@ -1,4 +1,4 @@
-"""A child and all that it starts, held so that they end together, even if we are killed."""
+"""A child and all that it starts, grouped so that they end together, even if we are killed."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ if sys.platform == "win32":
             ("memory", ctypes.c_size_t * 4),
         )
 
-    class Family:
+    class ProcessTree:
         """A job object, whose processes Windows ends when its last handle closes."""
 
         def __init__(self, pid: int) -> None:
@@ -53,7 +53,7 @@ else:
     # It waits for the end of a pipe that only we hold. Nothing but a number is passed to it.
     _WATCH = 'read -r line; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"'
 
-    class Family:
+    class ProcessTree:
         """A process group. `pid` must lead it."""
 
         def __init__(self, pid: int) -> None:

@@ -1,4 +1,4 @@
-"""One upstream's offer in our catalogs, as far as its pins allow."""
+"""One upstream's listing in our catalogs, as far as its pins allow."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from mcptoolforge import errors
 from mcptoolforge._catalog.registry import Entry, Registry
 from mcptoolforge._gateway import pins, upstream_lists
-from mcptoolforge._gateway.definitions import Definition
-from mcptoolforge._gateway.pins import Standing
+from mcptoolforge._gateway.connection import UpstreamConnection
+from mcptoolforge._gateway.definitions import UpstreamDefinition
+from mcptoolforge._gateway.pins import PinState
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
-from mcptoolforge._gateway.upstream import Upstream
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.pins import Pins
@@ -42,11 +42,11 @@ class UpstreamEntry(Entry):
     noun = "An upstream's entry"
     already_registered = errors.ConfigurationError
 
-    def __init__(self, mirror: "Mirror", field: str, key: str, definition: JSON) -> None:
-        self.mirror = mirror
+    def __init__(self, upstream: "ServedUpstream", field: str, key: str, definition: JSON) -> None:
+        self.upstream = upstream
         self.key = key
         self.scopes = ()
-        self.within = (mirror.registry,)
+        self.within = (upstream.registry,)
         self.definition = definition
         self._field = field
 
@@ -58,19 +58,19 @@ class UpstreamResource(UpstreamEntry):
     takes_prefix = False
 
 
-class Mirror:
-    upstream: Upstream
+class ServedUpstream:
+    connection: UpstreamConnection
     destination: JSON
 
     def __init__(
-        self, registry: Registry, definition: Definition, prefix: str, overrides: Overrides
+        self, registry: Registry, definition: UpstreamDefinition, prefix: str, overrides: Overrides
     ) -> None:
         self.registry = registry
         self.name = definition.name
         self.key = definition.key
         self.overrides = overrides
         # What the upstream last listed. After a restart of ours, it comes from the store.
-        self.offer: JSON | None = None
+        self.listing: JSON | None = None
         self._definition = definition
         self._prefix = prefix
         self._pins: Pins | None = None
@@ -83,35 +83,35 @@ class Mirror:
 
     @property
     def instructions(self) -> str | None:
-        text: str | None = (self._accepted or self.offer or {}).get("instructions")
+        text: str | None = (self._accepted or self.listing or {}).get("instructions")
         return text
 
     @property
     def extensions(self) -> JSON:
-        declared = self.offer["capabilities"].get("extensions") if self.offer else None
+        declared = self.listing["capabilities"].get("extensions") if self.listing else None
         return declared if isinstance(declared, dict) else {}
 
     async def begin(self, run: Run, *, uses_pins: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
-        self.offer = self._accepted = None
+        self.listing = self._accepted = None
         self.destination = self._definition.destination(is_started_by_host=run.transport == "stdio")
-        self.upstream = Upstream(
+        self.connection = UpstreamConnection(
             self._definition,
             run.settings.max_message_bytes,
-            self._take_offer,
+            self._take_listing,
             lambda uri: self.registry.announce_upwards("resource", uri),
         )
         stored = await self._pins.find(self.key) if self._pins else None
         if stored:
-            self.offer, self._accepted = stored.seen, stored.accepted
+            self.listing, self._accepted = stored.seen, stored.accepted
             self._show()
 
-    async def _take_offer(self, listed: JSON) -> None:
-        offer = upstream_lists.cleaned(listed, self._warn)
+    async def _take_listing(self, listed: JSON) -> None:
+        listing = upstream_lists.cleaned(listed, self._warn)
         if self._pins:
-            key, first = self.key, pins.first_pins(offer)
-            self._accepted = await self._pins.note(key, self.name, offer, first)
-        self.offer = offer
+            key, first = self.key, pins.first_pins(listing)
+            self._accepted = await self._pins.note(key, self.name, listing, first)
+        self.listing = listing
         self._show()
 
     async def watch_reviews(self) -> None:
@@ -132,15 +132,15 @@ class Mirror:
                 self._accepted = accepted
                 self._show()
 
-    def stands_by(self, source: UpstreamSource) -> bool:
+    def is_current(self, source: UpstreamSource) -> bool:
         return source in self._sources
 
-    def offers(self, capability: str) -> bool:
-        return self.offer is not None and capability in self.offer["capabilities"]
+    def declares(self, capability: str) -> bool:
+        return self.listing is not None and capability in self.listing["capabilities"]
 
     def has_template_for(self, uri: str) -> bool:
         """By what stands before the first variable. The upstream does the real matching."""
-        templates = self.offer["resourceTemplates"] if self.offer else []
+        templates = self.listing["resourceTemplates"] if self.listing else []
         return any(uri.startswith(each["uriTemplate"].partition("{")[0]) for each in templates)
 
     def has_middleware(self) -> bool:
@@ -152,26 +152,26 @@ class Mirror:
             logger.warning("The server '%s': %s.", self.name, problem)
 
     def _show(self) -> None:
-        assert self.offer
+        assert self.listing
         wanted: dict[tuple[str, str], tuple[object, Callable[[], Entry]]] = {}
         for field, key in upstream_lists.KEYS.items():
-            names = {item[key] for item in self.offer[field]}
-            for item in self.offer[field]:
+            names = {item[key] for item in self.listing[field]}
+            for item in self.listing[field]:
                 name = (
                     upstream_lists.prefixed(self._prefix, item[key], names)
                     if key == "name"
                     else item[key]
                 )
                 wanted.setdefault((field, name), self._plan(field, name, item))
-        for place, (recipe, _) in list(self._placed.items()):
-            if place not in wanted or wanted[place][0] != recipe:
+        for place, (made_from, _) in list(self._placed.items()):
+            if place not in wanted or wanted[place][0] != made_from:
                 self._remove(*place)
-        for (field, name), (recipe, make) in wanted.items():
+        for (field, name), (made_from, make) in wanted.items():
             if (field, name) not in self._placed:
-                self._add(field, name, recipe, make())
+                self._add(field, name, made_from, make())
         entries = [entry for _, entry in self._placed.values()]
         self._sources = {each.source for each in entries if isinstance(each, UpstreamTool)}
-        waiting = pins.changes(self.offer, self._accepted) if self._accepted else []
+        waiting = pins.changes(self.listing, self._accepted) if self._accepted else []
         self._awaits_review = bool(waiting)
         if waiting:
             self._warn(f"{len(waiting)} change(s) await review. Run `mcptoolforge review`")
@@ -181,12 +181,12 @@ class Mirror:
         if field != "tools":
             kind = UpstreamEntry if field == "prompts" else UpstreamResource
             return item, lambda: kind(self, field, name, item)
-        standing = pins.standing(item, self._accepted) if self._accepted else Standing.ACCEPTED
+        state = pins.state_of(item, self._accepted) if self._accepted else PinState.ACCEPTED
         names, pinned_schema = (name, item["name"]), None
         category: Category = "write"
-        if standing is Standing.ACCEPTED:
+        if state is PinState.ACCEPTED:
             category = self.overrides.category(names, item)
-        elif standing is Standing.CHANGED:
+        elif state is PinState.CHANGED:
             assert self._accepted
             pin = self._accepted["tools"][item["name"]]
             category, pinned_schema = self.overrides.category(names, pin), pin["inputSchema"]
@@ -200,13 +200,13 @@ class Mirror:
 
         return (item, category, pinned_schema), make
 
-    def _add(self, field: str, name: str, recipe: object, entry: Entry) -> None:
+    def _add(self, field: str, name: str, made_from: object, entry: Entry) -> None:
         try:
             self.registry.catalogs[field].add(entry)
         except errors.ConfigurationError:
             self._warn(f"'{name}' is left out of its {field}: that name is taken")
         else:
-            self._placed[field, name] = recipe, entry
+            self._placed[field, name] = made_from, entry
 
     def _remove(self, field: str, name: str) -> None:
         catalog = self.registry.catalogs[field]
