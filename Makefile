@@ -10,6 +10,7 @@ NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
 APP_TOOLS := @modelcontextprotocol/ext-apps@2.2.0 @modelcontextprotocol/client@2.6 esbuild@0.28 zod@4
 UPSTREAMS := @modelcontextprotocol/server-filesystem@2026.8.31 \
 	@modelcontextprotocol/server-everything@2026.8.31
+CEL_SPEC_COMMIT := b8622f1b5c07e99e8171b0f3cff91cd7e41c8f19
 
 # Tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -19,7 +20,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo demo-inbox docs test test-apps test-console test-faults test-package test-gateway test-gitea test-hosts test-inbox test-login test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo demo-inbox docs test test-apps test-cel test-console test-faults test-package test-gateway test-gitea test-hosts test-inbox test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -46,6 +47,10 @@ test-package: $(VENV)/ready-test
 # Needs Chromium and npm.
 test-apps: $(VENV)/ready-test .tools/apps/host.js
 	$(BIN)/python -m pytest tests/apps/official_bridge.py tests/apps/official_card.py $(ARGS)
+
+# Conditions against the conformance cases of the CEL specification.
+test-cel: $(VENV)/ready-test .tools/cel-spec/ready
+	CEL_SPEC=.tools/cel-spec $(BIN)/python -m pytest tests/rules/test_cel_conformance.py $(ARGS)
 
 test-console: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
@@ -142,6 +147,12 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	echo '{"private": true, "allowScripts": {"node": true}}' > .tools/package.json
 	cd .tools && npm install --no-audit --no-fund --loglevel=error $(NODE_TOOLS)
 	.tools/node_modules/.bin/node --version
+	@touch $@
+
+.tools/cel-spec/ready:
+	git init --quiet $(@D)
+	git -C $(@D) fetch --quiet --depth 1 https://github.com/cel-expr/cel-spec $(CEL_SPEC_COMMIT)
+	git -C $(@D) checkout --quiet FETCH_HEAD
 	@touch $@
 
 .tools/gitea/bin/gitea:

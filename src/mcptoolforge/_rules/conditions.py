@@ -12,6 +12,14 @@ from mcptoolforge._run.callers import Caller
 from mcptoolforge._signatures.callables import innermost, name_of
 
 
+class ConditionFailedError(Exception):
+    """A condition in a file has no value for this call. The message quotes no argument."""
+
+
+class ConditionTooCostlyError(Exception):
+    """A condition in a file was stopped, since this call's arguments make it too much work."""
+
+
 class Facts(NamedTuple):
     """What a condition is about."""
 

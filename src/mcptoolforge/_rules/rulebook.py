@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule, is_argument
-from mcptoolforge._rules.conditions import Facts
+from mcptoolforge._rules.conditions import ConditionFailedError, ConditionTooCostlyError, Facts
 from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deciding, Deny, Grant, Once
 from mcptoolforge._run.run import logger
@@ -118,11 +118,16 @@ class Rulebook:
         subject = f"The condition of {rule.label} on the tool '{self.tool}'"
         try:
             answer = await rule.condition.evaluate(facts)
+        except ConditionTooCostlyError as error:
+            logger.error("%s was stopped (%s), so the call is denied", subject, error)
+            reason = "Its arguments are too large for one of its rules to judge. Send less."
+            raise self.refusal(rule, reason) from None
         except Exception as error:
             if rule.origin == "code":
                 logger.exception("%s raised, so the call is denied", subject)
-            else:  # CEL's own message may quote every argument, secrets too.
-                logger.error("%s failed (%s), so the call is denied", subject, _kind_of(error))
+            else:  # Any other error's message may quote an argument, which may be a secret.
+                why = error if isinstance(error, ConditionFailedError) else type(error).__name__
+                logger.error("%s failed (%s), so the call is denied", subject, why)
             return None
         if type(answer) is not bool:
             kind = type(answer).__name__
@@ -160,13 +165,6 @@ class Rulebook:
         if value is _MISSING:
             raise self.refusal(rule, f"One of its rules needs the argument '{name}'.")
         return value
-
-
-def _kind_of(error: Exception) -> str:
-    cause = error.args[1] if error.args[1:] and isinstance(error.args[1], type) else type(error)
-    if issubclass(cause, KeyError):
-        return "it reads something that this call does not have; guard that with has()"
-    return "it compares values of different types" if cause is TypeError else cause.__name__
 
 
 def _value_at(values: JSON, path: Sequence[str]) -> Any:

@@ -1,0 +1,112 @@
+"""A condition in a rules file: what is checked when it is read, and its value for one call."""
+
+import asyncio
+from collections.abc import Iterator
+
+from mcptoolforge._rules.cel.evaluation import Evaluation, compiled_pattern
+from mcptoolforge._rules.cel.syntax import LOOPS, Node, parse
+from mcptoolforge._rules.cel.values import TYPES, type_name
+from mcptoolforge._rules.cel.vocabulary import CALLER_FIELDS, FUNCTIONS, VARIABLES
+from mcptoolforge._rules.conditions import ConditionFailedError, Facts
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge.errors import ConfigurationError
+
+_DEEPEST = 100
+# After a condition that took this many steps, other calls get a turn before the next one runs.
+_MANY_STEPS = 5000
+_ARGS = Node("name", "args")
+_CALLER = Node("name", "caller")
+
+
+class CELCondition:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tree = parse(text)
+        nodes = list(_checked_nodes(self.tree, frozenset(), 0))
+        # The variables that it reads, such as `args` and `caller`.
+        self.variables = {node.detail for node in nodes if node.kind == "name"} & VARIABLES.keys()
+        # The strings that are written in it, in their order.
+        self.literals = [each for each in map(_string_in, nodes) if each is not None]
+        uses = list(_uses_of_arguments(self.tree))
+        named = {name for name, _ in uses if name is not None}
+        self.names = None if any(name is None for name, _ in uses) else named
+        self.required = named - {name for name, is_tested in uses if is_tested}
+
+    async def evaluate(self, facts: Facts) -> object:
+        variables = {name: VARIABLES[name](facts) for name in self.variables}
+        evaluation = Evaluation(FUNCTIONS)
+        try:
+            result = evaluation.result(self.tree, variables)
+        except RecursionError:
+            raise ConditionFailedError("it compares values that are nested too deeply") from None
+        if not isinstance(result, bool):
+            raise ConditionFailedError(f"it gives a {type_name(result)} and not a bool")
+        if evaluation.steps > _MANY_STEPS:
+            await asyncio.sleep(0)
+        return result
+
+
+def _checked_nodes(node: Node, loop_variables: frozenset[str], depth: int) -> Iterator[Node]:
+    """Yields every node, and raises for a mistake that would otherwise deny each call."""
+    if depth > _DEEPEST:
+        raise ConfigurationError(f"its condition is nested more than {_DEEPEST} levels deep")
+    if node.kind == "name":
+        _check_name(node.detail, [*VARIABLES, *loop_variables, *TYPES])
+    elif node.kind == "call":
+        _check_call(node)
+    elif node.kind == "matches":
+        _check_pattern(_string_in(node.parts[1]) or "")
+    elif node.kind == "field" and node.parts[0] == _CALLER and "caller" not in loop_variables:
+        _check_name(node.detail, list(CALLER_FIELDS))
+    yield node
+    for part in node.parts:
+        yield from _checked_nodes(part, loop_variables, depth + 1)
+        if node.kind in LOOPS:  # A loop's variable is known in every part but the first.
+            loop_variables |= {node.detail}
+
+
+def _check_name(name: str, known: list[str]) -> None:
+    if name not in known:
+        variables = ", ".join(VARIABLES).replace("args", "args.NAME")
+        hint = suggestion(name, known) or f". It can read {variables}"
+        raise ConfigurationError(f"its condition has the unknown name '{name}'{hint}")
+
+
+def _check_call(call: Node) -> None:
+    name = call.detail
+    if name == "matches":
+        counts = {2}
+    else:
+        _check_name(name, [*FUNCTIONS, *LOOPS, "has", "matches"])
+        counts = {len(overload.takes) for overload in FUNCTIONS.get(name, ())}
+    if len(call.parts) not in counts:
+        raise ConfigurationError(f"its condition gives {name}() the wrong number of arguments")
+
+
+def _check_pattern(source: str) -> None:
+    try:
+        compiled_pattern(source)
+    except ValueError as error:
+        raise ConfigurationError(f"its condition has a bad regular expression: {error}") from None
+
+
+def _string_in(node: Node) -> str | None:
+    return node.detail if node.kind == "literal" and isinstance(node.detail, str) else None
+
+
+def _uses_of_arguments(node: Node) -> Iterator[tuple[str | None, bool]]:
+    """Each argument that is read, and whether that only tests for it. None stands for any."""
+    parts = node.parts
+    if node.kind in ("field", "has") and parts[0] == _ARGS:
+        yield node.detail, node.kind == "has"
+    elif node.kind == "has":
+        yield from ((name, True) for name, _ in _uses_of_arguments(parts[0]))
+    elif node.kind == "index" and parts[0] == _ARGS:
+        yield _string_in(parts[1]), False
+    elif node.kind == "in" and parts[1] == _ARGS:
+        yield _string_in(parts[0]), True
+    elif node == _ARGS:
+        yield None, False
+    else:
+        for part in parts:
+            yield from _uses_of_arguments(part)

@@ -1,0 +1,31 @@
+"""The variables that a condition can read, and the functions that it has beside the standard."""
+
+from collections.abc import Callable
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.cel.functions import STANDARD_FUNCTIONS, Overload
+from mcptoolforge._rules.conditions import Facts
+
+CALLER_FIELDS = ("subject", "issuer", "scopes", "claims")
+
+
+def _caller(facts: Facts) -> JSON:
+    principal = facts.caller.principal
+    return {
+        "subject": principal.subject if principal else facts.caller.identity,
+        "issuer": principal.issuer if principal else "",
+        "scopes": sorted(facts.caller.scopes or ()),
+        "claims": principal.claims if principal else {},
+    }
+
+
+# Each gives ordinary Python data, and is called only for a condition that names it.
+VARIABLES: dict[str, Callable[[Facts], object]] = {
+    "args": lambda facts: facts.values,
+    "tool": lambda facts: facts.tool,
+    "caller": _caller,
+}
+
+FUNCTIONS: dict[str, list[Overload]] = {
+    **STANDARD_FUNCTIONS,
+}
