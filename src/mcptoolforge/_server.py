@@ -5,7 +5,6 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
-from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, get_args, overload
 
 from mcptoolforge import errors
@@ -18,6 +17,8 @@ from mcptoolforge._catalog.uri_templates import spelled_plainly
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._engine.process import SharedProcess
+from mcptoolforge._project.ownership import Origin, project_of_server, running_origin
+from mcptoolforge._project.table import Project
 from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.events import Event, Subscriber
@@ -32,6 +33,7 @@ from mcptoolforge._tools.spec import TOOLS, Tool, find_spec, function_spec
 if TYPE_CHECKING:
     from mcptoolforge._engine.intercept import Interceptor
     from mcptoolforge._transports.http.app import HTTPApp
+    from mcptoolforge._transports.http.serving import Address
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
@@ -69,7 +71,10 @@ class MCPServer:
             raise errors.ConfigurationError(f"The server cannot be made: {error}.") from None
         self._registry = Registry(self, _checked_name(name), Settings().changed(options), lifespan)
         self._registry.run_in_thread = run_in_thread
-        self._entrypoint = _running_module()
+        self._origin: Origin | None = running_origin()
+        self._entrypoint = self._origin.path
+        # The projects whose tables are already in its settings.
+        self._projects: list[Project] = []
 
     @property
     def name(self) -> str:
@@ -287,6 +292,7 @@ class MCPServer:
             raise errors.ConfigurationError(
                 'mount takes a server first: mount(child, prefix="db").'
             )
+        apply_own_table(child, is_started=False)
         self._registry.mount(child._registry, prefix or "")
 
     def custom_route(
@@ -304,60 +310,64 @@ class MCPServer:
         needed, routes = None if scopes is None else list(scopes), self._registry.routes
         return _returning(lambda fn: routes.append(CustomRoute(path, fn, list(methods), needed)))
 
-    def http_app(self, path: str = "/mcp", **options: Unpack[Options]) -> "HTTPApp":
+    def http_app(self, path: str | None = None, **options: Unpack[Options]) -> "HTTPApp":
         """An ASGI app. A parent that mounts it may also take its `lifespan` and `routes`."""
         from mcptoolforge._transports.http.app import HTTPApp
 
         show_logs()
-        return HTTPApp(lambda: dispatcher_of(self, options), path)
+        serving = _serving(self, path=path)
+        return HTTPApp(lambda: dispatcher_of(self, options), serving.get("path", "/mcp"))
 
     def run(
         self,
-        transport: Transport = "stdio",
+        transport: Transport | None = None,
         *,
-        host: str = "127.0.0.1",
-        port: int = 8000,
+        host: str | None = None,
+        port: int | None = None,
         path: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        """Serve until the input ends or a signal comes. `options` hold for this run."""
+        """Serve until the input ends or a signal comes. `options` hold for this run.
+
+        What is not given comes from the project's table. The defaults are stdio, and for HTTP
+        127.0.0.1:8000/mcp.
+        """
         _check_transport(transport)
         _require_no_running_loop()
         show_logs()
         with exiting_if_misconfigured():
-            if transport == "stdio":
+            serving = _serving(self, transport=transport, host=host, port=port, path=path)
+            if serving["transport"] == "stdio":
                 from mcptoolforge._transports.stdio import run_stdio
 
                 run_stdio(dispatcher_of(self, options))
             else:
-                from mcptoolforge._transports.http.serving import Address, run_http
+                from mcptoolforge._transports.http.serving import run_http
 
-                run_http(
-                    dispatcher_of(self, options), Address(host, port, path, transport == "sse")
-                )
+                run_http(dispatcher_of(self, options), _address(serving))
 
     async def run_async(
         self,
-        transport: Transport = "stdio",
+        transport: Transport | None = None,
         *,
-        host: str = "127.0.0.1",
-        port: int = 8000,
+        host: str | None = None,
+        port: int | None = None,
         path: str | None = None,
         **options: Unpack[Options],
     ) -> None:
         """As `run`, on the loop that is running. Cancelling it also stops the server in order."""
         _check_transport(transport)
         show_logs()
+        serving = _serving(self, transport=transport, host=host, port=port, path=path)
         dispatcher = dispatcher_of(self, options)
-        if transport == "stdio":
+        if serving["transport"] == "stdio":
             from mcptoolforge._transports.stdio import serve_stdio
 
             await serve_stdio(dispatcher, SharedProcess())
         else:
-            from mcptoolforge._transports.http.serving import Address, serve_http
+            from mcptoolforge._transports.http.serving import serve_http
 
-            address = Address(host, port, path, transport == "sse")
-            await serve_http(dispatcher, address, SharedProcess())
+            await serve_http(dispatcher, _address(serving), SharedProcess())
 
 
 # The rest of the package reaches a server's inside through these.
@@ -367,6 +377,41 @@ def configure(server: MCPServer, name: str | None = None, **options: Any) -> Non
     registry = server._registry
     registry.settings = registry.settings.changed(options)
     registry.name = registry.name if name is None else _checked_name(name)
+
+
+def apply_table(server: MCPServer, project: Project) -> None:
+    """Put a project's table over the server's own settings, but only once, since rules add up."""
+    if all(each.root != project.root for each in server._projects):
+        configure(server, project.name, **project.options)
+        server._projects.append(project)
+
+
+def apply_own_table(server: MCPServer, *, is_started: bool = True) -> None:
+    """Apply the table of the project that has this server as its entrypoint, if there is one."""
+    if server._origin and (project := project_of_server(server, server._origin, is_started)):
+        apply_table(server, project)
+        stop_looking_for_table(server)
+
+
+def stop_looking_for_table(server: MCPServer) -> None:
+    """Call this before flags are applied, so that no table can override them later."""
+    server._origin = None
+
+
+def _serving(server: MCPServer, **given: Any) -> JSON:
+    """How and where to serve: the defaults, then the project's table, then what was given."""
+    apply_own_table(server)
+    serving = {"transport": "stdio", "host": "127.0.0.1", "port": 8000}
+    for project in server._projects:
+        serving |= project.serving
+    return serving | present(**given)
+
+
+def _address(serving: JSON) -> "Address":
+    from mcptoolforge._transports.http.serving import Address
+
+    is_sse = serving["transport"] == "sse"
+    return Address(serving["host"], serving["port"], serving.get("path"), is_sse)
 
 
 def registry_of(server: MCPServer) -> Registry:
@@ -380,6 +425,7 @@ def set_entrypoint(server: MCPServer, entrypoint: str) -> None:
 
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
     """A new run of the server, with `options` over its settings."""
+    apply_own_table(server)
     registry = server._registry
     for each in registry.family():
         refuse_overrides(type(each.server))
@@ -424,9 +470,9 @@ def _remove(catalog: Any, key: str, kind: str, missing: Callable[[str], Exceptio
     catalog.remove(key)
 
 
-def _check_transport(transport: str) -> None:
+def _check_transport(transport: str | None) -> None:
     known = get_args(Transport)
-    if transport not in known:
+    if transport is not None and transport not in known:
         message = f"Unsupported transport {transport!r}. Use one of: {', '.join(known)}."
         raise errors.ConfigurationError(message)
 
@@ -453,13 +499,3 @@ def _checked_callable(fn: F, what: str) -> F:
     if not callable(fn):
         raise errors.ConfigurationError(f"{what} must be a function, not a {type(fn).__name__}.")
     return fn
-
-
-def _running_module() -> str:
-    """The file whose top level is making a server, however that file was started."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    file = frame.f_globals.get("__file__") if frame else None
-    is_ours = frame and frame.f_globals.get("__package__") == __package__
-    return os.path.realpath(file) if file and not is_ours else os.getcwd()

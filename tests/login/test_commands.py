@@ -13,8 +13,8 @@ from support.http_server import HttpServer, Response
 from support.project_cli import COMMAND
 
 from mcptoolforge import ConfigurationError
-from mcptoolforge._cli.project import read_project
 from mcptoolforge._cli.target import choose_target
+from mcptoolforge._project.table import read_project
 
 TABLE = """
 [tool.mcptoolforge]

@@ -7,7 +7,7 @@ import pytest
 
 from mcptoolforge import MCPServer
 from mcptoolforge._cli import main
-from mcptoolforge._cli.project import KEYS
+from mcptoolforge._project.table import KEYS
 from mcptoolforge.approvals import Inbox
 from mcptoolforge.errors import ConfigurationError
 

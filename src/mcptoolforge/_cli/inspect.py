@@ -32,11 +32,10 @@ def command(target: Target, name: str | None, start: bool, as_json: bool) -> Non
     elif as_json:
         echo_json(contract)
     else:
-        serving = target.project.serving if target.project else {}
         _echo_fields(
             {key: contract.get(key) for key in ("name", "version", "title", "instructions")}
             | {"source": str(target.file or target.agents or target.openapi), "transport": "stdio"}
-            | serving
+            | target.serving()
             | {"toolSearch": contract["toolSearch"]}
         )
         echo()

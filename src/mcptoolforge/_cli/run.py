@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcptoolforge._cli.flags import adding, given, options_for
-from mcptoolforge._cli.project import SERVING
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import is_verbose
+from mcptoolforge._project.table import SERVING
 from mcptoolforge._run.settings import SETTINGS
 from mcptoolforge._transports.stdio import claim_stdio
 
@@ -34,7 +34,7 @@ def command(
 ) -> None:
     """Serve the server, on stdio or over HTTP."""
     flagged = given({key: flags.pop(key) for key in SERVING})
-    serving = (target.project.serving if target.project else {}) | flagged
+    serving = target.serving() | flagged
     transport, workers = serving.pop("transport", "stdio"), serving.pop("workers", 1)
     log_format = log_format or ("text" if is_verbose() else None)
     load = functools.partial(_load, target, name, given(flags), log_format, profile_memory)
@@ -42,7 +42,7 @@ def command(
         if unused := [f"--{key}" for key in flagged if key != "transport"]:
             raise click.UsageError(f"Add --transport http to use {' and '.join(unused)}.")
         claim_stdio()
-        load().run()
+        load().run("stdio")
     elif workers == 1:
         load().run(transport, **serving)
     elif transport == "sse":

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
-from mcptoolforge._cli.project import find_project
 from mcptoolforge._cli.target import Target, choose_target
 from mcptoolforge._cli.terminal import echo
+from mcptoolforge._project.table import find_project
 from mcptoolforge._server import MCPServer, configure, dispatcher_of
 from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folders

@@ -11,19 +11,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcptoolforge._cli.flags import adding, given, options_for
-from mcptoolforge._cli.project import (
-    Project,
-    absolute_store,
-    find_project,
-    read_login,
-    read_project,
-)
 from mcptoolforge._cli.terminal import echo, is_verbose, prints_to_stderr
 from mcptoolforge._cli.upstreams import (
     GATEWAY_OPTIONS,
     GATEWAY_PARAMETERS,
     Upstreams,
     choose_upstreams,
+)
+from mcptoolforge._project.ownership import project_of_file
+from mcptoolforge._project.table import (
+    Entrypoint,
+    Project,
+    absolute_store,
+    find_project,
+    parse_entrypoint,
+    read_login,
+    read_project,
 )
 from mcptoolforge._run.settings import SETTINGS
 
@@ -36,6 +39,7 @@ class Target:
     """Paths are absolute, and the whole can be pickled for a worker process."""
 
     root: Path
+    # The project that --root named, or that was found from the current folder.
     project: Project | None = None
     file: Path | None = None
     variable: str | None = None
@@ -53,22 +57,31 @@ class Target:
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
-        from mcptoolforge._server import configure
+        from mcptoolforge import _server
 
-        name, options = None, self.options
         if self.project:
             os.chdir(self.root)
-            name, options = self.project.name, self.project.options | options
-        options = options | self.login
         if is_verbose():
             source = self.file or self.agents or self.openapi or "the gateway"
             echo(f"Loading {source} in {self.root}", err=True)
         with prints_to_stderr():
             server = self._build()
-        configure(server, name, **options)
+        if self.file:
+            _server.apply_own_table(server)
+        if self.project:
+            _server.apply_table(server, self.project)
+        _server.stop_looking_for_table(server)
+        _server.configure(server, **self.options | self.login)
         if self.rules:
-            configure(server, rules=self.rules)
+            _server.configure(server, rules=self.rules)
         return server
+
+    def serving(self) -> dict[str, Any]:
+        """What the server's table says of its transport and address, without an import."""
+        project = self.project
+        if self.file and not project:
+            project = project_of_file(Entrypoint(self.file, self.variable or "server"))
+        return project.serving if project else {}
 
     def _build(self) -> "MCPServer":
         from mcptoolforge._cli.entrypoint import importing, load_server, make_importable
@@ -217,18 +230,11 @@ def choose_target(
         return Target(root=root or here, agents=agents, options=options)
     project = read_project(root) if root else find_project(here) if file is None else None
     if file is not None:
-        path, variable = _split(file, here)
+        path, variable = parse_entrypoint(file, here)
     elif project:
-        path, variable = _split(project.entrypoint, project.root)
+        path, variable = project.entrypoint
     else:
-        path, variable = _split("server.py", root or here)
+        path, variable = parse_entrypoint("server.py", root or here)
     root = project.root if project else root or path.parent
-    return Target(root=root, project=project, file=path, variable=variable, options=options)
-
-
-def _split(entrypoint: str, folder: Path) -> tuple[Path, str | None]:
-    """`file.py` or `file.py:variable`. A Windows path has a colon of its own."""
-    path, _, variable = entrypoint.rpartition(":")
-    if not (path and variable.isidentifier()):
-        path, variable = entrypoint, ""
-    return (folder / Path(path).expanduser()).resolve(), variable or None
+    named = None if variable == "server" else variable
+    return Target(root=root, project=project, file=path, variable=named, options=options)

@@ -242,7 +242,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         self._refuse_unused_overrides(transport, _APP_METHODS)
         arguments = in_our_words(take_settings(keywords, self.settings))
         if transport in (None, "stdio"):
-            return arguments
+            return {"transport": "stdio", **arguments}
         self._refuse_auth_from_environment(arguments)
         settings = self.settings
         address = {"host": settings.host, "port": int(settings.port), "path": self._path(transport)}

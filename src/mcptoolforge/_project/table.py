@@ -1,10 +1,9 @@
 """The `[tool.mcptoolforge]` table of a project's `pyproject.toml`."""
 
-import codecs
-import dataclasses
+import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic_core import core_schema
 
@@ -33,11 +32,23 @@ _OWN_KEYS = SERVING | declarations(
 KEYS = _OWN_KEYS | SETTINGS
 
 
-@dataclasses.dataclass(frozen=True)
-class Project:
+class Entrypoint(NamedTuple):
+    file: Path
+    variable: str
+
+
+def parse_entrypoint(text: str, folder: Path) -> Entrypoint:
+    """Read `file.py` or `file.py:variable`. A Windows path has a colon of its own."""
+    path, _, variable = text.rpartition(":")
+    if not (path and variable.isidentifier()):
+        path, variable = text, "server"
+    return Entrypoint((folder / Path(path).expanduser()).resolve(), variable)
+
+
+class Project(NamedTuple):
     root: Path
     name: str
-    entrypoint: str
+    entrypoint: Entrypoint
     serving: dict[str, Any]
     options: dict[str, Any]
 
@@ -49,18 +60,18 @@ def find_project(start: Path) -> Project | None:
 
 def read_project(root: Path) -> Project | None:
     file = root / "pyproject.toml"
-    table = _read_table(file) if file.is_file() else None
+    table = _read_table(file)
     if table is None:
         return None
     try:
         _check(table)
         options = {key: table[key] for key in SETTINGS if key in table}
         if "auth" in options:
-            from mcptoolforge._cli.auth_table import AuthTable
+            from mcptoolforge._project.auth_table import AuthTable
 
             options["auth"] = AuthTable(options["auth"])
         if "inbox" in options:
-            from mcptoolforge._cli.inbox_table import InboxTable
+            from mcptoolforge._project.inbox_table import InboxTable
 
             options["inbox"] = InboxTable(options["inbox"])
         Settings().changed(options)
@@ -71,21 +82,27 @@ def read_project(root: Path) -> Project | None:
     except ConfigurationError as error:
         raise ConfigurationError(f"{file}, [tool.mcptoolforge]: {error}") from None
     serving = {key: table[key] for key in SERVING if key in table}
-    return Project(root, table["name"], table.get("entrypoint", "server.py"), serving, options)
+    return Project(root, table["name"], _entrypoint_in(table, root), serving, options)
+
+
+def read_entrypoint(root: Path) -> Entrypoint | None:
+    """Read only the entrypoint, so that a wrong setting does not stop another server."""
+    table = _read_table(root / "pyproject.toml")
+    if table is None:
+        return None
+    return _entrypoint_in(table, root)
+
+
+def _entrypoint_in(table: Any, root: Path) -> Entrypoint:
+    match table:
+        case {"entrypoint": str(text)}:
+            return parse_entrypoint(text, root)
+    return parse_entrypoint("server.py", root)
 
 
 def read_login(folder: Path) -> dict[str, Any]:
     """Only the tables `auth` and `inbox` of a folder's project, for a server with no Python."""
-    file = folder / "pyproject.toml"
-    if not file.is_file():
-        return {}
-    try:
-        table = _read_table(file)
-    except ConfigurationError:
-        # Such a server needs no project, so a broken file stops it only if it may hold a login.
-        if not os.access(file, os.R_OK) or b"mcptoolforge" in file.read_bytes():
-            raise
-        return {}
+    table = _read_table(folder / "pyproject.toml")
     names = [name for name in ("auth", "inbox") if isinstance(table, dict) and name in table]
     project = read_project(folder) if names else None
     return {name: project.options[name] for name in names} if project else {}
@@ -107,16 +124,21 @@ def absolute_store(url: str, folder: Path) -> str:
 
 
 def _read_table(file: Path) -> Any:
-    import tomllib
-
+    if not os.path.isfile(file):
+        return None
     try:
         data = file.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        tools = tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig")).get("tool")
+        encoding = json.detect_encoding(data)
+        # A file that does not name this package is not parsed, so a mistake in it stops nothing.
+        if "mcptoolforge" not in data.decode(encoding, "replace"):
+            return None
+        import tomllib
+
+        tools = tomllib.loads(data.decode(encoding)).get("tool")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigurationError(f"{file}, line {line}, is not UTF-8. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise ConfigurationError(f"{file} cannot be read: {error}") from None
     return tools.get("mcptoolforge") if isinstance(tools, dict) else None
 

@@ -1,0 +1,1 @@
+"""A project's `[tool.mcptoolforge]` table, and which server it belongs to."""
