@@ -200,3 +200,8 @@ def test_a_hand_written_schema_can_mark_a_secret(confirm):
     question = question_of(lambda key: 0, {"key": "hunter2"}, input_schema=schema, confirm=confirm)
     assert "**********" in question
     assert "hunter2" not in question
+
+
+def test_a_value_with_very_many_marks_stays_text():
+    text = "*a* _b_ ~~c~~ `d` <e> [f](g) &amp; \\* \\" * 3000
+    assert rendered(question_of(note, {"text": text}, confirm="Save {text}?")) == f"Save {text}?"

@@ -20,6 +20,9 @@ _REFERENCE = r"(?<!\\)(\\*)&(#[0-9]{1,7};|#[xX][0-9A-Fa-f]{1,6};|[A-Za-z][A-Za-z
 # A line such as `[a]: b` defines a link, and is not shown at all.
 _DEFINITION = r"(?m)^ {0,3}\[[^\]\n]*\](?=:)"
 _ESCAPE_OR_DELIMITERS = r"\\.|\*+|_+|~+"
+# Judging each of more marks than this would take too long, so all of them are escaped.
+_MOST_MARKS = 20_000
+_MARKS = "\\]<`~*_&(:"  # The backslash is first, so that those which we add are not doubled.
 
 
 class Quoted(NamedTuple):
@@ -41,6 +44,8 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
     plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
     if _MAY_RENDER.isdisjoint(plain):
         return plain
+    if sum(map(plain.count, _MARKS)) > _MOST_MARKS:
+        return "".join(_all_escaped(p.text) if isinstance(p, Quoted) else p for p in pieces)
 
     texts = []
     is_quoted = bytearray()
@@ -62,6 +67,12 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
         "\\" + character if needed and allowed else character
         for character, needed, allowed in zip(question, needs_escape, is_quoted, strict=True)
     )
+
+
+def _all_escaped(text: str) -> str:
+    for mark in _MARKS:
+        text = text.replace(mark, f"\\{mark}")
+    return text
 
 
 def _without_markup(text: str) -> str:

@@ -70,6 +70,7 @@ def _checked_rows(table: object) -> list[Mapping[str, Any]]:
 def text_of(preview: Preview, secrets: Collection[str], may_break: bool) -> PreviewText:
     """`may_break` says that the line breaks in a string of a question are the author's own."""
     lines = preview.question
+    _check_size(len("".join(lines)))
     if isinstance(lines, str):
         lines = lines.split("\n") if may_break else [lines]
     lines = [_visible(_redacted(line, secrets)) for line in lines]
@@ -80,6 +81,7 @@ def text_of(preview: Preview, secrets: Collection[str], may_break: bool) -> Prev
     if preview.table is not None:
         names = list(dict.fromkeys(name for row in preview.table for name in row))
         _check_size(len(names) * len(preview.table))
+        _check_cells(preview.table)
         drawn["columns"] = [_cell(name, secrets) for name in names]
         drawn["rows"] = [
             [_cell(row.get(name, ""), secrets) for name in names] for row in preview.table
@@ -103,6 +105,15 @@ def _check_size(characters: int) -> None:
             f"The preview for this call would have more than {_LONGEST_TEXT:,} characters, which "
             "is too long for a person to read. Nothing was run. Make a smaller call."
         )
+
+
+def _check_cells(table: list[Mapping[str, Any]]) -> None:
+    """Stops early, since every row may quote the same long argument."""
+    characters = 0
+    for row in table:
+        for value in row.values():
+            characters += len(str(canonical(value)))
+            _check_size(characters)
 
 
 def _cell(value: Any, secrets: Collection[str]) -> str:
