@@ -1,13 +1,19 @@
 """`without_elicitation="page"` and `mcptoolforge inbox`, with a script in the browser's place."""
 
+import contextlib
 import os
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import httpx2
 import pytest
+from support.browsers import redeemed
 from support.stdio import StdioServer, wait_until
+
+from mcptoolforge._web.peers import is_listed_by_lsof
 
 BRANCH = Path(__file__).with_name("branch.py")
 APPS = {"extensions": {"io.modelcontextprotocol/ui": {}}}
@@ -31,8 +37,11 @@ class Machine:
         return StdioServer(*command, env=self.env, **options)
 
     def page(self, number=0):
+        return Page(redeemed(self.ticket(number)))
+
+    def ticket(self, number=0):
         wait_until(lambda: self.opened.read_text().count("\n") > number)
-        return Page(self.opened.read_text().splitlines()[number])
+        return self.opened.read_text().splitlines()[number]
 
 
 class Page:
@@ -80,12 +89,78 @@ def test_a_key_is_good_for_one_request_and_a_page_opens_once(machine):
         assert [each["id"] for each in first.api("requests").json()["requests"]] == [first.request]
         assert first.api("unknown/1", {"happened": True}).status_code == 403
         assert first.decide(Authorization=f"Bearer {first.request}").status_code == 401
-        assert first.decide(Host="evil.test").status_code == 400
+        assert first.decide(Host="evil.test").status_code == 403
+        assert first.decide(Origin="http://evil.test").status_code == 403
         first.decide()
         for call in calls:
             assert server.reply(call)["result"]["content"][0]["text"] == "Refunded 5"
     assert machine.ledger.read_text() == "local 1 5\n"
     assert machine.opened.read_text().count("\n") == 2
+
+
+def test_the_browser_gets_a_ticket_that_works_once_and_that_a_look_does_not_spend(machine):
+    with machine.serve() as server:
+        server.start_call("refund", order_id=1, amount=5)
+        ticket = machine.ticket()
+        look = httpx2.get(ticket)
+        page = Page(redeemed(ticket))
+        assert page.key not in f"{ticket} {look.headers} {look.text}"
+        assert httpx2.post(ticket).status_code == 410
+        assert page.decide(Authorization=f"Bearer {ticket.split('/')[-1]}").status_code == 401
+
+
+@pytest.fixture
+def as_nobody():
+    """Gives a `with` block whose new sockets belong to another user."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        pytest.skip("only root on Linux can make a socket as another user")
+
+    @contextlib.contextmanager
+    def changed():
+        os.seteuid(65534)
+        try:
+            yield
+        finally:
+            os.seteuid(0)
+
+    return changed
+
+
+def status_of_post(connection, url, host="127.0.0.1"):
+    url = httpx2.URL(url)
+    with connection:
+        connection.connect((host, url.port))
+        connection.sendall(f"POST {url.path} HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n".encode())
+        return int(connection.recv(1000).split()[1])
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_another_user_cannot_use_a_ticket_or_spend_it(machine, as_nobody, host):
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with as_nobody():
+            theirs = socket.socket(family)
+    except OSError:
+        pytest.skip("this system has no IPv6")
+    with machine.serve() as server:
+        server.start_call("refund", order_id=1, amount=5)
+        assert status_of_post(theirs, machine.ticket(), host) == 403
+        assert status_of_post(socket.socket(family), machine.ticket(), host) == 303
+
+
+@pytest.mark.skipif(not shutil.which("lsof"), reason="needs lsof")
+def test_where_there_is_no_proc_lsof_says_whose_a_connection_is():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as client,
+    ):
+        ends = client.getsockname(), listener.getsockname()
+        assert is_listed_by_lsof(*ends, os.geteuid())
+        assert not is_listed_by_lsof(*ends, os.geteuid() + 1)
+        with listener.accept()[0]:
+            client.close()
+            # Our own end of a connection must not count as the client's.
+            assert not is_listed_by_lsof(*ends, os.geteuid())
 
 
 def test_with_no_browser_the_terminal_command_and_the_card_are_given(machine):

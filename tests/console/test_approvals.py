@@ -111,5 +111,5 @@ def test_the_callers_own_yes_is_given_on_the_page_or_in_the_card(person):
 
 def test_an_answer_to_no_request_is_refused(office):
     office.wait_for("server", status="ready")
-    status, _, text = office.request("/api/decide", {"id": "x", "decision": "approve"})
-    assert (status, text) == (404, "There is no such request, or it is not for you to see.")
+    status, _, text = office.request("/approvals/api/requests/x", {"decision": "approve"})
+    assert (status, "There is no such request" in text) == (404, True)

@@ -8,7 +8,8 @@ REQUESTS = [
     ("/api/feed", None),
     ("/api/call", CALL),
     ("/api/answer", {"id": 1, "response": {"action": "accept"}}),
-    ("/api/decide", {"id": "x", "decision": "approve", "version": 1}),
+    ("/approvals/api/requests", None),
+    ("/approvals/api/requests/x", {"decision": "approve", "version": 1}),
     ("/api/cancel", {}),
     ("/api/restart", {"revision": "2025-11-25", "asks": True}),
 ]

@@ -12,7 +12,12 @@ import pytest
 from gateway.harness import tool
 from support.project_cli import spawn
 
-BROWSER = "import sys, urllib.request as u; u.build_opener(u.ProxyHandler({})).open(sys.argv[1])"
+# It posts the ticket's form, as a browser does, and follows the redirects.
+BROWSER = """
+import sys, urllib.request as u
+open(sys.argv[0] + ".address", "w").write(sys.argv[1])
+u.build_opener(u.ProxyHandler({})).open(sys.argv[1], b"")
+"""
 
 
 class Service(BaseHTTPRequestHandler):
@@ -85,6 +90,8 @@ def test_the_gateway_uses_and_refreshes_what_login_got(tmp_path, service):
     browser = {"BROWSER": f"{tmp_path / 'browser'} %s &"}
     done = spawn("login", url, cwd=tmp_path, env=browser)
     assert "Signed in" in done.stdout, done.stderr
+    assert f"go to {service.root}/" in done.stderr
+    assert "/open/" in (tmp_path / "browser.address").read_text()
     [folder] = Path.home().glob("**/logins/*")
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 

@@ -5,6 +5,7 @@ import os
 import pytest
 from inbox.harness import DEPOT, button, done, slip
 from playwright.sync_api import expect
+from support.browsers import redeemed
 from support.stdio import StdioServer, wait_until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the browser here is a shell script")
@@ -60,6 +61,6 @@ def test_a_no_reaches_the_model_with_its_note(server, page, tmp_path):
 
 def test_without_its_key_the_page_shows_nothing(server, page, tmp_path):
     server.start_call("ship", item="tea")
-    page.goto(link_in(tmp_path).partition("#")[0])
+    page.goto(redeemed(link_in(tmp_path)).partition("#")[0])
     expect(page.get_by_text("This page cannot be opened")).to_be_visible()
     expect(page.locator("body")).not_to_contain_text("tea")

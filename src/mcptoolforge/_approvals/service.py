@@ -149,13 +149,13 @@ class Office:
 
 def open_over_http(run: Run, endpoint_path: str) -> Office:
     """It checks the settings, and does no I/O. Some runs are made only to be checked."""
-    from mcptoolforge._approvals.inbox.routes import Routes
+    from mcptoolforge._approvals.inbox.routes import InboxRoutes
     from mcptoolforge._approvals.inbox.sign_in import Entrance
 
     config = _config_of(run, sends_notices=True)
     entrance = Entrance(run, config, endpoint_path)
     office = run.inbox = Office(run, config, entrance)
-    office.routes = [*entrance.routes, *Routes(run.name, entrance, lambda: office.desk).all]
+    office.routes = [*entrance.routes, *InboxRoutes(run.name, entrance, lambda: office.desk).all]
     return office
 
 

@@ -72,8 +72,8 @@ class Holding:
                 logger.error("The confirmation page cannot be served: %s", error)
 
     def _launch(self, request: Request) -> Future[bool]:
-        from mcptoolforge._approvals.inbox.local import LocalInbox, open_in_browser
+        from mcptoolforge._approvals.inbox.local import LocalInbox
 
-        self._inbox = self._inbox or LocalInbox(self._run.name, self._run.store)
+        self._inbox = self._inbox or LocalInbox.in_thread(self._run.name, self._run.store)
         viewer = Viewer(Role.LOCAL_USER, "page", only=request.id)
-        return open_in_browser(self._inbox.link_for(viewer))
+        return self._inbox.open_in_browser(viewer)

@@ -7,7 +7,7 @@ import time
 
 import click
 
-from mcptoolforge._approvals.inbox.local import LocalInbox, open_in_browser
+from mcptoolforge._approvals.inbox.local import LocalInbox
 from mcptoolforge._approvals.viewers import Role, Viewer
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_target
@@ -31,13 +31,13 @@ def command(target: Target, name: str | None) -> None:
     with stores_for(target, name) as stores, contextlib.suppress(KeyboardInterrupt):
         store = _chosen(stores)
         viewer = Viewer(Role.LOCAL_USER, "inbox", person_at_terminal(), can_settle=True)
-        link = LocalInbox(store.server, store).link_for(viewer)
+        inbox = LocalInbox.in_thread(store.server, store)
         echo(f"Opening the inbox of {one_line(store.server)}. Press Ctrl+C to close it.")
-        opened = open_in_browser(link)
+        opened = inbox.open_in_browser(viewer)
         while not opened.done():  # On Windows, Ctrl+C ends a sleep but not a wait.
             time.sleep(0.1)
         if not opened.result():
-            _echo_link(link)
+            _echo_link(inbox.link_for(viewer))
         while True:
             time.sleep(60)
 

@@ -1,38 +1,31 @@
 """The inbox on this machine, for the local user. Its keys go to a browser and nowhere else."""
 
 import hashlib
-import os
 import secrets
-import socket
-import subprocess
-import sys
-import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 
-import uvicorn
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 
 from mcptoolforge._approvals.actions import Desk
 from mcptoolforge._approvals.forms import RefusedError
-from mcptoolforge._approvals.inbox.routes import Routes, bearer_token
+from mcptoolforge._approvals.inbox.routes import InboxRoutes
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._run.inbox import INBOX_PATH
 from mcptoolforge._store.store import Store
+from mcptoolforge._web.api import bearer_token
+from mcptoolforge._web.browser import BrowserTickets
+from mcptoolforge._web.loopback import BackgroundServer
 
-_HOST = "127.0.0.1"
-_OPEN_A_BROWSER = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.stdin.read()))"
 
-
-class _Keys:
+class _KeyAuthenticator:
     def __init__(self) -> None:
-        # By the key's hash, so that the time of a look-up says nothing of a key.
+        # Viewers are found by their key's hash, so that the time of a look-up reveals no key.
         self._viewers: dict[bytes, Viewer] = {}
 
-    def make(self, viewer: Viewer) -> str:
+    def make_key(self, viewer: Viewer) -> str:
         key = secrets.token_urlsafe(32)
         self._viewers[_hashed(key)] = viewer
         return key
@@ -58,49 +51,32 @@ def _hashed(key: str) -> bytes:
 
 
 class LocalInbox:
-    """It is served from a thread of its own, until the process ends."""
+    """It answers nobody until its `web_server` has been started."""
 
-    def __init__(self, server: str, store: Store) -> None:
-        self._keys = _Keys()
-        routes = Routes(server, self._keys, lambda: Desk(store)).all
-        # A page that reaches this port by DNS rebinding has another name in its Host header.
-        only_loopback = Middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
-        app = Starlette(routes=routes, middleware=[only_loopback])
-        listener = socket.create_server((_HOST, 0))
-        self._url = f"http://{_HOST}:{listener.getsockname()[1]}{INBOX_PATH}"
-        config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
-        serve = uvicorn.Server(config).run
-        threading.Thread(target=serve, args=[[listener]], name="local inbox", daemon=True).start()
+    def __init__(self, server: str, actions: Callable[[], Desk]) -> None:
+        self._authenticator = _KeyAuthenticator()
+        self._tickets = BrowserTickets()
+        routes = InboxRoutes(server, self._authenticator, actions).all
+        self.web_server = BackgroundServer(Starlette(routes=[*routes, self._tickets.route]))
+
+    @classmethod
+    def in_thread(cls, server: str, store: Store) -> "LocalInbox":
+        """Serve the inbox of a store from a thread of its own, until the process ends."""
+        inbox = cls(server, lambda: Desk(store))
+        inbox.web_server.start_in_thread()
+        return inbox
+
+    def key_for(self, viewer: Viewer) -> str:
+        return self._authenticator.make_key(viewer)
 
     def link_for(self, viewer: Viewer) -> str:
+        """The link holds a key, so it must never be on a command line."""
+        return self.web_server.url + self._path_for(viewer)
+
+    def open_in_browser(self, viewer: Viewer) -> Future[bool]:
+        return self._tickets.open_in_browser(self.web_server.url, self._path_for(viewer))
+
+    def _path_for(self, viewer: Viewer) -> str:
         """The key is in the fragment, which a browser sends to nobody."""
         query = f"?request={viewer.only}" if viewer.only else ""
-        return f"{self._url}{query}#key={self._keys.make(viewer)}"
-
-
-def open_in_browser(url: str) -> Future[bool]:
-    """Whether a browser was found. Some browsers give that answer only once they are closed.
-
-    Another process does it, since a browser would inherit the streams that carry the protocol.
-    """
-    opened: Future[bool] = Future()
-    # With TERM set, a text browser would be chosen, which nobody could see.
-    environment = {name: value for name, value in os.environ.items() if name != "TERM"}
-
-    def launch() -> None:
-        try:
-            ended = subprocess.run(
-                [sys.executable, "-I", "-c", _OPEN_A_BROWSER],
-                input=url.encode(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=environment,
-                start_new_session=True,
-            )
-        except OSError:
-            opened.set_result(False)
-        else:
-            opened.set_result(ended.returncode == 0)
-
-    threading.Thread(target=launch, name="browser", daemon=True).start()
-    return opened
+        return f"{INBOX_PATH}{query}#key={self.key_for(viewer)}"

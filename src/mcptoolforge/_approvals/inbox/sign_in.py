@@ -10,13 +10,13 @@ from starlette.routing import Route
 
 from mcptoolforge._approvals.forms import RefusedError
 from mcptoolforge._approvals.inbox.config import Config
-from mcptoolforge._approvals.inbox.routes import bearer_token
 from mcptoolforge._approvals.people import viewer_of
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._run.auth_provider import AuthProvider
 from mcptoolforge._run.auth_service import AuthService
 from mcptoolforge._run.callers import EXPECTS_REFUSAL, Caller, Principal
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._web.api import bearer_token
 from mcptoolforge.errors import ConfigurationError, StoreError
 
 

@@ -11,7 +11,7 @@ const POLL_MILLISECONDS = 2000;
 // A tab in the background shows only the count in its title.
 const HIDDEN_POLL_MILLISECONDS = 30_000;
 const PAGES = {
-  waiting: waitingPage,
+  waiting: (query) => waitingPage(query),
   history: historyPage,
   unknown: unknownPage,
   grants: grantsPage,
@@ -50,12 +50,12 @@ async function enter() {
   );
   byId("pages").hidden = Boolean(me.only);
   byId("page").hidden = false;
-  fill(byId("door"));
+  fill(byId("sign-in"));
   if (pageOwner !== me.name) openPage();
   pageOwner = me.name;
 }
 
-function showDoor(...content) {
+function showSignIn(...content) {
   me = null;
   newestPoll += 1;
   clearTimeout(nextPoll);
@@ -63,7 +63,7 @@ function showDoor(...content) {
   document.title = "Approvals";
   fill(byId("person"));
   fill(byId("trouble"));
-  fill(byId("door"), content).querySelector("input, button")?.focus();
+  fill(byId("sign-in"), content).querySelector("input, button")?.focus();
 }
 
 /** For an inbox that takes tokens, and also has a login. It comes back to the same request. */
@@ -88,7 +88,7 @@ function tokenForm(refusal, canLogIn) {
     poll();
   }
   return h(
-    "form.door",
+    "form.sign-in",
     { onsubmit },
     h("h2", {}, "Sign in"),
     h("p.about", {}, "Paste your token for this inbox. It is kept until you close the tab."),
@@ -102,14 +102,14 @@ function tokenForm(refusal, canLogIn) {
 
 function askToSignIn({ sign_in: way, can_log_in: canLogIn, message: refusal }) {
   if (way === "token") {
-    showDoor(tokenForm(hasSecret() && refusal, canLogIn));
+    showSignIn(tokenForm(hasSecret() && refusal, canLogIn));
     forgetSecret();
   } else if (way === "login") {
     forgetSecret();
     const again = button("Sign in", () => location.reload(), { class: "primary" });
-    showDoor(h("div.door", {}, h("h2", {}, "You are signed out"), again));
+    showSignIn(h("div.sign-in", {}, h("h2", {}, "You are signed out"), again));
   } else {
-    showDoor(blank("This page cannot be opened", prose(refusal)));
+    showSignIn(blank("This page cannot be opened", prose(refusal)));
   }
 }
 
@@ -123,7 +123,7 @@ async function signOut() {
   forgetSecret();
   pageOwner = null;
   fill(byId("page"));
-  showDoor();
+  showSignIn();
   // The server's refusal says how one may sign in again.
   poll();
 }
@@ -175,7 +175,7 @@ addEventListener("hashchange", () => {
   poll();
 });
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && !byId("door").firstChild) poll();
+  if (!document.hidden && !byId("sign-in").firstChild) poll();
 });
 takeKey();
 poll();

@@ -75,9 +75,11 @@ function showPager(node, name, query, next) {
   node.dataset.next = next;
 }
 
-export function waitingPage(query) {
-  const list = requestList();
-  const nothing = blank("Nothing waits for you", "A new request will show here by itself.");
+const nothingWaits = () => blank("Nothing waits for you", "A new request will show here by itself.");
+
+/** The console gives its own `name` for this page, and its own words for an empty list. */
+export function waitingPage(query, { name = "waiting", nothing = nothingWaits(), wrap } = {}) {
+  const list = requestList(wrap);
   const pages = h("div.pager");
   const full = h("p.notice", {}, FULL);
   const isAnswered = (request) => request.status !== "waiting";
@@ -102,7 +104,7 @@ export function waitingPage(query) {
     async refresh(newest) {
       const page = query.cursor ? await listRequests({ cursor: query.cursor }) : newest;
       list.show(page.requests.toReversed());
-      showPager(pages, "waiting", query, page.next);
+      showPager(pages, name, query, page.next);
       draw();
       await followUp(list, page);
       draw();

@@ -20,13 +20,14 @@ from mcptoolforge._auth.login.clients import Client, Clients
 from mcptoolforge._auth.login.config import Config
 from mcptoolforge._auth.login.forms import body_of, check_resource, params_in, query_of
 from mcptoolforge._auth.login.grants import Grants, wanted_scopes
-from mcptoolforge._auth.login.pages import Cookies, StoppedError, page, redirect
+from mcptoolforge._auth.login.pages import Cookies, StoppedError
 from mcptoolforge._auth.login.seals import Seals, Use, digest
 from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.guard import is_loopback
+from mcptoolforge._web.pages import redirect, simple_page
 
 AUTHORIZE_PATH = "/oauth/authorize"
 CONSENT_PATH = "/oauth/consent"
@@ -145,7 +146,7 @@ class Consent:
         warning = "An application chooses its own name."
         if is_local:
             warning = "Any program on this computer can use this name."
-        return page(
+        return simple_page(
             f"Let this application use {self._server_name} as you?",
             f'<dl>{rows}</dl><p class="warning">{warning} '
             "Allow it only if you have just asked it to connect.</p>"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import httpx2
 
 from mcptoolforge._auth.login import web
-from mcptoolforge._auth.login.web import Answer, NoAnswerError, Web
+from mcptoolforge._auth.login.web import NoAnswerError, Web, WebReply
 from mcptoolforge._protocol.jsonrpc import JSON
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -66,7 +66,7 @@ class Documents:
     def forget(self, url: str) -> None:
         self._kept.pop(url, None)
 
-    async def _fetch(self, url: httpx2.URL) -> Answer:
+    async def _fetch(self, url: httpx2.URL) -> WebReply:
         """Connect to the checked address, so that a second DNS look-up cannot change it."""
         host = url.raw_host.decode()
         loop = asyncio.get_running_loop()
@@ -92,7 +92,7 @@ class Documents:
         raise failure
 
 
-def _life_of(answer: Answer) -> int:
+def _life_of(answer: WebReply) -> int:
     rules = answer.headers.get("cache-control", "").lower()
     if "no-store" in rules or "no-cache" in rules:
         return 0

@@ -1,30 +1,23 @@
 """Reading what strangers send to a login's routes, within limits."""
 
-import asyncio
 from urllib.parse import parse_qsl
 
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import InvalidRequestError
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from mcptoolforge._auth.login.addresses import Site
+from mcptoolforge._web.api import BodyError, read_body
 
 LARGEST_QUERY = 8 * 1024
 LARGEST_BODY = 16 * 1024
-_PATIENCE = 10.0
 
 
 async def body_of(request: Request, largest: int = LARGEST_BODY) -> bytes:
-    body = bytearray()
     try:
-        async with asyncio.timeout(_PATIENCE):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > largest:
-                    raise InvalidRequestError(f"The body is over {largest} bytes.", status_code=413)
-    except (TimeoutError, ClientDisconnect):
-        raise InvalidRequestError("The body did not arrive in time.", status_code=408) from None
-    return bytes(body)
+        return await read_body(request, largest)
+    except BodyError as error:
+        raise InvalidRequestError(str(error), status_code=error.status) from None
 
 
 def query_of(request: Request) -> bytes:

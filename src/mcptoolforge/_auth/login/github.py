@@ -6,7 +6,7 @@ from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.login.config import Config
 from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.upstream import Endpoints, Issued, TurnedAwayError, Upstream
-from mcptoolforge._auth.login.web import Answer, NoAnswerError
+from mcptoolforge._auth.login.web import NoAnswerError, WebReply
 from mcptoolforge._protocol.jsonrpc import JSON
 
 _PAGE = 100
@@ -91,7 +91,7 @@ class GitHub(Upstream):
                 break
         return items
 
-    async def _get(self, path: str, token: str) -> Answer:
+    async def _get(self, path: str, token: str) -> WebReply:
         url = self._api + path
         answer = await self.web.ask("GET", url, headers={"Authorization": f"Bearer {token}"})
         if answer.status == 401:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import InvalidGrantError
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from mcptoolforge._auth.claims import shown
@@ -28,12 +28,14 @@ from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._web.api import json_reply
 from mcptoolforge.errors import StoreError, ToolError
 
 T = TypeVar("T")
 
 _METADATA_PATH = "/.well-known/oauth-authorization-server"
-_NOT_CACHED = {"Cache-Control": "no-store", "Pragma": "no-cache"}
+# OAuth asks for this header beside Cache-Control.
+_NOT_CACHED = {"Pragma": "no-cache"}
 
 
 class LoginService:
@@ -124,7 +126,7 @@ def _for_clients(
 ) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         try:
-            return JSONResponse(await handle(request), status, _NOT_CACHED)
+            return json_reply(await handle(request), status, _NOT_CACHED)
         except OAuth2Error as error:
             return _refusal(error)
         except EndedError:
@@ -133,11 +135,11 @@ def _for_clients(
             # Not invalid_grant, at which a client would throw its refresh token away.
             logger.error("A client's request cannot be answered now: %s.", error)
             body = {"error": "temporarily_unavailable", "error_description": "Try again later."}
-            return JSONResponse(body, 503, {**_NOT_CACHED, "Retry-After": "5"})
+            return json_reply(body, 503, {**_NOT_CACHED, "Retry-After": "5"})
 
     return endpoint
 
 
 def _refusal(error: OAuth2Error) -> Response:
     logger.info("A client's request was refused: %s, %s", error.error, shown(error.description))
-    return JSONResponse(dict(error.get_body()), error.status_code, dict(error.get_headers()))
+    return json_reply(dict(error.get_body()), error.status_code, dict(error.get_headers()))

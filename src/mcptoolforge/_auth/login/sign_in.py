@@ -10,12 +10,13 @@ from starlette.responses import Response
 
 from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.login.forms import params_in, query_of
-from mcptoolforge._auth.login.pages import Cookies, StoppedError, redirect
+from mcptoolforge._auth.login.pages import Cookies, StoppedError
 from mcptoolforge._auth.login.people import Person, Rights
 from mcptoolforge._auth.login.seals import Seals, Use, digest
 from mcptoolforge._auth.login.upstream import Tokens, TurnedAwayError, Upstream
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._web.pages import redirect
 
 CALLBACK_PATH = "/oauth/callback"
 UNFINISHED_LIFE = 600

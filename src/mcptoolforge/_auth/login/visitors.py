@@ -9,11 +9,12 @@ from starlette.responses import Response
 
 from mcptoolforge._auth.login.addresses import Site
 from mcptoolforge._auth.login.forms import query_of
-from mcptoolforge._auth.login.pages import Cookies, redirect
+from mcptoolforge._auth.login.pages import Cookies
 from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.sessions import EndedError, Session, Sessions
 from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
 from mcptoolforge._run.callers import Principal
+from mcptoolforge._web.pages import redirect
 
 _PURPOSE = "browser"
 _COOKIE = "session"

@@ -23,7 +23,7 @@ class NoAnswerError(ConnectionError):
     """The other side is down or slow, or makes no sense. Only the log may show the text."""
 
 
-class Answer(NamedTuple):
+class WebReply(NamedTuple):
     status: int
     headers: httpx2.Headers
     # None if it is not JSON.
@@ -39,7 +39,7 @@ class Web:
     def _tls(self) -> ssl.SSLContext:
         return httpx2.create_ssl_context()
 
-    async def ask(self, method: str, url: str | httpx2.URL, **request: Any) -> Answer:
+    async def ask(self, method: str, url: str | httpx2.URL, **request: Any) -> WebReply:
         where = str(url).partition("?")[0]
         try:
             async with (
@@ -58,7 +58,7 @@ class Web:
             raise NoAnswerError(f"{where} did not answer within {TIMEOUT:g} s") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise NoAnswerError(f"{where} cannot be reached: {error!r}") from None
-        return Answer(response.status_code, response.headers, parsed(bytes(body)))
+        return WebReply(response.status_code, response.headers, parsed(bytes(body)))
 
 
 def parsed(data: bytes) -> Any:

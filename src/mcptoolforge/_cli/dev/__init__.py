@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
-import socket
 
 import click
 
@@ -26,12 +24,5 @@ def command(target: Target, port: int, opens_browser: bool) -> None:
     if target.project and click.get_current_context().params["file"] is None:
         # Each start finds the entrypoint afresh, since the table may have been edited.
         target = dataclasses.replace(target, file=None, variable=None)
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise click.ClickException(
-            f"Cannot listen on port {port}: {reason}. Leave out --port to get a free one."
-        ) from None
-    with listener, contextlib.suppress(KeyboardInterrupt):
-        serve(target, listener, opens_browser)
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(target, port, opens_browser)

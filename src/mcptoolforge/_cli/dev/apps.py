@@ -19,19 +19,19 @@ _FEATURES = {
 }
 
 
-class Page(NamedTuple):
+class AppPage(NamedTuple):
     html: bytes
     policy: str
 
 
-class Pages:
+class AppPages:
     """The newest page of each app. A frame cannot send the token, so its address is a secret."""
 
     def __init__(self) -> None:
         self._secrets: dict[str, str] = {}
-        self._pages: dict[str, Page] = {}
+        self._pages: dict[str, AppPage] = {}
 
-    def find(self, secret: str) -> Page | None:
+    def find(self, secret: str) -> AppPage | None:
         return self._pages.get(secret)
 
     def add(self, uri: str, read: JSON) -> JSON:
@@ -43,7 +43,7 @@ class Pages:
         html = content["text"].encode() if "text" in content else base64.b64decode(content["blob"])
         wishes = content.get("_meta", {}).get("ui", {})
         secret = self._secrets.setdefault(uri, secrets.token_urlsafe(24))
-        self._pages[secret] = Page(html, _policy(wishes.get("csp", {})))
+        self._pages[secret] = AppPage(html, _policy(wishes.get("csp", {})))
         permissions = [name for name in wishes.get("permissions", {}) if name in _FEATURES]
         return {
             "url": f"/app/{secret}",

@@ -8,7 +8,7 @@ import time
 
 import click
 
-from mcptoolforge._cli.dev.deciding import Decisions
+from mcptoolforge._cli.dev.inbox import serve_inbox
 from mcptoolforge._cli.dev.observer import Observer
 from mcptoolforge._cli.dev.records import records_of
 from mcptoolforge._cli.dev.reports import Reporter
@@ -46,9 +46,10 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
         server.on_event(observer.on_event)
         dispatcher = dispatcher_of(server)
         reporter.send("contract", contract | {"asks_host": dispatcher.run.ask_host})
-        decisions = Decisions(dispatcher.run, call_ended)
-        server.on_startup(decisions.start)
-        reporter.send("decisions", decisions.address._asdict())
+        # The flags for this process differ at each restart. If they were a part of the launch, a
+        # restart would make every yes, grant and `Once` key void.
+        dispatcher.run.launch.flags = target.flags()
+        reporter.send("inbox", serve_inbox(server, dispatcher.run)._asdict())
         arguments = (reporter, store_of(server), call_ended)
         threading.Thread(target=_report_records, args=arguments, daemon=True).start()
         show_logs()

@@ -15,17 +15,17 @@ from mcptoolforge._protocol.jsonrpc import JSON, decode, encode
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge.errors import ProtocolError
 
-__all__ = ["LISTS", "Client"]
+__all__ = ["LISTS", "ConsoleClient"]
 
 
-class Host(SessionListener, Protocol):
+class ConsoleListener(SessionListener, Protocol):
     def on_wire(self, *, sent: bool, summary: str, text: str) -> None: ...
 
 
 class _ShownLink(Link):
     """The console starts and stops the process itself."""
 
-    def __init__(self, write: Callable[[bytes], None], host: Host) -> None:
+    def __init__(self, write: Callable[[bytes], None], host: ConsoleListener) -> None:
         self._write = write
         self._host = host
 
@@ -38,9 +38,14 @@ class _ShownLink(Link):
         self._write(line)
 
 
-class Client:
+class ConsoleClient:
     def __init__(
-        self, send: Callable[[bytes], None], host: Host, revision: Revision, asks: bool, apps: bool
+        self,
+        send: Callable[[bytes], None],
+        host: ConsoleListener,
+        revision: Revision,
+        asks: bool,
+        apps: bool,
     ) -> None:
         self._host = host
         self._revision = revision

@@ -9,9 +9,10 @@ import time
 from typing import Any, NamedTuple
 
 from mcptoolforge._cli.check import findings
-from mcptoolforge._cli.dev import apps, deciding, digits
-from mcptoolforge._cli.dev.client import LISTS, Client
+from mcptoolforge._cli.dev import apps, digits
+from mcptoolforge._cli.dev.client import LISTS, ConsoleClient
 from mcptoolforge._cli.dev.feed import Feed
+from mcptoolforge._cli.dev.inbox import NOT_RUNNING, ServerInbox
 from mcptoolforge._cli.dev.process import server_process
 from mcptoolforge._cli.dev.questions import Questions
 from mcptoolforge._cli.dev.runs import Runs
@@ -53,13 +54,13 @@ class Console:
     def __init__(self, target: Target, reloads: bool) -> None:
         self.feed = Feed()
         self.questions = Questions(self.feed)
-        self.pages = apps.Pages()
+        self.pages = apps.AppPages()
         self._runs = Runs(self.feed)
         self._pose = Pose()
         self._target = target
         self._is_stale = asyncio.Event()
         self._lists_changed = asyncio.Event()
-        self._client: Client | None = None
+        self._client: ConsoleClient | None = None
         self._shown: JSON = {
             **{field: [] for field in LISTS},
             "reloads": reloads,
@@ -70,7 +71,7 @@ class Console:
             ],
         }
         self._contract: JSON = {}
-        self._decisions: deciding.Address | None = None
+        self._inbox: ServerInbox | None = None
         self._failure: str | None = None
         self._printed = ""
         self._numbers = itertools.count(1)
@@ -82,7 +83,7 @@ class Console:
             while True:
                 self._is_stale.clear()
                 self._show(status="starting")
-                self.feed.set("records", requests=None, audit=None)
+                self.feed.set("records", waiting=None, audit=None)
                 await self._run_server()
                 await self._is_stale.wait()
         finally:
@@ -105,7 +106,7 @@ class Console:
                 process.send(digits.restored(line))
 
             pose = self._pose
-            client = Client(send, self, REVISIONS[pose.revision], pose.asks, pose.apps)
+            client = ConsoleClient(send, self, REVISIONS[pose.revision], pose.asks, pose.apps)
             process.on_line = client.receive
             ends = (self._keep_listed(client), process.exited.wait(), self._is_stale.wait())
             tasks = [asyncio.create_task(end) for end in ends]
@@ -125,7 +126,7 @@ class Console:
             echo(self._failure or ended, err=True)
             self._show(status="failed", error=self._failure or f"{ended}\n{self._printed}".strip())
 
-    async def _keep_listed(self, client: Client) -> None:
+    async def _keep_listed(self, client: ConsoleClient) -> None:
         try:
             await client.connect()
             while True:
@@ -157,8 +158,8 @@ class Console:
     def _on_report(self, kind: str, value: Any) -> None:
         if kind == "contract":
             self._contract = value
-        elif kind == "decisions":
-            self._decisions = deciding.Address(**value)
+        elif kind == "inbox":
+            self._inbox = ServerInbox(**value)
         elif kind == "failure":
             self._failure = value
         elif kind == "records":
@@ -184,7 +185,7 @@ class Console:
 
     def why_no_call(self) -> str | None:
         if self._client is None:
-            return "The server is not running."
+            return NOT_RUNNING
         if self._running:
             return "Another call is running. Wait for it, or cancel it."
         return None
@@ -200,7 +201,7 @@ class Console:
         self.feed.set("running", call=self._newest_call)
         return self._newest_call
 
-    async def _call(self, client: Client, wanted: Wanted) -> None:
+    async def _call(self, client: ConsoleClient, wanted: Wanted) -> None:
         began = time.perf_counter()
         end: JSON = {"stopped": "The console failed. Its terminal says why."}
         try:
@@ -222,7 +223,7 @@ class Console:
         name = wanted.params.get("name") if wanted.method == "tools/call" else None
         return next((each for each in self._shown["tools"] if each["name"] == name), {})
 
-    async def _before_tool(self, client: Client, wanted: Wanted) -> None:
+    async def _before_tool(self, client: ConsoleClient, wanted: Wanted) -> None:
         """What a host of apps does first: it checks an app's call, or loads the tool's app."""
         tool = self._tool(wanted)
         arguments = digits.restored(encode(wanted.params.get("arguments") or {})).decode()
@@ -241,11 +242,10 @@ class Console:
     def _server_asks(self, tool: JSON) -> bool:
         return bool(tool["confirm"] and self._pose.shows_forms and self._contract["asks_host"])
 
-    async def decide(self, sent: JSON) -> deciding.Reply:
-        """It does not wait for a running call, which may itself wait for this answer."""
-        if self._client is None or self._decisions is None:
-            return deciding.NOT_RUNNING
-        return await asyncio.to_thread(deciding.send_decision, self._decisions, sent)
+    @property
+    def inbox(self) -> ServerInbox | None:
+        """None while the server is not running."""
+        return self._inbox if self._client else None
 
     async def cancel(self, reason: str) -> None:
         # A task that is cancelled before its first step would never report its end.

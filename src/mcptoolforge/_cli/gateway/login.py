@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import os
 import shutil
+from functools import partial
 
 import click
 
@@ -66,7 +67,7 @@ def command(
 async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
     from mcp.client.oauth import AuthorizationFailedError, OAuthError, authorize_in_browser
 
-    auth = logins.oauth_for(url, client, authorize_in_browser)
+    auth = logins.oauth_for(url, client, partial(authorize_in_browser, open_url=_open_browser))
     before = await auth.get_tokens()
     session = await connecting.over_http(connecting.ServerAddress(url, {}), NoListener(), {}, auth)
     await session.close()
@@ -81,6 +82,19 @@ async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
             return False
     logins.remember(url, client)
     return True
+
+
+async def _open_browser(start_url: str) -> None:
+    """Whoever has this address can finish the sign-in with an account of their own."""
+    import httpx2
+
+    from mcptoolforge._web.browser import open_other_site
+
+    # The SDK's address is on this machine. The one that it leads to also works on another.
+    async with httpx2.AsyncClient(trust_env=False) as client:
+        url = (await client.get(start_url)).headers["location"]
+    echo(f"If no browser opens, go to {url}", err=True)
+    open_other_site(url)
 
 
 async def _sign_out(url: str) -> None:

@@ -1,6 +1,6 @@
 import { parse, stringify } from "./json.js";
 
-const token = new URLSearchParams(location.search).get("token");
+export const token = new URLSearchParams(location.search).get("token");
 
 /** GET, or with a body POST. A refusal is thrown with the console's own words. */
 export async function api(path, body) {
@@ -10,8 +10,8 @@ export async function api(path, body) {
     body: body && stringify(body),
   });
   const text = await response.text();
-  if (!response.ok) throw new Error(text);
-  return text && parse(text);
+  if (!response.ok) throw new Error(parse(text).error);
+  return parse(text);
 }
 
 /** Pass on each batch of the feed, from its start, for as long as the page is open. */

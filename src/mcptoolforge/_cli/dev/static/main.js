@@ -27,7 +27,9 @@ function render() {
   if (!location.hash && catalog.length) history.replaceState(null, "", `#${catalog[0].key}`);
   const key = location.hash.slice(1);
   const item = catalog.find((each) => each.key === key);
-  const panel = Object.hasOwn(PANELS, key) && PANELS[key];
+  // A panel's address may have a query, which says where in its list it is.
+  const [panelName] = key.split("?");
+  const panel = Object.hasOwn(PANELS, panelName) && PANELS[panelName];
   // A reload that leaves an item as it was leaves its form, and the focus, alone.
   const shows = [key, item?.listed, !item && !panel && state.server.status];
   if (!same(shows, view.shows)) {
@@ -41,7 +43,7 @@ function render() {
   view.update?.();
 
   // The list is one stop for Tab, and the arrow keys move inside it.
-  const current = links().find((link) => link.hash === `#${key}`);
+  const current = links().find((link) => link.hash === `#${panel ? panelName : key}`);
   links().forEach((link, at) => {
     link.ariaCurrent = link === current ? "page" : null;
     link.tabIndex = (current ? link === current : at === 0) ? 0 : -1;

@@ -1,6 +1,6 @@
 // The pages about the server as a whole.
 
-import { approvalsPage, isWaiting } from "./approvals.js";
+import { approvalsPage } from "./approvals.js";
 import { badge, count, empty, fill, h } from "./dom.js";
 import { state, status } from "./state.js";
 import { linesView } from "./trace.js";
@@ -27,7 +27,7 @@ export const PANELS = {
   approvals: {
     title: "Approvals",
     about: "Writes that wait for a person, because their host could not ask or a rule needs an approver.",
-    tally: () => records()?.requests.filter(isWaiting).length,
+    tally: () => records()?.waiting,
     source: records,
     open: approvalsPage,
   },

@@ -12,7 +12,7 @@ export const state = {
   running: null,
   question: null,
   // Null until the running server has read its store.
-  records: { requests: null, audit: null },
+  records: { waiting: null, audit: null },
   // The newest call of each tool, resource and prompt, by the key of its item.
   calls: new Map(),
   // Wire messages and the server's output, of calls and between them.
