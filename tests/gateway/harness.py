@@ -41,8 +41,9 @@ class Upstream:
         return StdioServer("-m", "mcptoolforge", "run", *self.flags, *flags, **options)
 
 
-def tool(name, description="As ever.", read=True):
-    schema, hints = {"type": "object"}, {"readOnlyHint": read}
+def tool(name, description="As ever.", read=True, **properties):
+    schema = {"type": "object"} | ({"properties": properties} if properties else {})
+    hints = {"readOnlyHint": read}
     return {"name": name, "description": description, "inputSchema": schema, "annotations": hints}
 
 

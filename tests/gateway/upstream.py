@@ -183,6 +183,7 @@ if "stubborn" in QUIRKS:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     pids.append(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]).pid)
 (FOLDER / "pids").write_text(" ".join(map(str, pids)))
+(FOLDER / "quirks.json").write_text(json.dumps(QUIRKS))
 for line in sys.stdin:
     with (FOLDER / "got.jsonl").open("a") as log:
         log.write(line)

@@ -153,6 +153,8 @@ def test_scopes_and_mounting(tmp_path):
         children(client, "skill://refunds")
     clerk = MCPTestClient(parent, principal=Principal("user-2", scopes=["desk"]))
     assert children(clerk, "skill://refunds") == {"/SKILL.md": "text/markdown"}
+    read = clerk.request("resources/directory/read", {"uri": "skill://refunds"})
+    assert (read["ttlMs"], read["cacheScope"]) == (listed["ttlMs"], "private")
     with pytest.raises(errors.ResourceAlreadyRegisteredError, match="prefix"):
         parent.add_skills(tmp_path)
 

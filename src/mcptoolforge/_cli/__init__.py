@@ -67,6 +67,8 @@ class _LazyGroup(click.Group):
 
     def main(self, *args: Any, **options: Any) -> Any:
         """A thread that the user's file or hooks started must not keep a command from ending."""
+        # On Windows click would turn a pattern such as `run_*` into the names of files.
+        options["windows_expand_args"] = False
         before = set(threading.enumerate())
         try:
             return super().main(*args, **options)

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -62,11 +64,15 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         words, env, folder = self._command
         if folder and not os.path.isdir(folder):
             raise CommandNotFoundError(f"its folder {folder!r} does not exist")
-        program = self._find_program()
+        program, loop = self._find_program(), asyncio.get_running_loop()
         try:
-            transport, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: self, program, *words[1:], env=env, cwd=folder, start_new_session=True
-            )
+            if sys.platform == "win32" and program.lower().endswith((".cmd", ".bat")):
+                line = batch_command_line([program, *words[1:]])
+                transport, _ = await loop.subprocess_shell(lambda: self, line, env=env, cwd=folder)
+            else:
+                transport, _ = await loop.subprocess_exec(
+                    lambda: self, program, *words[1:], env=env, cwd=folder, start_new_session=True
+                )
         except (OSError, ValueError) as error:
             raise NotSentError(f"{words[0]!r} could not be started: {error}") from None
         self._tree = ProcessTree(transport.get_pid())
@@ -164,6 +170,22 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
             tree.kill()
             await _within(_AFTER_TERMINATE, self._exited)
             self._transport.close()
+
+
+def batch_command_line(words: Sequence[str]) -> str:
+    """Windows runs a batch file such as `npx.cmd` through cmd.exe, which must see only text."""
+    return " ".join(map(_quoted_for_cmd, words))
+
+
+def _quoted_for_cmd(word: str) -> str:
+    if re.search("[\r\n\0]", word):
+        raise ValueError("a batch file cannot be given an argument with a line break")
+    if re.fullmatch(r"[\w#$*+./:?@-]+", word, re.ASCII):
+        return word
+    # The program behind the batch file halves the backslashes that come before a quote.
+    word = re.sub(r'(\\+)("|\Z)?', lambda run: run[0] if run[2] is None else run[1] + run[0], word)
+    # cmd.exe has no escape for `%`. An empty part of the variable `cd` keeps it from naming one.
+    return '"' + word.replace('"', '""').replace("%", "%%cd:~,%") + '"'
 
 
 def too_large(limit: int) -> BadReplyError:

@@ -40,6 +40,8 @@ async def hooks_run(dispatcher: Dispatcher, purpose: Purpose = Purpose.LOOK) -> 
 async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
     registry = dispatcher.registry
     async with hooks_run(dispatcher, Purpose.SERVE), contextlib.AsyncExitStack() as stack:
+        for relay in dispatcher.relays:
+            await relay.wait_for_rules(dispatcher.toolbox.guards.check_patterns)
         dispatcher.check()
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()

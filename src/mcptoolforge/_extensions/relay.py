@@ -16,6 +16,11 @@ class Purpose(enum.Enum):
     LOOK = enum.auto()
 
 
+class RulesCheck(Protocol):
+    def __call__(self, *, trusts_lists: bool = False) -> bool:
+        """Raises `ConfigurationError` for a rule that fits no tool. False if it cannot tell yet."""
+
+
 class Relay(Protocol):
     @property
     def instructions(self) -> str | None: ...
@@ -30,5 +35,8 @@ class Relay(Protocol):
         """Put its own handlers around those of one run of `root`, and add extensions' methods."""
 
     def connected(self, run: Run, purpose: Purpose) -> AbstractAsyncContextManager[None]: ...
+
+    async def wait_for_rules(self, check: RulesCheck) -> None:
+        """Wait for a slow server, if the rules do not fit the tools that are known without it."""
 
     def begin_stopping(self) -> None: ...

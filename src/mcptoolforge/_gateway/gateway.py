@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator
 from mcptoolforge._calls.call import Handler
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import CommandNotFoundError
-from mcptoolforge._extensions.relay import Purpose
+from mcptoolforge._extensions.relay import Purpose, RulesCheck
 from mcptoolforge._gateway import upstream_lists
 from mcptoolforge._gateway.connection import TO_CONNECT, within
 from mcptoolforge._gateway.definitions import UpstreamDefinition
 from mcptoolforge._gateway.open_calls import OpenCalls
 from mcptoolforge._gateway.routes import GatewayRoutes
-from mcptoolforge._gateway.served import Overrides, ServedUpstream
+from mcptoolforge._gateway.served import LateRulesCheck, Overrides, ServedUpstream
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._run.run import Run, logger
@@ -36,10 +36,13 @@ class Gateway:
         uses_pins: bool,
     ) -> None:
         prefixes = upstream_lists.prefixes([each.name for each in definitions])
-        self._upstreams = [
-            ServedUpstream(registry, definition, prefix, overrides)
-            for definition, prefix in zip(definitions, prefixes, strict=True)
-        ]
+        self._upstreams: list[ServedUpstream] = []
+        self._late_check = LateRulesCheck()
+        for definition, prefix in zip(definitions, prefixes, strict=True):
+            naming = upstream_lists.Naming(prefix, prefixes)
+            self._upstreams.append(
+                ServedUpstream(registry, definition, naming, self._upstreams, self._late_check)
+            )
         self._registry = registry
         self._overrides = overrides
         self._uses_pins = uses_pins
@@ -74,6 +77,17 @@ class Gateway:
         GatewayRoutes(root, self._upstreams, self._open_calls, lambda: bool(self._tasks)).wrap(
             handlers
         )
+
+    async def wait_for_rules(self, check: RulesCheck) -> None:
+        try:
+            check(trusts_lists=True)
+        except ConfigurationError as error:
+            await asyncio.gather(
+                *(within(TO_CONNECT + 5, each.connection.was_tried) for each in self._upstreams)
+            )
+            if "down" in self.health().values():
+                logger.warning("%s It is checked again when every server is up.", error)
+            self._late_check.expect(check)
 
     def begin_stopping(self) -> None:
         if self._runs == 1:

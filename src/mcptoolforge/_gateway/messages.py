@@ -20,6 +20,8 @@ _OF_ONE_HOP = frozenset(
 )
 # What a kind of content must have, since it is rewritten for clients that do not know it.
 _BLOCK_FIELDS = {"audio": {"data", "mimeType"}, "resource_link": {"name", "uri"}}
+# Their results need `ttlMs` and `cacheScope`, which an older upstream does not give.
+_CACHEABLE = ("resources/read", "resources/directory/read", "skills/list", "skills/get")
 _LIST_OF = {"tools/call": "content", "prompts/get": "messages", "resources/read": "contents"}
 
 
@@ -62,7 +64,7 @@ def outcome_of(call: Call, method: str, result: JSON) -> Outcome:
     if method in _LIST_OF:
         name = _LIST_OF[method]
         fields[name] = _checked_items(method, fields.get(name) or [])
-    if method == "resources/read":
+    if method in _CACHEABLE:
         fields = {"ttlMs": 0, "cacheScope": "private"} | fields
         if call.run.settings.auth:
             fields["cacheScope"] = "private"

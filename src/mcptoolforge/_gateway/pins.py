@@ -1,6 +1,5 @@
 """What of an upstream is pinned, and how its listing differs from what was accepted."""
 
-import enum
 import json
 from typing import Any, NamedTuple
 
@@ -10,12 +9,8 @@ _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
 # The keywords of a schema whose lists are sets, and those that hold a value and not a schema.
 _UNORDERED = ("required", "enum", "type")
 _DATA = ("default", "const", "examples")
-
-
-class PinState(enum.Enum):
-    ACCEPTED = enum.auto()
-    NEW = enum.auto()
-    CHANGED = enum.auto()
+# A server could invent names without end. Past this number, only listed tools keep a new pin.
+_MOST_NEW_PINS = 1000
 
 
 class PinChange(NamedTuple):
@@ -37,11 +32,30 @@ def first_pins(listing: JSON) -> JSON:
     return {"instructions": listing["instructions"], "tools": tools}
 
 
-def state_of(tool: JSON, accepted: JSON) -> PinState:
-    if tool["name"] not in accepted["tools"]:
-        return PinState.NEW
-    is_same = _same(accepted["tools"][tool["name"]], pinned(tool))
-    return PinState.ACCEPTED if is_same else PinState.CHANGED
+def has_unpinned_tools(listing: JSON, accepted: JSON) -> bool:
+    return any(_pin_of(tool["name"], accepted) is None for tool in listing["tools"])
+
+
+def pin_new_tools(listing: JSON, accepted: JSON) -> None:
+    """A new tool is pinned as it was first seen, though it still awaits review."""
+    new = accepted.setdefault("new", {})
+    if len(new) > _MOST_NEW_PINS:
+        listed = {tool["name"] for tool in listing["tools"]}
+        new = accepted["new"] = {name: pin for name, pin in new.items() if name in listed}
+    for tool in listing["tools"]:
+        if _pin_of(tool["name"], accepted) is None:
+            new[tool["name"]] = pinned(tool)
+
+
+def changed_pin(tool: JSON, accepted: JSON) -> JSON | None:
+    """The tool's pin, if the tool differs from it."""
+    pin = _pin_of(tool["name"], accepted)
+    return None if pin is None or _same(pin, pinned(tool)) else pin
+
+
+def _pin_of(name: str, accepted: JSON) -> JSON | None:
+    pin: JSON | None = accepted["tools"].get(name) or accepted.get("new", {}).get(name)
+    return pin
 
 
 def normalised(value: Any) -> Any:
@@ -78,7 +92,7 @@ def changes(listing: JSON, accepted: JSON) -> list[PinChange]:
     found = [
         PinChange(tool["name"], accepted["tools"].get(tool["name"]), pinned(tool))
         for tool in listing["tools"]
-        if state_of(tool, accepted) is not PinState.ACCEPTED
+        if tool["name"] not in accepted["tools"] or changed_pin(tool, accepted)
     ]
     if listing["instructions"] != accepted["instructions"]:
         found.insert(0, PinChange(None, accepted["instructions"], listing["instructions"]))
@@ -90,3 +104,4 @@ def accept(change: PinChange, accepted: JSON) -> None:
         accepted["instructions"] = change.after
     else:
         accepted["tools"][change.tool] = change.after
+        accepted.get("new", {}).pop(change.tool, None)

@@ -4,19 +4,22 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._catalog.registry import Entry, Registry
+from mcptoolforge._extensions.relay import RulesCheck
 from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.connection import UpstreamConnection
 from mcptoolforge._gateway.definitions import UpstreamDefinition
-from mcptoolforge._gateway.pins import PinState
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._signatures.repairs import Place
 from mcptoolforge._store.pins import Pins
 from mcptoolforge._tools.options import Category
+from mcptoolforge._tools.sources import UpstreamFacts
 
 _LOOK_FOR_REVIEW = 1.0
 _MOST_WARNINGS = 100
@@ -58,21 +61,54 @@ class UpstreamResource(UpstreamEntry):
     takes_prefix = False
 
 
+class LateRulesCheck:
+    """Start-up's check of the rules, for a server that was down then.
+
+    A rule that would have stopped the start stops every call, until it is mended.
+    """
+
+    def __init__(self) -> None:
+        self._check: RulesCheck | None = None
+        self._problem: str | None = None
+
+    def expect(self, check: RulesCheck) -> None:
+        self._check, self._problem = check, None
+
+    def problem(self) -> str | None:
+        try:
+            if self._check and self._check():
+                self._check = self._problem = None
+        except errors.ConfigurationError as error:
+            if str(error) != self._problem:
+                logger.error("No upstream's tool can be called. %s", error)
+            self._problem = str(error)
+        return self._problem
+
+
 class ServedUpstream:
     connection: UpstreamConnection
     destination: JSON
+    overrides: Overrides
 
     def __init__(
-        self, registry: Registry, definition: UpstreamDefinition, prefix: str, overrides: Overrides
+        self,
+        registry: Registry,
+        definition: UpstreamDefinition,
+        naming: upstream_lists.Naming,
+        upstreams: "list[ServedUpstream]",
+        late_check: LateRulesCheck,
     ) -> None:
+        """`upstreams` has all of the gateway's, in the order in which they get a shared name."""
+        self.rules_problem = late_check.problem
         self.registry = registry
         self.name = definition.name
         self.key = definition.key
-        self.overrides = overrides
         # What the upstream last listed. After a restart of ours, it comes from the store.
         self.listing: JSON | None = None
         self._definition = definition
-        self._prefix = prefix
+        self._naming = naming
+        self._upstreams = upstreams
+        self._wanted: dict[tuple[str, str], tuple[object, Callable[[], Entry]]] = {}
         self._pins: Pins | None = None
         self._accepted: JSON | None = None
         self._awaits_review = False
@@ -110,7 +146,11 @@ class ServedUpstream:
         listing = upstream_lists.cleaned(listed, self._warn)
         if self._pins:
             key, first = self.key, pins.first_pins(listing)
-            self._accepted = await self._pins.note(key, self.name, listing, first)
+            accepted = await self._pins.note(key, self.name, listing, first)
+            if pins.has_unpinned_tools(listing, accepted):
+                await self._pins.accept(key, partial(pins.pin_new_tools, listing))
+                accepted = await self._pins.accepted(key) or accepted
+            self._accepted = accepted
         self.listing = listing
         self._show()
 
@@ -153,52 +193,61 @@ class ServedUpstream:
 
     def _show(self) -> None:
         assert self.listing
-        wanted: dict[tuple[str, str], tuple[object, Callable[[], Entry]]] = {}
+        self._wanted = {}
         for field, key in upstream_lists.KEYS.items():
-            names = {item[key] for item in self.listing[field]}
+            names = {item[key]: item[key] for item in self.listing[field]}
+            if key == "name":
+                names = self._naming.served_names(names)
             for item in self.listing[field]:
-                name = (
-                    upstream_lists.prefixed(self._prefix, item[key], names)
-                    if key == "name"
-                    else item[key]
-                )
-                wanted.setdefault((field, name), self._plan(field, name, item))
-        for place, (made_from, _) in list(self._placed.items()):
-            if place not in wanted or wanted[place][0] != made_from:
-                self._remove(*place)
-        for (field, name), (made_from, make) in wanted.items():
-            if (field, name) not in self._placed:
-                self._add(field, name, made_from, make())
-        entries = [entry for _, entry in self._placed.values()]
-        self._sources = {each.source for each in entries if isinstance(each, UpstreamTool)}
+                name = names[item[key]]
+                self._wanted.setdefault((field, name), self._plan(field, name, item))
+        _place_entries(self._upstreams)
         waiting = pins.changes(self.listing, self._accepted) if self._accepted else []
         self._awaits_review = bool(waiting)
         if waiting:
             self._warn(f"{len(waiting)} change(s) await review. Run `mcptoolforge review`")
+
+    def remove_outdated(self, taken: set[tuple[str, str]]) -> None:
+        """`taken` has the places that earlier upstreams want. This one's are added to it."""
+        for place, (made_from, _) in list(self._placed.items()):
+            if place in taken or place not in self._wanted or self._wanted[place][0] != made_from:
+                self._remove(*place)
+        taken.update(self._wanted)
+
+    def add_missing(self) -> None:
+        for (field, name), (made_from, make) in self._wanted.items():
+            if (field, name) not in self._placed:
+                self._add(field, name, made_from, make())
+        entries = [entry for _, entry in self._placed.values()]
+        self._sources = {each.source for each in entries if isinstance(each, UpstreamTool)}
 
     def _plan(self, field: str, name: str, item: JSON) -> tuple[object, Callable[[], Entry]]:
         """What an entry is made from, and what makes it."""
         if field != "tools":
             kind = UpstreamEntry if field == "prompts" else UpstreamResource
             return item, lambda: kind(self, field, name, item)
-        state = pins.state_of(item, self._accepted) if self._accepted else PinState.ACCEPTED
-        names, pinned_schema = (name, item["name"]), None
+        own_name, accepted = item["name"], self._accepted
+        is_reviewed = accepted is None or own_name in accepted["tools"]
+        changed_pin = pins.changed_pin(item, accepted) if accepted else None
         category: Category = "write"
-        if state is PinState.ACCEPTED:
-            category = self.overrides.category(names, item)
-        elif state is PinState.CHANGED:
-            assert self._accepted
-            pin = self._accepted["tools"][item["name"]]
-            category, pinned_schema = self.overrides.category(names, pin), pin["inputSchema"]
+        if is_reviewed:
+            category = self.overrides.category((name, own_name), changed_pin or item)
+        pinned_schema = None
+        if changed_pin:
+            pinned_schema = changed_pin["inputSchema"]
             schema = {"type": "object"}
-            item = {"name": item["name"], "description": AWAITS_REVIEW, "inputSchema": schema}
+            item = {"name": own_name, "description": AWAITS_REVIEW, "inputSchema": schema}
         item = _with_true_hint(item, category)
 
         def make() -> Entry:
             source = UpstreamSource(self, item, pinned_schema)
-            return UpstreamTool(self.registry, name, category, source)
+            tool = UpstreamTool(self.registry, name, category, source)
+            schema = pinned_schema or source.input_schema
+            unshortened, arguments = self._naming.joined(own_name), Place([schema], schema).declared
+            tool.upstream = UpstreamFacts(own_name, unshortened, arguments, is_reviewed)
+            return tool
 
-        return (item, category, pinned_schema), make
+        return (item, category, pinned_schema, is_reviewed), make
 
     def _add(self, field: str, name: str, made_from: object, entry: Entry) -> None:
         try:
@@ -212,6 +261,15 @@ class ServedUpstream:
         catalog = self.registry.catalogs[field]
         if catalog.get(name) is self._placed.pop((field, name))[1]:
             catalog.remove(name)
+
+
+def _place_entries(upstreams: list[ServedUpstream]) -> None:
+    """The earliest in the configuration gets a name that several want, whichever started first."""
+    taken: set[tuple[str, str]] = set()
+    for upstream in upstreams:
+        upstream.remove_outdated(taken)
+    for upstream in upstreams:
+        upstream.add_missing()
 
 
 def _with_true_hint(tool: JSON, category: Category) -> JSON:

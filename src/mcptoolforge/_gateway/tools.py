@@ -1,5 +1,6 @@
 """An upstream's tool: how it is listed, and how its calls are sent."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -51,6 +52,9 @@ class ToolOwner(Protocol):
         """Whether the tool is still as it was when this source was made."""
 
     def has_middleware(self) -> bool: ...
+
+    @property
+    def rules_problem(self) -> Callable[[], str | None]: ...
 
 
 class UpstreamSource:
@@ -165,6 +169,11 @@ class _UpstreamCall:
             raise errors.NotDoneError(
                 f"Tool '{self._sender.name}' did not run: its server has just changed it. "
                 "List the tools again."
+            )
+        if self._source.owner.rules_problem():
+            raise errors.NotDoneError(
+                f"Tool '{self._sender.name}' did not run, since a rule cannot be used. "
+                "The server's log says why."
             )
         return session
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcptoolforge._gateway.messages import without_our_meta
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -78,15 +79,33 @@ def prefixes(names: list[str]) -> list[str]:
     ]
 
 
-def prefixed(prefix: str, name: str, siblings: Collection[str]) -> str:
-    """`siblings` are the names in the same list, which `name` may come to look like."""
-    if not prefix:
-        return name
-    plain = _plain(name)
-    joined = f"{prefix}_{plain}"
-    if len(joined) <= _LONGEST_PREFIXED and (plain == name or plain not in siblings):
-        return joined
-    return f"{joined[: _LONGEST_PREFIXED - 7]}_{_mark(name)}"
+class Naming(NamedTuple):
+    """The names that one upstream's tools and prompts get here."""
+
+    prefix: str
+    every_prefix: Collection[str]
+
+    def joined(self, name: str) -> str:
+        return f"{self.prefix}_{name}" if self.prefix else name
+
+    def served_names(self, names: Collection[str]) -> dict[str, str]:
+        """They depend neither on the order of `names`, nor on what other servers list."""
+        if not self.prefix:
+            return {name: name for name in names}
+        alike = Counter(map(_plain, names))
+        # A name that begins with the longer prefix of another server is kept for that server.
+        kept = tuple(f"{each}_" for each in self.every_prefix if len(each) > len(self.prefix))
+        served = {}
+        for name in names:
+            plain = _plain(name)
+            joined = self.joined(plain)
+            is_distinct = plain == name or alike[plain] == 1
+            if joined.startswith(kept):
+                joined, is_distinct = self.joined(f"_{plain}"), False
+            if not (is_distinct and len(joined) <= _LONGEST_PREFIXED):
+                joined = f"{joined[: _LONGEST_PREFIXED - 7]}_{_mark(name)}"
+            served[name] = joined
+        return served
 
 
 def _plain(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
-from mcptoolforge._run.run import Run
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._tools.sources import Reconciler, ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge.errors import ConfigurationError
@@ -53,11 +53,23 @@ class Guards:
         for registry, name in zip(tool.within, tool.keys, strict=True):
             for rule in self._file_rules(registry):
                 from mcptoolforge._rules.files import applies
+                from mcptoolforge._tools.upstream_rules import applies_to
 
                 names = {name, tool.listed_name} if registry is self._registry else {name}
-                if applies(rule, names, tool.declared.category == "write"):
+                if tool.upstream:
+                    found += [rule] if applies_to(rule, tool, name) else []
+                elif applies(rule, names, tool.declared.category == "write"):
                     found.append(rule)
         return found
+
+    def withholding(self, tool: ToolSpec) -> "BoundRule | None":
+        """The denial of another server's tool that lacks an argument which a rule needs."""
+        if not (tool.upstream and (rules := self._from_files(tool))):
+            return None
+        from mcptoolforge._tools.upstream_rules import missing_argument
+
+        missing = missing_argument(rules, tool)
+        return missing.denial() if missing else None
 
     def has_rules(self, tool: ToolSpec) -> bool:
         return tool.declared.has_rules or bool(self._from_files(tool))
@@ -69,17 +81,28 @@ class Guards:
 
         view = target.for_rules
         rules = [*view.rules, *self._from_files(tool)]
+        if denial := self.withholding(tool):
+            logger.warning("Tool '%s': %s", tool.name, denial.described()["reason"])
+            rules = [denial]
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema)
 
-    def check_patterns(self) -> None:
+    def check_patterns(self, *, trusts_lists: bool = False) -> bool:
+        """False if it is too early to tell: a server that is down may have a pattern's tool."""
+        is_complete = True
         for registry in self._registry.family():
             rules = self._file_rules(registry)
-            # A server that is down may have the tool that a pattern is for.
-            if rules and "down" not in registry.upstream_health().values():
-                from mcptoolforge._rules.files import check_patterns
+            if rules and "down" in registry.upstream_health().values() and not trusts_lists:
+                is_complete = False
+            elif rules:
+                from mcptoolforge._tools.upstream_rules import check_names
 
-                tools = list(TOOLS.of(registry).values())
-                check_patterns(rules, {name for t in tools for name in (t.name, t.listed_name)})
+                check_names(rules, list(TOOLS.of(registry).values()))
+        tools = [t for t in TOOLS.of(self._registry).values() if t.passes(self._run.settings)]
+        if is_complete and self._read and any(tool.upstream for tool in tools):
+            from mcptoolforge._tools.upstream_rules import check_arguments
+
+            check_arguments([(tool, self._from_files(tool)) for tool in tools])
+        return is_complete
 
     def _described(self) -> JSON:
         in_code = {}

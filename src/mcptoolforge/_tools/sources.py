@@ -79,6 +79,17 @@ class ToolTarget(Target, Protocol):
         """The result for a value that middleware has made."""
 
 
+class UpstreamFacts(NamedTuple):
+    """What rules need to know of another server's tool."""
+
+    own_name: str
+    # Its own name behind its server's prefix, as it was before it was made to fit the hosts.
+    unshortened_name: str
+    arguments: Collection[str]
+    # False for a tool that has appeared since its server was first seen, until it is accepted.
+    is_reviewed: bool
+
+
 class Imported(Protocol):
     """A tool that someone else described. Its name and its schema are made to fit the hosts."""
 

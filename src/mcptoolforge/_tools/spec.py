@@ -24,7 +24,7 @@ from mcptoolforge._tools.compiled import Compiled
 from mcptoolforge._tools.function_target import FunctionSource
 from mcptoolforge._tools.options import Category, Declaration, WriteOptions
 from mcptoolforge._tools.short_names import fitting_name
-from mcptoolforge._tools.sources import Imported, Source
+from mcptoolforge._tools.sources import Imported, Source, UpstreamFacts
 
 # The key in `_meta` of a tool that is listed under a shorter name.
 FULL_NAME = "mcptoolforge/name"
@@ -46,6 +46,7 @@ class ToolSpec(Entry):
 
     noun = "Tool"
     already_registered = errors.ToolAlreadyRegisteredError
+    upstream: UpstreamFacts | None = None
 
     def __init__(
         self,

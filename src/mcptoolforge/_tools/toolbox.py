@@ -53,6 +53,7 @@ class Toolbox:
 
     def listed(self) -> Iterable[ToolSpec]:
         tools = self.search.listed() if self.search else self.served()
+        tools = [tool for tool in tools if not self.guards.withholding(tool)]
         if not self.takes_approvals():
             return tools
         own = self._approval_tools.served.values()
@@ -144,7 +145,8 @@ class Toolbox:
 
     def for_model(self) -> list[ToolSpec]:
         """Those that a model may find, call, or hear of in an error."""
-        return [tool for tool in self.served() if not tool.is_app_only]
+        withholding = self.guards.withholding
+        return [tool for tool in self.served() if not (tool.is_app_only or withholding(tool))]
 
     def find(self, name: str, caller: Caller, client: Client | None = None) -> ServedTool:
         """An app-only tool is found only for a `client` that shows apps."""

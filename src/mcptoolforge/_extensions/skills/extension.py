@@ -74,7 +74,9 @@ class SkillsExtension:
         children = [file.listed() for file in files if _parent(file.key) == uri]
         children += [_directory(folder) for folder in folders if _parent(folder) == uri]
         children.sort(key=lambda child: child["uri"])
-        return Outcome(page_of(call, "resources", children, start_of(call)))
+        return Outcome(
+            page_of(call, "resources", children, start_of(call)) | _hints(call, self._files())
+        )
 
 
 def _hints(call: Call, files: list[SkillFile]) -> JSON:

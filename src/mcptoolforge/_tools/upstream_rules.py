@@ -1,0 +1,80 @@
+"""How the rules of a file meet another server's tools, which that server may add or change."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from mcptoolforge._rules.bound import BoundRule, is_argument
+from mcptoolforge._rules.files import applies, check_patterns, unusable
+from mcptoolforge._rules.kinds import Allow, Deny, Grant
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._tools.spec import ToolSpec
+
+
+def names_for(rule: BoundRule, tool: ToolSpec, key: str) -> set[str]:
+    """`key` is the tool's name in the server whose file has the rule."""
+    if tool.upstream is None:
+        return {key, tool.listed_name}
+    names = {key, key.removesuffix(tool.keys[-1]) + tool.upstream.unshortened_name}
+    # Any server can choose any name, so a bare name must not win what was allowed to another.
+    return names if loosens(rule) else names | {tool.upstream.own_name}
+
+
+def loosens(rule: BoundRule) -> bool:
+    return isinstance(rule.rule, Allow | Grant)
+
+
+def applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
+    """A pattern that was written before a tool appeared does not allow it, until its review."""
+    assert tool.upstream
+    names = names_for(rule, tool, key)
+    if isinstance(rule.rule, Allow) and not tool.upstream.is_reviewed:
+        return not names.isdisjoint(rule.tools or ())
+    return applies(rule, names, tool.declared.category == "write")
+
+
+class MissingArgument(NamedTuple):
+    rule: BoundRule
+    name: str
+
+    @property
+    def reason(self) -> str:
+        return f"It is withheld, since it has no argument '{self.name}' for {self.rule.label}."
+
+    def denial(self) -> BoundRule:
+        """The rule cannot be judged for this tool, so every call is denied in its name."""
+        return self.rule._replace(rule=Deny(self.reason), condition=None)
+
+
+def missing_argument(rules: Iterable[BoundRule], tool: ToolSpec) -> MissingArgument | None:
+    assert tool.upstream
+    for rule in rules:
+        for name in rule.required:
+            if not is_argument(name, tool.upstream.arguments):
+                return MissingArgument(rule, name)
+    return None
+
+
+def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec]) -> None:
+    for is_loosening in (True, False):
+        alike = [rule for rule in rules if loosens(rule) == is_loosening]
+        if alike:
+            names = {name for tool in tools for name in names_for(alike[0], tool, tool.name)}
+            check_patterns(alike, names)
+
+
+def check_arguments(rules_by_tool: Collection[tuple[ToolSpec, Sequence[BoundRule]]]) -> None:
+    """An argument that none of a rule's tools has is a typing mistake."""
+    fitting = set[str]()
+    misfits: dict[str, tuple[ToolSpec, MissingArgument]] = {}
+    for tool, rules in rules_by_tool:
+        for rule in rules:
+            missing = missing_argument([rule], tool) if tool.upstream else None
+            if missing is None:
+                fitting.add(rule.place)
+            elif tool.upstream and tool.upstream.is_reviewed:
+                misfits.setdefault(rule.place, (tool, missing))
+    for place, (tool, missing) in misfits.items():
+        if place not in fitting:
+            assert tool.upstream
+            hint = suggestion(missing.name, tool.upstream.arguments)
+            raise unusable(place, f"the tool '{tool.name}' has no argument '{missing.name}'{hint}")
