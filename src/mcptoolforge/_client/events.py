@@ -1,58 +1,38 @@
-"""Server-sent events, read from bytes, with a limit on the size of one."""
+"""A stream of server-sent events, which may go on in a later response if it is cut."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import AsyncIterator
+
+import httpx2
 
 from mcptoolforge._client.stdio import too_large
 
-
-class Event(NamedTuple):
-    kind: str
-    data: bytes
+_LONGEST_RETRY_MILLISECONDS = 999_999
 
 
 class EventReader:
+    """`limit` is the most bytes that one event may have."""
+
     def __init__(self, limit: int) -> None:
-        # What a new request needs in order to carry the stream on.
+        # A request for the rest of the stream sends this id, after waiting for this many seconds.
         self.last_id: str | None = None
         self.retry = 1.0
         self._limit = limit
-        self.begin_stream()
 
-    def begin_stream(self) -> None:
-        self._partial = bytearray()
-        self._data = bytearray()
-        self._kind = "message"
-        self._id = self.last_id
-        self._ended_in_return = False
-
-    def feed(self, chunk: bytes) -> Iterator[Event]:
-        if self._ended_in_return:
-            chunk = chunk.removeprefix(b"\n")
-        self._ended_in_return = chunk.endswith(b"\r")
-        for piece in chunk.splitlines(keepends=True):
-            self._partial += piece
-            if len(self._partial) + len(self._data) > self._limit:
-                raise too_large(self._limit)
-            if not piece.endswith((b"\n", b"\r")):
-                continue
-            line, self._partial = bytes(self._partial).rstrip(b"\r\n"), bytearray()
-            if line:
-                self._take_field(line.removeprefix(b"\xef\xbb\xbf"))
-                continue
-            event = Event(self._kind, bytes(self._data).strip())
-            self._kind, self._data, self.last_id = "message", bytearray(), self._id
-            if event.data:
-                yield event
-
-    def _take_field(self, line: bytes) -> None:
-        name, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
-        if name == b"data":
-            self._data += value + b"\n"
-        elif name == b"event":
-            self._kind = value.decode(errors="replace") or "message"
-        elif name == b"id" and value.isascii():
-            self._id = value.decode() or None
-        elif name == b"retry" and value.isdigit() and len(value) < 7:
-            self.retry = int(value) / 1000
+    async def read(self, response: httpx2.Response) -> AsyncIterator[httpx2.ServerSentEvent]:
+        """The events that have data."""
+        # A stream is UTF-8 whatever its header says, and may begin with a byte-order mark.
+        response.encoding = "utf-8-sig"
+        # httpx2 starts each response with an empty id, which must not erase the id that we have.
+        id_in_response = ""
+        try:
+            async for event in httpx2.EventSource(response, max_event_size=self._limit):
+                # The id goes into a header, which can hold only ASCII.
+                if event.id != id_in_response and event.id.isascii():
+                    id_in_response = event.id
+                    self.last_id = event.id or None
+                if event.retry is not None and 0 <= event.retry <= _LONGEST_RETRY_MILLISECONDS:
+                    self.retry = event.retry / 1000
+                if event.data.strip():
+                    yield event
+        except httpx2.SSEError:  # The caller has checked the content type, so this is the size.
+            raise too_large(self._limit) from None

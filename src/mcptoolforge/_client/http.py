@@ -218,11 +218,9 @@ class StreamableLink(_WebLink):
     async def _read(
         self, response: httpx2.Response, events: EventReader, origin: RequestId | None
     ) -> None:
-        events.begin_stream()
-        async for chunk in response.aiter_bytes():
-            for event in events.feed(chunk):
-                if event.kind == "message":
-                    self._receiver.receive(event.data, origin)
+        async for event in events.read(response):
+            if event.event == "message":
+                self._receiver.receive(event.data.encode(), origin)
             if origin is not None and not self._receiver.awaits(origin):
                 return
 
@@ -293,21 +291,19 @@ class SseLink(_WebLink):
             async with self._response("GET", self._url, {"accept": _EVENTS}) as response:
                 if not (response.is_success and _is_stream(response)):
                     raise _status_error(response.status_code)
-                events = EventReader(self._limit)
-                async for chunk in response.aiter_bytes():
-                    for event in events.feed(chunk):
-                        if event.kind == "message":
-                            self._receiver.receive(event.data)
-                        elif event.kind == "endpoint" and not self._endpoint.done():
-                            self._endpoint.set_result(self._checked_endpoint(event.data))
+                async for event in EventReader(self._limit).read(response):
+                    if event.event == "message":
+                        self._receiver.receive(event.data.encode())
+                    elif event.event == "endpoint" and not self._endpoint.done():
+                        self._endpoint.set_result(self._checked_endpoint(event.data))
         except ClientError as error:
             failure = error
         if not self._endpoint.done():
             self._endpoint.set_exception(failure)
         self._receiver.lose(str(failure))
 
-    def _checked_endpoint(self, data: bytes) -> httpx2.URL:
-        endpoint = self._url.join(data.decode(errors="replace"))
+    def _checked_endpoint(self, address: str) -> httpx2.URL:
+        endpoint = self._url.join(address.strip())
         if not self._is_ours(endpoint):
             raise BadReplyError("it asks for its messages at another origin")
         return endpoint
@@ -335,7 +331,8 @@ class SseLink(_WebLink):
 
 
 def _is_stream(response: httpx2.Response) -> bool:
-    return bool(response.headers.get("content-type", "").lower().startswith(_EVENTS))
+    media_type: str = response.headers.get("content-type", "").partition(";")[0]
+    return media_type.strip().lower() == _EVENTS
 
 
 def _if_json(body: bytes) -> bytes:
