@@ -1,5 +1,6 @@
 import datetime
 import enum
+from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -65,11 +66,67 @@ def test_matching(template, uri, values):
     assert matched(template, uri) == values
 
 
-@pytest.mark.parametrize("value", ["..", "%2e%2e%2Fa", "a%2F..%2F..%2Fb", "%2Fa", "a%00"])
-@pytest.mark.parametrize("template", ["x://{id}", "x://{+id}"])
-def test_a_value_cannot_lead_out_of_a_folder(template, value):
-    assert matched(template, f"x://{value}") is None
-    assert matched(template, "x://main..next") == {"id": "main..next"}
+LEADING_OUT = ["..", "%2e%2e%2Fa", "a%2F..%2F..%2Fb", "%2Fa", "a%00", "..%5Ca", "a%2F..%20%2Fb"]
+# These lead out only once something decodes or normalizes them again.
+LEADING_OUT += [
+    "%252e%252e%252Fa",
+    "%25252Fa",
+    quote("\uff0e\uff0e\uff0fa"),
+    "%" + "25" * 9 + "2Fa",
+]
+
+
+@pytest.mark.parametrize(
+    ("template", "start"),
+    [
+        ("x://{id}", "x://"),
+        ("x://{+id}", "x://"),
+        ("x://{id*}", "x://"),
+        ("x://s{?id}", "x://s?id="),
+        ("x://s{?q,id}", "x://s?id="),
+        ("x://s?id={id}", "x://s?id="),
+    ],
+)
+def test_a_value_cannot_lead_out_of_a_folder(template, start):
+    assert [value for value in LEADING_OUT if matched(template, start + value)] == []
+    for value in ("main..next", "...", "a/b", "100%", "wait..", "https://example.com/a%20b"):
+        assert matched(template, start + quote(value, safe="")) == {"id": value}
+
+
+def test_only_the_query_has_search_text():
+    assert matched("x://s{?query}", "x://s?query=/api/..") == {"query": "/api/.."}
+    assert matched("x://{query}", "x://..") is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [(list[str], '["{}"]'), (dict[str, list[str]], '{{"a":["{}"]}}'), (list[Path], '["{}"]')],
+)
+def test_json_in_a_value_cannot_lead_out_either(server, client, kind, form):
+    @server.resource("x://s{?files}")
+    def read(files: kind | None = None):
+        return "read"
+
+    assert client.read_resource("x://s?files=" + quote(form.format("a/b"))).text == "read"
+    for path in ("../a", "/a", "\\u002e.\\u002fa"):
+        with pytest.raises(ResourceNotFoundError, match="'files' must not be an absolute path"):
+            client.read_resource("x://s?files=" + quote(form.format(path)))
+
+
+def test_a_completer_is_not_led_out_of_a_folder(server, client):
+    complete = {"file": lambda typed, folder: [f"{folder}/{typed}"]}
+    server.add_resource("x://{folder}{?file}", lambda folder, file="": "", complete=complete)
+
+    def suggested(folder, typed):
+        params = {
+            "ref": {"type": "ref/resource", "uri": "x://{folder}{?file}"},
+            "argument": {"name": "file", "value": typed},
+            "context": {"arguments": {"folder": folder}},
+        }
+        return client.request("completion/complete", params)["completion"]["values"]
+
+    assert suggested("a", "b") == ["a/b"]
+    assert suggested("a", "../") == suggested("..", "b") == []
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)

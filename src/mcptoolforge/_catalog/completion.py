@@ -5,7 +5,7 @@ from mcptoolforge._catalog.prompts import PROMPTS
 from mcptoolforge._catalog.registry import (
     Registry,
 )
-from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
+from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES, Resource
 from mcptoolforge._catalog.text_entries import TextEntry
 from mcptoolforge._catalog.uri_templates import spelled_plainly
 from mcptoolforge._protocol.jsonrpc import (
@@ -41,7 +41,10 @@ async def complete(registry: Registry, call: Call) -> Outcome:
     if name not in schema["properties"] and not schema.get("additionalProperties"):
         hint = suggestion(name, schema["properties"])
         raise ProtocolError(INVALID_PARAMS, f"Unknown argument: '{one_line(clipped(name))}'{hint}")
-    values = await entry.suggest(call, name, typed, others)
+    if isinstance(entry, Resource) and entry.template.unsafe_variable(others | {name: typed}):
+        values = []  # A function that lists a folder must not be led out of it either.
+    else:
+        values = await entry.suggest(call, name, typed, others)
     shown = values[:_MOST_VALUES]
     completion = {"values": shown, "total": len(values), "hasMore": len(values) > len(shown)}
     return Outcome({"completion": completion})

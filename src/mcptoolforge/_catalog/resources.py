@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypedDict, Union, get_args, get_origin
 
@@ -144,15 +143,6 @@ def _check_annotations(annotations: JSON) -> None:
         raise UnservableError("the audience in its annotations is a list of 'user' or 'assistant'")
 
 
-def _leaves_its_folder(value: str) -> bool:
-    """Whether a value could lead out of its folder.
-
-    Code written for FastMCP or the official SDK relies on never getting such a value.
-    """
-    path = PurePath(value)
-    return bool(path.anchor) or ".." in path.parts or "\0" in value
-
-
 class Resources:
     """The resources of one run."""
 
@@ -186,9 +176,11 @@ class Resources:
         return parts[0]
 
     async def _parts(self, call: Call, uri: str) -> list[EmbeddedResource]:
+        reason = ""
         for resource, values in self._matching(uri):
             call.caller.require(resource.scopes)
-            if any(_leaves_its_folder(values[name]) for name in resource.template.required):
+            if unsafe := resource.template.unsafe_variable(values):
+                reason = f". '{unsafe}' must not be an absolute path, or hold a '..' or a NUL."
                 continue
             try:
                 keywords = resource.arguments.parse(values)
@@ -202,7 +194,7 @@ class Resources:
             if found is None:
                 break
             return found
-        raise _not_found(call, uri, f"Resource not found: {one_line(clipped(uri, 200))}")
+        raise _not_found(call, uri, f"Resource not found: {one_line(clipped(uri, 200))}{reason}")
 
     async def read(self, call: Call) -> Outcome:
         parts = await self._parts(call, string_param(call.params, "uri"))

@@ -1,13 +1,28 @@
 """URI templates with `{id}`, `{+path}` and `{?q}`. Matching never backtracks."""
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from urllib.parse import unquote
+
+from pydantic_core import from_json
 
 from mcptoolforge._signatures.callables import UnservableError
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _MASK = {ord(char): 0xE000 + ord(char) for char in "%0123456789ABCDEF"}
+# In the query, a variable with one of these names takes any text. Any other may be used as a path.
+_SEARCH_TEXT = ("q", "query", "search")
+_MOST_DECODINGS = 5
+# Unicode normalization turns these characters into dots and slashes.
+_LOOK_ALIKES = (
+    dict.fromkeys([0x2024, 0xFE52, 0xFF0E], ".")
+    | dict.fromkeys([0x2025, 0xFE30], "..")
+    | dict.fromkeys([0xFE68, 0xFF0F, 0xFF3C], "/")
+)
+# Windows drops the spaces at the end of a name.
+_PARENT_SEGMENT = re.compile(r"(?<![^/\\])\.\. *(?![^/\\])")
 
 
 def with_lower_scheme(uri: str) -> str:
@@ -44,6 +59,34 @@ def _decoded(text: str) -> str | None:
 def _masked(text: str) -> str:
     """Replace each escape with private letters, so that no literal matches a part of an escape."""
     return re.sub("%[0-9A-Fa-f]{2}", lambda found: found[0].upper().translate(_MASK), text)
+
+
+def _leaves_its_folder(text: str) -> bool:
+    """A function may hand a value to something that decodes it again, such as another server."""
+    for _ in range(_MOST_DECODINGS):
+        text = text.translate(_LOOK_ALIKES)
+        # The anchor shows in the first characters, and parsing a long path is slow.
+        if PurePath(text[:8]).anchor or _PARENT_SEGMENT.search(text) or "\0" in text:
+            return True
+        text, before = unquote(text), text
+        if text == before:
+            return False
+    return True
+
+
+def _texts_in(value: object) -> Iterable[str]:
+    """A list or an object arrives as JSON text, so the strings inside such a text count too."""
+    unread = [value]
+    while unread:
+        value = unread.pop()
+        if isinstance(value, str):
+            yield value
+            with contextlib.suppress(ValueError, TypeError):
+                unread.append(from_json(value))
+        elif isinstance(value, Mapping):
+            unread += [*value.keys(), *value.values()]
+        elif isinstance(value, list):
+            unread += value
 
 
 class UriTemplate:
@@ -92,6 +135,18 @@ class UriTemplate:
             return {name: unquote(value, errors="strict") for name, value in values.items()}
         except UnicodeError:
             return None
+
+    def unsafe_variable(self, values: Mapping[str, object]) -> str | None:
+        """A variable whose value, if it were used as a path, could lead out of a folder.
+
+        Code written for FastMCP or the official SDK relies on never getting such a value.
+        """
+        for name in self.names:
+            if name in self.optional and name in _SEARCH_TEXT:
+                continue
+            if any(map(_leaves_its_folder, _texts_in(values.get(name)))):
+                return name
+        return None
 
     def _split(self, uri: str) -> dict[str, str] | None:
         literals, names, middle = self._literals, self.required, self._middle
