@@ -54,7 +54,18 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         if dispatcher.run.inbox:
             dispatcher.run.inbox.start()
         dispatcher.toolbox.guards.start(dispatcher.toolbox.served())
+        dispatcher.toolbox.guards.watch_files(lambda: _apply_rules_files(dispatcher))
         yield
+
+
+def _apply_rules_files(dispatcher: Dispatcher) -> None:
+    """Raises for rules that would have stopped start-up."""
+    for relay in dispatcher.relays:
+        relay.apply_rules_files(dispatcher.run)
+    dispatcher.toolbox.forget_rules()
+    # Rules decide which tools are listed, and which of them have a card.
+    dispatcher.changed("tools", None)
+    dispatcher.check()
 
 
 class Running:

@@ -29,6 +29,9 @@ class Relay(Protocol):
     def extensions(self) -> JSON:
         """Those that the other servers declare."""
 
+    def apply_rules_files(self, run: Run) -> None:
+        """Follow the keys at the top of the rules files, which have changed."""
+
     def health(self) -> dict[str, str]: ...
 
     def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:

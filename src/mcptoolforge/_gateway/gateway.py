@@ -142,6 +142,11 @@ class Gateway:
             if upstream.connection.failure or not upstream.listing:
                 logger.warning("%s", _why_down(upstream, with_output=False))
 
+    def apply_rules_files(self, run: Run) -> None:
+        overrides = self._with_files(run)
+        for upstream in self._upstreams:
+            upstream.use_overrides(overrides)
+
     def _with_files(self, run: Run) -> Overrides:
         """The keys `reads` and `writes` of its own rules files, and of those of the run."""
         reads, writes = self._overrides
@@ -149,8 +154,8 @@ class Gateway:
             if sources:
                 from mcptoolforge._rules.files import read_patterns
 
-                reads += read_patterns(sources, "reads")
-                writes += read_patterns(sources, "writes")
+                reads += read_patterns(sources, "reads", run.rules_files)
+                writes += read_patterns(sources, "writes", run.rules_files)
         return Overrides(reads, writes)
 
     def _seconds_to_wait(self, upstream: ServedUpstream, purpose: Purpose) -> float:

@@ -154,6 +154,11 @@ class ServedUpstream:
         self.listing = listing
         self._show()
 
+    def use_overrides(self, overrides: Overrides) -> None:
+        previous, self.overrides = self.overrides, overrides
+        if self.listing and overrides != previous:
+            self._show()
+
     async def watch_reviews(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_FOR_REVIEW)

@@ -1,5 +1,6 @@
 """Rules as tables of TOML: for operators, and for tools that are not theirs."""
 
+import functools
 import os
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -39,41 +40,60 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 _NO_REASON = "The operator does not allow this call."
 
+# A server passes `run.rules_files`, which has the bytes that are in force. The file on the disk may
+# have been broken since. A file that is not among them yet is read and added.
+Contents = dict[Path, bytes] | None
 
-def read_rules(sources: RuleSources) -> list[BoundRule]:
+
+def read_rules(sources: RuleSources, contents: Contents = None) -> list[BoundRule]:
     """`sources` is the setting `rules`: a file's path, or a list of paths and tables."""
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     tables = [each for each in listed if isinstance(each, Mapping)]
     rules = _bound(tables, getattr(next(iter(tables), None), "file", "the setting 'rules'"))
     for path in listed:
         if not isinstance(path, Mapping):
-            rules += _bound(read_file(Path(path)).get("rules", []), Path(path).name)
+            rules += _bound(read_file(Path(path), contents).get("rules", []), Path(path).name)
     return rules
 
 
-def read_patterns(sources: RuleSources, key: str) -> tuple[str, ...]:
+def read_patterns(sources: RuleSources, key: str, contents: Contents = None) -> tuple[str, ...]:
     """`reads` or `writes`, which say what the tools of a server behind the gateway count as."""
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     found: list[str] = []
     for path in listed:
-        patterns = [] if isinstance(path, Mapping) else read_file(Path(path)).get(key, [])
+        document = {} if isinstance(path, Mapping) else read_file(Path(path), contents)
+        patterns = document.get(key, [])
         if not is_string_list(patterns):
             raise ConfigurationError(f'In {path}, {key} must be a list, such as ["get_*"].')
         found += patterns
     return tuple(found)
 
 
-def read_file(path: Path) -> JSON:
+def read_file(path: Path, contents: Contents = None) -> JSON:
+    contents = {} if contents is None else contents
+    if path not in contents:
+        contents[path] = read_bytes(path)
+    return _parsed(path, contents[path])
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.expanduser().open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            return file.read(_LARGEST_FILE + 1)
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"The rules file {path} cannot be read: {error}.") from None
+
+
+@functools.lru_cache(16)
+def _parsed(path: Path, data: bytes) -> JSON:
+    try:
         if len(data) > _LARGEST_FILE:
             raise ValueError(f"it is over {_LARGEST_FILE:,} bytes")
         # As text, so that a limit such as 0.1 keeps its digits.
         document = tomllib.loads(data.decode("utf-8-sig"), parse_float=_digits)
     except UnicodeError:
         raise ConfigurationError(f"The rules file {path} is not UTF-8. Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"The rules file {path} cannot be read: {error}.") from None
     for key in document.keys() - _TOP_KEYS:
         hint = suggestion(key, _TOP_KEYS) or ". Each rule is a table under [[rules]]."

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Coroutine
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcptoolforge._run.events import Subscriber
@@ -32,6 +33,8 @@ class Run:
         self.settings = settings
         self.launch = Launch(entrypoint)
         self.clock = Clock()
+        # The bytes of each rules file that are in force.
+        self.rules_files: dict[Path, bytes] = {}
         self.subscribers: list[Subscriber] = []
         # Subscribers that environment variables turned on, and that no server declared.
         self.own_subscribers: list[Subscriber] = []

@@ -1,5 +1,6 @@
 """Which rules hold for which tool, and what the tools of one run share to enforce them."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -28,6 +29,9 @@ class Guards:
         self._run = run
         self._target_of = target_of
         self._read: dict[Registry, list[BoundRule]] = {}
+        # It is set while the server runs, and may be called from any thread.
+        self._ask_for_watch: Callable[[], object] | None = None
+        self._watch: asyncio.Task[None] | None = None
 
     def _file_rules(self, registry: Registry) -> "list[BoundRule]":
         settings = self._run.settings if registry is self._registry else registry.settings
@@ -36,16 +40,39 @@ class Guards:
         if registry not in self._read:
             from mcptoolforge._rules.files import read_patterns, read_rules
 
-            has_patterns = any(read_patterns(settings.rules, key) for key in ("reads", "writes"))
+            files = self._run.rules_files
+            has_patterns = any(read_patterns(settings.rules, k, files) for k in ("reads", "writes"))
             if has_patterns and not any(each.relay for each in registry.family()):
                 raise ConfigurationError(
                     "The keys reads and writes of a rules file are for servers behind the gateway. "
                     "For a tool of your own, use server.read or server.write."
                 )
             mounted = None if registry is self._registry else registry.name
-            rules = read_rules(settings.rules)
+            rules = read_rules(settings.rules, files)
             self._read[registry] = [rule._replace(mounted=mounted) for rule in rules]
+            if self._ask_for_watch:  # A server with a rules file may be mounted at any time.
+                self._ask_for_watch()
         return self._read[registry]
+
+    def forget_files(self) -> None:
+        self._read = {}
+
+    def watch_files(self, apply: Callable[[], None]) -> None:
+        """`apply` is called whenever `run.rules_files` has changed."""
+        loop = asyncio.get_running_loop()
+        self._ask_for_watch = lambda: loop.call_soon_threadsafe(self._begin_watch, apply)
+        self._begin_watch(apply)
+
+    def _begin_watch(self, apply: Callable[[], None]) -> None:
+        if self._run.rules_files and not (self._watch or self._run.is_stopping):
+            from mcptoolforge._rules.reloading import RulesWatch
+
+            watch = RulesWatch(self._run, apply, self._record_change)
+            self._watch = asyncio.create_task(watch.keep())
+
+    async def _record_change(self) -> None:
+        self.recorder.expect_new_rules(self._described)
+        await self.recorder.note_rules()
 
     def _from_files(self, tool: ToolSpec) -> "list[BoundRule]":
         """A mounted server's rules go by the names that its tools have there."""
@@ -115,7 +142,18 @@ class Guards:
             for registry in self._registry.family()
             for rule in self._file_rules(registry)
         ]
-        return present(code=in_code or None, files=in_files or None)
+        return present(code=in_code or None, files=in_files or None, keys=self._top_keys() or None)
+
+    def _top_keys(self) -> JSON:
+        """What each file says beside its rules, such as which tools count as reads."""
+        found = {}
+        for path in self._run.rules_files:
+            from mcptoolforge._rules.files import read_file
+
+            document = read_file(path, self._run.rules_files)
+            if keys := {key: value for key, value in document.items() if key != "rules"}:
+                found[path.name] = keys
+        return found
 
     @cached_property
     def recorder(self) -> "Recorder":
@@ -138,5 +176,9 @@ class Guards:
             self.reconciling.watch()
 
     async def stop(self) -> None:
+        self._ask_for_watch = None
+        if self._watch:
+            self._watch.cancel()
+            await asyncio.wait([self._watch])
         if "recorder" in vars(self):
             await self.recorder.record_counts()

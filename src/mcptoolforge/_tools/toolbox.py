@@ -118,6 +118,10 @@ class Toolbox:
         elif what == "tools" and self.search:
             self.search.forget_index()
 
+    def forget_rules(self) -> None:
+        self.guards.forget_files()
+        self._served = {}
+
     def get(self, name: str) -> ServedTool | None:
         if name not in self._catalog:
             name = self._full_name(name)

@@ -33,6 +33,9 @@ class Recorder:
         self._recorded: Counter[_Refusal] = Counter()
         self._only_counted: Counter[_Refusal] = Counter()
 
+    def expect_new_rules(self, described_rules: Callable[[], JSON]) -> None:
+        self._described_rules = described_rules
+
     async def note_rules(self) -> None:
         """Before the first call that they judge, record the rules if they are not the last ones."""
         describe, self._described_rules = self._described_rules, None

@@ -77,6 +77,7 @@ class Node(NamedTuple):
     parts: "tuple[Node, ...]" = ()
 
 
+@functools.lru_cache(4096)  # When a file changes, most of its conditions are the same.
 def parse(text: str) -> Node:
     try:
         tree: Any = _parser().parse(text)
