@@ -71,9 +71,9 @@ def test_without_a_persons_answer_it_keeps_waiting(host, tmp_path):
 
 def test_the_list_has_every_likely_store(bank, host, tmp_path, monkeypatch):
     assert "Nothing is waiting" in invoke("approve", cwd=tmp_path).stdout
-    write(bank, {"pyproject.toml": "[tool.mcptoolforge]\nname = 'bank'\nstore = 'table.db'"})
     for amount, store in enumerate([None, str(bank / "table.db"), str(bank / "env.db")]):
         refusal(host, amount, store)
+    write(bank, {"pyproject.toml": "[tool.mcptoolforge]\nname = 'bank'\nstore = 'table.db'"})
     monkeypatch.setenv("MCPTOOLFORGE_STORE", str(bank / "env.db"))
 
     def listed(*flags, cwd):
@@ -83,7 +83,7 @@ def test_the_list_has_every_likely_store(bank, host, tmp_path, monkeypatch):
     assert listed(cwd=bank) == [0, 1, 2]
     assert listed(cwd=tmp_path) == [0, 2]
     assert listed("--store", "table.db", cwd=bank) == [1]
-    assert listed("--file", bank / "server.py", cwd=tmp_path) == [2]
+    assert listed("--file", bank / "server.py", cwd=tmp_path) == [1]
 
 
 def test_a_corrupt_store_does_not_hide_the_others(host, tmp_path, monkeypatch):

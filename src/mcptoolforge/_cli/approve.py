@@ -26,6 +26,8 @@ def command(code: str | None, store: str | None, file: str | None) -> None:
     With no CODE, list what waits: in every default store, in MCPTOOLFORGE_STORE, and in the
     current project's store.
     """
+    if store and file:
+        raise click.UsageError("Give only one of --store and --file.")
     if code is not None and not sys.stdin.isatty():
         raise click.ClickException(
             "approve needs a terminal, since the answer must be a person's. Run it in one."

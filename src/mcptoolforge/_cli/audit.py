@@ -15,7 +15,7 @@ import click
 from mcptoolforge._cli import records
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import Target, with_store_target
 from mcptoolforge._cli.terminal import echo, json_option
 from mcptoolforge._cli.verify import NO_CHECKPOINT, echo_checkpoints, verify
 from mcptoolforge._rules.kinds import seconds_in
@@ -95,7 +95,7 @@ class _Selection:
 
 
 @click.command()
-@with_target
+@with_store_target
 @name_option
 @click.option(
     "--limit",
@@ -110,7 +110,6 @@ class _Selection:
 @click.option(
     "--view",
     type=click.Choice(get_args(View)),
-    default="writes",
     help="'others' are refusals, audited reads and changes of the rules. Default: writes.",
 )
 @json_option
@@ -135,6 +134,7 @@ def command(target: Target, name: str | None, limit: int | None, **flags: Any) -
         raise click.UsageError("Give only one of --json, --jsonl and --csv.")
     is_about_chain = flags["against"] is not None or flags["checkpoint"]
     is_filtered = any(flags[each] for each in ("since", "until", "tool", "caller", "outcome"))
+    is_filtered = is_filtered or flags["view"] is not None
     if is_about_chain and (chosen or limit or is_filtered):
         raise click.UsageError(
             "--verify and --checkpoint are about the whole trail, and take no filter or format."
@@ -150,7 +150,9 @@ def command(target: Target, name: str | None, limit: int | None, **flags: Any) -
         found = [store for store in stores if exists(store)]
         if chosen and not found and "store" in target.options:
             echo(f"There is no store at {target.options['store']}.", err=True)
-        query = Query(flags["view"], flags["since"], flags["until"], flags["tool"] or ())
+        query = Query(
+            flags["view"] or "writes", flags["since"], flags["until"], flags["tool"] or ()
+        )
         selection = _Selection(found, query, flags["caller"], flags["outcome"])
         try:
             if chosen:

@@ -11,7 +11,7 @@ from mcptoolforge._cli.call import parse_arguments, typed_arguments
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
 from mcptoolforge._cli.stores import exists, stores_of
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_target_from
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
@@ -30,7 +30,7 @@ from mcptoolforge._writes.explaining import explain
 @click.command()
 @click.argument("tool")
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
-@with_target
+@with_target_from(*WHICH_SERVER, *WHICH_TOOLS, "store")
 @click.option("--name", help="The name that the server runs under.")
 @click.option("--caller", metavar="SUBJECT", help="A caller over HTTP. Default: the local user.")
 @click.option("--issuer", default="", help="That caller's issuer.")

@@ -10,13 +10,13 @@ import click
 from mcptoolforge._approvals.inbox.local import LocalInbox
 from mcptoolforge._approvals.viewers import Role, Viewer
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import Target, with_store_target
 from mcptoolforge._cli.terminal import echo, one_line, person_at_terminal
 from mcptoolforge._store.store import Store
 
 
 @click.command()
-@with_target
+@with_store_target
 @name_option
 def command(target: Target, name: str | None) -> None:
     """Open the inbox of a server's store in your browser.

@@ -7,14 +7,14 @@ import click
 
 from mcptoolforge._cli.list import SECTIONS, echo_items
 from mcptoolforge._cli.offer import contract_to_show, start_option
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_target_from
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, printable
 from mcptoolforge._signatures.problems import suggestion
 
 
 @click.command()
 @click.argument("name", required=False)
-@with_target
+@with_target_from(*WHICH_SERVER, *WHICH_TOOLS, "tool_search")
 @start_option
 @json_option
 def command(target: Target, name: str | None, start: bool, as_json: bool) -> None:

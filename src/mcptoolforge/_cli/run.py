@@ -10,6 +10,7 @@ import click
 from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import is_verbose
+from mcptoolforge._cli.upstreams import MARK
 from mcptoolforge._project.table import SERVING
 from mcptoolforge._run.settings import SETTINGS
 from mcptoolforge._transports.stdio import claim_stdio
@@ -19,10 +20,16 @@ if TYPE_CHECKING:
     from mcptoolforge._server import MCPServer
 
 _OF_RUN = {name: each for name, each in SETTINGS.items() if each.flag and not each.flag.is_shared}
+# --metrics is not among these, since the manual promises that stdio ignores it.
+_ONLY_FOR_HTTP = (
+    *("host", "port", "path", "workers"),
+    *("allow_anonymous", "allowed_origins", "allowed_hosts", "debug_routes"),
+)
 
 
 @click.command()
 @with_target
+@click.option(MARK, hidden=True, expose_value=False)
 @click.option("--name", help="The name that clients see.")
 @adding(options_for(SERVING | _OF_RUN))
 @click.option("--profile-memory", is_flag=True, help="Log the lines whose memory grows most.")
@@ -39,7 +46,8 @@ def command(
     log_format = log_format or ("text" if is_verbose() else None)
     load = functools.partial(_load, target, name, given(flags), log_format, profile_memory)
     if transport == "stdio":
-        if unused := [f"--{key}" for key in flagged if key != "transport"]:
+        named = flagged | given(flags)
+        if unused := [f"--{key.replace('_', '-')}" for key in _ONLY_FOR_HTTP if key in named]:
             raise click.UsageError(f"Add --transport http to use {' and '.join(unused)}.")
         claim_stdio()
         load().run("stdio")

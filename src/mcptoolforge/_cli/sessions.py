@@ -8,7 +8,7 @@ import click
 
 from mcptoolforge._auth.login.listing import Listed, end_session, list_sessions
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import Target, with_store_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, person_at_terminal
 from mcptoolforge._store.store import Store
 
@@ -17,7 +17,7 @@ _TIMES = ("began", "renewed", "ends")
 
 
 @click.command()
-@with_target
+@with_store_target
 @name_option
 @click.option(
     "--end",

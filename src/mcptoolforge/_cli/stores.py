@@ -1,7 +1,6 @@
 """Finding stores on this machine, without making any."""
 
 import contextlib
-import dataclasses
 import os
 import re
 from collections.abc import Iterator
@@ -69,22 +68,15 @@ name_option = click.option(
 )
 
 
-def owner_of_stores(target: Target, name: str | None) -> MCPServer:
-    """The server, loaded only to find its stores. It will send nothing to an imported API."""
-    if target.openapi and not target.base_url:
-        target = dataclasses.replace(target, base_url="http://unused.invalid")
-    server = target.load()
-    configure(server, name)
-    return server
-
-
 @contextlib.contextmanager
 def stores_for(target: Target, name: str | None) -> Iterator[list[Store]]:
     """The stores that hold one server's trail."""
     if name is not None and "store" in target.options:
         stores = [opened(target.options["store"], name)]
     else:
-        stores = stores_of(owner_of_stores(target, name))
+        server = target.load_without_serving()
+        configure(server, name)
+        stores = stores_of(server)
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(contextlib.closing(store)) for store in stores]
 

@@ -4,17 +4,16 @@ import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcptoolforge._cli.flags import adding, given, options_for
+from mcptoolforge._cli.flags import Decorator, adding, given, options_for
 from mcptoolforge._cli.terminal import echo, is_verbose, prints_to_stderr
 from mcptoolforge._cli.upstreams import (
     GATEWAY_OPTIONS,
-    GATEWAY_PARAMETERS,
     Upstreams,
     choose_upstreams,
 )
@@ -83,6 +82,12 @@ class Target:
             project = project_of_file(Entrypoint(self.file, self.variable or "server"))
         return project.serving if project else {}
 
+    def load_without_serving(self) -> "MCPServer":
+        """Load the server only to learn its name or its store, so an imported API needs no URL."""
+        if self.openapi and not self.base_url:
+            return dataclasses.replace(self, base_url="http://unused.invalid").load()
+        return self.load()
+
     def _build(self) -> "MCPServer":
         from mcptoolforge._cli.entrypoint import importing, load_server, make_importable
 
@@ -134,46 +139,73 @@ class Target:
 
 
 _SHARED = {name: each for name, each in SETTINGS.items() if each.flag and each.flag.is_shared}
-_OPTIONS = (
-    click.option(
+_OPTIONS = {
+    "file": click.option(
         "-f",
         "--file",
         type=click.Path(),
         metavar="FILE[:NAME]",
         help="The server's file, and its variable. Default: the project's, or server.py.",
     ),
-    click.option(
+    "root": click.option(
         "--root",
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         help="The project's folder. Default: found from the current folder.",
     ),
-    click.option("--agents", metavar="MODULE", help="Use the agents of a module or package."),
-    click.option("--openapi", metavar="FILE", help="Use an OpenAPI description: a file or URL."),
-    click.option("--base-url", metavar="URL", help="Where the OpenAPI service runs."),
-    click.option("--header", metavar="'K: V'", multiple=True, help="A header for that service."),
-    click.option(
+    "agents": click.option(
+        "--agents", metavar="MODULE", help="Use the agents of a module or package."
+    ),
+    "openapi": click.option(
+        "--openapi", metavar="FILE", help="Use an OpenAPI description: a file or URL."
+    ),
+    "base_url": click.option("--base-url", metavar="URL", help="Where the OpenAPI service runs."),
+    "header": click.option(
+        "--header", metavar="'K: V'", multiple=True, help="A header for that service."
+    ),
+    "overlay": click.option(
         "--overlay", metavar="FILE", multiple=True, help="An overlay that corrects the description."
     ),
-    *GATEWAY_OPTIONS,
-    *options_for(_SHARED),
-)
+    **GATEWAY_OPTIONS,
+    **dict(zip(_SHARED, options_for(_SHARED), strict=True)),
+}
 _SOURCES = ("file", "root", "agents", "openapi", "base_url", "header", "overlay")
 
+# The options that say which server is meant. An overlay can change an imported API's name, and
+# the base URL and headers may be needed to fetch its description.
+WHICH_SERVER = (*_SOURCES, "mcp", "mcp_arg", "mcp_config")
+# The options that say which of its tools are served, and under which rules.
+WHICH_TOOLS = ("reads", "writes", "read_only", "tools", "tags", "rules")
 
-def with_target(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the options that choose a server, and pass the command `target` in their place."""
 
-    @functools.wraps(command)
-    def call(*args: Any, **values: Any) -> Any:
-        sources = {name: values.pop(name) for name in _SOURCES}
-        chosen = {name: values.pop(name) for name in GATEWAY_PARAMETERS}
-        sources["upstreams"] = choose_upstreams(chosen)
-        options = given({name: values.pop(name) for name in _SHARED})
-        rules = tuple(os.path.abspath(os.path.expanduser(file)) for file in options.pop("rules"))
-        target = choose_target(options, **sources)
-        return command(*args, target=dataclasses.replace(target, rules=rules), **values)
+def with_target_from(*names: str) -> Decorator:
+    """Add these options to a command, and pass it `target` in their place."""
 
-    return adding(_OPTIONS)(call)
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def call(*args: Any, **values: Any) -> Any:
+            chosen = given({name: values.pop(name) for name in names})
+            return command(*args, target=_target_from(chosen), **values)
+
+        return adding([option for name, option in _OPTIONS.items() if name in names])(call)
+
+    return decorate
+
+
+# For a command that runs the server, and so uses every option.
+with_target = with_target_from(*_OPTIONS)
+# For a command that only looks for the server's store.
+with_store_target = with_target_from(*WHICH_SERVER, "store")
+
+
+def _target_from(values: dict[str, Any]) -> Target:
+    def only(names: Iterable[str]) -> dict[str, Any]:
+        return {name: values[name] for name in names if name in values}
+
+    options = only(_SHARED)
+    rules = tuple(os.path.abspath(os.path.expanduser(file)) for file in options.pop("rules", ()))
+    upstreams = choose_upstreams(only(GATEWAY_OPTIONS))
+    target = choose_target(options, upstreams=upstreams, **only(_SOURCES))
+    return dataclasses.replace(target, rules=rules)
 
 
 def choose_target(

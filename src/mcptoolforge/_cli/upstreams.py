@@ -17,22 +17,26 @@ IN_VARIABLE = "env:"
 # It marks an entry that `protect` wrote. Its value is the keys that were added to the entry.
 MARK = "--protected"
 
-GATEWAY_OPTIONS = (
-    click.option(MARK, hidden=True, expose_value=False),
-    click.option("--mcp", metavar="COMMAND|URL", help="Use another MCP server, behind the gate."),
-    click.option(
+GATEWAY_OPTIONS = {
+    "mcp": click.option(
+        "--mcp", metavar="COMMAND|URL", help="Use another MCP server, behind the gate."
+    ),
+    "mcp_arg": click.option(
         "--mcp-arg", metavar="WORD", multiple=True, help="One more word for that command, as it is."
     ),
-    click.option("--mcp-config", metavar="FILE", help="Use every server of a host's config file."),
-    click.option(
+    "mcp_config": click.option(
+        "--mcp-config", metavar="FILE", help="Use every server of a host's config file."
+    ),
+    "reads": click.option(
         "--reads", metavar="A*,B", multiple=True, help="That server's tools that are reads."
     ),
-    click.option(
+    "writes": click.option(
         "--writes", metavar="A*,B", multiple=True, help="Its writes, whatever their hints say."
     ),
-    click.option("--no-pins", is_flag=True, help="Serve its tools even after they have changed."),
-)
-GATEWAY_PARAMETERS = ("mcp", "mcp_arg", "mcp_config", "reads", "writes", "no_pins")
+    "no_pins": click.option(
+        "--no-pins", is_flag=True, help="Serve its tools even after they have changed."
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,7 +88,7 @@ class Upstreams:
 def choose_upstreams(values: dict[str, Any]) -> Upstreams | None:
     """None if no option asks for another server."""
     for name in ("reads", "writes"):
-        patterns = (each.strip() for value in values[name] for each in value.split(","))
+        patterns = (each.strip() for value in values.get(name, ()) for each in value.split(","))
         values[name] = tuple(filter(None, patterns))
     chosen = Upstreams(**values)
     if chosen.mcp is None and chosen.mcp_config is None:

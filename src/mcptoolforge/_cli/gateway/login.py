@@ -44,6 +44,8 @@ def command(
     """
     if importlib.util.find_spec("mcp") is None:
         raise click.ClickException("login needs the extra 'gateway'. Install the package with it.")
+    if forget and (scope or client_id or issuer or client_metadata_url or port):
+        raise click.UsageError("--forget takes only the URL.")
     if bool(client_id) != bool(issuer):
         raise click.UsageError("Give --client-id and --issuer together.")
     name = from_url(url, {}).name

@@ -12,7 +12,7 @@ import click
 
 from mcptoolforge._cli import stores
 from mcptoolforge._cli.offer import offer_of
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import Target, with_target_from
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._gateway import pins
 from mcptoolforge._gateway.gateway import Gateway
@@ -24,7 +24,7 @@ from mcptoolforge.errors import StoreError
 
 
 @click.command("review")
-@with_target
+@with_target_from("file", "root", "mcp", "mcp_arg", "mcp_config", "header", "store")
 def command(target: Target) -> None:
     """Show how a server behind the gateway has changed, and accept or refuse each change.
 

@@ -16,7 +16,7 @@ from mcptoolforge._cli.install.config import ConfigFile
 from mcptoolforge._cli.install.hosts import HOSTS
 from mcptoolforge._cli.launch import Launch, LaunchError, launch
 from mcptoolforge._cli.syntax import jsonc, toml
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import WHICH_SERVER, Target, with_target, with_target_from
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON
 
@@ -123,7 +123,7 @@ def command(
 @host_argument
 @project_option
 @_name_option
-@with_target
+@with_target_from(*WHICH_SERVER)
 def uninstall(target: Target, host: str, project: bool, name: str | None) -> None:
     """Take the server out of a host.
 
@@ -131,7 +131,7 @@ def uninstall(target: Target, host: str, project: bool, name: str | None) -> Non
     """
     path = _path(host, project, target)
     try:
-        name = name or target.load().name
+        name = name or target.load_without_serving().name
     except BaseException:
         echo("The server was loaded to learn its name. To skip that, give --name.", err=True)
         raise
