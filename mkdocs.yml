@@ -29,6 +29,7 @@ nav:
       - approvals.md
       - notices.md
       - audit.md
+      - secrets.md
       - gateway.md
       - security.md
   - Write a server:

@@ -4,6 +4,7 @@ import shutil
 
 USUAL = ["stdio", "start", "http", "features", "writes", "growth"]
 PARTS = [*USUAL, "gateway", "release", "rules", "login", "inbox", "soak", "replicas", "outages"]
+PARTS += ["masking"]
 NEED_WRK = {"http", "login"}
 
 parser = argparse.ArgumentParser("python -m bench", description="Run it on an idle Linux machine.")

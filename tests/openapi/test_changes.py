@@ -67,7 +67,7 @@ def test_the_question_shows_a_fixed_value_unless_it_is_secret(connect, service):
     fix = {"fix": {"team": "ours", "pin": "hunter2"}}
     client = connect(one("post", requestBody=body(fields)), customize=lambda operation: fix)
     client.call_tool("op", {})
-    assert '{"team":"ours","pin":"**********"}' in client.asked[0].message
+    assert '{"team":"ours","pin":"[secret ' in client.asked[0].message
     assert json.loads(service.last.body) == fix["fix"]
 
 

@@ -2,12 +2,14 @@
 
 import base64
 import json
+import re
 from contextvars import ContextVar
 from email import message_from_bytes
 
 import httpx2
 import pytest
 from support.http_service import INTEGER, STRING, body, one, parameter, record, reply
+from support.secret_samples import MASK
 
 from mcptoolforge import (
     ConfigurationError,
@@ -334,7 +336,7 @@ def test_the_question_shows_the_request_and_no_secret(connect, service):
     client = connect(description, base_url=base_url, headers={"X-Key": "hunter2"})
     arguments = {"id": "7", "force": "y", "If-Match": "v1", "note": "a\n[b](c)", "pin": "hunter2"}
     client.call_tool("op", arguments)
-    assert client.asked[0].message == (
+    assert re.sub(MASK, "**********", client.asked[0].message) == (
         f'Send PATCH {service.url}/things/7?force=y with the headers {{"If-Match": "v1"}} '
         'and the body {"note":"a\\n[b]\\(c)","pin":"**********"}?'
     )

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from pydantic import SecretStr
 
 from mcptoolforge import ConfigurationError, MCPServer, Preview, ToolValidationError
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._writes import wording
 from mcptoolforge.testing import MCPTestClient
 
@@ -31,7 +32,7 @@ def asked(confirm, **arguments):
 
 
 def text_of(preview):
-    return wording.from_preview(preview, {}, [])
+    return wording.from_preview(preview, {}, Masker())
 
 
 def test_a_table_is_aligned_and_keeps_every_digit():
@@ -73,7 +74,7 @@ def test_secrets_are_redacted(secret):
 
     text = asked(confirm, password=secret)
     assert "ter2" not in text
-    assert "+key = **********" in text
+    assert "+key = [secret " in text
 
 
 def test_a_yes_does_not_cover_a_changed_cell():

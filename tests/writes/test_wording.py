@@ -198,7 +198,7 @@ def test_secrets_are_in_neither_the_question_nor_the_audit_trail(revision, confi
 def test_a_hand_written_schema_can_mark_a_secret(confirm):
     schema = {"type": "object", "properties": {"key": {"type": "string", "format": "password"}}}
     question = question_of(lambda key: 0, {"key": "hunter2"}, input_schema=schema, confirm=confirm)
-    assert "**********" in question
+    assert "[secret " in question
     assert "hunter2" not in question
 
 

@@ -5,6 +5,7 @@ import os
 import traceback
 
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import INTERNAL_ERROR
 from mcptoolforge._protocol.values import clipped, one_line
@@ -29,19 +30,34 @@ def _marked(text: str) -> str:
     return "\n  | ".join(map(one_line, text.split("\n")))
 
 
-def _keep_to_one_entry(record: logging.LogRecord) -> bool:
-    """An exception's text may quote an argument, which must not pass for an entry of the log."""
-    if isinstance(record.args, tuple):
-        record.args = tuple(
-            _marked(str(each)) if isinstance(each, BaseException) else each for each in record.args
-        )
-    if record.exc_info and record.exc_info[1]:
-        # A formatter uses this text in place of its own.
-        record.exc_text = _marked("".join(traceback.format_exception(record.exc_info[1])).rstrip())
+def _make_safe_to_log(record: logging.LogRecord) -> bool:
+    """An exception's text may quote a secret, or an argument that could pass for a log entry."""
+    from mcptoolforge._secrets.masking import Masker
+    from mcptoolforge._secrets.tracebacks import remember_secrets_near
+
+    masker = vars(record).pop("masker", None) or Masker()
+    values = record.args if isinstance(record.args, tuple) else ()
+    raised = record.exc_info[1] if record.exc_info else None
+    for error in (raised, *values):
+        if isinstance(error, BaseException):
+            remember_secrets_near(error, masker)
+
+    def safe(value: object) -> object:
+        if isinstance(value, BaseException):
+            return _marked(masker.output(str(value)))
+        return masker.output(value) if isinstance(value, str) else value
+
+    record.args = tuple(map(safe, values)) or record.args
+    if raised:
+        text = "".join(traceback.format_exception(raised)).rstrip()
+        masked = masker.output(text)
+        record.exc_text = _marked(masked)  # A formatter uses this text in place of its own.
+        if masked != text:
+            record.exc_info = None  # Some handlers read the exception itself.
     return True
 
 
-logger.addFilter(_keep_to_one_entry)
+logger.addFilter(_make_safe_to_log)
 
 
 def sole(error: BaseException) -> BaseException:
@@ -72,8 +88,10 @@ def _report(call: Call, subject: str, error: BaseException) -> str:
         reference = os.urandom(4).hex()
         subject = one_line(clipped(subject, 200))
         remedy = _ON_ONE_THREAD if _is_bound_to_a_thread(error) else ""
-        logger.error("%s failed (log reference %s)%s", subject, reference, remedy, exc_info=error)
-        detail = "" if _is_masked(call) else f": {error}"
+        masker = masker_of(call)
+        entry = "%s failed (log reference %s)%s", subject, reference, remedy
+        logger.error(*entry, exc_info=error, extra={"masker": masker})
+        detail = "" if _is_masked(call) else f": {masker.output(str(error))}"
         text = f"{subject} failed with {type(error).__name__}{detail} (log reference {reference})"
         call.reported = error, text + remedy
     return call.reported[1]

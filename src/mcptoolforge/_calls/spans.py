@@ -9,14 +9,19 @@ import os
 import time
 from collections.abc import Awaitable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call, Interruption
 from mcptoolforge._calls.failures import sole
+from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
 from mcptoolforge._run.events import Event, EventOutcome
 from mcptoolforge._run.run import logger
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
 
 
 class Span:
@@ -54,21 +59,33 @@ class Span:
         if isinstance(error, errors.ProtocolError):
             self.attributes["error_code"] = error.code
 
+    @cached_property
+    def _masker(self) -> "Masker":
+        return masker_of(self.call)
+
+    def _masked(self, data: Any) -> Any:
+        return self._masker.output(data) if data else copy.copy(data)
+
+    @cached_property
+    def _masked_name(self) -> str:
+        """A URI or a step's name may hold a secret. The name of a tool or a prompt holds none."""
+        return self.name if self.name.isidentifier() else str(self._masked(self.name))
+
     def _emit(self, **fields: Any) -> None:
         event = Event(
-            name=self.name,
+            name=self._masked_name,
             id=self.id,
             parent_id=self.parent.id if self.parent else None,
             run_id=self.run_id,
             time=time.time(),
-            attributes=dict(self.attributes),
+            attributes=self._masked(self.attributes) if self.parent else dict(self.attributes),
             **fields,
         )
         for fn, wants_payloads in self.call.run.subscribers:
             try:
                 shown = event
                 if wants_payloads:  # Copies, or a subscriber that scrubs them would edit the call.
-                    arguments, result = copy.deepcopy((self.arguments, self.result))
+                    arguments, result = copy.deepcopy((self.arguments, self._masked(self.result)))
                     shown = dataclasses.replace(event, arguments=arguments, result=result)
                 if inspect.isawaitable(pending := fn(shown)):
                     self.call.loop.call_soon_threadsafe(self.call.run.spawn, _finish(pending))

@@ -11,6 +11,7 @@ from mcptoolforge._client.session import ClientSession, NoListener
 from mcptoolforge._client.stdio import Command, StdioLink
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge.errors import MCPToolForgeError
 
 _SECONDS_TO_ANSWER = 60
@@ -62,7 +63,7 @@ async def _visit(command: Command) -> Launch:
             problem = f"The server could not be started: {error}."
     finally:
         await session.close()
-    said = link.last_output.decode(errors="replace").splitlines()[-_STDERR_LINES:]
+    said = Masker().output(link.last_output.decode(errors="replace")).splitlines()[-_STDERR_LINES:]
     raise LaunchError("\n".join([problem, *(f"  | {line}" for line in said)]))
 
 

@@ -17,6 +17,7 @@ from mcptoolforge._gateway.subscriptions import Subscriptions
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.run import logger
+from mcptoolforge._secrets.configured import remember_settings
 from mcptoolforge.errors import StoreError
 
 # A handshake is made once for all callers, so it declares whatever one of them may be able to do.
@@ -62,7 +63,11 @@ class UpstreamConnection:
         self._limit = limit
         self._on_listing = on_listing
         self._on_updated = on_updated
-        self._printer = Printer(self.name)
+        self.printer = Printer(self.name)
+        if isinstance(definition.way, Command):
+            remember_settings(definition.way.env or {}, definition.way.words)
+        else:
+            remember_settings(definition.way.headers, [definition.way.url])
         self._link: StdioLink | None = None
         self._is_up = asyncio.Event()
         self._is_wanted = asyncio.Event()
@@ -81,12 +86,14 @@ class UpstreamConnection:
 
     @property
     def problem(self) -> str:
-        return one_line(clipped(str(self.failure or "it is still starting"), 400))
+        return one_line(
+            clipped(self.printer.masked(str(self.failure or "it is still starting")), 400)
+        )
 
     @property
     def last_output(self) -> list[str]:
         printed = self._link.last_output if self._link else b""
-        return printed.decode(errors="replace").splitlines()[-20:]
+        return self.printer.masked(printed.decode(errors="replace")).splitlines()[-20:]
 
     async def ready(self) -> ClientSession:
         """A call waits a few seconds for a server that is being restarted."""
@@ -180,7 +187,7 @@ class UpstreamConnection:
             return await connecting.over_http(way, self, CAPABILITIES, auth, self._limit)
 
         def new_link() -> StdioLink:
-            printer = self._printer
+            printer = self.printer
             self._link = StdioLink(
                 way, on_print=printer.feed, on_stray=printer.show, limit=self._limit
             )

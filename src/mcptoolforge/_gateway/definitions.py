@@ -85,11 +85,21 @@ def from_command(
 ) -> UpstreamDefinition:
     if not (words and words[0] and all(isinstance(word, str) for word in words)):
         raise ConfigurationError("The server's command is empty, or is not a list of strings.")
+    _refuse_leading_variable(words[0])
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith("MCPTOOLFORGE_")
     }
     command = Command(list(words), inherited | dict(env), folder)
     return UpstreamDefinition(_name_in(words), command, frozenset(inherited.keys() - env.keys()))
+
+
+def _refuse_leading_variable(program: str) -> None:
+    """Its value may be a secret, which an error about a missing program would show."""
+    if variable := re.match(r"([A-Za-z_]\w*)=", program):
+        raise ConfigurationError(
+            f"The server's command begins with {variable[1]}=, but no shell runs it. "
+            f"Set {variable[1]} in its environment, and begin the command with the program."
+        )
 
 
 def _name_in(words: Sequence[str]) -> str:
@@ -166,6 +176,7 @@ def from_entry(name: str, entry: Any) -> UpstreamDefinition:
     words = [_expanded(word) for word in (command, *arguments)]
     own = _table(entry, "env")
     inherited = frozenset(env.keys() - own.keys() - set(passed))
+    _refuse_leading_variable(words[0])
     return UpstreamDefinition(name, Command(words, env | own, folder), inherited)
 
 

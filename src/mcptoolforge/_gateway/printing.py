@@ -1,13 +1,21 @@
-"""What an upstream prints goes to our log, under its name, and never as a flood."""
+"""What an upstream prints goes to our log: under its name, masked, and never as a flood."""
 
+import re
 import time
+from collections.abc import Iterable
 
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._run.run import logger
+from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER
 
 _MOST_LINES = 200
 _WINDOW = 10.0
 _LONGEST_LINE = 2000
+# A line is masked before it is cut to its length, or the cut could leave half of a secret.
+_LONGEST_READ = 8000
+_MOST_REMEMBERED = 200
+_LINE_OF_A_KEY = re.compile(r"[A-Za-z0-9+/=]++\s*$")
 
 
 class Printer:
@@ -16,21 +24,43 @@ class Printer:
         self._partial = b""
         self._lines_left = 0
         self._window_ends = 0.0
+        # The secrets in its latest calls, the oldest first.
+        self._sent: dict[str, None] = {}
+        self._masker: Masker | None = None
+        self._is_in_private_key = False
+
+    def remember(self, secrets: Iterable[str]) -> None:
+        """These are being sent to the upstream, which may print them."""
+        for secret in secrets:
+            self._sent.pop(secret[:_LONGEST_READ], None)
+            self._sent[secret[:_LONGEST_READ]] = self._masker = None
+            if len(self._sent) > _MOST_REMEMBERED:
+                del self._sent[next(iter(self._sent))]
+
+    def masked(self, text: str) -> str:
+        if self._masker is None:
+            self._masker = Masker()
+            self._masker.remember(self._sent)
+        return str(self._masker.output(text))
 
     def feed(self, data: bytes) -> None:
         if not self._has_room():
             self._partial = b""
             return
         *lines, rest = (self._partial + data).split(b"\n", _MOST_LINES + 1)
-        self._partial = rest[:_LONGEST_LINE]
+        self._partial = rest[:_LONGEST_READ]
         for line in lines:
             self.show(line)
 
     def show(self, line: bytes) -> None:
         if not (line.strip() and self._has_room()):
             return
-        text = line[:_LONGEST_LINE].decode(errors="replace").rstrip()
-        logger.info("[%s] %s", self._name, one_line(text))
+        text = line[:_LONGEST_READ].decode(errors="replace").rstrip()
+        if self._is_in_private_key and _LINE_OF_A_KEY.match(text.lstrip()):
+            return
+        if "-----" in text:
+            self._is_in_private_key = bool(PRIVATE_KEY_HEADER.search(text)) and "-END" not in text
+        logger.info("[%s] %s", self._name, one_line(self.masked(text)[:_LONGEST_LINE]))
         self._lines_left -= 1
         if not self._lines_left:
             logger.info("[%s] It prints too much, so the next lines are dropped.", self._name)

@@ -22,6 +22,9 @@ from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
 from mcptoolforge._run.settings import is_string_list
+from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._signatures.privacy import with_declared_masked
+from mcptoolforge._signatures.repairs import Place, has_secrets
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.function_target import encoded
 from mcptoolforge._tools.headers import header_parameters
@@ -122,11 +125,25 @@ class UpstreamSender:
         refuse_answer_to_ended_call(call)
         await _UpstreamCall(self, call, arguments, None).session()
 
-    def question(self, arguments: JSON, shown: JSON) -> str:
+    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> str:
         return wording.by_default(self.name, shown)
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
+        self._keep_secrets_out_of_its_log(arguments)
         return await _UpstreamCall(self, call, arguments, resumed).run()
+
+    def _keep_secrets_out_of_its_log(self, arguments: JSON) -> None:
+        """A secret with a shape is found when it is printed. Others must be known beforehand."""
+        masker = Masker()
+        masker.remember_named(arguments)
+        if self._place_with_secrets:
+            with_declared_masked(arguments, self._place_with_secrets, masker)
+        self.source.owner.connection.printer.remember(masker.secrets)
+
+    @cached_property
+    def _place_with_secrets(self) -> Place | None:
+        schema = self.source.input_schema
+        return Place([schema], schema) if has_secrets(schema) else None
 
     def restore(self, result: JSON) -> object:
         return ToolResult(

@@ -22,12 +22,16 @@ from mcptoolforge._openapi.slashes import (
 )
 from mcptoolforge._openapi.styles import escaped
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._signatures.repairs import Place, redacted
+from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._signatures.privacy import with_declared_masked
+from mcptoolforge._signatures.repairs import Place
 from mcptoolforge._writes.wording import shown
 from mcptoolforge.errors import ToolValidationError
 
 HEADER_VALUE = re.compile(r"[\t -~]*")
 _NO_BODY: Any = object()
+
+_ESCAPED_MASK = r"%5B(?:secret|card)%20[0-9a-f]+%5D"
 
 
 @dataclass
@@ -108,9 +112,11 @@ class ApiEndpoint:
         every["$defs"] = self._api.schemas.definitions_for(every)
         return Place([every], every)
 
-    def question(self, sent: JSON, completed: JSON) -> str:
+    def question(self, sent: JSON, completed: JSON, masker: Masker) -> str:
         """`completed` is `sent` with its defaults, which the service fills in."""
-        arguments = redacted(self._arguments(sent), self._place)
+        arguments = masker.arguments(
+            with_declared_masked(self._arguments(sent), self._place, masker)
+        )
         draft = self._without_body(arguments)
         headers = draft.headers | ({"Cookie": "; ".join(draft.cookies)} if draft.cookies else {})
         details = [f"the headers {shown(headers)}"] if headers else []
@@ -119,9 +125,11 @@ class ApiEndpoint:
             details.append(f"the body {shown(to_json(body.summary(value)).decode())}")
         if filenames := {slot.name: each for _, slot, each in self._at("filename", arguments)}:
             details.append(f"the file names {shown(filenames)}")
-        request = f"{draft.method} {shown(re.sub('(?<=//)[^/]*@', '', draft.url, count=1))}"
+        url = re.sub("(?<=//)[^/]*@", "", draft.url, count=1)
+        request = f"{draft.method} {shown(re.sub(_ESCAPED_MASK, lambda m: unquote(m[0]), url))}"
         question = f"Send {request} with {' and '.join(details) or 'no body'}?"
-        defaults = dict(_added(redacted(sent, self._place), completed))
+        masked = masker.arguments(with_declared_masked(sent, self._place, masker))
+        defaults = dict(_added(masked, completed))
         return f"{question}\nThe service's defaults: {shown(defaults)}" if defaults else question
 
     def _arguments(self, sent: JSON) -> JSON:

@@ -18,6 +18,7 @@ from mcptoolforge._openapi.requests import HEADER_VALUE, RequestDraft
 from mcptoolforge._protocol.credentials import lasting_headers
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._secrets.configured import remember_settings
 from mcptoolforge.errors import (
     ConfigurationError,
     NotDoneError,
@@ -54,6 +55,9 @@ class Service:
             if not (isinstance(value, str) and HEADER_VALUE.fullmatch(value.strip())):
                 raise ConfigurationError(f"The header {name} must be printable ASCII on one line.")
         self.headers = httpx2.Headers({name: value.strip() for name, value in headers.items()})
+        remember_settings(self.headers)
+        if client is not None:
+            remember_settings({**client.headers, **client.params})
         self._given = client
         self._own: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
         if acts_as_caller and _AUTHORIZATION in self._supplied():

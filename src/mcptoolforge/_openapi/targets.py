@@ -15,6 +15,7 @@ from mcptoolforge._openapi.service import Service
 from mcptoolforge._protocol.content import text_block
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.function_target import encoded
@@ -97,8 +98,8 @@ class _OperationSender:
     async def check(self, call: Call, arguments: JSON) -> None:
         self._endpoint.draft(arguments)
 
-    def question(self, arguments: JSON, shown: JSON) -> str:
-        return self._endpoint.question(arguments, shown)
+    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> str:
+        return self._endpoint.question(arguments, shown, masker)
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         value, response = await self._service.call(

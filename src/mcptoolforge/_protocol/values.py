@@ -108,16 +108,23 @@ def encodes_itself(annotation: Any) -> bool:
     return is_encoder or any(map(encodes_itself, get_args(annotation)))
 
 
-def canonical(value: Any, *, reveal: bool = False) -> Any:
-    """`value` as JSON data that is the same in every process, with secrets redacted or revealed."""
+def canonical(value: Any, *, reveal: bool = False, mask: Callable[[Any], Any] | None = None) -> Any:
+    """`value` as JSON data that is the same in every process.
+
+    A secret such as a `SecretStr` becomes asterisks, unless it is revealed or passed to `mask`.
+    """
     if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
         return value
     if isinstance(value, _SECRETS):
-        return canonical(value.get_secret_value(), reveal=True) if reveal else REDACTED
+        if not (reveal or mask):
+            return REDACTED
+        revealed = canonical(value.get_secret_value(), reveal=True)
+        return mask(revealed) if mask else revealed
+    inner = partial(canonical, reveal=reveal, mask=mask)
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         if type(value).__pydantic_root_model__:
-            return canonical(dict(value)["root"], reveal=reveal)
+            return inner(dict(value)["root"])
         # An extra field may have a declared one's Python name, and must not stand in for it.
         declared = {input_name(n, fields[n]): v for n, v in vars(value).items() if n in fields}
         extras = {n: v for n, v in (value.model_extra or {}).items() if n not in declared}
@@ -125,12 +132,9 @@ def canonical(value: Any, *, reveal: bool = False) -> Any:
     elif dataclasses.is_dataclass(type(value)):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {
-            str(canonical(key, reveal=reveal)): canonical(item, reveal=reveal)
-            for key, item in value.items()
-        }
+        return {str(inner(key)): inner(item) for key, item in value.items()}
     if isinstance(value, list | tuple | deque | set | frozenset):
-        items = [canonical(item, reveal=reveal) for item in value]
+        items = list(map(inner, value))
         return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
     return to_jsonable_python(sendable(value), fallback=lambda item: f"<{type(item).__name__}>")
 

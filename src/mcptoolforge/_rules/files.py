@@ -27,7 +27,7 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _LARGEST_FILE = 1_000_000
-_TOP_KEYS = ("rules", "reads", "writes")
+_TOP_KEYS = ("rules", "reads", "writes", "secrets")
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when",)),
@@ -57,7 +57,7 @@ def read_rules(sources: RuleSources, contents: Contents = None) -> list[BoundRul
 
 
 def read_patterns(sources: RuleSources, key: str, contents: Contents = None) -> tuple[str, ...]:
-    """`reads` or `writes`, which say what the tools of a server behind the gateway count as."""
+    """The patterns under a key at the top of the files, such as `reads` or `secrets`."""
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     found: list[str] = []
     for path in listed:

@@ -22,7 +22,7 @@ class Event:
     attributes: Mapping[str, Any]
     duration: float | None = None
     outcome: EventOutcome | None = None
-    # Only for a subscriber that asked for payloads. Secrets among the arguments are redacted.
+    # Only for a subscriber that asked for payloads. The secrets in both are masked.
     arguments: Any = None
     result: Any = None
 

@@ -27,7 +27,6 @@ from mcptoolforge._signatures.repairs import (
     Place,
     has_secrets,
     mistyped,
-    redacted,
     repaired,
     stray_booleans,
 )
@@ -91,16 +90,8 @@ class Arguments:
         mended: JSON = repaired(sent, self.place)
         return mended
 
-    def redact(self, sent: JSON) -> JSON:
-        hidden: JSON = redacted(sent, self.place)
-        return hidden
-
     def by_name(self, keywords: JSON) -> JSON:
         return keywords
-
-    def showable(self, keywords: JSON) -> JSON:
-        """`by_name`, without the secrets that their types do not hide."""
-        return self.by_name(keywords)
 
     def as_sent(self, keywords: JSON) -> Any:
         """The validated values, under the names that the caller knows."""
@@ -133,6 +124,11 @@ class TypedArguments(Arguments):
     @cached_property
     def _validator(self) -> Any:
         return self._adapter.validator
+
+    @cached_property
+    def has_secrets(self) -> bool:
+        """The JSON Schema of `Secret[int]` is that of a plain `int`, so its serializer tells."""
+        return has_secrets(self._exact) or "_serialize_secret" in repr(self._adapter.core_schema)
 
     @cached_property
     def _has_number_choices(self) -> bool:
@@ -431,9 +427,6 @@ class SchemaArguments(JsonArguments):
         sent = self._checked(sent, strange if extra else None)
         own = copy.deepcopy(self._defaults) | from_json(to_json(sent))
         return self._absent | {self._keywords.get(name, name): own[name] for name in own}
-
-    def showable(self, keywords: JSON) -> JSON:
-        return dict(zip(keywords, self.redact(self.as_sent(keywords)).values(), strict=True))
 
     def as_sent(self, keywords: JSON) -> JSON:
         return {self._sent_names.get(name, name): value for name, value in keywords.items()}

@@ -1,48 +1,84 @@
-"""Arguments as the trail, the log and event subscribers may see them."""
+"""Masks the secrets among a call's arguments, first those that types and schemas declare."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.values import REDACTED, canonical
+from mcptoolforge._protocol.values import canonical
 from mcptoolforge._signatures.arguments import Arguments
+from mcptoolforge._signatures.repairs import Place, parsed_if_json
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
 
 
-def redacted_arguments(arguments: Arguments, sent: JSON, keywords: JSON | None = None) -> JSON:
-    """`keywords` are the validated arguments, if they are known yet.
+def masked_arguments(
+    arguments: Arguments, sent: JSON, masker: "Masker", keywords: JSON | None = None
+) -> JSON:
+    """What was sent, for the trail, the log and subscribers. `keywords` is `sent`, validated."""
+    if arguments.has_secrets:
+        declared = _only_validated(arguments, sent, masker, keywords)
+    else:
+        declared = with_declared_masked(sent, arguments.place, masker)
+    masked: JSON = masker.arguments(declared)
+    return masked
 
-    Only validation tells where a secret is: it can be sent under several names, and in a wrong
-    shape it can be anywhere. So a function that takes a secret shows validated values, or none.
+
+def redacted_arguments(arguments: Arguments, sent: JSON, masker: "Masker | None" = None) -> JSON:
+    from mcptoolforge._secrets.masking import Masker
+
+    return masked_arguments(arguments, sent, masker or Masker())
+
+
+def masked_keywords(arguments: Arguments, keywords: JSON, masker: "Masker") -> JSON:
+    """All that the function will get, with its defaults, for a question."""
+    masked: JSON = masker.arguments(_validated(arguments, keywords, masker))
+    return masked
+
+
+def _only_validated(
+    arguments: Arguments, sent: JSON, masker: "Masker", keywords: JSON | None
+) -> JSON:
+    """Only validation tells where a secret is.
+
+    It can be sent under several names, and in a wrong shape it can be anywhere. So every value of
+    an invalid call is masked. That call does not run, and nobody is asked about it.
     """
-    if not arguments.has_secrets:
-        return arguments.redact(sent)
     if keywords is None:
         try:
             keywords = arguments.parse(sent)
         except Exception:  # A model's own validator may raise anything.
-            return dict.fromkeys(sent, REDACTED)
-    validated = arguments.redact(canonical(arguments.as_sent(keywords)))
+            return {name: masker.secret(value) for name, value in sent.items()}
+    validated = _validated(arguments, keywords, masker)
     if not sent.keys() <= validated.keys():
         return validated  # Some arguments were sent under an alias.
     shown = {}
     for name, value in sent.items():
-        is_plain = not isinstance(validated[name], dict | list) and validated[name] != REDACTED
-        shown[name] = value if is_plain and not isinstance(value, dict | list) else validated[name]
+        is_nested = isinstance(value, dict | list) or isinstance(validated[name], dict | list)
+        shown[name] = validated[name] if is_nested or masker.is_mask(validated[name]) else value
     return shown
 
 
-def secret_values(arguments: Arguments, keywords: JSON) -> list[str]:
-    """The text of each secret, so that it can be hidden where a result or an error quotes it."""
-    if not arguments.has_secrets:
-        return []
-    values = arguments.as_sent(keywords)
-    return list(hidden_texts(canonical(values, reveal=True), arguments.redact(canonical(values))))
+def _validated(arguments: Arguments, keywords: JSON, masker: "Masker") -> JSON:
+    plain = canonical(arguments.as_sent(keywords), mask=masker.secret)
+    masked: JSON = with_declared_masked(plain, arguments.place, masker)
+    return masked
 
 
-def hidden_texts(value: Any, shown: Any) -> Iterator[str]:
-    """What is in `value`, and is redacted in `shown`."""
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield from hidden_texts(value[key], shown[key] if type(shown) is type(value) else shown)
-    elif shown == REDACTED and value not in (None, "") and not isinstance(value, bool):
-        yield str(value)
+def with_declared_masked(value: Any, place: Place, masker: "Masker") -> Any:
+    """`value` with a mask wherever its schema declares a secret."""
+    if place.is_secret:
+        return masker.secret(value)
+    if not place.nodes:
+        return value
+    if type(value) is list:
+        return [with_declared_masked(item, place.child(i), masker) for i, item in enumerate(value)]
+    if type(value) is dict:
+        return {key: with_declared_masked(value[key], place.child(key), masker) for key in value}
+    if type(value) is str and not place.takes(value) and place.types & {"object", "array"}:
+        parsed = parsed_if_json(value)
+        if isinstance(parsed, dict | list):
+            return with_declared_masked(parsed, place, masker)
+        # Nothing tells which part of this text was meant as the secret.
+        if any(place.child(key).is_secret for key in (0, *place.declared)):
+            return masker.secret(value)
+    return value

@@ -1,4 +1,4 @@
-"""Walks that follow a value and its schema together: repairs, redaction and stray booleans."""
+"""Walks that follow a value and its schema together: repairs and stray booleans."""
 
 import math
 import re
@@ -8,7 +8,6 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.values import REDACTED
 from mcptoolforge._signatures.subschemas import alternatives
 
 JSON_TYPES = {
@@ -99,7 +98,7 @@ def child_schema(node: JSON, key: str | int) -> Any:
 def repaired(value: Any, place: Place) -> Any:
     """`value` with what hosts are known to get wrong put right, where nothing is lost."""
     if not place.takes(value):
-        candidate = _from_text(value) if isinstance(value, str) else value
+        candidate = parsed_if_json(value) if isinstance(value, str) else value
         whole = type(candidate) is float and candidate.is_integer()
         if whole and abs(candidate) < _EXACT_FLOATS and not place.takes(candidate):
             candidate = int(candidate)
@@ -118,7 +117,7 @@ def repaired(value: Any, place: Place) -> Any:
     return value
 
 
-def _from_text(text: str) -> Any:
+def parsed_if_json(text: str) -> Any:
     try:
         parsed = from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
@@ -128,28 +127,6 @@ def _from_text(text: str) -> Any:
 
 def has_secrets(schema: JSON) -> bool:
     return bool(re.search(b'"writeOnly":true|"format":"password"', to_json(schema)))
-
-
-def redacted(value: Any, place: Place) -> Any:
-    """`value` with every secret hidden, even one sent in the wrong shape or under a wrong name."""
-    if place.is_secret:
-        return REDACTED
-    if not place.nodes:
-        return value
-    if type(value) is list:
-        return [redacted(item, place.child(index)) for index, item in enumerate(value)]
-    if type(value) is dict:
-        wary = any(place.child(name).is_secret for name in place.declared)
-        return {
-            name: REDACTED
-            if wary and name not in place.declared
-            else redacted(item, place.child(name))
-            for name, item in value.items()
-        }
-    if isinstance(value, str) and not place.takes(value) and place.types & {"object", "array"}:
-        parsed = _from_text(value)
-        return redacted(parsed, place) if isinstance(parsed, dict | list) else REDACTED
-    return value
 
 
 def stray_booleans(value: Any, place: Place, path: Path = ()) -> Iterator[Path]:

@@ -7,11 +7,12 @@ from typing import Any
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.invocation import Invocation
+from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import detached
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.arguments import Arguments, ParameterArguments
 from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
-from mcptoolforge._signatures.privacy import secret_values
+from mcptoolforge._signatures.privacy import masked_keywords
 from mcptoolforge._tools.compiled import KEY, Compiled
 from mcptoolforge._writes.target import Result
 
@@ -54,7 +55,9 @@ class FunctionReconciler:
         result = await detached(call, self._invoke(call, by_name))
         if self._compiled.arguments.has_secrets and not kept.get("is_whole"):
             return result, None
-        return result, secret_values(arguments, keywords)
+        masker = new_masker(call)
+        masked_keywords(arguments, keywords, masker)
+        return result, masker.secrets
 
     async def _invoke(self, call: Call, by_name: JSON) -> Result:
         function = self._function

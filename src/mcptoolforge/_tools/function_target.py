@@ -10,6 +10,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.failures import for_client
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer, Invocation
+from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import Lease, is_on_loop, on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
@@ -18,7 +19,7 @@ from mcptoolforge._questions.journal import digest
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
 from mcptoolforge._signatures.equality import comparable_arguments, named_parts
-from mcptoolforge._signatures.privacy import redacted_arguments, secret_values
+from mcptoolforge._signatures.privacy import masked_arguments, masked_keywords, redacted_arguments
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.results import Results, UnsendableError
 from mcptoolforge._tools.compiled import Compiled
@@ -29,6 +30,7 @@ from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._writes.target import Result
 
 if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._tools.function_reconciler import FunctionReconciler
 
 
@@ -123,8 +125,8 @@ class FunctionTarget:
     def repair(self, sent: JSON) -> JSON:
         return self.arguments.repair(sent)
 
-    def redact(self, sent: JSON) -> JSON:
-        return redacted_arguments(self.arguments, sent)
+    def redact(self, sent: JSON, masker: "Masker | None" = None) -> JSON:
+        return redacted_arguments(self.arguments, sent, masker)
 
     def restore(self, result: JSON) -> object:
         return self.compiled.results.restored(result)
@@ -222,7 +224,9 @@ class _Prepared:
         return []  # Validation refuses or drops a name, unless the function asks for any name.
 
     def secrets(self) -> list[str]:
-        return secret_values(self._target.arguments, self._keywords)
+        masker = new_masker(self._call)
+        masked_keywords(self._target.arguments, self._keywords, masker)
+        return masker.secrets
 
     def recovery(self) -> JSON | None:
         reconciler = self._target.reconciler
@@ -232,7 +236,8 @@ class _Prepared:
         return await self._invocation.invoke_by_name(function)
 
     def recorded(self) -> JSON:
-        return redacted_arguments(self._target.arguments, self.sent, self._keywords)
+        masker = new_masker(self._call)
+        return masked_arguments(self._target.arguments, self.sent, masker, self._keywords)
 
     def comparable(self) -> JSON:
         return comparable_arguments(self._target.arguments, self.sent, self._keywords)
@@ -284,19 +289,24 @@ class _Prepared:
 
         target, keywords = self._target, self._keywords
         arguments, compiled = target.arguments, target.compiled
+        masker, by_name = new_masker(self._call), arguments.by_name(keywords)
+        shown = masked_keywords(arguments, keywords, masker)
         if compiled.template is not None:
-            return wording.from_template(compiled.template, arguments.showable(keywords))
-        shown = arguments.redact(canonical(arguments.as_sent(keywords)))
+            return wording.from_template(compiled.template, by_name, shown, masker)
         if compiled.asker is None:
             return wording.by_default(target.serving.name, shown)
+        # The caller chooses its secrets, and could choose one to match a line of the question. So
+        # only those that the function was given are looked for in its text.
+        given = [each.pick(by_name) for each in compiled.asker.tree()]
+        masker.forget_all_but(canonical(given, reveal=True))
         text = await self._invocation.invoke_by_name(compiled.asker)
         if isinstance(text, Preview):
-            return wording.from_preview(text, shown, self.secrets())
+            return wording.from_preview(text, shown, masker)
         if isinstance(text, list) and text:
-            return "\n".join(map(wording.shown, text))
+            return wording.from_lines(text, masker)
         if not (isinstance(text, str) and text.strip()):
             raise errors.ConfigurationError(f"{target.subject}: confirm must return the question.")
-        return wording.from_author(text, shown)
+        return wording.from_author(text, shown, masker)
 
     async def reserve(self) -> None:
         await self._invocation.reserve_thread()

@@ -39,6 +39,7 @@ class Guards:
             return []
         if registry not in self._read:
             from mcptoolforge._rules.files import read_patterns, read_rules
+            from mcptoolforge._secrets.configured import remember_names
 
             files = self._run.rules_files
             has_patterns = any(read_patterns(settings.rules, k, files) for k in ("reads", "writes"))
@@ -49,6 +50,8 @@ class Guards:
                 )
             mounted = None if registry is self._registry else registry.name
             rules = read_rules(settings.rules, files)
+            self._run.secret_names[registry] = read_patterns(settings.rules, "secrets", files)
+            remember_names(self._run.secret_names[registry])
             self._read[registry] = [rule._replace(mounted=mounted) for rule in rules]
             if self._ask_for_watch:  # A server with a rules file may be mounted at any time.
                 self._ask_for_watch()

@@ -13,14 +13,16 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer
+from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.arguments import JsonArguments
 from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._signatures.json_values import undeclared_names, with_defaults
-from mcptoolforge._signatures.privacy import hidden_texts, redacted_arguments
+from mcptoolforge._signatures.privacy import masked_arguments, with_declared_masked
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._signatures.repairs import Place, has_secrets, redacted, repaired
+from mcptoolforge._signatures.repairs import Place, has_secrets, repaired
 from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._writes.target import Result
 
@@ -37,8 +39,8 @@ class Sender(Protocol):
     async def check(self, call: Call, arguments: JSON) -> None:
         """Refuse a call that cannot be sent, before anyone is asked and before a yes is spent."""
 
-    def question(self, arguments: JSON, shown: JSON) -> str:
-        """`shown` is `arguments` with defaults filled in and secrets redacted."""
+    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> str:
+        """`shown` is `arguments` with defaults filled in and secrets masked."""
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         """`resumed` has the `state` and the `answers` with which a paused call goes on."""
@@ -97,15 +99,18 @@ class JsonTarget:
         mended: JSON = repaired(sent, self.place) if self._repairs else sent
         return mended
 
-    def redact(self, sent: JSON) -> JSON:
+    def redact(self, sent: JSON, masker: Masker | None = None) -> JSON:
+        masker = masker or Masker()
         if self._checker:
-            return redacted_arguments(self._checker, sent)
-        return self.without_secrets(sent)
+            return masked_arguments(self._checker, sent, masker)
+        return self.masked(sent, masker)
 
-    def without_secrets(self, arguments: JSON) -> JSON:
+    def masked(self, arguments: JSON, masker: Masker) -> JSON:
         """Even a value of the wrong shape may be sent on, so the person must see all they can."""
-        hidden: JSON = redacted(arguments, self.place) if self._has_secrets else arguments
-        return hidden
+        if self._has_secrets:
+            arguments = with_declared_masked(arguments, self.place, masker)
+        masked: JSON = masker.arguments(arguments)
+        return masked
 
     def restore(self, result: JSON) -> object:
         return self.sender.restore(result)
@@ -150,13 +155,15 @@ class PreparedJson:
         return undeclared_names(self._outgoing, self._target.schema)
 
     def secrets(self) -> list[str]:
-        return list(hidden_texts(self.values, self.recorded()))
+        masker = new_masker(self._call)
+        self._target.masked(self.values, masker)
+        return masker.secrets
 
     def recovery(self) -> None:
         return None
 
     def recorded(self) -> JSON:
-        return self._target.without_secrets(self.values)
+        return self._target.masked(self.values, new_masker(self._call))
 
     def comparable(self) -> JSON:
         return {name: comparable(value) for name, value in self.values.items()}
@@ -174,7 +181,7 @@ class PreparedJson:
         raise errors.ConfigurationError("An imported tool takes its rules from files.")
 
     async def question(self) -> str:
-        return self._target.sender.question(self._outgoing, self.recorded())
+        return self._target.sender.question(self._outgoing, self.recorded(), new_masker(self._call))
 
     async def reserve(self) -> None:
         pass

@@ -151,7 +151,7 @@ def _timed(context: MiddlewareContext) -> Iterator[None]:
 
 
 async def logging_middleware(context: MiddlewareContext, next_callable: Callable[[], Any]) -> Any:
-    """Log each call's arguments, with secrets redacted, and how it ended."""
+    """Log each call's arguments, with secrets masked, and how it ended."""
     with _logged(context):
         return await next_callable()
 

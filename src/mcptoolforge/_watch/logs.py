@@ -75,4 +75,6 @@ class _JSONFormatter(logging.Formatter):
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
+        elif record.exc_text:  # The traceback quoted a secret, so only its masked text is left.
+            entry["exception"] = record.exc_text
         return json.dumps(entry)

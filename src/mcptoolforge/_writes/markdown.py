@@ -9,8 +9,6 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mcptoolforge._protocol.values import REDACTED
-
 # Text with none of these needs no escape.
 _MAY_RENDER = frozenset("]<`~*_&")
 # What would be a link, a tag, code or bold type, with the backslashes before it, which would
@@ -109,8 +107,7 @@ def _delimiters(question: str) -> Iterator[_Delimiters]:
         start, end = match.span()
         before = _kind(question[start - 1 : start])
         after = _kind(question[end : end + 1])
-        is_redaction = match[0] == REDACTED and "letter" not in (before, after)
-        if match[0].startswith("\\") or is_redaction:
+        if match[0].startswith("\\"):
             continue
         can_open = after == "letter" or (after == "punctuation" and before != "letter")
         can_close = before == "letter" or (before == "punctuation" and after != "letter")

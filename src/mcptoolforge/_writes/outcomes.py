@@ -11,7 +11,8 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.failures import for_client, sole
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._protocol.values import REDACTED, clipped
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.settling import Settlement
 from mcptoolforge._writes.target import Result
 
@@ -94,18 +95,13 @@ def excerpt_of(stored: JSON, secrets: Iterable[str]) -> str:
     else:
         blocks = stored.get("result", {}).get("content", [])
         text = "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks)
-    # Before it is cut, or the cut could leave half of a secret.
     return clipped(without_secrets(text, secrets), _LONGEST_EXCERPT)
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
-        for spelling in dict.fromkeys(
-            (secret, in_json, json.dumps(secret)[1:-1], repr(secret)[1:-1])
-        ):
-            text = text.replace(spelling, REDACTED)
-    return text
+    masker = Masker()
+    masker.remember(secrets)
+    return masker.start_of_output(text, 1000)
 
 
 def unknown_outcome(tool: str) -> errors.OutcomeUnknownError:

@@ -6,11 +6,12 @@ a hidden character is spelled `<U+001B>` here: `\\x1b` could also be four ordina
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.values import REDACTED, canonical
+from mcptoolforge._protocol.values import canonical
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._writes.markdown import Quoted, escaped
 from mcptoolforge.errors import ConfigurationError, ToolValidationError
 
@@ -67,13 +68,13 @@ def _checked_rows(table: object) -> list[Mapping[str, Any]]:
     )
 
 
-def text_of(preview: Preview, secrets: Collection[str], may_break: bool) -> PreviewText:
+def text_of(preview: Preview, masker: Masker, may_break: bool) -> PreviewText:
     """`may_break` says that the line breaks in a string of a question are the author's own."""
-    lines = preview.question
-    _check_size(len("".join(lines)))
+    _check_size(len("".join(preview.question)))
+    lines = masker.question(preview.question)
     if isinstance(lines, str):
         lines = lines.split("\n") if may_break else [lines]
-    lines = [_visible(_redacted(line, secrets)) for line in lines]
+    lines = [_visible(line) for line in lines]
     drawn: JSON = {"question": "\n".join(lines)}
     question = re.sub(_AMBIGUOUS_BACKSLASH, lambda match: _spelled(match[0]), drawn["question"])
     parts = [escaped([Quoted(question)])]
@@ -82,14 +83,14 @@ def text_of(preview: Preview, secrets: Collection[str], may_break: bool) -> Prev
         names = list(dict.fromkeys(name for row in preview.table for name in row))
         _check_size(len(names) * len(preview.table))
         _check_cells(preview.table)
-        drawn["columns"] = [_cell(name, secrets) for name in names]
+        drawn["columns"] = [_cell(name, masker) for name in names]
         drawn["rows"] = [
-            [_cell(row.get(name, ""), secrets) for name in names] for row in preview.table
+            [_cell(row.get(name, ""), masker, str(name)) for name in names] for row in preview.table
         ]
         parts.append(_fenced("text", _aligned(drawn["columns"], drawn["rows"])))
     if preview.diff is not None:
         _check_size(len(preview.diff))
-        diff = _redacted(preview.diff, secrets).removesuffix("\n")
+        diff = masker.question(preview.diff).removesuffix("\n")
         drawn["diff"] = _visible(diff, keep="\n\t")
         parts.append(_fenced("diff", drawn["diff"]))
 
@@ -116,27 +117,11 @@ def _check_cells(table: list[Mapping[str, Any]]) -> None:
             _check_size(characters)
 
 
-def _cell(value: Any, secrets: Collection[str]) -> str:
-    plain = _redacted(canonical(value), secrets)
+def _cell(value: Any, masker: Masker, column: str = "") -> str:
+    plain = masker.question(canonical(value, mask=masker.mask), column)
     if not isinstance(plain, str):
         plain = json.dumps(plain, ensure_ascii=False)
     return _visible(plain)
-
-
-def _redacted(value: Any, secrets: Collection[str]) -> Any:
-    """JSON data with the call's secrets hidden wherever it quotes them."""
-    if isinstance(value, dict):
-        return {_redacted(key, secrets): _redacted(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item, secrets) for item in value]
-    if not isinstance(value, str):
-        return REDACTED if str(value) in secrets else value
-    for secret in sorted(secrets, key=lambda each: (-len(each), each)):
-        value = value.replace(secret, REDACTED)
-        # A diff puts a sign in front of each line of a secret that has several.
-        if "\n" in secret:
-            value = _redacted(value, {line.strip() for line in secret.split("\n")} - {""})
-    return value
 
 
 def _visible(text: str, keep: str = "") -> str:

@@ -8,7 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.values import REDACTED, canonical, one_line
+from mcptoolforge._protocol.values import canonical, one_line
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
@@ -23,7 +24,7 @@ _STANDARD_FORMAT = r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)[,_]?(?:\.(\d+))?[,_]?[a-zA-Z%]
 
 
 def shown(value: Any) -> str:
-    """One value on one line: the same in every process, with secrets redacted."""
+    """One value on one line: the same in every process."""
     return escaped([_quoted(value)])
 
 
@@ -52,17 +53,30 @@ def check_template(template: str, names: Collection[str]) -> None:
             raise UnservableError(f"a width or precision in confirm is at most {_WIDEST_FORMAT:,}")
 
 
-def from_template(template: str, arguments: JSON) -> str:
+def from_template(template: str, arguments: JSON, masked: JSON, masker: Masker) -> str:
+    """`arguments` are the values that the function gets, and `masked` is their JSON with masks."""
     formatter = string.Formatter()
     pieces: list[str | Quoted] = []
     for literal, field, spec, conversion in formatter.parse(template):
         pieces.append(literal)
         if field is not None:
             value = formatter.get_field(field, (), arguments)[0]
+            if masker.is_mask(masked.get(field)):
+                value = masked[field]
+            elif (hidden := _masked(value, masker, field.rstrip("]"))) != canonical(value):
+                value, spec = hidden, None
             if conversion in ("r", "a"):
                 value = json.dumps(canonical(value), ensure_ascii=False)
             pieces.append(_quoted(_formatted(value, spec)))
     return _question_of(pieces)
+
+
+def from_lines(lines: list[Any], masker: Masker) -> str:
+    return "\n".join(shown(_masked(line, masker)) for line in lines)
+
+
+def _masked(value: Any, masker: Masker, name: str = "") -> Any:
+    return masker.question(canonical(value, mask=masker.mask), name)
 
 
 def _question_of(pieces: list[str | Quoted]) -> str:
@@ -77,7 +91,7 @@ def _question_of(pieces: list[str | Quoted]) -> str:
 
 
 def _formatted(value: Any, spec: str | None) -> Any:
-    if not spec or value is None or canonical(value) == REDACTED:
+    if not spec or value is None or Masker.is_mask(value):
         return value
     if isinstance(value, Decimal) and abs(value.adjusted()) > LARGEST_EXPONENT:
         return value  # Written out in full, it would have that many digits.
@@ -91,19 +105,20 @@ def by_default(tool: str, arguments: JSON) -> str:
     return _question_of(pieces)
 
 
-def from_author(text: str, arguments: JSON) -> str:
+def from_author(text: str, arguments: JSON, masker: Masker | None = None) -> str:
     """An author's line breaks stay, unless an argument could have put one there."""
     if len(text) > _LONGEST_QUESTION and len(text) > 4 * len(repr(arguments)):
         raise ToolValidationError(
             f"The question for this call would have {len(text):,} characters, which is too long "
             "for a person to read. Nothing was run. Make a smaller call."
         )
+    text = str(masker.question(text)) if masker else text
     may_break = "\n" not in text or not _has_line_break(arguments)
     return one_line(text, lambda char: char.isprintable() or (may_break and char == "\n"))
 
 
-def from_preview(preview: Preview, arguments: JSON, secrets: Collection[str]) -> str:
-    return text_of(preview, secrets, may_break=not _has_line_break(arguments))
+def from_preview(preview: Preview, arguments: JSON, masker: Masker) -> str:
+    return text_of(preview, masker, may_break=not _has_line_break(arguments))
 
 
 def preview_of(question: str) -> JSON | None:

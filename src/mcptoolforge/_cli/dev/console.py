@@ -20,6 +20,7 @@ from mcptoolforge._cli.target import Target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON, encode, error_object
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._tools.spec import FULL_NAME
 from mcptoolforge._version import __version__
 from mcptoolforge.errors import ProtocolError
@@ -171,6 +172,7 @@ class Console:
         elif kind == "printer":
             self._runs.printer = value
         elif kind == "output":
+            value = Masker().output(value)
             echo(value.removesuffix("\n"), err=True)
             self._printed = (self._printed + value)[-_LAST_WORDS:]
             call = self._runs.printing_call() or self._running_call

@@ -1,0 +1,35 @@
+"""The masker of one call."""
+
+from typing import TYPE_CHECKING
+
+from mcptoolforge._calls.call import Call
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
+
+
+def new_masker(call: Call) -> "Masker":
+    """It knows none of the call's secrets yet.
+
+    A yes is bound to its question's text, so the store's salt keys the fingerprints: it is the same
+    on every replica. The caller is part of the key. Otherwise one caller could send every PIN, and
+    compare the masks with the mask of another caller's PIN.
+    """
+    from mcptoolforge._secrets.masking import Masker
+
+    run, caller = call.run, call.caller.identity
+
+    def key() -> str | None:
+        meta = run.store.database.meta if run.has_opened_store else None
+        return meta.salt if meta else None
+
+    return Masker(key, caller, [name for each in run.secret_names.values() for name in each])
+
+
+def masker_of(call: Call) -> "Masker":
+    """It knows the secrets among the call's arguments and headers."""
+    masker = new_masker(call)
+    masker.remember_headers(call.headers)
+    sent = call.params.get("arguments")
+    masker.remember_named(sent)
+    return masker

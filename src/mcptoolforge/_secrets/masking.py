@@ -1,0 +1,278 @@
+"""Puts masks in the place of secrets, in JSON data and in text.
+
+A value is a secret by its type or schema, by its name (`names.py`) or by its shape (`shapes.py`).
+What is masked depends on who reads it:
+
+- `arguments` and `question` are read by a person who decides. Only the secret itself is masked.
+- `output` is a result, an error or a log. Nothing in it will run, so more of it may be masked.
+"""
+
+import hmac
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from mcptoolforge._secrets.configured import (
+    configured_keys,
+    configured_names,
+    configured_secrets,
+    secrets_among,
+    spellings_of,
+)
+from mcptoolforge._secrets.names import SecretNames, is_option
+from mcptoolforge._secrets.shapes import (
+    SecretKind,
+    SecretSpan,
+    find_shapes,
+    is_card,
+    merged,
+    names_another_number,
+)
+from mcptoolforge.errors import ToolValidationError
+
+_KEY_OF_PROCESS = os.urandom(32).hex()
+# A shorter secret is found only where it stands alone, so that a PIN of 5000 is not found in 25000.
+_UNMISTAKABLE = 8
+# Each known secret costs one search of the text.
+_MOST_KNOWN = 1000
+# No shape, and no name with a value, is shorter than this.
+_SHORTEST_WITH_SECRET = 6
+# No shape is an identifier this short, so most keys of an object need no search.
+_LONGEST_PLAIN_KEY = 19
+_NUMBER = re.compile(r"[0-9][0-9,]{0,40}(?:\.[0-9]{1,20})?")
+_CONTINUES_BEFORE = re.compile(r"(?<!\\)[^\W_]$|[0-9][.,]$")
+_CONTINUES_AFTER = re.compile(r"[^\W_]|[.,][0-9]")
+
+
+class Mask(str):
+    """The text that stands for a secret. It is never masked again."""
+
+
+class Masker:
+    """It remembers each secret that it masks among arguments, and masks it in later text too."""
+
+    def __init__(
+        self,
+        key: Callable[[], str | None] = lambda: None,
+        caller: str = "",
+        names: Sequence[str] | None = None,
+    ) -> None:
+        """Fingerprints depend on `caller` and on `key`, which may give None for a random key.
+
+        `names` are patterns for more names of secrets. By default they are those of every rules
+        file that this process has read.
+        """
+        self._key = key
+        self._caller = caller
+        self._names = SecretNames(configured_names() if names is None else tuple(names))
+        self._hidden: set[str] = set()
+        # The text of the arguments that is not masked.
+        self._shown: set[str] = set()
+        # Each spelling of a known secret, with that secret. None if it must be worked out again.
+        self._spellings: dict[str, str] | None = None
+
+    def secret(self, value: Any) -> Any:
+        """The mask for an argument that its type or schema declares to be a secret."""
+        self.remember(_leaves(value))
+        return self.mask(value)
+
+    def mask(self, value: Any) -> Any:
+        """The mask for JSON data. The data is not remembered."""
+        if value is None or value == "" or isinstance(value, bool | Mask):
+            return value
+        return self._mask(value if isinstance(value, str) else json.dumps(value, sort_keys=True))
+
+    def remember(self, secrets: Iterable[str]) -> None:
+        self._hidden.update(filter(str.strip, secrets))
+        self._spellings = None
+
+    def remember_headers(self, headers: Mapping[str, str]) -> None:
+        self.remember(secrets_among(headers.items(), self._names))
+
+    def remember_named(self, data: Any) -> None:
+        """Remember the values in JSON data whose names say that they are secrets. It is quick."""
+
+        def note(text: str, name: str) -> str:
+            start = self._names.start_of_secret(name, text)
+            if start is not None:
+                self.remember([text[start:]])
+            return text
+
+        self._walk(data, "", note)
+
+    def forget_all_but(self, data: Any) -> None:
+        """Forget each secret that is not in this JSON data."""
+        if 0 < len(self._hidden) <= _MOST_KNOWN:
+            text = "\0".join(_leaves(data))
+            self._hidden = {secret for secret in self._hidden if secret in text}
+            self._spellings = None
+
+    @property
+    def secrets(self) -> list[str]:
+        """The text of each secret that it remembers."""
+        return list(self._hidden)
+
+    @staticmethod
+    def is_mask(value: Any) -> bool:
+        return isinstance(value, Mask)
+
+    def arguments(self, data: Any) -> Any:
+        """JSON data with its secrets masked. One argument never hides a part of another."""
+        self._spellings = None
+        return self._walk(data, "", self._argument)
+
+    def question(self, data: Any, name: str = "") -> Any:
+        """A question's text, or JSON data in it, which may quote the arguments."""
+        if len(self._hidden) > _MOST_KNOWN:
+            raise ToolValidationError(
+                f"This call holds more than {_MOST_KNOWN:,} secrets, which is too many to keep out "
+                "of its question. Nothing was run. Make a smaller call."
+            )
+        return self._walk(data, name, self._in_question)
+
+    def output(self, data: Any) -> Any:
+        """The text or JSON data of a result, an error or a log."""
+        return self._walk(data, "", self._in_output)
+
+    def start_of_output(self, text: str, length: int) -> str:
+        """At least `length` characters of `output(text)`, without the cost of masking it all."""
+        # The margin holds the whole of any secret that begins in those characters.
+        margin = 4000 + 6 * max(map(len, self._hidden), default=0)
+        return self._in_output(text[: length + margin], "")
+
+    def _walk(self, data: Any, name: str, mask: Callable[[str, str], str]) -> Any:
+        if isinstance(data, dict):
+            return self._walk_object(data, mask)
+        if isinstance(data, list):
+            names = [name, *(each if is_option(each) else name for each in data)]
+            return [self._walk(item, names[index], mask) for index, item in enumerate(data)]
+        if isinstance(data, bool | Mask) or not isinstance(data, str | int | float):
+            return data
+        text = str(data)
+        # A number of JSON is an amount or an id, unless its name says that it is a secret.
+        masked = mask(text, name) if isinstance(data, str) else self._number(text, name, mask)
+        return data if masked == text else masked
+
+    def _number(self, text: str, name: str, mask: Callable[[str, str], str]) -> str:
+        is_secret = self._names.start_of_secret(name, text) is not None or "card" in name.lower()
+        return mask(text, name if is_secret else "amount")
+
+    def _walk_object(self, data: dict[Any, Any], mask: Callable[[str, str], str]) -> dict[Any, Any]:
+        # Headers and variables often come as {"name": "API_KEY", "value": "..."}.
+        label = data.get("name", data.get("key"))
+        masked: dict[Any, Any] = {}
+        for key, item in data.items():
+            name = label if key == "value" and isinstance(label, str) else str(key)
+            if isinstance(key, str) and (len(key) > _LONGEST_PLAIN_KEY or not key.isidentifier()):
+                key = mask(key, "")
+            if key in masked:  # Two cards may end in the same digits.
+                key = f"{key} ({len(masked) + 1})"
+                while key in masked or key in data:
+                    key += "'"
+            masked[key] = self._walk(item, name, mask)
+        return masked
+
+    def _argument(self, text: str, name: str) -> str:
+        spans = merged([*self._spans(text, name), *_find(text, configured_keys(self._names))])
+        if not spans:
+            self._shown.add(text)
+            return text
+        self._hidden.update(text[start:end] for start, end, _ in spans)
+        self._shown.update(_between(text, spans))
+        return self._with_masks(text, spans, {})
+
+    def _in_question(self, text: str, name: str) -> str:
+        # An amount that looks like a card is left alone here, as it is among the arguments.
+        spans = [s for s in self._spans(text, name) if text[s.start : s.end] not in self._shown]
+        known = self._known()
+        spans += [*_find(text, known), *_find(text, configured_keys(self._names))]
+        return self._with_masks(text, merged(spans), known)
+
+    def _in_output(self, text: str, name: str) -> str:
+        if len(self._hidden) > _MOST_KNOWN:
+            return self._mask(text)
+        known = self._known()
+        spans = self._spans(text, name, is_output=True)
+        spans += [*_find(text, known), *_find(text, configured_secrets(self._names))]
+        return self._with_masks(text, merged(spans), known)
+
+    def _spans(self, text: str, name: str, *, is_output: bool = False) -> list[SecretSpan]:
+        start = self._names.start_of_secret(name, text)
+        if start is not None:
+            return [SecretSpan(start, len(text), SecretKind.PASSWORD)]
+        if len(text) < _SHORTEST_WITH_SECRET:
+            return []
+        spans = find_shapes(text, is_output=is_output)
+        if spans and names_another_number(name):
+            spans = [span for span in spans if span.kind is not SecretKind.CARD]
+        return [*spans, *self._names.find(text, is_output=is_output)]
+
+    def _known(self) -> dict[str, str]:
+        """Leaves out each secret that another argument shows.
+
+        The caller chooses both, and could otherwise hide an amount by sending it as the password.
+        """
+        if self._spellings is None:
+            self._spellings = {}
+            shown = "\0".join(self._shown) if self._hidden else ""
+            amounts = set(map(_amount, self._shown)) - {None} if self._hidden else set()
+            for secret in sorted(self._hidden):
+                if not (any(_find(shown, [secret])) or _amount(secret) in amounts):
+                    self._spellings |= dict.fromkeys(spellings_of(secret), secret)
+        return self._spellings
+
+    def _with_masks(self, text: str, spans: list[SecretSpan], known: Mapping[str, str]) -> str:
+        if not spans:
+            return text
+        secrets = (text[start:end] for start, end, _ in spans)
+        masks = [self._mask(known.get(secret, secret)) for secret in secrets]
+        if spans[0].end - spans[0].start == len(text):
+            return masks[0]
+        pairs = zip(_between(text, spans), [*masks, ""], strict=True)
+        return "".join(plain + mask for plain, mask in pairs)
+
+    def _mask(self, secret: str) -> Mask:
+        if is_card(secret):
+            return Mask(f"[card {re.sub('[ -]', '', secret)[-4:]}]")
+        key = (self._key() or _KEY_OF_PROCESS).encode()
+        digest = hmac.digest(key, json.dumps(["mask", self._caller, secret]).encode(), "sha256")
+        return Mask(f"[secret {digest[:4].hex()}]")
+
+
+def _find(text: str, secrets: Iterable[str]) -> Iterator[SecretSpan]:
+    for secret in secrets:
+        start = text.find(secret)
+        while start >= 0:
+            end = start + len(secret)
+            may_be_part = len(secret) < _UNMISTAKABLE or secret.isdigit()
+            if not (may_be_part and _is_part_of_a_word(text, start, end)):
+                yield SecretSpan(start, end, SecretKind.PASSWORD)
+            start = text.find(secret, end)
+
+
+def _is_part_of_a_word(text: str, start: int, end: int) -> bool:
+    before = text[max(start - 2, 0) : start]
+    is_continued = not before.endswith("\n") and _CONTINUES_BEFORE.search(before)
+    return bool(is_continued or _CONTINUES_AFTER.match(text, end))
+
+
+def _between(text: str, spans: list[SecretSpan]) -> list[str]:
+    """The text before, between and after the spans."""
+    starts = [0, *(span.end for span in spans)]
+    ends = [*(span.start for span in spans), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
+
+
+def _amount(text: str) -> Decimal | None:
+    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
+
+
+def _leaves(data: Any) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _leaves(item)
+    elif data is not None and not isinstance(data, bool | Mask):
+        yield str(data)

@@ -1,0 +1,169 @@
+"""Finds the secrets that their names give away: in data, and in text such as `PASSWORD=x`."""
+
+import enum
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple
+
+from mcptoolforge._secrets.shapes import HARMLESS, SecretKind, SecretSpan
+
+
+class _Meaning(enum.Enum):
+    """What a name says of its value."""
+
+    ORDINARY = enum.auto()
+    SECRET = enum.auto()
+    # The name has other uses: `token` may be a currency. The value must look like a key.
+    MAYBE_KEY = enum.auto()
+    # `pin` may be a pin of a circuit board. The value must be three digits or more.
+    MAYBE_CODE = enum.auto()
+
+
+_LONGEST_NAME = 80
+# These patterns are for a name in lower case, with `_` between its words. Only its end counts, so
+# `password_file`, `secret_name` and `max_tokens` are ordinary.
+_MEANINGS = {
+    _Meaning.SECRET: re.compile(
+        r"(?:pass_?(?:word|phrase|code)s?|passwd|_pwd|secret|secret_?(?:value|string|key_base)"
+        r"|(?:api|secret|private|access|signing|encryption|master|auth|licen[cs]e)_?keys?"
+        r"|(?:access|refresh|auth|api|bearer|session|bot|id)_?token|authorization"
+        r"|(?:^|_)(?:cvv|cvc)2?|card_?number|mnemonic|seed_phrase)$"
+    ),
+    _Meaning.ORDINARY: re.compile(
+        r"(?:^|_)(?:page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume"
+        r"|progress|idempotency|stop|eos|bos|pad|from|to|public|publishable|primary|foreign|sort"
+        r"|partition|cache|project|issue|object|row)_(?:token|key)$"
+    ),
+    _Meaning.MAYBE_KEY: re.compile(
+        r"(?:token|(?:^|_)(?:pass|pwd|pw|auth|credentials?|cookie|jwt|sig)"
+        r"|(?:account|subscription|client|app|service|session)_key)$"
+    ),
+    _Meaning.MAYBE_CODE: re.compile(r"(?:^|_)(?:pin|otp|totp|pin_code|security_code)$"),
+}
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+# A path, or the address of a contract on a blockchain, is never the secret itself.
+_NOT_A_KEY = re.compile(r"(?:~|\.{1,2})?/[a-z.]|[A-Za-z]:\\|https?://|0x[0-9a-fA-F]{40}$")
+_WORDS = re.compile(r"[A-Z_.]++|(?:[A-Z]?[a-z]++|[_. -])++")
+_SUBSTITUTION = re.compile(r"\$\([\w/.-]{1,99}[ )]|`[\w/.-]{1,99} [^`]{0,999}`")
+_SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|digest) +", re.IGNORECASE)
+
+# A name, and what stands between it and its value: a sign, or a space after `--name` or before a
+# string of SQL.
+_ASSIGNMENT = re.compile(
+    rf"(?<![\w-])(?P<name>(?P<option>--)?[\w-]{{2,{_LONGEST_NAME}}}+)"
+    r"(?:(?:\\?[\"'])?(?P<sign>[ \t]{0,40}+(?:=>|:=|=(?!=)|:(?![:/]))[ \t]{0,40}+)| (?=')"
+    r"|(?(option) |(?!)))",
+    re.ASCII,
+)
+_OPENING = re.compile(rf"(?P<quote>\\?[\"'])?(?:{_SCHEME.pattern})?", re.IGNORECASE)
+_HARMLESS_VALUE = re.compile(rf"(?:{HARMLESS}|[/#])*+")
+_ANY_VALUE = {
+    None: re.compile(r"(?:[^\s\"'\\,;&)}\]]|[,;&)}\]](?![\s\"',)}\]]|$|[\w-]{1,40}=))*+"),
+    '"': re.compile(r'(?:[^"\\\n]|\\.)*+'),
+    "'": re.compile(r"(?:[^'\\\n]|\\.)*+"),
+    '\\"': re.compile(r'[^"\\\n]*+'),
+    "\\'": re.compile(r"[^'\\\n]*+"),
+}
+_PLACEHOLDER = re.compile(r"[$%]?[({<\[]|\$[A-Z_]+$|\*+$|(?:none|null|nil|true|false)$", re.I)
+_VARIABLE = re.compile(r"\$\{?(\w++)")
+# After a long value that is no secret, names are looked for only in this many of its last
+# characters. Otherwise `token=token=...` would be read once for each name in it.
+_REREAD = 200
+
+
+class SecretNames(NamedTuple):
+    # The names that the key `secrets` of a rules file adds.
+    patterns: tuple[str, ...] = ()
+
+    def start_of_secret(self, name: str, value: str) -> int | None:
+        """Where the secret begins in a value of that name: after `Bearer `, for example."""
+        meaning = _meaning_of(name[-_LONGEST_NAME:], self.patterns)
+        # The person who decides must see a command, whatever name the caller has put it under.
+        if meaning is _Meaning.ORDINARY or _SUBSTITUTION.search(value):
+            return None
+        scheme = _SCHEME.match(value)
+        start = scheme.end() if scheme else 0
+        return start if _fits(meaning, value[start:]) else None
+
+    def find(self, text: str, *, is_output: bool = False) -> Iterator[SecretSpan]:
+        """The values of `NAME=value`, `"name": "value"`, `--name value` and their like.
+
+        In text that may run, a value ends at the first character that could begin something else.
+        Output does not run, so with `is_output` it ends only at its closing quote or a space.
+        """
+        used = set() if is_output or "$" not in text else set(_VARIABLE.findall(text))
+        read_until = 0
+        for assignment in _ASSIGNMENT.finditer(text):
+            name = assignment["name"]
+            meaning = _meaning_of(name, self.patterns)
+            if meaning is _Meaning.ORDINARY or assignment.start() < read_until:
+                continue
+            opening = _OPENING.match(text, assignment.end())
+            assert opening
+            pattern = _ANY_VALUE[opening["quote"]] if is_output else _HARMLESS_VALUE
+            value = pattern.match(text, opening.end())
+            assert value
+            read_until = value.end() - _REREAD
+            if _PLACEHOLDER.match(value[0]) or not _fits(meaning, value[0]):
+                continue
+            # In `PASSWORD=reboot; $PASSWORD`, the value is what will run.
+            is_quoted = bool(opening[0])
+            may_be_code = name in used or not (is_quoted or _is_setting(assignment, value))
+            if may_be_code and not (looks_like_key(value[0]) and _ends_plainly(value)):
+                continue
+            read_until = value.end()
+            yield SecretSpan(*value.span(), SecretKind.PASSWORD)
+
+
+def _is_setting(assignment: re.Match[str], value: re.Match[str]) -> bool:
+    """Whether an unquoted value is set as in a file of settings, and not as in code or prose."""
+    text = assignment.string
+    after = text[value.end() : value.end() + 1]
+    if assignment["sign"] == "=":
+        return after not in (",", ")") and _ends_plainly(value)
+    before = text[max(assignment.start() - 40, 0) : assignment.start()]
+    is_whole_line = not before.rpartition("\n")[2].strip(" \t+-") and after in ("", "\r", "\n")
+    # In `password: str` and `password: SecretStr`, the value is a type.
+    is_type = value[0] in ("str", "string", "bytes", "bool") or value[0].endswith(("Str", "String"))
+    return is_whole_line and assignment["sign"] == ": " and not is_type
+
+
+def _ends_plainly(value: re.Match[str]) -> bool:
+    """False for the start of a call or an index, as in `token = sha256(data)`."""
+    is_code = re.match(
+        r"[A-Za-z_][\w.]{0,200}+[(\[]", value.string[value.start() : value.start() + 202]
+    )
+    return not is_code
+
+
+def _fits(meaning: _Meaning, value: str) -> bool:
+    if meaning is _Meaning.MAYBE_CODE:
+        return len(value) >= 3 and value.isdigit()
+    return looks_like_key(value) if meaning is _Meaning.MAYBE_KEY else bool(value)
+
+
+def is_option(word: object) -> bool:
+    """Whether the next word of a command line may be this one's value."""
+    return isinstance(word, str) and word.startswith("--") and "=" not in word
+
+
+def looks_like_key(value: str) -> bool:
+    """False for a short value, a path, and a few plain words."""
+    if len(value) < 7 or _NOT_A_KEY.match(value):
+        return False
+    return len(value) >= 24 or not _WORDS.fullmatch(value)
+
+
+@lru_cache(4096)
+def _meaning_of(name: str, patterns: tuple[str, ...]) -> _Meaning:
+    if any(fnmatchcase(name.lstrip("-").lower(), pattern.lower()) for pattern in patterns):
+        return _Meaning.SECRET
+    words = _WORD_BREAK.sub("_", name).strip("_").lower()
+    for meaning, pattern in _MEANINGS.items():
+        if pattern.search(words):
+            return meaning
+    # Among environment variables, `STRIPE_KEY` is a secret. Among arguments, `config_key` is not.
+    is_variable = name.isupper() and words.endswith(("_key", "_keys"))
+    return _Meaning.MAYBE_KEY if is_variable else _Meaning.ORDINARY

@@ -1,0 +1,167 @@
+"""Finds the secrets that their form gives away: keys, private keys, passwords in URLs and cards.
+
+A caller may imitate a shape in order to hide something from the person who decides. So a shape
+takes only characters with which no other command, statement or address can begin.
+
+Every pattern must take time in proportion to the text. Each repetition is therefore bounded, or is
+possessive and cannot begin again inside the text that it has just read.
+"""
+
+import enum
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+
+class SecretKind(enum.Enum):
+    """The values are words for a message."""
+
+    KEY = "a key or token"
+    PRIVATE_KEY = "a private key"
+    PASSWORD = "a password"
+    CARD = "a card number"
+
+
+class SecretSpan(NamedTuple):
+    start: int
+    end: int
+    kind: SecretKind
+
+
+# One character of a password that means nothing to a shell or to SQL. `$$` and `$1` are taken too,
+# since they cannot name a variable that the caller has set.
+HARMLESS = r"(?:[\w.~%!*+=^@:-]|\$[$0-9])"
+
+# How each kind of key begins, and how it goes on.
+_PROVIDER_KEYS = {
+    "AKIA|ASIA": r"[A-Z0-9]{16}(?!\w)",  # AWS
+    "gh[pousr]_": r"[A-Za-z0-9]{30,}+",  # GitHub
+    "github_pat_": r"\w{40,}+",
+    "gl(?:pat|dt|rt|ptt|cbt|oas)-": r"[\w-]{20,}+",  # GitLab
+    "xox[abeprs]-|xapp-": r"[0-9][A-Za-z0-9-]{10,}+",  # Slack
+    "sk_live_|sk_test_|rk_live_|rk_test_": r"[A-Za-z0-9]{16,}+",  # Stripe
+    "whsec_": r"[A-Za-z0-9+/]{24,}+={0,2}",
+    # OpenAI, Anthropic and others. The look-ahead leaves names such as sk-learn-pipeline alone.
+    "sk-": r"(?=[\w-]{0,60}?[A-Za-z0-9]{16})[\w-]{20,}+",
+    "AIza": r"[\w-]{35,}+",  # Google
+    r"ya29\.|GOCSPX-": r"[\w-]{20,}+",
+    "npm_|hf_|gsk_": r"[A-Za-z0-9]{30,}+",  # npm, Hugging Face, Groq
+    "pypi-Ag": r"[\w-]{50,}+",
+    r"SG\.": r"[\w-]{22}\.[\w-]{43}",  # SendGrid
+    "shp(?:at|ca|pa|ss)_": r"[0-9a-f]{32}",  # Shopify
+    "do[opr]_v1_": r"[0-9a-f]{64}",  # DigitalOcean
+    r"hvs\.": r"[\w-]{24,}+",  # Vault
+    "lin_api_|ntn_": r"[A-Za-z0-9]{40,}+",  # Linear, Notion
+    "AGE-SECRET-KEY-1": r"[A-Z0-9]{58}",
+    "eyJ": r"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*+",  # A JSON Web Token
+}
+# This search is several times quicker than one for whole keys.
+_START_OF_KEY = re.compile("|".join(_PROVIDER_KEYS))
+# A key begins a word, or follows an escape such as `\n` or `%20`, or the minus sign of a diff.
+_PROVIDER_KEY = re.compile(
+    r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=^-)|(?<=\n-))(?:"
+    + "|".join(f"(?:{start}){rest}" for start, rest in _PROVIDER_KEYS.items())
+    + ")",
+    re.ASCII,
+)
+_WEBHOOK = re.compile(
+    r"https://(?:hooks\.slack\.com/services/\w{1,20}/\w{1,20}/"
+    r"|discord(?:app)?\.com/api/webhooks/[0-9]{1,24}/"
+    r"|api\.telegram\.org/bot[0-9]{1,16}:)([\w-]{20,}+)",
+    re.ASCII,
+)
+_BEARER = re.compile(r"Bearer ((?=[\w.~+-]{0,40}[0-9])[\w.~+/-]{16,}+=*+)", re.ASCII)
+
+_USER = r"[\w.~%+@-]{0,200}+"
+_URL_PASSWORD = re.compile(rf"://{_USER}:({HARMLESS}{{1,500}})@")
+_ANY_URL_PASSWORD = re.compile(rf"://{_USER}:([^\s/?\"]{{1,500}})@")
+_CURL_PASSWORD = re.compile(
+    rf"curl [^\n;|&]{{0,200}}?(?:-u|--user)[ =]['\"]?{_USER}:({HARMLESS}++)"
+)
+
+PRIVATE_KEY_HEADER = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+# A key's lines may be indented, be in a diff, or be in a string of JSON.
+_BREAK = r"(?:[\s-]|\\{1,2}[rn]){1,200}+"
+_PRIVATE_KEY = re.compile(
+    PRIVATE_KEY_HEADER.pattern
+    + rf"(?:{_BREAK}\+?(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{{0,100}}+){{0,3}}"
+    + rf"{_BREAK}((?:(?:{_BREAK})?(?=[a-z0-9+/]{{0,60}}[A-Z])[A-Za-z0-9+/]{{40,}}+={{0,2}})++"
+    # The last line is shorter. It must have a capital or padding, so that it is not a command.
+    + rf"(?:{_BREAK}(?=[a-z0-9+/]{{0,39}}[A-Z=])[A-Za-z0-9+/]{{1,39}}+={{0,2}}"
+    + r"(?=(?:[\s+]|\\{1,2}[rn]){0,200}+(?:-{5,6}END|=)))?)"
+)
+
+# Digits that continue a word, a decimal number, an id with hyphens or an IBAN are not a card.
+_CARD = re.compile(
+    r"[2-6](?:(?<!\w[2-6])|(?<=\\[nrt][2-6]))(?<![0-9]\.[2-6])(?<!\w-[2-6])[0-9]{3}"
+    r"(?:[0-9]{10,12}|(?<![0-9]{4} [0-9]{4})([ -])"
+    r"(?:[0-9]{4}\1[0-9]{4}\1[0-9]{4}|[0-9]{6}\1[0-9]{4,5}))"
+    r"(?!\w|\.[0-9]|-\w)",
+    re.ASCII,
+)
+# The first digits and the lengths of the large card networks.
+_ISSUED = re.compile(
+    r"(?:4[0-9]|5[1-5]|2[2-7]|6[0245]|35)[0-9]{14}|3[47][0-9]{13}|3[0689][0-9]{12}"
+)
+_OTHER_NUMBER = re.compile(
+    r"(?:order|invoice|tracking|account|amount|total|price|ref|reference|(?<![a-z])ids?|(?-i:Id))s?"
+    r"[\W_]{0,2}(?:number|no)?\W{0,6}$",
+    re.IGNORECASE,
+)
+
+
+def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
+    """Where `text` has the shape of a secret, in order.
+
+    Nothing that is output will run, so with `is_output` a URL's password may hold any character.
+    """
+    found = [*_provider_keys(text), *_cards(text)]
+    for pattern, kind in (
+        (_WEBHOOK, SecretKind.KEY),
+        (_BEARER, SecretKind.KEY),
+        (_ANY_URL_PASSWORD if is_output else _URL_PASSWORD, SecretKind.PASSWORD),
+        (_CURL_PASSWORD, SecretKind.PASSWORD),
+        (_PRIVATE_KEY, SecretKind.PRIVATE_KEY),
+    ):
+        found += [SecretSpan(*match.span(1), kind) for match in pattern.finditer(text)]
+    return merged(found)
+
+
+def _provider_keys(text: str) -> Iterator[SecretSpan]:
+    position = 0
+    while start := _START_OF_KEY.search(text, position):
+        key = _PROVIDER_KEY.match(text, start.start())
+        position = (key or start).end()
+        if key:
+            yield SecretSpan(*key.span(), SecretKind.KEY)
+
+
+def _cards(text: str) -> Iterator[SecretSpan]:
+    for match in _CARD.finditer(text):
+        start, end = match.span()
+        if is_card(match[0]) and not names_another_number(text[max(start - 30, 0) : start]):
+            yield SecretSpan(start, end, SecretKind.CARD)
+
+
+def is_card(text: str) -> bool:
+    digits = text.replace(" ", "").replace("-", "")
+    if not _ISSUED.fullmatch(digits):
+        return False
+    doubled = digits[-2::-2].translate(str.maketrans("0123456789", "0246813579"))
+    return sum(map(int, digits[-1::-2] + doubled)) % 10 == 0  # This is Luhn's check.
+
+
+def names_another_number(label: str) -> bool:
+    """Whether a number after `label` is no card. One number in ten passes a card's check."""
+    return bool(_OTHER_NUMBER.search(label[-30:]))
+
+
+def merged(spans: Iterable[SecretSpan]) -> list[SecretSpan]:
+    """The spans in order, with those that overlap made into one."""
+    result: list[SecretSpan] = []
+    for span in sorted(spans, key=lambda each: each.start):
+        if not result or span.start >= result[-1].end:
+            result.append(span)
+        elif span.end > result[-1].end:
+            result[-1] = result[-1]._replace(end=span.end)
+    return result

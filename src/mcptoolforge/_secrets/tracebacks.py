@@ -1,0 +1,50 @@
+"""Finds the secrets that an exception's text may quote, among its frames' variables."""
+
+import dataclasses
+import traceback
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+from mcptoolforge._protocol.values import canonical
+from mcptoolforge._secrets.masking import Masker
+
+# A variable may hold a large structure, and logging an error must stay quick.
+_DEEPEST = 4
+_MOST_IN_ONE_VARIABLE = 300
+_MOST_EXCEPTIONS = 20
+_MOST_FRAMES = 200
+
+
+def remember_secrets_near(error: BaseException, masker: Masker) -> None:
+    """This finds a `SecretStr` however it came: as an argument, a dependency or a setting."""
+    frames = (
+        frame
+        for each in islice(_with_causes(error), _MOST_EXCEPTIONS)
+        for frame, _ in traceback.walk_tb(each.__traceback__)
+    )
+    for frame in islice(frames, _MOST_FRAMES):
+        for variable in list(frame.f_locals.values()):
+            for value in islice(_with_parts(variable, _DEEPEST), _MOST_IN_ONE_VARIABLE):
+                if issubclass(type(value), Secret | SecretStr | SecretBytes):
+                    canonical(value, mask=masker.secret)
+
+
+def _with_causes(error: BaseException) -> Iterator[BaseException]:
+    yield error
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for cause in filter(None, (error.__cause__ or error.__context__, *members)):
+        yield from _with_causes(cause)
+
+
+def _with_parts(value: Any, depth: int) -> Iterator[Any]:
+    """It goes by exact types and stored fields, so that it runs none of the program's own code."""
+    yield value
+    kind = type(value)
+    if issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind):
+        value, kind = getattr(value, "__dict__", {}), dict
+    if depth and kind in (dict, list, tuple):
+        for part in list(islice(value.values() if kind is dict else value, _MOST_IN_ONE_VARIABLE)):
+            yield from _with_parts(part, depth - 1)

@@ -1,0 +1,168 @@
+"""A mask hides the secret and nothing else, tells values apart, and gives nothing away."""
+
+import logging
+import re
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field, Secret, SecretStr
+from support.secret_samples import MASK, SHAPED
+
+import mcptoolforge as forge
+from mcptoolforge import Depends, MCPServer, Preview, Principal
+from mcptoolforge.gateway import from_mcp
+from mcptoolforge.testing import MCPTestClient
+
+
+def pay(amount: Decimal, pin: SecretStr):
+    return f"Paid {amount} with the PIN {pin.get_secret_value()}."
+
+
+def client_of(fn=pay, *, settings=None, confirm=None, **options):
+    server = MCPServer("bank", **settings or {})
+    server.write(fn, name="act", confirm=confirm)
+    return MCPTestClient(server, answers="accept", **options)
+
+
+def asked(client, **arguments):
+    client.call_tool("act", arguments)
+    return client.asked[-1].message
+
+
+def plain(text):
+    return re.sub(MASK, "#", text)
+
+
+def with_pin(amount, pin):
+    return f"Pay {amount:,} or {amount} with {pin.get_secret_value()}?"
+
+
+WAYS_TO_ASK = [with_pin, lambda amount, pin: [with_pin(amount, pin)]]
+WAYS_TO_ASK.append(lambda amount, pin: Preview(with_pin(amount, pin), diff=""))
+
+
+@pytest.mark.parametrize("confirm", WAYS_TO_ASK)
+def test_a_pin_does_not_hide_a_part_of_an_amount(confirm):
+    client = client_of(confirm=confirm)
+    question = asked(client, amount="25000.00", pin="5000")
+    assert plain(question).startswith("Pay 25,000.00 or 25000.00 with #?")
+    assert plain(client.audit()[0]["result"]) == "Paid 25000.00 with the PIN #."
+
+
+@pytest.mark.parametrize("pin", ["25000.00", "25,000.00", "25000", "000.00", "00"])
+@pytest.mark.parametrize("confirm", WAYS_TO_ASK)
+def test_a_caller_cannot_hide_an_amount_by_sending_it_as_the_secret(confirm, pin):
+    question = asked(client_of(confirm=confirm), amount="25000.00", pin=pin)
+    assert question.startswith("Pay 25,000.00 or 25000.00 with")
+
+
+def test_a_secret_hides_nothing_in_a_question_that_was_not_given_it():
+    client = client_of(confirm=lambda amount: Preview("Apply?", diff="+admin = everyone"))
+    assert "+admin = everyone" in asked(client, amount="1", pin="admin = everyone")
+
+
+def test_masks_tell_values_apart():
+    def charge(card: SecretStr, shares: dict[str, int]): ...
+
+    client, shares = client_of(charge), {"4111111111111111": 1, "4000000000061111": 2}
+    assert "[card 1111]" in asked(client, card="4111111111111111", shares={})
+    assert "[card 4444]" in asked(client, card="5555555555554444", shares=shares)
+    assert sorted(client.audit()[-1]["arguments"]["shares"].values()) == [1, 2]
+    assert "4000" not in str(client.audit())
+    masks = [re.search(MASK, asked(client, card=each, shares={}))[0] for each in "aba"]
+    assert masks[0] == masks[2] != masks[1]
+
+
+def test_a_pin_cannot_be_guessed_with_another_store_or_as_another_caller(tmp_path):
+    masks = set()
+    for store, caller in (("a.db", "ann"), ("b.db", "ann"), ("a.db", "bo")):
+        with client_of(store=str(tmp_path / store), principal=Principal(caller)) as client:
+            masks.update(re.findall(MASK, asked(client, amount="1", pin="5000")))
+    assert len(masks) == 3
+
+
+class Account(BaseModel):
+    user: str
+    password: str
+    answer: str = Field(json_schema_extra={"writeOnly": True})
+
+
+@pytest.mark.parametrize(
+    "confirm",
+    [
+        None,
+        "{account} {account.password:>30} {account.answer} {code}",
+        lambda account: f"{account}",
+    ],
+)
+def test_every_kind_of_secret_is_masked_in_every_kind_of_question(confirm):
+    def act(account: Account, code: Secret[int]): ...
+
+    client = client_of(act, confirm=confirm)
+    account = {"user": "ann", "password": "hunter2", "answer": "hunter3"}
+    assert "ann" in asked(client, account=account, code=987654)
+    assert not re.search("hunter|987654", f"{client.asked} {client.audit()}")
+
+
+def test_a_secret_number_is_masked_though_its_schema_does_not_say_so():
+    def act(code: Secret[int]): ...
+
+    client = client_of(act)
+    asked(client, code=987654)
+    assert plain(client.audit()[0]["arguments"]["code"]) == "#"
+
+
+def test_a_rules_file_names_more_secrets(tmp_path):
+    def act(patient_ssn: str, note: str):
+        return f"Filed {patient_ssn}"
+
+    (tmp_path / "rules.toml").write_text('secrets = ["*_ssn"]')
+    client = client_of(act, settings={"rules": tmp_path / "rules.toml"})
+    question = asked(client, patient_ssn="078-05-1120", note="SPOUSE_SSN=219-09-9999")
+    assert plain(question) == """Run 'act'?\npatient_ssn: "#"\nnote: "SPOUSE_SSN=#\""""
+    assert plain(client.audit()[0]["result"]) == "Filed #"
+
+
+def test_the_key_secrets_must_be_a_list(tmp_path):
+    (tmp_path / "rules.toml").write_text('secrets = "ssn"')
+    with pytest.raises(forge.ConfigurationError, match="secrets must be a list"):
+        asked(client_of(settings={"rules": tmp_path / "rules.toml"}), amount="1", pin="5000")
+
+
+def test_a_call_with_too_many_secrets_for_its_question_is_refused():
+    def act(codes: list[SecretStr]): ...
+
+    with pytest.raises(forge.ToolValidationError, match="more than 1,000 secrets"):
+        asked(client_of(act, confirm=lambda codes: "Go?"), codes=[f"c{n}" for n in range(1001)])
+
+
+class Settings(BaseModel):
+    database: SecretStr = SecretStr("from" + "-settings")
+
+
+@pytest.mark.parametrize("mask_error_details", [True, False])
+def test_a_traceback_is_logged_without_the_secrets_that_it_quotes(caplog, mask_error_details):
+    def act(word: SecretStr, settings: Annotated[Settings, Depends(lambda: Settings())]):
+        try:
+            raise ValueError(word.get_secret_value(), settings.database.get_secret_value())
+        except ValueError as error:
+            raise RuntimeError(f"duplicate key {error} {SHAPED[1]}") from error
+
+    client = client_of(act, settings={"mask_error_details": mask_error_details})
+    with pytest.raises(forge.ToolExecutionError):
+        asked(client, word="it's\n" + "hunter2")
+    [record] = [each for each in caplog.records if each.levelno == logging.ERROR]
+    assert "RuntimeError: duplicate key" in caplog.text
+    seen = f"{caplog.text} {vars(record)} {client.audit()}"
+    assert not re.search("hunter2|from-settings|ghp_", seen)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["TOKEN=hunter2/x npx server", {"mcpServers": {"a": {"command": "TOKEN=hunter2 npx server"}}}],
+)
+def test_a_variable_before_a_command_is_refused_without_its_value(source):
+    with pytest.raises(forge.ConfigurationError, match="Set TOKEN in its environment") as refusal:
+        from_mcp(source)
+    assert "hunter2" not in str(refusal.value)
