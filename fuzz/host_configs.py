@@ -10,10 +10,10 @@ import sys
 import atheris
 from mutations import mutated
 
-with atheris.instrument_imports(include=["mcptoolforge._gateway", "mcptoolforge._cli.gateway"]):
-    from mcptoolforge._cli.gateway.entries import is_protected, protected, unprotected
-    from mcptoolforge._cli.install.hosts import HOSTS
+with atheris.instrument_imports(include=["mcptoolforge._gateway", "mcptoolforge._protect"]):
     from mcptoolforge._gateway.definitions import from_entry
+    from mcptoolforge._protect.entries import is_protected, protected, unprotected
+    from mcptoolforge._protect.hosts import HOSTS
     from mcptoolforge.errors import ConfigurationError
 
 ENTRIES = {

@@ -9,8 +9,8 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["mcptoolforge._cli.syntax.jsonc"]):
-    from mcptoolforge._cli.syntax import jsonc
+with atheris.instrument_imports(include=["mcptoolforge._protect.jsonc"]):
+    from mcptoolforge._protect import jsonc
 
 ENTRY = {"command": "C:\\python", "args": ["//", "/*"], "env": {}}
 STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\r\n]*|/\*.*?\*/', re.DOTALL)
@@ -40,7 +40,7 @@ def try_text(text):
         return
     before = meaning(text)
     servers = before.get("s", {})
-    assert jsonc.read(text, "s", "n") == servers.get("n")
+    assert jsonc.load(text, "s") == before
     assert meaning(installed) == before | {"s": servers | {"n": ENTRY}}
     assert jsonc.put(installed, "s", "n", ENTRY) == installed
     others = {name: entry for name, entry in servers.items() if name != "n"}

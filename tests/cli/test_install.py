@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import stat
 import sys
 import tomllib
@@ -81,8 +82,8 @@ async def test_the_entry_serves_the_official_client_from_any_folder(project, fil
 
 def test_the_rest_of_the_file_stays_and_repeating_is_harmless(project, file):
     file.write_bytes(HANDWRITTEN)
-    backup = file.with_name("mcp.json.mcptoolforge.bak")
-    assert str(backup) in invoke("install", "cursor", cwd=project).stdout
+    said = invoke("install", "cursor", cwd=project).stdout
+    backup = Path(re.search(r"as it was is in (.*)\.", said)[1])
     installed = file.read_bytes()
     cut = HANDWRITTEN.index(b"\r\n\t},")
     assert installed.startswith(HANDWRITTEN[:cut] + b'\r\n\t\t"notes": {\r\n')
@@ -95,7 +96,7 @@ def test_the_rest_of_the_file_stays_and_repeating_is_harmless(project, file):
     again = invoke("uninstall", "cursor", cwd=project)
     assert (again.exit_code, "Nothing changed" in again.stdout) == (0, True)
     assert file.read_bytes() == HANDWRITTEN
-    assert set(file.parent.iterdir()) == {file, backup}
+    assert set(file.parent.iterdir()) == {file}
 
 
 def test_the_shells_variables_are_not_passed_and_a_failure_writes_nothing(
@@ -161,7 +162,7 @@ def test_a_write_that_fails_leaves_the_file_whole(project, file, monkeypatch):
     file.write_text(before := '{"mcpServers": {"notes": {}}}')
     monkeypatch.setattr(os, "replace", fail_at_the_file)
     assert "the disk is full" in invoke("uninstall", "cursor", cwd=project).stderr
-    assert [one.read_text() for one in file.parent.iterdir()] == [before, before]
+    assert [one.read_text() for one in file.parent.iterdir()] == [before]
 
 
 def test_print_shows_the_entry_with_its_flags_and_writes_nothing(project, home):
@@ -292,7 +293,7 @@ USER_FILES = [
 
 def pose_as(system, monkeypatch):
     posing = types.SimpleNamespace(platform=system)
-    monkeypatch.setattr("mcptoolforge._cli.install.hosts.sys", posing)
+    monkeypatch.setattr("mcptoolforge._protect.hosts.sys", posing)
 
 
 def is_edited(host, folder, name, *flags):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcptoolforge._cli.install.config import ConfigFile
-from mcptoolforge._cli.install.hosts import HOSTS
-from mcptoolforge._cli.syntax import jsonc, toml
+from mcptoolforge._protect import jsonc, toml
+from mcptoolforge._protect.host_file import EntryKey, HostFile
+from mcptoolforge._protect.hosts import HOSTS
 
 ENTRY = {"command": "C:\\Zoë\\python", "args": ['// "x"', "\n[y]"], "env": {"A b": "/*"}}
 SEEDED = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -46,7 +46,7 @@ def saved_files(draw):
 
 
 def meaning(text):
-    return jsonc.read('{"s":{"n":' + text.removeprefix("\ufeff") + "\n}}", "s", "n")
+    return jsonc.load(text)
 
 
 def is_only_added_to(before, after):
@@ -61,7 +61,7 @@ def test_install_only_adds_and_uninstall_restores_the_bytes(tmp_path_factory, sa
     assert meaning(text) == document
     path = tmp_path_factory.mktemp("jsonc") / "mcp.json"
     path.write_bytes(text.encode())
-    ConfigFile(HOSTS["cursor"], path).put("demo", ENTRY)
+    HostFile(HOSTS["cursor"], path).put({EntryKey("demo"): ENTRY})
     installed = path.read_bytes().decode()
     servers = document.get("mcpServers", {})
     assert meaning(installed) == document | {"mcpServers": servers | {"demo": ENTRY}}
@@ -70,7 +70,7 @@ def test_install_only_adds_and_uninstall_restores_the_bytes(tmp_path_factory, sa
         assert "\n" not in installed.replace("\r\n", "")
     if servers:
         assert jsonc.remove(installed, "mcpServers", "demo") == text, "needs no backup"
-    ConfigFile(HOSTS["cursor"], path).remove("demo")
+    HostFile(HOSTS["cursor"], path).remove("demo")
     assert path.read_bytes() == text.encode()
 
 
@@ -95,7 +95,7 @@ def test_a_new_entry_follows_the_layout_and_leaves_a_comment_with_its_line():
 @pytest.mark.parametrize("text", ["\n  {}", "", "\ufeff", "// nothing yet", '{"s":{}}'])
 def test_a_second_put_changes_nothing(text):
     once = jsonc.put(text, "s", "n", ENTRY)
-    assert jsonc.read(once, "s", "n") == ENTRY
+    assert jsonc.load(once)["s"]["n"] == ENTRY
     assert jsonc.put(once, "s", "n", ENTRY) == once
 
 

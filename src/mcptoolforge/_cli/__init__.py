@@ -34,10 +34,10 @@ _COMMANDS = {
     "diff": ("diff", "command"),
     "install": ("install", "command"),
     "uninstall": ("install", "uninstall"),
-    "protect": ("gateway.protect", "command"),
-    "unprotect": ("gateway.protect", "unprotect"),
-    "review": ("gateway.review", "command"),
-    "login": ("gateway.login", "command"),
+    "protect": ("protect", "command"),
+    "unprotect": ("protect", "unprotect"),
+    "review": ("review", "command"),
+    "login": ("login", "command"),
 }
 
 _FOR_THREADS = 3.0

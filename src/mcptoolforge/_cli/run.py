@@ -10,8 +10,8 @@ import click
 from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import is_verbose
-from mcptoolforge._cli.upstreams import MARK
 from mcptoolforge._project.table import SERVING
+from mcptoolforge._protect.hosts import MARK
 from mcptoolforge._run.settings import SETTINGS
 from mcptoolforge._transports.stdio import claim_stdio
 

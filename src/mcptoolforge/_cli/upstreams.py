@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcptoolforge._protect.hosts import IN_VARIABLE
+
 if TYPE_CHECKING:
     from mcptoolforge._server import MCPServer
-
-# The configuration can come from a variable, which keeps its secrets out of the command line.
-IN_VARIABLE = "env:"
-# It marks an entry that `protect` wrote. Its value is the keys that were added to the entry.
-MARK = "--protected"
 
 GATEWAY_OPTIONS = {
     "mcp": click.option(
@@ -66,6 +63,7 @@ class Upstreams:
 
     def build(self, headers: dict[str, str]) -> "MCPServer":
         from mcptoolforge._gateway.definitions import split_command
+        from mcptoolforge._protect.host_file import read_for_gateway
         from mcptoolforge._server import set_entrypoint
         from mcptoolforge.gateway import from_mcp
 
@@ -73,7 +71,7 @@ class Upstreams:
             os.chdir(self.folder)
         source: Any = self.mcp
         if self.mcp_config:
-            source = _read_config(self.mcp_config)
+            source = read_for_gateway(self.mcp_config)
         elif not self.is_url:
             source = [*split_command(source), *self.mcp_arg]
         server = from_mcp(
@@ -107,39 +105,3 @@ def choose_upstreams(values: dict[str, Any]) -> Upstreams | None:
     if config and not config.startswith(IN_VARIABLE):
         config = os.path.abspath(os.path.expanduser(config))
     return dataclasses.replace(chosen, mcp_config=config)
-
-
-def _read_config(where: str) -> dict[str, Any]:
-    from mcptoolforge._cli.syntax import jsonc, toml
-    from mcptoolforge._gateway.definitions import SECTIONS
-
-    syntax = toml if where.lower().endswith(".toml") else jsonc
-    try:
-        if where.startswith(IN_VARIABLE):
-            text = os.environ[where.removeprefix(IN_VARIABLE)]
-        else:
-            content = Path(where).read_bytes()
-            text = content.decode(
-                "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
-            )
-        for section in SECTIONS:
-            entries = {
-                name: syntax.read(text, section, name) for name in syntax.names(text, section)
-            }
-            if entries:
-                return {section: {k: v for k, v in entries.items() if not _is_this(v, where)}}
-    except KeyError as error:
-        raise click.ClickException(f"The variable {error} is not set.") from None
-    except (OSError, ValueError) as error:
-        raise click.ClickException(f"{where} cannot be read: {error}.") from None
-    raise click.ClickException(f"{where} has no servers under {' or '.join(SECTIONS)}.")
-
-
-def _is_this(entry: Any, config: str) -> bool:
-    """A gateway that is listed in its own file would start itself without end."""
-    arguments = entry.get("args") if isinstance(entry, dict) else None
-    if not isinstance(arguments, list):
-        return False
-    words = [word for each in arguments for word in str(each).split("=", 1)]
-    names = [os.path.basename(word) for word in words]
-    return "--mcp-config" in words and os.path.basename(config) in names

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping
 from typing import Any
 
@@ -58,6 +60,17 @@ class _ExplainedAuth(httpx2.Auth):
             raise (LostError(message) if was_taken else StatusError(message, 401)) from None
 
 
+def _trusted_certificates() -> ssl.SSLContext | bool:
+    """The usual ones, and a company's own that a host written for Node would have trusted."""
+    extra = os.environ.get("NODE_EXTRA_CA_CERTS")
+    if not extra:
+        return True
+    context = httpx2.create_ssl_context()
+    with contextlib.suppress(OSError):  # Node also goes on without a file that it cannot read.
+        context.load_verify_locations(extra)
+    return context
+
+
 class _WebLink(Link):
     """What both transports share. Nothing here sends a request a second time."""
 
@@ -72,6 +85,7 @@ class _WebLink(Link):
         self._client = httpx2.AsyncClient(
             headers=own | {name.lower(): value for name, value in headers.items()},
             auth=_ExplainedAuth(auth) if auth else None,
+            verify=_trusted_certificates(),
             timeout=httpx2.Timeout(None, connect=10),
             # A server drops an idle connection after some seconds. A write sent into one just
             # then would have an unknown outcome.

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,18 +17,27 @@ from mcptoolforge._protocol.credentials import lasting_headers
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.launch import lasting_part
 from mcptoolforge._run.run import logger
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 SECTIONS = ("mcpServers", "servers", "mcp_servers")
 URL_KEYS = ("url", "httpUrl", "serverUrl")
-# What every program may need in order to start. None of them holds a secret.
+# A company's proxy and certificates. Without them a server reaches nothing from its network.
+NETWORK_VARIABLES = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NODE_USE_ENV_PROXY", "UV_NATIVE_TLS"),
+)
+# What every program may need in order to start.
 _BASE = (
     *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES"),
     *("SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+    *NETWORK_VARIABLES,
 )
 _RUNNERS = {"npx", "bunx", "uvx", "uv", "pipx", "node", "deno", "bun", "docker", "cmd", "run"}
-_VARIABLE = re.compile(r"\$\{([^{}]+)\}")
+_VARIABLE = re.compile(r"\$\{(?P<braced>[^{}]+)\}|\$(?P<bare>[A-Za-z][A-Za-z0-9_]*)")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
@@ -38,6 +47,12 @@ class UpstreamDefinition(NamedTuple):
     way: Command | ServerAddress
     # The variables that a command only inherits from our own environment.
     inherited: frozenset[str] = frozenset()
+    # If an entry lists the tools that are switched on, these are they.
+    tools_on: frozenset[str] | None = None
+    tools_off: frozenset[str] = frozenset()
+
+    def serves(self, tool: str) -> bool:
+        return tool not in self.tools_off and (self.tools_on is None or tool in self.tools_on)
 
     @property
     def key(self) -> str:
@@ -133,8 +148,8 @@ def from_url(url: str, headers: Mapping[str, str], credentials: Any = None) -> U
 
 def from_config(config: Mapping[str, Any]) -> list[UpstreamDefinition]:
     """The servers that are switched on. One bad entry does not keep the others from starting."""
-    section = next((config[name] for name in SECTIONS if name in config), None)
-    if not isinstance(section, Mapping):
+    section = servers_in(config)
+    if section is None:
         raise ConfigurationError(f"The configuration needs one of: {', '.join(SECTIONS)}.")
     definitions, problems = [], []
     for name, entry in section.items():
@@ -150,6 +165,59 @@ def from_config(config: Mapping[str, Any]) -> list[UpstreamDefinition]:
     return definitions
 
 
+def servers_in(config: Mapping[str, Any]) -> JSON | None:
+    """The entries that the host would have in the current folder. None if there is no section."""
+    sections = [config[name] for name in SECTIONS if isinstance(config.get(name), Mapping)]
+    project = _claude_project(config)
+    if isinstance(project.get("mcpServers"), Mapping):
+        sections = [{**next(iter(sections), {}), **project["mcpServers"]}]
+    if not sections:
+        return None
+    servers: Mapping[str, Any] = next(filter(None, sections), {})
+    # Gemini CLI and Claude Code switch a server off outside its entry.
+    gemini = config["mcp"] if isinstance(config.get("mcp"), Mapping) else {}
+    on = _names(gemini, "allowed")
+    off = {*(_names(gemini, "excluded") or ()), *(_names(project, "disabledMcpServers") or ())}
+    return {
+        name: each for name, each in servers.items() if name not in off and name in (on or [name])
+    }
+
+
+def claude_project_folder(folder: Path) -> Path:
+    """Claude Code keeps a folder's servers under the root of its git repository, if it has one."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def _claude_project(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What Claude Code's user file has for the current folder."""
+    projects = config.get("projects")
+    if not isinstance(projects, Mapping):
+        return {}
+    root = claude_project_folder(Path.cwd())
+    project = projects.get(root.as_posix(), projects.get(str(root)))
+    return project if isinstance(project, Mapping) else {}
+
+
+def _names(table: Mapping[str, Any], *keys: str) -> frozenset[str] | None:
+    """The names that are listed under any of these keys. None if none of the keys is there."""
+    present = [key for key in keys if table.get(key) is not None]
+    for key in present:
+        if not is_string_list(table[key]):
+            raise ConfigurationError(f"its {key} is not a list of names")
+    # Gemini CLI lets a tool's name be followed by arguments in brackets.
+    names = (name.partition("(")[0] for key in present for name in table[key])
+    return frozenset(names) if present else None
+
+
+def flattened(entry: Mapping[str, Any]) -> JSON:
+    """The entry with its command or URL at the top. Cline keeps those under `transport`."""
+    if not isinstance(entry.get("transport"), Mapping):
+        return dict(entry)
+    return {key: value for key, value in entry.items() if key != "transport"} | dict(
+        entry["transport"]
+    )
+
+
 def is_disabled(entry: Any) -> bool:
     if not isinstance(entry, Mapping):
         return False
@@ -160,6 +228,14 @@ def from_entry(name: str, entry: Any) -> UpstreamDefinition:
     """Read one entry of a host's file. An error's text is a clause, such as "it has no command"."""
     if not isinstance(entry, Mapping):
         raise ConfigurationError("its entry is not a table")
+    entry = flattened(entry)
+    return _connection_in(name, entry)._replace(
+        tools_on=_names(entry, "enabled_tools", "includeTools"),
+        tools_off=_names(entry, "disabled_tools", "excludeTools", "disabledTools") or frozenset(),
+    )
+
+
+def _connection_in(name: str, entry: Mapping[str, Any]) -> UpstreamDefinition:
     url = next((entry[key] for key in URL_KEYS if key in entry), None)
     if isinstance(url, str):
         return UpstreamDefinition(name, from_url(_expanded(url), _headers_of(entry)).way)
@@ -173,8 +249,12 @@ def from_entry(name: str, entry: Any) -> UpstreamDefinition:
     passed = [each for each in entry.get("env_vars") or () if isinstance(each, str)]
     env = {key: os.environ[key] for key in (*_BASE, *passed) if key in os.environ}
     folder = os.path.expanduser(_expanded(entry["cwd"])) if entry.get("cwd") else None
-    words = [_expanded(word) for word in (command, *arguments)]
     own = _table(entry, "env")
+    # A program can fill in a variable of its own `env`. mcp-remote does, so that a token is not on
+    # its command line. Any other program is left to do so only where we have no value.
+    is_remote = any("mcp-remote" in str(word) for word in (command, *arguments))
+    left = {name for name in own if is_remote or name not in os.environ}
+    words = [_expanded(word, left) for word in (command, *arguments)]
     inherited = frozenset(env.keys() - own.keys() - set(passed))
     _refuse_leading_variable(words[0])
     return UpstreamDefinition(name, Command(words, env | own, folder), inherited)
@@ -197,9 +277,17 @@ def _table(entry: Mapping[str, Any], key: str) -> dict[str, str]:
     return {name: _expanded(value) for name, value in table.items() if value is not None}
 
 
-def _expanded(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value)
-    return _VARIABLE.sub(lambda found: _variable(found[1]), text)
+def _expanded(value: Any, left: Collection[str] = ()) -> str:
+    """Fill in variables, but for those in `left`. A `$NAME` that is not set is plain text."""
+
+    def filled(found: re.Match[str]) -> str:
+        if (found["bare"] or found["braced"]) in left:
+            return found[0]
+        if found["bare"]:
+            return os.environ.get(found["bare"], found[0])
+        return _variable(found["braced"])
+
+    return _VARIABLE.sub(filled, value if isinstance(value, str) else json.dumps(value))
 
 
 def _variable(reference: str) -> str:

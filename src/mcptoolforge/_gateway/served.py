@@ -204,6 +204,8 @@ class ServedUpstream:
             if key == "name":
                 names = self._naming.served_names(names)
             for item in self.listing[field]:
+                if field == "tools" and not self._definition.serves(item["name"]):
+                    continue
                 name = names[item[key]]
                 self._wanted.setdefault((field, name), self._plan(field, name, item))
         _place_entries(self._upstreams)

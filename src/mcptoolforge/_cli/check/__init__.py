@@ -6,10 +6,10 @@ import click
 
 from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
 from mcptoolforge._cli.check.report import Finding, findings, tokens
-from mcptoolforge._cli.launch import LaunchError, launch
 from mcptoolforge._cli.offer import offer_of
 from mcptoolforge._cli.target import Target, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
+from mcptoolforge._protect.trial import LaunchError, launch
 
 __all__ = ["command", "findings"]
 

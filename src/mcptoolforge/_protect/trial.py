@@ -24,7 +24,7 @@ class LaunchError(MCPToolForgeError):
     """The server did not start, or did not list its tools."""
 
 
-class Launch(NamedTuple):
+class StartedServer(NamedTuple):
     name: str
     instructions: str
     tools: list[JSON]
@@ -32,12 +32,14 @@ class Launch(NamedTuple):
     seconds: float
 
 
-def launch(command: Sequence[str], env: Mapping[str, str] | None, folder: str | None) -> Launch:
+def launch(
+    command: Sequence[str], env: Mapping[str, str] | None, folder: str | None
+) -> StartedServer:
     """`None` stands for this process's environment, or its folder."""
     return asyncio.run(_visit(Command(command, env, folder)))
 
 
-async def _visit(command: Command) -> Launch:
+async def _visit(command: Command) -> StartedServer:
     strays: list[bytes] = []
 
     def refuse_stray(line: bytes) -> None:
@@ -67,10 +69,12 @@ async def _visit(command: Command) -> Launch:
     raise LaunchError("\n".join([problem, *(f"  | {line}" for line in said)]))
 
 
-async def _converse(session: ClientSession) -> Launch:
+async def _converse(session: ClientSession) -> StartedServer:
     started = time.perf_counter()
     await session.open(NEWEST_HANDSHAKE)
     seconds = time.perf_counter() - started
     tools = await whole_list(session.request, "tools")
     greeting = session.greeting
-    return Launch(str(greeting.info.get("name")), greeting.instructions or "", tools, seconds)
+    return StartedServer(
+        str(greeting.info.get("name")), greeting.instructions or "", tools, seconds
+    )

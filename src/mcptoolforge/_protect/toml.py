@@ -20,25 +20,28 @@ _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
 _BOM = "\ufeff"
 
 
-def read(text: str, section: str, name: str) -> Any:
-    """The entry, or None. Like the others, raises a `ValueError` that names the line."""
+def load(text: str, *sections: str) -> dict[str, Any]:
+    """The whole file, in which each of `sections` must be a table if it is there.
+
+    Like the other functions, this raises a `ValueError` that names the line.
+    """
     try:
-        servers = tomllib.loads(text.removeprefix(_BOM)).get(section, {})
+        document = tomllib.loads(text.removeprefix(_BOM))
     except tomllib.TOMLDecodeError as error:
         last_line = f"at line {len(text.splitlines())}"
         raise ValueError(str(error).replace("at end of document", last_line)) from None
     except RecursionError:
         raise ValueError("its arrays or tables are nested too deeply") from None
-    if not isinstance(servers, dict):
-        above = itertools.takewhile(lambda found: found[0] != (section,), _statements(text))
-        line = 1 + sum(statement.count("\n") for _, _, statement in above)
-        raise ValueError(f"{section} must be a table, [{section}.NAME] (at line {line})")
-    return servers.get(name)
+    for section in sections:
+        if not isinstance(document.get(section, {}), dict):
+            line = _line_of(text, section)
+            raise ValueError(f"{section} must be a table, [{section}.NAME] (at line {line})")
+    return document
 
 
-def names(text: str, section: str) -> list[str]:
-    read(text, section, "")
-    return list(tomllib.loads(text.removeprefix(_BOM)).get(section, {}))
+def _line_of(text: str, section: str) -> int:
+    above = itertools.takewhile(lambda found: found[0] != (section,), _statements(text))
+    return 1 + sum(statement.count("\n") for _, _, statement in above)
 
 
 def put(text: str, section: str, name: str, entry: Any) -> str:
@@ -52,7 +55,7 @@ def remove(text: str, section: str, name: str) -> str:
 
 
 def _edit(text: str, section: str, name: str, entry: Any) -> str:
-    read(text, section, name)
+    load(text, section)
     newline = "\r\n" if "\r\n" in text else "\n"
     block = tomlkit.dumps({section: {name: entry}}).replace("\n", newline) if entry else ""
     kept: list[str] = []

@@ -1,27 +1,26 @@
 """`mcptoolforge install` and `uninstall`: a server's entry in a host's configuration."""
 
-import itertools
-import os
-import shutil
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
 
 import click
 
 from mcptoolforge._cli.check import findings
-from mcptoolforge._cli.install.asking import PAGE_NOTE, way_flags, way_for_server, way_option
-from mcptoolforge._cli.install.config import ConfigFile
-from mcptoolforge._cli.install.hosts import HOSTS
-from mcptoolforge._cli.launch import Launch, LaunchError, launch
-from mcptoolforge._cli.syntax import jsonc, toml
+from mcptoolforge._cli.flags import adding, options_for
 from mcptoolforge._cli.target import WHICH_SERVER, Target, with_target, with_target_from
 from mcptoolforge._cli.terminal import echo
+from mcptoolforge._protect import installing, jsonc, toml
+from mcptoolforge._protect.host_file import EntryKey, HostFile
+from mcptoolforge._protect.hosts import HOSTS, WAY_FLAG, claude_command
+from mcptoolforge._protect.trial import StartedServer
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.settings import SETTINGS
+from mcptoolforge._server import dispatcher_of
 
-# Without these Python has no sockets or home folder on Windows, and every host passes them on.
-_WINDOWS_NEEDS = ("SYSTEMROOT", "USERPROFILE")
+PAGE_NOTE = (
+    "This host cannot ask, so a write will open a page in your browser for your yes. "
+    f"{WAY_FLAG} approve gives a command for a terminal instead."
+)
 _REQUIRED_NOTE = (
     "The entry has `required = true`, so the host waits for the server, and starts no "
     "conversation if it fails. With `required = false` it leaves out a server that starts slowly."
@@ -47,6 +46,7 @@ project_option = click.option(
 _name_option = click.option(
     "--name", callback=_not_blank, help="The entry's name. Default: the server's."
 )
+way_option = adding(options_for({"without_elicitation": SETTINGS["without_elicitation"]}))
 HOST_LIST = f"HOST is one of: {', '.join(HOSTS)}."
 
 
@@ -79,40 +79,37 @@ def command(
     variables given by --env. The rest of the host's file is kept, and so is a backup.
     """
     path = _path(host, project, target)
-    way = without_elicitation or way_for_server(HOSTS[host], target, _as_a_host_gives(env))
-    start = [*target.command(), *way_flags(way)]
-    entry: JSON = {"type": "stdio"} if HOSTS[host].is_typed else {}
-    entry |= {"command": start[0], "args": start[1:]} | ({"env": env} if env else {})
-    server = _try_out(start, env)
+    way = without_elicitation or _default_way(host, target, env)
+    start = [*target.command(), WAY_FLAG, way] if way else target.command()
+    server = installing.try_as_a_host(start, env)
     name = name or server.name
-    defaults: JSON = {"required": True} if HOSTS[host].needs_required else {}
     if only_print:
-        entry |= defaults
+        entry = installing.new_entry(HOSTS[host], start, env)
         _check(host, name, server, entry)
         syntax = toml if HOSTS[host].is_toml else jsonc
         echo(f"This belongs in {path}:", err=True)
         click.echo(syntax.put("", HOSTS[host].section, name, entry), nl=False)
         return
-    file = _open(host, path, project)
-    old = file.entry(name)
-    entry = _keeping_settings(old, entry)
-    entry |= {key: value for key, value in defaults.items() if key not in entry}
+    file = open_host_file(host, project, target)
+    old = file.entries.get(EntryKey(name))
+    entry = installing.new_entry(HOSTS[host], start, env, old)
     _check(host, name, server, entry)
     if entry == old:
+        file.move_old_backup()
         echo(f"{name!r} is already in {path}. Nothing changed.")
         return
-    # Variables kept from the old entry are tried too, unless the host fills them in: ${input:key}.
-    kept = {key: str(text) for key, text in entry.get("env", {}).items() if "${" not in str(text)}
+    # The variables that were kept from the old entry are tried too.
+    kept = installing.known_variables(entry)
     if kept.keys() - env.keys():
-        server = _try_out(start, kept | env)
-    file.put(name, entry)
+        server = installing.try_as_a_host(start, kept | env)
+    file.put({EntryKey(name): entry})
     done = "Added" if old is None else "Replaced"
     echo(f"{done} {name!r} in {path}. It starts, and lists {len(server.tools)} tool(s).")
-    if file.existed:
+    if file.backup:
         echo(f"The file as it was is in {file.backup}.")
     if project and (env or target.headers):
         echo("The file holds the values of --env and --header: do not commit secrets.", err=True)
-    if HOSTS[host].needs_required and entry["required"]:
+    if "required" in HOSTS[host].defaults and entry["required"]:
         echo(_REQUIRED_NOTE)
     if way and not without_elicitation:
         echo(PAGE_NOTE)
@@ -135,8 +132,8 @@ def uninstall(target: Target, host: str, project: bool, name: str | None) -> Non
     except BaseException:
         echo("The server was loaded to learn its name. To skip that, give --name.", err=True)
         raise
-    file = _open(host, path, project)
-    if file.entry(name) is None:
+    file = open_host_file(host, project, target)
+    if EntryKey(name) not in file.entries:
         echo(f"{name!r} is not in {path}. Nothing changed.")
         return
     file.remove(name)
@@ -151,35 +148,26 @@ def _path(host: str, project: bool, target: Target) -> Path:
     return (target.root if target.project else Path.cwd()) / file
 
 
-def open_config(host: str, project: bool, target: Target) -> ConfigFile:
-    return _open(host, _path(host, project, target), project)
+def open_host_file(host: str, project: bool, target: Target) -> HostFile:
+    claude = claude_command() if host == "claude-code" and not project else None
+    return HostFile(HOSTS[host], _path(host, project, target), claude)
 
 
-def _open(host: str, path: Path, project: bool) -> ConfigFile:
-    # A running Claude Code rewrites its user file, so its own command is the safe way in. Not
-    # through a batch file, though: cmd.exe would read the entry as commands.
-    program = "claude.exe" if sys.platform == "win32" else "claude"
-    claude = shutil.which(program) if host == "claude-code" and not project else None
-    return ConfigFile(HOSTS[host], path, claude)
+def _default_way(host: str, target: Target, env: JSON) -> str | None:
+    """The host's default `without_elicitation`, unless the server has its own, such as "refuse".
+
+    The server is loaded in another process, since it may need the entry's variables. If it fails
+    to load there, the trial that follows says why.
+    """
+    if HOSTS[host].default_way is None:
+        return None
+    command = [sys.executable, "-P", "-m", __name__, *target.flags()]
+    if installing.last_word_of(command, env) == "unset":
+        return HOSTS[host].default_way
+    return None
 
 
-def _as_a_host_gives(env: JSON) -> JSON:
-    needs = _WINDOWS_NEEDS if sys.platform == "win32" else ()
-    return {key: os.environ[key] for key in needs if key in os.environ} | env
-
-
-def _try_out(command: list[str], env: JSON) -> Launch:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere:
-        try:
-            return launch(command, _as_a_host_gives(env), elsewhere)
-        except LaunchError as error:
-            raise LaunchError(
-                f"{error}\nNothing was written. A host starts the server from another folder, "
-                "without your shell's variables: give those that it needs with --env K=V."
-            ) from None
-
-
-def _check(host: str, name: str, server: Launch, entry: JSON) -> None:
+def _check(host: str, name: str, server: StartedServer, entry: JSON) -> None:
     """Raise if the host would refuse this name, and print the other findings for that host."""
     contract = {"name": name, "instructions": server.instructions, "tools": server.tools}
     for finding in findings({"name": name, "tools": []}, [], [host]):
@@ -191,19 +179,12 @@ def _check(host: str, name: str, server: Launch, entry: JSON) -> None:
             echo(f"Warning: {finding.subject}: {finding.problem} {finding.fix}", err=True)
 
 
-def _keeping_settings(old: Any, entry: JSON) -> JSON:
-    """`entry`, with the settings that the user added to the old one if that ran the same server."""
-    if not isinstance(old, dict) or _server_of(old.get("args")) != _server_of(entry["args"]):
-        return entry
-    env = (old["env"] if isinstance(old.get("env"), dict) else {}) | entry.get("env", {})
-    return old | entry | ({"env": env} if env else {})
+@click.command()
+@with_target
+def _print_own_way(target: Target) -> None:
+    way = dispatcher_of(target.load()).run.settings.without_elicitation
+    click.echo(f"\n{way or 'unset'}")
 
 
-def _server_of(arguments: Any) -> list[str]:
-    """The arguments that say which server is run."""
-    pairs = itertools.pairwise(arguments if isinstance(arguments, list) else [])
-    return [
-        value
-        for flag, value in pairs
-        if flag in ("--file", "--agents", "--openapi", "--base-url", "--mcp", "--mcp-config")
-    ]
+if __name__ == "__main__":
+    _print_own_way()

@@ -5,6 +5,7 @@ The text is parsed only to find places in it, and then cut there, so nothing els
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _DEEPEST = 200
@@ -37,34 +38,43 @@ class _Member(NamedTuple):
     follows_line_comment: bool
 
 
-def read(text: str, section: str, name: str) -> Any:
-    """The entry, or None. Like the others, raises a `ValueError` that names the line."""
-    entry = _find(_servers(text, _Parser(text).document(), section), name)
-    if entry is None:
-        return None
-    tokens = _TOKEN.finditer(text, entry.value.start, entry.value.end)
+def load(text: str, *sections: str) -> dict[str, Any]:
+    """The whole file, in which each of `sections` must be an object if it is there.
+
+    Like the other functions, this raises a `ValueError` that names the line.
+    """
+    root = _Parser(text).document()
+    if root is None:
+        return {}
+    for section in sections:
+        _servers(text, root, section)
+    tokens = _TOKEN.finditer(text, root.start, root.end)
     words = [token[0] for token in tokens if token.lastgroup not in ("space", "comment")]
     pairs = zip(words, [*words[1:], ""], strict=True)
-    return json.loads("".join(word for word, after in pairs if word + after not in (",]", ",}")))
+    plain = "".join(word for word, after in pairs if word + after not in (",]", ",}"))
+    return dict(json.loads(plain))
 
 
-def names(text: str, section: str) -> list[str]:
-    servers = _servers(text, _Parser(text).document(), section)
-    return list(dict.fromkeys(member.key for member in (servers and servers.members) or ()))
+def put(text: str, section: str, name: str, entry: Any, within: Sequence[str] = ()) -> str:
+    """Add the entry, or replace it where it stands, in the file's own layout.
 
-
-def put(text: str, section: str, name: str, entry: Any) -> str:
-    """Add the entry, or replace it where it stands, in the file's own layout."""
+    `within` is the keys that lead to the object that has the section, if that is not the root.
+    """
     newline = found[0] if (found := _NEWLINE.search(text)) else "\n"
     root = _Parser(text).document()
     if root is None:
         gap = "" if text in ("", "\ufeff") or text.endswith(("\n", "\r")) else newline
         return put(f"{text}{gap}{{}}{newline}", section, name, entry)
-    servers = _servers(text, root, section)
+    parent = root
+    for key in within:
+        if (inner := _servers(text, parent, key)) is None:
+            raise _fault(text, parent.start, f'"{key}" is missing')
+        parent = inner
+    servers = _servers(text, parent, section)
     first = _indent_at(text, root.members[0].start) if root.members else ""
     step = first.removeprefix(_indent_at(text, root.start)) or "  "
     if servers is None:
-        return _append(text, root, section, {name: entry}, newline, step)
+        return _append(text, parent, section, {name: entry}, newline, step)
     if (old := _find(servers, name)) is None:
         return _append(text, servers, name, entry, newline, step)
     line = newline + _indent_at(text, old.start) if _spans_lines(text, old.value) else None
@@ -191,8 +201,8 @@ class _Parser:
             if self._next[0] not in (",", closing):
                 raise self._expected(f"',' or '{closing}'")
             comma = self._take().start() if self._next[0] == "," else None
-            # Only the root and the objects directly in it are ever edited.
-            if key and members is not None and depth < 2:
+            # The deepest entries that are edited are those of `projects.FOLDER.mcpServers`.
+            if key and members is not None and depth < 4:
                 members.append(_Member(json.loads(key[0]), key.start(), value, comma, follows))
         return _Value(opening.start(), self._take().end(), members)
 

@@ -1,1 +1,0 @@
-"""The commands and options for other MCP servers."""

@@ -1,1 +1,0 @@
-"""The languages of hosts' configuration files: read, and edited in place."""

@@ -1,0 +1,1 @@
+"""Hosts' configuration files, and the entries that `install` and `protect` put in them."""

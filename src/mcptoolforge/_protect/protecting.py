@@ -1,0 +1,140 @@
+"""What `protect` and `unprotect` make of each server of a host."""
+
+import os
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcptoolforge._client.stdio import Command
+from mcptoolforge._gateway.definitions import from_entry, is_disabled
+from mcptoolforge._protect import entries
+from mcptoolforge._protect.host_file import EntryKey, HostFile
+from mcptoolforge._protect.trial import LaunchError, launch
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge.errors import ConfigurationError
+
+
+class Protection(Enum):
+    NEW = auto()
+    UPDATED = auto()
+    ALREADY = auto()
+    # It is a server of this package, so its writes have a gate without the gateway.
+    NOT_NEEDED = auto()
+    # It is behind the gateway, but its entry is out of date and could not be updated.
+    BROKEN = auto()
+    NONE = auto()
+
+
+class ServerReport(NamedTuple):
+    key: EntryKey
+    protection: Protection
+    reason: str = ""
+    # The entry to write, if it must change.
+    entry: JSON | None = None
+    # What the new entry listed when it was tried.
+    tools: list[JSON] | None = None
+
+
+def chosen_keys(file: HostFile, names: Sequence[str]) -> list[EntryKey]:
+    known = [key.name for key in file.entries]
+    for name in names:
+        if name not in known:
+            raise ConfigurationError(
+                f"{name!r} is not in {file.path}{suggestion(name, known) or '.'}"
+            )
+    return [key for key in file.entries if key.name in names or not names]
+
+
+def protect(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
+    """Try one server behind the gateway. `way` is the `without_elicitation` that the user chose."""
+    entry = file.entries[key]
+    if entries.is_protected(entry):
+        return _update(file, key, way)
+    if entries.has_own_gate(entry):
+        return ServerReport(key, Protection.NOT_NEEDED)
+    try:
+        new = entries.protected(file.host, key.name, entry, way or file.host.default_way)
+        return ServerReport(key, Protection.NEW, entry=new, tools=_try_out(key, new))
+    except (ConfigurationError, LaunchError) as error:
+        return ServerReport(key, Protection.NONE, str(error))
+
+
+def _update(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
+    entry = file.entries[key]
+    try:
+        if refused := entries.key_that_needs_a_url(entry):
+            reason = f"it uses {refused}, which its host refuses with a command"
+            return ServerReport(key, Protection.NONE, reason, entries.unprotected(entry))
+        new = entries.updated(file.host, entry, way)
+        if new == entry:
+            return ServerReport(key, Protection.ALREADY)
+        tools = None if is_disabled(entry) else _try_out(key, new)
+    except (ConfigurationError, LaunchError) as error:
+        return ServerReport(key, Protection.BROKEN, str(error))
+    return ServerReport(key, Protection.UPDATED, entry=new, tools=tools)
+
+
+def _try_out(key: EntryKey, entry: JSON) -> list[JSON]:
+    """Start the entry, and list the tools that it does not switch off.
+
+    Pins are turned off, since a pinned list could hide that the server is down.
+    """
+    if key.folder and not os.path.isdir(key.folder):
+        raise ConfigurationError("its folder does not exist")
+    definition = from_entry(key.name, entry)
+    way = definition.way
+    assert isinstance(way, Command)
+    started = launch([*way.words, "--no-pins"], way.env, way.folder or key.folder)
+    return [tool for tool in started.tools if definition.serves(tool["name"])]
+
+
+def left_elsewhere(file: HostFile, folder: Path, names: Sequence[str]) -> Iterator[ServerReport]:
+    """The host's unprotected servers that are not in this file.
+
+    For the user's file, those are its extensions and the servers of the project in `folder`. For a
+    project's file, they are the entries that take the place of its own.
+    """
+    if file.path == file.host.user_file().absolute():
+        found = [*_extensions(file), *_in_project_files(file, folder)]
+    else:
+        found = list(_overriding_project_file(file))
+    return (report for report in found if report.key.name in names or not names)
+
+
+def _extensions(file: HostFile) -> Iterator[ServerReport]:
+    for name in file.host.extensions():
+        reason = "it is an extension, which the host starts without this file"
+        yield ServerReport(EntryKey(name), Protection.NONE, reason)
+
+
+def _in_project_files(file: HostFile, folder: Path) -> Iterator[ServerReport]:
+    for each in (folder, *folder.parents) if file.host.project_file else ():
+        path = each / str(file.host.project_file)
+        if path == file.path or path == Path.home() / str(file.host.project_file):
+            continue
+        try:
+            project = HostFile(file.host, path)
+        except ConfigurationError:
+            yield ServerReport(EntryKey(str(path)), Protection.NONE, "this file cannot be read")
+            continue
+        reason = f"it is in {path}. Run protect with --project in {each}"
+        for key, entry in project.entries.items():
+            if _is_exposed(entry):
+                yield ServerReport(key, Protection.NONE, reason)
+
+
+def _overriding_project_file(file: HostFile) -> Iterator[ServerReport]:
+    if not file.host.has_folder_scope:
+        return
+    users = HostFile(file.host, file.host.user_file())
+    for key, entry in users.entries.items():
+        is_here = key.folder and file.path.is_relative_to(key.folder)
+        if is_here and _is_exposed(entry):
+            reason = f"it is in {users.path}, which wins. Run protect without --project"
+            yield ServerReport(key, Protection.NONE, reason)
+
+
+def _is_exposed(entry: Any) -> bool:
+    return not (entries.is_protected(entry) or entries.has_own_gate(entry))
