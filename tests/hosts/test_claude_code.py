@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from hosts.machine import Machine
-from support.project_cli import serving
+from support.project_cli import REPOSITORY, serving
 
 
 @pytest.fixture
@@ -63,3 +63,34 @@ def test_a_call_over_http_may_be_quiet_for_over_a_minute(machine, model):
         model.play(("stock", {"item": "tea", "seconds": 65}))
         take_turn(machine)
     assert "7 of tea in stock" in model.results[0]
+
+
+def test_after_protect_it_confirms_a_write_to_a_server_of_its_default_scope(machine, model):
+    script = REPOSITORY / ".tools/upstreams/node_modules/.bin/mcp-server-filesystem"
+    machine.run("claude", "mcp", "add", "shop", "--", "node", str(script), ".")
+    before = json.loads((machine.home / ".claude.json").read_text())["projects"]
+    assert "write_file" in machine.mcptoolforge("protect", "claude-code")
+    note = machine.project / "note.txt"
+    model.play(("write_file", {"path": str(note), "content": "hello"}))
+    take_turn(machine)
+    assert not note.exists()
+    asked = say_yes(machine)
+    model.play(("write_file", {"path": str(note), "content": "hello"}))
+    take_turn(machine)
+    assert "hello" in asked.read_text() and note.read_text() == "hello"
+
+    machine.mcptoolforge("unprotect", "claude-code")
+    after = json.loads((machine.home / ".claude.json").read_text())["projects"]
+    assert after[str(machine.project)]["mcpServers"] == before[str(machine.project)]["mcpServers"]
+
+
+def test_protect_names_a_plugin_that_has_a_server(machine):
+    plugins = [{"name": "mail", "source": "./mail"}]
+    market = {"name": "ours", "owner": {"name": "Shop"}, "plugins": plugins}
+    machine.save("market/.claude-plugin/marketplace.json", json.dumps(market))
+    machine.save("market/mail/.claude-plugin/plugin.json", '{"name": "mail"}')
+    machine.save("market/mail/.mcp.json", '{"mcpServers": {"mail": {"command": "true"}}}')
+    machine.run("claude", "plugin", "marketplace", "add", str(machine.home / "market"))
+    machine.run("claude", "plugin", "install", "mail@ours")
+    with pytest.raises(AssertionError, match="Left unprotected: mail@ours"):
+        machine.mcptoolforge("protect", "claude-code")

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from hosts.machine import SECONDS, Machine
-from support.project_cli import REPOSITORY
+from support.project_cli import REPOSITORY, serving
 
 NORMAL = {"approvalPolicy": "on-request", "sandbox": "workspace-write"}
 FULL_ACCESS = {"approvalPolicy": "never", "sandbox": "danger-full-access"}
@@ -137,3 +137,13 @@ def test_after_protect_it_confirms_a_write_to_the_filesystem_server(machine, mod
         [question] = take_turn(machine, NORMAL, answer)
         assert "hello" in question
     assert note.read_text() == "hello"
+
+
+def test_it_loads_and_starts_what_protect_made_of_a_url(machine, model):
+    with serving("--transport", "http", cwd=machine.project) as url:
+        with (machine.home / ".codex/config.toml").open("a") as config:
+            config.write(f'\n[mcp_servers.shop]\nurl = "{url}"\nscopes = ["read"]\n')
+        machine.mcptoolforge("protect", "codex")
+        model.play(("stock", {"item": "tea"}))
+        take_turn(machine, NORMAL)
+    assert "7 of tea in stock" in model.results[0]
