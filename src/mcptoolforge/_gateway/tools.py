@@ -115,6 +115,10 @@ class UpstreamSender:
         self.output_schema = source.output_schema
         self.result_limit: int | None = serving.setting("max_result_bytes")
 
+    @property
+    def url(self) -> str | None:
+        return self.source.owner.destination.get("url")
+
     @cached_property
     def destination(self) -> object:
         definition = self.source.definition

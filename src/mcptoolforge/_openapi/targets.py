@@ -92,6 +92,10 @@ class _OperationSender:
         self._facts: WeakKeyDictionary[Call, JSON] = WeakKeyDictionary()
 
     @property
+    def url(self) -> str | None:
+        return self._endpoint.destination.get("url")
+
+    @property
     def destination(self) -> object:
         return self._endpoint.destination | self._service.destination
 

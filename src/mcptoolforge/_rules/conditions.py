@@ -1,15 +1,21 @@
 """A rule's `when`: a Python function, or an expression in a file."""
 
 import ast
+import copy
 import hashlib
 import inspect
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.meaning.literals import Literals, in_function
+from mcptoolforge._rules.meaning.paths import JUDGING
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._signatures.callables import innermost, name_of
+
+# The name by which a condition reads every path in a call.
+ALL_PATHS = "all_paths"
 
 
 class ConditionFailedError(Exception):
@@ -29,6 +35,12 @@ class Facts(NamedTuple):
     values: JSON
     # Calls a function like a validator: with the arguments and dependencies that it names.
     invoke: Callable[[Function], Awaitable[Any]]
+    # The dotted names that were sent, and that the tool's schema does not have.
+    undeclared: Sequence[str] = ()
+    # These two are set for one reading of the call: the arguments that it writes in another way,
+    # and every path in it.
+    respelled: Collection[str] = ()
+    all_paths: Sequence[str] = ()
 
 
 class Condition(Protocol):
@@ -44,6 +56,12 @@ class Condition(Protocol):
     def required(self) -> Collection[str]:
         """Those of them that a tool must have."""
 
+    @property
+    def reads_all_paths(self) -> bool: ...
+
+    def written_values(self) -> Literals:
+        """The texts and numbers that it compares arguments with."""
+
     async def evaluate(self, facts: Facts) -> object: ...
 
 
@@ -57,7 +75,11 @@ class PythonCondition:
             each.name
             for each in inputs
             if each.default is each.empty and each.kind is not each.VAR_KEYWORD
-        }
+        } - {ALL_PATHS}
+        self.reads_all_paths = ALL_PATHS in self.function.inputs
+
+    def written_values(self) -> Literals:
+        return in_function(self.function.fn)
 
     @property
     def text(self) -> str:
@@ -71,7 +93,21 @@ class PythonCondition:
         return f"{name_of(fn)} #{hashlib.sha256(ast.unparse(node).encode()).hexdigest()[:8]}"
 
     async def evaluate(self, facts: Facts) -> object:
-        return await facts.invoke(self.function)
+        respelled = {name: facts.values[name] for name in facts.respelled}
+        added = {ALL_PATHS: list(facts.all_paths)} if self.reads_all_paths else {}
+        judging = JUDGING.get()
+
+        def call(**keywords: Any) -> Any:
+            # A plain function runs in the call's own thread, which has other context variables.
+            token = JUDGING.set(judging)
+            try:
+                return self.function.call(**keywords | self.function.pick(respelled) | added)
+            finally:
+                JUDGING.reset(token)
+
+        on_this_reading = copy.copy(self.function)
+        on_this_reading.call = call
+        return await facts.invoke(on_this_reading)
 
 
 def _definition_of(fn: Any) -> ast.AST | None:

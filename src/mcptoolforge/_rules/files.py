@@ -11,6 +11,7 @@ from typing import Any
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import Condition
+from mcptoolforge._rules.hints import FileHint, hints_in
 from mcptoolforge._rules.kinds import (
     Allow,
     Approval,
@@ -27,7 +28,7 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _LARGEST_FILE = 1_000_000
-_TOP_KEYS = ("rules", "reads", "writes", "secrets")
+_TOP_KEYS = ("rules", "reads", "writes", "secrets", "kinds", "relative_to")
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when",)),
@@ -67,6 +68,12 @@ def read_patterns(sources: RuleSources, key: str, contents: Contents = None) -> 
             raise ConfigurationError(f'In {path}, {key} must be a list, such as ["get_*"].')
         found += patterns
     return tuple(found)
+
+
+def read_hints(sources: RuleSources, contents: Contents = None) -> list[FileHint]:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    files = [Path(each) for each in listed if not isinstance(each, Mapping)]
+    return [hint for file in files for hint in hints_in(read_file(file, contents), file)]
 
 
 def read_file(path: Path, contents: Contents = None) -> JSON:

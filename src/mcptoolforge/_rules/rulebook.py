@@ -2,15 +2,22 @@
 
 import enum
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule, is_argument
-from mcptoolforge._rules.conditions import ConditionFailedError, ConditionTooCostlyError, Facts
+from mcptoolforge._rules.conditions import Facts
+from mcptoolforge._rules.controls import Controls
 from mcptoolforge._rules.files import unusable
-from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deciding, Deny, Grant, Once
+from mcptoolforge._rules.judging import CallJudge, NotJudgedError
+from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deny, Grant, Once
+from mcptoolforge._rules.meaning.arguments import ArgumentFinder, Hints
+from mcptoolforge._rules.meaning.paths import Disk
+from mcptoolforge._rules.meaning.readings import CallMeaning, TooMuchToReadError, shown_name
+from mcptoolforge._rules.meaning.sql import NEEDS_EXTRA, can_read_sql
+from mcptoolforge._rules.meaning.urls import parse_url
 from mcptoolforge._run.run import logger
 from mcptoolforge._signatures.equality import named_parts
 from mcptoolforge._signatures.problems import suggestion
@@ -18,6 +25,7 @@ from mcptoolforge._signatures.repairs import Place
 from mcptoolforge.errors import RuleRefusedError
 
 _MOST_DECIMAL_PLACES = 100
+_MOST_REASONS = 3
 _MISSING = object()
 
 
@@ -30,15 +38,28 @@ class Decision(enum.Enum):
     AS_DECLARED = "as declared"
 
 
-_STRICTEST_FIRST = ((Approval, Decision.APPROVAL), (Ask, Decision.ASK), (Allow, Decision.ALLOW))
-
-
 class Ruling(NamedTuple):
     decision: Decision
     # The rules of the strictest kind that match.
     rules: Sequence[BoundRule] = ()
     # For a denial.
     reason: str = ""
+    # If there are any, a person must be asked whatever grant exists. Each is a sentence that says
+    # why, for the start of the question.
+    must_ask: Sequence[str] = ()
+    # The budgets with a condition that count this call.
+    budgets: Sequence[BoundRule] = ()
+
+
+class ToolSetting(NamedTuple):
+    """What rules need to know of a tool, to tell what its arguments mean."""
+
+    schema: JSON
+    hints: Hints
+    is_write: bool
+    # Where its calls are sent, if that is a URL.
+    url: str | None
+    controls: Controls
 
 
 class Rulebook:
@@ -48,11 +69,16 @@ class Rulebook:
         rules: Sequence[BoundRule],
         arguments: Collection[str],
         unchecked_schema: JSON | None,
+        setting: ToolSetting,
     ) -> None:
         """`unchecked_schema` is for a tool whose arguments are passed on without validation."""
         self.tool = tool
         self.rules = rules
         self._arguments = arguments
+        self._setting = setting
+        receiver = parse_url(setting.url) if setting.url else None
+        self._is_local = receiver is None or receiver.is_this_machine
+        self._finder = ArgumentFinder(tool, setting.schema, setting.hints)
         self.once = [(each, each.rule) for each in rules if isinstance(each.rule, Once)]
         self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
         self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
@@ -65,6 +91,10 @@ class Rulebook:
                 if not is_argument(name, arguments):
                     hint = suggestion(name, arguments)
                     raise unusable(each.place, f"the tool '{tool}' has no argument '{name}'{hint}")
+        if self._finder.takes_sql and not can_read_sql():
+            logger.warning(
+                "No rule or grant allows a call of '%s' that holds SQL. %s", tool, NEEDS_EXTRA
+            )
 
     @property
     def has_limits(self) -> bool:
@@ -91,49 +121,75 @@ class Rulebook:
                             rule, f"'{name}' must have the type that its schema gives."
                         )
 
-    async def judge(self, facts: Facts) -> Ruling:
-        """The strictest kind that matches wins, whatever the order."""
-        matching = []
-        for rule in self.rules:
-            if isinstance(rule.rule, Deciding):
-                holds = await self._holds(rule, facts)
-                if holds is None:
-                    reason = "One of its rules could not be judged. The server's log says why."
-                    return Ruling(Decision.DENY, [rule], reason)
-                if holds:
-                    matching.append(rule)
-        for rule in matching:
-            if isinstance(rule.rule, Deny):
-                return Ruling(Decision.DENY, [rule], rule.rule.reason)
-        for kind, decision in _STRICTEST_FIRST:
-            rules = [rule for rule in matching if isinstance(rule.rule, kind)]
-            if rules:
-                return Ruling(decision, rules)
-        return Ruling(Decision.AS_DECLARED)
+    def meaning_of(self, values: JSON) -> CallMeaning:
+        disk = Disk(self._setting.hints.folder, is_local=self._is_local)
+        return CallMeaning(values, self._finder, disk)
 
-    async def _holds(self, rule: BoundRule, facts: Facts) -> bool | None:
-        """None if the condition gave no answer."""
-        if rule.condition is None:
-            return True
-        subject = f"The condition of {rule.label} on the tool '{self.tool}'"
+    async def judge(self, facts: Facts) -> Ruling:
+        """The strictest kind that matches any reading of the call wins, whatever the order."""
+        meaning = self.meaning_of(facts.values)
+        judge = CallJudge(facts, meaning)
         try:
-            answer = await rule.condition.evaluate(facts)
-        except ConditionTooCostlyError as error:
-            logger.error("%s was stopped (%s), so the call is denied", subject, error)
-            reason = "Its arguments are too large for one of its rules to judge. Send less."
-            raise self.refusal(rule, reason) from None
-        except Exception as error:
-            if rule.origin == "code":
-                logger.exception("%s raised, so the call is denied", subject)
-            else:  # Any other error's message may quote an argument, which may be a secret.
-                why = error if isinstance(error, ConditionFailedError) else type(error).__name__
-                logger.error("%s failed (%s), so the call is denied", subject, why)
-            return None
-        if type(answer) is not bool:
-            kind = type(answer).__name__
-            logger.error("%s gave a %s and not a bool, so the call is denied", subject, kind)
-            return None
-        return answer
+            ruling = await self._denial(judge, meaning) or await self._ruling(judge, meaning)
+            if ruling.decision is Decision.DENY:
+                return ruling
+            limited = [rule for rule, _ in self.budgets if rule.condition]
+            ruling = ruling._replace(budgets=await _possibly_matching(limited, judge, meaning))
+        except NotJudgedError as error:
+            return Ruling(Decision.DENY, [error.rule], str(error))
+        if self._may_be_asked and (ruling.decision is Decision.ALLOW or self.grants):
+            reasons = [*ruling.must_ask, *self._why_never_unasked(facts, meaning)]
+            ruling = ruling._replace(must_ask=list(dict.fromkeys(reasons)))
+        if ruling.must_ask and ruling.decision is Decision.ALLOW:
+            return ruling._replace(decision=Decision.AS_DECLARED, rules=())
+        return ruling
+
+    @property
+    def _may_be_asked(self) -> bool:
+        return self._setting.is_write or self.can_gate
+
+    def _of_kind(self, kind: type) -> list[BoundRule]:
+        return [rule for rule in self.rules if isinstance(rule.rule, kind)]
+
+    async def _denial(self, judge: CallJudge, meaning: CallMeaning) -> Ruling | None:
+        for rule in self._of_kind(Deny):
+            assert isinstance(rule.rule, Deny)
+            try:
+                if await judge.may_hold(rule):
+                    return Ruling(Decision.DENY, [rule], rule.rule.reason + _advice(rule, meaning))
+            except TooMuchToReadError as error:
+                reason = f"The call {error}, which is more than its rules can judge. Send less."
+                return Ruling(Decision.DENY, [rule], reason)
+            if not self._may_be_asked and (doubts := _doubts_for([rule], meaning)):
+                return Ruling(Decision.DENY, [rule], f"{doubts[0]} So its rules cannot judge it.")
+        return None
+
+    async def _ruling(self, judge: CallJudge, meaning: CallMeaning) -> Ruling:
+        if approvals := await _possibly_matching(self._of_kind(Approval), judge, meaning):
+            return Ruling(Decision.APPROVAL, approvals, must_ask=_doubts_for(approvals, meaning))
+        # A `Deny` that cannot tell what an argument does leaves the call to a person.
+        asks = await _possibly_matching(self._of_kind(Ask), judge, meaning)
+        asks += [rule for rule in self._of_kind(Deny) if _doubts_for([rule], meaning)]
+        if asks:
+            return Ruling(Decision.ASK, asks, must_ask=_doubts_for(asks, meaning))
+        try:
+            allows = await judge.covering(self._of_kind(Allow))
+        except TooMuchToReadError as error:
+            return Ruling(Decision.AS_DECLARED, must_ask=[_too_much(error)])
+        return Ruling(Decision.ALLOW, allows) if allows else Ruling(Decision.AS_DECLARED)
+
+    def _why_never_unasked(self, facts: Facts, meaning: CallMeaning) -> Iterator[str]:
+        """Why no `Allow` or grant can cover this call."""
+        if facts.undeclared:
+            yield f"The tool does not declare the argument '{shown_name(facts.undeclared[0])}'."
+        try:
+            yield from (doubt.reason for doubt in meaning.doubts[:_MOST_REASONS])
+            paths = meaning.paths() + meaning.words_as_paths() if self._setting.is_write else []
+        except TooMuchToReadError as error:
+            yield _too_much(error)
+            return
+        if what := self._setting.controls.reached_by(self.tool, paths, meaning.disk):
+            yield f"This call may change {what}, which controls what needs your confirmation."
 
     def key_of(self, rule: BoundRule, once: Once, values: JSON) -> list[Any]:
         return [self._needed(rule, name, values) for name in sorted(once.arguments)]
@@ -165,6 +221,51 @@ class Rulebook:
         if value is _MISSING:
             raise self.refusal(rule, f"One of its rules needs the argument '{name}'.")
         return value
+
+
+async def _possibly_matching(
+    rules: Sequence[BoundRule], judge: CallJudge, meaning: CallMeaning
+) -> list[BoundRule]:
+    """The rules that match, or that read an argument of which it is not known what it does."""
+    matching = []
+    for rule in rules:
+        try:
+            if await judge.may_hold(rule) or _doubts_for([rule], meaning):
+                matching.append(rule)
+        except TooMuchToReadError:
+            matching.append(rule)
+    return matching
+
+
+def _doubts_for(rules: Sequence[BoundRule], meaning: CallMeaning) -> list[str]:
+    """Why the conditions of these rules may not see all that the call does."""
+    read = {
+        name
+        for name in meaning.arguments
+        if any(rule.names is None or name in rule.names for rule in rules if rule.condition)
+    }
+    try:
+        doubts = meaning.doubts if read else []
+    except TooMuchToReadError as error:
+        return [_too_much(error)]
+    return [doubt.reason for doubt in doubts if doubt.argument in read][:_MOST_REASONS]
+
+
+def _too_much(error: TooMuchToReadError) -> str:
+    return f"The call {error}, so its rules could not judge it."
+
+
+def _advice(rule: BoundRule, meaning: CallMeaning) -> str:
+    """A relative path may be denied only because it could be in any folder."""
+    condition = rule.condition
+    if condition is None:
+        return ""
+    paths = meaning.paths(None if condition.reads_all_paths else condition.names)
+    if not any(path.is_unplaced for path in paths):
+        return ""
+    if not meaning.disk.folders_in(condition.written_values()).absolute:
+        return ""
+    return " A relative path may be in any folder. If it is elsewhere, give its absolute path."
 
 
 def _value_at(values: JSON, path: Sequence[str]) -> Any:

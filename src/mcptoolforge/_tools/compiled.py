@@ -40,11 +40,15 @@ class Compiled:
         self.asker = Function(confirm) if callable(confirm) else None
         helpers = [helper for helper in (self.validator, self.asker) if helper]
         self.rules: list[BoundRule] = []
+        conditions: list[Function] = []
         if options.get("rules") is not None:
             from mcptoolforge._rules import bound
+            from mcptoolforge._rules.conditions import ALL_PATHS
 
             self.rules = bound.from_code(options["rules"], names)
-            helpers += bound.functions_of(self.rules)
+            conditions = bound.functions_of(self.rules)
+            for condition in conditions:
+                condition.require_inputs_among(names | {ALL_PATHS})
         reconcile = options.get("reconcile")
         self.reconcile = None if reconcile is None else Function(reconcile)
         if self.reconcile:
@@ -57,7 +61,9 @@ class Compiled:
             wording.check_template(confirm, names)
         self.template = confirm if isinstance(confirm, str) else None
         self.in_thread = options.get("run_in_thread", True) and not function.is_async
-        self.functions = [each for root in (function, *helpers) for each in root.tree()]
+        self.functions = [
+            each for root in (function, *helpers, *conditions) for each in root.tree()
+        ]
         self.may_await = any(each.may_await for each in self.functions)
 
 

@@ -14,6 +14,9 @@ from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
+    from mcptoolforge._rules.controls import Controls
+    from mcptoolforge._rules.hints import FileHint
+    from mcptoolforge._rules.meaning.arguments import Hints
     from mcptoolforge._rules.rulebook import Rulebook
     from mcptoolforge._tools.reconciling import Reconciling
     from mcptoolforge._writes.recorder import Recorder
@@ -29,6 +32,7 @@ class Guards:
         self._run = run
         self._target_of = target_of
         self._read: dict[Registry, list[BoundRule]] = {}
+        self._hints: dict[Registry, list[FileHint]] = {}
         # It is set while the server runs, and may be called from any thread.
         self._ask_for_watch: Callable[[], object] | None = None
         self._watch: asyncio.Task[None] | None = None
@@ -58,7 +62,7 @@ class Guards:
         return self._read[registry]
 
     def forget_files(self) -> None:
-        self._read = {}
+        self._read, self._hints = {}, {}
 
     def watch_files(self, apply: Callable[[], None]) -> None:
         """`apply` is called whenever `run.rules_files` has changed."""
@@ -107,26 +111,63 @@ class Guards:
     def rulebook(self, tool: ToolSpec, target: ToolTarget) -> "Rulebook | None":
         if not self.has_rules(tool):
             return None
-        from mcptoolforge._rules.rulebook import Rulebook
+        from mcptoolforge._rules.rulebook import Rulebook, ToolSetting
 
         view = target.for_rules
         rules = [*view.rules, *self._from_files(tool)]
         if denial := self.withholding(tool):
             logger.warning("Tool '%s': %s", tool.name, denial.described()["reason"])
             rules = [denial]
-        return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema)
+        schema = view.unchecked_schema or tool.source.input_schema
+        hints, is_write = self._hints_for(tool), tool.declared.category == "write"
+        setting = ToolSetting(schema, hints, is_write, view.url, self._controls)
+        return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
+
+    def _file_hints(self, registry: Registry) -> "list[FileHint]":
+        settings = self._run.settings if registry is self._registry else registry.settings
+        if settings.rules and registry not in self._hints:
+            from mcptoolforge._rules.files import read_hints
+
+            self._hints[registry] = read_hints(settings.rules, self._run.rules_files)
+        return self._hints.get(registry, [])
+
+    def _hints_for(self, tool: ToolSpec) -> "Hints":
+        """A mounted server's own files come first, so that the outer server's word counts."""
+        from mcptoolforge._rules.hints import merged
+
+        places = reversed(list(zip(tool.within, tool.keys, strict=True)))
+        return merged(
+            hint
+            for registry, key in places
+            for hint in self._file_hints(registry)
+            if hint.applies(_names_of(tool, key))
+        )
+
+    def _check_hints(self, registry: Registry) -> None:
+        for hint in self._file_hints(registry):
+            tools = list(TOOLS.of(registry).values())
+            matching = (tool for tool in tools if hint.applies(_names_of(tool, tool.name)))
+            hint.check([tool.source.input_schema for tool in matching])
+
+    @cached_property
+    def _controls(self) -> "Controls":
+        from mcptoolforge._rules.controls import Controls
+
+        return Controls(self._run)
 
     def check_patterns(self, *, trusts_lists: bool = False) -> bool:
         """False if it is too early to tell: a server that is down may have a pattern's tool."""
         is_complete = True
         for registry in self._registry.family():
             rules = self._file_rules(registry)
-            if rules and "down" in registry.upstream_health().values() and not trusts_lists:
+            names_tools = rules or self._file_hints(registry)
+            if names_tools and "down" in registry.upstream_health().values() and not trusts_lists:
                 is_complete = False
-            elif rules:
+            elif names_tools:
                 from mcptoolforge._tools.upstream_rules import check_names
 
                 check_names(rules, list(TOOLS.of(registry).values()))
+                self._check_hints(registry)
         tools = [t for t in TOOLS.of(self._registry).values() if t.passes(self._run.settings)]
         if is_complete and self._read and any(tool.upstream for tool in tools):
             from mcptoolforge._tools.upstream_rules import check_arguments
@@ -185,3 +226,8 @@ class Guards:
             await asyncio.wait([self._watch])
         if "recorder" in vars(self):
             await self.recorder.record_counts()
+
+
+def _names_of(tool: ToolSpec, key: str) -> set[str]:
+    """`key` is the tool's name in the server whose file speaks of it."""
+    return {key, tool.listed_name, *([tool.upstream.own_name] if tool.upstream else [])}

@@ -34,6 +34,10 @@ class Sender(Protocol):
     def destination(self) -> object: ...
 
     @property
+    def url(self) -> str | None:
+        """None if the receiver is a process that we start."""
+
+    @property
     def output_schema(self) -> JSON | None: ...
 
     async def check(self, call: Call, arguments: JSON) -> None:
@@ -93,7 +97,8 @@ class JsonTarget:
 
     @property
     def for_rules(self) -> RuleView:
-        return RuleView((), self.place.declared, None if self._checker else self.schema)
+        unchecked = None if self._checker else self.schema
+        return RuleView((), self.place.declared, unchecked, self.sender.url)
 
     def repair(self, sent: JSON) -> JSON:
         mended: JSON = repaired(sent, self.place) if self._repairs else sent

@@ -32,6 +32,8 @@ class RuleView(NamedTuple):
     arguments: Collection[str]
     # For a tool made of JSON, whose arguments nothing validates: its input schema.
     unchecked_schema: JSON | None = None
+    # Where its calls are sent, if that is a URL. Its paths may then be on another machine.
+    url: str | None = None
 
 
 class Reconciler(Protocol):

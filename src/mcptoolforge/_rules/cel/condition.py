@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Iterator
+from decimal import Decimal
 
 from mcptoolforge._rules.cel.evaluation import Evaluation, compiled_pattern
 from mcptoolforge._rules.cel.syntax import LOOPS, Node, parse
 from mcptoolforge._rules.cel.values import TYPES, type_name
 from mcptoolforge._rules.cel.vocabulary import CALLER_FIELDS, FUNCTIONS, VARIABLES
-from mcptoolforge._rules.conditions import ConditionFailedError, Facts
+from mcptoolforge._rules.conditions import ALL_PATHS, ConditionFailedError, Facts
+from mcptoolforge._rules.meaning.literals import Literals
+from mcptoolforge._rules.meaning.sql import NEEDS_EXTRA, can_read_sql
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
@@ -25,12 +28,15 @@ class CELCondition:
         nodes = list(_checked_nodes(self.tree, frozenset(), 0))
         # The variables that it reads, such as `args` and `caller`.
         self.variables = {node.detail for node in nodes if node.kind == "name"} & VARIABLES.keys()
-        # The strings that are written in it, in their order.
-        self.literals = [each for each in map(_string_in, nodes) if each is not None]
+        self.reads_all_paths = ALL_PATHS in self.variables
+        self._literals = _literals_in(nodes)
         uses = list(_uses_of_arguments(self.tree))
         named = {name for name, _ in uses if name is not None}
         self.names = None if any(name is None for name, _ in uses) else named
         self.required = named - {name for name, is_tested in uses if is_tested}
+
+    def written_values(self) -> Literals:
+        return self._literals
 
     async def evaluate(self, facts: Facts) -> object:
         variables = {name: VARIABLES[name](facts) for name in self.variables}
@@ -79,6 +85,8 @@ def _check_call(call: Node) -> None:
     else:
         _check_name(name, [*FUNCTIONS, *LOOPS, "has", "matches"])
         counts = {len(overload.takes) for overload in FUNCTIONS.get(name, ())}
+    if name == "only_reads" and not can_read_sql():
+        raise ConfigurationError(f"its condition calls only_reads(). {NEEDS_EXTRA}")
     if len(call.parts) not in counts:
         raise ConfigurationError(f"its condition gives {name}() the wrong number of arguments")
 
@@ -92,6 +100,17 @@ def _check_pattern(source: str) -> None:
 
 def _string_in(node: Node) -> str | None:
     return node.detail if node.kind == "literal" and isinstance(node.detail, str) else None
+
+
+def _literals_in(nodes: list[Node]) -> Literals:
+    calls = [node for node in nodes if node.kind == "call"]
+    searched = [call.parts[-1] for call in calls if call.detail in ("endsWith", "contains")]
+    values = [node.detail for node in nodes if node.kind == "literal"]
+    return Literals(
+        texts=tuple(dict.fromkeys(each for each in values if isinstance(each, str))),
+        fragments=frozenset(filter(None, map(_string_in, searched))),
+        numbers=frozenset(each for each in values if isinstance(each, Decimal)),
+    )
 
 
 def _uses_of_arguments(node: Node) -> Iterator[tuple[str | None, bool]]:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.cel.functions import STANDARD_FUNCTIONS, Overload
-from mcptoolforge._rules.conditions import Facts
+from mcptoolforge._rules.conditions import ALL_PATHS, Facts
+from mcptoolforge._rules.meaning.paths import inside
+from mcptoolforge._rules.meaning.sql import only_reads
 
 CALLER_FIELDS = ("subject", "issuer", "scopes", "claims")
 
@@ -24,8 +26,11 @@ VARIABLES: dict[str, Callable[[Facts], object]] = {
     "args": lambda facts: facts.values,
     "tool": lambda facts: facts.tool,
     "caller": _caller,
+    ALL_PATHS: lambda facts: list(facts.all_paths),
 }
 
 FUNCTIONS: dict[str, list[Overload]] = {
     **STANDARD_FUNCTIONS,
+    "inside": [Overload((str, str), inside, lambda path, folder: 10 + len(path) // 50)],
+    "only_reads": [Overload((str,), only_reads, len)],
 }

@@ -1,0 +1,147 @@
+"""Whether a rule's condition holds for a call, given all that the call may mean."""
+
+import enum
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.conditions import (
+    Condition,
+    ConditionFailedError,
+    ConditionTooCostlyError,
+    Facts,
+)
+from mcptoolforge._rules.meaning.arguments import Steps, with_replaced
+from mcptoolforge._rules.meaning.paths import JUDGING, Judging
+from mcptoolforge._rules.meaning.readings import CallMeaning, Reading, Spelled, Speller
+from mcptoolforge._run.run import logger
+
+
+class Holds(enum.Flag):
+    """The answers that a condition gave. It gives both if they differ between spellings."""
+
+    YES = enum.auto()
+    NO = enum.auto()
+
+
+class NotJudgedError(Exception):
+    """A condition gave no answer. The message is for the caller, and the log has the cause."""
+
+    def __init__(self, rule: BoundRule, reason: str) -> None:
+        super().__init__(reason)
+        self.rule = rule
+
+
+class CallJudge:
+    """Its methods raise `NotJudgedError` and `TooMuchToReadError`."""
+
+    def __init__(self, facts: Facts, meaning: CallMeaning) -> None:
+        self._facts = facts
+        self._meaning = meaning
+        self._spellers: dict[Condition, Speller] = {}
+        self._answers: dict[tuple[Condition, Reading], Holds] = {}
+
+    async def may_hold(self, rule: BoundRule) -> bool:
+        """Whether the rule matches on any reading of the call."""
+        for reading in self._readings([rule]):
+            if Holds.YES in await self._on_reading(rule, reading):
+                return True
+        return False
+
+    async def covering(self, rules: Sequence[BoundRule]) -> list[BoundRule]:
+        """Those of the rules that match, if every reading is matched by one. Otherwise none."""
+        matching: dict[int, BoundRule] = {}
+        for reading in self._readings(rules):
+            here = {
+                position: rule
+                for position, rule in enumerate(rules)
+                if await self._on_reading(rule, reading) is Holds.YES
+            }
+            if not here:
+                return []
+            matching |= here
+        return list(matching.values())
+
+    def _readings(self, rules: Sequence[BoundRule]) -> list[Reading]:
+        conditions = [rule.condition for rule in rules if rule.condition]
+        with_paths = any(each.reads_all_paths for each in conditions)
+        return self._meaning.readings(_names_in(conditions), with_paths)
+
+    async def _on_reading(self, rule: BoundRule, reading: Reading) -> Holds:
+        condition = rule.condition
+        if condition is None:
+            return Holds.YES
+        if condition not in self._spellers:
+            self._spellers[condition] = self._meaning.speller(
+                condition.names, condition.reads_all_paths, condition.written_values
+            )
+        speller = self._spellers[condition]
+        part = speller.part_of(reading)
+        if (condition, part) not in self._answers:
+            answers = Holds(0)
+            for spelled in speller.spellings(part):
+                answers |= await self._in_each_type(rule, spelled, speller.typings)
+            self._answers[condition, part] = answers
+        return self._answers[condition, part]
+
+    async def _in_each_type(
+        self, rule: BoundRule, spelled: Spelled, typings: list[dict[Steps, Any]]
+    ) -> Holds:
+        """`order > 5` fails on "13" and `order.startsWith('1')` fails on 13. One must answer."""
+        answers = Holds(0)
+        try:
+            for typing in filter(None, typings):
+                try:
+                    answers |= await self._evaluate(rule, spelled, typing)
+                except ConditionTooCostlyError:
+                    raise
+                except Exception:
+                    continue
+            return answers or await self._evaluate(rule, spelled, {})
+        except Exception as error:
+            raise self._reported(rule, error) from None
+
+    async def _evaluate(self, rule: BoundRule, spelled: Spelled, typing: dict[Steps, Any]) -> Holds:
+        assert rule.condition
+        changes = spelled.changes | typing
+        facts = self._facts._replace(
+            values=with_replaced(self._facts.values, changes),
+            respelled={steps[0] for steps in changes},
+            all_paths=spelled.all_paths,
+        )
+        answers = Holds(0)
+        for guess in (False, True):
+            judging = Judging(self._meaning.disk, guess)
+            token = JUDGING.set(judging)
+            try:
+                answer = await rule.condition.evaluate(facts)
+            finally:
+                JUDGING.reset(token)
+            if type(answer) is not bool:
+                raise ConditionFailedError(f"it gave a {type(answer).__name__} and not a bool")
+            answers |= Holds.YES if answer else Holds.NO
+            if not judging.has_guessed:
+                break
+        return answers
+
+    def _reported(self, rule: BoundRule, error: Exception) -> NotJudgedError:
+        subject = f"The condition of {rule.label} on the tool '{self._facts.tool}'"
+        if isinstance(error, ConditionTooCostlyError):
+            logger.error("%s was stopped (%s), so the call is denied", subject, error)
+            reason = "Its arguments are too large for one of its rules to judge. Send less."
+            return NotJudgedError(rule, reason)
+        if isinstance(error, ConditionFailedError):
+            logger.error("%s failed (%s), so the call is denied", subject, error)
+        elif rule.origin == "code":
+            logger.error("%s raised, so the call is denied", subject, exc_info=error)
+        else:  # Any other error's message may quote an argument, which may be a secret.
+            logger.error("%s failed (%s), so the call is denied", subject, type(error).__name__)
+        reason = "One of its rules could not be judged. The server's log says why."
+        return NotJudgedError(rule, reason)
+
+
+def _names_in(conditions: Sequence[Condition]) -> Collection[str] | None:
+    """The arguments that any of them reads. None if one may read all."""
+    if any(each.names is None for each in conditions):
+        return None
+    return {name for each in conditions for name in each.names or ()}

@@ -1,0 +1,210 @@
+"""A SQL text: its statements, and whether it only reads.
+
+The database is not known, and databases disagree on where a string or a comment ends. So the text
+is first split here, and is a doubt wherever they would disagree. sqlglot then parses each part.
+"""
+
+import importlib.util
+import logging
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcptoolforge._rules.meaning.literals import Literals
+from mcptoolforge._rules.meaning.sql_words import BEFORE_BRACKETS, PURE_FUNCTIONS, WRITING
+from mcptoolforge.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+LONGEST_SQL = 50_000
+NEEDS_EXTRA = "SQL is read with the extra 'rules': pip install 'mcptoolforge[rules]'"
+_DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
+_MOST_INNER_STATEMENTS = 16
+_TOKEN = re.compile(
+    r"""(?P<space>\s++)
+    |(?P<comment>--[^\n]*+|/\*(?:.*?\*/|.*+))
+    |(?P<string>'(?:[^']++|'')*+')
+    |(?P<name>"(?:[^"]++|"")*+"|`[^`]*+`)
+    |(?P<number>[0-9]++(?:\.[0-9]*+)?+(?:[eE][+-]?[0-9]++)?+)
+    |(?P<word>\w++)
+    |(?P<sign>//|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+# For each kind of token, what some database reads in another way.
+_DISPUTED = {
+    # MySQL needs a space after `--`, and runs what is in `/*! */`. PostgreSQL nests comments.
+    "comment": re.compile(r"(?s)^--\S|^--.*\r.|^/\*M?!|^/\*.*/\*|^/\*(?!.*\*/$)"),
+    # A backslash escapes a quote only in some. BigQuery has triple quotes.
+    "string": re.compile(r"(?<!\\)(?:\\\\)*+\\'|^'''"),
+    "name": re.compile(r"""\\|^\"\"\"|^`.*(?:['";]|--|/\*)""", re.DOTALL),
+    "sign": re.compile(r"""['"`\\\0]"""),
+}
+# PostgreSQL's `$tag$` and Oracle's `q'` begin a string only there.
+_SPECIAL_QUOTE = re.compile(r"\$\w*+\$|n?q'", re.IGNORECASE)
+# In some databases these begin a comment or a name, which the other character ends.
+_ENDED_BY = {"#": "\n", "//": "\n", "[": "]"}
+
+
+class _SqlToken(NamedTuple):
+    kind: str
+    text: str
+    follows_space: bool
+
+
+def can_read_sql() -> bool:
+    return importlib.util.find_spec("sqlglot") is not None
+
+
+class SqlValue:
+    """One SQL text in a call."""
+
+    def __init__(self, sent: str) -> None:
+        self.key = self._sent = sent
+        self._is_disputed = False
+        self._statements = [tokens for tokens in self._split() if tokens]
+        self._by_reading = {_written(tokens): tokens for tokens in self._statements}
+        self.readings = list(dict.fromkeys([sent, *self._by_reading]))
+
+    def _split(self) -> Iterator[list[_SqlToken]]:
+        statement: list[_SqlToken] = []
+        awaited: set[str] = set()
+        follows_space = False
+        for match in _TOKEN.finditer(self._sent):
+            kind, text = str(match.lastgroup), match[0]
+            ends = {end for end in awaited if end in text}
+            awaited -= ends
+            if (
+                (kind in _DISPUTED and _DISPUTED[kind].search(text))
+                or (ends and kind in ("comment", "string", "name"))
+                or _SPECIAL_QUOTE.match(self._sent, match.start())
+            ):
+                self._is_disputed = True
+            if text in _ENDED_BY:
+                awaited.add(_ENDED_BY[text])
+            if text == ";":
+                yield statement
+                statement = []
+            elif kind not in ("space", "comment"):
+                statement.append(_SqlToken(kind, text, follows_space and bool(statement)))
+            follows_space = kind in ("space", "comment")
+        yield statement
+
+    @cached_property
+    def _trees(self) -> "list[exp.Expr] | None":
+        """None if any statement cannot be parsed."""
+        if self._is_disputed or len(self._sent) > LONGEST_SQL:
+            return None
+        trees = []
+        for statement in self._by_reading:
+            tree = _parse(statement)
+            if tree is None:
+                return None
+            trees.append(tree)
+        return trees
+
+    @property
+    def doubt(self) -> str | None:
+        if not can_read_sql():
+            return f"was not read. {NEEDS_EXTRA}"
+        if len(self._sent) > LONGEST_SQL:
+            return f"is over {LONGEST_SQL:,} characters, so it was not read"
+        return "cannot be read as SQL that means one thing" if self._trees is None else None
+
+    @property
+    def only_reads(self) -> bool:
+        if len(self._statements) != 1 or not self._trees:
+            return False
+        return _is_plain_query(self._trees[0], self._statements[0])
+
+    def spellings(self, reading: str, literals: Literals) -> list[str]:
+        if self._sent in literals.texts:  # The author has named this very text.
+            return [self._sent]
+        tokens = self._by_reading.get(reading)
+        if tokens is None:
+            # Its statements are judged too, so what comes before the first of them hides nothing.
+            start = self._statements[0][0].text if self._statements else ""
+            is_blank = not reading.partition(start or ";")[0].strip()
+            return [literals.recased_start(reading.lstrip() if is_blank else reading)]
+        inner = map(literals.recased_start, _inner_statements(tokens))
+        reading = literals.recased_start(reading)
+        return [reading, literals.recased(reading), *filter(literals.are_start_of, inner)]
+
+
+def _written(tokens: list[_SqlToken]) -> str:
+    """The statement with no comments, and with one space wherever it had any."""
+    return "".join(" " * token.follows_space + token.text for token in tokens).lstrip()
+
+
+def _inner_statements(tokens: list[_SqlToken]) -> Iterator[str]:
+    """The writes inside a statement, as in `WITH gone AS (DELETE ...)` or `EXPLAIN ANALYZE ...`."""
+    starts = [
+        position
+        for position, token in enumerate(tokens[1:], 1)
+        if token.text.lower() in WRITING
+        and tokens[position - 1].text.lower() in ("(", ")", "analyze", "explain", "verbose", "then")
+    ]
+    return (_written(tokens[start:]) for start in starts[:_MOST_INNER_STATEMENTS])
+
+
+def _parse(statement: str) -> "exp.Expr | None":
+    import sqlglot
+    from sqlglot import exp
+
+    # sqlglot logs the text of a statement that it does not know, and that may hold a secret.
+    logging.getLogger("sqlglot").addFilter(_quotes_no_statement)
+    for dialect in _DIALECTS:
+        try:
+            tree = sqlglot.parse_one(statement, read=dialect)
+        except Exception:  # Beside its own errors, it raises others on text that it did not expect.
+            continue
+        if isinstance(tree, exp.Condition | exp.Alias) or tree.find(exp.Command):
+            continue
+        # SQL Server needs no semicolon, so there `SELECT 1 DELETE FROM t` is two statements.
+        aliases = (each.args.get("alias") or each.this for each in tree.find_all(*_aliases()))
+        names = (each for each in aliases if isinstance(each, exp.Identifier) and not each.quoted)
+        return None if any(name.name.lower() in WRITING for name in names) else tree
+    return None
+
+
+def _aliases() -> "tuple[type[exp.Expr], ...]":
+    from sqlglot import exp
+
+    return exp.Alias, exp.TableAlias
+
+
+def _quotes_no_statement(record: logging.LogRecord) -> bool:
+    return "contains unsupported syntax" not in str(record.msg)
+
+
+def _is_plain_query(tree: "exp.Expr", tokens: list[_SqlToken]) -> bool:
+    from sqlglot import exp
+
+    if not isinstance(tree, exp.Select | exp.SetOperation | exp.Subquery):
+        return False
+    effects = exp.DML, exp.DDL, exp.Into, exp.Lock, exp.WithTableHint, exp.NextValueFor
+    if tree.find(*effects, exp.PropertyEQ):
+        return False
+    if any(token.kind == "word" and token.text.lower() in WRITING for token in tokens):
+        return False
+    # A name with a list of columns, as in `WITH totals(a, b)`, looks like a call.
+    tables = [each.name.lower() for each in tree.find_all(exp.TableAlias) if each.columns]
+    for before, token, after in zip([None, *tokens], tokens, tokens[1:], strict=False):
+        if after.text != "(" or not (token.kind in ("word", "name") or token.text == "]"):
+            continue
+        name = token.text.lower()
+        if before and before.text in (".", "$", "@", "#"):  # It may be anybody's function.
+            return False
+        if name in tables:
+            tables.remove(name)
+        elif name not in PURE_FUNCTIONS and name not in BEFORE_BRACKETS:
+            return False
+    return True
+
+
+def only_reads(sql: str) -> bool:
+    """Whether `sql` is one SELECT that changes and locks nothing, and calls only pure functions."""
+    if not can_read_sql():
+        raise ConfigurationError(f"{NEEDS_EXTRA}.")
+    return len(sql) <= LONGEST_SQL and SqlValue(sql).only_reads

@@ -1,0 +1,94 @@
+"""A URL: the host that it really reaches. pydantic's parser follows the standard of browsers."""
+
+import ipaddress
+import re
+from typing import NamedTuple
+
+from pydantic_core import Url, ValidationError
+
+from mcptoolforge._rules.meaning.literals import Literals
+
+_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*:(?![0-9]+(?:/|$))")
+_NEEDLESS_ESCAPE = re.compile(r"%(3[0-9]|[46][1-9A-F]|[57][0-9A]|2[DE]|5F|7E)", re.IGNORECASE)
+
+
+class ParsedUrl(NamedTuple):
+    # In lower case and in ASCII, with no last dot. An IP address is in its usual form.
+    host: str
+    # The whole URL with that host, and with no user name, password or default port.
+    text: str
+
+    @property
+    def is_this_machine(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host.strip("[]")).is_loopback
+        except ValueError:
+            return self.host.rpartition(".")[2] == "localhost"
+
+
+def parse_url(text: str) -> ParsedUrl | None:
+    """A URL as a browser takes it, or None. Its host may be empty, as in `mailto:`."""
+    try:
+        url = Url(text)
+        # A browser keeps the host of an unknown scheme as it is, but a resolver does not.
+        host = _usual_form(Url(f"http://{url.host}").host or "") if url.host else ""
+    except (ValidationError, UnicodeError):
+        return None
+    if not host:
+        return ParsedUrl("", str(url))
+    authority, rest = re.split("(?=[/?#])|$", str(url).partition("://")[2], maxsplit=1)
+    port = re.search(r"(:[0-9]+)?$", authority)
+    rest = _NEEDLESS_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), rest)
+    return ParsedUrl(host, f"{url.scheme}://{host}{port[0] if port else ''}{rest}")
+
+
+def _usual_form(host: str) -> str:
+    if host.startswith("["):
+        return str(ipaddress.IPv6Address(host[1:-1]).ipv4_mapped or host)
+    return host.removesuffix(".")
+
+
+def parse_url_every_way(text: str) -> list[ParsedUrl]:
+    """Where a URL may lead. A browser ends the host at a backslash, and most libraries do not."""
+    parsed = (parse_url(each) for each in (text, text.replace("\\", "%5C")))
+    return [each for each in dict.fromkeys(parsed) if each]
+
+
+class UrlValue:
+    """One URL in a call."""
+
+    def __init__(self, sent: str) -> None:
+        self._sent = sent
+        self._has_scheme = bool(_SCHEME.match(sent))
+        parsed = [each.text for each in parse_url_every_way(sent)]
+        self.readings = [sent, *parsed] if self._has_scheme or "://" in "".join(parsed) else [sent]
+        self.key = self.readings[:2][-1]
+        self.doubt = "cannot be read as a URL" if self._has_scheme and not parsed else None
+
+    def spellings(self, reading: str, literals: Literals) -> list[str]:
+        if reading != self._sent:
+            return [self._as_named(reading, literals)]
+        if not self._has_scheme:
+            # Many tools add a scheme of their own.
+            completed = (parse_url(f"{scheme}://{reading}") for scheme in ("https", "http"))
+            noticed = [each.text for each in completed if each and literals.are_start_of(each.text)]
+            return [reading, *noticed]
+        origin = re.match(r"[^/]*/*[^/?#]*", reading)
+        end = origin.end() if origin else 0
+        recased = literals.recased_start(reading)
+        return [recased[:end] + reading[end:]]
+
+    def _as_named(self, reading: str, literals: Literals) -> str:
+        """The parsed URL, with its start written as the condition writes that address."""
+        for literal in sorted(literals.texts, key=len, reverse=True):
+            if "@" in literal and not self._sent.startswith(literal):
+                continue
+            named = parse_url(literal) if "://" in literal else None
+            if named is None:
+                continue
+            if literal == self._sent and reading == named.text:
+                return literal
+            start = named.text if literal.endswith("/") else named.text.removesuffix("/")
+            if reading.startswith(start):
+                return literal + reading[len(start) :]
+        return reading
