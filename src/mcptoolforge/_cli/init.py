@@ -1,16 +1,24 @@
 """`mcptoolforge init`: a new project that runs, has a test, and installs on another machine."""
 
+import base64
+import hashlib
+import importlib.metadata
+import io
 import json
 import os
 import re
 import string
+import zipfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
-from mcptoolforge._cli import own_package
 from mcptoolforge._cli.terminal import echo
 
+_NAME = "mcptoolforge"
+_PACKAGE = Path(__file__).parents[1]
+_METADATA_FILES = ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE")
 _TEMPLATES = Path(__file__).with_name("templates")
 _FILES = {
     "server.py": "server.py.tmpl",
@@ -55,10 +63,11 @@ def _project_name(folder: str) -> str:
 
 
 def _project_files(name: str, docker: bool) -> dict[str, bytes]:
+    # The bare name on an index is someone else's package, and a path works on one machine only.
     vendored = {}
-    source = own_package.remote_source()
+    source = _remote_source()
     if source is None:
-        wheel_name, wheel = own_package.as_wheel()
+        wheel_name, wheel = _own_wheel()
         vendored[f"vendor/{wheel_name}"] = wheel
         source = f"{{root:uri}}/vendor/{wheel_name}"  # Hatchling fills in the project's folder.
     templates, extras = _FILES, "dev"
@@ -74,3 +83,63 @@ def _project_files(name: str, docker: bool) -> dict[str, bytes]:
 
 def _filled(template: str, **values: str) -> bytes:
     return string.Template((_TEMPLATES / template).read_text("utf-8")).substitute(values).encode()
+
+
+def _remote_source() -> str | None:
+    """The URL that this package was installed from (PEP 610), unless it is on this machine."""
+    record = _distribution().read_text("direct_url.json")
+    if record is None:
+        return None
+    origin = json.loads(record)
+    url: str = origin["url"].replace(" ", "%20")
+    if urlsplit(url).scheme == "file":
+        return None
+    if "vcs_info" in origin:
+        url = f"{origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"
+    if "subdirectory" in origin:
+        url += f"#subdirectory={origin['subdirectory']}"
+    return url
+
+
+def _own_wheel() -> tuple[str, bytes]:
+    """The name and content of a wheel of the running package. It needs no build tool or network."""
+    distribution = _distribution()
+    stem = f"{_NAME}-{distribution.version}"
+    files = {
+        f"{_NAME}/{file.relative_to(_PACKAGE).as_posix()}": file.read_bytes()
+        for file in sorted(_PACKAGE.rglob("*"))
+        if file.is_file() and "__pycache__" not in file.parts
+    }
+    for name in _METADATA_FILES:
+        text = distribution.read_text(name)
+        if text is None:
+            raise _not_installed()
+        files[f"{stem}.dist-info/{name}"] = text.encode()
+    record = f"{stem}.dist-info/RECORD"
+    lines = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[record] = "".join([*lines, f"{record},,\n"]).encode()
+
+    wheel = io.BytesIO()
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, data in files.items():
+            # A `ZipInfo` has a fixed date, so the same package always gives the same bytes.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return f"{stem}-py3-none-any.whl", wheel.getvalue()
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+
+
+def _distribution() -> importlib.metadata.Distribution:
+    try:
+        return importlib.metadata.distribution(_NAME)
+    except importlib.metadata.PackageNotFoundError:
+        raise _not_installed() from None
+
+
+def _not_installed() -> click.ClickException:
+    return click.ClickException(
+        "The new project needs a copy of MCPToolForge, and this one lacks its package metadata. "
+        "Install MCPToolForge with pip, from its clone or git URL, and run `init` again."
+    )

@@ -13,7 +13,7 @@ from mcptoolforge._gateway.definitions import (
     is_disabled,
     split_command,
 )
-from mcptoolforge._protect.hosts import IN_VARIABLE, MARK, WAY_FLAG, Host
+from mcptoolforge._protect.hosts import IN_VARIABLE, MARK, WAY_FLAG, KnownHost
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge.errors import ConfigurationError
 
@@ -70,7 +70,7 @@ def _with_connection(entry: JSON, connection: JSON) -> JSON:
     return entry | {"transport": connection} if prefix else connection
 
 
-def protected(host: Host, name: str, entry: Any, way: str | None) -> JSON:
+def protected(host: KnownHost, name: str, entry: Any, way: str | None) -> JSON:
     """The entry with the gateway in front. Raises, with the reason, if it must be left alone."""
     _check(entry)
     old, prefix = _connection_of(entry)
@@ -99,7 +99,7 @@ def _url_in_variable(name: str, old: JSON) -> JSON:
     return new
 
 
-def updated(host: Host, entry: JSON, way: str | None) -> JSON:
+def updated(host: KnownHost, entry: JSON, way: str | None) -> JSON:
     """A protected entry with this Python, `way`, and what its host needs. The rest is kept."""
     with _understanding_the_entry():
         connection = dict(_connection_of(entry)[0])

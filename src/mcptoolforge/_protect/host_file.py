@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mcptoolforge._gateway.definitions import SECTIONS, claude_project_folder, flattened, servers_in
 from mcptoolforge._protect import jsonc, toml
 from mcptoolforge._protect.backups import Backups, replace_file
-from mcptoolforge._protect.hosts import IN_VARIABLE, Host
+from mcptoolforge._protect.hosts import IN_VARIABLE, KnownHost
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge.errors import ConfigurationError
 
@@ -26,7 +26,7 @@ class EntryKey(NamedTuple):
 
 
 class HostFile:
-    def __init__(self, host: Host, path: Path, claude: str | None = None) -> None:
+    def __init__(self, host: KnownHost, path: Path, claude: str | None = None) -> None:
         """With `claude`, the path of Claude Code's command, that command makes the changes."""
         self.host = host
         self.path = path

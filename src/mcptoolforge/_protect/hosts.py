@@ -15,7 +15,7 @@ MARK = "--protected"
 WAY_FLAG = "--without-elicitation"
 
 
-class Host(NamedTuple):
+class KnownHost(NamedTuple):
     user_file: Callable[[], Path]
     project_file: str | None
     next_step: str
@@ -111,14 +111,14 @@ def _cline() -> Path:
 
 
 HOSTS = {
-    "claude-desktop": Host(
+    "claude-desktop": KnownHost(
         _claude_desktop,
         None,
         "Quit Claude Desktop, and start it again.",
         default_way="page",
         extensions=_claude_desktop_extensions,
     ),
-    "claude-code": Host(
+    "claude-code": KnownHost(
         lambda: _moved("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json",
         ".mcp.json",
         "Start Claude Code again; /mcp lists its servers.",
@@ -126,10 +126,10 @@ HOSTS = {
         has_folder_scope=True,
         extensions=_claude_code_plugins,
     ),
-    "cursor": Host(
+    "cursor": KnownHost(
         lambda: Path.home() / ".cursor/mcp.json", ".cursor/mcp.json", "Start Cursor again."
     ),
-    "vscode": Host(
+    "vscode": KnownHost(
         lambda: _settings() / "Code/User/mcp.json",
         ".vscode/mcp.json",
         "In VS Code, run 'MCP: List Servers' to start it.",
@@ -137,8 +137,8 @@ HOSTS = {
         is_typed=True,
     ),
     # Without `timeout`, Cline's command line gives a server three seconds to start.
-    "cline": Host(_cline, None, "Cline lists it under MCP Servers.", defaults={"timeout": 60}),
-    "gemini-cli": Host(
+    "cline": KnownHost(_cline, None, "Cline lists it under MCP Servers.", defaults={"timeout": 60}),
+    "gemini-cli": KnownHost(
         lambda: _gemini_folder() / "settings.json",
         ".gemini/settings.json",
         "Start Gemini CLI again; /mcp lists its servers. It starts no server in a folder that is "
@@ -146,7 +146,7 @@ HOSTS = {
         default_way="page",
         extensions=_gemini_extensions,
     ),
-    "codex": Host(
+    "codex": KnownHost(
         lambda: _moved("CODEX_HOME", Path.home() / ".codex") / "config.toml",
         ".codex/config.toml",
         "Start Codex again. It reads a project's file only if the project is trusted.",

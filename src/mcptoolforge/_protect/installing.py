@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcptoolforge._gateway.definitions import flattened
-from mcptoolforge._protect.hosts import Host
+from mcptoolforge._protect.hosts import KnownHost
 from mcptoolforge._protect.trial import LaunchError, StartedServer, launch
 from mcptoolforge._protocol.jsonrpc import JSON
 
@@ -19,7 +19,7 @@ _SOURCE_FLAGS = ("--file", "--agents", "--openapi", "--base-url", "--mcp", "--mc
 _SECONDS_TO_LOAD = 60
 
 
-def new_entry(host: Host, command: Sequence[str], env: JSON, old: Any = None) -> JSON:
+def new_entry(host: KnownHost, command: Sequence[str], env: JSON, old: Any = None) -> JSON:
     """If `old` ran the same server, the settings and variables that it had are kept."""
     entry: JSON = {"type": "stdio"} if host.is_typed else {}
     entry |= {"command": command[0], "args": list(command[1:])}

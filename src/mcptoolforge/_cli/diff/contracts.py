@@ -1,11 +1,12 @@
 """What changed from one contract to the next, and whether a caller would break."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from mcptoolforge._cli.diff.keywords import canonical
-from mcptoolforge._cli.diff.rules import rule_changes
 from mcptoolforge._cli.diff.schemas import misfits
+from mcptoolforge._cli.rule_lines import rule_line
 from mcptoolforge._protocol.apps import audience_of
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.subschemas import subschemas_by_path
@@ -17,6 +18,8 @@ KINDS = {
     "resourceTemplates": ("template", "uriTemplate"),
     "prompts": ("prompt", "name"),
 }
+_PERMISSIONS = ("allow", "grant")
+_STRICTER = (("ask", "approval"), ("ask", "deny"), ("approval", "deny"))
 _HARMLESS = frozenset(
     {"name", "version", "title", "description", "instructions", "icons", "websiteUrl"}
     | {"size", "_meta", "annotations", "category"}
@@ -85,7 +88,7 @@ def _fields(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
             text = "no longer asks for confirmation" if before else "now asks for confirmation"
             yield Change(bool(before), subject, text)
         elif key == "rules":
-            for loosens, text in rule_changes(before or [], after or []):
+            for loosens, text in _rule_changes(before or [], after or []):
                 yield Change(loosens, subject, text)
         elif key == "audit":
             yield Change(bool(before), subject, "is no longer audited" if before else "is audited")
@@ -155,3 +158,43 @@ def _was(what: str, before: Any, after: Any) -> str:
 
 def _unjudged(text: str) -> str:
     return f"{text} (cannot judge this, so it counts as breaking)"
+
+
+def _rule_changes(old: list[JSON], new: list[JSON]) -> Iterator[tuple[bool, str]]:
+    """Each change, and whether it loosens. Two conditions that differ cannot be compared."""
+    for before, after, has_gone in ((old, new, True), (new, old, False)):
+        for rule in before:
+            if rule in after:
+                continue
+            is_permission = rule["rule"] in _PERMISSIONS
+            # Rules are looser if a restriction was removed or a permission added, and no other rule
+            # covers it.
+            loosens = is_permission != has_gone and not any(_covers(other, rule) for other in after)
+            what = "no longer has the rule" if has_gone else "has the new rule"
+            yield loosens, f"{'was loosened: it ' if loosens else ''}{what} {rule_line(rule)}"
+
+
+def _covers(other: JSON, rule: JSON) -> bool:
+    """Whether `other` restricts, or permits, all that `rule` does."""
+    kind = rule["rule"]
+    if other["rule"] != kind and (kind, other["rule"]) not in _STRICTER:
+        return False
+    if kind in ("ask", "grant") and other["rule"] == kind and other["source"] != rule["source"]:
+        return False  # A grant replaces only an `ask` rule from the same source.
+    if kind == other["rule"] == "approval" and (
+        other["by"] != rule["by"] or other["count"] < rule["count"]
+    ):
+        return False
+    if kind == "once":
+        fewer = other["arguments"] and set(other["arguments"]) <= set(rule["arguments"])
+        return bool((fewer or not rule["arguments"]) and other["within"] >= rule["within"])
+    if kind == "budget":
+        return bool(
+            other.get("argument") == rule.get("argument")
+            and Decimal(other["limit"]) <= Decimal(rule["limit"])
+            and other["within"] >= rule["within"]
+            and other["per"] in ("server", rule["per"])
+        )
+    if kind == "grant":
+        return bool(other["calls"] >= rule["calls"] and other["within"] >= rule["within"])
+    return other.get("when") in (None, rule.get("when"))
