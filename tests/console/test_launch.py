@@ -7,22 +7,14 @@ from playwright.sync_api import expect
 
 SERVER = """
 from mcptoolforge import MCPServer
-from mcptoolforge.rules import Once
 
 server = MCPServer("till")
 
-def note(line):
-    with open("ledger", "a") as ledger:
-        print(line, file=ledger)
-    return line
-
 @server.write(confirm="Pay {payee}?")
 def pay(payee: str) -> str:
-    return note(f"paid {payee}")
-
-@server.write(confirm=False, rules=[Once(within="1h")])
-def greet(name: str) -> str:
-    return note(f"greeted {name}")
+    with open("ledger", "a") as ledger:
+        print("paid", payee, file=ledger)
+    return f"paid {payee}"
 """
 
 
@@ -77,10 +69,3 @@ def test_a_card_that_is_confirmed_after_a_restart_pays_once(page, till):
     button(card, "Confirm").click()
     expect(card.get_by_label("Result")).to_have_text("paid Ann")
     assert times(till, "paid Ann") == 1
-
-
-def test_once_holds_across_a_restart(page, till):
-    till.call("greet", name="Bo")
-    restart(Person(page, till), till, "button")
-    till.call("greet", name="Bo")
-    assert times(till, "greeted Bo") == 1

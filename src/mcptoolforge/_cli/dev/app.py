@@ -27,6 +27,8 @@ _STATIC = Path(__file__).with_name("static")
 _HEADERS = security_headers(*OWN_FILES_ONLY, "media-src data:", "frame-src 'self'") | {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
+    # The page's address holds the token, which an app's frame must not get as its referrer.
+    "Referrer-Policy": "strict-origin",
 }
 
 
@@ -63,11 +65,7 @@ def create_app(console: Console, token: str, tickets: BrowserTickets) -> ASGIApp
         page = console.pages.find(request.path_params["secret"])
         if page is None:
             return error_reply(404, "There is no such app.")
-        own = {
-            "Content-Security-Policy": page.policy,
-            "X-Frame-Options": "SAMEORIGIN",
-            "Referrer-Policy": "strict-origin",
-        }
+        own = {"Content-Security-Policy": page.policy, "X-Frame-Options": "SAMEORIGIN"}
         return HTMLResponse(page.html, headers=_HEADERS | own)
 
     async def feed(request: Request) -> Response:

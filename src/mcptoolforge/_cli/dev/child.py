@@ -47,7 +47,7 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
         dispatcher = dispatcher_of(server)
         reporter.send("contract", contract | {"asks_host": dispatcher.run.ask_host})
         # The flags for this process differ at each restart. If they were a part of the launch, a
-        # restart would make every yes, grant and `Once` key void.
+        # restart would make every yes and grant void.
         dispatcher.run.launch.flags = target.flags()
         reporter.send("inbox", serve_inbox(server, dispatcher.run)._asdict())
         arguments = (reporter, store_of(server), call_ended)
