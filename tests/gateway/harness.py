@@ -52,5 +52,23 @@ def text_of(result):
     return content[0]["text"]
 
 
+def call_with_roots(gateway, uri, name, **arguments):
+    """Call a tool as a host of any revision whose one root is `uri`."""
+    listed = {"roots": [{"uri": uri}]}
+    params = {"name": name, "arguments": arguments}
+    sent = gateway.send("tools/call", params)
+    while True:
+        message = gateway.receive(
+            lambda each, sent=sent: each.get("method") == "roots/list" or each.get("id") == sent
+        )
+        if "method" in message:
+            gateway.answer(message, listed)
+            continue
+        asked = message["result"].get("inputRequests", {})
+        if [each["method"] for each in asked.values()] != ["roots/list"]:
+            return message["result"]
+        sent = gateway.send("tools/call", params | {"inputResponses": dict.fromkeys(asked, listed)})
+
+
 def named(name):
     return {"action": "accept", "content": {"name": name}}

@@ -1,13 +1,14 @@
 """Published servers behind the gateway. `make test-gateway` installs and runs them."""
 
 import contextlib
+import json
 import socket
 import subprocess
 
 import pytest
-from gateway.harness import REVISIONS, text_of
+from gateway.harness import REVISIONS, call_with_roots, text_of
 from support.project_cli import REPOSITORY, missing
-from support.stdio import wait_until
+from support.stdio import StdioServer, wait_until
 
 from mcptoolforge import errors
 from mcptoolforge.gateway import from_mcp
@@ -46,6 +47,30 @@ def test_the_filesystem_server(tmp_path, revision):
         client.call_tool("write_file", write, answers="accept")
         assert text_of(client.call_tool("read_text_file", {"path": str(file)})) == "hello"
         assert len(client.asked) == 2
+
+
+def on_stdio(tmp_path, command, **options):
+    entry = {"command": command[0], "args": list(command[1:])}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"it": entry}}))
+    return StdioServer(
+        "-m", "mcptoolforge", "run", "--mcp-config", tmp_path / "mcp.json", **options
+    )
+
+
+@each_revision
+def test_the_filesystem_server_keeps_to_the_roots_of_the_host(tmp_path, revision):
+    project = tmp_path / "project"
+    (project / "src").mkdir(parents=True)
+    (project / ".env").write_text("KEY=1")
+    secret = {"path": str(project / ".env")}
+    options = {"revision": revision, "capabilities": {"roots": {"listChanged": True}}}
+    for _ in ("the first start", "one that remembers the host"):
+        with on_stdio(tmp_path, [*FILESYSTEM, str(project)], **options) as host:
+            for root, is_refused in [("src", True), ("", False), ("src", True)]:
+                if revision != REVISIONS[0]:
+                    host.notify("notifications/roots/list_changed")
+                read = call_with_roots(host, (project / root).as_uri(), "read_text_file", **secret)
+                assert ("Access denied" if is_refused else "KEY=1") in text_of(read)
 
 
 def test_the_git_server(tmp_path):

@@ -25,6 +25,7 @@ ODD = {
     "unheardOf": [None],
 }
 lock, ids, awaited, listening = threading.Lock(), itertools.count(1), {}, []
+roots = []
 
 
 def tool(name, **more):
@@ -91,8 +92,22 @@ def ask_twice(params):
     return text(" ".join(names))
 
 
+def ask_for_roots():
+    number = next(ids)
+    awaited[number] = queue.SimpleQueue()
+    send(id=number, method="roots/list")
+    reply = awaited[number].get()
+    if "result" in reply:
+        roots[:] = [root["uri"] for root in reply["result"]["roots"]]
+
+
 def call(params):
     name = params["name"]
+    if name == "roots":
+        return text(" ".join(roots))
+    if name == "slow_save":
+        while not (FOLDER / "go").exists():
+            time.sleep(0.01)
     if name == "pay_and_die":
         threading.Timer(0.02, os._exit, [3]).start()
         return {"resultType": "input_required", "requestState": "working"}
@@ -193,6 +208,8 @@ for line in sys.stdin:
         sys.exit(1)
     if method is None:
         awaited[message["id"]].put(message)
+    elif method in QUIRKS:  # A notification after which it asks for roots.
+        threading.Thread(target=ask_for_roots, daemon=True).start()
     elif method == "subscriptions/listen":
         listening.append(message["id"])
         notify("subscriptions/acknowledged", notifications=message["params"]["notifications"])

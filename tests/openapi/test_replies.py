@@ -142,7 +142,8 @@ def test_a_service_that_is_down_was_sent_nothing(connect):
 
 
 @pytest.mark.parametrize(
-    ("status", "outcome"), [(502, "unknown"), (504, "unknown"), (503, "error")]
+    ("status", "outcome"),
+    [(502, "unknown"), (504, "unknown"), (408, "unknown"), (524, "unknown"), (503, "error")],
 )
 def test_a_gateway_that_gave_up_on_a_write_leaves_its_outcome_unknown(
     connect, service, status, outcome

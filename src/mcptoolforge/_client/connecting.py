@@ -1,15 +1,18 @@
 """From a command or a URL to an open session, whatever the server's transport and era."""
 
+import contextlib
 import importlib.util
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from mcptoolforge._client.errors import ClientError, LostError, StatusError
+from mcptoolforge._client.errors import ClientError, LostError, RemoteError, StatusError
 from mcptoolforge._client.link import LARGEST_MESSAGE, Link
 from mcptoolforge._client.session import ClientSession, SessionListener
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST_HANDSHAKE, Revision
 from mcptoolforge.errors import ConfigurationError
+
+_OF_ANOTHER_TRANSPORT = (400, 404, 405)
 
 
 class ServerAddress(NamedTuple):
@@ -39,8 +42,16 @@ async def opened(
 
 
 async def over_stdio(
-    new_link: Callable[[], Link], listener: SessionListener, capabilities: JSON
+    new_link: Callable[[], Link],
+    listener: SessionListener,
+    capabilities: JSON,
+    *,
+    needed_handshake: bool = False,
 ) -> ClientSession:
+    """A server that `needed_handshake` last time gets no probe, which some log as an error."""
+    if needed_handshake:
+        with contextlib.suppress(RemoteError):
+            return await opened(new_link(), listener, capabilities, NEWEST_HANDSHAKE)
     try:
         return await opened(new_link(), listener, capabilities)
     except LostError:
@@ -54,14 +65,22 @@ async def over_http(
     capabilities: JSON,
     auth: Any = None,
     limit: int = LARGEST_MESSAGE,
+    *,
+    needed_handshake: bool = False,
 ) -> ClientSession:
     from mcptoolforge._client.http import SseLink, StreamableLink
 
     settings = address.url, address.headers, auth, limit
+    if needed_handshake:
+        try:
+            return await opened(StreamableLink(*settings), listener, capabilities, NEWEST_HANDSHAKE)
+        except (RemoteError, StatusError) as error:
+            if isinstance(error, StatusError) and error.status not in _OF_ANOTHER_TRANSPORT:
+                raise
     try:
         return await opened(StreamableLink(*settings), listener, capabilities)
     except StatusError as error:
-        if error.status not in (400, 404, 405):
+        if error.status not in _OF_ANOTHER_TRANSPORT:
             raise
         try:
             return await opened(SseLink(*settings), listener, capabilities, NEWEST_HANDSHAKE)

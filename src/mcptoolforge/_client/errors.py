@@ -1,8 +1,11 @@
 """What can go wrong with a request, sorted by what is known of its effect."""
 
+import re
 from typing import Any
 
 from mcptoolforge.errors import MCPToolForgeError
+
+_GAVE_UP = "timed out|timeout|connection closed"
 
 
 class ClientError(MCPToolForgeError):
@@ -18,11 +21,20 @@ class CommandNotFoundError(NotSentError):
 
 
 class StatusError(NotSentError):
-    """An HTTP status below 500 came in place of a reply."""
+    """An HTTP status came in place of a reply, and says that the request was turned away."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+class RateLimitedError(StatusError):
+    """The server is up, and takes no more requests for now."""
+
+    def __init__(self, message: str, seconds: float | None) -> None:
+        super().__init__(message, 429)
+        # How long it asks us to wait, if it has said so in seconds.
+        self.seconds = seconds
 
 
 class LostError(ClientError):
@@ -41,6 +53,12 @@ class RemoteError(ClientError):
         self.code = code
         self.message = message
         self.data = data
+
+    @property
+    def is_from_giving_up(self) -> bool:
+        """Whether it is how the official SDKs say that a request which they passed on was lost."""
+        is_their_code = self.code in (408, -32000, -32001)
+        return is_their_code and bool(re.search(_GAVE_UP, self.message, re.IGNORECASE))
 
 
 def remote_error(error: Any) -> ClientError:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import secrets
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from mcptoolforge._client.errors import (
     ClientError,
     LostError,
     NotSentError,
+    RateLimitedError,
     StatusError,
 )
 from mcptoolforge._client.events import EventReader
@@ -23,6 +25,8 @@ from mcptoolforge._client.stdio import too_large
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.revisions import Revision
+from mcptoolforge._protocol.statuses import GAVE_UP, TURNED_AWAY
+from mcptoolforge._protocol.values import clipped
 from mcptoolforge._version import __version__
 
 _EVENTS = "text/event-stream"
@@ -30,6 +34,8 @@ _NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, h
 _NAMED_BY = revisions.TARGET_PARAM | dict.fromkeys(
     ("tasks/get", "tasks/update", "tasks/cancel"), "taskId"
 )
+# A body with one of these may be a proxy's, even if it looks like the server's own error.
+_SAYS_ALL = GAVE_UP | {401, 403, 429, 503}
 _MOST_REDIRECTS = 3
 _MOST_FRUITLESS_RESUMES = 5
 _SHORTEST_RETRY = 0.1
@@ -215,7 +221,7 @@ class StreamableLink(_WebLink):
     async def _post(self, message: JSON, headers: dict[str, str], events: EventReader) -> None:
         async with self._response("POST", self._url, headers, jsonrpc.encode(message)) as response:
             status = response.status_code
-            if status == 404 and "mcp-session-id" in headers:
+            if "mcp-session-id" in headers and await self._has_lost_session(status):
                 ended = NotSentError("it has ended the session")
                 self._receiver.retire(ended)
                 raise ended
@@ -224,10 +230,23 @@ class StreamableLink(_WebLink):
             if response.is_success and _is_stream(response):
                 await self._read(response, events, message["id"])
                 return
-            if status not in (401, 403):
-                self._receiver.receive(_if_json(await self._body(response)), message["id"])
+            if status not in _SAYS_ALL:
+                # An error that names no request is about this one only if that was turned away.
+                origin = message["id"] if response.is_success or status in TURNED_AWAY else None
+                self._receiver.receive(_if_json(await self._body(response)), origin)
             if not response.is_success:
-                raise _status_error(status)
+                raise _status_error(response)
+
+    async def _has_lost_session(self, status: int) -> bool:
+        """The specification says 404, but many servers answer 400, as they do to a bad request."""
+        if status != 400:
+            return status == 404
+        ping = {"jsonrpc": "2.0", "id": f"ping-{secrets.token_hex(4)}", "method": "ping"}
+        headers, body = self._headers_for(ping), jsonrpc.encode(ping)
+        with contextlib.suppress(ClientError, TimeoutError):
+            async with asyncio.timeout(5), self._response("POST", self._url, headers, body) as got:
+                return got.status_code in (400, 404)
+        return False
 
     async def _read(
         self, response: httpx2.Response, events: EventReader, origin: RequestId | None
@@ -304,7 +323,7 @@ class SseLink(_WebLink):
         try:
             async with self._response("GET", self._url, {"accept": _EVENTS}) as response:
                 if not (response.is_success and _is_stream(response)):
-                    raise _status_error(response.status_code)
+                    raise _status_error(response)
                 async for event in EventReader(self._limit).read(response):
                     if event.event == "message":
                         self._receiver.receive(event.data.encode())
@@ -337,8 +356,10 @@ class SseLink(_WebLink):
                 if is_request:
                     await turn.aclose()
                 async with self._response("POST", self._endpoint.result(), headers, body) as got:
+                    if got.status_code == 404:
+                        self._receiver.retire(NotSentError("it has ended the session"))
                     if not got.is_success:
-                        raise _status_error(got.status_code)
+                        raise _status_error(got)
         except ClientError as error:
             if is_request:
                 self._receiver.fail(message["id"], error)
@@ -354,7 +375,8 @@ def _if_json(body: bytes) -> bytes:
     return body if b'"jsonrpc"' in body else b"{}"
 
 
-def _status_error(status: int) -> ClientError:
+def _status_error(response: httpx2.Response) -> ClientError:
+    status = response.status_code
     if status in (401, 403):
         return StatusError(
             f"it refused our credentials (HTTP {status}). "
@@ -362,7 +384,13 @@ def _status_error(status: int) -> ClientError:
             status,
         )
     message = f"it answered with HTTP {status}"
-    return LostError(message) if status >= 500 else StatusError(message, status)
+    wait = clipped(response.headers.get("retry-after", "").strip(), 40)
+    seconds = float(wait) if wait.isascii() and wait.isdigit() else None
+    if wait:
+        message += f" (Retry-After: {wait}{'' if seconds is None else ' seconds'})"
+    if status == 429:
+        return RateLimitedError(message, seconds)
+    return StatusError(message, status) if status in TURNED_AWAY else LostError(message)
 
 
 def _described(error: Exception) -> str:

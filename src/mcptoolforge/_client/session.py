@@ -79,7 +79,7 @@ class ClientSession:
         self.ended = asyncio.Event()
         self._link = link
         self._listener = listener
-        self._capabilities = capabilities
+        self.capabilities = capabilities
         self._info = info
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
@@ -140,7 +140,7 @@ class ClientSession:
     async def _initialize(self, revision: Revision) -> JSON:
         hello = {
             "protocolVersion": revision.version,
-            "capabilities": self._capabilities,
+            "capabilities": self.capabilities,
             "clientInfo": self._info,
         }
         return await self.request("initialize", hello)
@@ -174,7 +174,7 @@ class ClientSession:
         if wants_progress:
             params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         if self.revision.stateless and method != "initialize":
-            meta = stateless_meta(self.revision, self._info, self._capabilities)
+            meta = stateless_meta(self.revision, self._info, self.capabilities)
             params = {**params, "_meta": meta | params.get("_meta", {})}
         reply = self._loop.create_future()
         self._pending[request_id] = _Pending(reply, listener)

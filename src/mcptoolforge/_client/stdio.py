@@ -163,12 +163,12 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
             return
         try:
             self._stdin.close()
-            await _within(self._seconds_to_exit, self._exited)
+            await within(self._seconds_to_exit, self._exited)
             tree.terminate()
-            await _within(_AFTER_TERMINATE, self._drained)
+            await within(_AFTER_TERMINATE, self._drained)
         finally:
             tree.kill()
-            await _within(_AFTER_TERMINATE, self._exited)
+            await within(_AFTER_TERMINATE, self._exited)
             self._transport.close()
 
 
@@ -192,7 +192,7 @@ def too_large(limit: int) -> BadReplyError:
     return BadReplyError(f"its reply is over {limit:,} bytes (max_message_bytes)")
 
 
-async def _within(seconds: float, event: asyncio.Event) -> None:
+async def within(seconds: float, event: asyncio.Event) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -153,6 +153,9 @@ class Connection:
             if reason := params.get("reason"):
                 logger.debug("A client cancelled a request: %s", one_line(clipped(str(reason))))
             return self.cancel(jsonrpc.as_id(params.get("requestId")))
+        changed = self.client.on_roots_changed if self.client else None
+        if changed and message["method"] == "notifications/roots/list_changed":
+            changed()
         return True
 
     def cancel(self, request_id: RequestId | None) -> bool:

@@ -3,30 +3,26 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
 
 from mcptoolforge._client import connecting
 from mcptoolforge._client.conversation import LISTS, EndlessListError, whole_list
-from mcptoolforge._client.errors import ClientError, NotSentError, RemoteError
+from mcptoolforge._client.errors import ClientError, NotSentError, RateLimitedError, RemoteError
 from mcptoolforge._client.session import ClientSession
-from mcptoolforge._client.stdio import Command, StdioLink
+from mcptoolforge._client.stdio import Command, StdioLink, within
 from mcptoolforge._gateway.definitions import UpstreamDefinition
 from mcptoolforge._gateway.exchange import CallerFinder
+from mcptoolforge._gateway.host import FOR_ANY_CALLER, LIST_ROOTS, StdioHost, UpstreamRoots
 from mcptoolforge._gateway.printing import Printer
 from mcptoolforge._gateway.subscriptions import Subscriptions
-from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
+from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND, present
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.run import logger
 from mcptoolforge._secrets.configured import remember_settings
 from mcptoolforge.errors import StoreError
 
-# A handshake is made once for all callers, so it declares whatever one of them may be able to do.
-CAPABILITIES: JSON = {
-    "elicitation": {"form": {}, "url": {}},
-    "sampling": {},
-    "roots": {"listChanged": True},
-    "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
-}
 # `npx` may have to download the server first.
 TO_CONNECT = 120.0
 _TO_LIST = 30.0
@@ -37,20 +33,28 @@ _LIST_AGAIN = 60.0
 _BETWEEN_LISTS = 0.05
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 30.0
+_LONGEST_RETRY_AFTER = 300.0
 # A connection that lasted this long does not count as a failed start.
 _STEADY = 2.0
 
 
+class _ReplacedError(NotSentError):
+    """We have ended a connection in order to make another at once."""
+
+
 class UpstreamConnection:
-    """`on_offer` gets its instructions, capabilities and lists, each time that they are read."""
+    """`on_listing` gets its instructions, capabilities and lists, each time that they are read."""
 
     def __init__(
         self,
         definition: UpstreamDefinition,
         limit: int,
+        host: StdioHost,
+        last_time: JSON,
         on_listing: Callable[[JSON], Awaitable[None]],
         on_updated: Callable[[str], None],
     ) -> None:
+        """`last_time` is what an earlier listing had under `connection`, or is empty."""
         self.name = definition.name
         self.callers = CallerFinder()
         self.subscriptions = Subscriptions(self, self._note_change)
@@ -59,6 +63,9 @@ class UpstreamConnection:
         self.failure: Exception | None = None
         # The first attempt to connect has ended, well or badly.
         self.was_tried = asyncio.Event()
+        self.roots = UpstreamRoots(host)
+        self._host = host
+        self._last_time = last_time
         self._definition = definition
         self._limit = limit
         self._on_listing = on_listing
@@ -76,7 +83,9 @@ class UpstreamConnection:
         self._tool_changes_announced = self._tool_changes_read = 0
         self._is_fresh = asyncio.Event()
         self._is_fresh.set()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._is_not_being_replaced = asyncio.Event()
+        self._is_not_being_replaced.set()
+        self._background: set[asyncio.Task[None]] = set()
 
     @property
     def is_up(self) -> bool:
@@ -96,9 +105,58 @@ class UpstreamConnection:
         return self.printer.masked(printed.decode(errors="replace")).splitlines()[-20:]
 
     async def ready(self) -> ClientSession:
-        """A call waits a few seconds for a server that is being restarted."""
+        """The session for a call, whose upstream knows the host as it is now."""
+        session = await self._connected()
+        if await self.roots.deliver(session) or self.callers.exchanges:
+            return session
+        self._replace(session)
+        session = await self._connected()
+        await self.roots.deliver(session)
+        return session
+
+    @property
+    def may_want_roots(self) -> bool:
+        if self.is_up and self.session:
+            return self.roots.has_ever_asked and not self.session.revision.stateless
+        return True
+
+    def deliver_roots_soon(self) -> None:
+        async def deliver(session: ClientSession) -> None:
+            if not (await self.roots.deliver(session) or self.callers.exchanges):
+                self._replace(session)
+
+        if self.is_up and self.session and self.roots.has_ever_asked:
+            self.spawn(deliver(self.session))
+
+    def follow_host(self) -> None:
+        """Make a new handshake if the last one promised something else than the host can do."""
+        if self.session and self._has_wrong_promise(self.session) and not self.callers.exchanges:
+            self._replace(self.session)
+
+    def _has_wrong_promise(self, session: ClientSession) -> bool:
+        wanted = self._host.capabilities
+        return not (session.revision.stateless or wanted in (None, session.capabilities))
+
+    def _replace(self, session: ClientSession) -> None:
+        if not session.failure:
+            self._is_not_being_replaced.clear()
+            session.retire(_ReplacedError("it is being started again"))
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Work that shutdown does not wait for."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def _connected(self) -> ClientSession:
+        """A call waits a few seconds for a server that has failed, and longer for one we ended."""
         deadline = time.monotonic() + _CALL_WAITS
         while not self.is_up:
+            if not self._is_not_being_replaced.is_set():
+                await self._is_not_being_replaced.wait()
+                continue
+            if isinstance(self.failure, RateLimitedError):
+                raise RateLimitedError(self.problem, self.failure.seconds)
             if time.monotonic() >= deadline:
                 raise NotSentError(self.problem)
             self._is_wanted.set()
@@ -109,10 +167,11 @@ class UpstreamConnection:
 
     @property
     def is_listing(self) -> bool:
-        return not self._is_fresh.is_set()
+        return not (self._is_fresh.is_set() and self._is_not_being_replaced.is_set())
 
     async def listed(self) -> None:
-        """After a change notice, wait briefly for the new lists."""
+        """After a change notice or a new handshake, wait briefly for the new lists."""
+        await within(_LIST_WAITS, self._is_not_being_replaced)
         await within(_LIST_WAITS, self._is_fresh)
 
     async def has_listed_its_tools(self) -> bool:
@@ -129,15 +188,23 @@ class UpstreamConnection:
         try:
             while True:
                 lasted = await self._connect_and_serve()
+                if not self._is_not_being_replaced.is_set():
+                    continue
                 self.was_tried.set()
                 delay = _FIRST_DELAY if lasted > _STEADY else min(delay * 2, _LONGEST_DELAY)
                 self._is_wanted.clear()
-                await asyncio.sleep(min(delay, 1))
+                await asyncio.sleep(max(min(delay, 1), self._seconds_asked_to_wait))
                 await within(delay - 1, self._is_wanted)
         finally:
-            for closing in self._closing:
-                closing.cancel()
-            await asyncio.gather(*self._closing, return_exceptions=True)
+            self._is_not_being_replaced.set()
+            for task in self._background:
+                task.cancel()
+            await asyncio.gather(*self._background, return_exceptions=True)
+
+    @property
+    def _seconds_asked_to_wait(self) -> float:
+        seconds = self.failure.seconds if isinstance(self.failure, RateLimitedError) else None
+        return min(seconds or 0, _LONGEST_RETRY_AFTER)
 
     async def _connect_and_serve(self) -> float:
         """Serve until the connection ends, and return the seconds for which the server was up."""
@@ -148,6 +215,8 @@ class UpstreamConnection:
                 await self._set_up(session)
             up_since = time.monotonic()
             await self._serve(session)
+        except _ReplacedError:
+            pass
         except TimeoutError:
             self._note_failure(NotSentError("it did not answer in time"))
         except (ClientError, StoreError) as error:
@@ -167,24 +236,30 @@ class UpstreamConnection:
         if session and isinstance(self._definition.way, Command):
             await session.close()  # Two copies of one server may not be able to run at once.
         elif session:
-            closing = asyncio.create_task(_close_when_idle(session))
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
+            self.spawn(_close_when_idle(session))
         return time.monotonic() - up_since if up_since else 0
 
     def _note_failure(self, error: Exception) -> None:
+        self._is_not_being_replaced.set()
+        if self.session is None:  # Perhaps it no longer takes a handshake.
+            self._last_time = present(capabilities=self._last_time.get("capabilities"))
         is_news = str(error) != str(self.failure)
         self.failure = error.with_traceback(None)
         if is_news and self.was_tried.is_set():
-            logger.warning("The server '%s' is down: %s.", self.name, self.problem)
+            logger.warning("The server '%s' %s: %s.", self.name, state_after(error), self.problem)
 
     async def _connect(self) -> ClientSession:
-        way = self._definition.way
+        way, last_time = self._definition.way, self._last_time
+        capabilities = self._host.capabilities or last_time.get("capabilities", FOR_ANY_CALLER)
+        needed_handshake = "server" in last_time
+        self.roots.begin_connection(capabilities)
         if not isinstance(way, Command):
             from mcptoolforge._client.logins import saved_auth
 
             auth = saved_auth(way)
-            return await connecting.over_http(way, self, CAPABILITIES, auth, self._limit)
+            return await connecting.over_http(
+                way, self, capabilities, auth, self._limit, needed_handshake=needed_handshake
+            )
 
         def new_link() -> StdioLink:
             printer = self.printer
@@ -193,9 +268,24 @@ class UpstreamConnection:
             )
             return self._link
 
-        return await connecting.over_stdio(new_link, self, CAPABILITIES)
+        return await connecting.over_stdio(
+            new_link, self, capabilities, needed_handshake=needed_handshake
+        )
+
+    def _remember(self, session: ClientSession) -> None:
+        """Keep what saves the next start a probe, and a second handshake.
+
+        A server whose version has changed may know a newer revision, so it is probed next time.
+        """
+        info = session.greeting.info
+        is_as_before = self._last_time.get("server", info) == info
+        self._last_time = present(
+            server=info if is_as_before and not session.revision.stateless else None,
+            capabilities=self._host.capabilities or self._last_time.get("capabilities"),
+        )
 
     async def _set_up(self, session: ClientSession) -> None:
+        self._remember(session)
         if session.declares("logging") and not session.revision.stateless:
             # Each caller has a level of its own, so the filtering is done here.
             with contextlib.suppress(RemoteError, TimeoutError):
@@ -207,6 +297,8 @@ class UpstreamConnection:
         if self.failure:
             logger.info("The server '%s' is up.", self.name)
         self.session, self.failure = session, None
+        self._is_not_being_replaced.set()
+        self.follow_host()
         self._is_up.set()
         self.was_tried.set()
         refreshing = asyncio.create_task(self._keep_fresh(session))
@@ -237,6 +329,7 @@ class UpstreamConnection:
             "instructions": greeting.instructions,
             "capabilities": greeting.capabilities,
         }
+        listing["connection"] = self._last_time
         announced = self._tool_changes_announced
         listing["tools"] = await self._read_list(session, "tools")
         if self._last_listing and self._last_listing["tools"] != listing["tools"]:
@@ -283,7 +376,14 @@ class UpstreamConnection:
             self.callers.on_notification(method, params)
 
     async def ask(self, method: str, params: JSON) -> JSON:
-        return await self.callers.ask(method, params)
+        ask_caller = partial(self.callers.ask, method, params)
+        if method == LIST_ROOTS and self._host.is_possible:
+            return await self.roots.answer(ask_caller)
+        return await ask_caller()
+
+
+def state_after(error: Exception | None) -> str:
+    return "is limiting requests" if isinstance(error, RateLimitedError) else "is down"
 
 
 async def _close_when_idle(session: ClientSession) -> None:
@@ -291,9 +391,3 @@ async def _close_when_idle(session: ClientSession) -> None:
         await session.idle()
     finally:
         await session.close()
-
-
-async def within(seconds: float, event: asyncio.Event) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Mapping
 
 from mcptoolforge._calls import tracing
@@ -27,6 +28,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._questions.forms import elicitation_failure
 from mcptoolforge._questions.journal import MOST_ROUNDS, expired
+from mcptoolforge._run.run import logger
 from mcptoolforge.errors import ElicitationFailedError, MissingCapabilityError, ProtocolError
 
 # In a journal, it marks the questions that are an upstream's, and names that server's state.
@@ -35,6 +37,9 @@ _BETWEEN_EMPTY_ROUNDS = 0.1
 
 
 class Forwarding(Exchange):
+    # Set for a claimed write, which no caller can cancel: the seconds that an answer may take.
+    time_limit: float | None = None
+
     def __init__(
         self,
         connection: UpstreamConnection,
@@ -59,14 +64,7 @@ class Forwarding(Exchange):
         """For a request that changes nothing. A stateless upstream's rounds are the client's."""
         call = self.call
         again = _answers_in(call) if call.journal else {}
-        session = await ready()
-        try:
-            result = await self.send(session, again)
-        except NotSentError:
-            if self.connection.is_up:
-                raise
-            # The upstream had just ended, so try once more.
-            result = await self.send(await ready(), again)
+        result = await self.send_when_ready(ready, again)
         kind = result.get("resultType")
         if kind == "input_required":
             journal = call.open_journal()
@@ -80,7 +78,19 @@ class Forwarding(Exchange):
             result = await self.follow(result, answers=True)
         return outcome_of(call, self._method, result)
 
-    async def send(self, session: ClientSession, again: JSON) -> JSON:
+    async def send_when_ready(
+        self, ready: Callable[[], Awaitable[ClientSession]], again: JSON
+    ) -> JSON:
+        session = await ready()
+        try:
+            return await self._send(session, again)
+        except NotSentError:
+            if not session.failure and self.connection.is_up:
+                raise
+        # The upstream had just ended, or forgotten the session, and is known not to have taken it.
+        return await self._send(await ready(), again)
+
+    async def _send(self, session: ClientSession, again: JSON) -> JSON:
         """One round. `again` has the answers and the state, if it is not the first."""
         for number in range(MOST_ROUNDS):
             try:
@@ -99,6 +109,40 @@ class Forwarding(Exchange):
         raise BadReplyError(f"it was not done after {MOST_ROUNDS} rounds")
 
     async def _request(self, session: ClientSession, method: str, params: JSON) -> JSON:
+        if self.time_limit is None:
+            return await self._exchange(session, method, params)
+        reply = asyncio.create_task(self._exchange(session, method, params))
+        try:
+            await self._wait_for(reply, self.time_limit)
+        except asyncio.CancelledError:
+            reply.cancel()
+            raise
+        if reply.done():
+            return reply.result()
+        self.connection.spawn(self._log_late_reply(reply))
+        raise LostError("it did not answer in time")
+
+    async def _wait_for(self, reply: asyncio.Task[JSON], time_limit: float) -> None:
+        """With no time limit, wait while the caller does. A person's answer is always awaited."""
+        seconds = time_limit if time_limit < math.inf else self.call.run.settings.confirmation_ttl
+        while not reply.done():
+            await asyncio.wait([reply], timeout=seconds)
+            if not self.open_questions and (time_limit < math.inf or self.call.is_cut_off):
+                return
+
+    async def _log_late_reply(self, reply: asyncio.Task[JSON]) -> None:
+        """The request stays open for a while, since cancelling it could leave a write half done."""
+        with contextlib.suppress(ClientError, TimeoutError):
+            result = await asyncio.wait_for(reply, self.call.run.settings.confirmation_ttl)
+            logger.warning(
+                "The server '%s' has answered a write of '%s' after its time-out, with %s. "
+                "Its record says unknown: see `mcptoolforge settle`.",
+                self.connection.name,
+                self._params.get("name"),
+                "an error" if result.get("isError") else "a result",
+            )
+
+    async def _exchange(self, session: ClientSession, method: str, params: JSON) -> JSON:
         call = self.call
         sent_meta = call.meta
         meta = passed_meta(sent_meta) if sent_meta else {}

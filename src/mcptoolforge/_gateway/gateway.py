@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator
 from mcptoolforge._calls.call import Handler
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import CommandNotFoundError
+from mcptoolforge._client.stdio import within
 from mcptoolforge._extensions.relay import Purpose, RulesCheck
 from mcptoolforge._gateway import upstream_lists
-from mcptoolforge._gateway.connection import TO_CONNECT, within
+from mcptoolforge._gateway.connection import TO_CONNECT, state_after
 from mcptoolforge._gateway.definitions import UpstreamDefinition
+from mcptoolforge._gateway.host import StdioHost
 from mcptoolforge._gateway.open_calls import OpenCalls
 from mcptoolforge._gateway.routes import GatewayRoutes
 from mcptoolforge._gateway.served import LateRulesCheck, Overrides, ServedUpstream
@@ -116,10 +118,13 @@ class Gateway:
 
     async def _start(self, run: Run, purpose: Purpose) -> None:
         overrides = self._with_files(run)
+        host = StdioHost(is_possible=run.has_one_client)
         try:
             for upstream in self._upstreams:
                 upstream.overrides = overrides
-                await upstream.begin(run, uses_pins=self._uses_pins and purpose is not Purpose.LOOK)
+                await upstream.begin(
+                    run, host, uses_pins=self._uses_pins and purpose is not Purpose.LOOK
+                )
         except StoreError as error:
             raise ConfigurationError(
                 f"{error} Pins need the store. To run without them, give --no-pins."
@@ -196,4 +201,5 @@ def _ends_start_up(upstream: ServedUpstream, run: Run, purpose: Purpose) -> bool
 def _why_down(upstream: ServedUpstream, *, with_output: bool = True) -> str:
     connection = upstream.connection
     printed = [f"  | {one_line(line)}" for line in connection.last_output if with_output]
-    return "\n".join([f"The server '{upstream.name}' is down: {connection.problem}.", *printed])
+    state = state_after(connection.failure)
+    return "\n".join([f"The server '{upstream.name}' {state}: {connection.problem}.", *printed])

@@ -11,8 +11,8 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._client.errors import ClientError, RemoteError
 from mcptoolforge._gateway import apps, tasks
-from mcptoolforge._gateway.exchange import Exchange
 from mcptoolforge._gateway.forwarding import Forwarding
+from mcptoolforge._gateway.host import StdioHost
 from mcptoolforge._gateway.messages import error_for, outcome_of, without_our_meta
 from mcptoolforge._gateway.open_calls import OPEN_CALL, OpenCalls
 from mcptoolforge._gateway.served import ServedUpstream, UpstreamEntry
@@ -50,7 +50,10 @@ class GatewayRoutes:
         self._upstreams = upstreams
         self._open_calls = open_calls
         self._is_connected = is_connected
-        self._has_new_roots = False
+
+    @property
+    def _host(self) -> StdioHost:
+        return self._upstreams[0].host
 
     def wrap(self, handlers: dict[str, Handler]) -> None:
         routes: dict[str, Callable[[Handler, Call], Awaitable[Outcome]]] = {
@@ -77,18 +80,29 @@ class GatewayRoutes:
             raise errors.ConfigurationError(
                 "A gateway connects when its server starts. Use the test client in a `with`."
             )
+        if call.run.has_one_client and not call.task:
+            self._meet_host(call)
         for upstream in self._upstreams:
-            if upstream.connection.is_listing:
+            if upstream.connection.is_listing and call.method != "initialize":
                 await upstream.connection.listed()
             if upstream.awaits_review and call.method.startswith("tools/"):
                 await upstream.look_for_review()
         return await route(own, call)
 
-    def _kept_open_if_needed(self, handler: Handler, call: Call) -> Awaitable[Outcome]:
+    def _meet_host(self, call: Call) -> None:
+        self._host.meet(call)
+        for upstream in self._upstreams:
+            upstream.connection.follow_host()
+
+    async def _kept_open_if_needed(self, handler: Handler, call: Call) -> Outcome:
         """Keep the call open between rounds, if its client is stateless and may send another."""
+        if call.run.has_one_client and self._host.has_roots and not call.task:
+            is_wanted = any(each.connection.may_want_roots for each in self._upstreams)
+            if question := self._host.question_before(call, is_wanted=is_wanted):
+                return question
         if call.client.revision.stateless and (call.client.capabilities or call.journal):
-            return self._open_calls.serve(handler, call)
-        return handler(call)
+            return await self._open_calls.serve(handler, call)
+        return await handler(call)
 
     def _entry(self, field: str, key: object) -> UpstreamEntry | None:
         entry = self._catalogs[field].get(key) if isinstance(key, str) else None
@@ -178,22 +192,20 @@ class GatewayRoutes:
     def _initialize(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         if call.run.has_one_client:
             for upstream in self._upstreams:
-                upstream.connection.callers.only_client = Exchange(call)
-            self._has_new_roots = "roots" in call.client.capabilities
+                upstream.connection.callers.only_client = self._host.exchange
+            call.client.on_roots_changed = self._pass_on_changed_roots
         return own(call)
 
-    def _list(self, own: Handler, call: Call) -> Awaitable[Outcome]:
-        """Answer a list.
+    def _pass_on_changed_roots(self) -> None:
+        self._host.note_changed_roots()
+        for upstream in self._upstreams:
+            upstream.connection.deliver_roots_soon()
 
-        The first one shows that the handshake is over, so upstreams may now ask the client for its
-        roots.
-        """
-        if self._has_new_roots:
-            self._has_new_roots = False
+    def _list(self, own: Handler, call: Call) -> Awaitable[Outcome]:
+        """A list shows that the handshake is over, so the host may now be asked for its roots."""
+        if self._host.exchange:
             for upstream in self._upstreams:
-                session = upstream.connection.session
-                if session and not session.revision.stateless:
-                    session.notify("notifications/roots/list_changed")
+                upstream.connection.deliver_roots_soon()
         return own(call)
 
     def _read_extension(self, own: Handler, call: Call) -> Awaitable[Outcome]:

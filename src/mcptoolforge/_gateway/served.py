@@ -13,6 +13,7 @@ from mcptoolforge._extensions.relay import RulesCheck
 from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.connection import UpstreamConnection
 from mcptoolforge._gateway.definitions import UpstreamDefinition
+from mcptoolforge._gateway.host import StdioHost
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run, logger
@@ -89,6 +90,7 @@ class ServedUpstream:
     connection: UpstreamConnection
     destination: JSON
     overrides: Overrides
+    host: StdioHost
 
     def __init__(
         self,
@@ -127,17 +129,23 @@ class ServedUpstream:
         declared = self.listing["capabilities"].get("extensions") if self.listing else None
         return declared if isinstance(declared, dict) else {}
 
-    async def begin(self, run: Run, *, uses_pins: bool) -> None:
+    async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
+        self.host = host
         self.listing = self._accepted = None
         self.destination = self._definition.destination(is_started_by_host=run.transport == "stdio")
+        stored = await self._pins.find(self.key) if self._pins else None
+        last_time = dict(stored.seen.get("connection", {})) if stored else {}
+        if not host.is_possible:
+            last_time.pop("capabilities", None)
         self.connection = UpstreamConnection(
             self._definition,
             run.settings.max_message_bytes,
+            host,
+            last_time,
             self._take_listing,
             lambda uri: self.registry.announce_upwards("resource", uri),
         )
-        stored = await self._pins.find(self.key) if self._pins else None
         if stored:
             self.listing, self._accepted = stored.seen, stored.accepted
             self._show()

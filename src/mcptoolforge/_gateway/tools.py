@@ -1,5 +1,6 @@
 """An upstream's tool: how it is listed, and how its calls are sent."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
@@ -7,11 +8,17 @@ from typing import Any, Protocol
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._catalog.registry import Registry
-from mcptoolforge._client.errors import ClientError, LostError, NotSentError, RemoteError
+from mcptoolforge._client.errors import (
+    ClientError,
+    LostError,
+    NotSentError,
+    RemoteError,
+    StatusError,
+)
 from mcptoolforge._client.headers import mirrored_headers
 from mcptoolforge._client.session import ClientSession
 from mcptoolforge._gateway import pins, tasks
-from mcptoolforge._gateway.connection import UpstreamConnection
+from mcptoolforge._gateway.connection import UpstreamConnection, state_after
 from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_call
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
@@ -114,6 +121,7 @@ class UpstreamSender:
         self.is_write = serving.is_write
         self.output_schema = source.output_schema
         self.result_limit: int | None = serving.setting("max_result_bytes")
+        self.time_limit: float | None = serving.setting("timeout")
 
     @property
     def url(self) -> str | None:
@@ -230,11 +238,10 @@ class _UpstreamCall:
         try:
             if self._is_old_task(session):
                 refuse_answer_to_ended_call(self._call)
-                outcome = await self._run_old_task(forwarding, session)
+                outcome = await self._run_old_task(forwarding)
             elif self._is_claimed:
-                outcome = await self._write(
-                    forwarding, await forwarding.send(session, self._again())
-                )
+                result = await forwarding.send_when_ready(self.session, self._again())
+                outcome = await self._write(forwarding, result)
             else:
                 outcome = await forwarding.read(self.session, hands_out_tasks=self._hands_out_tasks)
         except ClientError as error:
@@ -259,7 +266,10 @@ class _UpstreamCall:
         headers = None
         if self._source.mirrored and session.revision.stateless:
             headers = mirrored_headers(self._source.mirrored, self._arguments)
-        return Forwarding(self._connection, self._call, "tools/call", params, headers)
+        forwarding = Forwarding(self._connection, self._call, "tools/call", params, headers)
+        if self._is_claimed:
+            forwarding.time_limit = self._sender.time_limit or math.inf
+        return forwarding
 
     def _is_old_task(self, session: ClientSession) -> bool:
         match self._source.definition:
@@ -267,8 +277,8 @@ class _UpstreamCall:
                 return session.declares("tasks") and not session.revision.stateless
         return False
 
-    async def _run_old_task(self, forwarding: Forwarding, session: ClientSession) -> Outcome:
-        result = await forwarding.send(session, {})
+    async def _run_old_task(self, forwarding: Forwarding) -> Outcome:
+        result = await forwarding.send_when_ready(self.session, {})
         if isinstance(result.get("task"), dict):
             named = {"taskId": result["task"].get("taskId")}
             result = await forwarding.request("tasks/result", named)
@@ -304,13 +314,22 @@ class _UpstreamCall:
             return Result(value, errors.ToolExecutionError(message))
         return Result(value, outcome)
 
+    def _state_after(self, error: NotSentError) -> str:
+        if type(error) is StatusError and self._connection.is_up:
+            return "turned it away"
+        return state_after(error)
+
     def _failure(self, error: ClientError) -> Exception:
-        if isinstance(error, RemoteError):
+        if isinstance(error, RemoteError) and not (
+            self._sender.is_write and error.is_from_giving_up
+        ):
             return error_for(self._call, error)
         tool, server = f"Tool '{self._sender.name}'", f"the server '{self._connection.name}'"
         reason = one_line(clipped(str(error), 400))
         if isinstance(error, NotSentError):
-            return errors.NotDoneError(f"{tool} did not run, since {server} is down: {reason}.")
+            return errors.NotDoneError(
+                f"{tool} did not run, since {server} {self._state_after(error)}: {reason}."
+            )
         if not self._sender.is_write:
             return errors.ToolError(f"{tool} got no result from {server}: {reason}.")
         return errors.OutcomeUnknownError(

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from mcptoolforge._openapi.bodies import essence, kind_of
 from mcptoolforge._protocol.content import Audio, File, Image
+from mcptoolforge._protocol.statuses import GAVE_UP
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge.errors import OutcomeUnknownError, ToolExecutionError
 
@@ -35,7 +36,7 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
         if wait := response.headers.get("Retry-After"):
             note += f" Retry-After: {clipped(wait)}."
         failure: type[ToolExecutionError] = ToolExecutionError
-        if is_write and response.status_code in (502, 504):
+        if is_write and response.status_code in GAVE_UP:
             failure = GatewayError
             note += " The outcome is unknown: check whether it took effect before calling again."
         raise failure(f"The service answered {summary}.{note}{_preview(response, start)}")

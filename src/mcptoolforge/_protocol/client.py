@@ -1,5 +1,6 @@
 """What a client has said of itself, and what follows from that."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
@@ -11,7 +12,7 @@ from mcptoolforge.errors import MissingCapabilityError
 class Client:
     """It comes from one request's `_meta`, or from a handshake."""
 
-    __slots__ = ("capabilities", "info", "log_level", "revision")
+    __slots__ = ("capabilities", "info", "log_level", "on_roots_changed", "revision")
 
     def __init__(
         self, revision: Revision, capabilities: JSON, info: object, log_level: str | None
@@ -20,6 +21,7 @@ class Client:
         self.capabilities = capabilities
         self.info = info
         self.log_level = log_level
+        self.on_roots_changed: Callable[[], None] | None = None
 
     @property
     def shows_apps(self) -> bool:

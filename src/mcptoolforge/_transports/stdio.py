@@ -82,7 +82,6 @@ class _Stdio:
     def __init__(self, dispatcher: Dispatcher, process: Process) -> None:
         self._dispatcher = dispatcher
         self._process = process
-        dispatcher.run.has_one_client = True
         self._loop = asyncio.get_running_loop()
         self._most_calls = dispatcher.run.settings.max_calls
         self._connection = Connection(dispatcher, self)
@@ -186,6 +185,7 @@ class _Stdio:
 
 async def serve_stdio(dispatcher: Dispatcher, process: Process) -> None:
     claim_stdio()
+    dispatcher.run.has_one_client = True
     # Signals are taken after the start-up hooks, and held until after the shutdown hooks.
     with contextlib.ExitStack() as signals:
         async with running(dispatcher):
