@@ -271,6 +271,9 @@ def test_claude_codes_user_file_is_changed_by_its_own_command(project, home):
     assert " ".join(words) == "mcp remove --scope user -- notes mcp add-json --scope user -- notes"
     assert json.loads(entry)["type"] == "stdio"
     assert (home / ".claude.json").read_text() == before
+    invoke("install", "claude-code", "--env", "TOKEN=s3cret", cwd=project)
+    assert "s3cret" not in said.read_text()
+    assert servers(home / ".claude.json")["notes"]["env"] == {"TOKEN": "s3cret"}
     claude.write_text("#!/bin/sh\necho 'not today' >&2; exit 1\n")
     assert "failed: not today" in invoke("uninstall", "claude-code", cwd=project).stderr
 

@@ -16,6 +16,8 @@ def machine(tmp_path, model):
         "ANTHROPIC_API_KEY": "none-is-needed",
         "ENABLE_TOOL_SEARCH": "false",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        # With -p it otherwise begins without a server that takes over two seconds to start.
+        "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "30000",
         "DISABLE_AUTOUPDATER": "1",
         "DISABLE_TELEMETRY": "1",
     }
@@ -65,15 +67,16 @@ def test_a_call_over_http_may_be_quiet_for_over_a_minute(machine, model):
     assert "7 of tea in stock" in model.results[0]
 
 
-def test_after_protect_it_confirms_a_write_to_a_server_of_its_default_scope(machine, model):
+@pytest.mark.parametrize("flags", [[], ["--env", "TOKEN=s3cret"]])
+def test_after_protect_it_confirms_a_write_in_its_default_scope(machine, model, flags):
     script = REPOSITORY / ".tools/upstreams/node_modules/.bin/mcp-server-filesystem"
-    machine.run("claude", "mcp", "add", "shop", "--", "node", str(script), ".")
+    machine.run("claude", "mcp", "add", "shop", *flags, "--", "node", str(script), ".")
     before = json.loads((machine.home / ".claude.json").read_text())["projects"]
     assert "write_file" in machine.mcptoolforge("protect", "claude-code")
     note = machine.project / "note.txt"
     model.play(("write_file", {"path": str(note), "content": "hello"}))
     take_turn(machine)
-    assert not note.exists()
+    assert len(model.results) == 1 and not note.exists()
     asked = say_yes(machine)
     model.play(("write_file", {"path": str(note), "content": "hello"}))
     take_turn(machine)

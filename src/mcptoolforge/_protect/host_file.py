@@ -41,7 +41,9 @@ class HostFile:
 
     def put(self, entries: dict[EntryKey, JSON]) -> None:
         with self._explained():
-            if self._claude and all(map(_is_in_reach_of_claude, entries)):
+            # Claude Code's command takes an entry on its command line, which other users can see.
+            has_secrets = any(entry.get("env") or "url" in entry for entry in entries.values())
+            if self._claude and not has_secrets and all(map(_is_in_reach_of_claude, entries)):
                 self._change_through_claude(dict(entries))
             else:
                 self._save(self._with(self._text or "", entries))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcptoolforge._client.stdio import Command
-from mcptoolforge._gateway.definitions import from_entry, is_disabled
+from mcptoolforge._gateway.definitions import claude_project_folder, from_entry, is_disabled
 from mcptoolforge._protect import entries
 from mcptoolforge._protect.host_file import EntryKey, HostFile
 from mcptoolforge._protect.trial import LaunchError, launch
@@ -112,7 +112,7 @@ def _extensions(file: HostFile) -> Iterator[ServerReport]:
 def _in_project_files(file: HostFile, folder: Path) -> Iterator[ServerReport]:
     for each in (folder, *folder.parents) if file.host.project_file else ():
         path = each / str(file.host.project_file)
-        if path == file.path or path == Path.home() / str(file.host.project_file):
+        if path == file.path:
             continue
         try:
             project = HostFile(file.host, path)
@@ -130,7 +130,7 @@ def _overriding_project_file(file: HostFile) -> Iterator[ServerReport]:
         return
     users = HostFile(file.host, file.host.user_file())
     for key, entry in users.entries.items():
-        is_here = key.folder and file.path.is_relative_to(key.folder)
+        is_here = key.folder and Path(key.folder) == claude_project_folder(file.path.parent)
         if is_here and _is_exposed(entry):
             reason = f"it is in {users.path}, which wins. Run protect without --project"
             yield ServerReport(key, Protection.NONE, reason)
