@@ -18,6 +18,7 @@ ERA, FOLDER, QUIRKS = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
 STATELESS = ERA == "stateless"
 READ = {"annotations": {"readOnlyHint": True}}
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
+LONG = "1.234567890123456789"
 ODD = {
     "content": [{"type": "text", "text": "odd", "later": 1}],
     "structuredContent": {"id": 2**63 + 1},
@@ -49,7 +50,7 @@ def tools():
 
 def send(**message):
     with lock:
-        sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+        sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}).replace('"LONG"', LONG) + "\n")
         sys.stdout.flush()
 
 
@@ -103,6 +104,8 @@ def ask_for_roots():
 
 def call(params):
     name = params["name"]
+    if name == "rate":
+        return {"content": [], "structuredContent": {"rate": "LONG"}}
     if name == "roots":
         return text(" ".join(roots))
     if name == "slow_save":

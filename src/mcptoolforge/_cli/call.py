@@ -24,6 +24,7 @@ from mcptoolforge._client.in_process import Asked, Peer, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, running
 from mcptoolforge._engine.signals import wake_on_signals
+from mcptoolforge._protocol.exact_numbers import decode_wrapping
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST, TASKS_EXTENSION
 from mcptoolforge._run.callers import LOCAL
@@ -134,6 +135,8 @@ def _typed(tool: ToolSpec | None, name: str, value: Any) -> Any:
         decoded = _from_json(value)
     except ValueError:
         return str(value)
+    if tool and tool.takes_plain_json:
+        return decode_wrapping(value)
     return with_all_digits(decoded, as_written(value.encode(errors="replace")), place)
 
 

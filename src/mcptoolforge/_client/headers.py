@@ -4,7 +4,8 @@ import base64
 from collections.abc import Iterable
 from typing import Any
 
-from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._protocol.exact_numbers import encode_exactly
+from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._tools.headers import HeaderParameter
 
 
@@ -22,6 +23,6 @@ def mirrored_headers(parameters: Iterable[HeaderParameter], arguments: JSON) -> 
         for step in path:
             value = value.get(step) if isinstance(value, dict) else None
         if value is not None:
-            text = value if isinstance(value, str) else encode(value).decode()
+            text = value if isinstance(value, str) else encode_exactly(value).decode()
             headers[header] = header_value(text)
     return headers

@@ -20,7 +20,7 @@ from mcptoolforge._client.errors import (
 )
 from mcptoolforge._client.events import EventReader
 from mcptoolforge._client.headers import header_value
-from mcptoolforge._client.link import Link, Receiver
+from mcptoolforge._client.link import Link, Receiver, encode_message
 from mcptoolforge._client.stdio import too_large
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId
@@ -194,7 +194,7 @@ class StreamableLink(_WebLink):
 
     async def _tell(self, message: JSON, headers: dict[str, str]) -> None:
         with contextlib.suppress(ClientError):
-            async with self._response("POST", self._url, headers, jsonrpc.encode(message)):
+            async with self._response("POST", self._url, headers, encode_message(message)):
                 pass
 
     async def _exchange(self, message: JSON, headers: dict[str, str]) -> None:
@@ -219,7 +219,7 @@ class StreamableLink(_WebLink):
             self._receiver.fail(request_id, failure)
 
     async def _post(self, message: JSON, headers: dict[str, str], events: EventReader) -> None:
-        async with self._response("POST", self._url, headers, jsonrpc.encode(message)) as response:
+        async with self._response("POST", self._url, headers, encode_message(message)) as response:
             status = response.status_code
             if "mcp-session-id" in headers and await self._has_lost_session(status):
                 ended = NotSentError("it has ended the session")
@@ -348,7 +348,7 @@ class SseLink(_WebLink):
 
     async def _post(self, message: JSON) -> None:
         is_request = "method" in message and "id" in message
-        headers, body = {"content-type": "application/json"}, jsonrpc.encode(message)
+        headers, body = {"content-type": "application/json"}, encode_message(message)
         try:
             # A request waits for the notices before it. Its own POST may last as long as its call.
             async with contextlib.AsyncExitStack() as turn:

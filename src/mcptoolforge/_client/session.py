@@ -16,6 +16,12 @@ from mcptoolforge._client.errors import (
 )
 from mcptoolforge._client.link import Link
 from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.exact_numbers import (
+    decode_wrapping,
+    has_wrapped,
+    may_be_rounded,
+    with_bare_numbers,
+)
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, UnreadableError
 from mcptoolforge._protocol.revisions import NEWEST, NEWEST_HANDSHAKE, REVISIONS, Revision
 from mcptoolforge._version import __version__
@@ -51,6 +57,12 @@ class Greeting(NamedTuple):
     info: JSON
     capabilities: JSON
     instructions: str | None
+
+
+class ExactContent(dict[str, Any]):
+    """Structured content with a number that a float has rounded. `data` has all its digits."""
+
+    data: bytes
 
 
 class _Pending(NamedTuple):
@@ -203,6 +215,8 @@ class ClientSession:
             if request_id is not None:
                 self.fail(request_id, BadReplyError(f"its reply cannot be read ({error})"))
             return
+        if b'"structuredContent"' in data and may_be_rounded(data):
+            _keep_digits(decoded, data)
         for message in decoded if type(decoded) is list else (decoded,):
             if type(message) is not dict:
                 continue
@@ -300,6 +314,15 @@ class ClientSession:
 
 def refusal(reason: str, code: int = jsonrpc.INTERNAL_ERROR) -> JSON:
     return {"error": {"code": code, "message": reason}}
+
+
+def _keep_digits(message: Any, source: bytes) -> None:
+    match message:
+        case {"result": {"structuredContent": dict(rounded)} as result}:
+            data = jsonrpc.encode(decode_wrapping(source)["result"]["structuredContent"])
+            if has_wrapped(data):
+                content = result["structuredContent"] = ExactContent(rounded)
+                content.data = with_bare_numbers(data)
 
 
 def _has_succeeded(attempt: asyncio.Task[Any]) -> bool:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from mcptoolforge._client.errors import BadReplyError, CommandNotFoundError, NotSentError
-from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver
+from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver, encode_message
 from mcptoolforge._client.process_trees import ProcessTree
-from mcptoolforge._protocol.jsonrpc import JSON, encode
+from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._transports.stdio import Lines
 
 # asyncio's own size makes the allocator map fresh memory for every read.
@@ -107,7 +107,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
             raise NotSentError("it has ended")
         if self._stdin.get_write_buffer_size() > self._limit:
             raise NotSentError("it has stopped reading its input")
-        self._stdin.write(encode(message) + b"\n")
+        self._stdin.write(encode_message(message) + b"\n")
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:

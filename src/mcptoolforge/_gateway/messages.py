@@ -4,7 +4,7 @@ from typing import Any
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._client.errors import BadReplyError, RemoteError
-from mcptoolforge._client.session import refusal
+from mcptoolforge._client.session import ExactContent, refusal
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
@@ -71,6 +71,9 @@ def outcome_of(call: Call, method: str, result: JSON) -> Outcome:
     is_object = isinstance(fields.get("structuredContent", {}), dict)
     if not (is_object or call.client.revision.stateless):
         del fields["structuredContent"]  # A handshake client would refuse the whole result.
+    if isinstance(fields.get("structuredContent"), ExactContent):
+        exact = fields.pop("structuredContent").data
+        return Outcome(fields, exact)
     return Outcome(fields)
 
 

@@ -23,6 +23,7 @@ from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._protocol.content import ToolResult
+from mcptoolforge._protocol.exact_numbers import wrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
@@ -260,7 +261,7 @@ class _UpstreamCall:
         return journal is not None and journal.spending is Spending.CLAIMED
 
     def _forwarding(self, session: ClientSession) -> Forwarding:
-        params = {"name": self._source.definition["name"], "arguments": self._arguments}
+        params = {"name": self._source.definition["name"], "arguments": wrapped(self._arguments)}
         if self._is_old_task(session):
             params["task"] = {}
         headers = None
@@ -305,8 +306,9 @@ class _UpstreamCall:
         return outcome_of(self._call, "tools/call", result)
 
     def _result(self, outcome: Outcome) -> Result:
-        value, limit = self._sender.restore(outcome.fields), self._sender.result_limit
-        if limit and len(encode(outcome.fields)) > limit:
+        result = outcome.as_json()
+        value, limit = self._sender.restore(result), self._sender.result_limit
+        if limit and len(encode(result)) > limit:
             message = (
                 f"Tool '{self._sender.name}' did run, but its result cannot be sent: it is over "
                 f"{limit:,} bytes (max_result_bytes)."

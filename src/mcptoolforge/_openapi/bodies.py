@@ -5,11 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from pydantic_core import to_json
-
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.schemas import Parts, Schemas
 from mcptoolforge._openapi.styles import Style, as_list, as_text
+from mcptoolforge._protocol.exact_numbers import encode_exactly
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge.errors import ConfigurationError
@@ -55,7 +54,7 @@ class Body:
     def encode(self, value: Any, filenames: JSON) -> JSON:
         """The keywords that give `build_request` this body."""
         if self.patch_type and isinstance(value, list):
-            return {"content": to_json(value), "headers": {"Content-Type": self.patch_type}}
+            return {"content": encode_exactly(value), "headers": {"Content-Type": self.patch_type}}
         match self.kind:
             case "multipart":
                 parts = [
@@ -69,7 +68,7 @@ class Body:
                 pairs = (pair for name in value for pair in self._pairs(name, value[name]))
                 content = "&".join(map("=".join, pairs)).encode()
             case "json":
-                content = to_json(value)
+                content = encode_exactly(value)
             case "text":
                 content = value.encode()
             case "binary":

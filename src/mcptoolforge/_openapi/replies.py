@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from decimal import Decimal
 from typing import Any
 
 import httpx2
@@ -9,6 +10,7 @@ from pydantic_core import from_json
 
 from mcptoolforge._openapi.bodies import essence, kind_of
 from mcptoolforge._protocol.content import Audio, File, Image
+from mcptoolforge._protocol.exact_numbers import decode_wrapping, may_be_rounded, unwrapped
 from mcptoolforge._protocol.statuses import GAVE_UP
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge.errors import OutcomeUnknownError, ToolExecutionError
@@ -59,8 +61,9 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
         return File(data, media_type or None, name=response.url.path.rpartition("/")[2])
     # Structured content wraps a list in an object, which could take it over the limit.
     if kind_of(media_type) == "json" and (limit is None or len(data) + 100 <= limit):
-        with contextlib.suppress(ValueError):
-            return from_json(text, allow_inf_nan=False)
+        with contextlib.suppress(ValueError, ArithmeticError):
+            value = from_json(text, allow_inf_nan=False)
+            return unwrapped(decode_wrapping(text), Decimal) if may_be_rounded(data) else value
     return text
 
 

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any, Self
 from urllib.parse import quote
 
-from pydantic_core import to_json
-
 from mcptoolforge._openapi.documents import field
+from mcptoolforge._protocol.exact_numbers import encode_exactly
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.callables import UnservableError
 
@@ -32,7 +31,7 @@ escaped: Escape = partial(quote, safe="*")
 def as_text(value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else to_json(value).decode()
+    return value if isinstance(value, str) else encode_exactly(value).decode()
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Style:
         if self.name == "matrix":
             pairs = self.pairs(name, value)
             return "".join(f";{key}={item}" if item else f";{key}" for key, item in pairs)
-        value = to_json(value).decode() if self.is_json else value
+        value = encode_exactly(value).decode() if self.is_json else value
         prefix = "." if self.name == "label" else ""
         if self.explode and isinstance(value, dict):
             pieces = [f"{escape(key)}={escape(as_text(item))}" for key, item in value.items()]
@@ -76,7 +75,7 @@ class Style:
         escape = partial(quote, safe=_RESERVED) if self.allows_reserved else escaped
         if self.name == "cookie":
             escape = partial(quote, safe=_IN_A_COOKIE)
-        value = to_json(value).decode() if self.is_json else value
+        value = encode_exactly(value).decode() if self.is_json else value
         if self.name == "deepObject":
             members = list(_nested(name, value))
         elif self.explode and isinstance(value, dict):

@@ -13,6 +13,7 @@ from mcptoolforge._openapi.paging import page_facts, page_words
 from mcptoolforge._openapi.requests import Api, ApiEndpoint
 from mcptoolforge._openapi.service import Service
 from mcptoolforge._protocol.content import text_block
+from mcptoolforge._protocol.exact_numbers import has_wrapped, with_bare_numbers, wrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._secrets.masking import Masker
@@ -75,6 +76,13 @@ class OperationSource:
             raise ToolRegistrationError(message) from None
 
 
+def _with_bare_numbers(outcome: Outcome) -> Outcome:
+    if outcome.structured is None or not has_wrapped(outcome.structured):
+        return outcome
+    text = with_bare_numbers(outcome.fields["content"][0]["text"].encode()).decode()
+    return Outcome({"content": [text_block(text)]}, with_bare_numbers(outcome.structured))
+
+
 class _OperationSender:
     output_schema = None
 
@@ -125,9 +133,13 @@ class _OperationSender:
             return Result(value, error)
 
     def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
+        is_data = type(value) in (dict, list)
+        value = wrapped(value) if is_data else value
         outcome = encoded(
             call, self._serving.name, self._results, self._result_limit, value, has_run
         )
+        if is_data:
+            outcome = _with_bare_numbers(outcome)
         facts = self._facts.get(call)
         if not facts:
             return outcome

@@ -14,10 +14,12 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, SchemaError, SchemaValidator, from_json, to_json
 
 from mcptoolforge._protocol.content import is_from_other_framework
+from mcptoolforge._protocol.exact_numbers import has_wrapped, unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import input_name
 from mcptoolforge._signatures import costs, problems
 from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableError
+from mcptoolforge._signatures.decimals import bounded_decimal
 from mcptoolforge._signatures.docstrings import joined_descriptions
 from mcptoolforge._signatures.hints import classes_in, respelled
 from mcptoolforge._signatures.known_types import TYPE_ERRORS
@@ -144,6 +146,10 @@ class TypedArguments(Arguments):
             found += self._stray_booleans(sent)
         # Strict JSON mode takes date strings and refuses `true` for an integer.
         data = to_json(sent, inf_nan_mode="strings")
+        if self._has_exact_numbers and has_wrapped(data):
+            exact = unwrapped(sent, bounded_decimal)
+            if type(exact) is dict and exact != sent:
+                return self._validate_with_decimals(unwrapped(sent, float), exact)
         if self._has_exact_numbers and costs.may_hold_huge_exponent(data):
             self._refuse_huge_exponents(sent)
         is_heavy = self._is_heavy(sent, data)
@@ -171,6 +177,15 @@ class TypedArguments(Arguments):
         if found:
             raise InvalidArgumentsError(chain(*found))
         return value
+
+    def _validate_with_decimals(self, rounded: JSON, exact: JSON) -> Any:
+        """The strict check needs JSON, but only Python data tells a `Decimal` from a string."""
+        TypedArguments._validate(self, rounded)
+        try:
+            return self._validator.validate_python(exact, strict=False)
+        except ValidationError as failure:
+            errors = problems.real_errors(failure, False)
+            raise InvalidArgumentsError(problems.from_pydantic(errors, exact, self.place)) from None
 
     def _stray_booleans(self, sent: JSON) -> list[Iterable[str]]:
         stray = list(islice(stray_booleans(sent, self.place), costs.MOST_FULLY_CHECKED))

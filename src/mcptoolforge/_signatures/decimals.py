@@ -1,21 +1,23 @@
 """Keeps every digit of a JSON number that is meant for a `Decimal`.
 
 A message is decoded with floats, which hold about 15 digits. For a tool that takes a `Decimal`, a
-message with a longer number is read again, and that number becomes the string of its digits.
+message with a longer number is read again, and that number becomes the string of its digits. Where
+a string would mean something else, as for `Decimal | str`, the number is wrapped instead.
 """
 
+import contextlib
 import json
 import math
-import re
 from decimal import Decimal
 from typing import Any
 
+from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY, is_rounded, may_be_rounded
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._signatures.costs import LARGEST_EXPONENT
+from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge._signatures.schemas import DECIMAL_PATTERN
 from mcptoolforge._signatures.subschemas import subschemas
-
-_LONG_NUMBER = rb"[0-9][0-9.]{15}|[0-9][eE]-[0-9]{3}"
 
 
 def place_with_decimals(schema: JSON) -> Place | None:
@@ -25,7 +27,7 @@ def place_with_decimals(schema: JSON) -> Place | None:
 
 def as_written(source: bytes) -> Any:
     """Valid JSON with its numbers as text, or None if a float holds each of them exactly."""
-    if not re.search(_LONG_NUMBER, source):
+    if not may_be_rounded(source):
         return None
     return json.loads(source, parse_float=str, parse_int=str)
 
@@ -33,7 +35,11 @@ def as_written(source: bytes) -> Any:
 def with_all_digits(value: Any, written: Any, place: Place) -> Any:
     """`value`, with a string for each rounded `Decimal`. `written` comes from `as_written`."""
     if type(value) is float:
-        return written if _takes_only_decimals(place) and _was_rounded(value, written) else value
+        if not (type(written) is str and math.isfinite(value) and is_rounded(written)):
+            return value
+        if not _takes_numbers_as_decimals(place):
+            return value
+        return {WRAPPER_KEY: written} if _takes_other_strings(place) else written
     if not place.nodes or type(written) is not type(value):
         return value
     if type(value) is list:
@@ -51,17 +57,22 @@ def _is_decimal(node: JSON) -> bool:
     return node.get("pattern") == DECIMAL_PATTERN
 
 
-def _takes_only_decimals(place: Place) -> bool:
-    """A `Decimal` is listed as a number or a string. No other type here may be one of those."""
+def _takes_numbers_as_decimals(place: Place) -> bool:
+    """A `Decimal` is listed as a number or a string. Any other number here is a float."""
     decimals = sum(map(_is_decimal, place.nodes))
-    types = [node.get("type") for node in place.nodes]
-    return decimals > 0 and types.count("number") == types.count("string") == decimals
+    return 0 < decimals == [node.get("type") for node in place.nodes].count("number")
 
 
-def _was_rounded(value: float, written: Any) -> bool:
-    if type(written) is not str or not math.isfinite(value):
-        return False
-    try:
-        return Decimal(written) != Decimal(repr(value))
-    except ArithmeticError:  # Its exponent is beyond even a `Decimal`, which the tool will report.
-        return True
+def _takes_other_strings(place: Place) -> bool:
+    return any(node.get("type") == "string" and not _is_decimal(node) for node in place.nodes)
+
+
+def bounded_decimal(text: str) -> Decimal:
+    """Raises `InvalidArgumentsError` for a number whose arithmetic would take too long."""
+    with contextlib.suppress(ArithmeticError):
+        number = Decimal(text)
+        if len(text) <= LARGEST_EXPONENT and abs(number.adjusted()) <= LARGEST_EXPONENT:
+            return number
+    raise InvalidArgumentsError(
+        [f"a number may have {LARGEST_EXPONENT} digits, and an exponent within ±{LARGEST_EXPONENT}"]
+    )

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from mcptoolforge._protocol.exact_numbers import unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._signatures.arguments import Arguments
@@ -19,7 +20,7 @@ def masked_arguments(
         declared = _only_validated(arguments, sent, masker, keywords)
     else:
         declared = with_declared_masked(sent, arguments.place, masker)
-    masked: JSON = masker.arguments(declared)
+    masked: JSON = masker.arguments(unwrapped(declared, str))
     return masked
 
 

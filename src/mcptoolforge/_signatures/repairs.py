@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -14,6 +15,7 @@ JSON_TYPES = {
     str: "string",
     int: "integer",
     float: "number",
+    Decimal: "number",
     bool: "boolean",
     list: "array",
     dict: "object",

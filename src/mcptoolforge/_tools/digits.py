@@ -2,43 +2,54 @@
 
 from typing import Any
 
+from mcptoolforge._protocol.exact_numbers import decode_wrapping, may_be_rounded
 from mcptoolforge._signatures.decimals import as_written, with_all_digits
-from mcptoolforge._signatures.repairs import Place
+from mcptoolforge._tools.pipeline import ServedTool
 from mcptoolforge._tools.toolbox import Toolbox
 from mcptoolforge.errors import MCPToolForgeError
+
+# The keys that lead from a message to a tool's arguments.
+_Way = tuple[str | int, ...]
 
 
 def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
     """Change `message` before anything reads it, so that a yes is bound to the exact number."""
-    if type(message) is list:
-        written = as_written(source)
-        for each, its_text in zip(message, written or (), strict=False):
-            if found := _call_with_decimals(each, toolbox):
-                _restore(each, its_text, *found)
-    elif found := _call_with_decimals(message, toolbox):
-        written = as_written(source)
-        if written:
-            _restore(message, written, *found)
+    calls: list[tuple[_Way, ServedTool]] = []
+    for index, each in enumerate(message if type(message) is list else (message,)):
+        if found := _call_that_keeps_digits(each, toolbox):
+            way, served = found
+            calls.append(((index, *way) if type(message) is list else way, served))
+    if not (calls and may_be_rounded(source)):
+        return
+    wrapped = written = None
+    for way, served in calls:
+        params = _at(way, message)
+        if served.spec.takes_plain_json:
+            wrapped = wrapped or decode_wrapping(source)
+            params["arguments"] = _at(way, wrapped)["arguments"]
+        elif served.decimals:
+            written = written or as_written(source)
+            text = _at(way, written)["arguments"]
+            params["arguments"] = with_all_digits(params["arguments"], text, served.decimals)
 
 
-def _call_with_decimals(message: Any, toolbox: Toolbox) -> tuple[tuple[str, ...], Place] | None:
-    """The way to the object that holds the tool's `arguments`, and their place in its schema."""
+def _call_that_keeps_digits(message: Any, toolbox: Toolbox) -> tuple[_Way, ServedTool] | None:
     try:
         if message["method"] != "tools/call":
             return None
         params = message["params"]
-        way: tuple[str, ...] = ("params",)
+        way: _Way = ("params",)
         if toolbox.search and toolbox.search.forwards(params["name"]):
             params, way = params["arguments"], ("params", "arguments")
         served = toolbox.get(params["name"])
     except (KeyError, TypeError, MCPToolForgeError):
         return None  # The call will report what is wrong with it.
-    if served and served.decimals and "arguments" in params:
-        return way, served.decimals
+    if served and (served.decimals or served.spec.takes_plain_json) and "arguments" in params:
+        return way, served
     return None
 
 
-def _restore(container: Any, written: Any, way: tuple[str, ...], place: Place) -> None:
+def _at(way: _Way, value: Any) -> Any:
     for step in way:
-        container, written = container[step], written[step]
-    container["arguments"] = with_all_digits(container["arguments"], written["arguments"], place)
+        value = value[step]
+    return value

@@ -7,22 +7,24 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._calls.invocation import Confirmer
 from mcptoolforge._calls.masking import new_masker
+from mcptoolforge._protocol.exact_numbers import decimals_as, decode_wrapping, unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.arguments import JsonArguments
+from mcptoolforge._signatures.decimals import bounded_decimal
 from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._signatures.json_values import undeclared_names, with_defaults
 from mcptoolforge._signatures.privacy import masked_arguments, with_declared_masked
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._signatures.repairs import Place, has_secrets, repaired
+from mcptoolforge._signatures.repairs import Place, has_secrets, parsed_if_json, repaired
 from mcptoolforge._tools.sources import RuleView, Serving
 from mcptoolforge._writes.target import Result
 
@@ -112,6 +114,7 @@ class JsonTarget:
 
     def masked(self, arguments: JSON, masker: Masker) -> JSON:
         """Even a value of the wrong shape may be sent on, so the person must see all they can."""
+        arguments = decimals_as(unwrapped(arguments, str), str)
         if self._has_secrets:
             arguments = with_declared_masked(arguments, self.place, masker)
         masked: JSON = masker.arguments(arguments)
@@ -127,10 +130,14 @@ class JsonTarget:
         return PreparedJson(self, call, sent, self._outgoing(sent))
 
     def _outgoing(self, sent: JSON) -> JSON:
-        if self._checker is None:
-            return self.repair(sent)
+        """A number that a float would round is a `Decimal` in what this gives."""
         try:
-            return self._checker.parse(sent)
+            arguments = unwrapped(sent, bounded_decimal)
+            if self._repairs:
+                arguments = _with_numbers_in_text(arguments, self.place)
+            if type(arguments) is not dict:
+                raise InvalidArgumentsError(["the arguments must be an object"])
+            return self._checker.parse(arguments) if self._checker else self.repair(arguments)
         except InvalidArgumentsError as error:
             raise errors.ToolValidationError(error.describe(f"Tool '{self._name}'")) from None
 
@@ -138,6 +145,22 @@ class JsonTarget:
         result = await self.sender.send(call, self._outgoing(sent), None)
         call.value = result.value
         return result.outcome()
+
+
+def _with_numbers_in_text(value: Any, place: Place) -> Any:
+    """Some hosts send JSON as text. The usual repair of that would round its numbers."""
+    if type(value) is str and not place.takes(value) and parsed_if_json(value) is not value:
+        parsed = decode_wrapping(value)
+        exact = unwrapped(parsed, bounded_decimal)
+        if exact != parsed and place.takes(exact):
+            value = exact
+    if not place.nodes:
+        return value
+    if type(value) is list:
+        return [_with_numbers_in_text(item, place.child(index)) for index, item in enumerate(value)]
+    if type(value) is dict:
+        return {name: _with_numbers_in_text(value[name], place.child(name)) for name in value}
+    return value
 
 
 class PreparedJson:
@@ -186,7 +209,9 @@ class PreparedJson:
         raise errors.ConfigurationError("An imported tool takes its rules from files.")
 
     async def question(self) -> str:
-        return self._target.sender.question(self._outgoing, self.recorded(), new_masker(self._call))
+        return self._target.sender.question(
+            decimals_as(self._outgoing, str), self.recorded(), new_masker(self._call)
+        )
 
     async def reserve(self) -> None:
         pass

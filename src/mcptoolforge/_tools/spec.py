@@ -76,6 +76,11 @@ class ToolSpec(Entry):
         """What hosts are given. The trail, middleware and rules know a tool only by `name`."""
         return fitting_name(self.key, self.within[0].name) if self.imported else self.key
 
+    @property
+    def takes_plain_json(self) -> bool:
+        """Whether its arguments go on to another server, with no Python types in between."""
+        return self.upstream is not None or self.imported is not None
+
     @cached_property
     def public(self) -> "Tool":
         tool = Tool.__new__(Tool)
