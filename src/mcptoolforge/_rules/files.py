@@ -3,8 +3,7 @@
 import functools
 import os
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from mcptoolforge._rules.kinds import (
     Approval,
     Ask,
     Budget,
-    Deciding,
     Deny,
     Grant,
     Once,
@@ -183,19 +181,3 @@ def _condition(text: object) -> Condition | None:
     from mcptoolforge._rules.cel import CELCondition
 
     return CELCondition(text)
-
-
-def applies(rule: BoundRule, names: Collection[str], is_write: bool) -> bool:
-    """`names` are those that one tool goes by."""
-    if rule.tools is None:
-        return is_write or isinstance(rule.rule, Deciding)
-    return any(fnmatchcase(name, pattern) for pattern in rule.tools for name in names)
-
-
-def check_patterns(rules: Sequence[BoundRule], names: Collection[str]) -> None:
-    """A pattern that matches nothing is a typing mistake, and would leave a tool unguarded."""
-    for rule in rules:
-        for pattern in rule.tools or ():
-            if not any(fnmatchcase(name, pattern) for name in names):
-                hint = suggestion(pattern, names)
-                raise unusable(rule.place, f"no tool matches '{pattern}'{hint}")

@@ -1,8 +1,9 @@
 """Which rules hold for which tool, and what the tools of one run share to enforce them."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from mcptoolforge._catalog.registry import Registry
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
     from mcptoolforge._rules.controls import Controls
     from mcptoolforge._rules.hints import FileHint
+    from mcptoolforge._rules.matching import RuleIndex
     from mcptoolforge._rules.meaning.arguments import Hints
     from mcptoolforge._rules.rulebook import Rulebook
     from mcptoolforge._tools.reconciling import Reconciling
@@ -31,18 +33,19 @@ class Guards:
         self._registry = registry
         self._run = run
         self._target_of = target_of
-        self._read: dict[Registry, list[BoundRule]] = {}
+        self._read: dict[Registry, RuleIndex] = {}
         self._hints: dict[Registry, list[FileHint]] = {}
         # It is set while the server runs, and may be called from any thread.
         self._ask_for_watch: Callable[[], object] | None = None
         self._watch: asyncio.Task[None] | None = None
 
-    def _file_rules(self, registry: Registry) -> "list[BoundRule]":
+    def _file_rules(self, registry: Registry) -> "Sequence[BoundRule]":
         settings = self._run.settings if registry is self._registry else registry.settings
         if not settings.rules:
             return []
         if registry not in self._read:
             from mcptoolforge._rules.files import read_patterns, read_rules
+            from mcptoolforge._rules.matching import RuleIndex
             from mcptoolforge._secrets.configured import remember_names
 
             files = self._run.rules_files
@@ -56,10 +59,10 @@ class Guards:
             rules = read_rules(settings.rules, files)
             self._run.secret_names[registry] = read_patterns(settings.rules, "secrets", files)
             remember_names(self._run.secret_names[registry])
-            self._read[registry] = [rule._replace(mounted=mounted) for rule in rules]
+            self._read[registry] = RuleIndex([rule._replace(mounted=mounted) for rule in rules])
             if self._ask_for_watch:  # A server with a rules file may be mounted at any time.
                 self._ask_for_watch()
-        return self._read[registry]
+        return self._read[registry].rules
 
     def forget_files(self) -> None:
         self._read, self._hints = {}, {}
@@ -81,19 +84,16 @@ class Guards:
         self.recorder.expect_new_rules(self._described)
         await self.recorder.note_rules()
 
-    def _from_files(self, tool: ToolSpec) -> "list[BoundRule]":
-        """A mounted server's rules go by the names that its tools have there."""
+    def _from_files(self, tool: ToolSpec, *, is_outline: bool = True) -> "list[BoundRule]":
+        """An outline has only the first rule of each group: see `RuleIndex`."""
         found = []
-        for registry, name in zip(tool.within, tool.keys, strict=True):
-            for rule in self._file_rules(registry):
-                from mcptoolforge._rules.files import applies
-                from mcptoolforge._tools.upstream_rules import applies_to
+        for registry, key in zip(tool.within, tool.keys, strict=True):
+            if self._file_rules(registry):
+                from mcptoolforge._tools.upstream_rules import groups_about
 
-                names = {name, tool.listed_name} if registry is self._registry else {name}
-                if tool.upstream:
-                    found += [rule] if applies_to(rule, tool, name) else []
-                elif applies(rule, names, tool.declared.category == "write"):
-                    found.append(rule)
+                groups = groups_about(tool, key, self._read[registry])
+                parts = (group[:1] if is_outline else group for group in groups)
+                found += [rule for _, rule in sorted(chain.from_iterable(parts))]
         return found
 
     def withholding(self, tool: ToolSpec) -> "BoundRule | None":
@@ -108,13 +108,16 @@ class Guards:
     def has_rules(self, tool: ToolSpec) -> bool:
         return tool.declared.has_rules or bool(self._from_files(tool))
 
-    def rulebook(self, tool: ToolSpec, target: ToolTarget) -> "Rulebook | None":
+    def rulebook(
+        self, tool: ToolSpec, target: ToolTarget, *, is_outline: bool = False
+    ) -> "Rulebook | None":
+        """An outline raises the same errors and has the same kinds of rules, but cannot judge."""
         if not self.has_rules(tool):
             return None
         from mcptoolforge._rules.rulebook import Rulebook, ToolSetting
 
         view = target.for_rules
-        rules = [*view.rules, *self._from_files(tool)]
+        rules = [*view.rules, *self._from_files(tool, is_outline=is_outline)]
         if denial := self.withholding(tool):
             logger.warning("Tool '%s': %s", tool.name, denial.described()["reason"])
             rules = [denial]

@@ -4,30 +4,36 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from mcptoolforge._rules.bound import BoundRule, is_argument
-from mcptoolforge._rules.files import applies, check_patterns, unusable
+from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.kinds import Allow, Deny, Grant
+from mcptoolforge._rules.matching import NumberedRule, RuleIndex, applies, check_patterns
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.spec import ToolSpec
 
 
-def names_for(rule: BoundRule, tool: ToolSpec, key: str) -> set[str]:
-    """`key` is the tool's name in the server whose file has the rule."""
+def groups_about(tool: ToolSpec, key: str, index: RuleIndex) -> list[list[NumberedRule]]:
+    """`key` is the tool's name in the server whose files have these rules."""
+    groups = index.groups_for(names_for(tool, key, is_loosening=False))
+    return [group for group in groups if _applies_to(group[0][1], tool, key)]
+
+
+def names_for(tool: ToolSpec, key: str, is_loosening: bool) -> set[str]:
     if tool.upstream is None:
-        return {key, tool.listed_name}
+        # A mounted server's rules go by the names that its tools have there.
+        return {key, tool.listed_name} if key == tool.name else {key}
     names = {key, key.removesuffix(tool.keys[-1]) + tool.upstream.unshortened_name}
     # Any server can choose any name, so a bare name must not win what was allowed to another.
-    return names if loosens(rule) else names | {tool.upstream.own_name}
+    return names if is_loosening else names | {tool.upstream.own_name}
 
 
 def loosens(rule: BoundRule) -> bool:
     return isinstance(rule.rule, Allow | Grant)
 
 
-def applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
+def _applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
     """A pattern that was written before a tool appeared does not allow it, until its review."""
-    assert tool.upstream
-    names = names_for(rule, tool, key)
-    if isinstance(rule.rule, Allow) and not tool.upstream.is_reviewed:
+    names = names_for(tool, key, loosens(rule))
+    if isinstance(rule.rule, Allow) and tool.upstream and not tool.upstream.is_reviewed:
         return not names.isdisjoint(rule.tools or ())
     return applies(rule, names, tool.declared.category == "write")
 
@@ -58,7 +64,7 @@ def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec]) -> None
     for is_loosening in (True, False):
         alike = [rule for rule in rules if loosens(rule) == is_loosening]
         if alike:
-            names = {name for tool in tools for name in names_for(alike[0], tool, tool.name)}
+            names = {name for tool in tools for name in names_for(tool, tool.name, is_loosening)}
             check_patterns(alike, names)
 
 
