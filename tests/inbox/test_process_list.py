@@ -12,8 +12,10 @@ import sys
 import httpx2
 import pytest
 from console.harness import PATIENCE, running_dev
+from gateway.test_login import service  # noqa: F401
 from inbox.harness import DEPOT, button, done
 from playwright.sync_api import expect
+from support.project_cli import spawn
 from support.stdio import StdioServer, wait_until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the browser here is a shell script")
@@ -117,3 +119,11 @@ def test_the_console(desktop, tmp_path, monkeypatch):
     with running_dev(tmp_path, "--file", DEPOT, "--open") as dev:
         expect(desktop.page().locator("#status")).to_contain_text("Ready")
         desktop.assert_shows_nothing_of_use(dev.token)
+
+
+def test_signing_in_to_an_upstream(desktop, tmp_path, service):  # noqa: F811
+    signed_in = spawn("login", f"{service.root}/mcp", cwd=tmp_path, env=desktop.env)
+    assert "Signed in" in signed_in.stdout, signed_in.stderr
+    [state] = re.findall(r"[?&]state=([^&\s]+)", signed_in.stderr)
+    processes = desktop.processes()
+    assert "/open/" in processes and state not in processes
