@@ -360,3 +360,15 @@ def test_a_post_that_only_searches_is_not_asked_about(connect, service):
     client.call_tool("op", {})
     assert client.asked == []
     assert (service.last.method, service.last.headers["Idempotency-Key"]) == ("POST", None)
+
+
+@pytest.mark.parametrize(("method", "is_shown"), [("post", True), ("patch", False)])
+def test_a_question_shows_the_defaults_that_the_service_will_use(
+    connect, service, method, is_shown
+):
+    fields = {"id": INTEGER, "percent": INTEGER | {"default": 100}}
+    body = {"content": {"application/json": {"schema": {"properties": fields}}}}
+    client = connect(one(method, "/", requestBody=body))
+    client.call_tool("op", {"id": 7})
+    assert ("percent" in client.asked[0].message) == is_shown
+    assert service.last.body == b'{"id":7}'

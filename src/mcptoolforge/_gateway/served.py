@@ -32,7 +32,7 @@ class Overrides(NamedTuple):
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
 
-    def category(self, names: tuple[str, str], tool: JSON) -> Category:
+    def category(self, names: tuple[str, ...], tool: JSON) -> Category:
         if any(fnmatchcase(name, pattern) for name in names for pattern in self.writes):
             return "write"
         if any(fnmatchcase(name, pattern) for name in names for pattern in self.reads):
@@ -246,7 +246,8 @@ class ServedUpstream:
         changed_pin = pins.changed_pin(item, accepted) if accepted else None
         category: Category = "write"
         if is_reviewed:
-            category = self.overrides.category((name, own_name), changed_pin or item)
+            names = name, own_name, self._naming.joined(own_name)
+            category = self.overrides.category(names, changed_pin or item)
         pinned_schema = None
         if changed_pin:
             pinned_schema = changed_pin["inputSchema"]
