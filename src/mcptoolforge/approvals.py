@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mcptoolforge._approvals.inbox.config import Config
+from mcptoolforge._approvals.config import INBOX_PATH, InboxConfig
 from mcptoolforge._approvals.notices.destinations import Webhook, checked
 from mcptoolforge._run.callers import Principal
-from mcptoolforge._run.inbox import INBOX_PATH
 from mcptoolforge.errors import ConfigurationError
 
 __all__ = ["Inbox", "Webhook"]
@@ -51,9 +50,9 @@ class Inbox:
         _require(identify is None or is_plain, "identify", "a plain function of a Principal")
         _require(type(max_waiting) is int and max_waiting > 0, "max_waiting", "1 or more")
         site = url.rstrip("/").removesuffix(INBOX_PATH) if url else None
-        self._config = Config(auth, checked(notify), settle, site, identify, max_waiting)
+        self._config = InboxConfig(auth, checked(notify), settle, site, identify, max_waiting)
 
-    def __inbox_config__(self, sends_notices: bool) -> Config:
+    def __inbox_config__(self, sends_notices: bool) -> InboxConfig:
         return self._config if sends_notices else self._config._replace(destinations=())
 
 

@@ -12,8 +12,8 @@ from datetime import timedelta
 from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from mcptoolforge import errors
-from mcptoolforge._approvals.inbox.dev_inbox import Rehearsal
-from mcptoolforge._approvals.service import open_for_development
+from mcptoolforge._approvals.inbox.dev_inbox import DevInbox
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._calls.call import NO_VALUE, Call
 from mcptoolforge._client.in_process import Asked, Peer, PeerReply, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -30,7 +30,7 @@ from mcptoolforge._server import MCPServer, dispatcher_of
 from mcptoolforge._tools.spec import spec_of
 from mcptoolforge._writes.crashing import Crash, CrashingLedger
 from mcptoolforge._writes.outcomes import by_a_person
-from mcptoolforge._writes.replies import without_mark
+from mcptoolforge._writes.replay import without_mark
 
 __all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]
 
@@ -144,7 +144,8 @@ class MCPTestClient:
         if self._options["store"] is None:
             del self._options["store"]
         self._store = dispatcher_of(server, self._options).run.store
-        self._store.ledger = self._ledger = CrashingLedger(self._store.database, server.name)
+        self._ledger = CrashingLedger(self._store.database, server.name, self._store.ledger.sealer)
+        self._store.ledger = self._ledger
         weakref.finalize(self, self._store.close_from_finalizer)
         # The client whose server this one shares, if `as_caller` made it.
         self._host: MCPTestClient | None = None
@@ -176,7 +177,7 @@ class MCPTestClient:
         """Move the server's clock on, by seconds or by a time such as "24h". Tools keep theirs."""
         self._store.clock.ahead += seconds_in(by, "by")
         await self._ledger.beat_now()
-        await self._store.deciding.expire()
+        await Requests(self._store).end_lapsed()
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop | None:
@@ -189,7 +190,7 @@ class MCPTestClient:
         if self._connected is None:
             dispatcher = shared or dispatcher_of(self.server, self._options)
             dispatcher.run.borrow_store(self._store)
-            open_for_development(dispatcher.run)
+            dispatcher.approvals.open_inbox_for_development()
             caller = self._caller_in(dispatcher)
             lists = self.progress, self.logs, self.asked, self.notifications
             peer = Peer(dispatcher, self._revision, caller, functools.partial(_note, *lists))
@@ -370,12 +371,16 @@ class MCPTestClient:
 
     async def approve_async(self, code: str, approved: bool = True) -> None:
         """Answer as a person would with `mcptoolforge approve CODE`."""
-        if not await self._store.deciding.answer_code(code, approved):
+        if not await Requests(self._store).answer_code(code, approved):
             raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
 
-    def _at_inbox(self) -> Rehearsal:
+    def _at_inbox(self) -> DevInbox:
         dispatcher = self._connect()[0]
-        return Rehearsal(dispatcher.run, self._caller_in(dispatcher))
+        return DevInbox(
+            dispatcher.approvals.open_inbox_for_development(),
+            Requests(self._store),
+            self._caller_in(dispatcher),
+        )
 
     async def list_approvals_async(self, status: str = "waiting") -> list[JSON]:
         """The requests that this client's person sees in the inbox, the newest first.

@@ -164,6 +164,8 @@ def test_it_waits_for_its_own_time_and_the_tasks_deadline_starts_at_the_approval
         with pytest.raises(errors.ConfirmationError, match="no longer waits"):
             world.bob.decide(lapsing)
         assert [each["id"] for each in world.bob.list_approvals("expired")] == [lapsing]
+        with pytest.raises(errors.ConfirmationError, match="Its request expired at"):
+            ask(world.ann, order_id=8)
         assert ask(world.ann, order_id=8) != lapsing
         assert len(world.made) == 1
 

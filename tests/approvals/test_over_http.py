@@ -272,25 +272,26 @@ async def start(**options):
         pass
 
 
+ANONYMOUS = {"allow_anonymous": True}
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"auth": nobody}, r"inbox=Inbox\(\)"),
         ({"auth": nobody, "inbox": Inbox()}, "Nobody could sign in"),
         ({"auth": nobody, "inbox": Inbox(auth=nobody)}, "Nobody could sign in"),
-        ({"inbox": Inbox(auth=nobody), "store": "postgresql://127.0.0.1:1/x"}, "MCPTOOLFORGE_KEYS"),
+        ({"auth": nobody, "inbox": Inbox(auth=somebody)}, "Give the Inbox identify="),
+        ({"inbox": Inbox(auth=somebody)}, "Give the server an auth="),
+        (
+            {"inbox": Inbox(auth=nobody), "store": "postgresql://127.0.0.1:1/x"} | ANONYMOUS,
+            "MCPTOOLFORGE_KEYS",
+        ),
     ],
 )
 async def test_start_up_says_what_to_set(options, words):
     with pytest.raises(ConfigurationError, match=words):
         await start(**options)
-
-
-async def test_start_up_warns_until_people_are_mapped(caplog):
-    await start(auth=nobody, inbox=Inbox(auth=somebody, identify=lambda principal: "ann"))
-    assert "identify" not in caplog.text
-    await start(auth=nobody, inbox=Inbox(auth=somebody))
-    assert "Inbox(identify=)" in caplog.text
 
 
 @pytest.mark.parametrize(

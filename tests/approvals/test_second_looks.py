@@ -100,9 +100,7 @@ def test_a_result_waits_until_its_caller_has_heard_it(server, made):
         is_night[0] = False
         ann.advance("72h")
         ann._store.purge.run()
-        assert [ann.call_tool("refund", {"amount": 900}) for _ in range(2)] == [1, 1]
-        ann.advance("1h")
-        assert ann.call_tool("refund", {"amount": 900}) == 2
+        assert [ann.call_tool("refund", {"amount": 900}) for _ in range(2)] == [1, 2]
 
 
 def test_a_write_that_changed_nothing_can_be_asked_for_again(server):

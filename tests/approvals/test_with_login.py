@@ -144,10 +144,13 @@ async def test_ending_a_login_withdraws_its_requests(office, start, store, by):
 
 
 async def test_only_the_inbox_may_have_a_login(office, start):
+    def subject(principal):
+        return principal.subject
+
     def agent(token):
         return Principal("robot", scopes=["refunds"]) if token == "robot" else None
 
-    host = await start(office.server(auth=agent, inbox=Inbox(auth=office.login)))
+    host = await start(office.server(auth=agent, inbox=Inbox(auth=office.login, identify=subject)))
     await office.ask(host, {"access_token": "robot"})
     bob = await office.browser_of(host, "bob")
     await office.approve(bob)

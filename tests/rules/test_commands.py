@@ -129,8 +129,8 @@ def test_grants_are_listed_and_revoked(shop, store, run):
     place = "--store", store, "--name", "shop"
     assert "No grants" in run("grants", *place).stdout
     zoe, bob = (client.as_caller(name, answers={"grant": True}) for name in ("Zoë", "bob"))
-    for caller in (zoe, zoe, bob):
-        caller.call_tool("refund")
+    for order, caller in enumerate((zoe, zoe, bob), 20):
+        caller.call_tool("refund", {"order": order})
     hers, his = json.loads(run("grants", "--json", *place).stdout)
     used = client.audit()[1]
     assert (hers["id"], hers["caller"], hers["calls_left"]) == (used["grant"], used["caller"], 3)

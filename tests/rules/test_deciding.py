@@ -135,6 +135,8 @@ async def test_of_equal_calls_at_once_only_one_runs_unasked(shop, paid, store, r
     questions = [each.questions for each in await asyncio.gather(*calls) if each.questions]
     assert (len(paid), len(questions)) == (2, 9)
     assert all("still running" in each["confirm"] for each in questions)
+    assert "already made" in (await begin(client, "refund")).questions["confirm"]
+    await client.advance_async("16m")
     assert (await begin(client, "refund")).text == "refund 3"
 
 
@@ -150,8 +152,8 @@ def test_allow_turns_into_ask_while_an_equal_write_is_unknown(shop):
 @each_era
 def test_a_grant_covers_its_callers_next_calls_until_it_is_used_up_or_ends(shop, store, revision):
     client = shop(Grant(calls=2, within="1h"), settings={"store": store, "revision": revision})
-    for answer in ("accept", {"grant": "true"}, TICKED, "decline", "decline"):
-        client.call_tool("refund", answers=answer)
+    for order, answer in enumerate(("accept", {"grant": "true"}, TICKED, "decline", "decline")):
+        client.call_tool("refund", {"order": order}, answers=answer)
     tick = client.asked[0].schema["properties"]["grant"]
     assert tick["default"] is False
     assert tick["title"] == "Also allow my next 2 calls of 'refund' for 1 hour, with any arguments"
@@ -182,10 +184,10 @@ async def test_a_tick_that_was_not_offered_or_comes_with_a_no_grants_nothing(sho
 def test_a_grant_belongs_to_its_launch_and_to_one_caller(shop, tmp_path, monkeypatch):
     settings = {"store": str(tmp_path / "store.db")}
     shop(Grant(5, "1h"), settings=settings).call_tool("refund", answers=TICKED)
-    shop(Grant(5, "1h"), settings=settings).call_tool("refund")
+    shop(Grant(5, "1h"), settings=settings).call_tool("refund", {"order": 20})
     shop(Grant(5, "1h"), settings=settings | {"principal": Principal("bo")}).call_tool("refund")
     monkeypatch.setenv("DATABASE", "production")
-    (client := shop(Grant(5, "1h"), settings=settings)).call_tool("refund")
+    (client := shop(Grant(5, "1h"), settings=settings)).call_tool("refund", {"order": 30})
     assert decisions(client) == ["accepted", "granted", "accepted", "accepted"]
 
 

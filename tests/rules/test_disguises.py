@@ -137,6 +137,8 @@ def test_an_approved_write_that_did_not_happen_can_be_asked_for_again(paid):
     with pytest.raises(forge.OutcomeUnknownError):
         client.call_tool("pay")
     client.settle(client.audit()[0]["id"], happened=False)
+    with pytest.raises(forge.ToolError, match="did not take effect"):
+        client.call_tool("pay")
     approved(client)
     client.call_tool("pay")
     assert paid == [1]
@@ -147,6 +149,9 @@ def test_an_approval_is_spent_though_its_rule_no_longer_matches(paid):
     rules = [Ask(lambda: is_busy)]
     client = client_of(lambda: paid.append(1), rules, IN_A_TERMINAL, confirm=False)
     approved(client)
-    for is_busy in (False, True):  # noqa: B007
+    is_busy = False
+    client.call_tool("pay")
+    is_busy = True
+    with pytest.raises(forge.ApprovalRequiredError):
         client.call_tool("pay")
     assert (paid, client.audit()[0]["decision"]) == ([1], "approved")

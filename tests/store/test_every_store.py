@@ -1,6 +1,7 @@
 """One suite for memory, SQLite and PostgreSQL. Time passes here by moving the stored times."""
 
 import asyncio
+import functools
 import threading
 import time
 
@@ -9,11 +10,13 @@ from support.rounds import begin, send
 from support.stdio import wait_until
 
 from mcptoolforge import ApprovalRequiredError, MCPServer, StoreError
+from mcptoolforge._approvals.request import YesRequest
+from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._approvals.states import Status
 from mcptoolforge._store import events, heartbeat, purging
-from mcptoolforge._store.claims import Claim, Ending, Stage
+from mcptoolforge._store.claims import Claim, ClaimStage, Ending
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.records import Records
-from mcptoolforge._store.requests import Request
 from mcptoolforge._store.trail import Trail
 from mcptoolforge.testing import MCPTestClient
 
@@ -67,7 +70,7 @@ async def test_one_of_many_claims_wins_and_all_see_its_result(store, replica):
     for each, one in tries:  # Only the winner's word counts.
         is_winner = verdicts[tries.index((each, one))].name == "WON"
         await each.ledger.finish(
-            one, Ending(Stage.ENDED, "ok" if is_winner else "error", one.holder)
+            one, Ending(ClaimStage.ENDED, "ok" if is_winner else "error", one.holder)
         )
         if is_winner:
             winner = one.holder
@@ -127,7 +130,7 @@ async def test_audit_records_are_kept_for_their_own_servers_retention(store):
         sql(store, "UPDATE mcptoolforge_events SET at = at - ? WHERE record = ?", days * DAY, id)
     sql(store, "UPDATE mcptoolforge_events SET at = 0 WHERE server = 'bank'")
     await store.trail.append(event("new", "declined", "not run")._replace(kind=EventKind.DECIDED))
-    purging.Purge(store.database, "bank", None, store.chain, store.deciding).run()
+    purging.Purge(store.database, "bank", None, store.chain).run()
     store.purge.run()
     assert list((await outcomes(store)).items()) == [("recent", "ok"), ("new", "ok")]
     assert [each.place.record for each in await store.trail.newest(1)] == ["new"]
@@ -154,22 +157,23 @@ async def test_the_trail_is_read_whole_across_its_pages_and_formats(store):
 
 
 async def test_an_approval_is_answered_once_and_consumed_with_its_claim(store, replica):
-    def request(store, binding, name, seconds=60):
-        wanted = Request(name, name, "shop", "local", "pay", "?", "waiting", time.time() + seconds)
-        return store.approvals.request([binding], wanted, event(name, "not asked", "x"))
+    here, there = Requests(store), Requests(replica)
 
-    await request(store, "expired", "x", seconds=-1)
-    requests = (request(each, "call", str(n)) for n, each in enumerate([store, replica] * 4))
-    ids = {each.id for each in await asyncio.gather(*requests)}
-    [approval] = await replica.approvals.waiting()
-    assert ids == {approval.id}
-    assert await replica.approvals.find(["expired"]) is None
-    answers = (each.deciding.answer_code(approval.code, True) for each in [store, replica] * 2)
+    def request(requests, binding, name, seconds=60):
+        about = "shop", "local", "pay", "?", Status.WAITING, time.time() + seconds
+        return requests.open(YesRequest(name, name, binding, *about), None, 100)
+
+    await request(here, "expired", "x", seconds=-1)
+    racing = (request(each, "call", str(n)) for n, each in enumerate([here, there] * 4))
+    ids = {each.id for each in await asyncio.gather(*racing)}
+    [waiting] = await there.to_confirm()
+    assert ids == {waiting.id}
+    answers = (each.answer_code(waiting.code, True) for each in [here, there] * 2)
     assert sum(await asyncio.gather(*answers)) == 1
-    wanted = await made(store, approval.id, decision="approved")
-    wanted.version = approval.version
+    wanted = await made(store, waiting.id, decision="approved")
+    wanted.spend_request = functools.partial(here.spend, seen=waiting)
     await store.ledger.claim(wanted)
-    assert (await replica.approvals.find(["call"])).status == "used"
+    assert [each.status for each in (await there.get(waiting.id)).requests] == ["used"]
 
 
 async def test_a_transaction_that_fails_leaves_nothing(store, caplog):

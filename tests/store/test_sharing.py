@@ -10,12 +10,12 @@ import psycopg
 import pytest
 
 from mcptoolforge import StoreError
-from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Verdict
+from mcptoolforge._store.claims import Claim, ClaimStage, Ending, Needs, Verdict
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.reservations import Key, Share
 from mcptoolforge._store.transactions import DatabaseError
 
-OK = Ending(Stage.ENDED, "ok", "{}")
+OK = Ending(ClaimStage.ENDED, "ok", "{}")
 
 
 @pytest.fixture

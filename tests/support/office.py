@@ -11,6 +11,7 @@ from pathlib import Path
 
 from support.stdio import StdioServer, wait_until
 
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._cli.stores import opened
 
 FILE = Path(__file__).parents[1] / "writes" / "office.py"
@@ -50,7 +51,7 @@ class Office:
         """As `mcptoolforge approve` does, once it has its answer."""
         [code] = re.findall(r" approve (\w+) ", result["content"][0]["text"])
         with closing(opened(self.store)) as store:
-            assert asyncio.run(store.deciding.answer_code(code, approved))
+            assert asyncio.run(Requests(store).answer_code(code, approved))
 
 
 def question_of(result):

@@ -18,10 +18,12 @@ def test_an_approved_task_runs_once(tmp_path, confirm):
         return "paid"
 
     with MCPTestClient(server, store=str(tmp_path / "store.db")) as client:
-        with pytest.raises(ToolError, match="approval") as waiting:
+        with pytest.raises(ToolError, match="must confirm") as waiting:
             client.call_tool("pay")
         client.approve(re.search(r"approve (\w+)", str(waiting.value))[1])
-        assert [client.call_tool("pay") for _ in range(3)] == ["paid"] * 3
+        assert client.call_tool("pay") == "paid"
+        with pytest.raises(ToolError, match="must confirm"):
+            client.call_tool("pay")
     assert paid == [1]
 
 

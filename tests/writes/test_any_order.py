@@ -17,6 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from support.rounds import CAN_ASK, NO, YES, send
 
 from mcptoolforge import Context, Depends, MCPServer
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._store import purging
 from mcptoolforge.testing import MCPTestClient
 
@@ -153,7 +154,7 @@ class Shop(RuleBasedStateMachine):
 
     async def happen(self, event):
         if event in ("approve", "decline"):
-            for each in await self.store.approvals.waiting():
+            for each in await Requests(self.store).to_confirm():
                 await self.client.approve_async(each.code, event == "approve")
                 self.approvals[each.question] += event == "approve"
         elif event == "the price changes":

@@ -18,8 +18,8 @@ from mcptoolforge.testing import MCPTestClient
 class Raw:
     """A source, its target and one prepared call, all in one."""
 
-    output_schema = shortcut = why_async = reconciler = None
-    in_thread = is_simple = False
+    output_schema = shortcut = why_async = reconciler = destination = None
+    in_thread = False
     mirrored = ()
 
     def __init__(self, received, sent=None):

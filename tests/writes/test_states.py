@@ -4,8 +4,17 @@ import itertools
 
 import pytest
 
-from mcptoolforge._writes import states
-from mcptoolforge._writes.states import Event, State
+from mcptoolforge._writes import gate, states
+from mcptoolforge._writes.states import GateEvent, State
+
+ENDS = {State.DONE, State.REPLAY, State.ENDED_EARLY}
+CLAIMED = "yes, then a won claim"
+# A paused write was claimed in an earlier round, after its yes.
+HISTORIES = {
+    ("nothing", GateEvent.YES): "yes",
+    ("yes", GateEvent.WON): CLAIMED,
+    ("paused", GateEvent.WON): CLAIMED,
+}
 
 
 def following(state, event):
@@ -17,36 +26,50 @@ def following(state, event):
 
 def reachable():
     """Every state with every history that matters: how far a yes and then a claim have come."""
-    found, waiting = set(), [(State.OPEN, "nothing")]
+    found, waiting = set(), [(State.RECALLING, "nothing")]
     while waiting:
         state, history = place = waiting.pop()
         if place in found:
             continue
         found.add(place)
-        for event in Event:
-            steps = {("nothing", Event.YES): "yes", ("yes", Event.WON): "yes, then a won claim"}
-            later = "no" if event is Event.NO else steps.get((history, event), history)
+        for event in GateEvent:
+            later = {GateEvent.NO: "no", GateEvent.HOLDER_PAUSED: "paused"}.get(event)
             if following(state, event):
+                later = later or HISTORIES.get((history, event), history)
                 waiting.append((following(state, event), later))
     return found
 
 
 def test_running_needs_a_yes_and_then_a_won_claim():
-    for state in (State.RUNNING, State.PAUSED):
-        assert {history for each, history in reachable() if each is state} == {
-            "yes, then a won claim"
-        }
+    assert {history for state, history in reachable() if state is State.RUNNING} == {CLAIMED}
 
 
-@pytest.mark.parametrize(("state", "event"), list(itertools.product(State, Event)))
-def test_every_way_into_running_is_a_won_claim(state, event):
-    is_a_way_in = event is Event.WON and state in (State.CLAIMING, State.PAUSED)
-    assert (following(state, event) is State.RUNNING) == is_a_way_in
+@pytest.mark.parametrize("state", list(State))
+def test_every_way_into_running_is_a_won_claim(state):
+    ways_in = [event for event in GateEvent if following(state, event) is State.RUNNING]
+    expected = {
+        State.CLAIMING: [GateEvent.WON],
+        State.RESUMING: [GateEvent.WON],
+        State.RUNNING: [GateEvent.VALID],
+    }
+    assert ways_in == expected.get(state, [])
 
 
-def test_every_state_is_reached_and_a_pass_can_end_in_each():
+def test_every_state_is_reached_and_every_event_is_used():
     assert {state for state, _ in reachable()} == set(State)
-    assert [state for state in State if not following(state, Event.ENDED)] == [State.DONE]
+    assert set(itertools.chain(*states.TRANSITIONS.values())) == set(GateEvent)
+    assert {state for state in State if not states.TRANSITIONS[state]} == ENDS
+
+
+def test_whatever_raises_outside_the_body_has_a_next_state():
+    for state in set(State) - ENDS - states.IN_THE_BODY:
+        assert following(state, GateEvent.ERROR) and following(state, GateEvent.CUT_OFF), state
+
+
+def test_each_state_has_a_step_unless_the_users_code_runs_or_unwinds_in_it():
+    with_a_step = {*gate._STEPS, *gate._STEPS_TO_THE_BODY, *gate._STEPS_OF_CONFIRM}
+    unwinding = {State.WAITING, State.PAUSED, State.TAKEN, State.FAILED}
+    assert set(State) - with_a_step == ENDS | states.IN_THE_BODY | unwinding
 
 
 def test_a_no_leads_to_no_body():

@@ -69,7 +69,7 @@ def test_it_can_be_approved_in_a_terminal(server, paid, revision):
     with pytest.raises(forge.ApprovalRequiredError) as waiting:
         client.call_tool("pay", {"amount": 500})
     client.approve(waiting.value.code)
-    assert [client.call_tool("pay", {"amount": 500}) for _ in range(2)] == [1, 1]
+    assert client.call_tool("pay", {"amount": 500}) == 1
     assert trail(client) == [("Pay 500?", "approved", "ok")]
 
 

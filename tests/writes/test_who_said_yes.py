@@ -64,10 +64,9 @@ def test_an_approval_belongs_to_its_launch(tmp_path, differs_in):
     with office.start() as staging, office.start(*flags, **other.get(differs_in, {})) as production:
         office.approve(staging.call("pay", what="all"))
         assert "approve" in text_of(production.call("pay", what="all"))
-        assert text_of(staging.call("pay", what="all")) == "all"
+        with office.start(env={"SHLVL": 9, "TERM_SESSION_ID": "new"}) as restarted:
+            assert text_of(restarted.call("pay", what="all")) == "all"
         assert "approve" in text_of(production.call("pay", what="all"))
-    with office.start(env={"SHLVL": 9, "TERM_SESSION_ID": "new"}) as restarted:
-        assert restarted.call("pay", what="all")["_meta"]["mcptoolforge/repeat"]
     assert office.done == ["all"]
 
 
@@ -85,7 +84,7 @@ async def test_an_ignored_argument_may_change_with_each_request(server, paid, to
     with pytest.raises(forge.ApprovalRequiredError) as waiting:
         await client.call_tool_async(**params())
     await client.approve_async(waiting.value.code)
-    assert [(await send(client, params(), {})).text for _ in range(2)] == ["tip 1"] * 2
+    assert (await send(client, params(), {})).text == "tip 1"
     yes = (await send(client, params())).answered()
     assert [(await send(client, yes | params())).text for _ in range(2)] == ["tip 2"] * 2
 
@@ -142,10 +141,11 @@ async def test_a_question_says_first_that_an_equal_write_may_have_been_made(
     await until(has_ended)
     await asyncio.wait([first])
     if ending != "delivered":
-        assert "an equal write was already made" in await question(client, amount=20)
+        assert "its result was not reported" in await question(client, amount=20)
         assert (await send(client, yes)).text == "paid"  # Now the caller has heard.
-    assert await question(client, amount=20) == "Pay 20?"
-    # The warning has gone, and the yes that was given under it still holds.
+    warning = await question(client, amount=20)
+    assert "an equal write was already made at" in warning and "not reported" not in warning
+    # The warning has changed, and the yes that was given under it still holds.
     assert (await send(client, second.answered())).text == "paid"
     assert "still running" in (await client.audit_async())[1]["warning"]
 
@@ -196,14 +196,10 @@ class Closed(Open):
         (dict[str, int], {"number": 1}, True),
     ],
 )
-async def test_a_repeat_after_an_approval_shows_in_structured_content(
-    server, kind, value, becomes_an_error
-):
+async def test_a_repeat_shows_in_structured_content(server, kind, value, becomes_an_error):
     tool = server.add_write(lambda: value, "pay", output_schema=kind)
-    client = MCPTestClient(server)
-    with pytest.raises(forge.ApprovalRequiredError) as waiting:
-        await client.call_tool_async("pay")
-    await client.approve_async(waiting.value.code)
+    rules = [{"rule": "allow"}, {"rule": "once", "within": "1h"}]
+    client = MCPTestClient(server, rules=rules)
     first, again = [(await send(client, {"name": "pay"}, {})).result for _ in range(2)]
     assert again["content"][0] == first["content"][0]
     assert "This is a repeat" in again["content"][1]["text"]

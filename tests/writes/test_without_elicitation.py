@@ -26,7 +26,7 @@ def trail(client):
 
 
 @each_revision
-def test_an_approved_call_runs_once_and_is_then_a_repeat(server, paid, revision):
+def test_an_approved_call_runs_once(server, paid, revision):
     client = MCPTestClient(server, revision=revision)
     code = code_for(client, "refund", order=7)
     assert code_for(client, "refund", order=7) == code
@@ -35,10 +35,6 @@ def test_an_approved_call_runs_once_and_is_then_a_repeat(server, paid, revision)
     approved_at = time.time()
     time.sleep(0.005)
     assert client.call_tool("refund", {"order": 7}) == "refund 1"
-    repeat = client.request("tools/call", {"name": "refund", "arguments": {"order": 7}})
-    first, note = (block["text"] for block in repeat["content"])
-    assert (first, repeat["_meta"]["mcptoolforge/repeat"]) == ("refund 1", True)
-    assert "This is a repeat" in note
     assert (paid, trail(client)) == ([7], [("approved", "ok")])
     assert client.audit()[0]["at"] > approved_at
     with pytest.raises(forge.ConfigurationError, match="Nothing waits"):
@@ -69,13 +65,12 @@ async def test_calls_that_race_share_one_approval_and_one_run(server, paid):
 
 
 @each_era
-def test_a_no_in_the_terminal_is_audited_and_final(server, paid, revision):
+def test_a_no_in_the_terminal_is_audited_and_told(server, paid, revision):
     client = MCPTestClient(server, revision=revision)
     client.approve(code_for(client, "tip"), approved=False)
     assert trail(client) == [("declined", "not run")]
-    for _ in range(2):
-        with pytest.raises(forge.ConfirmationDeclinedError):
-            client.call_tool("tip")
+    with pytest.raises(forge.ConfirmationDeclinedError):
+        client.call_tool("tip")
     assert (paid, trail(client)) == ([], [("declined", "not run")])
 
 
@@ -125,14 +120,17 @@ def test_a_made_default_is_the_one_that_was_approved(server):
 
 
 def test_approvals_expire(server, paid):
-    client = MCPTestClient(server, confirmation_ttl=1.5)
+    client = MCPTestClient(server)
     client.approve(code_for(client, "tip", amount=1))
     client.call_tool("tip", {"amount": 1})
     client.approve(code_for(client, "tip", amount=2))
     waiting = code_for(client, "tip", amount=3)
-    time.sleep(1.55)
+    client.advance("16m")
     with pytest.raises(forge.ConfigurationError, match="Nothing waits"):
         client.approve(waiting)
+    for amount, why in ((2, "was not made again in time"), (3, "Nobody confirmed it in time")):
+        with pytest.raises(forge.ConfirmationError, match=why):
+            client.call_tool("tip", {"amount": amount})
     assert len({code_for(client, "tip", amount=amount) for amount in (1, 2, 3)} - {waiting}) == 3
     assert paid == [1]
 
@@ -165,14 +163,13 @@ def test_one_request_uses_one_approval_whatever_middleware_tries(server, paid, a
     for amount in (1, 2):
         amounts[:] = [amount]
         client.request("tools/call", {"name": "tip"})
-    for approval in asyncio.run(client._store.approvals.waiting()):
-        client.approve(approval.code)
+    for request in client.list_approvals():
+        client.decide(request["id"])
     amounts[:] = [1, 2]
     client.request("tools/call", {"name": "tip"})
     assert len(paid) == 1
-    for amount in (1, 2):
-        amounts[:] = [amount]
-        client.request("tools/call", {"name": "tip"})
+    amounts[:] = [3 - paid[0]]
+    client.request("tools/call", {"name": "tip"})
     assert sorted(paid) == [1, 2]
 
 

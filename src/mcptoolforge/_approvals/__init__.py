@@ -1,1 +1,14 @@
-"""Approval requests, and the pages, API and notices by which people answer them."""
+"""Requests for a yes that wait in the store, from the call to the result.
+
+A request says whose yes it needs: its caller's own, where the host cannot ask, or that of other
+people, under an `Approval` rule. To follow one, read in this order:
+
+- `request`, `states`: what a request is, and the table of its states.
+- `opening`: a call finds the request of an equal call, or opens one.
+- `requests`, `rows`: each change of a request, as one transaction.
+- `actions`: what a person can do. The `inbox`, the local page and the `card` all call it.
+- `approved_runs`: the task that runs a write which other people have approved.
+- `messages`, `notices`: what the model and the approvers are told.
+
+`service` joins these to one run of a server.
+"""

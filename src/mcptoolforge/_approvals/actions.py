@@ -4,29 +4,31 @@ import re
 from typing import Protocol
 
 from mcptoolforge._approvals import views
-from mcptoolforge._approvals.forms import Decision, Filters, RefusedError, Settling
+from mcptoolforge._approvals.forms import DecisionForm, Filters, InboxRefusedError, SettlementForm
+from mcptoolforge._approvals.request import ID_PATTERN, YesRequest
+from mcptoolforge._approvals.requests import Found, Requests
+from mcptoolforge._approvals.rows import RequestSearch
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.approvals import Found, Search
-from mcptoolforge._store.requests import ID_PATTERN, Request
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.outcomes import by_a_person
 
 _MOST_UNKNOWN = 500
 
 
-class Clerk(Protocol):
+class Hooks(Protocol):
     """A running server's part in a decision."""
 
-    async def before_answer(self, viewer: Viewer, request: Request) -> None: ...
+    async def before_answer(self, viewer: Viewer, request: YesRequest) -> None: ...
 
-    def after_change(self, request: Request) -> None: ...
+    def after_change(self, request: YesRequest) -> None: ...
 
 
-class Desk:
-    def __init__(self, store: Store, clerk: Clerk | None = None) -> None:
+class Actions:
+    def __init__(self, store: Store, hooks: Hooks | None = None) -> None:
         self._store = store
-        self._clerk = clerk
+        self._hooks = hooks
+        self._requests = Requests(store)
 
     async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
         if viewer.only:
@@ -39,7 +41,7 @@ class Desk:
                 circle = circle._replace(scopes=())
             # Ask for one more than a page, to learn whether there is a next page.
             wanted = filters.statuses, filters.limit + 1, filters.tool or None, filters.after
-            found = await self._store.approvals.search(Search(circle, *wanted))
+            found = await self._requests.search(RequestSearch(circle, *wanted))
         page, cursor = found.requests[: filters.limit], None
         if len(found.requests) > filters.limit:
             cursor = f"{page[-1].asked!r}~{page[-1].id}"
@@ -53,44 +55,44 @@ class Desk:
     async def _find(self, viewer: Viewer, request_id: str) -> Found:
         """Somebody else's request looks the same as one that does not exist."""
         if re.fullmatch(ID_PATTERN, request_id):
-            found = await self._store.approvals.get(request_id)
+            found = await self._requests.get(request_id)
             if any(map(viewer.sees, found.requests)):
                 return found
-        raise RefusedError(404, "There is no such request, or it is not for you to see.")
+        raise InboxRefusedError(404, "There is no such request, or it is not for you to see.")
 
-    async def decide(self, viewer: Viewer, request_id: str, sent: Decision) -> JSON:
+    async def decide(self, viewer: Viewer, request_id: str, sent: DecisionForm) -> JSON:
         """The request as it then stands."""
         [request] = (await self._find(viewer, request_id)).requests
         if sent.decision == "withdraw":
             conflict = await self._withdraw(viewer, request)
         else:
             conflict = await self._answer(viewer, request, sent)
-        if self._clerk and not conflict:
-            self._clerk.after_change(request)
+        if self._hooks and not conflict:
+            self._hooks.after_change(request)
         shown = await self.request(viewer, request_id)
         if conflict:
-            raise RefusedError(409, conflict, request=shown)
+            raise InboxRefusedError(409, conflict, request=shown)
         return shown
 
-    async def _answer(self, viewer: Viewer, request: Request, sent: Decision) -> str | None:
+    async def _answer(self, viewer: Viewer, request: YesRequest, sent: DecisionForm) -> str | None:
         objection = viewer.why_not_decide(request)
         if objection:
-            raise RefusedError(403, objection)
+            raise InboxRefusedError(403, objection)
         if sent.version is None:
-            raise RefusedError(400, "Give the 'version' of the request that the person saw.")
-        if self._clerk:
-            await self._clerk.before_answer(viewer, request)
+            raise InboxRefusedError(400, "Give the 'version' of the request that the person saw.")
+        if self._hooks:
+            await self._hooks.before_answer(viewer, request)
         answer = viewer.answer(request, sent.decision == "approve", sent.note or None)
-        # The rights were checked for the version that was read here. Version 0 makes any other a
-        # conflict.
+        # Rights were checked for the version that was read here. If the sender saw another version,
+        # pass 0, so that the store reports a conflict.
         version = request.version if sent.version == request.version else 0
-        conflict = await self._store.deciding.answer(request.id, version, answer)
+        conflict = await self._requests.answer(request.id, version, answer)
         return conflict.value if conflict else None
 
-    async def _withdraw(self, viewer: Viewer, request: Request) -> str | None:
+    async def _withdraw(self, viewer: Viewer, request: YesRequest) -> str | None:
         if not viewer.has_asked(request):
-            raise RefusedError(403, "Only the person who asked can withdraw a request.")
-        if await self._store.deciding.withdraw(request.id, f"{viewer.name} withdrew it."):
+            raise InboxRefusedError(403, "Only the person who asked can withdraw a request.")
+        if await self._requests.withdraw(request.id, f"{viewer.name} withdrew it."):
             return None
         return "This request has ended, or its write has begun, so it cannot be withdrawn."
 
@@ -99,20 +101,20 @@ class Desk:
         visible = [each for each in writes if viewer.can_settle or viewer.has_made(each)]
         return {"writes": [views.of_unknown(each, viewer) for each in visible]}
 
-    async def settle(self, viewer: Viewer, record_id: str, sent: Settling) -> JSON:
+    async def settle(self, viewer: Viewer, record_id: str, sent: SettlementForm) -> JSON:
         if not viewer.can_settle:
-            raise RefusedError(403, "Settling needs the scope that Inbox(settle=) names.")
+            raise InboxRefusedError(403, "Settling needs the scope that Inbox(settle=) names.")
         write = None
         if re.fullmatch(ID_PATTERN, record_id):
             write, _ = await self._store.settling.look(record_id)
         if write is None:
-            raise RefusedError(404, "There is no such write.")
+            raise InboxRefusedError(404, "There is no such write.")
         if not viewer.may_settle(write):
-            raise RefusedError(403, "You made this write, so somebody else must settle it.")
+            raise InboxRefusedError(403, "You made this write, so somebody else must settle it.")
         settlement = by_a_person(viewer.name, sent.happened, sent.note or None)
         refusal = await self._store.settling.settle_record(record_id, settlement)
         if refusal:
-            raise RefusedError(409, f"This write cannot be settled: {refusal.value}.")
+            raise InboxRefusedError(409, f"This write cannot be settled: {refusal.value}.")
         return {"id": record_id, "happened": sent.happened}
 
     async def grants(self, viewer: Viewer) -> JSON:
@@ -124,4 +126,4 @@ class Desk:
             if grant.id == grant_id and viewer.may_revoke(grant):
                 await self._store.grants.revoke(grant, viewer.identity)
                 return {"id": grant_id}
-        raise RefusedError(404, "There is no such grant. It may have ended.")
+        raise InboxRefusedError(404, "There is no such grant. It may have ended.")

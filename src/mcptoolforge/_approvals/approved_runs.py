@@ -1,180 +1,199 @@
-"""The task of a request for other people's yes: making it, and what comes before it may run."""
+"""The task that runs a write which other people have approved.
 
-import asyncio
+It is stored with its request, parked, and the last yes releases it. It then takes the whole
+pipeline again, so there is no second way to run a write, and a change since the approval is seen.
+"""
+
 import contextlib
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from mcptoolforge import errors
+from mcptoolforge._approvals import messages
+from mcptoolforge._approvals.changes import NewTask
+from mcptoolforge._approvals.request import YesRequest, are_met
+from mcptoolforge._approvals.shared import SharedByRun
+from mcptoolforge._approvals.states import Status
 from mcptoolforge._calls.call import Call
-from mcptoolforge._extensions.extension import Host
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.outcomes import Outcome, error_outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge._run.run import logger
-from mcptoolforge._secrets.keys import VARIABLE, find_keys
-from mcptoolforge._store.deciding import Queued, why_it_did_not_run
-from mcptoolforge._store.requests import OPEN, Request, Status, agreed, are_met
+from mcptoolforge._run.run import Run, logger
+from mcptoolforge._secrets.ciphers import Cipher
+from mcptoolforge._secrets.keys import require_keys
+from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._tasks import record
-from mcptoolforge._tools.own_names import STATUS_TOOL
+from mcptoolforge._tasks.jobs import Job, Postponed
+from mcptoolforge._writes.equal_calls import CREDENTIAL_HEADERS
 from mcptoolforge._writes.outcomes import without_secrets
-from mcptoolforge._writes.policy import Draft
-from mcptoolforge._writes.rule_check import moment
-
-if TYPE_CHECKING:
-    from mcptoolforge._secrets.ciphers import Cipher
 
 _LONGEST_REASON = 1000
-_ASK_AGAIN_AFTER = 5.0
-_CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
+_ANSWERED_BY_MIDDLEWARE = "Middleware answered the call in the tool's place."
+_NOBODY_TO_ASK = "It had a question for its caller, who is no longer there to answer."
+# These errors say that the write must not run. Any other may pass, so the write is tried again.
+_REFUSALS = (
+    errors.ToolValidationError,
+    errors.RuleRefusedError,
+    errors.ConfirmationError,
+    errors.ConfigurationError,
+)
 
 
-class NotToRunError(Exception):
-    """An approved request cannot run. The text says why."""
+def _sealer(run: Run) -> Sealer:
+    location = run.store.database.location
+    return Sealer(lambda: Cipher(require_keys(location), ["mcptoolforge approval", run.name]))
 
 
-class HeldTasks:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._run = host.run
+def new_task(shared: SharedByRun, call: Call, request: YesRequest) -> NewTask:
+    assert request.task
+    task = record.new(request.task, call, shared.host.toolbox.target(call)[0].spec)
+    task["request"] = request.id
+    task["journal"] |= {"id": request.id, "confirmation": None}
+    content = record.stored_call(request.task, call)
+    content |= {"request": request.id, "defaults": call.open_journal().made_defaults}
+    # The tool's author did not choose a task, so the call keeps what it came with.
+    content["params"]["_meta"] = call.meta | content["params"]["_meta"]
+    content["headers"] = {k: v for k, v in call.headers.items() if k not in CREDENTIAL_HEADERS}
+    return NewTask(task, _sealer(call.run).seal_document(content))
+
+
+async def reply_while_waiting(shared: SharedByRun, request: YesRequest, call: Call) -> Outcome:
+    """A client with tasks gets the request's task. Any other is told the request's state."""
+    assert request.task
+    if shared.inbox and shared.inbox.is_for_development:
+        # No other process will take up the task, and it may be from before a restart.
+        shared.follow_task(request.task)
+    if call.task is None and call.abilities.has_extension(TASKS_EXTENSION):
+        task = await shared.requests.tasks.find(request.task)
+        if task:
+            return Outcome(record.summary(task), kind="task")
+    raise messages.still_to_come(request)
+
+
+class ConfirmedRun(Job):
+    """The task of a tool whose caller has confirmed it through a request."""
+
+    def __init__(self, shared: SharedByRun, task: JSON, request_id: str) -> None:
+        super().__init__(shared.host, task)
+        self._shared = shared
+        self._request_id = request_id
+
+    async def after_fetching(self) -> None:
+        await self._shared.requests.note_told(self._request_id)
+
+
+class ApprovedRun(ConfirmedRun):
+    # The request as this pass found it.
+    request: YesRequest | None = None
+    # Why the gate stopped before the claim. Middleware may replace or swallow that error.
+    failure: BaseException | None = None
+    _call: Call | None = None
 
     @cached_property
-    def _cipher(self) -> "Cipher":
-        from mcptoolforge._secrets.ciphers import Cipher
+    def secrets(self) -> list[str]:
+        """The secrets among the arguments, as middleware has left them. The gate adds them."""
+        return []
 
-        keys = find_keys(self._run.store.database.location, may_create=True)
-        return Cipher(keys, ["mcptoolforge approval", self._run.name])
+    @property
+    def guards_its_body(self) -> bool:
+        return True
 
-    async def queue(self, call: Call, request: Request, draft: Draft) -> Request:
-        """The request that stands for this call, which an equal call may just have made."""
-        assert request.task and self._run.inbox
-        store, most = self._run.store, self._run.inbox.most_waiting
-        task = record.new(request.task, call, self._host.toolbox.target(call)[0].spec)
-        task["request"] = request.id
-        task["journal"] |= {"id": request.id, "confirmation": None}
-        content = record.request_of(request.task, call)
-        content |= {"request": request.id, "defaults": call.kept_defaults}
-        # The tool's author did not choose a task, so the call keeps what it came with.
-        content["params"]["_meta"] = call.meta | content["params"]["_meta"]
-        content["headers"] = {k: v for k, v in call.headers.items() if k not in _CREDENTIALS}
-        sealed = {"sealed": self._cipher.seal(content)}
-        queued = Queued(draft.binding, request, draft.asked, task, sealed)
-        if request.version > 1:
-            standing = await store.deciding.ask_again(queued)
-        else:
-            standing = await store.deciding.queue(queued, most)
-        if standing is None:
-            raise errors.ConfirmationError(
-                f"Tool '{request.tool}' did not run, and no request was made: {most:,} of your "
-                "requests already wait for approval. Withdraw some, or wait until they are decided."
-            )
-        self._run.inbox.changed()
-        return standing
-
-    async def approved_request(self, task: JSON) -> Request | None:
-        found = (await self._run.store.approvals.get(task["request"])).requests
-        return next((each for each in found if each.status in (Status.APPROVED, Status.USED)), None)
-
-    def opened(self, request: Request, stored: JSON) -> JSON:
-        content = self._cipher.open(stored["sealed"])
-        if content is None or content["request"] != request.id:
-            raise NotToRunError(
-                f"Its arguments cannot be decrypted. The key that sealed them has left {VARIABLE}."
-            )
+    def opened(self, stored: JSON) -> JSON:
+        content = _sealer(self.host.run).open_document(stored)
+        if "sealed" not in stored or content["request"] != self._request_id:
+            raise errors.ProtocolError(-32603, "Its stored arguments belong to another request.")
         return content
 
-    async def may_run(self, request: Request, call: Call) -> bool:
-        """False if it has gone back to its approvers. The caller keeps only today's rights."""
-        if request.status == Status.USED:
-            return True  # The round runs no body, and gives what its claim has stored.
-        while True:
-            try:
-                return await self._still_has_rights(request, call)
-            except ConnectionError as error:
-                logger.error("An approved write waits, since rights cannot be checked: %s", error)
-                await asyncio.sleep(_ASK_AGAIN_AFTER)
+    async def _approved_request(self) -> YesRequest | None:
+        if self.request is None:
+            found = (await self._shared.requests.get(self._request_id)).requests
+            self.request = next(
+                (each for each in found if each.status in (Status.APPROVED, Status.USED)), None
+            )
+        return self.request
 
-    async def _still_has_rights(self, request: Request, call: Call) -> bool:
-        inbox = self._run.inbox
+    async def perform(self, call: Call) -> Outcome | Postponed | None:
+        self._call, request = call, await self._approved_request()
+        if request is None:
+            return None
+        try:
+            # Once it is claimed, the round runs no body, and gives what the claim has stored.
+            if request.status is Status.APPROVED and not await self._check_rights(request, call):
+                return None
+        except ConnectionError as error:
+            logger.error("An approved write waits, since rights cannot be checked: %s", error)
+            return Postponed("The rights of the people involved cannot be checked at the moment.")
+        except errors.ConfirmationError as refusal:
+            return error_outcome(str(refusal))
+        is_unattended = not call.abilities.has_extension(TASKS_EXTENSION)
+        if is_unattended and not call.open_journal().answers:
+            # Nobody is there to be asked, so no upstream may begin a write that needs an answer.
+            call.client.capabilities = {}
+        outcome = await super().perform(call)
+        if outcome and isinstance(outcome, Outcome):
+            if outcome.kind == "input_required":
+                return error_outcome(_NOBODY_TO_ASK) if is_unattended else outcome
+            if self._may_pass(call) and not await call.run.store.ledger.is_spent(request.id):
+                texts = [block.get("text", "") for block in outcome.fields.get("content", [])]
+                is_error = outcome.fields.get("isError")
+                return Postponed(self._reason(" ".join(texts) if is_error else ""))
+        return outcome
+
+    def _may_pass(self, call: Call) -> bool:
+        """Whether the round failed for a cause that may go away, such as a database outage."""
+        error = self.failure or call.error
+        if isinstance(error, errors.RuleRefusedError):
+            return error.may_pass
+        if isinstance(error, errors.ToolError) and error is call.middleware_error:
+            return False  # Middleware has refused the call.
+        return error is not None and not isinstance(error, _REFUSALS)
+
+    async def _check_rights(self, request: YesRequest, call: Call) -> bool:
+        """False if it has gone back to its approvers. The caller keeps only today's rights."""
+        inbox = self._shared.inbox
         if inbox is None:
-            raise NotToRunError("The server no longer has an inbox.")
+            raise errors.ConfirmationError("The server no longer has an inbox.")
         caller = await inbox.caller_now(call.caller)
         if caller is None:
-            raise NotToRunError("The login of the person who asked for it has ended.")
+            raise errors.ConfirmationError("The login of the person who asked for it has ended.")
         call.caller = caller
         answers = [
             each._replace(scopes=sorted(await inbox.scopes_now(each))) for each in request.answers
         ]
-        if are_met(request.about.needs, answers):
-            return True
         pairs = zip(request.answers, answers, strict=True)
         lost = [before.name for before, now in pairs if list(before.scopes) != now.scopes]
+        if not lost or are_met(request.about.needs, answers):
+            return True
         reason = f"The approval by {' and '.join(lost)} no longer counts: their rights have ended."
         kept = [each for each in answers if each.scopes]
-        await self._run.store.deciding.void_answers(request, kept, reason)
+        await self._shared.requests.void_answers(request, kept, reason)
         inbox.changed()
         return False
 
-    async def stop_unless_claimed(self, request: Request, call: Call | None, text: str) -> None:
-        """Its task has ended, and `text` is what it ended with."""
-        secrets = call.task.secrets if call and call.task else []
+    def _reason(self, error: str) -> str:
+        """An error's text, as approvers may read it."""
+        secrets, call = list(self.secrets), self._call
         with contextlib.suppress(errors.MCPToolForgeError):
             if call:
-                served, sent = self._host.toolbox.target(call)
+                served, sent = self.host.toolbox.target(call)
                 secrets += served.target.prepare(call, served.without_ignored(sent)).secrets()
-        text = text.removeprefix(f"Tool '{request.tool}' did not run").lstrip(".: ")
-        reason = clipped(without_secrets(text, secrets), _LONGEST_REASON)
-        await self._run.store.deciding.task_ended(request, reason)
-        if self._run.inbox:
-            self._run.inbox.changed()
+        error = error.removeprefix(f"Tool '{self.task['needs']['tool']}' did not run")
+        return clipped(without_secrets(error.lstrip(".:, "), secrets), _LONGEST_REASON)
 
+    async def before_postponing(self, reason: str) -> None:
+        if request := await self._approved_request():
+            why = f"It could not run yet, and is being tried again. {reason}".strip()
+            await self._shared.requests.postpone(request, why)
 
-class Holder:
-    """Answers a call that waits for approvers. With a draft, it first stores the request."""
+    async def before_ending(self, error: str | None) -> None:
+        """A request whose task ends with no claim is stopped, and never just lost."""
+        if request := await self._approved_request():
+            # A result is for its caller, and approvers read the reason.
+            reason = _ANSWERED_BY_MIDDLEWARE if error is None else self._reason(error)
+            await self._shared.requests.end_task(request, reason)
+            if self._shared.inbox:
+                self._shared.inbox.changed()
 
-    def __init__(self, tasks: HeldTasks, request: Request, draft: Draft | None) -> None:
-        self._tasks = tasks
-        self._request = request
-        self._draft = draft
-
-    async def has_task(self, call: Call) -> bool:
-        return self._draft is None
-
-    async def start(self, call: Call) -> Outcome:
-        request = self._request
-        if self._draft:
-            request = await self._tasks.queue(call, request, self._draft)
-        if request.status not in (*OPEN, Status.USED):
-            raise errors.ConfirmationDeclinedError(why_it_did_not_run(request))
-        if call.run.inbox and call.run.inbox.is_rehearsal:
-            # No other process will take up the task, and it may be from before a restart.
-            call.run.inbox.on_release(str(request.task))
-        if call.task is None and call.abilities.has_extension(TASKS_EXTENSION):
-            task = await call.run.store.tasks.find(str(request.task))
-            if task:
-                return Outcome(record.summary(task), kind="task")
-        raise errors.ApprovalPendingError(_still_to_come(request), request.id)
-
-
-def _still_to_come(request: Request) -> str:
-    how_to_hear = (
-        f"To hear how it ends, make the same call again or use {STATUS_TOOL}. "
-        f"The request is {request.id}."
-    )
-    if request.status != Status.WAITING:
-        return (
-            f"Tool '{request.tool}' was approved, and runs by itself, once. Its result is not "
-            f"here yet. {how_to_hear}"
-        )
-    # Of two rules with one scope, meeting the larger meets both.
-    largest = {need.by: need for need in sorted(request.about.needs, key=lambda need: need.people)}
-    needs = " and ".join(
-        f"{need.by} ({agreed(need, request.answers)} of {need.people} so far)"
-        for need in largest.values()
-    )
-    return (
-        f"Tool '{request.tool}' has not run yet. It waits for approval by {needs}, until "
-        f"{moment(request.expires)}. If it is approved it will run by itself, once, so do not "
-        f"make it in any other way. {how_to_hear}"
-    )
+    async def before_cancelling(self) -> None:
+        if await self._shared.requests.withdraw(self._request_id, "Its task was cancelled."):
+            await self.after_fetching()

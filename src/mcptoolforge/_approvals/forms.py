@@ -2,10 +2,13 @@
 
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, Field, StrictBool, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints, ValidationError
 
+from mcptoolforge._approvals.request import ID_PATTERN
+from mcptoolforge._approvals.states import Status
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.requests import ID_PATTERN, LONGEST_NOTE, Status
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._questions.forms import LONGEST_NOTE
 
 _Note = Annotated[str, StringConstraints(strip_whitespace=True, max_length=LONGEST_NOTE)]
 _Wanted = Literal[
@@ -14,7 +17,7 @@ _Wanted = Literal[
 _Form = TypeVar("_Form", bound=BaseModel)
 
 
-class RefusedError(Exception):
+class InboxRefusedError(Exception):
     """The text is for the person. `more` goes into the answer beside it."""
 
     def __init__(self, status: int, text: str, **more: object) -> None:
@@ -23,7 +26,13 @@ class RefusedError(Exception):
         self.body: JSON = {"error": text, **more}
 
 
-class Filters(BaseModel):
+class _StrictForm(BaseModel):
+    """An unknown field is refused, since its sender may believe that it had an effect."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Filters(_StrictForm):
     status: _Wanted = "waiting"
     tool: Annotated[str, Field(max_length=500, pattern="^[^\x00]*$")] = ""
     mine: bool = False
@@ -42,21 +51,21 @@ class Filters(BaseModel):
         return (float(asked), request_id) if self.cursor else None
 
 
-class Answering(BaseModel):
+class AnswerForm(_StrictForm):
     version: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     note: _Note | None = None
 
 
-class Decision(Answering):
+class DecisionForm(AnswerForm):
     decision: Literal["approve", "decline", "withdraw"]
 
 
-class Settling(BaseModel):
+class SettlementForm(_StrictForm):
     happened: StrictBool
     note: _Note | None = None
 
 
-class Revoking(BaseModel):
+class RevocationForm(_StrictForm):
     decision: Literal["revoke"]
 
 
@@ -68,4 +77,8 @@ def parsed(form: type[_Form], sent: bytes | JSON) -> _Form:
     except ValidationError as error:
         problem = error.errors()[0]
         where = f"'{problem['loc'][0]}'" if problem["loc"] else "The body"
-        raise RefusedError(400, f"{where} is not valid: {problem['msg']}.") from None
+        if problem["type"] == "extra_forbidden":
+            known = ", ".join(form.model_fields)
+            text = f"{clipped(where, 100)} is not a field here, so nothing was done. Use: {known}."
+            raise InboxRefusedError(400, text) from None
+        raise InboxRefusedError(400, f"{where} is not valid: {problem['msg']}.") from None

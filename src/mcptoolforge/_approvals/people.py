@@ -1,13 +1,13 @@
 """Telling people apart, when callers and approvers may sign in in different ways."""
 
-from mcptoolforge._approvals.forms import RefusedError
-from mcptoolforge._approvals.inbox.config import Config
-from mcptoolforge._approvals.viewers import Role, Viewer
+from mcptoolforge._approvals.config import InboxConfig
+from mcptoolforge._approvals.forms import InboxRefusedError
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import logger
 
 
-def person_of(caller: Caller, config: Config) -> str | None:
+def person_of(caller: Caller, config: InboxConfig) -> str | None:
     if config.identify is None or caller.principal is None:
         return None
     try:
@@ -21,13 +21,13 @@ def person_of(caller: Caller, config: Config) -> str | None:
     return person or None
 
 
-def viewer_of(caller: Caller, config: Config, way: str, session: str | None) -> Viewer:
+def viewer_of(caller: Caller, config: InboxConfig, way: str, session: str | None) -> Viewer:
     person, scopes = person_of(caller, config), caller.scopes or frozenset()
     if config.identify and person is None:
-        raise RefusedError(
+        raise InboxRefusedError(
             403,
             "You have signed in, but this server cannot tell which person you are. Its operator "
             "can correct Inbox(identify=).",
         )
     who = caller.name, caller.identity, person, scopes, session
-    return Viewer(Role.PERSON, way, *who, can_settle=config.settle in scopes)
+    return Viewer(ViewerRole.PERSON, way, *who, can_settle=config.settle in scopes)

@@ -1,172 +1,165 @@
-"""The inbox of one run of a server: what its calls, its tasks and its pages have in common."""
+"""Requests for a yes, as one run of a server uses them. All the rest is loaded at first need."""
 
-import asyncio
-import contextlib
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Awaitable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mcptoolforge._approvals import people
-from mcptoolforge._approvals.actions import Desk
-from mcptoolforge._approvals.forms import RefusedError
-from mcptoolforge._approvals.inbox.config import Config
-from mcptoolforge._approvals.notices.outbox import Outbox
-from mcptoolforge._approvals.viewers import Role, Viewer
-from mcptoolforge._run.callers import Caller
-from mcptoolforge._run.inbox import INBOX_PATH, Asker
-from mcptoolforge._run.run import Run, logger
-from mcptoolforge._store.requests import Answer, Request
-from mcptoolforge.errors import ConfirmationError, StoreError
+from mcptoolforge._approvals.shared import SharedByRun
+from mcptoolforge._calls.call import Call, Handler
+from mcptoolforge._extensions.extension import Host
+from mcptoolforge._protocol.apps import CARD_URI
+from mcptoolforge._protocol.content import text_block
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._tasks.extension import TasksExtension
+from mcptoolforge._tasks.jobs import Job
+from mcptoolforge._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
-    from starlette.routing import Route
+    from mcptoolforge._approvals.card.lists import CardLists
+    from mcptoolforge._approvals.inbox.served import ServedInbox
+    from mcptoolforge._approvals.opening import CallsRequest
+    from mcptoolforge._approvals.wait_for_page import PageWaiter
+    from mcptoolforge._writes.subject import Subject
 
-    from mcptoolforge._approvals.inbox.sign_in import Entrance
+# Many hosts give up on a call after a minute.
+_LONGEST_WAIT = 45.0
+_OR_ON_THE_PAGE = "A page has been opened in the person's browser. They can answer there instead."
 
-_SWEEP_EVERY = 5.0
 
+class ApprovalService:
+    def __init__(self, host: Host, tasks: TasksExtension, converse: Handler) -> None:
+        """`converse` takes a call through all the rounds that one message has."""
+        self._host = host
+        self._converse = converse
+        self._shared = SharedByRun(host, tasks)
+        self._card_lists: CardLists | None = None
+        tasks.find_job, tasks.has_other_jobs = self._job_of, self._takes_approvals
 
-class Office:
-    def __init__(self, run: Run, config: Config, entrance: "Entrance | None") -> None:
-        """With no entrance it is a rehearsal: nobody signs in, and no notice is sent."""
-        self._run = run
-        self._config = config
-        self._entrance = entrance
-        self._login = entrance.login if entrance else None
-        self.is_rehearsal = entrance is None
-        self.most_waiting = config.most_waiting
-        site = config.url or (self._login.issuer if self._login else None)
-        self.url = site + INBOX_PATH if site else None
-        self.routes: Sequence[Route] = ()
-        self.on_release: Callable[[str], None] = lambda task_id: None
-        self._outbox: Outbox | None = None
-        self._sweeping: asyncio.Task[None] | None = None
-        self._has_warned_of_url = False
+    # The inbox.
 
-    @cached_property
-    def desk(self) -> Desk:
-        return Desk(self._run.store, self)
+    def open_inbox_over_http(self, endpoint_path: str) -> "ServedInbox":
+        """It checks the settings, and does no I/O. Some runs are made only to be checked."""
+        from mcptoolforge._approvals.inbox.served import over_http
 
-    def viewer_in_rehearsal(self, caller: Caller, way: str) -> Viewer:
-        if caller.principal is None:
-            return Viewer(Role.LOCAL_USER, way, can_settle=True)
-        return people.viewer_of(caller, self._config, way, None)
+        return self._use(over_http(self._host.run, endpoint_path, self._shared.follow_task))
 
-    # For calls.
+    def open_inbox_for_development(self) -> "ServedInbox":
+        """For the console and the test client, whether or not the server has an `Inbox`."""
+        from mcptoolforge._approvals.inbox.served import for_development
 
-    def person_of(self, caller: Caller) -> str | None:
-        return people.person_of(caller, self._config)
+        inbox = self._shared.inbox
+        return inbox or self._use(for_development(self._host.run, self._shared.follow_task))
 
-    def asker(self, caller: Caller) -> Asker:
-        person, session = self.person_of(caller), None
-        if caller.principal and self._config.identify and person is None:
-            raise ConfirmationError(
-                "The call did not run. It needs other people's approval, and this server cannot "
-                "tell its caller apart from them. Its operator can correct Inbox(identify=)."
-            )
-        if caller.principal and self._run.auth:
-            session = self._run.auth.session_of(caller.principal)
-        return Asker(caller.name, person, session)
+    def _use(self, inbox: "ServedInbox") -> "ServedInbox":
+        self._shared.inbox, self._host.run.has_inbox = inbox, True
+        return inbox
 
-    def link(self, request_id: str) -> str:
-        if self.url is None and not self._has_warned_of_url:
-            self._has_warned_of_url = True
-            logger.warning("Links to the inbox lack this server's address. Set Inbox(url=).")
-        return f"{self.url or INBOX_PATH}?request={request_id}"
+    def _takes_approvals(self) -> bool:
+        return self._shared.inbox is not None and self._host.toolbox.has_approval_rules()
 
-    def link_for_notices(self, request_id: str) -> str | None:
-        if not self._config.destinations:
-            return None
-        return self.link(request_id)
+    # Start-up and shutdown.
 
-    def changed(self) -> None:
-        if self._outbox:
-            self._outbox.nudge()
-
-    # For the task of an approved request.
-
-    async def caller_now(self, caller: Caller) -> Caller | None:
-        login, principal = self._run.auth, caller.principal
-        session = login.session_of(principal) if login and principal else None
-        if not (login and principal and session):
-            return caller  # A plain verifier knows nothing of a person without their token.
-        principal = await login.principal_now(session, principal.scopes)
-        return Caller.of(principal, self._run.settings.implied_scopes) if principal else None
-
-    async def scopes_now(self, answer: Answer) -> Collection[str]:
-        if self._login is None or answer.session is None:
-            return answer.scopes
-        principal = await self._login.principal_now(answer.session, answer.scopes)
-        return principal.scopes if principal else ()
-
-    # For the desk.
-
-    async def before_answer(self, viewer: Viewer, request: Request) -> None:
-        if self.is_rehearsal and not (request.is_own or request.about.is_rehearsal):
-            raise RefusedError(403, "A real server made this request. Decide it in its inbox.")
-        if self._login and viewer.session and not request.is_own:
-            # Their rights are checked again just before the write, through this session.
-            await self._login.keep(viewer.session, request.about.within + request.about.task_ttl)
-
-    def after_change(self, request: Request) -> None:
-        if request.task:
-            self.on_release(request.task)
-        self.changed()
-
-    # For start-up and shutdown.
+    def check(self) -> None:
+        could_approve = self._shared.inbox or self._host.run.transport != "stdio"
+        if could_approve and self._host.toolbox.has_approval_rules():
+            self._shared.check_set_up()
 
     def start(self) -> None:
-        if self._entrance is None:
+        inbox, tasks = self._shared.inbox, self._shared.tasks
+        if inbox is None or inbox.is_for_development:
             return
-        if self._run.settings.auth is None:
-            logger.warning(
-                "The server has an inbox and no auth=, so its callers are anonymous, and nothing "
-                "keeps an approver from approving their own request. Give the server an auth=."
-            )
-        elif self._entrance.differs_from_callers and not self._config.identify:
-            logger.warning(
-                "Callers and approvers sign in in different ways, so one person may count as two, "
-                "and approve their own request. Map both to one name with Inbox(identify=)."
-            )
-        self._outbox = Outbox(self._run, self._config.destinations)
-        self._outbox.start()
-        self._sweeping = asyncio.create_task(self._sweep())
-
-    async def _sweep(self) -> None:
-        """A request cannot be answered once its time is up. This tells its task and the trail."""
-        while True:
-            await asyncio.sleep(_SWEEP_EVERY)
-            with contextlib.suppress(StoreError):  # The store has logged why.
-                await self._run.store.deciding.expire()
+        inbox.start()
+        # Requests may wait from before a rule was taken away, so any inbox needs the runner.
+        if tasks.has_engine:
+            tasks.runner.wants_warm_engine = self._takes_approvals()
+            tasks.runner.watch()
 
     async def stop(self) -> None:
-        if self._sweeping:
-            self._sweeping.cancel()
-            await asyncio.wait([self._sweeping])
-        if self._outbox:
-            await self._outbox.stop()
+        if self._shared.inbox:
+            await self._shared.inbox.stop()
 
+    # For tools and tasks.
 
-def open_over_http(run: Run, endpoint_path: str) -> Office:
-    """It checks the settings, and does no I/O. Some runs are made only to be checked."""
-    from mcptoolforge._approvals.inbox.routes import InboxRoutes
-    from mcptoolforge._approvals.inbox.sign_in import Entrance
+    def find_requests(self, subject: "Subject") -> "CallsRequest":
+        from mcptoolforge._approvals.opening import CallsRequest
 
-    config = _config_of(run, sends_notices=True)
-    entrance = Entrance(run, config, endpoint_path)
-    office = run.inbox = Office(run, config, entrance)
-    office.routes = [*entrance.routes, *InboxRoutes(run.name, entrance, lambda: office.desk).all]
-    return office
+        if subject.policy.may_be_asked:
+            purge = self._host.run.store.purge
+            purge.end_lapsed_requests = self._shared.requests.end_lapsed_in_this_thread
+        return CallsRequest(subject, self._shared)
 
+    def added_tools(self) -> Mapping[str, ToolSpec]:
+        return self._tools if self._takes_approvals() else {}
 
-def open_for_development(run: Run) -> Office:
-    """For the console and the test client, whether or not the server has an `Inbox`."""
-    if not isinstance(run.inbox, Office):
-        run.inbox = Office(run, _config_of(run, sends_notices=False), None)
-    return run.inbox
+    @cached_property
+    def _tools(self) -> Mapping[str, ToolSpec]:
+        from mcptoolforge._approvals.tools import RequestTools
 
+        return RequestTools(self._shared).specs
 
-def _config_of(run: Run, *, sends_notices: bool) -> Config:
-    inbox = run.settings.inbox
-    config: Config = inbox.__inbox_config__(sends_notices) if inbox else Config()
-    return config
+    def _job_of(self, task: JSON) -> Job:
+        if not task.keys() & {"request", "shared_id"}:
+            return Job(self._host, task)
+        from mcptoolforge._approvals.approved_runs import ApprovedRun, ConfirmedRun
+
+        if "request" in task:
+            return ApprovedRun(self._shared, task, task["request"])
+        return ConfirmedRun(self._shared, task, task["shared_id"])
+
+    # The card.
+
+    def forget_lists(self) -> None:
+        self._card_lists = None
+
+    def cards_for(self, call: Call) -> "CardLists | None":
+        if not call.wants_cards:
+            return None
+        from mcptoolforge._approvals.card.lists import CardLists
+
+        lists = self._card_lists = self._card_lists or CardLists(self._host)
+        return lists if lists.carded else None
+
+    def list_tools(self, without_cards: Handler, call: Call) -> Awaitable[Outcome]:
+        lists = self.cards_for(call)
+        return lists.tools.page(call) if lists else without_cards(call)
+
+    async def read_resource(self, read_another: Handler, call: Call) -> Outcome:
+        lists = self.cards_for(call) if call.params.get("uri") == CARD_URI else None
+        return lists.page(call) if lists else await read_another(call)
+
+    async def answer_card(self, call: Call) -> Outcome:
+        if call.method != "tools/call" or not self.cards_for(call):
+            return await self._converse(call)
+        from mcptoolforge._approvals.card import answers
+
+        return await answers.answer(self._shared, call, self._converse)
+
+    # A call that waits for its caller's own yes.
+
+    @cached_property
+    def _page_waiter(self) -> "PageWaiter":
+        from mcptoolforge._approvals.wait_for_page import PageWaiter
+
+        return PageWaiter(self._host.run, self._shared.requests)
+
+    async def see_through(self, call: Call, outcome: Outcome) -> Outcome:
+        """Give the write's result if a yes comes soon, or else offer every way to answer."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        # Middleware may have replaced the refusal with a result.
+        while (waiting := self._shared.to_confirm.pop(call, None)) and outcome.is_error:
+            if await self._page_waiter.is_answered_by(waiting, deadline):
+                call.error = call.middleware_error = None
+                call.open_journal().end_round()
+                outcome = await self._converse(call)
+                continue
+            if self._page_waiter.has_page(waiting.request):
+                content = [*outcome.fields["content"], text_block(_OR_ON_THE_PAGE)]
+                outcome = Outcome(outcome.fields | {"content": content})
+            lists = self.cards_for(call)
+            if lists and waiting.request.tool in lists.carded:
+                from mcptoolforge._approvals.card import answers
+
+                return await answers.with_ticket(call, waiting.request, outcome)
+        return outcome

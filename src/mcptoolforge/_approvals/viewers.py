@@ -3,13 +3,13 @@
 import enum
 from typing import NamedTuple
 
-from mcptoolforge._store.approvals import Circle
+from mcptoolforge._approvals.request import Vote, YesRequest
+from mcptoolforge._approvals.rows import Circle
 from mcptoolforge._store.grants import StoredGrant
-from mcptoolforge._store.requests import Answer, Request
 from mcptoolforge._store.trail import Record
 
 
-class Role(enum.Enum):
+class ViewerRole(enum.Enum):
     # Somebody who has signed in.
     PERSON = enum.auto()
     # Whoever could also answer in a terminal on this machine.
@@ -19,7 +19,7 @@ class Role(enum.Enum):
 
 
 class Viewer(NamedTuple):
-    role: Role
+    role: ViewerRole
     # How the trail says that their answer was given, such as "inbox".
     way: str
     name: str = "local"
@@ -35,50 +35,52 @@ class Viewer(NamedTuple):
     @property
     def circle(self) -> Circle | None:
         """None if they see everybody's requests."""
-        if self.role is Role.PERSON:
+        if self.role is ViewerRole.PERSON:
             return Circle(self.identity, self.person, self.scopes)
         return None
 
-    def sees(self, request: Request) -> bool:
+    def sees(self, request: YesRequest) -> bool:
         if self.only not in (None, request.id):
             return False
-        if self.role is not Role.PERSON:
+        if self.role is not ViewerRole.PERSON:
             return True
         return self.has_asked(request) or bool(self._scopes_for(request))
 
-    def has_asked(self, request: Request) -> bool:
-        if self.role is Role.PERSON:
+    def has_asked(self, request: YesRequest) -> bool:
+        if self.role is ViewerRole.PERSON:
             return self._is(request.caller, request.person)
-        return request.is_own or (self.role is Role.DEVELOPER and request.about.is_rehearsal)
+        return request.is_own or (
+            self.role is ViewerRole.DEVELOPER and request.about.is_from_development
+        )
 
-    def _scopes_for(self, request: Request) -> list[str]:
+    def _scopes_for(self, request: YesRequest) -> list[str]:
         return sorted({need.by for need in request.about.needs} & self.scopes)
 
-    def why_not_decide(self, request: Request) -> str | None:
+    def why_not_decide(self, request: YesRequest) -> str | None:
         if request.is_own:
             return None if self.has_asked(request) else "Only its caller can confirm this."
-        if self.role is Role.DEVELOPER and request.about.is_rehearsal:
+        if self.role is ViewerRole.DEVELOPER and request.about.is_from_development:
             return None
-        if self.role is not Role.PERSON:
+        if self.role is not ViewerRole.PERSON:
             return "Only a person who has signed in to the server's inbox can decide this."
         if self.has_asked(request):
             return "You asked for this, so other people must decide it. You can withdraw it."
         return None if self._scopes_for(request) else "You hold no scope that may decide this."
 
-    def has_answered(self, request: Request) -> bool:
+    def has_answered(self, request: YesRequest) -> bool:
         return any(each.is_by(self.identity, self.person) for each in request.answers)
 
-    def answer(self, request: Request, is_yes: bool, note: str | None) -> Answer:
-        if self.role is Role.DEVELOPER and not request.is_own:
+    def answer(self, request: YesRequest, is_yes: bool, note: str | None) -> Vote:
+        if self.role is ViewerRole.DEVELOPER and not request.is_own:
             # Each answer is that of one more person, who holds every scope that is needed.
             name = f"approver {len(request.answers) + 1}"
             scopes = sorted({need.by for need in request.about.needs})
-            return Answer(is_yes, self.way, note, name, f"{self.way} {name}", scopes=scopes)
+            return Vote(is_yes, self.way, note, name, f"{self.way} {name}", scopes=scopes)
         who = self.name, self.identity, self.person, self._scopes_for(request), self.session
-        return Answer(is_yes, self.way, note, *who)
+        return Vote(is_yes, self.way, note, *who)
 
     def _is(self, identity: str, person: str | None) -> bool:
-        if self.role is not Role.PERSON:
+        if self.role is not ViewerRole.PERSON:
             return False
         return identity == self.identity or (person is not None and person == self.person)
 

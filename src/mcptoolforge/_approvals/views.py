@@ -2,18 +2,20 @@
 
 import json
 
+from mcptoolforge._approvals.request import YesRequest, agreed, merged
+from mcptoolforge._approvals.requests import Found
+from mcptoolforge._approvals.states import OPEN, Status
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.approvals import Found
 from mcptoolforge._store.grants import StoredGrant
-from mcptoolforge._store.requests import OPEN, Request, Status, agreed
 from mcptoolforge._store.trail import Record
 
 
-def of_request(request: Request, found: Found, viewer: Viewer) -> JSON:
+def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
     about, status = request.about, request.status_at(found.now)
     record, is_mine = found.records.get(request.id), viewer.has_asked(request)
     may_answer = viewer.why_not_decide(request) is None and not viewer.has_answered(request)
+    counts = agreed(about.needs, request.answers)
     # A confirmation that waits is declined instead.
     is_declinable = request.is_own and status is Status.WAITING
     return {
@@ -38,11 +40,11 @@ def of_request(request: Request, found: Found, viewer: Viewer) -> JSON:
             {
                 "by": need.by,
                 "count": need.people,
-                "agreed": agreed(need, request.answers),
+                "agreed": counts[need.by],
                 "rule": need.rule,
                 "when": need.when,
             }
-            for need in about.needs
+            for need in merged(about.needs)
         ],
         "answers": [
             {

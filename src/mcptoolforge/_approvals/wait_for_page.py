@@ -6,10 +6,12 @@ import time
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from mcptoolforge._approvals.viewers import Role, Viewer
-from mcptoolforge._calls.call import Waiting
+from mcptoolforge._approvals.request import YesRequest
+from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._approvals.shared import Confirmation
+from mcptoolforge._approvals.states import Status
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._run.run import Run, logger
-from mcptoolforge._store.requests import Request, Status
 from mcptoolforge.errors import StoreError
 
 if TYPE_CHECKING:
@@ -20,29 +22,30 @@ _LOOK_EVERY = 0.1
 _MOST_OPEN_PAGES = 5
 
 
-class Holding:
-    def __init__(self, run: Run) -> None:
+class PageWaiter:
+    def __init__(self, run: Run, requests: Requests) -> None:
+        self._requests = requests
         self._run = run
         self._inbox: LocalInbox | None = None
         self._opening = asyncio.Lock()
         # By request: whether its page has reached a browser.
         self._pages: dict[str, Future[bool]] = {}
-        self._held = 0
+        self._calls_waiting = 0
 
-    def has_page(self, request: Request) -> bool:
+    def has_page(self, request: YesRequest) -> bool:
         opened = self._pages.get(request.id)
         return opened is not None and (not opened.done() or opened.result())
 
-    async def is_answered_by(self, waiting: Waiting, deadline: float) -> bool:
+    async def is_answered_by(self, waiting: Confirmation, deadline: float) -> bool:
         """Wait for the person's answer.
 
         Return False at the deadline, or as soon as nobody seems to be looking at a page.
         """
         request, run = waiting.request, self._run
-        self._held += 1
+        self._calls_waiting += 1
         try:
             opens_pages = run.has_one_client and run.without_elicitation == "page"
-            if opens_pages and self._held <= _MOST_OPEN_PAGES:
+            if opens_pages and self._calls_waiting <= _MOST_OPEN_PAGES:
                 await self._open_page(request)
             while waiting.is_on_its_way or self.has_page(request):
                 if run.is_stopping or time.monotonic() > deadline:
@@ -53,16 +56,16 @@ class Holding:
                     return status in (Status.APPROVED, Status.USED, Status.DECLINED)
             return False
         finally:
-            self._held -= 1
+            self._calls_waiting -= 1
 
-    async def _status_of(self, request: Request) -> Status | None:
+    async def _status_of(self, request: YesRequest) -> Status | None:
         with contextlib.suppress(StoreError):
-            found = await self._run.store.approvals.get(request.id)
+            found = await self._requests.get(request.id)
             for each in found.requests:
                 return each.status_at(found.now)
         return None
 
-    async def _open_page(self, request: Request) -> None:
+    async def _open_page(self, request: YesRequest) -> None:
         async with self._opening:
             if request.id in self._pages:
                 return
@@ -71,9 +74,9 @@ class Holding:
             except OSError as error:
                 logger.error("The confirmation page cannot be served: %s", error)
 
-    def _launch(self, request: Request) -> Future[bool]:
+    def _launch(self, request: YesRequest) -> Future[bool]:
         from mcptoolforge._approvals.inbox.local import LocalInbox
 
         self._inbox = self._inbox or LocalInbox.in_thread(self._run.name, self._run.store)
-        viewer = Viewer(Role.LOCAL_USER, "page", only=request.id)
+        viewer = Viewer(ViewerRole.LOCAL_USER, "page", only=request.id)
         return self._inbox.open_in_browser(viewer)

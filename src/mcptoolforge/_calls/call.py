@@ -3,7 +3,7 @@
 import asyncio
 import enum
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
+from typing import Any, Protocol
 
 from mcptoolforge._protocol.client import Abilities, Client
 from mcptoolforge._protocol.content import EmbeddedResource
@@ -13,9 +13,6 @@ from mcptoolforge._questions.journal import Journal
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
 from mcptoolforge.errors import ProtocolError
-
-if TYPE_CHECKING:
-    from mcptoolforge._store.requests import Request
 
 NO_HEADERS: Mapping[str, str] = {}
 # In place of a tool's value, when the call has none of its own.
@@ -36,11 +33,11 @@ class QuestionAsked(Interruption):
 class HandedToTask(Interruption):
     """Ends the round because a task takes over.
 
-    `call.deferrer` records it, in case user code catches this.
+    `call.handover` records it, in case user code catches this.
     """
 
 
-class Stage(enum.Enum):
+class CallStage(enum.Enum):
     ADMITTED = enum.auto()
     BEGUN = enum.auto()
     ANSWERED = enum.auto()
@@ -102,9 +99,6 @@ class Session(Protocol):
 class RunningTask(Protocol):
     """The task that a call runs inside."""
 
-    # The secrets among its arguments, as middleware has left them.
-    secrets: list[str]
-
     # A task keeps the policy of the process that made it.
     @property
     def without_elicitation(self) -> str: ...
@@ -113,8 +107,8 @@ class RunningTask(Protocol):
     def ask_host(self) -> bool: ...
 
     @property
-    def approved(self) -> "Request | None":
-        """The request that other people have approved, if this task is the one that runs it."""
+    def job(self) -> object:
+        """What kind of work the task does."""
 
     async def begin(self, call: "Call") -> None:
         """Called just before the body.
@@ -129,14 +123,6 @@ class Deferrer(Protocol):
     async def has_task(self, call: "Call") -> bool: ...
 
     async def start(self, call: "Call") -> Outcome: ...
-
-
-class Waiting(NamedTuple):
-    """A round has ended because the caller's own yes is awaited in the store."""
-
-    request: "Request"
-    # Whether the person has just agreed to open the inbox, so that an answer may come soon.
-    is_on_its_way: bool
 
 
 class CalledTool(Protocol):
@@ -157,17 +143,14 @@ ReadResource = Callable[["Call", str], Awaitable[EmbeddedResource]]
 
 class Call:
     # What follows is set only on the calls that need it, so that the rest do not pay for it.
-    stage = Stage.ADMITTED
+    stage = CallStage.ADMITTED
     cutoff: Cutoff | None = None
     headers = NO_HEADERS
     session: Session | None = None
     task: RunningTask | None = None
     journal: Journal | None = None
-    # Set when the call is handed to a task.
-    deferrer: Deferrer | None = None
-    waiting: Waiting | None = None
-    # For a call that is put to other people: its made defaults, by the digest of its arguments.
-    kept_defaults: JSON | None = None
+    # Set if a task takes the call over. It gives the reply, once the user's code has unwound.
+    handover: "Handler | None" = None
     progress = float("-inf")
     threads_held = 0
     # Work that goes on after the call was cancelled: a thread, or a claimed write.
@@ -234,16 +217,17 @@ class Call:
             self.journal = Journal(self.run.clock.now() + self.run.settings.confirmation_ttl)
         return self.journal
 
-    def hand_to_task(self, deferrer: Deferrer) -> NoReturn:
-        self.deferrer = deferrer
-        raise HandedToTask
+    def hand_over(self, reply: "Handler") -> HandedToTask:
+        """Give the call to a task. The caller of this raises what it returns."""
+        self.handover = reply
+        return HandedToTask()
 
     @property
     def interruption(self) -> type[Interruption] | None:
         """Why this round has ended early, even if the user's code caught the exception."""
         if self.journal is not None and self.journal.pending:
             return QuestionAsked
-        return None if self.deferrer is None else HandedToTask
+        return None if self.handover is None else HandedToTask
 
     async def settled(self) -> None:
         """Wait until nothing of this call runs any more."""

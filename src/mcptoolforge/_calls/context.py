@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, cast, overload
 from typing_extensions import TypeVar
 
 from mcptoolforge._calls import spans
-from mcptoolforge._calls.call import Call, QuestionAsked, Stage
+from mcptoolforge._calls.call import Call, CallStage, QuestionAsked
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.content import EmbeddedResource, Message
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, present
@@ -293,7 +293,7 @@ def _notify(call: Call, method: str, params: JSON) -> None:
 
     def send() -> None:
         channel = call.channel
-        is_over = call.stage is Stage.ANSWERED or call.is_cancelled
+        is_over = call.stage is CallStage.ANSWERED or call.is_cancelled
         if channel.can_send and not (is_over or channel.is_congested):
             channel.send(data)
 

@@ -8,10 +8,11 @@ from datetime import datetime
 
 import click
 
+from mcptoolforge._approvals.request import YesRequest
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._cli.stores import exists, likely_stores, named_store, stores_of
 from mcptoolforge._cli.target import choose_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line
-from mcptoolforge._store.requests import Request
 from mcptoolforge._store.store import Store
 from mcptoolforge.errors import StoreError
 
@@ -55,7 +56,7 @@ def _stores(url: str | None, file: str | None) -> Iterable[Store]:
 
 def _waiting(
     stores: Iterable[Store], stack: contextlib.ExitStack, is_lenient: bool
-) -> Iterator[tuple[Store, Request]]:
+) -> Iterator[tuple[Store, YesRequest]]:
     seen = set()
     for store in stores:
         stack.callback(store.close)
@@ -63,14 +64,14 @@ def _waiting(
             continue
         seen.add(store.database.location)
         try:
-            yield from ((store, approval) for approval in asyncio.run(store.approvals.waiting()))
+            yield from ((store, approval) for approval in asyncio.run(Requests(store).to_confirm()))
         except StoreError as error:
             if not is_lenient:
                 raise
             echo(f"Skipped: {error}", err=True)
 
 
-def _echo_waiting(approvals: list[Request]) -> None:
+def _echo_waiting(approvals: list[YesRequest]) -> None:
     if not approvals:
         echo("Nothing is waiting for approval.")
         return
@@ -82,12 +83,12 @@ def _echo_waiting(approvals: list[Request]) -> None:
     echo("\nAnswer one with: mcptoolforge approve CODE")
 
 
-def _decide(store: Store, approval: Request) -> None:
+def _decide(store: Store, approval: YesRequest) -> None:
     store.database.check_can_be_changed()
     about = f"Server {approval.server}, tool {approval.tool}, caller {approval.caller}"
     paragraphs = filter(None, (one_line(about), approval.warning, approval.question))
     approved = ask_yes_or_no("\n\n".join(paragraphs) + "\n")
-    if not asyncio.run(store.deciding.answer_code(approval.code, approved)):
+    if not asyncio.run(Requests(store).answer_code(approval.code, approved)):
         raise click.ClickException(
             "That request expired, changed or was answered meanwhile. Your answer was not recorded."
         )

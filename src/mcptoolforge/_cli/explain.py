@@ -99,7 +99,7 @@ async def _explain(
         params, client = {"name": name, "arguments": sent}, Client(NEWEST, {}, None, None)
         about = 0, "tools/call", params, client, caller
         call = Call(dispatcher.run, *about, NO_CLIENT, dispatcher.resources.contents)
-        return await explain(call, served.policy, served.target.prepare(call, sent))
+        return await explain(call, served.policy, served.target, sent)
 
 
 def _conditions_need_hooks(dispatcher: Dispatcher, name: str) -> bool:

@@ -8,7 +8,8 @@ import time
 import click
 
 from mcptoolforge._approvals.inbox.local import LocalInbox
-from mcptoolforge._approvals.viewers import Role, Viewer
+from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_store_target
 from mcptoolforge._cli.terminal import echo, one_line, person_at_terminal
@@ -30,7 +31,7 @@ def command(target: Target, name: str | None) -> None:
         )
     with stores_for(target, name) as stores, contextlib.suppress(KeyboardInterrupt):
         store = _chosen(stores)
-        viewer = Viewer(Role.LOCAL_USER, "inbox", person_at_terminal(), can_settle=True)
+        viewer = Viewer(ViewerRole.LOCAL_USER, "inbox", person_at_terminal(), can_settle=True)
         inbox = LocalInbox.in_thread(store.server, store)
         echo(f"Opening the inbox of {one_line(store.server)}. Press Ctrl+C to close it.")
         opened = inbox.open_in_browser(viewer)
@@ -49,7 +50,7 @@ def _chosen(stores: list[Store]) -> Store:
         raise click.ClickException(
             "This server has no store yet, so nothing waits. If it runs with one, give --store."
         )
-    store = max(existing, key=lambda each: bool(asyncio.run(each.approvals.waiting())))
+    store = max(existing, key=lambda each: bool(asyncio.run(Requests(each).to_confirm())))
     store.database.check_can_be_changed()
     return store
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from mcptoolforge._calls.call import NO_HEADERS, Call, Channel, Cutoff, Stage
+from mcptoolforge._calls.call import NO_HEADERS, Call, CallStage, Channel, Cutoff
 from mcptoolforge._catalog.subscriptions import LISTS, Listener
 from mcptoolforge._engine import bridge
 from mcptoolforge._engine.dispatcher import Dispatcher
@@ -87,7 +87,7 @@ class Connection:
         reply = None
         try:
             if not call.is_cancelled:
-                call.stage = Stage.BEGUN
+                call.stage = CallStage.BEGUN
                 reply = await self._dispatcher.answer(call)
         except asyncio.CancelledError:
             if not call.is_cancelled:
@@ -165,7 +165,7 @@ class Connection:
         if not call.is_cancelled and call.method != "initialize":
             call.cutoff = Cutoff.CANCELLED
             # A task that is cancelled before its first step runs no `finally`.
-            if call.stage is not Stage.ADMITTED:
+            if call.stage is not CallStage.ADMITTED:
                 task.cancel()
         return True
 

@@ -5,9 +5,9 @@ import contextlib
 from functools import partial
 from typing import Any
 
-from mcptoolforge._approvals.asking import Asking
+from mcptoolforge._approvals.service import ApprovalService
 from mcptoolforge._calls import tracing
-from mcptoolforge._calls.call import Call, Channel, Handler, Stage
+from mcptoolforge._calls.call import Call, CallStage, Channel, Handler
 from mcptoolforge._calls.failures import for_client, sole
 from mcptoolforge._calls.spans import Span
 from mcptoolforge._catalog.completion import complete
@@ -48,7 +48,8 @@ class Dispatcher:
         self.render = Renderer(info).render
         tasks = TasksExtension(self)
         self.extensions: list[Extension] = []
-        self.toolbox = Toolbox(registry, run, tasks)
+        self.approvals = ApprovalService(self, tasks, self._converse)
+        self.toolbox = Toolbox(registry, run, tasks, self.approvals)
         self.resources = Resources(registry)
         self.notices = Notices(run, self.resources)
         self._read_resource = self.resources.contents
@@ -71,10 +72,9 @@ class Dispatcher:
             **{m: each.page for m, each in zip(revisions.LISTS, self._listings, strict=True)},
             **{method: partial(handler, self) for method, handler in handshake.HANDLERS.items()},
         }
-        self._asking = asking = Asking(self, self._converse)
         for method, wrap in (
-            ("tools/list", asking.list_tools),
-            ("resources/read", asking.read_resource),
+            ("tools/list", self.approvals.list_tools),
+            ("resources/read", self.approvals.read_resource),
         ):
             self._bare_handlers[method] = partial(wrap, self._bare_handlers[method])
         self._handlers = self._bare_handlers
@@ -126,12 +126,13 @@ class Dispatcher:
     def check(self) -> None:
         """Raise at start-up whatever can be known then."""
         self.toolbox.check()
+        self.approvals.check()
         for extension in self.extensions:
             extension.check()
 
     def changed(self, what: str, uri: str | None) -> None:
         self.toolbox.changed(what)
-        self._asking.forget_lists()
+        self.approvals.forget_lists()
         if what == "wiring":
             family = self.registry.family()
             subscribers = [each for registry in family for each in registry.subscribers]
@@ -151,7 +152,7 @@ class Dispatcher:
     def capabilities(self, call: Call | None = None) -> JSON:
         extensions = {key: each for relay in self.relays for key, each in relay.extensions.items()}
         extensions |= present(**{each.id: each.capability() for each in self.extensions})
-        if call and self._asking.cards_for(call):
+        if call and self.approvals.cards_for(call):
             extensions[APPS_EXTENSION] = {"mimeTypes": [PAGE_TYPE]}
         # Declare every capability, since tools, prompts and resources can be added while the server
         # runs.
@@ -168,7 +169,7 @@ class Dispatcher:
         settings = self.run.settings
         fields = {"supportedVersions": list(REVISIONS), "capabilities": self.capabilities(call)}
         fields |= cache_hints(
-            settings, is_private=bool(settings.auth or self._asking.cards_for(call))
+            settings, is_private=bool(settings.auth or self.approvals.cards_for(call))
         )
         return Outcome(fields | present(instructions=self.instructions))
 
@@ -206,17 +207,17 @@ class Dispatcher:
         """The reply. Only a cancellation is raised."""
         try:
             if call.params.get("name") == CARD_TOOL:
-                outcome = await self._asking.answer_card(call)
+                outcome = await self.approvals.answer_card(call)
             else:
                 outcome = await self._converse(call)
-                if call.waiting:
-                    outcome = await self._asking.see_through(call, outcome)
+                if "isError" in outcome.fields:
+                    outcome = await self.approvals.see_through(call, outcome)
             return jsonrpc.result_reply(call.id, self.render(outcome, call.client.revision))
         except ProtocolError as error:
             call.refusal = error
             return jsonrpc.error_reply(call.id, error)
         finally:
-            call.stage = Stage.ANSWERED
+            call.stage = CallStage.ANSWERED
 
     async def _converse(self, call: Call) -> Outcome:
         """One round, or for a handshake client, as many as its questions take."""
@@ -254,14 +255,14 @@ class Dispatcher:
 
     async def _suspend(self, call: Call) -> Outcome:
         journal = call.open_journal()
-        if call.deferrer and not journal.pending:
-            return await call.deferrer.start(call)
+        if call.handover and not journal.pending:
+            return await call.handover(call)
         if call.method not in TARGET_PARAM:
             raise MCPToolForgeError("Only a tool, a prompt or a resource can ask a question.")
         fields: JSON = {"inputRequests": journal.end_round()}
         if call.client.revision.stateless and not call.task:
             secret = await self.run.store.ledger.secret()
-            fields["requestState"] = seal(journal, self._bindings(call)[0], secret)
+            fields["requestState"] = seal(journal, self._binding(call), secret)
         return Outcome(fields, kind="input_required")
 
     async def _resume(self, call: Call) -> None:
@@ -272,22 +273,17 @@ class Dispatcher:
             call.open_journal().unsolicited = responses
         else:
             secret = await self.run.store.ledger.secret()
-            call.journal = unseal(call.params["requestState"], self._bindings(call), secret)
+            call.journal = unseal(call.params["requestState"], self._binding(call), secret)
             call.journal.take(responses)
 
-    def _bindings(self, call: Call) -> list[Binding]:
-        """What a state may be bound to.
-
-        New states use the first. The other is how format 1 bound them.
-        """
+    def _binding(self, call: Call) -> Binding:
+        """What a `requestState` is bound to, so that it fits no other request."""
         target = call.params.get(TARGET_PARAM[call.method])
-        requests = [[call.method, target, call.params.get("arguments") or {}]]
+        request = [call.method, target, call.params.get("arguments") or {}]
         if call.method == "tools/call":
             with contextlib.suppress(MCPToolForgeError):  # The handler reports this error later.
-                without_ignored = self.toolbox.bound_request(call)
-                if without_ignored:
-                    requests.insert(0, without_ignored)
-        return [Binding(self.run.name, call.caller.identity, each) for each in requests]
+                request = self.toolbox.bound_request(call) or request
+        return Binding(self.run.name, call.caller.identity, request)
 
     async def _observed(self, call: Call) -> Outcome:
         if call.method not in TARGET_PARAM:

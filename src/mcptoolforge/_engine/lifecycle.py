@@ -51,8 +51,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         stack.push_async_callback(_drain, dispatcher)
         for extension in dispatcher.extensions:
             extension.start()
-        if dispatcher.run.inbox:
-            dispatcher.run.inbox.start()
+        dispatcher.approvals.start()
         dispatcher.toolbox.guards.start(dispatcher.toolbox.served())
         dispatcher.toolbox.guards.watch_files(lambda: _apply_rules_files(dispatcher))
         yield
@@ -176,8 +175,7 @@ async def _drain(dispatcher: Dispatcher) -> None:
         await asyncio.wait(late, timeout=0.2)
     for extension in dispatcher.extensions:
         await extension.stop()
-    if run.inbox:
-        await run.inbox.stop()
+    await dispatcher.approvals.stop()
     await dispatcher.toolbox.guards.stop()
 
 

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 
-from mcptoolforge._calls.call import Call, Stage
+from mcptoolforge._calls.call import Call, CallStage
 from mcptoolforge._client.session import refusal
 from mcptoolforge._gateway.messages import as_response, without_our_meta
 from mcptoolforge._gateway.open_calls import OPEN_CALL
@@ -69,7 +69,7 @@ class Exchange:
     def _is_heard(self, call: Call) -> bool:
         if call.method == "initialize":  # It stands for the whole of a connection on stdio.
             return True
-        return call.stage is not Stage.ANSWERED and not call.is_cancelled
+        return call.stage is not CallStage.ANSWERED and not call.is_cancelled
 
     async def ask(self, method: str, params: JSON) -> JSON:
         call = self.call

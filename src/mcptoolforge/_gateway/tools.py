@@ -220,7 +220,7 @@ class _UpstreamCall:
                 inputResponses=self._resumed["answers"], requestState=self._resumed["state"]
             )
         journal = self._call.open_journal()
-        if journal.approval_code or not journal.unsolicited:
+        if journal.is_shared or not journal.unsolicited:
             return {}
         return {"inputResponses": journal.unsolicited}
 

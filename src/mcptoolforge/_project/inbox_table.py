@@ -4,7 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from mcptoolforge._approvals.inbox.config import Config
+from mcptoolforge._approvals.config import InboxConfig
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.approvals import Inbox
 from mcptoolforge.errors import ConfigurationError
@@ -37,7 +37,7 @@ class InboxTable:
         settings = {key: value for key, value in self.table.items() if key != "notify_env"}
         return Inbox(notify=notify, **settings)
 
-    def __inbox_config__(self, sends_notices: bool) -> Config:
+    def __inbox_config__(self, sends_notices: bool) -> InboxConfig:
         variable, notify = self.table.get("notify_env"), []
         if variable and sends_notices:
             notify = os.environ.get(variable, "").split()

@@ -6,7 +6,10 @@ from typing import NamedTuple
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import Revision
+from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge.errors import MissingCapabilityError
+
+_LONGEST_NAME = 100
 
 
 class Client:
@@ -22,6 +25,15 @@ class Client:
         self.info = info
         self.log_level = log_level
         self.on_roots_changed: Callable[[], None] | None = None
+
+    @property
+    def name(self) -> str | None:
+        """Its name and version, by its own word, for the trail."""
+        if not (isinstance(self.info, dict) and isinstance(self.info.get("name"), str)):
+            return None
+        version = self.info.get("version")
+        words = [self.info["name"], version] if isinstance(version, str) else [self.info["name"]]
+        return one_line(clipped(" ".join(words), _LONGEST_NAME))
 
     @property
     def shows_apps(self) -> bool:

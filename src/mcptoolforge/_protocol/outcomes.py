@@ -29,6 +29,10 @@ class Outcome:
         # A dict here keeps each rendering, for an outcome that is sent many times.
         self.rendered: dict[Revision, bytes] | None = None
 
+    @property
+    def is_error(self) -> bool:
+        return bool(self.fields.get("isError"))
+
     def as_json(self) -> JSON:
         if self.structured is None:
             return self.fields

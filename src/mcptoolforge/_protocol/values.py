@@ -4,6 +4,7 @@ import base64
 import copy
 import dataclasses
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, MappingView
 from functools import lru_cache, partial
@@ -155,3 +156,8 @@ def one_line(text: str, keep: Callable[[str], bool] = str.isprintable) -> str:
 
 def clipped(text: str, length: int = 80) -> str:
     return text if len(text) <= length else text[:length] + "…"
+
+
+def moment(seconds: float) -> str:
+    """A time as people and models are told it."""
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))

@@ -36,6 +36,7 @@ _ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
 
 # Some hosts accept a form that has no fields by themselves, and show it to nobody. So a question
 # that wants only a yes or a no always has one optional field.
+LONGEST_NOTE = 1000
 CONFIRMATION_FORM: JSON = {
     "type": "object",
     "properties": {
@@ -306,3 +307,7 @@ def _read_roots(response: JSON) -> list[Root]:
     if not (are_named and isinstance(response["roots"], list)):
         raise ValueError
     return roots
+
+
+def is_accepted(response: object) -> bool:
+    return isinstance(response, dict) and response.get("action") == "accept"

@@ -46,8 +46,10 @@ class Journal:
         self.uses: dict[str, int] = {}
         # For each question's digest, how many answers had nothing filled in.
         self.blanks: dict[str, int] = {}
-        # If this journal has taken over the id of an approval, that approval's code.
-        self.approval_code: str | None = None
+        # True if the id came from the store, so that equal calls have the same one.
+        self.is_shared = False
+        # The defaults that factories made, if they are stored with the call and not on their own.
+        self.made_defaults: JSON | None = None
         self.spending = Spending.UNTRIED
         # What a later round needs in order to carry on a call at another server.
         self.relayed: JSON = {}
@@ -63,6 +65,10 @@ class Journal:
     def state(self) -> JSON:
         state = {name: getattr(self, name) for name in _CARRIED}
         return state | present(blanks=self.blanks or None, relayed=self.relayed or None)
+
+    def share(self, stored_id: str, expires: float) -> None:
+        """Take over the id under which the store has this call's confirmation."""
+        self.id, self.expires, self.is_shared = stored_id, expires, True
 
     def next_key(self, name: str) -> str:
         """A question that is put twice, as in a loop, has a key for each time."""

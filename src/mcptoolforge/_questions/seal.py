@@ -6,7 +6,6 @@ It is signed, not encrypted: a journal holds only what this client was asked and
 import base64
 import hmac
 import json
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS
@@ -30,13 +29,12 @@ def seal(journal: Journal, binding: Binding, secret: str) -> str:
     return f"{FORMAT}.{payload}.{_signature(payload, binding, secret)}"
 
 
-def unseal(sealed: object, bindings: Iterable[Binding], secret: str) -> Journal:
-    """The state must have been sealed with one of `bindings`."""
+def unseal(sealed: object, binding: Binding, secret: str) -> Journal:
     parts = sealed.split(".", 3) if isinstance(sealed, str) and sealed.isascii() else []
     if len(parts) == 3 and parts[0] == FORMAT:
-        for binding in bindings:
-            if hmac.compare_digest(parts[2], _signature(parts[1], binding, secret)):
-                return Journal.restored(json.loads(base64.urlsafe_b64decode(parts[1])))
+        _, payload, signature = parts
+        if hmac.compare_digest(signature, _signature(payload, binding, secret)):
+            return Journal.restored(json.loads(base64.urlsafe_b64decode(payload)))
     raise ProtocolError(
         INVALID_PARAMS,
         "Invalid requestState: it was altered, or belongs to another call or caller.",

@@ -7,6 +7,7 @@ from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._rules.conditions import Condition, PythonCondition
 from mcptoolforge._rules.kinds import (
+    Allow,
     Approval,
     Budget,
     Deciding,
@@ -69,7 +70,9 @@ class BoundRule(NamedTuple):
         rule = self.rule
         fields = present(rule=self.kind, source=self.origin)
         fields |= present(when=self.condition.text if self.condition else None)
-        if isinstance(rule, Deny):
+        if isinstance(rule, Allow) and rule.repeats:
+            fields["repeats"] = True
+        elif isinstance(rule, Deny):
             fields["reason"] = rule.reason
         elif isinstance(rule, Once):
             fields["arguments"] = list(rule.arguments)

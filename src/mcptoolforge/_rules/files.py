@@ -29,7 +29,7 @@ _LARGEST_FILE = 1_000_000
 _TOP_KEYS = ("rules", "reads", "writes", "secrets", "kinds", "relative_to")
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "allow": ((), ("when",)),
+    "allow": ((), ("when", "repeats")),
     "ask": ((), ("when",)),
     "approval": (("by",), ("when", "count", "within")),
     "deny": ((), ("when", "reason")),
@@ -162,7 +162,7 @@ def _rule(table: Mapping[str, Any]) -> Rule:
         return Approval(table["by"], table.get("count", 1), **waits)
     if kind == "deny":
         return Deny(table.get("reason", _NO_REASON))
-    return Allow() if kind == "allow" else Ask()
+    return Allow(repeats=table.get("repeats", False)) if kind == "allow" else Ask()
 
 
 def _tools(patterns: Any) -> tuple[str, ...] | None:

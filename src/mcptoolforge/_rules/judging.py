@@ -27,9 +27,11 @@ class Holds(enum.Flag):
 class NotJudgedError(Exception):
     """A condition gave no answer. The message is for the caller, and the log has the cause."""
 
-    def __init__(self, rule: BoundRule, reason: str) -> None:
+    def __init__(self, rule: BoundRule, reason: str, may_pass: bool = False) -> None:
         super().__init__(reason)
         self.rule = rule
+        # True if the cause may go away, as when the condition's database is down.
+        self.may_pass = may_pass
 
 
 class CallJudge:
@@ -137,7 +139,7 @@ class CallJudge:
         else:  # Any other error's message may quote an argument, which may be a secret.
             logger.error("%s failed (%s), so the call is denied", subject, type(error).__name__)
         reason = "One of its rules could not be judged. The server's log says why."
-        return NotJudgedError(rule, reason)
+        return NotJudgedError(rule, reason, may_pass=not isinstance(error, ConditionFailedError))
 
 
 def _names_in(conditions: Sequence[Condition]) -> Collection[str] | None:

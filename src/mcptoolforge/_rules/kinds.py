@@ -56,11 +56,17 @@ def _check_argument(name: object) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Allow:
-    """The write runs with no question. It is still claimed and recorded."""
+    """The write runs with no question. It is still claimed and recorded.
+
+    An equal call soon after is asked about, since it may be a retry, unless `repeats` is true.
+    """
 
     when: When = None
+    repeats: bool = False
 
     def __post_init__(self) -> None:
+        if type(self.repeats) is not bool:
+            raise ConfigurationError(f"repeats must be true or false, not {self.repeats!r}.")
         _check_when(self.when)
 
 

@@ -136,7 +136,9 @@ class Rulebook:
             limited = [rule for rule, _ in self.budgets if rule.condition]
             ruling = ruling._replace(budgets=await _possibly_matching(limited, judge, meaning))
         except NotJudgedError as error:
-            return Ruling(Decision.DENY, [error.rule], str(error))
+            refusal = self.refusal(error.rule, str(error))
+            refusal.may_pass = error.may_pass
+            raise refusal from None
         if self._may_be_asked and (ruling.decision is Decision.ALLOW or self.grants):
             reasons = [*ruling.must_ask, *self._why_never_unasked(facts, meaning)]
             ruling = ruling._replace(must_ask=list(dict.fromkeys(reasons)))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcptoolforge._run.events import Subscriber
-from mcptoolforge._run.inbox import OpenInbox
 from mcptoolforge._run.launch import Launch
 from mcptoolforge._run.pool import ThreadPool
 from mcptoolforge._run.settings import Settings
@@ -52,7 +51,7 @@ class Run:
         # Set by the HTTP transport, if `auth` is a provider.
         self.auth: AuthService | None = None
         # Set over HTTP if there is an `inbox`, and by the console and the test client.
-        self.inbox: OpenInbox | None = None
+        self.has_inbox = False
         self.has_workers = False
         # Set by the stdio transport, whose one connection lasts as long as the run.
         self.has_one_client = False
@@ -68,7 +67,7 @@ class Run:
 
     @property
     def without_elicitation(self) -> str:
-        default = "approve" if self.transport == "stdio" or self.inbox else "refuse"
+        default = "approve" if self.transport == "stdio" or self.has_inbox else "refuse"
         return self.settings.without_elicitation or default
 
     @property

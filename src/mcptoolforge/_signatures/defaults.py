@@ -21,6 +21,16 @@ Path = tuple[str | int, ...]
 _PLAIN = {str, int, float, bool, Decimal, type(None)}
 
 
+def with_defaults(sent: Any, validated: Any) -> Any:
+    """`sent`, with all that validation filled in. Both are JSON data."""
+    if isinstance(sent, list) and isinstance(validated, list) and len(sent) == len(validated):
+        return [with_defaults(*pair) for pair in zip(sent, validated, strict=True)]
+    if not (isinstance(sent, dict) and isinstance(validated, dict)):
+        return sent
+    filled = {name: with_defaults(value, validated.get(name)) for name, value in sent.items()}
+    return filled | {name: value for name, value in validated.items() if name not in sent}
+
+
 def with_made_defaults(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON | None:
     """What `parse_completed` adds to `sent`, or None if no factory ran.
 

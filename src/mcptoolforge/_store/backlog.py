@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from mcptoolforge._store import heartbeat
+from mcptoolforge._store.settling import NEEDS_SETTLING
 from mcptoolforge._store.transactions import Transaction
 
 
 class Backlog(NamedTuple):
     # Requests for approval.
     waiting: int
-    # Writes whose outcome is unknown, and which nobody has settled.
+    # Writes that may or may not have taken effect, and that nobody has settled.
     unknown: int
 
 
@@ -20,11 +20,9 @@ def count_backlog(server: str, transaction: Transaction) -> Backlog:
         " WHERE server = ? AND status = 'waiting' AND expires > :now",
         server,
     )
-    # A refusal has no outcome either, but it has a result.
-    has_died = f"outcome IS NULL AND result IS NULL AND NOT {heartbeat.is_alive()}"
     [(unknown,)] = transaction.rows(
         "SELECT count(*) FROM mcptoolforge_claims"
-        f" WHERE server = ? AND settled IS NULL AND (outcome = 'unknown' OR ({has_died}))",
+        f" WHERE server = ? AND settled IS NULL AND {NEEDS_SETTLING}",
         server,
     )
     return Backlog(waiting, unknown)

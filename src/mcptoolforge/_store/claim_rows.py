@@ -1,67 +1,92 @@
 """The statements on rows of claims that every write makes. Each can serve many writes at once."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mcptoolforge._store import heartbeat
-from mcptoolforge._store.claims import Claim, Ending, Stage
+from mcptoolforge._store.claims import FOR_GOOD, Claim, ClaimStage, Ending, EqualWrite
+from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.transactions import Transaction, insert_all
 
+# In SQL: the write has ended, and its caller has not got the result.
+IS_UNHEARD = f"(fingerprint IS NOT NULL AND warns_until >= {FOR_GOOD})"
+
 _INSERT = (
-    "INSERT INTO mcptoolforge_claims"
-    " (id, expires, heartbeat, result, server, record, holder, stage, fingerprint, recovery)"
-    " VALUES {} ON CONFLICT DO NOTHING"
+    "INSERT INTO mcptoolforge_claims (id, expires, heartbeat, result, server, record, holder,"
+    " stage, fingerprint, warns_until, recovery) VALUES {} ON CONFLICT DO NOTHING"
 )
-_MARKS = "(?, ?, :now, ?, ?, ?, ?, ?, ?, ?)"
+_MARKS = "(?, ?, :now, ?, ?, ?, ?, ?, ?, :now + ?, ?)"
 _MARK_ENDED = (
-    "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?,"
-    " fingerprint = ?, recovery = ?"
+    "UPDATE mcptoolforge_claims SET stage = ?, outcome = ?, result = ?, ended = :now,"
+    " warns_until = :now + ?, recovery = CASE WHEN ? = 1 THEN recovery END"
     " WHERE id = ? AND holder = ? AND stage = 'running' AND settled IS NULL"
 )
+_MOST_EQUAL_WRITES = 5
+_FIND_EQUAL = (
+    "SELECT stage, outcome, coalesce(ended, heartbeat) AS at, result IS NOT NULL AS has_result,"
+    f" warns_until > :now AS warns, {IS_UNHEARD} AS is_unheard, {heartbeat.is_alive()} AS is_alive"
+    " FROM mcptoolforge_claims WHERE fingerprint = ? AND id <> ?"
+    f" ORDER BY warns_until DESC LIMIT {_MOST_EQUAL_WRITES}"
+)
 
 
-def insert(transaction: Transaction, server: str, claims: Sequence[Claim], now: float) -> bool:
+def insert(
+    transaction: Transaction, server: str, claims: Sequence[Claim], now: float, sealer: Sealer
+) -> bool:
     """False if any of them is taken. Rows are always locked in the order of their ids."""
     rows = []
     for claim in sorted(claims, key=lambda claim: claim.id):
-        stage = Stage.RUNNING if claim.result is None else Stage.ENDED
-        kept_until = max(claim.expires, now + claim.kept_for) if claim.kept_for else claim.expires
-        # Its result answers equal calls for as long as it holds a key, so it is kept that long.
-        for key in claim.needs.keys if claim.needs else ():
-            kept_until = max(kept_until, now + key.seconds)
-        row = claim.id, kept_until, claim.result, server, claim.event.record, claim.holder
-        rows.append((*row, stage.value, claim.fingerprint, claim.recovery))
+        is_refusal = claim.result is not None
+        stage = ClaimStage.ENDED if is_refusal else ClaimStage.RUNNING
+        warns_for = float(claim.warns_for) if is_refusal else FOR_GOOD
+        row = claim.id, _kept_until(claim, now), sealer.seal(claim.result), server
+        rows.append(
+            (
+                *(*row, claim.event.record, claim.holder, stage.value),
+                *(claim.fingerprint, warns_for, sealer.seal(claim.recovery)),
+            )
+        )
     return insert_all(transaction, _INSERT, _MARKS, rows) == len(rows)
 
 
-def mark_ended(transaction: Transaction, ends: Sequence[tuple[Claim, Ending]]) -> bool:
+def _kept_until(claim: Claim, now: float) -> float:
+    """A result answers equal calls for as long as its write has a `Once` key."""
+    windows = [key.seconds for key in claim.needs.keys] if claim.needs else []
+    if claim.kept_for:
+        windows.append(claim.kept_for)
+    return max([claim.expires, *(now + seconds for seconds in windows)])
+
+
+def stop_keeping(transaction: Transaction, claim_id: str, expires: float) -> None:
+    """Undo a claim's `kept_for`. `expires` is when its confirmation expires."""
+    sql = "SELECT max(until) AS until, :now AS now FROM mcptoolforge_holds WHERE claim = ?"
+    [row] = transaction.rows(sql, claim_id)
+    kept_until = max(expires, row.now, row.until or 0.0)
+    sql = "UPDATE mcptoolforge_claims SET expires = ? WHERE id = ? AND expires > ?"
+    transaction.change(sql, kept_until, claim_id, kept_until)
+
+
+def mark_ended(
+    transaction: Transaction, ends: Sequence[tuple[Claim, Ending]], sealer: Sealer
+) -> bool:
     """False if any of them has ended before, was settled, or is not ours."""
     rows = []
     for claim, ending in sorted(ends, key=lambda end: end[0].id):
-        fingerprint = claim.fingerprint if ending.is_in_doubt else None
-        recovery = claim.recovery if ending.outcome == "unknown" else None
-        row = ending.stage.value, ending.outcome, ending.result, fingerprint, recovery
-        rows.append((*row, claim.id, claim.holder))
+        row = ending.stage.value, ending.outcome, sealer.seal(ending.result)
+        keeps_recovery = int(ending.may_need_settling)
+        rows.append((*row, ending.warns_for(claim), keeps_recovery, claim.id, claim.holder))
     return transaction.change_each(_MARK_ENDED, rows) == len(rows)
 
 
-def find_equal(
-    transaction: Transaction, fingerprints: Sequence[str], but: str = ""
-) -> list[str | None]:
-    """For each, the outcome of the newest such write whose caller may not know how it ended.
+def find_equal(transaction: Transaction, fingerprint: str, but: str = "") -> list[EqualWrite]:
+    """The writes that a new one must be warned of, those in doubt first, and then the newest."""
+    rows = transaction.rows(_FIND_EQUAL, fingerprint, but)
+    return [_equal_write(row) for row in rows if row.warns]
 
-    One that is paused has told its caller so, and goes no further unless that caller answers.
-    """
-    rows = transaction.rows(
-        f"SELECT fingerprint, stage, outcome, {heartbeat.is_alive()} FROM mcptoolforge_claims"
-        f" WHERE fingerprint IN ({', '.join('?' * len(fingerprints))}) AND id <> ?"
-        " AND coalesce(paused_until, 0) <= :now ORDER BY expires",
-        *fingerprints,
-        but,
-    )
-    newest = {}
-    for fingerprint, stage, outcome, is_alive in rows:
-        if stage != Stage.ENDED and is_alive:
-            newest[fingerprint] = "running"
-        else:
-            newest[fingerprint] = outcome or "unknown"
-    return [newest.get(each) for each in fingerprints]
+
+def _equal_write(row: Any) -> EqualWrite:
+    if row.stage != ClaimStage.ENDED and row.is_alive:
+        return EqualWrite("paused" if row.stage == ClaimStage.PAUSED else "running")
+    if row.outcome is None:
+        return EqualWrite("declined", row.at) if row.has_result else EqualWrite("unknown")
+    return EqualWrite(row.outcome, row.at, bool(row.is_unheard))

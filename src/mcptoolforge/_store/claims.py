@@ -3,12 +3,16 @@
 import dataclasses
 import enum
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
+from mcptoolforge._store.transactions import Transaction
+
+# A number of seconds that outlasts every claim.
+FOR_GOOD = 1e12
 
 
 class Verdict(enum.Enum):
@@ -23,13 +27,13 @@ class Verdict(enum.Enum):
     BUSY = enum.auto()
 
 
-class Stage(enum.StrEnum):
+class ClaimStage(enum.StrEnum):
     RUNNING = "running"
     # The body has ended, and middleware may still change the reply.
     REPLYING = "replying"
     # A write with no gate has asked a question. The next round carries on its record.
     WAITING = "waiting"
-    # Its target has asked a question, and no process holds it.
+    # The write's target has asked a question, and no process runs the write meanwhile.
     PAUSED = "paused"
     ENDED = "ended"
 
@@ -41,8 +45,18 @@ class Needs(NamedTuple):
     shares: Sequence[Share] = ()
     uses_grant: str | None = None
     gives_grant: NewGrant | None = None
-    # Set if no person confirmed this very call. The claim then fails if an equal write is in doubt.
+    # Set if no person confirmed this very call. The claim then fails if there is an equal write.
     no_equal_write: bool = False
+
+
+class EqualWrite(NamedTuple):
+    """An earlier write of the same caller, tool and arguments, which a person must be told of."""
+
+    state: Literal["running", "paused", "unknown", "ok", "error", "declined", "requested"]
+    # When it ended, if that is known.
+    at: float | None = None
+    # True if its caller never got the result.
+    is_unheard: bool = False
 
 
 class Standing(NamedTuple):
@@ -52,38 +66,41 @@ class Standing(NamedTuple):
     taken: Sequence[Taken]
     exceeded: Exceeded | None
     grants: Mapping[str, str]
-    # The outcome of an equal write that its caller may not know.
-    equal: str | None
+    equal: Sequence[EqualWrite]
 
 
 @dataclasses.dataclass
 class Claim:
     id: str
     expires: float
-    # What the trail is told when this is won.
+    # The trail gets this event if the claim is won.
     event: TrailEvent
     # The store's secret when the yes was checked. An emptied store has another, and refuses it.
     secret: str = ""
-    # Equal for equal writes by one caller. It is kept while a second one would be a surprise.
+    # Equal calls have the same fingerprint.
     fingerprint: str | None = None
-    # For a refusal, which has its result at once.
+    # For how many seconds after its end an equal call is warned of this one.
+    warns_for: float = 0.0
+    # True if an equal call needs no warning after this one has succeeded.
+    is_repeatable: bool = False
+    # Only a refusal has its result when it is claimed.
     result: str | None = None
     # The row that the body ran under until it called `ctx.confirm`.
     replaces: "Claim | None" = None
     needs: Needs | None = None
-    # If the yes came from a stored request, the version of that request which the person saw.
-    version: int | None = None
-    # The seconds for which its result answers equal calls, if that is past `expires`.
+    # Spends the stored request that has the yes, in the claim's transaction. False if it cannot.
+    spend_request: Callable[[Transaction], bool] | None = None
+    # For how many seconds the result is kept, if that is longer than until `expires`.
     kept_for: float = 0.0
-    # What the tool's `reconcile` needs. It is kept until the outcome is known.
+    # What the tool's `reconcile` needs. It is kept until the write's effect is known.
     recovery: str | None = None
     # Tells our own row from that of another process with the same id.
     holder: str = dataclasses.field(default_factory=lambda: os.urandom(8).hex())
 
     @property
-    def is_ordinary(self) -> bool:
-        """Whether it changes no row but its own and its holds, and so can share a transaction."""
-        if self.replaces or self.version or self.event.decision == "approved":
+    def can_share_a_transaction(self) -> bool:
+        """Claims can share one if each changes only its own row and its own reservations."""
+        if self.replaces or self.spend_request:
             return False
         return not (self.needs and (self.needs.uses_grant or self.needs.gives_grant))
 
@@ -98,11 +115,11 @@ class Claim:
 
 
 class Ending(NamedTuple):
-    stage: Stage
+    stage: ClaimStage
     outcome: str
     result: str
-    # Whether an equal write should be warned of this one.
-    is_in_doubt: bool = False
+    # True if the caller has not got the result, and so may send the call again.
+    is_unheard: bool = False
     details: dict[str, Any] | None = None
     # For a write with no gate: the question at which `ctx.confirm` stopped it.
     question: str | None = None
@@ -110,6 +127,19 @@ class Ending(NamedTuple):
     @property
     def changed_nothing(self) -> bool:
         return bool(self.details and self.details.get("effect") == "not done")
+
+    @property
+    def may_need_settling(self) -> bool:
+        """True if nobody knows yet whether the write took effect."""
+        return self.outcome in ("unknown", "error") and not self.changed_nothing
+
+    def warns_for(self, claim: Claim) -> float:
+        """For how many seconds an equal call is warned of this write."""
+        if self.changed_nothing or (self.outcome == "ok" and claim.is_repeatable):
+            return 0.0
+        if self.is_unheard or self.outcome == "unknown":
+            return FOR_GOOD
+        return float(claim.warns_for)
 
     def event(self, claim: Claim) -> TrailEvent:
         record, details = claim.event.record, self.details or {}
@@ -127,9 +157,13 @@ class Stored(NamedTuple):
     # This is set only if middleware changed the reply.
     reply: str | None
     is_alive: bool
-    fingerprint: str | None
+    is_unheard: bool
     outcome: str | None
     # Set if the result is not the run's own, but that of a person or of `reconcile`.
     settled: str | None
-    # While it is paused: what the next round needs.
+    # What the next round needs, while the write is paused.
     pause: str | None
+
+    @property
+    def is_paused(self) -> bool:
+        return self.pause is not None and self.is_alive

@@ -14,11 +14,22 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
-from mcptoolforge._store import claim_rows, events, grants, heartbeat, requests, reservations
-from mcptoolforge._store.claims import Claim, Ending, Needs, Stage, Standing, Stored, Verdict
+from mcptoolforge._store import claim_rows, events, grants, heartbeat, reservations
+from mcptoolforge._store.claims import (
+    FOR_GOOD,
+    Claim,
+    ClaimStage,
+    Ending,
+    EqualWrite,
+    Needs,
+    Standing,
+    Stored,
+    Verdict,
+)
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.schema import FORMAT, Meta
+from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge._store.workers import SharedWork
 from mcptoolforge.errors import StoreError
@@ -30,17 +41,16 @@ _BEATS_OF_DOUBT = 3
 
 
 class _RolledBackError(Exception):
+    """Rolls a transaction back. If several writes shared it, each then gets one of its own."""
+
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
 
 
-class _NotOrdinaryError(Exception):
-    """Rolls back a shared transaction. Each of its writes then gets one of its own."""
-
-
 class Ledger(Tables):
-    def __init__(self, database: Database, server: str) -> None:
+    def __init__(self, database: Database, server: str, sealer: Sealer) -> None:
         super().__init__(database, server)
+        self.sealer = sealer
         self._heartbeat = heartbeat.Heartbeat(database)
 
     async def keys(self) -> Meta:
@@ -58,63 +68,50 @@ class Ledger(Tables):
 
     async def claim(self, claim: Claim) -> Verdict:
         """Spend a confirmation: on a run, or with a result, on a refusal."""
-        part = SharedWork(self._claim_all, claim) if claim.is_ordinary else None
-        verdict = await self._attempt(claim, partial(self._claim, claim=claim), part)
+        shared = SharedWork(self._claim, claim) if claim.can_share_a_transaction else None
+        verdict = await self._attempt(claim, lambda alone: self._claim(alone, [claim])[0], shared)
         if verdict is Verdict.EXPIRED:
             self.database.distrust()  # If the store was emptied, it has a new secret.
         if verdict is Verdict.WON and claim.replaces:
             self._heartbeat.drop(claim.replaces.holder)
         return verdict
 
-    def _claim(self, transaction: Transaction, claim: Claim) -> Verdict:
-        if not self._insert(transaction, claim):
-            return Verdict.TAKEN
-        # Check after the insertion, so that we see a purge which removed an earlier claim with this
-        # id.
-        now, purged_until, secret = _read_meta(transaction)
-        if now >= claim.expires or secret != claim.secret:
-            self._notice_clocks_apart(now)
-            raise _RolledBackError(Verdict.EXPIRED)
-        if purged_until >= claim.expires:
-            raise _clock_was_ahead(purged_until)
-        if claim.needs:
-            self._take(transaction, claim, claim.needs, now)
-        events.append(transaction, self.server, claim.event)
-        if claim.version and not requests.use(transaction, claim.id, claim.version, claim.kept_for):
-            raise _RolledBackError(Verdict.WITHDRAWN)
-        if claim.replaces:
-            transaction.change(
-                "UPDATE mcptoolforge_claims SET stage = 'ended', result = '{}', recovery = NULL"
-                " WHERE id = ?",
-                claim.replaces.id,
-            )
-        return Verdict.WON
-
-    def _claim_all(self, transaction: Transaction, claims: Sequence[Claim]) -> list[Verdict]:
-        """What `_claim` does, for ordinary claims that all win."""
+    def _claim(self, transaction: Transaction, claims: Sequence[Claim]) -> list[Verdict]:
+        """Either all of these claims are won, or the transaction is rolled back."""
         if not self._insert(transaction, *claims):
-            raise _NotOrdinaryError
+            raise _RolledBackError(Verdict.TAKEN)
+        # The check comes after the insertion, so that it sees a purge which has just removed an
+        # earlier claim with the same id.
         now, purged_until, secret = _read_meta(transaction)
-        if any(max(now, purged_until) >= each.expires or secret != each.secret for each in claims):
-            raise _NotOrdinaryError
-        # Lock all names in one call. Every transaction then locks in the same order, and none
-        # deadlocks.
+        for claim in claims:
+            if now >= claim.expires or secret != claim.secret:
+                self._notice_clocks_apart(now)
+                raise _RolledBackError(Verdict.EXPIRED)
+            if purged_until >= claim.expires:
+                raise _clock_was_ahead(purged_until)
+        # Without these locks, two claims could both read the same sum. They are taken in one call,
+        # so that every transaction takes them in the same order, and none deadlocks.
         transaction.lock(*(name for claim in claims for name in claim.locked_names))
         for claim in claims:
             if claim.needs:
                 self._take(transaction, claim, claim.needs, now)
+            if claim.spend_request and not claim.spend_request(transaction):
+                raise _RolledBackError(Verdict.WITHDRAWN)
+            if claim.replaces:
+                transaction.change(
+                    "UPDATE mcptoolforge_claims SET stage = 'ended', result = '{}', recovery = NULL"
+                    " WHERE id = ?",
+                    claim.replaces.id,
+                )
         events.append(transaction, self.server, *(claim.event for claim in claims))
         return [Verdict.WON] * len(claims)
 
     def _take(self, transaction: Transaction, claim: Claim, needs: Needs, now: float) -> None:
-        """Take what the rules need, under locks.
-
-        Otherwise two claims could both read the same sum.
-        """
-        transaction.lock(*claim.locked_names)
+        """Take the keys, the shares and the grant that the rules need."""
+        fingerprint = str(claim.fingerprint)
         is_overtaken = (
             reservations.find_taken(transaction, needs.keys)
-            or (needs.no_equal_write and _equal(transaction, str(claim.fingerprint), claim.id))
+            or (needs.no_equal_write and claim_rows.find_equal(transaction, fingerprint, claim.id))
             or not reservations.take_if_within_limits(
                 transaction, claim.id, needs.keys, needs.shares, now
             )
@@ -134,12 +131,11 @@ class Ledger(Tables):
         grant_bindings: Sequence[str],
         confirmation_id: str | None,
     ) -> Standing:
-        # Look for an equal write first. If one is claimed between these reads, we still see its
-        # key.
-        equal = _equal(transaction, fingerprint)
+        # Equal writes are read first, so that if one is claimed between the reads, its key is seen.
+        equal = claim_rows.find_equal(transaction, fingerprint)
         exceeded = reservations.find_exceeded(transaction, needs.shares)
         taken = reservations.find_taken(transaction, needs.keys)
-        is_spent = bool(confirmation_id and self._find(transaction, confirmation_id))
+        is_spent = bool(confirmation_id and _exists(transaction, confirmation_id))
         return Standing(is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal)
 
     @transactional(writes=False)
@@ -164,14 +160,19 @@ class Ledger(Tables):
         def start(transaction: Transaction) -> Verdict:
             _read_meta(transaction)
             if not (self._insert(transaction, run) or self._resume(transaction, run)):
-                other = self._find(transaction, run.id)
-                if confirmation_id and other and other.stage == Stage.RUNNING and other.is_alive:
+                other = _find(transaction, run.id)
+                if (
+                    confirmation_id
+                    and other
+                    and other.stage == ClaimStage.RUNNING
+                    and other.is_alive
+                ):
                     return Verdict.BUSY
                 suffix = f"-{os.urandom(4).hex()}"
                 run.id += suffix
                 run.event = run.event._replace(record=run.event.record + suffix, claim=run.id)
                 self._insert(transaction, run)
-            if confirmation_id and self._find(transaction, confirmation_id):
+            if confirmation_id and _exists(transaction, confirmation_id):
                 raise _RolledBackError(Verdict.TAKEN)
             events.append(transaction, self.server, run.event)
             return Verdict.WON
@@ -179,20 +180,20 @@ class Ledger(Tables):
         return await self._attempt(run, start)
 
     def _insert(self, transaction: Transaction, *claims: Claim) -> bool:
-        return claim_rows.insert(
-            transaction, self.server, claims, self.database.backend.clock.now()
-        )
+        now = self.database.backend.clock.now()
+        return claim_rows.insert(transaction, self.server, claims, now, self.sealer)
 
     def _resume(self, transaction: Transaction, run: Claim) -> bool:
         sql = (
             "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
             " result = NULL, outcome = NULL, recovery = ? WHERE id = ? AND stage = 'waiting'"
         )
-        return bool(transaction.change(sql, run.holder, run.recovery, run.id))
+        return bool(transaction.change(sql, run.holder, self.sealer.seal(run.recovery), run.id))
 
     async def _attempt(
         self, claim: Claim, take: Callable[[Transaction], Verdict], part: SharedWork | None = None
     ) -> Verdict:
+        self.sealer.require_key()  # A write must not begin if its result could not be stored.
         on_doubt = partial(self._disown, claim) if claim.result is None else None
         try:
             verdict = await self.database.run(take, writes=True, part=part, on_doubt=on_doubt)
@@ -210,8 +211,8 @@ class Ledger(Tables):
         result = json.dumps(
             {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
         )
-        ending = Ending(Stage.ENDED, "error", result, details={"effect": "not done"})
-        self._heartbeat.owe(partial(self._end, claim=claim, ending=ending), _BEATS_OF_DOUBT)
+        ending = Ending(ClaimStage.ENDED, "error", result, details={"effect": "not done"})
+        self._heartbeat.owe(partial(self._end_alone, claim=claim, ending=ending), _BEATS_OF_DOUBT)
 
     async def pause(self, claim: Claim, pause: str, deadline: float) -> None:
         """Release a running claim.
@@ -222,21 +223,25 @@ class Ledger(Tables):
             "UPDATE mcptoolforge_claims SET stage = 'paused', holder = '', heartbeat = 0,"
             " pause = ?, paused_until = ? WHERE id = ? AND holder = ? AND stage = 'running'"
         )
-        values = pause, deadline, claim.id, claim.holder
+        values = self.sealer.seal(pause), deadline, claim.id, claim.holder
         await self.database.run(lambda transaction: transaction.change(sql, *values), writes=True)
         self._heartbeat.drop(claim.holder)
 
     async def resume(self, claim: Claim, pause: str) -> bool:
         """Win the round that `pause` describes. False if another has, or if it is too late."""
-        sql = (
-            "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
-            " pause = NULL, paused_until = NULL"
-            " WHERE id = ? AND pause = ? AND :now < paused_until AND settled IS NULL"
-        )
-        values = claim.holder, claim.id, pause
-        has_won = await self.database.run(
-            lambda transaction: transaction.change(sql, *values), writes=True
-        )
+
+        def win(transaction: Transaction) -> int:
+            stored = _find(transaction, claim.id)
+            if stored is None or self.sealer.open(stored.pause) != pause:
+                return 0
+            return transaction.change(
+                "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
+                " pause = NULL, paused_until = NULL"
+                " WHERE id = ? AND pause = ? AND :now < paused_until AND settled IS NULL",
+                *(claim.holder, claim.id, stored.pause),
+            )
+
+        has_won = await self.database.run(win, writes=True)
         if has_won:
             self._heartbeat.keep(claim.holder, claim.id)
         return bool(has_won)
@@ -245,40 +250,40 @@ class Ledger(Tables):
         """Store how a run ended. If that fails, the heartbeat keeps trying."""
 
         def end(transaction: Transaction) -> None:
-            if self._end(transaction, claim, ending) or self._find(transaction, claim.id):
+            if self._end_alone(transaction, claim, ending) or _exists(transaction, claim.id):
                 return
             # The store was emptied during the run. The new one gets all of the record.
             self._insert(transaction, claim)
             events.append(transaction, self.server, claim.event)
-            self._end(transaction, claim, ending)
+            self._end_alone(transaction, claim, ending)
 
         # Freeing keys and shares takes locks of its own.
-        part = None if ending.changed_nothing else SharedWork(self._end_all, (claim, ending))
+        shared = None if ending.changed_nothing else SharedWork(self._end, (claim, ending))
         try:
-            await self._insist(end, part)
+            await self._insist(end, shared)
         finally:
-            if ending.stage is not Stage.REPLYING:
+            if ending.stage is not ClaimStage.REPLYING:
                 self._heartbeat.drop(claim.holder)
 
-    def _end(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
-        """False if the end was stored before, or the claim is not ours."""
-        if not claim_rows.mark_ended(transaction, [(claim, ending)]):
-            if not self._reopen_settled(transaction, claim, ending):
-                return False
-            claim_rows.mark_ended(transaction, [(claim, ending)])
-        if ending.changed_nothing and claim.needs:
-            reservations.free(transaction, claim.id)
-        events.append(transaction, self.server, ending.event(claim))
-        return True
-
-    def _end_all(
-        self, transaction: Transaction, ends: Sequence[tuple[Claim, Ending]]
-    ) -> list[None]:
-        """What `_end` does, for writes that are all still running and that free nothing."""
-        if not claim_rows.mark_ended(transaction, ends):
-            raise _NotOrdinaryError
+    def _end(self, transaction: Transaction, ends: Sequence[tuple[Claim, Ending]]) -> list[None]:
+        """It raises if any of these writes has ended before, was settled, or is not ours."""
+        if not claim_rows.mark_ended(transaction, ends, self.sealer):
+            raise _RolledBackError(Verdict.TAKEN)
+        for claim, ending in ends:
+            if ending.changed_nothing and claim.needs:
+                reservations.free(transaction, claim.id)
         events.append(transaction, self.server, *(ending.event(claim) for claim, ending in ends))
         return [None] * len(ends)
+
+    def _end_alone(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
+        """False if the end was stored before, or the claim is not ours."""
+        try:
+            self._end(transaction, [(claim, ending)])
+        except _RolledBackError:
+            if not self._reopen_settled(transaction, claim, ending):
+                return False
+            self._end(transaction, [(claim, ending)])
+        return True
 
     def _reopen_settled(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
         """Reopen a write that was settled while it still ran. What the run itself reports wins."""
@@ -299,24 +304,17 @@ class Ledger(Tables):
         return bool(was_settled)
 
     async def store_reply(
-        self,
-        claim: Claim,
-        ending: Ending,
-        reply: str | None,
-        is_in_doubt: bool,
-        excerpt: str | None,
+        self, claim: Claim, ending: Ending, reply: str | None, is_unheard: bool, excerpt: str | None
     ) -> None:
         """Middleware has returned. `reply` is None if it changed nothing."""
+        warns_for = ending._replace(is_unheard=is_unheard).warns_for(claim)
 
         def store(transaction: Transaction) -> None:
-            self._end(transaction, claim, ending)  # The store may have refused the outcome earlier.
+            self._end_alone(transaction, claim, ending)  # The store may have refused it earlier.
             if transaction.change(
-                "UPDATE mcptoolforge_claims SET stage = 'ended', reply = ?, fingerprint = ?"
+                "UPDATE mcptoolforge_claims SET stage = 'ended', reply = ?, warns_until = :now + ?"
                 " WHERE id = ? AND holder = ? AND stage = 'replying' AND settled IS NULL",
-                reply,
-                claim.fingerprint if is_in_doubt else None,
-                claim.id,
-                claim.holder,
+                *(self.sealer.seal(reply), warns_for, claim.id, claim.holder),
             ):
                 event = TrailEvent(EventKind.REPLIED, claim.event.record, ending.outcome)
                 events.append(transaction, self.server, event._replace(details={"result": excerpt}))
@@ -332,10 +330,19 @@ class Ledger(Tables):
         sql = "UPDATE mcptoolforge_claims SET heartbeat = 0 WHERE id = ?"
         self._heartbeat.owe(lambda transaction: transaction.change(sql, claim.id))
 
-    async def set_fingerprint(self, claim_id: str, fingerprint: str | None) -> None:
-        """Whether equal writes are warned of this one, after it has ended."""
-        sql = "UPDATE mcptoolforge_claims SET fingerprint = ? WHERE id = ? AND outcome <> 'unknown'"
-        await self._insist(lambda transaction: transaction.change(sql, fingerprint, claim_id))
+    async def note_unheard(self, claim: Claim, ending: Ending) -> None:
+        """The caller left while the ending was being stored, and so never got the result."""
+        warns_for = ending._replace(is_unheard=True).warns_for(claim)
+        sql = "UPDATE mcptoolforge_claims SET warns_until = :now + ? WHERE id = ?"
+        await self._insist(lambda transaction: transaction.change(sql, warns_for, claim.id))
+
+    async def note_heard(self, claim_id: str, warns_for: float) -> None:
+        """The caller has now got the result, so equal calls are warned only for the usual time."""
+        sql = (
+            "UPDATE mcptoolforge_claims SET warns_until = :now + ?"
+            f" WHERE id = ? AND outcome <> 'unknown' AND warns_until >= {FOR_GOOD}"
+        )
+        await self._insist(lambda transaction: transaction.change(sql, float(warns_for), claim_id))
 
     async def _insist(self, work: heartbeat.Work, part: SharedWork | None = None) -> None:
         try:
@@ -345,26 +352,43 @@ class Ledger(Tables):
             raise
 
     @transactional(writes=False)
+    def is_spent(self, transaction: Transaction, claim_id: str) -> bool:
+        return _exists(transaction, claim_id)
+
+    @transactional(writes=False)
     def find(self, transaction: Transaction, claim_id: str) -> Stored | None:
-        return self._find(transaction, claim_id)
-
-    def _find(self, transaction: Transaction, claim_id: str) -> Stored | None:
-        rows = transaction.rows(
-            f"SELECT stage, result, reply, {heartbeat.is_alive()}, fingerprint, outcome, settled,"
-            " pause"
-            " FROM mcptoolforge_claims WHERE id = ?",
-            claim_id,
+        stored, opened = _find(transaction, claim_id), self.sealer.open
+        if stored is None:
+            return None
+        return stored._replace(
+            result=opened(stored.result), reply=opened(stored.reply), pause=opened(stored.pause)
         )
-        return Stored._make(rows[0]) if rows else None
 
-    async def find_equal(self, fingerprint: str) -> str | None:
-        look = partial(_equal, fingerprint=fingerprint)
-        part = SharedWork(claim_rows.find_equal, fingerprint)
-        return await self.database.run(look, writes=False, part=part)
+    async def find_equal(self, fingerprint: str) -> list[EqualWrite]:
+        look = partial(claim_rows.find_equal, fingerprint=fingerprint)
+        shared = SharedWork(_find_each_equal, fingerprint)
+        return await self.database.run(look, writes=False, part=shared)
 
 
-def _equal(transaction: Transaction, fingerprint: str, but: str = "") -> str | None:
-    return claim_rows.find_equal(transaction, [fingerprint], but)[0]
+def _find_each_equal(
+    transaction: Transaction, fingerprints: Sequence[str]
+) -> list[list[EqualWrite]]:
+    return [claim_rows.find_equal(transaction, each) for each in fingerprints]
+
+
+def _exists(transaction: Transaction, claim_id: str) -> bool:
+    return bool(transaction.rows("SELECT 1 FROM mcptoolforge_claims WHERE id = ?", claim_id))
+
+
+def _find(transaction: Transaction, claim_id: str) -> Stored | None:
+    """The claim as it is stored, with its texts still encrypted."""
+    rows = transaction.rows(
+        f"SELECT stage, result, reply, {heartbeat.is_alive()} AS is_alive,"
+        f" {claim_rows.IS_UNHEARD} AS is_unheard, outcome, settled, pause"
+        " FROM mcptoolforge_claims WHERE id = ?",
+        claim_id,
+    )
+    return Stored(**rows[0]._asdict()) if rows else None
 
 
 def _read_meta(transaction: Transaction) -> tuple[float, float, str]:

@@ -80,6 +80,27 @@ def _add_required_column(transaction: Transaction, table: str, column: str) -> N
 
 
 _CHANGES_OF_FORMAT_3 = """
+ALTER TABLE mcptoolforge_claims ADD COLUMN ended DOUBLE PRECISION;
+ALTER TABLE mcptoolforge_claims ADD COLUMN warns_until DOUBLE PRECISION NOT NULL DEFAULT 1e12;
+DROP INDEX mcptoolforge_claims_fingerprint;
+CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint, warns_until)
+    WHERE fingerprint IS NOT NULL;
+ALTER TABLE mcptoolforge_approvals ADD COLUMN fingerprint TEXT;
+ALTER TABLE mcptoolforge_approvals ADD COLUMN ended DOUBLE PRECISION;
+CREATE INDEX mcptoolforge_approvals_fingerprint
+    ON mcptoolforge_approvals (server, caller, tool, fingerprint, asked);
+
+-- Format 1 recorded an error where an imported API's caller was told that the outcome is unknown.
+UPDATE mcptoolforge_audit SET outcome = 'unknown' WHERE outcome = 'error' AND id IN
+    (SELECT id FROM mcptoolforge_claims WHERE server = '' AND result LIKE '%outcome is unknown%');
+-- The claims of format 1 name no server, so their unknown outcomes were not listed to be settled.
+UPDATE mcptoolforge_claims SET record = id, outcome = 'unknown',
+    server = (SELECT server FROM mcptoolforge_audit a WHERE a.id = mcptoolforge_claims.id)
+    WHERE server = '' AND settled IS NULL AND result IS NOT NULL
+    AND id IN (SELECT id FROM mcptoolforge_audit WHERE outcome = 'unknown');
+UPDATE mcptoolforge_claims SET record = id,
+    server = (SELECT server FROM mcptoolforge_audit a WHERE a.id = mcptoolforge_claims.id)
+    WHERE server = '' AND result IS NULL AND id IN (SELECT id FROM mcptoolforge_audit);
 """
 
 

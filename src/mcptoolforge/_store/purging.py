@@ -8,7 +8,6 @@ from collections.abc import Callable
 from mcptoolforge._store import chain, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.deciding import Deciding
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import StoreError
 
@@ -26,9 +25,9 @@ class Purge:
         server: str,
         audit_days: float | None,
         chain: TrailChain,
-        deciding: Deciding,
     ) -> None:
-        self._deciding = deciding
+        # Ends the requests whose time is up. A server with writes sets it.
+        self.end_lapsed_requests: Callable[[], None] = lambda: None
         self._chain = chain
         self._database = database
         self._server = server
@@ -48,7 +47,7 @@ class Purge:
             self._database.closed.wait(_EVERY)
 
     def run(self) -> None:
-        self._deciding.expire_in_this_thread()
+        self.end_lapsed_requests()
         batches: list[Callable[[Transaction], int]] = [
             self._claims,
             self._approvals,
@@ -87,7 +86,7 @@ class Purge:
         """They are the inbox's history, and hold what the trail does, so they never outlast it."""
         days = min(self._audit_days or _HISTORY_DAYS, _HISTORY_DAYS)
         before = _now(transaction) - days * 86_400
-        condition = "server = ? AND expires <= :now AND asked <= ?"
+        condition = "server = ? AND expires <= :now AND coalesce(ended, asked) <= ?"
         return _delete(transaction, "approvals", "binding", condition, self._server, before)
 
     def _records(self, transaction: Transaction) -> int:

@@ -41,17 +41,19 @@ CREATE TABLE mcptoolforge_claims (
     tries INTEGER,
     next_try DOUBLE PRECISION,
     pause TEXT,
-    paused_until DOUBLE PRECISION
+    paused_until DOUBLE PRECISION,
+    ended DOUBLE PRECISION,
+    warns_until DOUBLE PRECISION NOT NULL DEFAULT 1e12 -- Until then, equal calls get a warning.
 );
 CREATE INDEX mcptoolforge_claims_expires ON mcptoolforge_claims (expires);
-CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint)
+CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint, warns_until)
     WHERE fingerprint IS NOT NULL;
 CREATE INDEX mcptoolforge_claims_recovery ON mcptoolforge_claims (server)
     WHERE recovery IS NOT NULL;
 
 -- Requests for a yes.
 CREATE TABLE mcptoolforge_approvals (
-    binding TEXT PRIMARY KEY,
+    binding TEXT PRIMARY KEY,               -- An equal call finds the request by this.
     id TEXT NOT NULL,
     code TEXT NOT NULL UNIQUE,
     server TEXT NOT NULL,
@@ -67,8 +69,12 @@ CREATE TABLE mcptoolforge_approvals (
     asked DOUBLE PRECISION NOT NULL DEFAULT 0,
     audience TEXT NOT NULL DEFAULT '',
     about TEXT NOT NULL DEFAULT '{}',
-    answers TEXT NOT NULL DEFAULT '[]'
+    answers TEXT NOT NULL DEFAULT '[]',
+    fingerprint TEXT,                       -- The same for equal calls. Formats 1 and 2 lack it.
+    ended DOUBLE PRECISION
 );
+CREATE INDEX mcptoolforge_approvals_fingerprint
+    ON mcptoolforge_approvals (server, caller, tool, fingerprint, asked);
 CREATE INDEX mcptoolforge_approvals_id ON mcptoolforge_approvals (id);
 CREATE INDEX mcptoolforge_approvals_asked ON mcptoolforge_approvals (server, asked, id);
 CREATE INDEX mcptoolforge_approvals_status ON mcptoolforge_approvals (server, status, expires);

@@ -3,19 +3,29 @@
 It never runs a body, and never makes the old yes usable again.
 """
 
+import contextlib
 import enum
 import json
 from typing import Any, NamedTuple
 
-from mcptoolforge._store import events, heartbeat, requests, reservations
-from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store import events, heartbeat, reservations
+from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._store.trail import RECONCILE, Record, read_records
+from mcptoolforge._store.sealing import MissingKeyError, Sealer
+from mcptoolforge._store.trail import Record, read_records
 from mcptoolforge._store.transactions import Transaction
 
-
-def _is_unknown() -> str:
-    return f"(outcome = 'unknown' OR (outcome IS NULL AND NOT {heartbeat.is_alive()}))"
+_HAS_DIED = f"(outcome IS NULL AND result IS NULL AND NOT {heartbeat.is_alive()})"
+_IS_UNKNOWN = f"(outcome = 'unknown' OR {_HAS_DIED})"
+_HAS_RESERVATIONS = "id IN (SELECT claim FROM mcptoolforge_holds WHERE until > :now)"
+_HAS_FAILED = (
+    f"(outcome = 'error' AND settled IS NULL AND (stage = 'ended' OR NOT {heartbeat.is_alive()}))"
+)
+# In SQL, for a row of claims. A write that failed may have changed something too. It needs settling
+# if it keeps a key or a share of a budget, or if `reconcile` can find out.
+NEEDS_SETTLING = (
+    f"({_IS_UNKNOWN} OR ({_HAS_FAILED} AND (recovery IS NOT NULL OR {_HAS_RESERVATIONS})))"
+)
 
 
 class Settlement(NamedTuple):
@@ -28,12 +38,15 @@ class Settlement(NamedTuple):
     # The start of the result, for the trail.
     excerpt: str | None = None
 
+    @property
+    def outcome(self) -> str:
+        return "ok" if self.happened else "error"
+
 
 class Refusal(enum.Enum):
     NOT_FOUND = "there is no such write"
     ALIVE = "it is still running"
     KNOWN = "its outcome is known"
-    FORMAT_1 = "its store is of format 1. A server of this version upgrades that at its next write"
 
 
 class Unsettled(NamedTuple):
@@ -44,26 +57,33 @@ class Unsettled(NamedTuple):
 
 
 class Settling(Tables):
+    def __init__(self, database: Database, server: str, sealer: Sealer) -> None:
+        super().__init__(database, server)
+        self._sealer = sealer
+
     @transactional(writes=False)
     def due(self, transaction: Transaction, only: str | None = None) -> list[Unsettled]:
-        """The unknown writes that `reconcile` is to be tried for."""
+        """The writes that `reconcile` is to be tried for."""
         of_one, values = ("AND id = ?", [self.server, only]) if only else ("", [self.server])
         rows = transaction.rows(
             "SELECT id, recovery, tries FROM mcptoolforge_claims WHERE recovery IS NOT NULL"
-            f" AND server = ? {of_one} AND {_is_unknown()} AND coalesce(next_try, 0) <= :now"
+            f" AND server = ? {of_one} AND {NEEDS_SETTLING} AND coalesce(next_try, 0) <= :now"
             " ORDER BY coalesce(next_try, 0) LIMIT 1000",
             *values,
         )
-        return [Unsettled(id, json.loads(recovery), tries or 0) for id, recovery, tries in rows]
+        due = []
+        for row in rows:
+            with contextlib.suppress(MissingKeyError):  # A replica that has the key will try it.
+                recovery = json.loads(str(self._sealer.open(row.recovery)))
+                due.append(Unsettled(row.id, recovery, row.tries or 0))
+        return due
 
     @transactional(writes=False)
     def unknown(self, transaction: Transaction, most: int) -> list[Record]:
         """The oldest writes that wait for a person's word."""
-        if self.database.format < 2:
-            return []
         rows = transaction.rows(
             "SELECT record FROM mcptoolforge_claims"
-            f" WHERE server = ? AND {_is_unknown()} ORDER BY expires LIMIT {most:d}",
+            f" WHERE server = ? AND {NEEDS_SETTLING} ORDER BY expires LIMIT {most:d}",
             self.server,
         )
         ids = [record for (record,) in rows]
@@ -91,20 +111,18 @@ class Settling(Tables):
     def _look(
         self, transaction: Transaction, record_id: str
     ) -> tuple[Record | None, Refusal | None]:
-        format = self.database.format
-        records = read_records(transaction, [record_id], self.server) if format else []
+        records = read_records(transaction, [record_id], self.server)
         if not records:  # An unsettled claim is kept after retention has removed its record.
-            sql = (
-                f"SELECT 1 FROM mcptoolforge_claims WHERE id = ? AND server = ? AND {_is_unknown()}"
-            )
-            is_open = format > 1 and transaction.rows(sql, record_id, self.server)
+            condition = f"id = ? AND server = ? AND {NEEDS_SETTLING}"
+            sql = f"SELECT 1 FROM mcptoolforge_claims WHERE {condition}"
+            is_open = transaction.rows(sql, record_id, self.server)
             return None, None if is_open else Refusal.NOT_FOUND
         record = records[-1]
         if record.outcome in ("running", "started"):
             return record, Refusal.ALIVE
         if not record.can_be_settled:
             return record, Refusal.KNOWN
-        return record, Refusal.FORMAT_1 if format == 1 else None
+        return record, None
 
     @transactional(writes=True)
     def settle_record(
@@ -128,38 +146,57 @@ class Settling(Tables):
     def settle_claim(self, transaction: Transaction, claim: str, settlement: Settlement) -> None:
         """Settle a write as `reconcile` found, unless the run or a person has done so meanwhile."""
         _lock_row(transaction, claim)
-        for (record,) in transaction.rows(
-            "SELECT record FROM mcptoolforge_claims"
-            f" WHERE id = ? AND recovery IS NOT NULL AND {_is_unknown()}",
+        for row in transaction.rows(
+            "SELECT record, outcome FROM mcptoolforge_claims"
+            f" WHERE id = ? AND recovery IS NOT NULL AND {NEEDS_SETTLING}",
             claim,
         ):
-            self._settle(transaction, claim, record, settlement)
+            if settlement.happened:
+                sealed = settlement._replace(result=str(self._sealer.seal(settlement.result)))
+                self._settle(transaction, claim, row.record, sealed)
+            elif row.outcome == "error":
+                self._free_failed(transaction, claim, row.record, settlement)
+            else:
+                # A frozen process may still finish, so only a person's "no" frees what it reserved.
+                self._store_result(transaction, claim, "unknown", settlement)
+                self._record(transaction, row.record, settlement)
 
     def _settle(
         self, transaction: Transaction, claim: str, record: str, settlement: Settlement
     ) -> None:
-        outcome = "ok" if settlement.happened else "error"
-        # A frozen process may still finish. So only a person's "no" frees what the claim holds.
-        stays_open = not settlement.happened and settlement.by == RECONCILE
+        self._store_result(transaction, claim, settlement.outcome, settlement)
+        if not settlement.happened:
+            sql = "UPDATE mcptoolforge_claims SET warns_until = 0 WHERE id = ?"
+            transaction.change(sql, claim)
+            reservations.free(transaction, claim)
+        self._record(transaction, record, settlement)
+
+    def _free_failed(
+        self, transaction: Transaction, claim: str, record: str, settlement: Settlement
+    ) -> None:
+        """The body has ended, so it cannot still take effect. A resend still gets its own error."""
+        transaction.change("UPDATE mcptoolforge_claims SET recovery = NULL WHERE id = ?", claim)
+        reservations.free(transaction, claim)
+        self._record(transaction, record, settlement)
+
+    def _store_result(
+        self, transaction: Transaction, claim: str, outcome: str, settlement: Settlement
+    ) -> None:
         transaction.change(
             "UPDATE mcptoolforge_claims SET outcome = ?, result = ?, settled = ?, reply = NULL,"
-            " recovery = NULL, fingerprint = CASE WHEN ? = 1 THEN fingerprint END WHERE id = ?",
-            "unknown" if stays_open else outcome,
-            settlement.result,
-            outcome,
-            int(settlement.happened or stays_open),
-            claim,
+            " recovery = NULL WHERE id = ?",
+            *(outcome, settlement.result, settlement.outcome, claim),
         )
-        if not (settlement.happened or stays_open):
-            reservations.free(transaction, claim)
-            # Otherwise an equal call would be answered as a repeat of this write.
-            requests.retire(transaction, "id = ?", claim)
-        details = {
+
+    def _record(self, transaction: Transaction, record: str, settlement: Settlement) -> None:
+        details: dict[str, Any] = {
             "settled": {"by": settlement.by, "note": settlement.note},
             "effect": None if settlement.happened else "not done",
-            "result": settlement.excerpt,
         }
-        event = TrailEvent(EventKind.SETTLED, record, outcome, details=details)
+        # A write that failed and changed nothing keeps its error in the trail.
+        if settlement.happened:
+            details["result"] = settlement.excerpt
+        event = TrailEvent(EventKind.SETTLED, record, settlement.outcome, details=details)
         events.append(transaction, self.server, event)
 
 

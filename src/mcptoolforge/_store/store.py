@@ -4,20 +4,18 @@ import threading
 from typing import TYPE_CHECKING
 
 from mcptoolforge._secrets.keys import require_keys
-from mcptoolforge._store.approvals import Approvals
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.database import Backend, Database, OpenedBy
-from mcptoolforge._store.deciding import Deciding
 from mcptoolforge._store.grants import Grants
 from mcptoolforge._store.ledger import Ledger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge._store.pins import Pins
 from mcptoolforge._store.purging import Purge
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.settling import Settling
 from mcptoolforge._store.sqlite import SQLite
-from mcptoolforge._store.tasks import TaskRecords
 from mcptoolforge._store.trail import Trail
 
 if TYPE_CHECKING:
@@ -38,17 +36,14 @@ class Store:
         self.server = server
         self.clock = clock or Clock()
         self.database = Database(_backend(url, self.clock), opened_by)
-        self.ledger = Ledger(self.database, server)
-        self.approvals = Approvals(self.database, server)
+        self.ledger = Ledger(self.database, server, self.sealer("claim"))
         self.trail = Trail(self.database, server)
         self.records = Records(self.database, server)
-        self.tasks = TaskRecords(self.database, server)
         self.pins = Pins(self.database, server)
         self.grants = Grants(self.database, server)
-        self.settling = Settling(self.database, server)
-        self.deciding = Deciding(self.database, server, self.tasks)
+        self.settling = Settling(self.database, server, self.sealer("claim"))
         self.chain = TrailChain(self.database, server)
-        self.purge = Purge(self.database, server, audit_days, self.chain, self.deciding)
+        self.purge = Purge(self.database, server, audit_days, self.chain)
         self.database.on_first_write = self.start_upkeep if opened_by is OpenedBy.SERVER else None
         self._ciphers: dict[str, Cipher] = {}
 
@@ -60,6 +55,9 @@ class Store:
             keys = require_keys(self.database.location)
             self._ciphers[purpose] = Cipher(keys, ["mcptoolforge store", purpose, self.server])
         return self._ciphers[purpose]
+
+    def sealer(self, purpose: str) -> Sealer:
+        return Sealer(lambda: self.cipher(purpose))
 
     def start_upkeep(self) -> None:
         self.chain.start()

@@ -19,7 +19,7 @@ RECONCILE = "reconcile"
 # What a record may have beside the fields that all have.
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
-    *("result", "effect", "settled", "conflict", "approvers"),
+    *("result", "effect", "settled", "conflict", "approvers", "client"),
 )
 _PAGE = 200
 # A record with one of these outcomes is carried on by a later round of its call.
@@ -91,6 +91,21 @@ class Trail(Tables):
     @transactional(writes=True)
     def append(self, transaction: Transaction, event: TrailEvent) -> None:
         events.append(transaction, self.server, event)
+
+    @transactional(writes=False)
+    def has_other_write(
+        self, transaction: Transaction, record: str, tool: str, since: float, caller: str | None
+    ) -> bool:
+        """Whether another write of this tool was asked for since then, by `caller` or by anyone."""
+        by_caller, values = ("AND caller = ?", [caller]) if caller else ("", [])
+        return bool(
+            transaction.rows(
+                "SELECT 1 FROM mcptoolforge_events WHERE server = ? AND tool IS NOT NULL"
+                " AND at >= ? AND tool = ? AND record <> ? AND kind IN ('asked', 'claimed')"
+                f" {by_caller} LIMIT 1",
+                *(self.server, since, tool, record, *values),
+            )
+        )
 
     async def note_rules(self, rules: Mapping[str, Any]) -> None:
         text = json.dumps(rules, sort_keys=True)

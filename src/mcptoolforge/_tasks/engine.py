@@ -17,11 +17,11 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from mcptoolforge._run.run import logger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES
-from mcptoolforge._store.tasks import TaskRecords
+from mcptoolforge._tasks.rows import TaskRows
 from mcptoolforge.errors import ConfigurationError, StoreError
 
 MOST_AT_ONCE = 32
@@ -30,18 +30,24 @@ _LAPSE = 4.0
 # After the store was down, live executors need a moment to send a heartbeat again.
 _DOUBT = 2.5
 _PURGE_EVERY = 600.0
+_UNFINISHED = ("DELAYED", "ENQUEUED", "PENDING")
 
 # A database that is only down for a moment must not fail the tasks that are due.
 _MOST_FAILED_STARTS = 3
 
 
-class Passes(Protocol):
+class DuePass(NamedTuple):
+    number: int
+    not_before: float
+
+
+class Member(Protocol):
     """One run of a server, as the engine sees it."""
 
     name: str
     location: str | None
     is_local: bool
-    records: TaskRecords
+    rows: TaskRows
 
     def perform(self, task_id: str, number: int) -> None: ...
 
@@ -51,16 +57,16 @@ _engine: "_Engine | None" = None
 _failed_starts = 0
 
 
-def see_to(passes: Passes, due: dict[str, int], alive: set[str]) -> list[str]:
+def see_to(member: Member, due: dict[str, DuePass], alive: set[str]) -> list[str]:
     """Start each due pass in some process. Return the tasks whose pass ended unfinished."""
-    engine = join(passes, due)
-    return engine.see_to(due, alive, passes.is_local) if engine else []
+    engine = join(member, due)
+    return engine.see_to(due, alive, member.is_local) if engine else []
 
 
-def join(passes: Passes, due: dict[str, int]) -> "_Engine | None":
+def join(member: Member, due: dict[str, DuePass]) -> "_Engine | None":
     """None while another server in this process has the engine, until its passes end."""
     global _engine
-    place = _place(passes)
+    place = _place(member)
     with _lock:
         if _engine and _engine.place != place:
             if _engine.busy:
@@ -68,7 +74,7 @@ def join(passes: Passes, due: dict[str, int]) -> "_Engine | None":
             _engine.close()
             _engine = None
         engine = _engine = _engine or _start(*place)
-        engine.members[passes] = due
+        engine.members[member] = due
     return engine
 
 
@@ -105,29 +111,29 @@ def _cannot_start(cause: str) -> ConfigurationError:
     )
 
 
-def leave(passes: Passes) -> None:
+def leave(member: Member) -> None:
     global _engine
     # Wait only briefly, since a start that holds the lock may be waiting for a database that is
     # down.
     if _lock.acquire(timeout=0.5):
         try:
-            if _engine and _engine.members.pop(passes, None) is not None and not _engine.members:
+            if _engine and _engine.members.pop(member, None) is not None and not _engine.members:
                 _engine.close()
                 _engine = None
         finally:
             _lock.release()
 
 
-def _place(passes: Passes) -> tuple[str, str]:
+def _place(member: Member) -> tuple[str, str]:
     """The engine's database, and a name that keeps apart the servers that share one."""
-    if passes.location is None:
+    if member.location is None:
         return f"sqlite:///{_scratch_folder()}/tasks", "mcptoolforge"
-    name = "mcptoolforge-" + hashlib.sha256(passes.name.encode()).hexdigest()[:16]
-    if passes.location.startswith(POSTGRES_SCHEMES):
-        return _for_sqlalchemy(passes.location), name
+    name = "mcptoolforge-" + hashlib.sha256(member.name.encode()).hexdigest()[:16]
+    if member.location.startswith(POSTGRES_SCHEMES):
+        return _for_sqlalchemy(member.location), name
     # Keep the file private, since a task's id may be all that protects the task.
-    Path(f"{passes.location}-tasks").touch(0o600)
-    return f"sqlite:///{passes.location}-tasks", name
+    Path(f"{member.location}-tasks").touch(0o600)
+    return f"sqlite:///{member.location}-tasks", name
 
 
 def _for_sqlalchemy(url: str) -> str:
@@ -172,7 +178,7 @@ class _Engine:
 
         self.place = url, name
         # The servers that use it, each with the tasks that it last saw due.
-        self.members: dict[Passes, dict[str, int]] = {}
+        self.members: dict[Member, dict[str, DuePass]] = {}
         self.busy: set[str] = set()
         self._executor = secrets.token_hex(8)
         self._doubted: dict[str, float] = {}
@@ -207,33 +213,32 @@ class _Engine:
 
     def _beat(self) -> None:
         while not self._closed.wait(_HEARTBEAT):
-            for passes in list(self.members):
+            for member in list(self.members):
                 with contextlib.suppress(StoreError):
-                    passes.records.report_alive(self._executor, _LAPSE)
+                    member.rows.report_alive(self._executor, _LAPSE)
 
     def perform(self, task_id: str, number: int) -> None:
         members = self.members.copy()
-        owners = [passes for passes, due in members.items() if task_id in due] or list(members)
+        owners = [member for member, due in members.items() if task_id in due] or list(members)
         self.busy.add(task_id)
         try:
-            for passes in owners[:1]:
-                passes.perform(task_id, number)
+            for member in owners[:1]:
+                member.perform(task_id, number)
         finally:
             self.busy.discard(task_id)
 
-    def see_to(self, due: dict[str, int], alive: set[str], is_local: bool) -> list[str]:
-        from dbos import DBOS, SetWorkflowID
+    def see_to(self, due: dict[str, DuePass], alive: set[str], is_local: bool) -> list[str]:
+        from dbos import DBOS
 
-        wanted = {f"{task_id}-{number}": task_id for task_id, number in due.items()}
+        wanted = {f"{task_id}-{each.number}": task_id for task_id, each in due.items()}
         found = DBOS.list_workflows(workflow_ids=list(wanted), load_input=False, load_output=False)
         known = {each.workflow_id for each in found}
         holders = [str(each.executor_id) for each in found if each.status == "PENDING"]
-        # The queue could give a local task to any process, so a local task is started directly.
-        start = DBOS.start_workflow if is_local else self._queue.enqueue
-        room = max(MOST_AT_ONCE - holders.count(self._executor), 0) if is_local else None
-        for workflow_id in [each for each in wanted if each not in known][:room]:
-            with SetWorkflowID(workflow_id):  # However many processes do this, it runs once.
-                start(_workflow(), wanted[workflow_id], due[wanted[workflow_id]])
+        new = {each: wanted[each] for each in wanted if each not in known}
+        if is_local:
+            self._start_here(new, due, room=MOST_AT_ONCE - holders.count(self._executor))
+        else:
+            self._enqueue(new, due)
         now = time.monotonic()
         silent = set(holders) - alive - {self._executor}
         self._doubted = {executor: self._doubted.get(executor, now) for executor in silent}
@@ -242,7 +247,27 @@ class _Engine:
         if now > self._next_purge:
             self._next_purge = now + _PURGE_EVERY
             self._purge()
-        return [wanted[e.workflow_id] for e in found if e.status not in ("PENDING", "ENQUEUED")]
+        return [wanted[e.workflow_id] for e in found if e.status not in _UNFINISHED]
+
+    def _enqueue(self, new: dict[str, str], due: dict[str, DuePass]) -> None:
+        """A workflow's id makes it run once, however many processes enqueue it."""
+        from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
+
+        for workflow_id, task_id in new.items():
+            delay = max(due[task_id].not_before - time.time(), 0) or None
+            with SetWorkflowID(workflow_id), SetEnqueueOptions(delay_seconds=delay):
+                self._queue.enqueue(_workflow(), task_id, due[task_id].number)
+        if new:
+            DBOS.wake_queue(self._queue.name)
+
+    def _start_here(self, new: dict[str, str], due: dict[str, DuePass], room: int) -> None:
+        """A local task cannot go through the queue, which could give it to any process."""
+        from dbos import DBOS, SetWorkflowID
+
+        ready = [each for each, task_id in new.items() if due[task_id].not_before <= time.time()]
+        for workflow_id in ready[: max(room, 0)]:
+            with SetWorkflowID(workflow_id):
+                DBOS.start_workflow(_workflow(), new[workflow_id], due[new[workflow_id]].number)
 
     def _purge(self) -> None:
         from dbos import DBOS

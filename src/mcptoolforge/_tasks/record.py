@@ -8,13 +8,17 @@ from mcptoolforge._calls.call import Call, Channel
 from mcptoolforge._extensions.extension import Host
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.outcomes import error_outcome
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._questions.journal import Journal
 from mcptoolforge._run.callers import Caller
-from mcptoolforge._store.tasks import become, end, is_due
+from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._tools.spec import ToolSpec
 
 _POLL_EVERY_MS = 500
+_LONGEST_PAUSE = 30.0
+# The key in the record of a task that does not run until it is released.
+_IS_PARKED = "is_held"
 
 
 def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
@@ -45,10 +49,11 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
         "body": None,
         "keys": [],
         "journal": journal,
+        **present(shared_id=journal["id"] if call.open_journal().is_shared else None),
     }
 
 
-def request_of(task_id: str, call: Call) -> JSON:
+def stored_call(task_id: str, call: Call) -> JSON:
     """It is stored apart from the task, which changes often, since arguments can be large."""
     client = call.client
     meta = tracing.received(call)
@@ -60,18 +65,18 @@ def request_of(task_id: str, call: Call) -> JSON:
     }
 
 
-def call_of(task: JSON, request: JSON, host: Host, channel: Channel) -> Call:
-    version, capabilities, info = request["client"]
+def call_of(task: JSON, stored: JSON, host: Host, channel: Channel) -> Call:
+    version, capabilities, info = stored["client"]
     client = Client(REVISIONS[version], capabilities, info, None)
-    caller = Caller.restored(request)
-    about = task["id"], "tools/call", request["params"], client, caller
+    caller = Caller.restored(stored)
+    about = task["id"], "tools/call", stored["params"], client, caller
     call = Call(host.run, *about, channel, host.resources.contents)
     call.journal = Journal.restored(task["journal"])
-    call.kept_defaults = request.get("defaults")
-    if request.get("headers"):
+    call.journal.made_defaults = stored.get("defaults")
+    if stored.get("headers"):
         from starlette.datastructures import Headers
 
-        call.headers = Headers(request["headers"])
+        call.headers = Headers(stored["headers"])
     return call
 
 
@@ -87,15 +92,27 @@ def summary(task: JSON) -> JSON:
     )
 
 
-def detail(task: JSON) -> JSON:
+def detail(task: JSON, sealer: Sealer) -> JSON:
     requests = {key: request for key, (_, request) in task.get("asking", {}).items()}
-    return summary(task) | present(
-        inputRequests=requests or None, result=task.get("result"), error=task.get("error")
-    )
+    ending = {key: sealer.open_document(task[key]) for key in ("result", "error") if key in task}
+    return summary(task) | present(inputRequests=requests or None) | ending
 
 
 def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def is_due(task: JSON) -> bool:
+    return task["status"] == "working" and not task.get(_IS_PARKED)
+
+
+def is_under_way(task: JSON) -> bool:
+    """Whether it runs, or is about to, with nothing to wait for."""
+    return is_due(task) and "not_before" not in task
+
+
+def has_ended(task: JSON) -> bool:
+    return task["status"] not in ("working", "input_required")
 
 
 def is_on(task: JSON | None, number: int) -> bool:
@@ -103,13 +120,52 @@ def is_on(task: JSON | None, number: int) -> bool:
     return bool(task and is_due(task) and task["pass"] == number)
 
 
-def begin(task: JSON, tool: ToolSpec) -> None:
+def become(task: JSON, status: str, **fields: object) -> None:
+    task.pop("not_before", None)
+    task.update({"status": status, "updated": time.time(), "message": None, **fields})
+
+
+def end(task: JSON, status: str, **fields: object) -> None:
+    become(task, status, **fields)
+    for name in ("call", "journal", "asking", "answers"):  # They may hold secrets.
+        task.pop(name, None)
+
+
+def end_with_error(task: JSON, text: str) -> None:
+    end(task, "completed", result=error_outcome(text).fields | {"resultType": "complete"})
+
+
+def next_pass(task: JSON, **fields: object) -> None:
+    """The pass that is under way no longer counts."""
+    become(task, "working", starts=0, body=None, **fields)
+    task["pass"] += 1
+
+
+def park(task: JSON, message: str) -> None:
+    """The task does not run until it is released. Its client sees `message` meanwhile."""
+    next_pass(task, message=message, postponements=0, **{_IS_PARKED: True})
+
+
+def release(task: JSON, expires: float) -> None:
+    """Let a parked task run. Its write may be claimed until `expires`."""
+    become(task, "working", **{_IS_PARKED: False})
+    task["journal"]["expires"] = expires
+
+
+def postpone(task: JSON, message: str) -> None:
+    """Try again after a pause, which doubles each time."""
+    count = task.get("postponements", 0)
+    not_before = time.time() + min(2.0 ** min(count, 10), _LONGEST_PAUSE)
+    next_pass(task, message=message, postponements=count + 1, not_before=not_before)
+
+
+def begin(task: JSON, tool: ToolSpec, is_guarded: bool) -> None:
     declared = tool.declared
     # A gate guards its own body, so a call through one may always be made again.
     may_repeat = declared.category == "read" or declared.hints.get("idempotentHint")
     task["body"] = {
         "is_write": declared.category == "write",
-        "may_repeat": bool(may_repeat or declared.is_gated or "request" in task),
+        "may_repeat": bool(may_repeat or declared.is_gated or is_guarded),
     }
 
 
@@ -135,8 +191,7 @@ def answer(task: JSON, responses: JSON) -> None:
     if not task["asking"]:
         journal = Journal.restored(task["journal"])
         journal.take(task.pop("answers"))
-        become(task, "working", journal=journal.state(), starts=0, body=None)
-        task["pass"] += 1
+        next_pass(task, journal=journal.state())
 
 
 def cancel(task: JSON) -> None:

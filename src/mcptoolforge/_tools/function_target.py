@@ -17,7 +17,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._signatures.callables import UnservableError, name_of
-from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
+from mcptoolforge._signatures.defaults import parse_completed, with_defaults, with_made_defaults
 from mcptoolforge._signatures.equality import comparable_arguments, named_parts
 from mcptoolforge._signatures.privacy import masked_arguments, masked_keywords, redacted_arguments
 from mcptoolforge._signatures.problems import InvalidArgumentsError
@@ -97,8 +97,8 @@ class FunctionTarget:
         self._result_limit = serving.setting("max_result_bytes")
         self._drain = Drain(serving.is_write, self._result_limit)
         has_steps = len(compiled.functions) > 1 or function.contexts
-        self.is_simple = not has_steps and function.may_await == function.is_async
-        self.shortcut = self._call_directly if self.is_simple else None
+        is_simple = not has_steps and function.may_await == function.is_async
+        self.shortcut = self._call_directly if is_simple else None
 
     @property
     def why_async(self) -> str | None:
@@ -236,8 +236,9 @@ class _Prepared:
         return await self._invocation.invoke_by_name(function)
 
     def recorded(self) -> JSON:
-        masker = new_masker(self._call)
-        return masked_arguments(self._target.arguments, self.sent, masker, self._keywords)
+        arguments, masker = self._target.arguments, new_masker(self._call)
+        whole = with_defaults(self.sent, canonical(arguments.as_sent(self._keywords)))
+        return masked_arguments(arguments, whole, masker, self._keywords)
 
     def comparable(self) -> JSON:
         return comparable_arguments(self._target.arguments, self.sent, self._keywords)
@@ -248,14 +249,16 @@ class _Prepared:
         made = with_made_defaults(arguments, self.sent, self._keywords)
         if made is None:
             return
-        if call.kept_defaults is not None:
-            kept = call.kept_defaults.setdefault(digest(self.sent), made)
+        if (with_the_call := call.open_journal().made_defaults) is not None:
+            kept = with_the_call.setdefault(digest(self.sent), made)
             self._keywords = parse_completed(arguments, self.sent, kept)
             return
         key, settings = digest(self.sent, call.open_journal().id), call.run.settings
         seconds = settings.confirmation_ttl + (settings.task_ttl if self._target.may_be_task else 0)
-        kept = await on_loop(call, call.run.store.records.add("defaults", key, made, seconds))
-        self._keywords = parse_completed(arguments, self.sent, kept)
+        store, sealer = call.run.store, call.run.store.sealer("defaults")
+        sealed = sealer.seal_document(made)
+        kept = await on_loop(call, store.records.add("defaults", key, sealed, seconds))
+        self._keywords = parse_completed(arguments, self.sent, sealer.open_document(kept))
 
     def opened(self, gate: Confirmer | None) -> Invocation:
         target, call = self._target, self._call

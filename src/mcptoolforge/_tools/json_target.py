@@ -57,7 +57,7 @@ class Sender(Protocol):
 
 
 class JsonTarget:
-    in_thread = is_simple = False
+    in_thread = False
     why_async = "its calls are sent to another server"
     reconciler = None
 

@@ -3,15 +3,14 @@
     authorize -> limits -> middleware -> arguments -> dependencies -> validator -> body
       -> the result is encoded -> clean-up
 
-A write has more steps, which are in `_writes/driver.py`.
+A write has more steps, which are in `_writes/states.py`.
 """
 
 import copy
 import json
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mcptoolforge._calls.call import Call, Deferrer
 from mcptoolforge._calls.limits import Limits
@@ -31,33 +30,34 @@ from mcptoolforge._writes.target import Prepared, Result
 from mcptoolforge.errors import InsufficientScopeError
 
 if TYPE_CHECKING:
-    from mcptoolforge._store.requests import Request
-    from mcptoolforge._writes.policy import Draft, Policy
+    from mcptoolforge._writes.answers import FindRequests
+    from mcptoolforge._writes.policy import Policy
 
 
-class Tasks(Protocol):
-    def deferrer_for(self, call: Call, tool: ToolSpec) -> Deferrer | None:
-        """None if this call runs inline. It raises if the tool cannot."""
+class ToolServices(NamedTuple):
+    """What the tools of one run share."""
 
-    def holder(self, request: "Request", draft: "Draft | None") -> Deferrer: ...
+    guards: Guards
+    # Gives None if the call runs inline. It raises if the tool cannot run inline.
+    deferrer_for: Callable[[Call, ToolSpec], Deferrer | None]
+    find_requests: "FindRequests"
 
 
 class ServedTool:
     _chain: middleware.Chain | None = None
 
-    def __init__(self, spec: ToolSpec, run: Run, tasks: Tasks, guards: Guards | None) -> None:
-        """`guards` is None for a tool of our own, which no rule is about."""
+    def __init__(self, spec: ToolSpec, run: Run, services: ToolServices | None) -> None:
+        """`services` is None for a tool of our own, which no rule is about."""
         self.spec = spec
         self.name = spec.name
         self._declared = declared = spec.declared
-        self._tasks = tasks
+        self._services = services
         self._is_write = declared.category == "write"
-        self._guards = guards
         self._settings = [registry.settings for registry in reversed(spec.within[1:])]
         self._settings.append(run.settings)
         serving = Serving(spec.name, self._is_write, self.setting, spec.within[-1])
         self.target = spec.source.target(serving)
-        self.rulebook = guards.rulebook(spec, self.target) if guards else None
+        self.rulebook = services.guards.rulebook(spec, self.target) if services else None
         # Whether its calls go through the gate, and its refusals into the trail.
         self._is_guarded = bool(declared.is_audited or self.rulebook)
         self.mirrored = spec.source.mirrored
@@ -90,7 +90,6 @@ class ServedTool:
             )
         has_steps = layers or self._is_guarded or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
-        vars(self).pop("policy", None)  # The cached policy depends on the middleware.
         self.is_wired = True
 
     def _why_async(self) -> str | None:
@@ -105,7 +104,9 @@ class ServedTool:
             sent = self.without_ignored(sent)
         if self._shortcut and not self._limits:
             return self._shortcut(call, sent)
-        deferrer = self._tasks.deferrer_for(call, self.spec) if self._declared.task else None
+        deferrer = None
+        if self._services and self._declared.task:
+            deferrer = self._services.deferrer_for(call, self.spec)
         if self._limits:
             work = partial(self._within_limits, call, sent, deferrer)
             return self._limits.apply(call, work, deferrer is not None)
@@ -134,27 +135,25 @@ class ServedTool:
     def policy(self) -> "Policy":
         from mcptoolforge._writes.policy import Policy
 
-        declared, guards = self._declared, self._guards
-        assert guards
-        has_steps = self.rulebook or self._chain or declared.task or not self.target.is_simple
+        assert self._services
+        declared, guards = self._declared, self._services.guards
         return Policy(
             tool=self.name,
             scopes=self.spec.scopes,
-            queue=self._tasks,
             recorder=guards.recorder,
             is_write=self._is_write,
             is_gated=declared.is_gated,
+            is_idempotent=bool(declared.hints.get("idempotentHint")) or not self._is_write,
             gate_id=declared.gate_id,
             rulebook=self.rulebook,
             is_audited=declared.is_audited,
-            reconciling=guards.reconciling if declared.has_reconcile else None,
-            unanswered=deque(maxlen=64) if declared.is_gated and not has_steps else None,
+            reconciliation=guards.reconciling if declared.has_reconcile else None,
         )
 
     async def refuse(self, call: Call, sent: JSON, refusal: InsufficientScopeError) -> NoReturn:
         if self._is_guarded:
             who = call.caller.identity, self.name, "refused by scope"
-            details = {"result": str(refusal)}
+            details = {"result": str(refusal), "client": call.client.name}
             await self.policy.recorder.refusal(*who, lambda: json.dumps(self.redact(sent)), details)
         raise refusal
 
@@ -162,12 +161,20 @@ class ServedTool:
         # This is imported late because it loads the store.
         from mcptoolforge._writes.driver import Write
 
-        chain = self._chain
+        assert self._services
+        chain, find_requests = self._chain, self._services.find_requests
         write = Write(
-            call, self.policy, self.target, sent, has_middleware=bool(chain), deferrer=deferrer
+            call,
+            self.policy,
+            self.target,
+            find_requests,
+            has_middleware=bool(chain),
+            deferrer=deferrer,
         )
+        if chain is None:
+            return await write.perform(partial(write.alone, sent))
         passage = _Passage(self, call, write.attempt)
-        return await write.perform(partial(passage.through, chain, sent) if chain else None)
+        return await write.perform(partial(passage.through, chain, sent))
 
 
 async def _pass(call: Call, prepared: Prepared, deferrer: Deferrer | None) -> Result:
@@ -178,7 +185,7 @@ async def _pass(call: Call, prepared: Prepared, deferrer: Deferrer | None) -> Re
         async with prepared.opened(None):
             await prepared.validate()
             if deferrer:
-                call.hand_to_task(deferrer)
+                raise call.hand_over(deferrer.start)
             if call.task:
                 await prepared.reserve()
                 await call.task.begin(call)

@@ -16,7 +16,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.problems import InvalidArgumentsError
-from mcptoolforge._tools.pipeline import ServedTool, Tasks
+from mcptoolforge._tools.pipeline import ServedTool
 from mcptoolforge._tools.spec import ToolSpec, compiled_of, function_spec
 from mcptoolforge.errors import ToolNotFoundError, ToolValidationError
 
@@ -50,14 +50,14 @@ class Tools(Protocol):
 
 
 class Search:
-    def __init__(self, toolbox: Tools, run: Run, tasks: Tasks) -> None:
+    def __init__(self, toolbox: Tools, run: Run) -> None:
         self._toolbox = toolbox
         self._index: _Index | None = None
         # The search tools get their own registry, so that a call meets only the real tool's
         # middleware.
         own = Registry(None, run.name, run.settings, None)
         finder = function_spec(own, self.search_tools, None, "read", {"output_schema": False})
-        self._finder = ServedTool(finder, run, tasks, None)
+        self._finder = ServedTool(finder, run, None)
         forwards: list[tuple[str, Any, str]] = [("call_read_tool", "read", _FOR_READS)]
         if not run.settings.read_only:
             forwards.append(("call_tool", None, _FOR_THE_REST))

@@ -53,10 +53,6 @@ class ToolTarget(Target, Protocol):
     """What the pipeline needs of a target, beside what the gate does."""
 
     @property
-    def is_simple(self) -> bool:
-        """Whether nothing runs before its body, such as a dependency or a validator."""
-
-    @property
     def shortcut(self) -> Callable[[Call, JSON], Awaitable[Outcome]] | None:
         """The whole call in one step, for a tool that needs none of the others."""
 

@@ -1,13 +1,12 @@
 """The tools of one run: which are served, and which of them a request means."""
 
 import contextlib
-from collections.abc import Awaitable, Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import from_json
 
-from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.call import Call, Deferrer
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
@@ -18,23 +17,38 @@ from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.own_names import STATUS_TOOL, WITHDRAW_TOOL
-from mcptoolforge._tools.pipeline import ServedTool, Tasks
+from mcptoolforge._tools.pipeline import ServedTool, ToolServices
 from mcptoolforge._tools.sources import ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, ToolNotFoundError
 
 if TYPE_CHECKING:
-    from mcptoolforge._approvals.tools import ApprovalTools
     from mcptoolforge._tools.search import Search
+    from mcptoolforge._writes.answers import StoredRequests
+    from mcptoolforge._writes.subject import Subject
+
+
+class TaskStarter(Protocol):
+    def deferrer_for(self, call: Call, tool: ToolSpec) -> Deferrer | None: ...
+
+
+class Approvals(Protocol):
+    def find_requests(self, subject: "Subject") -> "StoredRequests": ...
+
+    def added_tools(self) -> Mapping[str, ToolSpec]:
+        """The tools by which callers follow their requests, if any tool needs approval."""
 
 
 class Toolbox:
-    def __init__(self, registry: Registry, run: Run, tasks: Tasks) -> None:
+    def __init__(
+        self, registry: Registry, run: Run, tasks: TaskStarter, approvals: Approvals
+    ) -> None:
         self._catalog = TOOLS.of(registry)
         self._registry = registry
-        self._tasks = tasks
+        self._approvals = approvals
         self._run = run
         self.guards = Guards(registry, run, self._target_of)
+        self._services = ToolServices(self.guards, tasks.deferrer_for, approvals.find_requests)
         self._served: dict[str, ServedTool] = {}
         # By the shorter names under which some tools are listed.
         self._full_names: dict[str, str] = {}
@@ -42,7 +56,7 @@ class Toolbox:
         if run.settings.tool_search:
             from mcptoolforge._tools import search
 
-            self.search = search.Search(self, run, tasks)
+            self.search = search.Search(self, run)
 
     def served(self) -> list[ToolSpec]:
         return [tool for tool in list(self._catalog.values()) if tool.passes(self._run.settings)]
@@ -54,10 +68,8 @@ class Toolbox:
     def listed(self) -> Iterable[ToolSpec]:
         tools = self.search.listed() if self.search else self.served()
         tools = [tool for tool in tools if not self.guards.withholding(tool)]
-        if not self.takes_approvals():
-            return tools
-        own = self._approval_tools.served.values()
-        return [*tools, *(each.spec for each in own if not self.serves(each.name))]
+        added = self._approvals.added_tools().values()
+        return [*tools, *(each for each in added if not self.serves(each.name))]
 
     def has_approval_rules(self) -> bool:
         for tool in self.served():
@@ -68,14 +80,9 @@ class Toolbox:
                     return True
         return False
 
-    def takes_approvals(self) -> bool:
-        return self._run.inbox is not None and self.has_approval_rules()
-
-    @cached_property
-    def _approval_tools(self) -> "ApprovalTools":
-        from mcptoolforge._approvals.tools import ApprovalTools
-
-        return ApprovalTools(self._run, self._tasks)
+    def _added_tool(self, name: str) -> ServedTool | None:
+        spec = self._approvals.added_tools().get(name)
+        return ServedTool(spec, self._run, None) if spec else None
 
     def check(self) -> None:
         """Raise at start-up whatever can be known then."""
@@ -130,7 +137,7 @@ class Toolbox:
             self._served.pop(name, None)
             if tool is None or not tool.passes(self._run.settings):
                 return None
-            served = self._served[name] = ServedTool(tool, self._run, self._tasks, self.guards)
+            served = self._served[name] = ServedTool(tool, self._run, self._services)
         if not served.is_wired:
             served.wire()
         return served
@@ -157,8 +164,8 @@ class Toolbox:
         served = self.get(name)
         if served and served.spec.is_app_only and not (client and client.shows_apps):
             served = None
-        if served is None and name in (STATUS_TOOL, WITHDRAW_TOOL) and self.takes_approvals():
-            served = self._approval_tools.served[name]
+        if served is None and name in (STATUS_TOOL, WITHDRAW_TOOL):
+            served = self._added_tool(name)
         if served is None:
             known = [tool.name for tool in self.for_model() if caller.may(tool.scopes)]
             hint = suggestion(name, known)

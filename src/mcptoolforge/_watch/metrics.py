@@ -56,7 +56,7 @@ class Metrics:
         call = span.call
         labels = self._server, call.method, self._declared_name(call)
         # The task's own run is counted when it ends, with the real outcome.
-        is_handed_over = call.deferrer is not None and event.outcome == "ok"
+        is_handed_over = call.handover is not None and event.outcome == "ok"
         _CALLS.labels(*labels, "handed_to_task" if is_handed_over else event.outcome).inc()
         _DURATIONS.labels(*labels).observe(event.duration or 0)
 

@@ -33,15 +33,10 @@ class CrashingLedger(Ledger):
         await super().finish(claim, ending)
 
     async def store_reply(
-        self,
-        claim: Claim,
-        ending: Ending,
-        reply: str | None,
-        is_in_doubt: bool,
-        excerpt: str | None,
+        self, claim: Claim, ending: Ending, reply: str | None, is_unheard: bool, excerpt: str | None
     ) -> None:
         if self._heartbeat.keeps(claim.holder):
-            await super().store_reply(claim, ending, reply, is_in_doubt, excerpt)
+            await super().store_reply(claim, ending, reply, is_unheard, excerpt)
 
     async def _die(self, claim: Claim) -> None:
         self.planned = None

@@ -5,13 +5,14 @@ from decimal import Decimal
 
 from mcptoolforge._calls.call import Call, Interruption
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.values import moment
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.kinds import Budget
 from mcptoolforge._store.reservations import EXACT
 from mcptoolforge._writes.policy import Policy
-from mcptoolforge._writes.rule_check import Course, Decided, Terms, budget_in_words, moment, number
+from mcptoolforge._writes.rule_check import Course, Decided, RuleCheck, budget_in_words, number
 from mcptoolforge._writes.subject import Subject
-from mcptoolforge._writes.target import Prepared
+from mcptoolforge._writes.target import Prepared, Target
 from mcptoolforge.errors import RuleRefusedError
 
 _DECISIONS = {
@@ -32,21 +33,22 @@ class _Judged(Interruption):
     """Leaves the conditions' dependencies in the way that rolls them back."""
 
 
-async def explain(call: Call, policy: Policy, prepared: Prepared) -> JSON:
+async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSON:
+    subject = Subject(call, policy, target, sent)
     if policy.rulebook is None:
         return _verdict(Decided(Course.ASK if policy.is_gated else Course.NO_GATE)) | {
             "budgets": []
         }
-    terms = Terms(Subject(call, policy, prepared), policy.rulebook)
+    check = RuleCheck(subject, policy.rulebook)
     try:
-        await terms.look()
-        verdict = await _judge(terms, prepared)
+        await check.look()
+        verdict = await _judge(check, subject.prepared)
     except RuleRefusedError as refusal:
         rules = (rule for rule in policy.rulebook.rules if rule.label == refusal.rule)
         why = str(refusal).removeprefix(f"Tool '{policy.tool}' did not run. ")
         verdict = {"decision": "deny", "rule": _in_words(next(rules)), "why": why}
     budgets = []
-    for share, rule in terms.shares.items():
+    for share, rule in check.shares.items():
         assert isinstance(rule.rule, Budget)
         left = EXACT.subtract(share.limit, await call.run.store.ledger.spent(share.name))
         budgets.append(
@@ -55,13 +57,13 @@ async def explain(call: Call, policy: Policy, prepared: Prepared) -> JSON:
     return verdict | {"budgets": budgets}
 
 
-async def _judge(terms: Terms, prepared: Prepared) -> JSON:
-    if terms.repeat:
-        why = f"An equal write began at {moment(terms.repeat.at)}. The caller gets its result."
-        return {"decision": "repeat", "rule": _in_words(terms.keys[terms.repeat.key]), "why": why}
+async def _judge(check: RuleCheck, prepared: Prepared) -> JSON:
+    if check.repeat:
+        why = f"An equal write began at {moment(check.repeat.at)}. The caller gets its result."
+        return {"decision": "repeat", "rule": _in_words(check.keys[check.repeat.key]), "why": why}
     with contextlib.suppress(_Judged):
         async with prepared.opened(None):
-            decided = await terms.decide(was_asked=False)
+            decided = await check.decide(was_asked=False)
             raise _Judged
     return _verdict(decided)
 

@@ -1,4 +1,4 @@
-"""The gate before a write. It does the I/O of one pass, and feeds each result to the table.
+"""The gate before a write. It takes the step of each state in `states.py`, until one has none.
 
 A confirmation has the journal's id. Whatever spends it, a run or a refusal, first inserts the
 claim with that id, and whoever finds the claim taken gets what its holder stored.
@@ -6,86 +6,108 @@ claim with that id, and whoever finds the claim taken gets what its holder store
 
 import asyncio
 import contextlib
-import json
-from collections.abc import Coroutine
+import functools
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NoReturn
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption
+from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption, QuestionAsked
 from mcptoolforge._calls.context import AFTER_CLAIM
 from mcptoolforge._calls.threads import on_loop
-from mcptoolforge._protocol.jsonrpc import present
-from mcptoolforge._questions.journal import Spending, expired
-from mcptoolforge._run.run import logger
-from mcptoolforge._store.claims import Claim, Ending, Stage, Verdict
-from mcptoolforge._store.deciding import why_it_did_not_run
-from mcptoolforge._store.events import EventKind
-from mcptoolforge._store.requests import Request, Status
-from mcptoolforge._store.reservations import Taken
-from mcptoolforge._writes import outcomes, pausing, refusals, states, wording
-from mcptoolforge._writes.approving import Approving, Held
-from mcptoolforge._writes.consent import Consent, Undecided, Yes
-from mcptoolforge._writes.outcomes import Effect, Judged
-from mcptoolforge._writes.rule_check import Course, Decided, Terms
-from mcptoolforge._writes.states import Event, State
+from mcptoolforge._questions.journal import Spending
+from mcptoolforge._store.claims import Verdict
+from mcptoolforge._writes import outcomes, pausing, refusals, replay, states, wording
+from mcptoolforge._writes.answers import Spent, StoredRequests, Undecided, Yes
+from mcptoolforge._writes.claiming import Claimant
+from mcptoolforge._writes.consent import Consent
+from mcptoolforge._writes.outcomes import Judged
+from mcptoolforge._writes.replay import Repeat
+from mcptoolforge._writes.rule_check import Course, Decided, RuleCheck
+from mcptoolforge._writes.states import GateEvent, State
 from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.target import Result
 
-_EVENTS = {
-    Verdict.WON: Event.WON,
-    Verdict.TAKEN: Event.TAKEN,
-    Verdict.BUSY: Event.BUSY,
-    Verdict.OVERTAKEN: Event.OVERTAKEN,
+_Step = Callable[["Gate"], Coroutine[Any, Any, GateEvent]]
+
+_EVENT_OF = {
+    Verdict.WON: GateEvent.WON,
+    Verdict.TAKEN: GateEvent.SPENT,
+    Verdict.BUSY: GateEvent.BUSY,
+    Verdict.OVERTAKEN: GateEvent.OVERTAKEN,
 }
-# What the trail calls a yes that no person gave for this very call.
-_DECISIONS = {
-    Course.ALLOW: "allowed by rule",
-    Course.USE_GRANT: "granted",
-    Course.CLAIM_UNASKED: "not asked",
-}
+# Each new judgement means that another write won a race, so only heavy contention reaches this.
+_MOST_JUDGEMENTS = 20
+_QUEUED_FOR = 0.02
 _NOT_AWAITED = "ctx.confirm was not awaited, so it did not ask."
 
 
 class WriteStopped(Interruption):
-    """Raised by the gate to end this pass.
+    """Unwinds the user's code. The gate's state records why, in case that code catches this."""
 
-    The gate's state and `reason` record why, in case user code catches this.
-    """
+
+def _on_loop(step: _Step) -> _Step:
+    """Inside sync middleware the gate runs in a thread, and this step needs the event loop."""
+
+    @functools.wraps(step)
+    async def run(gate: "Gate") -> GateEvent:
+        return await on_loop(gate.subject.call, step(gate))
+
+    return run
 
 
 class Gate:
-    def __init__(self, subject: Subject, consent: Consent) -> None:
-        self.state = State.OPEN
+    # The steps set these, each before a later step reads it.
+    _yes: Yes
+    _judged: Judged
+    _pause: str
+    _spent: Spent
+    _answer: Result | Repeat | BaseException
+
+    def __init__(
+        self,
+        subject: Subject,
+        requests: StoredRequests,
+        deferrer: Deferrer | None,
+        has_middleware: bool,
+        is_reply_ours: Callable[[], bool],
+    ) -> None:
+        """`is_reply_ours` tells whether an earlier attempt of this same call has won the claim."""
+        self.state = State.RECALLING
         self.subject = subject
-        self._consent = consent
+        self.requests = requests
+        self.claimant = Claimant(subject, requests.person, has_middleware)
         self._call = subject.call
         self._journal = subject.call.open_journal()
-        self._ledger = subject.call.run.store.ledger
+        self._deferrer = deferrer
+        self._is_reply_ours = is_reply_ours
+        self._consent = Consent(subject, requests)
         rulebook = subject.policy.rulebook
-        self._terms = Terms(subject, rulebook) if rulebook else None
+        self._rules = RuleCheck(subject, rulebook) if rulebook else None
         self._decided: Decided | None = None
-        # The earlier write that answers this call under a `Once` rule.
-        self.earlier: Taken | None = None
-        self._approving = Approving(subject)
-        # An equal call's request, which other people have approved and whose write answers this.
-        self.used_request: Request | None = None
-        self._yes: Yes | None = None
+        self._judgements = 0
         self._undecided: Undecided | None = None
-        # The claim that this pass has won, and how its run ended.
-        self.claim: Claim | None = None
-        self.ending: Ending | None = None
-        self.effect: Effect | None = None
-        self._excerpt: str | None = None
-        # The row that a body with no gate runs under.
-        self._ungated: Claim | None = None
         # Why `ctx.confirm` stopped the body. It is kept here, where no `except` can swallow it.
-        self.reason: BaseException | None = None
+        self._confirm_error: BaseException | None = None
 
-    def _feed(self, event: Event) -> None:
+    async def run(self) -> Result | Repeat:
+        while step := _STEPS.get(self.state):
+            try:
+                event = await step(self)
+            except BaseException as error:
+                self._answer = error
+                is_cut_off = isinstance(error, asyncio.CancelledError | errors.OutcomeUnknownError)
+                event = GateEvent.CUT_OFF if is_cut_off else GateEvent.ERROR
+            self._feed(event)
+        if isinstance(self._answer, BaseException):
+            raise self._answer
+        return self._answer
+
+    def _feed(self, event: GateEvent) -> None:
         self.state = states.after(self.state, event)
 
     @property
     def has_claimed(self) -> bool:
-        return self.state is State.CLAIMING or self.claim is not None
+        return self.state is State.CLAIMING or self.claimant.claim is not None
 
     def may_cancel(self) -> bool:
         if self._call.cutoff is Cutoff.TIMED_OUT:
@@ -93,242 +115,222 @@ class Gate:
         return self.state not in states.OUTLASTS_CANCELLATION
 
     def raise_if_stopped(self) -> None:
-        if self.reason or self.state not in states.MAY_GO_ON:
+        if self._confirm_error or self.state not in states.MAY_GO_ON:
             raise WriteStopped
 
     # Before any of the user's code.
 
-    @property
-    def may_be_spent(self) -> bool:
-        """False in a first round, whose id nobody else has yet."""
-        if self._journal.round or self._journal.spending is not Spending.UNTRIED:
-            return True
-        return bool(self._consent.approval or self._call.task)
-
-    async def _look_for_claim(self) -> None:
-        if self.may_be_spent and await self._ledger.find(self._journal.id):
-            self._feed(Event.SPENT)
-
-    async def look_for_answer(self) -> None:
-        """After a pass has stopped early, see whether another attempt has answered this call."""
-        if self._terms and self._terms.keys:
-            await self._terms.look(self._journal.id if self.may_be_spent else None)
-            self._notice_earlier(self._terms)
-        else:
-            await self._look_for_claim()
-
-    async def recall(self) -> None:
-        """Find out whether the call is answered already, and spend it if the answer is no."""
+    @_on_loop
+    async def _recall(self) -> GateEvent:
         if self.subject.policy.may_be_asked:
-            await self._consent.find_approval()
-        equal = await self._approving.find_equal() if self._approving.is_possible else None
-        if equal:
-            await self._answer_with(equal)
-            return
-        if self.may_be_spent:
+            await self._call.run.store.ledger.keys()  # Secrets are masked with one of these.
+        found = await self._consent.recall()
+        if self._may_be_spent:
             await self.subject.prepared.keep_defaults()
-        no = self._consent.no()
-        if self._terms and no is None:
-            await self._terms.look(self._journal.id if self.may_be_spent else None)
-            self._notice_earlier(self._terms)
-            return
-        if not self._is_first_answer():
-            await self._look_for_claim()
-        if self.state is State.OPEN and no:
-            await self._spend_on(no)
+        if self._consent.dialog.no():
+            return GateEvent.NO
+        if isinstance(found, Undecided) and not await self._find_own_claim():
+            self._answer = found.signal
+            return GateEvent.UNDECIDED
+        spent = await self._find_spent()
+        # The request's own note says more than a plain resend's, and a `Once` overrules both.
+        if isinstance(found, Spent) and (spent is None or spent == Spent(found.claim_id)):
+            spent = found
+        return self._follow_if(spent)
 
-    async def _answer_with(self, equal: Request) -> None:
-        await self._look_for_claim()  # A resend of a yes that was spent gets its own result.
-        if self.state is State.REPLAY:
-            return
-        if equal.status == Status.USED:
-            self.used_request = equal
-            self._feed(Event.SPENT)
-        elif equal.status == Status.DECLINED:
-            raise errors.ConfirmationDeclinedError(why_it_did_not_run(equal))
+    @property
+    def _may_be_spent(self) -> bool:
+        """False in a first round, whose id nobody else has yet."""
+        journal = self._journal
+        is_known_elsewhere = journal.round or journal.is_shared or self._call.task
+        return bool(is_known_elsewhere or journal.spending is not Spending.UNTRIED)
+
+    async def _find_own_claim(self) -> Spent | None:
+        ledger, claim_id = self._call.run.store.ledger, self._journal.id
+        return Spent(claim_id) if self._may_be_spent and await ledger.is_spent(claim_id) else None
+
+    async def _find_spent(self) -> Spent | None:
+        if self._rules is None:
+            return await self._find_own_claim()
+        await self._rules.look(self._journal.id if self._may_be_spent else None)
+        if self._rules.standing.is_spent:
+            return Spent(self._journal.id)
+        earlier = self._rules.repeat
+        return Spent(earlier.claim, replay.note_under_once(earlier.at)) if earlier else None
+
+    def _follow_if(self, spent: Spent | None) -> GateEvent:
+        if spent is None:
+            return GateEvent.UNANSWERED
+        self._spent = spent
+        return GateEvent.SPENT
+
+    @_on_loop
+    async def _refuse(self) -> GateEvent:
+        no = self._consent.dialog.no()
+        assert no
+        self._answer = refusals.ERRORS[no.decision](no.text)
+        return self._event_of(await self.claimant.refuse(no))
+
+    def _event_of(self, verdict: Verdict) -> GateEvent:
+        if verdict is Verdict.TAKEN:
+            self._spent = Spent(self._journal.id)
+        return _EVENT_OF[verdict]
+
+    # With the dependencies open.
+
+    async def _pass(self) -> GateEvent:
+        """Open the dependencies, take the steps to the body, run it, and close them again."""
+        call, prepared, tool = self._call, self.subject.prepared, self.subject.policy.tool
+        is_first_round = not self._may_be_spent
+        from_body: BaseException | None = None
+        try:
+            async with prepared.opened(self):
+                while step := _STEPS_TO_THE_BODY.get(self.state):
+                    self._feed(await step(self))
+                self._raise_unless_in_the_body()
+                try:
+                    self._answer = result = await prepared.run()
+                except pausing.NeedsInput as needs:
+                    await self._pause_for(needs)
+                except BaseException as error:
+                    from_body = error
+                    raise
+        except BaseException as error:
+            self._answer = failure = self._confirm_error or error
+            if self._journal.pending and states.can_happen(self.state, GateEvent.UNDECIDED):
+                self._feed(GateEvent.UNDECIDED)
+            if self.state not in states.IN_THE_BODY:
+                await self._leave_before_the_end(is_first_round)
+                if failure is error:
+                    raise
+                raise failure from None
+            self._judged = outcomes.of_error(call, tool, failure, from_body)
         else:
-            self.hand_to_task(self._approving.held_in(equal).deferrer)
+            self._judged = outcomes.of_result(call, tool, result)
+        return GateEvent.BODY_ENDED
 
-    def _is_first_answer(self) -> bool:
-        """Whether this is the first answer to a question that this process asked.
+    def _raise_unless_in_the_body(self) -> None:
+        if self._undecided:
+            raise self._undecided.signal
+        self.raise_if_stopped()
 
-        It can skip the look-up, since the claim finds out if another process has spent it.
-        """
-        unanswered = self.subject.policy.unanswered
-        if not (unanswered and self._journal.id in unanswered):
-            return False
-        unanswered.remove(self._journal.id)
-        return True
+    async def _leave_before_the_end(self, is_first_round: bool) -> None:
+        # A branch of the body that was left running must not go on to claim the write.
+        if states.can_happen(self.state, GateEvent.CONFIRM_FAILED):
+            self._feed(GateEvent.CONFIRM_FAILED)
+        if self.state is State.WAITING:
+            outcome = self._undecided.outcome if self._undecided else "input required"
+        elif self.state is not State.TAKEN and self.subject.question is not None:
+            outcome = "input required"  # It stopped at `ctx.confirm`, and may be carried on.
+        else:
+            outcome = "error" if self._confirm_error else "not run"
+        await on_loop(self._call, self.claimant.leave_ungated(outcome))
+        if self.state is State.WAITING and is_first_round:
+            await self.subject.prepared.keep_defaults()
 
-    def _notice_earlier(self, terms: Terms) -> None:
-        if not terms.standing.is_spent:
-            self.earlier = terms.repeat
-        if terms.standing.is_spent or self.earlier:
-            self._feed(Event.SPENT)
+    async def _validate(self) -> GateEvent:
+        await self.subject.prepared.validate()
+        return GateEvent.VALID
 
-    async def _spend_on(self, no: refusals.No) -> None:
-        self._feed(Event.NO)
-        self.subject.question = no.question
-        event = self.subject.event(EventKind.DECIDED, "not run", no.decision, details=no.details)
-        result = json.dumps({"refusal": [no.decision, no.text]})
-        secret = await self._ledger.secret()
-        refusal = Claim(self._journal.id, self._journal.expires, event, secret, result=result)
-        verdict = await self._spend(refusal)
-        self._feed(_EVENTS[verdict])
-        if verdict is Verdict.WON:
-            raise refusals.ERRORS[no.decision](no.text)
-
-    async def _spend(self, claim: Claim) -> Verdict:
-        self._journal.spending = Spending.TRIED
-        verdict = await self._ledger.claim(claim)
-        if verdict is Verdict.EXPIRED:
-            raise expired()
-        if verdict is Verdict.WON:
-            self._call.run.note_decision(claim.event.tool, claim.event.decision)
-        if verdict is Verdict.WITHDRAWN:
-            raise errors.ConfirmationError(
-                f"Tool '{claim.event.tool}' did not run: its request was withdrawn, or has changed."
-            )
-        return verdict
-
-    # On the way to the body.
-
-    async def decide(self) -> Course:
+    async def _judge(self) -> GateEvent:
         """What the rules and the declaration make of this call. A refusal is raised."""
-        if self._terms is None and self._approving.approved:
-            return Course.SEEK_APPROVAL
-        if self._terms is None:
-            return Course.ASK if self.subject.policy.is_gated else Course.NO_GATE
-        if self.subject.policy.may_be_asked and self.subject.notice_changes():
-            await on_loop(self._call, self.look_again())
-        decided = self._decided = await self._terms.decide(await self._consent.was_asked())
-        self._approving.refuse_if_nobody_can_approve(decided.approvals)
-        if self._approving.approved:
-            # An approved request is claimed with its approvers' yes, even if a rule would now allow
-            # the call.
-            decided = self._decided = Decided(Course.SEEK_APPROVAL, approvals=decided.approvals)
-        if decided.course in _DECISIONS:
-            keys = await on_loop(self._call, self._ledger.keys())
-            details = present(rule=decided.rule and decided.rule.label, grant=decided.grant)
-            self._yes = Yes(_DECISIONS[decided.course], keys.secret, details)
-            self._feed(Event.YES)
-        return decided.course
+        policy = self.subject.policy
+        if self._rules and policy.may_be_asked and self.subject.notice_changes():
+            return GateEvent.OVERTAKEN
+        decided = Decided(Course.ASK if policy.is_gated else Course.NO_GATE)
+        if self._rules:
+            was_asked = await self._consent.was_asked()
+            decided = await self._rules.decide(was_asked, self.requests.equal_writes)
+        # An approved write is claimed with its approvers' yes, even if a rule would now allow it.
+        if self.requests.is_approved_run:
+            decided = decided._replace(course=Course.SEEK_APPROVAL, rule=None, offer=None)
+        self._decided = decided
+        if decided.course in (Course.ASK, Course.SEEK_APPROVAL):
+            return GateEvent.NEEDS_YES
+        if decided.course is Course.NO_GATE:
+            return GateEvent.NO_GATE if policy.is_write else GateEvent.READ
+        secret = await on_loop(self._call, self._call.run.store.ledger.secret())
+        self._yes = Yes(decided.course.value, secret, decided.details)
+        return GateEvent.YES
 
-    async def look_again(self) -> None:
-        """After the claim was overtaken, or the validator has changed the arguments."""
-        assert self._terms
-        await self._terms.look(self._journal.id)
-        self._notice_earlier(self._terms)
-        self.raise_if_stopped()
+    @_on_loop
+    async def _look_again(self) -> GateEvent:
+        self._judgements += 1
+        if self._judgements >= _MOST_JUDGEMENTS:
+            tool = self.subject.policy.tool
+            raise errors.ToolError(f"Tool '{tool}' is too busy, and did not run. Try again.")
+        return self._follow_if(await self._find_spent())
 
-    def begin_read(self) -> None:
-        self.subject.fix_arguments()
-        self._feed(Event.READ)
+    async def _ask(self) -> GateEvent:
+        self.subject.question = await self.subject.prepared.question()
+        return await on_loop(self._call, self._obtain(self._decided))
 
-    async def require_yes(self, question: str) -> None:
-        self.subject.question = question
-        asking = self.state
-        answer = await self._consent.obtain(
-            question, self._decided if asking is State.OPEN else None
-        )
-        # The body has ended, and this is a branch of it that was left running.
-        if self.state is not asking:
-            raise WriteStopped
+    async def _ask_from_the_body(self) -> GateEvent:
+        return await self._obtain(None)
+
+    async def _obtain(self, decided: Decided | None) -> GateEvent:
+        assert self.subject.question is not None
+        equal_writes = self._rules.standing.equal if self._rules else None
+        answer = await self._consent.obtain(self.subject.question, decided, equal_writes)
         if isinstance(answer, Undecided):
-            self._undecided = answer
-            self._feed(Event.UNDECIDED)
-            raise answer.signal
+            return self._wait(answer)
         self._yes = answer
-        self._feed(Event.YES)
+        return GateEvent.YES
 
-    async def require_approval(self, question: str) -> None:
-        self.subject.question = question
-        rules = self._decided.approvals if self._decided else ()
-        answer = await self._approving.obtain(question, rules)
-        if isinstance(answer, Held):
-            self.hand_to_task(answer.deferrer)
-        self._yes = answer
-        self._feed(Event.YES)
+    def _wait(self, undecided: Undecided) -> GateEvent:
+        self._undecided = undecided
+        return GateEvent.UNDECIDED
 
-    def hand_to_task(self, deferrer: Deferrer) -> NoReturn:
-        self._feed(Event.HANDED_TO_TASK)
-        self._call.hand_to_task(deferrer)
+    async def _hand_over_or_get_ready(self) -> GateEvent:
+        if self._deferrer:
+            return self._wait(Undecided(self._call.hand_over(self._deferrer.start), "not run"))
+        return await self._get_ready()
 
-    async def take_claim(self) -> None:
-        """Returns only in the state RUNNING, or in OPEN if the rules must be judged again."""
-        subject, journal, yes = self.subject, self._journal, self._yes
-        assert yes
-        subject.fix_arguments()
-        needs, details = None, yes.details
-        if self._terms and self._decided:
-            needs = self._terms.needs(self._decided, yes.is_ticked)
-            details = details | present(
-                rule=self._decided.rule and self._decided.rule.label,
-                grant=needs.gives_grant and needs.gives_grant.id,
-            )
-        event = subject.event(EventKind.CLAIMED, "running", yes.decision, journal.id, details)
-        claim = Claim(journal.id, journal.expires, event, yes.secret, await subject.fingerprint())
-        claim.needs, claim.replaces, claim.version = needs, self._ungated, yes.version
-        claim.kept_for, claim.recovery = yes.kept_for, await subject.recovery()
-        if self._call.interruption:
-            self._feed(Event.UNDECIDED)
-            raise self._call.interruption
-        self._feed(Event.CLAIM)
-        verdict = await self._spend(claim)
-        # The body has ended, and this is a branch of it that was left running.
-        if self.state is not State.CLAIMING:
-            if verdict is Verdict.WON:
-                await self._store(claim, Ending(Stage.ENDED, "unknown", outcomes.NO_RESULT))
-            raise WriteStopped
-        self._feed(_EVENTS[verdict])
-        if verdict is Verdict.OVERTAKEN:
-            return
-        if verdict is not Verdict.WON:
-            raise WriteStopped
-        self.claim, self._ungated = claim, None
-        journal.spending = Spending.CLAIMED
+    async def _get_ready(self) -> GateEvent:
+        call = self._call
+        await self.subject.prepared.reserve()
+        if call.task:
+            await on_loop(call, call.task.begin(call))
+        self.subject.fix_arguments()
+        if call.interruption:  # Another branch of the body has asked a question.
+            return self._wait(Undecided(call.interruption(), "input required"))
+        return GateEvent.READY
 
-    async def start_ungated(self) -> None:
-        """Returns only in the state UNGATED."""
-        journal, subject = self._journal, self.subject
-        subject.fix_arguments()
-        has_confirmation = journal.confirmation or self._consent.approval
-        while self.state is State.OPEN:
-            row = f"pass {journal.id}"
-            run = Claim(
-                row, journal.expires, subject.event(EventKind.CLAIMED, "started", claim=row)
-            )
-            run.recovery = await subject.recovery()
-            self._feed(Event.NO_GATE)
-            verdict = await self._ledger.start_ungated(
-                run, journal.id if has_confirmation else None
-            )
-            self._feed(_EVENTS[verdict])
-            if verdict is Verdict.WON:
-                self._ungated, subject.own_record = run, run.event.record
-                self._call.run.note_decision(run.event.tool, run.event.decision)
-            elif verdict is Verdict.BUSY and not self._call.is_cancelled:
-                await asyncio.sleep(0.02)
-            if self._call.is_cancelled and verdict is not Verdict.TAKEN:
-                self._feed(Event.ERROR)
-                raise asyncio.CancelledError
-        self.raise_if_stopped()
+    @_on_loop
+    async def _claim(self) -> GateEvent:
+        needs = None
+        if self._rules and self._decided:
+            needs = self._rules.needs(self._decided, self._yes.is_ticked)
+        verdict = await self.claimant.take(self._yes, self._decided, needs)
+        if self.state is not State.CLAIMING:  # The body has ended, and left this branch running.
+            await self.claimant.abandon()
+        return self._event_of(verdict)
+
+    @_on_loop
+    async def _start_ungated(self) -> GateEvent:
+        has_confirmation = bool(self._journal.confirmation or self._journal.is_shared)
+        verdict = await self.claimant.start_ungated(has_confirmation)
+        if self._call.is_cancelled and verdict is not Verdict.TAKEN:
+            raise asyncio.CancelledError
+        return self._event_of(verdict)
+
+    @_on_loop
+    async def _wait_for_turn(self) -> GateEvent:
+        await asyncio.sleep(_QUEUED_FOR)
+        return GateEvent.READY
 
     # A target that asks in the middle of its call.
 
-    async def pause(self, needs: pausing.NeedsInput) -> NoReturn:
-        assert self.claim
-        paused = await pausing.pause(self.subject, self.claim, needs)
-        self._feed(Event.TARGET_ASKED)
-        self.claim = None
-        pausing.ask(self.subject, paused)
+    async def _pause_for(self, needs: pausing.NeedsInput) -> NoReturn:
+        await self.claimant.pause(needs)
+        self._feed(GateEvent.TARGET_ASKED)
+        raise QuestionAsked
 
-    async def resume(self, stored: str) -> None:
-        """For a new gate, which takes its state from the store. Returns only in RUNNING."""
-        self.state = State.PAUSED
-        self.claim = await pausing.resume(self.subject, stored)
-        self._feed(Event.WON if self.claim else Event.TAKEN)
-        self.raise_if_stopped()
+    async def _resume(self) -> GateEvent:
+        verdict = await self.claimant.resume(self._pause)
+        if verdict is None:
+            return self._wait(Undecided(QuestionAsked(), "input required"))
+        return _EVENT_OF[verdict]
 
     # `ctx.confirm`, from inside the user's code.
 
@@ -337,112 +339,117 @@ class Gate:
 
         This is not async, so that a function which fails to await it is still stopped.
         """
-        policy = self.subject.policy
-        if policy.is_gated or not policy.is_write:
-            misuse = "ctx.confirm is for a write with confirm=False."
-        elif policy.rulebook and policy.rulebook.has_limits:
-            misuse = (
-                "A write with a Once or a Budget is claimed before its body, so it cannot call "
-                "ctx.confirm. Give it the rule Ask(when=...) instead."
-            )
-        elif self._approving.approved:
-            misuse = (
-                "An approved write is claimed before its body, so it cannot call ctx.confirm. "
-                "Give it the rule Ask(when=...) instead."
-            )
-        elif policy.rulebook and self.state is State.OPEN:
-            misuse = "ctx.confirm cannot come before a tool's rules. Call it in the body."
-        elif self.has_claimed:
-            misuse = misuse or AFTER_CLAIM
+        misuse = self._why_confirm_cannot_be_used() or misuse
+        if misuse is None and self.has_claimed:
+            misuse = AFTER_CLAIM
         if misuse:
-            self.reason = errors.ConfigurationError(misuse)
+            self._confirm_error = errors.ConfigurationError(misuse)
         if self._call.interruption:
             raise self._call.interruption
         self.raise_if_stopped()
         # This blocks every other branch of the body until the claim is won.
-        self._feed(Event.CONFIRM_CALLED)
-        self.reason = errors.ConfigurationError(_NOT_AWAITED)
+        self._feed(GateEvent.CONFIRM_CALLED)
+        self._confirm_error = errors.ConfigurationError(_NOT_AWAITED)
         return self._confirm(wording.from_author(str(message), self.subject.comparable))
+
+    def _why_confirm_cannot_be_used(self) -> str | None:
+        policy = self.subject.policy
+        instead = "so it cannot call ctx.confirm. Give it the rule Ask(when=...) instead."
+        if policy.is_gated or not policy.is_write:
+            return "ctx.confirm is for a write with confirm=False."
+        if policy.rulebook and policy.rulebook.has_limits:
+            return f"A write with a Once or a Budget is claimed before its body, {instead}"
+        if self.requests.is_approved_run:
+            return f"An approved write is claimed before its body, {instead}"
+        if policy.rulebook and self.state in states.BEFORE_THE_YES:
+            return "ctx.confirm cannot come before a tool's rules. Call it in the body."
+        return None
 
     async def _confirm(self, question: str) -> None:
         if self.state is not State.CONFIRMING:
             raise WriteStopped
-        self.reason = None
+        self._confirm_error, self.subject.question = None, question
         try:
-            await self.require_yes(question)
-            await self.subject.prepared.reserve()
-            await self.take_claim()
+            while step := _STEPS_OF_CONFIRM.get(began_in := self.state):
+                event = await step(self)
+                if self.state is not began_in:  # The body has ended, and left this branch running.
+                    raise WriteStopped
+                self._feed(event)
+            # The branch that has won the claim goes on, even if another has misused `ctx.confirm`.
+            if self.claimant.claim is None:
+                self._raise_unless_in_the_body()
         except Exception as error:
-            self.reason = error
-            if Event.ERROR in states.TRANSITIONS[self.state]:
-                self._feed(Event.ERROR)
+            self._confirm_error = error
+            if states.can_happen(self.state, GateEvent.CONFIRM_FAILED):
+                self._feed(GateEvent.CONFIRM_FAILED)
             raise WriteStopped from None
 
-    # After the body and its clean-up.
+    # With the dependencies closed.
 
-    def notice_question(self) -> None:
-        """The user's own code has ended the round with a question."""
-        if self.state in (State.OPEN, State.UNGATED, State.READING) and self._journal.pending:
-            self._feed(Event.UNDECIDED)
+    @_on_loop
+    async def _record(self) -> GateEvent:
+        await self.claimant.record(self._judged)
+        return GateEvent.RECORDED
 
-    async def end(self, judged: Judged | None, awaits_reply: bool) -> None:
-        """`judged` is how the body ended, if it was not stopped."""
-        self._feed(Event.ENDED)
-        # With middleware, the excerpt is made later, since middleware may remove something from the
-        # result.
-        if judged and not awaits_reply:
-            self._excerpt = self.excerpt_of(judged.result)
-        if self.claim:
-            assert judged
-            await self._end_claim(self.claim, judged, awaits_reply)
-        elif self._ungated:
-            await self._store(self._ungated, self._ungated_ending(judged))
+    @_on_loop
+    async def _look_for_the_cause(self) -> GateEvent:
+        """For example, a validator refuses a resend because the first attempt has succeeded."""
+        error = self._answer
+        assert isinstance(error, BaseException)
+        # A first round has looked in the store just before it asked.
+        has_just_looked = self._call.interruption and not self._may_be_spent
+        if not (has_just_looked or isinstance(error, errors.StoreError)):
+            with contextlib.suppress(errors.StoreError, errors.RuleRefusedError):
+                if spent := await self._find_spent():
+                    return self._follow_if(spent)
+        self.requests.note_failure(error)
+        await self.claimant.record_refusal(error)
+        return GateEvent.UNANSWERED
 
-    def excerpt_of(self, stored: str) -> str | None:
-        """None for a read: the trail says who read what, and is no copy of the data."""
-        if not self.subject.policy.is_write:
-            return None
-        return outcomes.excerpt_of(json.loads(stored), self.subject.secrets)
+    @_on_loop
+    async def _follow_holder(self) -> GateEvent:
+        call, spent = self._call, self._spent
+        self._journal.pending.clear()
+        call.handover = self._undecided = self._confirm_error = None
+        if self._deferrer and await self._deferrer.has_task(call):
+            self._answer = call.hand_over(self._deferrer.start)
+            return GateEvent.UNDECIDED
+        stored = await replay.wait_for_holder(self.subject, spent.claim_id, self._is_reply_ours)
+        if not stored.is_paused:
+            self._answer = Repeat(spent, stored)
+            return GateEvent.HOLDER_ENDED
+        if spent.claim_id != self._journal.id:
+            raise pausing.held_by_another(self.subject.policy.tool)
+        self._pause = str(stored.pause)
+        return GateEvent.HOLDER_PAUSED
 
-    async def _end_claim(self, claim: Claim, judged: Judged, awaits_reply: bool) -> None:
-        self.effect = judged.effect
-        is_in_doubt = awaits_reply or self.is_in_doubt
-        stage = Stage.REPLYING if awaits_reply else Stage.ENDED
-        details = self._details(judged.effect)
-        self.ending = Ending(stage, judged.effect.outcome, judged.result, is_in_doubt, details)
-        await self._store(claim, self.ending)
-        # The caller left while the outcome was being stored.
-        if self.is_in_doubt and not is_in_doubt:
-            with contextlib.suppress(errors.StoreError):
-                await self._ledger.set_fingerprint(claim.id, claim.fingerprint)
 
-    @property
-    def is_in_doubt(self) -> bool:
-        """Whether the caller may not know that this write could have taken effect."""
-        if self.effect is Effect.NOT_DONE:
-            return False
-        return self.effect is Effect.UNKNOWN or self._call.is_cut_off
-
-    def _ungated_ending(self, judged: Judged | None) -> Ending:
-        stage, outcome, details = Stage.ENDED, "not run", None
-        if self.state is State.DONE and judged:
-            outcome, details = judged.effect.outcome, self._details(judged.effect)
-        elif self.state is State.WAITING:
-            stage = Stage.WAITING
-            outcome = self._undecided.outcome if self._undecided else "input required"
-        elif self.state is State.FAILED and self.subject.question is not None:
-            stage, outcome = Stage.WAITING, "input required"  # It stopped at `ctx.confirm`.
-        elif self.state is State.FAILED and self.reason:
-            outcome, details = "error", None
-        return Ending(stage, outcome, outcomes.NO_RESULT, False, details, self.subject.question)
-
-    async def _store(self, claim: Claim, ending: Ending) -> None:
-        try:
-            await self._ledger.finish(claim, ending)
-        # The write was made, so its caller gets the result even if the store fails.
-        except errors.StoreError as error:
-            logger.error("The outcome of '%s' is not stored yet. %s", claim.event.tool, error)
-
-    def _details(self, effect: Effect) -> dict[str, Any]:
-        said = effect.value if effect is Effect.NOT_DONE else None
-        return present(effect=said, result=self._excerpt)
+_STEPS: Mapping[State, _Step] = {
+    State.RECALLING: Gate._recall,
+    State.REFUSING: Gate._refuse,
+    State.OPEN: Gate._pass,
+    State.RESUMING: Gate._pass,
+    State.RECORDING: Gate._record,
+    State.STOPPED: Gate._look_for_the_cause,
+    State.FOLLOWING: Gate._follow_holder,
+}
+# `_pass` takes these steps, with the dependencies open.
+_STEPS_TO_THE_BODY: Mapping[State, _Step] = {
+    State.OPEN: Gate._validate,
+    State.JUDGING: Gate._judge,
+    State.OVERTAKEN: Gate._look_again,
+    State.ASKING: Gate._ask,
+    State.GRANTED: Gate._hand_over_or_get_ready,
+    State.NEEDS_NO_YES: Gate._hand_over_or_get_ready,
+    State.MAY_READ: Gate._hand_over_or_get_ready,
+    State.CLAIMING: Gate._claim,
+    State.STARTING: Gate._start_ungated,
+    State.QUEUED: Gate._wait_for_turn,
+    State.RESUMING: Gate._resume,
+}
+# `ctx.confirm` takes these steps, from inside the user's code.
+_STEPS_OF_CONFIRM: Mapping[State, _Step] = {
+    State.CONFIRMING: Gate._ask_from_the_body,
+    State.CONFIRMED: Gate._get_ready,
+    State.CLAIMING: Gate._claim,
+}

@@ -6,14 +6,13 @@ gets two for the same questions.
 """
 
 import json
-from typing import NamedTuple, NoReturn, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import Interruption, QuestionAsked
+from mcptoolforge._calls.call import Interruption
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._store.claims import Claim
-from mcptoolforge._store.events import EventKind
+from mcptoolforge._store.claims import Claim, Verdict
 from mcptoolforge._writes.subject import Subject
 
 
@@ -42,8 +41,8 @@ class Pause(NamedTuple):
     arguments: str
 
 
-async def pause(subject: Subject, claim: Claim, needs: NeedsInput) -> Pause:
-    """It raises `OutcomeUnknownError` if the call cannot be carried on."""
+async def pause(subject: Subject, claim: Claim, needs: NeedsInput) -> None:
+    """Store the pause, and ask its questions. It raises `OutcomeUnknownError` if it cannot."""
     call = subject.call
     journal = call.open_journal()
     if call.is_cancelled or call.run.clock.now() >= journal.expires:
@@ -53,18 +52,17 @@ async def pause(subject: Subject, claim: Claim, needs: NeedsInput) -> Pause:
         await call.run.store.ledger.pause(claim, json.dumps(paused), journal.expires)
     except errors.StoreError:
         raise _abandoned(subject, "the store cannot keep the question") from None
-    return paused
+    _ask(subject, paused)
 
 
-def ask(subject: Subject, paused: Pause) -> NoReturn:
+def _ask(subject: Subject, paused: Pause) -> None:
     journal = subject.call.open_journal()
     for key, request in paused.questions.items():
         journal.ask(key, paused.mark, request)
-    raise QuestionAsked
 
 
-async def resume(subject: Subject, stored: str) -> Claim | None:
-    """The claim, if this request's answers have won the round. With no answers it asks again."""
+async def resume(subject: Subject, claim: Claim, stored: str) -> Verdict | None:
+    """Compete for the next round with this request's answers. With none, ask again."""
     journal, paused = subject.call.open_journal(), Pause._make(json.loads(stored))
     if paused.arguments != _arguments(subject):
         raise errors.ToolError(
@@ -73,14 +71,13 @@ async def resume(subject: Subject, stored: str) -> Claim | None:
         )
     answers = {key: each for key in paused.questions for each in journal.answer(key, paused.mark)}
     if not answers:
-        ask(subject, paused)
-    event = subject.event(EventKind.CLAIMED, "running", claim=journal.id)
-    claim = Claim(journal.id, journal.expires, event, fingerprint=await subject.fingerprint())
-    if not await subject.call.run.store.ledger.resume(claim, stored):
+        _ask(subject, paused)
         return None
+    if not await subject.call.run.store.ledger.resume(claim, stored):
+        return Verdict.TAKEN
     assert isinstance(subject.prepared, Resumable)
     subject.prepared.resume_with(paused.state, answers)
-    return claim
+    return Verdict.WON
 
 
 def _arguments(subject: Subject) -> str:

@@ -1,13 +1,13 @@
 """The ways in which a confirmation ends with no yes, and what the model is told of each."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from mcptoolforge import errors
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import elicitation_failure
-from mcptoolforge._store.requests import Request
 from mcptoolforge._writes import wording
+from mcptoolforge._writes.answers import No
 from mcptoolforge._writes.subject import Subject
 
 # These names are in the store and the audit trail.
@@ -17,7 +17,7 @@ ERRORS: dict[str, type[errors.ToolError]] = {
     "unknown action": errors.UnknownActionError,
     "failed": errors.ElicitationFailedError,
 }
-_UNLESS_THEY_ASK = "Do not try again unless they ask."
+UNLESS_THEY_ASK = "Do not try again unless they ask."
 # Some hosts say that they can ask, and then answer by themselves.
 _IF_UNSEEN = (
     "If the person saw no question, this host does not show them: "
@@ -25,26 +25,11 @@ _IF_UNSEEN = (
 )
 
 
-class No(NamedTuple):
-    decision: str
-    # For the model.
-    text: str
-    question: str
-    details: JSON
-
-
-def of_request(request: Request) -> No:
-    text = f"Tool '{request.tool}' did not run. The person declined it. {_UNLESS_THEY_ASK}"
-    for answer in request.answers:
-        text += f" Their note: {answer.note}" if answer.note else ""
-    return No("declined", text, request.question, {})
-
-
 def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
     match response:
         case {"action": "decline"}:
             decision = "declined"
-            reason = f"The person or their host declined it. {_UNLESS_THEY_ASK}"
+            reason = f"The person or their host declined it. {UNLESS_THEY_ASK}"
         case {"action": "cancel"}:
             decision = "cancelled"
             reason = "The person or their host cancelled the question without answering it."
@@ -58,12 +43,14 @@ def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
     return No(decision, f"Tool '{tool}' did not run. {reason} {_IF_UNSEEN}", question, details)
 
 
-def cannot_ask(subject: Subject) -> errors.MCPToolForgeError:
+def cannot_ask(subject: Subject, warning: str | None) -> errors.MCPToolForgeError:
     needs = f"Tool '{subject.policy.tool}' needs a person's confirmation"
     remedy = (
         "have the operator set without_elicitation to 'approve' or 'allow', or set an inbox. "
         "With 'approve', a host that shows MCP Apps gets a confirmation card."
     )
+    if warning:  # Without it, a rule might have allowed the call.
+        remedy += f"\n{warning}"
     if not (subject.call.task or subject.call.run).ask_host:
         return errors.ConfirmationError(
             f"{needs}, and this server asks no host for one (ask_host=False). Please {remedy}"

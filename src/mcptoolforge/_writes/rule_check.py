@@ -3,37 +3,37 @@
 import enum
 import secrets
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
-from mcptoolforge._protocol.values import clipped
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.values import clipped, moment
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import Facts
-from mcptoolforge._rules.kinds import Budget, Grant, Once, seconds_in, spelled_out
+from mcptoolforge._rules.kinds import Allow, Budget, Grant, Once, seconds_in, spelled_out
 from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
 from mcptoolforge._signatures.equality import comparable
-from mcptoolforge._store.claims import Needs, Standing
+from mcptoolforge._store.claims import EqualWrite, Needs, Standing
 from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 from mcptoolforge._writes.subject import Subject
 
 
 class Course(enum.Enum):
-    ASK = enum.auto()
+    ASK = "ask"
     # Other people are asked, and the caller is not.
-    SEEK_APPROVAL = enum.auto()
-    # The yes comes from a rule or a grant.
-    ALLOW = enum.auto()
-    USE_GRANT = enum.auto()
+    SEEK_APPROVAL = "seek approval"
+    NO_GATE = "no gate"
+    # With the next three, nobody is asked. Their values are the decisions that the trail records.
+    ALLOW = "allowed by rule"
+    USE_GRANT = "granted"
     # The tool has no gate, but it has keys or budgets, which only a claim can take.
-    CLAIM_UNASKED = enum.auto()
-    NO_GATE = enum.auto()
+    CLAIM_UNASKED = "not asked"
 
 
-class Offer(NamedTuple):
+class GrantOffer(NamedTuple):
     """A grant that the person may tick."""
 
     binding: str
@@ -53,14 +53,22 @@ class Decided(NamedTuple):
     course: Course
     # The rule behind it, if there is one.
     rule: BoundRule | None = None
-    offer: Offer | None = None
+    offer: GrantOffer | None = None
     grant: str | None = None
     # The `Approval` rules that match. All of them must be met.
     approvals: Sequence[BoundRule] = ()
+    # True if an equal call needs no question after this one has succeeded.
+    may_repeat: bool = False
+    # Why a person is asked although a rule or a grant covers the call. The question begins so.
+    warnings: Sequence[str] = ()
+
+    @property
+    def details(self) -> JSON:
+        return present(rule=self.rule and self.rule.label, grant=self.grant)
 
 
-class Terms:
-    standing = Standing(False, (), None, {}, None)
+class RuleCheck:
+    standing = Standing(False, (), None, {}, ())
 
     def __init__(self, subject: Subject, rulebook: Rulebook) -> None:
         self._subject = subject
@@ -85,7 +93,6 @@ class Terms:
         self.standing = await ledger.standing(
             needs, fingerprint, list(self._offers), confirmation_id
         )
-        subject.standing = self.standing
 
     def _name(self, *parts: object) -> str:
         return digest([self._call.run.name, *parts], self._salt)[:32]
@@ -102,7 +109,8 @@ class Terms:
             for _, other in self._rulebook.once
             if sorted(other.arguments) == sorted(once.arguments)
         )
-        return Key(name, longest, self._name(fingerprint, self._launch))
+        surroundings = [subject.surroundings] if subject.surroundings else []
+        return Key(name, longest, self._name(fingerprint, self._launch, *surroundings))
 
     def _shares(self) -> dict[Share, BoundRule]:
         """Budgets that differ only in their limit have one sum, and the lowest limit counts."""
@@ -139,7 +147,7 @@ class Terms:
         facts = Facts(self._rulebook.tool, call.caller, prepared.values, prepared.invoke)
         return await self._rulebook.judge(facts)
 
-    async def decide(self, was_asked: bool) -> Decided:
+    async def decide(self, was_asked: bool, equal_requests: Sequence[EqualWrite] = ()) -> Decided:
         """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
         ruling = await self.judge()
         if ruling.decision is Decision.DENY:
@@ -155,17 +163,20 @@ class Terms:
             return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules)
         if not (self._subject.policy.is_gated or ruling.decision is Decision.ASK or was_asked):
             return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
-        # Otherwise a model's retry would pay twice, with nobody asked.
-        needs_person = was_asked or self.standing.equal is not None
+        # After an equal write a person is asked, or a model's retry would pay twice in silence.
+        needs_person = bool(was_asked or self.standing.equal or equal_requests)
         if ruling.decision is Decision.ALLOW:
-            return Decided(Course.ASK) if needs_person else Decided(Course.ALLOW, rule)
+            may_repeat = any(isinstance(e.rule, Allow) and e.rule.repeats for e in ruling.rules)
+            if needs_person:
+                return Decided(Course.ASK, may_repeat=may_repeat)
+            return Decided(Course.ALLOW, rule, may_repeat=may_repeat)
         # A grant stands in for the tool's own confirmation, or for an `Ask` by its own author.
         authors = {each.author for each in ruling.rules}
         offers = {key: each for key, each in self._offers.items() if authors <= {each[0].author}}
         for binding, (granting, _) in offers.items():
             if binding in self.standing.grants and not needs_person:
                 return Decided(Course.USE_GRANT, granting, grant=self.standing.grants[binding])
-        offered = (Offer(binding, grant) for binding, (_, grant) in offers.items())
+        offered = (GrantOffer(binding, grant) for binding, (_, grant) in offers.items())
         return Decided(Course.ASK, rule, next(offered, None))
 
     def needs(self, decided: Decided, is_ticked: bool) -> Needs:
@@ -225,7 +236,3 @@ def budget_in_words(budget: Budget) -> str:
 
 def number(amount: Decimal) -> str:
     return clipped(str(amount) if abs(amount.adjusted()) > 30 else f"{amount:f}", 60)
-
-
-def moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

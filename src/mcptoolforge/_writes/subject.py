@@ -6,40 +6,22 @@ from functools import cached_property
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._store.claims import Standing
 from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._writes.equal_calls import circumstances_of
 from mcptoolforge._writes.policy import Policy
-from mcptoolforge._writes.target import Prepared
-
-_SECOND_WRITE = "A yes now makes a second write."
-_WARNINGS = {
-    "running": f"Warning: an equal write is still running. {_SECOND_WRITE}",
-    "unknown": (
-        "Warning: an equal write began earlier, and its outcome is unknown. "
-        f"It may have taken effect. {_SECOND_WRITE}"
-    ),
-    "ok": (
-        "Warning: an equal write was already made. Its call was cancelled, timed out or lost its "
-        f"connection, so its result was not reported. {_SECOND_WRITE}"
-    ),
-    "error": (
-        "Warning: an equal write already ran and failed, and may have changed something. Its call "
-        "was cancelled, timed out or lost its connection, so that was not reported. "
-        + _SECOND_WRITE
-    ),
-}
+from mcptoolforge._writes.target import Prepared, Target
 
 
 class Subject:
-    def __init__(self, call: Call, policy: Policy, prepared: Prepared) -> None:
+    def __init__(self, call: Call, policy: Policy, target: Target, sent: JSON) -> None:
+        """It raises `ToolValidationError` if the arguments do not fit."""
         self.call = call
         self.policy = policy
-        self.prepared = prepared
+        self.target = target
+        self.prepared: Prepared = target.prepare(call, sent)
         self.question: str | None = None
         # The audit record's id, where that is not the confirmation's.
         self.own_record: str | None = None
-        # Set if the tool's rules have looked in the store.
-        self.standing: Standing | None = None
 
     @cached_property
     def arguments(self) -> str:
@@ -52,6 +34,17 @@ class Subject:
     @cached_property
     def secrets(self) -> list[str]:
         return self.prepared.secrets()
+
+    @cached_property
+    def circumstances(self) -> JSON:
+        return circumstances_of(self.call)
+
+    @property
+    def surroundings(self) -> JSON:
+        """What a yes is bound to beside the arguments. It is empty for most calls."""
+        return present(
+            circumstances=self.circumstances or None, destination=self.target.destination
+        )
 
     async def recovery(self) -> str | None:
         """What another process needs to ask the tool's `reconcile` about this write."""
@@ -79,25 +72,15 @@ class Subject:
         claim: str | None = None,
         details: JSON | None = None,
     ) -> TrailEvent:
-        record = self.own_record or self.call.open_journal().id
-        about = self.call.caller.identity, self.policy.tool, self.arguments, self.question
-        details, inbox = details or {}, self.call.run.inbox
-        if inbox and kind is EventKind.CLAIMED:
-            # So that this caller cannot settle their own write under their other sign-in.
-            details = details | present(person=inbox.person_of(self.call.caller))
+        call = self.call
+        record = self.own_record or call.open_journal().id
+        about = call.caller.identity, self.policy.tool, self.arguments, self.question
+        details = (details or {}) | present(client=call.client.name)
         return TrailEvent(kind, record, outcome, *about, decision, claim, details)
 
     async def fingerprint(self) -> str:
-        """The same for equal writes by one caller."""
+        """The same for calls of one caller and tool with equal arguments."""
         call = self.call
         keys = await call.run.store.ledger.keys()
         write = [call.run.name, self.policy.tool, call.caller.identity, self.comparable]
         return digest(write, keys.salt)
-
-    async def warning(self) -> str | None:
-        """What to show before the question, since a model that got no result will call again."""
-        if self.standing:
-            equal = self.standing.equal
-        else:
-            equal = await self.call.run.store.ledger.find_equal(await self.fingerprint())
-        return None if equal is None else _WARNINGS[equal]

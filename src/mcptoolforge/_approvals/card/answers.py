@@ -1,19 +1,20 @@
 """The confirmation card's part in a call: it gets its ticket, and its answer is taken."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
 from typing import Literal
 
-from mcptoolforge._approvals.actions import Desk
+from mcptoolforge._approvals.actions import Actions
 from mcptoolforge._approvals.card import tickets
 from mcptoolforge._approvals.card.tickets import Ticket
-from mcptoolforge._approvals.forms import Answering, Decision, RefusedError, parsed
-from mcptoolforge._approvals.viewers import Role, Viewer
-from mcptoolforge._calls.call import Call
+from mcptoolforge._approvals.forms import AnswerForm, DecisionForm, InboxRefusedError, parsed
+from mcptoolforge._approvals.request import YesRequest
+from mcptoolforge._approvals.shared import SharedByRun
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
+from mcptoolforge._calls.call import Call, Handler
 from mcptoolforge._protocol.content import text_block
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, present
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._store.requests import Request
+from mcptoolforge._writes.equal_calls import telling_meta
 from mcptoolforge.errors import StoreError
 
 CARD_META = "mcptoolforge/card"
@@ -31,18 +32,19 @@ _ENDINGS = {
 }
 
 
-class _Sent(Answering):
+class _Sent(AnswerForm):
     ticket: str
     action: Literal["look", "approve", "decline"]
 
 
-async def with_ticket(call: Call, request: Request, outcome: Outcome) -> Outcome:
+async def with_ticket(call: Call, request: YesRequest, outcome: Outcome) -> Outcome:
     """The result of a call that waits for its caller's yes. A model is not shown its `_meta`."""
     params = present(name=call.params.get("name"), arguments=call.params.get("arguments"))
+    params |= present(_meta=telling_meta(call) or None)
     try:
         ticket = await tickets.signed(Ticket(request.id, params), call)
-        shown = await Desk(call.run.store).request(_viewer(call, request.id), request.id)
-    except (StoreError, RefusedError):
+        shown = await Actions(call.run.store).request(_viewer(call, request.id), request.id)
+    except (StoreError, InboxRefusedError):
         return outcome  # The result's text still gives the other way to answer.
     if len(ticket) > _LONGEST_TICKET:
         return outcome
@@ -51,42 +53,51 @@ async def with_ticket(call: Call, request: Request, outcome: Outcome) -> Outcome
     return _with_card(outcome, {"request": shown, "ticket": ticket})
 
 
-async def answer(call: Call, perform: Callable[[Call], Awaitable[Outcome]]) -> Outcome:
+async def answer(shared: SharedByRun, call: Call, perform: Handler) -> Outcome:
     """A call of the card's own tool. With a yes, it becomes the call that the model made."""
     try:
         sent = parsed(_Sent, object_param(call.params, "arguments"))
         ticket = await tickets.opened(sent.ticket, call)
         if ticket is None:
             return error_outcome("This card's ticket is not valid. Only its own card has one.")
-        desk, viewer = Desk(call.run.store), _viewer(call, ticket.request)
-        shown = await _decide(desk, viewer, ticket.request, sent)
-    except (StoreError, RefusedError) as error:
+        actions, viewer = Actions(call.run.store), _viewer(call, ticket.request)
+        shown = await _decide(actions, viewer, ticket.request, sent)
+    except (StoreError, InboxRefusedError) as error:
         return error_outcome(str(error))
     if sent.action != "approve" or shown["status"] != "approved":
         has_failed = sent.action == "approve" and shown["outcome"] != "ok"
         fields = {"content": [text_block(_described(shown))], "isError": has_failed}
         return _with_card(Outcome(fields), {"request": shown})
-    # In place, so that scopes, limits, middleware and events all see an ordinary call.
-    call.params = {k: v for k, v in call.params.items() if k != "arguments"} | ticket.params
+    _become_the_models_call(call, ticket)
+    shared.made_by_cards.add(call)
+    call.open_journal().share(shown["id"], shown["expires_at"])
     call.open_journal().end_round()  # The model's call was the first round, for a rate limit too.
     outcome = await perform(call)
-    if call.waiting:  # Its question has changed.
-        return await with_ticket(call, call.waiting.request, outcome)
+    if waiting := shared.to_confirm.pop(call, None):  # Its question has changed.
+        return await with_ticket(call, waiting.request, outcome)
     if outcome.kind != "complete":
         return outcome
-    with contextlib.suppress(StoreError, RefusedError):  # The result must not be lost.
-        shown = await desk.request(viewer, ticket.request)
+    with contextlib.suppress(StoreError, InboxRefusedError):  # The result must not be lost.
+        shown = await actions.request(viewer, ticket.request)
     return _with_card(outcome, {"request": shown})
 
 
-async def _decide(desk: Desk, viewer: Viewer, request_id: str, sent: _Sent) -> JSON:
+def _become_the_models_call(call: Call, ticket: Ticket) -> None:
+    """The call is changed in place, so that scopes, limits and middleware see an ordinary call."""
+    of_the_card = telling_meta(call)
+    meta = {key: value for key, value in call.meta.items() if key not in of_the_card}
+    others = {key: value for key, value in call.params.items() if key != "arguments"}
+    call.params = others | ticket.params | {"_meta": meta | ticket.params.get("_meta", {})}
+
+
+async def _decide(actions: Actions, viewer: Viewer, request_id: str, sent: _Sent) -> JSON:
     """The first answer wins, wherever it was given, and the card then shows that one."""
     if sent.action == "look":
-        return await desk.request(viewer, request_id)
-    decision = Decision(decision=sent.action, version=sent.version, note=sent.note)
+        return await actions.request(viewer, request_id)
+    decision = DecisionForm(decision=sent.action, version=sent.version, note=sent.note)
     try:
-        return await desk.decide(viewer, request_id, decision)
-    except RefusedError as refusal:
+        return await actions.decide(viewer, request_id, decision)
+    except InboxRefusedError as refusal:
         if "request" not in refusal.body:
             raise
         return dict(refusal.body["request"])
@@ -94,7 +105,7 @@ async def _decide(desk: Desk, viewer: Viewer, request_id: str, sent: _Sent) -> J
 
 def _viewer(call: Call, request_id: str) -> Viewer:
     caller = call.caller
-    return Viewer(Role.PERSON, "card", caller.name, caller.identity, only=request_id)
+    return Viewer(ViewerRole.PERSON, "card", caller.name, caller.identity, only=request_id)
 
 
 def _described(shown: JSON) -> str:

@@ -11,7 +11,7 @@ from mcptoolforge._extensions.extension import Host
 from mcptoolforge._protocol.apps import CARD_URI, PAGE_TYPE
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
-from mcptoolforge._store.requests import LONGEST_NOTE
+from mcptoolforge._questions.forms import LONGEST_NOTE
 from mcptoolforge._tools.function_target import FunctionSource
 from mcptoolforge._tools.own_names import CARD_TOOL
 from mcptoolforge._tools.spec import ToolSpec

@@ -2,9 +2,8 @@
 
 import re
 from functools import cache
-from pathlib import Path
 
-STATIC = Path(__file__).parents[1] / "static"
+from mcptoolforge._approvals.config import STATIC
 
 _STYLES = ("base.css", "request.css", "card.css")
 # Each comes after those that it imports. They share one scope, so their names must all differ.

@@ -15,7 +15,7 @@ from mcptoolforge._questions.journal import digest
 
 class Ticket(NamedTuple):
     request: str
-    # The name and the arguments, as the model sent them.
+    # The name, the arguments and `_meta`, as the model sent them.
     params: JSON
 
 

@@ -2,27 +2,28 @@
 
 import asyncio
 
-from mcptoolforge._approvals.forms import Decision, Filters, RefusedError, parsed
-from mcptoolforge._approvals.service import open_for_development
+from mcptoolforge._approvals.forms import DecisionForm, Filters, InboxRefusedError, parsed
+from mcptoolforge._approvals.inbox.served import ServedInbox
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Caller
-from mcptoolforge._run.run import Run
+from mcptoolforge._tasks import record
 from mcptoolforge.errors import ConfirmationError
 
 _LOOK_EVERY = 0.02
 
 
-class Rehearsal:
-    def __init__(self, run: Run, caller: Caller) -> None:
-        self._store = run.store
-        self._office = open_for_development(run)
-        self._desk = self._office.desk
+class DevInbox:
+    def __init__(self, inbox: ServedInbox, requests: Requests, caller: Caller) -> None:
+        self._inbox = inbox
+        self._actions = inbox.actions
+        self._requests = requests
         self._caller = caller
 
     @property
     def _viewer(self) -> Viewer:
-        return self._office.viewer_in_rehearsal(self._caller, "test")
+        return self._inbox.viewer_in_development(self._caller, "test")
 
     async def requests(self, status: str) -> list[JSON]:
         found: list[JSON] = []
@@ -30,10 +31,10 @@ class Rehearsal:
         try:
             while cursor is not None:
                 filters = parsed(Filters, {"status": status, "cursor": cursor})
-                page = await self._desk.requests(self._viewer, filters)
+                page = await self._actions.requests(self._viewer, filters)
                 found += page["requests"]
                 cursor = page["next"]
-        except RefusedError as refusal:
+        except InboxRefusedError as refusal:
             raise ConfirmationError(str(refusal)) from None
         return found
 
@@ -42,18 +43,18 @@ class Rehearsal:
     ) -> JSON:
         try:
             if version is None:
-                version = (await self._desk.request(self._viewer, request_id))["version"]
-            sent = parsed(Decision, {"decision": decision, "version": version, "note": note})
-            await self._desk.decide(self._viewer, request_id, sent)
+                version = (await self._actions.request(self._viewer, request_id))["version"]
+            sent = parsed(DecisionForm, {"decision": decision, "version": version, "note": note})
+            await self._actions.decide(self._viewer, request_id, sent)
             while await self._is_running(request_id):
                 await asyncio.sleep(_LOOK_EVERY)
-            return await self._desk.request(self._viewer, request_id)
-        except RefusedError as refusal:
+            return await self._actions.request(self._viewer, request_id)
+        except InboxRefusedError as refusal:
             raise ConfirmationError(str(refusal)) from None
 
     async def _is_running(self, request_id: str) -> bool:
-        [request] = (await self._store.approvals.get(request_id)).requests
-        if request.task is None or not request.about.is_rehearsal:
+        [request] = (await self._requests.get(request_id)).requests
+        if request.task is None or not request.about.is_from_development:
             return False
-        task = await self._store.tasks.find(request.task)
-        return task is not None and task["status"] == "working" and not task.get("is_held")
+        task = await self._requests.tasks.find(request.task)
+        return task is not None and record.is_under_way(task)

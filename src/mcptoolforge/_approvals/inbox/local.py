@@ -9,11 +9,11 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mcptoolforge._approvals.actions import Desk
-from mcptoolforge._approvals.forms import RefusedError
+from mcptoolforge._approvals.actions import Actions
+from mcptoolforge._approvals.config import INBOX_PATH
+from mcptoolforge._approvals.forms import InboxRefusedError
 from mcptoolforge._approvals.inbox.routes import InboxRoutes
 from mcptoolforge._approvals.viewers import Viewer
-from mcptoolforge._run.inbox import INBOX_PATH
 from mcptoolforge._store.store import Store
 from mcptoolforge._web.api import bearer_token
 from mcptoolforge._web.browser import BrowserTickets
@@ -39,7 +39,9 @@ class _KeyAuthenticator:
     async def viewer(self, request: Request) -> Viewer:
         viewer = self._viewers.get(_hashed(bearer_token(request) or ""))
         if viewer is None:
-            raise RefusedError(401, "This page has no key, or its key has ended.", sign_in="key")
+            raise InboxRefusedError(
+                401, "This page has no key, or its key has ended.", sign_in="key"
+            )
         return viewer
 
     async def sign_out(self, viewer: Viewer, response: Response) -> None:
@@ -53,7 +55,7 @@ def _hashed(key: str) -> bytes:
 class LocalInbox:
     """It answers nobody until its `web_server` has been started."""
 
-    def __init__(self, server: str, actions: Callable[[], Desk]) -> None:
+    def __init__(self, server: str, actions: Callable[[], Actions]) -> None:
         self._authenticator = _KeyAuthenticator()
         self._tickets = BrowserTickets()
         routes = InboxRoutes(server, self._authenticator, actions).all
@@ -62,7 +64,7 @@ class LocalInbox:
     @classmethod
     def in_thread(cls, server: str, store: Store) -> "LocalInbox":
         """Serve the inbox of a store from a thread of its own, until the process ends."""
-        inbox = cls(server, lambda: Desk(store))
+        inbox = cls(server, lambda: Actions(store))
         inbox.web_server.start_in_thread()
         return inbox
 

@@ -8,12 +8,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from mcptoolforge._approvals import forms
-from mcptoolforge._approvals.actions import Desk
-from mcptoolforge._approvals.card.page import STATIC
-from mcptoolforge._approvals.forms import RefusedError, parsed
+from mcptoolforge._approvals.actions import Actions
+from mcptoolforge._approvals.config import INBOX_PATH, STATIC
+from mcptoolforge._approvals.forms import InboxRefusedError, parsed
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._run.inbox import INBOX_PATH
 from mcptoolforge._web.api import BodyError, error_reply, json_reply, read_body
 from mcptoolforge._web.pages import OWN_FILES_ONLY, PageFiles, security_headers
 from mcptoolforge.errors import StoreError
@@ -33,14 +32,14 @@ class Authenticator(Protocol):
         """A response in the page's place, such as the way to an identity provider."""
 
     async def viewer(self, request: Request) -> Viewer:
-        """Raises `RefusedError`."""
+        """Raises `InboxRefusedError`."""
 
     async def sign_out(self, viewer: Viewer, response: Response) -> None: ...
 
 
 class InboxRoutes:
     def __init__(
-        self, server: str, authenticator: Authenticator, actions: Callable[[], Desk]
+        self, server: str, authenticator: Authenticator, actions: Callable[[], Actions]
     ) -> None:
         """`actions` is called only for a request, since it opens the store."""
         self._server = server
@@ -107,28 +106,28 @@ class InboxRoutes:
         return await self._actions().request(viewer, request.path_params["id"])
 
     async def _decide(self, request: Request, viewer: Viewer) -> JSON:
-        sent = parsed(forms.Decision, await read_body(request, _LARGEST_BODY))
+        sent = parsed(forms.DecisionForm, await read_body(request, _LARGEST_BODY))
         return await self._actions().decide(viewer, request.path_params["id"], sent)
 
     async def _unknown(self, request: Request, viewer: Viewer) -> JSON:
         return await self._actions().unknown(viewer)
 
     async def _settle(self, request: Request, viewer: Viewer) -> JSON:
-        sent = parsed(forms.Settling, await read_body(request, _LARGEST_BODY))
+        sent = parsed(forms.SettlementForm, await read_body(request, _LARGEST_BODY))
         return await self._actions().settle(viewer, request.path_params["id"], sent)
 
     async def _grants(self, request: Request, viewer: Viewer) -> JSON:
         return await self._actions().grants(viewer)
 
     async def _revoke(self, request: Request, viewer: Viewer) -> JSON:
-        parsed(forms.Revoking, await read_body(request, _LARGEST_BODY))
+        parsed(forms.RevocationForm, await read_body(request, _LARGEST_BODY))
         return await self._actions().revoke(viewer, request.path_params["id"])
 
 
 async def _or_refusal(answer: Awaitable[Response]) -> Response:
     try:
         return await answer
-    except RefusedError as refusal:
+    except InboxRefusedError as refusal:
         challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
         return json_reply(refusal.body, refusal.status, challenge)
     except BodyError as error:

@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from mcptoolforge._approvals.forms import RefusedError
-from mcptoolforge._approvals.inbox.config import Config
+from mcptoolforge._approvals.config import InboxConfig
+from mcptoolforge._approvals.forms import InboxRefusedError
 from mcptoolforge._approvals.people import viewer_of
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._run.auth_provider import AuthProvider
@@ -20,8 +20,8 @@ from mcptoolforge._web.api import bearer_token
 from mcptoolforge.errors import ConfigurationError, StoreError
 
 
-class Entrance:
-    def __init__(self, run: Run, config: Config, endpoint_path: str) -> None:
+class InboxSignIn:
+    def __init__(self, run: Run, config: InboxConfig, endpoint_path: str) -> None:
         self._run = run
         self._config = config
         self.login: AuthService | None = run.auth
@@ -81,7 +81,7 @@ class Entrance:
         if isinstance(visitor, Principal):
             return visitor
         if visitor and visitor.status_code == 503:
-            raise RefusedError(503, "Your sign-in cannot be checked at the moment. Try again.")
+            raise InboxRefusedError(503, "Your sign-in cannot be checked at the moment. Try again.")
         raise self._not_signed_in("Sign in first.")
 
     async def _holder_of(self, token: str) -> Principal:
@@ -105,10 +105,10 @@ class Entrance:
         finally:
             EXPECTS_REFUSAL.reset(before)
 
-    def _not_signed_in(self, text: str) -> RefusedError:
+    def _not_signed_in(self, text: str) -> InboxRefusedError:
         if self._verify is None:
-            return RefusedError(401, text, sign_in="login")
-        return RefusedError(401, text, sign_in="token", can_log_in=self.login is not None)
+            return InboxRefusedError(401, text, sign_in="login")
+        return InboxRefusedError(401, text, sign_in="token", can_log_in=self.login is not None)
 
     async def sign_out(self, viewer: Viewer, response: Response) -> None:
         if self.login and viewer.session:
@@ -125,5 +125,5 @@ async def _verified(verify: Any, token: str) -> Principal | None:
     except Exception as error:
         is_ours = isinstance(error, ConnectionError | StoreError)
         logger.error("A token could not be checked: %s", error, exc_info=not is_ours)
-        raise RefusedError(503, "Tokens cannot be checked at the moment. Try again.") from None
+        raise InboxRefusedError(503, "Tokens cannot be checked at the moment. Try again.") from None
     return principal or None

@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from mcptoolforge._approvals.notices.destinations import Destination
-from mcptoolforge._approvals.notices.queues import LEASE, Delivery, Queue
+from mcptoolforge._approvals.notices.queues import LEASE, Delivery, NoticeQueue
 from mcptoolforge._run.run import Run
 from mcptoolforge._store.database import Database
 from mcptoolforge.errors import StoreError
@@ -28,7 +28,7 @@ _GRACE = 0.5
 class Outbox:
     def __init__(self, run: Run, destinations: Sequence[Destination]) -> None:
         self._couriers = [
-            _Courier(run.store.database, Queue(run.name, each.name, destinations), each)
+            _Courier(run.store.database, NoticeQueue(run.name, each.name, destinations), each)
             for each in destinations
         ]
 
@@ -51,7 +51,7 @@ class Outbox:
 
 
 class _Courier:
-    def __init__(self, database: Database, queue: Queue, destination: Destination) -> None:
+    def __init__(self, database: Database, queue: NoticeQueue, destination: Destination) -> None:
         self._database = database
         self._queue = queue
         self._destination = destination

@@ -40,7 +40,7 @@ class _Turn(NamedTuple):
     failures: int = 0
 
 
-class Queue:
+class NoticeQueue:
     def __init__(self, server: str, name: str, destinations: Sequence[Destination]) -> None:
         self._server = server
         self._name = name

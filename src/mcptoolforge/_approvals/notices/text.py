@@ -46,7 +46,7 @@ _LEADING_SLASH = r"(?<![^\W_])/"
 _CHARACTER_REFERENCE = r"&(?=\w)"
 
 
-class Message(NamedTuple):
+class NoticeText(NamedTuple):
     title: str
     link: str
     facts: str
@@ -73,7 +73,7 @@ def _question(notice: JSON) -> str:
     return inert(re.sub(_MARKDOWN_ESCAPE, r"\1", question))
 
 
-def for_people(notice: JSON) -> Message:
+def for_people(notice: JSON) -> NoticeText:
     tool, server = inert(notice["tool"], _LONGEST_NAME), inert(notice["server"], _LONGEST_NAME)
     lines = [
         f"Question: {_question(notice)}",
@@ -85,7 +85,7 @@ def for_people(notice: JSON) -> Message:
         lines.append(f"Approvers: {inert(', '.join(notice['by']))}")
         lines.append(f"Expires: {_time(notice['expires_at']):%Y-%m-%d %H:%M} UTC")
     title = f"{HEADLINES[notice['event']]}: {tool} on {server}"
-    return Message(title, notice["link"], "\n".join(lines))
+    return NoticeText(title, notice["link"], "\n".join(lines))
 
 
 def for_programs(notice: JSON) -> JSON:

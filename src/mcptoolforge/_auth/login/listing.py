@@ -3,6 +3,7 @@
 import secrets
 from typing import NamedTuple
 
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._run.callers import Caller, Principal
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.store import Store
@@ -36,7 +37,7 @@ async def end_session(store: Store, session: Listed, by: str) -> None:
     if await records.add(*_MARK, mark, _MARK_LASTS) != mark:
         await records.update(*_MARK, lambda stored: stored.update(mark))
     caller = Caller.of(Principal(session.subject, session.issuer), {}).identity
-    await store.deciding.withdraw_all(caller, session.id, "The login of its caller was ended.")
+    await Requests(store).withdraw_all(caller, session.id, "The login of its caller was ended.")
     await store.grants.revoke_all(caller, by)
 
 

@@ -11,12 +11,12 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mcptoolforge._approvals.card.page import STATIC as SHARED_STATIC
+from mcptoolforge._approvals.config import INBOX_PATH
+from mcptoolforge._approvals.config import STATIC as SHARED_STATIC
 from mcptoolforge._cli.dev import digits
 from mcptoolforge._cli.dev.console import Console, Pose, Wanted
 from mcptoolforge._cli.dev.inbox import NOT_RUNNING
 from mcptoolforge._protocol.revisions import REVISIONS
-from mcptoolforge._run.inbox import INBOX_PATH
 from mcptoolforge._web.api import BodyError, bearer_token, error_reply, json_reply, read_body
 from mcptoolforge._web.browser import TICKET_PATH, BrowserTickets
 from mcptoolforge._web.pages import OWN_FILES_ONLY, PageFiles, security_headers, simple_page

@@ -49,7 +49,7 @@ def main(target: Target, mark: str, scratch_store: str) -> None:
         # The flags for this process differ at each restart. If they were a part of the launch, a
         # restart would make every yes and grant void.
         dispatcher.run.launch.flags = target.flags()
-        reporter.send("inbox", serve_inbox(server, dispatcher.run)._asdict())
+        reporter.send("inbox", serve_inbox(server, dispatcher)._asdict())
         arguments = (reporter, store_of(server), call_ended)
         threading.Thread(target=_report_records, args=arguments, daemon=True).start()
         show_logs()

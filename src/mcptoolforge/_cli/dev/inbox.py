@@ -15,9 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from mcptoolforge._approvals.inbox.local import LocalInbox
-from mcptoolforge._approvals.service import open_for_development
 from mcptoolforge._cli.dev.records import DEVELOPER
-from mcptoolforge._run.run import Run
+from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._server import MCPServer
 from mcptoolforge._web.api import error_reply, read_body
 from mcptoolforge._web.loopback import HOST
@@ -51,10 +50,10 @@ class ServerInbox(NamedTuple):
             return Response(reply.read(), reply.status, security_headers(), media_type)
 
 
-def serve_inbox(server: MCPServer, run: Run) -> ServerInbox:
+def serve_inbox(server: MCPServer, dispatcher: Dispatcher) -> ServerInbox:
     """Serve it on the server's own event loop, from start-up until the process ends."""
-    service = open_for_development(run)
-    inbox = LocalInbox(run.name, lambda: service.desk)
+    served = dispatcher.approvals.open_inbox_for_development()
+    inbox = LocalInbox(dispatcher.run.name, lambda: served.actions)
     # An event loop keeps only weak references to its tasks.
     tasks = []
 

@@ -1,8 +1,9 @@
 """What the console shows of the server's store: its trail, and how many requests wait."""
 
-from mcptoolforge._approvals.actions import Desk
+from mcptoolforge._approvals.actions import Actions
 from mcptoolforge._approvals.forms import Filters
-from mcptoolforge._approvals.viewers import Role, Viewer
+from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
@@ -10,7 +11,7 @@ from mcptoolforge._store.trail import Record
 from mcptoolforge.errors import StoreError
 
 MOST_AUDIT_RECORDS = 200
-DEVELOPER = Viewer(Role.DEVELOPER, "console")
+DEVELOPER = Viewer(ViewerRole.DEVELOPER, "console")
 
 _WAITING = Filters(status="waiting", limit=200)
 _EXPIRED = Filters(status="expired", limit=50)
@@ -25,8 +26,8 @@ async def records_of(store: Store) -> JSON:
     try:
         # In this order, so that a request which is made meanwhile is not taken for expired.
         trail = await store.trail.newest(MOST_AUDIT_RECORDS)
-        statuses = {each.id: each.status for each in await store.approvals.unexpired()}
-        waiting = await Desk(store).requests(DEVELOPER, _WAITING)
+        statuses = {each.id: each.status for each in await Requests(store).unexpired()}
+        waiting = await Actions(store).requests(DEVELOPER, _WAITING)
         await _end_expired(store)
     except StoreError as error:
         return records | {"error": str(error)}
@@ -36,9 +37,9 @@ async def records_of(store: Store) -> JSON:
 
 async def _end_expired(store: Store) -> None:
     """End the tasks of expired requests, since a call may be following one."""
-    expired = await Desk(store).requests(DEVELOPER, _EXPIRED)
+    expired = await Actions(store).requests(DEVELOPER, _EXPIRED)
     if any(each["kind"] == "approval" for each in expired["requests"]):
-        await store.deciding.expire()
+        await Requests(store).end_lapsed()
 
 
 def _shown(record: Record, status: str | None) -> JSON:

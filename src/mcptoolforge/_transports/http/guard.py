@@ -11,12 +11,13 @@ from urllib.parse import quote
 
 from starlette.routing import Route
 
+from mcptoolforge._approvals.config import INBOX_PATH
+from mcptoolforge._approvals.inbox.served import ServedInbox
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.auth_provider import AuthProvider
 from mcptoolforge._run.callers import ANONYMOUS, Caller, Principal
-from mcptoolforge._run.inbox import INBOX_PATH, OpenInbox
 from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.requests import Header, RefusedError, Request, unavailable
 from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError
@@ -84,7 +85,7 @@ class Guard:
         self._service = dispatcher.run.auth
         # A login's own pages post to it, and a proxy may have changed their Host.
         self._login_origin = _parts(self._issuer)["site"] if self.routes else None
-        self._inbox: OpenInbox | None = None
+        self._inbox: ServedInbox | None = None
         if settings.inbox:
             self._open_inbox()
         self._objection = functools.lru_cache(maxsize=256)(self._judge)
@@ -92,9 +93,7 @@ class Guard:
         self.has_root = False
 
     def _open_inbox(self) -> None:
-        from mcptoolforge._approvals.service import open_over_http
-
-        inbox = self._inbox = open_over_http(self._dispatcher.run, self._path)
+        inbox = self._inbox = self._dispatcher.approvals.open_inbox_over_http(self._path)
         self.routes = [*self.routes, *inbox.routes]
         if inbox.url is None and self._resource:
             site = self._resource.rstrip("/").removesuffix(self._path.rstrip("/"))

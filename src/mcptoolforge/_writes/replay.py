@@ -1,28 +1,68 @@
 """What a resend gets: the reply of the first run, marked as a repeat."""
 
+import asyncio
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._protocol.content import ToolResult, text_block
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import moment
+from mcptoolforge._store.claims import ClaimStage, Stored
 from mcptoolforge._writes import refusals
+from mcptoolforge._writes.answers import Spent
 from mcptoolforge._writes.outcomes import unknown_outcome
+from mcptoolforge._writes.subject import Subject
 
 REPEAT = "mcptoolforge/repeat"
-_IS_A_REPEAT = "This is a repeat:"
-AFTER_APPROVAL = (
-    f"{_IS_A_REPEAT} the call was approved and made once, and has not run again. "
-    "For a new write, change an argument, or wait until that approval has expired."
-)
-UNDER_ONCE = _IS_A_REPEAT + " an equal write began at {}, and it has not run again."
+IS_A_REPEAT = "This is a repeat:"
 # With any of these at its root, an output schema may refuse a key that it does not name.
 _LIMITS_KEYS = {
     *("additionalProperties", "unevaluatedProperties", "patternProperties", "propertyNames"),
     *("maxProperties", "const", "enum", "$ref", "anyOf", "oneOf", "allOf", "not", "if"),
     *("dependencies", "dependentSchemas"),
 }
+
+
+class Repeat(NamedTuple):
+    spent: Spent
+    stored: Stored
+
+
+def note_under_once(began: float) -> str:
+    return f"{IS_A_REPEAT} an equal write began at {moment(began)}, and it has not run again."
+
+
+async def wait_for_holder(
+    subject: Subject, claim_id: str, is_reply_ours: Callable[[], bool]
+) -> Stored:
+    """What the holder of a claim has stored, once it has ended, paused or died."""
+    stored = await _once_at_rest(subject, claim_id, is_reply_ours)
+    reconciliation = subject.policy.reconciliation
+    if stored and stored.outcome != "ok" and not stored.is_paused and reconciliation:
+        await reconciliation.for_resend(claim_id)
+        stored = await subject.call.run.store.ledger.find(claim_id)
+    if stored is None:
+        raise unknown_outcome(subject.policy.tool)
+    return stored
+
+
+async def _once_at_rest(
+    subject: Subject, claim_id: str, is_reply_ours: Callable[[], bool]
+) -> Stored | None:
+    pause = 0.005
+    while True:
+        stored = await subject.call.run.store.ledger.find(claim_id)
+        if stored is None or stored.settled or stored.pause or not stored.is_alive:
+            return stored
+        # If this call's own middleware is making the reply, waiting for that would never end.
+        awaits_reply = stored.stage == ClaimStage.REPLYING and not is_reply_ours()
+        if stored.result is not None and not awaits_reply:
+            return stored
+        pause = min(pause * 1.5, 0.25)
+        await asyncio.sleep(pause)
 
 
 def stored_result(stored: str | None, tool: str) -> JSON:
@@ -46,13 +86,15 @@ def for_middleware(result: JSON, note: str | None) -> ToolResult:
     )
 
 
-def repeated(result: JSON, note: str | None, output_schema: JSON | None) -> Outcome:
-    """Mark a stored result as a repeat.
-
-    `note` tells a model that made a new call that nothing ran again.
-    """
+def repeated(result: JSON, spent: Spent, output_schema: JSON | None) -> Outcome:
+    """Mark a stored result as a repeat."""
     fields = result | {"_meta": {**result.get("_meta", {}), REPEAT: True}}
     structured: Any = fields.pop("structuredContent", None)
+    note = spent.note
+    if spent.note_if_overtaken and not fields.get("isError"):
+        quoted = [block for block in fields["content"] if block != text_block(note or "")]
+        content = [text_block(spent.note_if_overtaken), *quoted]
+        return Outcome(fields | {"content": content, "isError": True})
     if note and text_block(note) not in fields["content"]:
         fields["content"] = [*fields["content"], text_block(note)]
     # Some clients show a model the structured content alone.
@@ -75,7 +117,7 @@ def without_mark(result: JSON) -> JSON:
     """A repeat as the first run gave it, as far as its value goes."""
     match result:
         case {"_meta": meta, "content": [*content, {"text": str(last)}]} if REPEAT in meta:
-            if last.startswith(_IS_A_REPEAT):
+            if last.startswith(IS_A_REPEAT):
                 result = result | {"content": content}
     structured = result.get("structuredContent")
     if not (isinstance(structured, dict) and REPEAT in structured):

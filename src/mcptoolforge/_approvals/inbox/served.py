@@ -1,0 +1,168 @@
+"""The inbox of one run of a server: what its calls, its tasks and its pages have in common."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mcptoolforge._approvals import people
+from mcptoolforge._approvals.actions import Actions
+from mcptoolforge._approvals.config import INBOX_PATH, InboxConfig
+from mcptoolforge._approvals.forms import InboxRefusedError
+from mcptoolforge._approvals.notices.outbox import Outbox
+from mcptoolforge._approvals.request import Vote, YesRequest
+from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run, logger
+from mcptoolforge.errors import ConfigurationError, ConfirmationError, StoreError
+
+if TYPE_CHECKING:
+    from starlette.routing import Route
+
+    from mcptoolforge._approvals.inbox.sign_in import InboxSignIn
+
+_SWEEP_EVERY = 5.0
+
+
+class ServedInbox:
+    def __init__(
+        self,
+        run: Run,
+        config: InboxConfig,
+        sign_in: "InboxSignIn | None",
+        follow_task: Callable[[str], None],
+    ) -> None:
+        """With no `sign_in` it is for the console and for tests, and it sends no notices."""
+        self._run = run
+        self._config = config
+        self._follow_task = follow_task
+        self._login = sign_in.login if sign_in else None
+        self.is_for_development = sign_in is None
+        self.most_waiting = config.most_waiting
+        site = config.url or (self._login.issuer if self._login else None)
+        self.url = site + INBOX_PATH if site else None
+        self.routes: Sequence[Route] = ()
+        self._outbox: Outbox | None = None
+        self._sweeping: asyncio.Task[None] | None = None
+        self._has_warned_of_url = False
+
+    @cached_property
+    def actions(self) -> Actions:
+        return Actions(self._run.store, self)
+
+    def viewer_in_development(self, caller: Caller, way: str) -> Viewer:
+        if caller.principal is None:
+            return Viewer(ViewerRole.LOCAL_USER, way, can_settle=True)
+        return people.viewer_of(caller, self._config, way, None)
+
+    # For calls.
+
+    def person_of(self, caller: Caller) -> str | None:
+        return people.person_of(caller, self._config)
+
+    def session_of_asker(self, caller: Caller) -> str | None:
+        """It raises if this caller could not be told apart from the approvers."""
+        person = self.person_of(caller)
+        if caller.principal and self._config.identify and person is None:
+            raise ConfirmationError(
+                "The call did not run. It needs other people's approval, and this server cannot "
+                "tell its caller apart from them. Its operator can correct Inbox(identify=)."
+            )
+        if caller.principal and self._run.auth:
+            return self._run.auth.session_of(caller.principal)
+        return None
+
+    def link(self, request_id: str) -> str:
+        if self.url is None and not self._has_warned_of_url:
+            self._has_warned_of_url = True
+            logger.warning("Links to the inbox lack this server's address. Set Inbox(url=).")
+        return f"{self.url or INBOX_PATH}?request={request_id}"
+
+    def link_for_notices(self, request_id: str) -> str | None:
+        if not self._config.destinations:
+            return None
+        return self.link(request_id)
+
+    def changed(self) -> None:
+        if self._outbox:
+            self._outbox.nudge()
+
+    # For the task of an approved request.
+
+    async def caller_now(self, caller: Caller) -> Caller | None:
+        login, principal = self._run.auth, caller.principal
+        session = login.session_of(principal) if login and principal else None
+        if not (login and principal and session):
+            return caller  # A plain verifier knows nothing of a person without their token.
+        principal = await login.principal_now(session, principal.scopes)
+        return Caller.of(principal, self._run.settings.implied_scopes) if principal else None
+
+    async def scopes_now(self, answer: Vote) -> Collection[str]:
+        if self._login is None or answer.session is None:
+            return answer.scopes
+        principal = await self._login.principal_now(answer.session, answer.scopes)
+        return principal.scopes if principal else ()
+
+    # For the actions.
+
+    async def before_answer(self, viewer: Viewer, request: YesRequest) -> None:
+        if self.is_for_development and not (request.is_own or request.about.is_from_development):
+            raise InboxRefusedError(403, "A real server made this request. Decide it in its inbox.")
+        if self._login and viewer.session and not request.is_own:
+            # Their rights are checked again just before the write, through this session.
+            await self._login.keep(viewer.session, request.about.within + request.about.task_ttl)
+
+    def after_change(self, request: YesRequest) -> None:
+        if request.task:
+            self._follow_task(request.task)
+        self.changed()
+
+    # For start-up and shutdown.
+
+    def start(self) -> None:
+        self._outbox = Outbox(self._run, self._config.destinations)
+        self._outbox.start()
+        self._sweeping = asyncio.create_task(self._sweep())
+
+    async def _sweep(self) -> None:
+        """A request cannot be answered once its time is up. This tells its task and the trail."""
+        while True:
+            await asyncio.sleep(_SWEEP_EVERY)
+            with contextlib.suppress(StoreError):  # The store has logged why.
+                await Requests(self._run.store).end_lapsed()
+
+    async def stop(self) -> None:
+        if self._sweeping:
+            self._sweeping.cancel()
+            await asyncio.wait([self._sweeping])
+        if self._outbox:
+            await self._outbox.stop()
+
+
+def over_http(run: Run, endpoint_path: str, follow_task: Callable[[str], None]) -> ServedInbox:
+    from mcptoolforge._approvals.inbox.routes import InboxRoutes
+    from mcptoolforge._approvals.inbox.sign_in import InboxSignIn
+
+    config = _config_of(run, sends_notices=True)
+    sign_in = InboxSignIn(run, config, endpoint_path)
+    if run.settings.auth and sign_in.differs_from_callers and not config.identify:
+        raise ConfigurationError(
+            "Callers and approvers sign in in different ways, so one person could count as two, "
+            "and approve their own request. Give the Inbox identify=, a function that gives the "
+            "same name for both, such as `lambda principal: principal.subject`."
+        )
+    inbox = ServedInbox(run, config, sign_in, follow_task)
+    inbox.routes = [*sign_in.routes, *InboxRoutes(run.name, sign_in, lambda: inbox.actions).all]
+    return inbox
+
+
+def for_development(run: Run, follow_task: Callable[[str], None]) -> ServedInbox:
+    return ServedInbox(run, _config_of(run, sends_notices=False), None, follow_task)
+
+
+def _config_of(run: Run, *, sends_notices: bool) -> InboxConfig:
+    inbox = run.settings.inbox
+    config: InboxConfig = inbox.__inbox_config__(sends_notices) if inbox else InboxConfig()
+    return config

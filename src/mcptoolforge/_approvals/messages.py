@@ -1,0 +1,124 @@
+"""What a model is told about a request."""
+
+from mcptoolforge import errors
+from mcptoolforge._approvals.request import YesRequest, agreed, merged
+from mcptoolforge._approvals.states import Status
+from mcptoolforge._protocol.values import moment
+from mcptoolforge._tools.own_names import STATUS_TOOL
+from mcptoolforge._writes.command_line import command_line
+from mcptoolforge._writes.replay import IS_A_REPEAT
+
+_ASKS_ANEW = "Calling again asks anew."
+
+
+def must_be_confirmed(
+    request: YesRequest, store_location: str | None, link: str | None
+) -> errors.ApprovalRequiredError:
+    if link:
+        remedy = (
+            f"Ask the person to open this page, and to sign in as themselves:\n\n{link}\n\n"
+            "Then make the same call again."
+        )
+    elif store_location is None:
+        remedy = (
+            "The store is in memory, where no terminal can reach it: set MCPTOOLFORGE_STORE. "
+            "In a test, use answers=, or client.approve(error.code)."
+        )
+    else:
+        command = _approve_command(store_location, request.code)
+        remedy = (
+            f"Ask the person to run this in a terminal:\n\n{command}\n\n"
+            "Then make the same call again."
+        )
+    return errors.ApprovalRequiredError(
+        f"Tool '{request.tool}' did not run: the person must confirm it, and this host cannot "
+        f"ask them. {remedy}",
+        request.code,
+    )
+
+
+def _approve_command(store_location: str | None, *code: str) -> str:
+    return command_line("approve", *code, *(["--store", store_location] if store_location else []))
+
+
+def too_many(
+    wanted: YesRequest, most: int, store_location: str | None, inbox_url: str | None
+) -> errors.ConfirmationError:
+    if not wanted.is_own:
+        return errors.ConfirmationError(
+            f"Tool '{wanted.tool}' did not run, and no request was made: {most:,} of your "
+            "requests already wait for approval. Withdraw some, or wait until they are decided."
+        )
+    where = f"at {inbox_url}" if inbox_url else f"with `{_approve_command(store_location)}`"
+    return errors.ConfirmationError(
+        f"Tool '{wanted.tool}' did not run: {most} calls already wait to be confirmed. Ask the "
+        f"person to answer them {where}, or wait until they expire."
+    )
+
+
+def still_to_come(request: YesRequest) -> errors.ApprovalPendingError:
+    if request.status is Status.WAITING:
+        counts = agreed(request.about.needs, request.answers)
+        needs = " and ".join(
+            f"{need.by} ({counts[need.by]} of {need.people} so far)"
+            for need in merged(request.about.needs)
+        )
+        state = (
+            f"has not run yet. It waits for approval by {needs}, until {moment(request.expires)}. "
+            "If it is approved it will run by itself, once, so do not make it in any other way."
+        )
+    else:
+        state = "was approved, and runs by itself, once. Its result is not here yet."
+        state += f" {request.about.reason}" if request.about.reason else ""
+    return errors.ApprovalPendingError(
+        f"Tool '{request.tool}' {state} To hear how it ends, make the same call again or use "
+        f"{STATUS_TOOL}. The request is {request.id}.",
+        request.id,
+    )
+
+
+def why_it_did_not_run(request: YesRequest) -> str:
+    """For a request that has ended with no write."""
+    when, reason = moment(request.ended_at), request.about.reason
+    if request.status is Status.DECLINED:
+        who = "The person" if request.is_own else request.answers[-1].name
+        notes = "".join(f" Their note: {each.note}" for each in request.answers[-1:] if each.note)
+        why = f"{who} declined it at {when}. Do not try again unless someone asks.{notes}"
+    elif request.status is Status.WITHDRAWN:
+        why = f"Its request was withdrawn at {when}. {reason} {_ASKS_ANEW}"
+    elif request.status is Status.STOPPED:
+        why = f"It was approved, and then stopped at {when}. {reason} {_ASKS_ANEW}"
+    else:
+        reason = reason or f"Nobody {'confirmed' if request.is_own else 'approved'} it in time."
+        why = f"Its request expired at {moment(request.expires)}. {reason} {_ASKS_ANEW}"
+    return f"Tool '{request.tool}' did not run. {why}"
+
+
+def did_not_run(request: YesRequest) -> errors.ConfirmationError:
+    is_declined = request.status is Status.DECLINED
+    kind = errors.ConfirmationDeclinedError if is_declined else errors.ConfirmationError
+    return kind(why_it_did_not_run(request))
+
+
+def declined_too_often(tool: str, count: int, until: float) -> errors.ConfirmationDeclinedError:
+    return errors.ConfirmationDeclinedError(
+        f"Tool '{tool}' did not run, and no request was made. This call has been declined "
+        f"{count} times, so it cannot be asked for again until {moment(until)}."
+    )
+
+
+def note_on_a_repeat(request: YesRequest) -> str:
+    return f"{IS_A_REPEAT} {_was_made(request)}. It has not run again. {_ASKS_ANEW}"
+
+
+def note_if_overtaken(request: YesRequest) -> str:
+    return (
+        f"Tool '{request.tool}' did not run now: {_was_made(request)}. Another write with this "
+        f"tool has been asked for since, so its effect may no longer hold. {_ASKS_ANEW} "
+        "Its result at that time was:"
+    )
+
+
+def _was_made(request: YesRequest) -> str:
+    agreed_to = "confirmed" if request.is_own else "approved"
+    return f"an equal call was {agreed_to}, and its write began at {moment(request.ended_at)}"

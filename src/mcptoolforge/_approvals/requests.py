@@ -1,0 +1,257 @@
+"""One server's requests in the store. Each method is one transaction."""
+
+import asyncio
+import enum
+import secrets
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from mcptoolforge._approvals import rows
+from mcptoolforge._approvals.changes import NewTask, RequestChanges
+from mcptoolforge._approvals.request import Vote, YesRequest, are_met, binding_once_told
+from mcptoolforge._approvals.rows import IS_OPEN, RequestSearch
+from mcptoolforge._approvals.states import OPEN, RequestEvent, Status
+from mcptoolforge._store import claim_rows
+from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store.store import Store
+from mcptoolforge._store.trail import Record, read_records
+from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._tasks.rows import TaskRows
+
+_BATCH = 100
+_HAS_A_TWIN = "What it would write has changed, and another request now stands for that write."
+_HAS_FAILED = "It ran and failed, or its outcome is unknown. It may have changed something."
+
+
+class Conflict(enum.Enum):
+    """Why an answer was not taken, in words for the person."""
+
+    DECIDED = "This request no longer waits. Your answer was not recorded."
+    CHANGED = "This request has changed since you saw it. Read it again, and answer once more."
+    ANSWERED = "You have already answered this request."
+
+
+class Found(NamedTuple):
+    requests: list[YesRequest]
+    now: float
+    # By id, the audit record of each request that has run.
+    records: dict[str, Record]
+
+
+class Requests(Tables):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.database, store.server)
+        self.tasks = TaskRows(store.database, store.server)
+
+    def _changes(self, transaction: Transaction) -> RequestChanges:
+        return RequestChanges(transaction, self.tasks)
+
+    # Finding.
+
+    @transactional(writes=False)
+    def get(self, transaction: Transaction, request_id: str) -> Found:
+        # The server is compared as an expression, so that the database uses the index on the id.
+        found = rows.select(transaction, "id = ? AND server || '' = ?", request_id, self.server)
+        return self._with_records(transaction, found)
+
+    @transactional(writes=False)
+    def search(self, transaction: Transaction, wanted: RequestSearch) -> Found:
+        return self._with_records(transaction, rows.search(transaction, self.server, wanted))
+
+    def _with_records(self, transaction: Transaction, found: list[YesRequest]) -> Found:
+        have_run = [each.id for each in found if each.status is Status.USED]
+        records = {e.place.record: e for e in read_records(transaction, have_run, self.server)}
+        return Found(found, rows.now_in(transaction), records)
+
+    @transactional(writes=False)
+    def of_equal_calls(
+        self, transaction: Transaction, caller: str, tool: str, fingerprint: str, binding: str
+    ) -> Found:
+        found = rows.with_fingerprint(transaction, self.server, caller, tool, fingerprint, binding)
+        return Found(found, rows.now_in(transaction), {})
+
+    @transactional(writes=False)
+    def to_confirm(self, transaction: Transaction) -> list[YesRequest]:
+        """What waits for its caller's own yes, for every server in this store."""
+        condition = "status = 'waiting' AND task IS NULL AND expires > :now ORDER BY expires"
+        return rows.select(transaction, condition)
+
+    @transactional(writes=False)
+    def unexpired(self, transaction: Transaction) -> list[YesRequest]:
+        """What waits and what has been answered, for every server in this store."""
+        return rows.select(transaction, "expires > :now ORDER BY expires")
+
+    # Opening.
+
+    @transactional(writes=True)
+    def open(
+        self, transaction: Transaction, wanted: YesRequest, task: NewTask | None, most: int
+    ) -> YesRequest | None:
+        """Store a request, or its next version. An equal call's request is returned in its place.
+
+        The result is None if `most` requests of this caller wait already. Each caller has a share
+        of their own, so that one cannot block the rest.
+        """
+        transaction.lock(f"requests of {wanted.caller}")
+        changes = self._changes(transaction)
+        standing = None
+        for seen in rows.select(transaction, "binding = ?", wanted.binding):
+            standing = changes.lapse(rows.lock(transaction, seen.id) or seen)
+        if wanted.version > 1:
+            return self._open_again(transaction, wanted, task, standing)
+        if standing:
+            return standing
+        if rows.count_waiting(transaction, wanted) >= most:
+            return None
+        if rows.select(transaction, "id = ?", wanted.id):  # Middleware has tried other arguments.
+            wanted = wanted._replace(id=secrets.token_hex(16))
+        return changes.add(wanted, task)
+
+    def _open_again(
+        self,
+        transaction: Transaction,
+        wanted: YesRequest,
+        task: NewTask | None,
+        standing: YesRequest | None,
+    ) -> YesRequest | None:
+        """No answer carries over, so that nobody agrees to something that they did not see."""
+        changes, before = self._changes(transaction), rows.lock(transaction, wanted.id)
+        if before is None or before.status not in OPEN or before.version != wanted.version - 1:
+            return before
+        if standing and standing.id != before.id:
+            if standing.status in (*OPEN, Status.USED):
+                stopped = changes.move(before.with_reason(_HAS_A_TWIN), RequestEvent.REFUSED)
+                self._note_told(transaction, stopped or before)
+                return standing
+            self._note_told(transaction, standing)
+        wanted = wanted._replace(status=before.status, asked=before.asked or changes.now)
+        return changes.move(wanted, RequestEvent.CHANGED, task)
+
+    # Answering.
+
+    @transactional(writes=True)
+    def answer(
+        self, transaction: Transaction, request_id: str, version: int, vote: Vote
+    ) -> Conflict | None:
+        """Whoever calls this has checked that this person may answer this version."""
+        return self._answer(transaction, request_id, version, vote)
+
+    @transactional(writes=True)
+    def answer_code(self, transaction: Transaction, code: str, is_yes: bool) -> bool:
+        """For a terminal, where only the caller's own yes is given. False if it no longer waits."""
+        for request in rows.select(transaction, "code = ? AND task IS NULL", code):
+            vote = Vote(is_yes, "terminal")
+            return self._answer(transaction, request.id, request.version, vote) is None
+        return False
+
+    def _answer(
+        self, transaction: Transaction, request_id: str, version: int, vote: Vote
+    ) -> Conflict | None:
+        request = rows.lock(transaction, request_id)
+        changes = self._changes(transaction)
+        if request is None or request.status_at(changes.now) is not Status.WAITING:
+            return Conflict.DECIDED
+        if request.version != version:
+            return Conflict.CHANGED
+        if any(each.is_by(vote.identity, vote.person) for each in request.answers):
+            return Conflict.ANSWERED
+        answers = [*request.answers, vote._replace(at=changes.now)]
+        if not vote.is_yes:
+            request, event = request.with_reason(None), RequestEvent.DECLINED
+        elif are_met(request.about.needs, answers):
+            event = RequestEvent.ALL_AGREED
+        else:
+            event = RequestEvent.AGREED
+        changes.move(request._replace(answers=answers), event)
+        return None
+
+    @transactional(writes=True)
+    def withdraw(self, transaction: Transaction, request_id: str, reason: str) -> bool:
+        """False if it has ended, or if its write has been claimed."""
+        request = rows.lock(transaction, request_id)
+        if request is None:
+            return False
+        changes = self._changes(transaction)
+        return bool(changes.move(request.with_reason(reason), RequestEvent.WITHDRAWN))
+
+    async def withdraw_all(self, caller: str, session: str, reason: str) -> None:
+        """All that this caller has open, except what belongs to another of their logins."""
+        condition = f"server = ? AND caller = ? AND {IS_OPEN} AND expires > :now"
+        for request in await self.database.run(
+            lambda transaction: rows.select(transaction, condition, self.server, caller),
+            writes=False,
+        ):
+            if request.about.session in (None, session):
+                await self.withdraw(request.id, reason)
+
+    # After the yes.
+
+    def spend(self, transaction: Transaction, seen: YesRequest) -> bool:
+        """A step of a claim. False if the request has ended or changed since its yes was read."""
+        return self._move_version(transaction, seen, RequestEvent.CLAIMED, None)
+
+    @transactional(writes=True)
+    def postpone(self, transaction: Transaction, seen: YesRequest, reason: str) -> None:
+        self._move_version(transaction, seen, RequestEvent.POSTPONED, reason)
+
+    @transactional(writes=True)
+    def end_task(self, transaction: Transaction, seen: YesRequest, reason: str) -> None:
+        """The request stops for `reason` if its write was not claimed. A failure is announced."""
+        if self._move_version(transaction, seen, RequestEvent.REFUSED, reason):
+            return
+        for request in rows.select(transaction, "id = ? AND status = 'used'", seen.id):
+            records = read_records(transaction, [request.id], self.server)
+            if records and records[-1].outcome != "ok":
+                self._changes(transaction).notify(request.with_reason(_HAS_FAILED), "failed")
+
+    def _move_version(
+        self, transaction: Transaction, seen: YesRequest, event: RequestEvent, reason: str | None
+    ) -> bool:
+        request = rows.lock(transaction, seen.id)
+        if request is None or request.version != seen.version:
+            return False
+        return bool(self._changes(transaction).move(request.with_reason(reason), event))
+
+    @transactional(writes=True)
+    def void_answers(
+        self, transaction: Transaction, seen: YesRequest, kept: Sequence[Vote], reason: str
+    ) -> None:
+        """Some approvers have lost their rights, so the request waits for others."""
+        request = rows.lock(transaction, seen.id)
+        if request and (request.version, request.answers) == (seen.version, seen.answers):
+            request = request._replace(answers=kept).with_reason(reason)
+            self._changes(transaction).move(request, RequestEvent.VOIDED)
+
+    # After its end.
+
+    @transactional(writes=True)
+    def note_told(self, transaction: Transaction, request_id: str) -> YesRequest | None:
+        """Its caller now knows how it ended, so an equal call is a new write. It is returned."""
+        request = rows.lock(transaction, request_id)
+        if request:
+            request = self._changes(transaction).lapse(request)
+            self._note_told(transaction, request)
+        return request
+
+    def _note_told(self, transaction: Transaction, request: YesRequest) -> None:
+        if request.status not in OPEN and not request.was_told:
+            rows.save(transaction, request._replace(binding=binding_once_told(request.id)))
+            claim_rows.stop_keeping(transaction, request.id, request.expires)
+
+    async def end_lapsed(self) -> None:
+        await asyncio.to_thread(self.end_lapsed_in_this_thread)
+
+    def end_lapsed_in_this_thread(self) -> None:
+        """Each request gets a transaction of its own, so that no two rows are locked at once."""
+        while lapsed := self.database.transact(self._lapsed, writes=False):
+            for request in lapsed:
+                self.database.transact(partial(self._lapse, request_id=request.id))
+
+    def _lapsed(self, transaction: Transaction) -> list[YesRequest]:
+        condition = f"server = ? AND {IS_OPEN} AND expires <= ? LIMIT {_BATCH}"
+        return rows.select(transaction, condition, self.server, rows.now_in(transaction))
+
+    def _lapse(self, transaction: Transaction, request_id: str) -> None:
+        if request := rows.lock(transaction, request_id):
+            self._changes(transaction).lapse(request)

@@ -1,0 +1,102 @@
+"""Asking the caller to confirm, in their host's own dialog."""
+
+from typing import Any
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import QuestionAsked
+from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.values import clipped
+from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT, LONGEST_NOTE, is_accepted
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._writes import refusals
+from mcptoolforge._writes.answers import MOST_CHANGES, No, Undecided, Yes
+from mcptoolforge._writes.rule_check import Decided, GrantOffer
+from mcptoolforge._writes.subject import Subject
+
+_REMEMBERED_TEXT = 2000
+
+
+class Dialog:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._call = subject.call
+        self._journal = subject.call.open_journal()
+        self._key = subject.policy.gate_id
+        self._journal.uses.setdefault(self._key, 1)  # No other question gets this key.
+
+    def no(self) -> No | None:
+        """The refusal that this round brings, if it brings one."""
+        asked = self._journal.confirmation
+        if asked is None:
+            return None
+        for response in self._journal.answers.get(asked["key"], [])[1:]:
+            if not is_accepted(response):
+                tool, details = self._subject.policy.tool, _details(asked, response)
+                return refusals.by_host(tool, response, asked["text"], details)
+        return None
+
+    async def yes(self, question: str, decided: Decided | None) -> Yes | None:
+        """The yes that this round brings, if it was given to exactly this question."""
+        asked = self._journal.confirmation
+        if asked is None:
+            return None
+        secret = await self._call.run.store.ledger.secret()
+        for response in self._journal.answer(self._key, self._digest(question, secret)):
+            if is_accepted(response):
+                is_ticked = _is_ticked(asked, response, decided)
+                return Yes("accepted", secret, _details(asked, response), is_ticked)
+        return None
+
+    def _digest(self, question: str, secret: str) -> str:
+        subject = self._subject
+        write = [subject.policy.tool, subject.prepared.sent, subject.arguments]
+        return digest(["yes", *write, subject.target.destination, question], secret)
+
+    async def ask(self, question: str, decided: Decided | None, warning: str | None) -> Undecided:
+        journal, text = self._journal, clipped(question, _REMEMBERED_TEXT)
+        asked = self._digest(question, await self._call.run.store.ledger.secret())
+        before = journal.confirmation or {"digest": asked, "changes": 0}
+        changes = before["changes"] + (before["digest"] != asked)
+        if changes >= MOST_CHANGES:
+            raise errors.ConfirmationError(
+                f"Tool '{self._subject.policy.tool}' did not run: its question, or the arguments "
+                f"that middleware gives it, changed {changes} times while it was being confirmed.\n"
+                f"It was: {before['text']}\nIt is now: {text}"
+            )
+        offer = decided.offer if decided else None
+        journal.confirmation = {"key": self._key, "digest": asked, "text": text, "changes": changes}
+        journal.confirmation |= present(
+            at=self._call.run.clock.now(),
+            warning=warning,
+            by_rule=decided and decided.rule and decided.rule.label,
+            offer=offer and offer.binding,
+        )
+        message = f"{warning}\n\n{question}" if warning else question
+        params = {"message": message, "requestedSchema": _form(offer, self._subject.policy.tool)}
+        journal.ask(self._key, asked, {"method": ELICIT, "params": params})
+        return Undecided(QuestionAsked(), "input required")
+
+
+def _form(offer: GrantOffer | None, tool: str) -> JSON:
+    if offer is None:
+        return CONFIRMATION_FORM
+    checkbox = {"type": "boolean", "title": offer.text(tool), "default": False}
+    return CONFIRMATION_FORM | {"properties": CONFIRMATION_FORM["properties"] | {"grant": checkbox}}
+
+
+def _is_ticked(asked: JSON, response: JSON, decided: Decided | None) -> bool:
+    """A ticked checkbox counts only for the grant that was shown beside it."""
+    content = response.get("content")
+    is_offered = decided and decided.offer and decided.offer.binding == asked.get("offer")
+    return bool(is_offered and isinstance(content, dict) and content.get("grant") is True)
+
+
+def _details(asked: JSON, response: Any) -> JSON:
+    """What the trail keeps of a dialog, beside the question and the decision."""
+    details = present(
+        asked_at=asked.get("at"), warning=asked.get("warning"), rule=asked.get("by_rule")
+    )
+    match response:
+        case {"content": {"note": str(note)}} if note.strip():
+            details["note"] = clipped(note.strip(), LONGEST_NOTE)
+    return details
