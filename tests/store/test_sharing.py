@@ -113,7 +113,7 @@ async def test_a_claim_fails_at_once_if_the_store_closes_in_its_turn(store):
 @pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_no_claim_is_won_before_the_commit(store, replica):
     is_inserted, may_commit = threading.Event(), threading.Event()
-    claim_all = store.ledger._claim_all
+    claim_all = store.ledger._claim
 
     def claim_and_wait(transaction, claims):
         verdicts = claim_all(transaction, claims)
@@ -121,7 +121,7 @@ async def test_no_claim_is_won_before_the_commit(store, replica):
         may_commit.wait(30)
         return verdicts
 
-    store.ledger._claim_all = claim_and_wait
+    store.ledger._claim = claim_and_wait
     async with busy(store):
         tasks = [asyncio.create_task(store.ledger.claim(claim_of(store, id))) for id in "abc"]
     await asyncio.to_thread(is_inserted.wait, 30)
