@@ -58,6 +58,7 @@ def _signal(process_ids, number):
 @contextlib.contextmanager
 def started(programs):
     password = secrets.token_hex(16)
+    os.environ.setdefault("MCPTOOLFORGE_KEYS", secrets.token_hex(32))  # Servers need one here.
     port = driver.free_port()
     # /tmp may be in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:

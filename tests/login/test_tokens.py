@@ -93,6 +93,7 @@ async def test_a_resent_refresh_token_gets_the_same_answer_for_a_minute(host, cl
 async def test_replicas_that_race_give_one_answer(start, store, kind, request, monkeypatch):
     if kind == "postgres":
         store = request.getfixturevalue("postgres").new_database()
+        monkeypatch.delenv("MCPTOOLFORGE_KEYS")
         with pytest.raises(ConfigurationError, match="needs MCPTOOLFORGE_KEYS"):
             await start(store=store)
         monkeypatch.setenv("MCPTOOLFORGE_KEYS", NEW_KEY)

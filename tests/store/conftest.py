@@ -15,7 +15,7 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def open_store(request):
-    def open_store(url, server="shop", audit_days=90, role=OpenedBy.SERVER):
+    def open_store(url, server="shop", audit_days=None, role=OpenedBy.SERVER):
         store = Store(url, server, role, audit_days)
         request.addfinalizer(store.close)
         return store

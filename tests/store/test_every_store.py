@@ -122,15 +122,16 @@ async def test_a_purge_frees_no_claim_even_if_the_clock_is_then_set_back(
     assert await claim(store, "new", seconds=120) == "won"
 
 
-async def test_audit_records_are_kept_for_their_own_servers_retention(store):
+async def test_audit_records_are_kept_for_their_own_servers_retention(open_store, url):
+    store = open_store(url, audit_days=90)
+    store.clock.ahead = -91 * DAY
     forever = Trail(store.database, "bank")
     await forever.append(event("other server"))
+    store.purge.run()
     for id, days in (("old", 91), ("recent", 89), ("new", 0)):
+        store.clock.ahead = -days * DAY
         await store.trail.append(event(id, outcome="ok"))
-        sql(store, "UPDATE mcptoolforge_events SET at = at - ? WHERE record = ?", days * DAY, id)
-    sql(store, "UPDATE mcptoolforge_events SET at = 0 WHERE server = 'bank'")
     await store.trail.append(event("new", "declined", "not run")._replace(kind=EventKind.DECIDED))
-    purging.Purge(store.database, "bank", None, store.chain).run()
     store.purge.run()
     assert list((await outcomes(store)).items()) == [("recent", "ok"), ("new", "ok")]
     assert [each.place.record for each in await store.trail.newest(1)] == ["new"]

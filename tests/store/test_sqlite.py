@@ -206,3 +206,24 @@ def test_a_client_that_is_collected_inside_a_write_to_its_file_does_not_wait_for
         wait_until(is_collected)
     wait_until(lambda: not unchained())
     assert "cannot be used" not in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for Linux's list of mounts")
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("ext4", "wal"), ("nfs4", "delete"), ("fuse.sshfs", "delete")]
+)
+def test_a_store_on_a_network_folder_has_no_write_ahead_log(file, monkeypatch, kind, mode):
+    home = file.parent.resolve() / "my home"
+    set_up(home / "store.db")  # As an earlier release left it.
+    mounts = file.parent / "mounts"
+    place = str(home).replace(" ", r"\040")
+    mounts.write_text(
+        f"/dev/a / ext4 rw 0 0\nauto {place} autofs rw 0 0\nfar:/ {place} {kind} rw 0 0\n"
+    )
+    monkeypatch.setattr("mcptoolforge._store.disks._MOUNTS", mounts)
+    client = client_on(home / "store.db")
+    assert client.call_tool("pay") == "paid"
+    assert client._store.database.transact(lambda each: each.rows("PRAGMA journal_mode")) == [
+        (mode,)
+    ]
+    assert (home / "store.db-shm").exists() == (mode == "wal")

@@ -6,7 +6,7 @@ import sqlite3
 import psycopg
 import pytest
 from support.jobs import confirmed, text_of
-from support.office import ASKS, Office
+from support.office import ASKS, FILE, Office
 from support.release import first_release as first_release
 from support.release import older_release as older_release
 from support.stdio import wait_until
@@ -49,6 +49,8 @@ def test_an_older_process_ends_its_write_and_begins_no_other(url, tmp_path, olde
             assert "cannot be used" in text_of(old.result("tools/call", params))
             assert "late" not in office.done
             assert text_of(new.result("tools/call", late)) == "late"
+            verify = ("audit", "--file", FILE, "--verify")
+            wait_until(lambda: "\n0 events are not yet" in office.command(*verify).stdout, 60)
     assert office.audit() == [("accepted", "ok")] * 8 + [("not asked", "ok"), ("accepted", "ok")]
 
 
@@ -81,6 +83,10 @@ def test_old_records_are_purged_while_writes_go_on(url, tmp_path, first_release)
         " SELECT i + 1 FROM n WHERE i < 20000)"
         " SELECT 'old' || i, 'office', i, 'local', 'pay', '{}', NULL, 'accepted', 'ok' FROM n",
     )
+    with office.start() as new:
+        new.call("log", what="upgrade")
+    assert sql(url, "SELECT count(*) FROM mcptoolforge_audit") == [(20001,)]
+    assert office.command("retention", "--file", FILE, "--days", "90", "--yes").returncode == 0
     with office.start() as new:
         assert text_of(new.call("log", what="new")) == "new"
         wait_until(lambda: sql(url, "SELECT count(*) FROM mcptoolforge_audit") == [(1,)], 60)

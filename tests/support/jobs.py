@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from support.postgres import keys_for
 from support.stdio import wait_until
 
 FILE = Path(__file__).with_name("workshop.py")
@@ -14,6 +15,7 @@ class Workshop:
     def __init__(self, folder, store=None):
         self.folder = folder
         self.env = {"WORKSHOP": folder, "MCPTOOLFORGE_STORE": store or folder / "store.db"}
+        self.env |= keys_for(store)
 
     def lines(self, name):
         file = self.folder / name

@@ -9,6 +9,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+from support.postgres import keys_for
 from support.stdio import StdioServer, wait_until
 
 from mcptoolforge._approvals.requests import Requests
@@ -23,6 +24,7 @@ class Office:
         self.folder = folder
         self.store = str(store or folder / "store.db")
         self.env = {"OFFICE": str(folder), "MCPTOOLFORGE_STORE": self.store}
+        self.env |= keys_for(store)
 
     def start(self, *flags, env=None, **options):
         return StdioServer(FILE, *flags, env=self.env | (env or {}), **options)

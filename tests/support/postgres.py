@@ -16,6 +16,11 @@ PASSWORD = "throwaway-pa55word"
 KEY = "a throwaway key for servers on PostgreSQL"
 
 
+def keys_for(store):
+    """The environment that a server needs for this store."""
+    return {"MCPTOOLFORGE_KEYS": KEY} if str(store).startswith("postgres") else {}
+
+
 def _programs():
     """The folder of initdb and pg_ctl. Without one the test is skipped, unless it is required."""
     if pg_config := shutil.which("pg_config"):
@@ -62,6 +67,25 @@ class Postgres:
             )
         self.start()
         return self
+
+    @contextlib.contextmanager
+    def standby(self):
+        """A second server that follows this one, and confirms each commit before it counts."""
+        standby = Postgres()
+        try:
+            standby._run("pg_basebackup", "-D", "data", "-R", "-N", "-c", "fast", "-d", self.url())
+            with (standby._folder / "data" / "postgresql.conf").open("a") as settings:
+                settings.write(f"port = {standby.port}\n")
+            standby.start()
+            with (self._folder / "data" / "postgresql.conf").open("a") as settings:
+                settings.write("synchronous_standby_names = '*'\n")
+            self.restart("fast")
+            yield standby
+        finally:
+            standby.__exit__()
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "-D", "data", "-w")
 
     def __exit__(self, *failure):
         self.stop()

@@ -26,7 +26,7 @@ from mcptoolforge.errors import ConfigurationError
 _IN_A_TABLE = 50
 _OUTCOMES = (
     *("ok", "error", "running", "unknown", "not run", "awaiting approval", "client cannot ask"),
-    *("started", "input required", "grant revoked", "chain broken"),
+    *("started", "input required", "grant revoked", "chain broken", "store restored"),
 )
 
 

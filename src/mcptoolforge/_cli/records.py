@@ -13,7 +13,7 @@ from typing import Any
 from mcptoolforge._cli.terminal import echo_table, printable
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge._store.events import EventKind
+from mcptoolforge._store.events import ABOUT_THE_STORE, EventKind
 from mcptoolforge._store.trail import DETAILS, Record
 
 _COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
@@ -106,7 +106,7 @@ def _decision_of(record: Record) -> str:
 
 
 def _question_or_reason(record: Record) -> str:
-    if record.kind in (EventKind.REFUSED, EventKind.BROKEN):
+    if record.kind in (EventKind.REFUSED, *ABOUT_THE_STORE):
         return str(record.details.get("result", ""))
     return record.question or record.details.get("rule") or ""
 

@@ -1,26 +1,47 @@
 """`audit --verify` and `audit --checkpoint`."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._cli.terminal import echo, printable
 from mcptoolforge._secrets.keys import VARIABLE, find_keys
-from mcptoolforge._store.chain import Signer
+from mcptoolforge._store.retention import described
 from mcptoolforge._store.store import Store
-from mcptoolforge._store.verifying import Census, Checkpoint, Verifier
+from mcptoolforge._store.verifying import (
+    Census,
+    Checkpoint,
+    Findings,
+    TrailFaultError,
+    Verifier,
+    moment,
+)
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.signatures import KeyRing
 
 # The value of a bare `--verify`. An empty string is refused, since it means that a script failed to
 # read its checkpoint.
 NO_CHECKPOINT = "none"
-_CHECKPOINT = re.compile(r"checkpoint-1:([0-9a-f]{8}):([0-9]{1,18}):([0-9a-f]{8}:[0-9a-f]{64})")
+_CHECKPOINT = re.compile(
+    r"checkpoint-[12]:([0-9a-f]{8}):([0-9]{1,18}):((?:[0-9a-f]{8}:)?[0-9a-f]{64})"
+)
 
 
 def _verifier(store: Store) -> Verifier:
     return Verifier(store.database, store.trail.server)
+
+
+def _ring_of(store: Store) -> "KeyRing | None":
+    from mcptoolforge._secrets.signatures import KeyRing
+
+    keys = find_keys(store.database.location, may_create=False)
+    return KeyRing(keys) if keys else None
 
 
 def _mark_of(store: Store) -> str:
@@ -30,7 +51,7 @@ def _mark_of(store: Store) -> str:
 
 
 def _counted(stores: Sequence[Store]) -> list[tuple[Store, Census]]:
-    return [(store, _verifier(store).census()) for store in stores if exists(store)]
+    return [(store, _verifier(store).census(_ring_of(store))) for store in stores if exists(store)]
 
 
 def _no_events(stores: Sequence[Store]) -> click.ClickException:
@@ -45,12 +66,17 @@ def echo_checkpoints(stores: Sequence[Store]) -> None:
     counted = _counted(stores)
     if all(census.is_empty for _, census in counted):
         raise _no_events(stores)
-    if not any(census.ends for _, census in counted):
+    newest = [_verifier(store).checkpoint(census.found.head) for store, census in counted]
+    if not any(checkpoint.hash for checkpoint in newest):
         raise click.ClickException("The trail is not chained, so it has no checkpoint.")
-    for store, census in counted:
-        if census.ends:
-            ends = census.ends[0]
-            echo(f"checkpoint-1:{_mark_of(store)}:{ends.last_link}:{ends.last_hash}")
+    for (store, census), checkpoint in zip(counted, newest, strict=True):
+        if checkpoint.hash:
+            version = 1 if checkpoint.is_of_format_2 else 2
+            echo(
+                printable(
+                    f"checkpoint-{version}:{_mark_of(store)}:{checkpoint.link}:{checkpoint.hash}"
+                )
+            )
         if census.unchained:
             echo(
                 f"The checkpoint leaves out {_events(census.unchained)} not yet chained.", err=True
@@ -93,7 +119,7 @@ def verify(stores: Sequence[Store], text: str, *, on_stderr: bool) -> None:
 
 
 def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -> str:
-    is_chained = census.ends or census.chained
+    is_chained = census.has_head or census.chained
     if not is_chained and checkpoints:
         raise click.ClickException(
             "The chain was removed: the checkpoint shows that there was one."
@@ -103,29 +129,61 @@ def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -
             f"The trail is not chained, so nothing can be verified. {_unchained(census)} "
             f"A server chains its events if it has a key, as in {VARIABLE}."
         )
-    keys = find_keys(store.database.location, may_create=False)
-    if not keys:
+    ring = _ring_of(store)
+    if ring is None:
         raise click.ClickException(
             f"The trail is chained, and there is no key here. Set {VARIABLE}."
         )
-    verifier = _verifier(store)
-    fault = verifier.first_fault(census, Signer(keys), checkpoints)
-    if fault:
+    try:
+        findings = _verifier(store).verify(census, ring, checkpoints)
+        _check_breaks(findings, checkpoints)
+    except TrailFaultError as fault:
         raise click.ClickException(
             printable(f"The trail does not verify. {fault} {_unchained(census)}")
+        ) from None
+    lines = [*_summary(census, findings), *_agreement(census, findings, checkpoints)]
+    return printable("\n".join([*lines, _unchained(census)]))
+
+
+def _check_breaks(findings: Findings, checkpoints: Sequence[Checkpoint]) -> None:
+    """A break is a fault until a checkpoint after it shows that someone has accepted it."""
+    accepted_until = max((each.link for each in checkpoints), default=0)
+    for link, told in findings.breaks.items():
+        if link > accepted_until:
+            raise TrailFaultError(
+                f"{told} Once you know why, take a new --checkpoint, and verify against that."
+            )
+
+
+def _summary(census: Census, findings: Findings) -> list[str]:
+    head = census.found.head
+    since = f", from {findings.oldest}" if findings.oldest else ""
+    lines = [f"The trail verifies: {_events(head.newest_number - head.purged.number)}{since}."]
+    if head.limits.days or head.limits.read_days:
+        lines.append(f"By its limit, {described(head.limits)}.")
+    if head.purged.number:
+        lines.append(f"Retention has removed the first {_events(head.purged.number)}.")
+    if findings.erased:
+        lines.append(f"Retention has erased the values of {_events(findings.erased)}.")
+    if findings.late:
+        lines.append(
+            f"The chain began only at {moment(head.began_at)}. Nothing shows what was done before "
+            f"then to {_events(findings.late)}: there was no key, or an earlier chain was removed."
         )
-    assert census.ends
-    ends, oldest = census.ends[0], verifier.oldest_moment()
-    since = f", from {oldest}" if oldest else ""
-    lines = [f"The trail verifies: {_events(ends.last_link - ends.purged_link)}{since}."]
-    if ends.purged_link:
-        lines.append(f"Retention has removed the first {_events(ends.purged_link)}.")
-    held = [each.link for each in checkpoints if each.link >= ends.purged_link]
-    if held:
-        lines.append(f"It agrees with the checkpoint at event {max(held)}.")
-    elif checkpoints:
-        lines.append("The checkpoint proves nothing, since its event is among them.")
-    return "\n".join([*lines, _unchained(census)])
+    return [*lines, *findings.restores, *findings.breaks.values()]
+
+
+def _agreement(census: Census, findings: Findings, checkpoints: Sequence[Checkpoint]) -> list[str]:
+    kept = [each for each in checkpoints if each.link >= census.found.head.purged.number]
+    unchecked_from = findings.unchecked_from or math.inf
+    checked = [each.link for each in kept if not each.is_of_format_2 or each.link < unchecked_from]
+    if checked:
+        return [f"It agrees with the checkpoint at event {max(checked)}."]
+    if kept:
+        return ["The checkpoint proves nothing without the key and the values of its events."]
+    if checkpoints:
+        return ["The checkpoint proves nothing, since retention has removed its event."]
+    return []
 
 
 def _events(count: int) -> str:

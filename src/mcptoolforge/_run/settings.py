@@ -131,7 +131,7 @@ class Options(TypedDict, total=False):
     ]
     inbox: Annotated[Any | None, _INBOX]
     confirmation_ttl: Annotated[float, AMOUNT, Default(900)]
-    audit_retention_days: Annotated[float | None, AMOUNT, Default(90)]
+    audit_retention_days: Annotated[float | None, AMOUNT]
 
     auth: Annotated[Any | None, _AUTH]
     implied_scopes: Annotated[Mapping[str, Collection[str]], _IMPLICATIONS, Default({})]

@@ -9,7 +9,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -22,6 +22,7 @@ PREFIX = "sealed1_"
 _SEALED = re.compile(
     PREFIX + r"(?P<key>[0-9a-f]{8})_(?P<context>[0-9a-f]{32})_(?P<token>[A-Za-z0-9_-]+)"
 )
+_SEALED_IN_FORMAT_2 = re.compile(r'(?<="sealed": ")gAAAA[A-Za-z0-9_-]+')
 
 
 class Cipher:
@@ -29,7 +30,7 @@ class Cipher:
         """What is sealed opens only in the same `context`, even if the keys are shared."""
         self._keys = keys
         self._context = json.dumps(list(context))
-        self._context_digest = hashlib.sha256(self._context.encode()).hexdigest()[:32]
+        self._context_digest = _digest_of(self._context)
 
     def seal_text(self, text: str) -> str:
         return _seal(self._keys[0], self._context_digest, text.encode(errors="surrogatepass"))
@@ -50,6 +51,41 @@ class Cipher:
     def open(self, sealed: str) -> dict[str, Any] | None:
         text = self.open_text(sealed)
         return None if text is None else dict(json.loads(text))
+
+
+class Resealer:
+    """Moves the sealed values in any text to the first key, without knowing what they are."""
+
+    def __init__(self, keys: Sequence[str], contexts_of_format_2: Sequence[Sequence[str]]) -> None:
+        self._keys = keys
+        self._old_contexts = [json.dumps(list(each)) for each in contexts_of_format_2]
+
+    def key_names_in(self, text: str) -> Iterator[str]:
+        for match in _SEALED.finditer(text):
+            yield match["key"]
+        for token in _SEALED_IN_FORMAT_2.findall(text):
+            for key in self._keys:
+                if any(_open([key], each, token) is not None for each in self._old_contexts):
+                    yield name_of(key)
+
+    def resealed(self, text: str) -> str:
+        """A value that no key here opens stays as it is."""
+        return _SEALED_IN_FORMAT_2.sub(self._from_format_2, _SEALED.sub(self._from_old_key, text))
+
+    def _from_old_key(self, match: re.Match[str]) -> str:
+        old_keys = [key for key in self._keys[1:] if name_of(key) == match["key"]]
+        content = _open(old_keys, match["context"], match["token"])
+        return match[0] if content is None else _seal(self._keys[0], match["context"], content)
+
+    def _from_format_2(self, match: re.Match[str]) -> str:
+        for context in self._old_contexts:
+            if (content := _open(self._keys, context, match[0])) is not None:
+                return _seal(self._keys[0], _digest_of(context), content)
+        return match[0]
+
+
+def _digest_of(context: str) -> str:
+    return hashlib.sha256(context.encode()).hexdigest()[:32]
 
 
 def _seal(key: str, context_digest: str, content: bytes) -> str:

@@ -17,7 +17,7 @@ _SHORTEST = 32
 
 
 def find_keys(location: str | None, *, may_create: bool) -> list[str]:
-    """The keys for the store at `location`, the newest first. There may be none.
+    """The keys for the store at `location`, of which the first seals. There may be none.
 
     They are in the environment, or else in a private file beside a SQLite store.
     """
@@ -45,8 +45,9 @@ def require_keys(location: str | None) -> list[str]:
     keys = find_keys(location, may_create=True)
     if not keys:
         raise ConfigurationError(
-            f"A server on PostgreSQL needs {VARIABLE}, the same on every replica. The key encrypts "
-            f"what is stored, and signs the audit trail. {HOW_TO_MAKE_ONE}"
+            f"On PostgreSQL, a server with writes, tasks or logins needs {VARIABLE}, the same on "
+            "every replica. The key encrypts what is stored, and signs the audit trail. "
+            + HOW_TO_MAKE_ONE
         )
     return keys
 
@@ -66,9 +67,9 @@ def _parsed(text: str, source: str) -> list[str]:
     if not keys or any(len(key) < _SHORTEST for key in keys):
         raise ConfigurationError(
             f"Each key in {source} needs {_SHORTEST} characters or more. Put commas between "
-            f"them, the newest first. {HOW_TO_MAKE_ONE}"
+            f"them. {HOW_TO_MAKE_ONE}"
         )
-    return keys
+    return list(dict.fromkeys(keys))
 
 
 @functools.cache

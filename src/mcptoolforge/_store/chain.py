@@ -1,102 +1,74 @@
-"""Chaining each of a server's events to the one before it, by a keyed hash.
+"""Adding a server's events to its chain, and signing the chain's head. `links.py` has the format.
 
-It happens in batches, on a thread of its own, so that writes share no row. Both ends of the chain
-are signed too: the oldest link, which retention moves, and the newest.
+It happens in batches, on a thread of its own, so that writes share no row and never wait for more
+than one batch.
 """
 
 import contextlib
-import hashlib
-import hmac
 import json
 import logging
+import math
+import secrets
 import threading
+import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from mcptoolforge._secrets.keys import find_keys
-from mcptoolforge._store import events
+from mcptoolforge._secrets.keys import VARIABLE, find_keys
+from mcptoolforge._store import events, links, restores
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.events import EventKind
+from mcptoolforge._store.links import SELECT_EVENTS, Break, Head, Link, SignatureState
+from mcptoolforge._store.transactions import Transaction, now_in
+from mcptoolforge._store.witness import SeenLink
 from mcptoolforge.errors import ConfigurationError, StoreError
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.signatures import KeyRing
 
 logger = logging.getLogger("mcptoolforge")
 
 BATCH = 250
-# A row of these is what a link covers.
-CONTENT = f"number, server, at, {events.COLUMNS}"
+# A server chains its events at once. So if a new chain finds events that are older than this, they
+# were stored with no key, or an earlier chain was removed.
+LATE_AFTER = 60.0
 _EVERY = 0.4
-# So many ticks pass between looks for events that another process has left unchained.
+# So many ticks pass between looks at a store to which this process has written nothing.
 _IDLE_TICKS = 10
-# How long a replica leaves the chain to others that have a newer key than its own.
-_FOR_ROTATION = 3600
-
-_as_json = json.JSONEncoder(default=repr).encode
-
-
-class Signer:
-    def __init__(self, keys: Sequence[str]) -> None:
-        derived = [hmac.digest(key.encode(), b"mcptoolforge trail", "sha256") for key in keys]
-        # Copying a hash that has its key costs far less than starting one.
-        self._keys = {
-            hashlib.sha256(key).hexdigest()[:8]: hmac.new(key, digestmod="sha256")
-            for key in derived
-        }
-        self._newest = next(iter(self._keys))
-
-    def sign(self, value: object, name: str | None = None) -> str:
-        """The signature names its key, so that keys can be rotated."""
-        name = name or self._newest
-        keyed = self._keys[name].copy()
-        keyed.update(_as_json(value).encode())
-        return f"{name}:{keyed.hexdigest()}"
-
-    def has_key_of(self, signature: object) -> bool:
-        return str(signature).partition(":")[0] in self._keys
-
-    def has_signed(self, value: object, signature: object) -> bool:
-        if not self.has_key_of(signature):
-            return False
-        return self.sign(value, str(signature).partition(":")[0]) == signature
-
-
-class Ends(NamedTuple):
-    # The last link that retention has removed, and the newest link.
-    purged_link: int = 0
-    purged_hash: str = ""
-    last_link: int = 0
-    last_hash: str = ""
-
-
-def read_ends(transaction: Transaction, server: str) -> tuple[Ends, str] | None:
-    """They come with their signature."""
-    sql = f"SELECT {', '.join(Ends._fields)}, signature FROM mcptoolforge_chains WHERE server = ?"
-    for *ends, signature in transaction.rows(sql, server):
-        return Ends(*ends), signature
-    return None
-
-
-def link_of(previous_hash: str, link: int, content: Sequence[Any]) -> list[Any]:
-    return ["link", previous_hash, link, *content]
+# How long a replica that lacks the chain's key leaves the chain to others.
+_WAIT_FOR_KEY = 3600
 
 
 class TrailChain:
     def __init__(self, database: Database, server: str) -> None:
         self._database = database
         self._server = server
-        self._signer: Signer | None = None
+        self._witness = database.witness
+        self._keys: Sequence[str] = ()
         self._thread: threading.Thread | None = None
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self._keys)
+
+    @cached_property
+    def ring(self) -> "KeyRing":
+        from mcptoolforge._secrets.signatures import KeyRing
+
+        return KeyRing(self._keys)
+
+    def use_keys(self, keys: Sequence[str]) -> None:
+        self._keys = keys
 
     def start(self) -> None:
         if self._thread:
             return
         try:
-            keys = find_keys(self._database.location, may_create=True)
+            self.use_keys(find_keys(self._database.location, may_create=True))
         except ConfigurationError as error:
             logger.error("The audit trail is not chained. %s", error)
-            return
-        if keys:
-            self._signer = Signer(keys)
+        if self._keys:
             self._thread = threading.Thread(target=self._repeat, daemon=True)
             self._thread.start()
 
@@ -108,114 +80,206 @@ class TrailChain:
                 writes_seen, idle = self._database.writes, 0
                 self.catch_up()
 
-    def catch_up(self) -> None:
-        if self._signer:
-            with contextlib.suppress(StoreError):
-                while self._database.transact(self._is_behind, writes=False):
-                    if self._database.transact(self._extend, is_urgent=True) < BATCH:
-                        return
+    def catch_up(self, seconds: float = math.inf) -> None:
+        """Chain the events that wait. No new batch begins after `seconds`."""
+        if not self._keys:
+            return
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(StoreError):
+            while self._database.transact(self._has_work, writes=False):
+                began = time.monotonic()
+                seen, has_more = self._database.transact(self._extend)
+                self._witness.link = seen or self._witness.link
+                if not has_more or time.monotonic() > deadline:
+                    break
+                self._database.give_way(began)
+        self._witness.save()
 
-    def _is_behind(self, transaction: Transaction) -> bool:
-        sql = "SELECT 1 FROM mcptoolforge_events WHERE server = ? AND link IS NULL LIMIT 1"
-        return bool(transaction.rows(sql, self._server))
+    def _has_work(self, transaction: Transaction) -> bool:
+        """Whether events wait, or the head is not the one that this process saw last."""
+        if self._unchained(transaction, 1):
+            return True
+        state, head = links.read_head(transaction, self._server, self.ring)
+        seen = self._witness.link
+        if seen is None or state is not SignatureState.SIGNED:
+            return bool(seen) or state is not SignatureState.MISSING
+        is_as_seen = (head.newest_number, head.last.hash) == (seen.number, seen.hash)
+        return not is_as_seen or self._is_due_for_new_key(head)
 
-    def _unchained(self, transaction: Transaction) -> list[Any]:
-        return transaction.rows(
-            f"SELECT {CONTENT} FROM mcptoolforge_events WHERE server = ? AND link IS NULL"
-            f" ORDER BY number LIMIT {BATCH}",
-            self._server,
+    def _unchained(self, transaction: Transaction, most: int = BATCH) -> list[Any]:
+        sql = f"{SELECT_EVENTS} WHERE server = ? AND link IS NULL ORDER BY number LIMIT {most:d}"
+        return transaction.rows(sql, self._server)
+
+    def links_after(self, transaction: Transaction, number: int, until: int) -> list[Any]:
+        """The events of the next batch of links."""
+        sql = (
+            f"{SELECT_EVENTS} WHERE server = ? AND link > ? AND link <= ?"
+            f" ORDER BY link, number LIMIT {BATCH}"
         )
+        return transaction.rows(sql, self._server, number, until)
 
-    def _extend(self, transaction: Transaction) -> int:
-        assert self._signer
-        ends = self._trusted_ends(transaction)
-        if ends is None:
-            return 0
-        link, previous = ends.last_link, ends.last_hash
-        rows = []
-        for content in self._unchained(transaction):
-            link += 1
-            previous = self._signer.sign(link_of(previous, link, content))
-            rows.append((link, previous, content[0]))
-        sql = "UPDATE mcptoolforge_events SET link = ?, hash = ? WHERE number = ?"
-        transaction.change_each(sql, rows)
-        self._store_ends(transaction, ends._replace(last_link=link, last_hash=previous))
-        return len(rows)
+    def _extend(self, transaction: Transaction) -> tuple[SeenLink | None, bool]:
+        """Chain one batch. Gives the newest link, and whether more events may wait."""
+        head = self.locked_head(transaction)
+        if head is None:
+            return None, False
+        if self._is_due_for_new_key(head):
+            head = self.hand_over(transaction, head)
+        if head.last.number < head.format_2_until:
+            extended = self._take_over_from_format_2(transaction, head)
+            head, has_more = extended or head, extended is not None
+        else:
+            rows = [
+                row._replace(link=number, hash=None)
+                for number, row in enumerate(self._unchained(transaction), head.last.number + 1)
+            ]
+            head, has_more = self._link(transaction, head, rows), len(rows) == BATCH
+        self.sign(transaction, head)
+        return SeenLink(head.last.number, head.last.hash, now_in(transaction)), has_more
 
-    def _trusted_ends(self, transaction: Transaction) -> Ends | None:
-        """Read the chain's ends, and record a break if they were tampered with.
-
-        Signing them again without that record would hide the tampering.
-        """
-        assert self._signer
-        transaction.lock(f"chain {self._server}")
-        found = read_ends(transaction, self._server)
-        if found is None:
-            sql = "SELECT max(link) FROM mcptoolforge_events WHERE server = ? AND link IS NOT NULL"
-            [(last,)] = transaction.rows(sql, self._server)
-            if last is None:
-                return Ends()
-            self._record_break(transaction, "the record of the chain's ends was removed")
-            return Ends(last_link=last)
-        ends, signature = found
-        if self._signer.has_signed(["ends", self._server, *ends], signature):
-            return ends
-        if not self._signer.has_key_of(signature) and not self._has_waited_for_key(transaction):
-            self._database.tell_operator(
-                "The audit trail is chained with a key that this process lacks, so its events "
-                "wait. Give every process the same MCPTOOLFORGE_KEYS."
+    def _link(self, transaction: Transaction, head: Head, rows: Sequence[Any]) -> Head:
+        last, changes = head.last, []
+        for row in rows:
+            salt = secrets.token_hex(16)
+            last = links.link_after(last, row._replace(salt=salt, erased_digest=None))
+            changes.append((last.number, last.hash, salt, row.hash, row.number))
+        if changes:
+            transaction.change_each(
+                "UPDATE mcptoolforge_events SET link = ?, link_hash = ?, salt = ?, hash = ?,"
+                " erased_digest = NULL WHERE number = ?",
+                changes,
             )
+        return head._replace(last=last)
+
+    def _take_over_from_format_2(self, transaction: Transaction, head: Head) -> Head | None:
+        """Check a batch of links that format 2 made, and link them anew. None to wait for a key."""
+        rows = self.links_after(transaction, head.last.number, head.format_2_until)
+        rows = [row for row in rows if isinstance(row.link, int)]
+        if not rows:
+            head = self.record_break(transaction, head, "the last events of format 2 were removed")
+            return head._replace(last=head.last._replace(number=head.format_2_until))
+        previous, states = head.last, set()
+        for row in rows:
+            states.add(links.check_format_2_link(self._keys, previous, row))
+            previous = Link(row.link, "", row.hash)
+        if SignatureState.KEY_UNKNOWN in states and self._waits_for_key(transaction):
             return None
-        self._record_break(transaction, "the chain's ends were changed, or their key was lost")
-        return ends
+        if states != {SignatureState.SIGNED}:
+            reason = f"an event of format 2, from {rows[0].link} to {rows[-1].link}, did not verify"
+            head = self.record_break(transaction, head, reason)
+        return self._link(transaction, head, rows)
 
-    def _has_waited_for_key(self, transaction: Transaction) -> bool:
-        [(now,)] = transaction.rows("SELECT :now")
-        return any(at < now - _FOR_ROTATION for _, _, at, *_ in self._unchained(transaction)[:1])
+    def locked_head(self, transaction: Transaction) -> Head | None:
+        """The head, for a transaction that will sign it. None while this process lacks its key.
 
-    def _record_break(self, transaction: Transaction, reason: str) -> None:
-        logger.error("The audit trail's chain is broken: %s.", reason)
-        about = "server", "", "{}", None, "broken"
-        event = TrailEvent(
-            EventKind.BROKEN, "chain", "chain broken", *about, details={"result": reason}
+        Whatever is wrong with it is recorded first, since a new signature would hide that.
+        """
+        transaction.lock(f"chain {self._server}")
+        state, head = links.read_head(transaction, self._server, self.ring)
+        if state is SignatureState.KEY_UNKNOWN and self._waits_for_key(transaction):
+            return None
+        if not (state is SignatureState.SIGNED and head.public_key):
+            key, now = self.ring.first.public, now_in(transaction)
+            head = head._replace(public_key=key, began_at=now, limits=links.Limits())
+            if state in (SignatureState.MISSING, SignatureState.SIGNED):
+                return self._first_head(transaction, head)
+            head = self._after_stored_links(transaction, head)
+            reason = "the chain's head was changed, or its key was lost"
+            return self.record_break(transaction, head, reason)
+        seen = self._witness.link
+        if seen and not self._has_link(transaction, head, seen):
+            self._record_loss(transaction, head, seen)
+        return head
+
+    def _first_head(self, transaction: Transaction, head: Head) -> Head:
+        """There is no head: the chain is new, or is of format 2, or its head was removed."""
+        moved_on = self._after_stored_links(transaction, head)
+        if moved_on != head:
+            return self.record_break(transaction, moved_on, "the chain's head was removed")
+        oldest = min(
+            (row.at for row in self._unchained(transaction) if isinstance(row.at, float)),
+            default=math.inf,
         )
-        events.append(transaction, self._server, event)
-
-    def _store_ends(self, transaction: Transaction, ends: Ends) -> None:
-        assert self._signer
-        transaction.change("DELETE FROM mcptoolforge_chains WHERE server = ?", self._server)
-        transaction.change(
-            f"INSERT INTO mcptoolforge_chains (server, {', '.join(Ends._fields)}, signature)"
-            " VALUES (?, ?, ?, ?, ?, ?)",
-            *(self._server, *ends, self._signer.sign(["ends", self._server, *ends])),
-        )
-
-    def purge(self, transaction: Transaction, before: float) -> int:
-        """Remove a batch of the oldest events, and move the chain's start past them."""
-        if self._signer is None:  # Without a key the start cannot be moved, so chained ones stay.
-            return transaction.change(
-                "DELETE FROM mcptoolforge_events WHERE number IN (SELECT number FROM"
-                f" mcptoolforge_events WHERE server = ? AND link IS NULL AND at < ? LIMIT {BATCH})",
-                *(self._server, before),
+        seen = self._witness.link
+        if seen and seen.number and oldest <= seen.at:
+            return self.record_break(transaction, head, "the chain was removed from its events")
+        if seen and seen.number:
+            self._record_loss(transaction, head, seen)
+        elif oldest < head.began_at - LATE_AFTER:
+            logger.warning(
+                "The audit trail has old events with no chain: they were stored with no key, "
+                "or their chain was removed. They are chained now, and `audit --verify` says so."
             )
-        oldest = (
-            f"SELECT link, hash, {CONTENT} FROM mcptoolforge_events"
-            " WHERE server = ? AND link IS NOT NULL ORDER BY link LIMIT ?"
+        return head
+
+    def _after_stored_links(self, transaction: Transaction, head: Head) -> Head:
+        """Go on from the newest link that is stored, so that no number is used twice."""
+        sql = (
+            "SELECT link, link_hash FROM mcptoolforge_events WHERE server = ? AND link > ?"
+            f" AND link < {2**62} ORDER BY link DESC LIMIT 1"
         )
-        if not any(row[4] < before for row in transaction.rows(oldest, self._server, 1)):
-            return 0
-        ends = self._trusted_ends(transaction)
-        if ends is None:
-            return 0
-        last, previous, is_sound = ends.purged_link, ends.purged_hash, True
-        for link, signature, *content in transaction.rows(oldest, self._server, BATCH):
-            if content[2] >= before:
-                break
-            is_sound &= self._signer.has_signed(link_of(previous, last + 1, content), signature)
-            last, previous = link, signature
-        # Record the break. Otherwise someone could have an event removed by changing its time.
-        if not is_sound:
-            self._record_break(transaction, "an event that retention removed did not verify")
-        self._store_ends(transaction, ends._replace(purged_link=last, purged_hash=previous))
-        sql = "DELETE FROM mcptoolforge_events WHERE server = ? AND link <= ?"
-        return transaction.change(sql, self._server, last)
+        for row in transaction.rows(sql, self._server, head.newest_number):
+            return head._replace(last=Link(int(row.link), str(row.link_hash or "")))
+        return head
+
+    def _has_link(self, transaction: Transaction, head: Head, seen: SeenLink) -> bool:
+        if seen.number >= head.last.number:
+            return (seen.number, seen.hash) == (head.last.number, head.last.hash)
+        if seen.number <= head.purged.number:
+            return True
+        sql = "SELECT 1 FROM mcptoolforge_events WHERE server = ? AND link = ? AND link_hash = ?"
+        return bool(transaction.rows(sql, self._server, seen.number, seen.hash))
+
+    def _record_loss(self, transaction: Transaction, head: Head, seen: SeenLink) -> None:
+        """The chain is sound, but is not the one that was seen: an older copy was put back."""
+        is_reported = head.last_break is not None and head.last_break.at > seen.at
+        if not is_reported:
+            evidence = f"event {seen.number} of the chain is missing"
+            restores.record_unless_known(transaction, self._server, seen.at, evidence)
+
+    def _waits_for_key(self, transaction: Transaction) -> bool:
+        """False once an event has waited so long that the key must count as lost."""
+        if self._database.is_for_command:
+            return True
+        too_old = now_in(transaction) - _WAIT_FOR_KEY
+        if any(row.at < too_old for row in self._unchained(transaction, 1)):
+            return False
+        self._database.tell_operator(
+            "The audit trail is chained with a key that this process lacks, so its events wait. "
+            f"Give every process the same {VARIABLE}."
+        )
+        return True
+
+    def record_break(self, transaction: Transaction, head: Head, reason: str) -> Head:
+        logger.error("The audit trail's chain is broken: %s.", reason)
+        event = events.of_store(EventKind.BROKEN, "chain", "server", reason, "chain broken")
+        events.append(transaction, self._server, event)
+        return head._replace(last_break=Break(reason, now_in(transaction), head.newest_number))
+
+    def _is_due_for_new_key(self, head: Head) -> bool:
+        """The chain never goes back by itself, since replicas differ while a key is rolled out."""
+        return self.ring.first.public not in (head.public_key, *head.former_keys)
+
+    def hand_over(self, transaction: Transaction, head: Head) -> Head:
+        """Move the chain to the first key. The old key signs for the new one, in an event."""
+        old, new = self.ring.by_public_key[head.public_key], self.ring.first
+        if old is new:
+            return head
+        statement = json.dumps(["hand over", self._server, *head.last[:2], old.public, new.public])
+        event = events.of_store(EventKind.KEY_CHANGED, "key", "server", "a new key signs the chain")
+        details = {**event.details, "statement": statement, "signature": old.sign(statement)}
+        events.append(transaction, self._server, event._replace(details=details))
+        return head._replace(public_key=new.public, former_keys=(*head.former_keys, old.public))
+
+    def sign(self, transaction: Transaction, head: Head) -> None:
+        """Store a head that began as `locked_head` in the same transaction."""
+        links.write_head(transaction, head, self.ring)
+
+    def head_for_command(self, transaction: Transaction) -> Head:
+        head = self.locked_head(transaction)
+        if head is None:
+            raise ConfigurationError(
+                "The audit trail is chained with a key that is not among the keys here. Give this "
+                f"command the server's {VARIABLE}."
+            )
+        return head

@@ -15,6 +15,7 @@ from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.sqlite import SQLite
 from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
+from mcptoolforge._store.witness import Witness
 from mcptoolforge._store.workers import Batch, Job, SharedWork, WorkerPool
 from mcptoolforge.errors import StoreError
 
@@ -55,10 +56,12 @@ class Backend(Protocol):
 
 
 class Database:
-    def __init__(self, backend: Backend, opened_by: OpenedBy) -> None:
+    def __init__(self, backend: Backend, opened_by: OpenedBy, server: str) -> None:
         self.backend = backend
         self.location = backend.location
-        self._opened_by = opened_by
+        self.is_for_command = opened_by is OpenedBy.COMMAND
+        has_own_file = isinstance(backend, SQLite) and not self.is_for_command
+        self.witness = Witness(self.location if has_own_file else None, server)
         self._patience = backend.patience
         # The format and the keys, as they were last read. None before the first transaction.
         self.meta: Meta | None = None
@@ -182,27 +185,39 @@ class Database:
         return pool
 
     def _perform(self, batch: Batch) -> Sequence[Any]:
-        connection = batch.connection
+        transactions: list[Transaction] = []
+
+        def work(transaction: Transaction) -> Sequence[Any]:
+            transactions.append(transaction)
+            return batch.work(transaction)
+
         try:
-            has_moved = connection.has_moved()
-            if self._opened_by is OpenedBy.COMMAND:
-                connection = self._for_command(connection, batch.writes)
-            elif has_moved or self._trusted_meta is None:
-                self._set_up(connection)
-            values = connection.transact(batch.work, batch.writes, batch.is_shared)
+            connection = self._prepared(batch.connection, batch.writes)
+            since = self.witness.time_of_check
+            values = connection.transact(work, batch.writes, batch.is_shared)
         except DatabaseError:
             self.distrust()
             raise
         if batch.writes:
+            self.witness.note(transactions[-1], since)
             self.writes += 1
             action, self.on_first_write = self.on_first_write, None
             if action:
                 action()
         return values
 
-    def _set_up(self, connection: DatabaseConnection) -> None:
-        meta = connection.transact(migrations.read_meta, False)
-        self.meta = self._trusted_meta = meta or connection.transact(migrations.migrate, True)
+    def _prepared(self, connection: DatabaseConnection, writes: bool) -> DatabaseConnection:
+        has_moved = connection.has_moved()
+        if self.is_for_command:
+            return self._for_command(connection, writes)
+        if has_moved or self._trusted_meta is None:
+            meta = connection.transact(migrations.read_meta, False)
+            meta = meta or connection.transact(migrations.migrate, True)
+            self.witness.restart(meta)
+            self.meta = self._trusted_meta = meta
+        if self.location and self.witness.is_due:  # Nobody restores a store in memory.
+            self.meta = self.witness.check(connection)
+        return connection
 
     def _for_command(self, connection: DatabaseConnection, writes: bool) -> DatabaseConnection:
         """The connection itself if the store has today's format, or else one to a stand-in.
@@ -235,7 +250,7 @@ class Database:
     def _failure(self, error: DatabaseError) -> StoreError:
         place = self.location or "in memory"
         whole = f"The store ({place}) cannot be used: {error.cause}. {error.detail}".rstrip()
-        if self._opened_by is OpenedBy.COMMAND:
+        if self.is_for_command:
             return StoreError(whole)
         self.tell_operator(whole)
         return StoreError(f"The store cannot be used: {error.cause}. The server's log has more.")
@@ -246,6 +261,10 @@ class Database:
         if problem != last or time.monotonic() > logged_at + _LOG_AGAIN_AFTER:
             self._logged = problem, time.monotonic()
             logger.error("%s", problem)
+
+    def give_way(self, batch_began: float) -> None:
+        """Pause between two batches of upkeep, so that calls have the store most of the time."""
+        self.closed.wait(max(2 * (time.monotonic() - batch_began), 0.01))
 
     def close(self) -> None:
         if not self.closed.is_set():

@@ -26,14 +26,23 @@ class EventKind(enum.StrEnum):
     RULES_CHANGED = "rules changed"
     REVOKED = "revoked"
     BROKEN = "broken"
+    RESTORED = "restored"
+    KEY_CHANGED = "key changed"
+    RETENTION_CHANGED = "retention changed"
 
 
+READS_AND_REFUSALS = (EventKind.READ, EventKind.REFUSED)
+ABOUT_THE_STORE = (
+    EventKind.BROKEN,
+    EventKind.RESTORED,
+    EventKind.KEY_CHANGED,
+    EventKind.RETENTION_CHANGED,
+)
 OTHER_THAN_WRITES = (
-    EventKind.REFUSED,
-    EventKind.READ,
+    *READS_AND_REFUSALS,
+    *ABOUT_THE_STORE,
     EventKind.RULES_CHANGED,
     EventKind.REVOKED,
-    EventKind.BROKEN,
 )
 
 
@@ -62,6 +71,12 @@ _all_but_details = operator.attrgetter(*TrailEvent._fields[:-1])
 
 def append(transaction: Transaction, server: str, *events: TrailEvent) -> None:
     insert_all(transaction, _APPEND, _MARKS, [_row(server, event) for event in events])
+    transaction.last_event = server, events[-1].record, events[-1].kind.value
+
+
+def of_store(kind: EventKind, record: str, by: str, what: str, outcome: str = "ok") -> TrailEvent:
+    """An event that is about the store itself, and so has no tool."""
+    return TrailEvent(kind, record, outcome, by, "", "{}", None, kind.value, None, {"result": what})
 
 
 def from_row(row: Any) -> TrailEvent:

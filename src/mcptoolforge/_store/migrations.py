@@ -1,7 +1,7 @@
 """The steps that bring a store of an older format to today's, which is in `schema.py`.
 
 A released step is never edited. All steps that a store needs run in one transaction, under a lock,
-so replicas may start together. None copies rows, so none takes long on a large store.
+so replicas may start together. None copies a large table, so none takes long on a large store.
 """
 
 import secrets
@@ -101,6 +101,29 @@ UPDATE mcptoolforge_claims SET record = id, outcome = 'unknown',
 UPDATE mcptoolforge_claims SET record = id,
     server = (SELECT server FROM mcptoolforge_audit a WHERE a.id = mcptoolforge_claims.id)
     WHERE server = '' AND result IS NULL AND id IN (SELECT id FROM mcptoolforge_audit);
+
+ALTER TABLE mcptoolforge_meta ADD COLUMN restored_at DOUBLE PRECISION;
+
+ALTER TABLE mcptoolforge_events ADD COLUMN link_hash TEXT;
+ALTER TABLE mcptoolforge_events ADD COLUMN salt TEXT;
+ALTER TABLE mcptoolforge_events ADD COLUMN erased_digest TEXT;
+CREATE TABLE mcptoolforge_heads (
+    server TEXT PRIMARY KEY, statement TEXT NOT NULL, signature TEXT NOT NULL
+);
+
+-- A server of format 2 must neither extend nor shorten a chain. It takes an empty signature for one
+-- by a key that it lacks, and waits. If it ever stops waiting, the new column refuses its row.
+CREATE TABLE mcptoolforge_chains_before AS SELECT * FROM mcptoolforge_chains;
+DROP TABLE mcptoolforge_chains;
+CREATE TABLE mcptoolforge_chains (
+    server TEXT PRIMARY KEY, purged_link BIGINT NOT NULL, purged_hash TEXT NOT NULL,
+    last_link BIGINT NOT NULL, last_hash TEXT NOT NULL, signature TEXT NOT NULL,
+    kept_signature TEXT NOT NULL
+);
+INSERT INTO mcptoolforge_chains
+    SELECT server, purged_link, purged_hash, last_link, last_hash, '', signature
+    FROM mcptoolforge_chains_before;
+DROP TABLE mcptoolforge_chains_before;
 """
 
 

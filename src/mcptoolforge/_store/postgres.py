@@ -56,10 +56,15 @@ class Postgres:
     writers = 6
     silence = "the database is down, or does not answer in time. Try again later"
 
-    def __init__(self, url: str, clock: Clock) -> None:
-        self._url = url
+    def __init__(self, url: str, clock: Clock, *, may_be_standby: bool) -> None:
+        """`may_be_standby` lets a command read from a standby that is the URL's only host."""
         self.clock = clock
         self.location: str | None = _without_password(url)
+        given = psycopg.conninfo.conninfo_to_dict(url)
+        has_one_host = "," not in str(given.get("host"))
+        self._url = url
+        if not (may_be_standby and has_one_host):
+            self._url = psycopg.conninfo.make_conninfo(url, target_session_attrs="primary")
         self.patience = _WAIT
         self._listener: psycopg.Connection[Any] | None = None
 
@@ -79,6 +84,7 @@ class Postgres:
 
 class _PostgresTransaction:
     dialect: Literal["postgres"] = "postgres"
+    last_event: tuple[str, str, str] | None = None
 
     def __init__(self, cursor: psycopg.RawCursor[Any], clock: Clock) -> None:
         self._cursor = cursor
@@ -148,7 +154,9 @@ class _PostgresConnection:
         try:
             if self._open:
                 # It may have died while it was idle. Work that cannot have committed is redone.
-                with contextlib.suppress(_LostBeforeCommitError):
+                with contextlib.suppress(
+                    _LostBeforeCommitError, psycopg.errors.ReadOnlySqlTransaction
+                ):
                     return self._run(self._open, work, writes, is_shared)
             return self._run(self._connect(), work, writes, is_shared)
         except _LostBeforeCommitError as error:
@@ -171,6 +179,10 @@ class _PostgresConnection:
         except BaseException as error:
             if connection.broken and isinstance(error, psycopg.Error):
                 raise _LostBeforeCommitError(error) from error
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                # Its database has become a standby. The next connection looks for the primary.
+                self.close()
+                raise
             with contextlib.suppress(psycopg.Error):  # A lost connection rolls back too.
                 connection.rollback()
             raise
@@ -248,6 +260,8 @@ def _explained(error: psycopg.Error) -> DatabaseError:
         return DatabaseError(
             "the database refuses the login: the role or its password is wrong", detail
         )
+    if "hot standby" in detail:
+        return DatabaseError("only a read-only standby answers. Try again later", detail)
     return DatabaseError(_DOWN, detail)
 
 

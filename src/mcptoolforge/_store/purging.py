@@ -4,11 +4,13 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from mcptoolforge._store import chain, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.retention import DAY, Retention
+from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge.errors import StoreError
 
 # How long after its confirmation expires a result can still be fetched by a resend.
@@ -23,7 +25,7 @@ class Purge:
         self,
         database: Database,
         server: str,
-        audit_days: float | None,
+        retention: Retention,
         chain: TrailChain,
     ) -> None:
         # Ends the requests whose time is up. A server with writes sets it.
@@ -31,7 +33,7 @@ class Purge:
         self._chain = chain
         self._database = database
         self._server = server
-        self._audit_days = audit_days
+        self._retention = retention
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -48,24 +50,27 @@ class Purge:
 
     def run(self) -> None:
         self.end_lapsed_requests()
+        limits = self._retention.limits_to_apply()
         batches: list[Callable[[Transaction], int]] = [
             self._claims,
-            self._approvals,
+            partial(self._approvals, days=min(limits.days or _HISTORY_DAYS, _HISTORY_DAYS)),
             self._records,
             self._holds,
             self._grants,
         ]
-        if self._audit_days is not None:
+        if limits.days or limits.read_days:
             self._chain.catch_up()
-            batches += [self._audit_records, self._events]
+        if limits.days:
+            batches.append(partial(self._audit_records, days=limits.days))
+            batches.append(self._retention.remove_old_events)
+        if limits.read_days:
+            batches.append(self._retention.erase_old_reads)
         for batch in batches:
             while True:
                 began = time.monotonic()
                 if self._database.transact(batch) < min(_BATCH, chain.BATCH):
                     break
-                # Pause between batches, so that calls in any process have the store most of the
-                # time.
-                self._database.closed.wait(max(2 * (time.monotonic() - began), 0.01))
+                self._database.give_way(began)
 
     def _claims(self, transaction: Transaction) -> int:
         transaction.lock("purge")
@@ -73,7 +78,7 @@ class Purge:
         [(count, latest)] = transaction.rows(
             "SELECT count(*), max(expires) FROM (SELECT expires FROM mcptoolforge_claims"
             f" WHERE {has_known_outcome} AND expires < ? ORDER BY expires LIMIT {_BATCH}) oldest",
-            _now(transaction) - KEPT_AFTER_EXPIRY,
+            now_in(transaction) - KEPT_AFTER_EXPIRY,
         )
         if count:
             # The mark refuses these confirmations from now on, even if the clock is set back.
@@ -82,10 +87,9 @@ class Purge:
             _delete(transaction, "claims", "id", f"{has_known_outcome} AND expires <= ?", latest)
         return int(count)
 
-    def _approvals(self, transaction: Transaction) -> int:
+    def _approvals(self, transaction: Transaction, days: float) -> int:
         """They are the inbox's history, and hold what the trail does, so they never outlast it."""
-        days = min(self._audit_days or _HISTORY_DAYS, _HISTORY_DAYS)
-        before = _now(transaction) - days * 86_400
+        before = now_in(transaction) - days * DAY
         condition = "server = ? AND expires <= :now AND coalesce(ended, asked) <= ?"
         return _delete(transaction, "approvals", "binding", condition, self._server, before)
 
@@ -99,26 +103,15 @@ class Purge:
             self._server,
         )
 
-    def _audit_records(self, transaction: Transaction) -> int:
-        return _delete(transaction, "audit", "id", *self._past_retention(transaction))
-
-    def _events(self, transaction: Transaction) -> int:
-        return self._chain.purge(transaction, self._past_retention(transaction)[-1])
+    def _audit_records(self, transaction: Transaction, days: float) -> int:
+        before = now_in(transaction) - days * DAY
+        return _delete(transaction, "audit", "id", "server = ? AND at < ?", self._server, before)
 
     def _holds(self, transaction: Transaction) -> int:
-        return reservations.release_lapsed(transaction, _now(transaction))
+        return reservations.release_lapsed(transaction, now_in(transaction))
 
     def _grants(self, transaction: Transaction) -> int:
         return _delete(transaction, "grants", "id", "(calls_left = 0 OR expires <= :now)")
-
-    def _past_retention(self, transaction: Transaction) -> tuple[str, str, float]:
-        assert self._audit_days is not None
-        return "server = ? AND at < ?", self._server, _now(transaction) - self._audit_days * 86_400
-
-
-def _now(transaction: Transaction) -> float:
-    """As a value, since PostgreSQL uses no index for a comparison with its running clock."""
-    return float(transaction.rows("SELECT :now")[0][0])
 
 
 def _delete(transaction: Transaction, table: str, key: str, condition: str, *values: object) -> int:

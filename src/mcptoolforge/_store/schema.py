@@ -20,7 +20,8 @@ CREATE TABLE mcptoolforge_meta (
     secret TEXT NOT NULL,                   -- Signs confirmations.
     purged_until DOUBLE PRECISION NOT NULL, -- Claims that expired by then may have been deleted.
     last_message BIGINT NOT NULL,
-    salt TEXT
+    salt TEXT,
+    restored_at DOUBLE PRECISION            -- When a restore from a backup was last recorded.
 );
 
 -- One row for each run of a write. Inserting it is what permits the run.
@@ -127,20 +128,31 @@ CREATE TABLE mcptoolforge_events (
     claim TEXT,
     details TEXT NOT NULL,
     link BIGINT,                            -- Its position in the chain, once it is chained.
-    hash TEXT
+    hash TEXT,                              -- Its keyed hash, if format 2 chained it.
+    link_hash TEXT,
+    salt TEXT,                              -- Goes into the digest of its values.
+    erased_digest TEXT                      -- That digest, once the values are erased.
 );
 CREATE INDEX mcptoolforge_events_record ON mcptoolforge_events (record);
 CREATE INDEX mcptoolforge_events_at ON mcptoolforge_events (server, at) WHERE tool IS NOT NULL;
 CREATE INDEX mcptoolforge_events_link ON mcptoolforge_events (server, link, number);
 
--- The signed ends of each server's chain of events.
+-- The signed head of each server's chain of events. `links.py` describes it.
+CREATE TABLE mcptoolforge_heads (
+    server TEXT PRIMARY KEY,
+    statement TEXT NOT NULL,
+    signature TEXT NOT NULL
+);
+
+-- The ends of the chains that format 2 made. They are still read, and never moved.
 CREATE TABLE mcptoolforge_chains (
     server TEXT PRIMARY KEY,
     purged_link BIGINT NOT NULL,
     purged_hash TEXT NOT NULL,
     last_link BIGINT NOT NULL,
     last_hash TEXT NOT NULL,
-    signature TEXT NOT NULL
+    signature TEXT NOT NULL,                -- Empty, so that a server of format 2 leaves it alone.
+    kept_signature TEXT NOT NULL
 );
 
 -- The audit records that format 1 stored. They are still read, and none is added.
@@ -198,6 +210,8 @@ class Meta(NamedTuple):
     secret: str
     # Hides arguments in the digests that must outlast a change of the secret.
     salt: str
+    # When a restore from a backup was last recorded. Writes before then may be missing.
+    restored_at: float | None
 
 
 def create(transaction: Transaction) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from mcptoolforge._store import disks
 from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.migrations import read_format
 from mcptoolforge._store.transactions import DatabaseError, Transaction, named_rows
@@ -43,6 +44,7 @@ class SQLite:
 
 class _SQLiteTransaction:
     dialect: Literal["sqlite"] = "sqlite"
+    last_event: tuple[str, str, str] | None = None
 
     def __init__(self, connection: sqlite3.Connection, clock: Clock) -> None:
         self._connection = connection
@@ -117,9 +119,11 @@ class _SQLiteConnection:
         try:
             _remove_stale_log(connection, self._path)
             self._run(connection, read_format, writes=False)
-            _use_write_ahead_log(connection)
+            # SQLite's write-ahead log needs shared memory, so it is not safe on a network folder.
+            is_local = disks.is_local(self._path)
+            _set_journal(connection, "WAL" if is_local else "DELETE")
             # A claim must survive a power cut. macOS needs the second setting for that.
-            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if is_local else 'EXTRA'}")
             connection.execute("PRAGMA fullfsync = ON")
         except BaseException:
             connection.close()
@@ -180,12 +184,12 @@ def _remove_stale_log(connection: sqlite3.Connection, path: str) -> None:
         connection.execute("ROLLBACK")
 
 
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+def _set_journal(connection: sqlite3.Connection, mode: str) -> None:
     """This pragma does not wait for a lock, and processes that start together all want it."""
     deadline = time.monotonic() + _LOCK_WAIT
     while True:
         try:
-            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute(f"PRAGMA journal_mode = {mode}")
             return
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:

@@ -13,6 +13,7 @@ from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge._store.pins import Pins
 from mcptoolforge._store.purging import Purge
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.retention import Retention
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.settling import Settling
 from mcptoolforge._store.sqlite import SQLite
@@ -20,6 +21,9 @@ from mcptoolforge._store.trail import Trail
 
 if TYPE_CHECKING:
     from mcptoolforge._secrets.ciphers import Cipher
+
+# A long backlog is left to the next process, so that this one can end.
+_CHAINING_AT_CLOSE = 0.5
 
 
 class Store:
@@ -35,7 +39,7 @@ class Store:
     ) -> None:
         self.server = server
         self.clock = clock or Clock()
-        self.database = Database(_backend(url, self.clock), opened_by)
+        self.database = Database(_backend(url, self.clock, opened_by), opened_by, server)
         self.ledger = Ledger(self.database, server, self.sealer("claim"))
         self.trail = Trail(self.database, server)
         self.records = Records(self.database, server)
@@ -43,7 +47,8 @@ class Store:
         self.grants = Grants(self.database, server)
         self.settling = Settling(self.database, server, self.sealer("claim"))
         self.chain = TrailChain(self.database, server)
-        self.purge = Purge(self.database, server, audit_days, self.chain)
+        self.retention = Retention(self.database, server, self.chain, audit_days)
+        self.purge = Purge(self.database, server, self.retention, self.chain)
         self.database.on_first_write = self.start_upkeep if opened_by is OpenedBy.SERVER else None
         self._ciphers: dict[str, Cipher] = {}
 
@@ -65,7 +70,7 @@ class Store:
 
     def close(self) -> None:
         if self.database.location:  # A store in memory is about to vanish, so it needs no chain.
-            self.chain.catch_up()
+            self.chain.catch_up(_CHAINING_AT_CLOSE)
         self.database.close()
 
     def close_from_finalizer(self) -> None:
@@ -79,9 +84,9 @@ class Store:
             self.close()
 
 
-def _backend(url: str, clock: Clock) -> Backend:
+def _backend(url: str, clock: Clock, opened_by: OpenedBy) -> Backend:
     if url.startswith(POSTGRES_SCHEMES):
         from mcptoolforge._store.postgres import Postgres
 
-        return Postgres(url, clock)
+        return Postgres(url, clock, may_be_standby=opened_by is OpenedBy.COMMAND)
     return SQLite(sqlite_path(url), clock)

@@ -107,6 +107,13 @@ class Trail(Tables):
             )
         )
 
+    def knows_server(self, transaction: Transaction) -> bool:
+        tables = ("heads", "events", "audit", "records")
+        statements = [
+            f"SELECT 1 FROM mcptoolforge_{each} WHERE server = ? LIMIT 1" for each in tables
+        ]
+        return any(transaction.rows(sql, self.server) for sql in statements)
+
     async def note_rules(self, rules: Mapping[str, Any]) -> None:
         text = json.dumps(rules, sort_keys=True)
 
@@ -167,7 +174,7 @@ class Trail(Tables):
     ) -> tuple[TrailPosition | None, list[Record]]:
         sources = [
             "SELECT at, number, record, server, tool FROM mcptoolforge_events"
-            " WHERE tool IS NOT NULL"
+            " WHERE tool IS NOT NULL AND erased_digest IS NULL"
         ]
         if query.view != "others":
             sources.append(

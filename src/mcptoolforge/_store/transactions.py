@@ -11,6 +11,9 @@ T = TypeVar("T")
 class Transaction(Protocol):
     """In a statement, `?` is a value and `:now` is the database's own clock, in seconds."""
 
+    # The server, the record and the kind of the last event that it appended to the trail.
+    last_event: tuple[str, str, str] | None
+
     @property
     def dialect(self) -> Literal["sqlite", "postgres"]: ...
 
@@ -68,6 +71,11 @@ class DatabaseError(Exception):
         super().__init__(cause)
         self.cause = cause
         self.detail = detail
+
+
+def now_in(transaction: Transaction) -> float:
+    """As a value, since PostgreSQL uses no index for a comparison with its running clock."""
+    return float(transaction.rows("SELECT :now")[0][0])
 
 
 def named_rows(columns: tuple[str, ...], rows: list[Any]) -> list[Any]:

@@ -143,6 +143,7 @@ def _for_sqlalchemy(url: str) -> str:
 
     parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
     parts.setdefault("client_encoding", "utf8")  # For a SQL_ASCII database.
+    parts["target_session_attrs"] = "primary"  # After a failover, another host may be that.
     user, password = parts.pop("user", None), parts.pop("password", None)
     database = parts.pop("dbname", None) or user or getpass.getuser()
     made = URL.create("postgresql", user, password, database=database, query=parts)

@@ -105,6 +105,17 @@ class Toolbox:
                 self.get(tool.name)
             elif not tool.imported:
                 _ = tool.source.input_schema
+        if self._run.has_remote_store and self._stores_calls():
+            from mcptoolforge._secrets.keys import require_keys
+
+            require_keys(self._run.store_url)
+
+    def _stores_calls(self) -> bool:
+        """An upstream counts whatever it lists now, since it may list a write at any time."""
+        return bool(self._registry.upstream_health()) or any(
+            tool.declared.is_audited or tool.declared.task or self.guards.has_rules(tool)
+            for tool in self.served()
+        )
 
     def _every_name(self) -> dict[str, str]:
         """From each name that a call may use to the tool's own."""

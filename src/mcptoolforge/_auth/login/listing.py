@@ -6,10 +6,11 @@ from typing import NamedTuple
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._run.callers import Caller, Principal
 from mcptoolforge._store.records import Records
+from mcptoolforge._store.restores import LOGIN_ENDING, LOGIN_SESSION
 from mcptoolforge._store.store import Store
 
-KIND = "login-session"
-_MARK = "login-ending", "last"
+KIND = LOGIN_SESSION
+_MARK = LOGIN_ENDING, "last"
 _MARK_LASTS = 86_400
 
 

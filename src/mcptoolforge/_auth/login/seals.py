@@ -7,8 +7,7 @@ from functools import cached_property
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run
 from mcptoolforge._secrets.ciphers import Cipher
-from mcptoolforge._secrets.keys import HOW_TO_MAKE_ONE, VARIABLE, find_keys
-from mcptoolforge.errors import ConfigurationError
+from mcptoolforge._secrets.keys import require_keys
 
 
 class Use(enum.Enum):
@@ -29,15 +28,11 @@ class Seals:
         self._run = run
         self._context = context
         # This reads only the environment. A SQLite store gets its key file at the first need.
-        if not find_keys(run.store_url if run.has_remote_store else None, may_create=False):
-            raise ConfigurationError(
-                f"Login on PostgreSQL needs {VARIABLE}, the same on every replica. "
-                + HOW_TO_MAKE_ONE
-            )
+        require_keys(run.store_url if run.has_remote_store else None)
 
     @cached_property
     def _ciphers(self) -> dict[Use, Cipher]:
-        keys = find_keys(self._run.store.database.location, may_create=True)
+        keys = require_keys(self._run.store.database.location)
         return {use: Cipher(keys, ["mcptoolforge login", use.value, *self._context]) for use in Use}
 
     def seal(self, use: Use, content: JSON) -> str:

@@ -1,0 +1,186 @@
+"""`mcptoolforge keys`, `retention` and `restored`: the operator's care of a store."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+import click
+
+from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, person_at_terminal
+from mcptoolforge._secrets.ciphers import Resealer
+from mcptoolforge._secrets.keys import VARIABLE, find_keys, name_of
+from mcptoolforge._secrets.signatures import SigningKey
+from mcptoolforge._store import links, restores
+from mcptoolforge._store.links import Limits
+from mcptoolforge._store.resealing import SealedValues
+from mcptoolforge._store.retention import described
+from mcptoolforge._store.store import Store
+from mcptoolforge._store.transactions import Transaction
+
+_yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+
+
+@contextlib.contextmanager
+def _existing_stores(target: Target, name: str | None) -> Iterator[list[Store]]:
+    with stores_for(target, name) as stores:
+        existing = [store for store in stores if exists(store)]
+        if not existing:
+            raise click.ClickException(
+                "This server has no store yet. If it runs with one, give --store."
+            )
+        yield existing
+
+
+def _keys_of(store: Store) -> list[str]:
+    found = find_keys(store.database.location, may_create=False)
+    if not found:
+        raise click.ClickException(f"There is no key here. Set {VARIABLE} as the server has it.")
+    store.chain.use_keys(found)
+    return found
+
+
+def _require_trail(store: Store) -> None:
+    """With a misspelled name, a command would otherwise report success and change nothing."""
+    if not store.database.transact(store.trail.knows_server, writes=False):
+        raise click.ClickException(
+            f"{store.database.location} has nothing of '{store.server}'. Check --store and --name."
+        )
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise click.ClickException(f"{question} Nothing was changed. To go ahead, add --yes.")
+    if not ask_yes_or_no(question):
+        raise click.Abort
+
+
+@click.command()
+@with_store_target
+@name_option
+@click.option("--retire", is_flag=True, help="Move all that the other keys hold to the first key.")
+def keys(target: Target, name: str | None, retire: bool) -> None:
+    """Show what each key is needed for, or retire the older keys."""
+    with _existing_stores(target, name) as stores:
+        for store in stores:
+            _require_trail(store)
+            found = _keys_of(store)
+            # Format 2 sealed requests in this context, with no sign of it in the sealed text.
+            resealer = Resealer(found, [["mcptoolforge approval", store.server]])
+            if retire:
+                store.database.transact(partial(_hand_over, store))
+                store.chain.catch_up()
+                SealedValues(store.database, store.server).seal_again(resealer)
+            is_first_enough = _echo_keys(store, found, resealer)
+            if retire and not is_first_enough:
+                raise click.ClickException(
+                    "Another key is still needed. Check that every replica has the new key first "
+                    "and that the old keys are here, and run this again."
+                )
+            if is_first_enough and found[1:]:
+                echo("The store needs only the first key. The others can be removed.")
+
+
+def _hand_over(store: Store, transaction: Transaction) -> None:
+    chain = store.chain
+    chain.sign(transaction, chain.hand_over(transaction, chain.head_for_command(transaction)))
+
+
+def _echo_keys(store: Store, found: list[str], resealer: Resealer) -> bool:
+    """Gives whether the store needs no key but the first."""
+    counts = SealedValues(store.database, store.server).count_by_key(resealer)
+    read = partial(links.read_head, server=store.server)
+    head = store.database.transact(read, writes=False).head
+    names = [name_of(key) for key in found]
+    signer = None
+    if head.public_key:
+        signers = (name_of(key) for key in found if SigningKey(key).public == head.public_key)
+        signer = next(signers, "unknown")
+    needed = [*counts, *filter(None, [signer])]
+    rows = [
+        (
+            key,
+            str(names.index(key) + 1) if key in names else "not here",
+            f"{counts[key]:,}",
+            "yes" if key == signer else "no",
+        )
+        for key in dict.fromkeys([*names, *needed])
+    ]
+    echo_table([("KEY", "POSITION", "SEALED VALUES", "SIGNS THE TRAIL"), *rows])
+    if waiting := head.newest_number - head.last.number:
+        echo(f"Events of format 2 that still need the keys that chained them: {waiting:,}.")
+    return not waiting and set(needed) <= {names[0]}
+
+
+def _days(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """`forever` is infinity, since None means that the option was not given."""
+    if text is None:
+        return None
+    if text == "forever":
+        return math.inf
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise click.BadParameter(f"{text!r} must be a number of days above 0, or 'forever'.")
+
+
+@click.command()
+@with_store_target
+@name_option
+@click.option("--days", metavar="N|forever", callback=_days, help="How long events are kept.")
+@click.option(
+    "--read-days",
+    metavar="N|forever",
+    callback=_days,
+    help="A shorter life for recorded reads and refusals.",
+)
+@_yes_option
+def retention(target: Target, name: str | None, yes: bool, **given: float | None) -> None:
+    """Show or set how long the audit trail is kept."""
+    changes = {limit: days for limit, days in given.items() if days is not None}
+    with _existing_stores(target, name) as stores:
+        for store in stores:
+            _require_trail(store)
+            if changes:
+                _set_limits(store, changes, yes)
+            limits = store.database.transact(store.retention.stored_limits, writes=False)
+            echo(f"In {store.database.location}, {described(limits)}.")
+
+
+def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:
+    _keys_of(store)
+    store.database.check_can_be_changed()
+    stored = store.database.transact(store.retention.stored_limits, writes=False)
+    for limit, days in changes.items():
+        count = partial(store.retention.count_older, days=days, only_reads=limit == "read_days")
+        if days < math.inf and (older := store.database.transact(count, writes=False)):
+            _confirm(f"Events that are past this limit, and will be lost: {older:,}.", yes)
+    wanted = {"days": stored.days, "read_days": stored.read_days}
+    wanted |= {limit: None if days == math.inf else days for limit, days in changes.items()}
+    limits = Limits(wanted["days"], wanted["read_days"], is_set_by_command=True)
+    by = person_at_terminal()
+    store.database.transact(partial(store.retention.set_limits, limits=limits, by=by))
+
+
+@click.command()
+@with_store_target
+@name_option
+@_yes_option
+def restored(target: Target, name: str | None, yes: bool) -> None:
+    """Say that the store was restored from a backup, so that nothing in it is used twice."""
+    with _existing_stores(target, name) as stores:
+        for store in stores:
+            _require_trail(store)
+            store.database.check_can_be_changed()
+            ends = f"the open confirmations, grants and logins in {store.database.location}"
+            _confirm(f"This ends {ends}, for every server there.", yes)
+            by, evidence = person_at_terminal(), "the operator said so"
+            store.database.transact(
+                partial(restores.record, server=store.server, by=by, evidence=evidence)
+            )
+            echo(f"The restore is recorded. It has ended {ends}.")

@@ -1,0 +1,104 @@
+"""Finding the sealed values in a store, and sealing them again, so that a key can be retired."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mcptoolforge._secrets.ciphers import Resealer
+from mcptoolforge._store import schema
+from mcptoolforge._store.clock import Clock
+from mcptoolforge._store.database import Tables
+from mcptoolforge._store.sqlite import SQLite
+from mcptoolforge._store.transactions import Transaction
+
+_PAGE = 100
+# The trail is never rewritten, so nothing in it may be sealed.
+_OF_THE_TRAIL = ("mcptoolforge_events", "mcptoolforge_audit", "mcptoolforge_heads")
+
+
+class _Table(NamedTuple):
+    name: str
+    primary_key: list[str]
+    text_columns: list[str]
+
+
+class SealedValues(Tables):
+    """Those of one server, in whichever column they are."""
+
+    def count_by_key(self, resealer: Resealer) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for table in _tables():
+            for page in self._pages(table):
+                for _, _, text in _texts(table, page):
+                    counts.update(resealer.key_names_in(text))
+        return counts
+
+    def seal_again(self, resealer: Resealer) -> None:
+        """A value that a server changes meanwhile is left alone, so count again afterwards."""
+        for table in _tables():
+            for page in self._pages(table):
+                changes = [
+                    (column, resealed, text, primary_key)
+                    for primary_key, column, text in _texts(table, page)
+                    if (resealed := resealer.resealed(text)) != text
+                ]
+                if changes:
+                    self.database.transact(functools.partial(_replace, table, changes))
+
+    def _pages(self, table: _Table) -> Iterator[list[Any]]:
+        key = ", ".join(table.primary_key)
+        columns = ", ".join([*table.primary_key, *table.text_columns])
+        has_server = "server" in (*table.primary_key, *table.text_columns)
+        after: list[Any] = []
+
+        def read(transaction: Transaction) -> list[Any]:
+            conditions, values = (["server = ?"], [self.server]) if has_server else (["TRUE"], [])
+            if after:
+                conditions.append(f"({key}) > ({', '.join('?' * len(after))})")
+            return transaction.rows(
+                f"SELECT {columns} FROM {table.name} WHERE {' AND '.join(conditions)}"
+                f" ORDER BY {key} LIMIT {_PAGE}",
+                *(*values, *after),
+            )
+
+        while rows := self.database.transact(read, writes=False):
+            yield rows
+            after = list(rows[-1][: len(table.primary_key)])
+
+
+def _texts(table: _Table, rows: list[Any]) -> Iterator[tuple[Any, str, str]]:
+    width = len(table.primary_key)
+    for row in rows:
+        for column, text in zip(table.text_columns, row[width:], strict=True):
+            if isinstance(text, str):
+                yield row[:width], column, text
+
+
+def _replace(
+    table: _Table, changes: list[tuple[str, str, str, Any]], transaction: Transaction
+) -> None:
+    is_the_row = " AND ".join(f"{name} = ?" for name in table.primary_key)
+    for column, resealed, text, primary_key in changes:
+        sql = f"UPDATE {table.name} SET {column} = ? WHERE {column} = ? AND {is_the_row}"
+        transaction.change(sql, resealed, text, *primary_key)
+
+
+@functools.cache
+def _tables() -> list[_Table]:
+    """They are read from an empty store, so that a new column needs no line here."""
+
+    def describe(transaction: Transaction) -> list[_Table]:
+        schema.create(transaction)
+        tables = []
+        for row in transaction.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            columns = transaction.rows("SELECT name, type, pk FROM pragma_table_info(?)", row.name)
+            primary_key = [each.name for each in sorted(columns, key=lambda c: c.pk) if each.pk]
+            texts = [each.name for each in columns if each.type == "TEXT" and not each.pk]
+            if primary_key and row.name not in _OF_THE_TRAIL:
+                tables.append(_Table(row.name, primary_key, texts))
+        return tables
+
+    with contextlib.closing(SQLite(None, Clock()).connection()) as connection:
+        return connection.transact(describe, True)

@@ -1,0 +1,77 @@
+"""What follows when a store is found to have lost what was committed, as a restore makes it do.
+
+Whatever was spent, answered or ended since the backup looks open again. So nothing that was open
+counts any more. This concerns every server in the store.
+"""
+
+import logging
+import secrets
+
+from mcptoolforge._store import events
+from mcptoolforge._store.events import EventKind
+from mcptoolforge._store.transactions import Transaction
+
+logger = logging.getLogger("mcptoolforge")
+
+# The kinds of documents in which logins are kept, and the mark that makes every process look at
+# them again.
+LOGIN_SESSION = "login-session"
+LOGIN_ENDING = "login-ending"
+_RECORD = "restore"
+
+
+def record(transaction: Transaction, server: str, by: str, evidence: str) -> None:
+    _note(transaction, server, by, evidence)
+    # Open confirmations and cards are signed with the secret, so a new one ends them.
+    transaction.change("UPDATE mcptoolforge_meta SET secret = ?", secrets.token_hex(32))
+    transaction.change("DELETE FROM mcptoolforge_grants")
+    _end_logins(transaction)
+
+
+def _note(transaction: Transaction, server: str, by: str, evidence: str) -> None:
+    transaction.lock("restore")
+    sql = "SELECT server FROM mcptoolforge_heads UNION SELECT server FROM mcptoolforge_chains"
+    event = events.of_store(EventKind.RESTORED, _RECORD, by, evidence, "store restored")
+    for each in sorted({server, *(row.server for row in transaction.rows(sql))}):
+        events.append(transaction, each, event)
+    transaction.change("UPDATE mcptoolforge_meta SET restored_at = :now")
+
+
+def _end_logins(transaction: Transaction) -> None:
+    sql = "SELECT DISTINCT server FROM mcptoolforge_records WHERE kind = ?"
+    for row in transaction.rows(sql, LOGIN_SESSION):
+        transaction.change(
+            "DELETE FROM mcptoolforge_records WHERE server = ? AND kind IN (?, ?)",
+            *(row.server, LOGIN_SESSION, LOGIN_ENDING),
+        )
+        transaction.change(
+            "INSERT INTO mcptoolforge_records (server, kind, id, body, expires)"
+            " VALUES (?, ?, 'last', ?, :now + 86400)",
+            *(row.server, LOGIN_ENDING, f'{{"mark": "{secrets.token_hex(8)}"}}'),
+        )
+
+
+def record_unless_known(
+    transaction: Transaction, server: str, seen_at: float, evidence: str
+) -> None:
+    """What was there at `seen_at` is gone. Another replica, or a command, may have said so."""
+    if not _is_known(transaction, server, seen_at):
+        logger.error(
+            "The store has lost what was committed, as after a restore from a backup: %s. Open "
+            "confirmations, grants and logins are ended, and open requests are asked again.",
+            evidence,
+        )
+        record(transaction, server, "server", evidence)
+
+
+def record_replacement(transaction: Transaction, server: str, seen_at: float) -> None:
+    """The store was made anew. Whatever is open in it is new too, so nothing has to end."""
+    if not _is_known(transaction, server, seen_at):
+        logger.error("The store was emptied or replaced, and its audit trail is lost.")
+        _note(transaction, server, "server", "the store was emptied or replaced")
+
+
+def _is_known(transaction: Transaction, server: str, seen_at: float) -> bool:
+    transaction.lock("restore")
+    sql = "SELECT 1 FROM mcptoolforge_events WHERE record = ? AND server || '' = ? AND at > ?"
+    return bool(transaction.rows(sql, _RECORD, server, seen_at))

@@ -1,0 +1,157 @@
+"""How long the audit trail is kept: for good, unless its owner sets a limit.
+
+The limits are in the chain's signed head. So neither a process with other settings, nor someone who
+can write to the store, can shorten them.
+"""
+
+import logging
+
+from mcptoolforge._store import events, links
+from mcptoolforge._store.chain import LATE_AFTER, TrailChain
+from mcptoolforge._store.database import Database
+from mcptoolforge._store.events import READS_AND_REFUSALS, EventKind
+from mcptoolforge._store.links import Head, Limits, SignatureState
+from mcptoolforge._store.transactions import Transaction, now_in
+
+logger = logging.getLogger("mcptoolforge")
+
+DAY = 86_400
+
+
+def in_words(days: float | None) -> str:
+    if days is None:
+        return "for good"
+    return "for 1 day" if days == 1 else f"for {days:,g} days"
+
+
+def described(limits: Limits) -> str:
+    text = f"events are kept {in_words(limits.days)}"
+    if limits.read_days is not None:
+        text += f", and the values of reads and refusals {in_words(limits.read_days)}"
+    return text
+
+
+class Retention:
+    def __init__(
+        self, database: Database, server: str, chain: TrailChain, setting: float | None
+    ) -> None:
+        self._database = database
+        self._server = server
+        self._chain = chain
+        self._setting = setting
+        self._has_warned = False
+
+    def stored_limits(self, transaction: Transaction) -> Limits:
+        """Their signature is not checked, so they are only to be shown."""
+        return links.read_head(transaction, self._server).head.limits
+
+    def set_limits(self, transaction: Transaction, limits: Limits, by: str) -> None:
+        self._change(transaction, self._chain.head_for_command(transaction), limits, by)
+
+    def _change(self, transaction: Transaction, head: Head, limits: Limits, by: str) -> None:
+        event = events.of_store(EventKind.RETENTION_CHANGED, "retention", by, described(limits))
+        events.append(transaction, self._server, event)
+        self._chain.sign(transaction, head._replace(limits=limits))
+
+    def count_older(self, transaction: Transaction, days: float, *, only_reads: bool) -> int:
+        before = now_in(transaction) - days * DAY
+        older = "server = ? AND at < ?"
+        if only_reads:
+            kinds = ", ".join(f"'{kind.value}'" for kind in READS_AND_REFUSALS)
+            sources = [f"events WHERE {older} AND kind IN ({kinds}) AND erased_digest IS NULL"]
+        else:
+            sources = [f"events WHERE {older}", f"audit WHERE {older}"]
+        statements = [f"SELECT count(*) AS found FROM mcptoolforge_{each}" for each in sources]
+        return sum(transaction.rows(sql, self._server, before)[0].found for sql in statements)
+
+    def limits_to_apply(self) -> Limits:
+        """What this process may delete by, once its own setting has been taken into account."""
+        if not self._chain.has_keys:
+            return Limits()
+        if self._setting is not None and self._signed_limits().days != self._setting:
+            self._database.transact(self._take_setting)
+        limits = self._signed_limits()
+        # The owner may have removed the setting, and so expects the trail to be kept.
+        if self._setting is None and not limits.is_set_by_command:
+            return Limits()
+        return limits
+
+    def _signed_limits(self) -> Limits:
+        state, head = self._database.transact(
+            lambda each: links.read_head(each, self._server, self._chain.ring), writes=False
+        )
+        return head.limits if state is SignatureState.SIGNED else Limits()
+
+    def _take_setting(self, transaction: Transaction) -> None:
+        """A setting gives a new trail its limit, and can lengthen a limit. It shortens none."""
+        assert self._setting is not None
+        head = self._chain.locked_head(transaction)
+        if head is None:
+            return
+        limits = head.limits
+        if limits.days is None:
+            is_new = head.began_at > now_in(transaction) - LATE_AFTER and limits == Limits()
+            is_taken = is_new and not self.count_older(transaction, self._setting, only_reads=False)
+        else:
+            is_taken = self._setting > limits.days
+        if is_taken:
+            self._change(transaction, head, limits._replace(days=self._setting), "server")
+            return
+        self._chain.sign(transaction, head)
+        if limits.days != self._setting and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The audit trail is kept %s, though audit_retention_days is %g: a setting does not "
+                "shorten the limit of a store. To do that, run `mcptoolforge retention --days %g`.",
+                *(in_words(limits.days), self._setting, self._setting),
+            )
+
+    def remove_old_events(self, transaction: Transaction) -> int:
+        """Remove a batch of the oldest events, and move the chain's start past them."""
+        head = self._chain.locked_head(transaction)
+        if head is None:
+            return 0
+        before = _cut_off(transaction, head.limits.days)
+        purged, purged_until, count, is_sound = head.purged, head.purged_until, 0, True
+        for row in self._chain.links_after(transaction, purged.number, head.last.number):
+            if not _is_older(row.at, before):
+                break
+            link = links.link_after(purged, row)
+            is_sound &= (link.number, link.hash) == (purged.number + 1, row.link_hash)
+            purged = link._replace(number=int(link.number), hash=str(row.link_hash))
+            purged_until, count = max(purged_until, row.at), count + 1
+        # Otherwise someone could have an event removed by changing its time.
+        if not is_sound or (purged.number == head.last.number and purged.hash != head.last.hash):
+            reason = "an event that retention removed did not verify"
+            head = self._chain.record_break(transaction, head, reason)
+        self._chain.sign(transaction, head._replace(purged=purged, purged_until=purged_until))
+        sql = "DELETE FROM mcptoolforge_events WHERE server = ? AND link <= ?"
+        transaction.change(sql, self._server, purged.number)
+        return count
+
+    def erase_old_reads(self, transaction: Transaction) -> int:
+        """Erase the values of old reads and refusals. Their links stay, so the chain verifies."""
+        head = self._chain.locked_head(transaction)
+        if head is None:
+            return 0
+        before = _cut_off(transaction, head.limits.read_days)
+        until, count, erased = head.erased_until, 0, []
+        for row in self._chain.links_after(transaction, until, head.last.number):
+            if not _is_older(row.at, before):
+                break
+            until, count = int(row.link), count + 1
+            if row.kind in READS_AND_REFUSALS:
+                erased.append((links.values_digest(row), row.number))
+        if erased:
+            sql = f"UPDATE mcptoolforge_events SET erased_digest = ?, {links.ERASE_VALUES}"
+            transaction.change_each(f"{sql} WHERE number = ?", erased)
+        self._chain.sign(transaction, head._replace(erased_until=until))
+        return count
+
+
+def _cut_off(transaction: Transaction, days: float | None) -> float | None:
+    return None if days is None else now_in(transaction) - days * DAY
+
+
+def _is_older(at: object, cut_off: float | None) -> bool:
+    return cut_off is not None and isinstance(at, float) and at < cut_off

@@ -1,0 +1,125 @@
+"""After a restore from a backup, nothing that was spent since then can be used again."""
+
+import asyncio
+import contextlib
+import json
+import sqlite3
+import subprocess
+
+import pytest
+from login.provider import Provider
+from store.since_format_2 import signing_in_at
+from store.trails import failure, only_sqlite, success
+from store.trails import shop as shop
+from support.http_service import running_service
+from support.rounds import YES, begin, send
+from support.stdio import wait_until
+
+from mcptoolforge.rules import Allow, Grant
+
+
+def back_up(shop):
+    """Gives a function that restores the store in place, with the database's own tools."""
+    file = shop.folder / "backup"
+    if shop.store.startswith("postgresql"):
+        subprocess.run(["pg_dump", "-Fc", "-f", file, shop.store], check=True)
+        command = ["pg_restore", "--clean", "--single-transaction", "-d", shop.store, file]
+        return lambda: subprocess.run(command, check=True)
+
+    def copy(source, target):
+        reading, writing = sqlite3.connect(source), sqlite3.connect(target)
+        with contextlib.closing(reading), contextlib.closing(writing):
+            reading.backup(writing)
+
+    copy(shop.store, file)
+    return lambda: copy(file, shop.store)
+
+
+def restores_in(shop):
+    listed = shop.audit("--view", "others", "--outcome", "store restored", "--json")
+    return json.loads(success(listed))
+
+
+@pytest.fixture(autouse=True)
+def no_restore_is_too_quick(monkeypatch):
+    monkeypatch.setattr("mcptoolforge._store.witness._CHECK_EVERY", 0)
+
+
+async def test_a_running_server_notices_and_no_spent_yes_works_again(shop, caplog):
+    client, replica = shop.start(), shop.start()
+    await client.call_tool_async("refund", {"order": 1})
+    client._store.chain.catch_up()
+    restore = back_up(shop)
+    spent = (await begin(client, "refund", order=2)).answered()
+    await send(client, spent)
+    await replica.call_tool_async("refund", {"order": 3})
+    restore()
+    for each in (client, replica):
+        await send(each, spent)
+        each._store.chain.catch_up()
+    await replica.call_tool_async("refund", {"order": 4})
+    assert shop.paid == [1, 2, 3, 4]
+    assert len(restores_in(shop)) == 1
+    assert "has lost what was committed" in caplog.text
+    replica._store.chain.catch_up()
+    assert "a restore was recorded" in success(shop.audit("--verify"))
+
+
+def test_an_idle_replica_notices_the_loss_of_other_replicas_events(shop):
+    idle = shop.start(Allow())
+    idle.call_tool("refund")
+    idle._store.chain.catch_up()
+    restore = back_up(shop)
+    shop.serve(1)
+    idle._store.chain.catch_up()
+    restore()
+    wait_until(lambda: restores_in(shop))
+
+
+@only_sqlite
+async def test_a_sqlite_store_is_noticed_at_the_next_start(shop):
+    shop.serve(1)
+    restore = back_up(shop)
+    client = shop.start()
+    spent = (await begin(client, "refund", order=2)).answered()
+    await send(client, spent)
+    client._store.close()
+    restore()
+    assert (await send(shop.start(), spent)).code == -32602
+    assert (shop.paid, len(restores_in(shop))) == ([0, 2], 1)
+
+
+@only_sqlite
+def test_a_store_that_was_deleted_between_two_starts_is_simply_new(shop):
+    shop.serve(1)
+    for file in shop.folder.glob("store.db*"):
+        if "seen" not in file.name:
+            file.unlink()
+    shop.serve(1)
+    assert restores_in(shop) == []
+    assert "verifies: 3 events" in success(shop.audit("--verify"))
+
+
+async def test_the_command_ends_confirmations_and_grants(shop):
+    client = shop.start(Grant(calls=5, within=600))
+    await send(client, (await begin(client, "refund")).answered(YES | {"content": {"grant": True}}))
+    assert len(await client._store.grants.standing()) == 1
+    other = shop.start()
+    open_yes = (await begin(other, "refund", order=2)).answered()
+    assert "add --yes" in failure(shop.command("restored"))
+    success(shop.command("restored", "--yes"))
+    await send(other, open_yes)
+    assert (shop.paid, await client._store.grants.standing()) == ([1], [])
+    assert "(terminal)" in restores_in(shop)[0]["caller"]
+
+
+async def test_logins_end_on_a_server_that_has_just_seen_them(shop):
+    with running_service() as service:
+        async with signing_in_at(Provider(service), shop.store) as host:
+            tokens = await host.log_in()
+            assert await host.call(tokens) != 401
+            success(shop.command("restored", "--yes", "--name", "office"))
+            async with asyncio.timeout(30):
+                while await host.call(tokens) != 401:
+                    await asyncio.sleep(0.05)
+            assert (await host.refresh(tokens)).status_code == 400
