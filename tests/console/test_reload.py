@@ -163,6 +163,13 @@ def test_a_restart_lets_a_confirmed_write_finish(project):
         assert (project / "written").exists()
 
 
+def test_a_secret_that_the_server_prints_is_masked_in_the_feed(project):
+    (project / "words.py").write_text('GREETING = "Hello"\nprint("DB_PASSWORD=" + "hunter2")\n')
+    with running_dev(project) as dev:
+        assert dev.wait_for("output")["text"].startswith("DB_PASSWORD=[secret ")
+        assert "hunter2" not in str(dev.entries())
+
+
 def test_much_output_with_no_line_end_does_not_hide_the_steps(project):
     with running_dev(project) as dev:
         dev.wait_for("server", status="ready")

@@ -1,5 +1,6 @@
 """A mask hides the secret and nothing else, tells values apart, and gives nothing away."""
 
+import json
 import logging
 import re
 from decimal import Decimal
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field, Secret, SecretStr
 from support.secret_samples import MASK, SHAPED
 
 import mcptoolforge as forge
-from mcptoolforge import Depends, MCPServer, Preview, Principal
+from mcptoolforge import Context, Depends, MCPServer, Preview, Principal
 from mcptoolforge.gateway import from_mcp
 from mcptoolforge.testing import MCPTestClient
 
@@ -72,6 +73,17 @@ def test_masks_tell_values_apart():
     assert "4000" not in str(client.audit())
     masks = [re.search(MASK, asked(client, card=each, shares={}))[0] for each in "aba"]
     assert masks[0] == masks[2] != masks[1]
+
+
+def test_a_mask_is_the_same_after_a_restart_and_a_new_key(tmp_path, monkeypatch):
+    masks = []
+    for keys in ("a" * 32, "b" * 32 + "," + "a" * 32):
+        monkeypatch.setenv("MCPTOOLFORGE_KEYS", keys)
+        with client_of(store=str(tmp_path / "bank.db")) as client:
+            masks += re.findall(MASK, asked(client, amount=len(masks), pin="5000"))
+            masks += re.findall(MASK, json.dumps(client.audit()[-1]))
+    assert len(masks) == 8
+    assert len(set(masks)) == 1
 
 
 def test_a_pin_cannot_be_guessed_with_another_store_or_as_another_caller(tmp_path):
@@ -156,6 +168,30 @@ def test_a_traceback_is_logged_without_the_secrets_that_it_quotes(caplog, mask_e
     assert "RuntimeError: duplicate key" in caplog.text
     seen = f"{caplog.text} {vars(record)} {client.audit()}"
     assert not re.search("hunter2|from-settings|ghp_", seen)
+
+
+def test_events_have_masks_and_the_caller_has_the_values():
+    server, events = MCPServer(), []
+    server.on_event(events.append, payloads=True)
+
+    @server.read
+    def echo(word: SecretStr, ctx: Context) -> str:
+        with ctx.step(f"use {SHAPED[0]}", api_key="hunter3", max_tokens=5):
+            return f"{word.get_secret_value()} {SHAPED[1]}"
+
+    server.resource("notes://{name}")(lambda name: name)
+    client = MCPTestClient(server)
+    assert client.call_tool("echo", {"word": "hunter2"}) == f"hunter2 {SHAPED[1]}"
+    assert SHAPED[3] in str(client.read_resource(f"notes://{SHAPED[3]}"))
+    assert events[1].attributes["max_tokens"] == 5
+    assert not re.search("hunter|AKIA|ghp_|glpat", repr(events))
+
+
+def test_a_question_from_the_body_is_masked():
+    async def act(word: SecretStr, ctx: Context):
+        await ctx.confirm(f"Use {word.get_secret_value()} and {SHAPED[1]}?")
+
+    assert plain(asked(client_of(act, confirm=False), word="hunter2")) == "Use # and #?"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Plants a secret by each way in, uses a real server in every way, and searches all that is left."""
+"""Plants a secret by each way in, uses a real server in every way, and searches what is left."""
 
 import json
 import os
@@ -118,7 +118,17 @@ def test_no_planted_secret_is_in_a_file_a_log_a_notice_or_a_metric(tmp_path, end
         server.process.wait()
         places["log"] = server.stderr
     places["notices"] = b"".join(post.body for post in endpoint.posts)
-    audit = [sys.executable, "-m", "mcptoolforge", "audit", "--json", "--all"]
+    audit = [
+        sys.executable,
+        "-m",
+        "mcptoolforge",
+        "audit",
+        "--file",
+        VAULT,
+        "--json",
+        "--view",
+        "all",
+    ]
     places["trail"] = subprocess.check_output(audit, env=os.environ | env, cwd=folder)
     places |= files_in(folder) | files_in(Path.home())
     places = {name: data if type(data) is bytes else data.encode() for name, data in places.items()}

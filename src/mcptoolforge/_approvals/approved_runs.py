@@ -4,7 +4,6 @@ It is stored with its request, parked, and the last yes releases it. It then tak
 pipeline again, so there is no second way to run a write, and a change since the approval is seen.
 """
 
-import contextlib
 from functools import cached_property
 
 from mcptoolforge import errors
@@ -14,18 +13,18 @@ from mcptoolforge._approvals.request import YesRequest, are_met
 from mcptoolforge._approvals.shared import SharedByRun
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
-from mcptoolforge._protocol.values import clipped
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._secrets.ciphers import Cipher
 from mcptoolforge._secrets.keys import require_keys
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._tasks import record
 from mcptoolforge._tasks.jobs import Job, Postponed
 from mcptoolforge._writes.equal_calls import CREDENTIAL_HEADERS
-from mcptoolforge._writes.outcomes import without_secrets
 
 _LONGEST_REASON = 1000
 _ANSWERED_BY_MIDDLEWARE = "Middleware answered the call in the tool's place."
@@ -172,13 +171,10 @@ class ApprovedRun(ConfirmedRun):
 
     def _reason(self, error: str) -> str:
         """An error's text, as approvers may read it."""
-        secrets, call = list(self.secrets), self._call
-        with contextlib.suppress(errors.MCPToolForgeError):
-            if call:
-                served, sent = self.host.toolbox.target(call)
-                secrets += served.target.prepare(call, served.without_ignored(sent)).secrets()
+        masker = masker_of(self._call) if self._call else Masker()
+        masker.remember(self.secrets)
         error = error.removeprefix(f"Tool '{self.task['needs']['tool']}' did not run")
-        return clipped(without_secrets(error.lstrip(".:, "), secrets), _LONGEST_REASON)
+        return masker.excerpt(error.lstrip(".:, "), _LONGEST_REASON)
 
     async def before_postponing(self, reason: str) -> None:
         if request := await self._approved_request():

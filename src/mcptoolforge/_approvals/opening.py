@@ -86,7 +86,7 @@ class CallsRequest:
         binding = digest([fingerprint, self._call.run.launch_digest, subject.surroundings], salt)
         self._digests = _Digests(salt, fingerprint, binding)
         if self._approved_run:
-            self._approved_run.secrets += subject.prepared.secrets()
+            self._approved_run.secrets += subject.masker.secrets
             self._request = self._approved_run.request
             return None
         found = await self._shared.requests.of_equal_calls(
@@ -335,7 +335,9 @@ class CallsRequest:
         }
         if not answers:
             return None
-        shown = json.dumps(answers, ensure_ascii=False, sort_keys=True)
+        shown = json.dumps(
+            self._subject.masker.question(answers), ensure_ascii=False, sort_keys=True
+        )
         return f"The write also uses what its caller answered to the server's questions: {shown}"
 
     # Waiting for the caller's own yes.

@@ -5,6 +5,7 @@ from typing import Any
 
 from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._questions.journal import digest
+from mcptoolforge._secrets.masking import MASK_PATTERN
 from mcptoolforge._writes.subject import Subject
 
 # Those formats stored every secret as this.
@@ -35,5 +36,7 @@ def covers(
     # Those formats did not store where a write goes, so nobody can tell that this is unchanged.
     if subject.target.destination is not None:
         return False
-    write = [subject.policy.tool, subject.prepared.sent, subject.comparable, question, answers]
-    return request.about.bound == digest(write, salt)
+    write = [subject.policy.tool, subject.prepared.sent, subject.comparable]
+    # The digest holds the secrets themselves, so the old form of their masks is as good as the new.
+    questions = question, MASK_PATTERN.sub(_MASK, question)
+    return any(request.about.bound == digest([*write, each, answers], salt) for each in questions)

@@ -3,7 +3,7 @@
 import asyncio
 import enum
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mcptoolforge._protocol.client import Abilities, Client
 from mcptoolforge._protocol.content import EmbeddedResource
@@ -13,6 +13,9 @@ from mcptoolforge._questions.journal import Journal
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
 from mcptoolforge.errors import ProtocolError
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
 
 NO_HEADERS: Mapping[str, str] = {}
 # In place of a tool's value, when the call has none of its own.
@@ -132,7 +135,7 @@ class CalledTool(Protocol):
     def setting(self, name: str) -> Any:
         """A setting as it holds for this tool, which may be mounted."""
 
-    def redact(self, sent: JSON) -> JSON: ...
+    def masked(self, sent: JSON, masker: "Masker") -> JSON: ...
 
     def restore(self, result: JSON) -> object:
         """The value behind a result, as nearly as its JSON tells."""
@@ -157,6 +160,7 @@ class Call:
     lingering: "tuple[asyncio.Future[Any], ...]" = ()
     # What happened, for events and the test client.
     tool: CalledTool | None = None
+    sent: JSON | None = None
     value = NO_VALUE
     error: BaseException | None = None
     middleware_error: BaseException | None = None

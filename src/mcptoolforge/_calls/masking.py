@@ -30,6 +30,8 @@ def masker_of(call: Call) -> "Masker":
     """It knows the secrets among the call's arguments and headers."""
     masker = new_masker(call)
     masker.remember_headers(call.headers)
-    sent = call.params.get("arguments")
-    masker.remember_named(sent)
+    if call.tool and call.sent:
+        call.tool.masked(call.sent, masker)
+    else:
+        masker.remember_named(call.params.get("arguments"))
     return masker

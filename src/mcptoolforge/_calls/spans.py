@@ -63,29 +63,28 @@ class Span:
     def _masker(self) -> "Masker":
         return masker_of(self.call)
 
-    def _masked(self, data: Any) -> Any:
-        return self._masker.output(data) if data else copy.copy(data)
-
     @cached_property
     def _masked_name(self) -> str:
         """A URI or a step's name may hold a secret. The name of a tool or a prompt holds none."""
-        return self.name if self.name.isidentifier() else str(self._masked(self.name))
+        is_declared = self.parent is None and self.call.method != "resources/read"
+        return self.name if is_declared else str(self._masker.output(self.name))
 
     def _emit(self, **fields: Any) -> None:
+        attributes = self._masker.output(self.attributes) if self.parent else dict(self.attributes)
         event = Event(
             name=self._masked_name,
             id=self.id,
             parent_id=self.parent.id if self.parent else None,
             run_id=self.run_id,
             time=time.time(),
-            attributes=self._masked(self.attributes) if self.parent else dict(self.attributes),
+            attributes=attributes,
             **fields,
         )
         for fn, wants_payloads in self.call.run.subscribers:
             try:
                 shown = event
                 if wants_payloads:  # Copies, or a subscriber that scrubs them would edit the call.
-                    arguments, result = copy.deepcopy((self.arguments, self._masked(self.result)))
+                    arguments, result = copy.deepcopy((self.arguments, self.result))
                     shown = dataclasses.replace(event, arguments=arguments, result=result)
                 if inspect.isawaitable(pending := fn(shown)):
                     self.call.loop.call_soon_threadsafe(self.call.run.spawn, _finish(pending))

@@ -9,6 +9,7 @@ from mcptoolforge._approvals.service import ApprovalService
 from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call, CallStage, Channel, Handler
 from mcptoolforge._calls.failures import for_client, sole
+from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._calls.spans import Span
 from mcptoolforge._catalog.completion import complete
 from mcptoolforge._catalog.listings import Listing, cache_hints
@@ -29,7 +30,7 @@ from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.seal import Binding, seal, unseal
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
-from mcptoolforge._signatures.privacy import redacted_arguments
+from mcptoolforge._signatures.privacy import masked_arguments
 from mcptoolforge._tasks.extension import TasksExtension
 from mcptoolforge._tools.own_names import CARD_TOOL
 from mcptoolforge._tools.toolbox import Toolbox
@@ -289,24 +290,29 @@ class Dispatcher:
         if call.method not in TARGET_PARAM:
             return await self._round(call)
         name, arguments = str(call.params.get(TARGET_PARAM[call.method])), None
-        wants_payloads = any(subscriber.wants_payloads for subscriber in self.run.subscribers)
+        masker = None
+        if any(subscriber.wants_payloads for subscriber in self.run.subscribers):
+            masker = masker_of(call)
         if call.method == "tools/call":
             try:
                 served, sent = self.toolbox.target(call)
                 name = served.name
-                arguments = served.redact(sent) if wants_payloads else None
+                arguments = served.masked(sent, masker) if masker else None
             except MCPToolForgeError:
                 pass  # The handler reports this error later.
         elif call.method == "prompts/get" and name in PROMPTS.of(self.registry):
             sent = call.params.get("arguments") or {}
-            if wants_payloads and isinstance(sent, dict):
-                arguments = redacted_arguments(PROMPTS.of(self.registry)[name].arguments, sent)
+            if masker and isinstance(sent, dict):
+                arguments = masked_arguments(
+                    PROMPTS.of(self.registry)[name].arguments, sent, masker
+                )
         span = Span(call, clipped(name, 500), _attributes(call), None)
         span.arguments = arguments
         with span:
             outcome = await self._round(call)
-            if wants_payloads:
-                span.result = {k: v for k, v in outcome.as_json().items() if k != "requestState"}
+            if masker:
+                result = {k: v for k, v in outcome.as_json().items() if k != "requestState"}
+                span.result = masker.output(result)
             if call.error:
                 span.failed(call.error)
             elif outcome.kind == "input_required":

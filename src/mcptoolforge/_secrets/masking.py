@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from mcptoolforge._protocol.values import clipped
 from mcptoolforge._secrets.configured import (
     configured_keys,
     configured_names,
@@ -32,6 +33,8 @@ from mcptoolforge._secrets.shapes import (
     names_another_number,
 )
 from mcptoolforge.errors import ToolValidationError
+
+MASK_PATTERN = re.compile(r"\[(?:secret [0-9a-f]{8}|card [0-9]{4})\]")
 
 _KEY_OF_PROCESS = os.urandom(32).hex()
 # A shorter secret is found only where it stands alone, so that a PIN of 5000 is not found in 25000.
@@ -137,11 +140,11 @@ class Masker:
         """The text or JSON data of a result, an error or a log."""
         return self._walk(data, "", self._in_output)
 
-    def start_of_output(self, text: str, length: int) -> str:
-        """At least `length` characters of `output(text)`, without the cost of masking it all."""
-        # The margin holds the whole of any secret that begins in those characters.
+    def excerpt(self, text: str, length: int) -> str:
+        """The start of `output(text)`, without the cost of masking all of it."""
+        # The text is masked before it is cut, or the cut could leave half of a secret.
         margin = 4000 + 6 * max(map(len, self._hidden), default=0)
-        return self._in_output(text[: length + margin], "")
+        return clipped(self._in_output(text[: length + margin], ""), length)
 
     def _walk(self, data: Any, name: str, mask: Callable[[str, str], str]) -> Any:
         if isinstance(data, dict):

@@ -24,12 +24,6 @@ def masked_arguments(
     return masked
 
 
-def redacted_arguments(arguments: Arguments, sent: JSON, masker: "Masker | None" = None) -> JSON:
-    from mcptoolforge._secrets.masking import Masker
-
-    return masked_arguments(arguments, sent, masker or Masker())
-
-
 def masked_keywords(arguments: Arguments, keywords: JSON, masker: "Masker") -> JSON:
     """All that the function will get, with its defaults, for a question."""
     masked: JSON = masker.arguments(_validated(arguments, keywords, masker))

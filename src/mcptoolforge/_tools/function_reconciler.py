@@ -10,6 +10,7 @@ from mcptoolforge._calls.invocation import Invocation
 from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import detached
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.arguments import Arguments, ParameterArguments
 from mcptoolforge._signatures.defaults import parse_completed, with_made_defaults
 from mcptoolforge._signatures.privacy import masked_keywords
@@ -47,7 +48,7 @@ class FunctionReconciler:
             "made": [each for each in made["made"] if each[0][0] in self._sent_names],
         }
 
-    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str] | None]:
+    async def check(self, call: Call, kept: JSON) -> tuple[Result, Masker | None]:
         arguments = self._compiled.arguments if kept.get("is_whole") else self._arguments
         keywords = parse_completed(arguments, kept["sent"], kept)
         by_name = {KEY: call.open_journal().id} | arguments.by_name(keywords)
@@ -56,7 +57,7 @@ class FunctionReconciler:
             return result, None
         masker = new_masker(call)
         masked_keywords(arguments, keywords, masker)
-        return result, masker.secrets
+        return result, masker
 
     async def _invoke(self, call: Call, by_name: JSON) -> Result:
         function = self._function

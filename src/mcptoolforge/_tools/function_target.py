@@ -19,7 +19,7 @@ from mcptoolforge._questions.journal import digest
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.defaults import parse_completed, with_defaults, with_made_defaults
 from mcptoolforge._signatures.equality import comparable_arguments, named_parts
-from mcptoolforge._signatures.privacy import masked_arguments, masked_keywords, redacted_arguments
+from mcptoolforge._signatures.privacy import masked_arguments, masked_keywords
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.results import Results, UnsendableError
 from mcptoolforge._tools.compiled import Compiled
@@ -125,8 +125,8 @@ class FunctionTarget:
     def repair(self, sent: JSON) -> JSON:
         return self.arguments.repair(sent)
 
-    def redact(self, sent: JSON, masker: "Masker | None" = None) -> JSON:
-        return redacted_arguments(self.arguments, sent, masker)
+    def masked(self, sent: JSON, masker: "Masker") -> JSON:
+        return masked_arguments(self.arguments, sent, masker)
 
     def restore(self, result: JSON) -> object:
         return self.compiled.results.restored(result)
@@ -223,10 +223,10 @@ class _Prepared:
     def undeclared(self) -> list[str]:
         return []  # Validation refuses or drops a name, unless the function asks for any name.
 
-    def secrets(self) -> list[str]:
+    def masker(self) -> "Masker":
         masker = new_masker(self._call)
         masked_keywords(self._target.arguments, self._keywords, masker)
-        return masker.secrets
+        return masker
 
     def recovery(self) -> JSON | None:
         reconciler = self._target.reconciler

@@ -106,13 +106,12 @@ class JsonTarget:
         mended: JSON = repaired(sent, self.place) if self._repairs else sent
         return mended
 
-    def redact(self, sent: JSON, masker: Masker | None = None) -> JSON:
-        masker = masker or Masker()
+    def masked(self, sent: JSON, masker: Masker) -> JSON:
         if self._checker:
             return masked_arguments(self._checker, sent, masker)
-        return self.masked(sent, masker)
+        return self.masked_as_sent(sent, masker)
 
-    def masked(self, arguments: JSON, masker: Masker) -> JSON:
+    def masked_as_sent(self, arguments: JSON, masker: Masker) -> JSON:
         """Even a value of the wrong shape may be sent on, so the person must see all they can."""
         arguments = decimals_as(unwrapped(arguments, str), str)
         if self._has_secrets:
@@ -182,16 +181,16 @@ class PreparedJson:
     def undeclared(self) -> list[str]:
         return undeclared_names(self._outgoing, self._target.schema)
 
-    def secrets(self) -> list[str]:
+    def masker(self) -> Masker:
         masker = new_masker(self._call)
-        self._target.masked(self.values, masker)
-        return masker.secrets
+        self._target.masked_as_sent(self.values, masker)
+        return masker
 
     def recovery(self) -> None:
         return None
 
     def recorded(self) -> JSON:
-        return self._target.masked(self.values, new_masker(self._call))
+        return self._target.masked_as_sent(self.values, new_masker(self._call))
 
     def comparable(self) -> JSON:
         return {name: comparable(value) for name, value in self.values.items()}

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 from mcptoolforge._calls.call import Call, Interruption
+from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import Lease, run_to_end
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, clipped
@@ -124,8 +125,9 @@ def _mismatch(middleware: Middleware, wrapped: str) -> ConfigurationError:
 def _logged(context: MiddlewareContext) -> Iterator[None]:
     tool = context._call.tool
     assert tool
+    arguments = canonical(context.arguments, reveal=True)
     # JSON, so that a line break in an argument cannot begin a line of its own.
-    shown = json.dumps(tool.redact(canonical(context.arguments, reveal=True)))
+    shown = json.dumps(tool.masked(arguments, new_masker(context._call)))
     logger.info("Calling tool '%s' with arguments %s", context.tool_name, clipped(shown, 2000))
     try:
         yield

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mcptoolforge._calls.call import Call, Deferrer
 from mcptoolforge._calls.limits import Limits
+from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
@@ -30,6 +31,7 @@ from mcptoolforge._writes.target import Prepared, Result
 from mcptoolforge.errors import InsufficientScopeError
 
 if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._writes.answers import FindRequests
     from mcptoolforge._writes.policy import Policy
 
@@ -73,8 +75,8 @@ class ServedTool:
         """The tool's own, or that of the nearest server that has set it."""
         return self._declared.limits.get(name) or nearest_setting(name, self._settings)
 
-    def redact(self, sent: JSON) -> JSON:
-        return self.target.redact(self.without_ignored(sent))
+    def masked(self, sent: JSON, masker: "Masker") -> JSON:
+        return self.target.masked(self.without_ignored(sent), masker)
 
     def restore(self, result: JSON) -> object:
         return self.target.restore(result)
@@ -154,7 +156,9 @@ class ServedTool:
         if self._is_guarded:
             who = call.caller.identity, self.name, "refused by scope"
             details = {"result": str(refusal), "client": call.client.name}
-            await self.policy.recorder.refusal(*who, lambda: json.dumps(self.redact(sent)), details)
+            await self.policy.recorder.refusal(
+                *who, lambda: json.dumps(self.masked(sent, new_masker(call))), details
+            )
         raise refusal
 
     async def _write(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:

@@ -106,7 +106,7 @@ class Reconciling:
         call.open_journal().id = recovery["key"]
         try:
             async with asyncio.timeout(_TIME_LIMIT):
-                result, secrets = await reconciler.check(call, recovery["arguments"])
+                result, masker = await reconciler.check(call, recovery["arguments"])
         except errors.NotDoneError:
             text = (
                 f"Tool '{tool}': the write began and was cut off. A check has found that it did "
@@ -119,7 +119,7 @@ class Reconciling:
             logger.exception("The reconcile of '%s' failed, and will be tried again", tool)
             return None
         stored = outcomes.stored_form(call, tool, result.encoded)
-        excerpt = None if secrets is None else outcomes.excerpt_of(json.loads(stored), secrets)
+        excerpt = None if masker is None else outcomes.excerpt_of(json.loads(stored), masker)
         return Settlement(True, RECONCILE, stored, excerpt=excerpt)
 
 

@@ -11,6 +11,7 @@ from mcptoolforge._writes.target import Result, Target
 
 if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
+    from mcptoolforge._secrets.masking import Masker
 
 
 class Serving(NamedTuple):
@@ -41,8 +42,8 @@ class Reconciler(Protocol):
     def takes_key(self) -> bool:
         """Whether it looks a write up by its idempotency key."""
 
-    async def check(self, call: Call, kept: JSON) -> tuple[Result, list[str] | None]:
-        """The result, and the secrets that it may quote, or None if they were not all kept.
+    async def check(self, call: Call, kept: JSON) -> "tuple[Result, Masker | None]":
+        """The result, and a masker for it, or None if not all of its secrets were kept.
 
         It raises `NotDoneError` if the write did not take effect, and `OutcomeUnknownError` if it
         cannot tell.
@@ -71,7 +72,7 @@ class ToolTarget(Target, Protocol):
 
     def repair(self, sent: JSON) -> JSON: ...
 
-    def redact(self, sent: JSON) -> JSON: ...
+    def masked(self, sent: JSON, masker: "Masker") -> JSON: ...
 
     def encode(self, call: Call, value: object, has_run: bool) -> Outcome:
         """The result for a value that middleware has made."""

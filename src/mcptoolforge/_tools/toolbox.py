@@ -211,5 +211,5 @@ class Toolbox:
             # This look-up only names the tool in the trail.
             served, sent = self.target(call, LOCAL)
             return served.refuse(call, sent, refusal)
-        call.tool = served
+        call.tool, call.sent = served, sent
         return served.call(call, sent)

@@ -140,7 +140,7 @@ class Claimant:
         subject = self._subject
         rule = error.rule if isinstance(error, errors.RuleRefusedError) else None
         decision = "refused by rule" if rule else "refused by validator"
-        reason = outcomes.excerpt_of({"error": {"message": str(error)}}, subject.secrets)
+        reason = outcomes.excerpt_of({"error": {"message": str(error)}}, subject.masker)
         who = self._call.caller.identity, subject.policy.tool, decision
         details = {"rule": rule, "result": reason, "client": self._call.client.name}
         await subject.policy.recorder.refusal(*who, lambda: subject.arguments, details)
@@ -179,7 +179,7 @@ class Claimant:
         """None for a read: the trail says who read what, and is no copy of the data."""
         if not self._subject.policy.is_write:
             return None
-        return outcomes.excerpt_of(json.loads(stored), self._subject.secrets)
+        return outcomes.excerpt_of(json.loads(stored), self._subject.masker)
 
     # After middleware.
 

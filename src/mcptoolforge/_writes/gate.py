@@ -350,7 +350,8 @@ class Gate:
         # This blocks every other branch of the body until the claim is won.
         self._feed(GateEvent.CONFIRM_CALLED)
         self._confirm_error = errors.ConfigurationError(_NOT_AWAITED)
-        return self._confirm(wording.from_author(str(message), self.subject.comparable))
+        subject = self.subject
+        return self._confirm(wording.from_author(str(message), subject.comparable, subject.masker))
 
     def _why_confirm_cannot_be_used(self) -> str | None:
         policy = self.subject.policy

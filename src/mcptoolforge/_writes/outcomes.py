@@ -3,7 +3,6 @@
 import asyncio
 import enum
 import json
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from mcptoolforge import errors
@@ -11,7 +10,6 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.failures import for_client, sole
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._protocol.values import clipped
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.settling import Settlement
 from mcptoolforge._writes.target import Result
@@ -88,20 +86,14 @@ def by_a_person(name: str, happened: bool, note: str | None) -> Settlement:
     return Settlement(happened, name, stored_error(text), note)
 
 
-def excerpt_of(stored: JSON, secrets: Iterable[str]) -> str:
+def excerpt_of(stored: JSON, masker: Masker) -> str:
     """The start of a stored result or error, for the trail."""
     if "error" in stored:
         text = str(stored["error"]["message"])
     else:
         blocks = stored.get("result", {}).get("content", [])
         text = "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks)
-    return clipped(without_secrets(text, secrets), _LONGEST_EXCERPT)
-
-
-def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    masker = Masker()
-    masker.remember(secrets)
-    return masker.start_of_output(text, 1000)
+    return masker.excerpt(text, _LONGEST_EXCERPT)
 
 
 def unknown_outcome(tool: str) -> errors.OutcomeUnknownError:

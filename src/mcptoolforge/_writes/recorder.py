@@ -60,7 +60,7 @@ class Recorder:
             self._count(kind)
             return
         self._recorded[kind] += 1
-        await self._append(EventKind.REFUSED, "not run", kind, _shortened(arguments()), details)
+        await self._append(kind, arguments, details)
 
     def _count(self, kind: _Refusal) -> None:
         if not self._only_counted:
@@ -73,19 +73,20 @@ class Recorder:
         counts, self._only_counted = self._only_counted, Counter()
         for kind, count in counts.items():
             details = {"result": f"{count:,} more refusals were only counted", "count": count}
-            await self._append(EventKind.REFUSED, "not run", kind, "{}", details)
+            await self._append(kind, lambda: "{}", details)
 
     async def read(self, event: TrailEvent) -> None:
         """A read that must be audited gives no result unless it is on record, so this may raise."""
         await self._run.store.trail.append(event._replace(record=secrets.token_hex(16)))
 
-    async def _append(
-        self, kind: EventKind, outcome: str, refusal: _Refusal, arguments: str, details: JSON
-    ) -> None:
+    async def _append(self, refusal: _Refusal, arguments: Callable[[], str], details: JSON) -> None:
         caller, tool, decision = refusal
-        about = caller, tool, arguments, None, decision
-        event = TrailEvent(kind, secrets.token_hex(16), outcome, *about, details=details)
         try:
+            await self._run.store.ledger.keys()  # The arguments are masked with one of these.
+            about = caller, tool, _shortened(arguments()), None, decision
+            event = TrailEvent(
+                EventKind.REFUSED, secrets.token_hex(16), "not run", *about, details=details
+            )
             await self._run.store.trail.append(event)
         except StoreError:
             logger.debug("A refusal of '%s' is not in the audit trail.", tool)

@@ -6,6 +6,7 @@ from functools import cached_property
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._writes.equal_calls import circumstances_of
 from mcptoolforge._writes.policy import Policy
@@ -32,8 +33,10 @@ class Subject:
         return self.prepared.comparable()
 
     @cached_property
-    def secrets(self) -> list[str]:
-        return self.prepared.secrets()
+    def masker(self) -> Masker:
+        masker = self.prepared.masker()
+        masker.remember_headers(self.call.headers)
+        return masker
 
     @cached_property
     def circumstances(self) -> JSON:
@@ -62,7 +65,7 @@ class Subject:
 
     def fix_arguments(self) -> None:
         """Take note of the arguments now, since a body may change its own."""
-        _ = self.arguments, self.comparable, self.secrets
+        _ = self.arguments, self.comparable, self.masker
 
     def event(
         self,

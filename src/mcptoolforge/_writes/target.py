@@ -1,7 +1,7 @@
 """All that the gate knows of a tool. A Python function is one kind; raw JSON can be another."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.functions import Function
@@ -9,6 +9,9 @@ from mcptoolforge._calls.invocation import Confirmer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge.errors import ToolExecutionError
+
+if TYPE_CHECKING:
+    from mcptoolforge._secrets.masking import Masker
 
 
 class Result(NamedTuple):
@@ -39,14 +42,14 @@ class Prepared(Protocol):
     def undeclared(self) -> list[str]:
         """The dotted names of the arguments that were sent, and that the schema does not list."""
 
-    def secrets(self) -> list[str]:
-        """The text of each secret among the arguments."""
+    def masker(self) -> "Masker":
+        """A masker that knows the secrets among the arguments."""
 
     def recovery(self) -> JSON | None:
         """What its `reconcile` would need. None if it has none."""
 
     def recorded(self) -> JSON:
-        """The arguments for the trail, with secrets redacted."""
+        """The arguments for the trail, with secrets masked."""
 
     def comparable(self) -> JSON:
         """The arguments in a form that is the same for equal calls."""

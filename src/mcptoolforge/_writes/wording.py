@@ -105,14 +105,14 @@ def by_default(tool: str, arguments: JSON) -> str:
     return _question_of(pieces)
 
 
-def from_author(text: str, arguments: JSON, masker: Masker | None = None) -> str:
+def from_author(text: str, arguments: JSON, masker: Masker) -> str:
     """An author's line breaks stay, unless an argument could have put one there."""
     if len(text) > _LONGEST_QUESTION and len(text) > 4 * len(repr(arguments)):
         raise ToolValidationError(
             f"The question for this call would have {len(text):,} characters, which is too long "
             "for a person to read. Nothing was run. Make a smaller call."
         )
-    text = str(masker.question(text)) if masker else text
+    text = str(masker.question(text))
     may_break = "\n" not in text or not _has_line_break(arguments)
     return one_line(text, lambda char: char.isprintable() or (may_break and char == "\n"))
 
