@@ -136,6 +136,15 @@ def test_a_rules_file_names_more_secrets(tmp_path):
     assert plain(client.audit()[0]["result"]) == "Filed #"
 
 
+def test_a_rules_file_can_say_that_a_name_is_no_secret(tmp_path):
+    def act(secret: str, password: str): ...
+
+    (tmp_path / "rules.toml").write_text('secrets = ["!secret"]')
+    client = client_of(act, settings={"rules": tmp_path / "rules.toml"})
+    question = asked(client, secret="prod-db", password="hunter2")
+    assert plain(question).splitlines()[1:] == ['secret: "prod-db"', 'password: "#"']
+
+
 def test_the_key_secrets_must_be_a_list(tmp_path):
     (tmp_path / "rules.toml").write_text('secrets = "ssn"')
     with pytest.raises(forge.ConfigurationError, match="secrets must be a list"):

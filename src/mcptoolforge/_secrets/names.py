@@ -43,8 +43,12 @@ _MEANINGS = {
     _Meaning.MAYBE_CODE: re.compile(r"(?:^|_)(?:pin|otp|totp|pin_code|security_code)$"),
 }
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
-# A path, or the address of a contract on a blockchain, is never the secret itself.
-_NOT_A_KEY = re.compile(r"(?:~|\.{1,2})?/[a-z.]|[A-Za-z]:\\|https?://|0x[0-9a-fA-F]{40}$")
+_PATH = re.compile(
+    r"(?:~|\.{1,2}|/(?:home|root|etc|var|run|tmp|usr|opt|mnt|srv|Users|Volumes|Library))/"
+    r"|[A-Za-z]:\\"
+)
+# What may be another path, a URL, a file's name, or the address of a contract on a blockchain.
+_NOT_A_KEY = re.compile(r"/[a-z.]|https?://|[\w.-]{1,99}\.(?:json|pem|txt)$|0x[0-9a-fA-F]{40}$")
 _WORDS = re.compile(r"[A-Z_.]++|(?:[A-Z]?[a-z]++|[_. -])++")
 _SUBSTITUTION = re.compile(r"\$\([\w/.-]{1,99}[ )]|`[\w/.-]{1,99} [^`]{0,999}`")
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|digest) +", re.IGNORECASE)
@@ -74,7 +78,7 @@ _REREAD = 200
 
 
 class SecretNames(NamedTuple):
-    # The names that the key `secrets` of a rules file adds.
+    # From the key `secrets` of rules files. One that begins with `!` names what is no secret.
     patterns: tuple[str, ...] = ()
 
     def start_of_secret(self, name: str, value: str) -> int | None:
@@ -139,6 +143,8 @@ def _ends_plainly(value: re.Match[str]) -> bool:
 
 
 def _fits(meaning: _Meaning, value: str) -> bool:
+    if _PATH.match(value):  # The secret is in that file, and the person must see which file it is.
+        return False
     if meaning is _Meaning.MAYBE_CODE:
         return len(value) >= 3 and value.isdigit()
     return looks_like_key(value) if meaning is _Meaning.MAYBE_KEY else bool(value)
@@ -158,7 +164,10 @@ def looks_like_key(value: str) -> bool:
 
 @lru_cache(4096)
 def _meaning_of(name: str, patterns: tuple[str, ...]) -> _Meaning:
-    if any(fnmatchcase(name.lstrip("-").lower(), pattern.lower()) for pattern in patterns):
+    matching = [p for p in patterns if fnmatchcase(name.lstrip("-").lower(), p.lstrip("!").lower())]
+    if name == "PWD" or any(pattern.startswith("!") for pattern in matching):
+        return _Meaning.ORDINARY
+    if matching:
         return _Meaning.SECRET
     words = _WORD_BREAK.sub("_", name).strip("_").lower()
     for meaning, pattern in _MEANINGS.items():
