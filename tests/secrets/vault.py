@@ -24,7 +24,8 @@ def person(token):
     return Principal("bob", "people", ["finance"]) if token == "bob" else None
 
 
-inbox = Inbox(auth=person, notify=[Webhook(os.environ["WEBHOOK"], secret="A" * 44)])
+notify = [Webhook(os.environ["WEBHOOK"], secret="A" * 44)]
+inbox = Inbox(auth=person, notify=notify, identify=lambda principal: principal.subject)
 server = MCPServer("vault", auth=agent, inbox=inbox, metrics=True, rules=os.environ["RULES"])
 server.add_middleware(logging_middleware)
 server.on_event(lambda event: print(event, file=sys.stderr), payloads=True)
