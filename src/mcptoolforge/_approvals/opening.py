@@ -263,7 +263,8 @@ class CallsRequest:
             arguments=subject.arguments,
             preview=wording.preview_of(question),
         )
-        notes = [warning, self._what_differs(about), self._callers_answers() if needs else None]
+        answers = masker_of(call).arguments(self._callers_answers()) if needs else None
+        notes = [warning, self._what_differs(about), answers]
         # The first round's id is the key of its made defaults, so its own confirmation keeps it.
         new_id = secrets.token_hex(16) if needs else self._journal.id
         request = YesRequest(
@@ -335,9 +336,7 @@ class CallsRequest:
         }
         if not answers:
             return None
-        shown = json.dumps(
-            self._subject.masker.question(answers), ensure_ascii=False, sort_keys=True
-        )
+        shown = json.dumps(answers, ensure_ascii=False, sort_keys=True)
         return f"The write also uses what its caller answered to the server's questions: {shown}"
 
     # Waiting for the caller's own yes.
