@@ -1,4 +1,4 @@
-"""From a token's claims to its caller, and the tokens that need no second look."""
+"""What the verifiers share: checking a token's claims, making its caller, and a cache."""
 
 import math
 import re
@@ -24,12 +24,12 @@ def log_refusal(reason: str) -> None:
 
 
 def shown(claim: object) -> str:
-    """A value from outside, as one short line of a log."""
+    """Format an untrusted value as one short line, for the log."""
     return clipped(ascii(claim), 200)
 
 
-class Expected:
-    """Whose tokens a verifier takes, and for whom they must be."""
+class ExpectedClaims:
+    """The issuers and audiences that a verifier accepts."""
 
     def __init__(self, verifier: str, issuer: Names, audience: Names) -> None:
         self.issuers = _listed(verifier, "issuer", issuer)
@@ -65,7 +65,7 @@ def checked_prefix(scope_prefix: str) -> str:
 
 
 def principal_of(claims: JSON, issuer: str) -> Principal | None:
-    """None if the claims name nobody: all such tokens would share one caller's sessions."""
+    """Return None for a token with no subject, because all such tokens would be one caller."""
     subject = claims.get("sub") or claims.get("client_id")
     if not (isinstance(subject, str) and subject):
         log_refusal("it has no subject, in sub or client_id")
@@ -80,7 +80,7 @@ def principal_of(claims: JSON, issuer: str) -> Principal | None:
     return Principal(subject, issuer, scopes, claims)
 
 
-class Verified:
+class VerifiedTokens:
     """A cache of valid tokens.
 
     Invalid ones are never stored, so they cannot push valid ones out.

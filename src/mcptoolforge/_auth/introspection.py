@@ -6,16 +6,16 @@ import time
 from urllib.parse import quote_plus, urlencode
 
 from mcptoolforge._auth.claims import (
-    Expected,
+    ExpectedClaims,
     Names,
-    Verified,
+    VerifiedTokens,
     checked_prefix,
     checked_seconds,
     log_refusal,
     principal_of,
     require_texts,
 )
-from mcptoolforge._auth.provider import Provider
+from mcptoolforge._auth.provider import ProviderURL
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
 
@@ -35,14 +35,14 @@ class IntrospectionVerifier:
         scope_prefix: str = "",
     ) -> None:
         require_texts("IntrospectionVerifier", client_id=client_id, client_secret=client_secret)
-        self._expected = Expected("IntrospectionVerifier", issuer, audience)
+        self._expected = ExpectedClaims("IntrospectionVerifier", issuer, audience)
         self.issuer = self._expected.issuers[0]
         self.audience = audience if isinstance(audience, str) else self._expected.audiences
         self.scope_prefix = checked_prefix(scope_prefix)
         self._cache_seconds = checked_seconds("cache_seconds", cache_seconds)
         pair = f"{quote_plus(client_id)}:{quote_plus(client_secret)}".encode()
-        self._provider = Provider("url", url, f"Basic {base64.b64encode(pair).decode()}")
-        self._verified = Verified()
+        self._provider = ProviderURL("url", url, f"Basic {base64.b64encode(pair).decode()}")
+        self._verified = VerifiedTokens()
 
     async def __call__(self, token: str) -> Principal | None:
         if principal := self._verified.get(token):

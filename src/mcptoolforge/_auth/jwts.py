@@ -9,22 +9,22 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from mcptoolforge._auth.claims import (
-    Expected,
+    ExpectedClaims,
     Names,
-    Verified,
+    VerifiedTokens,
     checked_prefix,
     checked_seconds,
     log_refusal,
     principal_of,
     shown,
 )
-from mcptoolforge._auth.provider import Provider
+from mcptoolforge._auth.provider import ProviderURL
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
-# Never HS256 and its kin: with those, whoever has the public key could sign.
+# The HS algorithms are left out, because with them anyone who has the public key could sign.
 ALGORITHMS = (*(f"{kind}{n}" for kind in ("RS", "PS", "ES") for n in (256, 384, 512)), "EdDSA")
 # Keys are trusted for this long, and fetched at most this often, whatever tokens arrive.
 _KEYS_LAST = 300.0
@@ -58,7 +58,7 @@ class JWTVerifier:
             raise ConfigurationError(
                 "JWTVerifier needs the extra 'auth'. Install the package again with it."
             ) from None
-        self._expected = Expected("JWTVerifier", issuer, audience)
+        self._expected = ExpectedClaims("JWTVerifier", issuer, audience)
         if bool(jwks_uri) == bool(public_key):
             raise ConfigurationError("JWTVerifier needs either jwks_uri or public_key.")
         if not (algorithms and is_string_list(algorithms) and set(algorithms) <= set(ALGORITHMS)):
@@ -68,10 +68,10 @@ class JWTVerifier:
         self.scope_prefix = checked_prefix(scope_prefix)
         self._algorithms = list(algorithms)
         self._leeway = checked_seconds("leeway", leeway)
-        self._provider = Provider("jwks_uri", jwks_uri) if jwks_uri else None
+        self._provider = ProviderURL("jwks_uri", jwks_uri) if jwks_uri else None
         self._keys = [_Key(_load_pem(public_key))] if public_key else []
         self._keys_expire = math.inf if public_key else -math.inf
-        self._verified = Verified()
+        self._verified = VerifiedTokens()
         self._fetching: asyncio.Task[str | None] | None = None
         self._next_fetch = -math.inf
 
@@ -105,7 +105,7 @@ class JWTVerifier:
         return claims
 
     def _signed_claims(self, token: str, header: JSON) -> JSON | None:
-        """None if no known key signed it. Anything else that is wrong is raised."""
+        """Return None if no known key signed the token. Any other fault raises an error."""
         # A key that does not suit the algorithm raises `InvalidKeyError` or `TypeError`.
         misfits = self._jwt.InvalidSignatureError, self._jwt.InvalidKeyError, TypeError
         for key in self._keys:
@@ -123,7 +123,7 @@ class JWTVerifier:
                     return claims
         return None
 
-    async def _refresh(self, provider: Provider) -> None:
+    async def _refresh(self, provider: ProviderURL) -> None:
         """Fetch the keys. Callers share one fetch, and its outcome stands until the next is due."""
         fetching, is_due = self._fetching, time.monotonic() >= self._next_fetch
         if fetching is None or fetching.cancelled() or (fetching.done() and is_due):
@@ -131,7 +131,7 @@ class JWTVerifier:
         if problem := await asyncio.shield(fetching):
             raise ConnectionError(problem)
 
-    async def _fetch(self, provider: Provider) -> str | None:
+    async def _fetch(self, provider: ProviderURL) -> str | None:
         try:
             listed = (await provider.ask()).get("keys")
             if not (keys := self._usable(listed if type(listed) is list else [])):
@@ -141,7 +141,7 @@ class JWTVerifier:
         finally:
             self._next_fetch = time.monotonic() + _FETCH_EVERY
         if any(key not in keys for key in self._keys):
-            self._verified = Verified()
+            self._verified = VerifiedTokens()
         self._keys, self._keys_expire = keys, time.monotonic() + _KEYS_LAST
         return None
 

@@ -20,13 +20,13 @@ _LARGEST_ANSWER = 2**20
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would take the client's secret along."""
+    """Refuses redirects, which could leak the client secret."""
 
     def redirect_request(self, *arguments: Any) -> None:
         return None
 
 
-class Provider:
+class ProviderURL:
     """One URL that answers with a JSON object."""
 
     def __init__(self, setting: str, url: str, authorization: str | None = None) -> None:
@@ -36,7 +36,7 @@ class Provider:
         self._headers = {"Accept": "application/json", "User-Agent": f"mcptoolforge/{__version__}"}
         self._headers |= {"Authorization": authorization} if authorization else {}
         self._opener = urllib.request.build_opener(_NoRedirects)
-        # Its own threads, so that a slow provider holds up nothing else.
+        # Each URL has threads of its own, so that a slow provider delays nothing else.
         self._threads = ThreadPoolExecutor(_AT_ONCE, "mcptoolforge-auth")
 
     async def ask(self, form: bytes | None = None) -> JSON:

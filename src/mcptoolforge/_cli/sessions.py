@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mcptoolforge._auth.login.listing import Listed, end_session, list_sessions
+from mcptoolforge._auth.login.listing import ListedSession, end_session, list_sessions
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_store_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, person_at_terminal
@@ -28,7 +28,7 @@ _TIMES = ("began", "renewed", "ends")
 @json_option
 def command(target: Target, name: str | None, to_end: str | None, as_json: bool) -> None:
     """List the people who are signed in, or end their logins."""
-    found: list[Listed] = []
+    found: list[ListedSession] = []
     with stores_for(target, name) as stores:
         for store in filter(exists, stores):
             found += asyncio.run(_handle(store, to_end))
@@ -47,7 +47,7 @@ def command(target: Target, name: str | None, to_end: str | None, as_json: bool)
             echo(f"Ended: {len(found)}. Whoever `allow` lets in can sign in again.", err=True)
 
 
-async def _handle(store: Store, to_end: str | None) -> list[Listed]:
+async def _handle(store: Store, to_end: str | None) -> list[ListedSession]:
     sessions = await list_sessions(store.records)
     if to_end is None:
         return sessions
@@ -57,17 +57,17 @@ async def _handle(store: Store, to_end: str | None) -> list[Listed]:
     return chosen
 
 
-def _is_named(session: Listed, name: str) -> bool:
+def _is_named(session: ListedSession, name: str) -> bool:
     return name in (session.id, session.subject) or name.lower() == session.person.lower()
 
 
-def _record(session: Listed) -> dict[str, Any]:
+def _record(session: ListedSession) -> dict[str, Any]:
     record = session._asdict()
     for name in _TIMES:
         record[name] = datetime.fromtimestamp(record[name], UTC).isoformat(timespec="seconds")
     return record
 
 
-def _row(session: Listed) -> tuple[str, ...]:
+def _row(session: ListedSession) -> tuple[str, ...]:
     times = [f"{datetime.fromtimestamp(getattr(session, name)):%Y-%m-%d %H:%M}" for name in _TIMES]
     return session.id, session.person, session.subject, session.client or session.client_id, *times

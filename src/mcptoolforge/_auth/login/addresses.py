@@ -18,7 +18,7 @@ _BROWSER_SCHEMES |= {"intent", "jar", "javascript", "vbscript", "view-source", "
 
 
 def is_secure(url: object) -> bool:
-    """HTTPS, or HTTP that stays on this machine. It has no password and no fragment."""
+    """True for an HTTPS or loopback HTTP URL that has no password and no fragment."""
     parts = _WEB_URL.fullmatch(url) if isinstance(url, str) else None
     if parts is None or int(parts["port"] or 0) >= 2**16:
         return False
@@ -35,13 +35,13 @@ def may_redirect_to(url: object) -> bool:
 
 
 def web_host(url: str) -> str | None:
-    """The host of an HTTP or HTTPS URL. An application's own scheme has none that counts."""
+    """Return the host of an HTTP or HTTPS URL, or None for an application's own scheme."""
     parts = _WEB_URL.fullmatch(url)
     return parts["host"].lower() if parts else None
 
 
 def without_loopback_port(url: str) -> str:
-    """A program on the person's computer listens on whichever port is free."""
+    """Drop the port of a loopback URL, because a local program listens on any free port."""
     parts = _WEB_URL.fullmatch(url)
     if parts and parts["scheme"] == "http" and is_secure(url):
         return f"http://{parts['host']}{parts['rest']}"
@@ -49,7 +49,7 @@ def without_loopback_port(url: str) -> str:
 
 
 def canonical(url: str) -> str:
-    """Without a query, a last slash, a default port, or capitals in the scheme and host."""
+    """Drop the query, a last slash and a default port. Lower the case of scheme and host."""
     parts = _WEB_URL.fullmatch(url)
     if parts is None:
         return url

@@ -22,11 +22,11 @@ from joserfc.errors import JoseError
 from joserfc.jwk import KeySet
 
 from mcptoolforge._auth.jwts import ALGORITHMS
-from mcptoolforge._auth.login.clients import AUTH_METHODS, Client
+from mcptoolforge._auth.login.clients import AUTH_METHODS, KnownClient
 from mcptoolforge._protocol.jsonrpc import JSON
 
 
-class Asked(OAuth2Request[Client, Any]):
+class ClientRequest(OAuth2Request[KnownClient, Any]):
     def __init__(self, url: str, params: Mapping[str, str], authorization: str = "") -> None:
         super().__init__("POST", url, headers={"Authorization": authorization})
         self.payload = BasicOAuth2Payload(params)
@@ -36,11 +36,11 @@ class Asked(OAuth2Request[Client, Any]):
         return self.payload.data
 
 
-class Code(NamedTuple):
+class CodeBinding(NamedTuple):
     """What an authorization code is bound to."""
 
     code_challenge: str
-    # None if the client named none, and so need not repeat it.
+    # This is None if the client sent no redirect URI. It then need not send one with the code.
     redirect_uri: str | None
     code_challenge_method: str = "S256"
 
@@ -48,12 +48,12 @@ class Code(NamedTuple):
         return self.redirect_uri
 
 
-class _Server(AuthorizationServer[Client, Any, Any]):
-    def __init__(self, client: Client) -> None:
+class _OneClientServer(AuthorizationServer[KnownClient, Any, Any]):
+    def __init__(self, client: KnownClient) -> None:
         super().__init__()
         self._client = client
 
-    def query_client(self, client_id: str) -> Client | None:
+    def query_client(self, client_id: str) -> KnownClient | None:
         return self._client if client_id == self._client.id else None
 
 
@@ -64,20 +64,22 @@ class _OnlyS256(CodeChallenge):
         return True
 
 
-class _CodeGrant(AuthorizationCodeGrant[Client, Any, Any]):
-    def __init__(self, asked: Asked, client: Client, code: Code | None = None) -> None:
-        super().__init__(asked, _Server(client))
+class _CodeGrant(AuthorizationCodeGrant[KnownClient, Any, Any]):
+    def __init__(
+        self, asked: ClientRequest, client: KnownClient, code: CodeBinding | None = None
+    ) -> None:
+        super().__init__(asked, _OneClientServer(client))
         self._authenticated, self._code = client, code
         _OnlyS256()(self)
 
-    def authenticate_token_endpoint_client(self) -> Client:
+    def authenticate_token_endpoint_client(self) -> KnownClient:
         return self._authenticated
 
-    def query_authorization_code(self, code: str, client: Client) -> Code | None:
+    def query_authorization_code(self, code: str, client: KnownClient) -> CodeBinding | None:
         return self._code
 
 
-class _Assertion(JWTBearerClientAssertion[Client]):
+class _Assertion(JWTBearerClientAssertion[KnownClient]):
     CLIENT_AUTH_METHOD = "private_key_jwt"
     ALGORITHMS = list(ALGORITHMS)  # noqa: RUF012
 
@@ -89,7 +91,7 @@ class _Assertion(JWTBearerClientAssertion[Client]):
     def get_audiences(self) -> list[str]:
         return self._audiences
 
-    def resolve_client_jwks(self, client: Client) -> KeySet:
+    def resolve_client_jwks(self, client: KnownClient) -> KeySet:
         return KeySet.import_key_set(client.jwks)
 
     def validate_jti(self, claims: JSON, jti: str) -> bool:
@@ -97,7 +99,7 @@ class _Assertion(JWTBearerClientAssertion[Client]):
         return True
 
 
-def check_authorization(asked: Asked, client: Client) -> str:
+def check_authorization(asked: ClientRequest, client: KnownClient) -> str:
     """Check the request, and return its redirect URI.
 
     An error carries that URI only if the client has registered it.
@@ -109,12 +111,12 @@ def check_authorization(asked: Asked, client: Client) -> str:
     return grant.validate_authorization_request()
 
 
-def check_code(asked: Asked, client: Client, code: Code) -> None:
+def check_code(asked: ClientRequest, client: KnownClient, code: CodeBinding) -> None:
     _CodeGrant(asked, client, code).validate_token_request()
 
 
-def claimed_client(asked: Asked) -> str | None:
-    """Who the client says that it is. Nothing is proved yet."""
+def claimed_client(asked: ClientRequest) -> str | None:
+    """Return the id that the client has sent. It is not authenticated yet."""
     named = {asked.payload.client_id, extract_basic_authorization(asked.headers)[0]}
     if "client_assertion" in asked.form:
         _, claims = _unverified_assertion(asked)
@@ -125,12 +127,12 @@ def claimed_client(asked: Asked) -> str | None:
     return next(iter(named), None)
 
 
-def named_key(asked: Asked) -> object:
+def named_key(asked: ClientRequest) -> object:
     header, _ = _unverified_assertion(asked)
     return header.get("kid")
 
 
-def _unverified_assertion(asked: Asked) -> tuple[JSON, JSON]:
+def _unverified_assertion(asked: ClientRequest) -> tuple[JSON, JSON]:
     try:
         header, claims = _Assertion([]).extract_assertion(asked.form["client_assertion"])
         return dict(header), claims
@@ -138,11 +140,11 @@ def _unverified_assertion(asked: Asked) -> tuple[JSON, JSON]:
         raise InvalidClientError("The client_assertion is not a JWT.") from None
 
 
-def authenticate(asked: Asked, client: Client, audiences: list[str]) -> JSON | None:
-    """Gives the claims of the client's assertion, if it used one."""
+def authenticate(asked: ClientRequest, client: KnownClient, audiences: list[str]) -> JSON | None:
+    """Authenticate the client, and return the claims of its assertion if it sent one."""
     asked.payload = BasicOAuth2Payload({**asked.form, "client_id": client.id})
     assertion = _Assertion(audiences)
-    authentication = ClientAuthentication(_Server(client).query_client)
+    authentication = ClientAuthentication(_OneClientServer(client).query_client)
     authentication.register(assertion.CLIENT_AUTH_METHOD, assertion)
     has_assertion = "client_assertion" in asked.form
     try:

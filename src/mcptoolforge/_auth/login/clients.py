@@ -12,7 +12,7 @@ from authlib.oauth2.rfc6749 import ClientMixin, InvalidClientError
 from authlib.oauth2.rfc7591 import InvalidClientMetadataError, InvalidRedirectURIError
 
 from mcptoolforge._auth.login.addresses import is_secure, may_redirect_to, without_loopback_port
-from mcptoolforge._auth.login.documents import Documents
+from mcptoolforge._auth.login.documents import ClientDocuments
 from mcptoolforge._auth.login.seals import digest
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.run import Run
@@ -33,8 +33,8 @@ _DOCUMENT_URL = r"https://[^/?]+/[^?]+(\?.*)?"
 
 
 @dataclass(frozen=True)
-class Client(ClientMixin):
-    """The methods are the ones that Authlib asks."""
+class KnownClient(ClientMixin):
+    """An MCP client as OAuth knows it. Authlib calls the `get_` and `check_` methods."""
 
     id: str
     name: str
@@ -73,13 +73,13 @@ class Client(ClientMixin):
         return grant_type in GRANT_TYPES
 
 
-class Clients:
-    def __init__(self, run: Run, documents: Documents) -> None:
+class KnownClients:
+    def __init__(self, run: Run, documents: ClientDocuments) -> None:
         self._run = run
         self._documents = documents
 
     async def register(self, metadata: object) -> JSON:
-        """Gives the response of RFC 7591."""
+        """Register a client, and return the response that RFC 7591 describes."""
         if not isinstance(metadata, dict):
             raise InvalidClientMetadataError("Send the metadata as a JSON object.")
         method = metadata.get("token_endpoint_auth_method") or "client_secret_basic"
@@ -106,20 +106,20 @@ class Clients:
         )
         return response
 
-    async def find(self, client_id: str | None, status: int = 400) -> Client:
+    async def find(self, client_id: str | None, status: int = 400) -> KnownClient:
         if client_id and client_id.startswith("https://"):
             return await self._from_document(client_id)
         if client_id and re.fullmatch("[0-9a-f]{32}", client_id):
             for kind in (_NEW, _USED):  # `keep` moves a client in this order, so none is missed.
                 if stored := await self._run.store.records.get(kind, client_id):
-                    return Client(**stored)
+                    return KnownClient(**stored)
         raise InvalidClientError(
             "This client is not registered, or its registration has expired. "
             "Remove the server from the application, and add it again.",
             status_code=status,
         )
 
-    async def keep(self, client: Client, session_lifetime: float) -> None:
+    async def keep(self, client: KnownClient, session_lifetime: float) -> None:
         """Someone has signed in through it, so its registration must outlast that session."""
         if not client.has_document:
             records, seconds = self._run.store.records, session_lifetime + _KEPT_AFTER_SESSION
@@ -127,8 +127,8 @@ class Clients:
             await records.extend(_USED, client.id, seconds)
             await records.remove(_NEW, client.id)
 
-    async def with_keys(self, client: Client, key_id: object) -> Client:
-        """Keys that lack `key_id` are fetched again, since it may be a new one."""
+    async def with_keys(self, client: KnownClient, key_id: object) -> KnownClient:
+        """Return the client with its keys. They are fetched again if `key_id` is not among them."""
         if client.jwks_uri is None:
             return client
         jwks = await self._documents.get(client.jwks_uri)
@@ -138,7 +138,7 @@ class Clients:
             jwks = await self._documents.get(client.jwks_uri)
         return dataclasses.replace(client, jwks=jwks)
 
-    async def _from_document(self, url: str) -> Client:
+    async def _from_document(self, url: str) -> KnownClient:
         has_dots = not {".", ".."}.isdisjoint(url.split("/"))
         if has_dots or not (is_secure(url) and re.fullmatch(_DOCUMENT_URL, url)):
             raise InvalidClientError("A client_id that is a URL needs a plain path, and no more.")
@@ -150,7 +150,7 @@ class Clients:
             raise InvalidClientError(error.description) from None
 
 
-def _published(url: str, metadata: JSON) -> Client:
+def _published(url: str, metadata: JSON) -> KnownClient:
     if metadata.get("client_id") != url:
         raise InvalidClientMetadataError("The client_id in the document is not the document's URL.")
     if not metadata.get("client_name"):
@@ -164,7 +164,7 @@ def _published(url: str, metadata: JSON) -> Client:
     return _described(url, metadata, methods)
 
 
-def _described(client_id: str, metadata: JSON, methods: list[str]) -> Client:
+def _described(client_id: str, metadata: JSON, methods: list[str]) -> KnownClient:
     uris, name = metadata.get("redirect_uris"), metadata.get("client_name") or ""
     if not (isinstance(uris, list) and uris and all(map(may_redirect_to, uris))):
         raise InvalidRedirectURIError(
@@ -177,9 +177,9 @@ def _described(client_id: str, metadata: JSON, methods: list[str]) -> Client:
         raise InvalidClientMetadataError(
             f"token_endpoint_auth_method must be one of: {', '.join(AUTH_METHODS)}."
         )
-    # What cannot be printed includes the marks that reorder the text around them.
+    # This also removes the invisible marks that change the direction of the text around them.
     name = "".join(filter(str.isprintable, " ".join(name.split())))[:_LONGEST_NAME]
-    client = Client(client_id, name, uris, methods)
+    client = KnownClient(client_id, name, uris, methods)
     if "private_key_jwt" not in methods:
         return client
     jwks, jwks_uri = metadata.get("jwks"), metadata.get("jwks_uri")
@@ -192,6 +192,6 @@ def _described(client_id: str, metadata: JSON, methods: list[str]) -> Client:
 
 
 def _plain_fields(key: JSON) -> dict[str, str]:
-    """A public key needs no others, and they could hold what cannot be stored or sent back."""
+    """Keep only the ASCII strings of a key. Other values might be impossible to store as JSON."""
     texts = {name: value for name, value in key.items() if isinstance(value, str)}
     return {name: value for name, value in texts.items() if (name + value).isascii()}

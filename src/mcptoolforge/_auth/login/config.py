@@ -8,7 +8,7 @@ from mcptoolforge._auth.login.people import Rights
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class LoginConfig:
     provider: Literal["openid", "github"]
     issuer: str
     client_id: str

@@ -1,6 +1,6 @@
 """The authorization endpoint: a person agrees to one client, signs in, and it gets a code.
 
-The provider sees only this server, and may remember a yes for it. So the page here is shown every
+The provider cannot tell our clients apart, and may remember an earlier yes. So we ask every
 time. Nothing is stored before Allow: the form carries the request, sealed and tied to a cookie.
 """
 
@@ -16,13 +16,19 @@ from starlette.responses import Response
 
 from mcptoolforge._auth.login import checks
 from mcptoolforge._auth.login.addresses import Site, web_host
-from mcptoolforge._auth.login.clients import Client, Clients
-from mcptoolforge._auth.login.config import Config
-from mcptoolforge._auth.login.forms import body_of, check_resource, params_in, query_of
-from mcptoolforge._auth.login.grants import Grants, wanted_scopes
-from mcptoolforge._auth.login.pages import Cookies, StoppedError
+from mcptoolforge._auth.login.clients import KnownClient, KnownClients
+from mcptoolforge._auth.login.config import LoginConfig
+from mcptoolforge._auth.login.pages import (
+    Cookies,
+    SignInStoppedError,
+    body_of,
+    check_resource,
+    params_in,
+    query_of,
+)
 from mcptoolforge._auth.login.seals import Seals, Use, digest
 from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
+from mcptoolforge._auth.login.tokens import TokenIssuer, wanted_scopes
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.run import logger
@@ -37,16 +43,16 @@ _FORM_LIFE = 1800
 _LARGEST_FORM = 128 * 1024
 
 
-class Consent:
+class ConsentPage:
     def __init__(
         self,
-        config: Config,
+        config: LoginConfig,
         site: Site,
         server_name: str,
         seals: Seals,
-        clients: Clients,
+        clients: KnownClients,
         sign_in: SignIn,
-        grants: Grants,
+        tokens: TokenIssuer,
     ) -> None:
         self._config = config
         self._site = site
@@ -55,14 +61,16 @@ class Consent:
         self._cookies = Cookies(site)
         self._clients = clients
         self._sign_in = sign_in
-        self._grants = grants
+        self._tokens = tokens
         sign_in.purposes[_PURPOSE] = self._give_code
 
     async def ask(self, request: Request) -> Response:
         params = params_in(query_of(request))
         client = await self._client(params.get("client_id"))
         try:
-            return_to = checks.check_authorization(checks.Asked(self._site.url, params), client)
+            return_to = checks.check_authorization(
+                checks.ClientRequest(self._site.url, params), client
+            )
             check_resource(params, self._site, return_to)
         except OAuth2Error as error:
             # Show a link and do not redirect, since anyone can register any address.
@@ -70,13 +78,13 @@ class Consent:
             if error.redirect_uri:
                 way_back = self._answer(error.redirect_uri, params.get("state"), error=error.error)
             reason = f"{error.error}: {error.get_error_description()}"
-            raise StoppedError(400, "The request is not valid", reason, way_back) from None
+            raise SignInStoppedError(400, "The request is not valid", reason, way_back) from None
         asked = {
             "client_id": client.id,
             "return_to": return_to,
             "state": params.get("state"),
-            "scopes": wanted_scopes(params.get("scope"), self._grants.every_scope),
-            "code": checks.Code(params["code_challenge"], params.get("redirect_uri")),
+            "scopes": wanted_scopes(params.get("scope"), self._tokens.every_scope),
+            "code": checks.CodeBinding(params["code_challenge"], params.get("redirect_uri")),
         }
         # The cookie is kept if it is there, so that a page that was loaded earlier still works.
         browser = self._cookies.get(request, _COOKIE)
@@ -92,12 +100,12 @@ class Consent:
         form = self._seals.open(Use.CONSENT, params.get("request", ""))
         if form is None or not self._is_from_our_page(request, form):
             advice = "Start again from the application, and stay in one browser, with cookies on."
-            raise StoppedError(403, "This form has expired, or is not this browser's", advice)
+            raise SignInStoppedError(403, "This form has expired, or is not this browser's", advice)
         asked = form["asked"]
         if_denied = self._answer(asked["return_to"], asked["state"], error="access_denied")
         if params.get("decision") != "allow":
             return redirect(if_denied)
-        # A copy, since a flood of registrations may push this one out while the person signs in.
+        # The sign-in keeps a copy of the client, which is stored once the person has signed in.
         client = await self._client(asked["client_id"])
         return await self._sign_in.begin(_PURPOSE, asked | {"client": vars(client)}, if_denied)
 
@@ -107,27 +115,27 @@ class Consent:
         browser = digest(self._cookies.get(request, _COOKIE))
         return hmac.compare_digest(form["browser"], browser) and time.time() < form["expires"]
 
-    async def _client(self, client_id: str | None) -> Client:
+    async def _client(self, client_id: str | None) -> KnownClient:
         try:
             return await self._clients.find(client_id)
         except NoAnswerError as error:
             logger.warning("A client's metadata cannot be fetched: %s.", error)
             advice = "Its metadata document cannot be fetched. The server's log says why."
-            raise StoppedError(400, "The application is not known", advice) from None
+            raise SignInStoppedError(400, "The application is not known", advice) from None
 
     async def _give_code(self, signed_in: SignedIn) -> Response:
         asked = signed_in.details
-        client = Client(**asked["client"])
+        client = KnownClient(**asked["client"])
         await self._clients.keep(client, self._config.session_lifetime)
-        bound_to = checks.Code(*asked["code"])
-        code = await self._grants.new_code(signed_in, client, asked["scopes"], bound_to)
+        bound_to = checks.CodeBinding(*asked["code"])
+        code = await self._tokens.new_code(signed_in, client, asked["scopes"], bound_to)
         return redirect(self._answer(asked["return_to"], asked["state"], code=code))
 
     def _answer(self, return_to: str, state: str | None, **params: str | None) -> str:
         query = urlencode(present(**params, state=state, iss=self._site.url))
         return return_to + ("&" if "?" in return_to else "?") + query
 
-    def _page(self, client: Client, asked: JSON, sealed: str) -> Response:
+    def _page(self, client: KnownClient, asked: JSON, sealed: str) -> Response:
         host = web_host(asked["return_to"])
         is_local = host is None or is_loopback(host)
         facts = {"Application": client.name or "It gave no name"}

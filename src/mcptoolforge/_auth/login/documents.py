@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import httpx2
 
 from mcptoolforge._auth.login import web
-from mcptoolforge._auth.login.web import NoAnswerError, Web, WebReply
+from mcptoolforge._auth.login.web import FetchedReply, Fetcher, NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -36,12 +36,12 @@ def is_public(address: Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
-class Documents:
+class ClientDocuments:
     def __init__(self, private_networks: Sequence[Network]) -> None:
         self._private_networks = private_networks
         # A proxy would look the name up again, and could get another address.
-        self._web = Web(largest=LARGEST, uses_proxy=False)
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._web = Fetcher(largest=LARGEST, uses_proxy=False)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
         self._kept: dict[str, tuple[JSON, float]] = {}
 
     async def get(self, url: str) -> JSON:
@@ -49,7 +49,7 @@ class Documents:
         if time.monotonic() < until:
             return document
         try:
-            async with asyncio.timeout(web.TIMEOUT), self._room:
+            async with asyncio.timeout(web.TIMEOUT), self._slots:
                 answer = await self._fetch(httpx2.URL(url))
         except TimeoutError:
             raise NoAnswerError(f"{url} did not answer within {web.TIMEOUT:g} s") from None
@@ -66,7 +66,7 @@ class Documents:
     def forget(self, url: str) -> None:
         self._kept.pop(url, None)
 
-    async def _fetch(self, url: httpx2.URL) -> WebReply:
+    async def _fetch(self, url: httpx2.URL) -> FetchedReply:
         """Connect to the checked address, so that a second DNS look-up cannot change it."""
         host = url.raw_host.decode()
         loop = asyncio.get_running_loop()
@@ -92,7 +92,7 @@ class Documents:
         raise failure
 
 
-def _life_of(answer: WebReply) -> int:
+def _life_of(answer: FetchedReply) -> int:
     rules = answer.headers.get("cache-control", "").lower()
     if "no-store" in rules or "no-cache" in rules:
         return 0

@@ -11,12 +11,12 @@ from starlette.requests import Request
 from mcptoolforge._auth.jwts import ALGORITHMS
 from mcptoolforge._auth.login import checks
 from mcptoolforge._auth.login.addresses import Site
-from mcptoolforge._auth.login.clients import AUTH_METHODS, GRANT_TYPES, Client, Clients
+from mcptoolforge._auth.login.clients import AUTH_METHODS, GRANT_TYPES, KnownClient, KnownClients
 from mcptoolforge._auth.login.consent import AUTHORIZE_PATH
-from mcptoolforge._auth.login.forms import body_of, check_resource, params_in
-from mcptoolforge._auth.login.grants import Grants
+from mcptoolforge._auth.login.pages import body_of, check_resource, params_in
 from mcptoolforge._auth.login.seals import digest
-from mcptoolforge._auth.login.sessions import EndedError
+from mcptoolforge._auth.login.sessions import SessionEndedError
+from mcptoolforge._auth.login.tokens import TokenIssuer
 from mcptoolforge._auth.login.web import parsed
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run
@@ -30,12 +30,12 @@ _MOST_ASSERTIONS = 50_000
 _ASSERTION_LIFE = 3900
 
 
-class Endpoints:
-    def __init__(self, run: Run, site: Site, clients: Clients, grants: Grants) -> None:
+class ClientEndpoints:
+    def __init__(self, run: Run, site: Site, clients: KnownClients, tokens: TokenIssuer) -> None:
         self._run = run
         self._site = site
         self._clients = clients
-        self._grants = grants
+        self._tokens = tokens
 
     async def metadata(self, request: Request) -> JSON:
         url = self._site.url
@@ -45,7 +45,7 @@ class Endpoints:
             "token_endpoint": url + TOKEN_PATH,
             "registration_endpoint": url + REGISTER_PATH,
             "revocation_endpoint": url + REVOKE_PATH,
-            "scopes_supported": [*self._grants.every_scope, "offline_access"],
+            "scopes_supported": [*self._tokens.every_scope, "offline_access"],
             "response_types_supported": ["code"],
             "response_modes_supported": ["query"],
             "grant_types_supported": GRANT_TYPES,
@@ -72,22 +72,24 @@ class Endpoints:
         check_resource(dict(asked.form), self._site)
         if grant_type == "refresh_token":
             _required(asked, "refresh_token")
-            return await self._grants.refresh(asked, client)
+            return await self._tokens.refresh(asked, client)
         _required(asked, "code")
-        return await self._grants.redeem(asked, client)
+        return await self._tokens.redeem(asked, client)
 
     async def revoke(self, request: Request) -> JSON:
         asked = await self._read(request)
         client = await self._authenticated(asked)
-        with contextlib.suppress(EndedError):
-            await self._grants.revoke(_required(asked, "token"), client)
+        with contextlib.suppress(SessionEndedError):
+            await self._tokens.revoke(_required(asked, "token"), client)
         return {}
 
-    async def _read(self, request: Request) -> checks.Asked:
+    async def _read(self, request: Request) -> checks.ClientRequest:
         params = params_in(await body_of(request))
-        return checks.Asked(self._site.url, params, request.headers.get("authorization", ""))
+        return checks.ClientRequest(
+            self._site.url, params, request.headers.get("authorization", "")
+        )
 
-    async def _authenticated(self, asked: checks.Asked) -> Client:
+    async def _authenticated(self, asked: checks.ClientRequest) -> KnownClient:
         client = await self._clients.find(checks.claimed_client(asked), status=401)
         audiences = [self._site.url + path for path in ("", TOKEN_PATH, REVOKE_PATH)]
         if "client_assertion" in asked.form:
@@ -97,7 +99,7 @@ class Endpoints:
             await self._spend(assertion, client)
         return client
 
-    async def _spend(self, assertion: JSON, client: Client) -> None:
+    async def _spend(self, assertion: JSON, client: KnownClient) -> None:
         if not assertion["exp"] < time.time() + _ASSERTION_LIFE:
             raise InvalidClientError("The client_assertion must expire within an hour.")
         key, mine = digest(f"{client.id} {assertion['jti']}"), {"by": secrets.token_hex(8)}
@@ -108,7 +110,7 @@ class Endpoints:
             raise InvalidClientError("The client_assertion has been used before.")
 
 
-def _required(asked: checks.Asked, name: str) -> str:
+def _required(asked: checks.ClientRequest, name: str) -> str:
     if name not in asked.form:
         raise InvalidRequestError(f"Send '{name}', in a body of type x-www-form-urlencoded.")
     return asked.form[name]

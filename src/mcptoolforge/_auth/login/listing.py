@@ -1,10 +1,18 @@
-"""What the store shows of a session without the keys: enough to list it, and to end it."""
+"""Listing and ending sessions, which needs no keys, and how each process learns of an ending.
 
+Whoever ends a session changes a mark in the store. Each process reads that mark once a second,
+however many tokens are in use. If it has changed, the process empties its cache of callers.
+"""
+
+import asyncio
+import math
 import secrets
+import time
 from typing import NamedTuple
 
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._run.callers import Caller, Principal
+from mcptoolforge._run.run import Run
 from mcptoolforge._store.records import Records
 from mcptoolforge._store.restores import LOGIN_ENDING, LOGIN_SESSION
 from mcptoolforge._store.store import Store
@@ -12,9 +20,12 @@ from mcptoolforge._store.store import Store
 KIND = LOGIN_SESSION
 _MARK = LOGIN_ENDING, "last"
 _MARK_LASTS = 86_400
+_LOOK_EVERY = 1.0
+_MOST_TOKENS = 4096
+_UNKNOWN = None, -math.inf
 
 
-class Listed(NamedTuple):
+class ListedSession(NamedTuple):
     began: float
     id: str
     subject: str
@@ -26,12 +37,12 @@ class Listed(NamedTuple):
     issuer: str
 
 
-async def list_sessions(records: Records) -> list[Listed]:
-    return sorted(Listed(**document["listed"]) for document in await records.every(KIND))
+async def list_sessions(records: Records) -> list[ListedSession]:
+    return sorted(ListedSession(**document["listed"]) for document in await records.every(KIND))
 
 
-async def end_session(store: Store, session: Listed, by: str) -> None:
-    """Nothing that the person has asked for, or allowed in advance, outlasts their session."""
+async def end_session(store: Store, session: ListedSession, by: str) -> None:
+    """End a session, with the requests that were made through it and the person's grants."""
     records = store.records
     await records.remove(KIND, session.id)
     mark = {"mark": secrets.token_hex(8)}
@@ -46,3 +57,50 @@ async def last_ending(records: Records) -> str | None:
     """A value that changes whenever a session is ended."""
     stored = await records.get(*_MARK)
     return stored["mark"] if stored else None
+
+
+class CallerCache:
+    """The callers whose tokens were checked lately, so that a call need not read the store."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        # The key is the whole Authorization header, so that a call need not parse it.
+        self._known: dict[bytes, tuple[Caller, float]] = {}
+        self._mark: str | None = None
+        self._next_look = -math.inf
+        self._looking: asyncio.Task[None] | None = None
+        # This counts the calls of `forget`. A check that began before the last one is not cached.
+        self.round = 0
+
+    def recall(self, authorization: bytes) -> Caller | None:
+        caller, until = self._known.get(authorization, _UNKNOWN)
+        now = time.monotonic()
+        return caller if now < until and now < self._next_look else None
+
+    def remember(self, authorization: bytes, caller: Caller, seconds: float, round: int) -> None:
+        if round == self.round:
+            self._known.pop(authorization, None)
+            if len(self._known) >= _MOST_TOKENS:
+                del self._known[next(iter(self._known))]
+            self._known[authorization] = caller, time.monotonic() + seconds
+
+    def forget(self) -> None:
+        self._known.clear()
+        self.round += 1
+
+    async def catch_up(self) -> None:
+        """Read the mark, if that is due. Callers share one read, and its failure."""
+        if time.monotonic() < self._next_look:
+            return
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._look())
+            self._looking.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(self._looking)
+
+    async def _look(self) -> None:
+        began = time.monotonic()
+        mark = await last_ending(self._run.store.records)
+        if mark != self._mark:
+            self._mark = mark
+            self.forget()
+        self._next_look = began + _LOOK_EVERY

@@ -13,9 +13,15 @@ from joserfc.jws import JWSRegistry
 from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.jwts import ALGORITHMS
 from mcptoolforge._auth.login.addresses import is_secure
-from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.config import LoginConfig
+from mcptoolforge._auth.login.identity_provider import (
+    IdentityProvider,
+    IssuedTokens,
+    PersonRefusedError,
+    ProviderEndpoints,
+    text_in,
+)
 from mcptoolforge._auth.login.people import Person
-from mcptoolforge._auth.login.upstream import Endpoints, Issued, TurnedAwayError, Upstream, text_in
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 
@@ -27,8 +33,8 @@ _LEEWAY = 120
 _ABOUT_THE_TOKEN = ("at_hash", "c_hash", "exp", "iat", "jti", "nbf", "nonce")
 
 
-class OpenID(Upstream):
-    def __init__(self, config: Config, callback_url: str) -> None:
+class OpenID(IdentityProvider):
+    def __init__(self, config: LoginConfig, callback_url: str) -> None:
         super().__init__(config, callback_url)
         self._is_entra = bool(re.fullmatch(_ENTRA, config.issuer))
         self._document: JSON = {}
@@ -61,7 +67,7 @@ class OpenID(Upstream):
     def identity_scopes(self) -> list[str]:
         return ["openid", *_USUAL_SCOPES, "groups"]
 
-    async def endpoints(self, *, afresh: bool = False) -> Endpoints:
+    async def endpoints(self, *, afresh: bool = False) -> ProviderEndpoints:
         document = await self._discovered(afresh)
         offered = _texts(document.get("scopes_supported")) or _USUAL_SCOPES
         scopes = [scope for scope in self.identity_scopes if scope in ("openid", *offered)]
@@ -76,37 +82,37 @@ class OpenID(Upstream):
         takes_basic = not methods or "client_secret_basic" in methods
         method = "client_secret_basic" if takes_basic else "client_secret_post"
         urls = document["authorization_endpoint"], document["token_endpoint"]
-        return Endpoints(*urls, method, scopes, params)
+        return ProviderEndpoints(*urls, method, scopes, params)
 
     async def check_response_issuer(self, named: str | None) -> None:
         document = await self._discovered()
         is_promised = document.get("authorization_response_iss_parameter_supported") is True
         if (named or is_promised) and named != document["issuer"]:
-            raise TurnedAwayError(f"the response names the issuer {shown(named)}")
+            raise PersonRefusedError(f"the response names the issuer {shown(named)}")
 
-    async def identify(self, issued: Issued, nonce: str) -> Person:
+    async def identify(self, issued: IssuedTokens, nonce: str) -> Person:
         if issued.id_token is None:
             raise NoAnswerError("the provider sent no ID token")
         claims = await self._claims_in(issued.id_token, nonce)
         return await self._person(claims, await self._profile(issued))
 
-    async def identify_again(self, issued: Issued, known: Person) -> Person:
+    async def identify_again(self, issued: IssuedTokens, known: Person) -> Person:
         profile = await self._profile(issued)
         # With no refresh token, a missing profile is the only sign that the person was removed.
         if profile is None and known.profile_claims:
-            raise TurnedAwayError("the provider no longer gives the person's profile")
+            raise PersonRefusedError("the provider no longer gives the person's profile")
         if issued.id_token:
             claims = await self._claims_in(issued.id_token, None)
         else:
             outdated = set(known.profile_claims) - {"sub"}
             claims = {name: value for name, value in known.claims.items() if name not in outdated}
         if claims["sub"] != known.subject:
-            raise TurnedAwayError("the new ID token is another person's")
+            raise PersonRefusedError("the new ID token is another person's")
         return await self._person(claims, profile)
 
     async def _person(self, claims: JSON, profile: JSON | None) -> Person:
         if profile and profile.get("sub") != claims["sub"]:
-            raise TurnedAwayError("the profile and the ID token are of different people")
+            raise PersonRefusedError("the profile and the ID token are of different people")
         issuer = (await self._discovered())["issuer"]
         return person_of(issuer, self.config.client_id, claims, profile or {})
 
@@ -128,7 +134,7 @@ class OpenID(Upstream):
             raise NoAnswerError("the ID token has no subject")
         return {name: value for name, value in token.claims.items() if name not in _ABOUT_THE_TOKEN}
 
-    async def _profile(self, issued: Issued) -> JSON | None:
+    async def _profile(self, issued: IssuedTokens) -> JSON | None:
         """None if the provider has none, or refuses a token that is meant for another API."""
         url = (await self._discovered()).get("userinfo_endpoint")
         if url is None or self._is_entra:  # Entra's has nothing that its ID token lacks.

@@ -1,16 +1,23 @@
-"""What a login gives to a person's browser: a page that says why it stopped, and cookies."""
+"""What a login's routes read and send: forms within limits, cookies, and the page of a failure."""
 
 from html import escape
+from urllib.parse import parse_qsl
 
+from authlib.oauth2 import OAuth2Error
+from authlib.oauth2.rfc6749 import InvalidRequestError
 from starlette.requests import Request
 from starlette.responses import Response
 
 from mcptoolforge._auth.login.addresses import Site
 from mcptoolforge._auth.login.seals import digest
+from mcptoolforge._web.api import BodyError, read_body
 from mcptoolforge._web.pages import simple_page
 
+LARGEST_QUERY = 8 * 1024
+LARGEST_BODY = 16 * 1024
 
-class StoppedError(Exception):
+
+class SignInStoppedError(Exception):
     """Ends a browser's request with a page that says why."""
 
     def __init__(self, status: int, title: str, advice: str, way_back: str | None = None) -> None:
@@ -33,4 +40,42 @@ class Cookies:
     def set(self, response: Response, name: str, value: str, seconds: float) -> None:
         response.set_cookie(
             self._prefix + name, value, int(seconds), secure=self._is_secure, httponly=True
+        )
+
+
+async def body_of(request: Request, largest: int = LARGEST_BODY) -> bytes:
+    try:
+        return await read_body(request, largest)
+    except BodyError as error:
+        raise InvalidRequestError(str(error), status_code=error.status) from None
+
+
+def query_of(request: Request) -> bytes:
+    query: bytes = request.scope["query_string"]
+    if len(query) > LARGEST_QUERY:
+        raise InvalidRequestError(f"The query is over {LARGEST_QUERY} bytes.", status_code=414)
+    return query
+
+
+def params_in(encoded: bytes) -> dict[str, str]:
+    """Parse a form.
+
+    Empty values are dropped. Only `resource` may be repeated, and its values are joined with
+    spaces.
+    """
+    params: dict[str, str] = {}
+    for name, value in parse_qsl(encoded.decode(errors="replace")):
+        if name == "resource" and name in params:
+            params[name] += f" {value}"
+        elif params.setdefault(name, value) != value:
+            raise InvalidRequestError("A parameter is given twice, with different values.")
+    return params
+
+
+def check_resource(params: dict[str, str], site: Site, redirect_uri: str | None = None) -> None:
+    if not all(map(site.is_named_by, params.get("resource", "").split())):
+        raise OAuth2Error(
+            f"Tokens are issued only for {site.resource}.",
+            error="invalid_target",
+            redirect_uri=redirect_uri,
         )

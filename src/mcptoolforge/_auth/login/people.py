@@ -20,7 +20,7 @@ EVERYONE = "*"
 class Person:
     issuer: str
     subject: str
-    # Only those that the provider vouches for.
+    # These are only the addresses that the provider has verified.
     addresses: list[str]
     groups: list[str]
     claims: JSON
@@ -29,7 +29,7 @@ class Person:
 
     @property
     def label(self) -> str:
-        """For people to read. It decides nothing."""
+        """A name to show to people. No decision depends on it."""
         for name in ("email", "preferred_username", "login", "name"):
             if isinstance(self.claims.get(name), str):
                 return str(self.claims[name])
@@ -48,18 +48,18 @@ class Person:
 
 
 def _fits(address: str, pattern: str) -> bool:
-    # Bytes, since `str.lower` turns some other letters into ASCII ones, such as the Kelvin sign.
+    # Compare bytes, because `str.lower` turns some other letters into ASCII, as in the Kelvin sign.
     local, at, domain = address.encode(errors="replace").lower().rpartition(b"@")
     wanted = pattern.replace("[", "[[]").replace("?", "[?]").encode().lower().rpartition(b"@")
     return bool(at) and fnmatchcase(local, wanted[0]) and fnmatchcase(domain, wanted[2])
 
 
 class Rights:
-    """`allow` and `roles`."""
+    """The settings `allow` and `roles`: who may sign in, and which scopes they get."""
 
     def __init__(self, allow: Allow, roles: Roles, spelled: Callable[[str], str] = str) -> None:
         """`spelled` gives a name as the provider spells it, or refuses it."""
-        self.judge = allow if callable(allow) else None
+        self._function = allow if callable(allow) else None
         self._allowed: list[str] = []
         if not callable(allow):
             self._allowed = [spelled(name) for name in _names("allow", allow)]
@@ -84,10 +84,10 @@ class Rights:
         return {scope for _, scopes in self._roles for scope in scopes}
 
     async def admits(self, person: Person) -> bool:
-        if self.judge is None:
+        if self._function is None:
             return any(map(person.is_named_by, self._allowed))
         try:
-            verdict = self.judge(dict(person.claims))
+            verdict = self._function(dict(person.claims))
             return bool(await verdict if inspect.isawaitable(verdict) else verdict)
         except Exception:
             logger.exception("The function `allow` failed, which counts as a no")

@@ -11,19 +11,23 @@ from starlette.routing import Route
 
 from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.login.addresses import Site
-from mcptoolforge._auth.login.clients import Clients
-from mcptoolforge._auth.login.config import Config
-from mcptoolforge._auth.login.consent import AUTHORIZE_PATH, CONSENT_PATH, Consent
-from mcptoolforge._auth.login.documents import Documents
-from mcptoolforge._auth.login.endpoints import REGISTER_PATH, REVOKE_PATH, TOKEN_PATH, Endpoints
+from mcptoolforge._auth.login.clients import KnownClients
+from mcptoolforge._auth.login.config import LoginConfig
+from mcptoolforge._auth.login.consent import AUTHORIZE_PATH, CONSENT_PATH, ConsentPage
+from mcptoolforge._auth.login.documents import ClientDocuments
+from mcptoolforge._auth.login.endpoints import (
+    REGISTER_PATH,
+    REVOKE_PATH,
+    TOKEN_PATH,
+    ClientEndpoints,
+)
 from mcptoolforge._auth.login.github import GitHub
-from mcptoolforge._auth.login.grants import Grants
 from mcptoolforge._auth.login.openid import OpenID
-from mcptoolforge._auth.login.pages import Cookies, StoppedError
+from mcptoolforge._auth.login.pages import Cookies, SignInStoppedError
 from mcptoolforge._auth.login.seals import Seals
-from mcptoolforge._auth.login.sessions import SESSION_CLAIM, EndedError, Sessions
-from mcptoolforge._auth.login.sign_in import CALLBACK_PATH, SignIn
-from mcptoolforge._auth.login.visitors import Visitors
+from mcptoolforge._auth.login.sessions import SESSION_CLAIM, LoginSessions, SessionEndedError
+from mcptoolforge._auth.login.sign_in import CALLBACK_PATH, SignIn, Visitors
+from mcptoolforge._auth.login.tokens import TokenIssuer
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
@@ -39,21 +43,20 @@ _NOT_CACHED = {"Pragma": "no-cache"}
 
 
 class LoginService:
-    def __init__(self, config: Config, run: Run, endpoint_path: str) -> None:
+    def __init__(self, config: LoginConfig, run: Run, endpoint_path: str) -> None:
         site = Site.at(config.url, endpoint_path, run.settings.resource_url)
         seals = Seals(run, [site.resource, config.issuer, config.client_id])
         kind = GitHub if config.provider == "github" else OpenID
-        upstream = kind(config, site.url + CALLBACK_PATH)
-        # These two know of people and the provider, and nothing of MCP clients.
-        self.sign_in = SignIn(run, seals, Cookies(site), upstream, config.rights)
-        self.sessions = Sessions(config, run, seals, upstream)
+        provider = kind(config, site.url + CALLBACK_PATH)
+        self.sign_in = SignIn(run, seals, Cookies(site), provider, config.rights)
+        self.sessions = LoginSessions(config, run, seals, provider)
 
-        clients = Clients(run, Documents(config.private_networks))
-        grants = Grants(config, seals, self.sessions)
-        consent = Consent(config, site, run.name, seals, clients, self.sign_in, grants)
-        endpoints = Endpoints(run, site, clients, grants)
-        self.resource, self.issuer, self.scopes = site.resource, site.url, grants.every_scope
-        self.verify, self.recall = grants.verify, self.sessions.trust.recall
+        clients = KnownClients(run, ClientDocuments(config.private_networks))
+        tokens = TokenIssuer(config, seals, self.sessions)
+        consent = ConsentPage(config, site, run.name, seals, clients, self.sign_in, tokens)
+        endpoints = ClientEndpoints(run, site, clients, tokens)
+        self.resource, self.issuer, self.scopes = site.resource, site.url, tokens.every_scope
+        self.verify, self.recall = tokens.verify, self.sessions.callers.recall
         self._visitors = Visitors(site, seals, self.sign_in, self.sessions)
         self.keep, self.sign_out = self.sessions.keep_at_least, self._visitors.sign_out
         metadata_paths = [_METADATA_PATH]
@@ -80,7 +83,7 @@ class LoginService:
     async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:
         try:
             return self.sessions.principal_of(await self.sessions.fresh(session_id), list(at_most))
-        except EndedError:
+        except SessionEndedError:
             return None
         except NoAnswerError as error:
             raise ConnectionError(str(error)) from None
@@ -88,7 +91,7 @@ class LoginService:
     async def provider_token(self, principal: Principal) -> str:
         try:
             return await self.sessions.provider_token(str(principal.claims.get(SESSION_CLAIM)))
-        except EndedError:
+        except SessionEndedError:
             raise ToolError("The person's login has ended. They must sign in again.") from None
         except NoAnswerError as error:
             logger.error("A provider's token cannot be renewed: %s.", error)
@@ -101,10 +104,10 @@ def _for_browsers(
     async def endpoint(request: Request) -> T | Response:
         try:
             return await handle(request)
-        except StoppedError as stop:
+        except SignInStoppedError as stop:
             return stop.page
         except OAuth2Error as error:
-            return StoppedError(
+            return SignInStoppedError(
                 error.status_code, "The request is not valid", error.description
             ).page
         except NoAnswerError as error:
@@ -113,10 +116,10 @@ def _for_browsers(
                 "It is down or slow, or its answer cannot be used, so nobody can sign in now. "
                 "Try again later. The server's log has more."
             )
-            return StoppedError(503, "The identity provider is unavailable", advice).page
+            return SignInStoppedError(503, "The identity provider is unavailable", advice).page
         except StoreError:  # The store has logged why.
             advice = "The server cannot reach its store. Try again later."
-            return StoppedError(503, "Signing in is unavailable", advice).page
+            return SignInStoppedError(503, "Signing in is unavailable", advice).page
 
     return endpoint
 
@@ -129,7 +132,7 @@ def _for_clients(
             return json_reply(await handle(request), status, _NOT_CACHED)
         except OAuth2Error as error:
             return _refusal(error)
-        except EndedError:
+        except SessionEndedError:
             return _refusal(InvalidGrantError("The login has ended. Sign in again."))
         except (NoAnswerError, StoreError) as error:
             # Not invalid_grant, at which a client would throw its refresh token away.

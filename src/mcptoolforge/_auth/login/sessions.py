@@ -1,6 +1,6 @@
 """A person who has signed in: what the provider gave for them, and whether that still holds.
 
-Nothing here knows of OAuth's tokens or of cookies. Each of those names a session.
+The tokens and cookies that we hand out each name a session. Nothing here depends on them.
 """
 
 import asyncio
@@ -12,12 +12,16 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from mcptoolforge._auth.claims import shown
-from mcptoolforge._auth.login.config import Config
-from mcptoolforge._auth.login.listing import KIND, Listed, end_session
+from mcptoolforge._auth.login.config import LoginConfig
+from mcptoolforge._auth.login.identity_provider import (
+    IdentityProvider,
+    IssuedTokens,
+    PersonRefusedError,
+    ProviderTokens,
+)
+from mcptoolforge._auth.login.listing import KIND, CallerCache, ListedSession, end_session
 from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.seals import Seals, Use
-from mcptoolforge._auth.login.trust import Trust
-from mcptoolforge._auth.login.upstream import Issued, Tokens, TurnedAwayError, Upstream
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Caller, Principal
@@ -28,24 +32,24 @@ T = TypeVar("T")
 
 # The claim of a principal that names its session. A task keeps it with the other claims.
 SESSION_CLAIM = "login_session"
-_TURN = "login-turn"
+_LOCK = "login-turn"
 # The lock on a session outlasts the slowest request to the provider, and expires if its holder
 # dies.
-_TURN_LASTS = 45.0
+_LOCK_LASTS = 45.0
 _WORK_PATIENCE = 30.0
 _ASK_AGAIN_AFTER = 0.05
 _TOKEN_MARGIN = 60.0
 
 
-class EndedError(Exception):
+class SessionEndedError(Exception):
     """The session is over, and the person must sign in again."""
 
 
 @dataclass
-class Session:
+class LoginSession:
     id: str
     person: Person
-    tokens: Tokens
+    tokens: ProviderTokens
     client_id: str
     client_name: str
     # The most that the person has agreed to. Their roles may give less.
@@ -54,18 +58,20 @@ class Session:
     ends: float
     # When the provider was last asked about the person.
     checked: float
-    # For whoever hands out credentials for this session.
+    # What the issuer of tokens, or of cookies, must remember about this session.
     notes: JSON = field(default_factory=dict)
 
 
-class Sessions:
-    def __init__(self, config: Config, run: Run, seals: Seals, upstream: Upstream) -> None:
+class LoginSessions:
+    def __init__(
+        self, config: LoginConfig, run: Run, seals: Seals, provider: IdentityProvider
+    ) -> None:
         self._config = config
         self._run = run
         self._seals = seals
-        self._upstream = upstream
+        self._provider = provider
         self.every_scope = sorted(self._with_implied(config.rights.every_scope))
-        self.trust = Trust(run)
+        self.callers = CallerCache(run)
 
     def _with_implied(self, scopes: set[str]) -> frozenset[str]:
         return self.caller_of(Principal("", scopes=scopes)).scopes or frozenset()
@@ -73,11 +79,11 @@ class Sessions:
     def caller_of(self, principal: Principal) -> Caller:
         return Caller.of(principal, self._run.settings.implied_scopes)
 
-    def scopes_of(self, session: Session) -> list[str]:
+    def scopes_of(self, session: LoginSession) -> list[str]:
         given = self._with_implied(self._config.rights.scopes_of(session.person))
         return sorted(given.intersection(session.scopes))
 
-    def principal_of(self, session: Session, at_most: list[str]) -> Principal:
+    def principal_of(self, session: LoginSession, at_most: list[str]) -> Principal:
         person, scopes = session.person, set(self.scopes_of(session)).intersection(at_most)
         claims = person.claims | {"client_id": session.client_id, SESSION_CLAIM: session.id}
         return Principal(person.subject, person.issuer, scopes, claims)
@@ -85,31 +91,31 @@ class Sessions:
     async def begin(
         self,
         person: Person,
-        tokens: Tokens,
+        tokens: ProviderTokens,
         *,
         client_id: str,
         client_name: str,
         scopes: list[str],
         kept_for: float,
-    ) -> Session:
-        """It ends after `kept_for` seconds, unless `keep` is called before."""
+    ) -> LoginSession:
+        """Store a new session. It expires after `kept_for` seconds, unless `keep` is called."""
         now = time.time()
         ends = now + self._config.session_lifetime
-        session = Session(
+        session = LoginSession(
             secrets.token_hex(8), person, tokens, client_id, client_name, scopes, now, ends, now
         )
         seconds = min(kept_for, ends - now)
         await self._run.store.records.add(KIND, session.id, self._document(session), seconds)
         return session
 
-    async def keep(self, session: Session) -> None:
+    async def keep(self, session: LoginSession) -> None:
         await self._run.store.records.extend(KIND, session.id, session.ends - time.time())
 
     async def keep_at_least(self, session_id: str, seconds: float) -> None:
         await self._run.store.records.keep_at_least(KIND, session_id, seconds)
 
-    def _listed(self, session: Session) -> Listed:
-        return Listed(
+    def _listed(self, session: LoginSession) -> ListedSession:
+        return ListedSession(
             began=session.began,
             id=session.id,
             subject=session.person.subject,
@@ -121,48 +127,51 @@ class Sessions:
             issuer=session.person.issuer,
         )
 
-    def _document(self, session: Session) -> JSON:
+    def _document(self, session: LoginSession) -> JSON:
         listed = self._listed(session)
         content = vars(session) | {"person": vars(session.person), "tokens": vars(session.tokens)}
         return {"listed": listed._asdict(), "sealed": self._seals.seal(Use.SESSION, content)}
 
-    async def get(self, session_id: str) -> Session:
+    async def get(self, session_id: str) -> LoginSession:
         document = await self._run.store.records.get(KIND, session_id)
         content = self._seals.open(Use.SESSION, document["sealed"]) if document else None
         if content is None or content["id"] != session_id or content["ends"] <= time.time():
-            raise EndedError
-        content |= {"person": Person(**content["person"]), "tokens": Tokens(**content["tokens"])}
-        return Session(**content)
+            raise SessionEndedError
+        content |= {
+            "person": Person(**content["person"]),
+            "tokens": ProviderTokens(**content["tokens"]),
+        }
+        return LoginSession(**content)
 
-    async def save(self, session: Session) -> None:
-        """Store the session, unless it has ended meanwhile. Call this only inside `alone`."""
+    async def save(self, session: LoginSession) -> None:
+        """Store the session, unless it has ended meanwhile. Call this only inside `locked`."""
         document = self._document(session)
         records = self._run.store.records
         if await records.update(KIND, session.id, lambda stored: stored.update(document)) is None:
-            raise EndedError
+            raise SessionEndedError
 
-    async def end(self, session: Session, reason: str) -> None:
+    async def end(self, session: LoginSession, reason: str) -> None:
         await end_session(self._run.store, self._listed(session), "login")
-        self.trust.forget()
+        self.callers.forget()
         logger.info(
             "The login %s of %s ended: %s.", session.id, shown(session.person.label), reason
         )
 
-    async def alone(self, session_id: str, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def locked(self, session_id: str, work: Callable[[LoginSession], Awaitable[T]]) -> T:
         """Let `work` change a session while no other process does.
 
         A provider may take each refresh token only once. So two requests must not both use one,
         and the work goes on to store the next one even if its request is cancelled.
         """
-        task = self._run.spawn(self._in_turn(session_id, work))
+        task = self._run.spawn(self._with_lock(session_id, work))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
-    async def _in_turn(self, session_id: str, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def _with_lock(self, session_id: str, work: Callable[[LoginSession], Awaitable[T]]) -> T:
         records, mine = self._run.store.records, {"holder": secrets.token_hex(8)}
         await self.get(session_id)  # This raises for an ended session, before anything is written.
         patience_ends = time.monotonic() + _WORK_PATIENCE
-        while await records.add(_TURN, session_id, mine, _TURN_LASTS) != mine:
+        while await records.add(_LOCK, session_id, mine, _LOCK_LASTS) != mine:
             if time.monotonic() > patience_ends:
                 raise NoAnswerError(f"the login {session_id} is still busy with another request")
             await asyncio.sleep(_ASK_AGAIN_AFTER)
@@ -173,55 +182,57 @@ class Sessions:
             raise NoAnswerError(f"renewing the login {session_id} took too long") from None
         finally:
             with contextlib.suppress(StoreError):
-                await records.remove(_TURN, session_id)
+                await records.remove(_LOCK, session_id)
 
-    async def recheck(self, session: Session) -> None:
-        """Ask the provider about the person, where that can be done. Only inside `alone`."""
+    async def recheck(self, session: LoginSession) -> None:
+        """Ask the provider about the person again. Call this only inside `locked`."""
         try:
-            issued = Issued(session.tokens)
+            issued = IssuedTokens(session.tokens)
             if session.tokens.refresh:
-                issued = await self._upstream.renew(session.tokens.refresh)
+                issued = await self._provider.renew(session.tokens.refresh)
                 session.tokens = issued.tokens
                 await self.save(session)
             if session.tokens.refresh or session.tokens.last_for(_TOKEN_MARGIN):
-                session.person = await self._upstream.identify_again(issued, session.person)
+                session.person = await self._provider.identify_again(issued, session.person)
             if not await self._config.rights.admits(session.person):
-                raise TurnedAwayError("`allow` no longer lets the person in")
-        except TurnedAwayError as error:
+                raise PersonRefusedError("`allow` no longer lets the person in")
+        except PersonRefusedError as error:
             await self.end(session, str(error))
-            raise EndedError from None
+            raise SessionEndedError from None
         session.checked = time.time()
         await self.save(session)
 
-    async def current(self, session_id: str) -> Session:
-        """The session, as the provider saw it no longer ago than an access token lasts."""
+    async def current(self, session_id: str) -> LoginSession:
+        """Return the session, and ask the provider first if `token_lifetime` has passed."""
 
-        def is_due(session: Session) -> bool:
+        def is_due(session: LoginSession) -> bool:
             return time.time() > session.checked + self._config.token_lifetime
 
         return await self._rechecked_if(is_due, session_id)
 
-    async def fresh(self, session_id: str) -> Session:
-        """The session, as the provider sees it now."""
+    async def fresh(self, session_id: str) -> LoginSession:
+        """Ask the provider about the person, and return the session."""
         return await self._rechecked_if(lambda session: True, session_id)
 
     async def provider_token(self, session_id: str) -> str:
-        def is_due(session: Session) -> bool:
+        def is_due(session: LoginSession) -> bool:
             return bool(session.tokens.refresh) and not session.tokens.last_for(_TOKEN_MARGIN)
 
         session = await self._rechecked_if(is_due, session_id)
         if not session.tokens.last_for(0):
             # Only a new sign-in can get another token. Ending the session makes the host start one.
             await self.end(session, "the provider's token has expired, and cannot be renewed")
-            raise EndedError
+            raise SessionEndedError
         return session.tokens.access
 
-    async def _rechecked_if(self, is_due: Callable[[Session], bool], session_id: str) -> Session:
+    async def _rechecked_if(
+        self, is_due: Callable[[LoginSession], bool], session_id: str
+    ) -> LoginSession:
         seen = await self.get(session_id)
 
-        async def recheck_once(session: Session) -> Session:
+        async def recheck_once(session: LoginSession) -> LoginSession:
             if session.checked == seen.checked:  # If it differs, another request has just checked.
                 await self.recheck(session)
             return session
 
-        return await self.alone(session_id, recheck_once) if is_due(seen) else seen
+        return await self.locked(session_id, recheck_once) if is_due(seen) else seen

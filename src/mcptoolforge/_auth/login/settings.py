@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mcptoolforge._auth.claims import checked_seconds, require_texts
 from mcptoolforge._auth.login.addresses import is_secure
-from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.config import LoginConfig
 from mcptoolforge._auth.login.people import Allow, Rights, Roles
 from mcptoolforge._run.run import Run
 from mcptoolforge._run.settings import is_string_list
@@ -71,7 +71,7 @@ class Login:
             )
         if not is_string_list(provider_scopes):
             raise ConfigurationError("provider_scopes must be a list of strings.")
-        self._config = Config(
+        self._config = LoginConfig(
             provider="openid",
             issuer=issuer.removesuffix("/.well-known/openid-configuration").rstrip("/"),
             client_id=client_id.strip(),

@@ -20,17 +20,17 @@ _HEADERS = {
 
 
 class NoAnswerError(ConnectionError):
-    """The other side is down or slow, or makes no sense. Only the log may show the text."""
+    """A server is down or slow, or its answer is not usable. The message is only for the log."""
 
 
-class WebReply(NamedTuple):
+class FetchedReply(NamedTuple):
     status: int
     headers: httpx2.Headers
-    # None if it is not JSON.
+    # The parsed JSON, or None if the body is not JSON.
     body: Any
 
 
-class Web:
+class Fetcher:
     def __init__(self, *, largest: int, uses_proxy: bool) -> None:
         self._largest = largest
         self._uses_proxy = uses_proxy
@@ -39,7 +39,7 @@ class Web:
     def _tls(self) -> ssl.SSLContext:
         return httpx2.create_ssl_context()
 
-    async def ask(self, method: str, url: str | httpx2.URL, **request: Any) -> WebReply:
+    async def ask(self, method: str, url: str | httpx2.URL, **request: Any) -> FetchedReply:
         where = str(url).partition("?")[0]
         try:
             async with (
@@ -58,7 +58,7 @@ class Web:
             raise NoAnswerError(f"{where} did not answer within {TIMEOUT:g} s") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise NoAnswerError(f"{where} cannot be reached: {error!r}") from None
-        return WebReply(response.status_code, response.headers, parsed(bytes(body)))
+        return FetchedReply(response.status_code, response.headers, parsed(bytes(body)))
 
 
 def parsed(data: bytes) -> Any:

@@ -1,7 +1,7 @@
 """Our own codes and tokens. Each is sealed, and names the session that it belongs to.
 
-A session counts the answers that it has given. The code is good for the first, and each refresh
-token for the one after its own. So an old one is known for what it is, with no list of them.
+A session counts how often it has been given tokens, and each refresh token carries that count.
+So an old refresh token is recognized by its number, and no list of tokens is stored.
 """
 
 import math
@@ -11,10 +11,10 @@ from authlib.oauth2.rfc6749 import InvalidGrantError
 
 from mcptoolforge._auth.claims import log_refusal
 from mcptoolforge._auth.login import checks
-from mcptoolforge._auth.login.clients import Client
-from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.clients import KnownClient
+from mcptoolforge._auth.login.config import LoginConfig
 from mcptoolforge._auth.login.seals import Seals, Use
-from mcptoolforge._auth.login.sessions import EndedError, Session, Sessions
+from mcptoolforge._auth.login.sessions import LoginSession, LoginSessions, SessionEndedError
 from mcptoolforge._auth.login.sign_in import SignedIn
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
@@ -24,7 +24,7 @@ _CODE_LIFE = 300
 _RESEND_WITHIN = 60
 _MOST_RESENDABLE = 32
 # A token's session is read again after this long, for roles that were taken away meanwhile.
-_TRUSTED_FOR = 60
+_CACHED_FOR = 60
 # Hosts ask for these from habit. They say nothing about rights here.
 _PROTOCOL_SCOPES = {"openid", "profile", "email", "offline_access"}
 
@@ -35,19 +35,19 @@ def wanted_scopes(scope: str | None, available: list[str]) -> list[str]:
     return [each for each in available if each in named or not named]
 
 
-class Grants:
-    def __init__(self, config: Config, seals: Seals, sessions: Sessions) -> None:
+class TokenIssuer:
+    def __init__(self, config: LoginConfig, seals: Seals, sessions: LoginSessions) -> None:
         self._config = config
         self._seals = seals
         self._sessions = sessions
         self.every_scope = sessions.every_scope
 
     async def verify(self, token: str) -> Principal | None:
-        trust, authorization = self._sessions.trust, f"Bearer {token}".encode()
-        await trust.catch_up()
-        if known := trust.recall(authorization):
+        callers, authorization = self._sessions.callers, f"Bearer {token}".encode()
+        await callers.catch_up()
+        if known := callers.recall(authorization):
             return known.principal
-        round = trust.round
+        round = callers.round
         content, now = self._seals.open(Use.ACCESS, token), time.time()
         if content is None:
             log_refusal("it is not an access token of this server, or its key has been removed")
@@ -57,16 +57,20 @@ class Grants:
             return None
         try:
             session = await self._sessions.get(content["session"])
-        except EndedError:
+        except SessionEndedError:
             log_refusal("its login has ended")
             return None
         principal = self._sessions.principal_of(session, content["scopes"])
-        seconds = min(_TRUSTED_FOR, content["expires"] - time.time())
-        trust.remember(authorization, self._sessions.caller_of(principal), seconds, round)
+        seconds = min(_CACHED_FOR, content["expires"] - time.time())
+        callers.remember(authorization, self._sessions.caller_of(principal), seconds, round)
         return principal
 
     async def new_code(
-        self, signed_in: SignedIn, client: Client, scopes: list[str], bound_to: checks.Code
+        self,
+        signed_in: SignedIn,
+        client: KnownClient,
+        scopes: list[str],
+        bound_to: checks.CodeBinding,
     ) -> str:
         session = await self._sessions.begin(
             signed_in.person,
@@ -79,24 +83,24 @@ class Grants:
         content = {"session": session.id, "client": client.id, "bound_to": bound_to}
         return self._seals.seal(Use.CODE, content)
 
-    async def redeem(self, asked: checks.Asked, client: Client) -> JSON:
+    async def redeem(self, asked: checks.ClientRequest, client: KnownClient) -> JSON:
         content = self._opened(Use.CODE, asked.form["code"], client)
-        checks.check_code(asked, client, checks.Code(*content["bound_to"]))
+        checks.check_code(asked, client, checks.CodeBinding(*content["bound_to"]))
 
-        async def answer_once(session: Session) -> JSON:
+        async def answer_once(session: LoginSession) -> JSON:
             if session.notes:
                 await self._sessions.end(session, "its code was used twice")
-                raise EndedError
+                raise SessionEndedError
             await self._sessions.keep(session)
             return await self._answer(session, None)
 
-        return await self._sessions.alone(content["session"], answer_once)
+        return await self._sessions.locked(content["session"], answer_once)
 
-    async def refresh(self, asked: checks.Asked, client: Client) -> JSON:
+    async def refresh(self, asked: checks.ClientRequest, client: KnownClient) -> JSON:
         content = self._opened(Use.REFRESH, asked.form["refresh_token"], client)
         arrived = time.time()
 
-        async def rotate(session: Session) -> JSON:
+        async def rotate(session: LoginSession) -> JSON:
             if content["number"] == session.notes["answers"]:
                 await self._sessions.recheck(session)
                 return await self._answer(session, asked.payload.scope)
@@ -104,24 +108,24 @@ class Grants:
                 if recent["to"] == content["number"] and arrived < recent["at"] + _RESEND_WITHIN:
                     return dict(recent["answer"])
             await self._sessions.end(session, "an old refresh token was used again")
-            raise EndedError
+            raise SessionEndedError
 
-        return await self._sessions.alone(content["session"], rotate)
+        return await self._sessions.locked(content["session"], rotate)
 
-    async def revoke(self, token: str, client: Client) -> None:
+    async def revoke(self, token: str, client: KnownClient) -> None:
         content = self._seals.open(Use.REFRESH, token) or self._seals.open(Use.ACCESS, token)
         if content:
             session = await self._sessions.get(content["session"])
             if session.client_id == client.id:
                 await self._sessions.end(session, "its client revoked it")
 
-    def _opened(self, use: Use, sealed: str, client: Client) -> JSON:
+    def _opened(self, use: Use, sealed: str, client: KnownClient) -> JSON:
         content = self._seals.open(use, sealed)
         if content is None or content["client"] != client.id:
             raise InvalidGrantError(f"This server did not give that {use.value} to this client.")
         return content
 
-    async def _answer(self, session: Session, scope: str | None) -> JSON:
+    async def _answer(self, session: LoginSession, scope: str | None) -> JSON:
         now, before = time.time(), session.notes.get("answers", 0)
         held = self._sessions.scopes_of(session)
         scopes = [each for each in wanted_scopes(scope, self.every_scope) if each in held]

@@ -11,9 +11,9 @@ from authlib.oauth2 import ClientAuth
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from mcptoolforge._auth.claims import shown
-from mcptoolforge._auth.login.config import Config
+from mcptoolforge._auth.login.config import LoginConfig
 from mcptoolforge._auth.login.people import Person
-from mcptoolforge._auth.login.web import NoAnswerError, Web
+from mcptoolforge._auth.login.web import Fetcher, NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 
 # Only these errors are about the person. Any other, such as our own wrong secret, must not end a
@@ -22,12 +22,12 @@ _REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "consent_
 _REFUSALS_AT_GITHUB = ("bad_refresh_token", "bad_verification_code")
 
 
-class TurnedAwayError(Exception):
+class PersonRefusedError(Exception):
     """The provider does not vouch for the person, or no longer does."""
 
 
 @dataclass(frozen=True)
-class Tokens:
+class ProviderTokens:
     access: str = field(repr=False)
     refresh: str | None = field(repr=False)
     # When the access token expires, if the provider has said.
@@ -37,12 +37,12 @@ class Tokens:
         return self.expires is None or time.time() + seconds < self.expires
 
 
-class Issued(NamedTuple):
-    tokens: Tokens
+class IssuedTokens(NamedTuple):
+    tokens: ProviderTokens
     id_token: str | None = None
 
 
-class Endpoints(NamedTuple):
+class ProviderEndpoints(NamedTuple):
     authorization: str
     token: str
     auth_method: str
@@ -51,27 +51,27 @@ class Endpoints(NamedTuple):
     params: dict[str, str]
 
 
-class Upstream(abc.ABC):
-    def __init__(self, config: Config, callback_url: str) -> None:
+class IdentityProvider(abc.ABC):
+    def __init__(self, config: LoginConfig, callback_url: str) -> None:
         self.config = config
-        self.web = Web(largest=4 * 2**20, uses_proxy=True)
+        self.web = Fetcher(largest=4 * 2**20, uses_proxy=True)
         self._callback_url = callback_url
 
     @property
     @abc.abstractmethod
     def identity_scopes(self) -> list[str]:
-        """The most that is asked for to learn who a person is. The provider may offer less."""
+        """The scopes that we ask for to learn who a person is, if the provider offers them."""
 
     @abc.abstractmethod
-    async def endpoints(self, *, afresh: bool = False) -> Endpoints: ...
+    async def endpoints(self, *, afresh: bool = False) -> ProviderEndpoints: ...
 
     @abc.abstractmethod
-    async def identify(self, issued: Issued, nonce: str) -> Person:
-        """Who has just signed in."""
+    async def identify(self, issued: IssuedTokens, nonce: str) -> Person:
+        """Return the person who has just signed in."""
 
     @abc.abstractmethod
-    async def identify_again(self, issued: Issued, known: Person) -> Person:
-        """What the provider says of them now."""
+    async def identify_again(self, issued: IssuedTokens, known: Person) -> Person:
+        """Return a known person, as the provider describes them now."""
 
     @abc.abstractmethod
     async def check_response_issuer(self, named: str | None) -> None:
@@ -94,15 +94,15 @@ class Upstream(abc.ABC):
         }
         return add_params_to_uri(endpoints.authorization, list(params.items()))
 
-    async def redeem(self, code: str, verifier: str) -> Issued:
+    async def redeem(self, code: str, verifier: str) -> IssuedTokens:
         form = {"code": code, "code_verifier": verifier, "redirect_uri": self._callback_url}
         return await self._ask_for_tokens({"grant_type": "authorization_code", **form})
 
-    async def renew(self, refresh_token: str) -> Issued:
+    async def renew(self, refresh_token: str) -> IssuedTokens:
         form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
         return await self._ask_for_tokens(form)
 
-    async def _ask_for_tokens(self, form: dict[str, str]) -> Issued:
+    async def _ask_for_tokens(self, form: dict[str, str]) -> IssuedTokens:
         endpoints = await self.endpoints()
         auth = ClientAuth(self.config.client_id, self.config.client_secret, endpoints.auth_method)
         kind = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -111,14 +111,16 @@ class Upstream(abc.ABC):
         body: JSON = answer.body if isinstance(answer.body, dict) else {}
         error = f"{shown(body.get('error'))}, {shown(body.get('error_description'))}"
         if answer.status < 500 and body.get("error") in (*_REFUSALS, *_REFUSALS_AT_GITHUB):
-            raise TurnedAwayError(f"the provider answered {error}")
+            raise PersonRefusedError(f"the provider answered {error}")
         access_token = text_in(body, "access_token")
         if answer.status != 200 or not access_token:
             raise NoAnswerError(f"{url} gave no token (status {answer.status}: {error})")
         life = str(body.get("expires_in")).partition(".")[0]
         expires = time.time() + int(life) if life.isdecimal() else None
         refresh_token = text_in(body, "refresh_token") or form.get("refresh_token")
-        return Issued(Tokens(access_token, refresh_token, expires), text_in(body, "id_token"))
+        return IssuedTokens(
+            ProviderTokens(access_token, refresh_token, expires), text_in(body, "id_token")
+        )
 
 
 def text_in(document: JSON, name: str) -> str | None:
