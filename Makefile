@@ -63,7 +63,7 @@ test-inbox: $(VENV)/ready-test
 test-gateway: $(VENV)/ready-test .tools/ready .tools/upstreams/ready
 	PATH="$(CURDIR)/.tools/node_modules/.bin:$$PATH" unshare --map-root-user --net sh -ec ' \
 		ip link set lo up; \
-		$(BIN)/python -m pytest tests/gateway/published.py; \
+		$(BIN)/python -m pytest tests/gateway/published.py tests/rules/published_paths.py; \
 		$(BIN)/python tests/conformance/run.py --gateway; \
 		$(BIN)/python tests/conformance/run_client.py'
 

@@ -199,7 +199,7 @@ def test_a_grant_belongs_to_its_launch_and_to_one_caller(shop, tmp_path, monkeyp
         (lambda: [Allow(lambda total: True)], "'total'"),
         (lambda: [Once(within="soon")], "length of time"),
         (lambda: [Budget(None, -1, "1d")], "0 or more"),
-        (lambda: [Budget(None, 1, "1d", per="team")], "'caller' or 'server'"),
+        (lambda: [Budget(None, 1, "1d", per="team")], "'team', which is not an argument"),
         (lambda: [Grant(0, "1d")], "above 0"),
         (lambda: [Allow("amount < 5")], "must be a function"),
         (lambda: [Deny(lambda: True)], "reason first"),

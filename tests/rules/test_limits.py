@@ -101,11 +101,10 @@ def test_a_budget_is_exact_and_slides(shop, store):
     client = shop(Budget("amount", 0.3, "1h"), Budget(None, 5, "1d"), settings={"store": store})
     refund(client, amount=0.1)
     client.advance("30m")
-    refund(client, amount="0.20")
-    refund(client, amount=-50)
+    refund(client, amount="-0.20")
     with pytest.raises(RuleRefusedError, match=r"and 0\.00 is left\. More comes free at .*enough"):
         refund(client, amount="0.15")
-    assert len(client.asked) == 3
+    assert len(client.asked) == 2
     client.advance("31m")
     with pytest.raises(RuleRefusedError, match=r"and 0\.10 is left"):
         refund(client, amount="0.10000000000000000000000000000000001")
@@ -113,6 +112,7 @@ def test_a_budget_is_exact_and_slides(shop, store):
         refund(client, amount=1)
     refund(client, amount=0.1)
     refund(client, amount=0)
+    refund(client, order=2, amount=0)
     with pytest.raises(RuleRefusedError, match="5 calls in 1 day"):
         refund(client, amount=0)
 

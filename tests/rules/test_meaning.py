@@ -9,6 +9,7 @@ import pytest
 from pydantic import AnyUrl, BaseModel
 
 from mcptoolforge import ConfigurationError, MCPServer, RuleRefusedError
+from mcptoolforge._rules.meaning.paths import Disk
 from mcptoolforge.rules import Allow, Ask, Deny, inside, only_reads
 from mcptoolforge.testing import MCPTestClient
 
@@ -252,6 +253,21 @@ def test_each_command_in_a_line_is_judged(command, expected):
     assert outcome(client, command=command) == expected
 
 
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("c:/PROJ/src/a", "runs"),
+        ("C:\\proj\\src\\..\\a", "asks"),
+        ("C:\\proj\\src\\.env.d\\.ENV. ", "denied"),
+        ("\\\\?\\C:\\proj\\src\\.env::$DATA", "denied"),
+    ],
+)
+def test_the_spellings_of_windows_on_another_machine(monkeypatch, path, expected):
+    monkeypatch.setattr("mcptoolforge._rules.rulebook.Disk", lambda *_, **__: Disk(is_local=False))
+    rules = allow(r"args.path.startsWith(r'C:\proj\src')"), deny("args.path.endsWith('/.env')")
+    assert outcome(client_of(write_file, *rules), path=path) == expected
+
+
 def test_a_line_that_a_rule_names_in_full_is_allowed():
     client = client_of(run, allow("args.command == 'make && make \"test\"'"))
     assert outcome(client, command='make && make "test"') == "runs"
@@ -272,6 +288,7 @@ READS = [
     "SELECT 1",
     " select count(*), lower(name) from t where a in (1, 2) and b = 'x;y' group by 2; -- all",
     "WITH big(n) AS (SELECT max(a) FROM t) SELECT cast(n AS decimal(9, 2)) FROM big",
+    "SELECT date(date(a)), CASE WHEN a > now() - interval '1 day' THEN 1 END FROM t JOIN u ON 1=1",
     "SELECT `a` FROM t UNION ALL (SELECT a FROM u)",
     "SELECT data #> '{a}', row_number() OVER (ORDER BY \"update\") FROM t WHERE id = $1",
 ]
@@ -312,6 +329,11 @@ def test_a_sql_text_only_reads_if_nothing_in_it_can_write():
     assert [sql for sql in READS + NOT_READS + HIDING if only_reads(sql)] == READS
     client = client_of(query, allow("only_reads(args.sql)"))
     assert [sql for sql in READS + NOT_READS if outcome(client, sql=sql) == "runs"] == READS
+
+
+def test_sql_that_would_keep_the_parser_busy_is_not_a_read():
+    assert not only_reads(f"SELECT {'ARRAY[' * 30}1{']' * 30}")
+    assert not only_reads(f"SELECT {'struct(' * 30}{')' * 30}")
 
 
 def test_each_statement_is_judged():
@@ -409,7 +431,7 @@ def test_no_allow_covers_what_controls_the_gate(project, monkeypatch):
 
 
 def test_no_allow_covers_the_file_of_any_host(monkeypatch, tmp_path):
-    from mcptoolforge._cli.install.hosts import HOSTS
+    from mcptoolforge._protect.hosts import HOSTS
 
     monkeypatch.setenv("CODEX_HOME", str(tmp_path))
     client = client_of(write_file, Allow())

@@ -10,11 +10,14 @@ def rule_line(rule: JSON) -> str:
         words.append(f"for each {' and '.join(rule['arguments']) or 'set of arguments'}")
     elif rule["rule"] == "budget":
         what = f"for {rule['argument']}" if "argument" in rule else "calls"
-        words.append(f"of {rule['limit']} {what} per {rule['per']}")
+        per = rule["per"] if isinstance(rule["per"], str) else " and ".join(rule["per"])
+        words.append(f"of {rule['limit']} {what} per {per}")
     elif rule["rule"] == "grant":
         words.append(f"of {rule['calls']} calls")
     elif rule["rule"] == "approval":
         words.append(f"by {rule['count']} of {rule['by']}")
+    if "name" in rule:
+        words.append(f"named {rule['name']}")
     if "within" in rule:
         words.append(f"within {spelled_out(rule['within'])}")
     if "when" in rule:

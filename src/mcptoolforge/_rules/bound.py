@@ -15,6 +15,7 @@ from mcptoolforge._rules.kinds import (
     Grant,
     Once,
     Rule,
+    per_arguments,
     seconds_in,
 )
 from mcptoolforge._signatures.callables import UnservableError
@@ -52,18 +53,26 @@ class BoundRule(NamedTuple):
         return f"{self.kind} ({self.place})"
 
     @property
+    def counted(self) -> Sequence[str]:
+        """The arguments that its keys or its sums are made of. Their names may have dots."""
+        if isinstance(self.rule, Once):
+            return self.rule.arguments
+        if isinstance(self.rule, Budget):
+            return [*filter(None, [self.rule.argument]), *per_arguments(self.rule)]
+        return []
+
+    @property
     def names(self) -> Collection[str] | None:
         """The arguments that it looks at. None for all of them."""
         if isinstance(self.rule, Once):
             return self.rule.arguments or None
-        if isinstance(self.rule, Budget):
-            return [self.rule.argument] if self.rule.argument else []
-        return self.condition.names if self.condition else []
+        in_condition = self.condition.names if self.condition else []
+        return None if in_condition is None else [*self.counted, *in_condition]
 
     @property
     def required(self) -> Collection[str]:
         """Those of them that a tool must have."""
-        return self.condition.required if self.condition else self.names or []
+        return [*self.counted, *(self.condition.required if self.condition else [])]
 
     def described(self) -> JSON:
         """With the keys of a rules file, and times in seconds."""
@@ -75,9 +84,11 @@ class BoundRule(NamedTuple):
         elif isinstance(rule, Deny):
             fields["reason"] = rule.reason
         elif isinstance(rule, Once):
-            fields["arguments"] = list(rule.arguments)
+            fields |= present(arguments=list(rule.arguments), name=rule.name)
         elif isinstance(rule, Budget):
-            fields |= present(argument=rule.argument, limit=f"{rule.limit:f}", per=rule.per)
+            per = rule.per if isinstance(rule.per, str) else list(rule.per)
+            limit = f"{rule.limit:f}"
+            fields |= present(argument=rule.argument, limit=limit, per=per, name=rule.name)
         elif isinstance(rule, Grant):
             fields["calls"] = rule.calls
         elif isinstance(rule, Approval):
@@ -93,10 +104,10 @@ def from_code(rules: object, arguments: Collection[str]) -> list[BoundRule]:
         raise UnservableError("rules must be a list of rules from mcptoolforge.rules")
     bound = []
     for number, rule in enumerate(rules, 1):
-        when = rule.when if isinstance(rule, Deciding) else None
+        when = rule.when if isinstance(rule, Deciding | Budget) else None
         condition = PythonCondition(when) if when else None
         bound.append(BoundRule(rule, "code", f"rule {number} in the code", condition))
-        for name in () if condition else bound[-1].required:
+        for name in bound[-1].counted:
             if not is_argument(name, arguments):
                 hint = suggestion(name, arguments)
                 raise UnservableError(

@@ -5,6 +5,7 @@ import copy
 import hashlib
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from mcptoolforge._calls.functions import Function
@@ -81,7 +82,7 @@ class PythonCondition:
     def written_values(self) -> Literals:
         return in_function(self.function.fn)
 
-    @property
+    @cached_property
     def text(self) -> str:
         """A lambda's own source. For a function, its name and a digest of its source."""
         fn = innermost(self.function.fn)

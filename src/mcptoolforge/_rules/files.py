@@ -33,8 +33,8 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "ask": ((), ("when",)),
     "approval": (("by",), ("when", "count", "within")),
     "deny": ((), ("when", "reason")),
-    "once": (("within",), ("arguments",)),
-    "budget": (("limit", "within"), ("argument", "per")),
+    "once": (("within",), ("arguments", "name")),
+    "budget": (("limit", "within"), ("argument", "per", "when", "name")),
     "grant": (("calls", "within"), ()),
 }
 _NO_REASON = "The operator does not allow this call."
@@ -152,9 +152,10 @@ def _rule(table: Mapping[str, Any]) -> Rule:
         arguments = table.get("arguments", [])
         if not is_string_list(arguments):
             raise ConfigurationError('arguments must be a list of names, such as ["order_id"]')
-        return Once(*arguments, within=within)
+        return Once(*arguments, within=within, name=table.get("name"))
     if kind == "budget":
-        return Budget(table.get("argument"), table["limit"], within, table.get("per", "caller"))
+        per, name = table.get("per", "caller"), table.get("name")
+        return Budget(table.get("argument"), table["limit"], within, per, name=name)
     if kind == "grant":
         return Grant(table["calls"], within)
     if kind == "approval":

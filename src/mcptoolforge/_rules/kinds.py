@@ -2,11 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal
+from typing import Any
 
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 Duration = str | float | timedelta
@@ -52,6 +53,11 @@ def _check_when(when: object) -> None:
 def _check_argument(name: object) -> None:
     if not (isinstance(name, str) and name):
         raise ConfigurationError(f"An argument of the tool is named by a string, not {name!r}.")
+
+
+def _check_name(name: object) -> None:
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise ConfigurationError(f'name must be text, such as "refunds", not {name!r}.')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,34 +126,51 @@ class Deny:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Once:
-    """One write for each value of these arguments, whoever calls. With none named, all count."""
+    """One write for each value of these arguments, whoever calls. With none named, all count.
+
+    With a `name`, the keys are kept when the tool is renamed, and are shared by all tools that have
+    a `Once` of that name.
+    """
 
     arguments: tuple[str, ...]
     within: Duration
+    name: str | None
 
-    def __init__(self, *arguments: str, within: Duration) -> None:
-        for name in arguments:
-            _check_argument(name)
+    def __init__(self, *arguments: str, within: Duration, name: str | None = None) -> None:
+        for argument in arguments:
+            _check_argument(argument)
         seconds_in(within)
+        _check_name(name)
         object.__setattr__(self, "arguments", arguments)
         object.__setattr__(self, "within", within)
+        object.__setattr__(self, "name", name)
 
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Budget:
-    """The sum of `argument` in any such window stays within `limit`. With None, calls count."""
+    """The sum of `argument` in any such window stays within `limit`. With None, calls count.
+
+    There is one sum `per` caller, for the whole `"server"`, or for each value of an argument. A
+    list combines them. Only the calls for which `when` holds count. With a `name`, the sum is kept
+    whatever else changes, and is shared by all tools that have a `Budget` of that name.
+    """
 
     argument: str | None
     limit: Decimal
     within: Duration
-    per: Literal["caller", "server"]
+    per: str | tuple[str, ...]
+    when: When
+    name: str | None
 
     def __init__(
         self,
         argument: str | None,
         limit: int | float | str | Decimal,
         within: Duration,
-        per: Literal["caller", "server"] = "caller",
+        per: str | Sequence[str] = "caller",
+        *,
+        when: When = None,
+        name: str | None = None,
     ) -> None:
         if argument is not None:
             _check_argument(argument)
@@ -157,12 +180,26 @@ class Budget:
             exact = Decimal("NaN")
         if not (exact.is_finite() and 0 <= exact < 10**100):
             raise ConfigurationError(f"A budget's limit must be 0 or more, not {limit!r}.")
-        if per not in ("caller", "server"):
-            raise ConfigurationError(f"per must be 'caller' or 'server', not {per!r}.")
+        if not (per and is_string_list([per] if isinstance(per, str) else per)):
+            raise ConfigurationError(
+                f"per must be 'caller', 'server', an argument or a list of them, not {per!r}."
+            )
         seconds_in(within)
-        for name, value in (("argument", argument), ("limit", exact), ("within", within)):
-            object.__setattr__(self, name, value)
-        object.__setattr__(self, "per", per)
+        _check_when(when)
+        _check_name(name)
+        per = per if isinstance(per, str) else tuple(per)
+        fields = {"argument": argument, "limit": exact, "within": within, "per": per}
+        for field, value in (fields | {"when": when, "name": name}).items():
+            object.__setattr__(self, field, value)
+
+
+def split_by(budget: Budget) -> set[str]:
+    return {budget.per} if isinstance(budget.per, str) else set(budget.per)
+
+
+def per_arguments(budget: Budget) -> list[str]:
+    """The arguments for each of whose values the budget has a sum."""
+    return sorted(split_by(budget) - {"caller", "server"})
 
 
 @dataclasses.dataclass(frozen=True)

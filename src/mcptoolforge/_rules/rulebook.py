@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -24,9 +24,11 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge.errors import RuleRefusedError
 
-_MOST_DECIMAL_PLACES = 100
 _MOST_REASONS = 3
 _MISSING = object()
+
+# By the id of each `Budget` in the code: the tools that have it, and the rules in their code.
+BudgetUsers = dict[int, dict[str, Sequence[BoundRule]]]
 
 
 class Decision(enum.Enum):
@@ -60,6 +62,9 @@ class ToolSetting(NamedTuple):
     # Where its calls are sent, if that is a URL.
     url: str | None
     controls: Controls
+    # The name of the mounted server that declared it.
+    mounted: str | None
+    budget_users: BudgetUsers
 
 
 class Rulebook:
@@ -75,7 +80,7 @@ class Rulebook:
         self.tool = tool
         self.rules = rules
         self._arguments = arguments
-        self._setting = setting
+        self.setting = setting
         receiver = parse_url(setting.url) if setting.url else None
         self._is_local = receiver is None or receiver.is_this_machine
         self._finder = ArgumentFinder(tool, setting.schema, setting.hints)
@@ -91,6 +96,7 @@ class Rulebook:
                 if not is_argument(name, arguments):
                     hint = suggestion(name, arguments)
                     raise unusable(each.place, f"the tool '{tool}' has no argument '{name}'{hint}")
+        _check_names_differ(tool, rules)
         if self._finder.takes_sql and not can_read_sql():
             logger.warning(
                 "No rule or grant allows a call of '%s' that holds SQL. %s", tool, NEEDS_EXTRA
@@ -107,8 +113,8 @@ class Rulebook:
         """Refuse a call whose arguments would mean one thing to a rule and another to the tool."""
         for rule in self.rules:
             names = rule.names
-            for name in values if names is None else names:
-                path = [name] if names is None or rule.condition else self._path_of(name)
+            for name in [*values, *rule.counted] if names is None else names:
+                path = self.path_of(name) if name in rule.counted else [name]
                 value = _value_at(values, path)
                 if value is not _MISSING and not _is_finite(value):
                     raise self.refusal(rule, f"'{name}' must be a finite number.")
@@ -122,7 +128,7 @@ class Rulebook:
                         )
 
     def meaning_of(self, values: JSON) -> CallMeaning:
-        disk = Disk(self._setting.hints.folder, is_local=self._is_local)
+        disk = Disk(self.setting.hints.folder, is_local=self._is_local)
         return CallMeaning(values, self._finder, disk)
 
     async def judge(self, facts: Facts) -> Ruling:
@@ -139,7 +145,7 @@ class Rulebook:
             refusal = self.refusal(error.rule, str(error))
             refusal.may_pass = error.may_pass
             raise refusal from None
-        if self._may_be_asked and (ruling.decision is Decision.ALLOW or self.grants):
+        if self._may_be_asked:
             reasons = [*ruling.must_ask, *self._why_never_unasked(facts, meaning)]
             ruling = ruling._replace(must_ask=list(dict.fromkeys(reasons)))
         if ruling.must_ask and ruling.decision is Decision.ALLOW:
@@ -148,7 +154,7 @@ class Rulebook:
 
     @property
     def _may_be_asked(self) -> bool:
-        return self._setting.is_write or self.can_gate
+        return self.setting.is_write or self.can_gate
 
     def _of_kind(self, kind: type) -> list[BoundRule]:
         return [rule for rule in self.rules if isinstance(rule.rule, kind)]
@@ -186,43 +192,41 @@ class Rulebook:
             yield f"The tool does not declare the argument '{shown_name(facts.undeclared[0])}'."
         try:
             yield from (doubt.reason for doubt in meaning.doubts[:_MOST_REASONS])
-            paths = meaning.paths() + meaning.words_as_paths() if self._setting.is_write else []
+            paths = meaning.paths() + meaning.words_as_paths() if self.setting.is_write else []
         except TooMuchToReadError as error:
             yield _too_much(error)
             return
-        if what := self._setting.controls.reached_by(self.tool, paths, meaning.disk):
+        if what := self.setting.controls.reached_by(self.tool, paths, meaning.disk):
             yield f"This call may change {what}, which controls what needs your confirmation."
 
-    def key_of(self, rule: BoundRule, once: Once, values: JSON) -> list[Any]:
-        return [self._needed(rule, name, values) for name in sorted(once.arguments)]
+    def others_with(self, budget: Budget) -> Mapping[str, Sequence[BoundRule]]:
+        """The other tools whose code has this very object, with the rules in their code."""
+        users = self.setting.budget_users.get(id(budget), {})
+        return {tool: rules for tool, rules in list(users.items()) if tool != self.tool}
 
-    def amount_of(self, rule: BoundRule, budget: Budget, values: JSON) -> Decimal:
-        if budget.argument is None:
-            return Decimal(1)
-        value = self._needed(rule, budget.argument, values)
-        try:
-            amount = Decimal(value) if type(value) is int else Decimal(str(value))
-        except InvalidOperation:
-            amount = Decimal("NaN")
-        exponent = amount.as_tuple().exponent
-        if not isinstance(exponent, int) or exponent < -_MOST_DECIMAL_PLACES:
-            reason = f"It has a budget on '{budget.argument}', which must be an ordinary number."
-            raise self.refusal(rule, reason)
-        # A negative amount counts as zero, so that it cannot refill a budget.
-        return amount if amount > 0 else Decimal(0)
-
-    def _path_of(self, name: str) -> list[str]:
+    def path_of(self, name: str) -> list[str]:
         """Split a dotted name by the tool's declared arguments.
 
         What was sent must not decide this, since a caller could send a key with dots in it.
         """
         return [name] if name in self._arguments else name.split(".")
 
-    def _needed(self, rule: BoundRule, name: str, values: JSON) -> Any:
-        value = _value_at(values, self._path_of(name))
+    def needed(self, rule: BoundRule, name: str, values: JSON) -> Any:
+        value = _value_at(values, self.path_of(name))
         if value is _MISSING:
             raise self.refusal(rule, f"One of its rules needs the argument '{name}'.")
         return value
+
+
+def _check_names_differ(tool: str, rules: Sequence[BoundRule]) -> None:
+    """One write can add to a sum or take a key only once."""
+    seen: dict[tuple[str, str, str], BoundRule] = {}
+    for rule in rules:
+        if isinstance(rule.rule, Once | Budget) and (name := rule.rule.name):
+            first = seen.setdefault((rule.kind, rule.author, name), rule)
+            if first.rule != rule.rule or first.condition is not rule.condition:
+                reason = f"on the tool '{tool}', {first.label} also has the name '{name}'"
+                raise unusable(rule.place, reason)
 
 
 async def _possibly_matching(
@@ -241,10 +245,11 @@ async def _possibly_matching(
 
 def _doubts_for(rules: Sequence[BoundRule], meaning: CallMeaning) -> list[str]:
     """Why the conditions of these rules may not see all that the call does."""
+    conditions = [rule.condition for rule in rules if rule.condition]
     read = {
         name
         for name in meaning.arguments
-        if any(rule.names is None or name in rule.names for rule in rules if rule.condition)
+        if any(each.names is None or name in each.names for each in conditions)
     }
     try:
         doubts = meaning.doubts if read else []

@@ -108,7 +108,8 @@ class Claim:
     def locked_names(self) -> list[str]:
         if self.needs is None:
             return []
-        names = [key.name for key in self.needs.keys] + [each.name for each in self.needs.shares]
+        names = [key.name for key in self.needs.keys]
+        names += [name for share in self.needs.shares for name in share.names]
         if self.needs.no_equal_write:
             names.append(str(self.fingerprint))
         return names

@@ -28,6 +28,7 @@ from mcptoolforge._store.claims import (
 )
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._store.reservations import Exceeded, Share
 from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.transactions import DatabaseError, Transaction
@@ -139,8 +140,12 @@ class Ledger(Tables):
         return Standing(is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal)
 
     @transactional(writes=False)
-    def spent(self, transaction: Transaction, budget: str) -> Decimal:
-        return reservations.spent(transaction, budget)
+    def spent(self, transaction: Transaction, share: Share) -> Decimal:
+        return reservations.spent(transaction, *share.names)
+
+    @transactional(writes=False)
+    def find_exceeded(self, transaction: Transaction, shares: Sequence[Share]) -> Exceeded | None:
+        return reservations.find_exceeded(transaction, shares)
 
     def _notice_clocks_apart(self, database_time: float) -> None:
         minutes_ahead = round((database_time - self.database.backend.clock.now()) / 60)

@@ -1,6 +1,6 @@
-"""What a claim holds: its `Once` keys, and its part of each budget.
+"""What a claim reserves: its `Once` keys, and its share of each budget.
 
-A hold lasts for its rule's window. One whose write is running or unknown lasts until that is known.
+A reservation lasts for its rule's window, or for as long as its write is running or unknown.
 Each budget keeps a running total, so that a claim costs the same however many came before it.
 """
 
@@ -23,6 +23,8 @@ class Key(NamedTuple):
     seconds: float
     # The same only for an equal call by the same caller, from the same launch.
     call: str
+    # Other names under which the same key may have been taken.
+    earlier_names: tuple[str, ...] = ()
 
 
 class Share(NamedTuple):
@@ -30,6 +32,12 @@ class Share(NamedTuple):
     seconds: float
     amount: Decimal
     limit: Decimal
+    # The amount is added only to the sum `name`. These count against the limit too.
+    other_names: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.other_names
 
 
 class Taken(NamedTuple):
@@ -52,10 +60,12 @@ class Exceeded(NamedTuple):
 def find_taken(transaction: Transaction, keys: Sequence[Key]) -> list[Taken]:
     taken = []
     for key in keys:
+        names = key.name, *key.earlier_names
         rows = transaction.rows(
             f"SELECT h.claim, h.at, h.until, h.call, c.outcome, {heartbeat.is_alive('c.')}"
-            f" {_FROM_HOLDS} WHERE h.name = ? AND (h.until > :now OR {_IS_OPEN}) ORDER BY h.at",
-            key.name,
+            f" {_FROM_HOLDS} WHERE h.name IN ({_marks(names)})"
+            f" AND (h.until > :now OR {_IS_OPEN}) ORDER BY h.at",
+            *names,
         )
         for claim, at, until, call, outcome, is_alive in rows:
             outcome = outcome or ("running" if is_alive else "unknown")
@@ -63,14 +73,18 @@ def find_taken(transaction: Transaction, keys: Sequence[Key]) -> list[Taken]:
     return taken
 
 
-def spent(transaction: Transaction, name: str) -> Decimal:
-    """One statement, so that the total and the holds that have lapsed from it agree."""
+def _marks(names: Sequence[str]) -> str:
+    return ", ".join("?" * len(names))
+
+
+def spent(transaction: Transaction, *names: str) -> Decimal:
+    """One statement, so that the total and the shares that have lapsed from it agree."""
     rows = transaction.rows(
-        "SELECT total, 1 FROM mcptoolforge_budgets WHERE name = ? UNION ALL"
-        f" SELECT h.amount, -1 {_FROM_HOLDS} WHERE h.name = ? AND h.until <= (SELECT :now)"
-        f" AND NOT {_IS_OPEN}",
-        name,
-        name,
+        f"SELECT total, 1 FROM mcptoolforge_budgets WHERE name IN ({_marks(names)}) UNION ALL"
+        f" SELECT h.amount, -1 {_FROM_HOLDS} WHERE h.name IN ({_marks(names)})"
+        f" AND h.until <= (SELECT :now) AND NOT {_IS_OPEN}",
+        *names,
+        *names,
     )
     total = Decimal(0)
     for amount, sign in rows:
@@ -80,7 +94,7 @@ def spent(transaction: Transaction, name: str) -> Decimal:
 
 def find_exceeded(transaction: Transaction, shares: Sequence[Share]) -> Exceeded | None:
     for share in shares:
-        left = EXACT.subtract(share.limit, spent(transaction, share.name))
+        left = EXACT.subtract(share.limit, spent(transaction, *share.names))
         if share.amount > max(left, Decimal(0)):
             return _exceeded(transaction, share, left)
     return None
@@ -88,9 +102,9 @@ def find_exceeded(transaction: Transaction, shares: Sequence[Share]) -> Exceeded
 
 def _exceeded(transaction: Transaction, share: Share, left: Decimal) -> Exceeded:
     coming = transaction.rows(
-        "SELECT until, amount FROM mcptoolforge_holds WHERE name = ? AND until > :now"
-        f" ORDER BY until LIMIT {_BATCH}",
-        share.name,
+        f"SELECT until, amount FROM mcptoolforge_holds WHERE name IN ({_marks(share.names)})"
+        f" AND until > :now ORDER BY until LIMIT {_BATCH}",
+        *share.names,
     )
     free, enough_at = left, None
     for until, amount in coming:
@@ -153,7 +167,7 @@ def free(transaction: Transaction, claim: str) -> None:
 
 
 def release_lapsed(transaction: Transaction, now: float, name: str | None = None) -> int:
-    """Take a batch of the holds whose windows have ended out of their totals."""
+    """Take a batch of the reservations whose windows have ended out of their totals."""
     of_name, values = ("h.name = ? AND", [name, now]) if name else ("", [now])
     rows = transaction.rows(
         f"SELECT h.claim, h.name, h.amount {_FROM_HOLDS}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._tools.function_target import FunctionSource
 from mcptoolforge._tools.sources import Reconciler, ToolTarget
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge.errors import ConfigurationError
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from mcptoolforge._rules.hints import FileHint
     from mcptoolforge._rules.matching import RuleIndex
     from mcptoolforge._rules.meaning.arguments import Hints
-    from mcptoolforge._rules.rulebook import Rulebook
+    from mcptoolforge._rules.rulebook import BudgetUsers, Rulebook
     from mcptoolforge._tools.reconciling import Reconciling
     from mcptoolforge._writes.recorder import Recorder
 
@@ -123,7 +124,11 @@ class Guards:
             rules = [denial]
         schema = view.unchecked_schema or tool.source.input_schema
         hints, is_write = self._hints_for(tool), tool.declared.category == "write"
-        setting = ToolSetting(schema, hints, is_write, view.url, self._controls)
+        mounted = tool.within[-1].name if tool.within[1:] else None
+        budget_users = self._budget_users
+        _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
+        about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
+        setting = ToolSetting(*about)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
 
     def _file_hints(self, registry: Registry) -> "list[FileHint]":
@@ -151,6 +156,13 @@ class Guards:
             tools = list(TOOLS.of(registry).values())
             matching = (tool for tool in tools if hint.applies(_names_of(tool, tool.name)))
             hint.check([tool.source.input_schema for tool in matching])
+
+    @cached_property
+    def _budget_users(self) -> "BudgetUsers":
+        users: BudgetUsers = {}
+        for tool in list(TOOLS.of(self._registry).values()):
+            _note_budgets(users, tool)
+        return users
 
     @cached_property
     def _controls(self) -> "Controls":
@@ -229,6 +241,14 @@ class Guards:
             await asyncio.wait([self._watch])
         if "recorder" in vars(self):
             await self.recorder.record_counts()
+
+
+def _note_budgets(users: "BudgetUsers", tool: ToolSpec) -> None:
+    if tool.declared.has_rules and isinstance(tool.source, FunctionSource):
+        rules = tool.source.compiled.rules
+        for rule in rules:
+            if rule.kind == "budget":
+                users.setdefault(id(rule.rule), {})[tool.name] = rules
 
 
 def _names_of(tool: ToolSpec, key: str) -> set[str]:

@@ -50,7 +50,7 @@ async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSO
     budgets = []
     for share, rule in check.shares.items():
         assert isinstance(rule.rule, Budget)
-        left = EXACT.subtract(share.limit, await call.run.store.ledger.spent(share.name))
+        left = EXACT.subtract(share.limit, await call.run.store.ledger.spent(share))
         budgets.append(
             {"budget": budget_in_words(rule.rule), "left": number(max(left, Decimal(0)))}
         )

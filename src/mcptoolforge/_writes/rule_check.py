@@ -7,14 +7,24 @@ from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
+from mcptoolforge._calls.threads import on_loop
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, moment
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import Facts
-from mcptoolforge._rules.kinds import Allow, Budget, Grant, Once, seconds_in, spelled_out
+from mcptoolforge._rules.kinds import (
+    Allow,
+    Budget,
+    Grant,
+    Once,
+    per_arguments,
+    seconds_in,
+    spelled_out,
+    split_by,
+)
+from mcptoolforge._rules.reserving import CallArguments, Reserving
 from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
-from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._store.claims import EqualWrite, Needs, Standing
 from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
@@ -68,6 +78,7 @@ class Decided(NamedTuple):
 
 
 class RuleCheck:
+    _reserving: Reserving
     standing = Standing(False, (), None, {}, ())
 
     def __init__(self, subject: Subject, rulebook: Rulebook) -> None:
@@ -87,8 +98,14 @@ class RuleCheck:
             return
         self._salt = (await ledger.keys()).salt
         fingerprint = await subject.fingerprint()
-        self.keys = {self._key(rule, once, fingerprint): rule for rule, once in self._rulebook.once}
-        self.shares = self._shares()
+        prepared = subject.prepared
+        arguments = prepared.sent, prepared.values, subject.comparable, prepared.undeclared()
+        self._reserving = Reserving(
+            self._rulebook, CallArguments(*arguments), self._call.caller.identity, self._name
+        )
+        surroundings = [subject.surroundings] if subject.surroundings else []
+        self.keys = self._reserving.keys(self._name(fingerprint, self._launch, *surroundings))
+        self.shares = self._reserving.shares()
         needs = Needs(list(self.keys), list(self.shares))
         self.standing = await ledger.standing(
             needs, fingerprint, list(self._offers), confirmation_id
@@ -97,33 +114,11 @@ class RuleCheck:
     def _name(self, *parts: object) -> str:
         return digest([self._call.run.name, *parts], self._salt)[:32]
 
-    def _key(self, rule: BoundRule, once: Once, fingerprint: str) -> Key:
-        subject = self._subject
-        value = subject.comparable
-        if once.arguments:
-            value = comparable(self._rulebook.key_of(rule, once, subject.prepared.values))
-        name = self._name("once", subject.policy.tool, sorted(once.arguments), value)
-        # Rules on the same arguments share one key, for the longest of their windows.
-        longest = max(
-            seconds_in(other.within)
-            for _, other in self._rulebook.once
-            if sorted(other.arguments) == sorted(once.arguments)
-        )
-        surroundings = [subject.surroundings] if subject.surroundings else []
-        return Key(name, longest, self._name(fingerprint, self._launch, *surroundings))
-
-    def _shares(self) -> dict[Share, BoundRule]:
-        """Budgets that differ only in their limit have one sum, and the lowest limit counts."""
-        lowest: dict[str, tuple[Share, BoundRule]] = {}
-        for rule, budget in self._rulebook.budgets:
-            tools = sorted(rule.tools or "*") if rule.origin == "file" else [self._rulebook.tool]
-            whose = self._call.caller.identity if budget.per == "caller" else None
-            seconds = seconds_in(budget.within)
-            name = self._name("budget", rule.mounted, tools, budget.argument, seconds, whose)
-            amount = self._rulebook.amount_of(rule, budget, self._subject.prepared.values)
-            if name not in lowest or budget.limit < lowest[name][0].limit:
-                lowest[name] = Share(name, seconds, amount, budget.limit), rule
-        return dict(lowest.values())
+    async def _count_against(self, budgets: Sequence[BoundRule]) -> None:
+        """These have conditions, which can be judged only once the dependencies are open."""
+        self.shares = self._reserving.shares(budgets)
+        looking = self._call.run.store.ledger.find_exceeded(list(self.shares))
+        self.standing = self.standing._replace(exceeded=await on_loop(self._call, looking))
 
     @cached_property
     def _offers(self) -> dict[str, tuple[BoundRule, Grant]]:
@@ -144,7 +139,8 @@ class RuleCheck:
 
     async def judge(self) -> Ruling:
         call, prepared = self._call, self._subject.prepared
-        facts = Facts(self._rulebook.tool, call.caller, prepared.values, prepared.invoke)
+        about = self._rulebook.tool, call.caller, prepared.values, prepared.invoke
+        facts = Facts(*about, prepared.undeclared())
         return await self._rulebook.judge(facts)
 
     async def decide(self, was_asked: bool, equal_requests: Sequence[EqualWrite] = ()) -> Decided:
@@ -155,12 +151,14 @@ class RuleCheck:
         if self.standing.taken:
             taken = max(self.standing.taken, key=lambda each: each.outcome == "unknown")
             raise self._rulebook.refusal(self.keys[taken.key], self._why_taken(taken))
+        if ruling.budgets:
+            await self._count_against(ruling.budgets)
         if self.standing.exceeded:
             budget = self.shares[self.standing.exceeded.share]
             raise self._rulebook.refusal(budget, _why_exceeded(self.standing.exceeded, budget))
         rule = ruling.rules[0] if ruling.rules else None
         if ruling.decision is Decision.APPROVAL:
-            return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules)
+            return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules, warnings=ruling.must_ask)
         if not (self._subject.policy.is_gated or ruling.decision is Decision.ASK or was_asked):
             return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
         # After an equal write a person is asked, or a model's retry would pay twice in silence.
@@ -170,6 +168,8 @@ class RuleCheck:
             if needs_person:
                 return Decided(Course.ASK, may_repeat=may_repeat)
             return Decided(Course.ALLOW, rule, may_repeat=may_repeat)
+        if ruling.must_ask:
+            return Decided(Course.ASK, rule, warnings=ruling.must_ask)
         # A grant stands in for the tool's own confirmation, or for an `Ask` by its own author.
         authors = {each.author for each in ruling.rules}
         offers = {key: each for key, each in self._offers.items() if authors <= {each[0].author}}
@@ -229,7 +229,8 @@ def _why_exceeded(exceeded: Exceeded, rule: BoundRule) -> str:
 
 def budget_in_words(budget: Budget) -> str:
     what = f"for '{budget.argument}'" if budget.argument else "calls"
-    whose = "each caller" if budget.per == "caller" else "all callers together"
+    each = [*(split_by(budget) & {"caller"}), *(f"'{name}'" for name in per_arguments(budget))]
+    whose = f"each {' and '.join(each)}" if each else "all callers together"
     within = spelled_out(seconds_in(budget.within))
     return f"the budget of {number(budget.limit)} {what} in {within}, for {whose}"
 

@@ -193,8 +193,15 @@ def _covers(other: JSON, rule: JSON) -> bool:
             other.get("argument") == rule.get("argument")
             and Decimal(other["limit"]) <= Decimal(rule["limit"])
             and other["within"] >= rule["within"]
-            and other["per"] in ("server", rule["per"])
+            and _split_by(other) <= _split_by(rule)
+            and other.get("when") in (None, rule.get("when"))
         )
     if kind == "grant":
         return bool(other["calls"] >= rule["calls"] and other["within"] >= rule["within"])
     return other.get("when") in (None, rule.get("when"))
+
+
+def _split_by(budget: JSON) -> set[str]:
+    """The more a budget is split by, the more it allows in all."""
+    per = budget["per"]
+    return ({per} if isinstance(per, str) else set(per)) - {"server"}

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 _QUOTED = re.compile(r"""\\.|'[^']*+'|("(?:[^"\\]++|\\.)*+")""", re.DOTALL)
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 _ASSIGNMENT = re.compile(r"\w+=")
-_SEPARATOR = re.compile(r"[\r\n]*(?:;|&&?|\|\|?)?[\r\n]*")
+_SEPARATOR = re.compile(r"[\r\n]*+(?:;|&&?|\|\|?)?[\r\n]*+")
 # cmd.exe and PowerShell know neither single quotes nor backslashes in the way that sh does.
 _DIFFERS_ON_WINDOWS = re.compile(r"""[%^\u2018-\u201e]|\\["';&|<>$()]|'[^']*["&|<>][^']*'""")
 _KEYWORDS = frozenset(
@@ -48,7 +48,7 @@ class CommandValue:
     """One shell line in a call."""
 
     def __init__(self, sent: str, depth: int = 0) -> None:
-        self.key = self._sent = sent
+        self._sent = sent
         self._depth = depth
         self.doubt: str | None = None
         # The words of each command, as they were written.

@@ -39,7 +39,7 @@ class Literals(NamedTuple):
     def recased(self, text: str) -> str:
         """`text`, with each of them that it holds in another case written in their own case."""
         for literal in sorted(self.texts, key=len):
-            if literal not in text and literal.casefold() in text.casefold():
+            if literal.casefold() in text.casefold():
                 spelled = literal.replace("\\", "\\\\")
                 text = re.sub(re.escape(literal), spelled, text, flags=re.IGNORECASE)
         return text

@@ -90,7 +90,7 @@ class Disk:
 
     def entry(self, path: str) -> str:
         """The directory entry itself, which is what a tool moves or deletes if it is a link."""
-        parent, name = posixpath.split(path)
+        parent, name = os.path.split(path)
         return self.tidy(posixpath.join(self.real(parent), name)) if parent else path
 
     def links_from(self, entry: str) -> Iterator[str]:
@@ -100,17 +100,18 @@ class Disk:
                 target = os.readlink(entry)
             except (OSError, ValueError):
                 return
-            beside = os.path.join(posixpath.dirname(entry), target)
+            beside = os.path.join(os.path.dirname(entry), target)
             entry = self.entry(self.plain(beside).rstrip("/") or "/")
             yield entry
 
     def look_alike(self, path: str) -> str:
         """The entry that a tool finds if it takes any Unicode form of a name, as macOS does."""
-        if not (self.is_local and self.is_absolute(path)) or os.path.lexists(path):
+        if not (self.is_local and os.path.isabs(path)) or os.path.lexists(path):
             return self.entry(path)
-        found, *names = path.split("/")
+        drive, rest = os.path.splitdrive(path)
+        found, names = f"{drive}/", rest.removeprefix("/").split("/")
         while names:
-            parent, name = self.real(found or "/"), names.pop(0)
+            parent, name = self.real(found), names.pop(0)
             if not os.path.isdir(parent):
                 return self.tidy("/".join([parent, name, *names]))
             found = posixpath.join(parent, name)
@@ -264,7 +265,7 @@ class _NamedFolders:
         path = disk.tidy(disk.joined(disk.plain(literal)))
         for place in dict.fromkeys([disk.names(path), disk.names(disk.real(path))]):
             self._by_place.setdefault(place, []).append(_Named(literal))
-        parent, name = posixpath.split(path)
+        parent, name = os.path.split(path)
         if name and "/" in literal and literal.endswith(name):
             beside = disk.names(posixpath.join(disk.real(parent), name))
             self._by_place.setdefault(beside[:-1], []).append(_Named(literal, name))

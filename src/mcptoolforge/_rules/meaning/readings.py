@@ -19,7 +19,6 @@ from mcptoolforge._rules.meaning.arguments import (
     Found,
     Steps,
     TwoTyped,
-    with_replaced,
 )
 from mcptoolforge._rules.meaning.commands import CommandValue
 from mcptoolforge._rules.meaning.literals import Literals
@@ -30,6 +29,7 @@ from mcptoolforge._rules.meaning.urls import UrlValue
 MOST_VALUES = 2000
 MOST_READINGS = 1000
 MOST_CHARACTERS = 500_000
+_DEEPEST_PATH = 100
 # A condition reads each of its values in each reading, so their product is limited too.
 _MOST_WORK = 50_000
 
@@ -70,12 +70,7 @@ class CallMeaning:
     @cached_property
     def _values(self) -> list[Value]:
         """Raises `TooMuchToReadError`."""
-        if len(self.found) > MOST_VALUES:
-            raise TooMuchToReadError(f"has over {MOST_VALUES:,} paths, URLs and commands")
-        if sum(len(each.text) for each in self.found) > MOST_CHARACTERS:
-            raise TooMuchToReadError(
-                f"has over {MOST_CHARACTERS:,} characters of paths, URLs, commands and SQL"
-            )
+        _check_size(self.found)
         return [self._value_of(each) for each in self.found]
 
     def _value_of(self, found: Found) -> Value:
@@ -83,11 +78,19 @@ class CallMeaning:
             return CommandValue(found.text)
         if found.kind is ArgumentKind.SQL:
             return SqlValue(found.text)
+        return self._address_of(found)
+
+    def _address_of(self, found: Found) -> PathValue | UrlValue:
         if not _is_path(found):
             return UrlValue(found.text)
-        if len(found.text) > LONGEST_PATH:
-            raise TooMuchToReadError(f"has a path of over {LONGEST_PATH:,} characters")
-        return self.disk.read(found.text)
+        return self._path(found.text)
+
+    def _path(self, text: str) -> PathValue:
+        if len(text) > LONGEST_PATH or text.count("/") > _DEEPEST_PATH:
+            raise TooMuchToReadError(
+                f"has a path of over {LONGEST_PATH:,} characters or {_DEEPEST_PATH} folders"
+            )
+        return self.disk.read(text)
 
     @cached_property
     def doubts(self) -> list[Doubt]:
@@ -109,7 +112,7 @@ class CallMeaning:
         words = {word.rpartition("=")[2] for command in commands for word in command.words}
         if len(words) > MOST_VALUES:
             raise TooMuchToReadError(f"has over {MOST_VALUES:,} different words in its commands")
-        return [self.disk.read(word) for word in sorted(words) if 0 < len(word) <= LONGEST_PATH]
+        return [self._path(word) for word in sorted(words) if 0 < len(word) <= LONGEST_PATH]
 
     def _positions(self, names: Collection[str] | None, with_paths: bool) -> list[int]:
         return [
@@ -146,15 +149,18 @@ class CallMeaning:
         needed = literals() if values or two_typed else Literals()
         return Speller(positions, values, two_typed, needed)
 
-    def keyed(self, names: Collection[str] | None) -> JSON:
-        """The arguments in a form that is the same for two spellings of one value."""
-        changes: dict[Steps, Any] = {
-            each.steps: each.value for each in self._two_typed if each.is_exact
-        }
-        for index in self._positions(names, False):
-            changes[self.found[index].steps] = self._values[index].key
-        keyed: JSON = with_replaced(self.values, changes)
-        return keyed
+    def in_one_type(self, *, as_text: bool) -> dict[Steps, Any]:
+        """What to replace so that each value with two types is a number, or is a text."""
+        exact = (each for each in self._two_typed if each.is_exact)
+        return {each.steps: each.text if as_text else each.value for each in exact}
+
+    def usual_forms(self, names: Collection[str] | None) -> dict[Steps, Any]:
+        """What to replace in these arguments, so that two spellings of one value are equal."""
+        changes = self.in_one_type(as_text=False)
+        named = (self.found[index] for index in self._positions(names, False))
+        addresses = [each for each in named if each.kind in (ArgumentKind.PATH, ArgumentKind.URL)]
+        _check_size(addresses)
+        return changes | {each.steps: self._address_of(each).key for each in addresses}
 
 
 class Speller:
@@ -222,6 +228,15 @@ def _in_step(lists: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
         rows[tuple(each[min(position, len(each) - 1)] for each in lists)] = None
         _check_work(len(rows), len(lists))
     return list(rows)
+
+
+def _check_size(found: Sequence[Found]) -> None:
+    if len(found) > MOST_VALUES:
+        raise TooMuchToReadError(f"has over {MOST_VALUES:,} paths, URLs and commands")
+    if sum(len(each.text) for each in found) > MOST_CHARACTERS:
+        raise TooMuchToReadError(
+            f"has over {MOST_CHARACTERS:,} characters of paths, URLs, commands and SQL"
+        )
 
 
 def _check_work(readings: int, values: int) -> None:

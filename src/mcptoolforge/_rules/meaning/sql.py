@@ -4,12 +4,13 @@ The database is not known, and databases disagree on where a string or a comment
 is first split here, and is a doubt wherever they would disagree. sqlglot then parses each part.
 """
 
+import enum
 import importlib.util
 import logging
 import re
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from mcptoolforge._rules.meaning.literals import Literals
 from mcptoolforge._rules.meaning.sql_words import BEFORE_BRACKETS, PURE_FUNCTIONS, WRITING
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 LONGEST_SQL = 50_000
 NEEDS_EXTRA = "SQL is read with the extra 'rules': pip install 'mcptoolforge[rules]'"
+_MOST_TOKENS = 5000
+_STEPS_FOR_A_TOKEN = 12
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
 _MOST_INNER_STATEMENTS = 16
 _TOKEN = re.compile(
@@ -53,6 +56,12 @@ class _SqlToken(NamedTuple):
     follows_space: bool
 
 
+class _SqlEffect(enum.Enum):
+    READS = enum.auto()
+    MAY_WRITE = enum.auto()
+    UNKNOWN = enum.auto()
+
+
 def can_read_sql() -> bool:
     return importlib.util.find_spec("sqlglot") is not None
 
@@ -61,7 +70,7 @@ class SqlValue:
     """One SQL text in a call."""
 
     def __init__(self, sent: str) -> None:
-        self.key = self._sent = sent
+        self._sent = sent
         self._is_disputed = False
         self._statements = [tokens for tokens in self._split() if tokens]
         self._by_reading = {_written(tokens): tokens for tokens in self._statements}
@@ -91,32 +100,26 @@ class SqlValue:
             follows_space = kind in ("space", "comment")
         yield statement
 
-    @cached_property
-    def _trees(self) -> "list[exp.Expr] | None":
-        """None if any statement cannot be parsed."""
-        if self._is_disputed or len(self._sent) > LONGEST_SQL:
-            return None
-        trees = []
-        for statement in self._by_reading:
-            tree = _parse(statement)
-            if tree is None:
-                return None
-            trees.append(tree)
-        return trees
-
     @property
+    def _is_too_long(self) -> bool:
+        return len(self._sent) > LONGEST_SQL or sum(map(len, self._statements)) > _MOST_TOKENS
+
+    @cached_property
     def doubt(self) -> str | None:
         if not can_read_sql():
             return f"was not read. {NEEDS_EXTRA}"
-        if len(self._sent) > LONGEST_SQL:
-            return f"is over {LONGEST_SQL:,} characters, so it was not read"
-        return "cannot be read as SQL that means one thing" if self._trees is None else None
+        if self._is_too_long:
+            return "is too long to be read as SQL"
+        effects = (_effect_of(tuple(tokens)) for tokens in self._by_reading.values())
+        if self._is_disputed or _SqlEffect.UNKNOWN in effects:
+            return "cannot be read as SQL that means one thing"
+        return None
 
     @property
     def only_reads(self) -> bool:
-        if len(self._statements) != 1 or not self._trees:
+        if len(self._statements) != 1 or self.doubt:
             return False
-        return _is_plain_query(self._trees[0], self._statements[0])
+        return _effect_of(tuple(self._statements[0])) is _SqlEffect.READS
 
     def spellings(self, reading: str, literals: Literals) -> list[str]:
         if self._sent in literals.texts:  # The author has named this very text.
@@ -132,7 +135,7 @@ class SqlValue:
         return [reading, literals.recased(reading), *filter(literals.are_start_of, inner)]
 
 
-def _written(tokens: list[_SqlToken]) -> str:
+def _written(tokens: Sequence[_SqlToken]) -> str:
     """The statement with no comments, and with one space wherever it had any."""
     return "".join(" " * token.follows_space + token.text for token in tokens).lstrip()
 
@@ -148,37 +151,69 @@ def _inner_statements(tokens: list[_SqlToken]) -> Iterator[str]:
     return (_written(tokens[start:]) for start in starts[:_MOST_INNER_STATEMENTS])
 
 
-def _parse(statement: str) -> "exp.Expr | None":
-    import sqlglot
+@lru_cache(maxsize=16)
+def _effect_of(tokens: tuple[_SqlToken, ...]) -> _SqlEffect:
+    """The last few are remembered, since each rule of a call may ask about the same statement."""
+    tree = _parse(tokens)
+    if tree is None:
+        return _SqlEffect.UNKNOWN
+    return _SqlEffect.READS if _is_plain_query(tree, tokens) else _SqlEffect.MAY_WRITE
+
+
+def _parse(tokens: Sequence[_SqlToken]) -> "exp.Expr | None":
     from sqlglot import exp
 
     # sqlglot logs the text of a statement that it does not know, and that may hold a secret.
     logging.getLogger("sqlglot").addFilter(_quotes_no_statement)
     for dialect in _DIALECTS:
         try:
-            tree = sqlglot.parse_one(statement, read=dialect)
+            tree = _parser_for(dialect)(_written(tokens))
+        except TimeoutError:
+            return None
         except Exception:  # Beside its own errors, it raises others on text that it did not expect.
             continue
         if isinstance(tree, exp.Condition | exp.Alias) or tree.find(exp.Command):
             continue
         # SQL Server needs no semicolon, so there `SELECT 1 DELETE FROM t` is two statements.
-        aliases = (each.args.get("alias") or each.this for each in tree.find_all(*_aliases()))
+        named = tree.find_all(exp.Alias, exp.TableAlias)
+        aliases = (each.args.get("alias") or each.this for each in named)
         names = (each for each in aliases if isinstance(each, exp.Identifier) and not each.quoted)
         return None if any(name.name.lower() in WRITING for name in names) else tree
     return None
 
 
-def _aliases() -> "tuple[type[exp.Expr], ...]":
-    from sqlglot import exp
+@cache
+def _parser_for(name: str) -> "Callable[[str], exp.Expr]":
+    """sqlglot tries some expressions twice at each level of nesting, so its steps are counted."""
+    from sqlglot import Dialect
 
-    return exp.Alias, exp.TableAlias
+    dialect = Dialect.get_or_raise(name)
+
+    class CountingParser(dialect.parser_class):  # type: ignore[name-defined,misc]
+        steps_left = 0
+
+        def _advance(self, times: int = 1) -> None:
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise TimeoutError
+            super()._advance(times)
+
+    def parse(statement: str) -> "exp.Expr":
+        parser, tokens = CountingParser(dialect=dialect), dialect.tokenize(statement)
+        parser.steps_left = 200 + _STEPS_FOR_A_TOKEN * len(tokens)
+        [tree] = parser.parse(tokens, statement)
+        if tree is None:
+            raise ValueError("It is empty.")
+        return cast("exp.Expr", tree)
+
+    return parse
 
 
 def _quotes_no_statement(record: logging.LogRecord) -> bool:
     return "contains unsupported syntax" not in str(record.msg)
 
 
-def _is_plain_query(tree: "exp.Expr", tokens: list[_SqlToken]) -> bool:
+def _is_plain_query(tree: "exp.Expr", tokens: Sequence[_SqlToken]) -> bool:
     from sqlglot import exp
 
     if not isinstance(tree, exp.Select | exp.SetOperation | exp.Subquery):

@@ -45,7 +45,7 @@ def parse_url(text: str) -> ParsedUrl | None:
 def _usual_form(host: str) -> str:
     if host.startswith("["):
         return str(ipaddress.IPv6Address(host[1:-1]).ipv4_mapped or host)
-    return host.removesuffix(".")
+    return re.sub(r"(?<=[^.])\.$", "", host)
 
 
 def parse_url_every_way(text: str) -> list[ParsedUrl]:

@@ -1,0 +1,177 @@
+"""The `Once` keys and the shares of budgets that a call takes, and their names in the store.
+
+A name is a keyed digest of what makes two writes count together. A rule that has a name of its own
+is known by that. Any other is known by its tools and its terms. A call is also checked against the
+names that its rule may have had before, so neither an upgrade nor naming a rule frees anything.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.conditions import PythonCondition
+from mcptoolforge._rules.kinds import Budget, Once, per_arguments, seconds_in, split_by
+from mcptoolforge._rules.meaning.arguments import Steps, with_replaced
+from mcptoolforge._rules.meaning.readings import CallMeaning, TooMuchToReadError
+from mcptoolforge._rules.rulebook import Rulebook
+from mcptoolforge._signatures.equality import comparable
+from mcptoolforge._store.reservations import Key, Share
+
+_MOST_DECIMAL_PLACES = 100
+
+
+class CallArguments(NamedTuple):
+    """One call's arguments, in the forms that its target gives."""
+
+    sent: JSON
+    values: JSON
+    comparable: JSON
+    undeclared: Collection[str]
+
+
+class Reserving:
+    """Its methods raise `RuleRefusedError` if the call lacks what a rule needs."""
+
+    def __init__(
+        self, rulebook: Rulebook, arguments: CallArguments, caller: str, name: Callable[..., str]
+    ) -> None:
+        """`name` makes the keyed digest of its arguments."""
+        self._rulebook = rulebook
+        self._arguments = arguments
+        self._caller = caller
+        self._name = name
+
+    @cached_property
+    def _meaning(self) -> CallMeaning:
+        return self._rulebook.meaning_of(self._arguments.values)
+
+    def keys(self, call: str) -> dict[Key, BoundRule]:
+        """`call` is the same only for an equal call by the same caller."""
+        longest: dict[str, tuple[Key, BoundRule]] = {}
+        for rule, once in self._rulebook.once:
+            spellings = [self._keyed(rule, sorted(once.arguments)), *self._as_sent(rule, once)]
+            terms = self._rulebook.tool, sorted(once.arguments)
+            names = [self._name("once", *terms, each) for each in spellings]
+            if once.name:
+                names.insert(0, self._name("named once", self._own_name(rule), spellings[0]))
+            name, *earlier = dict.fromkeys(names)
+            key = Key(name, seconds_in(once.within), call, tuple(earlier))
+            # Rules on the same arguments share one key, for the longest of their windows.
+            if name not in longest or key.seconds > longest[name][0].seconds:
+                longest[name] = key, rule
+        return dict(longest.values())
+
+    def _keyed(self, rule: BoundRule, names: Sequence[str]) -> Any:
+        """These arguments, or with none named all, in one form for all of their spellings."""
+        read = {self._rulebook.path_of(name)[0] for name in names} or None
+        try:
+            return self._chosen(rule, names, self._meaning.usual_forms(read))
+        except TooMuchToReadError as error:
+            reason = f"The call {error}, which is more than its rules can judge. Send less."
+            raise self._rulebook.refusal(rule, reason) from None
+
+    def _chosen(self, rule: BoundRule, names: Sequence[str], changes: dict[Steps, Any]) -> Any:
+        undeclared = set(self._arguments.undeclared)
+        if not names:
+            changes = {steps: comparable(value) for steps, value in changes.items()}
+            return _without(with_replaced(self._arguments.comparable, changes), undeclared)
+        values = _without(with_replaced(self._arguments.values, changes), undeclared)
+        return comparable([self._rulebook.needed(rule, name, values) for name in names])
+
+    def _as_sent(self, rule: BoundRule, once: Once) -> Iterator[Any]:
+        """Release 0.2 keyed a value as it was sent, and did not fill in a schema's defaults."""
+        names = sorted(once.arguments)
+        yield self._chosen(rule, names, {})
+        for as_text in (False, True):
+            if changes := self._meaning.in_one_type(as_text=as_text):
+                yield self._chosen(rule, names, changes)
+        if not names:
+            yield comparable(self._arguments.sent)
+
+    def shares(self, matching: Collection[BoundRule] = ()) -> dict[Share, BoundRule]:
+        """A budget with a condition has a share only if it is among the `matching`."""
+        shares: dict[Share, BoundRule] = {}
+        for rule, budget in self._rulebook.budgets:
+            if rule.condition is None or any(rule is each for each in matching):
+                name, *others = dict.fromkeys(self._sums_of(rule, budget))
+                amount, seconds = self._amount(rule, budget), seconds_in(budget.within)
+                shares.setdefault(Share(name, seconds, amount, budget.limit, tuple(others)), rule)
+        return shares
+
+    def _sums_of(self, rule: BoundRule, budget: Budget) -> Iterator[str]:
+        """The sum that this call adds to, and then the others that count against its limit.
+
+        Each tool adds to a sum of its own under an unnamed budget in the code. So giving that
+        budget to one more tool keeps what the others have spent.
+        """
+        whose = self._caller if "caller" in split_by(budget) else None
+        each = [self._keyed(rule, per_arguments(budget))] if per_arguments(budget) else []
+        if budget.name:
+            yield self._name("named budget", self._own_name(rule), whose, *each)
+        users = {self._rulebook.tool: self._rulebook.rules, **self._rulebook.others_with(budget)}
+        for tool, rules in users.items():
+            own = next(other for other in rules if other.rule is budget)
+            terms = _terms(own, tool, rules)
+            # A named budget takes over what was spent before it had a name. If a budget with no
+            # name still adds to that sum, each write would count twice.
+            unnamed = (o for o in rules if isinstance(o.rule, Budget) and not o.rule.name)
+            alike = (other for other in unnamed if _terms(other, tool, rules) == terms)
+            if not (budget.name and any(alike)):
+                yield self._name("budget", *terms[0], whose, *terms[1], *each)
+
+    def _own_name(self, rule: BoundRule) -> list[str | None]:
+        """A name belongs to the code or the files of one server, so no other can use its sum."""
+        assert isinstance(rule.rule, Once | Budget)
+        mounted = self._rulebook.setting.mounted if rule.origin == "code" else rule.mounted
+        return [rule.origin, mounted, rule.rule.name]
+
+    def _amount(self, rule: BoundRule, budget: Budget) -> Decimal:
+        if budget.argument is None:
+            return Decimal(1)
+        value = self._rulebook.needed(rule, budget.argument, self._arguments.values)
+        try:
+            amount = Decimal(value) if type(value) is int else Decimal(str(value))
+        except InvalidOperation:
+            amount = Decimal("NaN")
+        exponent = amount.as_tuple().exponent
+        if not isinstance(exponent, int) or exponent < -_MOST_DECIMAL_PLACES:
+            reason = f"It has a budget on '{budget.argument}', which must be an ordinary number."
+            raise self._rulebook.refusal(rule, reason)
+        # A negative amount moves as much as a positive one, only in the other direction.
+        return amount.copy_abs()
+
+
+def _terms(rule: BoundRule, tool: str, rules: Sequence[BoundRule]) -> tuple[list[Any], list[Any]]:
+    """What tells an unnamed budget from another: the terms that release 0.2 had, and the newer."""
+    budget = rule.rule
+    assert isinstance(budget, Budget)
+    tools = sorted(rule.tools or "*") if rule.origin == "file" else [tool]
+    newer: list[Any] = [per_arguments(budget)] if per_arguments(budget) else []
+    if isinstance(rule.condition, PythonCondition):
+        # Functions that one loop made have the same text, so their order tells them apart.
+        text = rule.condition.text
+        earlier = itertools.takewhile(lambda each: each is not rule, rules)
+        conditions = (each.condition for each in earlier if isinstance(each.rule, Budget))
+        newer += [text, sum(each.text == text for each in conditions if each)]
+    elif rule.condition:
+        newer.append(rule.condition.text)
+    return [rule.mounted, tools, budget.argument, seconds_in(budget.within)], newer
+
+
+def _without(value: Any, undeclared: set[str], prefix: str = "") -> Any:
+    """`value` without the parts that have these dotted names."""
+    if not undeclared:
+        return value
+    if isinstance(value, list):
+        return [_without(part, undeclared, f"{prefix}{n}.") for n, part in enumerate(value)]
+    if not isinstance(value, Mapping):
+        return value
+    return {
+        key: _without(part, undeclared, f"{prefix}{key}.")
+        for key, part in value.items()
+        if f"{prefix}{key}" not in undeclared
+    }
