@@ -1,10 +1,17 @@
 """Conditions in a rules file mean what CEL says, and their cost is bounded."""
 
+import contextlib
 from typing import Any
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mcptoolforge import ConfigurationError, MCPServer, RuleRefusedError
+from mcptoolforge._rules.cel import CELCondition
+from mcptoolforge._rules.cel.evaluation import Evaluation
+from mcptoolforge._rules.cel.functions import STANDARD_FUNCTIONS
+from mcptoolforge._rules.conditions import ConditionFailedError
 from mcptoolforge.testing import MCPTestClient
 
 
@@ -116,3 +123,34 @@ def test_a_failure_quotes_no_argument(when, caplog):
 def test_a_mistake_in_a_condition_stops_start_up(when, message):
     with pytest.raises(ConfigurationError, match=message), client_denying(when):
         pass
+
+
+OPERANDS = r"""
+    args.x args.y args.z tool null true 0 -1.5 1e999999 1e-999999 0xFFu '' 'é' '1h'
+    '..' '+99:99' b'\xff' [] [1,'a'] {} {1:[true]} int timestamp(0) timestamp('0001-01-01')
+    duration('-1s') '1e9999999'
+"""
+FORMS = [
+    *(f"({{}} {each} {{}})" for each in "+-*/%<"),
+    *("({} == {})", "({} in {})", "({} || {})", "{}[{}]", "{{{}: {}}}", "(-{})", "({}).a"),
+    *("({}).matches({})", "({}).map(a, {})", "({}).all(a, {})"),
+    *(
+        f"{name}({each})"
+        for name in STANDARD_FUNCTIONS
+        if name.isalpha()
+        for each in ("{}", "{}, {}")
+    ),
+]
+EXPRESSIONS = st.recursive(
+    st.sampled_from(OPERANDS.split()),
+    lambda parts: st.builds(str.format, st.sampled_from(FORMS), parts, parts),
+    max_leaves=4,
+)
+
+
+@settings(derandomize=True, max_examples=1000, deadline=None)
+@given(EXPRESSIONS)
+def test_any_expression_has_a_value_or_fails_with_a_message_that_is_safe_to_log(text):
+    variables = {"args": {"x": "\ud800", "y": [float("nan"), 10**500], "z": {2: b"a"}}, "tool": "t"}
+    with contextlib.suppress(ConfigurationError, ConditionFailedError):
+        Evaluation(STANDARD_FUNCTIONS).result(CELCondition(text).tree, variables)

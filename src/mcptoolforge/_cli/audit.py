@@ -30,7 +30,7 @@ _OUTCOMES = (
 )
 
 
-def _moment(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+def parse_moment(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     try:
@@ -102,8 +102,12 @@ class _Selection:
     type=click.IntRange(1, 2**31 - 1),
     help=f"Only the newest so many. Default: {_IN_A_TABLE} in a table, otherwise all.",
 )
-@click.option("--since", metavar="TIME", callback=_moment, help="A date, a time, or an age: 2h.")
-@click.option("--until", metavar="TIME", callback=_moment, help="A date includes that whole day.")
+@click.option(
+    "--since", metavar="TIME", callback=parse_moment, help="A date, a time, or an age: 2h."
+)
+@click.option(
+    "--until", metavar="TIME", callback=parse_moment, help="A date includes that whole day."
+)
 @list_option("--tool", help="Only these tools. Patterns such as 'refund*' work.")
 @click.option("--caller", multiple=True, metavar="SUBJECT", help="Only this caller.")
 @click.option("--outcome", multiple=True, metavar="A,B", callback=_outcomes, help="Only these.")

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+from collections.abc import Mapping, Sequence
 
 import click
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import NO_CLIENT, Call
+from mcptoolforge._cli.audit import parse_moment
 from mcptoolforge._cli.call import parse_arguments, typed_arguments
+from mcptoolforge._cli.explain_since import call_of, compare, echo_comparison
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
 from mcptoolforge._cli.stores import exists, stores_of
@@ -15,12 +17,11 @@ from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_tar
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
-from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._protocol.revisions import NEWEST
 from mcptoolforge._rules.bound import functions_of
 from mcptoolforge._run.callers import LOCAL, Caller, Principal
-from mcptoolforge._server import configure, dispatcher_of
+from mcptoolforge._run.settings import Settings
+from mcptoolforge._server import MCPServer, configure, dispatcher_of, registry_of
 from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.locations import MEMORY
 from mcptoolforge._store.store import Store
@@ -28,49 +29,95 @@ from mcptoolforge._writes.explaining import explain
 
 
 @click.command()
-@click.argument("tool")
+@click.argument("tool", required=False)
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
 @with_target_from(*WHICH_SERVER, *WHICH_TOOLS, "store")
 @click.option("--name", help="The name that the server runs under.")
 @click.option("--caller", metavar="SUBJECT", help="A caller over HTTP. Default: the local user.")
 @click.option("--issuer", default="", help="That caller's issuer.")
 @list_option("--scopes", help="That caller's scopes. Default: those that the tool needs.")
+@click.option(
+    "--since",
+    metavar="TIME",
+    callback=parse_moment,
+    help="In place of TOOL: judge the calls recorded since a date, a time, or an age such as 7d.",
+)
 @start_option
 @json_option
 def command(
     target: Target,
-    tool: str,
+    tool: str | None,
     arguments: JSON,
     name: str | None,
     caller: str | None,
     issuer: str,
     scopes: list[str] | None,
+    since: float | None,
     start: bool,
     as_json: bool,
 ) -> None:
     """Show what the rules decide of a call, and what is left of each budget.
 
     Only the rules' conditions are run: not the tool, its validator or middleware.
+
+    With --since, show which recorded calls the rules would now decide differently. The files of
+    --rules then stand in for the server's own rules files.
     """
+    if since is None and tool is None:
+        raise click.UsageError("Give a TOOL, or --since to judge the recorded calls.")
+    if since is not None and (tool or caller):
+        raise click.UsageError("--since judges the recorded calls, and takes no TOOL or --caller.")
     if caller is None and (issuer or scopes):
         raise click.UsageError("--issuer and --scopes go with --caller.")
     with prints_to_stderr(), contextlib.ExitStack() as stack:
         server = target.load()
         configure(server, name)
+        if since is not None and target.rules:
+            _replace_rules_files(server, target.rules)
         dispatcher = dispatcher_of(server)
         dispatcher.run.launch.flags = target.flags()
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
+        stores = list(filter(exists, stores))
         empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, OpenedBy.SERVER)))
-        dispatcher.run.borrow_store(next(filter(exists, stores), empty))
         principal = None
         if caller is not None:
             principal = Principal(caller, issuer, scopes or ())
             dispatcher.run.transport = "http"
         with exiting_if_misconfigured():
-            explained = asyncio.run(_explain(dispatcher, tool, arguments, principal, start))
+            if since is None:
+                assert tool
+                dispatcher.run.borrow_store(stores[0] if stores else empty)
+                explained = asyncio.run(_explain(dispatcher, tool, arguments, principal, start))
+            else:
+                dispatcher.run.borrow_store(empty)
+                explained = asyncio.run(_compare(dispatcher, stores, since, start))
     if as_json:
         echo_json(explained)
-        return
+    elif since is None:
+        _echo_explanation(explained)
+    else:
+        echo_comparison(explained)
+
+
+def _replace_rules_files(server: MCPServer, files: Sequence[str]) -> None:
+    """Rules usually add up, but then a new file could never show what it no longer denies."""
+    registry = registry_of(server)
+    tables = [each for each in registry.settings.rules if isinstance(each, Mapping)]
+    registry.settings = Settings(registry.settings.given | {"rules": [*tables, *files]})
+
+
+async def _compare(dispatcher: Dispatcher, stores: list[Store], since: float, start: bool) -> JSON:
+    if not stores:
+        raise click.ClickException(
+            "This server has no store yet, so no call is recorded. Name another with --store."
+        )
+    needs_hooks = start or bool(dispatcher.relays)
+    async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
+        dispatcher.toolbox.check()
+        return await compare(dispatcher, stores, since)
+
+
+def _echo_explanation(explained: JSON) -> None:
     for field in ("decision", "rule", "why"):
         if explained[field]:
             echo(one_line(f"{field.capitalize()}: {explained[field]}"))
@@ -96,9 +143,7 @@ async def _explain(
         except errors.InsufficientScopeError as refusal:
             return {"decision": "deny", "rule": None, "why": str(refusal), "budgets": []}
         sent = typed_arguments(served.spec, arguments)
-        params, client = {"name": name, "arguments": sent}, Client(NEWEST, {}, None, None)
-        about = 0, "tools/call", params, client, caller
-        call = Call(dispatcher.run, *about, NO_CLIENT, dispatcher.resources.contents)
+        call = call_of(dispatcher, name, sent, caller)
         return await explain(call, served.policy, served.target, sent)
 
 

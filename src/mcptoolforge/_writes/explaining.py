@@ -46,7 +46,7 @@ async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSO
     except RuleRefusedError as refusal:
         rules = (rule for rule in policy.rulebook.rules if rule.label == refusal.rule)
         why = str(refusal).removeprefix(f"Tool '{policy.tool}' did not run. ")
-        verdict = {"decision": "deny", "rule": _in_words(next(rules)), "why": why}
+        verdict = {"decision": "deny", "rule": rule_in_words(next(rules)), "why": why}
     budgets = []
     for share, rule in check.shares.items():
         assert isinstance(rule.rule, Budget)
@@ -60,21 +60,35 @@ async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSO
 async def _judge(check: RuleCheck, prepared: Prepared) -> JSON:
     if check.repeat:
         why = f"An equal write began at {moment(check.repeat.at)}. The caller gets its result."
-        return {"decision": "repeat", "rule": _in_words(check.keys[check.repeat.key]), "why": why}
+        return {
+            "decision": "repeat",
+            "rule": rule_in_words(check.keys[check.repeat.key]),
+            "why": why,
+        }
+    return _verdict(await decided_by(check, prepared))
+
+
+async def decided_by(check: RuleCheck, prepared: Prepared) -> Decided:
     with contextlib.suppress(_Judged):
         async with prepared.opened(None):
             decided = await check.decide(was_asked=False)
             raise _Judged
-    return _verdict(decided)
+    return decided
+
+
+def decision_of(decided: Decided) -> tuple[str, str | None]:
+    """One word for the decision, and the rules behind it."""
+    rules = [decided.rule] if decided.rule else decided.approvals
+    return _DECISIONS[decided.course][0], "; ".join(map(rule_in_words, rules)) or None
 
 
 def _verdict(decided: Decided) -> JSON:
-    decision, why = _DECISIONS[decided.course]
+    decision, rule = decision_of(decided)
+    why = _DECISIONS[decided.course][1]
     if decided.course is Course.ASK and decided.rule is None:
         why = "The caller must confirm, as the tool declares."
-    rules = [decided.rule] if decided.rule else decided.approvals
-    return {"decision": decision, "rule": "; ".join(map(_in_words, rules)) or None, "why": why}
+    return {"decision": decision, "rule": rule, "why": why}
 
 
-def _in_words(rule: BoundRule) -> str:
+def rule_in_words(rule: BoundRule) -> str:
     return f"{rule.label}, when {rule.condition.text}" if rule.condition else rule.label

@@ -29,6 +29,7 @@ class CELCondition:
         # The variables that it reads, such as `args` and `caller`.
         self.variables = {node.detail for node in nodes if node.kind == "name"} & VARIABLES.keys()
         self.reads_all_paths = ALL_PATHS in self.variables
+        self.caller_fields = _caller_fields_in(nodes)
         self._literals = _literals_in(nodes)
         uses = list(_uses_of_arguments(self.tree))
         named = {name for name, _ in uses if name is not None}
@@ -111,6 +112,12 @@ def _literals_in(nodes: list[Node]) -> Literals:
         fragments=frozenset(filter(None, map(_string_in, searched))),
         numbers=frozenset(each for each in values if isinstance(each, Decimal)),
     )
+
+
+def _caller_fields_in(nodes: list[Node]) -> set[str]:
+    """All of them, if `caller` is used in any other way than before a dot."""
+    fields = [node.detail for node in nodes if node.kind == "field" and node.parts[0] == _CALLER]
+    return set(fields if len(fields) == nodes.count(_CALLER) else CALLER_FIELDS)
 
 
 def _uses_of_arguments(node: Node) -> Iterator[tuple[str | None, bool]]:
