@@ -9,7 +9,7 @@ import pytest
 from support.spec import each_era
 from support.stdio import wait_until
 
-from mcptoolforge import MCPServer, RuleRefusedError
+from mcptoolforge import MCPServer, MCPToolForgeError, RuleRefusedError
 from mcptoolforge.gateway import from_mcp
 from mcptoolforge.openapi import from_openapi
 from mcptoolforge.testing import MCPTestClient
@@ -175,3 +175,14 @@ def test_a_yes_to_an_earlier_question_is_judged_by_the_new_rules(server, rules, 
 
     with MCPTestClient(server, rules=rules, answers=answer, revision=revision) as client:
         assert (outcome(client, "pay"), paid) == ("New.", [])
+
+
+def test_a_change_does_not_reset_a_rate_limit(server, rules):
+    server.add_read(lambda: "read", "rare", rate_limit="1/hour")
+    rules.write_text("rules = []")
+    with MCPTestClient(server, rules=rules) as client:
+        client.call_tool("rare")
+        rules.write_text(deny("New.", "tools = ['look']"))
+        wait_until(lambda: outcome(client) == "New.")
+        with pytest.raises(MCPToolForgeError, match="limit"):
+            client.call_tool("rare")

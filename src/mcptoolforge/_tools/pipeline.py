@@ -31,6 +31,7 @@ from mcptoolforge._writes.target import Prepared, Result
 from mcptoolforge.errors import InsufficientScopeError
 
 if TYPE_CHECKING:
+    from mcptoolforge._rules.rulebook import Rulebook
     from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._writes.answers import FindRequests
     from mcptoolforge._writes.policy import Policy
@@ -52,16 +53,13 @@ class ServedTool:
         """`services` is None for a tool of our own, which no rule is about."""
         self.spec = spec
         self.name = spec.name
-        self._declared = declared = spec.declared
+        self._declared = spec.declared
         self._services = services
-        self._is_write = declared.category == "write"
+        self._is_write = spec.declared.category == "write"
         self._settings = [registry.settings for registry in reversed(spec.within[1:])]
         self._settings.append(run.settings)
         serving = Serving(spec.name, self._is_write, self.setting, spec.within[-1])
         self.target = spec.source.target(serving)
-        self.rulebook = services.guards.rulebook(spec, self.target) if services else None
-        # Whether its calls go through the gate, and its refusals into the trail.
-        self._is_guarded = bool(declared.is_audited or self.rulebook)
         self.mirrored = spec.source.mirrored
         ignored = {name for each in self._settings for name in each.ignore_arguments}
         self.ignored = ignored - spec.source.input_schema.get("properties", {}).keys()
@@ -69,6 +67,28 @@ class ServedTool:
         self._limits = Limits(spec.name, self._is_write, *limits) if any(limits) else None
         self.decimals = place_with_decimals(spec.source.input_schema)
         self._shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = None
+        self.is_wired = False
+
+    @cached_property
+    def rulebook(self) -> "Rulebook | None":
+        return self._services.guards.rulebook(self.spec, self.target) if self._services else None
+
+    @cached_property
+    def rule_outline(self) -> "Rulebook | None":
+        """Which kinds of rules it has. Start-up makes only this, since rules may be many."""
+        if self._services is None:
+            return None
+        return self._services.guards.rulebook(self.spec, self.target, is_outline=True)
+
+    @cached_property
+    def _is_guarded(self) -> bool:
+        """Whether its calls go through the gate, and its refusals into the trail."""
+        return bool(self.rule_outline or self._declared.is_audited)
+
+    def forget_rules(self) -> None:
+        """Its limits keep their counts."""
+        for cached in ("rulebook", "rule_outline", "_is_guarded", "policy"):
+            vars(self).pop(cached, None)
         self.is_wired = False
 
     def setting(self, name: str) -> Any:
@@ -90,7 +110,7 @@ class ServedTool:
             self._chain = middleware.Chain(
                 layers, self.name, self._why_async(), self.target.in_thread, self._is_write
             )
-        has_steps = layers or self._is_guarded or self._declared.task
+        has_steps = self._is_guarded or layers or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
         self.is_wired = True
 

@@ -76,7 +76,7 @@ class Toolbox:
             # Start-up, or a call of that tool, reports a rule that cannot be used.
             with contextlib.suppress(ConfigurationError):
                 served = self.get(tool.name) if self.guards.has_rules(tool) else None
-                if served and served.rulebook and served.rulebook.has_approvals:
+                if served and served.rule_outline and served.rule_outline.has_approvals:
                     return True
         return False
 
@@ -138,7 +138,8 @@ class Toolbox:
 
     def forget_rules(self) -> None:
         self.guards.forget_files()
-        self._served = {}
+        for served in list(self._served.values()):
+            served.forget_rules()
 
     def get(self, name: str) -> ServedTool | None:
         if name not in self._catalog:
