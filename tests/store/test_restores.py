@@ -11,11 +11,15 @@ from login.provider import Provider
 from store.since_format_2 import signing_in_at
 from store.trails import failure, only_sqlite, success
 from store.trails import shop as shop
+from support.http_server import HttpServer
 from support.http_service import running_service
+from support.jobs import FILE, TASKS, Workshop, poll, text_of
 from support.rounds import YES, begin, send
 from support.stdio import wait_until
 
-from mcptoolforge.rules import Allow, Grant
+from mcptoolforge import ApprovalRequiredError, Principal
+from mcptoolforge.errors import ApprovalPendingError
+from mcptoolforge.rules import Allow, Approval, Budget, Grant, Once
 
 
 def back_up(shop):
@@ -123,3 +127,85 @@ async def test_logins_end_on_a_server_that_has_just_seen_them(shop):
                 while await host.call(tokens) != 401:
                     await asyncio.sleep(0.05)
             assert (await host.refresh(tokens)).status_code == 400
+
+
+@pytest.mark.parametrize("confirm", [True, False])
+@pytest.mark.parametrize("limit", [Once("order", within="1d"), Budget("amount", 25, "1d")])
+async def test_a_write_that_a_lost_limit_might_have_stopped_is_asked_about(shop, limit, confirm):
+    client = shop.start(Allow(), limit, confirm=confirm)
+    await client.call_tool_async("refund", {"order": 1})
+    client._store.chain.catch_up()
+    restore = back_up(shop)
+    await client.call_tool_async("refund", {"order": 2})
+    restore()
+    asked = await begin(client, "refund", order=2)
+    assert "restored from a backup" in json.dumps(asked.result["inputRequests"])
+    assert shop.paid == [1, 2]
+    await send(client, asked.answered())
+    assert shop.paid == [1, 2, 2]
+    client.advance("25h")
+    assert (await begin(client, "refund", order=3)).text == "refund 4"
+
+
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_a_request_goes_back_to_its_approvers_with_a_warning(shop, is_noticed):
+    rule, people = Approval(by="finance", count=2), []
+
+    def start():
+        ann = shop.start(rule, principal=Principal("ann"))
+        people[:] = [ann.as_caller(Principal(name, scopes=["finance"])) for name in ("bo", "cy")]
+        return ann
+
+    with start() as ann:
+        with pytest.raises(ApprovalPendingError) as pending:
+            ann.call_tool("refund")
+        request = pending.value.request
+        people[0].decide(request)
+        ann._store.chain.catch_up()
+        restore = back_up(shop)
+        assert people[1].decide(request)["outcome"] == "ok"
+        if is_noticed:
+            restore()
+            assert "may already have been" in people[1].list_approvals()[0]["warning"]
+    if not is_noticed:
+        ann._store.close()
+        restore()
+        shop.forget_what_was_seen()
+        success(shop.command("restored", "--yes"))
+    with start():
+        answered = people[1].decide(request)
+    assert (answered["status"], answered["version"], shop.paid) == ("waiting", 2, [1])
+    assert "may already have been made" in answered["warning"]
+    assert len(restores_in(shop)) == 1
+
+
+def test_a_yes_from_a_terminal_is_not_spent_twice(shop):
+    client = shop.start(answers=None)
+    with pytest.raises(ApprovalRequiredError) as waiting:
+        client.call_tool("refund")
+    client.approve(waiting.value.code)
+    client._store.chain.catch_up()
+    restore = back_up(shop)
+    client.call_tool("refund")
+    restore()
+    with pytest.raises(ApprovalRequiredError) as again:
+        client.call_tool("refund")
+    assert (shop.paid, again.value.code == waiting.value.code) == ([1], False)
+    client.approve(again.value.code)
+    client.call_tool("refund")
+    assert "restored from a backup" in client.audit()[-1]["warning"]
+
+
+@only_sqlite
+def test_a_task_from_the_backup_does_not_make_its_write(shop):
+    workshop = Workshop(shop.folder, shop.store)
+    with HttpServer.run("--file", FILE, env=workshop.env) as server:
+        client = server.client(capabilities=TASKS)
+        task = client.result("tools/call", {"name": "confirming_task", "arguments": {"name": "a"}})
+        assert poll(client, task)["status"] == "input_required"
+        success(shop.command("restored", "--yes", "--name", "workshop"))
+        client.result(
+            "tasks/update", {"taskId": task["taskId"], "inputResponses": {"confirm": YES}}
+        )
+        assert "may already have been made" in text_of(poll(client, task)["result"])
+    assert workshop.lines("a.ended") == []

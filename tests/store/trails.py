@@ -20,10 +20,10 @@ class Shop:
         self.store, self.folder = store, folder
         self.paid, self.clients = [], []
 
-    def start(self, *rules, days_ago=0, answers="accept", **settings):
+    def start(self, *rules, days_ago=0, answers="accept", confirm=True, **settings):
         server = MCPServer("shop")
 
-        @server.write(rules=rules)
+        @server.write(rules=rules, confirm=confirm)
         def refund(order: int = 1, amount: int = 10) -> str:
             self.paid.append(order)
             return f"refund {len(self.paid)}"

@@ -22,6 +22,10 @@ from mcptoolforge._tasks.rows import TaskRows
 _BATCH = 100
 _HAS_A_TWIN = "What it would write has changed, and another request now stands for that write."
 _HAS_FAILED = "It ran and failed, or its outcome is unknown. It may have changed something."
+_WAS_RESTORED = (
+    "The store was restored from a backup. This request may already have been answered, and its "
+    "write may already have been made. Check that first."
+)
 
 
 class Conflict(enum.Enum):
@@ -43,6 +47,7 @@ class Requests(Tables):
     def __init__(self, store: Store) -> None:
         super().__init__(store.database, store.server)
         self.tasks = TaskRows(store.database, store.server)
+        store.database.after_restore = self.ask_again_after_restore
 
     def _changes(self, transaction: Transaction) -> RequestChanges:
         return RequestChanges(transaction, self.tasks)
@@ -222,6 +227,27 @@ class Requests(Tables):
         if request and (request.version, request.answers) == (seen.version, seen.answers):
             request = request._replace(answers=kept).with_reason(reason)
             self._changes(transaction).move(request, RequestEvent.VOIDED)
+
+    def ask_again_after_restore(self, transaction: Transaction) -> None:
+        """Void every answer to the requests that a restore found open, for every server."""
+        transaction.lock("restore")
+        for seen in rows.select(transaction, "was_restored = 1 ORDER BY id"):
+            request = rows.lock(transaction, seen.id) or seen
+            changes = RequestChanges(transaction, TaskRows(self.database, request.server))
+            if request.expires <= changes.now:
+                changes.move(request.with_reason(_WAS_RESTORED), RequestEvent.LAPSED)
+                continue
+            earlier_warning = (request.warning or "").removeprefix(_WAS_RESTORED)
+            request = request._replace(
+                version=request.version + 1,
+                code=secrets.token_hex(4) if request.is_own else request.code,
+                answers=(),
+                warning=f"{_WAS_RESTORED}\n\n{earlier_warning.strip()}".strip(),
+            )
+            changes.move(request.with_reason(_WAS_RESTORED), RequestEvent.VOIDED)
+        transaction.change(
+            "UPDATE mcptoolforge_approvals SET was_restored = NULL WHERE was_restored = 1"
+        )
 
     # After its end.
 

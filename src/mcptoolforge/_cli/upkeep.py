@@ -8,6 +8,7 @@ from functools import partial
 
 import click
 
+from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import Target, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, person_at_terminal
@@ -179,8 +180,10 @@ def restored(target: Target, name: str | None, yes: bool) -> None:
             store.database.check_can_be_changed()
             ends = f"the open confirmations, grants and logins in {store.database.location}"
             _confirm(f"This ends {ends}, for every server there.", yes)
-            by, evidence = person_at_terminal(), "the operator said so"
-            store.database.transact(
-                partial(restores.record, server=store.server, by=by, evidence=evidence)
-            )
+            store.database.transact(partial(_record_restore, store, person_at_terminal()))
             echo(f"The restore is recorded. It has ended {ends}.")
+
+
+def _record_restore(store: Store, by: str, transaction: Transaction) -> None:
+    restores.record(transaction, store.server, by, "the operator said so")
+    Requests(store).ask_again_after_restore(transaction)

@@ -77,6 +77,9 @@ class Database:
         self.writes = 0
         # Starts the upkeep that a store needs only once something is written to it.
         self.on_first_write: Callable[[], None] | None = None
+        # Whoever uses requests sets this. It runs before their first transaction after a restore.
+        self.after_restore: Callable[[Transaction], None] | None = None
+        self._followed_restore: float | None = None
 
     @property
     def format(self) -> int:
@@ -209,15 +212,27 @@ class Database:
     def _prepared(self, connection: DatabaseConnection, writes: bool) -> DatabaseConnection:
         has_moved = connection.has_moved()
         if self.is_for_command:
-            return self._for_command(connection, writes)
+            connection = self._for_command(connection, writes)
+            if writes and self.meta:
+                self._follow_restore(connection, self.meta)
+            return connection
         if has_moved or self._trusted_meta is None:
             meta = connection.transact(migrations.read_meta, False)
             meta = meta or connection.transact(migrations.migrate, True)
             self.witness.restart(meta)
-            self.meta = self._trusted_meta = meta
+            self.meta = self._trusted_meta = self._follow_restore(connection, meta)
         if self.location and self.witness.is_due:  # Nobody restores a store in memory.
-            self.meta = self.witness.check(connection)
+            self.meta = self._follow_restore(connection, self.witness.check(connection))
+        elif self.meta:
+            self._follow_restore(connection, self.meta)
         return connection
+
+    def _follow_restore(self, connection: DatabaseConnection, meta: Meta) -> Meta:
+        """This comes before the new secret is used, so that no older yes is claimed with it."""
+        if self.after_restore and meta.restored_at not in (None, self._followed_restore):
+            connection.transact(self.after_restore, True)
+            self._followed_restore = meta.restored_at
+        return meta
 
     def _for_command(self, connection: DatabaseConnection, writes: bool) -> DatabaseConnection:
         """The connection itself if the store has today's format, or else one to a stand-in.

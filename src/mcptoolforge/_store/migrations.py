@@ -103,6 +103,7 @@ UPDATE mcptoolforge_claims SET record = id,
     WHERE server = '' AND result IS NULL AND id IN (SELECT id FROM mcptoolforge_audit);
 
 ALTER TABLE mcptoolforge_meta ADD COLUMN restored_at DOUBLE PRECISION;
+ALTER TABLE mcptoolforge_approvals ADD COLUMN was_restored INTEGER;
 
 ALTER TABLE mcptoolforge_events ADD COLUMN link_hash TEXT;
 ALTER TABLE mcptoolforge_events ADD COLUMN salt TEXT;

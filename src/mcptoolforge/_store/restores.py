@@ -26,6 +26,10 @@ def record(transaction: Transaction, server: str, by: str, evidence: str) -> Non
     transaction.change("UPDATE mcptoolforge_meta SET secret = ?", secrets.token_hex(32))
     transaction.change("DELETE FROM mcptoolforge_grants")
     _end_logins(transaction)
+    # `Database.after_restore` asks for these again, before any process reads a request.
+    transaction.change(
+        "UPDATE mcptoolforge_approvals SET was_restored = 1 WHERE status IN ('waiting', 'approved')"
+    )
 
 
 def _note(transaction: Transaction, server: str, by: str, evidence: str) -> None:

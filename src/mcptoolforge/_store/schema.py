@@ -70,6 +70,7 @@ CREATE TABLE mcptoolforge_approvals (
     asked DOUBLE PRECISION NOT NULL DEFAULT 0,
     audience TEXT NOT NULL DEFAULT '',
     about TEXT NOT NULL DEFAULT '{}',
+    was_restored INTEGER,                   -- Set until its people have been asked again.
     answers TEXT NOT NULL DEFAULT '[]',
     fingerprint TEXT,                       -- The same for equal calls. Formats 1 and 2 lack it.
     ended DOUBLE PRECISION

@@ -22,6 +22,10 @@ from mcptoolforge.errors import ProtocolError, StoreError, ToolError
 MOST_STARTS = 5
 _STORE_AGAIN_AFTER = 1.0
 _REPORT_EVERY = 0.25
+_WAS_RESTORED = (
+    "The task was stopped, since the server's store was restored from a backup. Its write may "
+    "already have been made. Check that before you make the call afresh."
+)
 
 
 class Attempt:
@@ -73,6 +77,10 @@ class Attempt:
 
     async def begin(self, call: Call) -> None:
         tool, is_guarded = self._host.toolbox.target(call)[0].spec, self.job.guards_its_body
+        restored_at = (await self._host.run.store.ledger.keys()).restored_at or 0
+        is_from_backup = self.job.task["created"] < restored_at
+        if is_from_backup and tool.declared.category == "write" and not is_guarded:
+            raise ToolError(_WAS_RESTORED)
         task = await self.edit(partial(record.begin, tool=tool, is_guarded=is_guarded))
         if task is None:
             raise ToolError("The task was cancelled before it began.")

@@ -145,6 +145,32 @@ class RuleCheck:
 
     async def decide(self, was_asked: bool, equal_requests: Sequence[EqualWrite] = ()) -> Decided:
         """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
+        decided = await self._decide_by_rules(was_asked, equal_requests)
+        return await self._doubting_restored_limits(decided)
+
+    async def _doubting_restored_limits(self, decided: Decided) -> Decided:
+        """A restore may have lost the write that would stop this one, so a person is asked."""
+        limits = [(key.seconds, rule) for key, rule in self.keys.items()]
+        limits += [(share.seconds, rule) for share, rule in self.shares.items()]
+        if not (limits and self._subject.policy.is_write):
+            return decided
+        run = self._call.run
+        restored_at = (await run.store.ledger.keys()).restored_at
+        window, rule = max(limits, key=lambda each: each[0])
+        if restored_at is None or restored_at + window <= run.clock.now():
+            return decided
+        warning = (
+            f"The store was restored from a backup at {moment(restored_at)}, and writes from "
+            "before then may be missing. So this one may repeat one of them, or pass a budget."
+        )
+        decided = decided._replace(warnings=[*decided.warnings, warning])
+        if decided.course is Course.SEEK_APPROVAL:
+            return decided
+        return decided._replace(course=Course.ASK, rule=rule, offer=None, grant=None)
+
+    async def _decide_by_rules(
+        self, was_asked: bool, equal_requests: Sequence[EqualWrite]
+    ) -> Decided:
         ruling = await self.judge()
         if ruling.decision is Decision.DENY:
             raise self._rulebook.refusal(ruling.rules[0], ruling.reason)
