@@ -1,8 +1,30 @@
+import getpass
 import json
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.project_cli import BANK, invoke, write
+from support.project_cli import BANK, COMMAND, invoke, on_terminal, write
+
+from mcptoolforge import MCPServer
+from mcptoolforge.testing import MCPTestClient
+
+UPSTREAM = """
+from mcptoolforge import MCPServer
+
+server = MCPServer("other")
+server.add_write(lambda: "saved", name="save")
+
+
+@server.intercept
+async def keep(request, call_next):
+    with open("got.txt", "a") as file:
+        print(request.params.get("inputResponses"), file=file)
+    return await call_next()
+
+
+server.run()
+"""
 
 
 @pytest.fixture
@@ -48,3 +70,33 @@ def test_a_corrupt_store_is_named(bank):
     result = invoke("audit", "--store", "bad.db", cwd=bank)
     assert result.exit_code == 1
     assert "bad.db" in result.stderr
+
+
+@pytest.mark.parametrize("options", ["", "task='required', "])
+def test_the_trail_says_that_nobody_read_what_yes_accepted(bank, options):
+    write(bank, {"server.py": BANK.replace("@server.write(", f"@server.write({options}")})
+    pay(bank, 1)
+    on_terminal([*COMMAND, "call", "pay", "amount=2"], cwd=bank, typed="y\n")
+    unread, read = json.loads(invoke("audit", "--json", cwd=bank).stdout)
+    assert unread["decision"] == "accepted unread"
+    assert unread["unread"] == {"user": getpass.getuser(), "flag": "--yes"}
+    assert (read["decision"], read["unread"]) == ("accepted", None)
+    assert f"accepted unread by {getpass.getuser()} (--yes)" in invoke("audit", cwd=bank).stdout
+
+
+@pytest.mark.parametrize("mark", [{"user": "ann", "proof": "0" * 64}, {"user": "ann"}, "ann"])
+def test_a_client_cannot_put_a_name_on_its_yes(mark):
+    server = MCPServer("shop")
+    server.add_write(lambda: "paid", name="pay")
+    client = MCPTestClient(server, answers={"action": "accept", "mcptoolforge/unread": mark})
+    client.call_tool("pay")
+    [record] = client.audit()
+    assert (record["decision"], record["unread"]) == ("accepted", None)
+
+
+def test_an_upstream_whose_question_yes_answers_is_not_told_the_users_name(tmp_path):
+    write(tmp_path, {"upstream.py": UPSTREAM})
+    done = invoke("call", "save", "--yes", "--mcp", f'"{sys.executable}" upstream.py', cwd=tmp_path)
+    assert done.stdout == "saved\n", done.stderr
+    got = (tmp_path / "got.txt").read_text()
+    assert "accept" in got and "unread" not in got

@@ -12,7 +12,7 @@ from support.project_cli import invoke, write
 
 from mcptoolforge import MCPServer
 from mcptoolforge._cli.check import findings
-from mcptoolforge._cli.target import Target
+from mcptoolforge._cli.target import ChosenServer
 
 SERVER = '''
 from mcptoolforge import MCPServer
@@ -31,7 +31,7 @@ def stock() -> int:
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     def run(server, *flags):
-        monkeypatch.setattr(Target, "load", lambda self: server)
+        monkeypatch.setattr(ChosenServer, "load", lambda self: server)
         return invoke("check", "--no-launch", *flags, cwd=tmp_path)
 
     return run

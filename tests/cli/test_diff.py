@@ -9,15 +9,15 @@ from pydantic import BaseModel, Field, create_model
 from support.project_cli import BANK, invoke, spawn, write
 
 from mcptoolforge import MCPServer
-from mcptoolforge._cli.target import Target
+from mcptoolforge._cli.target import ChosenServer
 
 
 @pytest.fixture
 def diff(tmp_path, monkeypatch):
     def run(old, new, *flags):
-        monkeypatch.setattr(Target, "load", lambda self: old)
+        monkeypatch.setattr(ChosenServer, "load", lambda self: old)
         (tmp_path / "old.json").write_text(invoke("inspect", "--json", cwd=tmp_path).stdout)
-        monkeypatch.setattr(Target, "load", lambda self: new)
+        monkeypatch.setattr(ChosenServer, "load", lambda self: new)
         return invoke("diff", "old.json", *flags, cwd=tmp_path)
 
     return run

@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
-from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, printable
+from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, printable, user_name
 from mcptoolforge._client.in_process import Asked
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.forms import wants_only_yes_or_no
+from mcptoolforge._run.run import Run
+from mcptoolforge._writes.dialog import unread_yes
 
 _TYPES = {
     "string": click.STRING,
@@ -27,11 +29,16 @@ _BOUNDS = {
 }
 
 
-def answer(question: Asked, yes: bool) -> JSON:
+async def answer_with_yes(run: Run, question: Asked) -> JSON:
+    """For --yes: accept a confirmation unread, and put any other question to the person."""
+    if wants_only_yes_or_no(question.schema or {}):
+        return unread_yes(user_name(), await run.store.ledger.secret())
+    return answer(question)
+
+
+def answer(question: Asked) -> JSON:
     schema, url = question.schema or {}, question.params.get("url")
     is_confirmation = wants_only_yes_or_no(schema)
-    if yes and is_confirmation:
-        return {"action": "accept", "content": {}}
     text = f"{question.message}\nOpen: {url}" if url else question.message
     if not sys.stdin.isatty():
         remedy = "Run this in one, or accept with --yes." if is_confirmation else "Run this in one."

@@ -15,7 +15,7 @@ import click
 from mcptoolforge._cli import records
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import echo, json_option
 from mcptoolforge._cli.verify import NO_CHECKPOINT, echo_checkpoints, verify
 from mcptoolforge._rules.kinds import seconds_in
@@ -128,7 +128,7 @@ class _Selection:
     help="Check that no event was changed, removed or moved.",
 )
 @click.option("--checkpoint", is_flag=True, help="Print a line to keep elsewhere, for --verify.")
-def command(target: Target, name: str | None, limit: int | None, **flags: Any) -> None:
+def command(target: ChosenServer, name: str | None, limit: int | None, **flags: Any) -> None:
     """Show who asked for each write, and what came of it."""
     writers = {"as_json": records.write_json, "jsonl": records.write_json_lines}
     chosen = [

@@ -9,8 +9,8 @@ from typing import Any
 import click
 from pydantic_core import from_json
 
-from mcptoolforge._cli.answers import answer
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.answers import answer, answer_with_yes
+from mcptoolforge._cli.target import ChosenServer, with_target
 from mcptoolforge._cli.terminal import (
     echo,
     echo_json,
@@ -70,9 +70,9 @@ def _from_json(text: str) -> Any:
 @click.argument("tool")
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
 @with_target
-@click.option("-y", "--yes", is_flag=True, help="Accept confirmations without asking.")
+@click.option("-y", "--yes", is_flag=True, help="Accept confirmations unread. The trail says so.")
 @json_option
-def command(target: Target, tool: str, arguments: JSON, yes: bool, as_json: bool) -> None:
+def command(target: ChosenServer, tool: str, arguments: JSON, yes: bool, as_json: bool) -> None:
     """Call a tool, and print its result.
 
     A VALUE stays text if its parameter takes a string, and is otherwise read as JSON.
@@ -84,9 +84,9 @@ def command(target: Target, tool: str, arguments: JSON, yes: bool, as_json: bool
             from mcptoolforge._watch.logs import log_calls
 
             log_calls(server)
-        script = Script(functools.partial(answer, yes=yes))
         # The host is this terminal, which does show its questions.
         dispatcher = dispatcher_of(server, {"ask_host": True})
+        script = Script(functools.partial(answer_with_yes, dispatcher.run) if yes else answer)
         dispatcher.run.launch.flags = target.flags()
         with exiting_if_misconfigured():
             reply = asyncio.run(_call(dispatcher, tool, arguments, script))

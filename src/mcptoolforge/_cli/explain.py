@@ -13,7 +13,7 @@ from mcptoolforge._cli.explain_since import call_of, compare, echo_comparison
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
 from mcptoolforge._cli.stores import exists, stores_of
-from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_target_from
+from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, ChosenServer, with_target_from
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
@@ -45,7 +45,7 @@ from mcptoolforge._writes.explaining import explain
 @start_option
 @json_option
 def command(
-    target: Target,
+    target: ChosenServer,
     tool: str | None,
     arguments: JSON,
     name: str | None,

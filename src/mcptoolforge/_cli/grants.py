@@ -7,7 +7,7 @@ import click
 
 from mcptoolforge._cli.records import who
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import (
     echo,
     echo_json,
@@ -26,7 +26,7 @@ from mcptoolforge._store.trail import readable_caller
 @name_option
 @click.option("--revoke", metavar="ID", help="End this grant, or every one with 'all'.")
 @json_option
-def command(target: Target, name: str | None, revoke: str | None, as_json: bool) -> None:
+def command(target: ChosenServer, name: str | None, revoke: str | None, as_json: bool) -> None:
     """List the active grants, or revoke one."""
     if revoke is not None and as_json:
         raise click.UsageError("--json goes with the list, and not with --revoke.")

@@ -11,7 +11,7 @@ from mcptoolforge._approvals.inbox.local import LocalInbox
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import echo, one_line, person_at_terminal
 from mcptoolforge._store.store import Store
 
@@ -19,7 +19,7 @@ from mcptoolforge._store.store import Store
 @click.command()
 @with_store_target
 @name_option
-def command(target: Target, name: str | None) -> None:
+def command(target: ChosenServer, name: str | None) -> None:
     """Open the inbox of a server's store in your browser.
 
     You can confirm or decline the writes that wait for their caller, settle unknown outcomes, and

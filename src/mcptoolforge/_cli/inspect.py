@@ -7,7 +7,7 @@ import click
 
 from mcptoolforge._cli.list import SECTIONS, echo_items
 from mcptoolforge._cli.offer import contract_to_show, start_option
-from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_target_from
+from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, ChosenServer, with_target_from
 from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, printable
 from mcptoolforge._signatures.problems import suggestion
 
@@ -17,7 +17,7 @@ from mcptoolforge._signatures.problems import suggestion
 @with_target_from(*WHICH_SERVER, *WHICH_TOOLS, "tool_search")
 @start_option
 @json_option
-def command(target: Target, name: str | None, start: bool, as_json: bool) -> None:
+def command(target: ChosenServer, name: str | None, start: bool, as_json: bool) -> None:
     """Show the server, or one item with its schema.
 
     NAME is a tool, a prompt, or a resource's name or URI. Where two kinds share a name, put

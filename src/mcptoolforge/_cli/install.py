@@ -7,7 +7,7 @@ import click
 
 from mcptoolforge._cli.check import findings
 from mcptoolforge._cli.flags import adding, options_for
-from mcptoolforge._cli.target import WHICH_SERVER, Target, with_target, with_target_from
+from mcptoolforge._cli.target import WHICH_SERVER, ChosenServer, with_target, with_target_from
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protect import installing, jsonc, toml
 from mcptoolforge._protect.host_file import EntryKey, HostFile
@@ -65,7 +65,7 @@ HOST_LIST = f"HOST is one of: {', '.join(HOSTS)}."
 @way_option
 @with_target
 def command(
-    target: Target,
+    target: ChosenServer,
     host: str,
     project: bool,
     name: str | None,
@@ -121,7 +121,7 @@ def command(
 @project_option
 @_name_option
 @with_target_from(*WHICH_SERVER)
-def uninstall(target: Target, host: str, project: bool, name: str | None) -> None:
+def uninstall(target: ChosenServer, host: str, project: bool, name: str | None) -> None:
     """Take the server out of a host.
 
     With --name the server is not loaded, so it may be broken or gone.
@@ -140,7 +140,7 @@ def uninstall(target: Target, host: str, project: bool, name: str | None) -> Non
     echo(f"Removed {name!r} from {path}.\nThe file as it was is in {file.backup}.")
 
 
-def _path(host: str, project: bool, target: Target) -> Path:
+def _path(host: str, project: bool, target: ChosenServer) -> Path:
     if not project:
         return HOSTS[host].user_file().absolute()
     if (file := HOSTS[host].project_file) is None:
@@ -148,12 +148,12 @@ def _path(host: str, project: bool, target: Target) -> Path:
     return (target.root if target.project else Path.cwd()) / file
 
 
-def open_host_file(host: str, project: bool, target: Target) -> HostFile:
+def open_host_file(host: str, project: bool, target: ChosenServer) -> HostFile:
     claude = claude_command() if host == "claude-code" and not project else None
     return HostFile(HOSTS[host], _path(host, project, target), claude)
 
 
-def _default_way(host: str, target: Target, env: JSON) -> str | None:
+def _default_way(host: str, target: ChosenServer, env: JSON) -> str | None:
     """The host's default `without_elicitation`, unless the server has its own, such as "refuse".
 
     The server is loaded in another process, since it may need the entry's variables. If it fails
@@ -181,7 +181,7 @@ def _check(host: str, name: str, server: StartedServer, entry: JSON) -> None:
 
 @click.command()
 @with_target
-def _print_own_way(target: Target) -> None:
+def _print_own_way(target: ChosenServer) -> None:
     way = dispatcher_of(target.load()).run.settings.without_elicitation
     click.echo(f"\n{way or 'unset'}")
 

@@ -6,7 +6,7 @@ import click
 
 from mcptoolforge._cli.offer import contract_to_show, start_option
 from mcptoolforge._cli.rule_lines import rule_line
-from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_target_from
+from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, ChosenServer, with_target_from
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option
 from mcptoolforge._protocol.apps import audience_of
 
@@ -23,7 +23,7 @@ SECTIONS = {
 @with_target_from(*WHICH_SERVER, *WHICH_TOOLS)
 @start_option
 @json_option
-def command(target: Target, start: bool, as_json: bool) -> None:
+def command(target: ChosenServer, start: bool, as_json: bool) -> None:
     """Show the tools, resources and prompts."""
     contract = contract_to_show(target.load(), start=start)
     if as_json:

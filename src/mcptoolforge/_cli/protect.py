@@ -13,7 +13,7 @@ from mcptoolforge._cli.install import (
     project_option,
     way_option,
 )
-from mcptoolforge._cli.target import Target
+from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo, one_line
 from mcptoolforge._protect import entries, protecting
 from mcptoolforge._protect.protecting import Protection, ServerReport
@@ -47,7 +47,7 @@ def command(
     Each is tried first. Any that stays unprotected is named, with the reason, and the exit status
     is then 1. Run it again after an upgrade, or after Python has moved.
     """
-    file = open_host_file(host, project, Target(root=Path.cwd()))
+    file = open_host_file(host, project, ChosenServer(root=Path.cwd()))
     if not file.entries:
         echo(f"{file.path} has no servers.")
     reports = []
@@ -83,7 +83,7 @@ def command(
 @project_option
 def unprotect(host: str, names: tuple[str, ...], project: bool) -> None:
     """Give each protected server its entry back, as it was."""
-    file = open_host_file(host, project, Target(root=Path.cwd()))
+    file = open_host_file(host, project, ChosenServer(root=Path.cwd()))
     restored, has_failed = {}, False
     for key in protecting.chosen_keys(file, names):
         try:

@@ -98,7 +98,9 @@ def _row(record: Record) -> tuple[str, ...]:
 
 
 def _decision_of(record: Record) -> str:
-    """The decision, with the approvers who made it."""
+    """The decision, with the people who made it."""
+    if unread := record.details.get("unread"):
+        return f"{record.decision} by {clipped(unread['user'], 60)} ({unread['flag']})"
     answer = {"approved": "approve", "declined": "decline"}.get(record.decision)
     approvers = record.details.get("approvers") or []
     names = [each["name"] for each in approvers if each["decision"] == answer]

@@ -12,7 +12,7 @@ import click
 
 from mcptoolforge._cli import stores
 from mcptoolforge._cli.offer import offer_of
-from mcptoolforge._cli.target import Target, with_target_from
+from mcptoolforge._cli.target import ChosenServer, with_target_from
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._gateway import pins
 from mcptoolforge._gateway.gateway import Gateway
@@ -25,7 +25,7 @@ from mcptoolforge.errors import StoreError
 
 @click.command("review")
 @with_target_from("file", "root", "mcp", "mcp_arg", "mcp_config", "header", "store")
-def command(target: Target) -> None:
+def command(target: ChosenServer) -> None:
     """Show how a server behind the gateway has changed, and accept or refuse each change.
 
     With no options it shows what every gateway on this machine has seen. With --mcp or
@@ -47,7 +47,7 @@ def command(target: Target) -> None:
     echo(f"{waiting} change(s) still await review." if waiting else "Nothing awaits review.")
 
 
-def _stores(target: Target) -> list[Store]:
+def _stores(target: ChosenServer) -> list[Store]:
     if "store" in target.options:
         return [stores.named_store(target.options["store"])]
     found = list(stores.likely_stores())
@@ -56,7 +56,7 @@ def _stores(target: Target) -> list[Store]:
     return list({store.database.location: store for store in found}.values())
 
 
-def _fresh_offers(target: Target) -> dict[str, JSON | None]:
+def _fresh_offers(target: ChosenServer) -> dict[str, JSON | None]:
     server = target.load()
     offer_of(server, start=True)
     gateway: Gateway = dispatcher_of(server).registry.relay

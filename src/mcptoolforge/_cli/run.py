@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcptoolforge._cli.flags import adding, given, options_for
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import ChosenServer, with_target
 from mcptoolforge._cli.terminal import is_verbose
 from mcptoolforge._project.table import SERVING
 from mcptoolforge._protect.hosts import MARK
@@ -37,7 +37,11 @@ _ONLY_FOR_HTTP = (
     "--log-format", type=click.Choice(["text", "json"]), help="Log a line for each call, on stderr."
 )
 def command(
-    target: Target, name: str | None, profile_memory: bool, log_format: str | None, **flags: Any
+    target: ChosenServer,
+    name: str | None,
+    profile_memory: bool,
+    log_format: str | None,
+    **flags: Any,
 ) -> None:
     """Serve the server, on stdio or over HTTP."""
     flagged = given({key: flags.pop(key) for key in SERVING})
@@ -68,7 +72,7 @@ def _run_of(load: Callable[[], "MCPServer"]) -> "Dispatcher":
 
 
 def _load(
-    target: Target,
+    target: ChosenServer,
     name: str | None,
     options: dict[str, Any],
     log_format: str | None,

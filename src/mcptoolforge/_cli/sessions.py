@@ -8,7 +8,7 @@ import click
 
 from mcptoolforge._auth.login.listing import ListedSession, end_session, list_sessions
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, person_at_terminal
 from mcptoolforge._store.store import Store
 
@@ -26,7 +26,7 @@ _TIMES = ("began", "renewed", "ends")
     help="End the login with this id, or every login of this subject or address.",
 )
 @json_option
-def command(target: Target, name: str | None, to_end: str | None, as_json: bool) -> None:
+def command(target: ChosenServer, name: str | None, to_end: str | None, as_json: bool) -> None:
     """List the people who are signed in, or end their logins."""
     found: list[ListedSession] = []
     with stores_for(target, name) as stores:

@@ -8,7 +8,7 @@ import click
 
 from mcptoolforge._cli import records
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_terminal
 from mcptoolforge._store.settling import Refusal
 from mcptoolforge._store.store import Store
@@ -24,7 +24,7 @@ from mcptoolforge._writes.outcomes import by_a_person
 @click.option("--did-not-happen", is_flag=True, help="It did not. This frees its keys and budgets.")
 @click.option("--note", help="Your reason, for the audit trail.")
 def command(
-    target: Target,
+    target: ChosenServer,
     record_id: str,
     name: str | None,
     happened: bool,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from mcptoolforge._cli.target import Target, choose_target
+from mcptoolforge._cli.target import ChosenServer, choose_target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._project.table import find_project
 from mcptoolforge._server import MCPServer, configure, dispatcher_of
@@ -69,7 +69,7 @@ name_option = click.option(
 
 
 @contextlib.contextmanager
-def stores_for(target: Target, name: str | None) -> Iterator[list[Store]]:
+def stores_for(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
     """The stores that hold one server's trail."""
     if name is not None and "store" in target.options:
         stores = [opened(target.options["store"], name)]

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Target:
+class ChosenServer:
     """Paths are absolute, and the whole can be pickled for a worker process."""
 
     root: Path
@@ -197,7 +197,7 @@ with_target = with_target_from(*_OPTIONS)
 with_store_target = with_target_from(*WHICH_SERVER, "store")
 
 
-def _target_from(values: dict[str, Any]) -> Target:
+def _target_from(values: dict[str, Any]) -> ChosenServer:
     def only(names: Iterable[str]) -> dict[str, Any]:
         return {name: values[name] for name in names if name in values}
 
@@ -218,7 +218,7 @@ def choose_target(
     header: tuple[str, ...] = (),
     overlay: tuple[str, ...] = (),
     upstreams: Upstreams | None = None,
-) -> Target:
+) -> ChosenServer:
     if sum(source is not None for source in (file, agents, openapi, upstreams)) > 1:
         raise click.UsageError("Give only one of --file, --agents and --openapi, or --mcp.")
     is_header_unused = header and not (upstreams and upstreams.is_url)
@@ -238,7 +238,7 @@ def choose_target(
     if upstreams:
         if not upstreams.is_url:
             upstreams = dataclasses.replace(upstreams, folder=root or here)
-        return Target(
+        return ChosenServer(
             root=root or here,
             upstreams=upstreams,
             headers=header,
@@ -249,7 +249,7 @@ def choose_target(
         source, *overlays = (
             each if "://" in each else str(here / each) for each in (openapi, *overlay)
         )
-        return Target(
+        return ChosenServer(
             root=here,
             openapi=source,
             base_url=base_url,
@@ -259,7 +259,7 @@ def choose_target(
             options=options,
         )
     if agents is not None:
-        return Target(root=root or here, agents=agents, options=options)
+        return ChosenServer(root=root or here, agents=agents, options=options)
     project = read_project(root) if root else find_project(here) if file is None else None
     if file is not None:
         path, variable = parse_entrypoint(file, here)
@@ -269,4 +269,4 @@ def choose_target(
         path, variable = parse_entrypoint("server.py", root or here)
     root = project.root if project else root or path.parent
     named = None if variable == "server" else variable
-    return Target(root=root, project=project, file=path, variable=named, options=options)
+    return ChosenServer(root=root, project=project, file=path, variable=named, options=options)

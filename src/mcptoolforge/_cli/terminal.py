@@ -42,12 +42,16 @@ def echo_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
         echo(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
 
 
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError, ImportError):  # A container may run as a user that has no name.
+        return "a user with no name"
+
+
 def person_at_terminal() -> str:
     """Their name for the trail."""
-    try:
-        return f"{getpass.getuser()} (terminal)"
-    except (KeyError, OSError, ImportError):  # A container may run as a user that has no name.
-        return "a user with no name (terminal)"
+    return f"{user_name()} (terminal)"
 
 
 def ask_yes_or_no(question: str) -> bool:

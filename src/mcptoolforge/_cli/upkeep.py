@@ -10,7 +10,7 @@ import click
 
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._cli.stores import exists, name_option, stores_for
-from mcptoolforge._cli.target import Target, with_store_target
+from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, person_at_terminal
 from mcptoolforge._secrets.ciphers import Resealer
 from mcptoolforge._secrets.keys import VARIABLE, find_keys, name_of
@@ -26,7 +26,7 @@ _yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
 @contextlib.contextmanager
-def _existing_stores(target: Target, name: str | None) -> Iterator[list[Store]]:
+def _existing_stores(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
     with stores_for(target, name) as stores:
         existing = [store for store in stores if exists(store)]
         if not existing:
@@ -65,7 +65,7 @@ def _confirm(question: str, yes: bool) -> None:
 @with_store_target
 @name_option
 @click.option("--retire", is_flag=True, help="Move all that the other keys hold to the first key.")
-def keys(target: Target, name: str | None, retire: bool) -> None:
+def keys(target: ChosenServer, name: str | None, retire: bool) -> None:
     """Show what each key is needed for, or retire the older keys."""
     with _existing_stores(target, name) as stores:
         for store in stores:
@@ -141,7 +141,7 @@ def _days(ctx: click.Context, option: click.Parameter, text: str | None) -> floa
     help="A shorter life for recorded reads and refusals.",
 )
 @_yes_option
-def retention(target: Target, name: str | None, yes: bool, **given: float | None) -> None:
+def retention(target: ChosenServer, name: str | None, yes: bool, **given: float | None) -> None:
     """Show or set how long the audit trail is kept."""
     changes = {limit: days for limit, days in given.items() if days is not None}
     with _existing_stores(target, name) as stores:
@@ -172,7 +172,7 @@ def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:
 @with_store_target
 @name_option
 @_yes_option
-def restored(target: Target, name: str | None, yes: bool) -> None:
+def restored(target: ChosenServer, name: str | None, yes: bool) -> None:
     """Say that the store was restored from a backup, so that nothing in it is used twice."""
     with _existing_stores(target, name) as stores:
         for store in stores:

@@ -11,6 +11,8 @@ from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present
 from mcptoolforge.errors import ProtocolError, ToolError
 
 MOST_ROUNDS = 16
+# In an answer, this key says that `call --yes` gave it, and that nobody read the question.
+UNREAD = "mcptoolforge/unread"
 
 _CARRIED = ("id", "expires", "round", "asked", "answers", "confirmation")
 
@@ -98,7 +100,14 @@ class Journal:
 
     def take(self, responses: JSON) -> None:
         for key in self.asked.keys() & responses.keys():
-            self.answers[key] = [self.asked[key], responses[key]]
+            response = responses[key]
+            if isinstance(response, dict) and UNREAD in response:
+                # This is only for our own trail, so it is not passed on to an upstream.
+                response = dict(response)
+                unread = response.pop(UNREAD)
+                if self.confirmation and self.confirmation["key"] == key:
+                    self.confirmation["unread"] = unread
+            self.answers[key] = [self.asked[key], response]
         self.asked = {}
 
 

@@ -19,7 +19,7 @@ RECONCILE = "reconcile"
 # What a record may have beside the fields that all have.
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
-    *("result", "effect", "settled", "conflict", "approvers", "client"),
+    *("result", "effect", "settled", "conflict", "approvers", "client", "unread"),
 )
 _PAGE = 200
 # A record with one of these outcomes is carried on by a later round of its call.

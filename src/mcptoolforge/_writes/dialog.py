@@ -1,5 +1,6 @@
 """Asking the caller to confirm, in their host's own dialog."""
 
+import hmac
 from typing import Any
 
 from mcptoolforge import errors
@@ -7,7 +8,7 @@ from mcptoolforge._calls.call import QuestionAsked
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT, LONGEST_NOTE, is_accepted
-from mcptoolforge._questions.journal import digest
+from mcptoolforge._questions.journal import UNREAD, digest
 from mcptoolforge._writes import refusals
 from mcptoolforge._writes.answers import MOST_CHANGES, No, Undecided, Yes
 from mcptoolforge._writes.rule_check import Decided, GrantOffer
@@ -44,7 +45,17 @@ class Dialog:
         for response in self._journal.answer(self._key, self._digest(question, secret)):
             if is_accepted(response):
                 is_ticked = _is_ticked(asked, response, decided)
+                if user := self._user_who_did_not_read(asked, secret):
+                    unread = {"unread": {"user": user, "flag": "--yes"}}
+                    return Yes("accepted unread", secret, _details(asked, response) | unread)
                 return Yes("accepted", secret, _details(asked, response), is_ticked)
+        return None
+
+    def _user_who_did_not_read(self, asked: JSON, secret: str) -> str | None:
+        """The user of `call --yes`. A client cannot name one, since it lacks the store's secret."""
+        match asked.get("unread"):
+            case {"user": str(user), "proof": str(proof)} if proof.isascii():
+                return user if hmac.compare_digest(proof, _proof(user, secret)) else None
         return None
 
     def _digest(self, question: str, secret: str) -> str:
@@ -75,6 +86,16 @@ class Dialog:
         params = {"message": message, "requestedSchema": _form(offer, self._subject.policy.tool)}
         journal.ask(self._key, asked, {"method": ELICIT, "params": params})
         return Undecided(QuestionAsked(), "input required")
+
+
+def unread_yes(user: str, secret: str) -> JSON:
+    """The answer that `call --yes` gives to a confirmation."""
+    proof = _proof(user, secret)
+    return {"action": "accept", "content": {}, UNREAD: {"user": user, "proof": proof}}
+
+
+def _proof(user: str, secret: str) -> str:
+    return digest(["unread", user], secret)
 
 
 def _form(offer: GrantOffer | None, tool: str) -> JSON:

@@ -7,7 +7,7 @@ import click
 from mcptoolforge._cli.check.limits import AS_OF, EVERY_HOST, LIMITS
 from mcptoolforge._cli.check.report import Finding, findings, tokens
 from mcptoolforge._cli.offer import offer_of
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import ChosenServer, with_target
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
 from mcptoolforge._protect.trial import LaunchError, launch
 
@@ -28,7 +28,7 @@ __all__ = ["command", "findings"]
 @json_option
 @with_target
 def command(
-    target: Target,
+    target: ChosenServer,
     hosts: tuple[str, ...],
     name: str | None,
     strict: bool,

@@ -5,7 +5,7 @@ import dataclasses
 
 import click
 
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import ChosenServer, with_target
 
 
 @click.command()
@@ -14,7 +14,7 @@ from mcptoolforge._cli.target import Target, with_target
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: a free one."
 )
 @click.option("--open", "opens_browser", is_flag=True, help="Open the console in your browser.")
-def command(target: Target, port: int, opens_browser: bool) -> None:
+def command(target: ChosenServer, port: int, opens_browser: bool) -> None:
     """Try the server in a web console that reloads on save.
 
     Open the address that is printed. It holds a token, and whoever has it can run your writes.

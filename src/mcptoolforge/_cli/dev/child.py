@@ -14,7 +14,7 @@ from mcptoolforge._cli.dev.records import records_of
 from mcptoolforge._cli.dev.reports import Reporter
 from mcptoolforge._cli.offer import offer_of
 from mcptoolforge._cli.stores import store_of
-from mcptoolforge._cli.target import Target, with_target
+from mcptoolforge._cli.target import ChosenServer, with_target
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured
 from mcptoolforge._run.run import show_logs
 from mcptoolforge._server import configure, dispatcher_of
@@ -29,7 +29,7 @@ _SECONDS_TO_FINISH = 5
 @with_target
 @click.option("--mark", required=True)
 @click.option("--scratch-store", required=True)
-def main(target: Target, mark: str, scratch_store: str) -> None:
+def main(target: ChosenServer, mark: str, scratch_store: str) -> None:
     claim_stdio()
     reporter = Reporter(mark)
     call_ended = threading.Event()

@@ -16,7 +16,7 @@ from mcptoolforge._cli.dev.inbox import NOT_RUNNING, ServerInbox
 from mcptoolforge._cli.dev.process import server_process
 from mcptoolforge._cli.dev.questions import Questions
 from mcptoolforge._cli.dev.runs import Runs
-from mcptoolforge._cli.target import Target
+from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON, encode, error_object
 from mcptoolforge._protocol.revisions import NEWEST, REVISIONS
@@ -52,7 +52,7 @@ class Wanted(NamedTuple):
 
 
 class Console:
-    def __init__(self, target: Target, reloads: bool) -> None:
+    def __init__(self, target: ChosenServer, reloads: bool) -> None:
         self.feed = Feed()
         self.questions = Questions(self.feed)
         self.pages = apps.AppPages()

@@ -9,14 +9,16 @@ import click
 from mcptoolforge._cli.dev import watching
 from mcptoolforge._cli.dev.app import create_app
 from mcptoolforge._cli.dev.console import Console
-from mcptoolforge._cli.target import Target
+from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._web.browser import BrowserTickets
 from mcptoolforge._web.loopback import LoopbackServer
 
 
 class _ConsoleServer(LoopbackServer):
-    def __init__(self, target: Target, port: int, token: str, tickets: BrowserTickets) -> None:
+    def __init__(
+        self, target: ChosenServer, port: int, token: str, tickets: BrowserTickets
+    ) -> None:
         self._target = target
         self._console = Console(target, reloads=watching.is_available())
         super().__init__(create_app(self._console, token, tickets), port)
@@ -33,7 +35,7 @@ class _ConsoleServer(LoopbackServer):
                 task.cancel()
 
 
-def serve(target: Target, port: int, opens_browser: bool) -> None:
+def serve(target: ChosenServer, port: int, opens_browser: bool) -> None:
     token, tickets = secrets.token_urlsafe(24), BrowserTickets()
     try:
         server = _ConsoleServer(target, port, token, tickets)

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 
-from mcptoolforge._cli.target import Target
+from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo
 
 _NOT_SOURCE = ("site-packages", "node_modules", "__pycache__")
@@ -15,7 +15,7 @@ def is_available() -> bool:
     return importlib.util.find_spec("watchfiles") is not None
 
 
-async def watch(target: Target, on_save: Callable[[], None]) -> None:
+async def watch(target: ChosenServer, on_save: Callable[[], None]) -> None:
     import watchfiles
 
     given = (target.file, target.openapi, *target.overlays)

@@ -8,7 +8,7 @@ import jsonschema_rs
 
 from mcptoolforge._cli.diff.contracts import KINDS, changes
 from mcptoolforge._cli.offer import AFTER_STARTUP, offer_of
-from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, Target, with_target_from
+from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, ChosenServer, with_target_from
 from mcptoolforge._cli.terminal import echo, echo_json, json_option
 from mcptoolforge._protocol.jsonrpc import JSON
 
@@ -40,7 +40,7 @@ _CONTRACT = {
 @click.argument("old", metavar="OLD.json", type=click.File("rb"))
 @json_option
 @with_target_from(*WHICH_SERVER, *WHICH_TOOLS, "tool_search")
-def command(target: Target, old: BinaryIO, as_json: bool) -> None:
+def command(target: ChosenServer, old: BinaryIO, as_json: bool) -> None:
     """Find changes that would break a caller, and exit 1 if there are any.
 
     OLD.json is the saved output of `mcptoolforge inspect --json`, or - for standard input. If
