@@ -44,7 +44,7 @@ def test_the_command_in_the_message_works_from_another_folder(bank, host, tmp_pa
 
     refusal(host, 6, store)
     host(5, store)
-    host(5, store)
+    refusal(host, 5, store)  # The yes is spent, so the same call is a new write.
     assert (bank / "paid.txt").read_text() == "5\n"
     trail = json.loads(invoke("audit", "--json", "--store", store, cwd=bank).stdout)
     assert [each["decision"] for each in trail if each["outcome"] == "ok"] == ["approved"]
