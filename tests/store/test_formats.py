@@ -102,7 +102,10 @@ async def check_shop(store, number, held):
         assert (spent.text, spent.is_repeat) == ("paid 1, then", True)
         overruled = held["declined"] | {"inputResponses": {"confirm": YES}}
         assert "declined" in (await send(client, overruled)).text
-        assert (await send(client, held["unspent"])).text == "paid 3, then"
+        unspent = await send(client, held["unspent"])
+        if "requestState" in unspent.result:  # An open question may be asked again.
+            unspent = await send(client, unspent.answered())
+        assert unspent.text == "paid 3, then"
         await client.approve_async(held["code"])
         assert await client.call_tool_async("pay", {"amount": 4}) == "paid 4, then"
         assert made == [3, 4]

@@ -4,6 +4,7 @@ A released step is never edited. All steps that a store needs run in one transac
 so replicas may start together. None copies a large table, so none takes long on a large store.
 """
 
+import json
 import secrets
 
 from mcptoolforge._store import schema
@@ -132,6 +133,13 @@ def _to_format_3(transaction: Transaction) -> None:
     # A process of format 2 that still runs checks the format in every claim, so it begins no write.
     # The tables and columns that it needs to store the end of a write must keep their names.
     schema.run_script(transaction, _CHANGES_OF_FORMAT_3)
+    # An equal call finds an older request by its arguments. Format 1 kept those only in the trail.
+    for row in transaction.rows(
+        "SELECT r.binding, a.arguments FROM mcptoolforge_approvals r"
+        " JOIN mcptoolforge_audit a ON a.id = r.id WHERE r.about = '{}' AND r.expires > :now"
+    ):
+        sql = "UPDATE mcptoolforge_approvals SET about = ? WHERE binding = ?"
+        transaction.change(sql, json.dumps({"arguments": row.arguments}), row.binding)
 
 
 _STEP_FROM = {1: _to_format_2, 2: _to_format_3}
