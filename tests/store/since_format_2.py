@@ -75,11 +75,13 @@ class Bank:
         return reply.json()["result"]
 
     async def text(self, name, **arguments):
-        return (await self.call(name, arguments))["content"][0]["text"]
+        return (await self.call(name, arguments))["content"][-1]["text"]
 
     async def transfer(self, order):
         """The reply, once the write is not just about to run."""
-        while "was approved, and" in (text := await self.text("transfer", order=order, pin="4711")):
+        while "result is not here yet" in (
+            text := await self.text("transfer", order=order, pin="4711")
+        ):
             await asyncio.sleep(0.05)
         return text
 
@@ -113,7 +115,8 @@ async def fill_bank(store):
 async def check_bank(store, half_approved):
     bank = Bank(store)
     async with bank.app.lifespan():
-        assert await bank.text("refund", order=1, amount="60.50") == "refunded 60.50"
+        # Format 2 did not store a call's headers, so nothing shows that this is the same call.
+        assert "already made" in await bank.text("refund", order=1, amount="60.50")
         assert "9.5" in await bank.text("refund", order=2, amount=10)
         [unknown] = (await bank.inbox("bo", "unknown"))["writes"]
         await bank.inbox("bo", f"unknown/{unknown['id']}", happened=False)

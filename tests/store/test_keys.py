@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from store import since_format_2
+from store.test_formats import fixture_of, held_with, set_up_as_then
 from store.trails import EVENTS, NEW_KEY, OLD_KEY, failure, only_sqlite, success
 from store.trails import shop as shop
 
@@ -64,6 +67,17 @@ def test_the_old_key_signs_for_the_new_one_and_then_vouches_for_nothing(shop, us
         f"DELETE FROM {EVENTS} WHERE link > 3",
     )
     assert "not among the keys here" in failure(shop.audit("--verify"))
+
+
+@only_sqlite
+async def test_a_request_of_format_2_outlives_the_key_that_sealed_it(shop, use, monkeypatch):
+    set_up_as_then(monkeypatch)
+    shutil.copy(fixture_of(2, "sqlite"), shop.store)
+    await shop.start().audit_async()  # This migrates the store.
+    use(f"{NEW_KEY},{since_format_2.KEY}")
+    success(shop.command("keys", "--retire", "--name", "bank"))
+    use(NEW_KEY)
+    await since_format_2.check_bank(shop.store, held_with(2, "sqlite")["half approved"])
 
 
 def test_retiring_without_the_old_key_fails(shop, use):
