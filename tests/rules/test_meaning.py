@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import AnyUrl, BaseModel
 
-from mcptoolforge import ConfigurationError, MCPServer, RuleRefusedError
+from mcptoolforge import ConfigurationError, Depends, MCPServer, RuleRefusedError
 from mcptoolforge._rules.meaning.paths import Disk
 from mcptoolforge.rules import Allow, Ask, Deny, inside, only_reads
 from mcptoolforge.testing import MCPTestClient
@@ -135,6 +135,22 @@ def test_a_path_is_judged_by_the_file_that_it_names(project, way, rule_root, cal
 def test_the_tool_gets_the_path_as_it_was_sent(project):
     client = client_of(write_file, Allow(lambda path: inside(path, project)))
     assert client.call_tool("act", {"path": f"{project}/src/near/../a"}).endswith("near/../a")
+
+
+def test_a_path_that_a_condition_has_logged_is_not_taken_for_its_own(project):
+    seen, src = [], f"{project}/src/"
+    client = client_of(write_file, Allow(lambda path: seen.append(path) or path.startswith(src)))
+    assert [outcome(client, path=f"{src}out/{name}") for name in ("", "a")] == ["asks"] * 2
+
+
+def test_a_dependency_that_sees_one_reading_lets_no_other_pass():
+    def is_git(command):
+        return command.startswith("git")
+
+    allowing = client_of(run, Allow(lambda ok=Depends(is_git): ok))
+    denying = client_of(run, Deny("No.", lambda ok=Depends(is_git): not ok), confirm=False)
+    for client in (allowing, denying):
+        assert [outcome(client, command=each) for each in ("git a", "git a; b")] == ["runs", "asks"]
 
 
 def test_the_home_folder_is_resolved_in_rules_and_in_calls(project, monkeypatch):

@@ -78,9 +78,17 @@ class PythonCondition:
             if each.default is each.empty and each.kind is not each.VAR_KEYWORD
         } - {ALL_PATHS}
         self.reads_all_paths = ALL_PATHS in self.function.inputs
+        # A dependency runs once for each call, so it gets these only as they were sent.
+        self.read_by_dependencies = {
+            name for part in list(self.function.tree())[1:] for name in part.inputs
+        }
+        self._literals: Literals | None = None
 
     def written_values(self) -> Literals:
-        return in_function(self.function.fn)
+        """They are read only once, or a path that the function logs would pass for the author's."""
+        if self._literals is None:
+            self._literals = in_function(self.function.fn)
+        return self._literals
 
     @cached_property
     def text(self) -> str:

@@ -10,6 +10,7 @@ from mcptoolforge._rules.conditions import (
     ConditionFailedError,
     ConditionTooCostlyError,
     Facts,
+    PythonCondition,
 )
 from mcptoolforge._rules.meaning.arguments import Steps, with_replaced
 from mcptoolforge._rules.meaning.paths import JUDGING, Judging
@@ -22,6 +23,8 @@ class Holds(enum.Flag):
 
     YES = enum.auto()
     NO = enum.auto()
+    # A part of the condition could not be given this reading.
+    UNSURE = enum.auto()
 
 
 class NotJudgedError(Exception):
@@ -42,6 +45,7 @@ class CallJudge:
         self._meaning = meaning
         self._spellers: dict[Condition, Speller] = {}
         self._answers: dict[tuple[Condition, Reading], Holds] = {}
+        self._unsure: set[Condition] = set()
 
     async def may_hold(self, rule: BoundRule) -> bool:
         """Whether the rule matches on any reading of the call."""
@@ -49,6 +53,10 @@ class CallJudge:
             if Holds.YES in await self._on_reading(rule, reading):
                 return True
         return False
+
+    def is_unsure(self, rule: BoundRule) -> bool:
+        """Whether a part of its condition has missed one of the readings that were tried."""
+        return rule.condition in self._unsure
 
     async def covering(self, rules: Sequence[BoundRule]) -> list[BoundRule]:
         """Those of the rules that match, if every reading is matched by one. Otherwise none."""
@@ -112,6 +120,11 @@ class CallJudge:
             all_paths=spelled.all_paths,
         )
         answers = Holds(0)
+        if isinstance(rule.condition, PythonCondition) and any(
+            steps[0] in rule.condition.read_by_dependencies for steps in spelled.changes
+        ):
+            self._unsure.add(rule.condition)
+            answers = Holds.UNSURE
         for guess in (False, True):
             judging = Judging(self._meaning.disk, guess)
             token = JUDGING.set(judging)

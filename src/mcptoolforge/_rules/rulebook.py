@@ -178,6 +178,8 @@ class Rulebook:
         # A `Deny` that cannot tell what an argument does leaves the call to a person.
         asks = await _possibly_matching(self._of_kind(Ask), judge, meaning)
         asks += [rule for rule in self._of_kind(Deny) if _doubts_for([rule], meaning)]
+        if self._may_be_asked:
+            asks += [rule for rule in self._of_kind(Deny) if judge.is_unsure(rule)]
         if asks:
             return Ruling(Decision.ASK, asks, must_ask=_doubts_for(asks, meaning))
         try:
@@ -236,7 +238,7 @@ async def _possibly_matching(
     matching = []
     for rule in rules:
         try:
-            if await judge.may_hold(rule) or _doubts_for([rule], meaning):
+            if await judge.may_hold(rule) or judge.is_unsure(rule) or _doubts_for([rule], meaning):
                 matching.append(rule)
         except TooMuchToReadError:
             matching.append(rule)

@@ -113,15 +113,15 @@ class ArgumentFinder:
             if parts is None:
                 yield from self._read(steps, name, value, place, is_listed)
             for step, label, part in parts or ():
-                # Free JSON may hold very many numbers, and they are taken as they were sent.
-                if type(part) in (int, float, bool) and not place.nodes:
-                    continue
                 if label is None:
                     waiting.append(((*steps, step), name, part, place, is_listed))
-                else:
-                    is_item = isinstance(label, int)
-                    inner = name if is_item else f"{name}.{label}"
-                    waiting.append(((*steps, step), inner, part, place.child(label), is_item))
+                    continue
+                child, is_item = place.child(label), isinstance(label, int)
+                # A list may hold very many numbers. They matter only if they may also be text.
+                if type(part) in (int, float, bool) and "string" not in child.types:
+                    continue
+                inner = name if is_item else f"{name}.{label}"
+                waiting.append(((*steps, step), inner, part, child, is_item))
 
     def _read(
         self, steps: Steps, name: str, value: Any, place: Place, is_listed: bool
