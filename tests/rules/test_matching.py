@@ -43,3 +43,10 @@ def test_one_mistake_among_many_alike_rules_stops_start_up():
     client = MCPTestClient(server_with(rules))
     with pytest.raises(ConfigurationError, match=r"rule 21 .* no argument 'amuont'"), client:
         pass
+
+
+def test_a_name_that_two_alike_rules_have_stops_start_up():
+    budget = {"rule": "budget", "name": "daily", "tools": ["tool_1"], "within": "1d"}
+    client = MCPTestClient(server_with([budget | {"limit": 1}, budget | {"limit": 2}]))
+    with pytest.raises(ConfigurationError, match="also has the name 'daily'"), client:
+        pass

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.files import unusable
-from mcptoolforge._rules.kinds import Deciding
+from mcptoolforge._rules.kinds import Budget, Deciding, Once
 from mcptoolforge._signatures.problems import suggestion
 
 # A rule with its position among the rules of one server's files.
@@ -61,7 +61,10 @@ class RuleIndex:
         self.rules = rules
         groups: dict[object, list[NumberedRule]] = defaultdict(list)
         for number, rule in enumerate(rules):
-            groups[rule.kind, rule.tools, frozenset(rule.required)].append((number, rule))
+            alike = rule.kind, rule.tools, frozenset(rule.required)
+            # A rule with a name stays alone, so that start-up finds a name that is used twice.
+            has_name = isinstance(rule.rule, Once | Budget) and rule.rule.name
+            groups[number if has_name else alike].append((number, rule))
         # Under None are the groups that name no tools.
         self._by_pattern: dict[str | None, list[list[NumberedRule]]] = {}
         for group in groups.values():

@@ -55,6 +55,7 @@ class Evaluation:
         if kind is Computed:
             return item.value
         if kind in (str, int, float):
+            self._spend(1)
             return converted(item)
         if id(item) not in self._converted:
             self._spend(2)
