@@ -23,6 +23,7 @@ FOLDERS = ["proj/src/deep", "proj/docs/deep", "outside"]
 FILES = ["proj/.env", "proj/src/a", "proj/docs/a", "outside/a"]
 LINKS = ["proj/src/one", "proj/src/caf\u00e9", "proj/src/deep/one", "proj/one", "outside/one"]
 TARGETS = [*FOLDERS, *FILES, *LINKS, "proj", "proj/src", "proj/missing"]
+TARGETS += ["outside", "outside/a"] * 4
 STARTS = ["{root}/proj/src"] * 4 + ["{root}/alias/src", "{root}/proj", "~/proj/src", "proj/src"]
 NAMES = ["one", "one", "cafe\u0301", "caf\u00e9", "..", "..", ".", "", "deep", "src", ".env", "a"]
 
@@ -85,10 +86,12 @@ def test_no_spelling_of_a_path_gets_past_a_rule(tmp_path, monkeypatch, allowed):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(links, st.lists(paths, min_size=8, max_size=8))
+    @given(links, st.lists(paths, min_size=6, max_size=6))
     def check(targets, spellings):
         build(root, targets)
-        for path in (each.format(root=root) for each in spellings):
+        # Random names seldom lead straight through a link, so one such path is always tried.
+        through = [f"{root}/{max(targets)}{end}" for end in ("", "/new")]
+        for path in (*through, *(each.format(root=root) for each in spellings)):
             before, asked = files_in(root), len(client.asked)
             try:
                 client.call_tool("write_file", {"path": path, "content": str(next(numbers))})
