@@ -1,4 +1,4 @@
-"""The keys `kinds` and `relative_to` of a rules file, which say what tools' arguments mean."""
+"""What a rules file says of tools: what their arguments mean, and how to ask about them."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import is_argument
 from mcptoolforge._rules.meaning.arguments import ArgumentKind, Hints
+from mcptoolforge._rules.questions import QuestionHint, questions_in
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge.errors import ConfigurationError
@@ -20,6 +21,7 @@ class FileHint(NamedTuple):
     pattern: str
     hints: Hints
     file: str
+    question: QuestionHint = QuestionHint()
 
     def applies(self, names: Collection[str]) -> bool:
         return any(fnmatchcase(name, self.pattern) for name in names)
@@ -28,12 +30,14 @@ class FileHint(NamedTuple):
         """`schemas` are those of the tools that it matches. A typing mistake would guard none."""
         if not schemas and self.pattern != "*":
             raise ConfigurationError(f"In {self.file}, no tool matches '{self.pattern}'.")
-        places = [Place([schema], schema) for schema in schemas] if self.hints.kinds else []
+        named = [("kinds", name) for name in self.hints.kinds]
+        named += [("questions", name) for name in self.question.named_arguments()]
+        places = [Place([schema], schema) for schema in schemas] if named else []
         arguments = {name for place in places for name in place.declared}
-        for name in self.hints.kinds:
+        for key, name in named:
             if not is_argument(name, arguments):
                 raise ConfigurationError(
-                    f"In {self.file}, kinds names the argument '{name}', which '{self.pattern}' "
+                    f"In {self.file}, {key} names the argument '{name}', which '{self.pattern}' "
                     f"does not have{suggestion(name, arguments) or '.'}"
                 )
 
@@ -52,7 +56,9 @@ def hints_in(document: JSON, file: Path) -> list[FileHint]:
         )
     found = [(each, Hints(_kinds(table, "", file))) for each, table in kinds.items()]
     found += [(each, Hints(folder=_placed(folder, file))) for each, folder in folders.items()]
-    return [FileHint(pattern, hints, file.name) for pattern, hints in found]
+    meanings = [FileHint(pattern, hints, file.name) for pattern, hints in found]
+    questions = questions_in(document, file).items()
+    return meanings + [FileHint(each, Hints(), file.name, hint) for each, hint in questions]
 
 
 def _is_table_of(value: object, kind: type) -> bool:
