@@ -32,6 +32,7 @@ from mcptoolforge._tools.spec import TOOLS, Tool, find_spec, function_spec
 
 if TYPE_CHECKING:
     from mcptoolforge._engine.intercept import Interceptor
+    from mcptoolforge._run.protected import ProtectedEntry
     from mcptoolforge._transports.http.app import HTTPApp
     from mcptoolforge._transports.http.serving import Address
 
@@ -73,6 +74,7 @@ class MCPServer:
         self._registry.run_in_thread = run_in_thread
         self._origin: Origin | None = running_origin()
         self._entrypoint = self._origin.path
+        self._protected: ProtectedEntry | None = None
         # The projects whose tables are already in its settings.
         self._projects: list[Project] = []
 
@@ -423,13 +425,18 @@ def set_entrypoint(server: MCPServer, entrypoint: str) -> None:
     server._entrypoint = entrypoint
 
 
+def set_protected(server: MCPServer, entry: "ProtectedEntry") -> None:
+    server._protected = entry
+
+
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
     """A new run of the server, with `options` over its settings."""
     apply_own_table(server)
     registry = server._registry
     for each in registry.family():
         refuse_overrides(type(each.server))
-    run = Run(server.name, server._entrypoint, registry.settings.changed(options or {}))
+    settings = registry.settings.changed(options or {})
+    run = Run(server.name, server._entrypoint, settings, server._protected)
     return Dispatcher(registry, run, {"name": server.name, **server._info}, server._instructions)
 
 

@@ -1,7 +1,9 @@
 """`mcptoolforge run`, and its alias `serve`."""
 
 import copy
+import dataclasses
 import functools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +13,13 @@ from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.target import ChosenServer, with_target
 from mcptoolforge._cli.terminal import is_verbose
 from mcptoolforge._project.table import SERVING
-from mcptoolforge._protect.hosts import MARK
+from mcptoolforge._protect.hosts import FOLDER_FLAG, HOST_FLAG, MARK
 from mcptoolforge._run.settings import SETTINGS
 from mcptoolforge._transports.stdio import claim_stdio
 
 if TYPE_CHECKING:
     from mcptoolforge._engine.dispatcher import Dispatcher
+    from mcptoolforge._run.protected import ProtectedEntry
     from mcptoolforge._server import MCPServer
 
 _OF_RUN = {name: each for name, each in SETTINGS.items() if each.flag and not each.flag.is_shared}
@@ -29,7 +32,9 @@ _ONLY_FOR_HTTP = (
 
 @click.command()
 @with_target
-@click.option(MARK, hidden=True, expose_value=False)
+@click.option(MARK, "mark", hidden=True)
+@click.option(HOST_FLAG, "entry_host", hidden=True)
+@click.option(FOLDER_FLAG, "entry_folder", hidden=True)
 @click.option("--name", help="The name that clients see.")
 @adding(options_for(SERVING | _OF_RUN))
 @click.option("--profile-memory", is_flag=True, help="Log the lines whose memory grows most.")
@@ -38,12 +43,18 @@ _ONLY_FOR_HTTP = (
 )
 def command(
     target: ChosenServer,
+    mark: str | None,
+    entry_host: str | None,
+    entry_folder: str | None,
     name: str | None,
     profile_memory: bool,
     log_format: str | None,
     **flags: Any,
 ) -> None:
     """Serve the server, on stdio or over HTTP."""
+    if mark is not None:
+        entry = _entry_of(target, name or "gateway", entry_host, entry_folder)
+        target = dataclasses.replace(target, protected=entry)
     flagged = given({key: flags.pop(key) for key in SERVING})
     serving = target.serving() | flagged
     transport, workers = serving.pop("transport", "stdio"), serving.pop("workers", 1)
@@ -63,6 +74,18 @@ def command(
         from mcptoolforge._transports.http.workers import serve_workers
 
         serve_workers(functools.partial(_run_of, load), workers, **serving)
+
+
+def _entry_of(
+    target: ChosenServer, name: str, host: str | None, folder: str | None
+) -> "ProtectedEntry":
+    from mcptoolforge._run.protected import ProtectedEntry
+
+    if host:
+        return ProtectedEntry(host, name, folder)
+    from mcptoolforge._protect.finding import identify
+
+    return identify(name, sys.argv[1:], target.root)
 
 
 def _run_of(load: Callable[[], "MCPServer"]) -> "Dispatcher":

@@ -30,6 +30,7 @@ from mcptoolforge._project.table import (
 from mcptoolforge._run.settings import SETTINGS
 
 if TYPE_CHECKING:
+    from mcptoolforge._run.protected import ProtectedEntry
     from mcptoolforge._server import MCPServer
 
 
@@ -50,6 +51,7 @@ class ChosenServer:
     # For a gateway or an imported API: the login and the inbox of the folder's `pyproject.toml`.
     login: dict[str, Any] = dataclasses.field(default_factory=dict)
     upstreams: Upstreams | None = None
+    protected: "ProtectedEntry | None" = None
     rules: tuple[str, ...] = ()
     # The settings that flags gave.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -71,6 +73,8 @@ class ChosenServer:
             _server.apply_table(server, self.project)
         _server.stop_looking_for_table(server)
         _server.configure(server, **self.options | self.login)
+        if self.protected:
+            _server.set_protected(server, self.protected)
         if self.rules:
             _server.configure(server, rules=self.rules)
         return server

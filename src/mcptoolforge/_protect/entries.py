@@ -1,7 +1,9 @@
 """A host's entry with the gateway in front, and back again. Nothing else is needed to undo it."""
 
 import contextlib
+import itertools
 import json
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +15,16 @@ from mcptoolforge._gateway.definitions import (
     is_disabled,
     split_command,
 )
-from mcptoolforge._protect.hosts import IN_VARIABLE, MARK, WAY_FLAG, KnownHost
+from mcptoolforge._protect.hosts import (
+    FOLDER_FLAG,
+    HOST_FLAG,
+    HOSTS,
+    IN_VARIABLE,
+    MARK,
+    WAY_FLAG,
+)
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge.errors import ConfigurationError
 
 # A URL and its headers may be secret, so they go here and not into the command line.
@@ -53,6 +63,26 @@ def _words(entry: Any) -> list[str]:
     return []
 
 
+def run_arguments(entry: JSON) -> list[str]:
+    """What the command line of a protected entry gives to this package, from `run` onwards."""
+    words = _words(entry)
+    return words[next(at for at, word in enumerate(words) if word in ("run", "serve")) :]
+
+
+def own_flags(entry: JSON) -> dict[str, str]:
+    """The word after each flag that comes before the other server's command."""
+    words = run_arguments(entry)
+    return dict(itertools.pairwise(words[: words.index(MARK) + 1] if MARK in words else []))
+
+
+def identity_in(entry: Any) -> ProtectedEntry | None:
+    """None if the entry is not protected, or if version 0.2.0 wrote it."""
+    flags = own_flags(entry) if is_protected(entry) else {}
+    if HOST_FLAG not in flags or "--name" not in flags:
+        return None
+    return ProtectedEntry(flags[HOST_FLAG], flags["--name"], flags.get(FOLDER_FLAG))
+
+
 def key_that_needs_a_url(entry: JSON) -> str | None:
     """Version 0.2.0 left such a key in an entry that it gave a command."""
     return next((key for key in _ONLY_WITH_A_URL if key in entry), None)
@@ -70,9 +100,10 @@ def _with_connection(entry: JSON, connection: JSON) -> JSON:
     return entry | {"transport": connection} if prefix else connection
 
 
-def protected(host: KnownHost, name: str, entry: Any, way: str | None) -> JSON:
+def protected(identity: ProtectedEntry, entry: Any, way: str | None) -> JSON:
     """The entry with the gateway in front. Raises, with the reason, if it must be left alone."""
     _check(entry)
+    host, name = HOSTS[identity.host], identity.name
     old, prefix = _connection_of(entry)
     if any(key in old for key in URL_KEYS):
         new = _url_in_variable(name, old)
@@ -86,7 +117,7 @@ def protected(host: KnownHost, name: str, entry: Any, way: str | None) -> JSON:
     new |= {"command": sys.executable, "args": []}
     added = ",".join(prefix + key for key in new if key not in old) or "none"
     new["args"] = [*_RUN, "--name", name, MARK, added, *flags]
-    return updated(host, _with_connection(entry, new), way)
+    return updated(identity, _with_connection(entry, new), way)
 
 
 def _url_in_variable(name: str, old: JSON) -> JSON:
@@ -99,8 +130,9 @@ def _url_in_variable(name: str, old: JSON) -> JSON:
     return new
 
 
-def updated(host: KnownHost, entry: JSON, way: str | None) -> JSON:
+def updated(identity: ProtectedEntry, entry: JSON, way: str | None) -> JSON:
     """A protected entry with this Python, `way`, and what its host needs. The rest is kept."""
+    host = HOSTS[identity.host]
     with _understanding_the_entry():
         connection = dict(_connection_of(entry)[0])
         arguments = connection["args"] = list(connection["args"])
@@ -108,7 +140,8 @@ def updated(host: KnownHost, entry: JSON, way: str | None) -> JSON:
         if tuple(arguments[: len(_RUN)]) == _RUN:
             connection["command"] = sys.executable
         if way:
-            _set_way(arguments, way)
+            _set_flag(arguments, WAY_FLAG, way)
+        _set_identity(arguments, identity, identity_in(entry))
         new = _with_connection(entry, connection)
         at = arguments.index(MARK) + 1
         added = [key for key in arguments[at].split(",") if key != "none"]
@@ -125,18 +158,30 @@ def updated(host: KnownHost, entry: JSON, way: str | None) -> JSON:
         return new | {key: defaults[key] for key in missing}
 
 
-def _set_way(arguments: list[str], way: str) -> None:
+def _set_identity(arguments: list[str], new: ProtectedEntry, old: ProtectedEntry | None) -> None:
+    """An entry that was copied from another host or project must not share that one's store."""
+    _set_flag(arguments, HOST_FLAG, new.host)
+    if new.folder and old and old.folder and not os.path.isdir(old.folder):
+        return  # The project has moved. Its keys and budgets are kept under its old folder.
+    if new.folder:
+        _set_flag(arguments, FOLDER_FLAG, new.folder)
+    elif old and old.folder:
+        at = arguments.index(FOLDER_FLAG)
+        del arguments[at : at + 2]
+
+
+def _set_flag(arguments: list[str], flag: str, value: str) -> None:
     is_set = False
     for at, word in enumerate(arguments):
         if arguments[at - 1] == "--mcp-arg":
             continue
-        if word == WAY_FLAG:
-            arguments[at + 1], is_set = way, True
-        elif word.startswith(f"{WAY_FLAG}="):
-            arguments[at], is_set = f"{WAY_FLAG}={way}", True
+        if word == flag:
+            arguments[at + 1], is_set = value, True
+        elif word.startswith(f"{flag}="):
+            arguments[at], is_set = f"{flag}={value}", True
     if not is_set:
         at = arguments.index(MARK)
-        arguments[at:at] = [WAY_FLAG, way]
+        arguments[at:at] = [flag, value]
 
 
 def _check(entry: Any) -> None:

@@ -13,6 +13,7 @@ from mcptoolforge._protect import jsonc, toml
 from mcptoolforge._protect.backups import Backups, replace_file
 from mcptoolforge._protect.hosts import IN_VARIABLE, KnownHost
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge.errors import ConfigurationError
 
 
@@ -38,6 +39,12 @@ class HostFile:
         with self._explained():
             self._text = _read(path)
             self.entries = self._entries_in(self._text or "")
+
+    def identity_of(self, key: EntryKey) -> ProtectedEntry:
+        folder = key.folder
+        if self.host.project_file and self.path != self.host.user_file().absolute():
+            folder = str(self.path.parents[self.host.project_file.count("/")])
+        return ProtectedEntry(self.host.name, key.name, folder)
 
     def put(self, entries: dict[EntryKey, JSON]) -> None:
         with self._explained():

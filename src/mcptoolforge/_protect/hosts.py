@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 IN_VARIABLE = "env:"
 # This flag marks an entry that `protect` wrote. Its value is the keys that were added to the entry.
 MARK = "--protected"
+# These say whose entry it is: the host's name, and the folder if it is for one project.
+HOST_FLAG = "--protected-in"
+FOLDER_FLAG = "--protected-for"
 WAY_FLAG = "--without-elicitation"
 
 
@@ -33,6 +36,10 @@ class KnownHost(NamedTuple):
     passes_only_named_variables: bool = False
     # The names of the servers that it starts from somewhere other than its files.
     extensions: Callable[[], Iterable[str]] = tuple
+
+    @property
+    def name(self) -> str:
+        return next(name for name, host in HOSTS.items() if host is self)
 
 
 def claude_command() -> str | None:

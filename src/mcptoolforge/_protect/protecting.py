@@ -55,7 +55,7 @@ def protect(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
     if entries.has_own_gate(entry):
         return ServerReport(key, Protection.NOT_NEEDED)
     try:
-        new = entries.protected(file.host, key.name, entry, way or file.host.default_way)
+        new = entries.protected(file.identity_of(key), entry, way or file.host.default_way)
         return ServerReport(key, Protection.NEW, entry=new, tools=_try_out(key, new))
     except (ConfigurationError, LaunchError) as error:
         return ServerReport(key, Protection.NONE, str(error))
@@ -67,7 +67,7 @@ def _update(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
         if refused := entries.key_that_needs_a_url(entry):
             reason = f"it uses {refused}, which its host refuses with a command"
             return ServerReport(key, Protection.NONE, reason, entries.unprotected(entry))
-        new = entries.updated(file.host, entry, way)
+        new = entries.updated(file.identity_of(key), entry, way)
         if new == entry:
             return ServerReport(key, Protection.ALREADY)
         tools = None if is_disabled(entry) else _try_out(key, new)

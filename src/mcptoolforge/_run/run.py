@@ -17,6 +17,7 @@ from mcptoolforge._store.clock import Clock
 
 if TYPE_CHECKING:
     from mcptoolforge._run.auth_service import AuthService
+    from mcptoolforge._run.protected import ProtectedEntry
     from mcptoolforge._store.bus import Bus
     from mcptoolforge._store.store import Store
 
@@ -26,8 +27,16 @@ logger = logging.getLogger("mcptoolforge")
 
 
 class Run:
-    def __init__(self, name: str, entrypoint: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        name: str,
+        entrypoint: str,
+        settings: Settings,
+        protected: "ProtectedEntry | None" = None,
+    ) -> None:
         self.name = name
+        # Set if a host started this server from an entry that `protect` wrote.
+        self.protected = protected
         self.entrypoint = entrypoint
         self.settings = settings
         self.launch = Launch(entrypoint)

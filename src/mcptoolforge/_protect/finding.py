@@ -1,0 +1,65 @@
+"""The entries in the files of all hosts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcptoolforge._gateway.definitions import claude_project_folder
+from mcptoolforge._protect import entries
+from mcptoolforge._protect.host_file import EntryKey, HostFile
+from mcptoolforge._protect.hosts import HOSTS
+from mcptoolforge._run.protected import UNKNOWN_HOST, ProtectedEntry
+from mcptoolforge.errors import ConfigurationError
+
+
+class FoundEntry(NamedTuple):
+    file: HostFile
+    key: EntryKey
+
+    @property
+    def entry(self) -> Any:
+        return self.file.entries[self.key]
+
+    @property
+    def identity(self) -> ProtectedEntry:
+        """What its server is known by, or will be once it is protected."""
+        return entries.identity_in(self.entry) or self.file.identity_of(self.key)
+
+
+def host_files(folder: Path) -> Iterator[HostFile | ConfigurationError]:
+    """Each host's files for the user and for the projects around `folder`, or why one is unread."""
+    for host in HOSTS.values():
+        paths = [host.user_file().absolute()]
+        if host.project_file:
+            paths += [each / host.project_file for each in (folder, *folder.parents)]
+        for path in dict.fromkeys(paths):
+            try:
+                file = HostFile(host, path)
+            except ConfigurationError as error:
+                yield error
+            else:
+                if file.entries:
+                    yield file
+
+
+def all_entries(folder: Path) -> list[FoundEntry]:
+    files = [each for each in host_files(folder) if isinstance(each, HostFile)]
+    return [FoundEntry(file, key) for file in files for key in file.entries]
+
+
+def identify(name: str, arguments: list[str], folder: Path) -> ProtectedEntry:
+    """Find the host of a running server whose entry does not name it, as version 0.2.0's do not."""
+    here = None, claude_project_folder(folder).as_posix(), str(claude_project_folder(folder))
+    found = [
+        each
+        for each in all_entries(folder)
+        if entries.is_protected(each.entry)
+        and not entries.identity_in(each.entry)
+        and entries.own_flags(each.entry).get("--name") == name
+        and each.key.folder in here
+    ]
+    if len(found) > 1:
+        found = [each for each in found if entries.run_arguments(each.entry) == arguments]
+    if len(found) != 1:
+        return ProtectedEntry(UNKNOWN_HOST, name)
+    return found[0].identity._replace(name=name)
