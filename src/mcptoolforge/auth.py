@@ -1,5 +1,7 @@
 """For `MCPServer(auth=...)`: `Login`, which signs people in, and verifiers of others' tokens.
 
+`auth=` also takes a list of these, with at most one `Login`.
+
 A verifier is an async function from a token to its caller.
 None means that the token is not valid (401), and an exception that it cannot be checked (503).
 """
@@ -9,11 +11,10 @@ import re
 import secrets
 from collections.abc import Collection, Mapping
 
-from mcptoolforge._auth.claims import log_refusal
 from mcptoolforge._auth.introspection import IntrospectionVerifier
 from mcptoolforge._auth.jwts import JWTVerifier
 from mcptoolforge._auth.login.settings import Login
-from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.callers import Principal, log_refusal
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 

@@ -65,7 +65,10 @@ class Service(BaseHTTPRequestHandler):
             message = json.loads(body)
             result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
             result["tools"] = [tool("private_notes")]
-            self.reply(200, {"jsonrpc": "2.0", "id": message["id"], "result": result})
+            answer = {"result": result}
+            if message["method"] == "initialize":  # It is tried too, when a sign-in takes long.
+                answer = {"error": {"code": -32601, "message": "Method not found"}}
+            self.reply(200, {"jsonrpc": "2.0", "id": message["id"], **answer})
 
 
 @pytest.fixture

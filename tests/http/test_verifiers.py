@@ -144,6 +144,11 @@ def test_a_jwt_verifier_that_cannot_work_is_refused(options, message):
         JWTVerifier(**OURS | options)
 
 
+async def test_a_token_that_is_bound_to_a_key_is_no_bearer_token():
+    verify = JWTVerifier(public_key=pem(), **OURS)
+    assert await verify(token()) and await verify(token(cnf={"jkt": "a key"})) is None
+
+
 @pytest.mark.parametrize("key", ["old", "rsa", "edwards"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\\n"])
 async def test_a_fixed_key_of_each_kind(key, newline):
@@ -251,6 +256,8 @@ async def test_keys_outlast_an_outage_only_for_their_time(
         ({"iss": None, "exp": None}, Principal("ann", ISSUER)),
         ({"active": False}, None),
         ({"token_type": "refresh_token"}, None),
+        ({"token_type": "DPoP"}, None),
+        ({"cnf": {"x5t#S256": "a certificate"}}, None),
     ],
 )
 async def test_what_introspection_says(idp, changes, expected):

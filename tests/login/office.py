@@ -1,6 +1,7 @@
 """A server with a login, and a host and a browser that talk to it. Only the provider has a port."""
 
 import contextlib
+import html
 import re
 import secrets
 from urllib.parse import urlencode
@@ -52,8 +53,8 @@ def office(auth, **options):
 
 
 class _OnlyOurOwn(httpx2.AsyncBaseTransport):
-    def __init__(self, app):
-        self._app = httpx2.ASGITransport(app)
+    def __init__(self, app, address):
+        self._app = httpx2.ASGITransport(app, client=(address, 1))
 
     async def handle_async_request(self, request):
         if request.url.host.endswith(".test"):
@@ -69,6 +70,10 @@ def form_in(page):
     return {"request": re.search(r'name="request" value="([^"]+)"', page.text)[1]}
 
 
+def link_in(page, label):
+    return html.unescape(re.search(f'<a href="([^"]*)">{label}', page.text)[1])
+
+
 class Host:
     """An MCP host, with its person's browser."""
 
@@ -78,12 +83,13 @@ class Host:
         self.verifier = secrets.token_urlsafe(32)
         self.move_to(app)
 
-    def move_to(self, app):
-        self.app = app
+    def move_to(self, app, address="127.0.0.1"):
+        """The app is only told that requests come from `address`. Nothing connects to it."""
+        self.app, self._address = app, address
         self.http, self.browser = self.new_browser(), self.new_browser()
 
     def new_browser(self):
-        return httpx2.AsyncClient(transport=_OnlyOurOwn(self.app), base_url=self.url)
+        return httpx2.AsyncClient(transport=_OnlyOurOwn(self.app, self._address), base_url=self.url)
 
     async def register(self, **changes):
         metadata = {"client_name": "Desk", "redirect_uris": [BACK]}

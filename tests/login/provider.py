@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import secrets
 import time
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -43,6 +44,9 @@ class Provider:
         self.signing_key = KEY
         self.asked, self.access_tokens, self.refresh_tokens = [], {}, {}
         self._codes = {}
+        self.refused_scopes = set()
+        # Given the form of a token request, it may return a reply to send in place of tokens.
+        self.objection = lambda form: None
         self.discovery = {
             "issuer": self.url,
             "authorization_endpoint": f"{self.url}/authorize",
@@ -58,6 +62,7 @@ class Provider:
             "/userinfo": self._about(lambda name: {"sub": name, **self.people[name]}),
             "/login/oauth/authorize": self._authorize,
             "/login/oauth/access_token": self._token,
+            "/api/v3/applications/office/token": self._revoke,
             "/api/v3/user": self._about(lambda name: {"login": name, **self.people[name]}),
         }
         for listing in ("emails", "orgs", "teams"):
@@ -68,7 +73,9 @@ class Provider:
     def _authorize(self, handler):
         self.asked.append(asked := query_of(handler.path))
         answer = {"error": "access_denied"}
-        if self.at_the_keyboard:
+        if self.refused_scopes.intersection(asked["scope"].split()):
+            answer = {"error": "invalid_scope"}
+        elif self.at_the_keyboard:
             answer = {"code": secrets.token_hex(8)}
             self._codes[answer["code"]] = self.at_the_keyboard, asked
         query = urlencode(answer | {"state": asked["state"]})
@@ -77,6 +84,8 @@ class Provider:
     def _token(self, handler):
         [sent] = [each for each in self.service.received if each.headers is handler.headers]
         form = dict(parse_qsl(sent.body.decode()))
+        if objection := self.objection(form):
+            return objection(handler)
         basic = base64.b64decode(handler.headers.get("Authorization", "Basic ")[6:]).decode()
         if form.get("client_secret", unquote(basic.partition(":")[2])) != SECRET:
             return reply({"error": "invalid_client"}, 401)(handler)
@@ -101,6 +110,13 @@ class Provider:
             answer["refresh_token"] = f"upstream-refresh-{secrets.token_hex(8)}"
             self.refresh_tokens[answer["refresh_token"]] = name
         reply(answer)(handler)
+
+    def _revoke(self, handler):
+        [sent] = [each for each in self.service.received if each.headers is handler.headers]
+        assert sent.method == "DELETE"
+        assert base64.b64decode(handler.headers["Authorization"][6:]).decode() == f"office:{SECRET}"
+        was_there = self.access_tokens.pop(json.loads(sent.body)["access_token"], None)
+        reply(status=204 if was_there else 404)(handler)
 
     def _about(self, describe):
         def answer(handler):

@@ -1,10 +1,12 @@
 """Registration, each way for a client to prove who it is, and metadata documents."""
 
+import contextlib
 import datetime
 import ipaddress
 import secrets
 import socket
 import ssl
+import threading
 import time
 
 import jwt
@@ -12,10 +14,11 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from login.office import BACK, URL, error_of
+from login.office import BACK, URL, error_of, link_in
 from login.provider import jwks_of
 from support.http_service import reply, running_service
 
+from mcptoolforge import ConfigurationError
 from mcptoolforge._auth.login import clients, web
 from mcptoolforge._auth.login.documents import is_public
 
@@ -90,15 +93,21 @@ async def test_private_key_jwt(host):
     assert (await host.refresh(tokens, **assertion(name, aud=URL))).status_code == 200
 
 
-async def test_a_flood_of_registrations_pushes_out_none_that_is_used(start, monkeypatch):
+async def test_a_flood_of_registrations_locks_nobody_out(start, monkeypatch, clock):
     monkeypatch.setattr(clients, "_MOST_NEW", 2)
-    used, unused, flood = await start(), await start(), await start()
-    tokens = await used.log_in()
-    await unused.register()
-    for _ in range(2):
+    early, late, flood = await start(), await start(), await start()
+    await early.register()
+    for _ in range(3):
         assert (await flood.register()).status_code == 201
-    assert (await unused.open_consent()).status_code == 400
-    assert (await used.refresh(tokens)).status_code == 200
+    await late.register(token_endpoint_auth_method="client_secret_basic")
+    await flood.register()
+    await early.log_in()
+    tokens = await late.log_in()
+    assert error_of(await late.refresh(tokens, client_secret="wrong")) == "invalid_client"
+    assert (await flood.open_consent()).status_code == 200
+    clock.ahead = 86_401
+    assert (await flood.open_consent()).status_code == 400
+    assert (await late.refresh(tokens)).status_code == 200
 
 
 @pytest.fixture
@@ -149,6 +158,81 @@ async def test_a_client_id_may_be_the_url_of_a_document(start, publisher):
     [request] = publisher.received
     assert request.headers["Host"].startswith("desk.test:")
     assert publisher.looked_up.count("desk.test") == 1
+
+
+async def test_the_last_good_copy_of_a_document_serves_on_every_replica(start, publisher, clock):
+    host = await start(private_networks=LOOPBACK)
+    host.credentials = {"client_id": publisher.id}
+    publisher.routes["/client.json"] = reply(publisher.document, Cache_Control="no-store")
+    tokens = await host.log_in()
+    renamed = publisher.document | {"client_name": "Renamed"}
+    publisher.routes["/client.json"] = reply(renamed, Cache_Control="no-store")
+    await host.open_consent()
+    publisher.routes["/client.json"] = reply(b"<html>A challenge for browsers", 403)
+    host.move_to((await start(private_networks=LOOPBACK)).app)
+    assert "Renamed" in (await host.open_consent()).text
+    assert (await host.refresh(tokens)).status_code == 200
+    for status in (410, 403):
+        publisher.routes["/client.json"] = reply(status=status)
+        clock.ahead += 61
+        assert (await host.open_consent()).status_code == 400
+
+
+async def test_a_pinned_client_is_never_fetched(start, publisher):
+    host = await start(clients=[publisher.document], private_networks=LOOPBACK)
+    host.credentials = {"client_id": publisher.id}
+    assert await host.call(await host.log_in()) != 401
+    assert (await host.open_consent(redirect_uri="https://other.test/")).status_code == 400
+    assert not publisher.received
+    with pytest.raises(ConfigurationError, match="redirect_uris must"):
+        await start(clients=[publisher.document | {"redirect_uris": []}])
+
+
+async def offers_documents(host):
+    metadata = (await host.http.get("/.well-known/oauth-authorization-server")).json()
+    return metadata["client_id_metadata_document_supported"]
+
+
+async def test_hosts_are_told_to_register_once_a_person_has_met_a_blocked_document(
+    start, publisher, provider
+):
+    assert not await offers_documents(await start(client_documents=False))
+    host, replica = await start(private_networks=LOOPBACK), await start()
+    publisher.routes["/client.json"] = reply(status=403)
+    provider.people["stranger"] = {}
+    for name, status in (("stranger", 403), ("ann", 200)):
+        assert await offers_documents(replica)
+        provider.at_the_keyboard = name
+        link = link_in(await host.open_consent(client_id=publisher.id), "Sign in")
+        assert (await host.browser.get(link, follow_redirects=True)).status_code == status
+    assert not await offers_documents(replica)
+
+
+async def test_documents_may_be_fetched_through_a_proxy(start, publisher):
+    def copy(source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def tunnel(listener):
+        with listener.accept()[0] as near:
+            asked.append(near.recv(65536).split()[:2])
+            with socket.create_connection(("127.0.0.1", publisher.server_port)) as far:
+                near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                threading.Thread(target=copy, args=(near, far), daemon=True).start()
+                copy(far, near)
+
+    asked = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, args=[listener], daemon=True).start()
+        proxy = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        strict = await start(client_documents_proxy=proxy)
+        assert (await strict.open_consent(client_id=publisher.id)).status_code == 400
+        assert not asked
+        host = await start(client_documents_proxy=proxy, private_networks=LOOPBACK)
+        assert (await host.open_consent(client_id=publisher.id)).status_code == 200
+    assert asked == [[b"CONNECT", f"desk.test:{publisher.server_port}".encode()]]
 
 
 async def test_a_document_may_name_keys_which_may_change(start, publisher):

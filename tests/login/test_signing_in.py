@@ -182,7 +182,9 @@ async def test_scopes_are_narrowed_to_what_the_roles_give(host, provider):
 
 
 async def test_who_is_allowed(start, provider, caplog):
-    host = await start(allow=["*@example.com", "kim@other.test", "Staff", "u-7", "group:a@b.test"])
+    host = await start(
+        allow=["*@example.com", "kim@other.test", "Staff", "subject:u-7", "group:a@b.test"]
+    )
     verified = {"email_verified": True}
     for name, claims, is_allowed in [
         ("u-1", {"email": "x@EXAMPLE.com", **verified}, True),
@@ -190,6 +192,7 @@ async def test_who_is_allowed(start, provider, caplog):
         ("u-1", {"realm_access": {"roles": ["Staff"]}}, True),
         ("u-1", {"groups": ["a@b.test"]}, True),
         ("u-7", {}, True),
+        ("Staff", {}, False),
         ("u-1", {"email": "x@example.com"}, False),
         ("u-1", {"email": "x@example.com", "email_verified": "false"}, False),
         ("u-1", {"email": "x@example.com.other.test", **verified}, False),

@@ -86,7 +86,27 @@ async def test_a_resent_refresh_token_gets_the_same_answer_for_a_minute(host, cl
     assert (await host.refresh(first)).json() == second
     clock.ahead = 61
     assert error_of(await host.refresh(second)) == "invalid_grant"
-    assert (await host.call(third), error_of(await host.refresh(third))) == (401, "invalid_grant")
+    assert await host.call(third) != 401
+    assert (await host.refresh(third)).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("address", "seconds", "is_theft"),
+    [("127.0.0.9", 480, False), ("127.0.9.1", 480, True), ("127.0.9.1", 901, False)],
+)
+@pytest.mark.parametrize("has_proxy", [False, True])
+async def test_an_old_refresh_token_ends_a_login_that_is_in_use_on_another_network(
+    host, clock, address, seconds, is_theft, has_proxy
+):
+    old = await host.log_in()
+    newest = (await host.refresh(old)).json()
+    clock.ahead = seconds
+    if has_proxy:
+        host.http.headers["X-Forwarded-For"] = f"{address}:4711, 127.0.0.1"
+    else:
+        host.move_to(host.app, address)
+    assert error_of(await host.refresh(old)) == "invalid_grant"
+    assert (await host.refresh(newest)).status_code == (400 if is_theft else 200)
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
@@ -135,6 +155,7 @@ async def test_a_refresh_gives_no_more_than_was_agreed_to(host):
     [
         ("/token", reply(status=500)),
         ("/token", reply({"error": "invalid_client"}, 401)),
+        ("/token", reply({"error": "access_denied", "error_description": "Unauthorized"}, 401)),
         ("/keys", reply(status=500)),
         ("/userinfo", reply(status=500)),
     ],

@@ -31,7 +31,12 @@ from mcptoolforge.errors import ConfigurationError
         ("rules", {}, "a file's path, or a list of tables (objects go on a tool), not {}"),
         # These may hold a password, so the value is not shown.
         ("store", b"postgresql://me:secret@db", "a string or a path"),
-        ("auth", "secret", "a Login or a verifier from mcptoolforge.auth, or a function"),
+        (
+            "auth",
+            "secret",
+            "a Login or a verifier from mcptoolforge.auth, a function, "
+            "or a list with at most one Login",
+        ),
         ("inbox", {"key": "secret"}, "an Inbox from mcptoolforge.approvals"),
     ],
 )

@@ -348,7 +348,7 @@ class CallsRequest:
     @property
     def _can_sign_in(self) -> bool:
         inbox = self._shared.inbox
-        return bool(inbox and self._call.caller.principal and not inbox.is_for_development)
+        return bool(inbox and inbox.can_sign_in(self._call.caller))
 
     def _wait_for_caller(self, request: YesRequest) -> Undecided:
         """A card, a page, the inbox and a terminal all answer this one request."""

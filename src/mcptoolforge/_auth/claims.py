@@ -8,19 +8,13 @@ from typing import Any
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge._run.callers import EXPECTS_REFUSAL, Principal
-from mcptoolforge._run.run import logger
+from mcptoolforge._run.callers import Principal, log_refusal
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
 Names = str | Sequence[str]
 
 _MOST_TOKENS = 4096
-
-
-def log_refusal(reason: str) -> None:
-    if not EXPECTS_REFUSAL.get():
-        logger.info("A token was refused: %s.", reason)
 
 
 def shown(claim: object) -> str:
@@ -40,6 +34,8 @@ class ExpectedClaims:
             return f"its issuer is {shown(claims.get('iss'))}, and not one of {self.issuers}"
         if claims.get("token_use") == "id":
             return "it is an ID token, and not an access token"
+        if claims.get("cnf") or str(claims.get("token_type")).lower() == "dpop":
+            return "it is bound to a key (DPoP or mutual TLS), and this server checks no such proof"
         named = claims.get("aud")
         # Cognito's access tokens name the client, and have no audience.
         if named is None and claims.get("token_use") == "access":

@@ -11,13 +11,12 @@ from mcptoolforge._auth.claims import (
     VerifiedTokens,
     checked_prefix,
     checked_seconds,
-    log_refusal,
     principal_of,
     require_texts,
 )
 from mcptoolforge._auth.provider import ProviderURL
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.callers import Principal, log_refusal
 
 
 class IntrospectionVerifier:
@@ -37,6 +36,7 @@ class IntrospectionVerifier:
         require_texts("IntrospectionVerifier", client_id=client_id, client_secret=client_secret)
         self._expected = ExpectedClaims("IntrospectionVerifier", issuer, audience)
         self.issuer = self._expected.issuers[0]
+        self.__issuers__ = self._expected.issuers
         self.audience = audience if isinstance(audience, str) else self._expected.audiences
         self.scope_prefix = checked_prefix(scope_prefix)
         self._cache_seconds = checked_seconds("cache_seconds", cache_seconds)

@@ -14,13 +14,12 @@ from mcptoolforge._auth.claims import (
     VerifiedTokens,
     checked_prefix,
     checked_seconds,
-    log_refusal,
     principal_of,
     shown,
 )
 from mcptoolforge._auth.provider import ProviderURL
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.callers import Principal, log_refusal
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
@@ -64,6 +63,7 @@ class JWTVerifier:
         if not (algorithms and is_string_list(algorithms) and set(algorithms) <= set(ALGORITHMS)):
             raise ConfigurationError(f"algorithms must be a list from: {', '.join(ALGORITHMS)}.")
         self.issuer = self._expected.issuers[0]
+        self.__issuers__ = self._expected.issuers
         self.audience = audience if isinstance(audience, str) else self._expected.audiences
         self.scope_prefix = checked_prefix(scope_prefix)
         self._algorithms = list(algorithms)
@@ -82,7 +82,7 @@ class JWTVerifier:
         try:
             claims = await self._claims(token, are_keys_fresh)
         except (self._jwt.PyJWTError, ValueError) as error:
-            log_refusal(f"it is not a valid JWT: {shown(str(error))}")
+            log_refusal(f"it is not a valid JWT ({shown(str(error))})")
             return None
         if objection := self._expected.objection(claims):
             log_refusal(objection)

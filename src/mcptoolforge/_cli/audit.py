@@ -27,6 +27,7 @@ _IN_A_TABLE = 50
 _OUTCOMES = (
     *("ok", "error", "running", "unknown", "not run", "awaiting approval", "client cannot ask"),
     *("started", "input required", "grant revoked", "chain broken", "store restored"),
+    "login ended",
 )
 
 

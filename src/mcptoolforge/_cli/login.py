@@ -4,7 +4,6 @@ import asyncio
 import importlib.util
 import os
 import shutil
-from functools import partial
 
 import click
 
@@ -51,6 +50,8 @@ def command(
     name = from_url(url, {}).name
     from mcp.client.oauth import OAuthError
 
+    from mcptoolforge._client.browser_sign_in import was_denied
+
     secret = os.environ.get(_SECRET_VARIABLE) if client_id else None
     scopes = list(scope) or None
     client = logins.OAuthClient(client_id, secret, issuer, client_metadata_url, scopes, port)
@@ -63,15 +64,23 @@ def command(
         else:
             echo(f"{name} did not ask for a sign-in. Nothing was kept.")
     except (OAuthError, ClientError, ValueError) as error:
+        if was_denied(error):
+            raise click.ClickException(f"Access to {name} was denied.") from None
         raise click.ClickException(one_line(f"The sign-in to {name} failed: {error}")) from None
 
 
 async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
-    from mcp.client.oauth import AuthorizationFailedError, OAuthError, authorize_in_browser
+    from mcp.client.oauth import AuthorizationFailedError, OAuthError
 
-    auth = logins.oauth_for(url, client, partial(authorize_in_browser, open_url=_open_browser))
-    before = await auth.get_tokens()
-    session = await connecting.over_http(connecting.ServerAddress(url, {}), NoListener(), {}, auth)
+    from mcptoolforge._client.browser_sign_in import BrowserSignIn
+
+    in_browser = BrowserSignIn(_open_browser)
+    auth = logins.oauth_for(url, client, in_browser)
+    before, address = await auth.get_tokens(), connecting.ServerAddress(url, {})
+    try:
+        session = await connecting.over_http(address, NoListener(), {}, auth)
+    except ClientError as error:
+        raise in_browser.failure or error from None
     await session.close()
     # A server may ask only when a tool is called, and a second sign-in may be for more scopes.
     if await auth.get_tokens() == before:
@@ -86,15 +95,10 @@ async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
     return True
 
 
-async def _open_browser(start_url: str) -> None:
+def _open_browser(url: str) -> None:
     """Whoever has this address can finish the sign-in with an account of their own."""
-    import httpx2
-
     from mcptoolforge._web.browser import open_other_site
 
-    # The SDK's address is on this machine. The one that it leads to also works on another.
-    async with httpx2.AsyncClient(trust_env=False) as client:
-        url = (await client.get(start_url)).headers["location"]
     echo(f"If no browser opens, go to {url}", err=True)
     open_other_site(url)
 

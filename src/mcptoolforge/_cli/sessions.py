@@ -53,7 +53,7 @@ async def _handle(store: Store, to_end: str | None) -> list[ListedSession]:
         return sessions
     chosen = [each for each in sessions if _is_named(each, to_end)]
     for session in chosen:
-        await end_session(store, session, person_at_terminal())
+        await end_session(store, session, person_at_terminal(), "an operator ended it")
     return chosen
 
 

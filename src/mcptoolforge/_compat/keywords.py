@@ -72,6 +72,8 @@ def in_our_words(keywords: JSON) -> JSON:
 
 
 def _is_our_verifier(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_our_verifier, value))
     is_usable = callable(value) or hasattr(value, "__attach__")
     return is_usable and not is_from_other_framework(type(value))
 

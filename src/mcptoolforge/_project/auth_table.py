@@ -1,30 +1,100 @@
-"""`[tool.mcptoolforge.auth]`: a `Login` with no Python, whose secret is in the environment."""
+"""`[tool.mcptoolforge.auth]`: a `Login` and fixed tokens, with secrets from the environment."""
 
 import dataclasses
 import inspect
 import os
+import re
 from typing import Any
 
 from mcptoolforge._run.auth_service import AuthService
 from mcptoolforge._run.run import Run
+from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge.auth import Login
+from mcptoolforge.auth import BearerTokens, Login, Principal
 from mcptoolforge.errors import ConfigurationError
 
 _USUAL_VARIABLE = "MCPTOOLFORGE_CLIENT_SECRET"
 _KEYS = [name for name in inspect.signature(Login).parameters if name != "client_secret"]
 _KEYS += ["provider", "base_url", "client_secret_env"]
+_TOKEN_KEYS = ["name", "token_env", "scopes", "owner_subject"]
+_TOKEN_ISSUER = "token"
+
+
+def auth_of(value: Any) -> list[Any]:
+    """Read one table, or an array of tables: at most one login, and any number of tokens."""
+    tables = value if isinstance(value, list) else [value]
+    if not (tables and all(isinstance(table, dict) for table in tables)):
+        raise ConfigurationError(
+            "auth must be a table, or an array of tables. A verifier is set in Python."
+        )
+    tokens = [table for table in tables if table.keys() & {"token", "token_env", "name"}]
+    logins = [LoginTable(table) for table in tables if table not in tokens]
+    if len(logins) > 1:
+        raise ConfigurationError("auth can have only one login. A token's table needs token_env.")
+    return [*logins, TokenTables(tokens)] if tokens else logins
 
 
 @dataclasses.dataclass(frozen=True)
-class AuthTable:
+class TokenTables:
+    """Programs that call with a fixed token. The tokens are read only to serve over HTTP."""
+
+    tables: list[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        for table in self.tables:
+            _check_token_table(table)
+        if len({table["name"] for table in self.tables}) < len(self.tables):
+            raise ConfigurationError("each token in auth needs a name of its own.")
+
+    def __verifier__(self) -> BearerTokens:
+        tokens: dict[str, Principal] = {}
+        for table in self.tables:
+            variable, name = table["token_env"], table["name"]
+            token = os.environ.get(variable, "").strip()
+            if not re.fullmatch(r"[!-~]+", token):
+                raise ConfigurationError(f"Set {variable} to a long random token for '{name}'.")
+            if token in tokens:
+                raise ConfigurationError(
+                    f"{variable} holds the token of '{tokens[token].subject}'."
+                )
+            tokens[token] = Principal(name, _TOKEN_ISSUER, table.get("scopes", ()))
+        return BearerTokens(tokens)
+
+    def __identify__(self, principal: Principal) -> str:
+        """A token counts as its owner in the inbox, so they cannot approve what it asks for."""
+        if principal.issuer != _TOKEN_ISSUER:
+            return f"subject:{principal.subject}"
+        owners = {table["name"]: table.get("owner_subject") for table in self.tables}
+        owner = owners.get(principal.subject)
+        return f"subject:{owner}" if owner else f"token:{principal.subject}"
+
+
+def _check_token_table(table: dict[str, Any]) -> None:
+    if "token" in table:
+        raise ConfigurationError(
+            "keep tokens out of this file. Put each in a variable, and name that with token_env."
+        )
+    for key in table:
+        if key not in _TOKEN_KEYS:
+            hint = suggestion(key, _TOKEN_KEYS) or "."
+            raise ConfigurationError(f"a token in auth has no key '{key}'{hint}")
+    # The message does not show the value, which may be the token itself.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(table.get("token_env", ""))):
+        raise ConfigurationError("a token in auth needs token_env, a variable such as AGENT_TOKEN.")
+    texts = table.get("name"), table.get("owner_subject", "nobody")
+    if not all(isinstance(text, str) and text.strip() for text in texts):
+        raise ConfigurationError("a token in auth needs a name. It and owner_subject are strings.")
+    if not is_string_list(table.get("scopes", [])):
+        raise ConfigurationError("the scopes of a token in auth must be a list of strings.")
+
+
+@dataclasses.dataclass(frozen=True)
+class LoginTable:
     """It reads the secret only to serve over HTTP, so that other commands need none."""
 
     table: dict[str, Any]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.table, dict):
-            raise ConfigurationError("auth must be a table. A verifier is set in Python.")
         for key in self.table:
             if key == "client_secret":
                 raise ConfigurationError(

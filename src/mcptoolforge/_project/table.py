@@ -67,9 +67,9 @@ def read_project(root: Path) -> Project | None:
         _check(table)
         options = {key: table[key] for key in SETTINGS if key in table}
         if "auth" in options:
-            from mcptoolforge._project.auth_table import AuthTable
+            from mcptoolforge._project.auth_table import auth_of
 
-            options["auth"] = AuthTable(options["auth"])
+            options["auth"] = auth_of(options["auth"])
         if "inbox" in options:
             from mcptoolforge._project.inbox_table import InboxTable
 

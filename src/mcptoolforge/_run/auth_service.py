@@ -9,6 +9,9 @@ from starlette.routing import Route
 
 from mcptoolforge._run.callers import Caller, Principal
 
+# The claim of a principal that names its session. A task keeps it with the other claims.
+SESSION_CLAIM = "login_session"
+
 
 class AuthService(Protocol):
     # For the resource's metadata: the endpoint's public URL, who issues its tokens, and the
@@ -31,6 +34,13 @@ class AuthService(Protocol):
 
     def recall(self, authorization: bytes) -> Caller | None:
         """The caller with this header, if that is known without `verify`. Every call asks."""
+
+    @property
+    def provider_issuer(self) -> str:
+        """The issuer of the people who sign in."""
+
+    def has_issued(self, token: str) -> bool:
+        """True for a token of this service, even if it is no longer valid."""
 
     async def verify(self, token: str) -> Principal | None: ...
 

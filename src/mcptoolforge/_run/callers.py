@@ -1,7 +1,9 @@
 """Who is calling, and what they may do."""
 
+import contextlib
 import json
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Collection, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,8 +84,26 @@ class Caller:
             raise InsufficientScopeError(list(scopes))
 
 
-# True while the inbox makes sure that the endpoint refuses a token. That is no news for the log.
-EXPECTS_REFUSAL = ContextVar("expects_refusal", default=False)
+_REFUSALS: ContextVar[list[str] | None] = ContextVar("refusals", default=None)
+
+
+def log_refusal(reason: str) -> None:
+    if (collected := _REFUSALS.get()) is not None:
+        collected.append(reason)
+    else:
+        logging.getLogger("mcptoolforge").info("A token was refused: %s.", reason)
+
+
+@contextlib.contextmanager
+def collected_refusals() -> Iterator[list[str]]:
+    """Keep the reasons for refusing a token out of the log, where a refusal is expected."""
+    reasons: list[str] = []
+    before = _REFUSALS.set(reasons)
+    try:
+        yield reasons
+    finally:
+        _REFUSALS.reset(before)
+
 
 LOCAL = Caller(None, None)
 ANONYMOUS = Caller(None, frozenset())

@@ -17,6 +17,7 @@ from mcptoolforge._store.clock import Clock
 
 if TYPE_CHECKING:
     from mcptoolforge._run.auth_service import AuthService
+    from mcptoolforge._run.authenticator import Authenticator
     from mcptoolforge._run.protected import ProtectedEntry
     from mcptoolforge._store.bus import Bus
     from mcptoolforge._store.store import Store
@@ -59,6 +60,8 @@ class Run:
         self.transport = "stdio"
         # Set by the HTTP transport, if `auth` is a provider.
         self.auth: AuthService | None = None
+        # Set by the HTTP transport, if there is any `auth`.
+        self.authenticator: Authenticator | None = None
         # Set over HTTP if there is an `inbox`, and by the console and the test client.
         self.has_inbox = False
         self.has_workers = False

@@ -63,8 +63,8 @@ _RULES = Must(
     ),
 )
 _AUTH = Must(
-    "a Login or a verifier from mcptoolforge.auth, or a function",
-    meeting(lambda auth: callable(auth) or hasattr(auth, "__attach__")),
+    "a Login or a verifier from mcptoolforge.auth, a function, or a list with at most one Login",
+    meeting(lambda auth: _is_auth(auth)),
     is_secret=True,
 )
 _INBOX = Must(
@@ -72,6 +72,21 @@ _INBOX = Must(
     meeting(lambda inbox: hasattr(inbox, "__inbox_config__")),
     is_secret=True,
 )
+
+
+def auth_entries(auth: Any) -> list[Any]:
+    """The value of `auth=`, always as a list."""
+    if isinstance(auth, list | tuple):
+        return list(auth)
+    return [] if auth is None else [auth]
+
+
+def _is_auth(auth: Any) -> bool:
+    """An empty list is refused, because it would leave the server open."""
+    entries = auth_entries(auth)
+    logins = [each for each in entries if hasattr(each, "__attach__")]
+    verifiers = [each for each in entries if callable(each) or hasattr(each, "__verifier__")]
+    return len(logins) <= 1 and 0 < len(entries) == len(logins) + len(verifiers)
 
 
 class Options(TypedDict, total=False):

@@ -25,6 +25,7 @@ class EventKind(enum.StrEnum):
     READ = "read"
     RULES_CHANGED = "rules changed"
     REVOKED = "revoked"
+    LOGIN_ENDED = "login ended"
     BROKEN = "broken"
     RESTORED = "restored"
     KEY_CHANGED = "key changed"
@@ -43,6 +44,7 @@ OTHER_THAN_WRITES = (
     *ABOUT_THE_STORE,
     EventKind.RULES_CHANGED,
     EventKind.REVOKED,
+    EventKind.LOGIN_ENDED,
 )
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from mcptoolforge._store import chain, reservations
+from mcptoolforge._store import chain, logins, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.retention import DAY, Retention
@@ -54,6 +54,7 @@ class Purge:
         batches: list[Callable[[Transaction], int]] = [
             self._claims,
             partial(self._approvals, days=min(limits.days or _HISTORY_DAYS, _HISTORY_DAYS)),
+            partial(logins.end_expired, server=self._server, most=_BATCH),
             self._records,
             self._holds,
             self._grants,
@@ -99,8 +100,9 @@ class Purge:
         return transaction.change(
             "DELETE FROM mcptoolforge_records WHERE expires <= :now AND (server, kind, id) IN"
             " (SELECT server, kind, id FROM mcptoolforge_records"
-            f" WHERE server = ? AND expires <= :now LIMIT {_BATCH})",
+            f" WHERE server = ? AND kind <> ? AND expires <= :now LIMIT {_BATCH})",
             self._server,
+            logins.LOGIN_SESSION,  # The end of a login is recorded, so another batch removes it.
         )
 
     def _audit_records(self, transaction: Transaction, days: float) -> int:

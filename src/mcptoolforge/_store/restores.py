@@ -7,16 +7,12 @@ counts any more. This concerns every server in the store.
 import logging
 import secrets
 
-from mcptoolforge._store import events
+from mcptoolforge._store import events, logins
 from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.transactions import Transaction
 
 logger = logging.getLogger("mcptoolforge")
 
-# The kinds of documents in which logins are kept, and the mark that makes every process look at
-# them again.
-LOGIN_SESSION = "login-session"
-LOGIN_ENDING = "login-ending"
 _RECORD = "restore"
 
 
@@ -25,7 +21,7 @@ def record(transaction: Transaction, server: str, by: str, evidence: str) -> Non
     # Open confirmations and cards are signed with the secret, so a new one ends them.
     transaction.change("UPDATE mcptoolforge_meta SET secret = ?", secrets.token_hex(32))
     transaction.change("DELETE FROM mcptoolforge_grants")
-    _end_logins(transaction)
+    logins.end_all(transaction, by, "the store was restored")
     # `Database.after_restore` asks for these again, before any process reads a request.
     transaction.change(
         "UPDATE mcptoolforge_approvals SET was_restored = 1 WHERE status IN ('waiting', 'approved')"
@@ -39,20 +35,6 @@ def _note(transaction: Transaction, server: str, by: str, evidence: str) -> None
     for each in sorted({server, *(row.server for row in transaction.rows(sql))}):
         events.append(transaction, each, event)
     transaction.change("UPDATE mcptoolforge_meta SET restored_at = :now")
-
-
-def _end_logins(transaction: Transaction) -> None:
-    sql = "SELECT DISTINCT server FROM mcptoolforge_records WHERE kind = ?"
-    for row in transaction.rows(sql, LOGIN_SESSION):
-        transaction.change(
-            "DELETE FROM mcptoolforge_records WHERE server = ? AND kind IN (?, ?)",
-            *(row.server, LOGIN_SESSION, LOGIN_ENDING),
-        )
-        transaction.change(
-            "INSERT INTO mcptoolforge_records (server, kind, id, body, expires)"
-            " VALUES (?, ?, 'last', ?, :now + 86400)",
-            *(row.server, LOGIN_ENDING, f'{{"mark": "{secrets.token_hex(8)}"}}'),
-        )
 
 
 def record_unless_known(

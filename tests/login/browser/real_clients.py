@@ -227,6 +227,9 @@ def test_in_a_browser_a_name_is_text_and_a_stranger_is_told_no(deployment, new_p
     page.wait_for_url(f"{deployment.back}?error=access_denied*")
     consent(page, url + "a" * 43, "stranger")
     page.get_by_role("heading", name="You are not allowed").wait_for()
+    page.get_by_role("link", name="Use another account").click()
+    sign_in_at_provider(page, "ann")
+    page.wait_for_url(f"{deployment.back}?code=*")
 
 
 def test_a_browser_signs_in_for_a_route_until_the_person_is_removed(deployment, new_page):

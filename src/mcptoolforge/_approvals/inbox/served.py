@@ -62,6 +62,12 @@ class ServedInbox:
     def person_of(self, caller: Caller) -> str | None:
         return people.person_of(caller, self._config)
 
+    def can_sign_in(self, caller: Caller) -> bool:
+        """Beside a login, a caller with a token is a program, and no link is of use to it."""
+        if caller.principal is None or self.is_for_development:
+            return False
+        return self._run.auth is None or self._run.auth.session_of(caller.principal) is not None
+
     def session_of_asker(self, caller: Caller) -> str | None:
         """It raises if this caller could not be told apart from the approvers."""
         person = self.person_of(caller)
@@ -146,6 +152,8 @@ def over_http(run: Run, endpoint_path: str, follow_task: Callable[[str], None]) 
     from mcptoolforge._approvals.inbox.sign_in import InboxSignIn
 
     config = _config_of(run, sends_notices=True)
+    if run.authenticator and not config.identify and config.auth is None:
+        config = config._replace(identify=run.authenticator.identify)
     sign_in = InboxSignIn(run, config, endpoint_path)
     if run.settings.auth and sign_in.differs_from_callers and not config.identify:
         raise ConfigurationError(

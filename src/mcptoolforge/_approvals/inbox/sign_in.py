@@ -1,6 +1,5 @@
 """How people sign in to a server's inbox: through a `Login`, or with a token of the inbox's own."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +13,10 @@ from mcptoolforge._approvals.people import viewer_of
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._run.auth_provider import AuthProvider
 from mcptoolforge._run.auth_service import AuthService
-from mcptoolforge._run.callers import EXPECTS_REFUSAL, Caller, Principal
+from mcptoolforge._run.authenticator import verified
+from mcptoolforge._run.callers import Caller, Principal, collected_refusals
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._run.settings import auth_entries
 from mcptoolforge._web.api import bearer_token
 from mcptoolforge.errors import ConfigurationError, StoreError
 
@@ -28,7 +29,10 @@ class InboxSignIn:
         # Those of a login that only the inbox uses.
         self.routes: Sequence[Route] = ()
         self._verify: Any = None
-        if config.auth is None or config.auth is run.settings.auth:
+        is_servers_login = isinstance(config.auth, AuthProvider) and config.auth in auth_entries(
+            run.settings.auth
+        )
+        if config.auth is None or config.auth is run.settings.auth or is_servers_login:
             self._refuse_if_nobody_can_sign_in()
         elif not isinstance(config.auth, AuthProvider):
             self._verify = config.auth
@@ -52,7 +56,8 @@ class InboxSignIn:
     @property
     def differs_from_callers(self) -> bool:
         """Whether one person may have one name as a caller, and another as an approver."""
-        return bool(self._verify or self.routes)
+        callers = self._run.authenticator
+        return bool(self._verify or self.routes or (callers and callers.is_mixed))
 
     def way_in(self, request: Request) -> str:
         return "token" if bearer_token(request) else "login"
@@ -98,12 +103,9 @@ class InboxSignIn:
         return principal
 
     async def _endpoint_accepts(self, token: str) -> bool:
-        verify = self._run.auth.verify if self._run.auth else self._run.settings.auth
-        before = EXPECTS_REFUSAL.set(True)
-        try:
-            return bool(verify and await _verified(verify, token))
-        finally:
-            EXPECTS_REFUSAL.reset(before)
+        endpoint = self._run.authenticator
+        with collected_refusals():
+            return bool(endpoint and await _verified(endpoint.verify, token))
 
     def _not_signed_in(self, text: str) -> InboxRefusedError:
         if self._verify is None:
@@ -117,13 +119,8 @@ class InboxSignIn:
 
 async def _verified(verify: Any, token: str) -> Principal | None:
     try:
-        principal = verify(token)
-        if inspect.isawaitable(principal):
-            principal = await principal
-        if not (principal is None or principal is False or isinstance(principal, Principal)):
-            raise TypeError(f"auth must give a Principal or None: {type(principal).__name__}")
+        return await verified(verify, token)
     except Exception as error:
         is_ours = isinstance(error, ConnectionError | StoreError)
         logger.error("A token could not be checked: %s", error, exc_info=not is_ours)
         raise InboxRefusedError(503, "Tokens cannot be checked at the moment. Try again.") from None
-    return principal or None

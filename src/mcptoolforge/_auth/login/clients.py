@@ -12,22 +12,31 @@ from authlib.oauth2.rfc6749 import ClientMixin, InvalidClientError
 from authlib.oauth2.rfc7591 import InvalidClientMetadataError, InvalidRedirectURIError
 
 from mcptoolforge._auth.login.addresses import is_secure, may_redirect_to, without_loopback_port
-from mcptoolforge._auth.login.documents import ClientDocuments
-from mcptoolforge._auth.login.seals import digest
+from mcptoolforge._auth.login.config import LoginConfig
+from mcptoolforge._auth.login.documents import ClientDocuments, DocumentRemovedError
+from mcptoolforge._auth.login.seals import Seals, Use, digest
+from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON, present
-from mcptoolforge._run.run import Run
+from mcptoolforge._run.run import Run, logger
+from mcptoolforge.errors import ConfigurationError, StoreError
 
 SECRET_METHODS = ["client_secret_basic", "client_secret_post"]
 AUTH_METHODS = ["none", *SECRET_METHODS, "private_key_jwt"]
 GRANT_TYPES = ["authorization_code", "refresh_token"]
 
 # Anyone can register, so these are few and short-lived until somebody signs in through one.
+# When there is no room, a registration is sealed into its own id, and pushes out no other.
 _NEW = "login-new-client"
 _MOST_NEW = 10_000
 _NEW_LIFE = 86_400
+_LONGEST_ID = 4096
 _USED = "login-client"
 # Hosts keep their registration, and come back with it long after a session has ended.
 _KEPT_AFTER_SESSION = 90 * 86_400
+# While this record exists, hosts are told to register, and not to name a document.
+_DOCUMENTS_BLOCKED = "login-documents", "blocked"
+_BLOCKED_FOR = 30 * 86_400
+_FETCH_AGAIN_AFTER = 60
 _LONGEST_NAME = 100
 _DOCUMENT_URL = r"https://[^/?]+/[^?]+(\?.*)?"
 
@@ -74,9 +83,25 @@ class KnownClient(ClientMixin):
 
 
 class KnownClients:
-    def __init__(self, run: Run, documents: ClientDocuments) -> None:
+    def __init__(self, config: LoginConfig, run: Run, seals: Seals) -> None:
+        self._config = config
         self._run = run
-        self._documents = documents
+        self._seals = seals
+        self._documents = ClientDocuments(config.private_networks, config.client_documents_proxy)
+        self._pinned = {client.id: client for client in map(_pinned, config.clients)}
+        # For each client whose stored copy is in use: that copy, and when to fetch again.
+        self._copies: dict[str, tuple[KnownClient, float]] = {}
+
+    async def offers_documents(self) -> bool:
+        if not self._config.client_documents:
+            return False
+        try:
+            return await self._run.store.records.get(*_DOCUMENTS_BLOCKED) is None
+        except StoreError:  # A host that gets no metadata may throw its tokens away.
+            return True
+
+    async def stop_offering_documents(self) -> None:
+        await self._run.store.records.add(*_DOCUMENTS_BLOCKED, {}, _BLOCKED_FOR)
 
     async def register(self, metadata: object) -> JSON:
         """Register a client, and return the response that RFC 7591 describes."""
@@ -87,7 +112,6 @@ class KnownClients:
         methods = SECRET_METHODS if method in SECRET_METHODS else [method]
         client = _described(secrets.token_hex(16), metadata, methods)
         response = present(
-            client_id=client.id,
             client_id_issued_at=int(time.time()),
             client_name=client.name or None,
             redirect_uris=client.redirect_uris,
@@ -101,31 +125,46 @@ class KnownClients:
             secret = secrets.token_urlsafe(32)
             client = dataclasses.replace(client, secret_digest=digest(secret))
             response |= {"client_secret": secret, "client_secret_expires_at": 0}
-        await self._run.store.records.add_within(
-            _MOST_NEW, _NEW, client.id, vars(client), _NEW_LIFE
-        )
-        return response
+        return response | {"client_id": await self._id_for(client)}
+
+    async def _id_for(self, client: KnownClient) -> str:
+        records = self._run.store.records
+        if await records.count(_NEW) < _MOST_NEW:
+            await records.add(_NEW, client.id, vars(client), _NEW_LIFE)
+            return client.id
+        content = {"client": vars(client), "expires": time.time() + _NEW_LIFE}
+        sealed = self._seals.seal(Use.CLIENT, content)
+        if len(sealed) > _LONGEST_ID:
+            raise InvalidClientMetadataError("The server is busy. Send less metadata, or retry.")
+        return sealed
 
     async def find(self, client_id: str | None, status: int = 400) -> KnownClient:
         if client_id and client_id.startswith("https://"):
-            return await self._from_document(client_id)
-        if client_id and re.fullmatch("[0-9a-f]{32}", client_id):
-            for kind in (_NEW, _USED):  # `keep` moves a client in this order, so none is missed.
-                if stored := await self._run.store.records.get(kind, client_id):
-                    return KnownClient(**stored)
+            return self._pinned.get(client_id) or await self._from_document(client_id)
+        if client_id and (client := await self._registered(client_id)):
+            return client
         raise InvalidClientError(
             "This client is not registered, or its registration has expired. "
             "Remove the server from the application, and add it again.",
             status_code=status,
         )
 
-    async def keep(self, client: KnownClient, session_lifetime: float) -> None:
-        """Someone has signed in through it, so its registration must outlast that session."""
-        if not client.has_document:
-            records, seconds = self._run.store.records, session_lifetime + _KEPT_AFTER_SESSION
-            await records.add(_USED, client.id, vars(client), seconds)
-            await records.extend(_USED, client.id, seconds)
-            await records.remove(_NEW, client.id)
+    async def _registered(self, client_id: str) -> KnownClient | None:
+        for kind in (_NEW, _USED):  # `keep` moves a client in this order, so none is missed.
+            if stored := await self._run.store.records.get(kind, _key_of(client_id)):
+                return KnownClient(**stored)
+        content = self._seals.open(Use.CLIENT, client_id)
+        if content and time.time() < content["expires"]:
+            return KnownClient(**content["client"] | {"id": client_id})
+        return None
+
+    async def keep(self, client: KnownClient) -> None:
+        """Someone has signed in through this client, so it must outlast their session."""
+        records, key = self._run.store.records, _key_of(client.id)
+        seconds = self._config.session_lifetime + _KEPT_AFTER_SESSION
+        await records.add(_USED, key, vars(client), seconds)
+        await records.extend(_USED, key, seconds)
+        await records.remove(_NEW, key)
 
     async def with_keys(self, client: KnownClient, key_id: object) -> KnownClient:
         """Return the client with its keys. They are fetched again if `key_id` is not among them."""
@@ -139,15 +178,50 @@ class KnownClients:
         return dataclasses.replace(client, jwks=jwks)
 
     async def _from_document(self, url: str) -> KnownClient:
-        has_dots = not {".", ".."}.isdisjoint(url.split("/"))
-        if has_dots or not (is_secure(url) and re.fullmatch(_DOCUMENT_URL, url)):
+        if not _is_document_url(url):
             raise InvalidClientError("A client_id that is a URL needs a plain path, and no more.")
-        metadata = await self._documents.get(url)
+        records, key = self._run.store.records, _key_of(url)
+        if url in self._copies and time.monotonic() < self._copies[url][1]:
+            return self._copies[url][0]
+        was_cached = self._documents.cached(url) is not None
         try:
-            return _published(url, metadata)
+            client = _published(url, await self._documents.get(url))
         except (InvalidClientMetadataError, InvalidRedirectURIError) as error:
             self._documents.forget(url)
             raise InvalidClientError(error.description) from None
+        except DocumentRemovedError:
+            await records.remove(_USED, key)
+            raise
+        except NoAnswerError as error:
+            stored = await records.get(_USED, key)
+            if stored is None:
+                raise
+            logger.warning("The last good copy of a client's metadata is used: %s.", error)
+            self._copies[url] = KnownClient(**stored), time.monotonic() + _FETCH_AGAIN_AFTER
+            return self._copies[url][0]
+        if not was_cached:
+            await records.update(_USED, key, lambda stored: stored.update(vars(client)))
+        return client
+
+
+def _key_of(client_id: str) -> str:
+    return client_id if re.fullmatch("[0-9a-f]{32}", client_id) else digest(client_id)
+
+
+def _is_document_url(url: object) -> bool:
+    if not (isinstance(url, str) and is_secure(url) and re.fullmatch(_DOCUMENT_URL, url)):
+        return False
+    return {".", ".."}.isdisjoint(url.split("/"))
+
+
+def _pinned(metadata: JSON) -> KnownClient:
+    url = metadata.get("client_id")
+    if not _is_document_url(url):
+        raise ConfigurationError(f"In clients, {url!r} is not the https:// URL of a document.")
+    try:
+        return _published(str(url), metadata)
+    except (InvalidClientMetadataError, InvalidRedirectURIError) as error:
+        raise ConfigurationError(f"In clients, {url} cannot be used. {error.description}") from None
 
 
 def _published(url: str, metadata: JSON) -> KnownClient:

@@ -5,6 +5,7 @@ from ipaddress import IPv4Network, IPv6Network
 from typing import Literal
 
 from mcptoolforge._auth.login.people import Rights
+from mcptoolforge._protocol.jsonrpc import JSON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,3 +21,6 @@ class LoginConfig:
     token_lifetime: float
     session_lifetime: float
     private_networks: list[IPv4Network | IPv6Network]
+    clients: list[JSON]
+    client_documents: bool
+    client_documents_proxy: str | None = field(repr=False)

@@ -14,10 +14,12 @@ from authlib.oauth2 import OAuth2Error
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.login import checks
 from mcptoolforge._auth.login.addresses import Site, web_host
 from mcptoolforge._auth.login.clients import KnownClient, KnownClients
 from mcptoolforge._auth.login.config import LoginConfig
+from mcptoolforge._auth.login.documents import DocumentRemovedError
 from mcptoolforge._auth.login.pages import (
     Cookies,
     SignInStoppedError,
@@ -27,7 +29,7 @@ from mcptoolforge._auth.login.pages import (
     query_of,
 )
 from mcptoolforge._auth.login.seals import Seals, Use, digest
-from mcptoolforge._auth.login.sign_in import SignedIn, SignIn
+from mcptoolforge._auth.login.sign_in import SignedIn, SignIn, SignInPlan
 from mcptoolforge._auth.login.tokens import TokenIssuer, wanted_scopes
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -38,6 +40,7 @@ from mcptoolforge._web.pages import redirect, simple_page
 AUTHORIZE_PATH = "/oauth/authorize"
 CONSENT_PATH = "/oauth/consent"
 _PURPOSE = "client"
+_REGISTRATION = "registration"
 _COOKIE = "form"
 _FORM_LIFE = 1800
 _LARGEST_FORM = 128 * 1024
@@ -63,6 +66,7 @@ class ConsentPage:
         self._sign_in = sign_in
         self._tokens = tokens
         sign_in.purposes[_PURPOSE] = self._give_code
+        sign_in.purposes[_REGISTRATION] = self._let_hosts_register
 
     async def ask(self, request: Request) -> Response:
         params = params_in(query_of(request))
@@ -107,7 +111,8 @@ class ConsentPage:
             return redirect(if_denied)
         # The sign-in keeps a copy of the client, which is stored once the person has signed in.
         client = await self._client(asked["client_id"])
-        return await self._sign_in.begin(_PURPOSE, asked | {"client": vars(client)}, if_denied)
+        plan = SignInPlan(_PURPOSE, asked | {"client": vars(client)}, if_denied)
+        return await self._sign_in.begin(plan)
 
     def _is_from_our_page(self, request: Request, form: JSON) -> bool:
         if request.headers.get("origin", self._site.origin) != self._site.origin:
@@ -121,12 +126,27 @@ class ConsentPage:
         except NoAnswerError as error:
             logger.warning("A client's metadata cannot be fetched: %s.", error)
             advice = "Its metadata document cannot be fetched. The server's log says why."
-            raise SignInStoppedError(400, "The application is not known", advice) from None
+            stop = SignInStoppedError(400, "The application is not known", advice)
+            if not isinstance(error, DocumentRemovedError):
+                # This takes a sign-in, so that a stranger cannot change what hosts are told.
+                label = "Sign in, so that it can register in another way"
+                await self._sign_in.offer(stop, label, SignInPlan(_REGISTRATION, {}))
+            raise stop from None
+
+    async def _let_hosts_register(self, signed_in: SignedIn) -> Response:
+        await self._clients.stop_offering_documents()
+        await self._sign_in.discard(signed_in.tokens)
+        logger.warning(
+            "%s met a client whose metadata cannot be fetched. Hosts are now told to register.",
+            shown(signed_in.person.label),
+        )
+        advice = "<p>Go back to the application, and connect again. It will now register.</p>"
+        return simple_page("Connect again", advice)
 
     async def _give_code(self, signed_in: SignedIn) -> Response:
         asked = signed_in.details
         client = KnownClient(**asked["client"])
-        await self._clients.keep(client, self._config.session_lifetime)
+        await self._clients.keep(client)
         bound_to = checks.CodeBinding(*asked["code"])
         code = await self._tokens.new_code(signed_in, client, asked["scopes"], bound_to)
         return redirect(self._answer(asked["return_to"], asked["state"], code=code))

@@ -1,6 +1,7 @@
 """Fetching a URL that a stranger has named: a client's metadata, or its keys."""
 
 import asyncio
+import contextlib
 import ipaddress
 import re
 import socket
@@ -36,17 +37,26 @@ def is_public(address: Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
+class DocumentRemovedError(NoAnswerError):
+    """The publisher says that the document is gone, so no older copy of it may be used."""
+
+
 class ClientDocuments:
-    def __init__(self, private_networks: Sequence[Network]) -> None:
+    def __init__(self, private_networks: Sequence[Network], proxy: str | None) -> None:
         self._private_networks = private_networks
-        # A proxy would look the name up again, and could get another address.
-        self._web = Fetcher(largest=LARGEST, uses_proxy=False)
+        self._has_proxy = proxy is not None
+        # A proxy looks the name up again, and could get a private address. So only one that the
+        # operator has named for this purpose is used, and not the one in the environment.
+        self._web = Fetcher(largest=LARGEST, uses_environment=False, proxy=proxy)
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._kept: dict[str, tuple[JSON, float]] = {}
 
-    async def get(self, url: str) -> JSON:
+    def cached(self, url: str) -> JSON | None:
         document, until = self._kept.get(url, ({}, 0))
-        if time.monotonic() < until:
+        return document if time.monotonic() < until else None
+
+    async def get(self, url: str) -> JSON:
+        if (document := self.cached(url)) is not None:
             return document
         try:
             async with asyncio.timeout(web.TIMEOUT), self._slots:
@@ -55,6 +65,8 @@ class ClientDocuments:
             raise NoAnswerError(f"{url} did not answer within {web.TIMEOUT:g} s") from None
         except (socket.gaierror, UnicodeError, httpx2.InvalidURL):
             raise NoAnswerError(f"the host of {url} is not known") from None
+        if answer.status in (404, 410):
+            raise DocumentRemovedError(f"{url} does not exist (status {answer.status})")
         if answer.status != 200 or not isinstance(answer.body, dict):
             raise NoAnswerError(f"{url} gave no JSON object (status {answer.status})")
         self._kept.pop(url, None)
@@ -66,10 +78,8 @@ class ClientDocuments:
     def forget(self, url: str) -> None:
         self._kept.pop(url, None)
 
-    async def _fetch(self, url: httpx2.URL) -> FetchedReply:
-        """Connect to the checked address, so that a second DNS look-up cannot change it."""
-        host = url.raw_host.decode()
-        loop = asyncio.get_running_loop()
+    async def _checked_addresses(self, url: httpx2.URL) -> list[Address]:
+        host, loop = url.raw_host.decode(), asyncio.get_running_loop()
         found = await loop.getaddrinfo(host, url.port or 443, type=socket.SOCK_STREAM)
         addresses = [ipaddress.ip_address(each[4][0]) for each in found]
         for address in addresses:
@@ -78,6 +88,16 @@ class ClientDocuments:
                 raise NoAnswerError(
                     f"{url} is at the private address {address}. To allow it, set private_networks"
                 )
+        return addresses
+
+    async def _fetch(self, url: httpx2.URL) -> FetchedReply:
+        if self._has_proxy:
+            # Behind a proxy, often only the proxy can look up a public name.
+            with contextlib.suppress(socket.gaierror):
+                await self._checked_addresses(url)
+            return await self._web.ask("GET", url)
+        # Connect to the checked address, so that a second DNS look-up cannot change it.
+        host, addresses = url.raw_host.decode(), await self._checked_addresses(url)
         failure = NoAnswerError(f"the host of {url} has no address")
         for address in addresses:
             try:

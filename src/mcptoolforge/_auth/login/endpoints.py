@@ -55,7 +55,7 @@ class ClientEndpoints:
             "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
             "revocation_endpoint_auth_signing_alg_values_supported": ALGORITHMS,
             "authorization_response_iss_parameter_supported": True,
-            "client_id_metadata_document_supported": True,
+            "client_id_metadata_document_supported": await self._clients.offers_documents(),
         }
 
     async def register(self, request: Request) -> JSON:
@@ -70,11 +70,12 @@ class ClientEndpoints:
             )
         client = await self._authenticated(asked)
         check_resource(dict(asked.form), self._site)
+        address = _address_of(request)
         if grant_type == "refresh_token":
             _required(asked, "refresh_token")
-            return await self._tokens.refresh(asked, client)
+            return await self._tokens.refresh(asked, client, address)
         _required(asked, "code")
-        return await self._tokens.redeem(asked, client)
+        return await self._tokens.redeem(asked, client, address)
 
     async def revoke(self, request: Request) -> JSON:
         asked = await self._read(request)
@@ -108,6 +109,14 @@ class ClientEndpoints:
         )
         if stands != mine:
             raise InvalidClientError("The client_assertion has been used before.")
+
+
+def _address_of(request: Request) -> str:
+    """The sender can forge this, so it is only ever used as a sign of theft, and proves nothing."""
+    forwarded = request.headers.get("x-forwarded-for", "").partition(",")[0].strip()
+    if forwarded.count(":") == 1:  # Some proxies add the port to an IPv4 address.
+        return forwarded.partition(":")[0]
+    return forwarded or (request.client.host if request.client else "")
 
 
 def _required(asked: checks.ClientRequest, name: str) -> str:

@@ -1,6 +1,6 @@
 """GitHub, which has OAuth but no OpenID Connect for people: its API says who has signed in."""
 
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from mcptoolforge._auth.claims import shown
 from mcptoolforge._auth.login.config import LoginConfig
@@ -25,6 +25,9 @@ def api_of(base_url: str) -> str:
 
 
 class GitHub(IdentityProvider):
+    # GitHub keeps ten tokens for each person and application, and revokes one at the eleventh.
+    limits_tokens = True
+
     def __init__(self, config: LoginConfig, callback_url: str) -> None:
         super().__init__(config, callback_url)
         self._api = api_of(config.issuer)
@@ -42,7 +45,17 @@ class GitHub(IdentityProvider):
                 raise NoAnswerError(f"{self._api} answered with status {answer.status}")
         oauth = f"{self.config.issuer}/login/oauth"
         urls = f"{oauth}/authorize", f"{oauth}/access_token"
-        return ProviderEndpoints(*urls, "client_secret_post", self.identity_scopes, {})
+        return ProviderEndpoints(
+            *urls, "client_secret_post", self.identity_scopes, {}, "select_account"
+        )
+
+    async def revoke(self, access_token: str) -> None:
+        url = f"{self._api}/applications/{quote(self.config.client_id, safe='')}/token"
+        ours = self.config.client_id, self.config.client_secret
+        answer = await self.web.ask("DELETE", url, auth=ours, json={"access_token": access_token})
+        # GitHub answers 404 for a token that is already gone.
+        if answer.status not in (204, 404):
+            raise NoAnswerError(f"{url} answered with status {answer.status}")
 
     async def check_response_issuer(self, named: str | None) -> None:
         if named not in (None, self.config.issuer, f"{self.config.issuer}/login/oauth"):

@@ -2,6 +2,7 @@
 
 import abc
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -49,12 +50,18 @@ class ProviderEndpoints(NamedTuple):
     # What the sign-in page is asked for, beside the usual parameters.
     scopes: list[str]
     params: dict[str, str]
+    # The value of `prompt` that lets a person sign in with another account.
+    account_prompt: str
 
 
 class IdentityProvider(abc.ABC):
+    # True if the provider keeps only a few tokens for each person, so that we must `revoke` ours.
+    # Other providers may end all of a person's logins when one of their tokens is revoked.
+    limits_tokens = False
+
     def __init__(self, config: LoginConfig, callback_url: str) -> None:
         self.config = config
-        self.web = Fetcher(largest=4 * 2**20, uses_proxy=True)
+        self.web = Fetcher(largest=4 * 2**20, uses_environment=True)
         self._callback_url = callback_url
 
     @property
@@ -77,21 +84,43 @@ class IdentityProvider(abc.ABC):
     async def check_response_issuer(self, named: str | None) -> None:
         """Refuse a response that another provider has sent (RFC 9207)."""
 
-    async def sign_in_url(self, state: str, nonce: str, verifier: str) -> str:
+    async def revoke(self, access_token: str) -> None:
+        """Revoke one token. This is called only if `limits_tokens` is set."""
+        raise NotImplementedError
+
+    async def scopes_for_renewal(self) -> list[str]:
+        """By the standard, a refresh that names no scopes gets those that were granted."""
+        return []
+
+    async def sign_in_url(
+        self,
+        state: str,
+        nonce: str,
+        verifier: str,
+        *,
+        left_out: Collection[str],
+        other_account: bool,
+    ) -> str:
+        """`left_out` are identity scopes that are not asked for, though the provider lists them."""
         # Ask the provider now, so that a person is told if it is down, and is not sent there.
         endpoints = await self.endpoints(afresh=True)
+        scopes = [scope for scope in endpoints.scopes if scope not in left_out]
         params = {
             **endpoints.params,
             **self.config.provider_params,
             "response_type": "code",
             "client_id": self.config.client_id,
             "redirect_uri": self._callback_url,
-            "scope": " ".join(dict.fromkeys([*endpoints.scopes, *self.config.provider_scopes])),
+            "scope": " ".join(dict.fromkeys([*scopes, *self.config.provider_scopes])),
             "state": state,
             "nonce": nonce,
             "code_challenge": create_s256_code_challenge(verifier),
             "code_challenge_method": "S256",
         }
+        if other_account:
+            params.pop("login_hint", None)
+            prompts = [endpoints.account_prompt, *params.get("prompt", "").split()]
+            params["prompt"] = " ".join(each for each in dict.fromkeys(prompts) if each != "none")
         return add_params_to_uri(endpoints.authorization, list(params.items()))
 
     async def redeem(self, code: str, verifier: str) -> IssuedTokens:
@@ -100,6 +129,8 @@ class IdentityProvider(abc.ABC):
 
     async def renew(self, refresh_token: str) -> IssuedTokens:
         form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
+        if scopes := await self.scopes_for_renewal():
+            form["scope"] = " ".join(scopes)
         return await self._ask_for_tokens(form)
 
     async def _ask_for_tokens(self, form: dict[str, str]) -> IssuedTokens:
@@ -110,6 +141,9 @@ class IdentityProvider(abc.ABC):
         answer = await self.web.ask("POST", url, headers=headers, content=content)
         body: JSON = answer.body if isinstance(answer.body, dict) else {}
         error = f"{shown(body.get('error'))}, {shown(body.get('error_description'))}"
+        # Auth0 sends this when our own client secret is wrong, which says nothing of the person.
+        if answer.status == 401 and body.get("error") == "access_denied":
+            raise NoAnswerError(f"{url} refused this server ({error}). Check its client secret")
         if answer.status < 500 and body.get("error") in (*_REFUSALS, *_REFUSALS_AT_GITHUB):
             raise PersonRefusedError(f"the provider answered {error}")
         access_token = text_in(body, "access_token")

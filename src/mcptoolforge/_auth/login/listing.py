@@ -6,20 +6,17 @@ however many tokens are in use. If it has changed, the process empties its cache
 
 import asyncio
 import math
-import secrets
 import time
 from typing import NamedTuple
 
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._run.callers import Caller, Principal
 from mcptoolforge._run.run import Run
+from mcptoolforge._store import logins
 from mcptoolforge._store.records import Records
-from mcptoolforge._store.restores import LOGIN_ENDING, LOGIN_SESSION
 from mcptoolforge._store.store import Store
+from mcptoolforge._store.transactions import Transaction
 
-KIND = LOGIN_SESSION
-_MARK = LOGIN_ENDING, "last"
-_MARK_LASTS = 86_400
 _LOOK_EVERY = 1.0
 _MOST_TOKENS = 4096
 _UNKNOWN = None, -math.inf
@@ -38,16 +35,18 @@ class ListedSession(NamedTuple):
 
 
 async def list_sessions(records: Records) -> list[ListedSession]:
-    return sorted(ListedSession(**document["listed"]) for document in await records.every(KIND))
+    documents = await records.every(logins.LOGIN_SESSION)
+    return sorted(ListedSession(**document["listed"]) for document in documents)
 
 
-async def end_session(store: Store, session: ListedSession, by: str) -> None:
+async def end_session(store: Store, session: ListedSession, by: str, reason: str) -> None:
     """End a session, with the requests that were made through it and the person's grants."""
-    records = store.records
-    await records.remove(KIND, session.id)
-    mark = {"mark": secrets.token_hex(8)}
-    if await records.add(*_MARK, mark, _MARK_LASTS) != mark:
-        await records.update(*_MARK, lambda stored: stored.update(mark))
+
+    def end(transaction: Transaction) -> None:
+        if logins.end(transaction, store.records.server, session.id, by, reason):
+            logins.change_mark(transaction, store.records.server)
+
+    await store.database.run(end, writes=True)
     caller = Caller.of(Principal(session.subject, session.issuer), {}).identity
     await Requests(store).withdraw_all(caller, session.id, "The login of its caller was ended.")
     await store.grants.revoke_all(caller, by)
@@ -55,7 +54,7 @@ async def end_session(store: Store, session: ListedSession, by: str) -> None:
 
 async def last_ending(records: Records) -> str | None:
     """A value that changes whenever a session is ended."""
-    stored = await records.get(*_MARK)
+    stored = await records.get(*logins.ENDING_MARK)
     return stored["mark"] if stored else None
 
 

@@ -82,7 +82,16 @@ class OpenID(IdentityProvider):
         takes_basic = not methods or "client_secret_basic" in methods
         method = "client_secret_basic" if takes_basic else "client_secret_post"
         urls = document["authorization_endpoint"], document["token_endpoint"]
-        return ProviderEndpoints(*urls, method, scopes, params)
+        # Many providers refuse `select_account`, and Google has no `login`.
+        has_chooser = self._is_entra or self.config.issuer == GOOGLE
+        account_prompt = "select_account" if has_chooser else "login"
+        return ProviderEndpoints(*urls, method, scopes, params, account_prompt)
+
+    async def scopes_for_renewal(self) -> list[str]:
+        """Entra refuses a refresh with no scopes if one is for the application's own API."""
+        if not self._is_entra:
+            return []
+        return list(dict.fromkeys([*(await self.endpoints()).scopes, *self.config.provider_scopes]))
 
     async def check_response_issuer(self, named: str | None) -> None:
         document = await self._discovered()

@@ -1,6 +1,8 @@
 """What a login's routes read and send: forms within limits, cookies, and the page of a failure."""
 
+from collections.abc import Callable
 from html import escape
+from typing import Self
 from urllib.parse import parse_qsl
 
 from authlib.oauth2 import OAuth2Error
@@ -10,6 +12,8 @@ from starlette.responses import Response
 
 from mcptoolforge._auth.login.addresses import Site
 from mcptoolforge._auth.login.seals import digest
+from mcptoolforge._auth.login.web import NoAnswerError
+from mcptoolforge._run.run import logger
 from mcptoolforge._web.api import BodyError, read_body
 from mcptoolforge._web.pages import simple_page
 
@@ -18,14 +22,39 @@ LARGEST_BODY = 16 * 1024
 
 
 class SignInStoppedError(Exception):
-    """Ends a browser's request with a page that says why."""
+    """Ends a browser's request with a page that says why, and what the person can do next."""
 
     def __init__(self, status: int, title: str, advice: str, way_back: str | None = None) -> None:
         super().__init__(title)
-        body = f"<p>{escape(advice)}</p>"
-        if way_back:
-            body += f'<p><a href="{escape(way_back)}">Return to the application</a></p>'
-        self.page = simple_page(title, body, status)
+        self._status, self._title, self._advice = status, title, advice
+        self._links = {"Return to the application": way_back} if way_back else {}
+        self._add_cookie: Callable[[Response], None] | None = None
+
+    def offer(
+        self, label: str, url: str, add_cookie: Callable[[Response], None] | None = None
+    ) -> Self:
+        """Put a link first on the page. An empty `url` loads the same page again."""
+        self._links = {label: url} | self._links
+        self._add_cookie = add_cookie
+        return self
+
+    def page(self) -> Response:
+        body = f"<p>{escape(self._advice)}</p>"
+        for label, url in self._links.items():
+            body += f'<p><a href="{escape(url)}">{escape(label)}</a></p>'
+        response = simple_page(self._title, body, self._status)
+        if self._add_cookie:
+            self._add_cookie(response)
+        return response
+
+
+def provider_unavailable(error: NoAnswerError, way_back: str | None = None) -> SignInStoppedError:
+    logger.error("The identity provider failed: %s.", error)
+    advice = (
+        "It is down or slow, or its answer cannot be used, so nobody can sign in now. "
+        "The server's log has more."
+    )
+    return SignInStoppedError(503, "The identity provider is unavailable", advice, way_back)
 
 
 class Cookies:

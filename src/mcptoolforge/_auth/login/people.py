@@ -44,7 +44,8 @@ class Person:
             return value in self.groups
         if "@" in name:
             return any(_fits(address, name) for address in self.addresses)
-        return name in (EVERYONE, self.subject, *self.groups)
+        # At some providers people choose their subject, and could choose the name of a role.
+        return name in (EVERYONE, *self.groups)
 
 
 def _fits(address: str, pattern: str) -> bool:
@@ -80,6 +81,10 @@ class Rights:
         return [*self._allowed, *(name for name, _ in self._roles)]
 
     @property
+    def admits_by_address(self) -> bool:
+        return any("@" in name for name in self._allowed)
+
+    @property
     def every_scope(self) -> set[str]:
         return {scope for _, scopes in self._roles for scope in scopes}
 
@@ -100,7 +105,7 @@ class Rights:
 
 def _names(setting: str, given: object) -> list[str]:
     if isinstance(given, Collection) and not isinstance(given, str | bytes | Mapping):
-        names = [str(name) if type(name) is int else name for name in given]
+        names = [f"subject:{name}" if type(name) is int else name for name in given]
         if is_string_list(names):
             for name in names:
                 if name.startswith("@"):

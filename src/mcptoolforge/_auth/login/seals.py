@@ -15,6 +15,7 @@ class Use(enum.Enum):
 
     ACCESS = "access token"
     REFRESH = "refresh token"
+    CLIENT = "client id"
     CODE = "code"
     CONSENT = "consent"
     COOKIE = "cookie"

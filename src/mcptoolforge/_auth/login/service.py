@@ -14,7 +14,6 @@ from mcptoolforge._auth.login.addresses import Site
 from mcptoolforge._auth.login.clients import KnownClients
 from mcptoolforge._auth.login.config import LoginConfig
 from mcptoolforge._auth.login.consent import AUTHORIZE_PATH, CONSENT_PATH, ConsentPage
-from mcptoolforge._auth.login.documents import ClientDocuments
 from mcptoolforge._auth.login.endpoints import (
     REGISTER_PATH,
     REVOKE_PATH,
@@ -23,13 +22,14 @@ from mcptoolforge._auth.login.endpoints import (
 )
 from mcptoolforge._auth.login.github import GitHub
 from mcptoolforge._auth.login.openid import OpenID
-from mcptoolforge._auth.login.pages import Cookies, SignInStoppedError
+from mcptoolforge._auth.login.pages import SignInStoppedError, provider_unavailable
 from mcptoolforge._auth.login.seals import Seals
-from mcptoolforge._auth.login.sessions import SESSION_CLAIM, LoginSessions, SessionEndedError
+from mcptoolforge._auth.login.sessions import LoginSessions, SessionEndedError
 from mcptoolforge._auth.login.sign_in import CALLBACK_PATH, SignIn, Visitors
 from mcptoolforge._auth.login.tokens import TokenIssuer
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.auth_service import SESSION_CLAIM
 from mcptoolforge._run.callers import Principal
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._web.api import json_reply
@@ -48,15 +48,16 @@ class LoginService:
         seals = Seals(run, [site.resource, config.issuer, config.client_id])
         kind = GitHub if config.provider == "github" else OpenID
         provider = kind(config, site.url + CALLBACK_PATH)
-        self.sign_in = SignIn(run, seals, Cookies(site), provider, config.rights)
+        self.sign_in = SignIn(run, seals, site, provider, config.rights)
         self.sessions = LoginSessions(config, run, seals, provider)
 
-        clients = KnownClients(run, ClientDocuments(config.private_networks))
+        clients = KnownClients(config, run, seals)
         tokens = TokenIssuer(config, seals, self.sessions)
         consent = ConsentPage(config, site, run.name, seals, clients, self.sign_in, tokens)
         endpoints = ClientEndpoints(run, site, clients, tokens)
         self.resource, self.issuer, self.scopes = site.resource, site.url, tokens.every_scope
         self.verify, self.recall = tokens.verify, self.sessions.callers.recall
+        self.has_issued, self.provider_issuer = tokens.has_issued, config.issuer
         self._visitors = Visitors(site, seals, self.sign_in, self.sessions)
         self.keep, self.sign_out = self.sessions.keep_at_least, self._visitors.sign_out
         metadata_paths = [_METADATA_PATH]
@@ -89,8 +90,11 @@ class LoginService:
             raise ConnectionError(str(error)) from None
 
     async def provider_token(self, principal: Principal) -> str:
+        session_id = self.session_of(principal)
+        if session_id is None:
+            raise ToolError("This acts as a person who has signed in, and its caller has a token.")
         try:
-            return await self.sessions.provider_token(str(principal.claims.get(SESSION_CLAIM)))
+            return await self.sessions.provider_token(session_id)
         except SessionEndedError:
             raise ToolError("The person's login has ended. They must sign in again.") from None
         except NoAnswerError as error:
@@ -104,22 +108,19 @@ def _for_browsers(
     async def endpoint(request: Request) -> T | Response:
         try:
             return await handle(request)
-        except SignInStoppedError as stop:
-            return stop.page
+        except SignInStoppedError as error:
+            return error.page()
         except OAuth2Error as error:
-            return SignInStoppedError(
-                error.status_code, "The request is not valid", error.description
-            ).page
+            title = "The request is not valid"
+            return SignInStoppedError(error.status_code, title, error.description).page()
         except NoAnswerError as error:
-            logger.error("The identity provider failed: %s.", error)
-            advice = (
-                "It is down or slow, or its answer cannot be used, so nobody can sign in now. "
-                "Try again later. The server's log has more."
-            )
-            return SignInStoppedError(503, "The identity provider is unavailable", advice).page
+            stop = provider_unavailable(error)
         except StoreError:  # The store has logged why.
             advice = "The server cannot reach its store. Try again later."
-            return SignInStoppedError(503, "Signing in is unavailable", advice).page
+            stop = SignInStoppedError(503, "Signing in is unavailable", advice)
+        if request.method == "GET":
+            stop.offer("Try again", "")
+        return stop.page()
 
     return endpoint
 

@@ -5,10 +5,12 @@ The tokens and cookies that we hand out each name a session. Nothing here depend
 
 import asyncio
 import contextlib
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from mcptoolforge._auth.claims import shown
@@ -19,19 +21,21 @@ from mcptoolforge._auth.login.identity_provider import (
     PersonRefusedError,
     ProviderTokens,
 )
-from mcptoolforge._auth.login.listing import KIND, CallerCache, ListedSession, end_session
+from mcptoolforge._auth.login.listing import CallerCache, ListedSession, end_session
 from mcptoolforge._auth.login.people import Person
+from mcptoolforge._auth.login.revoking import TokenRevoker
 from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.auth_service import SESSION_CLAIM
 from mcptoolforge._run.callers import Caller, Principal
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._store import logins
+from mcptoolforge._store.logins import LOGIN_SESSION
 from mcptoolforge.errors import StoreError
 
 T = TypeVar("T")
 
-# The claim of a principal that names its session. A task keeps it with the other claims.
-SESSION_CLAIM = "login_session"
 _LOCK = "login-turn"
 # The lock on a session outlasts the slowest request to the provider, and expires if its holder
 # dies.
@@ -39,6 +43,8 @@ _LOCK_LASTS = 45.0
 _WORK_PATIENCE = 30.0
 _ASK_AGAIN_AFTER = 0.05
 _TOKEN_MARGIN = 60.0
+# How long a sign-in counts if the provider cannot be asked about the person again.
+_WORKING_DAY = 8 * 3600
 
 
 class SessionEndedError(Exception):
@@ -61,6 +67,12 @@ class LoginSession:
     # What the issuer of tokens, or of cookies, must remember about this session.
     notes: JSON = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        """With no refresh token, only the provider's profile shows that a person was removed."""
+        if not self.tokens.refresh:
+            profile_ends = (self.tokens.expires or math.inf) if self.person.profile_claims else 0
+            self.ends = min(self.ends, max(profile_ends, self.began + _WORKING_DAY))
+
 
 class LoginSessions:
     def __init__(
@@ -72,6 +84,7 @@ class LoginSessions:
         self._provider = provider
         self.every_scope = sorted(self._with_implied(config.rights.every_scope))
         self.callers = CallerCache(run)
+        self._revoker = TokenRevoker(run, seals, provider)
 
     def _with_implied(self, scopes: set[str]) -> frozenset[str]:
         return self.caller_of(Principal("", scopes=scopes)).scopes or frozenset()
@@ -104,15 +117,19 @@ class LoginSessions:
         session = LoginSession(
             secrets.token_hex(8), person, tokens, client_id, client_name, scopes, now, ends, now
         )
-        seconds = min(kept_for, ends - now)
-        await self._run.store.records.add(KIND, session.id, self._document(session), seconds)
+        seconds = min(kept_for, session.ends - now)
+        await self._run.store.records.add(
+            LOGIN_SESSION, session.id, self._document(session), seconds
+        )
+        await self._revoker.remember(session.id, person, tokens)
+        self._revoker.revoke_unused(person)
         return session
 
     async def keep(self, session: LoginSession) -> None:
-        await self._run.store.records.extend(KIND, session.id, session.ends - time.time())
+        await self._run.store.records.extend(LOGIN_SESSION, session.id, session.ends - time.time())
 
     async def keep_at_least(self, session_id: str, seconds: float) -> None:
-        await self._run.store.records.keep_at_least(KIND, session_id, seconds)
+        await self._run.store.records.keep_at_least(LOGIN_SESSION, session_id, seconds)
 
     def _listed(self, session: LoginSession) -> ListedSession:
         return ListedSession(
@@ -133,26 +150,42 @@ class LoginSessions:
         return {"listed": listed._asdict(), "sealed": self._seals.seal(Use.SESSION, content)}
 
     async def get(self, session_id: str) -> LoginSession:
-        document = await self._run.store.records.get(KIND, session_id)
+        document = await self._run.store.records.get(LOGIN_SESSION, session_id)
         content = self._seals.open(Use.SESSION, document["sealed"]) if document else None
-        if content is None or content["id"] != session_id or content["ends"] <= time.time():
+        if content is None or content["id"] != session_id:
             raise SessionEndedError
         content |= {
             "person": Person(**content["person"]),
             "tokens": ProviderTokens(**content["tokens"]),
         }
-        return LoginSession(**content)
+        session = LoginSession(**content)
+        if session.ends <= time.time():
+            await self._change(logins.end, session_id, by="login", reason=logins.EXPIRED)
+            raise SessionEndedError
+        return session
+
+    async def note_sign_out(self, session_id: str) -> None:
+        await self._change(logins.note_sign_out, session_id)
+
+    async def _change(self, change: Callable[..., object], session_id: str, **more: str) -> None:
+        store = self._run.store
+        work = partial(change, server=store.records.server, session_id=session_id, **more)
+        await store.database.run(work, writes=True)
 
     async def save(self, session: LoginSession) -> None:
         """Store the session, unless it has ended meanwhile. Call this only inside `locked`."""
         document = self._document(session)
         records = self._run.store.records
-        if await records.update(KIND, session.id, lambda stored: stored.update(document)) is None:
+        if (
+            await records.update(LOGIN_SESSION, session.id, lambda stored: stored.update(document))
+            is None
+        ):
             raise SessionEndedError
 
     async def end(self, session: LoginSession, reason: str) -> None:
-        await end_session(self._run.store, self._listed(session), "login")
+        await end_session(self._run.store, self._listed(session), "login", reason)
         self.callers.forget()
+        self._revoker.revoke_unused(session.person)
         logger.info(
             "The login %s of %s ended: %s.", session.id, shown(session.person.label), reason
         )
@@ -192,6 +225,7 @@ class LoginSessions:
                 issued = await self._provider.renew(session.tokens.refresh)
                 session.tokens = issued.tokens
                 await self.save(session)
+            await self._revoker.remember(session.id, session.person, session.tokens)
             if session.tokens.refresh or session.tokens.last_for(_TOKEN_MARGIN):
                 session.person = await self._provider.identify_again(issued, session.person)
             if not await self._config.rights.admits(session.person):

@@ -22,7 +22,8 @@ _NEEDED = ("authlib", "cryptography", "httpx2", "joserfc")
 _ANY_TENANT = (
     r"(?i)https://login\.[^/]*microsoftonline\.[^/]+/(common|organizations|consumers)(/.*)?"
 )
-_AT_GITHUB = r"(?i)\*|[0-9]+|[^:]+@.+|org:[\w.-]+|team:[\w.-]+/[\w.-]+"
+_AT_GITHUB = r"(?i)\*|(subject:)?[0-9]+|[^:]+@.+|org:[\w.-]+|team:[\w.-]+/[\w.-]+"
+_PROXY = r"https?://([^/@\s]+@)?([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?"
 _OUR_PARAMS = {"client_id", "code_challenge", "code_challenge_method", "nonce", "redirect_uri"}
 _OUR_PARAMS |= {"response_mode", "response_type", "scope", "state"}
 
@@ -42,6 +43,9 @@ class Login:
         token_lifetime: The seconds for which an access token is good.
         session_lifetime: The seconds after which a person must sign in again.
         private_networks: Private networks from which a client's metadata may be fetched.
+        clients: Client metadata documents that are used as given here, and never fetched.
+        client_documents: False tells hosts to register, and not to name a metadata document.
+        client_documents_proxy: The HTTP proxy through which clients' metadata is fetched.
     """
 
     def __init__(
@@ -58,6 +62,9 @@ class Login:
         token_lifetime: float = 900,
         session_lifetime: float = 30 * 86_400,
         private_networks: Collection[str] = (),
+        clients: Collection[Mapping[str, Any]] = (),
+        client_documents: bool = True,
+        client_documents_proxy: str | None = None,
     ) -> None:
         if not all(map(importlib.util.find_spec, _NEEDED)):
             raise ConfigurationError(
@@ -71,6 +78,8 @@ class Login:
             )
         if not is_string_list(provider_scopes):
             raise ConfigurationError("provider_scopes must be a list of strings.")
+        if not isinstance(client_documents, bool):
+            raise ConfigurationError("client_documents must be true or false.")
         self._config = LoginConfig(
             provider="openid",
             issuer=issuer.removesuffix("/.well-known/openid-configuration").rstrip("/"),
@@ -83,6 +92,9 @@ class Login:
             token_lifetime=_checked_lifetime("token_lifetime", token_lifetime),
             session_lifetime=_checked_lifetime("session_lifetime", session_lifetime),
             private_networks=_checked_networks(private_networks),
+            clients=_checked_clients(clients),
+            client_documents=client_documents,
+            client_documents_proxy=_checked_proxy(client_documents_proxy),
         )
 
     @classmethod
@@ -125,7 +137,7 @@ def _spelled_for_github(name: str) -> str:
             f"{name!r} cannot name someone at GitHub, where a user name can pass to another "
             "person. Give a numeric id, an address, 'org:NAME' or 'team:ORG/SLUG'."
         )
-    return name.lower()
+    return f"subject:{name}" if name.isdecimal() else name.lower()
 
 
 def _checked_url(name: str, url: str) -> str:
@@ -149,6 +161,21 @@ def _checked_params(params: Mapping[str, str]) -> dict[str, str]:
     if taken := sorted(_OUR_PARAMS.intersection(params)):
         raise ConfigurationError(f"provider_params cannot set '{taken[0]}', which Login sets.")
     return dict(params)
+
+
+def _checked_clients(clients: Collection[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    if not (isinstance(clients, list | tuple) and all(isinstance(c, Mapping) for c in clients)):
+        raise ConfigurationError(
+            "clients must be a list of metadata documents, each with client_id, client_name and "
+            "redirect_uris."
+        )
+    return [dict(client) for client in clients]
+
+
+def _checked_proxy(url: str | None) -> str | None:
+    if not (url is None or (isinstance(url, str) and re.fullmatch(_PROXY, url))):
+        raise ConfigurationError("client_documents_proxy must be like http://proxy.internal:3128.")
+    return url
 
 
 def _checked_networks(

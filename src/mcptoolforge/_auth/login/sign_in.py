@@ -18,10 +18,17 @@ from mcptoolforge._auth.login.identity_provider import (
     PersonRefusedError,
     ProviderTokens,
 )
-from mcptoolforge._auth.login.pages import Cookies, SignInStoppedError, params_in, query_of
+from mcptoolforge._auth.login.pages import (
+    Cookies,
+    SignInStoppedError,
+    params_in,
+    provider_unavailable,
+    query_of,
+)
 from mcptoolforge._auth.login.people import Person, Rights
 from mcptoolforge._auth.login.seals import Seals, Use, digest
 from mcptoolforge._auth.login.sessions import LoginSession, LoginSessions, SessionEndedError
+from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
 from mcptoolforge._run.run import Run, logger
@@ -31,6 +38,10 @@ CALLBACK_PATH = "/oauth/callback"
 UNFINISHED_LIFE = 600
 _KIND = "login-unfinished"
 _MOST_UNFINISHED = 10_000
+# Keycloak lists the scopes of its whole realm, and refuses those that our client was not given.
+# Its error does not say which. So a sign-in does without each of these in turn.
+_LEFT_OUT = [(), ("groups",), ("offline_access",), ("groups", "offline_access")]
+_TRY_AGAIN = "Try again"
 _VISIT = "browser"
 _VISIT_COOKIE = "session"
 _SIGNED_OUT = "signed_out"
@@ -45,43 +56,93 @@ class SignedIn(NamedTuple):
     details: JSON
 
 
+class SignInPlan(NamedTuple):
+    """Why a person is sent to the provider, and how."""
+
+    purpose: str
+    details: JSON
+    # Where the browser may go if nobody signs in.
+    if_denied: str | None = None
+    # How often the provider has refused the scopes that were asked for.
+    scope_refusals: int = 0
+    other_account: bool = False
+
+
 class SignIn:
     def __init__(
-        self, run: Run, seals: Seals, cookies: Cookies, provider: IdentityProvider, rights: Rights
+        self, run: Run, seals: Seals, site: Site, provider: IdentityProvider, rights: Rights
     ) -> None:
         self._run = run
         self._seals = seals
-        self._cookies = cookies
+        self._site = site
+        self._cookies = Cookies(site)
         self._provider = provider
         self._rights = rights
         self.identity_scopes = provider.identity_scopes
-        # What to do with a person who has signed in, by the name that `begin` was given.
+        # What to do with a person who has signed in, by the `purpose` of their plan.
         self.purposes: dict[str, Callable[[SignedIn], Awaitable[Response]]] = {}
 
-    async def begin(self, purpose: str, details: JSON, if_denied: str | None = None) -> Response:
-        """`if_denied` is where the browser may go if nobody signs in."""
-        state, nonce, verifier, browser = (secrets.token_urlsafe(32) for _ in range(4))
-        response = redirect(await self._provider.sign_in_url(state, nonce, verifier))
-        unfinished = {"purpose": purpose, "details": details, "if_denied": if_denied}
-        unfinished |= {"nonce": nonce, "verifier": verifier}
-        document = {"browser": digest(browser), "sealed": self._seals.seal(Use.SIGN_IN, unfinished)}
-        await self._run.store.records.add_within(
-            _MOST_UNFINISHED, _KIND, digest(state), document, UNFINISHED_LIFE
+    async def begin(self, plan: SignInPlan) -> Response:
+        state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))
+        left_out = _LEFT_OUT[plan.scope_refusals]
+        try:
+            url = await self._provider.sign_in_url(
+                state, nonce, verifier, left_out=left_out, other_account=plan.other_account
+            )
+        except NoAnswerError as error:
+            stop = provider_unavailable(error, plan.if_denied)
+            raise await self.offer(stop, _TRY_AGAIN, plan) from None
+        add_cookie = await self._store(
+            state, plan._asdict() | {"nonce": nonce, "verifier": verifier}
         )
-        self._cookies.set(response, _cookie_for(state), browser, UNFINISHED_LIFE)
+        response = redirect(url)
+        add_cookie(response)
         return response
+
+    async def offer(
+        self, stop: SignInStoppedError, label: str, plan: SignInPlan, state: str | None = None
+    ) -> SignInStoppedError:
+        """Add a link that begins a sign-in. It works once, and only in the browser that sees it."""
+        state = state or secrets.token_urlsafe(32)
+        add_cookie = await self._store(state, plan._asdict())
+        return stop.offer(
+            label, f"{self._site.url}{CALLBACK_PATH}?state={quote(state)}", add_cookie
+        )
 
     async def callback(self, request: Request) -> Response:
         params = params_in(query_of(request))
         state = params.get("state", "")
         unfinished = await self._take(state, self._cookies.get(request, _cookie_for(state)))
-        if params.get("error") == "access_denied" and unfinished["if_denied"]:
-            response = redirect(unfinished["if_denied"])
+        nonce, verifier = unfinished.pop("nonce", None), unfinished.pop("verifier", None)
+        plan = SignInPlan(**unfinished)
+        if verifier is None:  # The person has followed a link from `offer`, or reloaded its page.
+            response = await self.begin(plan)
+        elif params.get("error") == "access_denied" and plan.if_denied:
+            response = redirect(plan.if_denied)
+        elif params.get("error") == "invalid_scope" and plan.scope_refusals + 1 < len(_LEFT_OUT):
+            logger.info("The provider refused the scopes of a sign-in, so fewer are asked for.")
+            response = await self.begin(plan._replace(scope_refusals=plan.scope_refusals + 1))
         else:
-            signed_in = await self._signed_in(params, unfinished)
-            response = await self.purposes[unfinished["purpose"]](signed_in)
+            signed_in = await self._signed_in(params, plan, nonce, verifier)
+            response = await self.purposes[plan.purpose](signed_in)
         self._cookies.set(response, _cookie_for(state), "", 0)
         return response
+
+    async def discard(self, tokens: ProviderTokens) -> None:
+        """Give up the tokens of a sign-in that gets no session."""
+        if self._provider.limits_tokens:
+            with contextlib.suppress(NoAnswerError):
+                await self._provider.revoke(tokens.access)
+
+    async def _store(self, state: str, unfinished: JSON) -> Callable[[Response], None]:
+        """Store a sign-in, and return a function that gives a response the cookie for it."""
+        browser = secrets.token_urlsafe(32)
+        document = {"browser": digest(browser), "sealed": self._seals.seal(Use.SIGN_IN, unfinished)}
+        await self._run.store.records.add_within(
+            _MOST_UNFINISHED, _KIND, digest(state), document, UNFINISHED_LIFE
+        )
+        name = _cookie_for(state)
+        return lambda response: self._cookies.set(response, name, browser, UNFINISHED_LIFE)
 
     async def _take(self, state: str, browser: str) -> JSON:
         records, key = self._run.store.records, digest(state)
@@ -97,28 +158,49 @@ class SignIn:
             raise SignInStoppedError(403, "This sign-in began in another browser", advice)
         return unfinished
 
-    async def _signed_in(self, params: dict[str, str], unfinished: JSON) -> SignedIn:
+    async def _signed_in(
+        self, params: dict[str, str], plan: SignInPlan, nonce: str, verifier: str
+    ) -> SignedIn:
+        state, again = params["state"], plan._replace(scope_refusals=0)
         try:
+            if params.get("error") in ("server_error", "temporarily_unavailable"):
+                raise NoAnswerError(f"it answered {params['error']}")
             if "error" in params or "code" not in params:
                 error = params.get("error"), params.get("error_description")
                 raise PersonRefusedError(f"the provider answered {shown(error)}")
             await self._provider.check_response_issuer(params.get("iss"))
-            issued = await self._provider.redeem(params["code"], unfinished["verifier"])
-            person = await self._provider.identify(issued, unfinished["nonce"])
+            issued = await self._provider.redeem(params["code"], verifier)
+            person = await self._provider.identify(issued, nonce)
+        except NoAnswerError as error:
+            stop = provider_unavailable(error, plan.if_denied)
+            raise await self.offer(stop, _TRY_AGAIN, again, state) from None
         except PersonRefusedError as error:
             logger.warning("A sign-in failed: %s.", error)
             title = "The identity provider did not sign you in"
-            advice = "Try again. If it goes on, the server's log says why."
-            raise SignInStoppedError(403, title, advice, unfinished["if_denied"]) from None
+            advice = "If this goes on, the server's log says why."
+            stop = SignInStoppedError(403, title, advice, plan.if_denied)
+            raise await self.offer(stop, _TRY_AGAIN, again, state) from None
         if not await self._rights.admits(person):
-            logger.warning(
-                "`allow` does not let in %s: subject %s, verified addresses %s, groups %s.",
-                *map(shown, (person.label, person.subject, person.addresses, person.groups)),
-            )
-            title = "You are not allowed to use this server"
-            advice = f"You signed in as {person.label}. Ask the server's operator for access."
-            raise SignInStoppedError(403, title, advice, unfinished["if_denied"])
-        return SignedIn(person, issued.tokens, unfinished["details"])
+            await self.discard(issued.tokens)
+            stop, again = self._not_allowed(person, plan), again._replace(other_account=True)
+            raise await self.offer(stop, "Use another account", again, state)
+        return SignedIn(person, issued.tokens, plan.details)
+
+    def _not_allowed(self, person: Person, plan: SignInPlan) -> SignInStoppedError:
+        logger.warning(
+            "`allow` does not let in %s. It could name %s, a verified address of %s, or a group "
+            "of %s.",
+            *map(shown, (person.label, f"subject:{person.subject}")),
+            *map(shown, (person.addresses, person.groups)),
+        )
+        advice = f"You signed in as {person.label}. "
+        if not person.addresses and person.claims.get("email"):
+            advice += "The identity provider has not verified this address, so it does not count. "
+        elif not person.addresses and self._rights.admits_by_address:
+            advice += "The identity provider gave no verified address for this account. "
+        advice += "Ask the server's operator for access."
+        title = "You are not allowed to use this server"
+        return SignInStoppedError(403, title, advice, plan.if_denied)
 
 
 def _cookie_for(state: str) -> str:
@@ -149,13 +231,14 @@ class Visitors:
                 if time.time() < session.began + _VISIT_LIFE and not session.notes.get(_SIGNED_OUT):
                     return self._sessions.principal_of(session, session.scopes)
         if is_reading and "text/html" in request.headers.get("accept", ""):
-            return await self._sign_in.begin(_VISIT, {"url": self._public_url(request)})
+            return await self._sign_in.begin(SignInPlan(_VISIT, {"url": self._public_url(request)}))
         return None
 
     async def sign_out(self, session_id: str, response: Response) -> None:
         async def mark(session: LoginSession) -> None:
             session.notes[_SIGNED_OUT] = True
             await self._sessions.save(session)
+            await self._sessions.note_sign_out(session_id)
 
         with contextlib.suppress(SessionEndedError):
             await self._sessions.locked(session_id, mark)

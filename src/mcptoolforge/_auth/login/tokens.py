@@ -4,12 +4,12 @@ A session counts how often it has been given tokens, and each refresh token carr
 So an old refresh token is recognized by its number, and no list of tokens is stored.
 """
 
+import ipaddress
 import math
 import time
 
 from authlib.oauth2.rfc6749 import InvalidGrantError
 
-from mcptoolforge._auth.claims import log_refusal
 from mcptoolforge._auth.login import checks
 from mcptoolforge._auth.login.clients import KnownClient
 from mcptoolforge._auth.login.config import LoginConfig
@@ -17,7 +17,7 @@ from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.sessions import LoginSession, LoginSessions, SessionEndedError
 from mcptoolforge._auth.login.sign_in import SignedIn
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._run.callers import Principal
+from mcptoolforge._run.callers import Principal, log_refusal
 
 _CODE_LIFE = 300
 # Hosts send one refresh token from several windows at once, or again after a lost answer.
@@ -35,12 +35,25 @@ def wanted_scopes(scope: str | None, available: list[str]) -> list[str]:
     return [each for each in available if each in named or not named]
 
 
+def _network_of(address: str) -> str:
+    """Neighbouring addresses count as one, since an office or a computer may use several."""
+    try:
+        parsed = ipaddress.ip_address(address)
+    except ValueError:  # A Unix socket has no address, and a header may hold anything.
+        return ""
+    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
+    return str(ipaddress.ip_network((parsed, 24 if parsed.version == 4 else 48), strict=False))
+
+
 class TokenIssuer:
     def __init__(self, config: LoginConfig, seals: Seals, sessions: LoginSessions) -> None:
         self._config = config
         self._seals = seals
         self._sessions = sessions
         self.every_scope = sessions.every_scope
+
+    def has_issued(self, token: str) -> bool:
+        return self._seals.open(Use.ACCESS, token) is not None
 
     async def verify(self, token: str) -> Principal | None:
         callers, authorization = self._sessions.callers, f"Bearer {token}".encode()
@@ -83,7 +96,7 @@ class TokenIssuer:
         content = {"session": session.id, "client": client.id, "bound_to": bound_to}
         return self._seals.seal(Use.CODE, content)
 
-    async def redeem(self, asked: checks.ClientRequest, client: KnownClient) -> JSON:
+    async def redeem(self, asked: checks.ClientRequest, client: KnownClient, address: str) -> JSON:
         content = self._opened(Use.CODE, asked.form["code"], client)
         checks.check_code(asked, client, checks.CodeBinding(*content["bound_to"]))
 
@@ -92,25 +105,36 @@ class TokenIssuer:
                 await self._sessions.end(session, "its code was used twice")
                 raise SessionEndedError
             await self._sessions.keep(session)
-            return await self._answer(session, None)
+            return await self._answer(session, None, address)
 
         return await self._sessions.locked(content["session"], answer_once)
 
-    async def refresh(self, asked: checks.ClientRequest, client: KnownClient) -> JSON:
+    async def refresh(self, asked: checks.ClientRequest, client: KnownClient, address: str) -> JSON:
         content = self._opened(Use.REFRESH, asked.form["refresh_token"], client)
         arrived = time.time()
 
         async def rotate(session: LoginSession) -> JSON:
             if content["number"] == session.notes["answers"]:
                 await self._sessions.recheck(session)
-                return await self._answer(session, asked.payload.scope)
+                return await self._answer(session, asked.payload.scope, address)
             for recent in session.notes["recent"]:
                 if recent["to"] == content["number"] and arrived < recent["at"] + _RESEND_WITHIN:
                     return dict(recent["answer"])
-            await self._sessions.end(session, "an old refresh token was used again")
-            raise SessionEndedError
+            if self._is_in_use_elsewhere(session, address):
+                await self._sessions.end(session, "its tokens were used from two networks at once")
+                raise SessionEndedError
+            # Some hosts keep a copy in each window, and an idle window sends an old one.
+            raise InvalidGrantError("This refresh token has been replaced. Use the newest one.")
 
         return await self._sessions.locked(content["session"], rotate)
+
+    def _is_in_use_elsewhere(self, session: LoginSession, address: str) -> bool:
+        """True if the newest tokens went to another network lately, which is a sign of theft."""
+        newest = session.notes.get("newest")
+        if newest is None or newest["network"] == _network_of(address):
+            return False
+        # After a longer time, the person's computer may simply have moved.
+        return bool(time.time() < newest["at"] + self._config.token_lifetime)
 
     async def revoke(self, token: str, client: KnownClient) -> None:
         content = self._seals.open(Use.REFRESH, token) or self._seals.open(Use.ACCESS, token)
@@ -125,7 +149,7 @@ class TokenIssuer:
             raise InvalidGrantError(f"This server did not give that {use.value} to this client.")
         return content
 
-    async def _answer(self, session: LoginSession, scope: str | None) -> JSON:
+    async def _answer(self, session: LoginSession, scope: str | None, address: str) -> JSON:
         now, before = time.time(), session.notes.get("answers", 0)
         held = self._sessions.scopes_of(session)
         scopes = [each for each in wanted_scopes(scope, self.every_scope) if each in held]
@@ -142,5 +166,6 @@ class TokenIssuer:
         recent = [*session.notes.get("recent", []), {"to": before, "at": now, "answer": answer}]
         recent = [each for each in recent if now < each["at"] + _RESEND_WITHIN]
         session.notes = {"answers": before + 1, "recent": recent[-_MOST_RESENDABLE:]}
+        session.notes["newest"] = {"network": _network_of(address), "at": now}
         await self._sessions.save(session)
         return answer

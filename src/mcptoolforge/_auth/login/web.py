@@ -31,9 +31,10 @@ class FetchedReply(NamedTuple):
 
 
 class Fetcher:
-    def __init__(self, *, largest: int, uses_proxy: bool) -> None:
+    def __init__(self, *, largest: int, uses_environment: bool, proxy: str | None = None) -> None:
         self._largest = largest
-        self._uses_proxy = uses_proxy
+        self._uses_environment = uses_environment
+        self._proxy = proxy
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -45,7 +46,11 @@ class Fetcher:
             async with (
                 asyncio.timeout(TIMEOUT),
                 httpx2.AsyncClient(
-                    headers=_HEADERS, verify=self._tls, trust_env=self._uses_proxy, timeout=None
+                    headers=_HEADERS,
+                    verify=self._tls,
+                    trust_env=self._uses_environment,
+                    proxy=self._proxy,
+                    timeout=None,
                 ) as client,
                 client.stream(method, url, **request) as response,
             ):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import ipaddress
 import re
 from collections.abc import Sequence
@@ -17,8 +16,10 @@ from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.auth_provider import AuthProvider
-from mcptoolforge._run.callers import ANONYMOUS, Caller, Principal
+from mcptoolforge._run.authenticator import Authenticator
+from mcptoolforge._run.callers import ANONYMOUS, Caller
 from mcptoolforge._run.run import logger
+from mcptoolforge._run.settings import auth_entries
 from mcptoolforge._transports.http.requests import Header, RefusedError, Request, unavailable
 from mcptoolforge.errors import ConfigurationError, ProtocolError, StoreError
 
@@ -61,16 +62,20 @@ class Guard:
         self._settings = settings = dispatcher.run.settings
         self._path = path
         self._listens_on = listens_on
-        self._verify = settings.auth
-        self._resource = settings.resource_url or _url_among(getattr(settings.auth, "audience", ""))
-        self._issuer = getattr(settings.auth, "issuer", "")
-        # What the authorization server's name for a scope has before ours.
-        self._scope_prefix = getattr(settings.auth, "scope_prefix", "")
+        entries = auth_entries(settings.auth)
+        logins = [each for each in entries if isinstance(each, AuthProvider)]
+        login = logins[0].__attach__(dispatcher.run, path) if logins else None
+        self._auth = auth = Authenticator(login, [each for each in entries if each not in logins])
+        if entries:
+            dispatcher.run.auth, dispatcher.run.authenticator = login, auth
+        self._resource = settings.resource_url or _url_among(auth.described("audience"))
+        self._issuer = auth.described("issuer")
+        # The authorization server puts this before each of our scopes.
+        self._scope_prefix = auth.described("scope_prefix")
         self.routes: Sequence[Route] = ()
-        if isinstance(settings.auth, AuthProvider):
-            service = dispatcher.run.auth = settings.auth.__attach__(dispatcher.run, path)
-            self._verify, self.routes = service.verify, service.routes
-            self._resource, self._issuer = service.resource, service.issuer
+        if login:
+            self._resource, self._issuer, self._scope_prefix = login.resource, login.issuer, ""
+            self.routes = login.routes
         self._hosts = [host.lower() for host in settings.allowed_hosts]
         self._origins = [origin.lower().rstrip("/") for origin in settings.allowed_origins]
         for name, values, shape in (
@@ -177,11 +182,7 @@ class Guard:
             reason = "This server needs a token, in the header Authorization: Bearer TOKEN."
             raise RefusedError(401, reason, self.challenge(request))
         try:
-            principal = self._verify(token)
-            if inspect.isawaitable(principal):
-                principal = await principal
-            if not (principal is None or principal is False or isinstance(principal, Principal)):
-                raise TypeError(f"auth must give a Principal or None: {type(principal).__name__}")
+            principal = await self._auth.verify(token)
         except Exception as error:
             is_ours = isinstance(error, ConnectionError | StoreError)
             logger.error("A token could not be checked: %s", error, exc_info=not is_ours)
