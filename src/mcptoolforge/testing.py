@@ -369,9 +369,9 @@ class MCPTestClient:
             (await self.request_async("completion/complete", params))["completion"]["values"]
         )
 
-    async def approve_async(self, code: str, approved: bool = True) -> None:
-        """Answer as a person would with `mcptoolforge approve CODE`."""
-        if not await Requests(self._store).answer_code(code, approved):
+    async def approve_async(self, code: str, approved: bool = True, *, grant: bool = False) -> None:
+        """Answer as a person would with `mcptoolforge approve CODE`. `grant` takes its offer."""
+        if not await Requests(self._store).answer_code(code, approved, grant):
             raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
 
     def _at_inbox(self) -> DevInbox:
@@ -397,13 +397,15 @@ class MCPTestClient:
         *,
         note: str | None = None,
         version: int | None = None,
+        grant: bool = False,
     ) -> JSON:
         """Answer a request in the inbox as this client's person, and get it as it then stands.
 
         If that was the last approval that it needed, this waits until the write has ended. What
         the inbox would refuse raises `ConfirmationError`. `version` is the newest if left out.
+        `grant` takes the request's offer of a grant.
         """
-        return await self._at_home(self._at_inbox().decide(id, decision, note, version))
+        return await self._at_home(self._at_inbox().decide(id, decision, note, version, grant))
 
     async def audit_async(self, view: Literal["writes", "others", "all"] = "writes") -> list[JSON]:
         """The audit trail, oldest first. "others" are refusals, audited reads and rule changes."""

@@ -64,3 +64,12 @@ def test_without_its_key_the_page_shows_nothing(server, page, tmp_path):
     page.goto(redeemed(link_in(tmp_path)).partition("#")[0])
     expect(page.get_by_text("This page cannot be opened")).to_be_visible()
     expect(page.locator("body")).not_to_contain_text("tea")
+
+
+def test_the_page_offers_a_grant(server, page, tmp_path):
+    call = server.start_call("ship", item="one")
+    page.goto(link_in(tmp_path))
+    page.get_by_label("Also allow my next 5 calls of 'ship'").check()
+    button(page, "Approve").click()
+    assert text_of(server, call, "ship", "one") == "Did ship one"
+    assert server.call("ship", item="two")["content"][0]["text"] == "Did ship two"

@@ -80,9 +80,12 @@ class Actions:
             raise InboxRefusedError(403, objection)
         if sent.version is None:
             raise InboxRefusedError(400, "Give the 'version' of the request that the person saw.")
+        if sent.grant and sent.version == request.version and not request.about.offer:
+            raise InboxRefusedError(400, "This request offers no grant. Answer without 'grant'.")
         if self._hooks:
             await self._hooks.before_answer(viewer, request)
         answer = viewer.answer(request, sent.decision == "approve", sent.note or None)
+        answer = answer._replace(takes_offer=sent.grant and answer.is_yes)
         # Rights were checked for the version that was read here. If the sender saw another version,
         # pass 0, so that the store reports a conflict.
         version = request.version if sent.version == request.version else 0

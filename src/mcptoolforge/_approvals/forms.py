@@ -54,6 +54,8 @@ class Filters(_StrictForm):
 class AnswerForm(_StrictForm):
     version: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     note: _Note | None = None
+    # Takes the offer of a grant, together with a yes.
+    grant: StrictBool = False
 
 
 class DecisionForm(AnswerForm):

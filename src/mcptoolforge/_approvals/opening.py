@@ -31,6 +31,7 @@ from mcptoolforge._rules.kinds import Approval, seconds_in
 from mcptoolforge._store.claims import EqualWrite
 from mcptoolforge._writes import wording
 from mcptoolforge._writes.answers import MOST_CHANGES, Spent, Undecided, Yes
+from mcptoolforge._writes.offers import GrantOffer
 from mcptoolforge._writes.subject import Subject
 
 MOST_TO_CONFIRM = 100
@@ -179,7 +180,11 @@ class CallsRequest:
     # Using its yes, or asking for one.
 
     async def obtain(
-        self, question: str, approvals: Sequence[BoundRule], warning: str | None
+        self,
+        question: str,
+        approvals: Sequence[BoundRule],
+        warning: str | None,
+        offer: GrantOffer | None,
     ) -> Yes | Undecided:
         request, needs = self._request, merged(map(_need_of, approvals))
         if needs:
@@ -188,7 +193,8 @@ class CallsRequest:
             needs = list(request.about.needs)
         is_unchanged = request is not None and self._covers(request, question, needs)
         if request and is_unchanged and request.status is Status.APPROVED:
-            return await self._yes_of(request)
+            yes = await self._yes_of(request)
+            return yes._replace(is_ticked=_has_taken(offer, request))
         if request and is_unchanged:
             return self._wait_for_caller(request)
         if request and self._approved_run and request.version > MOST_CHANGES:
@@ -196,7 +202,11 @@ class CallsRequest:
                 f"Tool '{request.tool}' did not run: its question changed each of the "
                 f"{request.version} times that it was approved."
             )
-        return await self._open(self._new_request(question, needs, approvals, warning))
+        wanted = self._new_request(question, needs, approvals, warning)
+        if offer and wanted.is_own:
+            about = wanted.about._replace(offer=offer.text, offer_binding=offer.binding)
+            wanted = wanted._replace(about=about)
+        return await self._open(wanted)
 
     def _bound(self, question: str) -> str:
         subject = self._subject
@@ -384,6 +394,12 @@ class CallsRequest:
         if self._request and not (self._call.task or self._call in self._shared.made_by_cards):
             with contextlib.suppress(errors.StoreError):  # An equal call is then told once more.
                 await self._shared.requests.note_told(self._request.id)
+
+
+def _has_taken(offer: GrantOffer | None, request: YesRequest) -> bool:
+    """A ticked checkbox counts only for the grant that was shown beside it."""
+    is_as_shown = offer is not None and offer.binding == request.about.offer_binding
+    return is_as_shown and any(each.takes_offer for each in request.answers)
 
 
 def _need_of(rule: BoundRule) -> Need:

@@ -32,6 +32,8 @@ class Vote(NamedTuple):
     scopes: Sequence[str] = ()
     session: str | None = None
     at: float = 0.0
+    # Whether they ticked the checkbox of the grant that the request offers.
+    takes_offer: bool = False
 
     @property
     def decision(self) -> str:
@@ -58,6 +60,9 @@ class About(NamedTuple):
     # The arguments as JSON, with their defaults filled in and with secrets masked.
     arguments: str = "{}"
     preview: dict[str, Any] | None = None
+    # The grant that its caller may give with their yes: the checkbox's label, and its binding.
+    offer: str | None = None
+    offer_binding: str | None = None
     # Why it has ended, has come back to its approvers, or has not run yet.
     reason: str | None = None
 

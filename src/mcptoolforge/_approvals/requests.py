@@ -143,10 +143,12 @@ class Requests(Tables):
         return self._answer(transaction, request_id, version, vote)
 
     @transactional(writes=True)
-    def answer_code(self, transaction: Transaction, code: str, is_yes: bool) -> bool:
+    def answer_code(
+        self, transaction: Transaction, code: str, is_yes: bool, takes_offer: bool = False
+    ) -> bool:
         """For a terminal, where only the caller's own yes is given. False if it no longer waits."""
         for request in rows.select(transaction, "code = ? AND task IS NULL", code):
-            vote = Vote(is_yes, "terminal")
+            vote = Vote(is_yes, "terminal", takes_offer=is_yes and takes_offer)
             return self._answer(transaction, request.id, request.version, vote) is None
         return False
 

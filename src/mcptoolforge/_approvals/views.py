@@ -33,6 +33,7 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         "is_mine": is_mine,
         "question": request.question,
         "warning": request.warning,
+        "offer": about.offer,
         "preview": about.preview,
         "arguments": json.loads(about.arguments),
         "arguments_text": _indented(about.arguments),

@@ -88,7 +88,9 @@ def _decide(store: Store, approval: YesRequest) -> None:
     about = f"Server {approval.server}, tool {approval.tool}, caller {approval.caller}"
     paragraphs = filter(None, (one_line(about), approval.warning, approval.question))
     approved = ask_yes_or_no("\n\n".join(paragraphs) + "\n")
-    if not asyncio.run(Requests(store).answer_code(approval.code, approved)):
+    offer = approval.about.offer
+    takes_offer = bool(approved and offer and click.confirm(f"{one_line(offer)}?", err=True))
+    if not asyncio.run(Requests(store).answer_code(approval.code, approved, takes_offer)):
         raise click.ClickException(
             "That request expired, changed or was answered meanwhile. Your answer was not recorded."
         )

@@ -7,6 +7,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._store.claims import EqualWrite
 from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._writes.offers import GrantOffer
 from mcptoolforge._writes.subject import Subject
 
 MOST_CHANGES = 3
@@ -71,7 +72,11 @@ class StoredRequests(Protocol):
         """Find the request of an equal call. `is_needed` says that this host cannot ask."""
 
     async def obtain(
-        self, question: str, approvals: Sequence[BoundRule], warning: str | None
+        self,
+        question: str,
+        approvals: Sequence[BoundRule],
+        warning: str | None,
+        offer: GrantOffer | None,
     ) -> Yes | Undecided:
         """Return a yes only if all who must agree have agreed to exactly this. Else ask them.
 

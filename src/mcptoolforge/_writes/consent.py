@@ -71,7 +71,8 @@ class Consent:
         warning = await self._warning(decided, equal_writes)
         if needs_others or self._way is Way.APPROVE or self.requests.open_question:
             approvals = decided.approvals if decided else ()
-            return await self.requests.obtain(question, approvals, warning)
+            offer = decided.offer if decided else None
+            return await self.requests.obtain(question, approvals, warning, offer)
         if self._way is Way.DIALOG:
             return await self.dialog.ask(question, decided, warning)
         if self._way is Way.ALLOW:

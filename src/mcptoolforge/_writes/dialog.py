@@ -11,7 +11,8 @@ from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT, LONGEST_NOT
 from mcptoolforge._questions.journal import UNREAD, digest
 from mcptoolforge._writes import refusals
 from mcptoolforge._writes.answers import MOST_CHANGES, No, Undecided, Yes
-from mcptoolforge._writes.rule_check import Decided, GrantOffer
+from mcptoolforge._writes.offers import GrantOffer
+from mcptoolforge._writes.rule_check import Decided
 from mcptoolforge._writes.subject import Subject
 
 _REMEMBERED_TEXT = 2000
@@ -83,7 +84,7 @@ class Dialog:
             offer=offer and offer.binding,
         )
         message = f"{warning}\n\n{question}" if warning else question
-        params = {"message": message, "requestedSchema": _form(offer, self._subject.policy.tool)}
+        params = {"message": message, "requestedSchema": _form(offer)}
         journal.ask(self._key, asked, {"method": ELICIT, "params": params})
         return Undecided(QuestionAsked(), "input required")
 
@@ -98,10 +99,10 @@ def _proof(user: str, secret: str) -> str:
     return digest(["unread", user], secret)
 
 
-def _form(offer: GrantOffer | None, tool: str) -> JSON:
+def _form(offer: GrantOffer | None) -> JSON:
     if offer is None:
         return CONFIRMATION_FORM
-    checkbox = {"type": "boolean", "title": offer.text(tool), "default": False}
+    checkbox = {"type": "boolean", "title": offer.text, "default": False}
     return CONFIRMATION_FORM | {"properties": CONFIRMATION_FORM["properties"] | {"grant": checkbox}}
 
 

@@ -1,7 +1,6 @@
 """A tool's rules, applied to one call: what they decide, and what its claim must then take."""
 
 import enum
-import secrets
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -26,8 +25,8 @@ from mcptoolforge._rules.kinds import (
 from mcptoolforge._rules.reserving import CallArguments, Reserving
 from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
 from mcptoolforge._store.claims import EqualWrite, Needs, Standing
-from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
+from mcptoolforge._writes.offers import GrantOffer, offer_of
 from mcptoolforge._writes.subject import Subject
 
 
@@ -41,22 +40,6 @@ class Course(enum.Enum):
     USE_GRANT = "granted"
     # The tool has no gate, but it has keys or budgets, which only a claim can take.
     CLAIM_UNASKED = "not asked"
-
-
-class GrantOffer(NamedTuple):
-    """A grant that the person may tick."""
-
-    binding: str
-    rule: Grant
-
-    def text(self, tool: str) -> str:
-        calls = "call" if self.rule.calls == 1 else f"{self.rule.calls:,} calls"
-        within = spelled_out(seconds_in(self.rule.within))
-        return f"Also allow my next {calls} of '{tool}' for {within}, with any arguments"
-
-    def accepted(self) -> NewGrant:
-        seconds = seconds_in(self.rule.within)
-        return NewGrant(secrets.token_hex(4), self.binding, self.rule.calls, seconds)
 
 
 class Decided(NamedTuple):
@@ -202,7 +185,8 @@ class RuleCheck:
         for binding, (granting, _) in offers.items():
             if binding in self.standing.grants and not needs_person:
                 return Decided(Course.USE_GRANT, granting, grant=self.standing.grants[binding])
-        offered = (GrantOffer(binding, grant) for binding, (_, grant) in offers.items())
+        tool = self._rulebook.tool
+        offered = (offer_of(binding, grant, tool) for binding, (_, grant) in offers.items())
         return Decided(Course.ASK, rule, next(offered, None))
 
     def needs(self, decided: Decided, is_ticked: bool) -> Needs:
@@ -210,7 +194,7 @@ class RuleCheck:
             list(self.keys),
             list(self.shares),
             uses_grant=decided.grant,
-            gives_grant=decided.offer.accepted() if decided.offer and is_ticked else None,
+            gives_grant=decided.offer.grant if decided.offer and is_ticked else None,
             no_equal_write=decided.course in (Course.ALLOW, Course.USE_GRANT),
         )
 

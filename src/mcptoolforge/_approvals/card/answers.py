@@ -94,7 +94,9 @@ async def _decide(actions: Actions, viewer: Viewer, request_id: str, sent: _Sent
     """The first answer wins, wherever it was given, and the card then shows that one."""
     if sent.action == "look":
         return await actions.request(viewer, request_id)
-    decision = DecisionForm(decision=sent.action, version=sent.version, note=sent.note)
+    decision = DecisionForm(
+        decision=sent.action, version=sent.version, note=sent.note, grant=sent.grant
+    )
     try:
         return await actions.decide(viewer, request_id, decision)
     except InboxRefusedError as refusal:

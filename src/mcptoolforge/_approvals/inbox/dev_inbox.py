@@ -39,12 +39,13 @@ class DevInbox:
         return found
 
     async def decide(
-        self, request_id: str, decision: str, note: str | None, version: int | None
+        self, request_id: str, decision: str, note: str | None, version: int | None, grant: bool
     ) -> JSON:
         try:
             if version is None:
                 version = (await self._actions.request(self._viewer, request_id))["version"]
-            sent = parsed(DecisionForm, {"decision": decision, "version": version, "note": note})
+            answer = {"decision": decision, "version": version, "note": note, "grant": grant}
+            sent = parsed(DecisionForm, answer)
             await self._actions.decide(self._viewer, request_id, sent)
             while await self._is_running(request_id):
                 await asyncio.sleep(_LOOK_EVERY)

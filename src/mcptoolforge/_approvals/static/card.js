@@ -10,7 +10,7 @@ const CARD_META = "mcptoolforge/card";
 const FIRST_PAUSE_MILLISECONDS = 2000;
 const LONGEST_PAUSE_MILLISECONDS = 30_000;
 
-const view = requestView({ decide: (_, decision, note) => act(decision, note), isBrief: true });
+const view = requestView({ decide: (_, ...answer) => act(...answer), isBrief: true });
 const trouble = h("p.problem", { role: "alert" });
 const output = h("pre", { tabindex: 0, "aria-label": "Result" });
 const runNow = deliberate(button("Run it now", run, { class: "primary" }));
@@ -42,8 +42,8 @@ function showOutput(result) {
   fill(output, prose(textOf(result))).className = result.isError ? "problem" : "";
 }
 
-async function callCard(action, note) {
-  const sent = { ticket, action, version: current.version, ...(note && { note }) };
+async function callCard(action, note, grant) {
+  const sent = { ticket, action, version: current.version, grant, ...(note && { note }) };
   const reply = await host.callTool(CARD_TOOL, sent);
   if (!reply._meta?.[CARD_META]) throw new Error(textOf(reply));
   return reply;
@@ -82,7 +82,7 @@ function lookLater() {
   pause = Math.min(pause * 1.25, LONGEST_PAUSE_MILLISECONDS);
 }
 
-async function act(action, note) {
+async function act(action, note, grant) {
   const { version } = current;
   clearTimeout(nextLook);
   isActing = true;
@@ -90,7 +90,7 @@ async function act(action, note) {
   fill(trouble);
   drawCard();
   try {
-    const reply = await callCard(action, note);
+    const reply = await callCard(action, note, grant);
     take(reply);
     if (current.status === "waiting") {
       if (current.version === version) throw new Error(textOf(reply));

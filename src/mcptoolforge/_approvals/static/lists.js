@@ -31,9 +31,9 @@ export const blank = (title, text) => h("div.blank", {}, h("h2", {}, title), h("
 
 /** A list of requests that can be answered. `wrap` may put each one in a row of its own. */
 function requestList(wrap = (view) => view) {
-  async function decide({ id, version }, decision, note) {
+  async function decide({ id, version }, decision, note, grant) {
     try {
-      list.show([await post(pathOf(id), { decision, version, note: note || null })]);
+      list.show([await post(pathOf(id), { decision, version, note: note || null, grant })]);
     } catch (error) {
       if (error.request) list.show([error.request]);
       throw error;

@@ -85,6 +85,9 @@ function changeNotice(earlier, onRead) {
   );
 }
 
+const offerLabel = (text) =>
+  h("label", {}, h("input", { type: "checkbox" }), h("span", {}, prose(text)));
+
 function openChoices({ kind, can_decide: canDecide, can_withdraw: canWithdraw }) {
   // To decline one's own request is to withdraw it.
   const withdraws = canWithdraw && !(canDecide && kind === "own");
@@ -92,7 +95,7 @@ function openChoices({ kind, can_decide: canDecide, can_withdraw: canWithdraw })
 }
 
 /**
- * `decide(request, decision, note)` sends an answer, and sees to it that `update` is called.
+ * `decide(request, decision, note, grant)` sends an answer, and sees to it that `update` is called.
  * `isBrief` leaves out what the caller knows already, for the card in their own chat.
  */
 export function requestView({ decide, steadily = (change) => change(), isBrief = false }) {
@@ -116,13 +119,16 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
   const next = h("p.about", {}, "It runs when the same call is made again. Say so in the chat.");
   const notice = part("div", (earlier) => earlier !== null && changeNotice(earlier, onRead));
   const lock = h("p.notice", {}, "This request has changed. Read it above, and say that you have.");
+  // Each version has a new checkbox, so that a tick counts only for the offer that was read.
+  const offer = part("div.offer", (_, text) => text && offerLabel(text));
+  const takesOffer = () => Boolean(offer.node.querySelector("input:checked"));
   const box = answerBox({
     choices: {
       withdraw: { label: "Withdraw" },
       decline: { label: "Decline", tone: "danger" },
       approve: { label: isBrief ? "Confirm" : "Approve", tone: "primary" },
     },
-    send: (decision, note) => decide(request, decision, note),
+    send: (decision, note) => decide(request, decision, note, takesOffer()),
     steadily,
     about: asked.node.id,
   });
@@ -135,6 +141,7 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     ending.node,
     !isBrief && [standing.node, next],
     lock,
+    offer.node,
     box.node,
   );
 
@@ -167,6 +174,7 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     standing.show(...(isWaiting ? [] : STANDINGS[standingOf(request)]));
     next.hidden = request.kind !== "own" || request.status !== "approved";
     lock.hidden = !isUnread;
+    offer.show(version, request.can_decide && request.offer);
     // Only an answer carries a note.
     box.offer({ offered: openChoices(request), isLocked: isUnread, takesNote: request.can_decide });
   }
