@@ -247,7 +247,7 @@ async def test_a_newer_format_is_refused_untouched(url, store, open_store, tmp_p
         rows = connection.transact(
             lambda each: [each.rows(f"SELECT * FROM mcptoolforge_{name}") for name in tables], False
         )
-        files = sorted(set(tmp_path.iterdir()) - set(tmp_path.glob("*-shm")))
+        files = sorted(e for e in tmp_path.iterdir() if not e.name.endswith(("-shm", "-keys")))
         return rows, [file.read_bytes() for file in files]
 
     store.database.on_first_write = None

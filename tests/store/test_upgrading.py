@@ -90,3 +90,15 @@ def test_old_records_are_purged_while_writes_go_on(url, tmp_path, first_release)
     with office.start() as new:
         assert text_of(new.call("log", what="new")) == "new"
         wait_until(lambda: sql(url, "SELECT count(*) FROM mcptoolforge_audit") == [(1,)], 60)
+
+
+def test_a_waiting_request_survives_the_upgrade_and_runs_once(url, tmp_path, older_release):
+    office = Office(tmp_path, url)
+    with office.start(env=older_release[1]) as old:
+        waiting = old.call("pay", what="waits")
+    with office.start() as new:
+        assert text_of(new.call("log", what="new")) == "new"
+        office.approve(waiting)
+        assert text_of(new.call("pay", what="waits")) == "waits"
+        assert "must confirm" in text_of(new.call("pay", what="waits"))
+    assert office.done == ["new", "waits"]

@@ -124,10 +124,7 @@ class RequestChanges:
         self.notify(request, request.status.value)
 
     def _record(self, request: YesRequest, kind: EventKind, outcome: str, decision: str) -> None:
-        about, answers, arguments = request.about, request.answers, request.about.arguments
-        if not request.asked:  # Format 1 kept a request's arguments only in the trail.
-            for earlier in read_records(self._transaction, [request.id], request.server):
-                arguments = earlier.arguments
+        about, answers = request.about, request.answers
         details: dict[str, Any] = present(
             approvers=for_the_trail(answers) or None,
             note=answers[-1].note if request.status is Status.DECLINED else None,
@@ -136,7 +133,7 @@ class RequestChanges:
             result=about.reason,
             client=about.client,
         )
-        write = request.caller, request.tool, arguments, request.question
+        write = request.caller, request.tool, about.arguments, request.question
         event = TrailEvent(kind, request.id, outcome, *write, decision, details=details)
         events.append(self._transaction, request.server, event)
 

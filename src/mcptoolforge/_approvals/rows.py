@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._approvals.request import About, Need, Vote, YesRequest
 from mcptoolforge._approvals.states import OPEN, Status
+from mcptoolforge._store.trail import read_records
 from mcptoolforge._store.transactions import Transaction
 
 IS_OPEN = "status IN ('waiting', 'approved')"
@@ -39,7 +40,15 @@ def now_in(transaction: Transaction) -> float:
 
 def select(transaction: Transaction, condition: str, *values: object) -> list[YesRequest]:
     sql = f"SELECT {', '.join(YesRequest._fields)} FROM mcptoolforge_approvals WHERE {condition}"
-    return [_decoded(row) for row in transaction.rows(sql, *values)]
+    found = [_decoded(row) for row in transaction.rows(sql, *values)]
+    return [each if each.asked else _with_arguments(transaction, each) for each in found]
+
+
+def _with_arguments(transaction: Transaction, request: YesRequest) -> YesRequest:
+    """Format 1 kept a request's arguments only in the trail."""
+    for record in read_records(transaction, [request.id], request.server):
+        return request._replace(about=request.about._replace(arguments=record.arguments))
+    return request
 
 
 def _decoded(row: Any) -> YesRequest:
