@@ -181,9 +181,6 @@ class ToolValidationError(ToolError):
 class RuleRefusedError(ToolError):
     """A rule refused the call, so its body did not run. `rule` says which."""
 
-    # True if the rule could not be judged, so that the same call may pass later.
-    may_pass = False
-
     def __init__(self, message: str, rule: str) -> None:
         super().__init__(message)
         self.rule = rule

@@ -17,6 +17,7 @@ from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
+from mcptoolforge._rules.rulebook import RuleFailedError
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._secrets.ciphers import Cipher
 from mcptoolforge._secrets.keys import require_keys
@@ -141,8 +142,8 @@ class ApprovedRun(ConfirmedRun):
     def _may_pass(self, call: Call) -> bool:
         """Whether the round failed for a cause that may go away, such as a database outage."""
         error = self.failure or call.error
-        if isinstance(error, errors.RuleRefusedError):
-            return error.may_pass
+        if isinstance(error, RuleFailedError):
+            return True
         if isinstance(error, errors.ToolError) and error is call.middleware_error:
             return False  # Middleware has refused the call.
         return error is not None and not isinstance(error, _REFUSALS)

@@ -67,6 +67,10 @@ class ToolSetting(NamedTuple):
     budget_users: BudgetUsers
 
 
+class RuleFailedError(RuleRefusedError):
+    """A rule's condition has raised, as when its database is down. The call may pass later."""
+
+
 class Rulebook:
     def __init__(
         self,
@@ -143,7 +147,8 @@ class Rulebook:
             ruling = ruling._replace(budgets=await _possibly_matching(limited, judge, meaning))
         except NotJudgedError as error:
             refusal = self.refusal(error.rule, str(error))
-            refusal.may_pass = error.may_pass
+            if error.may_pass:
+                raise RuleFailedError(str(refusal), refusal.rule) from None
             raise refusal from None
         if self._may_be_asked:
             reasons = [*ruling.must_ask, *self._why_never_unasked(facts, meaning)]
