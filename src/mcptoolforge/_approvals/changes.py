@@ -13,7 +13,6 @@ from mcptoolforge._approvals.states import OPEN, RequestEvent, Status
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._store import events
 from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._store.trail import read_records
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._tasks import record
 from mcptoolforge._tasks.rows import TaskRows
