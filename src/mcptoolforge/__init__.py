@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from mcptoolforge._engine.intercept import InterceptedRequest
     from mcptoolforge._watch.memory import MemoryProfiler
     from mcptoolforge._watch.otel import OpenTelemetry as OpenTelemetry
-    from mcptoolforge._writes.preview import Preview
+    from mcptoolforge._writes.wording.preview import Preview
     from mcptoolforge.agents import agent
 
 __all__ = [
@@ -142,7 +142,7 @@ _LAZY = {
     "InterceptedRequest": "_engine.intercept",
     "MemoryProfiler": "_watch.memory",
     "OpenTelemetry": "_watch.otel",
-    "Preview": "_writes.preview",
+    "Preview": "_writes.wording.preview",
     "agent": "agents",
 }
 

@@ -127,7 +127,7 @@ def test_a_read_that_ask_matches_is_gated_like_a_write(ruled):
     client = ruled("[[rules]]\nrule = 'ask'\nwhen = 'args.amount > 5'")
     for amount in (5, 6):
         assert client.call_tool("look", {"amount": amount}) == "read"
-    assert [each.message for each in client.asked] == ["Run 'look'?\namount: 6"]
+    assert [each.message for each in client.asked] == ["Run 'look' on shop?\namount: 6"]
     assert client.resend() == "read"
     assert [(each["tool"], each["decision"]) for each in client.audit()] == [("look", "accepted")]
 

@@ -132,7 +132,7 @@ def test_a_rules_file_names_more_secrets(tmp_path):
     (tmp_path / "rules.toml").write_text('secrets = ["*_ssn"]')
     client = client_of(act, settings={"rules": tmp_path / "rules.toml"})
     question = asked(client, patient_ssn="078-05-1120", note="SPOUSE_SSN=219-09-9999")
-    assert plain(question) == """Run 'act'?\npatient_ssn: "#"\nnote: "SPOUSE_SSN=#\""""
+    assert plain(question) == """Run 'act' on bank?\npatient_ssn: "#"\nnote: "SPOUSE_SSN=#\""""
     assert plain(client.audit()[0]["result"]) == "Filed #"
 
 

@@ -12,7 +12,8 @@ from pydantic import SecretStr
 
 from mcptoolforge import ConfigurationError, MCPServer, Preview, ToolValidationError
 from mcptoolforge._secrets.masking import Masker
-from mcptoolforge._writes import wording
+from mcptoolforge._writes.wording import authored
+from mcptoolforge._writes.wording.question import preview_of
 from mcptoolforge.testing import MCPTestClient
 
 PIECES = ["a", " ", "|", '"', "\\", "\n", "\\n", "<U+000A>", "`", "```", "*", "](", "]\\(", "-"]
@@ -32,7 +33,7 @@ def asked(confirm, **arguments):
 
 
 def text_of(preview):
-    return wording.from_preview(preview, {}, Masker())
+    return authored.from_preview(preview, {}, Masker())
 
 
 def test_a_table_is_aligned_and_keeps_every_digit():
@@ -98,7 +99,7 @@ def test_a_yes_does_not_cover_a_changed_cell():
 @given(awkward, awkward, awkward, awkward)
 def test_markdown_renders_nothing_that_a_caller_wrote(question, column, cell, diff):
     text = text_of(Preview([f"Do {question}?"], table=[{column: cell}], diff=diff))
-    drawn = wording.preview_of(text)
+    drawn = preview_of(text)
     _, inline, _, table, patch = MarkdownIt().enable(["table", "strikethrough"]).parse(text)
     assert {each.type for each in inline.children} == {"text"}
     assert (table.type, table.content.count("\n")) == ("fence", 3)
@@ -121,13 +122,13 @@ def test_different_previews_have_different_texts():
 
 def test_a_page_gets_the_cells_without_the_escapes_for_hosts():
     text = text_of(Preview("Pay `a`?", table=[{"to": "a | b", "n": None}], diff="+a\n"))
-    assert wording.preview_of(text) == {
+    assert preview_of(text) == {
         "question": "Pay `a`?",
         "columns": ["to", "n"],
         "rows": [["a | b", "null"]],
         "diff": "+a",
     }
-    assert wording.preview_of("Pay?") is None
+    assert preview_of("Pay?") is None
 
 
 @pytest.mark.parametrize("large", [{"diff": "+a\n" * 40_000}, {"table": [{"a": "b" * 99}] * 1000}])

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from pydantic import AfterValidator, BaseModel, SecretStr
+from support.long_questions import after_reading_all
 from support.spec import each_era
 
 from mcptoolforge import (
@@ -28,11 +29,11 @@ class Login(BaseModel):
 
 
 def question_of(fn, arguments, **options):
-    server = MCPServer()
+    server = MCPServer("shop")
     server.add_write(fn, "act", **options)
-    client = MCPTestClient(server, answers="accept")
+    client = MCPTestClient(server, answers=after_reading_all)
     client.call_tool("act", arguments)
-    return client.asked[0].message
+    return client.asked[-1].message
 
 
 def note(text: str):
@@ -44,7 +45,7 @@ def test_by_default_it_shows_the_tool_and_every_argument():
         pass
 
     question = question_of(pay, {"to": "cafe", "amount": "2.50"})
-    assert question == 'Run \'act\'?\nto: "cafe"\namount: "2.50"\nurgent: false'
+    assert question == 'Run \'act\' on shop?\nto: "cafe"\namount: "2.50"\nurgent: false'
 
 
 def test_a_template_takes_formats_and_attributes():

@@ -29,10 +29,10 @@ from mcptoolforge._questions.journal import digest
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.kinds import Approval, seconds_in
 from mcptoolforge._store.claims import EqualWrite
-from mcptoolforge._writes import wording
 from mcptoolforge._writes.answers import MOST_CHANGES, Spent, Undecided, Yes
 from mcptoolforge._writes.offers import GrantOffer
 from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.wording.question import preview_of
 
 MOST_TO_CONFIRM = 100
 _MOST_DECLINES = 3
@@ -271,7 +271,7 @@ class CallsRequest:
             name=call.caller.name if needs or call.caller.principal else None,
             client=call.client.name,
             arguments=subject.arguments,
-            preview=wording.preview_of(question),
+            preview=preview_of(question),
         )
         answers = masker_of(call).arguments(self._callers_answers()) if needs else None
         notes = [warning, self._what_differs(about), answers]

@@ -9,6 +9,7 @@ from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.grants import StoredGrant
 from mcptoolforge._store.trail import Record
+from mcptoolforge._writes.wording.question import summary_of
 
 
 def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
@@ -32,6 +33,7 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         "caller": about.name or _name_of(request.caller, request.person),
         "is_mine": is_mine,
         "question": request.question,
+        "summary": summary_of(request.question),
         "warning": request.warning,
         "offer": about.offer,
         "preview": about.preview,
@@ -70,6 +72,7 @@ def of_unknown(write: Record, viewer: Viewer) -> JSON:
         "tool": write.tool,
         "caller": _name_of(write.caller, write.details.get("person")),
         "question": write.question,
+        "summary": summary_of(write.question or ""),
         "arguments_text": _indented(write.arguments),
         "at": write.place.at,
         "can_settle": viewer.may_settle(write),

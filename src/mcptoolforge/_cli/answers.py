@@ -9,9 +9,10 @@ import click
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, printable, user_name
 from mcptoolforge._client.in_process import Asked
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._questions.forms import wants_only_yes_or_no
+from mcptoolforge._questions.forms import SHOW_WHOLE, wants_only_yes_or_no
 from mcptoolforge._run.run import Run
 from mcptoolforge._writes.dialog import unread_yes
+from mcptoolforge._writes.wording.question import without_isolates
 
 _TYPES = {
     "string": click.STRING,
@@ -39,7 +40,10 @@ async def answer_with_yes(run: Run, question: Asked) -> JSON:
 def answer(question: Asked) -> JSON:
     schema, url = question.schema or {}, question.params.get("url")
     is_confirmation = wants_only_yes_or_no(schema)
-    text = f"{question.message}\nOpen: {url}" if url else question.message
+    if is_confirmation and SHOW_WHOLE in schema["properties"] and sys.stdin.isatty():
+        return {"action": "accept", "content": {SHOW_WHOLE: True}}  # A terminal has room for all.
+    message = without_isolates(question.message)
+    text = f"{message}\nOpen: {url}" if url else message
     if not sys.stdin.isatty():
         remedy = "Run this in one, or accept with --yes." if is_confirmation else "Run this in one."
         raise click.ClickException(

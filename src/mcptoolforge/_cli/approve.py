@@ -14,6 +14,7 @@ from mcptoolforge._cli.stores import exists, likely_stores, named_store, stores_
 from mcptoolforge._cli.target import choose_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line
 from mcptoolforge._store.store import Store
+from mcptoolforge._writes.wording.question import for_terminal, summary_of
 from mcptoolforge.errors import StoreError
 
 
@@ -76,7 +77,7 @@ def _echo_waiting(approvals: list[YesRequest]) -> None:
         echo("Nothing is waiting for approval.")
         return
     rows = [
-        (each.code, each.server, each.tool, _clock(each.expires), each.question)
+        (each.code, each.server, each.tool, _clock(each.expires), summary_of(each.question))
         for each in approvals
     ]
     echo_table([("CODE", "SERVER", "TOOL", "EXPIRES", "QUESTION"), *rows])
@@ -86,7 +87,8 @@ def _echo_waiting(approvals: list[YesRequest]) -> None:
 def _decide(store: Store, approval: YesRequest) -> None:
     store.database.check_can_be_changed()
     about = f"Server {approval.server}, tool {approval.tool}, caller {approval.caller}"
-    paragraphs = filter(None, (one_line(about), approval.warning, approval.question))
+    question = for_terminal(approval.question, approval.about.preview)
+    paragraphs = filter(None, (one_line(about), approval.warning, question))
     approved = ask_yes_or_no("\n\n".join(paragraphs) + "\n")
     offer = approval.about.offer
     takes_offer = bool(approved and offer and click.confirm(f"{one_line(offer)}?", err=True))

@@ -15,6 +15,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._store.events import ABOUT_THE_STORE, EventKind
 from mcptoolforge._store.trail import DETAILS, Record
+from mcptoolforge._writes.wording.question import summary_of
 
 _COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
 _HEADINGS = ("WHEN", "WHO", "TOOL", "DECISION", "OUTCOME", "ARGUMENTS", "QUESTION", "ID")
@@ -110,7 +111,7 @@ def _decision_of(record: Record) -> str:
 def _question_or_reason(record: Record) -> str:
     if record.kind in (EventKind.REFUSED, *ABOUT_THE_STORE):
         return str(record.details.get("result", ""))
-    return record.question or record.details.get("rule") or ""
+    return summary_of(record.question or "") or record.details.get("rule") or ""
 
 
 def outcome_of(record: Record) -> str:

@@ -40,7 +40,6 @@ from mcptoolforge._tools.json_target import JsonTarget
 from mcptoolforge._tools.options import Category, Declaration
 from mcptoolforge._tools.sources import Serving
 from mcptoolforge._tools.spec import ToolSpec
-from mcptoolforge._writes import wording
 from mcptoolforge._writes.pausing import NeedsInput
 from mcptoolforge._writes.target import Result
 
@@ -138,8 +137,8 @@ class UpstreamSender:
         refuse_answer_to_ended_call(call)
         await _UpstreamCall(self, call, arguments, None).session()
 
-    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> str:
-        return wording.by_default(self.name, shown)
+    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> None:
+        """An upstream has no wording of its own, so its tools get the default question."""
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         self._keep_secrets_out_of_its_log(arguments)

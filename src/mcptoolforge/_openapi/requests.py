@@ -25,7 +25,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.privacy import with_declared_masked
 from mcptoolforge._signatures.repairs import Place
-from mcptoolforge._writes.wording import shown
+from mcptoolforge._writes.wording.authored import shown
 from mcptoolforge.errors import ToolValidationError
 
 HEADER_VALUE = re.compile(r"[\t -~]*")

@@ -14,6 +14,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
+from mcptoolforge._protocol.hidden_characters import spelled_out
 from mcptoolforge._protocol.library_values import converter_for
 
 REDACTED = "**********"
@@ -147,11 +148,13 @@ def input_name(name: str, field: Any) -> str:
     return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
-def one_line(text: str, keep: Callable[[str], bool] = str.isprintable) -> str:
-    """`text` with line breaks, control and direction characters spelled out as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(char if keep(char) else ascii(char)[1:-1] for char in text)
+def one_line(text: str, keep: str = "") -> str:
+    """`text` with line breaks, and whatever else could disguise it, spelled out as escapes."""
+    return spelled_out(text, _escape, keep)
+
+
+def _escape(character: str) -> str:
+    return ascii(character)[1:-1]
 
 
 def clipped(text: str, length: int = 80) -> str:

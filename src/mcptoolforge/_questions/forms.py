@@ -30,6 +30,8 @@ from mcptoolforge.errors import ConfigurationError, ElicitationFailedError, Miss
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
+# The checkbox of a long confirmation that asks for all of its text, and is not a yes.
+SHOW_WHOLE = "show_whole"
 _MOST_BLANKS = 3
 _SAMPLED = ("text", "image", "audio")
 _ANY_KEYWORDS = {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}

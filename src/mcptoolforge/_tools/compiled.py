@@ -56,9 +56,9 @@ class Compiled:
         for helper in helpers:
             helper.require_inputs_among(names)
         if isinstance(confirm, str):
-            from mcptoolforge._writes import wording
+            from mcptoolforge._writes.wording import authored
 
-            wording.check_template(confirm, names)
+            authored.check_template(confirm, names)
         self.template = confirm if isinstance(confirm, str) else None
         self.in_thread = options.get("run_in_thread", True) and not function.is_async
         self.functions = [

@@ -287,29 +287,30 @@ class _Prepared:
             raise errors.ToolValidationError(message)
 
     async def question(self) -> str:
-        from mcptoolforge._writes import wording
-        from mcptoolforge._writes.preview import Preview
+        from mcptoolforge._writes.wording import authored
+        from mcptoolforge._writes.wording.preview import Preview
 
         target, keywords = self._target, self._keywords
         arguments, compiled = target.arguments, target.compiled
         masker, by_name = new_masker(self._call), arguments.by_name(keywords)
         shown = masked_keywords(arguments, keywords, masker)
         if compiled.template is not None:
-            return wording.from_template(compiled.template, by_name, shown, masker)
+            return authored.from_template(compiled.template, by_name, shown, masker)
         if compiled.asker is None:
-            return wording.by_default(target.serving.name, shown)
+            values = canonical(by_name, reveal=True)
+            return await target.serving.question(self._call, values, shown, masker, None)
         # The caller chooses its secrets, and could choose one to match a line of the question. So
         # only those that the function was given are looked for in its text.
         given = [each.pick(by_name) for each in compiled.asker.tree()]
         masker.forget_all_but(canonical(given, reveal=True))
         text = await self._invocation.invoke_by_name(compiled.asker)
         if isinstance(text, Preview):
-            return wording.from_preview(text, shown, masker)
+            return authored.from_preview(text, shown, masker)
         if isinstance(text, list) and text:
-            return wording.from_lines(text, masker)
+            return authored.from_lines(text, masker)
         if not (isinstance(text, str) and text.strip()):
             raise errors.ConfigurationError(f"{target.subject}: confirm must return the question.")
-        return wording.from_author(text, shown, masker)
+        return authored.from_author(text, shown, masker)
 
     async def reserve(self) -> None:
         await self._invocation.reserve_thread()

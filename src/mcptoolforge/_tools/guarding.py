@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mcptoolforge._rules.hints import FileHint
     from mcptoolforge._rules.matching import RuleIndex
     from mcptoolforge._rules.meaning.arguments import Hints
+    from mcptoolforge._rules.questions import QuestionHint
     from mcptoolforge._rules.rulebook import BudgetUsers, Rulebook
     from mcptoolforge._tools.reconciling import Reconciling
     from mcptoolforge._writes.recorder import Recorder
@@ -123,7 +124,7 @@ class Guards:
             logger.warning("Tool '%s': %s", tool.name, denial.described()["reason"])
             rules = [denial]
         schema = view.unchecked_schema or tool.source.input_schema
-        hints, is_write = self._hints_for(tool), tool.declared.category == "write"
+        hints, is_write = self.hints_for(tool), tool.declared.category == "write"
         mounted = tool.within[-1].name if tool.within[1:] else None
         budget_users = self._budget_users
         _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
@@ -139,12 +140,21 @@ class Guards:
             self._hints[registry] = read_hints(settings.rules, self._run.rules_files)
         return self._hints.get(registry, [])
 
-    def _hints_for(self, tool: ToolSpec) -> "Hints":
-        """A mounted server's own files come first, so that the outer server's word counts."""
+    def hints_for(self, tool: ToolSpec) -> "Hints":
         from mcptoolforge._rules.hints import merged
 
+        return merged(self._file_hints_about(tool))
+
+    def question_for(self, tool: ToolSpec) -> "QuestionHint":
+        from mcptoolforge._rules.questions import QuestionHint
+
+        hints = (hint.question for hint in self._file_hints_about(tool))
+        return reduce(QuestionHint.overruled_by, hints, QuestionHint())
+
+    def _file_hints_about(self, tool: ToolSpec) -> "Iterable[FileHint]":
+        """A mounted server's own files come first, so that the outer server's word counts."""
         places = reversed(list(zip(tool.within, tool.keys, strict=True)))
-        return merged(
+        return (
             hint
             for registry, key in places
             for hint in self._file_hints(registry)

@@ -45,8 +45,8 @@ class Sender(Protocol):
     async def check(self, call: Call, arguments: JSON) -> None:
         """Refuse a call that cannot be sent, before anyone is asked and before a yes is spent."""
 
-    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> str:
-        """`shown` is `arguments` with defaults filled in and secrets masked."""
+    def question(self, arguments: JSON, shown: JSON, masker: Masker) -> str | None:
+        """None for the default question. `shown` has defaults filled in and secrets masked."""
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         """`resumed` has the `state` and the `answers` with which a paused call goes on."""
@@ -79,6 +79,7 @@ class JsonTarget:
         self.shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = self._call_directly
         self.schema = schema
         self.has_default = has_default
+        self.word_question = serving.question
         self._name = serving.name
         self._repairs = not serving.setting("strict")
         self._checker = JsonArguments(schema) if checks_arguments else None
@@ -208,9 +209,10 @@ class PreparedJson:
         raise errors.ConfigurationError("An imported tool takes its rules from files.")
 
     async def question(self) -> str:
-        return self._target.sender.question(
-            decimals_as(self._outgoing, str), self.recorded(), new_masker(self._call)
-        )
+        call, target, masker = self._call, self._target, new_masker(self._call)
+        shown = target.masked_as_sent(self.values, masker)
+        own = target.sender.question(decimals_as(self._outgoing, str), shown, new_masker(call))
+        return await target.word_question(call, self.values, shown, masker, own)
 
     async def reserve(self) -> None:
         pass

@@ -44,6 +44,7 @@ class ToolServices(NamedTuple):
     # Gives None if the call runs inline. It raises if the tool cannot run inline.
     deferrer_for: Callable[[Call, ToolSpec], Deferrer | None]
     find_requests: "FindRequests"
+    find_tool: "Callable[[str], ServedTool | None]"
 
 
 class ServedTool:
@@ -58,7 +59,7 @@ class ServedTool:
         self._is_write = spec.declared.category == "write"
         self._settings = [registry.settings for registry in reversed(spec.within[1:])]
         self._settings.append(run.settings)
-        serving = Serving(spec.name, self._is_write, self.setting, spec.within[-1])
+        serving = Serving(spec.name, self._is_write, self.setting, spec.within[-1], self._question)
         self.target = spec.source.target(serving)
         self.mirrored = spec.source.mirrored
         ignored = {name for each in self._settings for name in each.ignore_arguments}
@@ -100,6 +101,15 @@ class ServedTool:
 
     def restore(self, result: JSON) -> object:
         return self.target.restore(result)
+
+    async def _question(
+        self, call: Call, values: JSON, shown: JSON, masker: "Masker", own: str | None
+    ) -> str:
+        from mcptoolforge._tools.asking import Asking
+
+        assert self._services
+        asking = Asking(self.spec, self._services.guards, self._services.find_tool)
+        return await asking.question(call, values, shown, masker, own)
 
     def without_ignored(self, sent: JSON) -> JSON:
         return {name: value for name, value in sent.items() if name not in self.ignored}

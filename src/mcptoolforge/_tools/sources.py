@@ -23,6 +23,8 @@ class Serving(NamedTuple):
     setting: Callable[[str], Any]
     # The server that declared it, whose lifespan it sees.
     owner: object
+    # Words a question from the arguments, the same with masks, and the target's own wording.
+    question: "Callable[[Call, JSON, JSON, Masker, str | None], Awaitable[str]]"
 
 
 class RuleView(NamedTuple):

@@ -48,7 +48,9 @@ class Toolbox:
         self._approvals = approvals
         self._run = run
         self.guards = Guards(registry, run, self._target_of)
-        self._services = ToolServices(self.guards, tasks.deferrer_for, approvals.find_requests)
+        self._services = ToolServices(
+            self.guards, tasks.deferrer_for, approvals.find_requests, self.get
+        )
         self._served: dict[str, ServedTool] = {}
         # By the shorter names under which some tools are listed.
         self._full_names: dict[str, str] = {}

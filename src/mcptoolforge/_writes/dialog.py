@@ -7,13 +7,21 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import QuestionAsked
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped
-from mcptoolforge._questions.forms import CONFIRMATION_FORM, ELICIT, LONGEST_NOTE, is_accepted
+from mcptoolforge._questions.forms import (
+    CONFIRMATION_FORM,
+    ELICIT,
+    LONGEST_NOTE,
+    SHOW_WHOLE,
+    is_accepted,
+)
 from mcptoolforge._questions.journal import UNREAD, digest
 from mcptoolforge._writes import refusals
 from mcptoolforge._writes.answers import MOST_CHANGES, No, Undecided, Yes
 from mcptoolforge._writes.offers import GrantOffer
 from mcptoolforge._writes.rule_check import Decided
 from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.wording.bounded import SHOW_WHOLE_FIELD, excerpt_of, link_to_whole
+from mcptoolforge._writes.wording.question import shown_of
 
 _REMEMBERED_TEXT = 2000
 
@@ -44,7 +52,9 @@ class Dialog:
             return None
         secret = await self._call.run.store.ledger.secret()
         for response in self._journal.answer(self._key, self._digest(question, secret)):
-            if is_accepted(response):
+            if _wants_whole(response):
+                asked["is_whole"] = True
+            elif is_accepted(response):
                 is_ticked = _is_ticked(asked, response, decided)
                 if user := self._user_who_did_not_read(asked, secret):
                     unread = {"unread": {"user": user, "flag": "--yes"}}
@@ -83,8 +93,17 @@ class Dialog:
             by_rule=decided and decided.rule and decided.rule.label,
             offer=offer and offer.binding,
         )
-        message = f"{warning}\n\n{question}" if warning else question
-        params = {"message": message, "requestedSchema": _form(offer)}
+        journal.confirmation |= present(is_whole=before.get("is_whole"))
+        shown, more_fields = shown_of(question), {}
+        if not before.get("is_whole") and (excerpt := excerpt_of(shown)):
+            shown, more_fields = (
+                excerpt.with_note(link_to_whole(shown, self._call.run)),
+                SHOW_WHOLE_FIELD,
+            )
+        message = f"{warning}\n\n{shown}" if warning else shown
+        form = _form(offer)
+        form = form | {"properties": form["properties"] | more_fields}
+        params = {"message": message, "requestedSchema": form}
         journal.ask(self._key, asked, {"method": ELICIT, "params": params})
         return Undecided(QuestionAsked(), "input required")
 
@@ -104,6 +123,11 @@ def _form(offer: GrantOffer | None) -> JSON:
         return CONFIRMATION_FORM
     checkbox = {"type": "boolean", "title": offer.text, "default": False}
     return CONFIRMATION_FORM | {"properties": CONFIRMATION_FORM["properties"] | {"grant": checkbox}}
+
+
+def _wants_whole(response: Any) -> bool:
+    content = response.get("content") if is_accepted(response) else None
+    return isinstance(content, dict) and content.get(SHOW_WHOLE) not in (None, False, "false", "")
 
 
 def _is_ticked(asked: JSON, response: JSON, decided: Decided | None) -> bool:

@@ -57,6 +57,19 @@ async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSO
     return verdict | {"budgets": budgets}
 
 
+async def runs_freely(call: Call, policy: Policy, target: Target, sent: JSON) -> bool:
+    """Whether this read would run with no question, and would use up no key, budget or grant."""
+    if policy.rulebook is None:
+        return True
+    subject = Subject(call, policy, target, sent)
+    check = RuleCheck(subject, policy.rulebook)
+    try:
+        await check.look()
+        return (await decided_by(check, subject.prepared)).course is Course.NO_GATE
+    except RuleRefusedError:
+        return False
+
+
 async def _judge(check: RuleCheck, prepared: Prepared) -> JSON:
     if check.repeat:
         why = f"An equal write began at {moment(check.repeat.at)}. The caller gets its result."

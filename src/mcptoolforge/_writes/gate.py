@@ -16,7 +16,7 @@ from mcptoolforge._calls.context import AFTER_CLAIM
 from mcptoolforge._calls.threads import on_loop
 from mcptoolforge._questions.journal import Spending
 from mcptoolforge._store.claims import Verdict
-from mcptoolforge._writes import outcomes, pausing, refusals, replay, states, wording
+from mcptoolforge._writes import outcomes, pausing, refusals, replay, states
 from mcptoolforge._writes.answers import Spent, StoredRequests, Undecided, Yes
 from mcptoolforge._writes.claiming import Claimant
 from mcptoolforge._writes.consent import Consent
@@ -26,6 +26,7 @@ from mcptoolforge._writes.rule_check import Course, Decided, RuleCheck
 from mcptoolforge._writes.states import GateEvent, State
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.target import Result
+from mcptoolforge._writes.wording import authored
 
 _Step = Callable[["Gate"], Coroutine[Any, Any, GateEvent]]
 
@@ -351,7 +352,7 @@ class Gate:
         self._feed(GateEvent.CONFIRM_CALLED)
         self._confirm_error = errors.ConfigurationError(_NOT_AWAITED)
         subject = self.subject
-        return self._confirm(wording.from_author(str(message), subject.comparable, subject.masker))
+        return self._confirm(authored.from_author(str(message), subject.comparable, subject.masker))
 
     def _why_confirm_cannot_be_used(self) -> str | None:
         policy = self.subject.policy

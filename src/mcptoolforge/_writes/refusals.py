@@ -6,9 +6,9 @@ from mcptoolforge import errors
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import elicitation_failure
-from mcptoolforge._writes import wording
 from mcptoolforge._writes.answers import No
 from mcptoolforge._writes.subject import Subject
+from mcptoolforge._writes.wording import authored
 
 # These names are in the store and the audit trail.
 ERRORS: dict[str, type[errors.ToolError]] = {
@@ -35,7 +35,7 @@ def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
             reason = "The person or their host cancelled the question without answering it."
         case {"action": action}:
             decision = "unknown action"
-            shown = clipped(wording.shown(action), 40)
+            shown = clipped(authored.shown(action), 40)
             reason = f"The client answered with the unknown action '{shown}'."
         case _:
             decision = "failed"

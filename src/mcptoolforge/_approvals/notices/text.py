@@ -9,8 +9,10 @@ import unicodedata
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from mcptoolforge._protocol.hidden_characters import spelled_out
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._writes.wording.question import summary_of
 
 _LONGEST_NAME = 80
 _LONGEST_TEXT = 300
@@ -37,7 +39,6 @@ _STAND_INS = str.maketrans(
         "\N{IDEOGRAPHIC FULL STOP}": ".",
     }
 )
-_MARKDOWN_ESCAPE = r"\\([(<`~*_&:\\])"
 # An amount or a time of day. An IP address has more parts, and is broken up like a domain.
 _NUMBER = r"(?<![\w.:])[0-9]+(?:\.[0-9]+|(?::[0-9]+)+)(?![.:]?\w)"
 _INSIDE_A_WORD = r"""[.:](?![.?!"')]*(?: |$))"""
@@ -56,7 +57,7 @@ def inert(text: str, length: int = _LONGEST_TEXT) -> str:
     """`text` on one line, with nothing that a chat or mail program would act on."""
     # Some programs take a full-width `@` or dot for the plain one.
     text = unicodedata.normalize("NFKC", text[: 2 * length])
-    text = "".join(char if char.isprintable() else " " for char in text)
+    text = spelled_out(text, lambda character: " ")
     text = clipped(" ".join(text.split()), length).translate(_STAND_INS)
     text = re.sub(f"(?P<number>{_NUMBER})|{_INSIDE_A_WORD}", _set_apart, text)
     text = re.sub(_LEADING_SLASH, "\N{DIVISION SLASH}", text)
@@ -68,9 +69,7 @@ def _set_apart(match: re.Match[str]) -> str:
 
 
 def _question(notice: JSON) -> str:
-    """Without its table or diff, and without the escapes that were made for hosts."""
-    question, _, _ = notice["question"].partition("\n\n```")
-    return inert(re.sub(_MARKDOWN_ESCAPE, r"\1", question))
+    return inert(summary_of(notice["question"]))
 
 
 def for_people(notice: JSON) -> NoticeText:

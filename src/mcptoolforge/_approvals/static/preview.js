@@ -12,7 +12,14 @@ export function questionView({ warning, question, preview }) {
     h("p.question", {}, prose(preview?.question ?? question)),
     preview?.columns?.length ? tableView(preview) : null,
     preview?.diff ? diffView(preview.diff) : null,
+    ...(preview?.blocks ?? []).map(blockView),
   ];
+}
+
+/** A long argument of the default question: a command, a text or a diff. */
+function blockView({ label, language, text }) {
+  const content = language === "diff" ? diffView(text) : h("pre", {}, prose(text));
+  return h("div", {}, h("small", {}, phrase(label)), content);
 }
 
 /** A box that may scroll, and so must be reachable by keyboard. */

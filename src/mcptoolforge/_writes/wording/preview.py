@@ -9,10 +9,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from mcptoolforge._protocol.hidden_characters import spelled_out
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._secrets.masking import Masker
-from mcptoolforge._writes.markdown import Quoted, escaped
+from mcptoolforge._writes.wording.markdown import Quoted, escaped, fenced
+from mcptoolforge._writes.wording.question import Question
 from mcptoolforge.errors import ConfigurationError, ToolValidationError
 
 _LONGEST_TEXT = 100_000
@@ -52,12 +54,6 @@ class Preview:
         self.diff = diff
 
 
-class PreviewText(str):
-    """The whole text of a preview. It carries what a page draws in its place."""
-
-    preview: JSON
-
-
 def _checked_rows(table: object) -> list[Mapping[str, Any]]:
     if isinstance(table, Iterable) and not isinstance(table, str | Mapping):
         rows = list(table)
@@ -68,13 +64,13 @@ def _checked_rows(table: object) -> list[Mapping[str, Any]]:
     )
 
 
-def text_of(preview: Preview, masker: Masker, may_break: bool) -> PreviewText:
+def text_of(preview: Preview, masker: Masker, may_break: bool) -> Question:
     """`may_break` says that the line breaks in a string of a question are the author's own."""
     _check_size(len("".join(preview.question)))
     lines = masker.question(preview.question)
     if isinstance(lines, str):
         lines = lines.split("\n") if may_break else [lines]
-    lines = [_visible(line) for line in lines]
+    lines = [visible(line) for line in lines]
     drawn: JSON = {"question": "\n".join(lines)}
     question = re.sub(_AMBIGUOUS_BACKSLASH, lambda match: _spelled(match[0]), drawn["question"])
     parts = [escaped([Quoted(question)])]
@@ -87,14 +83,14 @@ def text_of(preview: Preview, masker: Masker, may_break: bool) -> PreviewText:
         drawn["rows"] = [
             [_cell(row.get(name, ""), masker, str(name)) for name in names] for row in preview.table
         ]
-        parts.append(_fenced("text", _aligned(drawn["columns"], drawn["rows"])))
+        parts.append(fenced("text", _aligned(drawn["columns"], drawn["rows"])))
     if preview.diff is not None:
         _check_size(len(preview.diff))
         diff = masker.question(preview.diff).removesuffix("\n")
-        drawn["diff"] = _visible(diff, keep="\n\t")
-        parts.append(_fenced("diff", drawn["diff"]))
+        drawn["diff"] = visible(diff, keep="\n\t")
+        parts.append(fenced("diff", drawn["diff"]))
 
-    text = PreviewText("\n\n".join(parts))
+    text = Question("\n\n".join(parts))
     _check_size(len(text))
     text.preview = drawn
     return text
@@ -121,14 +117,12 @@ def _cell(value: Any, masker: Masker, column: str = "") -> str:
     plain = masker.question(canonical(value, mask=masker.mask), column)
     if not isinstance(plain, str):
         plain = json.dumps(plain, ensure_ascii=False)
-    return _visible(plain)
+    return visible(plain)
 
 
-def _visible(text: str, keep: str = "") -> str:
+def visible(text: str, keep: str = "", *, is_code: bool = False) -> str:
     text = text.replace("<U+", _spelled("<") + "U+")
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char in keep else _spelled(char) for char in text)
+    return spelled_out(text, _spelled, keep, is_code=is_code)
 
 
 def _spelled(character: str) -> str:
@@ -149,10 +143,3 @@ def _delimited(cell: str) -> str:
     if "|" in cell or cell.startswith('"') or cell != cell.strip():
         return json.dumps(cell, ensure_ascii=False)
     return cell
-
-
-def _fenced(language: str, text: str) -> str:
-    """Markdown renders nothing in a code block, and only a fence as long as its own ends it."""
-    longest_run = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest_run + 1)
-    return f"{fence}{language}\n{text}\n{fence}"

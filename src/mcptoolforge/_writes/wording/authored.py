@@ -1,4 +1,4 @@
-"""The text of a confirmation. Arguments come from a model, so they are only ever shown as text."""
+"""A question that a tool's author has worded: in a template, a function or `ctx.confirm`."""
 
 import json
 import re
@@ -7,14 +7,16 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
+from mcptoolforge._protocol.hidden_characters import has_right_to_left
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, one_line
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._writes.markdown import Quoted, escaped
-from mcptoolforge._writes.preview import Preview, PreviewText, text_of
+from mcptoolforge._writes.wording.markdown import Quoted, escaped
+from mcptoolforge._writes.wording.preview import Preview, text_of
+from mcptoolforge._writes.wording.question import Question, isolated
 from mcptoolforge.errors import ToolValidationError
 
 _WIDEST_FORMAT = 1000
@@ -81,12 +83,13 @@ def _masked(value: Any, masker: Masker, name: str = "") -> Any:
 
 def _question_of(pieces: list[str | Quoted]) -> str:
     """Hosts get it with Markdown's escapes. A page shows only text, so it gets it without."""
-    text = escaped(pieces)
-    if "\\" not in text:
-        return text
-    question = PreviewText(text)
-    plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
-    question.preview = {"question": plain}
+    question = Question(escaped(pieces))
+    if "\\" in question:
+        plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
+        question.preview = {"question": plain}
+    if has_right_to_left(question):
+        apart = [Quoted(isolated(p.text)) if isinstance(p, Quoted) else p for p in pieces]
+        question.shown = escaped(apart)
     return question
 
 
@@ -98,13 +101,6 @@ def _formatted(value: Any, spec: str | None) -> Any:
     return format(value, spec)
 
 
-def by_default(tool: str, arguments: JSON) -> str:
-    pieces: list[str | Quoted] = [f"Run '{tool}'?"]
-    for name, value in arguments.items():
-        pieces += ["\n", _quoted(name), ": ", _quoted(json.dumps(value, ensure_ascii=False))]
-    return _question_of(pieces)
-
-
 def from_author(text: str, arguments: JSON, masker: Masker) -> str:
     """An author's line breaks stay, unless an argument could have put one there."""
     if len(text) > _LONGEST_QUESTION and len(text) > 4 * len(repr(arguments)):
@@ -114,16 +110,11 @@ def from_author(text: str, arguments: JSON, masker: Masker) -> str:
         )
     text = str(masker.question(text))
     may_break = "\n" not in text or not _has_line_break(arguments)
-    return one_line(text, lambda char: char.isprintable() or (may_break and char == "\n"))
+    return one_line(text, keep="\n" if may_break else "")
 
 
 def from_preview(preview: Preview, arguments: JSON, masker: Masker) -> str:
     return text_of(preview, masker, may_break=not _has_line_break(arguments))
-
-
-def preview_of(question: str) -> JSON | None:
-    """What a page draws in place of this question's text, if that would differ."""
-    return question.preview if isinstance(question, PreviewText) else None
 
 
 def _has_line_break(value: Any) -> bool:

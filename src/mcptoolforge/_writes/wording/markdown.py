@@ -120,3 +120,10 @@ def _kind(neighbour: str) -> str:
     if not neighbour.strip():
         return "space"
     return "punctuation" if unicodedata.category(neighbour)[0] in "PS" else "letter"
+
+
+def fenced(language: str, text: str) -> str:
+    """Markdown renders nothing in a code block, and only a fence as long as its own ends it."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}{language}\n{text}\n{fence}"

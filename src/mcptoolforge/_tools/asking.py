@@ -1,0 +1,151 @@
+"""The question of a tool whose author has worded none, with what rules files say about it.
+
+A file may name a read whose result belongs in the question. That read is a call of the caller's
+own: it goes through their scopes, the rules and middleware. It is never asked about.
+"""
+
+import enum
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
+
+from mcptoolforge import errors
+from mcptoolforge._calls.call import NO_CLIENT, Call, CalledTool, Interruption
+from mcptoolforge._calls.threads import on_loop
+from mcptoolforge._protocol.client import Client
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._rules.meaning.arguments import ArgumentFinder, Found
+from mcptoolforge._rules.questions import PreviewRead
+from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._tools.guarding import Guards
+from mcptoolforge._tools.spec import TOOLS, ToolSpec
+from mcptoolforge._writes.explaining import runs_freely
+from mcptoolforge._writes.policy import Policy
+from mcptoolforge._writes.target import Target
+from mcptoolforge._writes.wording.default import Heading, ReadText, by_default, line_count
+
+_LONGEST_TEXT = 1_000_000
+
+
+class _NotShown(enum.Enum):
+    """Why a read gave nothing. Each value follows the read's name in a sentence."""
+
+    NO_TOOL = "is not among this server's reads"
+    NOT_ALLOWED = "is not free for this caller to use"
+    FAILED = "failed"
+    NOT_TEXT = "gave something other than text"
+    NO_FILE = "finds no such file"
+
+
+class ServedRead(CalledTool, Protocol):
+    """What is needed of a `ServedTool`, whose module imports this one."""
+
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def target(self) -> Target: ...
+
+    def call(self, call: Call, sent: JSON) -> Awaitable[Outcome]: ...
+
+
+class Asking(NamedTuple):
+    tool: ToolSpec
+    guards: Guards
+    find_tool: Callable[[str], ServedRead | None]
+
+    async def question(
+        self, call: Call, values: JSON, shown: JSON, masker: Masker, own: str | None
+    ) -> str:
+        """`shown` is `values` with masks. `own` is the target's wording, if it has one."""
+        tool = self.tool
+        hint = self.guards.question_for(tool)
+        if own is not None and not any(hint):
+            return own
+        finder = ArgumentFinder(tool.name, tool.source.input_schema, self.guards.hints_for(tool))
+        kinds = {each.steps: each.kind for each in finder.find(shown) if isinstance(each, Found)}
+        reads = []
+        if hint.replaces and isinstance(shown.get(hint.replaces.new_text or ""), str):
+            reads.append(await on_loop(call, self._read(call, hint.replaces, values, masker)))
+        if hint.preview:
+            reads.append(await on_loop(call, self._read(call, hint.preview, values, masker)))
+        server = tool.within[-1].name if tool.within[1:] else call.run.name
+        title = tool.declared.title or tool.declared.hints.get("title")
+        title = title if isinstance(title, str) else None
+        return by_default(Heading(tool.name, title, server, hint.ask), shown, kinds, reads)
+
+    async def _read(self, call: Call, read: PreviewRead, values: JSON, masker: Masker) -> ReadText:
+        text = await self._text_from(call, read, read.arguments_for(values))
+        if text is _NotShown.NO_FILE:
+            return ReadText("There is no such file yet.")
+        if isinstance(text, _NotShown):
+            what = "The text that it would replace" if read.new_text else "Its preview"
+            return ReadText(f"{what} is not shown: '{read.tool}' {text.value}.")
+
+        # The digest has a key, so that a short file cannot be guessed from the trail alone.
+        salt = (await call.run.store.ledger.keys()).salt
+        size = f"{line_count(text)} (digest {digest(['read', text], salt)[:16]})"
+        if read.new_text is None:
+            remark = f"'{read.tool}' gives {size}." if text else f"'{read.tool}' gives nothing."
+        elif text == values[read.new_text]:
+            remark = f"The file already has these {size}."
+        elif values[read.new_text] == "":
+            remark = f"It EMPTIES the file, which has {size}."
+        else:
+            remark = f"It replaces the file's {size}."
+        if len(text) > _LONGEST_TEXT:
+            return ReadText(f"{remark} That text is too long to be shown.")
+        return ReadText(remark, masker.question(text), read.new_text)
+
+    async def _text_from(self, call: Call, read: PreviewRead, arguments: JSON) -> str | _NotShown:
+        served = self._read_named(read.tool)
+        if served is None:
+            return _NotShown.NO_TOOL
+        if not call.caller.may(served.spec.scopes):
+            return _NotShown.NOT_ALLOWED
+        try:
+            trial = _call_of(served, arguments, call)
+            if not await runs_freely(trial, served.policy, served.target, arguments):
+                return _NotShown.NOT_ALLOWED
+            result = (await served.call(_call_of(served, arguments, call), arguments)).as_json()
+        except errors.MCPToolForgeError as error:
+            result = {"isError": True, "content": [{"type": "text", "text": str(error)}]}
+        except Interruption:  # It had a question of its own.
+            return _NotShown.FAILED
+
+        blocks = result.get("content")
+        blocks = blocks if isinstance(blocks, list) else [None]
+        texts = [block.get("text") if isinstance(block, dict) else None for block in blocks]
+        if not all(isinstance(each, str) for each in texts):
+            return _NotShown.NOT_TEXT
+        text = "\n".join(map(str, texts))
+        if result.get("isError"):
+            return _NotShown.NO_FILE if _says_missing(text, read, arguments) else _NotShown.FAILED
+        return text
+
+    def _read_named(self, name: str) -> ServedRead | None:
+        """The read of the write's own server that has this name there."""
+        for tool in list(TOOLS.of(self.tool.within[0]).values()):
+            own_name = tool.upstream.own_name if tool.upstream else tool.keys[-1]
+            if own_name == name and tool.within == self.tool.within:
+                return self.find_tool(tool.name) if tool.declared.category == "read" else None
+        return None
+
+
+def _says_missing(error: str, read: PreviewRead, arguments: JSON) -> bool:
+    """An error may quote the path, and a caller could put these words in a path."""
+    return any(words in error and words not in str(arguments) for words in read.missing)
+
+
+def _call_of(tool: ServedRead, arguments: JSON, write: Call) -> Call:
+    """A call by the write's caller, from a client that can be asked nothing."""
+    client = Client(write.client.revision, {}, write.client.info, None)
+    params = {"name": tool.name, "arguments": arguments}
+    about = write.id, "tools/call", params, client, write.caller
+    call = Call(write.run, *about, NO_CLIENT, write.read_resource)
+    call.headers, call.session, call.tool, call.sent = write.headers, write.session, tool, arguments
+    return call
