@@ -45,7 +45,7 @@ test-package: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) $(PACKAGE_TESTS) $(ARGS)
 
 # Needs Chromium and npm.
-test-apps: $(VENV)/ready-test .tools/apps/host.js
+test-apps: $(VENV)/ready-test .tools/apps/host.js .tools/axe/ready
 	$(BIN)/python -m pytest tests/apps/official_bridge.py tests/apps/official_card.py $(ARGS)
 
 # Conditions against the conformance cases of the CEL specification.
@@ -55,7 +55,8 @@ test-cel: $(VENV)/ready-test .tools/cel-spec/ready
 test-console: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
 
-test-inbox: $(VENV)/ready-test
+# Needs Chromium and npm. With INBOX_BROWSER=firefox it drives Firefox instead.
+test-inbox: $(VENV)/ready-test .tools/axe/ready
 	$(BIN)/python -m pytest -n $(JOBS) tests/inbox $(ARGS)
 
 # Linux only. Published servers behind the gateway, and the conformance suite through it and
@@ -164,6 +165,12 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(APP_TOOLS)
 	cd $(@D) && node_modules/.bin/esbuild --bundle --log-level=error --outfile=host.js \
 		< "$(CURDIR)/tests/apps/host.js"
+
+.tools/axe/ready: Makefile
+	mkdir -p $(@D)
+	echo '{"private": true}' > $(@D)/package.json
+	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts axe-core@4.14.1
+	@touch $@
 
 .tools/login/ready: Makefile
 	mkdir -p $(@D)

@@ -46,8 +46,11 @@ class Machine:
 
 class Page:
     def __init__(self, link):
-        url, _, self.key = link.partition("#key=")
-        self.url, _, self.request = url.partition("?request=")
+        self.url, _, self.key = link.partition("#key=")
+
+    def waiting(self):
+        """The ids of the requests that the key reaches, the oldest first."""
+        return [each["id"] for each in self.api("requests?order=urgent").json()["requests"]]
 
     def api(self, path, body=None, **headers):
         headers = {"Authorization": f"Bearer {self.key}"} | headers
@@ -56,7 +59,7 @@ class Page:
 
     def decide(self, decision="approve", request=None, **headers):
         answer = {"decision": decision, "version": 1, "note": "A note."}
-        return self.api(f"requests/{request or self.request}", answer, **headers)
+        return self.api(f"requests/{request or self.waiting()[0]}", answer, **headers)
 
 
 @pytest.fixture
@@ -77,18 +80,20 @@ def test_a_quick_answer_comes_back_in_the_same_call(machine, revision, decision,
     assert machine.ledger.read_text() == ("local 1 5\n" if decision == "approve" else "")
 
 
-def test_a_key_is_good_for_one_request_and_a_page_opens_once(machine):
-    with machine.serve() as server:
+def test_a_key_reaches_only_its_own_processs_requests_and_they_share_a_page(machine):
+    with machine.serve() as server, machine.serve() as other:
         calls = [server.start_call("refund", order_id=1, amount=5)]
         first = machine.page()
         calls.append(server.start_call("refund", order_id=1, amount=5))
         server.start_call("refund", order_id=2, amount=5)
-        second = machine.page(1)
-        assert first.request != second.request
-        assert first.decide(request=second.request).status_code == 404
-        assert [each["id"] for each in first.api("requests").json()["requests"]] == [first.request]
+        other.start_call("refund", order_id=3, amount=5)
+        [foreign] = machine.page(1).waiting()
+        wait_until(lambda: len(first.waiting()) == 2)
+        assert foreign not in first.waiting()
+        assert first.api("counts").json() == {"to_decide": 2, "to_settle": 0}
+        assert first.decide(request=foreign).status_code == 404
         assert first.api("unknown/1", {"happened": True}).status_code == 403
-        assert first.decide(Authorization=f"Bearer {first.request}").status_code == 401
+        assert first.decide(Authorization=f"Bearer {foreign}").status_code == 401
         assert first.decide(Host="evil.test").status_code == 403
         assert first.decide(Origin="http://evil.test").status_code == 403
         first.decide()

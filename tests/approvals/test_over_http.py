@@ -129,6 +129,36 @@ def test_the_caller_is_known_under_both_sign_ins(branch):
     assert branch.decide(ANN, request, "withdraw").json()["status"] == "withdrawn"
 
 
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_search_order_and_counts(tmp_path, request, store):
+    env = {}
+    if store == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        env = {"MCPTOOLFORGE_STORE": url, "MCPTOOLFORGE_KEYS": secrets.token_hex(32)}
+
+    def listed(query, token=BOB):
+        found, cursor = [], ""
+        while cursor is not None:
+            page = branch.api(token, f"requests?limit=1&cursor={cursor}&{query}").json()
+            found, cursor = found + [each["id"] for each in page["requests"]], page["next"]
+        return found
+
+    with Branch.start(tmp_path, **env) as branch:
+        asked = [branch.ask(7001), branch.ask(7002, "bob"), branch.ask(7003, "pat")]
+        assert listed("order=urgent") == asked
+        assert listed("search=REFUND+pat+7003") == [asked[2]]
+        assert (
+            listed("search=%25") == listed("search=700_") == listed("search=pat", "inbox-x") == []
+        )
+        assert listed("search=%00", "inbox-ann") == [asked[0]]
+        assert listed("can_decide=true&order=urgent") == [asked[0], asked[2]]
+        assert branch.api(BOB, "counts").json() == {"to_decide": 2, "to_settle": 0}
+        for each in (asked[2], asked[0]):
+            branch.decide(BOB, each, "decline")
+        assert listed("status=past&order=ended") == [asked[0], asked[2]]
+        assert branch.api(ANN, "unknown").json() == {"writes": []}
+
+
 def test_pages_of_a_list_hold_each_request_once(branch):
     asked = [branch.ask(100 + number, "pat") for number in range(7)]
     seen, cursor = [], ""

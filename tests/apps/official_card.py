@@ -3,7 +3,8 @@
 import pytest
 from apps.official_bridge import HOST
 from console.conftest import browser, page, window  # noqa: F401
-from inbox.harness import DEPOT, button, done
+from inbox.harness import DEPOT, button, done, serious_faults
+from inbox.standings import STORIES, Place
 from playwright.sync_api import expect
 from support.http_server import HttpServer
 
@@ -61,14 +62,14 @@ def test_confirm_runs_the_write_once_and_a_reopened_chat_shows_it_answered(chat,
     assert done(folder, "tea") == []
     button(card, "Confirm").dblclick()
     expect(card.get_by_label("Result")).to_have_text("Did ship tea")
-    expect(card.locator(".badge")).to_have_text("Done")
+    expect(card.get_by_role("status")).to_have_text("Done")
     report, deed = chat.told_model()
     assert "Did ship tea" in report
     assert deed == "I confirmed the call of ship in its card."
     assert chat.result["_meta"]["mcptoolforge/card"]["ticket"] not in report
 
     card = chat.reopen()
-    expect(card.locator(".badge")).to_have_text("Done")
+    expect(card.get_by_role("status")).to_have_text("Done")
     expect(card.get_by_label("Result")).to_contain_text("Did ship tea")
     expect(card.get_by_role("button")).to_have_count(0)
     assert (chat.heard(), done(folder, "tea")) == ([], ["ship tea"])
@@ -80,13 +81,13 @@ def test_decline_tells_the_model_the_note(chat, folder):
     expect(card.locator("b")).to_have_count(0)
     card.get_by_label("Note").fill("We have enough.")
     button(card, "Decline").click()
-    expect(card.locator(".badge")).to_have_text("Declined")
+    expect(card.get_by_role("status")).to_have_text("Declined")
     report, deed = chat.told_model()
     assert "We have enough." in report
     assert deed == "I declined the call of ship in its card."
 
     card = chat.reopen()
-    expect(card.locator(".badge")).to_have_text("Declined")
+    expect(card.get_by_role("status")).to_have_text("Declined")
     expect(card.get_by_role("button")).to_have_count(0)
     assert done(folder, "<b>coal</b>") == []
 
@@ -98,6 +99,8 @@ def test_a_preview_is_drawn_as_a_table_and_a_diff(chat, folder):
     expect(card.get_by_role("row").nth(1).get_by_role("cell")).to_have_text(["jam", "4", "5"])
     expect(card.locator(".diff .removed")).to_have_text("-jam 4")
     expect(card.locator(".diff .added")).to_have_text("+jam 5")
+    expect(button(card, "Confirm")).to_be_visible()
+    assert serious_faults(card) == []
     button(card, "Confirm").click()
     expect(card.get_by_label("Result")).to_have_text("Did reprice jam")
 
@@ -113,3 +116,11 @@ def test_a_question_that_has_changed_is_not_confirmed_unread(chat, folder):
     button(card, "I have read the new version").click()
     button(card, "Confirm").click()
     expect(card.get_by_label("Result")).to_have_text("Did convert euros")
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_the_words_are_true(chat, folder, story):
+    def ask(item):
+        return chat.call("attempt", item).locator("main")
+
+    story(Place(folder, ask, lambda card, item: button(card, "Confirm").click()))

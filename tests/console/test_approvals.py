@@ -97,8 +97,8 @@ def test_the_callers_own_yes_is_given_on_the_page_or_in_the_card(person):
     person.sees("did not run")
     person.open("Approvals")
     tea = slip(person.page, "Ship tea?")
-    button(tea, "Approve").click()
-    expect(tea.get_by_role("status")).to_have_text("Approved, not run yet")
+    button(tea, "Confirm").click()
+    expect(tea.get_by_role("status")).to_have_text("Confirmed, not run yet")
     person.run("ship", item="tea")
     person.sees("shipped tea")
 

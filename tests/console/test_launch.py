@@ -52,8 +52,8 @@ def test_a_yes_on_the_page_outlasts_a_restart(page, till, how):
     person.sees("did not run")
     person.open("Approvals")
     request = slip(page, f"Pay {how}?")
-    button(request, "Approve").click()
-    expect(request).to_contain_text("It runs when the same call is made again")
+    button(request, "Confirm").click()
+    expect(request).to_contain_text("runs when the same call is made again")
     restart(person, till, how)
     assert till.call("pay", payee=how) == f"paid {how}"
     assert times(till, f"paid {how}") == 1

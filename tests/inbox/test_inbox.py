@@ -1,45 +1,16 @@
 """People at the inbox of a real server, in Chromium."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from inbox.harness import DEPOT, button, done, slip
+from inbox.harness import Depot, button, done, serious_faults, slip
+from inbox.standings import STORIES, Place, Request
 from playwright.sync_api import expect
-from support.http_server import HttpServer, Response
 from support.stdio import wait_until
 
 BOB, CAROL, OPS = "inbox-bob-finance", "inbox-carol-finance", "inbox-olga-ops"
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-
-
-class Depot(HttpServer):
-    def __init__(self, folder):
-        self.folder = folder
-        flags = "--transport", "http", "--port", 0, "--file", DEPOT, "--store", "store.db"
-        super().__init__("-m", "mcptoolforge", "run", *flags, env={"HAS_INBOX": 1}, cwd=folder)
-
-    def call(self, tool, item, caller="ann", **more):
-        result = self.client(token=f"agent-{caller}").call(tool, item=item, **more)
-        return result["content"][0]["text"]
-
-    def ask(self, tool, item, **more):
-        """The id of the request."""
-        return re.search(r"request(?: is |=)([\w-]+)", self.call(tool, item, **more))[1]
-
-    def api(self, token, path, body=None):
-        url, headers = f"{self.root}/approvals/api/{path}", {"Authorization": f"Bearer {token}"}
-        response = Response("POST" if body else "GET", url, body, headers)
-        assert response.status == 200, response.text
-        return response.json()
-
-    def decide(self, token, request, decision, version=1):
-        return self.api(token, f"requests/{request}", {"decision": decision, "version": version})
-
-    def open(self, page, token, place=""):
-        page.goto(f"{self.root}/approvals{place}")
-        page.get_by_label("Token").fill(token)
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +23,7 @@ def running(tmp_path_factory):
 def depot(running):
     """Nothing waits when a test begins."""
     yield running
-    for request in running.api("inbox-ann", "requests")["requests"]:
+    for request in running.api("inbox-ann", "requests?limit=200")["requests"]:
         decision = "withdraw" if request["can_withdraw"] else "decline"
         running.decide("inbox-ann", request["id"], decision, request["version"])
 
@@ -63,6 +34,7 @@ def test_a_token_is_asked_for_and_kept_until_signing_out(depot, page):
     button(page, "Sign in").click()
     expect(page.get_by_role("alert").filter(has_text="not valid for this inbox")).to_be_visible()
     expect(page.get_by_role("link")).to_have_count(0)
+    assert serious_faults(page) == []
 
     depot.open(page, BOB)
     page.reload()
@@ -101,6 +73,7 @@ def test_somebody_elses_answer_shows_and_a_typed_note_stays(depot, page):
     jam.get_by_label("Note").fill("Half a thought")
     depot.decide(CAROL, request, "approve")
     expect(jam).to_contain_text("1 of 2 agreed")
+    assert [depot.api(each, "counts")["to_decide"] for each in (BOB, CAROL)] == [1, 0]
     expect(jam).to_contain_text("carol approved")
     expect(jam.get_by_label("Note")).to_have_value("Half a thought")
     assert done(depot.folder, "jam") == []
@@ -128,14 +101,14 @@ def test_a_question_that_changes_must_be_read_again(depot, page):
     depot.call("convert", "euros")
     depot.open(page, "inbox-ann")
     euros = slip(page, "Convert euros")
-    expect(button(euros, "Approve")).to_be_visible()
+    expect(button(euros, "Confirm")).to_be_visible()
     (depot.folder / "rate").write_text("9.9")
     depot.call("convert", "euros")
     expect(euros.locator(".question")).to_have_text("Convert euros at 9.9?")
-    expect(euros.get_by_role("button", name="Approve")).to_be_disabled()
+    expect(euros.get_by_role("button", name="Confirm")).to_be_disabled()
     button(euros, "I have read the new version").click()
-    button(euros, "Approve").click()
-    expect(euros.get_by_role("status")).to_have_text("Approved, not run yet")
+    button(euros, "Confirm").click()
+    expect(euros.get_by_role("status")).to_have_text("Confirmed, not run yet")
     expect(euros.get_by_text("when the same call is made again")).to_be_visible()
     assert depot.call("convert", "euros") == "Did convert euros"
 
@@ -165,7 +138,7 @@ def test_by_keyboard_alone(depot, page):
         page.keyboard.press(key)
     expect(teapot).to_be_focused()
     page.keyboard.press("Enter")  # It answers nothing here.
-    for _ in ("Arguments", "Note"):
+    for _ in ("Arguments", "Select", "Note"):
         page.keyboard.press("Tab")
     page.keyboard.type("just ask jack")
     page.keyboard.press("Tab")
@@ -193,6 +166,7 @@ def test_on_a_phone(depot, browser, scheme):
             expect(link).to_be_in_viewport(ratio=1)
         background = {"light": "rgb(255, 255, 255)", "dark": "rgb(23, 25, 29)"}[scheme]
         expect(page.locator(".slip")).to_have_css("background-color", background)
+        assert serious_faults(page) == []
         approve.tap()
         expect(page.locator(".slip")).to_contain_text("1 of 2 agreed")
 
@@ -230,8 +204,8 @@ def test_an_unknown_outcome_is_settled_by_somebody_else(depot, page):
     depot.open(page, OPS, "#unknown")
     rent.get_by_label("Note").fill("It is on the statement.")
     button(rent, "It happened").click()
-    expect(rent).to_contain_text("Settled: it happened")
-    assert depot.api(OPS, "unknown") == {"writes": []}
+    expect(rent).to_contain_text("olga found that it took effect. Their note: It is on the")
+    assert "rent" not in str(depot.api(OPS, "unknown"))
 
 
 def test_a_grant_is_revoked(depot, page):
@@ -247,6 +221,8 @@ def test_a_grant_is_revoked(depot, page):
     depot.open(page, OPS)
     page.get_by_role("link", name="Grants").click()
     grant = slip(page, "has 4 calls left")
+    expect(button(grant, "Revoke")).to_be_visible()
+    assert serious_faults(page) == []
     button(grant, "Revoke").click()
     expect(slip(page, "ship")).to_contain_text("Revoked")
     assert "did not run" in depot.call("ship", "three")
@@ -254,25 +230,25 @@ def test_a_grant_is_revoked(depot, page):
 
 def test_the_history_is_filtered_and_a_row_opens(depot, page):
     asked = {item: depot.ask("refund", item, caller="dora") for item in ("paid", "refused")}
-    depot.decide(BOB, asked["paid"], "approve")
     depot.decide(BOB, asked["refused"], "decline")
     depot.decide(BOB, depot.ask("reprice_all", "kept", caller="dora"), "decline")
+    depot.decide(BOB, asked["paid"], "approve")
     wait_until(lambda: done(depot.folder, "paid"))
 
     depot.open(page, "inbox-dora-finance")
     page.get_by_role("link", name="History").click()
     page.get_by_label("Asked by me").check()
     rows = page.locator(".gist")
-    expect(rows).to_have_text(["Reprice kept?", "Refund refused?", "Refund paid?"])
+    expect(rows).to_have_text(["Refund paid?", "Reprice kept?", "Refund refused?"])
     page.get_by_label("Status").select_option("Declined")
     expect(rows).to_have_text(["Reprice kept?", "Refund refused?"])
-    page.get_by_label("Tool").fill("refund")
-    page.keyboard.press("Enter")
+    page.get_by_label("Search").fill("REFU")
     expect(rows).to_have_text(["Refund refused?"])
     page.reload()
     expect(rows).to_have_text(["Refund refused?"])
     rows.click()
     expect(slip(page, "Refund refused?")).to_contain_text("bob declined")
+    assert serious_faults(page) == []
 
 
 def test_a_server_that_does_not_answer_is_named_and_no_answer_is_lost(depot, page):
@@ -288,3 +264,193 @@ def test_a_server_that_does_not_answer_is_named_and_no_answer_is_lost(depot, pag
     expect(page.locator("#trouble")).to_be_hidden()
     button(stool, "Approve").click()
     expect(stool.locator(".said")).to_contain_text("Fine by me.")
+
+
+def test_an_answer_whose_reply_is_lost_shows_only_what_became_of_it(depot, page):
+    request = depot.ask("refund", "bench")
+    depot.open(page, BOB)
+
+    def lose_the_reply(route):
+        if route.request.method != "POST":
+            return route.continue_()
+        depot.api(BOB, f"requests/{request}", {"decision": "approve", "version": 1, "note": "Yes."})
+        return route.abort()
+
+    page.route("**/api/requests/*", lose_the_reply)
+    bench = slip(page, "Refund bench?")
+    bench.get_by_label("Note").fill("Yes.")
+    button(bench, "Approve").click()
+    expect(bench.get_by_role("status")).to_have_text("Done")
+    expect(bench).not_to_contain_text("does not answer")
+    expect(bench.get_by_label("Note")).to_have_count(0)
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_the_words_for_a_confirmed_write_are_true(depot, page, story):
+    def ask(item):
+        depot.open(page, "inbox-ann", f"?request={depot.ask('attempt', item)}")
+        return slip(page, f"Try {item}?")
+
+    def confirm(shown, item):
+        button(shown, "Confirm").click()
+        expect(shown.get_by_role("status")).to_have_text("Confirmed, not run yet")
+        model.submit(depot.call, "attempt", item)
+
+    with ThreadPoolExecutor(1) as model:
+        story(Place(depot.folder, ask, confirm))
+    assert serious_faults(page) == []
+
+
+def test_the_words_for_an_approved_write_are_true(depot, page):
+    def ask(item):
+        depot.ask("attempt_together", item)
+        return slip(page, f"Try {item}?")
+
+    depot.open(page, BOB)
+    place = Place(depot.folder, ask, lambda shown, item: button(shown, "Approve").click())
+    delayed, refused, late = (Request(place, item) for item in ("delayed", "barred", "late"))
+    outage = delayed.mark("outage")
+    delayed.confirm()
+    delayed.says("Approved, being tried again", "It could not run yet", "approved")
+    outage.unlink()
+    refused.mark("closed")
+    refused.confirm()
+    refused.says("Approved, but stopped", "The order is closed.", "stopped")
+    late.sql("UPDATE mcptoolforge_approvals SET expires = 1 WHERE question = ?")
+    late.says("Expired", "It was not approved in time.", "expired")
+    delayed.says("Done", "", "used", "ok")
+
+
+def test_with_many_waiting_the_urgent_come_first_and_any_can_be_found(depot, page):
+    for number in range(50):
+        depot.ask("refund", f"crate {number}")
+    depot.ask("hurry", "Ärmel")
+    depot.ask("refund", "my own", caller="bob")
+    depot.open(page, BOB)
+    questions = page.locator(".question")
+    expect(questions.first).to_have_text("Ärmel ships to Oslo?")
+    expect(page).to_have_title("(51) Approvals · depot")
+
+    page.get_by_role("link", name="Next page").click()
+    expect(questions).to_have_text(["Refund crate 49?", "Refund my own?"])
+    button(slip(page, "crate 49"), "Decline").click()
+    button(slip(page, "my own"), "Withdraw").click()
+    expect(page.get_by_role("status").filter(has_text="Withdrawn")).to_be_visible()
+    button(page, "Clear the answered ones").click()
+    expect(questions).to_have_count(50)
+
+    page.get_by_label("Search").fill("ann äRM")
+    expect(questions).to_have_text(["Ärmel ships to Oslo?"])
+    page.get_by_label("Search").fill("nothing like it")
+    expect(page.get_by_text("No request matches")).to_be_visible()
+
+
+def test_only_what_was_seen_is_answered_together(depot, page):
+    (depot.folder / "rate").write_text("1.1")
+    for tool, item in (("ship", "nuts"), ("convert", "yen"), ("ship", "bolts"), ("pay", "May")):
+        depot.call(tool, item)
+    page.set_viewport_size({"width": 900, "height": 1300})
+    depot.open(page, "inbox-ann")
+    button(page, "Select the 3 that I have seen").click()
+    expect(button(page, "Confirm 3")).to_be_visible()
+    assert serious_faults(page) == []
+
+    (depot.folder / "rate").write_text("9.9")
+    depot.call("convert", "yen")
+    page.locator(".together").get_by_label("Note").fill("Both are fine.")
+    button(page, "Confirm 2").click()
+    expect(page.locator(".verdict")).to_have_text(["Confirmed, not run yet"] * 2)
+    confirmed = depot.api("inbox-ann", "requests?status=approved&tool=ship")["requests"]
+    assert [each["answers"][0]["note"] for each in confirmed] == ["Both are fine."] * 2
+    waiting = depot.api("inbox-ann", "requests")["requests"]
+    assert [each["tool"] for each in waiting] == ["pay", "convert"]
+
+
+def test_on_a_phone_no_part_of_a_write_is_hidden_and_its_result_stays_in_view(depot, page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    depot.open(page, "inbox-ann", f"?request={depot.ask('pay', 'June')}")
+    expect(page.locator("table.stacked")).to_be_visible()
+    expect(page.locator("td").last).to_contain_text("250,00")
+    is_cut = "e => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1"
+    assert [each.evaluate(is_cut) for each in page.locator(".frame").all()] == [False, False]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    button(page, "Confirm").click()
+    expect(page.locator(".verdict")).to_be_in_viewport(ratio=1)
+    depot.call("pay", "June")
+    expect(page.get_by_label("Result")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".verdict")).to_be_in_viewport(ratio=1)
+
+
+def test_a_failed_write_that_keeps_a_key_is_shown_whole_to_be_settled(depot, page):
+    model = depot.client(token="agent-ann", capabilities={"elicitation": {}})
+    params = {"name": "pay", "arguments": {"item": "failed-July"}}
+    asked = model.result("tools/call", params)
+    yes = {key: {"action": "accept", "content": {}} for key in asked["inputRequests"]}
+    model.result(
+        "tools/call", params | {"requestState": asked["requestState"], "inputResponses": yes}
+    )
+    writes = depot.api(OPS, "unknown")["writes"]
+    depot.open(page, OPS, "#unknown")
+    expect(page.get_by_role("link", name=f"To settle {len(writes)}")).to_be_visible()
+    july = slip(page, "Pay <b>failed-July?")
+    for fact in (writes[-1]["id"], "Ran, and failed", "Its error: The bank hung up."):
+        expect(july).to_contain_text(fact)
+    expect(july.locator(".byline time")).to_contain_text(re.compile(r"\d:\d\d:\d\d"))
+    expect(july.locator("tbody tr")).to_have_count(40)
+    expect(july.locator("td").first).to_have_text("Person|1")
+    expect(july.locator(".added").last).to_have_text("+the last line")
+    expect(button(july, "It did not happen")).to_be_visible()
+    assert serious_faults(page) == []
+    button(july, "It did not happen").click()
+    expect(july.get_by_role("status")).to_have_text("Nothing changed")
+
+
+def test_a_typed_note_outlasts_back_and_reload_but_not_signing_out(depot, page):
+    depot.ask("refund", "vase")
+    depot.open(page, BOB)
+    note = slip(page, "Refund vase?").get_by_label("Note")
+    note.fill("Half a thought")
+    page.get_by_role("link", name="History").click()
+    expect(page.get_by_label("Status")).to_be_visible()
+    page.evaluate("history.back()")
+    expect(note).to_have_value("Half a thought")
+    page.reload()
+    expect(note).to_have_value("Half a thought")
+    button(page, "Sign out").click()
+    depot.open(page, CAROL)
+    expect(note).to_have_value("")
+
+
+def test_somebody_whom_the_server_cannot_identify_can_sign_out(depot, page):
+    depot.open(page, "inbox-stranger")
+    expect(page.get_by_text("cannot tell which person you are")).to_be_visible()
+    button(page, "Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+
+
+FROM_LEFT_TO_RIGHT = """(element, words) => {
+  const leftOf = (word) => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+    while (!texts.nextNode().data.includes(word));
+    const range = new Range();
+    const start = texts.currentNode.data.indexOf(word);
+    range.setStart(texts.currentNode, start);
+    range.setEnd(texts.currentNode, start + word.length);
+    return range.getBoundingClientRect().left;
+  };
+  return words.sort((one, other) => leftOf(one) - leftOf(other));
+}"""
+
+
+def test_text_in_any_script_reads_in_its_own_order(depot, page):
+    first, last = "שלום", "עולם"
+    ordinary = "می\u200cخواهم 👩\u200d💻 ❤\ufe0f"  # noqa: RUF001
+    request = depot.ask("hurry", f"{first} Anna {last}")
+    depot.api(BOB, f"requests/{request}", {"decision": "decline", "version": 1, "note": ordinary})
+    depot.open(page, BOB, f"?request={request}")
+    words = [first, "Anna", last]
+    in_question = page.locator(".question").evaluate(FROM_LEFT_TO_RIGHT, [*words, "ships"])
+    assert in_question == [last, "Anna", first, "ships"]
+    in_arguments = page.locator("pre").evaluate(FROM_LEFT_TO_RIGHT, [*words, "item"])
+    assert in_arguments == ["item", last, "Anna", first]
+    assert page.locator(".said .description").text_content() == ordinary

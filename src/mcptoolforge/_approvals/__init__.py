@@ -7,6 +7,7 @@ people, under an `Approval` rule. To follow one, read in this order:
 - `opening`: a call finds the request of an equal call, or opens one.
 - `requests`, `rows`: each change of a request, as one transaction.
 - `actions`: what a person can do. The `inbox`, the local page and the `card` all call it.
+- `standing`, `views`: the words for a request's state, and all else that those three show.
 - `approved_runs`: the task that runs a write which other people have approved.
 - `messages`, `notices`: what the model and the approvers are told.
 

@@ -3,11 +3,12 @@
 import re
 from typing import Protocol
 
-from mcptoolforge._approvals import views
+from mcptoolforge._approvals import standing, views
 from mcptoolforge._approvals.forms import DecisionForm, Filters, InboxRefusedError, SettlementForm
 from mcptoolforge._approvals.request import ID_PATTERN, YesRequest
 from mcptoolforge._approvals.requests import Found, Requests
 from mcptoolforge._approvals.rows import RequestSearch
+from mcptoolforge._approvals.states import Status
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
@@ -31,22 +32,37 @@ class Actions:
         self._requests = Requests(store)
 
     async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
-        if viewer.only:
-            found = await self._find(viewer, viewer.only)
-            is_wanted = found.requests[0].status_at(found.now) in filters.statuses
-            found = found._replace(requests=found.requests if is_wanted else [])
-        else:
-            circle = viewer.circle
-            if circle and filters.mine:
-                circle = circle._replace(scopes=())
-            # Ask for one more than a page, to learn whether there is a next page.
-            wanted = filters.statuses, filters.limit + 1, filters.tool or None, filters.after
-            found = await self._requests.search(RequestSearch(circle, *wanted))
+        circle = viewer.circle
+        if circle and filters.mine:
+            circle = circle._replace(scopes=())
+        wanted = RequestSearch(
+            circle,
+            filters.statuses,
+            filters.limit + 1,  # The one beyond a page tells that there is a next page.
+            order=filters.order,
+            after=filters.after,
+            tool=filters.tool or None,
+            words=filters.search,
+            ids=viewer.only,
+            is_to_answer=filters.can_decide,
+        )
+        if filters.can_decide:
+            wanted = wanted._replace(statuses={Status.WAITING} & set(filters.statuses))
+        found = await self._requests.search(wanted)
         page, cursor = found.requests[: filters.limit], None
         if len(found.requests) > filters.limit:
-            cursor = f"{page[-1].asked!r}~{page[-1].id}"
+            cursor = f"{filters.order.time_of(page[-1])!r}~{page[-1].id}"
         shown = [views.of_request(each, found, viewer) for each in page if viewer.sees(each)]
         return {"requests": shown, "next": cursor, "now": found.now}
+
+    async def counts(self, viewer: Viewer) -> JSON:
+        """How much waits for this person, and not for somebody else."""
+        wanted = RequestSearch(
+            viewer.circle, [Status.WAITING], 0, ids=viewer.only, is_to_answer=True
+        )
+        writes = await self._store.settling.unknown(_MOST_UNKNOWN) if viewer.can_settle else []
+        to_settle = sum(map(viewer.may_settle, writes))
+        return {"to_decide": await self._requests.count(wanted), "to_settle": to_settle}
 
     async def request(self, viewer: Viewer, request_id: str) -> JSON:
         found = await self._find(viewer, request_id)
@@ -102,7 +118,11 @@ class Actions:
     async def unknown(self, viewer: Viewer) -> JSON:
         writes = await self._store.settling.unknown(_MOST_UNKNOWN)
         visible = [each for each in writes if viewer.can_settle or viewer.has_made(each)]
-        return {"writes": [views.of_unknown(each, viewer) for each in visible]}
+        ids = [each.place.record for each in visible]
+        found = await self._requests.search(RequestSearch(None, [Status.USED], len(ids), ids=ids))
+        requests = {each.id: each for each in found.requests}
+        shown = [views.of_unknown(e, requests.get(e.place.record), viewer) for e in visible]
+        return {"writes": shown}
 
     async def settle(self, viewer: Viewer, record_id: str, sent: SettlementForm) -> JSON:
         if not viewer.can_settle:
@@ -118,7 +138,9 @@ class Actions:
         refusal = await self._store.settling.settle_record(record_id, settlement)
         if refusal:
             raise InboxRefusedError(409, f"This write cannot be settled: {refusal.value}.")
-        return {"id": record_id, "happened": sent.happened}
+        settled, _ = await self._store.settling.look(record_id)
+        words = standing.of_write(settled or write)._asdict()
+        return {"id": record_id, "happened": sent.happened, "standing": words}
 
     async def grants(self, viewer: Viewer) -> JSON:
         standing = await self._store.grants.standing()

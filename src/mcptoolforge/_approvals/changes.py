@@ -75,7 +75,7 @@ class RequestChanges:
             return request
         event, reason = RequestEvent.LAPSED, None
         if request.status is Status.APPROVED and request.is_own:
-            reason = "The call was not made again in time."
+            reason = f"{request.about.reason or ''} The call was not made again in time.".strip()
         elif request.status is Status.APPROVED:
             event = RequestEvent.REFUSED
             reason = f"No server could run it in time. {request.about.reason or ''}".strip()

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints, ValidationError
 
 from mcptoolforge._approvals.request import ID_PATTERN
+from mcptoolforge._approvals.rows import RequestOrder
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
@@ -35,7 +36,10 @@ class _StrictForm(BaseModel):
 class Filters(_StrictForm):
     status: _Wanted = "waiting"
     tool: Annotated[str, Field(max_length=500, pattern="^[^\x00]*$")] = ""
+    search: Annotated[str, Field(max_length=200)] = ""
     mine: bool = False
+    can_decide: bool = False
+    order: RequestOrder = RequestOrder.NEWEST
     cursor: Annotated[str, Field(pattern=rf"^([0-9]{{1,12}}\.[0-9]{{1,20}}~{ID_PATTERN})?$")] = ""
     limit: Annotated[int, Field(ge=1, le=200)] = 50
 
@@ -47,8 +51,8 @@ class Filters(_StrictForm):
 
     @property
     def after(self) -> tuple[float, str] | None:
-        asked, _, request_id = self.cursor.partition("~")
-        return (float(asked), request_id) if self.cursor else None
+        time, _, request_id = self.cursor.partition("~")
+        return (float(time), request_id) if self.cursor else None
 
 
 class AnswerForm(_StrictForm):
@@ -69,6 +73,11 @@ class SettlementForm(_StrictForm):
 
 class RevocationForm(_StrictForm):
     decision: Literal["revoke"]
+
+
+class PresenceForm(_StrictForm):
+    tab: Literal["focused", "open", "closing"]
+    awaits_news: StrictBool
 
 
 def parsed(form: type[_Form], sent: bytes | JSON) -> _Form:

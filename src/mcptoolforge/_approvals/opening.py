@@ -39,6 +39,7 @@ _MOST_DECLINES = 3
 # How long the result of a request waits for a caller who has not yet come back for it.
 _UNTOLD_FOR = 30 * 86_400.0
 _LONGEST_CIRCUMSTANCE = 500
+_LONGEST_REASON = 1000
 _AWAITING = "awaiting approval"
 
 
@@ -385,9 +386,22 @@ class CallsRequest:
 
     # After the pass.
 
-    def note_failure(self, error: BaseException) -> None:
+    async def note_failure(self, error: BaseException) -> None:
+        request = self._request
         if self._approved_run:
             self._approved_run.failure = error
+        elif request and request.is_own and request.status is Status.APPROVED:
+            await self._keep_reason(request, error)
+
+    async def _keep_reason(self, request: YesRequest, error: BaseException) -> None:
+        """The person who has confirmed the write reads on their page why it did not run."""
+        if not isinstance(error, Exception):  # The pass has only stopped to ask a question.
+            return
+        reason = "An error kept it from running."
+        if isinstance(error, errors.ToolValidationError | errors.RuleRefusedError):
+            reason = self._subject.masker.excerpt(str(error), _LONGEST_REASON)
+        with contextlib.suppress(errors.StoreError):  # The caller still gets the error.
+            await self._shared.requests.postpone(request, reason)
 
     async def note_told(self) -> None:
         # The result of a task or of a card does not go straight to the model, which may ask for it.

@@ -28,6 +28,7 @@ def viewer_of(caller: Caller, config: InboxConfig, way: str, session: str | None
             403,
             "You have signed in, but this server cannot tell which person you are. Its operator "
             "can correct Inbox(identify=).",
+            sign_in="login" if session else "token",
         )
     who = caller.name, caller.identity, person, scopes, session
     return Viewer(ViewerRole.PERSON, way, *who, can_settle=config.settle in scopes)

@@ -1,5 +1,6 @@
 """A request for a yes: whose it needs, what they are shown, and what they have answered. No I/O."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -111,6 +112,10 @@ class YesRequest(NamedTuple):
         return not self.about.needs
 
     @property
+    def caller_name(self) -> str:
+        return self.about.name or name_of_caller(self.caller, self.person)
+
+    @property
     def was_told(self) -> bool:
         """Whether its caller has been told how it ended."""
         return self.binding == binding_once_told(self.id)
@@ -126,6 +131,11 @@ class YesRequest(NamedTuple):
 
     def with_reason(self, reason: str | None) -> "YesRequest":
         return self._replace(about=self.about._replace(reason=reason))
+
+
+def name_of_caller(identity: str, person: str | None) -> str:
+    is_named = identity.startswith("[")  # By an issuer and a subject.
+    return person or (json.loads(identity)[1] if is_named else identity)
 
 
 def binding_once_told(request_id: str) -> str:

@@ -64,6 +64,10 @@ class Requests(Tables):
     def search(self, transaction: Transaction, wanted: RequestSearch) -> Found:
         return self._with_records(transaction, rows.search(transaction, self.server, wanted))
 
+    @transactional(writes=False)
+    def count(self, transaction: Transaction, wanted: RequestSearch) -> int:
+        return rows.count(transaction, self.server, wanted)
+
     def _with_records(self, transaction: Transaction, found: list[YesRequest]) -> Found:
         have_run = [each.id for each in found if each.status is Status.USED]
         records = {e.place.record: e for e in read_records(transaction, have_run, self.server)}

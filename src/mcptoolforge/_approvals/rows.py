@@ -1,7 +1,10 @@
 """The SQL for the table of requests."""
 
+import enum
 import hashlib
 import json
+import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +15,9 @@ from mcptoolforge._store.transactions import Transaction
 
 IS_OPEN = "status IN ('waiting', 'approved')"
 _MOST_EQUAL = 20
+_SEARCHED_CHARACTERS = 10_000
+# A row that an earlier format stored has no words of its own.
+_WORDS = "coalesce(words, lower(tool || ' ' || caller || ' ' || question))"
 # The keys of `About` that formats 1 and 2 stored under other names.
 _STORED_AS = {"is_from_development": "is_rehearsal"}
 
@@ -24,14 +30,42 @@ class Circle(NamedTuple):
     scopes: Collection[str]
 
 
+class RequestOrder(enum.StrEnum):
+    NEWEST = "newest"
+    # The one that expires first is the first.
+    URGENT = "urgent"
+    # The one that ended last is the first. One that is still open comes before all of those.
+    ENDED = "ended"
+
+    @property
+    def sql(self) -> str:
+        if self is RequestOrder.ENDED:
+            by_deadline = f"{IS_OPEN} OR status = 'expired'"
+            return f"CASE WHEN {by_deadline} THEN expires ELSE coalesce(ended, asked) END"
+        return "expires" if self is RequestOrder.URGENT else "asked"
+
+    def time_of(self, request: YesRequest) -> float:
+        """The value that `sql` has for this request."""
+        if self is RequestOrder.ENDED:
+            by_deadline = request.status in (*OPEN, Status.EXPIRED)
+            return request.expires if by_deadline else request.ended or request.asked
+        return request.expires if self is RequestOrder.URGENT else request.asked
+
+
 class RequestSearch(NamedTuple):
     # With no circle, everybody's requests are searched.
     circle: Circle | None
     statuses: Collection[Status]
     limit: int
-    tool: str | None = None
-    # The `asked` and the `id` of the last request of the page before.
+    order: RequestOrder = RequestOrder.NEWEST
+    # The time in that order, and the id, of the last request of the page before.
     after: tuple[float, str] | None = None
+    tool: str | None = None
+    # Each of these words must be somewhere in the request.
+    words: str = ""
+    ids: Collection[str] | None = None
+    # Only those that the circle's person may answer, and has not answered.
+    is_to_answer: bool = False
 
 
 def now_in(transaction: Transaction) -> float:
@@ -69,7 +103,21 @@ def _encoded(request: YesRequest) -> dict[str, object]:
         "about": json.dumps(about),
         "answers": json.dumps([each._asdict() for each in request.answers]),
         "audience": " ".join(_audience_marks({need.by for need in request.about.needs})),
+        "words": _words_of(request),
     }
+
+
+def _words_of(request: YesRequest) -> str:
+    """What a search looks through. All of it is shown to whoever may see the request."""
+    arguments = json.dumps(json.loads(request.about.arguments), ensure_ascii=False)
+    question = (request.about.preview or {}).get("question", "")
+    texts = [request.id, request.tool, request.caller_name, question, request.question, arguments]
+    return " ".join(_folded(text[:_SEARCHED_CHARACTERS]) for text in texts)
+
+
+def _folded(text: str) -> str:
+    """Case is folded here, since SQLite folds only ASCII. What no database stores is dropped."""
+    return re.sub("[\x00\ud800-\udfff]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _audience_marks(scopes: Collection[str]) -> list[str]:
@@ -126,22 +174,65 @@ def with_fingerprint(
 
 
 def search(transaction: Transaction, server: str, wanted: RequestSearch) -> list[YesRequest]:
-    """One page, the newest first."""
-    conditions: list[str] = ["server = ?", _with_status(wanted.statuses)]
-    values: list[object] = [server]
-    if wanted.circle:
-        marks = _audience_marks(wanted.circle.scopes)
-        conditions.append(_any_of(["caller = ?", "person = ?", *["audience LIKE ?"] * len(marks)]))
-        values += [wanted.circle.identity, wanted.circle.person or ""]
-        values += [f"%{mark}%" for mark in marks]
-    if wanted.tool is not None:
-        conditions.append("tool = ?")
-        values.append(wanted.tool)
+    """One page of the matching requests."""
+    conditions = _conditions(server, wanted)
+    time = wanted.order.sql
+    direction, beyond = ("ASC", ">") if wanted.order is RequestOrder.URGENT else ("DESC", "<")
     if wanted.after:
-        conditions.append("asked <= ? AND (asked, id) < (?, ?)")
-        values += [wanted.after[0], *wanted.after]
-    order = f"ORDER BY asked DESC, id DESC LIMIT {wanted.limit:d}"
-    return select(transaction, f"{' AND '.join(conditions)} {order}", *values)
+        is_beyond = f"{time} {beyond}= ? AND ({time}, id) {beyond} (?, ?)"
+        conditions.append((is_beyond, [wanted.after[0], *wanted.after]))
+    sql, values = _all_of(conditions)
+    order = f"ORDER BY {time} {direction}, id {direction} LIMIT {wanted.limit:d}"
+    return select(transaction, f"{sql} {order}", *values)
+
+
+def count(transaction: Transaction, server: str, wanted: RequestSearch) -> int:
+    """How many requests match, on all pages together."""
+    sql, values = _all_of(_conditions(server, wanted))
+    counting = f"SELECT count(*) AS found FROM mcptoolforge_approvals WHERE {sql}"
+    return int(transaction.rows(counting, *values)[0].found)
+
+
+# A piece of SQL, and the values for its question marks.
+_Condition = tuple[str, Sequence[object]]
+
+
+def _conditions(server: str, wanted: RequestSearch) -> list[_Condition]:
+    conditions: list[_Condition] = [("server = ?", [server]), (_with_status(wanted.statuses), [])]
+    if wanted.tool is not None:
+        conditions.append(("tool = ?", [wanted.tool]))
+    if wanted.ids is not None:
+        ids = tuple(wanted.ids) or ("",)  # PostgreSQL refuses an empty list.
+        conditions.append((f"id IN ({', '.join('?' * len(ids))})", ids))
+    for word in _folded(wanted.words).split():
+        literal = re.sub("[!%_]", r"!\g<0>", word)
+        conditions.append((f"{_WORDS} LIKE ? ESCAPE '!'", [f"%{literal}%"]))
+    if wanted.circle:
+        conditions += _for_circle(wanted.circle, wanted.is_to_answer)
+    elif wanted.is_to_answer:  # The local user confirms, and never approves.
+        conditions.append(("task IS NULL", []))
+    return conditions
+
+
+def _for_circle(circle: Circle, is_to_answer: bool) -> list[_Condition]:
+    has_asked = "(caller = ? OR (person IS NOT NULL AND person = ?))"
+    who = [circle.identity, circle.person or ""]
+    marks = [f"%{mark}%" for mark in _audience_marks(circle.scopes)]
+    conditions: list[_Condition] = [
+        (_any_of([has_asked, *["audience LIKE ?"] * len(marks)]), [*who, *marks])
+    ]
+    if is_to_answer:
+        # People confirm what they have asked for, and approve what others have asked for.
+        conditions.append((f"(task IS NULL) = {has_asked}", who))
+        for field, name in zip(("identity", "person"), who, strict=True):
+            their_vote = f'"{field}": {json.dumps(name)}'
+            conditions.append(("replace(answers, ?, '') = answers", [their_vote]))
+    return conditions
+
+
+def _all_of(conditions: Sequence[_Condition]) -> _Condition:
+    values = [value for _, some in conditions for value in some]
+    return " AND ".join(sql for sql, _ in conditions), values
 
 
 def _with_status(statuses: Collection[Status]) -> str:
@@ -151,7 +242,7 @@ def _with_status(statuses: Collection[Status]) -> str:
         conditions.append(f"status = '{status.value}'{is_in_time}")
     if Status.EXPIRED in statuses:
         conditions.append(f"{IS_OPEN} AND expires <= :now")
-    return _any_of(conditions)
+    return _any_of(conditions or ["1 = 0"])
 
 
 def _any_of(conditions: Sequence[str]) -> str:

@@ -77,6 +77,8 @@ class ApprovalService:
             tasks.runner.watch()
 
     async def stop(self) -> None:
+        if "_page_waiter" in vars(self):  # It is made at its first use.
+            await self._page_waiter.stop()
         if self._shared.inbox:
             await self._shared.inbox.stop()
 

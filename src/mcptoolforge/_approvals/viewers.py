@@ -1,6 +1,7 @@
 """Who is looking at the inbox, and what they may see and do. There is no I/O here."""
 
 import enum
+from collections.abc import Collection
 from typing import NamedTuple
 
 from mcptoolforge._approvals.request import Vote, YesRequest
@@ -29,8 +30,8 @@ class Viewer(NamedTuple):
     scopes: frozenset[str] = frozenset()
     session: str | None = None
     can_settle: bool = False
-    # Set if their key is good for this one request alone.
-    only: str | None = None
+    # Set if their key is good only for the requests with these ids.
+    only: Collection[str] | None = None
 
     @property
     def circle(self) -> Circle | None:
@@ -40,7 +41,7 @@ class Viewer(NamedTuple):
         return None
 
     def sees(self, request: YesRequest) -> bool:
-        if self.only not in (None, request.id):
+        if self.only is not None and request.id not in self.only:
             return False
         if self.role is not ViewerRole.PERSON:
             return True

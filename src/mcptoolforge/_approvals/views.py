@@ -1,8 +1,10 @@
 """Requests, unknown writes and grants, as the pages, the card and the API show them."""
 
 import json
+import re
 
-from mcptoolforge._approvals.request import YesRequest, agreed, merged
+from mcptoolforge._approvals import standing
+from mcptoolforge._approvals.request import YesRequest, agreed, merged, name_of_caller
 from mcptoolforge._approvals.requests import Found
 from mcptoolforge._approvals.states import OPEN, Status
 from mcptoolforge._approvals.viewers import Viewer
@@ -10,6 +12,10 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.grants import StoredGrant
 from mcptoolforge._store.trail import Record
 from mcptoolforge._writes.wording.question import summary_of
+
+# The parts of a `Preview` in its text: a block in fences, and a cell of the table in such a block.
+_BLOCK = re.compile(r"\n\n(`{3,})(text|diff)\n(.*?)\n\1(?=\n\n|\Z)", re.DOTALL)
+_CELL = re.compile(r'\| (?:("(?:[^"\\]|\\.)*") +|([^|]*))(?=\|)')
 
 
 def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
@@ -24,13 +30,14 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         "version": request.version,
         "kind": "own" if request.is_own else "approval",
         "status": status.shown,
+        "standing": standing.of_request(request, found.now, record)._asdict(),
         "outcome": record.outcome if record else None,
         # Approvers decide on what was asked. What the tool gave is for its caller.
         "result": record.details.get("result") if record and is_mine else None,
         "reason": about.reason,
         "server": request.server,
         "tool": request.tool,
-        "caller": about.name or _name_of(request.caller, request.person),
+        "caller": request.caller_name,
         "is_mine": is_mine,
         "question": request.question,
         "summary": summary_of(request.question),
@@ -61,18 +68,29 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         ],
         "asked_at": request.asked,
         "expires_at": request.expires,
+        "ended_at": _ended_at(request, status),
         "can_decide": status is Status.WAITING and may_answer,
         "can_withdraw": status in OPEN and is_mine and not is_declinable,
     }
 
 
-def of_unknown(write: Record, viewer: Viewer) -> JSON:
+def _ended_at(request: YesRequest, status: Status) -> float | None:
+    if status in OPEN:
+        return None
+    return request.expires if status is Status.EXPIRED else request.ended_at
+
+
+def of_unknown(write: Record, request: YesRequest | None, viewer: Viewer) -> JSON:
+    """A write has no request if its caller confirmed it in a dialog, or was not asked."""
     return {
         "id": write.place.record,
         "tool": write.tool,
-        "caller": _name_of(write.caller, write.details.get("person")),
+        "caller": name_of_caller(write.caller, write.details.get("person")),
+        "standing": standing.of_write(write)._asdict(),
+        "error": write.details.get("result"),
         "question": write.question,
         "summary": summary_of(write.question or ""),
+        "preview": request.about.preview if request else _preview_in(write.question or ""),
         "arguments_text": _indented(write.arguments),
         "at": write.place.at,
         "can_settle": viewer.may_settle(write),
@@ -83,15 +101,34 @@ def of_grant(grant: StoredGrant) -> JSON:
     return {
         "id": grant.id,
         "tool": grant.tool,
-        "caller": _name_of(grant.caller, grant.person),
+        "caller": name_of_caller(grant.caller, grant.person),
         "calls_left": grant.calls_left,
         "expires_at": grant.expires,
     }
 
 
-def _name_of(identity: str, person: str | None) -> str:
-    is_named = identity.startswith("[")  # By an issuer and a subject.
-    return person or (json.loads(identity)[1] if is_named else identity)
+def _preview_in(text: str) -> JSON | None:
+    """The table and the diff of a `Preview`, read back from the text that the trail keeps."""
+    blocks = list(_BLOCK.finditer(text))
+    if not blocks or _BLOCK.sub("", text) != text[: blocks[0].start()]:
+        return None
+    without_escapes = re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", text[: blocks[0].start()])
+    preview: JSON = {"question": without_escapes}
+    for _, language, content in (block.groups() for block in blocks):
+        if language == "diff":
+            preview["diff"] = content
+            continue
+        try:
+            preview["columns"], _, *preview["rows"] = map(_cells_in, content.split("\n"))
+        except ValueError:  # The block is not a table.
+            return None
+        if not all([preview["columns"], *preview["rows"]]):
+            return None
+    return preview
+
+
+def _cells_in(row: str) -> list[str]:
+    return [json.loads(quoted) if quoted else bare.strip() for quoted, bare in _CELL.findall(row)]
 
 
 def _indented(arguments: str) -> str:

@@ -88,6 +88,7 @@ CREATE INDEX mcptoolforge_claims_fingerprint ON mcptoolforge_claims (fingerprint
     WHERE fingerprint IS NOT NULL;
 ALTER TABLE mcptoolforge_approvals ADD COLUMN fingerprint TEXT;
 ALTER TABLE mcptoolforge_approvals ADD COLUMN ended DOUBLE PRECISION;
+ALTER TABLE mcptoolforge_approvals ADD COLUMN words TEXT;
 CREATE INDEX mcptoolforge_approvals_fingerprint
     ON mcptoolforge_approvals (server, caller, tool, fingerprint, asked);
 

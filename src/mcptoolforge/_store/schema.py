@@ -73,7 +73,8 @@ CREATE TABLE mcptoolforge_approvals (
     was_restored INTEGER,                   -- Set until its people have been asked again.
     answers TEXT NOT NULL DEFAULT '[]',
     fingerprint TEXT,                       -- The same for equal calls. Formats 1 and 2 lack it.
-    ended DOUBLE PRECISION
+    ended DOUBLE PRECISION,
+    words TEXT                              -- What a search looks through, in lower case.
 );
 CREATE INDEX mcptoolforge_approvals_fingerprint
     ON mcptoolforge_approvals (server, caller, tool, fingerprint, asked);

@@ -83,7 +83,7 @@ class StoredRequests(Protocol):
         With no `approvals`, the yes that is needed is the caller's own.
         """
 
-    def note_failure(self, error: BaseException) -> None:
+    async def note_failure(self, error: BaseException) -> None:
         """The pass has failed before its claim."""
 
     async def note_told(self) -> None:

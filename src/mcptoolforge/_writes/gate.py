@@ -404,7 +404,7 @@ class Gate:
             with contextlib.suppress(errors.StoreError, errors.RuleRefusedError):
                 if spent := await self._find_spent():
                     return self._follow_if(spent)
-        self.requests.note_failure(error)
+        await self.requests.note_failure(error)
         await self.claimant.record_refusal(error)
         return GateEvent.UNANSWERED
 

@@ -24,12 +24,6 @@ _OR_IN_THE_CARD = (
     "If the chat shows a confirmation card, the person can answer there instead. "
     "The card then makes the call itself."
 )
-_ENDINGS = {
-    "ok": "was made once",
-    "running": "is still running",
-    "error": "failed",
-    "unknown": "its outcome is unknown. Check whether it took effect before you make a new call",
-}
 
 
 class _Sent(AnswerForm):
@@ -107,16 +101,15 @@ async def _decide(actions: Actions, viewer: Viewer, request_id: str, sent: _Sent
 
 def _viewer(call: Call, request_id: str) -> Viewer:
     caller = call.caller
-    return Viewer(ViewerRole.PERSON, "card", caller.name, caller.identity, only=request_id)
+    return Viewer(ViewerRole.PERSON, "card", caller.name, caller.identity, only=[request_id])
 
 
 def _described(shown: JSON) -> str:
-    tool = shown["tool"]
-    if shown["status"] == "ran":
-        ending = _ENDINGS.get(shown["outcome"], _ENDINGS["unknown"])
-        return f"The call of '{tool}' was confirmed, and {ending}. {shown['result'] or ''}".strip()
-    notes = "".join(f" Their note: {each['note']}" for each in shown["answers"] if each["note"])
-    return f"Tool '{tool}' has not run. Its request is {shown['status']}.{notes}"
+    standing = shown["standing"]
+    has_run = "was confirmed" if shown["status"] == "ran" else "has not run"
+    notes = [f"Their note: {each['note']}" for each in shown["answers"] if each["note"]]
+    sentences = [f"Tool '{shown['tool']}' {has_run}. Its state: {standing['label']}."]
+    return " ".join(filter(None, [*sentences, standing["detail"], shown["result"], *notes]))
 
 
 def _with_card(outcome: Outcome, card: JSON) -> Outcome:

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
@@ -11,13 +12,52 @@ from starlette.responses import Response
 
 from mcptoolforge._approvals.actions import Actions
 from mcptoolforge._approvals.config import INBOX_PATH
-from mcptoolforge._approvals.forms import InboxRefusedError
+from mcptoolforge._approvals.forms import InboxRefusedError, PresenceForm, parsed
 from mcptoolforge._approvals.inbox.routes import InboxRoutes
 from mcptoolforge._approvals.viewers import Viewer
+from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
-from mcptoolforge._web.api import bearer_token
+from mcptoolforge._web.api import bearer_token, read_body
 from mcptoolforge._web.browser import BrowserTickets
 from mcptoolforge._web.loopback import BackgroundServer
+
+# For how many seconds the page counts as open, after each kind of news of it. A tab that closes
+# may only be reloading.
+_OPEN_FOR = {"launched": 45.0, "focused": 6.0, "open": 6.0, "closing": 2.0}
+_FOCUSED_FOR = 2.5
+
+
+class PagePresence:
+    """What the page's tabs have reported of themselves. Each reports at least every two seconds."""
+
+    def __init__(self) -> None:
+        self.seen_at = 0.0
+        # True while the page shows a request that has not ended.
+        self.awaits_news = False
+        self._open_until = 0.0
+        self._focused_until = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return time.monotonic() < self._open_until
+
+    @property
+    def has_focus(self) -> bool:
+        return time.monotonic() < self._focused_until
+
+    def note_launch(self) -> None:
+        self._open_until = time.monotonic() + _OPEN_FOR["launched"]
+
+    async def note_report(self, request: Request, viewer: Viewer) -> JSON:
+        report, now = parsed(PresenceForm, await read_body(request, 1000)), time.monotonic()
+        self._open_until = now + _OPEN_FOR[report.tab]
+        if report.tab == "closing":
+            self.awaits_news, self._focused_until = False, now
+            return {}
+        self.seen_at, self.awaits_news = now, report.awaits_news
+        if report.tab == "focused":
+            self._focused_until = now + _FOCUSED_FOR
+        return {}
 
 
 class _KeyAuthenticator:
@@ -44,7 +84,8 @@ class _KeyAuthenticator:
             )
         return viewer
 
-    async def sign_out(self, viewer: Viewer, response: Response) -> None:
+    async def sign_out(self, request: Request, response: Response) -> None:
+        viewer = await self.viewer(request)
         self._viewers = {key: each for key, each in self._viewers.items() if each is not viewer}
 
 
@@ -58,8 +99,11 @@ class LocalInbox:
     def __init__(self, server: str, actions: Callable[[], Actions]) -> None:
         self._authenticator = _KeyAuthenticator()
         self._tickets = BrowserTickets()
-        routes = InboxRoutes(server, self._authenticator, actions).all
-        self.web_server = BackgroundServer(Starlette(routes=[*routes, self._tickets.route]))
+        self.presence = PagePresence()
+        inbox = InboxRoutes(server, self._authenticator, actions)
+        presence = inbox.api_route("presence", self.presence.note_report, "POST")
+        routes = [*inbox.all, presence, self._tickets.route]
+        self.web_server = BackgroundServer(Starlette(routes=routes))
 
     @classmethod
     def in_thread(cls, server: str, store: Store) -> "LocalInbox":
@@ -76,9 +120,9 @@ class LocalInbox:
         return self.web_server.url + self._path_for(viewer)
 
     def open_in_browser(self, viewer: Viewer) -> Future[bool]:
+        self.presence.note_launch()
         return self._tickets.open_in_browser(self.web_server.url, self._path_for(viewer))
 
     def _path_for(self, viewer: Viewer) -> str:
         """The key is in the fragment, which a browser sends to nobody."""
-        query = f"?request={viewer.only}" if viewer.only else ""
-        return f"{INBOX_PATH}{query}#key={self.key_for(viewer)}"
+        return f"{INBOX_PATH}#key={self.key_for(viewer)}"

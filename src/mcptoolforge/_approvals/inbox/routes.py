@@ -34,7 +34,8 @@ class Authenticator(Protocol):
     async def viewer(self, request: Request) -> Viewer:
         """Raises `InboxRefusedError`."""
 
-    async def sign_out(self, viewer: Viewer, response: Response) -> None: ...
+    async def sign_out(self, request: Request, response: Response) -> None:
+        """It also works for somebody who has signed in, and may not use the inbox."""
 
 
 class InboxRoutes:
@@ -51,17 +52,18 @@ class InboxRoutes:
             Route(INBOX_PATH + "/", self._to_page),
             Route(INBOX_PATH + "/static/{name}", self._file),
             Route(INBOX_PATH + "/api/sign-out", self._sign_out, methods=["POST"]),
-            self._api("me", self._me),
-            self._api("requests", self._requests),
-            self._api("requests/{id}", self._request),
-            self._api("requests/{id}", self._decide, "POST"),
-            self._api("unknown", self._unknown),
-            self._api("unknown/{id}", self._settle, "POST"),
-            self._api("grants", self._grants),
-            self._api("grants/{id}", self._revoke, "POST"),
+            self.api_route("me", self._me),
+            self.api_route("counts", self._counts),
+            self.api_route("requests", self._requests),
+            self.api_route("requests/{id}", self._request),
+            self.api_route("requests/{id}", self._decide, "POST"),
+            self.api_route("unknown", self._unknown),
+            self.api_route("unknown/{id}", self._settle, "POST"),
+            self.api_route("grants", self._grants),
+            self.api_route("grants/{id}", self._revoke, "POST"),
         ]
 
-    def _api(self, path: str, handle: _Handler, method: str = "GET") -> Route:
+    def api_route(self, path: str, handle: _Handler, method: str = "GET") -> Route:
         async def answer(request: Request) -> Response:
             return json_reply(await handle(request, await self._authenticator.viewer(request)))
 
@@ -84,7 +86,7 @@ class InboxRoutes:
     async def _sign_out(self, request: Request) -> Response:
         async def answer() -> Response:
             response = json_reply({})
-            await self._authenticator.sign_out(await self._authenticator.viewer(request), response)
+            await self._authenticator.sign_out(request, response)
             return response
 
         return await _or_refusal(answer())
@@ -95,8 +97,11 @@ class InboxRoutes:
             "server": self._server,
             "sign_in": self._authenticator.way_in(request),
             "can_settle": viewer.can_settle,
-            "only": viewer.only,
+            "is_local_page": viewer.only is not None,
         }
+
+    async def _counts(self, request: Request, viewer: Viewer) -> JSON:
+        return await self._actions().counts(viewer)
 
     async def _requests(self, request: Request, viewer: Viewer) -> JSON:
         given = {name: value for name, value in request.query_params.items() if value}

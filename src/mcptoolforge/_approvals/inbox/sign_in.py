@@ -112,9 +112,13 @@ class InboxSignIn:
             return InboxRefusedError(401, text, sign_in="login")
         return InboxRefusedError(401, text, sign_in="token", can_log_in=self.login is not None)
 
-    async def sign_out(self, viewer: Viewer, response: Response) -> None:
-        if self.login and viewer.session:
-            await self.login.sign_out(viewer.session, response)
+    async def sign_out(self, request: Request, response: Response) -> None:
+        if token := bearer_token(request):
+            await self._holder_of(token)  # A token has no session here. Only its page forgets it.
+            return
+        principal = await self._visitor(request)
+        if self.login and (session := self.login.session_of(principal)):
+            await self.login.sign_out(session, response)
 
 
 async def _verified(verify: Any, token: str) -> Principal | None:

@@ -1,7 +1,7 @@
 // The confirmation card: an MCP App that a host shows for each call of a write that asks first.
 
 import { button, byId, deliberate, fill, h } from "./dom.js";
-import { isOver, requestView } from "./request.js";
+import { isFinal, isOpen, requestView } from "./request.js";
 import { prose } from "./text.js";
 
 const CARD_TOOL = "mcptoolforge_card";
@@ -9,10 +9,12 @@ const CARD_META = "mcptoolforge/card";
 // Each look is a call through the host, so they grow rarer as the card waits.
 const FIRST_PAUSE_MILLISECONDS = 2000;
 const LONGEST_PAUSE_MILLISECONDS = 30_000;
+// Somebody may settle a write that has ended, but perhaps never does.
+const FOLLOW_DOUBT_UNTIL = Date.now() + 30 * 60_000;
 
 const view = requestView({ decide: (_, ...answer) => act(...answer), isBrief: true });
 const trouble = h("p.problem", { role: "alert" });
-const output = h("pre", { tabindex: 0, "aria-label": "Result" });
+const output = h("pre", { tabindex: 0, role: "group", "aria-label": "Result" });
 const runNow = deliberate(button("Run it now", run, { class: "primary" }));
 const runRow = h("div.controls", {}, h("div.choices", {}, runNow));
 
@@ -33,8 +35,7 @@ function drawCard() {
   const canDecide = isFresh && current.status === "waiting";
   const result = output.firstChild ? null : current.result;
   view.update({ ...current, result, can_decide: canDecide, can_withdraw: false });
-  const canRun = isFresh && current.status === "approved";
-  runNow.ariaDisabled = isActing;
+  const canRun = isFresh && current.status === "approved" && !isActing;
   fill(byId("card"), view.node, canRun && runRow, output.firstChild && output, trouble);
 }
 
@@ -62,8 +63,11 @@ async function look() {
   try {
     const reply = await callCard("look");
     // An answer that was sent meanwhile knows better.
-    if (isActing || actions !== actionsBefore) return;
+    if (actions !== actionsBefore) return;
+    const before = current.standing.label;
     take(reply);
+    // What the card's own call gave may no longer be true, as when a person has settled it.
+    if (current.standing.label !== before) fill(output);
     isFresh = true;
     fill(trouble);
   } catch (error) {
@@ -75,7 +79,7 @@ async function look() {
 
 function lookLater() {
   clearTimeout(nextLook);
-  if (isOver(current)) return;
+  if (isFinal(current) || (!isOpen(current) && Date.now() > FOLLOW_DOUBT_UNTIL)) return;
   // A card from an old chat, whose server no longer knows it, must not call for ever.
   if (trouble.firstChild && current.expires_at < Date.now() / 1000) return;
   nextLook = setTimeout(look, pause);
@@ -84,7 +88,9 @@ function lookLater() {
 
 async function act(action, note, grant) {
   const { version } = current;
-  clearTimeout(nextLook);
+  // The card's own call lasts as long as the write, so it keeps looking meanwhile.
+  pause = FIRST_PAUSE_MILLISECONDS;
+  lookLater();
   isActing = true;
   actions += 1;
   fill(trouble);
@@ -96,10 +102,12 @@ async function act(action, note, grant) {
       if (current.version === version) throw new Error(textOf(reply));
       return;
     }
-    if (action === "approve") showOutput(reply);
+    // If it could not run, its standing gives the reason already.
+    if (action === "approve" && !(current.status === "approved" && current.reason)) showOutput(reply);
     tellModel(action, reply);
   } finally {
     isActing = false;
+    actions += 1;
     pause = FIRST_PAUSE_MILLISECONDS;
     drawCard();
     lookLater();

@@ -2,20 +2,41 @@
 
 import { grantsPage, unknownPage } from "./chores.js";
 import { badge, button, byId, count, fill, h } from "./dom.js";
-import { blank, historyPage, listRequests, onePage, waitingPage } from "./lists.js";
-import { rewrite } from "./request.js";
-import { forgetSecret, get, hasSecret, keepSecret, post, takeKey } from "./session.js";
+import { historyPage } from "./history.js";
+import { blank, outOfReach } from "./lists.js";
+import { localPage } from "./local.js";
+import { isOpen, rewrite } from "./request.js";
+import {
+  borrowKey,
+  forgetDrafts,
+  forgetSecret,
+  get,
+  hasSecret,
+  keepSecret,
+  lendKey,
+  post,
+  takeKey,
+} from "./session.js";
 import { phrase, prose } from "./text.js";
+import { onePage, waitingPage } from "./waiting.js";
 
 const POLL_MILLISECONDS = 2000;
 // A tab in the background shows only the count in its title.
 const HIDDEN_POLL_MILLISECONDS = 30_000;
 const PAGES = {
-  waiting: (query) => waitingPage(query),
+  waiting: waitingPage,
   history: historyPage,
   unknown: unknownPage,
   grants: grantsPage,
 };
+const NO_KEY =
+  "Only a tab that the server has opened holds the key to it. Ask for the write again in the " +
+  "chat, and a new page opens. Or run “mcptoolforge inbox” in a terminal.";
+const GONE_UNANSWERED =
+  "It cannot be answered here. Ask for the write again in the chat, and a new page opens.";
+const GONE_AFTER_YES =
+  "This page cannot tell whether the write was made. Look in the chat, or run " +
+  "“mcptoolforge audit” in a terminal.";
 
 // Who is signed in, or null.
 let me = null;
@@ -28,10 +49,11 @@ let newestPoll = 0;
 function openPage() {
   const [name, query] = location.hash.slice(1).split("?");
   const linked = new URLSearchParams(location.search).get("request");
-  const id = me.only ?? (name ? null : linked);
+  const id = name ? null : linked;
   const current = Object.hasOwn(PAGES, name) ? name : "waiting";
-  if (id) page = onePage(id, Boolean(me.only));
-  else page = PAGES[current](Object.fromEntries(new URLSearchParams(query)), poll);
+  if (me.is_local_page) page = localPage();
+  else if (id) page = onePage(id);
+  else page = PAGES[current](Object.fromEntries(new URLSearchParams(query)), { refreshNow: poll });
   for (const link of byId("pages").children) {
     link.ariaCurrent = !id && link.hash === `#${current}` ? "page" : null;
   }
@@ -42,13 +64,14 @@ function openPage() {
 async function enter() {
   me = await get("me");
   fill(byId("server"), phrase(me.server));
-  document.title = `Approvals · ${me.server}`;
+  fill(byId("name"), me.is_local_page ? "To confirm" : "Approvals");
   const canLeave = me.sign_in !== "key";
+  if (!canLeave) lendKey();
   fill(
     byId("person"),
-    canLeave && [h("span", {}, phrase(me.name)), button("Sign out", signOut, { class: "quiet" })],
+    canLeave && [h("span", {}, phrase(me.name)), button("Sign out", () => signOut(me.sign_in), { class: "quiet" })],
   );
-  byId("pages").hidden = Boolean(me.only);
+  byId("pages").hidden = me.is_local_page;
   byId("page").hidden = false;
   fill(byId("sign-in"));
   if (pageOwner !== me.name) openPage();
@@ -109,18 +132,27 @@ function askToSignIn({ sign_in: way, can_log_in: canLogIn, message: refusal }) {
     const again = button("Sign in", () => location.reload(), { class: "primary" });
     showSignIn(h("div.sign-in", {}, h("h2", {}, "You are signed out"), again));
   } else {
-    showSignIn(blank("This page cannot be opened", prose(refusal)));
+    showSignIn(blank("This page cannot be opened", NO_KEY));
+    if (!hasSecret()) borrowKey(poll);
   }
 }
 
-async function signOut() {
+/** They have signed in, but may not use the inbox. They may have another account. */
+function offerToSignOut({ sign_in: way, message }) {
+  const leave = button("Sign out", () => signOut(way), { class: "primary" });
+  const heading = h("h2", {}, "This account cannot use the inbox");
+  showSignIn(h("div.sign-in", {}, heading, h("p", {}, prose(message)), leave));
+}
+
+async function signOut(way) {
   try {
-    if (me.sign_in === "login") await post("sign-out", {});
+    if (way === "login") await post("sign-out", {});
   } catch (error) {
     rewrite(byId("trouble"), "You are still signed in. ", prose(error.message));
     return;
   }
   forgetSecret();
+  forgetDrafts();
   pageOwner = null;
   fill(byId("page"));
   showSignIn();
@@ -128,11 +160,28 @@ async function signOut() {
   poll();
 }
 
-function showCount({ requests, next }) {
-  const number = `${requests.length}${next ? "+" : ""}`;
-  rewrite(byId("tally"), requests.length > 0 && badge(number, "write"));
-  rewrite(byId("news"), `Waiting: ${count(requests.length, "request")}${next ? " and more" : ""}`);
-  document.title = `${requests.length ? `(${number}) ` : ""}Approvals · ${me.server}`;
+function showCounts({ to_decide: toDecide, to_settle: toSettle }) {
+  rewrite(byId("to-decide"), toDecide > 0 && badge(toDecide.toLocaleString("en"), "warning"));
+  rewrite(byId("to-settle"), toSettle > 0 && badge(toSettle.toLocaleString("en"), "error"));
+  rewrite(byId("news"), `Waiting for you: ${count(toDecide, "request")}`);
+  document.title = `${toDecide ? `(${toDecide}) ` : ""}${byId("name").textContent} · ${me.server}`;
+}
+
+/** A server on this machine never comes back at the same address, so no button may stay. */
+function showThatServerHasGone() {
+  const gone = (request) => {
+    const detail = request.status === "waiting" && !request.may_be_answered ? GONE_UNANSWERED : GONE_AFTER_YES;
+    return outOfReach(request, "The server has gone", detail, "under way");
+  };
+  const open = page.list?.items().filter(isOpen) ?? [];
+  page.list?.show(open.map(gone));
+  page.draw?.();
+  rewrite(byId("trouble"), !me.is_local_page && "The command that served this page has ended.");
+  showCounts({ to_decide: 0, to_settle: 0 });
+}
+
+function pause() {
+  return page?.pause?.() ?? (document.hidden ? HIDDEN_POLL_MILLISECONDS : POLL_MILLISECONDS);
 }
 
 async function poll() {
@@ -141,18 +190,18 @@ async function poll() {
   const isOvertaken = () => thisPoll !== newestPoll;
   try {
     if (!me) await enter();
-    const waiting = me.only ? null : await listRequests();
+    const [counts] = await Promise.all([get("counts"), page.refresh()]);
     if (isOvertaken()) return;
-    if (waiting) showCount(waiting);
-    await page.refresh(waiting);
+    showCounts(counts);
     fill(byId("trouble"));
   } catch (error) {
-    if (isOvertaken() || page?.isDone?.()) return;
+    if (isOvertaken()) return;
     if (error.status === 401) return askToSignIn(error);
-    rewrite(byId("trouble"), prose(error.message), " Trying again.");
+    if (error.status === 403 && error.sign_in) return offerToSignOut(error);
+    if (error.isUnreachable && me?.sign_in === "key") showThatServerHasGone();
+    else rewrite(byId("trouble"), prose(error.message), " Trying again.");
   }
-  if (isOvertaken()) return;
-  nextPoll = setTimeout(poll, document.hidden ? HIDDEN_POLL_MILLISECONDS : POLL_MILLISECONDS);
+  nextPoll = setTimeout(poll, pause());
 }
 
 /** J and K move between entries. No key answers one, except on its own button. */

@@ -1,7 +1,7 @@
 // A list that keeps still while it changes, so that a click lands on what the person aimed at.
 //
-// Nothing leaves it or shrinks by itself. What is new joins at one end. When an entry grows, the
-// page scrolls to keep the one in use where it was, and buttons that moved are deaf for a moment.
+// Nothing leaves it or shrinks by itself. When an entry comes or grows, the page scrolls to keep
+// the one in use where it was, and buttons that have moved ignore clicks for a moment.
 
 import { h } from "./dom.js";
 
@@ -21,8 +21,11 @@ function scrollerOf(node) {
   return document.scrollingElement;
 }
 
-/** `makeView({ steadily })` gives `{ node, update(item), box }`. An item has an `id`. */
-export function steadyList(makeView) {
+/**
+ * `makeView({ id, steadily })` gives `{ node, update(item), box }`. An item has an `id`.
+ * A new item is placed before the first one that has a higher `rankOf(item)`.
+ */
+export function steadyList(makeView, rankOf = () => 0) {
   const node = h("ul.queue");
   const entries = new Map();
   let width;
@@ -48,11 +51,23 @@ export function steadyList(makeView) {
     scroller.scrollTop = wanted;
   }
 
+  /** An entry keeps its buttons in place. With none left, it keeps its top, and shows its end. */
+  function holdStill({ entry, top, bottom }) {
+    const now = edgesOf(entry.node);
+    const distance = entry.view.box.hasChoices() ? now.bottom - bottom : now.top - top;
+    if (Math.abs(distance) >= 1) scrollBy(distance);
+    const hasGrownInView = now.height > bottom - top + 1 && bottom < innerHeight + 50;
+    if (hasGrownInView && !entry.view.box.hasChoices() && entry.node.matches(":focus-within")) {
+      entry.node.querySelector(".ending")?.scrollIntoView({ block: "nearest" });
+    }
+  }
+
   function steadily(change) {
     if (!node.isConnected) return change();
     const anchor = entryInUse();
     const before = [...entries.values()].map((entry) => ({
       entry,
+      top: edgesOf(entry.node).top,
       bottom: edgesOf(entry.node).bottom,
       height: edgesOf(entry.view.node).height,
     }));
@@ -62,19 +77,21 @@ export function steadyList(makeView) {
 
     const moved = ({ entry, bottom }) => edgesOf(entry.node).bottom - bottom;
     const held = before.find(({ entry }) => entry === anchor);
-    if (held && Math.abs(moved(held)) >= 1) scrollBy(moved(held));
+    if (held) holdStill(held);
     for (const { entry } of before.filter((each) => Math.abs(moved(each)) >= 2)) {
       entry.view.box.deafen();
     }
   }
 
-  function add(item, place) {
-    const view = makeView({ steadily });
+  function add(item) {
+    const view = makeView({ id: item.id, steadily });
     const entry = { view, node: h("li", {}, view.node) };
     // The person may fold a part away, and then the entry may shrink.
     entry.node.addEventListener("click", ({ target }) => target.closest("summary") && release(entry));
+    const ranks = new Map([...entries.values()].map((each) => [each.node, rankOf(each.item)]));
+    const next = [...node.children].find((each) => ranks.get(each) > rankOf(item));
     entries.set(item.id, entry);
-    node[place](entry.node);
+    node.insertBefore(entry.node, next ?? null);
   }
 
   new ResizeObserver(() => {
@@ -89,11 +106,16 @@ export function steadyList(makeView) {
     items,
     itemsOnScreen: () => items(isOnScreen),
     isFull: () => entries.size >= MOST_ENTRIES,
-    /** Add or update these items, given oldest first. `place` is "append" or "prepend". */
-    show(wanted, place = "append") {
+    /** The entries as `{ item, view }`, from the top down. */
+    entries() {
+      const byNode = new Map([...entries.values()].map((each) => [each.node, each]));
+      return [...node.children].map((each) => byNode.get(each));
+    },
+    /** Add or update these items. */
+    show(wanted) {
       steadily(() => {
         for (const item of wanted) {
-          if (!entries.has(item.id) && entries.size < MOST_ENTRIES) add(item, place);
+          if (!entries.has(item.id) && entries.size < MOST_ENTRIES) add(item);
           const entry = entries.get(item.id);
           if (entry) entry.item = item;
         }

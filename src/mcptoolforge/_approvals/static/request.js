@@ -5,36 +5,24 @@ import { badge, button, deliberate, fill, h, newId } from "./dom.js";
 import { argumentsView, questionView } from "./preview.js";
 import { phrase, prose, timeAgo, timeLeft } from "./text.js";
 
-// The words and the tone for each status, and for each outcome of a request that ran.
-const STANDINGS = {
-  waiting: ["Waiting", "write"],
-  approved: ["Approved, not run yet", "ok"],
-  declined: ["Declined", "error"],
-  withdrawn: ["Withdrawn", ""],
-  expired: ["Expired", ""],
-  stopped: ["Approved, but stopped", "error"],
-  // The server no longer shows it to this person.
-  gone: ["No longer shown", ""],
-  running: ["Approved, running", "ok"],
-  ok: ["Done", "ok"],
-  error: ["Ran, and failed", "error"],
-  unknown: ["Outcome unknown", "error"],
-};
 const WAYS = {
   card: " in the chat",
   terminal: " in a terminal",
   console: " in the console",
 };
 
-function standingOf({ status, outcome }) {
-  return status === "ran" ? (outcome ?? "running") : status;
-}
+// The server gives the words for how a request stands, as its `standing`.
+export const standingBadge = ({ label, tone }) => badge(label, tone);
 
-export const standingBadge = (request) => badge(...STANDINGS[standingOf(request)]);
+export const standingView = ({ label, tone, detail }) => [
+  h("p.verdict", { class: tone, role: "status" }, label),
+  detail && h("p.description", {}, prose(detail)),
+];
 
-/** Whether nothing more will happen to it by itself. */
-export const isOver = (request) =>
-  !["waiting", "approved", "running"].includes(standingOf(request));
+/** Whether it still waits for an answer, or for its write to end. */
+export const isOpen = ({ standing }) => ["waiting", "under way"].includes(standing.progress);
+
+export const isFinal = ({ standing }) => standing.progress === "final";
 
 /** A part of the page that is drawn again only when what it shows changes. */
 export function part(selector, draw, attributes = {}) {
@@ -65,12 +53,14 @@ function ruleLine({ by, count, agreed, rule, when }) {
   );
 }
 
-function answerLine({ person, decision, note, at, way }) {
-  const verb = decision === "approve" ? " approved" : " declined";
+function answerLine({ person, decision, note, at, way }, { kind, is_mine: isMine }) {
+  const agreed = kind === "own" ? " confirmed" : " approved";
+  const verb = decision === "approve" ? agreed : " declined";
+  const who = kind === "own" && isMine && person === "local" ? "You" : phrase(person);
   return h(
     "div.said",
     { class: decision },
-    h("p", {}, h("strong", {}, phrase(person)), verb, WAYS[way], " ", h("small", {}, timeAgo(at))),
+    h("p", {}, h("strong", {}, who), verb, WAYS[way], " ", h("small", {}, timeAgo(at))),
     note && h("p.description", {}, prose(note)),
   );
 }
@@ -98,7 +88,7 @@ function openChoices({ kind, can_decide: canDecide, can_withdraw: canWithdraw })
  * `decide(request, decision, note, grant)` sends an answer, and sees to it that `update` is called.
  * `isBrief` leaves out what the caller knows already, for the card in their own chat.
  */
-export function requestView({ decide, steadily = (change) => change(), isBrief = false }) {
+export function requestView({ decide, keepDraft, steadily = (change) => change(), isBrief }) {
   let request;
   // The version that the person is known to have seen. No other can be approved or declined.
   let seen;
@@ -109,14 +99,13 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
   const sent = part("div", argumentsView);
   const rules = part("div.rules", (all) => all.map(ruleLine));
   const answers = h("div.answers");
-  const ending = part("div.ending", (reason, result) => [
-    reason && h("p.warning", {}, prose(reason)),
-    result && h("pre", { "aria-label": "Result" }, prose(result)),
-  ]);
   // On a phone the heading is out of sight by now, so the answer's effect shows by the buttons.
-  const drawStanding = (words, tone) => words && h("p", { class: tone }, words);
-  const standing = part("div.standing", drawStanding, { role: "status" });
-  const next = h("p.about", {}, "It runs when the same call is made again. Say so in the chat.");
+  const drawEnding = (standing, result) => [
+    standing.progress !== "waiting" && standingView(standing),
+    standing.progress === "waiting" && standing.detail && h("p.warning", {}, prose(standing.detail)),
+    result && h("pre", { role: "group", "aria-label": "Result" }, prose(result)),
+  ];
+  const ending = part("div.ending", drawEnding, { "aria-live": "polite" });
   const notice = part("div", (earlier) => earlier !== null && changeNotice(earlier, onRead));
   const lock = h("p.notice", {}, "This request has changed. Read it above, and say that you have.");
   // Each version has a new checkbox, so that a tick counts only for the offer that was read.
@@ -126,11 +115,12 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     choices: {
       withdraw: { label: "Withdraw" },
       decline: { label: "Decline", tone: "danger" },
-      approve: { label: isBrief ? "Confirm" : "Approve", tone: "primary" },
+      approve: { tone: "primary" },
     },
     send: (decision, note) => decide(request, decision, note, takesOffer()),
     steadily,
     about: asked.node.id,
+    keepDraft,
   });
   const node = h(
     "div.slip",
@@ -139,7 +129,6 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
     [notice, asked, sent, rules].map((each) => each.node),
     answers,
     ending.node,
-    !isBrief && [standing.node, next],
     lock,
     offer.node,
     box.node,
@@ -154,30 +143,37 @@ export function requestView({ decide, steadily = (change) => change(), isBrief =
   function update(newest) {
     request = newest;
     seen ??= request;
-    const { version, warning, question, preview } = request;
-    const isWaiting = request.status === "waiting";
+    const { version, warning, question, preview, standing } = request;
+    const isWaiting = standing.progress === "waiting";
     const isUnread = request.can_decide && version !== seen.version;
 
     rewrite(
       heading,
       h("strong.code", {}, phrase(request.tool)),
-      isWaiting ? timeLeft(request.expires_at) : standingBadge(request),
+      isWaiting ? timeLeft(request.expires_at) : standingBadge(standing),
     );
     const asker = request.is_mine ? "You" : phrase(request.caller);
     rewrite(byline, h("strong", {}, asker), " asked ", timeAgo(request.asked_at));
     notice.show(isUnread ? seen.question : null);
-    asked.show(version, { warning, question, preview });
+    asked.show(version, { warning, question, preview, arguments: request.arguments });
     sent.show(request.arguments_text, !isBrief && !preview?.columns && !preview?.diff);
     rules.show(request.rules);
-    rewrite(answers, request.answers.map(answerLine));
-    ending.show(request.reason, request.result);
-    standing.show(...(isWaiting ? [] : STANDINGS[standingOf(request)]));
-    next.hidden = request.kind !== "own" || request.status !== "approved";
+    rewrite(answers, request.answers.map((each) => answerLine(each, request)));
+    ending.show(standing, request.result);
     lock.hidden = !isUnread;
     offer.show(version, request.can_decide && request.offer);
-    // Only an answer carries a note.
-    box.offer({ offered: openChoices(request), isLocked: isUnread, takesNote: request.can_decide });
+    box.offer({
+      offered: openChoices(request),
+      labels: { approve: request.kind === "own" ? "Confirm" : "Approve" },
+      isLocked: isUnread,
+      // Only an answer carries a note.
+      takesNote: request.can_decide,
+      recordedNotes: request.answers.map(({ note }) => note),
+    });
   }
 
-  return { node, update, box };
+  /** The version that can be answered as it is shown, or null. */
+  const answerable = () => (request.can_decide && request.version === seen.version ? seen.version : null);
+
+  return { node, update, box, answerable };
 }

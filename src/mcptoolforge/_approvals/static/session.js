@@ -8,6 +8,41 @@ export const keepSecret = (secret) => sessionStorage.setItem(STORED_AS, secret);
 export const forgetSecret = () => sessionStorage.removeItem(STORED_AS);
 export const hasSecret = () => sessionStorage.getItem(STORED_AS) !== null;
 
+const DRAFT = `${STORED_AS} note `;
+
+/** A note that has been typed and not sent. It lasts as long as the tab, through Back and reload. */
+export const draftOf = (id) => sessionStorage.getItem(DRAFT + id) ?? "";
+
+export function keepDraft(id, text) {
+  if (text) sessionStorage.setItem(DRAFT + id, text);
+  else sessionStorage.removeItem(DRAFT + id);
+}
+
+export function forgetDrafts() {
+  const names = Object.keys(sessionStorage).filter((name) => name.startsWith(DRAFT));
+  for (const name of names) sessionStorage.removeItem(name);
+}
+
+/** Give this tab's key to any other tab of the same page that asks for it. */
+export function lendKey() {
+  const channel = new BroadcastChannel(STORED_AS);
+  channel.onmessage = ({ data }) => {
+    if (data.wantsKey && hasSecret()) channel.postMessage({ key: sessionStorage.getItem(STORED_AS) });
+  };
+}
+
+/** Ask the other tabs for their key. `onKey` is called if one answers. */
+export function borrowKey(onKey) {
+  const channel = new BroadcastChannel(STORED_AS);
+  channel.onmessage = ({ data }) => {
+    if (!data.key) return;
+    channel.close();
+    keepSecret(data.key);
+    onKey();
+  };
+  channel.postMessage({ wantsKey: true });
+}
+
 /** Take a key out of the address, where it would be copied or kept in the history. */
 export function takeKey() {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
@@ -18,7 +53,7 @@ export function takeKey() {
 }
 
 /** A refusal is thrown with the server's words, its `status`, and the rest of its body. */
-async function exchange(path, body) {
+export async function exchange(path, body, options = {}) {
   const headers = { "Content-Type": "application/json" };
   if (hasSecret()) headers.Authorization = `Bearer ${sessionStorage.getItem(STORED_AS)}`;
   let response;
@@ -28,9 +63,11 @@ async function exchange(path, body) {
       headers,
       body: body && JSON.stringify(body),
       signal: AbortSignal.timeout(PATIENCE_MILLISECONDS),
+      ...options,
     });
-  } catch {
-    throw new Error("The server does not answer.");
+  } catch (error) {
+    const isUnreachable = error.name !== "TimeoutError";
+    throw Object.assign(new Error("The server does not answer."), { isUnreachable });
   }
   // A proxy's error page is not JSON.
   const answer = await response.json().catch(() => ({}));

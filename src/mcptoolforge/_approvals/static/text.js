@@ -3,23 +3,56 @@
 import { count, h } from "./dom.js";
 
 // Characters that take no room, or that reorder the text around them.
-const UNSEEN = /([\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/u;
+const JOINING_SCRIPTS = ["Arab", "Syrc", "Deva", "Beng", "Guru", "Gujr", "Orya", "Taml", "Telu", "Knda", "Mlym", "Sinh"];
+const JOINING_LETTER = `(?=[\\p{L}\\p{M}])[${JOINING_SCRIPTS.map((name) => `\\p{scx=${name}}`).join("")}]`;
+// The places where such a character is part of ordinary spelling, or of an emoji.
+const ORDINARY = [
+  `(?<=${JOINING_LETTER})[\\u200c\\u200d](?=${JOINING_LETTER})`,
+  "(?<=\\p{ExtPict}[\\ufe0f\\p{EMod}]?)\\u200d(?=\\p{ExtPict})",
+  "(?<=\\p{ExtPict})[\\ufe0e\\ufe0f]",
+  "(?<=[0-9#*])\\ufe0f(?=\\u20e3)",
+];
+const DISGUISE = new RegExp(`((?=${UNSEEN.source})(?!${ORDINARY.join("|")}).)`, "su");
+const RIGHT_TO_LEFT = /[\p{sc=Hebr}\p{sc=Arab}\p{sc=Syrc}\p{sc=Thaa}\p{sc=Nkoo}\p{sc=Adlm}]/u;
+const QUOTED = '"(?:[^"\\\\\\n]|\\\\.)*"';
 
 function spelledOut(character) {
   const code = character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0");
-  return h("span.unseen", { title: "A character that cannot be seen" }, `U+${code}`);
+  return h("span.unseen", { title: "A character that cannot be seen", dir: "ltr" }, `U+${code}`);
 }
 
 function revealed(text, kept) {
   const draw = (piece, at) => (at % 2 === 0 || kept.includes(piece) ? piece : spelledOut(piece));
-  return h("bdi", { dir: "ltr" }, String(text).split(UNSEEN).map(draw));
+  return text.split(DISGUISE).map(draw);
 }
 
-/** Text that may have several lines. */
-export const prose = (text) => revealed(text, ["\n", "\t"]);
+/** A quotation or a value has a direction of its own, and cannot reorder the words around it. */
+function withValuesApart(line, values) {
+  const literal = (value) => value.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
+  const wholeWords = (value) => `(?<!\\p{L})${literal(value)}(?!\\p{L})`;
+  const present = values.filter((value) => value.length < 2000 && line.includes(value));
+  const longestFirst = present.sort((one, other) => other.length - one.length);
+  const pattern = new RegExp(`(${[QUOTED, ...longestFirst.map(wholeWords)].join("|")})`, "u");
+  const draw = (piece, at) => (at % 2 ? h("bdi", {}, revealed(piece, ["\t"])) : revealed(piece, ["\t"]));
+  return line.split(pattern).map(draw);
+}
+
+function inLines(text, dir, values) {
+  if (!RIGHT_TO_LEFT.test(text)) return h("bdi", { dir: "ltr" }, revealed(text, ["\n", "\t"]));
+  const apart = values.filter((value) => RIGHT_TO_LEFT.test(value));
+  const drawLine = (line, at) => [at > 0 && "\n", h("bdi", { dir }, withValuesApart(line, apart))];
+  return h("span", {}, text.split("\n").map(drawLine));
+}
+
+/** Sentences, each line in the direction of its first letter. `values` may be quoted in them. */
+export const prose = (text, values = []) => inLines(String(text), "auto", values);
+
+/** JSON or a diff. Its lines always run from left to right. */
+export const sourceText = (text) => inLines(text, "ltr", []);
 
 /** A name or a cell, in which a line break too is spelled out. */
-export const phrase = (text) => revealed(text, []);
+export const phrase = (text) => h("bdi", {}, revealed(String(text), []));
 
 let secondsBehind = 0;
 
@@ -46,6 +79,12 @@ function stamp(time, words, tone) {
 export function timeAgo(time) {
   const seconds = -secondsUntil(time);
   return stamp(time, seconds < 60 ? "just now" : `${roughly(seconds)} ago`);
+}
+
+/** To the second, for somebody who must find the write in another system. */
+export function exactTime(time) {
+  const style = { dateStyle: "medium", timeStyle: "long" };
+  return stamp(time, new Date(time * 1000).toLocaleString(undefined, style));
 }
 
 export function timeLeft(time) {

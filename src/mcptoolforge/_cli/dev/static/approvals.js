@@ -2,8 +2,8 @@
 
 import { token } from "./api.js";
 import { empty, fill, h } from "./dom.js";
-import { listRequests, waitingPage } from "./lists.js";
 import { keepSecret } from "./session.js";
+import { waitingPage } from "./waiting.js";
 
 const POLL_MILLISECONDS = 1000;
 const NOTHING = "Nothing waits. To try one, turn off “Can ask” and run a write.";
@@ -34,7 +34,7 @@ export function approvalsPage() {
     isPolling = true;
     do {
       try {
-        await page.refresh(await listRequests());
+        await page.refresh();
         fill(problem);
       } catch (error) {
         fill(problem, error.message);
