@@ -20,7 +20,7 @@ PACKAGE_codex := @openai/codex@0.177.3
 PACKAGE_claude := @anthropic-ai/claude-code@2.1.358
 PACKAGE_gemini := @google/gemini-cli@0.72.0
 
-.PHONY: demo demo-inbox docs test test-apps test-cel test-console test-faults test-package test-gateway test-gitea test-hosts test-inbox test-login test-wine test-migration lint check-examples bench conformance constraints
+.PHONY: demo demo-inbox docs test test-apps test-cel test-console test-faults test-package test-gateway test-gitea test-hosts test-inbox test-inbox-firefox test-login test-wine test-migration lint check-examples bench conformance constraints
 
 demo: $(VENV)/ready-demo
 	@$(BIN)/python examples/demo.py
@@ -55,9 +55,13 @@ test-cel: $(VENV)/ready-test .tools/cel-spec/ready
 test-console: $(VENV)/ready-test
 	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
 
-# Needs Chromium and npm. With INBOX_BROWSER=firefox it drives Firefox instead.
+# Needs Chromium and npm.
 test-inbox: $(VENV)/ready-test .tools/axe/ready
 	$(BIN)/python -m pytest -n $(JOBS) tests/inbox $(ARGS)
+
+test-inbox-firefox: $(VENV)/ready-test .tools/axe/ready .tools/playwright-firefox/ready
+	INBOX_BROWSER=firefox-esr PYTHONPATH="$(CURDIR)/.tools/playwright-firefox" \
+		$(BIN)/python -m pytest tests/inbox/test_inbox.py tests/inbox/test_local_page.py $(ARGS)
 
 # Linux only. Published servers behind the gateway, and the conformance suite through it and
 # against its client, with nothing but loopback.
@@ -165,6 +169,11 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(APP_TOOLS)
 	cd $(@D) && node_modules/.bin/esbuild --bundle --log-level=error --outfile=host.js \
 		< "$(CURDIR)/tests/apps/host.js"
+
+# Newer versions of Playwright send a command that Firefox ESR does not know.
+.tools/playwright-firefox/ready: | $(VENV)/ready-test
+	$(PIP) --target $(@D) playwright==1.60.0
+	@touch $@
 
 .tools/axe/ready: Makefile
 	mkdir -p $(@D)

@@ -1,4 +1,4 @@
-"""How soon an approved write starts, and what it takes to list 10,000 requests."""
+"""How soon an approved write starts, and what it takes to list and search many requests."""
 
 import contextlib
 import random
@@ -18,6 +18,7 @@ from bench import driver, postgres
 APPROVALS = 20
 REQUESTS = 10_000
 PAGE = 50
+SEARCHED = (100, 1000)
 SERVER = [sys.executable, driver.SERVERS / "approving.py"]
 CALLER, APPROVER, KEY = (secrets.token_hex(32) for _ in range(3))
 
@@ -89,12 +90,32 @@ def measure_listing(store, starts):
     ]
 
 
+def measure_search(store, starts):
+    """The search finds one request, so it must look at all of them."""
+    query, times, asked = {"search": "pay order 77777777", "order": "urgent"}, [], 1
+    with served(store, starts) as (_, client), ThreadPoolExecutor(4) as threads:
+        wanted = ask(client, 77777777)
+        for waiting in SEARCHED:
+            list(threads.map(lambda order: ask(client, order), range(asked, waiting)))
+            asked, seconds = waiting, []
+            for _ in range(200):
+                began = time.perf_counter()
+                reply = client.get("/approvals/api/requests", params=query)
+                seconds.append(time.perf_counter() - began)
+                assert [each["id"] for each in reply.json()["requests"]] == [wanted]
+            times.append(median(seconds))
+    return [*(f"{each * 1e3:.1f}" for each in times), f"{times[1] / times[0]:.2f}"]
+
+
 def main():
     with tempfile.TemporaryDirectory(dir=".") as folder, postgres.both_stores(folder) as stores:
         starts = Path(folder, "starts")
         rows = [[name, *measure_starts(new("starts"), starts)] for name, new in stores.items()]
         title = f"From sending an approval to the start of its write, in ms, {APPROVALS} times"
         driver.show(title, ["Store", "The first", "Median", "Slowest"], rows)
+        rows = [[name, *measure_search(new("search"), starts)] for name, new in stores.items()]
+        headings = ["Store", *(f"{each:,} waiting, ms" for each in SEARCHED), "Ratio"]
+        driver.show("Searching the inbox", headings, rows)
         rows = [[name, *measure_listing(new("listing"), starts)] for name, new in stores.items()]
         headings = ["Store", "Early page, ms", "Late page, ms", "MB after one page", "Most MB"]
         driver.show(f"Listing {REQUESTS:,} waiting requests, {PAGE} to a page", headings, rows)

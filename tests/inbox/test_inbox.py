@@ -351,7 +351,7 @@ def test_only_what_was_seen_is_answered_together(depot, page):
         depot.call(tool, item)
     page.set_viewport_size({"width": 900, "height": 1300})
     depot.open(page, "inbox-ann")
-    button(page, "Select the 3 that I have seen").click()
+    button(page, "Select 3 seen").click()
     expect(button(page, "Confirm 3")).to_be_visible()
     assert serious_faults(page) == []
 

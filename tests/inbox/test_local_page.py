@@ -68,7 +68,7 @@ def test_writes_that_wait_together_share_one_page(server, page):
     calls = [server.start_call("ship", item=item) for item in items]
     page.set_viewport_size({"width": 900, "height": 2600})
     page.goto(server.tab())
-    button(page, "Select the 7 that I have seen").click()
+    button(page, "Select 7 seen").click()
     unwanted = slip(page, "Ship box6?")
     unwanted.get_by_label("Select").uncheck()
     button(page, "Confirm 6").click()

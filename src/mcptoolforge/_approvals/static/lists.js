@@ -31,7 +31,8 @@ export function requestList({ wrap = (view) => view, rankOf } = {}) {
     } catch (error) {
       if (error.request) list.show([error.request]);
       // With no reply, the server may have taken the answer all the same.
-      if (!error.status) list.show([{ ...list.items().find((each) => each.id === id), may_be_answered: true }]);
+      const unsure = error.status ? [] : list.items().filter((each) => each.id === id);
+      list.show(unsure.map((each) => ({ ...each, may_be_answered: true })));
       throw error;
     }
   }

@@ -3,6 +3,10 @@
 import { answerBox } from "./answer.js";
 import { button, fill, h } from "./dom.js";
 
+// Only one list is on the page at a time, and the newest one is told of scrolling.
+let onScroll;
+document.addEventListener("scroll", () => onScroll?.(), { capture: true, passive: true });
+
 function labelOfYes(entries) {
   const own = entries.filter(({ item }) => item.kind === "own").length;
   const others = entries.length - own;
@@ -41,12 +45,20 @@ export function answeringTogether(allEntries) {
     if (left) throw new Error(`Not answered: ${left} of ${chosen.length}. Each of them says why.`);
   }
 
+  /** What lies under the bar is not on the screen. */
+  function isInSight(element) {
+    const { top, bottom, height } = element.getBoundingClientRect();
+    const lowest = node.offsetHeight ? Math.min(node.getBoundingClientRect().top, innerHeight) : innerHeight;
+    return height > 0 && bottom > 0 && top < lowest && !document.hidden;
+  }
+
   function draw() {
     const [open, chosen] = [answerable(), selected()];
+    for (const { view } of open) view.noteWhatIsInSight();
     const seen = open.filter(({ view }) => view.isSeen() && !view.isSelected()).length;
     const isOffered = open.length > 1 || chosen.length > 0;
     for (const { view } of allEntries()) view.offerSelection(isOffered);
-    const words = `Select the ${seen} that I have seen`;
+    const words = `Select ${seen} seen`;
     if (selectSeen.textContent !== words) fill(selectSeen, words);
     fill(selecting, seen > 0 && selectSeen, chosen.length > 0 && selectNone);
     box.offer({
@@ -63,10 +75,6 @@ export function answeringTogether(allEntries) {
     // A request has been seen once both its ends have been on the screen, in this version.
     const ends = [view.node.querySelector(".title"), view.box.node];
     const seenEnds = new Set();
-    const observer = new IntersectionObserver((changes) => {
-      for (const { target, isIntersecting } of changes) if (isIntersecting) seenEnds.add(target);
-      draw();
-    });
     let version = null;
 
     function update(request) {
@@ -75,13 +83,12 @@ export function answeringTogether(allEntries) {
       version = view.answerable();
       input.checked = false;
       seenEnds.clear();
-      observer.disconnect();
-      if (version !== null) for (const end of ends) observer.observe(end);
     }
 
     return {
       ...view,
       update,
+      noteWhatIsInSight: () => ends.filter(isInSight).forEach((end) => seenEnds.add(end)),
       isSeen: () => seenEnds.size === ends.length && !view.node.querySelector(".folded"),
       isSelected: () => input.checked,
       select: (isWanted) => (input.checked = isWanted),
@@ -89,5 +96,6 @@ export function answeringTogether(allEntries) {
     };
   }
 
+  onScroll = draw;
   return { node, wrap, draw };
 }

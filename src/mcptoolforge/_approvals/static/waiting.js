@@ -63,8 +63,8 @@ export function waitingPage(opened, { name = "waiting", nothing = nothingWaits()
     const items = list.items();
     const ifEmpty = query.search ? noMatch : nothing;
     const footer = [list.isFull() && full, items.some(isAnswered) && clear, pages.node];
-    together.draw();
     fill(node, filters, items.length ? list.node : ifEmpty, footer, together.node);
+    together.draw();
   }
 
   async function refresh() {
