@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 if firefox := os.environ.get("INBOX_BROWSER"):
 
     @pytest.fixture(scope="module")
-    def browser():  # noqa: F811
+    def browser():
         expect.set_options(timeout=PATIENCE * 1000)
         with sync_playwright() as playwright:
             program = shutil.which(firefox)
