@@ -17,7 +17,7 @@ from playwright.sync_api import expect
     [
         ("slow_write", "works", "ok", "it is done"),
         ("slow_write", "fails", "error", "it went wrong"),
-        ("slow_ungated", "works", "unknown", "its outcome is unknown"),
+        ("slow_ungated", "works", "ok", "ran to its end"),
     ],
 )
 def test_a_write_that_outlives_cancel_shows_its_own_end(

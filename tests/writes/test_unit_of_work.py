@@ -63,6 +63,57 @@ async def test_a_cancellation_does_not_abort_it(server, revision, name):
     assert await outcomes(client) == ["ok"]
 
 
+@pytest.mark.parametrize("cancelled_by", ["caller", "middleware"])
+@pytest.mark.parametrize(
+    ("then", "has_transaction", "steps", "outcome"),
+    [
+        ("finishes", True, ["body", "commit"], "ok"),
+        ("fails", True, ["rollback"], "error"),
+        ("looks", False, ["cancelled"], "ok"),
+        ("looks", True, ["cancelled", "rollback"], "unknown"),
+        ("confirms", True, ["rollback"], "unknown"),
+    ],
+)
+async def test_a_cancelled_thread_that_needs_no_yes_is_recorded_as_it_ends(
+    server, cancelled_by, then, has_transaction, steps, outcome
+):
+    taken, began, release, passes = [], threading.Event(), threading.Event(), []
+
+    def transaction():
+        try:
+            yield
+        except BaseException:
+            taken.append("rollback")
+            raise
+        taken.append("commit")
+
+    @server.write(confirm=False)
+    def save(ctx: Context, db=Depends(transaction if has_transaction else lambda: None)) -> None:
+        began.set()
+        release.wait(30)
+        if then == "fails":
+            raise forge.ToolError("The disk is full.")
+        if then == "confirms":
+            ctx.confirm_sync("Go on?")
+        taken.append("cancelled" if then == "looks" and ctx.cancelled else "body")
+
+    async def impatient(call, next_callable):
+        passes.append(asyncio.ensure_future(next_callable()))
+        await asyncio.wait(passes)
+        raise forge.ToolError("It took too long.")
+
+    if cancelled_by == "middleware":
+        server.add_middleware(impatient)
+    async with MCPTestClient(server, without_elicitation="allow") as client:
+        call = asyncio.create_task(client.call_tool_async("save"))
+        assert await asyncio.to_thread(began.wait, 30)
+        (passes[0] if passes else call).cancel()
+        await asyncio.gather(call, return_exceptions=True)
+        assert await outcomes(client) == ["started"]
+        release.set()
+    assert (taken, await outcomes(client)) == (steps, [outcome])
+
+
 @each_body
 async def test_a_resend_after_a_time_out_gets_the_result(server, client, name):
     slow = Slow(server, timeout=0.7)

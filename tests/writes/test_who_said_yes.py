@@ -26,8 +26,9 @@ from mcptoolforge.testing import MCPTestClient
 def test_the_note_goes_in_the_trail(server, revision, action):
     answer = {"action": action, "content": {"note": " ticket 7 "}}
     client = MCPTestClient(server, revision=revision, answers=answer)
-    client.request("tools/call", {"name": "tip"})
+    result = client.request("tools/call", {"name": "tip"})
     assert client.audit()[0]["note"] == "ticket 7"
+    assert ("Their note: ticket 7" in str(result)) == (action == "decline")
 
 
 @pytest.mark.parametrize("schema", [None, {"type": "object"}])

@@ -23,6 +23,8 @@ T = TypeVar("T")
 class Confirmer(Protocol):
     """A write's gate, as the code inside it sees it."""
 
+    has_outlived_cancellation: bool
+
     @property
     def has_claimed(self) -> bool: ...
 
@@ -35,6 +37,8 @@ class Confirmer(Protocol):
 class Invocation:
     # The cancellation that ended it, which may have come from middleware and not from the caller.
     _cancellation: BaseException | None = None
+    # True once a write with no gate has read in `ctx.cancelled` that it was cancelled.
+    _was_told_to_stop = False
     _lease: Lease | None = None
     _context: Context[Any] | None = None
     _cleanup: contextlib.AsyncExitStack | None = None
@@ -82,6 +86,9 @@ class Invocation:
     def should_stop(self) -> bool:
         if self._gate and self._gate.has_claimed:
             return False
+        if self._gate and self._gate.has_outlived_cancellation:
+            self._was_told_to_stop = True
+            return True
         return self.call.cutoff is not None or self._cancellation is not None
 
     def confirm(self, message: str) -> Coroutine[Any, Any, None]:
@@ -143,6 +150,9 @@ class Invocation:
             raise interruption
         if self._gate:
             self._gate.raise_if_stopped()
+        if self._was_told_to_stop and self._cleanup:
+            # The body may have returned with half of its work done, which must not be committed.
+            raise asyncio.CancelledError
 
     async def reserve_thread(self) -> None:
         if self._in_thread and self._lease is None:

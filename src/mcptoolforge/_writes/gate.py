@@ -89,6 +89,8 @@ class Gate:
         self._undecided: Undecided | None = None
         # Why `ctx.confirm` stopped the body. It is kept here, where no `except` can swallow it.
         self._confirm_error: BaseException | None = None
+        # True if the pass was cancelled while its body, which needs no yes, ran in a thread.
+        self.has_outlived_cancellation = False
 
     async def run(self) -> Result | Repeat:
         while step := _STEPS.get(self.state):
@@ -111,8 +113,13 @@ class Gate:
         return self.state is State.CLAIMING or self.claimant.claim is not None
 
     def may_cancel(self) -> bool:
+        """Called when the pass is cancelled. If it gives False, the pass goes on."""
         if self._call.cutoff is Cutoff.TIMED_OUT:
             return self.state not in states.OUTLASTS_TIME_OUT
+        if self.state is State.UNGATED and self.subject.target.in_thread:
+            # A thread cannot be stopped, so the gate stays to record how the body ends.
+            self.has_outlived_cancellation = True
+            return False
         return self.state not in states.OUTLASTS_CANCELLATION
 
     def raise_if_stopped(self) -> None:
@@ -345,6 +352,8 @@ class Gate:
             misuse = AFTER_CLAIM
         if misuse:
             self._confirm_error = errors.ConfigurationError(misuse)
+        elif self.has_outlived_cancellation:
+            self._confirm_error = asyncio.CancelledError()
         if self._call.interruption:
             raise self._call.interruption
         self.raise_if_stopped()

@@ -40,7 +40,9 @@ def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
         case _:
             decision = "failed"
             reason = f"The elicitation failed. {elicitation_failure(response)}"
-    return No(decision, f"Tool '{tool}' did not run. {reason} {_IF_UNSEEN}", question, details)
+    # A note shows that a person saw the question.
+    more = f"Their note: {details['note']}" if "note" in details else _IF_UNSEEN
+    return No(decision, f"Tool '{tool}' did not run. {reason} {more}", question, details)
 
 
 def cannot_ask(subject: Subject, warning: str | None) -> errors.MCPToolForgeError:

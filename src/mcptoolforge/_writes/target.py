@@ -77,6 +77,9 @@ class Prepared(Protocol):
 
 class Target(Protocol):
     @property
+    def in_thread(self) -> bool: ...
+
+    @property
     def output_schema(self) -> JSON | None: ...
 
     @property
