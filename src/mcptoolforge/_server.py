@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, get_args, overload
 
 from mcptoolforge import errors
@@ -75,6 +76,7 @@ class MCPServer:
         self._origin: Origin | None = running_origin()
         self._entrypoint = self._origin.path
         self._protected: ProtectedEntry | None = None
+        self._shared_rules_file: Path | None = None
         # The projects whose tables are already in its settings.
         self._projects: list[Project] = []
 
@@ -425,8 +427,10 @@ def set_entrypoint(server: MCPServer, entrypoint: str) -> None:
     server._entrypoint = entrypoint
 
 
-def set_protected(server: MCPServer, entry: "ProtectedEntry") -> None:
-    server._protected = entry
+def set_protected(server: MCPServer, entry: "ProtectedEntry", rules_file: Path) -> None:
+    """Call this before other rules files are added, so that what they say of arguments wins."""
+    server._protected, server._shared_rules_file = entry, rules_file
+    configure(server, rules=[rules_file])
 
 
 def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatcher:
@@ -437,6 +441,10 @@ def dispatcher_of(server: MCPServer, options: Options | None = None) -> Dispatch
         refuse_overrides(type(each.server))
     settings = registry.settings.changed(options or {})
     run = Run(server.name, server._entrypoint, settings, server._protected)
+    if server._shared_rules_file:
+        from mcptoolforge._rules.shared_watch import SharedRulesWatch
+
+        run.shared_rules = SharedRulesWatch(run, server._shared_rules_file)
     return Dispatcher(registry, run, {"name": server.name, **server._info}, server._instructions)
 
 

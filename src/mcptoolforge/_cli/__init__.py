@@ -39,6 +39,7 @@ _COMMANDS = {
     "uninstall": ("install", "uninstall"),
     "protect": ("protect", "command"),
     "unprotect": ("protect", "unprotect"),
+    "status": ("status", "command"),
     "review": ("review", "command"),
     "login": ("login", "command"),
 }

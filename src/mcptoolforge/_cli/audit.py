@@ -7,14 +7,21 @@ import json
 import re
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any, get_args
 
 import click
 
 from mcptoolforge._cli import records
 from mcptoolforge._cli.flags import list_option
-from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.stores import (
+    exists,
+    name_option,
+    server_and_host,
+    spans_servers,
+    stores_in_view,
+    where_it_looked,
+)
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import echo, json_option
 from mcptoolforge._cli.verify import NO_CHECKPOINT, echo_checkpoints, verify
@@ -24,6 +31,7 @@ from mcptoolforge._store.trail import Query, Record, View, readable_caller
 from mcptoolforge.errors import ConfigurationError
 
 _IN_A_TABLE = 50
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 _OUTCOMES = (
     *("ok", "error", "running", "unknown", "not run", "awaiting approval", "client cannot ask"),
     *("started", "input required", "grant revoked", "chain broken", "store restored"),
@@ -37,12 +45,14 @@ def parse_moment(ctx: click.Context, option: click.Parameter, text: str | None) 
     try:
         if re.fullmatch(r"[0-9.]+[a-z]", text):
             return time.time() - seconds_in(text)
+        if text.lower() in _DAYS_AGO:
+            text = str(date.today() - timedelta(days=_DAYS_AGO[text.lower()]))
         moment = datetime.fromisoformat(text)
         is_whole_day = option.name == "until" and len(text) <= len("2026-01-31")
         return (moment + timedelta(days=is_whole_day)).timestamp()
     except (ValueError, OverflowError, ConfigurationError):
         raise click.BadParameter(
-            f"{text!r} must be like 2026-01-31, 2026-01-31T09:30, or 2h for two hours ago."
+            f"{text!r} must be like 2026-01-31, 2026-01-31T09:30, yesterday, or an age such as 2h."
         ) from None
 
 
@@ -60,9 +70,16 @@ class _Selection:
     query: Query
     callers: Sequence[str]
     outcomes: Sequence[str]
+    names_servers: bool
+
+    def _records_in(self, store: Store, newest_first: bool) -> Iterator[Record]:
+        server, host = server_and_host(store)
+        origin = {"server": server, "host": host} if self.names_servers else {}
+        for record in store.trail.stream(self.query, newest_first):
+            yield record._replace(details={**record.details, **origin})
 
     def records(self, newest_first: bool = False) -> Iterator[Record]:
-        streams = [store.trail.stream(self.query, newest_first) for store in self.stores]
+        streams = [self._records_in(store, newest_first) for store in self.stores]
         merged = heapq.merge(*streams, key=lambda record: record.place, reverse=newest_first)
         return filter(self._is_wanted, merged)
 
@@ -104,7 +121,7 @@ class _Selection:
     help=f"Only the newest so many. Default: {_IN_A_TABLE} in a table, otherwise all.",
 )
 @click.option(
-    "--since", metavar="TIME", callback=parse_moment, help="A date, a time, or an age: 2h."
+    "--since", metavar="TIME", callback=parse_moment, help="A date, a time, yesterday, or 2h."
 )
 @click.option(
     "--until", metavar="TIME", callback=parse_moment, help="A date includes that whole day."
@@ -115,7 +132,7 @@ class _Selection:
 @click.option(
     "--view",
     type=click.Choice(get_args(View)),
-    help="'others' are refusals, audited reads and changes of the rules. Default: writes.",
+    help="'others' are reads, refusals and changes of the rules. Default: writes.",
 )
 @json_option
 @click.option("--jsonl", is_flag=True, help="Print JSON Lines.")
@@ -130,7 +147,10 @@ class _Selection:
 )
 @click.option("--checkpoint", is_flag=True, help="Print a line to keep elsewhere, for --verify.")
 def command(target: ChosenServer, name: str | None, limit: int | None, **flags: Any) -> None:
-    """Show who asked for each write, and what came of it."""
+    """Show who asked for each write, and what came of it.
+
+    Outside a project this covers every protected server.
+    """
     writers = {"as_json": records.write_json, "jsonl": records.write_json_lines}
     chosen = [
         write for flag, write in (writers | {"csv": records.write_csv}).items() if flags[flag]
@@ -144,7 +164,7 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
         raise click.UsageError(
             "--verify and --checkpoint are about the whole trail, and take no filter or format."
         )
-    with stores_for(target, name) as stores:
+    with stores_in_view(target, name) as stores:
         if flags["against"] is not None:
             # So that the checkpoint alone can be appended to a file.
             verify(stores, flags["against"], on_stderr=flags["checkpoint"])
@@ -158,25 +178,27 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
         query = Query(
             flags["view"] or "writes", flags["since"], flags["until"], flags["tool"] or ()
         )
-        selection = _Selection(found, query, flags["caller"], flags["outcome"])
+        selection = _Selection(
+            found, query, flags["caller"], flags["outcome"], spans_servers(stores)
+        )
         try:
             if chosen:
                 chosen[0](selection.newest(limit)[0] if limit else selection.records())
             else:
-                _echo_table(selection, limit or _IN_A_TABLE, stores[0].database.location)
+                _echo_table(selection, limit or _IN_A_TABLE, stores)
         except json.JSONDecodeError:
             raise click.ClickException(
                 "An event in the store cannot be read. `audit --verify` says which was changed."
             ) from None
 
 
-def _echo_table(selection: _Selection, limit: int, location: str | None) -> None:
+def _echo_table(selection: _Selection, limit: int, stores: Sequence[Store]) -> None:
     newest, has_more = selection.newest(limit)
     first = next(newest, None)
     if first is None:
         is_filtered = selection.query != Query() or selection.callers or selection.outcomes
         nothing = "No records match" if is_filtered else "No writes are recorded"
-        echo(f"{nothing} in {location or 'a memory store'}.")
+        echo(f"{nothing} {where_it_looked(stores)}")
         return
     records.write_table(itertools.chain([first], newest))
     if has_more:

@@ -1,26 +1,33 @@
 """`mcptoolforge inbox`: a server's requests, unknown outcomes and grants, in the browser."""
 
-import asyncio
 import contextlib
 import sys
 import time
 
 import click
 
+from mcptoolforge._approvals.actions import Actions
+from mcptoolforge._approvals.inbox.combined import CombinedActions
 from mcptoolforge._approvals.inbox.local import LocalInbox
-from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
-from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.stores import (
+    exists,
+    make_changeable,
+    name_option,
+    stores_in_view,
+    where_it_looked,
+)
 from mcptoolforge._cli.target import ChosenServer, with_store_target
-from mcptoolforge._cli.terminal import echo, one_line, person_at_terminal
+from mcptoolforge._cli.terminal import echo, one_line, person_at_terminal, printable
 from mcptoolforge._store.store import Store
+from mcptoolforge.errors import StoreError
 
 
 @click.command()
 @with_store_target
 @name_option
 def command(target: ChosenServer, name: str | None) -> None:
-    """Open the inbox of a server's store in your browser.
+    """Open the inbox of a server in your browser. Outside a project, that of all servers.
 
     You can confirm or decline the writes that wait for their caller, settle unknown outcomes, and
     revoke grants. A request for other people's approval is decided in the server's own inbox.
@@ -29,11 +36,15 @@ def command(target: ChosenServer, name: str | None) -> None:
         raise click.ClickException(
             "inbox needs a terminal, since its answers must be a person's. Run it in one."
         )
-    with stores_for(target, name) as stores, contextlib.suppress(KeyboardInterrupt):
-        store = _chosen(stores)
+    with stores_in_view(target, name) as stores, contextlib.suppress(KeyboardInterrupt):
+        stores = _usable(stores)
+        names = list(dict.fromkeys(store.server for store in stores))
+        title = f"{len(names)} servers" if names[1:] else names[0]
+        actions = CombinedActions(stores) if stores[1:] else Actions(stores[0])
         viewer = Viewer(ViewerRole.LOCAL_USER, "inbox", person_at_terminal(), can_settle=True)
-        inbox = LocalInbox.in_thread(store.server, store)
-        echo(f"Opening the inbox of {one_line(store.server)}. Press Ctrl+C to close it.")
+        inbox = LocalInbox(title, lambda: actions)
+        inbox.web_server.start_in_thread()
+        echo(f"Opening the inbox of {one_line(title)}. Press Ctrl+C to close it.")
         opened = inbox.open_in_browser(viewer)
         while not opened.done():  # On Windows, Ctrl+C ends a sleep but not a wait.
             time.sleep(0.1)
@@ -43,16 +54,21 @@ def command(target: ChosenServer, name: str | None) -> None:
             time.sleep(60)
 
 
-def _chosen(stores: list[Store]) -> Store:
-    """A host may give the server another folder for its store, so one where a call waits wins."""
-    existing = [store for store in stores if exists(store)]
-    if not existing:
-        raise click.ClickException(
-            "This server has no store yet, so nothing waits. If it runs with one, give --store."
-        )
-    store = max(existing, key=lambda each: bool(asyncio.run(Requests(each).to_confirm())))
-    store.database.check_can_be_changed()
-    return store
+def _usable(stores: list[Store]) -> list[Store]:
+    """One store that cannot be changed must not keep the others from being shown."""
+    usable, problems = [], []
+    for store in filter(exists, stores):
+        try:
+            make_changeable(store)
+            usable.append(store)
+        except StoreError as error:
+            problems.append(str(error))
+    if not usable:
+        nothing = f"There is no store yet {where_it_looked(stores)} For another, give --store."
+        raise click.ClickException(printable("\n".join(problems) or nothing))
+    for problem in problems:
+        echo(f"Skipped: {problem}", err=True)
+    return usable
 
 
 def _echo_link(link: str) -> None:

@@ -16,8 +16,10 @@ from mcptoolforge._cli.install import (
 from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo, one_line
 from mcptoolforge._protect import entries, protecting
+from mcptoolforge._protect.finding import FoundEntry
 from mcptoolforge._protect.protecting import Protection, ServerReport
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._store.entry_notes import remove_note
 from mcptoolforge.errors import ConfigurationError
 
 _SAID = {
@@ -28,6 +30,7 @@ _SAID = {
     Protection.NONE: "NOT protected:",
 }
 _DONE = {Protection.NEW: "Protected", Protection.UPDATED: "Updated", Protection.NONE: "Restored"}
+_PROTECTED = (Protection.NEW, Protection.UPDATED, Protection.ALREADY)
 _FAILURES = {Protection.NONE: "Left unprotected", Protection.BROKEN: "Left out of date"}
 
 _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
@@ -52,7 +55,10 @@ def command(
         echo(f"{file.path} has no servers.")
     reports = []
     for key in protecting.chosen_keys(file, names):
-        reports.append(_shown(protecting.protect(file, key, without_elicitation)))
+        reports.append(report := _shown(protecting.protect(file, key, without_elicitation)))
+        is_kept = report.protection is Protection.NEW and not dry_run
+        if not (is_kept or entries.is_protected(file.entries[key])):
+            remove_note(str(file.identity_of(key)))  # Its trial left one.
     reports += map(_shown, protecting.left_elsewhere(file, Path.cwd(), names))
     changed = {report.key: report.entry for report in reports if report.entry}
     if not dry_run:
@@ -70,6 +76,9 @@ def command(
         echo(file.host.next_step)
     else:
         echo("Nothing changed.")
+    is_any_protected = any(report.protection in _PROTECTED for report in reports)
+    if is_any_protected and not dry_run and (made := protecting.make_rules_file()):
+        echo(f"Rules for all protected servers go in {made}. `mcptoolforge status` checks them.")
     for protection, heading in _FAILURES.items():
         if failed := [str(report.key) for report in reports if report.protection is protection]:
             echo(f"{heading}: {one_line(', '.join(failed))}", err=True)
@@ -93,7 +102,10 @@ def unprotect(host: str, names: tuple[str, ...], project: bool) -> None:
             echo(f"{one_line(str(key))}: left alone: {error}.")
             has_failed = True
     if restored:
+        identities = [FoundEntry(file, key).identity for key in restored]
         file.restore(restored)
+        for identity in identities:
+            remove_note(str(identity))
         listed = one_line(", ".join(map(str, restored)))
         echo(f"Restored {listed} in {file.path}.\n{file.host.next_step}")
     elif not has_failed:

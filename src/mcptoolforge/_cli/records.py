@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import sys
 import textwrap
@@ -10,7 +11,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from mcptoolforge._cli.terminal import echo_table, printable
+from mcptoolforge._cli.terminal import echo_fitted_table, printable, terminal_width
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._store.events import ABOUT_THE_STORE, EventKind
@@ -18,7 +19,8 @@ from mcptoolforge._store.trail import DETAILS, Record
 from mcptoolforge._writes.wording.question import summary_of
 
 _COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
-_HEADINGS = ("WHEN", "WHO", "TOOL", "DECISION", "OUTCOME", "ARGUMENTS", "QUESTION", "ID")
+# `audit` adds these to the details of each record, if it covers several servers.
+_ORIGIN = ("server", "host")
 
 
 def exported(record: Record) -> JSON:
@@ -59,10 +61,13 @@ def write_json_lines(records: Iterable[Record]) -> None:
 
 
 def write_csv(records: Iterable[Record]) -> None:
-    _write_row(_COLUMNS)
-    for record in records:
+    records = iter(records)
+    first = list(itertools.islice(records, 1))
+    columns = (*_COLUMNS, *(name for each in first for name in _ORIGIN if name in each.details))
+    _write_row(columns)
+    for record in itertools.chain(first, records):
         fields = exported(record) | {"caller": who(record.caller)}
-        _write_row([_cell(fields[name]) for name in _COLUMNS])
+        _write_row([_cell(fields[name]) for name in columns])
 
 
 def _write_row(cells: Iterable[str]) -> None:
@@ -82,20 +87,35 @@ def _cell(value: Any) -> str:
 
 
 def write_table(records: Iterable[Record]) -> None:
-    echo_table([_HEADINGS, *map(_row, records)])
+    rows = list(map(_row, records))
+    headings = list(rows[0])
+    if "SERVER" in headings and all(row["WHO"] == "local" for row in rows):
+        headings.remove("WHO")
+    table = [headings, *([row[each] for each in headings] for row in rows)]
+    # `settle` needs the whole id, so it is left out before it is cut, unless a write needs it.
+    if not any(row["OUTCOME"] == "unknown" for row in rows) and not _fits(table):
+        table = [line[:-1] for line in table]
+    echo_fitted_table(table, ("ARGUMENTS", "HOST", "DECISION", "WHO", "QUESTION"))
 
 
-def _row(record: Record) -> tuple[str, ...]:
-    return (
-        f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
-        who(record.caller),
-        record.tool,
-        _decision_of(record),
-        outcome_of(record),
-        clipped(arguments_of(record), 60),
-        clipped(_question_or_reason(record), 100),
-        record.place.record,
-    )
+def _fits(table: list[list[str]]) -> bool:
+    width = sum(max(map(len, column)) + 2 for column in zip(*table, strict=True)) - 2
+    return width <= terminal_width()
+
+
+def _row(record: Record) -> dict[str, str]:
+    origin = {name.upper(): record.details[name] for name in _ORIGIN if name in record.details}
+    return {
+        "WHEN": f"{datetime.fromtimestamp(record.place.at):%Y-%m-%d %H:%M:%S}",
+        **{name: text or "-" for name, text in origin.items()},
+        "WHO": who(record.caller),
+        "TOOL": record.tool,
+        "DECISION": _decision_of(record),
+        "OUTCOME": outcome_of(record),
+        "ARGUMENTS": clipped(arguments_of(record), 60),
+        "QUESTION": clipped(_question_or_reason(record), 100),
+        "ID": record.place.record,
+    }
 
 
 def _decision_of(record: Record) -> str:

@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import difflib
-import json
 import sys
 from functools import partial
-from typing import Any
 
 import click
 
@@ -16,6 +13,7 @@ from mcptoolforge._cli.target import ChosenServer, with_target_from
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._gateway import pins
 from mcptoolforge._gateway.gateway import Gateway
+from mcptoolforge._gateway.summary import summary
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._server import dispatcher_of
@@ -26,7 +24,7 @@ from mcptoolforge.errors import StoreError
 @click.command("review")
 @with_target_from("file", "root", "mcp", "mcp_arg", "mcp_config", "header", "store")
 def command(target: ChosenServer) -> None:
-    """Show how a server behind the gateway has changed, and accept or refuse each change.
+    """Show how a server behind the gateway has changed, and accept or refuse its update.
 
     With no options it shows what every gateway on this machine has seen. With --mcp or
     --mcp-config it first asks those servers what they offer now. Without a terminal it only shows.
@@ -64,37 +62,27 @@ def _fresh_offers(target: ChosenServer) -> dict[str, JSON | None]:
 
 
 async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
-    """Ask about each change, and return how many were not accepted."""
+    """Ask once about each server's update, and return how many changes were not accepted."""
     waiting = 0
     for row in await store.pins.everything():
-        if fresh is not None and row.upstream not in fresh:
+        # The pins of a protected server are under its entry, and name the command that they saw.
+        source = row.seen.get("source", row.upstream)
+        if fresh is not None and source not in fresh:
             continue
-        offer = (fresh or {}).get(row.upstream) or row.seen
-        for change in pins.changes(offer, row.accepted):
-            _show(row.name, change)
-            if sys.stdin.isatty() and click.confirm("Accept it?"):
-                # Exactly what was shown is accepted, whatever the server has done since.
-                await store.pins.accept(row.upstream, partial(pins.accept, change))
-            else:
-                waiting += 1
-            echo()
+        changes = pins.changes((fresh or {}).get(source) or row.seen, row.accepted)
+        if not changes or (fresh is None and pins.has_moved(row.seen, row.accepted)):
+            continue
+        echo(f"{one_line(row.name)} has {len(changes)} change(s).")
+        echo("\n".join(summary(changes)))
+        if sys.stdin.isatty() and click.confirm("Accept this update?"):
+            # Exactly what was shown is accepted, whatever the server has done since.
+            await store.pins.accept(row.upstream, partial(_accept_all, changes))
+        else:
+            waiting += len(changes)
+        echo()
     return waiting
 
 
-def _show(server: str, change: pins.PinChange) -> None:
-    what = "its instructions have changed"
-    if change.tool is not None:
-        what = f"the tool '{change.tool}' " + ("is new" if change.before is None else "has changed")
-    echo(one_line(f"{server}: {what}"))
-    lines = difflib.unified_diff(_lines(change.before), _lines(change.after), lineterm="")
-    for line in list(lines)[2:]:
-        # Invisible characters are spelled out, since that is where an instruction would hide.
-        echo("  ..." if line.startswith("@@") else f"  {one_line(line)}")
-
-
-def _lines(value: Any) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, str):
-        return value.split("\n")
-    return json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+def _accept_all(changes: list[pins.PinChange], accepted: JSON) -> None:
+    for change in changes:
+        pins.accept(change, accepted)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +14,7 @@ from mcptoolforge._cli.flags import adding, given, options_for
 from mcptoolforge._cli.target import ChosenServer, with_target
 from mcptoolforge._cli.terminal import is_verbose
 from mcptoolforge._project.table import SERVING
-from mcptoolforge._protect.hosts import FOLDER_FLAG, HOST_FLAG, MARK
+from mcptoolforge._protect.hosts import FOLDER_FLAG, HOST_FLAG, MARK, RULES_FLAG
 from mcptoolforge._run.settings import SETTINGS
 from mcptoolforge._transports.stdio import claim_stdio
 
@@ -35,6 +36,7 @@ _ONLY_FOR_HTTP = (
 @click.option(MARK, "mark", hidden=True)
 @click.option(HOST_FLAG, "entry_host", hidden=True)
 @click.option(FOLDER_FLAG, "entry_folder", hidden=True)
+@click.option(RULES_FLAG, "shared_rules", type=click.Path(path_type=Path), hidden=True)
 @click.option("--name", help="The name that clients see.")
 @adding(options_for(SERVING | _OF_RUN))
 @click.option("--profile-memory", is_flag=True, help="Log the lines whose memory grows most.")
@@ -46,6 +48,7 @@ def command(
     mark: str | None,
     entry_host: str | None,
     entry_folder: str | None,
+    shared_rules: Path | None,
     name: str | None,
     profile_memory: bool,
     log_format: str | None,
@@ -54,7 +57,7 @@ def command(
     """Serve the server, on stdio or over HTTP."""
     if mark is not None:
         entry = _entry_of(target, name or "gateway", entry_host, entry_folder)
-        target = dataclasses.replace(target, protected=entry)
+        target = dataclasses.replace(target, protected=entry, shared_rules=shared_rules)
     flagged = given({key: flags.pop(key) for key in SERVING})
     serving = target.serving() | flagged
     transport, workers = serving.pop("transport", "stdio"), serving.pop("workers", 1)

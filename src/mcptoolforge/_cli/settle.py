@@ -7,7 +7,13 @@ from datetime import datetime
 import click
 
 from mcptoolforge._cli import records
-from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._cli.stores import (
+    exists,
+    make_changeable,
+    name_option,
+    stores_in_view,
+    where_it_looked,
+)
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_terminal
 from mcptoolforge._store.settling import Refusal
@@ -41,14 +47,17 @@ def command(
         raise click.ClickException(
             "settle needs a terminal, since a person must answer. Run it in one."
         )
-    with stores_for(target, name) as stores:
+    with stores_in_view(target, name) as stores:
         for store in filter(exists, stores):
             record, refusal = asyncio.run(store.settling.look(record_id))
             if refusal is not Refusal.NOT_FOUND:
                 _refuse_if(refusal, record_id)
                 _settle(store, record_id, record, happened, note)
                 return
-    _refuse_if(Refusal.NOT_FOUND, record_id)
+        raise click.ClickException(
+            f"{one_line(record_id)} cannot be settled: {Refusal.NOT_FOUND.value}. "
+            f"It was looked for {where_it_looked(stores)}"
+        )
 
 
 def _refuse_if(refusal: Refusal | None, record_id: str) -> None:
@@ -60,7 +69,9 @@ def _settle(
     store: Store, record_id: str, record: Record | None, happened: bool, note: str | None
 ) -> None:
     verdict = "took effect" if happened else "did NOT take effect"
-    if not ask_yes_or_no(f"{_described(record)}\n\nYou say that this write {verdict}."):
+    make_changeable(store)
+    about = f"Server: {one_line(store.server)}\n{_described(record)}"
+    if not ask_yes_or_no(f"{about}\n\nYou say that this write {verdict}."):
         raise click.ClickException("Nothing was recorded.")
     settlement = by_a_person(person_at_terminal(), happened, note)
     _refuse_if(asyncio.run(store.settling.settle_record(record_id, settlement)), record_id)

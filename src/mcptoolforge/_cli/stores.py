@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -11,14 +10,15 @@ import click
 from mcptoolforge._cli.target import ChosenServer, choose_target
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._project.table import find_project
+from mcptoolforge._protect import entries, finding
+from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._server import MCPServer, configure, dispatcher_of
+from mcptoolforge._store import schema
 from mcptoolforge._store.database import OpenedBy
-from mcptoolforge._store.locations import POSTGRES_SCHEMES, state_folders
+from mcptoolforge._store.entry_notes import read_notes
+from mcptoolforge._store.locations import DEFAULT_NAME, POSTGRES_SCHEMES, default_files, shared_url
 from mcptoolforge._store.store import Store
-from mcptoolforge.errors import MCPToolForgeError
-
-# As `default_url` names them. Other files there, such as the task engine's, are not stores.
-_DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
+from mcptoolforge.errors import MCPToolForgeError, StoreError
 
 
 def opened(url: str, server: str = "") -> Store:
@@ -43,9 +43,9 @@ def named_store(url: str) -> Store:
     if url.startswith(POSTGRES_SCHEMES) and configured.startswith(POSTGRES_SCHEMES):
         with contextlib.closing(opened(configured)) as store:
             url = configured if store.database.location == url else url
-    elif _DEFAULT_NAME.fullmatch(Path(url).name) and not os.path.lexists(url):
+    elif DEFAULT_NAME.fullmatch(Path(url).name) and not os.path.lexists(url):
         # A server whose writes are redirected gives the path as it sees it.
-        url = next(iter(_default_files(Path(url).name)), url)
+        url = next(iter(default_files(Path(url).name)), url)
     return opened(url)
 
 
@@ -59,7 +59,7 @@ def stores_of(server: MCPServer) -> list[Store]:
     if run.store_url:
         return [store_of(server)]
     own = run.where_store_is()
-    others = [file for file in _default_files(Path(own).name) if file != own]
+    others = [file for file in default_files(Path(own).name) if file != own]
     return [opened(file, run.name) for file in (own, *others)]
 
 
@@ -77,29 +77,131 @@ def stores_for(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
         server = target.load_without_serving()
         configure(server, name)
         stores = stores_of(server)
+    with _closing(stores):
+        yield stores
+
+
+@contextlib.contextmanager
+def stores_in_view(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
+    """One `Store` for each server that a command is about, and for each place where it has rows.
+
+    Outside a project that is every server of this user. For `--mcp` and `--mcp-config` it includes
+    the protected entries that run those servers.
+    """
+    with contextlib.ExitStack() as stack:
+        url = target.options.get("store")
+        if target.is_outside_project and not (url and name):
+            stores = stack.enter_context(_closing(every_server([url] if url else None)))
+            stores = [each for each in stores if name is None or _is_called(each, name)]
+            if name and not stores:
+                raise click.ClickException(
+                    f"No server called {name!r} has a store. `mcptoolforge status` lists servers."
+                )
+            yield stores or [stack.enter_context(contextlib.closing(opened(url or shared_url())))]
+            return
+        stores = stack.enter_context(stores_for(target, name))
+        if not url and (target.upstreams or name):
+            others = stack.enter_context(_closing(every_server()))
+            wanted = _entries_running(target) if target.upstreams else []
+            known = {(each.database.location, each.server) for each in stores}
+            stores = stores + [
+                each
+                for each in others
+                if (each.database.location, each.server) not in known
+                and (_is_called(each, name) if name else any(is_of_entry(each, e) for e in wanted))
+            ]
+        yield stores
+
+
+def _is_called(store: Store, name: str) -> bool:
+    return name in (store.server, server_and_host(store)[0])
+
+
+def is_of_entry(store: Store, entry: ProtectedEntry) -> bool:
+    """Outside the shared store, a server is known only by its name."""
+    return store.server in (str(entry), entry.name, entry.former_name)
+
+
+def _entries_running(target: ChosenServer) -> list[ProtectedEntry]:
+    assert target.upstreams
+    if config := target.upstreams.mcp_config:
+        return finding.protected_in(config)
+    return finding.protected_running(target.upstreams.words, target.root)
+
+
+def server_and_host(store: Store) -> tuple[str, str | None]:
+    """Only the shared store knows a server's host."""
+    entry = ProtectedEntry.parse(store.server) if _is_shared(store) else None
+    return (entry.name, entry.place) if entry else (store.server, None)
+
+
+def _is_shared(store: Store) -> bool:
+    return store.database.location == shared_url()
+
+
+def spans_servers(stores: Sequence[Store]) -> bool:
+    """Whether a table must say which server each row is about."""
+    return any(map(_is_shared, stores)) or len({store.server for store in stores}) > 1
+
+
+def where_it_looked(stores: Sequence[Store]) -> str:
+    """The end of a sentence which says that nothing was found. It names what was left out."""
+    places = list(dict.fromkeys(each.database.location or "a memory store" for each in stores))
+    text = f"in {places[0]}" + (f" or {len(places) - 1} other store(s)." if places[1:] else ".")
+    if os.path.exists(shared_url()) and not any(map(_is_shared, stores)):
+        text += " Protected servers have another store: run this with no flags, outside a project."
+    return text
+
+
+def make_changeable(store: Store) -> None:
+    """No server will ever upgrade the store that a protected entry has left, so this does."""
+    location = store.database.location or ""
+    protected = filter(None, map(ProtectedEntry.parse, read_notes()))
+    is_left = any(is_of_entry(store, entry) for entry in protected)
+    if is_left and DEFAULT_NAME.fullmatch(Path(location).name):
+        with contextlib.closing(Store(location, store.server, OpenedBy.SERVER)) as upgrading:
+            upgrading.database.transact(lambda transaction: None, writes=False)
+    store.database.check_can_be_changed()
+
+
+@contextlib.contextmanager
+def _closing(stores: list[Store]) -> Iterator[list[Store]]:
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(contextlib.closing(store)) for store in stores]
 
 
-def _default_files(pattern: str) -> list[str]:
-    files = [file for folder in state_folders() for file in sorted(folder.glob(pattern))]
-    # One folder may be a link to another.
-    distinct: dict[Path, str] = {}
-    for file in files:
-        if _DEFAULT_NAME.fullmatch(file.name):
-            distinct.setdefault(file.resolve(), str(file))
-    return list(distinct.values())
+def every_server(urls: Sequence[str] | None = None) -> list[Store]:
+    """One `Store` for each server in these stores, or else in all of this user's. Close each."""
+    stores = []
+    for url in urls or _users_stores():
+        with contextlib.closing(opened(url)) as store:
+            try:
+                names = (
+                    store.database.transact(schema.servers, writes=False) if exists(store) else []
+                )
+            except StoreError as error:
+                if urls or _is_shared(store):
+                    raise
+                echo(f"Skipped: {error}", err=True)
+                continue
+            if _is_shared(store):  # These may store their first row while a page is open.
+                names = sorted({*names, *read_notes()})
+        stores += [opened(url, name) for name in names]
+    return stores
+
+
+def _users_stores() -> list[str]:
+    """The quickest to search are first."""
+    urls = [os.environ.get("MCPTOOLFORGE_STORE"), shared_url(), *default_files("*.db")]
+    with contextlib.suppress(FileNotFoundError):  # The current folder has been deleted.
+        found = finding.all_entries(Path.cwd())
+        urls += [entries.store_of(each.entry) for each in found]
+    return list(dict.fromkeys(filter(None, urls)))
 
 
 def likely_stores() -> Iterator[Store]:
-    """The stores to search, the quickest first.
-
-    The last needs an import of the project's server.
-    """
-    if configured := os.environ.get("MCPTOOLFORGE_STORE"):
-        yield opened(configured)
-    for file in _default_files("*.db"):
-        yield opened(file)
+    """The stores to search. The last needs an import of the project's server."""
+    yield from map(opened, _users_stores())
     try:
         if find_project(Path.cwd()):
             yield store_of(choose_target({}).load())

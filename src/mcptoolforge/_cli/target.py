@@ -28,6 +28,7 @@ from mcptoolforge._project.table import (
     read_project,
 )
 from mcptoolforge._run.settings import SETTINGS
+from mcptoolforge._store.locations import shared_rules_file
 
 if TYPE_CHECKING:
     from mcptoolforge._run.protected import ProtectedEntry
@@ -52,9 +53,14 @@ class ChosenServer:
     login: dict[str, Any] = dataclasses.field(default_factory=dict)
     upstreams: Upstreams | None = None
     protected: "ProtectedEntry | None" = None
+    # The shared rules file, if the protected entry names it.
+    shared_rules: Path | None = None
     rules: tuple[str, ...] = ()
     # The settings that flags gave.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    # True if nothing chose a server: no flag, no project, and no `server.py` in this folder.
+    is_outside_project: bool = False
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
@@ -74,7 +80,7 @@ class ChosenServer:
         _server.stop_looking_for_table(server)
         _server.configure(server, **self.options | self.login)
         if self.protected:
-            _server.set_protected(server, self.protected)
+            _server.set_protected(server, self.protected, self.shared_rules or shared_rules_file())
         if self.rules:
             _server.configure(server, rules=self.rules)
         return server
@@ -271,6 +277,14 @@ def choose_target(
         path, variable = project.entrypoint
     else:
         path, variable = parse_entrypoint("server.py", root or here)
+    is_outside = not (file or root or project or path.exists())
     root = project.root if project else root or path.parent
     named = None if variable == "server" else variable
-    return ChosenServer(root=root, project=project, file=path, variable=named, options=options)
+    return ChosenServer(
+        root=root,
+        project=project,
+        file=path,
+        variable=named,
+        options=options,
+        is_outside_project=is_outside,
+    )

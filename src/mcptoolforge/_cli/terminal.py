@@ -5,6 +5,7 @@ import getpass
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import click
 
 # Controls other than tab and newline, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NARROWEST = 14
 _VERBOSE = "mcptoolforge.verbose"
 
 
@@ -40,6 +42,45 @@ def echo_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         echo(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def terminal_width() -> int:
+    """There is no limit if the output goes to a file or to another program."""
+    is_limited = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return shutil.get_terminal_size().columns if is_limited else sys.maxsize
+
+
+def echo_fitted_table(rows: Iterable[Sequence[str]], shrinking: Sequence[str]) -> None:
+    """In a terminal that is too narrow, cut the columns with these headings, the widest first.
+
+    If that is not enough, leave them out, beginning with the last.
+    """
+    lines = [[one_line(cell) for cell in row] for row in rows]
+    columns = zip(*lines, strict=True)
+    natural = {column[0]: max(map(len, column)) for column in columns}
+    room = terminal_width()
+    may_shrink = [each for each in shrinking if each in natural]
+    while may_shrink and _width(natural | dict.fromkeys(may_shrink, 0), natural) > room:
+        del natural[may_shrink.pop()]
+    widths = dict(natural)
+    while may_shrink and _width(widths, natural) > room:
+        widths[max(may_shrink, key=widths.__getitem__)] -= 1
+    echo_table(
+        [
+            _cut(cell, widths[name])
+            for name, cell in zip(lines[0], line, strict=True)
+            if name in widths
+        ]
+        for line in lines
+    )
+
+
+def _width(widths: dict[str, int], natural: dict[str, int]) -> int:
+    return sum(max(widths[name], min(natural[name], _NARROWEST)) + 2 for name in widths) - 2
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def user_name() -> str:

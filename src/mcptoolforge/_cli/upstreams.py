@@ -51,6 +51,13 @@ class Upstreams:
     def is_url(self) -> bool:
         return (self.mcp or "").lower().startswith(("http://", "https://"))
 
+    @property
+    def words(self) -> list[str]:
+        """The command, or the URL alone."""
+        from mcptoolforge._gateway.definitions import split_command
+
+        return [str(self.mcp)] if self.is_url else [*split_command(self.mcp or ""), *self.mcp_arg]
+
     def flags(self) -> list[str]:
         pairs = [("--mcp", self.mcp), ("--mcp-config", self.mcp_config)]
         pairs += [("--mcp-arg", word) for word in self.mcp_arg]
@@ -62,7 +69,6 @@ class Upstreams:
         return [*flags, "--no-pins"] if self.no_pins else flags
 
     def build(self, headers: dict[str, str]) -> "MCPServer":
-        from mcptoolforge._gateway.definitions import split_command
         from mcptoolforge._protect.host_file import read_for_gateway
         from mcptoolforge._server import set_entrypoint
         from mcptoolforge.gateway import from_mcp
@@ -73,7 +79,7 @@ class Upstreams:
         if self.mcp_config:
             source = read_for_gateway(self.mcp_config)
         elif not self.is_url:
-            source = [*split_command(source), *self.mcp_arg]
+            source = self.words
         server = from_mcp(
             source, headers=headers, reads=self.reads, writes=self.writes, pins=not self.no_pins
         )

@@ -114,7 +114,7 @@ def verify(stores: Sequence[Store], text: str, *, on_stderr: bool) -> None:
         its_own = checkpoints.get(_mark_of(store), [])
         if its_own or not census.is_empty:
             if counted[1:]:
-                echo(f"{store.database.location}:", err=on_stderr)
+                echo(f"{store.server}, in {store.database.location}:", err=on_stderr)
             echo(_verified(store, census, its_own), err=on_stderr)
 
 

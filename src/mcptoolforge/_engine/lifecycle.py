@@ -40,6 +40,8 @@ async def hooks_run(dispatcher: Dispatcher, purpose: Purpose = Purpose.LOOK) -> 
 async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
     registry = dispatcher.registry
     async with hooks_run(dispatcher, Purpose.SERVE), contextlib.AsyncExitStack() as stack:
+        if shared_rules := dispatcher.run.shared_rules:
+            shared_rules.begin(lambda: _apply_rules_files(dispatcher))
         for relay in dispatcher.relays:
             await relay.wait_for_rules(dispatcher.toolbox.guards.check_patterns)
         dispatcher.check()

@@ -14,6 +14,7 @@ from mcptoolforge._gateway.connection import TO_CONNECT, state_after
 from mcptoolforge._gateway.definitions import UpstreamDefinition
 from mcptoolforge._gateway.host import StdioHost
 from mcptoolforge._gateway.open_calls import OpenCalls
+from mcptoolforge._gateway.read_log import ReadLog
 from mcptoolforge._gateway.routes import GatewayRoutes
 from mcptoolforge._gateway.served import LateRulesCheck, Overrides, ServedUpstream
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -105,7 +106,7 @@ class Gateway:
         self._runs += 1
         try:
             if self._runs == 1:
-                self._loop = loop
+                self._loop, self._read_log = loop, ReadLog(run)
                 await self._start(run, purpose)
             yield
         finally:
@@ -115,13 +116,14 @@ class Gateway:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
+                await self._read_log.close()
 
     async def _start(self, run: Run, purpose: Purpose) -> None:
         overrides = self._with_files(run)
         host = StdioHost(is_possible=run.has_one_client)
         try:
             for upstream in self._upstreams:
-                upstream.overrides = overrides
+                upstream.overrides, upstream.read_log = overrides, self._read_log
                 await upstream.begin(
                     run, host, uses_pins=self._uses_pins and purpose is not Purpose.LOOK
                 )
@@ -139,6 +141,11 @@ class Gateway:
             )
         )
         down = [each for each in self._upstreams if not each.connection.is_up]
+        if run.shared_rules and purpose is Purpose.SERVE:
+            failed = (
+                _why_down(each, with_output=False) for each in down if each.connection.failure
+            )
+            run.shared_rules.note_failure(next(failed, None))
         if len(down) == len(self._upstreams) and all(
             _ends_start_up(each, run, purpose) for each in down
         ):

@@ -1,5 +1,6 @@
 """What of an upstream is pinned, and how its listing differs from what was accepted."""
 
+import hashlib
 import json
 from typing import Any, NamedTuple
 
@@ -105,3 +106,17 @@ def accept(change: PinChange, accepted: JSON) -> None:
     else:
         accepted["tools"][change.tool] = change.after
         accepted.get("new", {}).pop(change.tool, None)
+
+
+def mark_moved(listing: JSON, accepted: JSON) -> None:
+    """These pins have been copied to a protected entry, while `listing` was the last one seen."""
+    accepted["moved_at"] = _digest(listing)
+
+
+def has_moved(listing: JSON, accepted: JSON) -> bool:
+    """False again once a gateway that still uses these pins has seen something new."""
+    return bool(accepted.get("moved_at") == _digest(listing))
+
+
+def _digest(listing: JSON) -> str:
+    return hashlib.sha256(json.dumps(listing, sort_keys=True).encode()).hexdigest()

@@ -14,11 +14,12 @@ from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.connection import UpstreamConnection
 from mcptoolforge._gateway.definitions import UpstreamDefinition
 from mcptoolforge._gateway.host import StdioHost
+from mcptoolforge._gateway.read_log import ReadLog
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._signatures.repairs import Place
-from mcptoolforge._store.pins import Pins
+from mcptoolforge._store.pins import Pinned, Pins
 from mcptoolforge._tools.options import Category
 from mcptoolforge._tools.sources import UpstreamFacts
 
@@ -91,6 +92,7 @@ class ServedUpstream:
     destination: JSON
     overrides: Overrides
     host: StdioHost
+    read_log: ReadLog
 
     def __init__(
         self,
@@ -131,10 +133,19 @@ class ServedUpstream:
 
     async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
+        self._shared_rules = run.shared_rules
+        self.key, self._pinned_name = self._definition.key, self.name
+        if run.protected:  # Its pins belong to its entry, so that a new command is reviewed too.
+            self.key = self._pinned_name = str(run.protected)
         self.host = host
         self.listing = self._accepted = None
         self.destination = self._definition.destination(is_started_by_host=run.transport == "stdio")
         stored = await self._pins.find(self.key) if self._pins else None
+        if self._pins and run.protected and stored is None:
+            stored = await self._take_over_pins(run)
+        # A listing that another command gave says nothing of what this one offers.
+        if stored and stored.seen.get("source", self._definition.key) != self._definition.key:
+            self._accepted, stored = stored.accepted, None
         last_time = dict(stored.seen.get("connection", {})) if stored else {}
         if not host.is_possible:
             last_time.pop("capabilities", None)
@@ -150,11 +161,28 @@ class ServedUpstream:
             self.listing, self._accepted = stored.seen, stored.accepted
             self._show()
 
+    async def _take_over_pins(self, run: Run) -> Pinned | None:
+        """What was accepted while its pins belonged to its command, or to an unknown host."""
+        for store in (*run.earlier_stores, run.store):
+            found = await store.pins.find(store.server)
+            found = found or await store.pins.find(self._definition.key)
+            if not found and store.database.location != run.store.database.location:
+                found = next(iter(await store.pins.everything()), None)
+            if found:
+                seen = {"source": found.upstream} | found.seen
+                accepted = {key: pin for key, pin in found.accepted.items() if key != "moved_at"}
+                await run.store.pins.note(self.key, self._pinned_name, seen, accepted)
+                # No server goes by the old pins now, so `review` must not ask about them too.
+                await store.pins.accept(found.upstream, partial(pins.mark_moved, found.seen))
+                return await run.store.pins.find(self.key)
+        return None
+
     async def _take_listing(self, listed: JSON) -> None:
         listing = upstream_lists.cleaned(listed, self._warn)
         if self._pins:
             key, first = self.key, pins.first_pins(listing)
-            accepted = await self._pins.note(key, self.name, listing, first)
+            seen = listing | {"source": self._definition.key}
+            accepted = await self._pins.note(key, self._pinned_name, seen, first)
             if pins.has_unpinned_tools(listing, accepted):
                 await self._pins.accept(key, partial(pins.pin_new_tools, listing))
                 accepted = await self._pins.accepted(key) or accepted
@@ -217,10 +245,18 @@ class ServedUpstream:
                 name = names[item[key]]
                 self._wanted.setdefault((field, name), self._plan(field, name, item))
         _place_entries(self._upstreams)
+        if self._shared_rules:
+            self._shared_rules.note_failure(None)
+            self._shared_rules.note_tools(self._arguments_by_tool())
         waiting = pins.changes(self.listing, self._accepted) if self._accepted else []
         self._awaits_review = bool(waiting)
         if waiting:
             self._warn(f"{len(waiting)} change(s) await review. Run `mcptoolforge review`")
+
+    def _arguments_by_tool(self) -> dict[str, list[str]]:
+        tools = [entry for _, entry in self._placed.values() if isinstance(entry, UpstreamTool)]
+        facts = [tool.upstream for tool in tools if tool.upstream]
+        return {each.own_name: sorted(each.arguments) for each in facts}
 
     def remove_outdated(self, taken: set[tuple[str, str]]) -> None:
         """`taken` has the places that earlier upstreams want. This one's are added to it."""

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import (
     ClientError,
@@ -22,6 +23,7 @@ from mcptoolforge._gateway.connection import UpstreamConnection, state_after
 from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_call
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
+from mcptoolforge._gateway.read_log import FinishedRead, ReadLog
 from mcptoolforge._protocol.content import ToolResult
 from mcptoolforge._protocol.exact_numbers import wrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
@@ -58,6 +60,9 @@ class ToolOwner(Protocol):
     @property
     def destination(self) -> JSON: ...
 
+    @property
+    def read_log(self) -> ReadLog: ...
+
     def is_current(self, source: "UpstreamSource") -> bool:
         """Whether the tool is still as it was when this source was made."""
 
@@ -82,7 +87,9 @@ class UpstreamSource:
 
     def target(self, serving: Serving) -> JsonTarget:
         schema = self.pinned_schema or self.input_schema
-        return JsonTarget(serving, UpstreamSender(self, serving), schema, checks_arguments=False)
+        sender = UpstreamSender(self, serving)
+        sender.target = JsonTarget(serving, sender, schema, checks_arguments=False)
+        return sender.target
 
 
 class UpstreamTool(ToolSpec):
@@ -115,6 +122,8 @@ class UpstreamTool(ToolSpec):
 
 
 class UpstreamSender:
+    target: JsonTarget
+
     def __init__(self, source: UpstreamSource, serving: Serving) -> None:
         self.source = source
         self.name = serving.name
@@ -142,7 +151,21 @@ class UpstreamSender:
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         self._keep_secrets_out_of_its_log(arguments)
-        return await _UpstreamCall(self, call, arguments, resumed).run()
+        upstream_call = _UpstreamCall(self, call, arguments, resumed)
+        if upstream_call.is_claimed:  # Its claim is its record.
+            return await upstream_call.run()
+        began, outcome = call.run.clock.now(), "error"
+        try:
+            result = await upstream_call.run()
+            outcome = "error" if getattr(result.value, "is_error", False) else "ok"
+            return result
+        except errors.NotDoneError:
+            outcome = "not run"
+            raise
+        finally:
+            about = began, call.caller.identity, call.client.name, self.name, outcome
+            masked = partial(self.target.masked, arguments, new_masker(call))
+            self.source.owner.read_log.add(FinishedRead(*about, masked))
 
     def _keep_secrets_out_of_its_log(self, arguments: JSON) -> None:
         """A secret with a shape is found when it is printed. Others must be known beforehand."""
@@ -239,7 +262,7 @@ class _UpstreamCall:
             if self._is_old_task(session):
                 refuse_answer_to_ended_call(self._call)
                 outcome = await self._run_old_task(forwarding)
-            elif self._is_claimed:
+            elif self.is_claimed:
                 result = await forwarding.send_when_ready(self.session, self._again())
                 outcome = await self._write(forwarding, result)
             else:
@@ -249,7 +272,7 @@ class _UpstreamCall:
         return self._result(outcome)
 
     @property
-    def _is_claimed(self) -> bool:
+    def is_claimed(self) -> bool:
         """Whether this call has a claim, and so must not be run afresh in each round.
 
         A read has one too, if a rule gated it.
@@ -267,7 +290,7 @@ class _UpstreamCall:
         if self._source.mirrored and session.revision.stateless:
             headers = mirrored_headers(self._source.mirrored, self._arguments)
         forwarding = Forwarding(self._connection, self._call, "tools/call", params, headers)
-        if self._is_claimed:
+        if self.is_claimed:
             forwarding.time_limit = self._sender.time_limit or math.inf
         return forwarding
 

@@ -11,7 +11,13 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from mcptoolforge._project.table import Entrypoint, Project, read_entrypoint, read_project
+from mcptoolforge._project.table import (
+    Entrypoint,
+    Project,
+    read_entrypoint,
+    read_project,
+    require_trusted,
+)
 
 
 class Origin(NamedTuple):
@@ -58,6 +64,7 @@ def _first_project(starts: Iterable[str], is_named: Callable[[Entrypoint], bool]
     for folder in folders:
         entrypoint = read_entrypoint(folder)
         if entrypoint and is_named(entrypoint):
+            require_trusted(folder, entrypoint.file)
             return read_project(folder)
     return None
 

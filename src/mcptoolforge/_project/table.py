@@ -2,6 +2,8 @@
 
 import json
 import os
+import stat
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -55,7 +57,35 @@ class Project(NamedTuple):
 
 def find_project(start: Path) -> Project | None:
     """The project of the first folder, from `start` upwards, that has the table."""
-    return next(filter(None, map(read_project, (start, *start.parents))), None)
+    for folder in (start, *start.parents):
+        if read_entrypoint(folder):
+            require_trusted(folder, start)
+            return read_project(folder)
+    return None
+
+
+def require_trusted(root: Path, subject: Path) -> None:
+    """Refuse a table that a stranger could have written, as anyone can in a folder such as /tmp.
+
+    `subject` is the server's file, or the folder that a command was run in. Whoever can replace
+    that gains nothing by a table, and so is trusted. To ignore the table could drop real rules.
+    """
+    if sys.platform == "win32":  # Its temporary folder is the user's own, and `stat` has no owner.
+        return
+    file = root / "pyproject.toml"
+    around = [each.stat() for each in (subject, *subject.parents) if each.exists()]
+    owners = {0, os.geteuid(), *(each.st_uid for each in around)}
+    if strangers := {file.lstat().st_uid, file.stat().st_uid} - owners:
+        raise ConfigurationError(
+            f"{file} has a table [tool.mcptoolforge], but it belongs to another user (id "
+            f"{min(strangers)}), who does not own {subject}. If you trust it, give both the same "
+            "owner with chown. If not, remove it or move the server."
+        )
+    if file.stat().st_mode & ~around[0].st_mode & stat.S_IWOTH:
+        raise ConfigurationError(
+            f"{file} has a table [tool.mcptoolforge], but every user can change it. "
+            "Check it, and then run chmod o-w on it."
+        )
 
 
 def read_project(root: Path) -> Project | None:
@@ -104,6 +134,8 @@ def read_login(folder: Path) -> dict[str, Any]:
     """Only the tables `auth` and `inbox` of a folder's project, for a server with no Python."""
     table = _read_table(folder / "pyproject.toml")
     names = [name for name in ("auth", "inbox") if isinstance(table, dict) and name in table]
+    if names:
+        require_trusted(folder, folder)
     project = read_project(folder) if names else None
     return {name: project.options[name] for name in names} if project else {}
 

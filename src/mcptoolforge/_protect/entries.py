@@ -21,10 +21,12 @@ from mcptoolforge._protect.hosts import (
     HOSTS,
     IN_VARIABLE,
     MARK,
+    RULES_FLAG,
     WAY_FLAG,
 )
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.protected import ProtectedEntry
+from mcptoolforge._store.locations import shared_rules_file
 from mcptoolforge.errors import ConfigurationError
 
 # A URL and its headers may be secret, so they go here and not into the command line.
@@ -83,6 +85,29 @@ def identity_in(entry: Any) -> ProtectedEntry | None:
     return ProtectedEntry(flags[HOST_FLAG], flags["--name"], flags.get(FOLDER_FLAG))
 
 
+def store_of(entry: Any) -> str | None:
+    """The store that the user has chosen for an entry that this package runs, if any."""
+    if not has_own_gate(entry):
+        return None
+    words = iter(run_arguments(entry))
+    for word in words:
+        if word == "--mcp-arg":
+            next(words, None)
+        elif word == "--store" or word.startswith("--store="):
+            return word.partition("=")[2] or next(words, None)
+    env = flattened(entry).get("env")
+    return env.get("MCPTOOLFORGE_STORE") if isinstance(env, dict) else None
+
+
+def upstream_words(entry: JSON) -> list[str]:
+    """The command that a protected entry puts behind the gateway, or its URL alone."""
+    old = flattened(unprotected(entry))
+    return [old[key] for key in URL_KEYS if key in old][:1] or [
+        old["command"],
+        *old.get("args", []),
+    ]
+
+
 def key_that_needs_a_url(entry: JSON) -> str | None:
     """Version 0.2.0 left such a key in an entry that it gave a command."""
     return next((key for key in _ONLY_WITH_A_URL if key in entry), None)
@@ -102,7 +127,7 @@ def _with_connection(entry: JSON, connection: JSON) -> JSON:
 
 def protected(identity: ProtectedEntry, entry: Any, way: str | None) -> JSON:
     """The entry with the gateway in front. Raises, with the reason, if it must be left alone."""
-    _check(entry)
+    check_can_be_protected(entry)
     host, name = HOSTS[identity.host], identity.name
     old, prefix = _connection_of(entry)
     if any(key in old for key in URL_KEYS):
@@ -141,7 +166,9 @@ def updated(identity: ProtectedEntry, entry: JSON, way: str | None) -> JSON:
             connection["command"] = sys.executable
         if way:
             _set_flag(arguments, WAY_FLAG, way)
+        _set_flag(arguments, "--name", identity.name)
         _set_identity(arguments, identity, identity_in(entry))
+        _set_flag(arguments, RULES_FLAG, str(shared_rules_file()))
         new = _with_connection(entry, connection)
         at = arguments.index(MARK) + 1
         added = [key for key in arguments[at].split(",") if key != "none"]
@@ -184,7 +211,7 @@ def _set_flag(arguments: list[str], flag: str, value: str) -> None:
         arguments[at:at] = [flag, value]
 
 
-def _check(entry: Any) -> None:
+def check_can_be_protected(entry: Any) -> None:
     if not isinstance(entry, dict):
         raise ConfigurationError("its entry is malformed")
     if is_disabled(entry):

@@ -1,12 +1,13 @@
 """The entries in the files of all hosts."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcptoolforge._gateway.definitions import claude_project_folder
 from mcptoolforge._protect import entries
-from mcptoolforge._protect.host_file import EntryKey, HostFile
+from mcptoolforge._protect.host_file import EntryKey, HostFile, read_for_gateway
 from mcptoolforge._protect.hosts import HOSTS
 from mcptoolforge._run.protected import UNKNOWN_HOST, ProtectedEntry
 from mcptoolforge.errors import ConfigurationError
@@ -45,6 +46,26 @@ def host_files(folder: Path) -> Iterator[HostFile | ConfigurationError]:
 def all_entries(folder: Path) -> list[FoundEntry]:
     files = [each for each in host_files(folder) if isinstance(each, HostFile)]
     return [FoundEntry(file, key) for file in files for key in file.entries]
+
+
+def protected_in(config: str) -> list[ProtectedEntry]:
+    """The entries of the file that `--mcp-config` names, as the stores would know them."""
+    found = []
+    for name, entry in read_for_gateway(config)["servers"].items():
+        if entries.is_protected(entry):
+            unidentified = [ProtectedEntry(host, name) for host in HOSTS]
+            found += [identity] if (identity := entries.identity_in(entry)) else unidentified
+    return found
+
+
+def protected_running(words: list[str], folder: Path) -> list[ProtectedEntry]:
+    """The protected entries whose server has this command or URL."""
+    found = []
+    for each in all_entries(folder):
+        with contextlib.suppress(ConfigurationError):  # `status` reports such an entry.
+            if entries.is_protected(each.entry) and entries.upstream_words(each.entry) == words:
+                found.append(each.identity)
+    return found
 
 
 def identify(name: str, arguments: list[str], folder: Path) -> ProtectedEntry:

@@ -15,6 +15,8 @@ MARK = "--protected"
 # These say whose entry it is: the host's name, and the folder if it is for one project.
 HOST_FLAG = "--protected-in"
 FOLDER_FLAG = "--protected-for"
+# The shared rules file. A host may drop or change the variables that say where that is.
+RULES_FLAG = "--protected-rules"
 WAY_FLAG = "--without-elicitation"
 
 

@@ -12,7 +12,9 @@ from mcptoolforge._protect import entries
 from mcptoolforge._protect.host_file import EntryKey, HostFile
 from mcptoolforge._protect.trial import LaunchError, launch
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._store.locations import shared_rules_file
 from mcptoolforge.errors import ConfigurationError
 
 
@@ -67,13 +69,38 @@ def _update(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
         if refused := entries.key_that_needs_a_url(entry):
             reason = f"it uses {refused}, which its host refuses with a command"
             return ServerReport(key, Protection.NONE, reason, entries.unprotected(entry))
-        new = entries.updated(file.identity_of(key), entry, way)
+        new = entries.updated(_identity_to_keep(file, key), entry, way)
         if new == entry:
             return ServerReport(key, Protection.ALREADY)
         tools = None if is_disabled(entry) else _try_out(key, new)
     except (ConfigurationError, LaunchError) as error:
         return ServerReport(key, Protection.BROKEN, str(error))
     return ServerReport(key, Protection.UPDATED, entry=new, tools=tools)
+
+
+def _identity_to_keep(file: HostFile, key: EntryKey) -> ProtectedEntry:
+    """A renamed entry keeps its name in the store. A copy of another entry gets its own."""
+    names = {
+        other: entries.own_flags(entry).get("--name", other.name)
+        for other, entry in file.entries.items()
+        if other.folder == key.folder and entries.is_protected(entry)
+    }
+    is_copy = list(names.values()).count(names[key]) > 1
+    return file.identity_of(key)._replace(name=key.name if is_copy else names[key])
+
+
+def make_rules_file() -> Path | None:
+    """Make the shared rules file, with examples in comments. None if it exists already."""
+    path = shared_rules_file()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(Path(__file__).with_name("rules.toml").read_bytes())
+    except FileExistsError:
+        return None
+    except OSError as error:
+        raise ConfigurationError(f"The rules file {path} cannot be made: {error}.") from None
+    return path
 
 
 def _try_out(key: EntryKey, entry: JSON) -> list[JSON]:

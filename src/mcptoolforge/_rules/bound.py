@@ -34,6 +34,8 @@ class BoundRule(NamedTuple):
     tools: tuple[str, ...] | None = None
     # The name of the mounted server whose file has it.
     mounted: str | None = None
+    # True if it is in the file that all protected servers read.
+    is_shared: bool = False
 
     @property
     def author(self) -> str:

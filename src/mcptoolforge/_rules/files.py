@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule
@@ -44,13 +44,32 @@ _NO_REASON = "The operator does not allow this call."
 Contents = dict[Path, bytes] | None
 
 
+class ReadyFile(bytes):
+    """Stands for the bytes of the shared file, with the part of it that holds for one server."""
+
+    keys: JSON
+    rules: list[BoundRule]
+    # While the file has a mistake, this says so at the start of each question.
+    suspension: str | None
+
+    def __new__(cls, keys: JSON, rules: list[BoundRule], suspension: str | None = None) -> Self:
+        described = keys, [(rule.tools, rule.described()) for rule in rules], suspension
+        ready = super().__new__(cls, repr(described).encode())
+        ready.keys, ready.rules, ready.suspension = keys, rules, suspension
+        return ready
+
+
 def read_rules(sources: RuleSources, contents: Contents = None) -> list[BoundRule]:
     """`sources` is the setting `rules`: a file's path, or a list of paths and tables."""
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     tables = [each for each in listed if isinstance(each, Mapping)]
     rules = _bound(tables, getattr(next(iter(tables), None), "file", "the setting 'rules'"))
     for path in listed:
-        if not isinstance(path, Mapping):
+        if isinstance(path, Mapping):
+            continue
+        if isinstance(ready := (contents or {}).get(Path(path)), ReadyFile):
+            rules += ready.rules
+        else:
             rules += _bound(read_file(Path(path), contents).get("rules", []), Path(path).name)
     return rules
 
@@ -71,14 +90,19 @@ def read_patterns(sources: RuleSources, key: str, contents: Contents = None) -> 
 def read_hints(sources: RuleSources, contents: Contents = None) -> list[FileHint]:
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     files = [Path(each) for each in listed if not isinstance(each, Mapping)]
-    return [hint for file in files for hint in hints_in(read_file(file, contents), file)]
+    return [
+        hint._replace(is_shared=isinstance((contents or {}).get(file), ReadyFile))
+        for file in files
+        for hint in hints_in(read_file(file, contents), file)
+    ]
 
 
 def read_file(path: Path, contents: Contents = None) -> JSON:
     contents = {} if contents is None else contents
     if path not in contents:
         contents[path] = read_bytes(path)
-    return _parsed(path, contents[path])
+    content = contents[path]
+    return content.keys if isinstance(content, ReadyFile) else _parsed(path, content)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -117,15 +141,17 @@ def _digits(text: str) -> _Digits:
 def _bound(tables: object, source: str) -> list[BoundRule]:
     if not (isinstance(tables, list) and all(isinstance(each, Mapping) for each in tables)):
         raise ConfigurationError(f"In {source}, write each rule as a table under [[rules]].")
-    rules = []
-    for number, table in enumerate(tables, 1):
-        place = f"rule {number} in {source}"
-        try:
-            rule, tools = _rule(table), _tools(table.get("tools"))
-            rules.append(BoundRule(rule, "file", place, _condition(table.get("when")), tools))
-        except ConfigurationError as error:
-            raise unusable(place, error) from None
-    return rules
+    return [bound_rule(table, f"rule {n} in {source}") for n, table in enumerate(tables, 1)]
+
+
+def bound_rule(table: Mapping[str, Any], place: str) -> BoundRule:
+    if "servers" in table:
+        raise unusable(place, "servers is only for the file that all protected servers read")
+    try:
+        rule, tools = _rule(table), _tools(table.get("tools"))
+        return BoundRule(rule, "file", place, _condition(table.get("when")), tools)
+    except ConfigurationError as error:
+        raise unusable(place, error) from None
 
 
 def unusable(place: str, reason: object) -> ConfigurationError:

@@ -22,12 +22,16 @@ class FileHint(NamedTuple):
     hints: Hints
     file: str
     question: QuestionHint = QuestionHint()
+    # True if it is in the file that all protected servers read.
+    is_shared: bool = False
 
     def applies(self, names: Collection[str]) -> bool:
         return any(fnmatchcase(name, self.pattern) for name in names)
 
     def check(self, schemas: list[JSON]) -> None:
         """`schemas` are those of the tools that it matches. A typing mistake would guard none."""
+        if self.is_shared:  # It is checked against all the protected servers together.
+            return
         if not schemas and self.pattern != "*":
             raise ConfigurationError(f"In {self.file}, no tool matches '{self.pattern}'.")
         named = [("kinds", name) for name in self.hints.kinds]

@@ -61,7 +61,7 @@ class RuleIndex:
         self.rules = rules
         groups: dict[object, list[NumberedRule]] = defaultdict(list)
         for number, rule in enumerate(rules):
-            alike = rule.kind, rule.tools, frozenset(rule.required)
+            alike = rule.kind, rule.tools, frozenset(rule.required), rule.is_shared
             # A rule with a name stays alone, so that start-up finds a name that is used twice.
             has_name = isinstance(rule.rule, Once | Budget) and rule.rule.name
             groups[number if has_name else alike].append((number, rule))

@@ -13,13 +13,13 @@ import secrets
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from mcptoolforge._rules.files import read_bytes, read_rules
+from mcptoolforge._rules.files import ReadyFile, read_bytes, read_rules
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge.errors import ConfigurationError, StoreError
 
-_SECONDS_BETWEEN_LOOKS = 0.25
-_LOOKS_UNTIL_COMPLETE = 4
+SECONDS_BETWEEN_LOOKS = 0.25
+LOOKS_UNTIL_COMPLETE = 4
 # A file that was refused is tried and reported again this often, since the tools may have changed.
 _LOOKS_BETWEEN_REMINDERS = 240
 
@@ -46,14 +46,15 @@ class RulesWatch:
             seen = await asyncio.to_thread(self._changed_files, dict(self._run.rules_files))
             equal_looks = equal_looks + 1 if seen == last_seen else 0
             last_seen = seen
-            if seen and equal_looks % _LOOKS_BETWEEN_REMINDERS == _LOOKS_UNTIL_COMPLETE:
-                is_reminder = equal_looks > _LOOKS_UNTIL_COMPLETE
+            if seen and equal_looks % _LOOKS_BETWEEN_REMINDERS == LOOKS_UNTIL_COMPLETE:
+                is_reminder = equal_looks > LOOKS_UNTIL_COMPLETE
                 await self._take(seen, is_reminder)
                 last_seen = {p: seen[p] for p in seen if seen[p] != self._run.rules_files[p]}
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
 
     def _changed_files(self, in_force: dict[Path, bytes]) -> dict[Path, _Content]:
-        seen = {path: self._content_of(path) for path in in_force}
+        watched = [path for path in in_force if not isinstance(in_force[path], ReadyFile)]
+        seen = {path: self._content_of(path) for path in watched}
         return {path: content for path, content in seen.items() if content != in_force[path]}
 
     def _content_of(self, path: Path) -> _Content:

@@ -57,7 +57,7 @@ class Reserving:
             terms = self._rulebook.tool, sorted(once.arguments)
             names = [self._name("once", *terms, each) for each in spellings]
             if once.name:
-                names.insert(0, self._name("named once", self._own_name(rule), spellings[0]))
+                names.insert(0, self._named("named once", rule, spellings[0]))
             name, *earlier = dict.fromkeys(names)
             key = Key(name, seconds_in(once.within), call, tuple(earlier))
             # Rules on the same arguments share one key, for the longest of their windows.
@@ -111,7 +111,7 @@ class Reserving:
         whose = self._caller if "caller" in split_by(budget) else None
         each = [self._keyed(rule, per_arguments(budget))] if per_arguments(budget) else []
         if budget.name:
-            yield self._name("named budget", self._own_name(rule), whose, *each)
+            yield self._named("named budget", rule, whose, *each)
         users = {self._rulebook.tool: self._rulebook.rules, **self._rulebook.others_with(budget)}
         for tool, rules in users.items():
             own = next(other for other in rules if other.rule is budget)
@@ -123,11 +123,15 @@ class Reserving:
             if not (budget.name and any(alike)):
                 yield self._name("budget", *terms[0], whose, *terms[1], *each)
 
-    def _own_name(self, rule: BoundRule) -> list[str | None]:
-        """A name belongs to the code or the files of one server, so no other can use its sum."""
+    def _named(self, kind: str, rule: BoundRule, *parts: object) -> str:
+        """A name belongs to the code or the files of one server, so no other can use its sum.
+
+        A name in the shared file is the same for every protected server that its rule covers.
+        """
         assert isinstance(rule.rule, Once | Budget)
         mounted = self._rulebook.setting.mounted if rule.origin == "code" else rule.mounted
-        return [rule.origin, mounted, rule.rule.name]
+        own_name = [rule.origin, mounted, rule.rule.name]
+        return self._name(kind, own_name, *parts, of_all_servers=rule.is_shared)
 
     def _amount(self, rule: BoundRule, budget: Budget) -> Decimal:
         if budget.argument is None:

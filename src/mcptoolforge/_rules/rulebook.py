@@ -65,6 +65,8 @@ class ToolSetting(NamedTuple):
     # The name of the mounted server that declared it.
     mounted: str | None
     budget_users: BudgetUsers
+    # Why no allow or grant counts at present, if that is so.
+    suspension: str | None = None
 
 
 class RuleFailedError(RuleRefusedError):
@@ -195,6 +197,8 @@ class Rulebook:
 
     def _why_never_unasked(self, facts: Facts, meaning: CallMeaning) -> Iterator[str]:
         """Why no `Allow` or grant can cover this call."""
+        if self.setting.suspension:
+            yield self.setting.suspension
         if facts.undeclared:
             yield f"The tool does not declare the argument '{shown_name(facts.undeclared[0])}'."
         try:

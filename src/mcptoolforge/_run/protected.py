@@ -1,7 +1,8 @@
 """Which entry of which host a protected server is."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
 
 # For an entry that version 0.2.0 wrote, if the hosts' files do not show whose it is.
 UNKNOWN_HOST = "unknown"
@@ -18,11 +19,34 @@ class ProtectedEntry(NamedTuple):
 
     def __str__(self) -> str:
         """The name under which the shared store keeps all that belongs to this entry."""
-        place = f"{self.host} in {self.folder}" if self.folder else self.host
-        return f"{self.name} ({place})"
+        return f"{self.name} ({self.place})"
+
+    @property
+    def place(self) -> str:
+        return f"{self.host} in {self.folder}" if self.folder else self.host
+
+    @property
+    def former_name(self) -> str | None:
+        """What the shared store may have known it by, before `protect` wrote its host into it."""
+        return None if self.host == UNKNOWN_HOST else str(ProtectedEntry(UNKNOWN_HOST, self.name))
 
     @classmethod
     def parse(cls, text: str) -> "ProtectedEntry | None":
         """The reverse of `str`. None for the name of any other server."""
         found = _IN_STORE.fullmatch(text)
         return cls(found[2], found[1], found[3]) if found else None
+
+
+class SharedRules(Protocol):
+    """The rules file of all protected servers, as `_rules/shared_watch.py` keeps it in force."""
+
+    @property
+    def suspension(self) -> str | None: ...
+
+    def note_tools(self, tools: dict[str, list[str]]) -> None: ...
+
+    def note_failure(self, failure: str | None) -> None: ...
+
+    def begin(self, apply: Callable[[], None]) -> None: ...
+
+    async def keep(self, record: Callable[[], Awaitable[None]]) -> None: ...

@@ -18,7 +18,7 @@ from mcptoolforge._store.clock import Clock
 if TYPE_CHECKING:
     from mcptoolforge._run.auth_service import AuthService
     from mcptoolforge._run.authenticator import Authenticator
-    from mcptoolforge._run.protected import ProtectedEntry
+    from mcptoolforge._run.protected import ProtectedEntry, SharedRules
     from mcptoolforge._store.bus import Bus
     from mcptoolforge._store.store import Store
 
@@ -35,11 +35,13 @@ class Run:
         settings: Settings,
         protected: "ProtectedEntry | None" = None,
     ) -> None:
-        self.name = name
         # Set if a host started this server from an entry that `protect` wrote.
         self.protected = protected
         self.entrypoint = entrypoint
         self.settings = settings
+        # What the store knows the server by. Entries of several hosts may have the same name.
+        self.name = str(protected) if self.uses_shared_store else name
+        self.shared_rules: SharedRules | None = None
         self.launch = Launch(entrypoint)
         self.clock = Clock()
         # The bytes of each rules file that are in force.
@@ -121,9 +123,27 @@ class Run:
         return "store" in vars(self)
 
     def where_store_is(self) -> str:
-        from mcptoolforge._store.locations import default_url
+        from mcptoolforge._store.locations import default_url, shared_url
 
+        if self.uses_shared_store:
+            return shared_url()
         return self.store_url or default_url(self.name, self.entrypoint)
+
+    @property
+    def uses_shared_store(self) -> bool:
+        return self.protected is not None and not self.store_url
+
+    @cached_property
+    def earlier_stores(self) -> "list[Store]":
+        """Where a protected server kept its keys, budgets and pins before, the likeliest first."""
+        if not (self.protected and self.uses_shared_store):
+            return []
+        from mcptoolforge._store.database import OpenedBy
+        from mcptoolforge._store.finding import earlier_places
+        from mcptoolforge._store.store import Store
+
+        places = earlier_places(self.protected.name, self.entrypoint, self.protected.former_name)
+        return [Store(url, name, OpenedBy.SERVER, clock=self.clock) for url, name in places]
 
     @property
     def has_remote_store(self) -> bool:
@@ -159,6 +179,8 @@ class Run:
             self.bus.close()
         if self._owns_store and self.has_opened_store:
             self.store.close()
+        for store in vars(self).get("earlier_stores", ()):
+            store.close()
 
 
 def show_logs() -> None:

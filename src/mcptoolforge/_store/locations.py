@@ -10,6 +10,8 @@ from mcptoolforge.errors import ConfigurationError
 
 MEMORY = "memory://"
 POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+# As `default_url` names them. Other files there, such as the task engine's, are not stores.
+DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
 
 
 def state_folder() -> Path:
@@ -45,11 +47,40 @@ def _usual_folder() -> Path:
     return Path.home() / ".local/state/mcptoolforge"
 
 
+def shared_folder() -> Path:
+    """For all protected servers. No variable moves it, since each host passes on different ones."""
+    return _usual_folder() / "protected"
+
+
+def shared_url() -> str:
+    return str(shared_folder() / "store.db")
+
+
+def shared_rules_file() -> Path:
+    import platformdirs
+
+    return platformdirs.user_config_path("mcptoolforge", appauthor=False) / "rules.toml"
+
+
+def readable_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
+
+
+def default_files(pattern: str) -> list[str]:
+    """The default stores whose files match, in every state folder."""
+    files = [file for folder in state_folders() for file in sorted(folder.glob(pattern))]
+    # One folder may be a link to another.
+    distinct: dict[Path, str] = {}
+    for file in files:
+        if DEFAULT_NAME.fullmatch(file.name):
+            distinct.setdefault(file.resolve(), str(file))
+    return list(distinct.values())
+
+
 def default_url(name: str, entrypoint: str) -> str:
     """One file for each name and entrypoint, since many servers are called `demo`."""
     digest = hashlib.sha256(ascii((name, entrypoint)).encode()).hexdigest()[:12]
-    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
-    file = f"{readable}-{digest}.db"
+    file = f"{readable_name(name)}-{digest}.db"
     # The first release made its stores there on Windows too, and they stay in use.
     if os.path.exists(_platforms_folder() / file):
         return str(_platforms_folder() / file)

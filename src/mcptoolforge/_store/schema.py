@@ -225,6 +225,13 @@ def create(transaction: Transaction) -> None:
     )
 
 
+def servers(transaction: Transaction) -> list[str]:
+    """The name of every server that has a trail, a request or a grant in this store."""
+    tables = ("heads", "events", "audit", "approvals", "grants")
+    sql = " UNION ".join(f"SELECT DISTINCT server FROM mcptoolforge_{each}" for each in tables)
+    return sorted(server for (server,) in transaction.rows(sql))
+
+
 def run_script(transaction: Transaction, script: str) -> None:
     """Run statements that end in semicolons. They may use `$counter` and `$compact`."""
     without_comments = re.sub("--.*", "", script)

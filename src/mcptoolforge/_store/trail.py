@@ -89,8 +89,8 @@ class Query(NamedTuple):
 
 class Trail(Tables):
     @transactional(writes=True)
-    def append(self, transaction: Transaction, event: TrailEvent) -> None:
-        events.append(transaction, self.server, event)
+    def append(self, transaction: Transaction, *added: TrailEvent) -> None:
+        events.append(transaction, self.server, *added)
 
     @transactional(writes=False)
     def has_other_write(

@@ -39,7 +39,7 @@ class Guards:
         self._hints: dict[Registry, list[FileHint]] = {}
         # It is set while the server runs, and may be called from any thread.
         self._ask_for_watch: Callable[[], object] | None = None
-        self._watch: asyncio.Task[None] | None = None
+        self._watches: list[asyncio.Task[None]] = []
 
     def _file_rules(self, registry: Registry) -> "Sequence[BoundRule]":
         settings = self._run.settings if registry is self._registry else registry.settings
@@ -76,11 +76,13 @@ class Guards:
         self._begin_watch(apply)
 
     def _begin_watch(self, apply: Callable[[], None]) -> None:
-        if self._run.rules_files and not (self._watch or self._run.is_stopping):
+        if self._run.rules_files and not (self._watches or self._run.is_stopping):
             from mcptoolforge._rules.reloading import RulesWatch
 
             watch = RulesWatch(self._run, apply, self._record_change)
-            self._watch = asyncio.create_task(watch.keep())
+            self._watches.append(asyncio.create_task(watch.keep()))
+            if shared := self._run.shared_rules:
+                self._watches.append(asyncio.create_task(shared.keep(self._record_change)))
 
     async def _record_change(self) -> None:
         self.recorder.expect_new_rules(self._described)
@@ -108,7 +110,13 @@ class Guards:
         return missing.denial() if missing else None
 
     def has_rules(self, tool: ToolSpec) -> bool:
+        if self._suspension and tool.declared.category == "write":
+            return True
         return tool.declared.has_rules or bool(self._from_files(tool))
+
+    @property
+    def _suspension(self) -> str | None:
+        return self._run.shared_rules.suspension if self._run.shared_rules else None
 
     def rulebook(
         self, tool: ToolSpec, target: ToolTarget, *, is_outline: bool = False
@@ -129,7 +137,7 @@ class Guards:
         budget_users = self._budget_users
         _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
         about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
-        setting = ToolSetting(*about)
+        setting = ToolSetting(*about, suspension=self._suspension)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
 
     def _file_hints(self, registry: Registry) -> "list[FileHint]":
@@ -246,9 +254,9 @@ class Guards:
 
     async def stop(self) -> None:
         self._ask_for_watch = None
-        if self._watch:
-            self._watch.cancel()
-            await asyncio.wait([self._watch])
+        for watch in self._watches:
+            watch.cancel()
+            await asyncio.wait([watch])
         if "recorder" in vars(self):
             await self.recorder.record_counts()
 

@@ -33,6 +33,8 @@ def loosens(rule: BoundRule) -> bool:
 def _applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
     """A pattern that was written before a tool appeared does not allow it, until its review."""
     names = names_for(tool, key, loosens(rule))
+    if rule.is_shared and loosens(rule) and tool.upstream and missing_argument([rule], tool):
+        return False
     if isinstance(rule.rule, Allow) and tool.upstream and not tool.upstream.is_reviewed:
         return not names.isdisjoint(rule.tools or ())
     return applies(rule, names, tool.declared.category == "write")
@@ -61,8 +63,9 @@ def missing_argument(rules: Iterable[BoundRule], tool: ToolSpec) -> MissingArgum
 
 
 def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec]) -> None:
+    """Rules of the shared file are left out here and below, since they span many servers."""
     for is_loosening in (True, False):
-        alike = [rule for rule in rules if loosens(rule) == is_loosening]
+        alike = [rule for rule in rules if loosens(rule) == is_loosening and not rule.is_shared]
         if alike:
             names = {name for tool in tools for name in names_for(tool, tool.name, is_loosening)}
             check_patterns(alike, names)
@@ -75,7 +78,7 @@ def check_arguments(rules_by_tool: Collection[tuple[ToolSpec, Sequence[BoundRule
     for tool, rules in rules_by_tool:
         for rule in rules:
             missing = missing_argument([rule], tool) if tool.upstream else None
-            if missing is None:
+            if missing is None or rule.is_shared:
                 fitting.add(rule.place)
             elif tool.upstream and tool.upstream.is_reviewed:
                 misfits.setdefault(rule.place, (tool, missing))

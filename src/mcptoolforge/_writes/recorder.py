@@ -83,7 +83,7 @@ class Recorder:
         caller, tool, decision = refusal
         try:
             await self._run.store.ledger.keys()  # The arguments are masked with one of these.
-            about = caller, tool, _shortened(arguments()), None, decision
+            about = caller, tool, shortened(arguments()), None, decision
             event = TrailEvent(
                 EventKind.REFUSED, secrets.token_hex(16), "not run", *about, details=details
             )
@@ -92,7 +92,7 @@ class Recorder:
             logger.debug("A refusal of '%s' is not in the audit trail.", tool)
 
 
-def _shortened(arguments: str) -> str:
+def shortened(arguments: str) -> str:
     if len(arguments) <= _LONGEST_ARGUMENTS:
         return arguments
     return json.dumps({"(cut short)": clipped(arguments, _LONGEST_ARGUMENTS)})

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from mcptoolforge._calls.threads import on_loop
@@ -26,6 +26,7 @@ from mcptoolforge._rules.reserving import CallArguments, Reserving
 from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
 from mcptoolforge._store.claims import EqualWrite, Needs, Standing
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
+from mcptoolforge._writes.earlier_stores import EarlierSpending
 from mcptoolforge._writes.offers import GrantOffer, offer_of
 from mcptoolforge._writes.subject import Subject
 
@@ -70,6 +71,7 @@ class RuleCheck:
         self._call = subject.call
         self._launch = subject.call.run.launch_digest
         self._salt = ""
+        self._earlier = EarlierSpending()
         self.keys: dict[Key, BoundRule] = {}
         self.shares: dict[Share, BoundRule] = {}
 
@@ -83,23 +85,28 @@ class RuleCheck:
         fingerprint = await subject.fingerprint()
         prepared = subject.prepared
         arguments = prepared.sent, prepared.values, subject.comparable, prepared.undeclared()
-        self._reserving = Reserving(
-            self._rulebook, CallArguments(*arguments), self._call.caller.identity, self._name
-        )
+        caller = self._call.caller.identity
+        reserving = partial(Reserving, self._rulebook, CallArguments(*arguments), caller)
+        self._reserving = reserving(self._name)
+        for store in self._call.run.earlier_stores if self._rulebook.has_limits else ():
+            await self._earlier.add(store, reserving)
         surroundings = [subject.surroundings] if subject.surroundings else []
         self.keys = self._reserving.keys(self._name(fingerprint, self._launch, *surroundings))
-        self.shares = self._reserving.shares()
+        self.shares = await self._earlier.lowered(self._reserving.shares())
         needs = Needs(list(self.keys), list(self.shares))
         self.standing = await ledger.standing(
             needs, fingerprint, list(self._offers), confirmation_id
         )
+        if taken := await self._earlier.taken(self.keys):
+            self.standing = self.standing._replace(taken=[*taken, *self.standing.taken])
 
-    def _name(self, *parts: object) -> str:
-        return digest([self._call.run.name, *parts], self._salt)[:32]
+    def _name(self, *parts: object, of_all_servers: bool = False) -> str:
+        return digest([None if of_all_servers else self._call.run.name, *parts], self._salt)[:32]
 
     async def _count_against(self, budgets: Sequence[BoundRule]) -> None:
         """These have conditions, which can be judged only once the dependencies are open."""
-        self.shares = self._reserving.shares(budgets)
+        lowering = self._earlier.lowered(self._reserving.shares(budgets))
+        self.shares = await on_loop(self._call, lowering)
         looking = self._call.run.store.ledger.find_exceeded(list(self.shares))
         self.standing = self.standing._replace(exceeded=await on_loop(self._call, looking))
 
@@ -164,7 +171,8 @@ class RuleCheck:
             await self._count_against(ruling.budgets)
         if self.standing.exceeded:
             budget = self.shares[self.standing.exceeded.share]
-            raise self._rulebook.refusal(budget, _why_exceeded(self.standing.exceeded, budget))
+            exceeded = self._earlier.with_times(self.standing.exceeded)
+            raise self._rulebook.refusal(budget, _why_exceeded(exceeded, budget))
         rule = ruling.rules[0] if ruling.rules else None
         if ruling.decision is Decision.APPROVAL:
             return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules, warnings=ruling.must_ask)
@@ -227,7 +235,7 @@ def _why_exceeded(exceeded: Exceeded, rule: BoundRule) -> str:
         f"It would pass {budget_in_words(budget)}. It needs {number(share.amount)}, "
         f"and {number(exceeded.left)} is left."
     )
-    if share.amount > share.limit:
+    if share.amount > budget.limit:
         return f"{text} That is more than the whole budget, so waiting will not help."
     if exceeded.more_at is None:
         return f"{text} More comes free when writes that are running or unknown are settled."

@@ -1,0 +1,67 @@
+"""One local inbox over the stores of several servers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from mcptoolforge._approvals.actions import Actions
+from mcptoolforge._approvals.forms import DecisionForm, Filters, InboxRefusedError, SettlementForm
+from mcptoolforge._approvals.viewers import Viewer
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._store.store import Store
+
+
+class CombinedActions(Actions):
+    """A list has the items of all servers. An answer goes to the store that has its item."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        super().__init__(stores[0])
+        self._by_server = [(store.server, Actions(store)) for store in stores]
+
+    async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
+        pages = [await actions.requests(viewer, filters) for _, actions in self._by_server]
+        found = [_named(each, each["server"]) for page in pages for each in page["requests"]]
+        found.sort(key=lambda each: (each["asked_at"], each["id"]), reverse=True)
+        shown, cursor = found[: filters.limit], None
+        if found[filters.limit :] or any(page["next"] for page in pages):
+            cursor = f"{shown[-1]['asked_at']!r}~{shown[-1]['id']}"
+        return {"requests": shown, "next": cursor, "now": pages[0]["now"]}
+
+    async def request(self, viewer: Viewer, request_id: str) -> JSON:
+        shown = await self._where_found(lambda actions: actions.request(viewer, request_id))
+        return _named(shown, shown["server"])
+
+    async def decide(self, viewer: Viewer, request_id: str, sent: DecisionForm) -> JSON:
+        shown = await self._where_found(lambda actions: actions.decide(viewer, request_id, sent))
+        return _named(shown, shown["server"])
+
+    async def unknown(self, viewer: Viewer) -> JSON:
+        return await self._joined("writes", lambda actions: actions.unknown(viewer))
+
+    async def settle(self, viewer: Viewer, record_id: str, sent: SettlementForm) -> JSON:
+        return await self._where_found(lambda actions: actions.settle(viewer, record_id, sent))
+
+    async def grants(self, viewer: Viewer) -> JSON:
+        return await self._joined("grants", lambda actions: actions.grants(viewer))
+
+    async def revoke(self, viewer: Viewer, grant_id: str) -> JSON:
+        return await self._where_found(lambda actions: actions.revoke(viewer, grant_id))
+
+    async def _joined(self, key: str, listing: Callable[[Actions], Awaitable[JSON]]) -> JSON:
+        items = []
+        for server, actions in self._by_server:
+            items += [_named(each, server) for each in (await listing(actions))[key]]
+        return {key: items}
+
+    async def _where_found(self, act: Callable[[Actions], Awaitable[JSON]]) -> JSON:
+        *others, (_, last) = self._by_server
+        for _, actions in others:
+            try:
+                return await act(actions)
+            except InboxRefusedError as refusal:
+                if refusal.status != 404:
+                    raise
+        return await act(last)
+
+
+def _named(item: JSON, server: str) -> JSON:
+    """The page shows each item's tool, so that is where its server is named."""
+    return item | {"tool": f"{server}: {item['tool']}"}

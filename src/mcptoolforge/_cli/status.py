@@ -1,0 +1,148 @@
+"""`mcptoolforge status`: every host's servers, and whatever needs the user's attention."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._cli.stores import every_server, exists, is_of_entry
+from mcptoolforge._cli.terminal import echo, one_line
+from mcptoolforge._gateway import pins
+from mcptoolforge._protect import entries, finding
+from mcptoolforge._protect.finding import FoundEntry
+from mcptoolforge._protect.hosts import HOSTS
+from mcptoolforge._protect.standing import EntryState, standing_of
+from mcptoolforge._rules.shared_file import SharedFile, content_of, digest_of
+from mcptoolforge._run.protected import ProtectedEntry
+from mcptoolforge._store.entry_notes import EntryNote, read_notes
+from mcptoolforge._store.locations import shared_rules_file
+from mcptoolforge._store.store import Store
+from mcptoolforge.errors import ConfigurationError
+
+_MOST_UNKNOWN = 500
+
+
+class GatedServer(NamedTuple):
+    """What a line of the status may need to know of one server."""
+
+    entry: ProtectedEntry
+    note: EntryNote | None
+    # Each place where it has rows, under the name that it has there.
+    stores: Sequence[Store]
+
+
+def _awaiting_review(server: GatedServer) -> Iterator[str]:
+    for store in server.stores:
+        pinned = asyncio.run(store.pins.find(str(server.entry)))
+        if pinned and (changes := pins.changes(pinned.seen, pinned.accepted)):
+            yield f"{len(changes)} change(s) await review: mcptoolforge review"
+            return
+
+
+def _waiting(server: GatedServer) -> Iterator[str]:
+    count = sum(
+        request.server == store.server
+        for store in server.stores
+        for request in asyncio.run(Requests(store).to_confirm())
+    )
+    if count:
+        yield f"{count} write(s) wait for your answer: mcptoolforge inbox"
+
+
+def _unknown(server: GatedServer) -> Iterator[str]:
+    count = sum(len(asyncio.run(each.settling.unknown(_MOST_UNKNOWN))) for each in server.stores)
+    if count:
+        yield f"{count} write(s) have an unknown outcome: mcptoolforge audit --outcome unknown"
+
+
+def _granted(server: GatedServer) -> Iterator[str]:
+    if count := sum(len(asyncio.run(each.grants.standing())) for each in server.stores):
+        yield f"{count} grant(s) stand: mcptoolforge grants"
+
+
+def _misfit(server: GatedServer) -> Iterator[str]:
+    match server.note and server.note.misfit:
+        case [digest, reason] if digest == digest_of(content_of(shared_rules_file())):
+            yield f"Its allows and grants are suspended. {reason}"
+
+
+def _rules(stores: Sequence[Store]) -> Iterator[str]:
+    path = shared_rules_file()
+    content = content_of(path)
+    file = SharedFile(path, content, read_notes().values())
+    if file.mistake:
+        yield f"Rules: {path} has a MISTAKE, so allows and grants are suspended."
+        yield f"  {one_line(file.mistake)}"
+    elif content is None:
+        yield f"Rules: none. `mcptoolforge protect` makes {path}."
+    else:
+        yield f"Rules: {file.rule_count} in {path}"
+
+
+# Each of these gives lines, or none: under one server, and at the end about all of them.
+_ABOUT_A_SERVER: list[Callable[[GatedServer], Iterator[str]]] = [
+    _misfit,
+    _awaiting_review,
+    _waiting,
+    _unknown,
+    _granted,
+]
+_ABOUT_ALL: list[Callable[[Sequence[Store]], Iterator[str]]] = [_rules]
+
+
+@click.command("status")
+def command() -> None:
+    """Show each host's servers: which are protected, and what waits for you.
+
+    It covers your own files and those of the project around this folder, and starts no server.
+    """
+    notes = read_notes()
+    with contextlib.ExitStack() as stack:
+        stores = [stack.enter_context(contextlib.closing(each)) for each in every_server()]
+        stores = list(filter(exists, stores))
+        files = list(finding.host_files(Path.cwd()))
+        for file in files:
+            if isinstance(file, ConfigurationError):
+                echo(f"Not read: {one_line(str(file).splitlines()[0])}\n")
+                continue
+            echo(f"{file.host.name}: {file.path}")
+            width = max(len(one_line(str(key))) for key in file.entries)
+            for key in file.entries:
+                first, *others = _lines_about(FoundEntry(file, key), notes, stores)
+                echo(f"  {one_line(str(key)):{width}}  {one_line(first)}")
+                for line in others:
+                    echo(f"  {'':{width}}  {one_line(line)}")
+            echo()
+        if not files:
+            echo(f"No server is in the files of these hosts: {', '.join(HOSTS)}.\n")
+        _echo_extensions()
+        for lines in _ABOUT_ALL:
+            for line in lines(stores):
+                echo(line)
+
+
+def _lines_about(
+    found: FoundEntry, notes: dict[str, EntryNote], stores: Sequence[Store]
+) -> Iterator[str]:
+    entry = found.identity
+    note = notes.get(str(entry))
+    standing = standing_of(found, note)
+    yield f"{standing.state.value}. {standing.reason}" if standing.reason else standing.state.value
+    if entries.has_own_gate(found.entry):
+        server = GatedServer(entry, note, [each for each in stores if is_of_entry(each, entry)])
+        for lines in _ABOUT_A_SERVER:
+            yield from lines(server)
+
+
+def _echo_extensions() -> None:
+    for name, host in HOSTS.items():
+        if extensions := list(host.extensions()):
+            echo(f"{name}: extensions")
+            for each in extensions:
+                reason = "The host starts it without its list of servers."
+                echo(f"  {one_line(each)}  {EntryState.EXPOSED.value}. {reason}")
+            echo()

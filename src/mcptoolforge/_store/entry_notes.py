@@ -1,0 +1,59 @@
+"""What each protected server last found out about itself, for the others and for `status`.
+
+These are files and not rows, since rules are checked against them while the store may be busy.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from mcptoolforge._store.locations import shared_folder
+
+
+class EntryNote(NamedTuple):
+    # The entry's name in the shared store.
+    entry: str
+    # The arguments of each tool. None until the server has listed its tools.
+    tools: dict[str, list[str]] | None = None
+    # Why it did not start last time.
+    failure: str | None = None
+    # The digest of a shared rules file that does not fit this server, and the reason.
+    misfit: list[str] | None = None
+
+
+def _file_of(entry: str) -> Path:
+    return shared_folder() / f"{hashlib.sha256(ascii(entry).encode()).hexdigest()[:16]}.json"
+
+
+def read_notes() -> dict[str, EntryNote]:
+    notes = {}
+    for file in sorted(shared_folder().glob("*.json")):
+        with contextlib.suppress(OSError, ValueError, TypeError):  # Its server writes it again.
+            note = EntryNote(**json.loads(file.read_bytes()))
+            notes[note.entry] = note
+    return notes
+
+
+def write_note(note: EntryNote) -> None:
+    write_whole(_file_of(note.entry), json.dumps(note._asdict()).encode())
+
+
+def remove_note(entry: str) -> None:
+    _file_of(entry).unlink(missing_ok=True)
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, and never a part."""
+    file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file.parent.mkdir(mode=0o700, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=file.parent)
+    try:
+        with open(descriptor, "wb") as opened:
+            opened.write(content)
+        os.replace(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)
