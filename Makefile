@@ -10,6 +10,9 @@ NODE_TOOLS := node@22 @modelcontextprotocol/conformance@0.2.0-alpha.12 \
 APP_TOOLS := @modelcontextprotocol/ext-apps@2.2.0 @modelcontextprotocol/client@2.6 esbuild@0.28 zod@4
 UPSTREAMS := @modelcontextprotocol/server-filesystem@2026.8.31 \
 	@modelcontextprotocol/server-everything@2026.8.31
+PROFILED := @modelcontextprotocol/server-memory@2026.8.31 \
+	@modelcontextprotocol/server-github@2025.4.8 @modelcontextprotocol/server-postgres@0.6.2 \
+	@playwright/mcp@0.0.86 mcp-server-commands@0.5.0
 CEL_SPEC_COMMIT := b8622f1b5c07e99e8171b0f3cff91cd7e41c8f19
 
 # Tests start many processes, and each would compile the package again.
@@ -65,10 +68,10 @@ test-inbox-firefox: $(VENV)/ready-test .tools/axe/ready .tools/playwright-firefo
 
 # Linux only. Published servers behind the gateway, and the conformance suite through it and
 # against its client, with nothing but loopback.
-test-gateway: $(VENV)/ready-test .tools/ready .tools/upstreams/ready
+test-gateway: $(VENV)/ready-test .tools/ready .tools/upstreams/ready .tools/profiles/ready
 	PATH="$(CURDIR)/.tools/node_modules/.bin:$$PATH" unshare --map-root-user --net sh -ec ' \
 		ip link set lo up; \
-		$(BIN)/python -m pytest tests/gateway/published.py tests/rules/published_paths.py; \
+		$(BIN)/python -m pytest tests/gateway/published*.py tests/rules/published_paths.py; \
 		$(BIN)/python tests/conformance/run.py --gateway; \
 		$(BIN)/python tests/conformance/run_client.py'
 
@@ -206,6 +209,17 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(UPSTREAMS)
 	$(PYTHON) -m venv $(@D)/git
 	$(@D)/git/bin/pip install --quiet --disable-pip-version-check mcp-server-git==2026.10.19
+	@touch $@
+
+# The other servers that have a profile. The two in Python need different versions of the SDK.
+.tools/profiles/ready: Makefile
+	mkdir -p $(@D)
+	echo '{"private": true}' > $(@D)/package.json
+	cd $(@D) && npm install --no-audit --no-fund --loglevel=error --ignore-scripts $(PROFILED)
+	$(PYTHON) -m venv $(@D)/fetch
+	$(@D)/fetch/bin/pip install --quiet --disable-pip-version-check mcp-server-fetch==2026.10.24
+	$(PYTHON) -m venv $(@D)/sqlite
+	$(@D)/sqlite/bin/pip install --quiet --disable-pip-version-check mcp-server-sqlite==2025.4.25 'mcp<2'
 	@touch $@
 
 .tools/mcp-proxy/ready:

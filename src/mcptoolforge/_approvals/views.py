@@ -102,6 +102,7 @@ def of_grant(grant: StoredGrant) -> JSON:
         "id": grant.id,
         "tool": grant.tool,
         "caller": name_of_caller(grant.caller, grant.person),
+        "covers": grant.covers,
         "calls_left": grant.calls_left,
         "expires_at": grant.expires,
     }

@@ -72,21 +72,26 @@ def _echo_grants(
     if as_json:
         echo_json([_as_json(grant) | origin for origin, grant in named])
     elif named:
-        headings = ("ID", "WHO", "TOOL", "CALLS LEFT", "EXPIRES", *map(str.upper, named[0][0]))
+        headings = ("ID", "WHO", "COVERS", "CALLS LEFT", "EXPIRES", *map(str.upper, named[0][0]))
         rows = [
             (*_row(grant), *(each or "-" for each in origin.values())) for origin, grant in named
         ]
-        echo_fitted_table([headings, *rows], ("TOOL", "HOST", "WHO"))
+        echo_fitted_table([headings, *rows], ("COVERS", "HOST", "WHO"))
         echo("\nEnd one with: mcptoolforge grants --revoke ID")
     else:
         echo(f"No grants stand {where_it_looked(stores)}")
 
 
 def _as_json(grant: StoredGrant) -> JSON:
-    expires = datetime.fromtimestamp(grant.expires, UTC).isoformat(timespec="milliseconds")
-    return grant._asdict() | {"caller": readable_caller(grant.caller), "expires": expires}
+    # Format 2 did not store when a grant was given.
+    times = {"expires": _iso(grant.expires), "given": _iso(grant.given) if grant.given else None}
+    return grant._asdict() | {"caller": readable_caller(grant.caller)} | times
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
 def _row(grant: StoredGrant) -> tuple[str, ...]:
     expires = f"{datetime.fromtimestamp(grant.expires):%Y-%m-%d %H:%M:%S}"
-    return grant.id, who(grant.caller), grant.tool, str(grant.calls_left), expires
+    return grant.id, who(grant.caller), grant.covers or grant.tool, str(grant.calls_left), expires

@@ -326,6 +326,7 @@ class UpstreamConnection:
         self._is_stale.clear()
         greeting = session.greeting
         listing: JSON = {
+            "name": greeting.info.get("name"),
             "instructions": greeting.instructions,
             "capabilities": greeting.capabilities,
         }

@@ -17,7 +17,9 @@ from mcptoolforge._gateway.host import StdioHost
 from mcptoolforge._gateway.read_log import ReadLog
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.profiles import Profile, Profiles
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._secrets.configured import remember_names
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge._store.pins import Pinned, Pins
 from mcptoolforge._tools.options import Category
@@ -33,12 +35,12 @@ class Overrides(NamedTuple):
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
 
-    def category(self, names: tuple[str, ...], tool: JSON) -> Category:
+    def category(self, names: tuple[str, ...]) -> Category | None:
         if any(fnmatchcase(name, pattern) for name in names for pattern in self.writes):
             return "write"
         if any(fnmatchcase(name, pattern) for name in names for pattern in self.reads):
             return "read"
-        return "read" if tool.get("annotations", {}).get("readOnlyHint") is True else "write"
+        return None
 
 
 class UpstreamEntry(Entry):
@@ -93,6 +95,8 @@ class ServedUpstream:
     overrides: Overrides
     host: StdioHost
     read_log: ReadLog
+    _run: Run
+    _profiles: Profiles
 
     def __init__(
         self,
@@ -114,6 +118,7 @@ class ServedUpstream:
         self._upstreams = upstreams
         self._wanted: dict[tuple[str, str], tuple[object, Callable[[], Entry]]] = {}
         self._pins: Pins | None = None
+        self._profile: Profile | None = None
         self._accepted: JSON | None = None
         self._awaits_review = False
         # For each list and key, the entry and what it was made from.
@@ -137,8 +142,8 @@ class ServedUpstream:
         self.key, self._pinned_name = self._definition.key, self.name
         if run.protected:  # Its pins belong to its entry, so that a new command is reviewed too.
             self.key = self._pinned_name = str(run.protected)
-        self.host = host
-        self.listing = self._accepted = None
+        self.host, self._run, self._profiles = host, run, Profiles()
+        self.listing = self._accepted = self._profile = None
         self.destination = self._definition.destination(is_started_by_host=run.transport == "stdio")
         stored = await self._pins.find(self.key) if self._pins else None
         if self._pins and run.protected and stored is None:
@@ -234,6 +239,7 @@ class ServedUpstream:
 
     def _show(self) -> None:
         assert self.listing
+        self._recognise(self.listing)
         self._wanted = {}
         for field, key in upstream_lists.KEYS.items():
             names = {item[key]: item[key] for item in self.listing[field]}
@@ -258,6 +264,22 @@ class ServedUpstream:
         facts = [tool.upstream for tool in tools if tool.upstream]
         return {each.own_name: sorted(each.arguments) for each in facts}
 
+    def _recognise(self, listing: JSON) -> None:
+        tools = [tool["name"] for tool in listing["tools"]]
+        # A server that changes its name or drops a tool must not shed the rules of its profile.
+        self._profile = self._profile or self._profiles.find(listing.get("name"), tools)
+        if self._profile and (secret_names := self._profile.patterns("secrets")):
+            self._run.secret_names[self] = secret_names
+            remember_names(secret_names)
+
+    def _category_of(self, tool: JSON, own_name: str) -> Category:
+        """What the profile says of a tool, or else what its server says."""
+        if self._profile:
+            listed = Overrides(self._profile.patterns("reads"), self._profile.patterns("writes"))
+            if category := listed.category((own_name,)):
+                return category
+        return "read" if tool.get("annotations", {}).get("readOnlyHint") is True else "write"
+
     def remove_outdated(self, taken: set[tuple[str, str]]) -> None:
         """`taken` has the places that earlier upstreams want. This one's are added to it."""
         for place, (made_from, _) in list(self._placed.items()):
@@ -281,9 +303,10 @@ class ServedUpstream:
         is_reviewed = accepted is None or own_name in accepted["tools"]
         changed_pin = pins.changed_pin(item, accepted) if accepted else None
         category: Category = "write"
+        chosen = self.overrides.category((name, own_name, self._naming.joined(own_name)))
         if is_reviewed:
-            names = name, own_name, self._naming.joined(own_name)
-            category = self.overrides.category(names, changed_pin or item)
+            category = chosen or self._category_of(changed_pin or item, own_name)
+        profile, may_loosen = self._profile, is_reviewed and chosen != "write"
         pinned_schema = None
         if changed_pin:
             pinned_schema = changed_pin["inputSchema"]
@@ -296,10 +319,15 @@ class ServedUpstream:
             tool = UpstreamTool(self.registry, name, category, source)
             schema = pinned_schema or source.input_schema
             unshortened, arguments = self._naming.joined(own_name), Place([schema], schema).declared
-            tool.upstream = UpstreamFacts(own_name, unshortened, arguments, is_reviewed)
+            about = own_name, arguments, category == "write"
+            rules = profile.rules_for(*about, may_loosen=may_loosen) if profile else ()
+            server = self.name, self.destination
+            tool.upstream = UpstreamFacts(
+                own_name, unshortened, arguments, is_reviewed, server, profile, rules
+            )
             return tool
 
-        return (item, category, pinned_schema, is_reviewed), make
+        return (item, category, pinned_schema, is_reviewed, profile, may_loosen), make
 
     def _add(self, field: str, name: str, made_from: object, entry: Entry) -> None:
         try:

@@ -278,9 +278,12 @@ class _UpstreamCall:
         A read has one too, if a rule gated it.
         """
         journal = self._call.journal
-        if self._sender.is_write or self._resumed:
-            return True
-        return journal is not None and journal.spending is Spending.CLAIMED
+        return bool(self._resumed or (journal and journal.spending is Spending.CLAIMED))
+
+    @property
+    def _is_write(self) -> bool:
+        """A call of a write has no claim if a rule says that it only reads."""
+        return self._sender.is_write and self._is_claimed
 
     def _forwarding(self, session: ClientSession) -> Forwarding:
         params = {"name": self._source.definition["name"], "arguments": wrapped(self._arguments)}
@@ -344,9 +347,7 @@ class _UpstreamCall:
         return state_after(error)
 
     def _failure(self, error: ClientError) -> Exception:
-        if isinstance(error, RemoteError) and not (
-            self._sender.is_write and error.is_from_giving_up
-        ):
+        if isinstance(error, RemoteError) and not (self._is_write and error.is_from_giving_up):
             return error_for(self._call, error)
         tool, server = f"Tool '{self._sender.name}'", f"the server '{self._connection.name}'"
         reason = one_line(clipped(str(error), 400))
@@ -354,7 +355,7 @@ class _UpstreamCall:
             return errors.NotDoneError(
                 f"{tool} did not run, since {server} {self._state_after(error)}: {reason}."
             )
-        if not self._sender.is_write:
+        if not self._is_write:
             return errors.ToolError(f"{tool} got no result from {server}: {reason}.")
         return errors.OutcomeUnknownError(
             f"{tool}: outcome unknown. It was sent to {server}, and {reason}. "

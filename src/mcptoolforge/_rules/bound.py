@@ -18,10 +18,11 @@ from mcptoolforge._rules.kinds import (
     per_arguments,
     seconds_in,
 )
+from mcptoolforge._rules.scopes import GrantScope
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 
-Origin = Literal["code", "file"]
+Origin = Literal["code", "file", "profile"]
 
 
 class BoundRule(NamedTuple):
@@ -36,6 +37,10 @@ class BoundRule(NamedTuple):
     mounted: str | None = None
     # True if it is in the file that all protected servers read.
     is_shared: bool = False
+    # For a grant from a file. With none, it covers one tool with any arguments.
+    scope: GrantScope | None = None
+    # For an `Ask` from a file: the question begins with this, and no grant stands in for it.
+    reason: str | None = None
 
     @property
     def author(self) -> str:
@@ -74,13 +79,17 @@ class BoundRule(NamedTuple):
     @property
     def required(self) -> Collection[str]:
         """Those of them that a tool must have."""
-        return [*self.counted, *(self.condition.required if self.condition else [])]
+        in_scope = self.scope.arguments if self.scope else ()
+        return [*self.counted, *in_scope, *(self.condition.required if self.condition else [])]
 
     def described(self) -> JSON:
         """With the keys of a rules file, and times in seconds."""
         rule = self.rule
         fields = present(rule=self.kind, source=self.origin)
-        fields |= present(when=self.condition.text if self.condition else None)
+        fields |= present(when=self.condition.text if self.condition else None, reason=self.reason)
+        if self.scope:
+            fields |= {"scope": self.scope.reach.value, "covers": self.scope.covers}
+            fields |= present(arguments=list(self.scope.arguments) or None)
         if isinstance(rule, Allow) and rule.repeats:
             fields["repeats"] = True
         elif isinstance(rule, Deny):

@@ -8,7 +8,7 @@ from pathlib import Path
 from mcptoolforge._rules.meaning.arguments import with_underscores
 from mcptoolforge._rules.meaning.paths import Disk, PathValue
 from mcptoolforge._run.run import Run
-from mcptoolforge._store.locations import sqlite_path, state_folders
+from mcptoolforge._store.locations import profiles_folder, sqlite_path, state_folders
 
 # A host reads these from a project's folder or the user's, and they say which servers it starts.
 _HOST_FILES = (
@@ -30,6 +30,7 @@ class Controls:
         self._places: dict[str, str] = {}
         self._rules_files: set[Path] = set()
         self._add("the state folder", *state_folders())
+        self._add("a profile", profiles_folder(), Path(__file__).with_name("profiles"))
         if run.store_url and not run.has_remote_store and (file := sqlite_path(run.store_url)):
             self._add("the store", *(f"{file}{end}" for end in ("", "-wal", "-shm", "-journal")))
         with contextlib.suppress(OSError):  # The current folder has been deleted.

@@ -19,23 +19,26 @@ from mcptoolforge._rules.kinds import (
     Deny,
     Grant,
     Once,
+    Read,
     Rule,
 )
+from mcptoolforge._rules.scopes import SCOPE_KEYS, USUAL_TERMS, scope_in
 from mcptoolforge._run.settings import RuleSources, is_string_list
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _LARGEST_FILE = 1_000_000
-_TOP_KEYS = ("rules", "reads", "writes", "secrets", "kinds", "relative_to", "questions")
+_TOP_KEYS = ("rules", "reads", "writes", "secrets", "kinds", "relative_to", "questions", "profile")
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when", "repeats")),
-    "ask": ((), ("when",)),
+    "ask": ((), ("when", "reason")),
+    "read": (("tools", "when"), ()),
     "approval": (("by",), ("when", "count", "within")),
     "deny": ((), ("when", "reason")),
     "once": (("within",), ("arguments", "name")),
     "budget": (("limit", "within"), ("argument", "per", "when", "name")),
-    "grant": (("calls", "within"), ()),
+    "grant": (("calls", "within"), ("when", *SCOPE_KEYS)),
 }
 _NO_REASON = "The operator does not allow this call."
 
@@ -63,14 +66,14 @@ def read_rules(sources: RuleSources, contents: Contents = None) -> list[BoundRul
     """`sources` is the setting `rules`: a file's path, or a list of paths and tables."""
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     tables = [each for each in listed if isinstance(each, Mapping)]
-    rules = _bound(tables, getattr(next(iter(tables), None), "file", "the setting 'rules'"))
+    rules = bound_rules(tables, getattr(next(iter(tables), None), "file", "the setting 'rules'"))
     for path in listed:
         if isinstance(path, Mapping):
             continue
         if isinstance(ready := (contents or {}).get(Path(path)), ReadyFile):
             rules += ready.rules
         else:
-            rules += _bound(read_file(Path(path), contents).get("rules", []), Path(path).name)
+            rules += bound_rules(read_file(Path(path), contents).get("rules", []), Path(path).name)
     return rules
 
 
@@ -138,7 +141,7 @@ def _digits(text: str) -> _Digits:
     return _Digits(text.replace("_", ""))
 
 
-def _bound(tables: object, source: str) -> list[BoundRule]:
+def bound_rules(tables: object, source: str) -> list[BoundRule]:
     if not (isinstance(tables, list) and all(isinstance(each, Mapping) for each in tables)):
         raise ConfigurationError(f"In {source}, write each rule as a table under [[rules]].")
     return [bound_rule(table, f"rule {n} in {source}") for n, table in enumerate(tables, 1)]
@@ -149,9 +152,21 @@ def bound_rule(table: Mapping[str, Any], place: str) -> BoundRule:
         raise unusable(place, "servers is only for the file that all protected servers read")
     try:
         rule, tools = _rule(table), _tools(table.get("tools"))
-        return BoundRule(rule, "file", place, _condition(table.get("when")), tools)
+        bound = BoundRule(rule, "file", place, _condition(table.get("when")), tools)
+        return _with_details(bound, table)
     except ConfigurationError as error:
         raise unusable(place, error) from None
+
+
+def _with_details(bound: BoundRule, table: Mapping[str, Any]) -> BoundRule:
+    """Add what only a file can say of a rule."""
+    if isinstance(bound.rule, Grant):
+        return bound._replace(scope=scope_in(table))
+    if isinstance(bound.rule, Ask) and "reason" in table:
+        if not (type(table["reason"]) is str and table["reason"].strip()):
+            raise ConfigurationError("reason must be a sentence for the person who is asked")
+        return bound._replace(reason=table["reason"])
+    return bound
 
 
 def unusable(place: str, reason: object) -> ConfigurationError:
@@ -169,6 +184,8 @@ def _rule(table: Mapping[str, Any]) -> Rule:
         if key not in allowed:
             hint = suggestion(key, allowed) or f". It takes {', '.join(allowed)}"
             raise ConfigurationError(f"a {kind} rule has no key '{key}'{hint}")
+    if kind == "grant" and "scope" in table:
+        table = {**USUAL_TERMS, **table}
     for key in needed:
         if key not in table:
             raise ConfigurationError(f"a {kind} rule needs the key '{key}'")
@@ -187,6 +204,8 @@ def _rule(table: Mapping[str, Any]) -> Rule:
     if kind == "approval":
         waits: dict[str, Any] = {"within": within} if "within" in table else {}
         return Approval(table["by"], table.get("count", 1), **waits)
+    if kind == "read":
+        return Read()
     if kind == "deny":
         return Deny(table.get("reason", _NO_REASON))
     return Allow(repeats=table.get("repeats", False)) if kind == "allow" else Ask()

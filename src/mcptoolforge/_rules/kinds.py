@@ -215,6 +215,11 @@ class Grant:
         seconds_in(self.within)
 
 
+@dataclasses.dataclass(frozen=True)
+class Read:
+    """A call of a write that changes nothing, such as a dry run. Only a file has such a rule."""
+
+
 # These decide a call, each if its condition holds.
 Deciding = Allow | Ask | Approval | Deny
-Rule = Deciding | Once | Budget | Grant
+Rule = Deciding | Once | Budget | Grant | Read

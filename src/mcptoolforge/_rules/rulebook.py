@@ -12,7 +12,7 @@ from mcptoolforge._rules.conditions import Facts
 from mcptoolforge._rules.controls import Controls
 from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.judging import CallJudge, NotJudgedError
-from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deny, Grant, Once
+from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deny, Grant, Once, Read
 from mcptoolforge._rules.meaning.arguments import ArgumentFinder, Hints
 from mcptoolforge._rules.meaning.paths import Disk
 from mcptoolforge._rules.meaning.readings import CallMeaning, TooMuchToReadError, shown_name
@@ -36,6 +36,8 @@ class Decision(enum.Enum):
     APPROVAL = "approval"
     ASK = "ask"
     ALLOW = "allow"
+    # The tool is a write, but this call only reads.
+    READ = "read"
     # No rule matches, so the tool behaves as it was declared.
     AS_DECLARED = "as declared"
 
@@ -51,6 +53,8 @@ class Ruling(NamedTuple):
     must_ask: Sequence[str] = ()
     # The budgets with a condition that count this call.
     budgets: Sequence[BoundRule] = ()
+    # The grant rules that may cover this call.
+    grants: Sequence[BoundRule] = ()
 
 
 class ToolSetting(NamedTuple):
@@ -67,6 +71,8 @@ class ToolSetting(NamedTuple):
     budget_users: BudgetUsers
     # Why no allow or grant counts at present, if that is so.
     suspension: str | None = None
+    # Tells its server from the others behind one gateway.
+    server: object = None
 
 
 class RuleFailedError(RuleRefusedError):
@@ -152,12 +158,26 @@ class Rulebook:
             if error.may_pass:
                 raise RuleFailedError(str(refusal), refusal.rule) from None
             raise refusal from None
+        is_unopposed = ruling.decision in (Decision.ALLOW, Decision.AS_DECLARED)
+        if is_unopposed and (reads := await self._as_a_read(facts, judge, meaning)):
+            return Ruling(Decision.READ, reads, budgets=ruling.budgets)
+        grants = [rule for rule, _ in self.grants if await _surely_covering([rule], judge)]
+        ruling = ruling._replace(grants=grants)
         if self._may_be_asked:
             reasons = [*ruling.must_ask, *self._why_never_unasked(facts, meaning)]
             ruling = ruling._replace(must_ask=list(dict.fromkeys(reasons)))
         if ruling.must_ask and ruling.decision is Decision.ALLOW:
             return ruling._replace(decision=Decision.AS_DECLARED, rules=())
         return ruling
+
+    async def _as_a_read(
+        self, facts: Facts, judge: CallJudge, meaning: CallMeaning
+    ) -> list[BoundRule]:
+        """The rules that say that this call only reads, if all that it does is known."""
+        reads = self._of_kind(Read)
+        if not (reads and self.setting.is_write) or facts.undeclared or _doubts_for(reads, meaning):
+            return []
+        return await _surely_covering(reads, judge)
 
     @property
     def _may_be_asked(self) -> bool:
@@ -188,7 +208,8 @@ class Rulebook:
         if self._may_be_asked:
             asks += [rule for rule in self._of_kind(Deny) if judge.is_unsure(rule)]
         if asks:
-            return Ruling(Decision.ASK, asks, must_ask=_doubts_for(asks, meaning))
+            reasons = [rule.reason for rule in asks if rule.reason]
+            return Ruling(Decision.ASK, asks, must_ask=reasons + _doubts_for(asks, meaning))
         try:
             allows = await judge.covering(self._of_kind(Allow))
         except TooMuchToReadError as error:
@@ -238,6 +259,14 @@ def _check_names_differ(tool: str, rules: Sequence[BoundRule]) -> None:
             if first.rule != rule.rule or first.condition is not rule.condition:
                 reason = f"on the tool '{tool}', {first.label} also has the name '{name}'"
                 raise unusable(rule.place, reason)
+
+
+async def _surely_covering(rules: Sequence[BoundRule], judge: CallJudge) -> list[BoundRule]:
+    """These rules only spare a question, so if one cannot be judged, the question is asked."""
+    try:
+        return await judge.covering(rules)
+    except (NotJudgedError, TooMuchToReadError):
+        return []
 
 
 async def _possibly_matching(

@@ -84,6 +84,12 @@ def find_equal(transaction: Transaction, fingerprint: str, but: str = "") -> lis
     return [_equal_write(row) for row in rows if row.warns]
 
 
+def end_warnings_of_successes(transaction: Transaction, fingerprint: str) -> None:
+    """For when a person, who was warned of these writes, has allowed this call to be repeated."""
+    sql = "UPDATE mcptoolforge_claims SET warns_until = 0 WHERE fingerprint = ? AND outcome = 'ok'"
+    transaction.change(sql, fingerprint)
+
+
 def _equal_write(row: Any) -> EqualWrite:
     if row.stage != ClaimStage.ENDED and row.is_alive:
         return EqualWrite("paused" if row.stage == ClaimStage.PAUSED else "running")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._store.grants import NewGrant
+from mcptoolforge._store.grants import GivenGrant, NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 from mcptoolforge._store.transactions import Transaction
 
@@ -65,7 +65,7 @@ class Standing(NamedTuple):
     is_spent: bool
     taken: Sequence[Taken]
     exceeded: Exceeded | None
-    grants: Mapping[str, str]
+    grants: Mapping[str, GivenGrant]
     equal: Sequence[EqualWrite]
 
 

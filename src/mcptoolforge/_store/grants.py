@@ -1,4 +1,4 @@
-"""Grants: a person's yes, given in advance, to their next calls of one tool."""
+"""Grants: a person's yes, given in advance, to some of their next calls."""
 
 import json
 from collections.abc import Sequence
@@ -14,10 +14,20 @@ _IS_GOOD = "calls_left > 0 AND expires > :now"
 
 class NewGrant(NamedTuple):
     id: str
-    # Stands for the caller, the tool, the launch and the rule.
+    # Stands for the caller, the launch, the rule, and the tool or the scope.
     binding: str
     calls: int
     seconds: float
+    # What it allows, in words. None if that is one tool with any arguments.
+    covers: str | None = None
+    # True if it is for one exact call, which then gives no warning after it has succeeded.
+    repeats: bool = False
+
+
+class GivenGrant(NamedTuple):
+    id: str
+    # When the person gave it, by the store's clock.
+    given: float
 
 
 class StoredGrant(NamedTuple):
@@ -28,15 +38,21 @@ class StoredGrant(NamedTuple):
     expires: float
     # The caller, as `Inbox(identify=)` has them.
     person: str | None
+    given: float
+    covers: str | None
 
 
-def find(transaction: Transaction, bindings: Sequence[str]) -> dict[str, str]:
-    """For each of these bindings that has a grant, the grant's id."""
+def find(transaction: Transaction, bindings: Sequence[str]) -> dict[str, GivenGrant]:
+    """For each of these bindings that has a grant, that grant."""
     if not bindings:
         return {}
     marks = ", ".join("?" * len(bindings))
-    sql = f"SELECT binding, id FROM mcptoolforge_grants WHERE binding IN ({marks}) AND {_IS_GOOD}"
-    return dict(transaction.rows(sql, *bindings))
+    rows = transaction.rows(
+        f"SELECT binding, id, given FROM mcptoolforge_grants"
+        f" WHERE binding IN ({marks}) AND {_IS_GOOD}",
+        *bindings,
+    )
+    return {row.binding: GivenGrant(row.id, row.given) for row in rows}
 
 
 def use(transaction: Transaction, grant_id: str) -> bool:
@@ -48,11 +64,12 @@ def give(transaction: Transaction, server: str, grant: NewGrant, claimed: TrailE
     """It replaces the caller's earlier grant, so that ticks do not add up."""
     transaction.change(
         "INSERT INTO mcptoolforge_grants"
-        " (binding, id, server, caller, tool, calls_left, expires, person)"
-        " VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?) ON CONFLICT (binding) DO UPDATE"
-        " SET id = excluded.id, calls_left = excluded.calls_left, expires = excluded.expires",
+        " (binding, id, server, caller, tool, calls_left, expires, person, covers, given)"
+        " VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?, ?, :now) ON CONFLICT (binding) DO UPDATE"
+        " SET id = excluded.id, calls_left = excluded.calls_left, expires = excluded.expires,"
+        " given = excluded.given",
         *(grant.binding, grant.id, server, claimed.caller, claimed.tool, grant.calls),
-        *(grant.seconds, claimed.details.get("person")),
+        *(grant.seconds, claimed.details.get("person"), grant.covers),
     )
 
 

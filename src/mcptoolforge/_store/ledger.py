@@ -122,6 +122,8 @@ class Ledger(Tables):
             raise _RolledBackError(Verdict.OVERTAKEN)
         if needs.gives_grant:
             grants.give(transaction, self.server, needs.gives_grant, claim.event)
+            if needs.gives_grant.repeats:
+                claim_rows.end_warnings_of_successes(transaction, fingerprint)
 
     @transactional(writes=False)
     def standing(

@@ -62,6 +62,10 @@ def shared_rules_file() -> Path:
     return platformdirs.user_config_path("mcptoolforge", appauthor=False) / "rules.toml"
 
 
+def profiles_folder() -> Path:
+    return shared_rules_file().with_name("profiles")
+
+
 def readable_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
 

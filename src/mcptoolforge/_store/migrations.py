@@ -107,6 +107,9 @@ UPDATE mcptoolforge_claims SET record = id,
 ALTER TABLE mcptoolforge_meta ADD COLUMN restored_at DOUBLE PRECISION;
 ALTER TABLE mcptoolforge_approvals ADD COLUMN was_restored INTEGER;
 
+ALTER TABLE mcptoolforge_grants ADD COLUMN given DOUBLE PRECISION NOT NULL DEFAULT 0;
+ALTER TABLE mcptoolforge_grants ADD COLUMN covers TEXT;
+
 ALTER TABLE mcptoolforge_events ADD COLUMN link_hash TEXT;
 ALTER TABLE mcptoolforge_events ADD COLUMN salt TEXT;
 ALTER TABLE mcptoolforge_events ADD COLUMN erased_digest TEXT;

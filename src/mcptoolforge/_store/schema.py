@@ -108,7 +108,9 @@ CREATE TABLE mcptoolforge_grants (
     tool TEXT NOT NULL,
     calls_left INTEGER NOT NULL,
     expires DOUBLE PRECISION NOT NULL,
-    person TEXT
+    person TEXT,
+    given DOUBLE PRECISION NOT NULL DEFAULT 0,
+    covers TEXT -- What it allows, in words, if it has a scope.
 );
 
 -- The rules that each server last ran with, so that the trail can record a change.

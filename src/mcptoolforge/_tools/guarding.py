@@ -90,7 +90,7 @@ class Guards:
 
     def _from_files(self, tool: ToolSpec, *, is_outline: bool = True) -> "list[BoundRule]":
         """An outline has only the first rule of each group: see `RuleIndex`."""
-        found = []
+        found = list(tool.upstream.profile_rules) if tool.upstream else []
         for registry, key in zip(tool.within, tool.keys, strict=True):
             if self._file_rules(registry):
                 from mcptoolforge._tools.upstream_rules import groups_about
@@ -137,7 +137,8 @@ class Guards:
         budget_users = self._budget_users
         _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
         about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
-        setting = ToolSetting(*about, suspension=self._suspension)
+        server = tool.upstream.server if tool.upstream else mounted
+        setting = ToolSetting(*about, suspension=self._suspension, server=server)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
 
     def _file_hints(self, registry: Registry) -> "list[FileHint]":
@@ -162,12 +163,13 @@ class Guards:
     def _file_hints_about(self, tool: ToolSpec) -> "Iterable[FileHint]":
         """A mounted server's own files come first, so that the outer server's word counts."""
         places = reversed(list(zip(tool.within, tool.keys, strict=True)))
-        return (
+        of_files = (
             hint
             for registry, key in places
             for hint in self._file_hints(registry)
             if hint.applies(_names_of(tool, key))
         )
+        return chain(_profile_hints(tool), of_files)
 
     def _check_hints(self, registry: Registry) -> None:
         for hint in self._file_hints(registry):
@@ -267,6 +269,13 @@ def _note_budgets(users: "BudgetUsers", tool: ToolSpec) -> None:
         for rule in rules:
             if rule.kind == "budget":
                 users.setdefault(id(rule.rule), {})[tool.name] = rules
+
+
+def _profile_hints(tool: ToolSpec) -> "list[FileHint]":
+    facts = tool.upstream
+    if facts is None or facts.profile is None:
+        return []
+    return facts.profile.hints_for(facts.own_name, facts.arguments)
 
 
 def _names_of(tool: ToolSpec, key: str) -> set[str]:

@@ -11,6 +11,7 @@ from mcptoolforge._writes.target import Result, Target
 
 if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
+    from mcptoolforge._rules.profiles import Profile
     from mcptoolforge._secrets.masking import Masker
 
 
@@ -89,6 +90,11 @@ class UpstreamFacts(NamedTuple):
     arguments: Collection[str]
     # False for a tool that has appeared since its server was first seen, until it is accepted.
     is_reviewed: bool
+    # Its server's name in the gateway, and where that server's calls go.
+    server: object = None
+    # Its server's profile, and what that says of this tool.
+    profile: "Profile | None" = None
+    profile_rules: "Sequence[BoundRule]" = ()
 
 
 class Imported(Protocol):

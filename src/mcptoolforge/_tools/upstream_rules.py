@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mcptoolforge._rules.bound import BoundRule, is_argument
 from mcptoolforge._rules.files import unusable
-from mcptoolforge._rules.kinds import Allow, Deny, Grant
+from mcptoolforge._rules.kinds import Allow, Deny, Grant, Read
 from mcptoolforge._rules.matching import NumberedRule, RuleIndex, applies, check_patterns
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.spec import ToolSpec
@@ -27,7 +27,7 @@ def names_for(tool: ToolSpec, key: str, is_loosening: bool) -> set[str]:
 
 
 def loosens(rule: BoundRule) -> bool:
-    return isinstance(rule.rule, Allow | Grant)
+    return isinstance(rule.rule, Allow | Grant | Read)
 
 
 def _applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
@@ -35,7 +35,7 @@ def _applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
     names = names_for(tool, key, loosens(rule))
     if rule.is_shared and loosens(rule) and tool.upstream and missing_argument([rule], tool):
         return False
-    if isinstance(rule.rule, Allow) and tool.upstream and not tool.upstream.is_reviewed:
+    if isinstance(rule.rule, Allow | Read) and tool.upstream and not tool.upstream.is_reviewed:
         return not names.isdisjoint(rule.tools or ())
     return applies(rule, names, tool.declared.category == "write")
 

@@ -56,6 +56,7 @@ class Claimant:
         )
         claim = await self._new_claim(event, yes.secret)
         claim.is_repeatable |= bool(decided and decided.may_repeat)
+        claim.is_repeatable |= bool(needs and needs.gives_grant and needs.gives_grant.repeats)
         claim.needs, claim.replaces = needs, self._ungated
         claim.spend_request, claim.kept_for = yes.spend_request, yes.kept_for
         claim.recovery = await self._subject.recovery()

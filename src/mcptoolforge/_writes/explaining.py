@@ -20,6 +20,7 @@ _DECISIONS = {
     Course.USE_GRANT: ("allow", "It runs with no question, under a grant."),
     Course.CLAIM_UNASKED: ("allow", "It has no gate, and is claimed for its keys and budgets."),
     Course.NO_GATE: ("allow", "It has no gate, and no rule asks about this call."),
+    Course.READ: ("allow", "This call only reads, so it runs with no question."),
     Course.SEEK_APPROVAL: (
         "approval",
         "Other people must approve it, in the inbox, unless an equal request already stands. "

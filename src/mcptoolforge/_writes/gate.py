@@ -255,6 +255,8 @@ class Gate:
         self._decided = decided
         if decided.course in (Course.ASK, Course.SEEK_APPROVAL):
             return GateEvent.NEEDS_YES
+        if decided.course is Course.READ:
+            return GateEvent.READ
         if decided.course is Course.NO_GATE:
             return GateEvent.NO_GATE if policy.is_write else GateEvent.READ
         secret = await on_loop(self._call, self._call.run.store.ledger.secret())

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from mcptoolforge._calls.threads import on_loop
@@ -15,7 +15,6 @@ from mcptoolforge._rules.conditions import Facts
 from mcptoolforge._rules.kinds import (
     Allow,
     Budget,
-    Grant,
     Once,
     per_arguments,
     seconds_in,
@@ -27,7 +26,7 @@ from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
 from mcptoolforge._store.claims import EqualWrite, Needs, Standing
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 from mcptoolforge._writes.earlier_stores import EarlierSpending
-from mcptoolforge._writes.offers import GrantOffer, offer_of
+from mcptoolforge._writes.offers import GrantOffer, PossibleGrant, possible_grants
 from mcptoolforge._writes.subject import Subject
 
 
@@ -36,6 +35,8 @@ class Course(enum.Enum):
     # Other people are asked, and the caller is not.
     SEEK_APPROVAL = "seek approval"
     NO_GATE = "no gate"
+    # A rule says that this call of a write only reads, so it runs as a read does.
+    READ = "read"
     # With the next three, nobody is asked. Their values are the decisions that the trail records.
     ALLOW = "allowed by rule"
     USE_GRANT = "granted"
@@ -72,6 +73,7 @@ class RuleCheck:
         self._launch = subject.call.run.launch_digest
         self._salt = ""
         self._earlier = EarlierSpending()
+        self._grants: list[PossibleGrant] = []
         self.keys: dict[Key, BoundRule] = {}
         self.shares: dict[Share, BoundRule] = {}
 
@@ -94,9 +96,9 @@ class RuleCheck:
         self.keys = self._reserving.keys(self._name(fingerprint, self._launch, *surroundings))
         self.shares = await self._earlier.lowered(self._reserving.shares())
         needs = Needs(list(self.keys), list(self.shares))
-        self.standing = await ledger.standing(
-            needs, fingerprint, list(self._offers), confirmation_id
-        )
+        self._grants = list(possible_grants(subject, self._rulebook, self._name))
+        bindings = [binding for each in self._grants for binding in each.bindings]
+        self.standing = await ledger.standing(needs, fingerprint, bindings, confirmation_id)
         if taken := await self._earlier.taken(self.keys):
             self.standing = self.standing._replace(taken=[*taken, *self.standing.taken])
 
@@ -109,15 +111,6 @@ class RuleCheck:
         self.shares = await on_loop(self._call, lowering)
         looking = self._call.run.store.ledger.find_exceeded(list(self.shares))
         self.standing = self.standing._replace(exceeded=await on_loop(self._call, looking))
-
-    @cached_property
-    def _offers(self) -> dict[str, tuple[BoundRule, Grant]]:
-        whose = self._rulebook.tool, self._call.caller.identity, self._launch
-        offers = {}
-        for rule, grant in self._rulebook.grants:
-            terms = rule.author, grant.calls, seconds_in(grant.within)
-            offers[self._name("grant", *whose, *terms)] = rule, grant
-        return offers
 
     @property
     def repeat(self) -> Taken | None:
@@ -142,7 +135,7 @@ class RuleCheck:
         """A restore may have lost the write that would stop this one, so a person is asked."""
         limits = [(key.seconds, rule) for key, rule in self.keys.items()]
         limits += [(share.seconds, rule) for share, rule in self.shares.items()]
-        if not (limits and self._subject.policy.is_write):
+        if not (limits and self._subject.policy.is_write) or decided.course is Course.READ:
             return decided
         run = self._call.run
         restored_at = (await run.store.ledger.keys()).restored_at
@@ -164,6 +157,8 @@ class RuleCheck:
         ruling = await self.judge()
         if ruling.decision is Decision.DENY:
             raise self._rulebook.refusal(ruling.rules[0], ruling.reason)
+        if ruling.decision is Decision.READ and not (was_asked or self._limits_reads):
+            return Decided(Course.READ, ruling.rules[0])
         if self.standing.taken:
             taken = max(self.standing.taken, key=lambda each: each.outcome == "unknown")
             raise self._rulebook.refusal(self.keys[taken.key], self._why_taken(taken))
@@ -178,6 +173,8 @@ class RuleCheck:
             return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules, warnings=ruling.must_ask)
         if not (self._subject.policy.is_gated or ruling.decision is Decision.ASK or was_asked):
             return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
+        if ruling.decision is Decision.READ and not was_asked:
+            return Decided(Course.CLAIM_UNASKED, rule, may_repeat=True)
         # After an equal write a person is asked, or a model's retry would pay twice in silence.
         needs_person = bool(was_asked or self.standing.equal or equal_requests)
         if ruling.decision is Decision.ALLOW:
@@ -189,13 +186,20 @@ class RuleCheck:
             return Decided(Course.ASK, rule, warnings=ruling.must_ask)
         # A grant stands in for the tool's own confirmation, or for an `Ask` by its own author.
         authors = {each.author for each in ruling.rules}
-        offers = {key: each for key, each in self._offers.items() if authors <= {each[0].author}}
-        for binding, (granting, _) in offers.items():
-            if binding in self.standing.grants and not needs_person:
-                return Decided(Course.USE_GRANT, granting, grant=self.standing.grants[binding])
-        tool = self._rulebook.tool
-        offered = (offer_of(binding, grant, tool) for binding, (_, grant) in offers.items())
-        return Decided(Course.ASK, rule, next(offered, None))
+        possible = [
+            e for e in self._grants if e.rule in ruling.grants and authors <= {e.rule.author}
+        ]
+        for granting, offer, bindings in () if needs_person else possible:
+            if given := next(filter(None, map(self.standing.grants.get, bindings)), None):
+                repeats = offer.grant.repeats
+                return Decided(Course.USE_GRANT, granting, grant=given.id, may_repeat=repeats)
+        return Decided(Course.ASK, rule, possible[0].offer if possible else None)
+
+    @property
+    def _limits_reads(self) -> bool:
+        """A `Once` or a `Budget` of a file that names no tools is only about writes."""
+        limits = [*self._rulebook.once, *self._rulebook.budgets]
+        return any(rule.tools or rule.origin == "code" for rule, _ in limits)
 
     def needs(self, decided: Decided, is_ticked: bool) -> Needs:
         return Needs(

@@ -92,18 +92,20 @@ export const unknownPage = () =>
     }),
   });
 
+const scopeOf = ({ covers }) => (covers ? `, for ${covers}` : "");
+
 export const grantsPage = () =>
   chorePage({
     path: "grants",
     field: "grants",
-    intro: "A grant lets one person call one tool, with any arguments, without being asked.",
+    intro: "A grant lets one person make some calls without being asked.",
     nothing: blank("No grants", "A grant lets a person's next calls run without a question."),
     elsewhere: { label: "Ended", tone: "plain" },
     choices: { revoke: { label: "Revoke", tone: "danger", ending: { label: "Revoked", tone: "plain" } } },
     bodyOf: (decision) => ({ decision }),
     describe: (grant) => ({
       standing: timeLeft(grant.expires_at),
-      line: grant.ending ? null : ` has ${count(grant.calls_left, "call")} left`,
+      line: grant.ending ? null : ` has ${count(grant.calls_left, "call")} left${scopeOf(grant)}`,
       takesNote: false,
     }),
   });
