@@ -283,7 +283,7 @@ class _UpstreamCall:
     @property
     def _is_write(self) -> bool:
         """A call of a write has no claim if a rule says that it only reads."""
-        return self._sender.is_write and self._is_claimed
+        return self._sender.is_write and self.is_claimed
 
     def _forwarding(self, session: ClientSession) -> Forwarding:
         params = {"name": self._source.definition["name"], "arguments": wrapped(self._arguments)}

@@ -15,7 +15,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule, is_argument
 from mcptoolforge._rules.files import ReadyFile, bound_rule, read_bytes, read_file, unusable
 from mcptoolforge._rules.hints import hints_in
-from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deny, Grant, Once
+from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deny, Grant, Once, Read
 from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._signatures.problems import suggestion
@@ -243,7 +243,9 @@ class SharedFile:
 
     def suspended(self, entry: ProtectedEntry, tools: _Tools | None, mistake: str) -> ReadyFile:
         """All that the last good version restricts, and the new denies and asks that are sound."""
-        kept = [e for e in self._last_good.rules if not isinstance(e.bound.rule, Allow | Grant)]
+        kept = [
+            e for e in self._last_good.rules if not isinstance(e.bound.rule, Allow | Grant | Read)
+        ]
         kept += [
             each
             for each in self._current.rules
