@@ -278,7 +278,11 @@ class _UpstreamCall:
         A read has one too, if a rule gated it.
         """
         journal = self._call.journal
-        return bool(self._resumed or (journal and journal.spending is Spending.CLAIMED))
+        spending = journal.spending if journal else Spending.UNTRIED
+        if self._resumed or spending is Spending.CLAIMED:
+            return True
+        # Middleware may have tried the write again, which hides that its first attempt has won.
+        return self._sender.is_write and spending is not Spending.UNTRIED
 
     @property
     def _is_write(self) -> bool:
