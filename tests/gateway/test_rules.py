@@ -138,3 +138,43 @@ def test_defaults_are_judged_shown_and_part_of_a_key_but_not_sent(tmp_path):
         assert '"count": 3' in client.asked[0].message
         client.call_tool("order", {"lines": [{"count": 3}]})
     assert [each["arguments"] for each in upstream.calls] == [{"lines": [{}]}]
+
+
+def one_is_down(tmp_path, *rules):
+    notes, crm = Upstream(tmp_path / "notes"), Upstream(tmp_path / "crm")
+    (crm.folder / "down").touch()
+    return MCPTestClient(from_mcp(several(notes=notes, crm=crm), rules=[{"rule": "allow"}, *rules]))
+
+
+@pytest.mark.parametrize("typo", ["notes_svae", "svae", "*_svae"])
+def test_a_typo_stops_the_start_while_another_server_is_down(tmp_path, typo, monkeypatch):
+    monkeypatch.setattr(gateway_module, "_FOR_ONE_OF_SEVERAL", 60)
+    with pytest.raises(errors.ConfigurationError, match=r"no tool matches .* with 'crm_'"):
+        one_is_down(tmp_path, {"rule": "deny", "tools": [typo]}).__enter__()
+
+
+def test_a_pattern_for_a_server_that_is_down_waits_for_it(tmp_path):
+    with one_is_down(tmp_path, {"rule": "deny", "tools": ["crm_save"]}) as client:
+        assert text_of(client.call_tool("notes_save")) == "{}"
+
+
+@pytest.mark.parametrize("known_by", ["its working folder", "its command"])
+def test_the_links_of_a_relative_path_are_followed_from_the_servers_folder(tmp_path, known_by):
+    project = tmp_path / "project"
+    (project / "src").mkdir(parents=True)
+    (project / "src/out").symlink_to("../README.md")
+    (project / "src/notes").symlink_to("../.env")
+    upstream = Upstream(tmp_path / "files", "handshake", *[str(project)] * ("command" in known_by))
+    upstream.offer(tool("write", read=False, path={"type": "string"}))
+    entry = upstream.entry | ({"cwd": str(project)} if "folder" in known_by else {})
+    rules = [
+        {"rule": "allow", "when": "args.path.startsWith('src/')"},
+        {"rule": "deny", "when": "args.path.endsWith('/.env')"},
+    ]
+    with MCPTestClient(from_mcp({"mcpServers": {"files": entry}}, rules=rules)) as client:
+        client.call_tool("write", {"path": "src/a.py"})
+        with pytest.raises(errors.ConfirmationDeclinedError):
+            client.call_tool("write", {"path": "src/out"}, answers="decline")
+        with pytest.raises(errors.RuleRefusedError):
+            client.call_tool("write", {"path": "src/notes"}, answers="accept")
+    assert len(upstream.calls) == 1

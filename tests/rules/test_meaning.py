@@ -469,3 +469,28 @@ def test_the_work_on_a_long_list_is_bounded(project):
     assert outcome(client_of(touch, Allow(in_src)), paths=paths * 5) == "asks"
     with pytest.raises(RuleRefusedError, match="over 2,000 paths"):
         client_of(touch, deny("'/a' in all_paths")).call_tool("act", {"paths": paths * 5})
+
+
+@pytest.mark.parametrize("when", ["args.path.startsWith('src/')", "inside(args.path, 'src')"])
+def test_the_links_of_a_relative_path_are_followed_from_our_folder(project, monkeypatch, when):
+    monkeypatch.chdir(project)
+    client = client_of(write_file, allow(when), deny("args.path.endsWith('/.env')"))
+    expected = {"src/near/a": "runs", "src/out/a": "asks", "src/chain": "denied"}
+    assert {path: outcome(client, path=path) for path in expected} == expected
+
+
+@pytest.mark.parametrize("line", ["ls " + "a " * 200_000, "ls " + '""' * 200_000], ids=["a", "b"])
+def test_a_line_of_too_many_words_is_not_parsed(line):
+    assert outcome(client_of(run, allow("args.command.startsWith('ls')")), command=line) == "asks"
+    with pytest.raises(RuleRefusedError, match="over 10,000 words"):
+        client_of(run, deny("args.command.startsWith('rm')")).call_tool("act", {"command": line})
+
+
+def test_all_conditions_of_a_call_share_one_limit():
+    def add(numbers: list[int]): ...
+
+    rules = [deny(f"args.numbers.exists(n, n == {-number})") for number in range(1, 30)]
+    numbers = list(range(20_000))
+    assert outcome(client_of(add, *rules[:2]), numbers=numbers) == "asks"
+    with pytest.raises(RuleRefusedError, match="too large for one of its rules"):
+        client_of(add, *rules).call_tool("act", {"numbers": numbers})

@@ -234,3 +234,25 @@ def test_what_the_second_release_reserved_still_counts(tmp_path, tmp_path_factor
     *repeats, as_number, shared, in_file, fitting = run(made + later, {})
     assert ["already made" in each for each in (*repeats, as_number)] == [True] * 4
     assert ("30 is left" in shared, "30 is left" in in_file, fitting) == (True, True, "paid")
+
+
+def file_budget(*tools, limit=100, **more):
+    terms = {"rule": "budget", "argument": "amount", "within": "1d"}
+    return terms | {"tools": list(tools), "limit": limit, **more}
+
+
+def test_a_tool_that_is_added_to_the_budget_of_a_file_keeps_its_sum(tmp_path):
+    tools, store = dict.fromkeys(["refund", "credit", "wire"], ()), str(tmp_path / "store.db")
+    for count, left in [(1, 70), (2, 40), (3, 10)]:
+        client = client_of(tools, store=store, rules=[file_budget(*list(tools)[:count])])
+        assert refusal(client, list(tools)[count - 1], amount=30) is None
+        assert f"{left} is left" in refusal(client, amount=71)
+
+
+@pytest.mark.parametrize("name", [{}, {"name": "all"}])
+def test_budgets_of_a_file_that_overlap_count_a_write_once(name):
+    rules = [file_budget("c*", "credit", "refund", **name), file_budget("credit", limit=50)]
+    client = client_of({"refund": [], "credit": []}, rules=rules)
+    assert [refusal(client, tool, amount=30) for tool in ("refund", "credit")] == [None, None]
+    assert "40 is left" in refusal(client, amount=41)
+    assert "20 is left" in refusal(client, "credit", amount=21)

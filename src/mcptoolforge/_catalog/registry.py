@@ -214,6 +214,16 @@ class Registry:
         relays = [each.relay for each in self.family() if each.relay]
         return {name: state for relay in relays for name, state in relay.health().items()}
 
+    def prefixes_of_down_upstreams(self) -> dict[str, str]:
+        """How the names of each such server's tools begin here, with that server's name."""
+        found = self.relay.prefixes_of_down() if self.relay else {}
+        for child in self.children:
+            for parent, prefix in child.parents:
+                if parent is self:
+                    below, start = child.prefixes_of_down_upstreams(), prefix and f"{prefix}_"
+                    found |= {start + inner: name for inner, name in below.items()}
+        return found
+
     def mount(self, child: "Registry", prefix: str) -> None:
         if prefix and not re.fullmatch(NAME, prefix):
             raise ConfigurationError(f"The prefix {prefix!r} must match ^{NAME}$.")

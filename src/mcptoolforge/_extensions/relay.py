@@ -34,6 +34,9 @@ class Relay(Protocol):
 
     def health(self) -> dict[str, str]: ...
 
+    def prefixes_of_down(self) -> dict[str, str]:
+        """For each server that is down: how the names of its tools begin, with its name."""
+
     def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
         """Put its own handlers around those of one run of `root`, and add extensions' methods."""
 

@@ -41,6 +41,7 @@ class Gateway:
         prefixes = upstream_lists.prefixes([each.name for each in definitions])
         self._upstreams: list[ServedUpstream] = []
         self._late_check = LateRulesCheck()
+        self._rules_check: RulesCheck | None = None
         for definition, prefix in zip(definitions, prefixes, strict=True):
             naming = upstream_lists.Naming(prefix, prefixes)
             self._upstreams.append(
@@ -76,19 +77,24 @@ class Gateway:
             return {}
         return {each.name: "up" if each.connection.is_up else "down" for each in self._upstreams}
 
+    def prefixes_of_down(self) -> dict[str, str]:
+        started = self._upstreams if self._tasks else []
+        return {each.prefix: each.name for each in started if not each.connection.is_up}
+
     def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
         GatewayRoutes(root, self._upstreams, self._open_calls, lambda: bool(self._tasks)).wrap(
             handlers
         )
 
     async def wait_for_rules(self, check: RulesCheck) -> None:
+        self._rules_check = check
         try:
             check(trusts_lists=True)
         except ConfigurationError as error:
             await asyncio.gather(
                 *(within(TO_CONNECT + 5, each.connection.was_tried) for each in self._upstreams)
             )
-            if "down" in self.health().values():
+            if not check():
                 logger.warning("%s It is checked again when every server is up.", error)
             self._late_check.expect(check)
 
@@ -158,6 +164,8 @@ class Gateway:
         overrides = self._with_files(run)
         for upstream in self._upstreams:
             upstream.use_overrides(overrides)
+        if self._rules_check and self.prefixes_of_down():
+            self._late_check.expect(self._rules_check)
 
     def _with_files(self, run: Run) -> Overrides:
         """The keys `reads` and `writes` of its own rules files, and of those of the run."""

@@ -72,6 +72,13 @@ class StdioHost:
     def has_roots(self) -> bool:
         return "roots" in (self.capabilities or ())
 
+    @property
+    def root_uris(self) -> list[str]:
+        roots = (self.roots or {}).get("roots")
+        listed = roots if isinstance(roots, list) else []
+        uris = [root.get("uri") for root in listed if isinstance(root, dict)]
+        return [uri for uri in uris if isinstance(uri, str) and uri.startswith("file:")]
+
     def note_changed_roots(self) -> None:
         self._roots_are_stale = True
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._catalog.registry import Entry, Registry
+from mcptoolforge._client.stdio import Command
 from mcptoolforge._extensions.relay import RulesCheck
 from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.connection import UpstreamConnection
@@ -231,6 +233,19 @@ class ServedUpstream:
 
     def has_middleware(self) -> bool:
         return any(each.middleware for each in self.registry.with_ancestors())
+
+    def folders(self) -> list[str]:
+        """Where it may start a relative path: its own folder, one in its command, or a root."""
+        way, folders = self._definition.way, self.host.root_uris
+        if isinstance(way, Command):
+            own = os.path.abspath(way.folder or "")
+            words = (os.path.expanduser(word.rpartition("=")[2]) for word in way.words[1:])
+            folders += [own, *filter(os.path.isdir, (os.path.join(own, word) for word in words))]
+        return list(dict.fromkeys(folders))
+
+    @property
+    def prefix(self) -> str:
+        return self._naming.joined("")
 
     def _warn(self, problem: str) -> None:
         if problem not in self._warned and len(self._warned) < _MOST_WARNINGS:

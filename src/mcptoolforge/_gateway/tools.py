@@ -68,6 +68,8 @@ class ToolOwner(Protocol):
 
     def has_middleware(self) -> bool: ...
 
+    def folders(self) -> list[str]: ...
+
     @property
     def rules_problem(self) -> Callable[[], str | None]: ...
 
@@ -87,8 +89,8 @@ class UpstreamSource:
 
     def target(self, serving: Serving) -> JsonTarget:
         schema = self.pinned_schema or self.input_schema
-        sender = UpstreamSender(self, serving)
-        sender.target = JsonTarget(serving, sender, schema, checks_arguments=False)
+        sender, folders = UpstreamSender(self, serving), self.owner.folders
+        sender.target = JsonTarget(serving, sender, schema, checks_arguments=False, folders=folders)
         return sender.target
 
 

@@ -42,6 +42,8 @@ class Facts(NamedTuple):
     # and every path in it.
     respelled: Collection[str] = ()
     all_paths: Sequence[str] = ()
+    # A condition in a file reports its steps here, since all of a call's conditions share a limit.
+    count_steps: Callable[[int], None] = lambda steps: None
 
 
 class Condition(Protocol):

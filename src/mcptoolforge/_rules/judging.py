@@ -1,5 +1,6 @@
 """Whether a rule's condition holds for a call, given all that the call may mean."""
 
+import asyncio
 import enum
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -16,6 +17,14 @@ from mcptoolforge._rules.meaning.arguments import Steps, with_replaced
 from mcptoolforge._rules.meaning.paths import JUDGING, Judging
 from mcptoolforge._rules.meaning.readings import CallMeaning, Reading, Spelled, Speller
 from mcptoolforge._run.run import logger
+
+# For all the conditions and readings of one call together.
+MOST_STEPS_OF_A_CALL = 1_000_000
+# What it costs to spell a reading and start a condition, beside one step for each value in it.
+_STEPS_OF_A_START = 10
+_CHARACTERS_IN_A_STEP = 100
+# After this many steps, other calls get a turn.
+_STEPS_OF_A_TURN = 5000
 
 
 class Holds(enum.Flag):
@@ -41,7 +50,8 @@ class CallJudge:
     """Its methods raise `NotJudgedError` and `TooMuchToReadError`."""
 
     def __init__(self, facts: Facts, meaning: CallMeaning) -> None:
-        self._facts = facts
+        self._facts = facts._replace(count_steps=self._count)
+        self._steps = self._steps_at_last_turn = 0
         self._meaning = meaning
         self._spellers: dict[Condition, Speller] = {}
         self._answers: dict[tuple[Condition, Reading], Holds] = {}
@@ -90,6 +100,7 @@ class CallJudge:
         if (condition, part) not in self._answers:
             answers = Holds(0)
             for spelled in speller.spellings(part):
+                self._count(len(part) + sum(map(len, part)) // _CHARACTERS_IN_A_STEP)
                 answers |= await self._in_each_type(rule, spelled, speller.typings)
             self._answers[condition, part] = answers
         return self._answers[condition, part]
@@ -126,6 +137,7 @@ class CallJudge:
             self._unsure.add(rule.condition)
             answers = Holds.UNSURE
         for guess in (False, True):
+            await self._before_a_start()
             judging = Judging(self._meaning.disk, guess)
             token = JUDGING.set(judging)
             try:
@@ -138,6 +150,17 @@ class CallJudge:
             if not judging.has_guessed:
                 break
         return answers
+
+    def _count(self, steps: int) -> None:
+        self._steps += steps
+
+    async def _before_a_start(self) -> None:
+        self._count(_STEPS_OF_A_START)
+        if self._steps > MOST_STEPS_OF_A_CALL:
+            raise ConditionTooCostlyError(f"the call has taken over {MOST_STEPS_OF_A_CALL:,} steps")
+        if self._steps - self._steps_at_last_turn > _STEPS_OF_A_TURN:
+            self._steps_at_last_turn = self._steps
+            await asyncio.sleep(0)
 
     def _reported(self, rule: BoundRule, error: Exception) -> NotJudgedError:
         subject = f"The condition of {rule.label} on the tool '{self._facts.tool}'"

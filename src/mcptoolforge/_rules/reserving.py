@@ -6,8 +6,10 @@ names that its rule may have had before, so neither an upgrade nor naming a rule
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -106,12 +108,17 @@ class Reserving:
         """The sum that this call adds to, and then the others that count against its limit.
 
         Each tool adds to a sum of its own under an unnamed budget in the code. So giving that
-        budget to one more tool keeps what the others have spent.
+        budget to one more tool keeps what the others have spent. In a file, each pattern does.
         """
         whose = self._caller if "caller" in split_by(budget) else None
         each = [self._keyed(rule, per_arguments(budget))] if per_arguments(budget) else []
         if budget.name:
             yield self._named("named budget", rule, whose, *each)
+        if rule.origin == "file":
+            for tools in self._patterns_with_sums(rule, budget):
+                older, newer = _terms(rule._replace(tools=tools), "", ())
+                yield self._name("budget", *older, whose, *newer, *each)
+            return
         users = {self._rulebook.tool: self._rulebook.rules, **self._rulebook.others_with(budget)}
         for tool, rules in users.items():
             own = next(other for other in rules if other.rule is budget)
@@ -122,6 +129,20 @@ class Reserving:
             alike = (other for other in unnamed if _terms(other, tool, rules) == terms)
             if not (budget.name and any(alike)):
                 yield self._name("budget", *terms[0], whose, *terms[1], *each)
+
+    def _patterns_with_sums(self, rule: BoundRule, budget: Budget) -> list[tuple[str, ...]]:
+        """This tool's pattern first, then the others, then all together as release 0.2 had them."""
+        patterns = tuple(sorted(rule.tools or "*"))
+        groups = [*((pattern,) for pattern in patterns), patterns]
+        if budget.name:
+            # It takes over what was spent before it had a name, but no sum that still grows.
+            growing = _patterns_of_alike(rule, self._rulebook.setting.file_rules())
+            return [group for group in groups if group[1:] or group[0] not in growing]
+        # If two budgets chose different patterns for one write, one of them could count it twice.
+        uses = _patterns_of_alike(rule, self._rulebook.rules)
+        names = self._rulebook.setting.names
+        matching = [p for p in patterns if any(fnmatchcase(name, p) for name in names)]
+        return [(max(matching, key=uses.__getitem__),) if matching else patterns, *groups]
 
     def _named(self, kind: str, rule: BoundRule, *parts: object) -> str:
         """A name belongs to the code or the files of one server, so no other can use its sum.
@@ -164,6 +185,18 @@ def _terms(rule: BoundRule, tool: str, rules: Sequence[BoundRule]) -> tuple[list
     elif rule.condition:
         newer.append(rule.condition.text)
     return [rule.mounted, tools, budget.argument, seconds_in(budget.within)], newer
+
+
+def _patterns_of_alike(rule: BoundRule, rules: Iterable[BoundRule]) -> Counter[str]:
+    """The patterns of the files' unnamed budgets that differ from `rule` only in tools or limit."""
+
+    def terms(each: BoundRule) -> object:
+        assert isinstance(each.rule, Budget)
+        return "caller" in split_by(each.rule), _terms(each._replace(tools=None), "", ())
+
+    unnamed = (each for each in rules if isinstance(each.rule, Budget) and not each.rule.name)
+    alike = (each for each in unnamed if each.origin == "file" and terms(each) == terms(rule))
+    return Counter(pattern for each in alike for pattern in each.tools or "*")
 
 
 def _without(value: Any, undeclared: set[str], prefix: str = "") -> Any:

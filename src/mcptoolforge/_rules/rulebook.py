@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -69,6 +69,12 @@ class ToolSetting(NamedTuple):
     # The name of the mounted server that declared it.
     mounted: str | None
     budget_users: BudgetUsers
+    # Gives the folders at which another server may start a relative path.
+    folders: Callable[[], Sequence[str]]
+    # The names by which a file's patterns know it.
+    names: Collection[str]
+    # Gives the rules of every file, whatever tools they are about.
+    file_rules: Callable[[], Iterable[BoundRule]]
     # Why no allow or grant counts at present, if that is so.
     suspension: str | None = None
     # Tells its server from the others behind one gateway.
@@ -140,7 +146,8 @@ class Rulebook:
                         )
 
     def meaning_of(self, values: JSON) -> CallMeaning:
-        disk = Disk(self.setting.hints.folder, is_local=self._is_local)
+        setting = self.setting
+        disk = Disk(setting.hints.folder, is_local=self._is_local, maybe_from=setting.folders())
         return CallMeaning(values, self._finder, disk)
 
     async def judge(self, facts: Facts) -> Ruling:

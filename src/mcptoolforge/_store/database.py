@@ -81,10 +81,6 @@ class Database:
         self.after_restore: Callable[[Transaction], None] | None = None
         self._followed_restore: float | None = None
 
-    @property
-    def format(self) -> int:
-        return FORMAT
-
     def distrust(self) -> None:
         """Have the next transaction check the tables, and read the keys again."""
         self._trusted_meta = None

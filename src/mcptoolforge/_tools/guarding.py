@@ -66,6 +66,9 @@ class Guards:
                 self._ask_for_watch()
         return self._read[registry].rules
 
+    def _rules_of_all_files(self) -> "Iterable[BoundRule]":
+        return chain.from_iterable(index.rules for index in list(self._read.values()))
+
     def forget_files(self) -> None:
         self._read, self._hints = {}, {}
 
@@ -125,6 +128,7 @@ class Guards:
         if not self.has_rules(tool):
             return None
         from mcptoolforge._rules.rulebook import Rulebook, ToolSetting
+        from mcptoolforge._tools.upstream_rules import all_names
 
         view = target.for_rules
         rules = [*view.rules, *self._from_files(tool, is_outline=is_outline)]
@@ -137,8 +141,9 @@ class Guards:
         budget_users = self._budget_users
         _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
         about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
+        more = view.folders, all_names(tool), self._rules_of_all_files
         server = tool.upstream.server if tool.upstream else mounted
-        setting = ToolSetting(*about, suspension=self._suspension, server=server)
+        setting = ToolSetting(*about, *more, suspension=self._suspension, server=server)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
 
     def _file_hints(self, registry: Registry) -> "list[FileHint]":
@@ -171,8 +176,10 @@ class Guards:
         )
         return chain(_profile_hints(tool), of_files)
 
-    def _check_hints(self, registry: Registry) -> None:
+    def _check_hints(self, registry: Registry, must_wait: Callable[[str], bool]) -> None:
         for hint in self._file_hints(registry):
+            if must_wait(hint.pattern):
+                continue
             tools = list(TOOLS.of(registry).values())
             matching = (tool for tool in tools if hint.applies(_names_of(tool, tool.name)))
             hint.check([tool.source.input_schema for tool in matching])
@@ -196,13 +203,14 @@ class Guards:
         for registry in self._registry.family():
             rules = self._file_rules(registry)
             names_tools = rules or self._file_hints(registry)
-            if names_tools and "down" in registry.upstream_health().values() and not trusts_lists:
-                is_complete = False
-            elif names_tools:
-                from mcptoolforge._tools.upstream_rules import check_names
+            if names_tools:
+                from mcptoolforge._tools.upstream_rules import DownServers, check_names
 
-                check_names(rules, list(TOOLS.of(registry).values()))
-                self._check_hints(registry)
+                down = DownServers({} if trusts_lists else registry.prefixes_of_down_upstreams())
+                is_complete = is_complete and not down.prefixes
+                with down.explaining():
+                    check_names(rules, list(TOOLS.of(registry).values()), down)
+                    self._check_hints(registry, down.may_own)
         tools = [t for t in TOOLS.of(self._registry).values() if t.passes(self._run.settings)]
         if is_complete and self._read and any(tool.upstream for tool in tools):
             from mcptoolforge._tools.upstream_rules import check_arguments

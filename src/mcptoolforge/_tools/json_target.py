@@ -4,7 +4,7 @@ Another server's tool and an API's operation are both of this kind. They differ 
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any, Protocol
@@ -69,10 +69,12 @@ class JsonTarget:
         *,
         checks_arguments: bool,
         has_default: Callable[[str], bool] = lambda name: True,
+        folders: Callable[[], Sequence[str]] = tuple,
     ) -> None:
         """Without `checks_arguments`, the receiver is the judge of what fits its schema.
 
         `has_default` says whether leaving an argument out means the default in the schema.
+        `folders` gives those at which the receiver may start a relative path.
         """
         self.sender = sender
         self.output_schema = sender.output_schema
@@ -80,6 +82,7 @@ class JsonTarget:
         self.schema = schema
         self.has_default = has_default
         self.word_question = serving.question
+        self._folders = folders
         self._name = serving.name
         self._repairs = not serving.setting("strict")
         self._checker = JsonArguments(schema) if checks_arguments else None
@@ -101,7 +104,7 @@ class JsonTarget:
     @property
     def for_rules(self) -> RuleView:
         unchecked = None if self._checker else self.schema
-        return RuleView((), self.place.declared, unchecked, self.sender.url)
+        return RuleView((), self.place.declared, unchecked, self.sender.url, self._folders)
 
     def repair(self, sent: JSON) -> JSON:
         mended: JSON = repaired(sent, self.place) if self._repairs else sent

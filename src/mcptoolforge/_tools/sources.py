@@ -38,6 +38,8 @@ class RuleView(NamedTuple):
     unchecked_schema: JSON | None = None
     # Where its calls are sent, if that is a URL. Its paths may then be on another machine.
     url: str | None = None
+    # Gives the folders at which another server may start a relative path.
+    folders: Callable[[], Sequence[str]] = tuple
 
 
 class Reconciler(Protocol):

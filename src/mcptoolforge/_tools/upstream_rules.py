@@ -1,6 +1,7 @@
 """How the rules of a file meet another server's tools, which that server may add or change."""
 
-from collections.abc import Collection, Iterable, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mcptoolforge._rules.bound import BoundRule, is_argument
@@ -9,6 +10,7 @@ from mcptoolforge._rules.kinds import Allow, Deny, Grant, Read
 from mcptoolforge._rules.matching import NumberedRule, RuleIndex, applies, check_patterns
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.spec import ToolSpec
+from mcptoolforge.errors import ConfigurationError
 
 
 def groups_about(tool: ToolSpec, key: str, index: RuleIndex) -> list[list[NumberedRule]]:
@@ -24,6 +26,10 @@ def names_for(tool: ToolSpec, key: str, is_loosening: bool) -> set[str]:
     names = {key, key.removesuffix(tool.keys[-1]) + tool.upstream.unshortened_name}
     # Any server can choose any name, so a bare name must not win what was allowed to another.
     return names if is_loosening else names | {tool.upstream.own_name}
+
+
+def all_names(tool: ToolSpec) -> set[str]:
+    return {name for key in tool.keys for name in names_for(tool, key, is_loosening=False)}
 
 
 def loosens(rule: BoundRule) -> bool:
@@ -62,8 +68,38 @@ def missing_argument(rules: Iterable[BoundRule], tool: ToolSpec) -> MissingArgum
     return None
 
 
-def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec]) -> None:
+class DownServers(NamedTuple):
+    """The servers whose tools are not known for sure. Only their own patterns wait for them."""
+
+    # How the names of each one's tools begin, with its name.
+    prefixes: dict[str, str]
+
+    def may_own(self, pattern: str) -> bool:
+        return pattern.startswith(tuple(self.prefixes))
+
+    def without_theirs(self, rule: BoundRule) -> BoundRule:
+        return rule._replace(tools=tuple(p for p in rule.tools or () if not self.may_own(p)))
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigurationError as error:
+            for prefix, name in self.prefixes.items():
+                raise ConfigurationError(
+                    f"{error} The server '{name}' is down. If the pattern is for its tools, "
+                    f"begin it with '{prefix}'."
+                ) from None
+            raise
+
+
+def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec], down: DownServers) -> None:
     """Rules of the shared file are left out here and below, since they span many servers."""
+    if down.prefixes and not tools:
+        return  # Nothing can be called yet, and the check is made again before anything is.
+    if down.prefixes:
+        # An `allow` that matches nothing does no harm while it waits.
+        rules = [down.without_theirs(rule) for rule in rules if not loosens(rule)]
     for is_loosening in (True, False):
         alike = [rule for rule in rules if loosens(rule) == is_loosening and not rule.is_shared]
         if alike:

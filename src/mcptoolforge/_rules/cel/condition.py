@@ -1,6 +1,5 @@
 """A condition in a rules file: what is checked when it is read, and its value for one call."""
 
-import asyncio
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -15,8 +14,6 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _DEEPEST = 100
-# After a condition that took this many steps, other calls get a turn before the next one runs.
-_MANY_STEPS = 5000
 _ARGS = Node("name", "args")
 _CALLER = Node("name", "caller")
 
@@ -46,10 +43,10 @@ class CELCondition:
             result = evaluation.result(self.tree, variables)
         except RecursionError:
             raise ConditionFailedError("it compares values that are nested too deeply") from None
+        finally:
+            facts.count_steps(evaluation.steps)
         if not isinstance(result, bool):
             raise ConditionFailedError(f"it gives a {type_name(result)} and not a bool")
-        if evaluation.steps > _MANY_STEPS:
-            await asyncio.sleep(0)
         return result
 
 

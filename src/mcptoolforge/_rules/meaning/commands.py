@@ -81,6 +81,8 @@ class CommandValue:
                 self._commands.append([])
 
     def _check_word(self, word: str) -> None:
+        if _PLAIN_WORD.fullmatch(word) and word not in _KEYWORDS:
+            return
         expanded = _QUOTED.sub(lambda part: re.sub(r"(?s)\\.", "_", part[1] or "_"), word)
         if re.search(r'`|\$(?!")', expanded) or '$"' in _QUOTED.sub('"', word):
             self._note(_SUBSTITUTION)

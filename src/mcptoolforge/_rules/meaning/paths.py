@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import NamedTuple
@@ -25,8 +25,15 @@ _FILE_URL = re.compile(r"file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?", re
 class Disk:
     """Where a tool's paths lead. It remembers what it finds, so each call gets a new one."""
 
-    def __init__(self, folder: str | None = None, *, is_local: bool = True) -> None:
-        """Relative paths start at `folder`. Links are followed only if the files are local."""
+    def __init__(
+        self, folder: str | None = None, *, is_local: bool = True, maybe_from: Sequence[str] = ()
+    ) -> None:
+        """Relative paths start at `folder`. Links are followed only if the files are local.
+
+        With no `folder`, a relative path's links are followed from this process's own folder, and
+        from each of `maybe_from`.
+        """
+        self._maybe_from = maybe_from if is_local else ()
         self.is_local = is_local
         self.folder = self.plain(folder) if folder else None
         self._real: dict[str, str] = {}
@@ -103,6 +110,16 @@ class Disk:
             beside = os.path.join(os.path.dirname(entry), target)
             entry = self.entry(self.plain(beside).rstrip("/") or "/")
             yield entry
+
+    def entries_from_other_folders(self, relative: str) -> Iterator[str]:
+        """Where a relative path leads from each of `maybe_from`, written from that folder."""
+        for folder in self._maybe_from:
+            start = self.real(self.plain(os.path.abspath(self.plain(folder))))
+            for entry in self.read(f"{start.rstrip('/')}/{relative}").entries:
+                try:
+                    yield self.plain(os.path.relpath(entry, start))
+                except ValueError:  # It is on another drive.
+                    yield entry
 
     def look_alike(self, path: str) -> str:
         """The entry that a tool finds if it takes any Unicode form of a name, as macOS does."""
@@ -197,6 +214,8 @@ class PathValue:
         by_system = disk.entry(self._whole.rstrip("/") or "/")
         starts = [entry, by_system, look_alike]
         between = [link for start in dict.fromkeys(starts) for link in disk.links_from(start)]
+        if self.is_unplaced:
+            between += disk.entries_from_other_folders(self._whole)
         return [*map(disk.real, starts), *starts, *dict.fromkeys(between)]
 
     @property
@@ -211,7 +230,8 @@ class PathValue:
         disk = self._disk
         folders = disk.folders_in(literals)
         spellings = folders.spellings(reading, self._sent.endswith(("/", "\\"))) or [reading]
-        if self.is_unplaced and reading == self.tidy:
+        is_tidy = reading == self.tidy or reading in self.entries
+        if self.is_unplaced and is_tidy and not disk.is_absolute(reading):
             spellings += _in_any_folder(reading, literals, folders)
         if disk.folds_case(self.tidy):
             spellings += [literals.recased(_composed(each)) for each in spellings]

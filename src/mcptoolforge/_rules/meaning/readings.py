@@ -6,6 +6,7 @@ A tool treats all of its paths in one way, so one of these readings is what it d
 """
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -29,6 +30,8 @@ from mcptoolforge._rules.meaning.urls import UrlValue
 MOST_VALUES = 2000
 MOST_READINGS = 1000
 MOST_CHARACTERS = 500_000
+MOST_WORDS = 10_000
+_WORD_OR_SIGN = re.compile(r"""[^\s'"`\\;&|<>(),]+|[^ \t]""")
 _DEEPEST_PATH = 100
 # A condition reads each of its values in each reading, so their product is limited too.
 _MOST_WORK = 50_000
@@ -237,6 +240,17 @@ def _check_size(found: Sequence[Found]) -> None:
         raise TooMuchToReadError(
             f"has over {MOST_CHARACTERS:,} characters of paths, URLs, commands and SQL"
         )
+    # Parsing takes far longer for a word than for a character, and no other call runs meanwhile.
+    parsed = (each for each in found if each.kind in (ArgumentKind.COMMAND, ArgumentKind.SQL))
+    words = (word for each in parsed for word in _words_to_parse(each))
+    if next(itertools.islice(words, MOST_WORDS, None), None):
+        raise TooMuchToReadError(f"has over {MOST_WORDS:,} words and signs in its commands and SQL")
+
+
+def _words_to_parse(found: Found) -> Iterator[re.Match[str]]:
+    """SQL has a lower limit for each text, past which it is not parsed."""
+    most = MOST_WORDS // 2 if found.kind is ArgumentKind.SQL else None
+    return itertools.islice(_WORD_OR_SIGN.finditer(found.text), most)
 
 
 def _check_work(readings: int, values: int) -> None:
