@@ -203,3 +203,36 @@ def test_random_ids_are_not_masked():
         ids += [str(uuid.UUID(int=chance.getrandbits(128))), chance.randbytes(20).hex()]
         ids += [f"order {chance.randrange(10**16)}", f"ORD-{chance.randrange(10**16)}"]
     assert recorded({"ids": " ".join(ids)})["arguments"]["ids"].split() == " ".join(ids).split()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("content", "PORT=80\nDB_PASSWORD='@@ horse; staple'\nDEBUG=1"),
+        ("content", '{"password": "@@ horse"}'),
+        ("content", "SECRET=@@$horse&staple\nDEBUG=1"),
+        ("url", "amqp://ann:@@$horse(staple@mq"),
+        ("url", "amqp://ann:&horse@mq"),
+        ("command", "PGPASSWORD='@@ horse; staple' psql; reboot"),
+        ("command", "psql 'postgres://ann:@@&horse@db'; reboot"),
+        ("sql", "ALTER USER ann PASSWORD '@@ horse'; DROP TABLE t"),
+    ],
+)
+def test_the_trail_has_no_part_of_a_password_with_spaces_or_signs(name, text):
+    record = recorded({name: text.replace("@@", "correct", 1)})
+    assert not re.search("correct|horse|staple", str(record))
+    after = re.split("horse|staple", text)[-1]
+    assert re.sub(MASK, "#", record["arguments"][name]).endswith(f"#{after}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "it is not a valid JWT: bad_signature: the key differs",
+        "it is not a valid JWT: DecodeError: not enough segments",
+        "refused the token: UnsupportedAlgorithmError",
+        "refused the token: invalid_claim_in_the_payload.",
+    ],
+)
+def test_the_name_of_an_error_is_no_key(text):
+    assert excerpt(text) == text

@@ -11,6 +11,7 @@ from mcptoolforge._approvals import messages, rows, states
 from mcptoolforge._approvals.request import YesRequest, for_the_trail
 from mcptoolforge._approvals.states import OPEN, RequestEvent, Status
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._secrets.records import text_for_record
 from mcptoolforge._store import events
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
@@ -151,7 +152,7 @@ class RequestChanges:
             "server": request.server,
             "tool": request.tool,
             "caller": about.name,
-            "question": request.question,
+            "question": text_for_record(request.question),
             "by": list(dict.fromkeys(need.by for need in about.needs)),
             "expires_at": request.expires,
             "reason": about.reason,

@@ -50,7 +50,8 @@ _PATH = re.compile(
 # What may be another path, a URL, a file's name, or the address of a contract on a blockchain.
 _NOT_A_KEY = re.compile(r"/[a-z.]|https?://|[\w.-]{1,99}\.(?:json|pem|txt)$|0x[0-9a-fA-F]{40}$")
 _WORDS = re.compile(r"[A-Z_.]++|(?:[A-Z]?[a-z]++|[_. -])++")
-_SUBSTITUTION = re.compile(r"\$\([\w/.-]{1,99}[ )]|`[\w/.-]{1,99} [^`]{0,999}`")
+_NAME_IN_CODE = re.compile(r"[a-z]{2,15}(?:_[a-z]{2,15}){1,9}|[A-Za-z_.]{1,99}(?:Error|Exception)")
+SUBSTITUTION = re.compile(r"\$\([\w/.-]{1,99}[ )]|`[\w/.-]{1,99} [^`]{0,999}`")
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|digest) +", re.IGNORECASE)
 
 # A name, and what stands between it and its value: a sign, or a space after `--name` or before a
@@ -85,7 +86,7 @@ class SecretNames(NamedTuple):
         """Where the secret begins in a value of that name: after `Bearer `, for example."""
         meaning = _meaning_of(name[-_LONGEST_NAME:], self.patterns)
         # The person who decides must see a command, whatever name the caller has put it under.
-        if meaning is _Meaning.ORDINARY or _SUBSTITUTION.search(value):
+        if meaning is _Meaning.ORDINARY or SUBSTITUTION.search(value):
             return None
         scheme = _SCHEME.match(value)
         start = scheme.end() if scheme else 0
@@ -115,7 +116,7 @@ class SecretNames(NamedTuple):
             # In `PASSWORD=reboot; $PASSWORD`, the value is what will run.
             is_quoted = bool(opening[0])
             may_be_code = name in used or not (is_quoted or _is_setting(assignment, value))
-            if may_be_code and not (looks_like_key(value[0]) and _ends_plainly(value)):
+            if may_be_code and not _is_key_among_words(value):
                 continue
             read_until = value.end()
             yield SecretSpan(*value.span(), SecretKind.PASSWORD)
@@ -132,6 +133,12 @@ def _is_setting(assignment: re.Match[str], value: re.Match[str]) -> bool:
     # In `password: str` and `password: SecretStr`, the value is a type.
     is_type = value[0] in ("str", "string", "bytes", "bool") or value[0].endswith(("Str", "String"))
     return is_whole_line and assignment["sign"] == ": " and not is_type
+
+
+def _is_key_among_words(value: re.Match[str]) -> bool:
+    """False for the prose in `not a valid JWT: bad_signature: ...` or `token: ExpiredError.`."""
+    text = value[0].rstrip(":.!?")
+    return looks_like_key(text) and _ends_plainly(value) and not _NAME_IN_CODE.fullmatch(text)
 
 
 def _ends_plainly(value: re.Match[str]) -> bool:

@@ -127,6 +127,11 @@ def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
     return merged(found)
 
 
+def whole_url_passwords(text: str) -> Iterator[SecretSpan]:
+    for match in _ANY_URL_PASSWORD.finditer(text):
+        yield SecretSpan(*match.span(1), SecretKind.PASSWORD)
+
+
 def _provider_keys(text: str) -> Iterator[SecretSpan]:
     position = 0
     while start := _START_OF_KEY.search(text, position):

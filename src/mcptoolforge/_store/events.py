@@ -87,5 +87,11 @@ def from_row(row: Any) -> TrailEvent:
 
 
 def _row(server: str, event: TrailEvent) -> tuple[Any, ...]:
+    from mcptoolforge._secrets.records import arguments_for_record, text_for_record
+
+    event = event._replace(
+        arguments=event.arguments and arguments_for_record(event.arguments),
+        question=event.question and text_for_record(event.question),
+    )
     details = json.dumps(event.details) if event.details else "{}"
     return server, event.kind.value, *event[1:-1], details
