@@ -1,6 +1,7 @@
 """The project's table holds for its entrypoint however that is started, and for no other server."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -175,3 +176,35 @@ def test_an_argument_of_run_wins(root):
     write(root, {"pyproject.toml": table})
     program = "from shop.app import server; server.run('stdio')"
     assert served("-c", program, cwd=root) == WITH_TABLE
+
+
+needs_root = pytest.mark.skipif(
+    sys.platform == "win32" or os.geteuid() != 0, reason="only root can give a file away"
+)
+
+
+@needs_root
+def test_a_table_that_a_stranger_planted_is_refused(root):
+    table, server = root / "pyproject.toml", root / "shop/app.py"
+    os.chown(table, 4321, -1)
+    started = subprocess.run([sys.executable, server], input="", capture_output=True, text=True)
+    assert started.returncode and "belongs to another user (id 4321)" in started.stderr
+    assert "belongs to another user" in invoke("list", cwd=root / "shop").stderr
+
+    table.rename(root / "real.toml")
+    os.chown(root / "real.toml", 0, -1)
+    table.symlink_to("real.toml")
+    os.lchown(table, 4321, -1)
+    assert "belongs to another user" in invoke("list", "-f", server, cwd=root).stderr
+
+    os.lchown(table, 0, -1)
+    table.chmod(0o666)
+    assert "every user can change it" in invoke("list", "-f", server, cwd=root).stderr
+
+
+@needs_root
+@pytest.mark.parametrize("also_owned", ["shop/app.py", "."])
+def test_a_table_of_the_user_who_deployed_the_server_applies(root, also_owned):
+    for name in ("pyproject.toml", also_owned):
+        os.chown(root / name, 4321, -1)
+    assert "deny" in invoke("list", "-f", root / "shop/app.py", cwd=root).stdout

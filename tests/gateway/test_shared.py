@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 from gateway.harness import CAN_ASK, Upstream, text_of, tool
 from support.project_cli import COMMAND, invoke, on_terminal
@@ -174,10 +175,48 @@ def test_status_says_why_and_what_waits(tmp_path):
         assert part in status
 
 
+def test_one_inbox_has_what_waits_for_every_server(tmp_path):
+    pty = pytest.importorskip("pty")
+    protect(tmp_path, "cursor", bank=[PAY], shop=[PAY, tool("die", read=False)])
+    grant = '[[rules]]\nrule = "grant"\nservers = ["bank"]\ncalls = 3\nwithin = "1h"\n'
+    shared_rules_file().write_text(f'{grant}{ALLOW}tools = ["die"]\n')
+    keyboard, terminal = pty.openpty()
+    with started("cursor", "bank") as bank, started("cursor", "shop") as shop:
+        pay(bank, "a"), pay(shop, "a"), shop.call("die")
+        streams = {"stdin": terminal, "stdout": terminal, "env": os.environ | {"BROWSER": "false"}}
+        with subprocess.Popen([*COMMAND, "inbox"], cwd=tmp_path, **streams) as inbox:
+            try:
+                with open(keyboard) as screen:
+                    link = next(line for line in screen if line.startswith("http://127.0.0.1"))
+                    url, key = link.strip().split("#key=")
+                    page = httpx2.Client(
+                        base_url=f"{url}/api/", headers={"Authorization": f"Bearer {key}"}
+                    )
+                    newest = page.get("requests?limit=1").json()
+                    older = page.get("requests", params={"cursor": newest["next"]}).json()
+                    requests = newest["requests"] + older["requests"]
+                    tools = [each["tool"] for each in requests]
+                    assert tools == ["shop (cursor): pay", "bank (cursor): pay"]
+                    for each, takes_grant in zip(requests, (False, True), strict=True):
+                        yes = {"decision": "approve", "version": 1, "grant": takes_grant}
+                        assert page.post(f"requests/{each['id']}", json=yes).status_code == 200
+                    [unknown] = page.get("unknown").json()["writes"]
+                    page.close()
+            finally:
+                inbox.terminate()
+                os.close(terminal)
+        assert "approve" not in pay(bank, "a") + pay(bank, "b")
+    [grant] = json.loads(said("grants", "--json", cwd=tmp_path))
+    assert (grant["server"], grant["host"]) == ("bank", "cursor")
+    assert "Revoked 1" in said("grants", "--revoke", grant["id"], cwd=tmp_path)
+    settle = [*COMMAND, "settle", unknown["id"], "--happened"]
+    assert on_terminal(settle, cwd=tmp_path, typed="y\n").stdout == "Settled.\n"
+
+
 def test_what_the_last_release_stored_still_counts(tmp_path, tmp_path_factory):
     old = release(tmp_path_factory, COMMITS[2])
     upstream = Upstream(tmp_path / "up")
-    upstream.offer(PAY, tool("look"))
+    upstream.offer(PAY, tool("look"), tool("die", read=False))
     save(Path.home() / FILES["cursor"], json.dumps({"mcpServers": {"bank": upstream.entry}}))
     subprocess.run([*COMMAND, "protect", "cursor"], env=os.environ | old, cwd=tmp_path, check=True)
     save(tmp_path / "own.toml", ALLOW + ONCE + BUDGET)
@@ -185,7 +224,8 @@ def test_what_the_last_release_stored_still_counts(tmp_path, tmp_path_factory):
     assert "--protected-in" not in arguments
     with StdioServer(*(each for each in arguments if each != "-E"), env=old) as bank:
         pay(bank, "a", 7)
-    assert len(upstream.calls) == 1
+        bank.call("die")
+    [unknown] = json.loads(said("audit", "--json", "--outcome", "unknown", cwd=tmp_path))
 
     upstream.offer(PAY, tool("look", "Changed."))
     with StdioServer(*arguments, "--mcp-arg", "new-token") as bank:
@@ -198,8 +238,10 @@ def test_what_the_last_release_stored_still_counts(tmp_path, tmp_path_factory):
     with started("cursor", "bank") as bank:
         assert "already made" in pay(bank, "a", 1) and "already made" in pay(bank, "b", 1)
         assert "1 is left" in pay(bank, "c", 2)
-    assert len(upstream.calls) == 2
-    writes = json.loads(said("audit", "--json", cwd=tmp_path))
+    assert [each["name"] for each in upstream.calls] == ["pay", "die", "pay"]
+    settle = [*COMMAND, "settle", unknown["id"], "--happened"]
+    assert on_terminal(settle, cwd=tmp_path, typed="y\n").stdout == "Settled.\n"
+    writes = json.loads(said("audit", "--json", "--tool", "pay", cwd=tmp_path))
     assert [(each["server"], each["host"]) for each in writes] == [
         ("bank", None),
         ("bank", "cursor"),

@@ -14,6 +14,7 @@ from mcptoolforge._cli.terminal import echo
 from mcptoolforge._gateway import pins
 from mcptoolforge._gateway.gateway import Gateway
 from mcptoolforge._gateway.summary import summary
+from mcptoolforge._protect import finding
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._server import dispatcher_of
@@ -58,19 +59,27 @@ def _fresh_offers(target: ChosenServer) -> dict[str, JSON | None]:
     server = target.load()
     offer_of(server, start=True)
     gateway: Gateway = dispatcher_of(server).registry.relay
-    return gateway.listings()
+    assert target.upstreams
+    config = target.upstreams.mcp_config
+    # A protected entry has a gateway of its own, which has just been started and has looked.
+    protected = dict.fromkeys(map(str, finding.protected_in(config) if config else ()))
+    return gateway.listings() | protected
 
 
 async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
     """Ask once about each server's update, and return how many changes were not accepted."""
     waiting = 0
     for row in await store.pins.everything():
-        # The pins of a protected server are under its entry, and name the command that they saw.
-        source = row.seen.get("source", row.upstream)
-        if fresh is not None and source not in fresh:
+        # The pins of an entry are under its name, and say which command they last saw.
+        keys = [
+            each for each in (row.upstream, row.seen.get("source", "")) if each in (fresh or ())
+        ]
+        if fresh is not None and not keys:
             continue
-        changes = pins.changes((fresh or {}).get(source) or row.seen, row.accepted)
-        if not changes or (fresh is None and pins.has_moved(row.seen, row.accepted)):
+        offer = (fresh and fresh[keys[0]]) or row.seen
+        changes = pins.changes(offer, row.accepted)
+        is_asked_for = fresh is not None and set(fresh) == {row.upstream}
+        if not changes or (pins.has_moved(row.seen, row.accepted) and not is_asked_for):
             continue
         echo(f"{one_line(row.name)} has {len(changes)} change(s).")
         echo("\n".join(summary(changes)))

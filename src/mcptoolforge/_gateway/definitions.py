@@ -50,13 +50,15 @@ class UpstreamDefinition(NamedTuple):
     # If an entry lists the tools that are switched on, these are they.
     tools_on: frozenset[str] | None = None
     tools_off: frozenset[str] = frozenset()
+    # True if a configuration gave it its name, which then outlasts a change of its command.
+    is_entry: bool = False
 
     def serves(self, tool: str) -> bool:
         return tool not in self.tools_off and (self.tools_on is None or tool in self.tools_on)
 
     @property
     def key(self) -> str:
-        """What its pins belong to: its command or its URL, whatever the environment."""
+        """Stands for its command or its URL, whatever the environment."""
         way = self.way
         identity = way.url if isinstance(way, ServerAddress) else list(way.words)
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
@@ -232,6 +234,7 @@ def from_entry(name: str, entry: Any) -> UpstreamDefinition:
     return _connection_in(name, entry)._replace(
         tools_on=_names(entry, "enabled_tools", "includeTools"),
         tools_off=_names(entry, "disabled_tools", "excludeTools", "disabledTools") or frozenset(),
+        is_entry=True,
     )
 
 

@@ -69,8 +69,8 @@ class Gateway:
         return {key: settings for each in declared for key, settings in each.items()}
 
     def listings(self) -> dict[str, JSON | None]:
-        """What each upstream last listed, by the key of its pins."""
-        return {each.key: each.listing for each in self._upstreams}
+        """What each upstream last listed, by the key of its pins and by its source."""
+        return {key: each.listing for each in self._upstreams for key in (each.source, each.key)}
 
     def health(self) -> dict[str, str]:
         if not self._tasks:

@@ -112,7 +112,8 @@ class ServedUpstream:
         self.rules_problem = late_check.problem
         self.registry = registry
         self.name = definition.name
-        self.key = definition.key
+        # What its pins are stored under, and what stands for the command or URL that it has now.
+        self.key = self.source = definition.key
         # What the upstream last listed. After a restart of ours, it comes from the store.
         self.listing: JSON | None = None
         self._definition = definition
@@ -141,17 +142,20 @@ class ServedUpstream:
     async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
         self._shared_rules = run.shared_rules
-        self.key, self._pinned_name = self._definition.key, self.name
-        if run.protected:  # Its pins belong to its entry, so that a new command is reviewed too.
+        # The pins of an entry belong to that entry, so that a new command is reviewed too.
+        self.key, self._pinned_name = self.source, self.name
+        if run.protected:
             self.key = self._pinned_name = str(run.protected)
+        elif self._definition.is_entry:
+            self.key = f"entry {self.name} of {run.name}"
         self.host, self._run, self._profiles = host, run, Profiles()
         self.listing = self._accepted = self._profile = None
         self.destination = self._definition.destination(is_started_by_host=run.transport == "stdio")
         stored = await self._pins.find(self.key) if self._pins else None
-        if self._pins and run.protected and stored is None:
+        if self._pins and self.key != self.source and stored is None:
             stored = await self._take_over_pins(run)
         # A listing that another command gave says nothing of what this one offers.
-        if stored and stored.seen.get("source", self._definition.key) != self._definition.key:
+        if stored and stored.seen.get("source", self.source) != self.source:
             self._accepted, stored = stored.accepted, None
         last_time = dict(stored.seen.get("connection", {})) if stored else {}
         if not host.is_possible:
@@ -172,7 +176,7 @@ class ServedUpstream:
         """What was accepted while its pins belonged to its command, or to an unknown host."""
         for store in (*run.earlier_stores, run.store):
             found = await store.pins.find(store.server)
-            found = found or await store.pins.find(self._definition.key)
+            found = found or await store.pins.find(self.source)
             if not found and store.database.location != run.store.database.location:
                 found = next(iter(await store.pins.everything()), None)
             if found:
@@ -188,7 +192,7 @@ class ServedUpstream:
         listing = upstream_lists.cleaned(listed, self._warn)
         if self._pins:
             key, first = self.key, pins.first_pins(listing)
-            seen = listing | {"source": self._definition.key}
+            seen = listing | {"source": self.source}
             accepted = await self._pins.note(key, self._pinned_name, seen, first)
             if pins.has_unpinned_tools(listing, accepted):
                 await self._pins.accept(key, partial(pins.pin_new_tools, listing))

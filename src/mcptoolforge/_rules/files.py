@@ -56,7 +56,7 @@ class ReadyFile(bytes):
     suspension: str | None
 
     def __new__(cls, keys: JSON, rules: list[BoundRule], suspension: str | None = None) -> Self:
-        described = keys, [(rule.tools, rule.described()) for rule in rules], suspension
+        described = keys, [(each.place, each.tools, each.described()) for each in rules], suspension
         ready = super().__new__(cls, repr(described).encode())
         ready.keys, ready.rules, ready.suspension = keys, rules, suspension
         return ready

@@ -26,6 +26,7 @@ class SharedRulesWatch:
         self._notes = read_notes()
         self._note = self._notes.get(str(self._entry), EntryNote(str(self._entry)))
         self._apply: Callable[[], None] | None = None
+        self._applied: tuple[ReadyFile, Content] | None = None
         self._logged: str | None = None
         self._refresh()
 
@@ -93,12 +94,19 @@ class SharedRulesWatch:
 
     def _try(self, ready: ReadyFile) -> str | None:
         """Put it in force, and give the reason if it does not fit this server."""
+        if (ready, self._content) == self._applied:
+            return None
         self._run.rules_files = self._run.rules_files | {self._path: ready}
+        self._applied = None
         try:
             if self._apply:
                 self._apply()
+                self._applied = ready, self._content
         except ConfigurationError as error:
             return str(error)
+        except Exception as error:  # The watch must go on, so that a mended file is still seen.
+            logger.exception("The shared rules could not be checked")
+            return f"Checking it raised {type(error).__name__}."
         return None
 
     def _report(self, file: SharedFile, mistake: str | None, misfit: str | None) -> None:
