@@ -15,6 +15,7 @@ from mcptoolforge._rules.files import bound_rules, read_file
 from mcptoolforge._rules.hints import FileHint, hints_in
 from mcptoolforge._rules.kinds import Allow, Grant, Read
 from mcptoolforge._rules.matching import applies
+from mcptoolforge._rules.meaning.sql import NEEDS_EXTRA
 from mcptoolforge._run.run import logger
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._store.locations import profiles_folder
@@ -90,7 +91,7 @@ class Profiles:
         place = f"the profile {file.stem}" if file.parent == OUR_FOLDER else f"profiles/{file.name}"
         try:
             rules = bound_rules(document.get("rules", []), place)
-        except ConfigurationError as error:  # Ours have no mistakes, but may need an extra.
+        except ConfigurationError as error:  # It has no mistake, but it needs an extra.
             logger.warning("The profile %s is skipped, and its writes ask. %s", file.stem, error)
             return None
         rules = [rule._replace(origin="profile") for rule in rules]
@@ -119,8 +120,12 @@ def _checked(document: JSON, file: Path) -> JSON:
     for key in _LISTS:
         if not is_string_list(document.get(key, [])):
             raise ConfigurationError(f'In {file}, {key} must be a list, such as ["get_*"].')
-    bound_rules(document.get("rules", []), str(file))
     hints_in(document, file)
+    try:
+        bound_rules(document.get("rules", []), str(file))
+    except ConfigurationError as error:
+        if NEEDS_EXTRA not in str(error):  # That is told only for the server which needs it.
+            raise
     return document
 
 

@@ -1,0 +1,139 @@
+"""How a profile is found, and what overrules it. The scripted upstream calls itself `u`."""
+
+import tomllib
+
+import pytest
+from gateway.harness import Upstream, tool
+
+from mcptoolforge import MCPServer
+from mcptoolforge._rules import profiles
+from mcptoolforge._rules.cel import condition
+from mcptoolforge._store.locations import profiles_folder
+from mcptoolforge.gateway import from_mcp
+from mcptoolforge.testing import MCPTestClient
+
+OWN = """
+profile = { names = ["u"], tools = ["save", "list_*"] }
+reads = ["list_notes"]
+secrets = ["pin"]
+questions.save = "Keep {text}?"
+questions.list_notes = "Look in {folder}?"
+
+[[rules]]
+rule = "read"
+tools = ["save", "erase"]
+when = "has(args.dry_run) && args.dry_run"
+
+[[rules]]
+rule = "grant"
+tools = ["save", "gone_since"]
+scope = "server"
+covers = "notes"
+"""
+TEXT, BOOLEAN = {"type": "string"}, {"type": "boolean"}
+
+
+def upstream_in(folder):
+    upstream = Upstream(folder)
+    save = tool("save", read=False, text=TEXT, pin=TEXT, dry_run=BOOLEAN)
+    upstream.offer(save, tool("erase", read=False, text=TEXT), tool("list_notes", read=False))
+    return upstream
+
+
+@pytest.fixture
+def entries(tmp_path):
+    return {"mcpServers": {"it": upstream_in(tmp_path / "it").entry}}
+
+
+def keep(text, name="notes.toml"):
+    profiles_folder().mkdir(parents=True, exist_ok=True)
+    (profiles_folder() / name).write_bytes(text.encode())
+
+
+def asks(client, name, **arguments):
+    before = len(client.asked)
+    client.call_tool(name, arguments, answers={"grant": True})
+    return len(client.asked) > before
+
+
+@pytest.mark.parametrize("text", [OWN, "\ufeff" + OWN.replace("\n", "\r\n")], ids=["plain", "CRLF"])
+def test_a_users_profile_applies_to_the_server_that_it_recognises(entries, text):
+    keep(text)
+    with MCPTestClient(from_mcp(entries)) as client:
+        assert not asks(client, "list_notes")
+        assert not asks(client, "save", text="a", dry_run=True)
+        assert asks(client, "save", text="a", pin="90817263")
+        assert "Keep" in client.asked[-1].message
+        assert "90817263" not in client.asked[-1].message
+        assert not asks(client, "save", text="b")
+        assert asks(client, "erase", text="a", dry_run=True)  # Its schema has no such argument.
+
+
+@pytest.mark.parametrize(("old", "new"), [('["u"]', '["other"]'), ('"list_*"]', '"find_*"]')])
+def test_it_needs_both_the_name_and_the_tools(entries, old, new):
+    keep(OWN.replace(old, new))
+    with MCPTestClient(from_mcp(entries)) as client:
+        assert asks(client, "list_notes")
+
+
+def test_writes_beats_a_profile(entries):
+    keep(OWN)
+    with MCPTestClient(from_mcp(entries, writes=["*"])) as client:
+        assert asks(client, "list_notes")
+        assert asks(client, "save", text="a", dry_run=True)
+
+
+def test_no_grant_of_a_profile_stands_in_for_the_users_own_ask(entries):
+    keep(OWN)
+    rules = [{"rule": "ask", "tools": ["save"], "when": "args.text == 'b'"}]
+    with MCPTestClient(from_mcp(entries, rules=rules)) as client:
+        assert [asks(client, "save", text=text) for text in "abc"] == [True, True, False]
+        assert asks(client, "save", text="b", dry_run=True)
+
+
+def test_a_grant_does_not_reach_another_server_behind_the_same_gateway(tmp_path):
+    keep(OWN)
+    entries = {name: upstream_in(tmp_path / name).entry for name in ("one", "two")}
+    with MCPTestClient(from_mcp({"mcpServers": entries})) as client:
+        one, two = (each.name for each in client.list_tools() if each.name.endswith("save"))
+        assert [asks(client, one, text=text) for text in "ab"] == [True, False]
+        assert asks(client, two, text="c")
+
+
+def test_a_mistake_in_a_profile_is_named_and_spares_no_question(entries, caplog):
+    keep(OWN)
+    keep("rules = []", "more.toml")
+    with MCPTestClient(from_mcp(entries)) as client:
+        assert asks(client, "list_notes")
+        assert asks(client, "save", text="a", dry_run=True)
+    assert "more.toml must say which server it is for" in caplog.text
+
+
+def test_a_profile_whose_extra_is_missing_is_skipped(entries, monkeypatch, caplog):
+    keep(OWN.replace("has(args.dry_run) && args.dry_run", "only_reads(args.text)"))
+    monkeypatch.setattr(condition, "can_read_sql", lambda: False)
+    with MCPTestClient(from_mcp(entries)) as client:
+        assert asks(client, "save", text="SELECT 1")
+    assert "The profile notes is skipped, and its writes ask" in caplog.text
+    assert "pip install 'mcptoolforge[rules]'" in caplog.text
+
+
+def test_no_rule_allows_a_write_to_a_profile():
+    server = MCPServer("files", rules=[{"rule": "allow"}])
+
+    @server.write
+    def save(path: str) -> None: ...
+
+    with MCPTestClient(server) as client:
+        assert asks(client, "save", path=str(profiles_folder() / "new.toml"))
+        assert "may change a profile" in client.asked[0].message
+
+
+@pytest.mark.parametrize("file", sorted(profiles.OUR_FOLDER.glob("*.toml")), ids=lambda f: f.stem)
+def test_each_of_ours_loads_trusts_nothing_and_can_be_overruled(file):
+    document = tomllib.loads(file.read_text())
+    server = document["profile"]["names"][0], document["profile"]["tools"]
+    assert profiles.Profiles().find(*server).name == file.stem
+    assert not document.keys() & {"trusted", "known"}
+    keep(file.read_text(), "mine.toml")
+    assert profiles.Profiles().find(*server).name == "mine"
