@@ -31,6 +31,7 @@ nav:
       - audit.md
       - secrets.md
       - gateway.md
+      - profiles.md
       - security.md
   - Write a server:
       - tools.md

@@ -61,8 +61,8 @@ def on_stdio(tmp_path, command, **options):
 def test_the_filesystem_server_keeps_to_the_roots_of_the_host(tmp_path, revision):
     project = tmp_path / "project"
     (project / "src").mkdir(parents=True)
-    (project / ".env").write_text("KEY=1")
-    secret = {"path": str(project / ".env")}
+    (project / "notes").write_text("KEY=1")
+    secret = {"path": str(project / "notes")}
     options = {"revision": revision, "capabilities": {"roots": {"listChanged": True}}}
     for _ in ("the first start", "one that remembers the host"):
         with on_stdio(tmp_path, [*FILESYSTEM, str(project)], **options) as host:

@@ -12,8 +12,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from gateway.harness import CAN_ASK, text_of
-from gateway.published import FILESYSTEM, INSTALLED, NODE
+from gateway.harness import CAN_ASK, call_with_roots, text_of
+from gateway.published import FILESYSTEM, INSTALLED, NODE, on_stdio
 from gateway.published import installed as installed
 from support.project_cli import REPOSITORY, spawn
 from support.stdio import StdioServer
@@ -202,6 +202,24 @@ def test_what_the_offer_of_the_filesystem_never_covers(repository):
         person.declines("files", "write_file", path=str(elsewhere), content="a")
         person.declines("second", "write_file", path=str(repository / "c.md"), content="a")
     assert "old_name" in file.read_text()
+
+
+def test_a_relative_path_starts_at_the_one_folder_of_the_server(repository):
+    several = [*FILESYSTEM, repository, repository.parent]
+    with protected(files=[*FILESYSTEM, repository], several=several) as person:
+        person.does("files", "write_file", path="README.md", content="a")
+        person.does("files", "edit_file", **edit("src/part0.py", "old_name.run", "new_name.run"))
+        [question] = person.questions
+        assert f"in the repository {repository} for" in offer_in(question)
+        assert offer_in(person.declines("several", "write_file", path="a.md", content="a")) is None
+
+
+def test_a_relative_path_starts_at_the_root_of_the_host(repository, tmp_path):
+    capabilities = CAN_ASK | {"roots": {}}
+    with on_stdio(tmp_path, [*FILESYSTEM, str(tmp_path)], capabilities=capabilities) as host:
+        asked = call_with_roots(host, repository.as_uri(), "write_file", path="a.md", content="a")
+    offers = [offer_in(e["params"]) for e in asked["inputRequests"].values() if e["params"]]
+    assert f"in the repository {repository} for" in offers[0]
 
 
 def test_reading_a_file_that_usually_holds_keys_asks(repository):

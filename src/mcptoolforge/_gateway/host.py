@@ -6,6 +6,7 @@ are kept here when they come, and each upstream is brought up to date before its
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import Awaitable, Callable
 
@@ -17,6 +18,7 @@ from mcptoolforge._gateway.messages import as_response
 from mcptoolforge._protocol.client import Abilities
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND, present
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._rules.meaning.paths import Disk
 
 LIST_ROOTS = "roots/list"
 ROOTS_CHANGED = "notifications/roots/list_changed"
@@ -78,6 +80,17 @@ class StdioHost:
         listed = roots if isinstance(roots, list) else []
         uris = [root.get("uri") for root in listed if isinstance(root, dict)]
         return [uri for uri in uris if isinstance(uri, str) and uri.startswith("file:")]
+
+    @property
+    def only_root(self) -> str | None:
+        """None unless the host has exactly one root now, which is a folder on this machine."""
+        is_outdated = self.exchange and (self._roots_are_stale or self._one_question.locked())
+        match self.roots:
+            case {"roots": [{"uri": str(uri)}]} if not is_outdated:
+                folder = Disk().plain(uri)
+                if os.path.isabs(folder) and os.path.isdir(folder):
+                    return os.path.realpath(folder)
+        return None
 
     def note_changed_roots(self) -> None:
         self._roots_are_stale = True

@@ -291,6 +291,17 @@ class ServedUpstream:
             self._run.secret_names[self] = secret_names
             remember_names(secret_names)
 
+    def _root(self) -> str | None:
+        """The one folder that the server was given. None if there are several, or in doubt."""
+        way = self._definition.way
+        if not (self.host.is_possible and isinstance(way, Command)):
+            return None
+        if self.host.has_roots:
+            return self.host.only_root
+        given = (os.path.join(way.folder or "", os.path.expanduser(e)) for e in way.words[1:])
+        folders = [os.path.realpath(each) for each in given if os.path.isdir(each)]
+        return folders[0] if len(folders) == 1 else None
+
     def _category_of(self, tool: JSON, own_name: str) -> Category:
         """What the profile says of a tool, or else what its server says."""
         if self._profile:
@@ -342,7 +353,7 @@ class ServedUpstream:
             rules = profile.rules_for(*about, may_loosen=may_loosen) if profile else ()
             server = self.name, self.destination
             tool.upstream = UpstreamFacts(
-                own_name, unshortened, arguments, is_reviewed, server, profile, rules
+                own_name, unshortened, arguments, is_reviewed, server, self._root, profile, rules
             )
             return tool
 

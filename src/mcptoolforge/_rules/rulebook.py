@@ -79,6 +79,8 @@ class ToolSetting(NamedTuple):
     suspension: str | None = None
     # Tells its server from the others behind one gateway.
     server: object = None
+    # Gives the one folder that its server was given, if there is such a folder.
+    find_root: Callable[[], str | None] | None = None
 
 
 class RuleFailedError(RuleRefusedError):
@@ -106,6 +108,8 @@ class Rulebook:
         self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
         self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
         self.can_ask = any(isinstance(each.rule, Ask) for each in rules)
+        # A profile asks about few of a read's calls, so a card beside each would be in the way.
+        self.needs_card = any(isinstance(e.rule, Ask) and e.origin != "profile" for e in rules)
         self.has_approvals = any(isinstance(each.rule, Approval) for each in rules)
         self.can_gate = self.can_ask or self.has_approvals or self.has_limits
         self._schema = Place([unchecked_schema], unchecked_schema) if unchecked_schema else None
@@ -145,9 +149,10 @@ class Rulebook:
                             rule, f"'{name}' must have the type that its schema gives."
                         )
 
-    def meaning_of(self, values: JSON) -> CallMeaning:
-        setting = self.setting
-        disk = Disk(setting.hints.folder, is_local=self._is_local, maybe_from=setting.folders())
+    def meaning_of(self, values: JSON, root: str | None = None) -> CallMeaning:
+        """Relative paths start at `root`, unless a rules file names their folder."""
+        folder, others = self.setting.hints.folder or root, self.setting.folders()
+        disk = Disk(folder, is_local=self._is_local, maybe_from=others)
         return CallMeaning(values, self._finder, disk)
 
     async def judge(self, facts: Facts) -> Ruling:

@@ -11,7 +11,7 @@ from mcptoolforge._rules.meaning.paths import Disk, PathValue
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge.errors import ConfigurationError
 
-SCOPE_KEYS = ("scope", "covers", "note", "arguments")
+SCOPE_KEYS = ("scope", "covers", "note", "arguments", "relative_to_root")
 # A grant with a scope has these terms, unless its rule gives others.
 USUAL_TERMS = {"calls": 200, "within": "30m"}
 
@@ -32,6 +32,8 @@ class GrantScope(NamedTuple):
     note: str = ""
     # The arguments that hold the paths. With none, every path in the call counts.
     arguments: tuple[str, ...] = ()
+    # True if a relative path starts at the one folder that its server was given.
+    relative_to_root: bool = False
 
 
 def scope_in(table: Mapping[str, Any]) -> GrantScope | None:
@@ -47,7 +49,10 @@ def scope_in(table: Mapping[str, Any]) -> GrantScope | None:
         raise ConfigurationError('it needs words for its offer, such as covers = "edits"')
     if not is_string_list(arguments) or (arguments and reach is not Reach.FOLDER):
         raise ConfigurationError('arguments is a list such as ["path"], for scope = "folder"')
-    return GrantScope(reach, covers, note, tuple(arguments))
+    relative_to_root = table.get("relative_to_root", False)
+    if type(relative_to_root) is not bool:
+        raise ConfigurationError("relative_to_root must be true or false")
+    return GrantScope(reach, covers, note, tuple(arguments), relative_to_root)
 
 
 class Folders(NamedTuple):

@@ -142,8 +142,9 @@ class Guards:
         _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
         about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
         more = view.folders, all_names(tool), self._rules_of_all_files
-        server = tool.upstream.server if tool.upstream else mounted
-        setting = ToolSetting(*about, *more, suspension=self._suspension, server=server)
+        setting = ToolSetting(*about, *more, suspension=self._suspension, server=mounted)
+        if facts := tool.upstream:
+            setting = setting._replace(server=facts.server, find_root=facts.find_root)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
 
     def _file_hints(self, registry: Registry) -> "list[FileHint]":

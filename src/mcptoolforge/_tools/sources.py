@@ -94,6 +94,8 @@ class UpstreamFacts(NamedTuple):
     is_reviewed: bool
     # Its server's name in the gateway, and where that server's calls go.
     server: object = None
+    # Gives the one folder that its server was given, if there is such a folder.
+    find_root: Callable[[], str | None] | None = None
     # Its server's profile, and what that says of this tool.
     profile: "Profile | None" = None
     profile_rules: "Sequence[BoundRule]" = ()

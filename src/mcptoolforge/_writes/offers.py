@@ -9,7 +9,7 @@ from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.kinds import Grant, seconds_in, spelled_out
 from mcptoolforge._rules.meaning.readings import TooMuchToReadError
 from mcptoolforge._rules.rulebook import Rulebook
-from mcptoolforge._rules.scopes import Reach, folders_for, is_repository
+from mcptoolforge._rules.scopes import Folders, GrantScope, Reach, folders_for, is_repository
 from mcptoolforge._store.grants import NewGrant
 from mcptoolforge._writes.subject import Subject
 
@@ -49,11 +49,7 @@ def possible_grants(
         if rule.scope.reach is Reach.CALL:
             places = [[rulebook.tool, subject.comparable, subject.surroundings]]
         elif rule.scope.reach is Reach.FOLDER:
-            meaning = rulebook.meaning_of(subject.prepared.values)
-            try:
-                folders = folders_for(meaning.paths(rule.scope.arguments or None), meaning.disk)
-            except TooMuchToReadError:
-                continue
+            folders = _folders_of(subject, rulebook, rule.scope)
             if folders is None:
                 continue
             places = [str(each) for each in (folders.offered, *folders.covering)]
@@ -61,6 +57,15 @@ def possible_grants(
             covers += f" in {what}{one_line(str(folders.offered))}"
         bindings = [name_of(*shared, place) for place in places]
         yield PossibleGrant(rule, _scoped_offer(bindings[0], rule, grant, covers), bindings)
+
+
+def _folders_of(subject: Subject, rulebook: Rulebook, scope: GrantScope) -> Folders | None:
+    find_root = rulebook.setting.find_root if scope.relative_to_root else None
+    meaning = rulebook.meaning_of(subject.prepared.values, find_root() if find_root else None)
+    try:
+        return folders_for(meaning.paths(scope.arguments or None), meaning.disk)
+    except TooMuchToReadError:
+        return None
 
 
 def _offer_of_a_tool(binding: str, grant: Grant, tool: str) -> GrantOffer:

@@ -70,7 +70,7 @@ class CardLists:
         with contextlib.suppress(ConfigurationError):  # Start-up, or a call, reports it.
             if not tool.declared.is_gated and toolbox.guards.has_rules(tool):
                 served = toolbox.get(tool.name)
-                return bool(served and served.rule_outline and served.rule_outline.can_ask)
+                return bool(served and served.rule_outline and served.rule_outline.needs_card)
         return tool.declared.is_gated
 
     def _entries(self) -> list[Entry]:
