@@ -1,4 +1,4 @@
-"""Each profile with the published server that it is for, behind `protect` with no options.
+"""Each profile with the published server that it is for, behind a gateway with no options.
 
 `make test-gateway` installs those servers, and runs this where loopback is the only network.
 """
@@ -20,7 +20,8 @@ from support.stdio import StdioServer
 
 MORE = REPOSITORY / ".tools/profiles"
 GIT = [str(INSTALLED / "git/bin/mcp-server-git")]
-FETCH = [str(MORE / "fetch/bin/mcp-server-fetch")]
+# The page that it fetches is served by the test, on loopback.
+FETCH = [str(MORE / "fetch/bin/mcp-server-fetch"), "--allow-private-ips"]
 SQLITE = [str(MORE / "sqlite/bin/mcp-server-sqlite")]
 SHELL = [NODE, str(MORE / "node_modules/mcp-server-commands/build/index.js")]
 PLAYWRIGHT = [NODE, str(MORE / "node_modules/@playwright/mcp/cli.js")]
@@ -69,25 +70,43 @@ def offer_in(question):
     return question["requestedSchema"]["properties"].get("grant", {}).get("title")
 
 
-@contextlib.contextmanager
-def protected(env=None, **commands):
-    entries = {
+def entries_of(commands, env):
+    return {
         name: {"command": command[0], "args": list(map(str, command[1:])), "env": env or {}}
         for name, command in commands.items()
     }
+
+
+@contextlib.contextmanager
+def started(entries):
+    options = {"capabilities": CAN_ASK, "cwd": Path.home()}
+    with contextlib.ExitStack() as stack:
+        yield Person(
+            {
+                name: stack.enter_context(StdioServer(*each["args"], env=each["env"], **options))
+                for name, each in entries.items()
+            }
+        )
+
+
+def protected(**commands):
+    """As a host starts them after `protect`."""
     file = Path.home() / ".cursor/mcp.json"
     file.parent.mkdir()
-    file.write_text(json.dumps({"mcpServers": entries}))
+    file.write_text(json.dumps({"mcpServers": entries_of(commands, None)}))
     done = spawn("protect", "cursor", cwd=Path.home())
     assert done.returncode == 0, done.stdout + done.stderr
-    with contextlib.ExitStack() as stack:
-        servers = {
-            name: stack.enter_context(
-                StdioServer(*entry["args"], capabilities=CAN_ASK, env=entry["env"], cwd=Path.home())
-            )
-            for name, entry in json.loads(file.read_text())["mcpServers"].items()
-        }
-        yield Person(servers)
+    return started(json.loads(file.read_text())["mcpServers"])
+
+
+def served(env=None, **commands):
+    """Each behind a gateway of its own. This is quicker, since `protect` tries each server."""
+    gateways = {}
+    for name, entry in entries_of(commands, env).items():
+        file = Path.home() / f"{name}.json"
+        file.write_text(json.dumps({"mcpServers": {name: entry}}))
+        gateways[name] = {"args": ["-m", "mcptoolforge", "run", "--mcp-config", file], "env": {}}
+    return started(gateways)
 
 
 def git(folder, *words):
@@ -183,7 +202,7 @@ def test_notes_on_a_page(page, folder):
 def test_what_the_offer_of_the_filesystem_never_covers(repository):
     file, elsewhere = repository / "src/part0.py", repository.parent / "other.txt"
     server = [*FILESYSTEM, repository.parent]
-    with protected(files=server, second=server) as person:
+    with served(files=server, second=server) as person:
         person.does("files", "write_file", path=str(repository / "a.md"), content="a")
         assert f"in the repository {repository} for 30 minutes" in offer_in(person.questions[0])
         person.does(
@@ -206,7 +225,7 @@ def test_what_the_offer_of_the_filesystem_never_covers(repository):
 
 def test_a_relative_path_starts_at_the_one_folder_of_the_server(repository):
     several = [*FILESYSTEM, repository, repository.parent]
-    with protected(files=[*FILESYSTEM, repository], several=several) as person:
+    with served(files=[*FILESYSTEM, repository], several=several) as person:
         person.does("files", "write_file", path="README.md", content="a")
         person.does("files", "edit_file", **edit("src/part0.py", "old_name.run", "new_name.run"))
         [question] = person.questions
@@ -226,7 +245,7 @@ def test_reading_a_file_that_usually_holds_keys_asks(repository):
     (repository / "settings").symlink_to(".env")
     (repository / ".env.example").write_text("KEY=")
     (repository / "harmless.example").symlink_to(".env")
-    with protected(files=[*FILESYSTEM, Path.home()], git=GIT) as person:
+    with served(files=[*FILESYSTEM, Path.home()], git=GIT) as person:
         for name in (".env.example", "src/part0.py"):
             person.does("files", "read_text_file", path=str(repository / name))
         assert person.questions == []
@@ -242,7 +261,7 @@ def test_reading_a_file_that_usually_holds_keys_asks(repository):
 
 
 def test_the_shell_offers_only_this_exact_command(repository):
-    with protected(shell=SHELL) as person:
+    with served(shell=SHELL) as person:
         where = {"workdir": str(repository)}
         for _ in range(3):
             assert "part0.py" in person.does("shell", "run_command", command="ls ./src", **where)
@@ -256,7 +275,7 @@ def test_the_shell_offers_only_this_exact_command(repository):
 
 
 def test_the_memory_takes_notes_under_one_yes_and_asks_to_delete(tmp_path):
-    with protected({"MEMORY_FILE_PATH": str(tmp_path / "memory.jsonl")}, memory=MEMORY) as person:
+    with served({"MEMORY_FILE_PATH": str(tmp_path / "memory.jsonl")}, memory=MEMORY) as person:
         jam = {"name": "jam", "entityType": "food", "observations": []}
         person.does("memory", "create_entities", entities=[jam])
         note = {"entityName": "jam", "contents": ["sweet"]}
@@ -268,7 +287,7 @@ def test_the_memory_takes_notes_under_one_yes_and_asks_to_delete(tmp_path):
 
 def test_the_reads_of_github_are_told_from_its_writes():
     """No call reaches this server, since it can be pointed at no other address than GitHub's."""
-    with protected(github=GITHUB) as person:
+    with served(github=GITHUB) as person:
         tools = {each["name"] for each in person.servers["github"].result("tools/list")["tools"]}
         reads = {name for name in tools if name.startswith(("get_", "list_", "search_"))}
         assert person.reads_of("github") == reads
@@ -276,7 +295,7 @@ def test_the_reads_of_github_are_told_from_its_writes():
 
 
 def test_the_browser_offers_to_open_pages_and_asks_to_save_a_file(page):
-    with protected(browser=PLAYWRIGHT) as person:
+    with served(browser=PLAYWRIGHT) as person:
         person.declines("browser", "browser_navigate", url=page)
         assert offer_in(person.declines("browser", "browser_navigate", url="file:///a")) is None
         assert offer_in(person.declines("browser", "browser_click", target="e1")) is None
@@ -286,7 +305,7 @@ def test_the_browser_offers_to_open_pages_and_asks_to_save_a_file(page):
 
 def test_postgres_runs_a_plain_select_unasked():
     """Nothing listens at this port, so the server's own error shows that it got the call."""
-    with protected(db=[*POSTGRES, "postgresql://127.0.0.1:1/shop"]) as person:
+    with served(db=[*POSTGRES, "postgresql://127.0.0.1:1/shop"]) as person:
         params = {"name": "query", "arguments": {"sql": "SELECT 1"}}
         assert "ECONNREFUSED" in str(person.servers["db"].request("tools/call", params))
         for sql in ("COMMIT; DROP TABLE jam", "SELECT refund(7)", "SELECT 1 INTO jam"):
