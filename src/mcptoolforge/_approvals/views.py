@@ -1,5 +1,6 @@
 """Requests, unknown writes and grants, as the pages, the card and the API show them."""
 
+import contextlib
 import json
 import re
 
@@ -11,10 +12,9 @@ from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.grants import StoredGrant
 from mcptoolforge._store.trail import Record
-from mcptoolforge._writes.wording.question import summary_of
+from mcptoolforge._writes.wording.question import fence_of, lines_of, summary_of, without_markdown
 
-# The parts of a `Preview` in its text: a block in fences, and a cell of the table in such a block.
-_BLOCK = re.compile(r"\n\n(`{3,})(text|diff)\n(.*?)\n\1(?=\n\n|\Z)", re.DOTALL)
+# A cell in the text of a `Preview`'s table. It is in quotes if it has a bar of its own.
 _CELL = re.compile(r'\| (?:("(?:[^"\\]|\\.)*") +|([^|]*))(?=\|)')
 
 
@@ -108,23 +108,30 @@ def of_grant(grant: StoredGrant) -> JSON:
     }
 
 
-def _preview_in(text: str) -> JSON | None:
-    """The table and the diff of a `Preview`, read back from the text that the trail keeps."""
-    blocks = list(_BLOCK.finditer(text))
-    if not blocks or _BLOCK.sub("", text) != text[: blocks[0].start()]:
+def _preview_in(question: str) -> JSON | None:
+    """What a page draws, read back from the question's text, which is all that the trail keeps."""
+    prose: list[str] = []
+    blocks: list[JSON] = []
+    for line, opening in lines_of(question):
+        if opening is None:
+            prose.append(without_markdown(line))
+        elif line == opening:
+            # A block of the default question has its label on the line before it.
+            label = prose.pop().removesuffix(":") if prose else ""
+            blocks.append({"label": label, "language": opening.lstrip("`"), "lines": []})
+        elif line != fence_of(opening):
+            blocks[-1]["lines"].append(line)
+    if not blocks:
         return None
-    without_escapes = re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", text[: blocks[0].start()])
-    preview: JSON = {"question": without_escapes}
-    for _, language, content in (block.groups() for block in blocks):
-        if language == "diff":
-            preview["diff"] = content
-            continue
-        try:
-            preview["columns"], _, *preview["rows"] = map(_cells_in, content.split("\n"))
-        except ValueError:  # The block is not a table.
-            return None
-        if not all([preview["columns"], *preview["rows"]]):
-            return None
+    preview: JSON = {"question": "\n".join(prose).strip(), "blocks": []}
+    for block in blocks:
+        lines = block.pop("lines")
+        is_table = len(lines) > 1 and re.fullmatch(r"\|( -* \|)+", lines[1])
+        if is_table and not block["label"] and "columns" not in preview:
+            with contextlib.suppress(ValueError):  # It only looks like a table.
+                preview["columns"], _, *preview["rows"] = map(_cells_in, lines)
+                continue
+        preview["blocks"].append(block | {"text": "\n".join(lines)})
     return preview
 
 

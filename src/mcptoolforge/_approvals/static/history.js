@@ -27,12 +27,11 @@ function historyRow(view) {
   }
   function update(newest) {
     request = newest;
-    const [firstLine] = (request.preview ?? request).question.split("\n", 1);
     const facts = [phrase(request.tool), " · ", phrase(request.caller), " · "];
     const when = request.ended_at ? timeAgo(request.ended_at) : ["asked ", timeAgo(request.asked_at)];
     rewrite(
       summary,
-      h("span.gist", {}, phrase(firstLine.slice(0, 300))),
+      h("span.gist", {}, phrase(request.summary)),
       standingBadge(request.standing),
       h("small", {}, facts, when),
     );

@@ -71,6 +71,10 @@ def fence_of(opening: str) -> str:
     return "`" * opening.count("`")
 
 
+def without_markdown(line: str) -> str:
+    return re.sub(_MARKDOWN_ESCAPE_OR_CODE, r"\1\2", line)
+
+
 def summary_of(question: str) -> str:
     """One line of plain text: the first line, any command or statement, and the other lines.
 
@@ -80,7 +84,7 @@ def summary_of(question: str) -> str:
     statements: list[str] = []
     for line, opening in lines_of(question):
         if opening is None and line:
-            lines.append(re.sub(_MARKDOWN_ESCAPE_OR_CODE, r"\1\2", line[: 2 * _LONGEST_SUMMARY]))
+            lines.append(without_markdown(line[: 2 * _LONGEST_SUMMARY]))
         elif opening and opening.lstrip("`") in STATEMENTS:
             if line == opening and len(lines) > 1 and lines[-1].endswith(":"):
                 statements.append(lines.pop())
