@@ -161,3 +161,13 @@ async def test_only_the_inbox_may_have_a_login(office, start):
 def test_a_server_has_one_login(office):
     with pytest.raises(ConfigurationError, match="only one"):
         office.server(inbox=Inbox(auth=login_at(office.provider))).http_app()
+
+
+async def test_somebody_whom_identify_does_not_know_can_sign_out(office, start):
+    host = await start(office.server(inbox=Inbox(identify=lambda principal: None)))
+    office.request = "any"
+    bob = await office.browser_of(host, "bob")
+    refused = await bob.get("/approvals/api/me")
+    assert (refused.status_code, refused.json()["sign_in"]) == (403, "login")
+    left = await bob.post("/approvals/api/sign-out", json={}, headers={"Origin": URL})
+    assert (left.status_code, (await bob.get("/approvals/api/me")).status_code) == (200, 401)

@@ -77,10 +77,10 @@ def depot(folder, way, env):
 
 def approve_after_a_look_at_the_process_list(desktop):
     page = desktop.page()
-    expect(button(page, "Approve")).to_be_visible()
+    expect(button(page, "Confirm")).to_be_visible()
     [key] = json.loads(page.evaluate("JSON.stringify(Object.values(sessionStorage))"))
     desktop.assert_shows_nothing_of_use(key)
-    button(page, "Approve").click()
+    button(page, "Confirm").click()
     return page
 
 

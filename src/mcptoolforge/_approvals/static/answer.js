@@ -81,7 +81,10 @@ export function answerBox({ choices, send, steadily, about, keepDraft = () => {}
     // A note stays while it is being typed, even if somebody else has answered first.
     const isInUse = !isSending && (note.value !== "" || note === document.activeElement);
     const hasNote = (takesNote && offered.length > 0) || isInUse;
-    fill(row, offered.map((choice) => buttons.get(choice)));
+    fill(
+      row,
+      offered.map((choice) => buttons.get(choice)),
+    );
     fill(controls, hasNote && note, offered.length > 0 && row);
     if (hadFocus && !node.contains(document.activeElement)) {
       node.closest(".slip, section").focus({ preventScroll: true });

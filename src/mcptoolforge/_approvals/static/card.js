@@ -103,7 +103,8 @@ async function act(action, note, grant) {
       return;
     }
     // If it could not run, its standing gives the reason already.
-    if (action === "approve" && !(current.status === "approved" && current.reason)) showOutput(reply);
+    if (action === "approve" && !(current.status === "approved" && current.reason))
+      showOutput(reply);
     tellModel(action, reply);
   } finally {
     isActing = false;

@@ -31,7 +31,13 @@ function chorePage({ path, field, intro, nothing, elsewhere, choices, bodyOf, de
       const reply = await post(`${path}/${encodeURIComponent(id)}`, bodyOf(choice, note || null));
       list.show([{ ...chore, ending: reply.standing ?? choices[choice].ending }]);
     }
-    const box = answerBox({ choices, send, steadily, about, keepDraft: (text) => keepDraft(id, text) });
+    const box = answerBox({
+      choices,
+      send,
+      steadily,
+      about,
+      keepDraft: (text) => keepDraft(id, text),
+    });
     box.setNote(draftOf(id));
     const node = h(
       "div.slip",
@@ -78,7 +84,10 @@ export const unknownPage = () =>
     intro:
       "These writes began, and nobody knows whether they took effect. Look in the system that " +
       "they change, and record what you find. That runs nothing.",
-    nothing: blank("Nothing to settle", "A write that may or may not have taken effect will show here."),
+    nothing: blank(
+      "Nothing to settle",
+      "A write that may or may not have taken effect will show here.",
+    ),
     elsewhere: { label: "No longer needs settling", tone: "plain" },
     choices: {
       no: { label: "It did not happen" },
@@ -101,7 +110,9 @@ export const grantsPage = () =>
     intro: "A grant lets one person make some calls without being asked.",
     nothing: blank("No grants", "A grant lets a person's next calls run without a question."),
     elsewhere: { label: "Ended", tone: "plain" },
-    choices: { revoke: { label: "Revoke", tone: "danger", ending: { label: "Revoked", tone: "plain" } } },
+    choices: {
+      revoke: { label: "Revoke", tone: "danger", ending: { label: "Revoked", tone: "plain" } },
+    },
     bodyOf: (decision) => ({ decision }),
     describe: (grant) => ({
       standing: timeLeft(grant.expires_at),

@@ -1,7 +1,16 @@
 // The history: requests that have been answered, with the one that ended last at the top.
 
 import { fill, h } from "./dom.js";
-import { addressOf, blank, checkbox, filterForm, followUp, listRequests, pager, requestList } from "./lists.js";
+import {
+  addressOf,
+  blank,
+  checkbox,
+  filterForm,
+  followUp,
+  listRequests,
+  pager,
+  requestList,
+} from "./lists.js";
 import { rewrite, standingBadge } from "./request.js";
 import { phrase, timeAgo } from "./text.js";
 
@@ -28,7 +37,9 @@ function historyRow(view) {
   function update(newest) {
     request = newest;
     const facts = [phrase(request.tool), " · ", phrase(request.caller), " · "];
-    const when = request.ended_at ? timeAgo(request.ended_at) : ["asked ", timeAgo(request.asked_at)];
+    const when = request.ended_at
+      ? timeAgo(request.ended_at)
+      : ["asked ", timeAgo(request.asked_at)];
     rewrite(
       summary,
       h("span.gist", {}, phrase(request.summary)),
@@ -42,7 +53,10 @@ function historyRow(view) {
 
 export function historyPage(opened, { refreshNow }) {
   let query = opened;
-  const list = requestList({ wrap: historyRow, rankOf: (each) => -(each.ended_at ?? Date.now() / 1000) });
+  const list = requestList({
+    wrap: historyRow,
+    rankOf: (each) => -(each.ended_at ?? Date.now() / 1000),
+  });
   const nothing = blank("No requests", "None that has been answered fits these filters.");
   const full = h("p.notice", {}, "This page is full. Reload it to see newer requests.");
   const pages = pager("history");
@@ -69,7 +83,13 @@ export function historyPage(opened, { refreshNow }) {
       if (asked !== query) return;
       list.show(page.requests);
       pages.show(query, page.next);
-      fill(node, filters, list.isFull() && full, list.items().length ? list.node : nothing, pages.node);
+      fill(
+        node,
+        filters,
+        list.isFull() && full,
+        list.items().length ? list.node : nothing,
+        pages.node,
+      );
       await followUp(list, page);
     },
   };

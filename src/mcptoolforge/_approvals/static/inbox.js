@@ -69,7 +69,10 @@ async function enter() {
   if (!canLeave) lendKey();
   fill(
     byId("person"),
-    canLeave && [h("span", {}, phrase(me.name)), button("Sign out", () => signOut(me.sign_in), { class: "quiet" })],
+    canLeave && [
+      h("span", {}, phrase(me.name)),
+      button("Sign out", () => signOut(me.sign_in), { class: "quiet" }),
+    ],
   );
   byId("pages").hidden = me.is_local_page;
   byId("page").hidden = false;
@@ -170,7 +173,8 @@ function showCounts({ to_decide: toDecide, to_settle: toSettle }) {
 /** A server on this machine never comes back at the same address, so no button may stay. */
 function showThatServerHasGone() {
   const gone = (request) => {
-    const detail = request.status === "waiting" && !request.may_be_answered ? GONE_UNANSWERED : GONE_AFTER_YES;
+    const detail =
+      request.status === "waiting" && !request.may_be_answered ? GONE_UNANSWERED : GONE_AFTER_YES;
     return outOfReach(request, "The server has gone", detail, "under way");
   };
   const open = page.list?.items().filter(isOpen) ?? [];

@@ -11,7 +11,8 @@ const TYPING_PAUSE_MILLISECONDS = 250;
 
 export const pathOf = (id) => `requests/${encodeURIComponent(id)}`;
 
-const queryString = (query) => new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+const queryString = (query) =>
+  new URLSearchParams(Object.entries(query).filter(([, value]) => value));
 
 export const addressOf = (name, query) => `#${name}?${queryString(query)}`;
 
@@ -57,7 +58,8 @@ export async function followUp(list, { requests, next }) {
   const onScreen = new Set(list.itemsOnScreen());
   for (const request of list.items()) {
     if (listed.has(request.id) || isFinal(request)) continue;
-    const mayHaveNews = request.status === "waiting" ? !next : request.standing.progress !== "in doubt";
+    const mayHaveNews =
+      request.status === "waiting" ? !next : request.standing.progress !== "in doubt";
     if (!mayHaveNews && !onScreen.has(request)) continue;
     try {
       const newest = await get(pathOf(request.id));
@@ -77,14 +79,20 @@ export function pager(name) {
   function show(query, next) {
     const link = (label, cursor) => h("a", { href: addressOf(name, { ...query, cursor }) }, label);
     const wanted = addressOf(name, { ...query, next });
-    if (wanted !== drawn) fill(node, query.cursor && link("First page"), next && link("Next page", next));
+    if (wanted !== drawn)
+      fill(node, query.cursor && link("First page"), next && link("Next page", next));
     drawn = wanted;
   }
   return { node, show };
 }
 
 export function checkbox(query, name, label) {
-  const input = h("input", { type: "checkbox", name, value: "true", checked: Boolean(query[name]) });
+  const input = h("input", {
+    type: "checkbox",
+    name,
+    value: "true",
+    checked: Boolean(query[name]),
+  });
   return h("label", {}, input, label);
 }
 
@@ -101,7 +109,8 @@ export function filterForm(query, fields, onChange) {
     spellcheck: "false",
     dir: "auto",
   });
-  const values = () => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
+  const values = () =>
+    Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
   let typing;
   function apply(event) {
     event?.preventDefault();
@@ -114,7 +123,12 @@ export function filterForm(query, fields, onChange) {
     clearTimeout(typing);
     typing = setTimeout(apply, TYPING_PAUSE_MILLISECONDS);
   }
-  const form = h("form.filters", { oninput, onchange: apply, onsubmit: apply, role: "search" }, search, fields);
+  const form = h(
+    "form.filters",
+    { oninput, onchange: apply, onsubmit: apply, role: "search" },
+    search,
+    fields,
+  );
   let applied = JSON.stringify(values());
   return form;
 }

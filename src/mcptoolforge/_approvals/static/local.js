@@ -18,7 +18,8 @@ export function localPage() {
   const awaitsNews = () => waiting.list.items().some(isOpen);
 
   /** The server opens another tab only if it hears from none. */
-  const report = (tab) => exchange("presence", { tab, awaits_news: awaitsNews() }, { keepalive: true });
+  const report = (tab) =>
+    exchange("presence", { tab, awaits_news: awaitsNews() }, { keepalive: true });
   addEventListener("pagehide", () => report("closing").catch(() => {}));
 
   return {

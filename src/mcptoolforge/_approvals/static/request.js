@@ -102,7 +102,9 @@ export function requestView({ decide, keepDraft, steadily = (change) => change()
   // On a phone the heading is out of sight by now, so the answer's effect shows by the buttons.
   const drawEnding = (standing, result) => [
     standing.progress !== "waiting" && standingView(standing),
-    standing.progress === "waiting" && standing.detail && h("p.warning", {}, prose(standing.detail)),
+    standing.progress === "waiting" &&
+      standing.detail &&
+      h("p.warning", {}, prose(standing.detail)),
     result && h("pre", { role: "group", "aria-label": "Result" }, prose(result)),
   ];
   const ending = part("div.ending", drawEnding, { "aria-live": "polite" });
@@ -158,7 +160,10 @@ export function requestView({ decide, keepDraft, steadily = (change) => change()
     asked.show(version, { warning, question, preview, arguments: request.arguments });
     sent.show(request.arguments_text, !isBrief && !preview?.columns && !preview?.diff);
     rules.show(request.rules);
-    rewrite(answers, request.answers.map((each) => answerLine(each, request)));
+    rewrite(
+      answers,
+      request.answers.map((each) => answerLine(each, request)),
+    );
     ending.show(standing, request.result);
     lock.hidden = !isUnread;
     offer.show(version, request.can_decide && request.offer);
@@ -173,7 +178,8 @@ export function requestView({ decide, keepDraft, steadily = (change) => change()
   }
 
   /** The version that can be answered as it is shown, or null. */
-  const answerable = () => (request.can_decide && request.version === seen.version ? seen.version : null);
+  const answerable = () =>
+    request.can_decide && request.version === seen.version ? seen.version : null;
 
   return { node, update, box, answerable };
 }

@@ -27,7 +27,8 @@ export function forgetDrafts() {
 export function lendKey() {
   const channel = new BroadcastChannel(STORED_AS);
   channel.onmessage = ({ data }) => {
-    if (data.wantsKey && hasSecret()) channel.postMessage({ key: sessionStorage.getItem(STORED_AS) });
+    if (data.wantsKey && hasSecret())
+      channel.postMessage({ key: sessionStorage.getItem(STORED_AS) });
   };
 }
 

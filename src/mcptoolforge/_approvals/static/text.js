@@ -4,17 +4,22 @@ import { count, h } from "./dom.js";
 
 // Characters that take no room, or that reorder the text around them.
 const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/u;
-const JOINING_SCRIPTS = ["Arab", "Syrc", "Deva", "Beng", "Guru", "Gujr", "Orya", "Taml", "Telu", "Knda", "Mlym", "Sinh"];
-const JOINING_LETTER = `(?=[\\p{L}\\p{M}])[${JOINING_SCRIPTS.map((name) => `\\p{scx=${name}}`).join("")}]`;
+const RIGHT_TO_LEFT =
+  /(?=\p{L})[\p{sc=Hebr}\p{sc=Arab}\p{sc=Syrc}\p{sc=Thaa}\p{sc=Nkoo}\p{sc=Adlm}]/u;
+// Arabic and its neighbours, the scripts of India, and Mongolian.
+const JOINING = /(?=[\p{L}\p{M}])[\u0600-\u0dff\u1800-\u18af]/u.source;
+// Thai, Lao, Myanmar and Khmer, which mark the end of a word with a space of no width.
+const UNSPACED = /[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]/u.source;
 // The places where such a character is part of ordinary spelling, or of an emoji.
 const ORDINARY = [
-  `(?<=${JOINING_LETTER})[\\u200c\\u200d](?=${JOINING_LETTER})`,
-  "(?<=\\p{ExtPict}[\\ufe0f\\p{EMod}]?)\\u200d(?=\\p{ExtPict})",
-  "(?<=\\p{ExtPict})[\\ufe0e\\ufe0f]",
-  "(?<=[0-9#*])\\ufe0f(?=\\u20e3)",
+  `(?<=${JOINING})[\\u200c\\u200d](?![\\p{sc=Latn}\\p{Nd}])`,
+  `(?<=${UNSPACED})\\u200b(?=${UNSPACED})`,
+  `(?<=${RIGHT_TO_LEFT.source})[\\u200e\\u200f\\u061c]|[\\u200e\\u200f\\u061c](?=${RIGHT_TO_LEFT.source})`,
+  /[\u0600-\u0605\u06dd\u070f\u0890\u0891\u08e2]/u.source,
+  /(?<=\p{ExtPict}[\ufe0f\p{EMod}]?)\u200d(?=\p{ExtPict})/u.source,
+  /(?<=[\p{ExtPict}\p{sc=Han}])\p{Variation_Selector}|(?<=[0-9#*])\ufe0f(?=\u20e3)/u.source,
 ];
 const DISGUISE = new RegExp(`((?=${UNSEEN.source})(?!${ORDINARY.join("|")}).)`, "su");
-const RIGHT_TO_LEFT = /[\p{sc=Hebr}\p{sc=Arab}\p{sc=Syrc}\p{sc=Thaa}\p{sc=Nkoo}\p{sc=Adlm}]/u;
 const QUOTED = '"(?:[^"\\\\\\n]|\\\\.)*"';
 
 function spelledOut(character) {
@@ -34,7 +39,8 @@ function withValuesApart(line, values) {
   const present = values.filter((value) => value.length < 2000 && line.includes(value));
   const longestFirst = present.sort((one, other) => other.length - one.length);
   const pattern = new RegExp(`(${[QUOTED, ...longestFirst.map(wholeWords)].join("|")})`, "u");
-  const draw = (piece, at) => (at % 2 ? h("bdi", {}, revealed(piece, ["\t"])) : revealed(piece, ["\t"]));
+  const draw = (piece, at) =>
+    at % 2 ? h("bdi", {}, revealed(piece, ["\t"])) : revealed(piece, ["\t"]);
   return line.split(pattern).map(draw);
 }
 

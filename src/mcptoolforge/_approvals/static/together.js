@@ -24,7 +24,12 @@ export function answeringTogether(allEntries) {
     send,
     steadily: (change) => change(),
   });
-  const node = h("div.together", { role: "group", "aria-label": "Several requests" }, selecting, box.node);
+  const node = h(
+    "div.together",
+    { role: "group", "aria-label": "Several requests" },
+    selecting,
+    box.node,
+  );
 
   const answerable = () => allEntries().filter(({ view }) => view.answerable() !== null);
   const selected = () => answerable().filter(({ view }) => view.isSelected());
@@ -48,7 +53,9 @@ export function answeringTogether(allEntries) {
   /** What lies under the bar is not on the screen. */
   function isInSight(element) {
     const { top, bottom, height } = element.getBoundingClientRect();
-    const lowest = node.offsetHeight ? Math.min(node.getBoundingClientRect().top, innerHeight) : innerHeight;
+    const lowest = node.offsetHeight
+      ? Math.min(node.getBoundingClientRect().top, innerHeight)
+      : innerHeight;
     return height > 0 && bottom > 0 && top < lowest && !document.hidden;
   }
 
@@ -92,7 +99,8 @@ export function answeringTogether(allEntries) {
       isSeen: () => seenEnds.size === ends.length && !view.node.querySelector(".folded"),
       isSelected: () => input.checked,
       select: (isWanted) => (input.checked = isWanted),
-      offerSelection: (isOffered) => (label.hidden = version === null || (label.hidden && !isOffered)),
+      offerSelection: (isOffered) =>
+        (label.hidden = version === null || (label.hidden && !isOffered)),
     };
   }
 

@@ -18,13 +18,17 @@ import { answeringTogether } from "./together.js";
 
 const FULL = "This page is full, and more may wait. Clear the answered ones, or reload it.";
 
-const nothingWaits = () => blank("Nothing waits for you", "A new request will show here by itself.");
+const nothingWaits = () =>
+  blank("Nothing waits for you", "A new request will show here by itself.");
 
 /**
  * The console and the local page give their own words for an empty list. Only the inbox gives
  * `refreshNow`, and so has filters.
  */
-export function waitingPage(opened, { name = "waiting", nothing = nothingWaits(), wrap, refreshNow } = {}) {
+export function waitingPage(
+  opened,
+  { name = "waiting", nothing = nothingWaits(), wrap, refreshNow } = {},
+) {
   let query = opened;
   const together = answeringTogether(() => list.entries());
   const list = requestList({
