@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -90,21 +91,24 @@ def measure_listing(store, starts):
     ]
 
 
-def measure_search(store, starts):
-    """The search finds one request, so it must look at all of them."""
-    query, times, asked = {"search": "pay order 77777777", "order": "urgent"}, [], 1
-    with served(store, starts) as (_, client), ThreadPoolExecutor(4) as threads:
-        wanted = ask(client, 77777777)
+def measure_search(new_store, starts):
+    """The search finds one request, so it must look at all of them.
+
+    The two servers take turns, so that other work on the machine slows both alike.
+    """
+    query, seconds = {"search": "pay order 77777777", "order": "urgent"}, {}
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as threads:
         for waiting in SEARCHED:
-            list(threads.map(lambda order: ask(client, order), range(asked, waiting)))
-            asked, seconds = waiting, []
-            for _ in range(200):
-                began = time.perf_counter()
-                reply = client.get("/approvals/api/requests", params=query)
-                seconds.append(time.perf_counter() - began)
-                assert [each["id"] for each in reply.json()["requests"]] == [wanted]
-            times.append(median(seconds))
-    return [*(f"{each * 1e3:.1f}" for each in times), f"{times[1] / times[0]:.2f}"]
+            _, client = stack.enter_context(served(new_store(f"search{waiting}"), starts))
+            list(threads.map(partial(ask, client), [77777777, *range(1, waiting)]))
+            seconds[client] = []
+        for client in [*seconds] * 200:
+            began = time.perf_counter()
+            reply = client.get("/approvals/api/requests", params=query)
+            seconds[client].append(time.perf_counter() - began)
+            assert len(reply.json()["requests"]) == 1
+    few, many = map(median, seconds.values())
+    return [f"{few * 1e3:.1f}", f"{many * 1e3:.1f}", f"{many / few:.2f}"]
 
 
 def main():
@@ -113,7 +117,7 @@ def main():
         rows = [[name, *measure_starts(new("starts"), starts)] for name, new in stores.items()]
         title = f"From sending an approval to the start of its write, in ms, {APPROVALS} times"
         driver.show(title, ["Store", "The first", "Median", "Slowest"], rows)
-        rows = [[name, *measure_search(new("search"), starts)] for name, new in stores.items()]
+        rows = [[name, *measure_search(new, starts)] for name, new in stores.items()]
         headings = ["Store", *(f"{each:,} waiting, ms" for each in SEARCHED), "Ratio"]
         driver.show("Searching the inbox", headings, rows)
         rows = [[name, *measure_listing(new("listing"), starts)] for name, new in stores.items()]

@@ -9,7 +9,11 @@ from mcptoolforge.approvals import Inbox
 from mcptoolforge.auth import BearerTokens
 from mcptoolforge.rules import Approval
 
-inbox = Inbox(auth=BearerTokens({os.environ["BENCH_APPROVER"]: ["finance"]}), max_waiting=10**6)
+inbox = Inbox(
+    auth=BearerTokens({os.environ["BENCH_APPROVER"]: ["finance"]}),
+    identify=lambda principal: principal.subject,
+    max_waiting=10**6,
+)
 server = MCPServer("bench", auth=BearerTokens({os.environ["BENCH_CALLER"]: []}), inbox=inbox)
 
 
