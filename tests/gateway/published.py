@@ -49,6 +49,19 @@ def test_the_filesystem_server(tmp_path, revision):
         assert len(client.asked) == 2
 
 
+def test_the_filesystem_server_shows_what_a_write_would_lose(tmp_path):
+    with MCPTestClient(gateway(*FILESYSTEM, str(tmp_path)), answers="accept") as client:
+        for name in ("README.md", ".env"):
+            for content in ("former words\n", ""):
+                client.call_tool("write_file", {"path": str(tmp_path / name), "content": content})
+        new, emptied, _, of_keys = (each.message for each in client.asked)
+    assert "There is no such file yet." in new
+    assert "It EMPTIES the file" in emptied
+    assert "\n-former words\n" in emptied
+    assert "is not shown" in of_keys
+    assert "former" not in of_keys
+
+
 def on_stdio(tmp_path, command, **options):
     entry = {"command": command[0], "args": list(command[1:])}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"it": entry}}))
@@ -84,6 +97,11 @@ def test_the_git_server(tmp_path):
         assert client.asked == []
         client.call_tool("git_create_branch", where | {"branch_name": "next"})
         assert [each["outcome"] for each in client.audit()] == ["ok"]
+        (tmp_path / "a.txt").write_text("staged words\n")
+        subprocess.run([*git, "add", "a.txt"], check=True)
+        with pytest.raises(errors.ConfirmationDeclinedError):
+            client.call_tool("git_commit", where | {"message": "Add"}, answers="decline")
+        assert "\n+staged words\n" in client.asked[-1].message
     assert b"next" in subprocess.check_output([*git, "branch"])
 
 

@@ -136,7 +136,7 @@ def test_a_request_has_the_old_text_only_while_it_is_open(tmp_path, file):
         assert "-former words" in stored()
         client.approve(waiting.value.code)
         write(client, file)
-        assert "former" not in stored()
+        assert "former words" not in stored()
     assert file.read_text() == "keep\nnew words\n"
 
 

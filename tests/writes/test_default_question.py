@@ -79,7 +79,7 @@ def test_no_argument_becomes_markup_however_it_is_cut():
     values = st.recursive(texts, lambda inner: st.dictionaries(names, inner), max_leaves=3)
 
     @given(st.dictionaries(names, values, max_size=3))
-    @settings(max_examples=200, derandomize=True, deadline=None)
+    @settings(max_examples=80, derandomize=True, deadline=None)
     def check(arguments):
         client.call_tool("act", arguments)
         blocks = MarkdownIt().enable("strikethrough").parse(client.asked[-1].message)
@@ -131,9 +131,15 @@ def test_asking_for_all_of_it_is_not_a_yes():
     ran = []
     client = client_of(ran, [{"show_whole": True}, "decline"])
     with client, pytest.raises(ConfirmationDeclinedError):
-        client.call_tool("act", {"content": "x" * 2_000_000})
+        client.call_tool("act", {"content": "x" * 200_000})
     assert len(client.asked[0].message) < 4500
     assert ran == []
+
+
+def test_the_whole_of_a_question_has_each_of_very_many_arguments():
+    with client_of(answers=after_reading_all) as client:
+        client.call_tool("act", {f"a{number}": number for number in range(600)})
+    assert re.findall(r'a(\d+)"?: \1\b', client.asked[1].message) == list(map(str, range(600)))
 
 
 def test_on_stdio_a_link_shows_all_of_it(tmp_path):

@@ -27,6 +27,8 @@ _RIGHT_TO_LEFT = "[\u05d0-\u05f2\u0620-\u064a\u066e-\u06d3\u0710-\u08c9\ufb1d-\u
 _DIRECTION_OF_MARK = {"\u200e": "L", "\u200f": "R", "\u061c": "R"}
 # How many characters away the letter may be that a mark of direction belongs to.
 _NEARBY = 30
+# Judging more marks of direction than this would take too long, so all that is hidden is spelled.
+_MOST_MARKS = 10_000
 _BLACK_FLAG = "\U0001f3f4"
 # The flags of England, Scotland and Wales. Other tag characters can carry hidden text.
 _FLAGS = [
@@ -47,6 +49,8 @@ def spelled_out(
     suspects = {char for char in set(text).difference(keep) if _is_suspect(char)}
     if not suspects:
         return text
+    if sum(map(text.count, _DIRECTION_OF_MARK)) > _MOST_MARKS:
+        return text.translate({ord(char): spell(char) for char in suspects})
     return "".join(
         spell(char) if char in suspects and not _is_ordinary(text, at, is_code) else char
         for at, char in enumerate(text)

@@ -90,7 +90,7 @@ class Asking(NamedTuple):
         salt = (await call.run.store.ledger.keys()).salt
         size = f"{line_count(text)} (digest {digest(['read', text], salt)[:16]})"
         if read.new_text is None:
-            remark = f"'{read.tool}' gives {size}." if text else f"'{read.tool}' gives nothing."
+            remark = f"The preview is from '{read.tool}', which gives {size}."
         elif text == values[read.new_text]:
             remark = f"The file already has these {size}."
         elif values[read.new_text] == "":

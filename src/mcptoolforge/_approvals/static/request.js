@@ -158,7 +158,7 @@ export function requestView({ decide, keepDraft, steadily = (change) => change()
     rewrite(byline, h("strong", {}, asker), " asked ", timeAgo(request.asked_at));
     notice.show(isUnread ? seen.question : null);
     asked.show(version, { warning, question, preview, arguments: request.arguments });
-    sent.show(request.arguments_text, !isBrief && !preview?.columns && !preview?.diff);
+    sent.show(request.arguments_text, !isBrief && !preview?.columns && !preview?.diff && !preview?.blocks);
     rules.show(request.rules);
     rewrite(
       answers,

@@ -71,7 +71,11 @@ class _Layout:
         self.blocks: dict[Steps, _Block] = {}
         self._kinds = kinds
         self._parts_left = _MOST_PARTS
-        self._add_members(arguments, (), "")
+        names = list(arguments)
+        self._add_members({name: arguments[name] for name in names[:_MOST_PARTS]}, (), "")
+        if others := {name: arguments[name] for name in names[_MOST_PARTS:]}:
+            block = _Block(f"{len(others):,} more arguments", "json", visible(_json(others)))
+            self.blocks[(None,)] = block
 
     def _add_members(self, members: JSON, steps: Steps, label: str) -> None:
         pair = _old_and_new(members)
@@ -255,7 +259,7 @@ def by_default(
 
 
 def _result(text: str) -> _Block:
-    block = _text("What it gave", text)
+    block = _text("Preview", text)
     return block._replace(language="diff") if re.search(r"(?m)^@@ -\d", text) else block
 
 
