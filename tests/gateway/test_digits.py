@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from gateway.harness import CAN_ASK, Upstream, text_of, tool
+from gateway.harness import CAN_ASK, ERAS, REVISIONS, Upstream, text_of, tool
 from support.http_service import describe, reply, running_service
 from support.project_cli import spawn
 from support.stdio import StdioServer
@@ -69,6 +69,63 @@ def test_a_result_keeps_its_digits(upstream, tmp_path):
         assert (
             f'"structuredContent":{{"rate":{LONG}}}' in gateway.process.stdout.readline().decode()
         )
+
+
+def raw_reply(gateway, method, params):
+    """The reply, with each number that has a point as the text that was written."""
+    sent = gateway.send(method, params)
+    while True:
+        message = json.loads(gateway.process.stdout.readline(), parse_float=str)
+        if message.get("id") == sent:
+            return message["result"]
+
+
+def test_a_replayed_result_keeps_its_digits(upstream):
+    upstream.offer(tool("rate", read=False))
+    with upstream.gateway(capabilities=CAN_ASK) as gateway:
+        params = {"name": "rate"} | yes_to(raw_reply(gateway, "tools/call", {"name": "rate"}))
+        results = [raw_reply(gateway, "tools/call", params) for _ in range(2)]
+    assert [each["structuredContent"] for each in results] == [{"rate": LONG}] * 2
+    assert len(upstream.calls) == 1
+
+
+@pytest.mark.parametrize("extensions", [{}, {"io.modelcontextprotocol/tasks": {}}])
+def test_the_result_of_a_task_keeps_its_digits(tmp_path, extensions):
+    upstream = Upstream(tmp_path, "stateless")
+    upstream.offer(tool("rate_task"))
+    with upstream.gateway(capabilities={"extensions": extensions}) as gateway:
+        result = raw_reply(gateway, "tools/call", {"name": "rate_task"})
+        if extensions:
+            result = raw_reply(gateway, "tasks/get", {"taskId": result["taskId"]})["result"]
+    assert result["structuredContent"] == {"rate": LONG}
+
+
+def test_a_schema_keeps_its_digits_and_its_default_is_shown_whole(upstream):
+    amount = NUMBER | {"maximum": "LONG", "default": "LONG"}
+    upstream.offer(tool("pay", read=False, amount=amount))
+    for _ in ("when it is pinned", "after a restart"):
+        with upstream.gateway(capabilities=CAN_ASK) as gateway:
+            listed = raw_reply(gateway, "tools/list", {})["tools"][0]["inputSchema"]
+            assert listed["properties"]["amount"] == NUMBER | {"maximum": LONG, "default": LONG}
+            assert LONG in str(raw_reply(gateway, "tools/call", {"name": "pay"})["inputRequests"])
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("era", ERAS)
+def test_an_answer_to_an_upstream_keeps_its_digits(tmp_path, era, revision):
+    upstream = Upstream(tmp_path, era)
+    answer, params = {"action": "accept", "content": {"name": "a", "rate": "N"}}, {"name": "ask"}
+    with upstream.gateway(revision=revision, capabilities=CAN_ASK) as gateway:
+        gateway.send("tools/call", params)
+        asked = gateway.receive(lambda each: "id" in each)
+        reply = {"jsonrpc": "2.0", "id": asked["id"], "result": answer}
+        if "result" in asked:
+            again = yes_to(asked["result"])
+            again["inputResponses"] = dict.fromkeys(again["inputResponses"], answer)
+            reply = gateway.message("tools/call", params | again)
+        gateway.write(json.dumps(reply).replace('"N"', LONG).encode() + b"\n")
+        gateway.receive(lambda each: "id" in each)
+    assert f'"rate":{LONG}}}' in received(upstream)
 
 
 @pytest.mark.parametrize("number", [LONG, f'"{LONG}"'])

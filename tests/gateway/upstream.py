@@ -106,6 +106,8 @@ def call(params):
     name = params["name"]
     if name == "rate":
         return {"content": [], "structuredContent": {"rate": "LONG"}}
+    if name == "rate_task":
+        return {"resultType": "task", "taskId": "t", "status": "working", "pollIntervalMs": 1}
     if name == "roots":
         return text(" ".join(roots))
     if name == "slow_save":
@@ -166,6 +168,8 @@ def result_of(method, params):
         )
     if method == "tools/call":
         return call(params)
+    if method == "tasks/get":
+        return {"taskId": "t", "status": "completed", "result": call({"name": "rate"})}
     if method == "resources/read":
         return {"contents": [{"uri": params["uri"], "text": f"{FOLDER.name} has {params['uri']}"}]}
     if method == "prompts/get":

@@ -61,7 +61,8 @@ async def _after_startup(dispatcher: "Dispatcher") -> Offer:
 
 def _now(dispatcher: "Dispatcher", *, may_be_partial: bool) -> Offer:
     from mcptoolforge._engine.contract import contract_of
+    from mcptoolforge._protocol.exact_numbers import unwrapped
 
     contract = contract_of(dispatcher)
     listed = [tool.listed() for tool in dispatcher.toolbox.listed() if not tool.needs_apps]
-    return Offer(contract, listed, may_be_partial)
+    return Offer(contract, unwrapped(listed, float), may_be_partial)

@@ -4,8 +4,7 @@ import base64
 from collections.abc import Iterable
 from typing import Any
 
-from mcptoolforge._protocol.exact_numbers import encode_exactly
-from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.jsonrpc import JSON, encode_exactly
 from mcptoolforge._tools.headers import HeaderParameter
 
 

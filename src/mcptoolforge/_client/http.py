@@ -20,10 +20,10 @@ from mcptoolforge._client.errors import (
 )
 from mcptoolforge._client.events import EventReader
 from mcptoolforge._client.headers import header_value
-from mcptoolforge._client.link import Link, Receiver, encode_message
+from mcptoolforge._client.link import Link, Receiver
 from mcptoolforge._client.stdio import too_large
 from mcptoolforge._protocol import jsonrpc, revisions
-from mcptoolforge._protocol.jsonrpc import JSON, RequestId
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId, encode_message
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge._protocol.statuses import GAVE_UP, TURNED_AWAY
 from mcptoolforge._protocol.values import clipped

@@ -144,7 +144,9 @@ class Peer:
             await self.exchange("initialize", hello | {"capabilities": capabilities}, {}, script)
         params = params | {"_meta": meta | params.get("_meta", {})}
         inbox = _Inbox()
-        message = jsonrpc.decode(jsonrpc.request(request_id, method, params))
+        # A wrapped number stays wrapped, since nothing on this way could restore its digits.
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        message = jsonrpc.decode(jsonrpc.encode(request))
         call = self._connection.accept(message, self._caller, inbox, inbox.put_nowait)
         # Set the level at once, or a call made in the meantime would lose its logs.
         if method == "initialize":

@@ -4,15 +4,10 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from mcptoolforge._client.errors import ClientError
-from mcptoolforge._protocol.exact_numbers import with_bare_numbers
-from mcptoolforge._protocol.jsonrpc import JSON, RequestId, encode
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId
 from mcptoolforge._protocol.revisions import Revision
 
 LARGEST_MESSAGE = 16 * 2**20
-
-
-def encode_message(message: JSON) -> bytes:
-    return with_bare_numbers(encode(message))
 
 
 class Receiver(Protocol):

@@ -1,6 +1,7 @@
 """One connection to a server of either era: its requests in flight, and what it sends back."""
 
 import asyncio
+import codecs
 import contextlib
 import itertools
 from collections.abc import Mapping
@@ -16,12 +17,7 @@ from mcptoolforge._client.errors import (
 )
 from mcptoolforge._client.link import Link
 from mcptoolforge._protocol import jsonrpc, revisions
-from mcptoolforge._protocol.exact_numbers import (
-    decode_wrapping,
-    has_wrapped,
-    may_be_rounded,
-    with_bare_numbers,
-)
+from mcptoolforge._protocol.exact_numbers import decode_wrapping, may_be_rounded
 from mcptoolforge._protocol.jsonrpc import JSON, RequestId, UnreadableError
 from mcptoolforge._protocol.revisions import NEWEST, NEWEST_HANDSHAKE, REVISIONS, Revision
 from mcptoolforge._version import __version__
@@ -59,12 +55,6 @@ class Greeting(NamedTuple):
     instructions: str | None
 
 
-class ExactContent(dict[str, Any]):
-    """Structured content with a number that a float has rounded. `data` has all its digits."""
-
-    data: bytes
-
-
 class _Pending(NamedTuple):
     reply: asyncio.Future[JSON]
     listener: SessionListener | None
@@ -89,6 +79,8 @@ class ClientSession:
         # Why no new request can be sent, once that is so.
         self.failure: ClientError | None = None
         self.ended = asyncio.Event()
+        # For a gateway, which passes on what it gets: see `exact_numbers`.
+        self.wraps_numbers = False
         self._link = link
         self._listener = listener
         self.capabilities = capabilities
@@ -215,8 +207,8 @@ class ClientSession:
             if request_id is not None:
                 self.fail(request_id, BadReplyError(f"its reply cannot be read ({error})"))
             return
-        if b'"structuredContent"' in data and may_be_rounded(data):
-            _keep_digits(decoded, data)
+        if self.wraps_numbers and may_be_rounded(data):
+            decoded = decode_wrapping(data.removeprefix(codecs.BOM_UTF8).decode())
         for message in decoded if type(decoded) is list else (decoded,):
             if type(message) is not dict:
                 continue
@@ -314,15 +306,6 @@ class ClientSession:
 
 def refusal(reason: str, code: int = jsonrpc.INTERNAL_ERROR) -> JSON:
     return {"error": {"code": code, "message": reason}}
-
-
-def _keep_digits(message: Any, source: bytes) -> None:
-    match message:
-        case {"result": {"structuredContent": dict(rounded)} as result}:
-            data = jsonrpc.encode(decode_wrapping(source)["result"]["structuredContent"])
-            if has_wrapped(data):
-                content = result["structuredContent"] = ExactContent(rounded)
-                content.data = with_bare_numbers(data)
 
 
 def _has_succeeded(attempt: asyncio.Task[Any]) -> bool:

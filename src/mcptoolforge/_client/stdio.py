@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from mcptoolforge._client.errors import BadReplyError, CommandNotFoundError, NotSentError
-from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver, encode_message
+from mcptoolforge._client.link import LARGEST_MESSAGE, Link, Receiver
 from mcptoolforge._client.process_trees import ProcessTree
-from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.jsonrpc import JSON, encode_message
 from mcptoolforge._transports.stdio import Lines
 
 # asyncio's own size makes the allocator map fresh memory for every read.

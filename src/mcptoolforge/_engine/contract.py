@@ -6,6 +6,7 @@ from mcptoolforge._catalog.prompts import PROMPTS
 from mcptoolforge._catalog.registry import Entry
 from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
 from mcptoolforge._engine.dispatcher import Dispatcher
+from mcptoolforge._protocol.exact_numbers import unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
 
@@ -44,7 +45,7 @@ def _described(entries: Iterable[Entry]) -> list[JSON]:
     described = []
     for entry in sorted(entries, key=lambda entry: entry.key):
         item = entry.described() if isinstance(entry, ToolSpec) else entry.listed()
-        item |= {"scopes": list(entry.scopes)}
+        item = unwrapped(item, float) | {"scopes": list(entry.scopes)}
         if isinstance(entry, ToolSpec):
             declared = entry.declared
             item = entry.with_ui(item)

@@ -285,6 +285,7 @@ class UpstreamConnection:
         )
 
     async def _set_up(self, session: ClientSession) -> None:
+        session.wraps_numbers = True
         self._remember(session)
         if session.declares("logging") and not session.revision.stateless:
             # Each caller has a level of its own, so the filtering is done here.

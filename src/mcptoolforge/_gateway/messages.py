@@ -4,8 +4,9 @@ from typing import Any
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._client.errors import BadReplyError, RemoteError
-from mcptoolforge._client.session import ExactContent, refusal
+from mcptoolforge._client.session import refusal
 from mcptoolforge._protocol import jsonrpc, revisions
+from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge.errors import MissingCapabilityError, ProtocolError, ResourceNotFoundError
@@ -68,12 +69,10 @@ def outcome_of(call: Call, method: str, result: JSON) -> Outcome:
         fields = {"ttlMs": 0, "cacheScope": "private"} | fields
         if call.run.settings.auth:
             fields["cacheScope"] = "private"
-    is_object = isinstance(fields.get("structuredContent", {}), dict)
+    structured = fields.get("structuredContent", {})
+    is_object = isinstance(structured, dict) and WRAPPER_KEY not in structured
     if not (is_object or call.client.revision.stateless):
         del fields["structuredContent"]  # A handshake client would refuse the whole result.
-    if isinstance(fields.get("structuredContent"), ExactContent):
-        exact = fields.pop("structuredContent").data
-        return Outcome(fields, exact)
     return Outcome(fields)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from mcptoolforge._protocol.exact_numbers import unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 
 _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
@@ -51,7 +52,10 @@ def pin_new_tools(listing: JSON, accepted: JSON) -> None:
 def changed_pin(tool: JSON, accepted: JSON) -> JSON | None:
     """The tool's pin, if the tool differs from it."""
     pin = _pin_of(tool["name"], accepted)
-    return None if pin is None or _same(pin, pinned(tool)) else pin
+    if pin is None or _same(pin, pinned(tool)):
+        return None
+    # Release 0.2 pinned a long number as the float nearest to it.
+    return None if _same(pin, unwrapped(pinned(tool), float)) else pin
 
 
 def _pin_of(name: str, accepted: JSON) -> JSON | None:

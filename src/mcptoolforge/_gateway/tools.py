@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -25,7 +26,7 @@ from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._gateway.read_log import FinishedRead, ReadLog
 from mcptoolforge._protocol.content import ToolResult
-from mcptoolforge._protocol.exact_numbers import wrapped
+from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY, unwrapped, wrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
@@ -33,7 +34,9 @@ from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._signatures.decimals import bounded_decimal
 from mcptoolforge._signatures.privacy import with_declared_masked
+from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge._signatures.repairs import Place, has_secrets
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.function_target import encoded
@@ -83,15 +86,34 @@ class UpstreamSource:
         self.definition = definition
         self.pinned_schema = pinned_schema
         self.is_withheld = pinned_schema is not None
-        self.input_schema: JSON = definition["inputSchema"]
-        self.output_schema: JSON | None = definition.get("outputSchema")
+        self.input_schema: JSON = unwrapped(definition["inputSchema"], float)
+        self.output_schema: JSON | None = unwrapped(definition.get("outputSchema"), float)
         self.mirrored = header_parameters(self.input_schema)
 
     def target(self, serving: Serving) -> JsonTarget:
-        schema = self.pinned_schema or self.input_schema
+        schema = _with_exact_defaults(self.pinned_schema or self.definition["inputSchema"])
         sender, folders = UpstreamSender(self, serving), self.owner.folders
         sender.target = JsonTarget(serving, sender, schema, checks_arguments=False, folders=folders)
         return sender.target
+
+
+def _with_exact_defaults(schema: Any) -> Any:
+    """Rules and people see a default, so it keeps its digits. The upstream checks the limits."""
+    if isinstance(schema, list):
+        return [_with_exact_defaults(item) for item in schema]
+    if not isinstance(schema, dict) or WRAPPER_KEY in schema:
+        return unwrapped(schema, float)
+    return {
+        key: unwrapped(item, _exact) if key == "default" else _with_exact_defaults(item)
+        for key, item in schema.items()
+    }
+
+
+def _exact(number: str) -> Decimal | float:
+    try:
+        return bounded_decimal(number)
+    except InvalidArgumentsError:
+        return float(number)
 
 
 class UpstreamTool(ToolSpec):
@@ -185,7 +207,7 @@ class UpstreamSender:
     def restore(self, result: JSON) -> object:
         return ToolResult(
             result.get("content", []),
-            result.get("structuredContent"),
+            unwrapped(result.get("structuredContent"), float),
             is_error=bool(result.get("isError")),
             meta=result.get("_meta"),
         )

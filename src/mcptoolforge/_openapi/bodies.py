@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 from mcptoolforge._openapi.documents import Document, field
 from mcptoolforge._openapi.schemas import Parts, Schemas
 from mcptoolforge._openapi.styles import Style, as_list, as_text
-from mcptoolforge._protocol.exact_numbers import encode_exactly
-from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.jsonrpc import JSON, encode_exactly
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge.errors import ConfigurationError
 

@@ -7,8 +7,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from mcptoolforge._openapi.documents import field
-from mcptoolforge._protocol.exact_numbers import encode_exactly
-from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.jsonrpc import JSON, encode_exactly
 from mcptoolforge._signatures.callables import UnservableError
 
 # The styles of each location. The first is its default. `tabDelimited` is Swagger's `tsv`.

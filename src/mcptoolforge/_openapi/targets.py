@@ -13,7 +13,7 @@ from mcptoolforge._openapi.paging import page_facts, page_words
 from mcptoolforge._openapi.requests import Api, ApiEndpoint
 from mcptoolforge._openapi.service import Service
 from mcptoolforge._protocol.content import text_block
-from mcptoolforge._protocol.exact_numbers import has_wrapped, with_bare_numbers, wrapped
+from mcptoolforge._protocol.exact_numbers import has_wrapped, unwrapped, with_bare_numbers, wrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._secrets.masking import Masker
@@ -76,11 +76,11 @@ class OperationSource:
             raise ToolRegistrationError(message) from None
 
 
-def _with_bare_numbers(outcome: Outcome) -> Outcome:
+def _with_bare_numbers_in_text(outcome: Outcome) -> Outcome:
     if outcome.structured is None or not has_wrapped(outcome.structured):
         return outcome
     text = with_bare_numbers(outcome.fields["content"][0]["text"].encode()).decode()
-    return Outcome({"content": [text_block(text)]}, with_bare_numbers(outcome.structured))
+    return Outcome({"content": [text_block(text)]}, outcome.structured)
 
 
 class _OperationSender:
@@ -139,7 +139,7 @@ class _OperationSender:
             call, self._serving.name, self._results, self._result_limit, value, has_run
         )
         if is_data:
-            outcome = _with_bare_numbers(outcome)
+            outcome = _with_bare_numbers_in_text(outcome)
         facts = self._facts.get(call)
         if not facts:
             return outcome
@@ -155,6 +155,7 @@ class _OperationSender:
         return Outcome(outcome.fields | {"content": content}, structured)
 
     def restore(self, result: JSON) -> object:
+        result = unwrapped(result, float)
         structured = result.get("structuredContent")
         if structured is not None:
             data = {key: value for key, value in structured.items() if key != _FACTS}

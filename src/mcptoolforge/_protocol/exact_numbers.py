@@ -3,6 +3,9 @@
 In Python such a number is a `Decimal`. A call's arguments are also stored and signed as plain JSON,
 and there it is *wrapped*: `{"$mcptoolforge/number": "1.234567890123456789"}`. A caller who sends
 that form has only sent the number in another way, since it is judged, shown and passed on as one.
+
+What an upstream sends is wrapped in the same way. Each message gets the bare numbers back as it is
+written, so whatever is stored or replayed in between keeps its digits.
 """
 
 import json
@@ -11,7 +14,6 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from mcptoolforge._protocol.jsonrpc import encode
 from mcptoolforge._protocol.values import sendable
 
 WRAPPER_KEY = "$mcptoolforge/number"
@@ -71,8 +73,3 @@ def has_wrapped(data: bytes) -> bool:
 def with_bare_numbers(data: bytes) -> bytes:
     """Compact JSON, with each wrapped number as the number itself."""
     return re.sub(_WRAPPED, rb"\1", data) if has_wrapped(data) else data
-
-
-def encode_exactly(value: Any) -> bytes:
-    """JSON in which a `Decimal` is a number, where pydantic would write a string."""
-    return with_bare_numbers(encode(wrapped(value)))

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from mcptoolforge._protocol.exact_numbers import with_bare_numbers, wrapped
 from mcptoolforge._protocol.values import sendable
 from mcptoolforge.errors import ProtocolError
 
@@ -91,8 +92,20 @@ def encode(value: Any) -> bytes:
         return to_json(sendable(value), inf_nan_mode="null")
 
 
+def encode_message(message: JSON) -> bytes:
+    return with_bare_numbers(encode(message))
+
+
+def encode_exactly(value: Any) -> bytes:
+    """JSON in which a `Decimal` is a number, where pydantic would write a string."""
+    return with_bare_numbers(encode(wrapped(value)))
+
+
 def result_reply(request_id: RequestId, result: bytes) -> bytes:
-    return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (to_json(request_id), result)
+    return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (
+        to_json(request_id),
+        with_bare_numbers(result),
+    )
 
 
 def error_object(error: ProtocolError) -> JSON:
@@ -104,15 +117,15 @@ def error_object(error: ProtocolError) -> JSON:
 
 
 def error_reply(request_id: RequestId | None, error: ProtocolError) -> bytes:
-    return encode(present(jsonrpc="2.0", id=request_id, error=error_object(error)))
+    return encode_message(present(jsonrpc="2.0", id=request_id, error=error_object(error)))
 
 
 def notification(method: str, params: JSON) -> bytes:
-    return encode({"jsonrpc": "2.0", "method": method, "params": params})
+    return encode_message({"jsonrpc": "2.0", "method": method, "params": params})
 
 
 def request(request_id: RequestId, method: str, params: JSON) -> bytes:
-    return encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+    return encode_message({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
 
 
 def present(**fields: Any) -> JSON:

@@ -13,6 +13,7 @@ from typing_extensions import is_typeddict
 
 from mcptoolforge._protocol.client import Abilities
 from mcptoolforge._protocol.content import Message, from_block, to_block, to_messages
+from mcptoolforge._protocol.exact_numbers import unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import older_messages
 from mcptoolforge._protocol.values import clipped, one_line
@@ -155,7 +156,7 @@ class Question:
                 return Answer("accept", self._read(response))
             if response["action"] in ("decline", "cancel"):
                 return Answer(response["action"])
-            content = response.get("content") or {}
+            content = unwrapped(response.get("content") or {}, float)
             if response["action"] == "accept" and isinstance(content, dict):
                 if _is_empty_form(self._params):
                     content = {}  # Nobody reads the note that `_with_a_field` offered.

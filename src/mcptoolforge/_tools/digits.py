@@ -1,4 +1,4 @@
-"""Finds the arguments in a message that may have lost digits when it was decoded."""
+"""Finds the arguments and answers in a message that may have lost digits when it was decoded."""
 
 from typing import Any
 
@@ -15,13 +15,18 @@ _Way = tuple[str | int, ...]
 def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
     """Change `message` before anything reads it, so that a yes is bound to the exact number."""
     calls: list[tuple[_Way, ServedTool]] = []
+    forms: list[_Way] = []
     for index, each in enumerate(message if type(message) is list else (message,)):
         if found := _call_that_keeps_digits(each, toolbox):
             way, served = found
             calls.append(((index, *way) if type(message) is list else way, served))
-    if not (calls and may_be_rounded(source)):
+        forms += [(index, *way) if type(message) is list else way for way in _forms_in(each)]
+    if not ((calls or forms) and may_be_rounded(source)):
         return
     wrapped = written = None
+    for way in forms:
+        wrapped = wrapped or decode_wrapping(source)
+        _at(way, message)["content"] = _at(way, wrapped)["content"]
     for way, served in calls:
         params = _at(way, message)
         if served.spec.takes_plain_json:
@@ -31,6 +36,17 @@ def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
             written = written or as_written(source)
             text = _at(way, written)["arguments"]
             params["arguments"] = with_all_digits(params["arguments"], text, served.decimals)
+
+
+def _forms_in(message: Any) -> list[_Way]:
+    """The answers to forms. They may be for an upstream, which gets every digit."""
+    match message:
+        case {"result": {"action": str(), "content": dict()}}:
+            return [("result",)]
+        case {"params": {"inputResponses": dict(answers)}}:
+            forms = (key for key, each in answers.items() if _forms_in({"result": each}))
+            return [("params", "inputResponses", key) for key in forms]
+    return []
 
 
 def _call_that_keeps_digits(message: Any, toolbox: Toolbox) -> tuple[_Way, ServedTool] | None:
