@@ -18,6 +18,7 @@ from mcptoolforge._calls.call import NO_VALUE, Call
 from mcptoolforge._client.in_process import Asked, Peer, PeerReply, Script
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import Running
+from mcptoolforge._outbound.memory import Memory
 from mcptoolforge._protocol.apps import APPS_EXTENSION, PAGE_TYPE
 from mcptoolforge._protocol.content import EmbeddedResource, Message, from_block, from_contents
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -172,6 +173,12 @@ class MCPTestClient:
         if when not in [each.value for each in Crash]:
             raise errors.ConfigurationError('when is "before body" or "after body".')
         self._ledger.planned = Crash(when)
+
+    async def set_exposed_async(self, exposed: bool = True) -> None:
+        """Act as if this caller had just read text by outsiders, or as if it had read none."""
+        dispatcher = self._connect()[0]
+        memory = await Memory.of(dispatcher.run, self._caller_in(dispatcher).identity)
+        await (memory.expose("an earlier result") if exposed else memory.end_exposure())
 
     async def advance_async(self, by: str | float | timedelta) -> None:
         """Move the server's clock on, by seconds or by a time such as "24h". Tools keep theirs."""
@@ -434,6 +441,7 @@ class MCPTestClient:
     audit = _blocking(audit_async)
     settle = _blocking(settle_async)
     advance = _blocking(advance_async)
+    set_exposed = _blocking(set_exposed_async)
 
 
 def _note(

@@ -25,7 +25,7 @@ from mcptoolforge._cli.terminal import (
     person_at_terminal,
 )
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.grants import StoredGrant
+from mcptoolforge._store.grants import ANY_NUMBER, StoredGrant
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import readable_caller
 
@@ -94,4 +94,5 @@ def _iso(seconds: float) -> str:
 
 def _row(grant: StoredGrant) -> tuple[str, ...]:
     expires = f"{datetime.fromtimestamp(grant.expires):%Y-%m-%d %H:%M:%S}"
-    return grant.id, who(grant.caller), grant.covers or grant.tool, str(grant.calls_left), expires
+    left = "any" if grant.calls_left == ANY_NUMBER else str(grant.calls_left)
+    return grant.id, who(grant.caller), grant.covers or grant.tool, left, expires

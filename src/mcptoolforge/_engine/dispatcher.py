@@ -112,7 +112,7 @@ class Dispatcher:
             if registry.relay and registry.relay not in self.relays:
                 self.relays.append(registry.relay)
                 known = set(self._bare_handlers)
-                registry.relay.wrap(self.registry, self._bare_handlers)
+                registry.relay.wrap(self.registry, self._bare_handlers, self.toolbox.guards)
                 self._extension_methods |= self._bare_handlers.keys() - known
 
     @property

@@ -8,6 +8,7 @@ from mcptoolforge._calls.call import Handler
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import Run
+from mcptoolforge._tools.guarding import Guards
 
 
 class Purpose(enum.Enum):
@@ -37,7 +38,7 @@ class Relay(Protocol):
     def prefixes_of_down(self) -> dict[str, str]:
         """For each server that is down: how the names of its tools begin, with its name."""
 
-    def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
+    def wrap(self, root: Registry, handlers: dict[str, Handler], guards: Guards) -> None:
         """Put its own handlers around those of one run of `root`, and add extensions' methods."""
 
     def connected(self, run: Run, purpose: Purpose) -> AbstractAsyncContextManager[None]: ...

@@ -22,6 +22,7 @@ from mcptoolforge._protocol.values import one_line
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._run.settings import Options
 from mcptoolforge._server import MCPServer, registry_of
+from mcptoolforge._tools.guarding import Guards
 from mcptoolforge.errors import ConfigurationError, StoreError
 
 # How long start-up waits for one of several servers, and for one whose list is pinned.
@@ -81,10 +82,9 @@ class Gateway:
         started = self._upstreams if self._tasks else []
         return {each.prefix: each.name for each in started if not each.connection.is_up}
 
-    def wrap(self, root: Registry, handlers: dict[str, Handler]) -> None:
-        GatewayRoutes(root, self._upstreams, self._open_calls, lambda: bool(self._tasks)).wrap(
-            handlers
-        )
+    def wrap(self, root: Registry, handlers: dict[str, Handler], guards: Guards) -> None:
+        parts = root, self._upstreams, self._open_calls, guards
+        GatewayRoutes(*parts, lambda: bool(self._tasks)).wrap(handlers)
 
     async def wait_for_rules(self, check: RulesCheck) -> None:
         self._rules_check = check

@@ -28,6 +28,7 @@ from mcptoolforge._protocol.jsonrpc import (
 )
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._tools.guarding import Guards
 
 _OF_ONE_ROUND = ("_meta", "inputResponses", "requestState")
 # An extension's method could write, so only those that are known to read are forwarded.
@@ -44,11 +45,13 @@ class GatewayRoutes:
         root: Registry,
         upstreams: list[ServedUpstream],
         open_calls: OpenCalls,
+        guards: Guards,
         is_connected: Callable[[], bool],
     ) -> None:
         self._catalogs = root.catalogs
         self._upstreams = upstreams
         self._open_calls = open_calls
+        self._guards = guards
         self._is_connected = is_connected
 
     @property
@@ -122,7 +125,30 @@ class GatewayRoutes:
         if entry is None:
             return own(call)
         changed = {"name": entry.definition["name"]}
-        return self._kept_open_if_needed(partial(_forward, entry.upstream, changed), call)
+        forward = partial(_forward, entry.upstream, changed)
+        return self._noting("a prompt", [entry.upstream], forward, call)
+
+    async def _noting(
+        self, what: str, upstreams: list[ServedUpstream], handler: Handler, call: Call
+    ) -> Outcome:
+        """What is read from a server with an untrusted tool exposes its reader too."""
+        read = partial(self._kept_open_if_needed, handler, call)
+        names = [each.name for each in upstreams if self._is_untrusted(each)]
+        if not names:
+            return await read()
+        from mcptoolforge._outbound.noting import Noting
+        from mcptoolforge._rules.labels import Labels
+
+        source = f"{what} of {' or '.join(names)}"
+        return await Noting(call, source, Labels(untrusted=True), {}, is_write=False).around(read)
+
+    def _is_untrusted(self, upstream: ServedUpstream) -> bool:
+        tools = [
+            each for each in self._catalogs["tools"].values() if isinstance(each, UpstreamTool)
+        ]
+        return self._guards.distrusts(
+            upstream.name, (e for e in tools if e.source.owner is upstream)
+        )
 
     def _complete(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         reference = object_param(call.params, "ref")
@@ -144,7 +170,8 @@ class GatewayRoutes:
             except errors.ResourceNotFoundError:
                 if not self._owners_of(uri):
                     raise
-        read = await self._kept_open_if_needed(partial(_read_from, self._owners_of(uri)), call)
+        owners = self._owners_of(uri)
+        read = await self._noting("a resource", owners, partial(_read_from, owners), call)
         if uri.startswith(PAGE_SCHEME):
             call.run.has_served_foreign_app = True
             return apps.with_prefix(read, uri, list(self._catalogs["tools"].values()))
@@ -211,7 +238,9 @@ class GatewayRoutes:
     def _read_extension(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         extension = _READS_OF_EXTENSIONS[call.method]
         upstreams = [each for each in self._upstreams if extension in each.extensions]
-        return _read_from(upstreams, call) if upstreams else own(call)
+        if not upstreams:
+            return own(call)
+        return self._noting("a skill or a folder", upstreams, partial(_read_from, upstreams), call)
 
     async def _follow_task(self, own: Handler, call: Call) -> Outcome:
         name, task_id = await tasks.named_in(call) or (None, None)

@@ -152,6 +152,7 @@ class UpstreamSender:
         self.source = source
         self.name = serving.name
         self.is_write = serving.is_write
+        self._is_recorded = serving.is_recorded
         self.output_schema = source.output_schema
         self.result_limit: int | None = serving.setting("max_result_bytes")
         self.time_limit: float | None = serving.setting("timeout")
@@ -176,7 +177,7 @@ class UpstreamSender:
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         self._keep_secrets_out_of_its_log(arguments)
         upstream_call = _UpstreamCall(self, call, arguments, resumed)
-        if upstream_call.is_claimed:  # Its claim is its record.
+        if upstream_call.is_claimed or self._is_recorded():  # A claim is a record too.
             return await upstream_call.run()
         began, outcome = call.run.clock.now(), "error"
         try:

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 from mcptoolforge._calls.functions import Function
@@ -17,6 +18,8 @@ from mcptoolforge._signatures.callables import innermost, name_of
 
 # The name by which a condition reads every path in a call.
 ALL_PATHS = "all_paths"
+# The name by which it reads who calls, unless the tool has an argument of that name.
+CALLER = "caller"
 
 
 class ConditionFailedError(Exception):
@@ -44,6 +47,18 @@ class Facts(NamedTuple):
     all_paths: Sequence[str] = ()
     # A condition in a file reports its steps here, since all of a call's conditions share a limit.
     count_steps: Callable[[int], None] = lambda steps: None
+    # Whether the caller has read text by outsiders in the last day.
+    is_exposed: bool = False
+
+    def of_caller(self) -> JSON:
+        principal = self.caller.principal
+        return {
+            "subject": principal.subject if principal else self.caller.identity,
+            "issuer": principal.issuer if principal else "",
+            "scopes": sorted(self.caller.scopes or ()),
+            "claims": principal.claims if principal else {},
+            "exposed": self.is_exposed,
+        }
 
 
 class Condition(Protocol):
@@ -62,6 +77,9 @@ class Condition(Protocol):
     @property
     def reads_all_paths(self) -> bool: ...
 
+    @property
+    def reads_exposure(self) -> bool: ...
+
     def written_values(self) -> Literals:
         """The texts and numbers that it compares arguments with."""
 
@@ -78,7 +96,8 @@ class PythonCondition:
             each.name
             for each in inputs
             if each.default is each.empty and each.kind is not each.VAR_KEYWORD
-        } - {ALL_PATHS}
+        } - {ALL_PATHS, CALLER}
+        self.reads_exposure = CALLER in self.function.inputs
         self.reads_all_paths = ALL_PATHS in self.function.inputs
         # A dependency runs once for each call, so it gets these only as they were sent.
         self.read_by_dependencies = {
@@ -105,7 +124,9 @@ class PythonCondition:
 
     async def evaluate(self, facts: Facts) -> object:
         respelled = {name: facts.values[name] for name in facts.respelled}
-        added = {ALL_PATHS: list(facts.all_paths)} if self.reads_all_paths else {}
+        added: JSON = {ALL_PATHS: list(facts.all_paths)} if self.reads_all_paths else {}
+        if self.reads_exposure and CALLER not in facts.values:
+            added[CALLER] = SimpleNamespace(**facts.of_caller())
         judging = JUDGING.get()
 
         def call(**keywords: Any) -> Any:

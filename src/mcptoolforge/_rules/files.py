@@ -28,7 +28,10 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _LARGEST_FILE = 1_000_000
-_TOP_KEYS = ("rules", "reads", "writes", "secrets", "kinds", "relative_to", "questions", "profile")
+_TOP_KEYS = (
+    *("rules", "reads", "writes", "secrets", "kinds", "relative_to", "questions", "profile"),
+    *("untrusted", "trusted", "outbound", "destinations", "known"),
+)
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when", "repeats")),

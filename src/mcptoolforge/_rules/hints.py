@@ -1,4 +1,4 @@
-"""What a rules file says of tools: what their arguments mean, and how to ask about them."""
+"""What a rules file says of tools: what their arguments mean, how to ask, and their labels."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import is_argument
+from mcptoolforge._rules.labels import Labels, labels_in
 from mcptoolforge._rules.meaning.arguments import ArgumentKind, Hints
 from mcptoolforge._rules.questions import QuestionHint, questions_in
 from mcptoolforge._signatures.problems import suggestion
@@ -24,6 +25,7 @@ class FileHint(NamedTuple):
     question: QuestionHint = QuestionHint()
     # True if it is in the file that all protected servers read.
     is_shared: bool = False
+    labels: Labels = Labels()
 
     def applies(self, names: Collection[str]) -> bool:
         return any(fnmatchcase(name, self.pattern) for name in names)
@@ -36,6 +38,7 @@ class FileHint(NamedTuple):
             raise ConfigurationError(f"In {self.file}, no tool matches '{self.pattern}'.")
         named = [("kinds", name) for name in self.hints.kinds]
         named += [("questions", name) for name in self.question.named_arguments()]
+        named += [("destinations", name) for name in self.labels.destinations]
         places = [Place([schema], schema) for schema in schemas] if named else []
         arguments = {name for place in places for name in place.declared}
         for key, name in named:
@@ -62,7 +65,10 @@ def hints_in(document: JSON, file: Path) -> list[FileHint]:
     found += [(each, Hints(folder=_placed(folder, file))) for each, folder in folders.items()]
     meanings = [FileHint(pattern, hints, file.name) for pattern, hints in found]
     questions = questions_in(document, file).items()
-    return meanings + [FileHint(each, Hints(), file.name, hint) for each, hint in questions]
+    wordings = [FileHint(each, Hints(), file.name, hint) for each, hint in questions]
+    said = labels_in(document, file)
+    labels = [FileHint(each, Hints(), file.name, labels=labels) for each, labels in said]
+    return meanings + wordings + labels
 
 
 def _is_table_of(value: object, kind: type) -> bool:

@@ -13,6 +13,7 @@ from mcptoolforge._rules.controls import Controls
 from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.judging import CallJudge, NotJudgedError
 from mcptoolforge._rules.kinds import Allow, Approval, Ask, Budget, Deny, Grant, Once, Read
+from mcptoolforge._rules.labels import Labels
 from mcptoolforge._rules.meaning.arguments import ArgumentFinder, Hints
 from mcptoolforge._rules.meaning.paths import Disk
 from mcptoolforge._rules.meaning.readings import CallMeaning, TooMuchToReadError, shown_name
@@ -81,6 +82,7 @@ class ToolSetting(NamedTuple):
     server: object = None
     # Gives the one folder that its server was given, if there is such a folder.
     find_root: Callable[[], str | None] | None = None
+    labels: Labels = Labels()
 
 
 class RuleFailedError(RuleRefusedError):
@@ -103,13 +105,15 @@ class Rulebook:
         self.setting = setting
         receiver = parse_url(setting.url) if setting.url else None
         self._is_local = receiver is None or receiver.is_this_machine
-        self._finder = ArgumentFinder(tool, setting.schema, setting.hints)
+        self.finder = ArgumentFinder(tool, setting.schema, setting.hints)
         self.once = [(each, each.rule) for each in rules if isinstance(each.rule, Once)]
         self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
         self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
-        self.can_ask = any(isinstance(each.rule, Ask) for each in rules)
         # A profile asks about few of a read's calls, so a card beside each would be in the way.
         self.needs_card = any(isinstance(e.rule, Ask) and e.origin != "profile" for e in rules)
+        self.needs_card |= setting.labels.outbound
+        self.can_ask = setting.labels.outbound or any(isinstance(e.rule, Ask) for e in rules)
+        self.reads_exposure = any(e.condition and e.condition.reads_exposure for e in rules)
         self.has_approvals = any(isinstance(each.rule, Approval) for each in rules)
         self.can_gate = self.can_ask or self.has_approvals or self.has_limits
         self._schema = Place([unchecked_schema], unchecked_schema) if unchecked_schema else None
@@ -119,7 +123,7 @@ class Rulebook:
                     hint = suggestion(name, arguments)
                     raise unusable(each.place, f"the tool '{tool}' has no argument '{name}'{hint}")
         _check_names_differ(tool, rules)
-        if self._finder.takes_sql and not can_read_sql():
+        if self.finder.takes_sql and not can_read_sql():
             logger.warning(
                 "No rule or grant allows a call of '%s' that holds SQL. %s", tool, NEEDS_EXTRA
             )
@@ -153,7 +157,7 @@ class Rulebook:
         """Relative paths start at `root`, unless a rules file names their folder."""
         folder, others = self.setting.hints.folder or root, self.setting.folders()
         disk = Disk(folder, is_local=self._is_local, maybe_from=others)
-        return CallMeaning(values, self._finder, disk)
+        return CallMeaning(values, self.finder, disk)
 
     async def judge(self, facts: Facts) -> Ruling:
         """The strictest kind that matches any reading of the call wins, whatever the order."""

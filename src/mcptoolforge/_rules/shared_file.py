@@ -25,8 +25,8 @@ from mcptoolforge.errors import ConfigurationError
 
 # These keys list patterns of tools, and the next ones are tables by such patterns.
 _TOOL_LISTS = ("reads", "writes", "untrusted", "trusted", "outbound")
-_TOOL_TABLES = ("kinds", "relative_to", "questions")
-_OTHER_LISTS = ("secrets", "destinations", "known")
+_TOOL_TABLES = ("kinds", "relative_to", "questions", "destinations")
+_OTHER_LISTS = ("secrets", "known")
 # These keys let calls pass unasked, so a mistake suspends them as it does allows.
 _LOOSENING_KEYS = ("reads", "trusted", "known")
 
@@ -204,9 +204,9 @@ class _AllServers:
                 if not matching:
                     yield f"In {path.name}, no protected tool matches '{pattern}' under {key}."
                 declared = {name for arguments in matching for name in arguments}
-                for name in keys[key][pattern] if key == "kinds" else ():
+                for name in keys[key][pattern] if key in ("kinds", "destinations") else ():
                     if not is_argument(name, declared):
-                        yield f"In {path.name}, '{pattern}' has no argument '{name}' for kinds."
+                        yield f"In {path.name}, '{pattern}' has no argument '{name}' for {key}."
 
 
 class SharedFile:
@@ -253,6 +253,7 @@ class SharedFile:
         ]
         keys = self._last_good.keys_for(entry)
         keys = {key: value for key, value in keys.items() if key not in _LOOSENING_KEYS}
-        keys["writes"] = keys.get("writes", []) + self._current.keys_for(entry).get("writes", [])
+        for key in ("writes", "untrusted", "outbound"):
+            keys[key] = keys.get(key, []) + self._current.keys_for(entry).get(key, [])
         warning = f"Allows and grants are suspended until {self._path} is corrected. {mistake}"
         return ReadyFile(keys, [e.bound for e in kept if e.is_about(entry, tools)], warning)

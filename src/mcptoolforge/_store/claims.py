@@ -45,6 +45,8 @@ class Needs(NamedTuple):
     shares: Sequence[Share] = ()
     uses_grant: str | None = None
     gives_grant: NewGrant | None = None
+    # One for each recipient that the yes makes known.
+    makes_known: Sequence[NewGrant] = ()
     # Set if no person confirmed this very call. The claim then fails if there is an equal write.
     no_equal_write: bool = False
 
@@ -102,7 +104,8 @@ class Claim:
         """Claims can share one if each changes only its own row and its own reservations."""
         if self.replaces or self.spend_request:
             return False
-        return not (self.needs and (self.needs.uses_grant or self.needs.gives_grant))
+        needs = self.needs
+        return not (needs and (needs.uses_grant or needs.gives_grant or needs.makes_known))
 
     @property
     def locked_names(self) -> list[str]:

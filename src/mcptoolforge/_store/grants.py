@@ -9,6 +9,8 @@ from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
+# The number of calls of a grant that makes a destination known. No call uses one up.
+ANY_NUMBER = 2**31 - 1
 _IS_GOOD = "calls_left > 0 AND expires > :now"
 
 

@@ -120,6 +120,8 @@ class Ledger(Tables):
         )
         if is_overtaken:
             raise _RolledBackError(Verdict.OVERTAKEN)
+        for known in sorted(needs.makes_known, key=lambda each: each.binding):
+            grants.give(transaction, self.server, known, claim.event)
         if needs.gives_grant:
             grants.give(transaction, self.server, needs.gives_grant, claim.event)
             if needs.gives_grant.repeats:

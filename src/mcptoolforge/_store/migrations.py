@@ -110,6 +110,26 @@ ALTER TABLE mcptoolforge_approvals ADD COLUMN was_restored INTEGER;
 ALTER TABLE mcptoolforge_grants ADD COLUMN given DOUBLE PRECISION NOT NULL DEFAULT 0;
 ALTER TABLE mcptoolforge_grants ADD COLUMN covers TEXT;
 
+CREATE TABLE mcptoolforge_exposures (
+    reader TEXT PRIMARY KEY,
+    server TEXT NOT NULL,
+    caller TEXT NOT NULL,
+    since DOUBLE PRECISION NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    source TEXT NOT NULL,
+    too_full TEXT
+);
+CREATE TABLE mcptoolforge_mentions (
+    reader TEXT NOT NULL,
+    hash TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    source TEXT NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (reader, hash, kind)
+) $compact;
+CREATE INDEX mcptoolforge_mentions_kind ON mcptoolforge_mentions (reader, kind, until);
+CREATE INDEX mcptoolforge_mentions_until ON mcptoolforge_mentions (until);
+
 ALTER TABLE mcptoolforge_events ADD COLUMN link_hash TEXT;
 ALTER TABLE mcptoolforge_events ADD COLUMN salt TEXT;
 ALTER TABLE mcptoolforge_events ADD COLUMN erased_digest TEXT;

@@ -58,6 +58,8 @@ class Purge:
             self._records,
             self._holds,
             self._grants,
+            self._exposures,
+            self._mentions,
         ]
         if limits.days or limits.read_days:
             self._chain.catch_up()
@@ -114,6 +116,18 @@ class Purge:
 
     def _grants(self, transaction: Transaction) -> int:
         return _delete(transaction, "grants", "id", "(calls_left = 0 OR expires <= :now)")
+
+    def _exposures(self, transaction: Transaction) -> int:
+        return _delete(transaction, "exposures", "reader", "until <= ?", now_in(transaction))
+
+    def _mentions(self, transaction: Transaction) -> int:
+        now = now_in(transaction)
+        return transaction.change(
+            "DELETE FROM mcptoolforge_mentions WHERE until <= ? AND (reader, hash, kind) IN"
+            " (SELECT reader, hash, kind FROM mcptoolforge_mentions"
+            f" WHERE until <= ? LIMIT {_BATCH})",
+            *(now, now),
+        )
 
 
 def _delete(transaction: Transaction, table: str, key: str, condition: str, *values: object) -> int:

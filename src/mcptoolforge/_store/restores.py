@@ -21,6 +21,8 @@ def record(transaction: Transaction, server: str, by: str, evidence: str) -> Non
     # Open confirmations and cards are signed with the secret, so a new one ends them.
     transaction.change("UPDATE mcptoolforge_meta SET secret = ?", secrets.token_hex(32))
     transaction.change("DELETE FROM mcptoolforge_grants")
+    # What a caller has read or sent since the backup is lost, so no trusted result counts any more.
+    transaction.change("DELETE FROM mcptoolforge_mentions WHERE kind = 'trusted'")
     logins.end_all(transaction, by, "the store was restored")
     # `Database.after_restore` asks for these again, before any process reads a request.
     transaction.change(

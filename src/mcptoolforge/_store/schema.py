@@ -113,6 +113,27 @@ CREATE TABLE mcptoolforge_grants (
     covers TEXT -- What it allows, in words, if it has a scope.
 );
 
+-- The callers that have read text by outsiders. `exposure.py` describes this and the next.
+CREATE TABLE mcptoolforge_exposures (
+    reader TEXT PRIMARY KEY,
+    server TEXT NOT NULL,
+    caller TEXT NOT NULL,
+    since DOUBLE PRECISION NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    source TEXT NOT NULL,
+    too_full TEXT
+);
+CREATE TABLE mcptoolforge_mentions (
+    reader TEXT NOT NULL,
+    hash TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    source TEXT NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (reader, hash, kind)
+) $compact;
+CREATE INDEX mcptoolforge_mentions_kind ON mcptoolforge_mentions (reader, kind, until);
+CREATE INDEX mcptoolforge_mentions_until ON mcptoolforge_mentions (until);
+
 -- The rules that each server last ran with, so that the trail can record a change.
 CREATE TABLE mcptoolforge_rules (server TEXT PRIMARY KEY, rules TEXT NOT NULL);
 

@@ -7,6 +7,7 @@ from mcptoolforge._secrets.keys import require_keys
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.clock import Clock
 from mcptoolforge._store.database import Backend, Database, OpenedBy
+from mcptoolforge._store.exposure import Exposures
 from mcptoolforge._store.grants import Grants
 from mcptoolforge._store.ledger import Ledger
 from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
@@ -44,6 +45,7 @@ class Store:
         self.trail = Trail(self.database, server)
         self.records = Records(self.database, server)
         self.pins = Pins(self.database, server)
+        self.exposures = Exposures(self.database, server)
         self.grants = Grants(self.database, server)
         self.settling = Settling(self.database, server, self.sealer("claim"))
         self.chain = TrailChain(self.database, server)

@@ -20,6 +20,7 @@ RECONCILE = "reconcile"
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
     *("result", "effect", "settled", "conflict", "approvers", "client", "unread"),
+    "destinations",
 )
 _PAGE = 200
 # A record with one of these outcomes is carried on by a later round of its call.

@@ -43,12 +43,12 @@ class Compiled:
         conditions: list[Function] = []
         if options.get("rules") is not None:
             from mcptoolforge._rules import bound
-            from mcptoolforge._rules.conditions import ALL_PATHS
+            from mcptoolforge._rules.conditions import ALL_PATHS, CALLER
 
             self.rules = bound.from_code(options["rules"], names)
             conditions = bound.functions_of(self.rules)
             for condition in conditions:
-                condition.require_inputs_among(names | {ALL_PATHS})
+                condition.require_inputs_among(names | {ALL_PATHS, CALLER})
         reconcile = options.get("reconcile")
         self.reconcile = None if reconcile is None else Function(reconcile)
         if self.reconcile:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mcptoolforge._rules.bound import BoundRule
     from mcptoolforge._rules.controls import Controls
     from mcptoolforge._rules.hints import FileHint
+    from mcptoolforge._rules.labels import Labels
     from mcptoolforge._rules.matching import RuleIndex
     from mcptoolforge._rules.meaning.arguments import Hints
     from mcptoolforge._rules.questions import QuestionHint
@@ -115,7 +116,35 @@ class Guards:
     def has_rules(self, tool: ToolSpec) -> bool:
         if self._suspension and tool.declared.category == "write":
             return True
-        return tool.declared.has_rules or bool(self._from_files(tool))
+        if tool.declared.has_rules or self._from_files(tool):
+            return True
+        labels = self.labels(tool)
+        return bool(labels and labels.outbound)
+
+    def labels(self, tool: ToolSpec) -> "Labels | None":
+        """None for a tool of which nothing is said, so that it loads and costs nothing."""
+        hints = list(self._file_hints_about(tool))
+        if not (hints or tool.declared.labels or tool.upstream):
+            return None
+        from mcptoolforge._tools.labelling import labels_of
+
+        labels = labels_of(tool, hints)
+        return labels if labels.names else None
+
+    def has_trusted_tools(self) -> bool:
+        """On a protected host they may belong to another server, which reads the same file."""
+        tools = list(TOOLS.of(self._registry).values())
+        return "trusted" in chain.from_iterable(self._top_keys().values()) or any(
+            labels.trusted for labels in filter(None, map(self.labels, tools))
+        )
+
+    def distrusts(self, server: str, tools: Iterable[ToolSpec]) -> bool:
+        """Whether the resources and prompts of an upstream, with these tools, are untrusted."""
+        from mcptoolforge._tools.labelling import distrusts_all_of
+
+        hints = [hint for each in self._registry.family() for hint in self._file_hints(each)]
+        is_any_untrusted = any(each.untrusted for each in filter(None, map(self.labels, tools)))
+        return is_any_untrusted or distrusts_all_of(server, hints)
 
     @property
     def _suspension(self) -> str | None:
@@ -145,6 +174,8 @@ class Guards:
         setting = ToolSetting(*about, *more, suspension=self._suspension, server=mounted)
         if facts := tool.upstream:
             setting = setting._replace(server=facts.server, find_root=facts.find_root)
+        if labels := self.labels(tool):
+            setting = setting._replace(labels=labels)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)
 
     def _file_hints(self, registry: Registry) -> "list[FileHint]":

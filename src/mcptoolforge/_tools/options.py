@@ -59,6 +59,9 @@ class ToolOptions(TypedDict, total=False):
     run_in_thread: bool
     rules: "Sequence[Rule] | None"
     audit: bool
+    untrusted: bool
+    trusted: bool
+    outbound: bool
     app: App | None
     visibility: Collection[Literal["model", "app"]] | None
     # As FastMCP and the official SDK spell `metadata` and `output_schema=False`.
@@ -100,6 +103,7 @@ class Declaration:
         self.is_audited = options.get("audit", category == "write")
         if type(self.is_audited) is not bool or (category == "write" and not self.is_audited):
             raise UnservableError("audit is True or False, and a write is always audited")
+        self.labels = _checked_labels(options)
         task = options.get("task")
         if task not in (None, False, True, "optional", "required"):
             raise UnservableError(f"task is True or 'required', not {task!r}")
@@ -125,6 +129,16 @@ def _checked_tags(tags: Any) -> tuple[str, ...]:
         raise UnservableError("tags must be a list of non-empty strings")
     ordered: Iterable[str] = sorted(tags) if isinstance(tags, set | frozenset) else tags or ()
     return tuple(dict.fromkeys(ordered))
+
+
+def _checked_labels(options: Mapping[str, Any]) -> frozenset[str]:
+    given = {name: options.get(name, False) for name in ("untrusted", "trusted", "outbound")}
+    for name, value in given.items():
+        if type(value) is not bool:
+            raise UnservableError(f"{name} is True or False, not {value!r}")
+    if given["untrusted"] and given["trusted"]:
+        raise UnservableError("its result cannot be both trusted and untrusted; keep one")
+    return frozenset(name for name, value in given.items() if value)
 
 
 def _checked_visibility(visibility: Any) -> list[str] | None:

@@ -31,6 +31,7 @@ from mcptoolforge._writes.target import Prepared, Result
 from mcptoolforge.errors import InsufficientScopeError
 
 if TYPE_CHECKING:
+    from mcptoolforge._rules.labels import Labels
     from mcptoolforge._rules.rulebook import Rulebook
     from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._writes.answers import FindRequests
@@ -59,8 +60,8 @@ class ServedTool:
         self._is_write = spec.declared.category == "write"
         self._settings = [registry.settings for registry in reversed(spec.within[1:])]
         self._settings.append(run.settings)
-        serving = Serving(spec.name, self._is_write, self.setting, spec.within[-1], self._question)
-        self.target = spec.source.target(serving)
+        about = spec.name, self._is_write, self.setting, spec.within[-1], self._question
+        self.target = spec.source.target(Serving(*about, self._is_recorded_by_the_gate))
         self.mirrored = spec.source.mirrored
         ignored = {name for each in self._settings for name in each.ignore_arguments}
         self.ignored = ignored - spec.source.input_schema.get("properties", {}).keys()
@@ -82,13 +83,20 @@ class ServedTool:
         return self._services.guards.rulebook(self.spec, self.target, is_outline=True)
 
     @cached_property
+    def labels(self) -> "Labels | None":
+        return self._services.guards.labels(self.spec) if self._services else None
+
+    @cached_property
     def _is_guarded(self) -> bool:
         """Whether its calls go through the gate, and its refusals into the trail."""
         return bool(self.rule_outline or self._declared.is_audited)
 
+    def _is_recorded_by_the_gate(self) -> bool:
+        return self._declared.is_audited or bool(self.labels and self.labels.outbound)
+
     def forget_rules(self) -> None:
         """Its limits keep their counts."""
-        for cached in ("rulebook", "rule_outline", "_is_guarded", "policy"):
+        for cached in ("rulebook", "rule_outline", "labels", "_is_guarded", "policy"):
             vars(self).pop(cached, None)
         self.is_wired = False
 
@@ -120,7 +128,7 @@ class ServedTool:
             self._chain = middleware.Chain(
                 layers, self.name, self._why_async(), self.target.in_thread, self._is_write
             )
-        has_steps = self._is_guarded or layers or self._declared.task
+        has_steps = self._is_guarded or self.labels or layers or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
         self.is_wired = True
 
@@ -147,6 +155,14 @@ class ServedTool:
     async def _within_limits(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:
         if self._shortcut:
             return await self._shortcut(call, sent)
+        if self.labels is None:
+            return await self._every_step(call, sent, deferrer)
+        from mcptoolforge._outbound.noting import Noting
+
+        noting = Noting(call, f"the result of {self.name}", self.labels, sent, self._is_write)
+        return await noting.around(partial(self._every_step, call, sent, deferrer))
+
+    async def _every_step(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:
         if self._is_guarded:
             return await self._write(call, sent, deferrer)
         attempt = partial(self._attempt, call, deferrer)
@@ -180,6 +196,7 @@ class ServedTool:
             rulebook=self.rulebook,
             is_audited=declared.is_audited,
             reconciliation=guards.reconciling if declared.has_reconcile else None,
+            may_be_echoed=self._is_write and guards.has_trusted_tools(),
         )
 
     async def refuse(self, call: Call, sent: JSON, refusal: InsufficientScopeError) -> NoReturn:

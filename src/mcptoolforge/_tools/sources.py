@@ -26,6 +26,8 @@ class Serving(NamedTuple):
     owner: object
     # Words a question from the arguments, the same with masks, and the target's own wording.
     question: "Callable[[Call, JSON, JSON, Masker, str | None], Awaitable[str]]"
+    # Whether the gate puts each of its calls in the trail.
+    is_recorded: Callable[[], bool]
 
 
 class RuleView(NamedTuple):

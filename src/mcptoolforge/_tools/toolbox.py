@@ -115,7 +115,10 @@ class Toolbox:
     def _stores_calls(self) -> bool:
         """An upstream counts whatever it lists now, since it may list a write at any time."""
         return bool(self._registry.upstream_health()) or any(
-            tool.declared.is_audited or tool.declared.task or self.guards.has_rules(tool)
+            tool.declared.is_audited
+            or tool.declared.task
+            or self.guards.has_rules(tool)
+            or self.guards.labels(tool)
             for tool in self.served()
         )
 

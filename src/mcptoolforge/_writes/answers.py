@@ -24,6 +24,11 @@ class Yes(NamedTuple):
     spend_request: Callable[[Transaction], bool] | None = None
     kept_for: float = 0.0
 
+    @property
+    def is_by_a_person(self) -> bool:
+        """Whether someone was shown this very call by us, and said yes."""
+        return self.decision in ("accepted", "approved")
+
 
 class No(NamedTuple):
     decision: str

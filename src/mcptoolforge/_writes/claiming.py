@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import secrets
 
 from mcptoolforge import errors
 from mcptoolforge._protocol.jsonrpc import present
@@ -30,6 +31,8 @@ class Claimant:
         self.claim: Claim | None = None
         # The row that a body with no gate runs under. It permits nothing.
         self._ungated: Claim | None = None
+        # The record of an outbound read that needed no yes.
+        self._outbound_read: str | None = None
         # How the body ended, once it has.
         self._ending: Ending | None = None
 
@@ -101,6 +104,16 @@ class Claimant:
             self._call.run.note_decision(run.event.tool, run.event.decision)
         return verdict
 
+    async def start_outbound_read(self) -> None:
+        """Its arguments leave as it begins, so it is on record before that."""
+        subject = self._subject
+        subject.own_record = self._outbound_read = secrets.token_hex(16)
+        await self._call.run.store.trail.append(subject.event(EventKind.READ, "started"))
+
+    async def _end_outbound_read(self, record: str, outcome: str) -> None:
+        with contextlib.suppress(errors.StoreError):
+            await self._call.run.store.trail.append(TrailEvent(EventKind.ENDED, record, outcome))
+
     # A target that asks in the middle of its call.
 
     async def pause(self, needs: pausing.NeedsInput) -> None:
@@ -127,6 +140,8 @@ class Claimant:
 
     async def leave_ungated(self, outcome: str) -> None:
         """Close the row of a write with no gate that has stopped before the end of its body."""
+        if self._outbound_read:
+            await self._end_outbound_read(self._outbound_read, outcome)
         if self._ungated:
             has_ended = outcome in ("error", "not run")
             stage = ClaimStage.ENDED if has_ended else ClaimStage.WAITING
@@ -166,6 +181,8 @@ class Claimant:
             ending = Ending(ClaimStage.ENDED, outcome, outcomes.NO_RESULT, details=details)
             self._ending = ending._replace(question=subject.question)
             await self._finish(self._ungated, self._ending)
+        elif self._outbound_read:
+            await self._end_outbound_read(self._outbound_read, outcome)
         elif subject.policy.is_audited:
             await subject.policy.recorder.read(subject.event(EventKind.READ, outcome))
 

@@ -68,27 +68,36 @@ class Consent:
         needs_others = decided is not None and decided.course is Course.SEEK_APPROVAL
         if not needs_others and (yes := await self.dialog.yes(question, decided)):
             return yes
-        warning = await self._warning(decided, equal_writes)
+        if equal_writes is None:
+            equal_writes = await self._store.ledger.find_equal(await self._subject.fingerprint())
+        warning = self._warning(decided, equal_writes)
         if needs_others or self._way is Way.APPROVE or self.requests.open_question:
             approvals = decided.approvals if decided else ()
             offer = decided.offer if decided else None
-            return await self.requests.obtain(question, approvals, warning, offer)
+            answer = await self.requests.obtain(question, approvals, warning, offer)
+            if decided and decided.remedy and isinstance(answer, Undecided):
+                refusals.add_reason(answer.signal, "\n".join([*decided.warnings, decided.remedy]))
+            return answer
         if self._way is Way.DIALOG:
             return await self.dialog.ask(question, decided, warning)
-        if self._way is Way.ALLOW:
+        remedy = decided.remedy if decided else None
+        if any(each.state in ("running", "paused", "unknown") for each in equal_writes):
+            remedy = remedy or "It can be made again once that write has ended, or is settled."
+        # A host shows none of our warnings, so its own confirmation cannot stand in for these.
+        if self._way is Way.ALLOW and not remedy:
             secret = await self._store.ledger.secret()
             return Yes("allowed by host", secret, present(warning=warning))
         details = present(warning=warning)
         event = self._subject.event(EventKind.ASKED, "client cannot ask", details=details)
         await self._store.trail.append(event)
-        return Undecided(refusals.cannot_ask(self._subject, warning), "client cannot ask")
+        if remedy and warning and (self._way is Way.ALLOW or (decided and decided.remedy)):
+            refusal = refusals.needs_a_person(self._subject.policy.tool, warning, remedy)
+        else:
+            refusal = refusals.cannot_ask(self._subject, warning)
+        return Undecided(refusal, "client cannot ask")
 
-    async def _warning(
-        self, decided: Decided | None, equal_writes: Sequence[EqualWrite] | None
-    ) -> str | None:
+    def _warning(self, decided: Decided | None, equal_writes: Sequence[EqualWrite]) -> str | None:
         """What is shown before the question. The yes is not bound to it."""
-        if equal_writes is None:
-            equal_writes = await self._store.ledger.find_equal(await self._subject.fingerprint())
         parts = [*(decided.warnings if decided else ())]
         parts.append(warning_of([*equal_writes, *self.requests.equal_writes]) or "")
         return "\n".join(filter(None, parts)) or None

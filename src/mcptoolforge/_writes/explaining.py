@@ -101,6 +101,8 @@ def _verdict(decided: Decided) -> JSON:
     why = _DECISIONS[decided.course][1]
     if decided.course is Course.ASK and decided.rule is None:
         why = "The caller must confirm, as the tool declares."
+    if decided.remedy:
+        why = " ".join(["The caller must confirm.", *decided.warnings, decided.remedy])
     return {"decision": decision, "rule": rule, "why": why}
 
 

@@ -14,6 +14,7 @@ from mcptoolforge import errors
 from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption, QuestionAsked
 from mcptoolforge._calls.context import AFTER_CLAIM
 from mcptoolforge._calls.threads import on_loop
+from mcptoolforge._outbound.memory import Memory
 from mcptoolforge._questions.journal import Spending
 from mcptoolforge._store.claims import Verdict
 from mcptoolforge._writes import outcomes, pausing, refusals, replay, states
@@ -298,19 +299,27 @@ class Gate:
 
     async def _get_ready(self) -> GateEvent:
         call = self._call
+        if self.subject.policy.may_be_echoed:
+            await on_loop(call, self._note_what_is_sent())
         await self.subject.prepared.reserve()
         if call.task:
             await on_loop(call, call.task.begin(call))
         self.subject.fix_arguments()
         if call.interruption:  # Another branch of the body has asked a question.
             return self._wait(Undecided(call.interruption(), "input required"))
+        if self.state is State.MAY_READ and self.subject.destinations is not None:
+            await on_loop(call, self.claimant.start_outbound_read())
         return GateEvent.READY
+
+    async def _note_what_is_sent(self) -> None:
+        memory = await Memory.of(self._call.run, self._call.caller.identity)
+        await memory.note_sent(self.subject.prepared.sent)
 
     @_on_loop
     async def _claim(self) -> GateEvent:
         needs = None
         if self._rules and self._decided:
-            needs = self._rules.needs(self._decided, self._yes.is_ticked)
+            needs = self._rules.needs(self._decided, self._yes)
         verdict = await self.claimant.take(self._yes, self._decided, needs)
         if self.state is not State.CLAIMING:  # The body has ended, and left this branch running.
             await self.claimant.abandon()

@@ -68,6 +68,11 @@ def _folders_of(subject: Subject, rulebook: Rulebook, scope: GrantScope) -> Fold
         return None
 
 
+def offer_of_a_site(site: NewGrant) -> GrantOffer:
+    text = f"Also allow sending {site.covers} for {spelled_out(site.seconds)}"
+    return GrantOffer(site.binding, text, site)
+
+
 def _offer_of_a_tool(binding: str, grant: Grant, tool: str) -> GrantOffer:
     calls = "call" if grant.calls == 1 else f"{grant.calls:,} calls"
     seconds = seconds_in(grant.within)

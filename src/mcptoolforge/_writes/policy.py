@@ -26,6 +26,8 @@ class Policy(NamedTuple):
     is_audited: bool
     # None if the tool has no `reconcile`.
     reconciliation: Reconciliation | None
+    # True for a write whose arguments a trusted tool may later give back, as an address book does.
+    may_be_echoed: bool = False
 
     @property
     def may_be_asked(self) -> bool:

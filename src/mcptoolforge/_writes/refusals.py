@@ -45,6 +45,19 @@ def by_host(tool: str, response: Any, question: str, details: JSON) -> No:
     return No(decision, f"Tool '{tool}' did not run. {reason} {more}", question, details)
 
 
+def needs_a_person(tool: str, warning: str, remedy: str) -> errors.MCPToolForgeError:
+    return errors.ConfirmationError(
+        f"Tool '{tool}' did not run. It needs a person's yes, and nobody can be asked here.\n"
+        f"{warning}\n{remedy}"
+    )
+
+
+def add_reason(signal: BaseException, reason: str) -> None:
+    """The person may never open the request, so the model is told why there is one."""
+    if isinstance(signal, errors.ApprovalRequiredError):
+        signal.args = (f"{signal}\n\n{reason}",)
+
+
 def cannot_ask(subject: Subject, warning: str | None) -> errors.MCPToolForgeError:
     needs = f"Tool '{subject.policy.tool}' needs a person's confirmation"
     remedy = (

@@ -7,6 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from mcptoolforge._calls.threads import on_loop
+from mcptoolforge._outbound.check import OutboundCheck, check_outbound
+from mcptoolforge._outbound.memory import Memory
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, moment
 from mcptoolforge._questions.journal import digest
@@ -24,9 +26,11 @@ from mcptoolforge._rules.kinds import (
 from mcptoolforge._rules.reserving import CallArguments, Reserving
 from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
 from mcptoolforge._store.claims import EqualWrite, Needs, Standing
+from mcptoolforge._store.exposure import Exposure
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
+from mcptoolforge._writes.answers import Yes
 from mcptoolforge._writes.earlier_stores import EarlierSpending
-from mcptoolforge._writes.offers import GrantOffer, PossibleGrant, possible_grants
+from mcptoolforge._writes.offers import GrantOffer, PossibleGrant, offer_of_a_site, possible_grants
 from mcptoolforge._writes.subject import Subject
 
 
@@ -56,6 +60,8 @@ class Decided(NamedTuple):
     may_repeat: bool = False
     # Why a person is asked although a rule or a grant covers the call. The question begins so.
     warnings: Sequence[str] = ()
+    # Set if only a person's own yes will do. It tells the operator how else the call could pass.
+    remedy: str | None = None
 
     @property
     def details(self) -> JSON:
@@ -74,6 +80,8 @@ class RuleCheck:
         self._salt = ""
         self._earlier = EarlierSpending()
         self._grants: list[PossibleGrant] = []
+        self._exposure: Exposure | None = None
+        self._outbound: OutboundCheck | None = None
         self.keys: dict[Key, BoundRule] = {}
         self.shares: dict[Share, BoundRule] = {}
 
@@ -123,13 +131,43 @@ class RuleCheck:
     async def judge(self) -> Ruling:
         call, prepared = self._call, self._subject.prepared
         about = self._rulebook.tool, call.caller, prepared.values, prepared.invoke
-        facts = Facts(*about, prepared.undeclared())
+        facts = Facts(*about, prepared.undeclared(), is_exposed=self._exposure is not None)
         return await self._rulebook.judge(facts)
 
     async def decide(self, was_asked: bool, equal_requests: Sequence[EqualWrite] = ()) -> Decided:
         """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
+        await on_loop(self._call, self._recall_exposure())
         decided = await self._decide_by_rules(was_asked, equal_requests)
-        return await self._doubting_restored_limits(decided)
+        return self._minding_destinations(await self._doubting_restored_limits(decided))
+
+    async def _recall_exposure(self) -> None:
+        call, subject = self._call, self._subject
+        if self._rulebook.setting.labels.outbound:
+            self._outbound = await check_outbound(
+                call, self._rulebook, subject.prepared.values, subject.masker
+            )
+            self._exposure = self._outbound.exposure
+            self._subject.destinations = self._outbound.for_the_trail()
+        elif self._rulebook.reads_exposure or self.standing.grants:
+            memory = await Memory.of(self._call.run, self._call.caller.identity)
+            self._exposure = await memory.exposure()
+
+    def _minding_destinations(self, decided: Decided) -> Decided:
+        """No `Allow` and no grant covers a call to a new destination, or one with a secret."""
+        check = self._outbound
+        if not (check and check.warnings):
+            return decided
+        decided = decided._replace(warnings=[*check.warnings, *decided.warnings])
+        if decided.course is Course.SEEK_APPROVAL:
+            return decided
+        site = check.whole_site()
+        return decided._replace(
+            course=Course.ASK,
+            rule=decided.rule if decided.course is Course.ASK else None,
+            offer=offer_of_a_site(site) if site else decided.offer,
+            grant=None,
+            remedy=check.remedy,
+        )
 
     async def _doubting_restored_limits(self, decided: Decided) -> Decided:
         """A restore may have lost the write that would stop this one, so a person is asked."""
@@ -189,11 +227,17 @@ class RuleCheck:
         possible = [
             e for e in self._grants if e.rule in ruling.grants and authors <= {e.rule.author}
         ]
+        warnings: list[str] = []
         for granting, offer, bindings in () if needs_person else possible:
-            if given := next(filter(None, map(self.standing.grants.get, bindings)), None):
-                repeats = offer.grant.repeats
-                return Decided(Course.USE_GRANT, granting, grant=given.id, may_repeat=repeats)
-        return Decided(Course.ASK, rule, possible[0].offer if possible else None)
+            for given in filter(None, map(self.standing.grants.get, bindings)):
+                if self._exposure is None or given.given >= self._exposure.since:
+                    repeats = offer.grant.repeats
+                    return Decided(Course.USE_GRANT, granting, grant=given.id, may_repeat=repeats)
+                warnings = [
+                    f"You allowed such calls before the agent read {self._exposure.source}, which "
+                    "outsiders can write. So you are asked once more."
+                ]
+        return Decided(Course.ASK, rule, possible[0].offer if possible else None, warnings=warnings)
 
     @property
     def _limits_reads(self) -> bool:
@@ -201,12 +245,14 @@ class RuleCheck:
         limits = [*self._rulebook.once, *self._rulebook.budgets]
         return any(rule.tools or rule.origin == "code" for rule, _ in limits)
 
-    def needs(self, decided: Decided, is_ticked: bool) -> Needs:
+    def needs(self, decided: Decided, yes: Yes) -> Needs:
+        outbound = self._outbound if yes.is_by_a_person else None
         return Needs(
             list(self.keys),
             list(self.shares),
             uses_grant=decided.grant,
-            gives_grant=decided.offer.grant if decided.offer and is_ticked else None,
+            gives_grant=decided.offer.grant if decided.offer and yes.is_ticked else None,
+            makes_known=outbound.made_known_by_a_yes() if outbound else (),
             no_equal_write=decided.course in (Course.ALLOW, Course.USE_GRANT),
         )
 

@@ -23,6 +23,8 @@ class Subject:
         self.question: str | None = None
         # The audit record's id, where that is not the confirmation's.
         self.own_record: str | None = None
+        # For an outbound call: where it goes, and why each destination passes.
+        self.destinations: dict[str, str] | None = None
 
     @cached_property
     def arguments(self) -> str:
@@ -78,7 +80,7 @@ class Subject:
         call = self.call
         record = self.own_record or call.open_journal().id
         about = call.caller.identity, self.policy.tool, self.arguments, self.question
-        details = (details or {}) | present(client=call.client.name)
+        details = (details or {}) | present(client=call.client.name, destinations=self.destinations)
         return TrailEvent(kind, record, outcome, *about, decision, claim, details)
 
     async def fingerprint(self) -> str:

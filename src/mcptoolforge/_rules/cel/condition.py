@@ -27,6 +27,7 @@ class CELCondition:
         self.variables = {node.detail for node in nodes if node.kind == "name"} & VARIABLES.keys()
         self.reads_all_paths = ALL_PATHS in self.variables
         self.caller_fields = _caller_fields_in(nodes)
+        self.reads_exposure = "exposed" in self.caller_fields
         self._literals = _literals_in(nodes)
         uses = list(_uses_of_arguments(self.tree))
         named = {name for name, _ in uses if name is not None}

@@ -2,30 +2,18 @@
 
 from collections.abc import Callable
 
-from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.cel.functions import STANDARD_FUNCTIONS, Overload
 from mcptoolforge._rules.conditions import ALL_PATHS, Facts
 from mcptoolforge._rules.meaning.paths import inside
 from mcptoolforge._rules.meaning.sql import only_reads
 
-CALLER_FIELDS = ("subject", "issuer", "scopes", "claims")
-
-
-def _caller(facts: Facts) -> JSON:
-    principal = facts.caller.principal
-    return {
-        "subject": principal.subject if principal else facts.caller.identity,
-        "issuer": principal.issuer if principal else "",
-        "scopes": sorted(facts.caller.scopes or ()),
-        "claims": principal.claims if principal else {},
-    }
-
+CALLER_FIELDS = ("subject", "issuer", "scopes", "claims", "exposed")
 
 # Each gives ordinary Python data, and is called only for a condition that names it.
 VARIABLES: dict[str, Callable[[Facts], object]] = {
     "args": lambda facts: facts.values,
     "tool": lambda facts: facts.tool,
-    "caller": _caller,
+    "caller": Facts.of_caller,
     ALL_PATHS: lambda facts: list(facts.all_paths),
 }
 

@@ -72,6 +72,19 @@ class Found(NamedTuple):
     text: str
 
 
+class Leaf(NamedTuple):
+    """A value or a key in a call that holds no others, as text."""
+
+    # The argument's name, which may reach inside it with dots.
+    name: str
+    text: str
+    kind: ArgumentKind
+    # Whether the schema has its name, and whether the schema calls it a secret.
+    is_declared: bool
+    is_secret: bool
+    is_key: bool = False
+
+
 class TwoTyped(NamedTuple):
     """A value that its schema takes both as text and as a number or a bool: `"13"` or `13`."""
 
@@ -102,6 +115,43 @@ class ArgumentFinder:
     def takes_sql(self) -> bool:
         kinds = (self._kind(name, self._place.child(name), "") for name in self._place.declared)
         return ArgumentKind.SQL in kinds
+
+    @property
+    def takes_url(self) -> bool:
+        waiting = [(name, self._place.child(name)) for name in self._place.declared]
+        seen: set[Place] = set()
+        for name, place in waiting:
+            if place.takes("") and self._kind(name, place, "") is ArgumentKind.URL:
+                return True
+            if place not in seen:  # A schema may contain itself.
+                seen.add(place)
+                waiting += [(f"{name}.{each}", place.child(each)) for each in place.declared]
+                waiting += [(name, place.child(0))] if "array" in place.types else []
+        return False
+
+    def leaves(self, values: JSON) -> Iterator[Leaf]:
+        """Every value however deep, and every key that the caller has chosen."""
+        waiting: deque[tuple[str, Any, Place, bool, bool]] = deque()
+        waiting.append(("", values, self._place, True, False))
+        while waiting:
+            name, value, place, is_declared, is_secret = waiting.popleft()
+            is_secret = is_secret or place.is_secret
+            parts = _parts(value)
+            if parts is None and value is not None and type(value) is not bool:
+                text = _any_as_text(value)
+                kind = (
+                    ArgumentKind.URL if isinstance(value, AnyUrl) else self._kind(name, place, text)
+                )
+                yield Leaf(name, text, kind, is_declared, is_secret)
+            for _, label, part in parts or ():
+                child = place if label is None else place.child(label)
+                if not isinstance(label, str):
+                    waiting.append((name, part, child, is_declared, is_secret))
+                    continue
+                inner, is_listed = f"{name[:200]}.{label}".lstrip("."), label in place.declared
+                if not is_listed:
+                    yield Leaf(name or label, label, ArgumentKind.TEXT, False, False, is_key=True)
+                waiting.append((inner, part, child, is_listed, is_secret))
 
     def find(self, values: JSON) -> Iterator[Found | TwoTyped]:
         waiting: deque[tuple[Steps, str, Any, Place, bool]] = deque(
@@ -156,6 +206,14 @@ def _text_of(value: Any) -> str | None:
     if isinstance(value, SecretStr):
         return value.get_secret_value()
     return str(value) if type(value) is str or isinstance(value, PurePath | AnyUrl) else None
+
+
+def _any_as_text(value: Any) -> str:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if hasattr(value, "get_secret_value"):
+        value = value.get_secret_value()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _two_typed(steps: Steps, sent: Any, place: Place) -> TwoTyped | None:

@@ -1,0 +1,178 @@
+"""The hosts and mail addresses in a text, as a browser or a mail server would take them.
+
+Each pattern can begin only where a word does and never goes back, so a scan takes linear time.
+"""
+
+import enum
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from mcptoolforge._rules.meaning.urls import parse_url, parse_url_every_way
+
+# A browser takes each of these for a dot.
+_DOTS = ".\u3002\uff0e\uff61"
+_PUNCTUATION = "\xab\xbb\u2012-\u201f\u2026\u3001\uff0c"
+# A browser drops invisible letters from a name, so they must not end one here.
+_LETTER = rf"[^\x00-\x2c./:-@\[-^`{{-\x7f\s{_PUNCTUATION}{_DOTS}]"
+_NAME = rf"(?:{_LETTER}++[{_DOTS}](?={_LETTER}))++{_LETTER}++"
+_REST = r'[^\s<>"`]*+'
+_URL = re.compile(
+    rf"(?<![a-z0-9])(?:(?:https?|ftp|wss?):(?=[^\s*_])|[a-z][a-z0-9+]{{0,30}}+://){_REST}"
+    rf"|(?<![\w:/\\])//(?={_NAME}){_REST}",
+    re.IGNORECASE,
+)
+_BARE_NAME = re.compile(rf"(?<!{_LETTER})(?<!@)(?P<name>{_NAME})(?P<path>(?::[0-9]++)?(?:/|\?\w))?")
+_REST_OF_WORD = re.compile(_REST)
+_LAST_LABEL = re.compile(r"(?:[^\W\d_]{2}|.*[^\x00-\x7f]).*")
+_IPV4 = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
+_WWW = re.compile(rf"(?<![^\W_])www[{_DOTS}]", re.IGNORECASE)
+_IN_LOCAL_PART = rf"[^\s<>()\[\]:;,\\/=?`|*@{_PUNCTUATION}]"
+_ADDRESS = re.compile(
+    rf"(?<!{_IN_LOCAL_PART})(?P<local>{_IN_LOCAL_PART}++)"
+    rf"(?P<domains>(?:@(?:{_NAME}|\[[^\s\[\]]{{1,60}}+\]))++)"
+)
+_BRACKET = re.compile(r"[()\[\]]")
+_ORIGIN = re.compile(r"\s*(?:[A-Za-z][A-Za-z0-9+.-]*:)?[/\\]*(?P<authority>[^/\\?#]*)")
+_DEEPEST_URL_IN_URL = 3
+_LONGEST_NAME = 300
+
+
+class Kind(enum.StrEnum):
+    HOST = "host"
+    ADDRESS = "address"
+    # The value of an argument that `destinations` names, such as an account number.
+    VALUE = "value"
+    # It may lead anywhere, so nothing makes it known.
+    UNREADABLE = "unreadable"
+
+
+class Destination(NamedTuple):
+    kind: Kind
+    # A host has its port, unless that is the usual one. Hosts and domains are in ASCII.
+    name: str
+    # For a host: all else that the URL sends, to the letter.
+    rest: str = ""
+
+    @property
+    def exact(self) -> str:
+        return self.name + self.rest
+
+
+def of_url(url: str) -> list[Destination]:
+    """Every host that one URL may reach. It may lack its scheme."""
+    if re.match(r"\s*//", url):
+        url = f"https:{url.strip()}"
+    elif not re.match(r"\s*[A-Za-z][A-Za-z0-9+-]*:(?![0-9]+(?:[/?]|$))|\s*[\w.+-]+://", url):
+        url = f"https://{url.strip()}"
+    readings = parse_url_every_way(url)
+    if readings and not readings[0].host and readings[0].text.startswith(("file:", "about:")):
+        return []
+    if not readings or not all(0 < len(each.host) <= _LONGEST_NAME for each in readings):
+        return [unreadable(url)]
+    origin = _ORIGIN.match(url)
+    assert origin
+    rest = url[origin.end() :].rstrip()
+    rest = rest if rest.startswith("/") else f"/{rest}"
+    # A user name and a password are sent too.
+    login = origin["authority"].rpartition("@")[0]
+    rest += f" as {login}" if login else ""
+    authorities = (re.split("[/?#]", each.text.partition("://")[2])[0] for each in readings)
+    return [Destination(Kind.HOST, name, rest) for name in dict.fromkeys(authorities)]
+
+
+def unreadable(text: str) -> Destination:
+    return Destination(Kind.UNREADABLE, text[:_LONGEST_NAME])
+
+
+def of_value(text: str) -> Destination:
+    """An account number is the same with and without its spaces."""
+    has_digits = any(map(str.isdigit, text))
+    return Destination(Kind.VALUE, ascii_lower(("" if has_digits else " ").join(text.split())))
+
+
+def ascii_lower(text: str) -> str:
+    """`str.lower` would turn the Kelvin sign into a k, and so one name into another."""
+    return text.encode(errors="replace").lower().decode()
+
+
+def in_text(text: str) -> Iterator[Destination]:
+    """A name with no scheme counts only with `www.` or a path, so `README.md` is no host."""
+    position = 0
+    for match in _URL.finditer(text):
+        yield from _outside_urls(text[position : match.start()])
+        url = _without_closing_marks(match[0])
+        yield from of_url(url)
+        yield from inside_url(url)
+        # In Markdown the next link may follow with no space between.
+        tail = match[0][len(url) :]
+        for word in _BRACKET.split(tail) if len(tail) > 1 else ():
+            yield from in_text(word)
+        position = match.end()
+    yield from _outside_urls(text[position:])
+
+
+def inside_url(url: str, depth: int = 1) -> Iterator[Destination]:
+    """The URLs within a URL, to which its site may redirect."""
+    origin = _ORIGIN.match(url)
+    assert origin
+    for part in url[origin.end() :].split("&"):
+        for match in _URL.finditer(unquote(part)):
+            if depth > _DEEPEST_URL_IN_URL:
+                yield unreadable(url)
+                return
+            yield from of_url(match[0])
+            yield from inside_url(match[0], depth + 1)
+
+
+def _without_closing_marks(url: str) -> str:
+    """Leave out what belongs to the sentence. Before an `@`, any mark may be part of a login."""
+    depth = 0
+    for bracket in _BRACKET.finditer(url, url.rfind("@") + 1):
+        depth += 1 if bracket[0] in "([" else -1
+        if depth < 0:
+            url = url[: bracket.start()]
+            break
+    return url.rstrip(".,;:!?'*\u2019\u201d\xbb")
+
+
+def _outside_urls(text: str) -> Iterator[Destination]:
+    for address in _ADDRESS.finditer(text) if "@" in text else ():
+        yield from _of_address(address["local"].lstrip("'\"{"), address["domains"][1:])
+    position = 0
+    while match := _BARE_NAME.search(text, position):
+        position = match.end("name")
+        if (start := _start_of_host(match)) is not None:
+            word = _REST_OF_WORD.match(text, start)
+            assert word
+            url = _without_closing_marks(re.sub(r"^([^/?#@]*)[,;](?!.*@).*", r"\1", word[0]))
+            position = max(position, start + len(url))
+            yield from of_url(url)
+            yield from inside_url(url)
+
+
+def _start_of_host(match: re.Match[str]) -> int | None:
+    before, name = match.string[match.start() - 1 : match.start()], match["name"]
+    is_in_a_path = before in ("/", "\\")
+    if match["path"] and not is_in_a_path and _is_a_domain(name):
+        return match.start()
+    www = _WWW.search(name)
+    return match.start() + www.start() if www else None
+
+
+def _is_a_domain(name: str) -> bool:
+    last = re.split(f"[{_DOTS}]", name)[-1]
+    return bool(_LAST_LABEL.fullmatch(last) or _IPV4.fullmatch(name))
+
+
+def _of_address(local: str, domain: str) -> Iterator[Destination]:
+    if not (domain.startswith("[") or _is_a_domain(domain)):
+        return  # It is a package with its version, such as `react@18.2`.
+    parsed = parse_url(f"https://{domain}")
+    # A mail server may pass such an address on to another domain.
+    is_routed = "@" in domain or re.search(r'[%!"]', local)
+    if parsed is None or is_routed or len(local) + len(domain) > _LONGEST_NAME:
+        yield unreadable(f"{local}@{domain}")
+    else:
+        yield Destination(Kind.ADDRESS, f"{ascii_lower(local)}@{parsed.host}")

@@ -1,0 +1,205 @@
+"""What each caller has read from outsiders, and keyed hashes of the destinations in it.
+
+A `reader` is a keyed hash of a caller, together with its server or with its protected host.
+"""
+
+import enum
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from mcptoolforge._store import grants
+from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store.transactions import Transaction, insert_all, now_in
+
+EXPOSED_FOR = 24 * 3600
+KNOWN_FOR = 30 * EXPOSED_FOR
+# For one reader and one kind of mention.
+MOST_MENTIONS = 20_000
+_AT_ONCE = 200
+
+
+class Mention(enum.StrEnum):
+    # An untrusted result held it. This only words the question.
+    SEEN = "seen"
+    # A trusted result held it.
+    TRUSTED = "trusted"
+    # A page that a person allowed links to it, within the same site.
+    LINKED = "linked"
+    # The caller has put it in a write, so a trusted result may only be echoing it.
+    SENT = "sent"
+
+
+class Exposure(NamedTuple):
+    since: float
+    until: float
+    # The result that began it, in words.
+    source: str
+    # A result that held more destinations than were kept, if there was one.
+    too_full: str | None
+
+
+class Recalled(NamedTuple):
+    exposure: Exposure | None
+    # For each hash that was asked about and is there, the result in which it first stood.
+    mentions: Mapping[tuple[Mention, str], str]
+    # Those of the bindings that a person has made known.
+    granted: Collection[str]
+
+
+class StoredExposure(NamedTuple):
+    server: str
+    caller: str
+    since: float
+    until: float
+    source: str
+
+
+class Exposures(Tables):
+    @transactional(writes=True)
+    def expose(
+        self,
+        transaction: Transaction,
+        reader: str,
+        caller: str,
+        source: str,
+        seen: Sequence[str],
+        is_whole: bool,
+    ) -> None:
+        transaction.lock(reader)
+        sql = "DELETE FROM mcptoolforge_exposures WHERE reader = ? AND until <= :now"
+        transaction.change(sql, reader)
+        has_dropped = _add(transaction, reader, Mention.SEEN, seen, source, EXPOSED_FOR)
+        transaction.change(
+            "INSERT INTO mcptoolforge_exposures"
+            " (reader, server, caller, since, until, source, too_full)"
+            " VALUES (?, ?, ?, :now, :now + ?, ?, ?) ON CONFLICT (reader) DO UPDATE"
+            " SET until = excluded.until,"
+            " too_full = coalesce(mcptoolforge_exposures.too_full, excluded.too_full)",
+            *(reader, self.server, caller, EXPOSED_FOR, source),
+            source if has_dropped or not is_whole else None,
+        )
+
+    @transactional(writes=True)
+    def end(self, transaction: Transaction, reader: str) -> None:
+        transaction.change("DELETE FROM mcptoolforge_exposures WHERE reader = ?", reader)
+
+    @transactional(writes=True)
+    def note_sent(self, transaction: Transaction, reader: str, sent: Sequence[str]) -> None:
+        """None is dropped to make room, or a caller could push out what it has sent."""
+        transaction.lock(reader)
+        if _count(transaction, reader, Mention.SENT) < MOST_MENTIONS:
+            _insert(transaction, reader, Mention.SENT, sent, "", KNOWN_FOR)
+
+    @transactional(writes=True)
+    def note_trusted(
+        self, transaction: Transaction, reader: str, held: Sequence[str], source: str
+    ) -> None:
+        transaction.lock(reader)
+        if _count(transaction, reader, Mention.SENT) >= MOST_MENTIONS:
+            return  # Any of them may be one that the caller sent, and that was not kept.
+        found = _find(transaction, reader, held)
+        own = [each for each in held if (Mention.SENT, each) not in found]
+        _add(transaction, reader, Mention.TRUSTED, own, source, KNOWN_FOR)
+
+    @transactional(writes=True)
+    def note_links(
+        self, transaction: Transaction, reader: str, page: str, links: Sequence[str]
+    ) -> None:
+        """They are known for as long as the yes by which the page is, and not at all without it."""
+        transaction.lock(reader)
+        linked_from = _find(transaction, reader, [page]).get((Mention.LINKED, page))
+        for binding in list(grants.find(transaction, [page, *filter(None, [linked_from])]))[:1]:
+            _add(transaction, reader, Mention.LINKED, links, binding, KNOWN_FOR)
+
+    @transactional(writes=False)
+    def recall(self, transaction: Transaction, reader: str, hashes: Sequence[str]) -> Recalled:
+        """Each hash is looked for both as a mention and as the binding of a grant."""
+        rows = transaction.rows(
+            f"SELECT {', '.join(Exposure._fields)} FROM mcptoolforge_exposures"
+            " WHERE reader = ? AND until > :now",
+            reader,
+        )
+        found = _find(transaction, reader, hashes)
+        pages = {source for (kind, _), source in found.items() if kind is Mention.LINKED}
+        granted = grants.find(transaction, [*hashes, *pages]).keys()
+        mentions = {
+            (kind, name): source
+            for (kind, name), source in found.items()
+            if kind is not Mention.LINKED or source in granted
+        }
+        return Recalled(Exposure(*rows[0]) if rows else None, mentions, set(granted))
+
+    @transactional(writes=False)
+    def standing(self, transaction: Transaction) -> list[StoredExposure]:
+        """The exposures that began at this server."""
+        rows = transaction.rows(
+            f"SELECT {', '.join(StoredExposure._fields)} FROM mcptoolforge_exposures"
+            " WHERE server = ? AND until > :now ORDER BY since",
+            self.server,
+        )
+        return list(map(StoredExposure._make, rows))
+
+
+def _find(
+    transaction: Transaction, reader: str, hashes: Sequence[str]
+) -> dict[tuple[Mention, str], str]:
+    found = {}
+    for start in range(0, len(hashes), _AT_ONCE):
+        part = hashes[start : start + _AT_ONCE]
+        for row in transaction.rows(
+            "SELECT kind, hash, source FROM mcptoolforge_mentions"
+            f" WHERE reader = ? AND hash IN ({', '.join('?' * len(part))}) AND until > :now",
+            *(reader, *part),
+        ):
+            found[Mention(row.kind), row.hash] = row.source
+    return found
+
+
+def _count(transaction: Transaction, reader: str, kind: Mention) -> int:
+    sql = "SELECT count(*) FROM mcptoolforge_mentions WHERE reader = ? AND kind = ? AND until > ?"
+    return int(transaction.rows(sql, reader, kind.value, now_in(transaction))[0][0])
+
+
+def _add(
+    transaction: Transaction,
+    reader: str,
+    kind: Mention,
+    hashes: Sequence[str],
+    source: str,
+    seconds: float,
+) -> bool:
+    """True if the oldest were dropped to make room."""
+    if not hashes:
+        return False
+    _insert(transaction, reader, kind, hashes, source, seconds)
+    too_many = _count(transaction, reader, kind) - MOST_MENTIONS
+    if too_many > 0:
+        transaction.change(
+            "DELETE FROM mcptoolforge_mentions WHERE reader = ? AND kind = ? AND hash IN"
+            " (SELECT hash FROM mcptoolforge_mentions WHERE reader = ? AND kind = ?"
+            f" AND until > :now ORDER BY until LIMIT {too_many})",
+            *(reader, kind.value, reader, kind.value),
+        )
+    return too_many > 0
+
+
+def _insert(
+    transaction: Transaction,
+    reader: str,
+    kind: Mention,
+    hashes: Sequence[str],
+    source: str,
+    seconds: float,
+) -> None:
+    # A question names the first result. A link goes with the latest yes, which lasts longest.
+    keeps_first = "mcptoolforge_mentions.until > :now" if kind is Mention.SEEN else "1 = 0"
+    sql = (
+        "INSERT INTO mcptoolforge_mentions (reader, hash, kind, source, until) VALUES {}"
+        " ON CONFLICT (reader, hash, kind) DO UPDATE SET until = excluded.until, source = CASE"
+        f" WHEN {keeps_first} THEN mcptoolforge_mentions.source ELSE excluded.source END"
+    )
+    until = now_in(transaction) + seconds
+    for start in range(0, len(hashes), _AT_ONCE):
+        part = hashes[start : start + _AT_ONCE]
+        rows = [(reader, each, kind.value, source, until) for each in part]
+        insert_all(transaction, sql, "(?, ?, ?, ?, ?)", rows)
