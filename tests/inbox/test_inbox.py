@@ -1,5 +1,6 @@
 """People at the inbox of a real server, in Chromium."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,9 @@ from support.stdio import wait_until
 
 BOB, CAROL, OPS = "inbox-bob-finance", "inbox-carol-finance", "inbox-olga-ops"
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+needs_chromium = pytest.mark.skipif(
+    "INBOX_BROWSER" in os.environ, reason="it needs Chromium's touch screen or its console"
+)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +155,7 @@ def test_by_keyboard_alone(depot, page):
     expect(slip(page, "Refund kettle?")).to_be_focused()
 
 
+@needs_chromium
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_on_a_phone(depot, browser, scheme):
     depot.ask("reprice_all", scheme + "x" * 300)
@@ -186,6 +191,7 @@ def test_hostile_text_stays_text_and_hidden_characters_show(depot, page):
     assert not re.search("[\u202e\u200b\u2066]", page.locator("body").text_content())
 
 
+@needs_chromium
 def test_it_cannot_be_framed(depot, window):
     with window.new_page() as page:
         page.goto(f"{depot.root}/health")
