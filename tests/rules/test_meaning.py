@@ -494,3 +494,16 @@ def test_all_conditions_of_a_call_share_one_limit():
     assert outcome(client_of(add, *rules[:2]), numbers=numbers) == "asks"
     with pytest.raises(RuleRefusedError, match="too large for one of its rules"):
         client_of(add, *rules).call_tool("act", {"numbers": numbers})
+
+
+@pytest.mark.parametrize(
+    "never",
+    [
+        deny("all_paths.exists(p, p.endsWith('/.env'))"),
+        Deny("No.", lambda all_paths: any(each.endswith("/.env") for each in all_paths)),
+    ],
+)
+def test_a_command_that_may_name_a_denied_file_is_asked_about(never):
+    client = client_of(run, Allow(), never)
+    expected = {"rm .env": "asks", "dd of=/a/'.env'": "asks", "rm a.py": "runs", "ls": "runs"}
+    assert {line: outcome(client, command=line) for line in expected} == expected

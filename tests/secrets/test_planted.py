@@ -104,7 +104,7 @@ def test_no_planted_secret_is_in_a_file_a_log_a_notice_or_a_metric(tmp_path, end
         places |= {f"{name}, while it waits": data for name, data in files_in(folder).items()}
         places["inbox"] = approve(server, waiting)
         places["gateway's inbox"] = approve(
-            server, client.call("run", **FOR_UPSTREAM, role="admin")
+            server, client.call("run", **FOR_UPSTREAM, role="admin", file="A_PASSWORD='an old nag'")
         )
 
         wait_until(lambda: any(b"approval.failed" in post.body for post in endpoint.posts))
@@ -135,6 +135,8 @@ def test_no_planted_secret_is_in_a_file_a_log_a_notice_or_a_metric(tmp_path, end
 
     # Each place has what was done in it, so that finding no secret there means something.
     assert b"admin" in places["gateway's inbox"]
+    assert b"old nag" in places["gateway's inbox"] and b"A_PASSWORD" in places["notices"]
+    assert b"old nag" not in places["notices"] + places["trail"]
     assert b"[card 4444]" in places["inbox"] and b"(card 4444)" in places["notices"]
     assert b"SMTP_PASSWORD=[secret " in places["trail"] and b"refused by rule" in places["trail"]
     assert b"mcptoolforge_calls_total" in places["metrics"]

@@ -213,6 +213,8 @@ def test_random_ids_are_not_masked():
         ("content", "SECRET=@@$horse&staple\nDEBUG=1"),
         ("url", "amqp://ann:@@$horse(staple@mq"),
         ("url", "amqp://ann:&horse@mq"),
+        ("content", "db:\n  password: @@ horse staple\n  port: 1"),
+        ("content", "DB_PASSWORD=@@ horse\r\nDEBUG=1"),
         ("command", "PGPASSWORD='@@ horse; staple' psql; reboot"),
         ("command", "psql 'postgres://ann:@@&horse@db'; reboot"),
         ("sql", "ALTER USER ann PASSWORD '@@ horse'; DROP TABLE t"),

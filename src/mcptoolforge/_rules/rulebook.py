@@ -165,6 +165,8 @@ class Rulebook:
         judge = CallJudge(facts, meaning)
         try:
             ruling = await self._denial(judge, meaning) or await self._ruling(judge, meaning)
+            if ruling.decision in (Decision.ALLOW, Decision.AS_DECLARED):
+                ruling = await self._doubt_of_words(facts, meaning) or ruling
             if ruling.decision is Decision.DENY:
                 return ruling
             limited = [rule for rule, _ in self.budgets if rule.condition]
@@ -231,6 +233,25 @@ class Rulebook:
         except TooMuchToReadError as error:
             return Ruling(Decision.AS_DECLARED, must_ask=[_too_much(error)])
         return Ruling(Decision.ALLOW, allows) if allows else Ruling(Decision.AS_DECLARED)
+
+    async def _doubt_of_words(self, facts: Facts, meaning: CallMeaning) -> Ruling | None:
+        """A word of a command may or may not be a path, so a rule that it matches only asks."""
+        restricting = (each for each in self.rules if isinstance(each.rule, Deny | Ask | Approval))
+        rules = [each for each in restricting if each.condition and each.condition.reads_all_paths]
+        try:
+            values = meaning.with_words_among_paths() if rules else None
+        except TooMuchToReadError:
+            return None  # These rules have met the same limit, and have decided by it.
+        if values is None:
+            return None
+        wider = self.meaning_of(values)
+        judge = CallJudge(facts._replace(values=values), wider)
+        if not (matching := await _possibly_matching(rules, judge, wider)):
+            return None
+        reason = f"Its command may name a file that {matching[0].label} is about."
+        if self._may_be_asked:
+            return Ruling(Decision.ASK, matching, must_ask=[reason])
+        return Ruling(Decision.DENY, matching[:1], reason)
 
     def _why_never_unasked(self, facts: Facts, meaning: CallMeaning) -> Iterator[str]:
         """Why no `Allow` or grant can cover this call."""

@@ -8,17 +8,27 @@ still say what ran, so in a command only what quotes make into one word is maske
 import bisect
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from mcptoolforge._secrets.configured import configured_names
 from mcptoolforge._secrets.masking import MASK_PATTERN, Masker
 from mcptoolforge._secrets.names import SUBSTITUTION, SecretNames
-from mcptoolforge._secrets.shapes import HARMLESS, SecretSpan, merged, whole_url_passwords
+from mcptoolforge._secrets.shapes import (
+    HARMLESS,
+    SecretKind,
+    SecretSpan,
+    merged,
+    whole_url_passwords,
+)
 
 _NAME_OF_A_COMMAND = re.compile(r"(?i)command|cmd|script|sql|query|code|args|argv")
 _QUOTED = re.compile(r"""\\.|('[^']*+'|"(?:[^"\\]++|\\.)*+")|['"].*+""", re.DOTALL)
 # By the quote around the text.
 _BEGINS_A_COMMAND = {"": re.compile(r"[\s;&|<>`]|\$\("), '"': re.compile(r"`|\$\(")}
+_LINE_WITH_WORDS = re.compile(
+    r"^[ \t]{0,40}+([\w-]{2,80}+)(?:=|: )(\w[\w!.-]*+(?: \w[\w!.-]*+)++)\r?$", re.MULTILINE
+)
 _PLAIN = re.compile(rf"(?:{HARMLESS}|[/#])*+")
 
 
@@ -44,7 +54,9 @@ def text_for_record(text: str, *, is_command: bool = False) -> str:
     # For the search, each mask looks like the start of the password that it stands for.
     searched = MASK_PATTERN.sub(lambda mask: "0" * len(mask[0]), text)
     names = SecretNames(configured_names())
-    spans = merged([*names.find(searched, is_output=True), *whole_url_passwords(searched)])
+    phrases = () if is_command else _phrases(searched, names)
+    found = names.find(searched, is_output=True)
+    spans = merged([*found, *whole_url_passwords(searched), *phrases])
     if spans and is_command:
         spans = _single_words(searched, spans)
     parts, position = [], 0
@@ -55,6 +67,14 @@ def text_for_record(text: str, *, is_command: bool = False) -> str:
             parts += [text[position:start], first[0] if first else Masker().mask(text[start:end])]
             position = end
     return "".join([*parts, text[position:]])
+
+
+def _phrases(text: str, names: SecretNames) -> Iterator[SecretSpan]:
+    """A file of settings needs no quotes around several words. A sentence has a capital."""
+    for line in _LINE_WITH_WORDS.finditer(text):
+        # With a value this short, only a name that leaves no doubt makes a secret.
+        if not line[1].istitle() and names.start_of_secret(line[1], "x") is not None:
+            yield SecretSpan(*line.span(2), SecretKind.PASSWORD)
 
 
 def _single_words(command: str, spans: list[SecretSpan]) -> list[SecretSpan]:

@@ -32,6 +32,7 @@ MOST_READINGS = 1000
 MOST_CHARACTERS = 500_000
 MOST_WORDS = 10_000
 _WORD_OR_SIGN = re.compile(r"""[^\s'"`\\;&|<>(),]+|[^ \t]""")
+_LIKE_A_PATH = re.compile(r"(?!-|.*://)(?=.*[/\\.]).{1,4096}")
 _DEEPEST_PATH = 100
 # A condition reads each of its values in each reading, so their product is limited too.
 _MOST_WORK = 50_000
@@ -116,6 +117,13 @@ class CallMeaning:
         if len(words) > MOST_VALUES:
             raise TooMuchToReadError(f"has over {MOST_VALUES:,} different words in its commands")
         return [self._path(word) for word in sorted(words) if 0 < len(word) <= LONGEST_PATH]
+
+    def with_words_among_paths(self) -> JSON | None:
+        """The values, with one more that lists each word of a command that looks like a path."""
+        commands = (value for value in self._values if isinstance(value, CommandValue))
+        words = {word.rpartition("=")[2] for command in commands for word in command.words}
+        paths = sorted(word for word in words if _LIKE_A_PATH.fullmatch(word))
+        return self.values | {"command word paths": paths} if paths else None
 
     def _positions(self, names: Collection[str] | None, with_paths: bool) -> list[int]:
         return [
