@@ -62,7 +62,7 @@ def test_hashes_that_were_made_anew_do_not_match_the_signed_head(shop):
     shop.edit(f"UPDATE {EVENTS} SET arguments = '{{}}' WHERE link = 2")
 
     def rehash(transaction):
-        last = links.Link()
+        last = links.ChainLink()
         for row in transaction.rows(f"{links.SELECT_EVENTS} ORDER BY link"):
             last = links.link_after(last, row)
             sql = f"UPDATE {EVENTS} SET link_hash = ? WHERE link = ?"

@@ -7,7 +7,7 @@ from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._secrets.masking import MASK_PATTERN
 from mcptoolforge._writes.subject import Subject
-from mcptoolforge._writes.wording.question import Question
+from mcptoolforge._writes.wording.question import WordedQuestion
 
 # Those formats stored every secret as this.
 _MASK = "*" * 10
@@ -33,7 +33,7 @@ def covers(
 ) -> bool:
     """Whether its yes is for exactly this write. If not, it is asked for again."""
     # Those formats worded the default question differently, but it showed the same arguments.
-    is_default = isinstance(question, Question) and question.is_default
+    is_default = isinstance(question, WordedQuestion) and question.is_default
     if is_default and request.question.partition("\n")[0] == f"Run '{request.tool}'?":
         question = request.question
     if request.is_own:

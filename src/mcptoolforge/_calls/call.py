@@ -83,7 +83,7 @@ class _NoClient:
 NO_CLIENT: Channel = _NoClient()
 
 
-class Session(Protocol):
+class CallSession(Protocol):
     """The connection that a handshake client's call came on."""
 
     @property
@@ -149,7 +149,7 @@ class Call:
     stage = CallStage.ADMITTED
     cutoff: Cutoff | None = None
     headers = NO_HEADERS
-    session: Session | None = None
+    session: CallSession | None = None
     task: RunningTask | None = None
     journal: Journal | None = None
     # Set if a task takes the call over. It gives the reply, once the user's code has unwound.

@@ -16,7 +16,7 @@ MOST_QUEUED = 100
 _MOST_REMEMBERED = 10_000
 
 
-class Limits:
+class CallLimits:
     def __init__(
         self,
         tool: str,

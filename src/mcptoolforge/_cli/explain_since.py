@@ -21,7 +21,7 @@ from mcptoolforge._tools.function_target import FunctionSource
 from mcptoolforge._writes.past_calls import (
     CannotTellError,
     PastCalls,
-    Verdict,
+    PastDecision,
     has_reached_rules,
     recorded_arguments,
     recorded_caller,
@@ -74,7 +74,7 @@ def _longest_window(dispatcher: Dispatcher) -> float:
     return longest
 
 
-async def _verdict(dispatcher: Dispatcher, past: PastCalls, record: Record) -> Verdict:
+async def _verdict(dispatcher: Dispatcher, past: PastCalls, record: Record) -> PastDecision:
     sent = recorded_arguments(record)
     served = dispatcher.toolbox.get(record.tool)
     if served is None:
@@ -87,13 +87,13 @@ async def _verdict(dispatcher: Dispatcher, past: PastCalls, record: Record) -> V
     if (
         is_ungated_function
         and now.decision == "allow"
-        and recorded_verdict(record) == Verdict("ask")
+        and recorded_verdict(record) == PastDecision("ask")
     ):
-        return Verdict("ask")  # The question came from `ctx.confirm`, which no rule answers.
+        return PastDecision("ask")  # The question came from `ctx.confirm`, which no rule answers.
     return now
 
 
-def _shown(record: Record, was: Verdict) -> JSON:
+def _shown(record: Record, was: PastDecision) -> JSON:
     exported = records.exported(record)
     return {name: exported[name] for name in _SHOWN_FIELDS} | {"was": was.decision}
 

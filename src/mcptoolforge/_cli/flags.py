@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from mcptoolforge._run.declarations import STRINGS, Declaration, Flag
+from mcptoolforge._run.declarations import STRINGS, Flag, SettingDeclaration
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def options_for(settings: Mapping[str, Declaration]) -> list[Decorator]:
+def options_for(settings: Mapping[str, SettingDeclaration]) -> list[Decorator]:
     return [_option(each, each.flag) for each in settings.values() if each.flag]
 
 
@@ -22,7 +22,7 @@ def adding(options: Sequence[Decorator]) -> Decorator:
     )
 
 
-def _option(setting: Declaration, flag: Flag) -> Decorator:
+def _option(setting: SettingDeclaration, flag: Flag) -> Decorator:
     name = setting.name.replace("_", "-")
     if setting.type is bool:
         return click.option(f"--{name}/--no-{name}", default=None, help=flag.help)
@@ -38,7 +38,9 @@ def _option(setting: Declaration, flag: Flag) -> Decorator:
     )
 
 
-def _checked(setting: Declaration, ctx: click.Context, option: click.Parameter, value: Any) -> Any:
+def _checked(
+    setting: SettingDeclaration, ctx: click.Context, option: click.Parameter, value: Any
+) -> Any:
     if value is None or setting.must.fits(value):
         return value
     raise click.BadParameter(f"it must be {setting.must.be}, not {value}.")

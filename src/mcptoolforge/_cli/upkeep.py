@@ -16,7 +16,7 @@ from mcptoolforge._secrets.ciphers import Resealer
 from mcptoolforge._secrets.keys import VARIABLE, find_keys, name_of
 from mcptoolforge._secrets.signatures import SigningKey
 from mcptoolforge._store import links, restores
-from mcptoolforge._store.links import Limits
+from mcptoolforge._store.links import RetentionLimits
 from mcptoolforge._store.resealing import SealedValues
 from mcptoolforge._store.retention import described
 from mcptoolforge._store.store import Store
@@ -163,7 +163,7 @@ def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:
             _confirm(f"Events that are past this limit, and will be lost: {older:,}.", yes)
     wanted = {"days": stored.days, "read_days": stored.read_days}
     wanted |= {limit: None if days == math.inf else days for limit, days in changes.items()}
-    limits = Limits(wanted["days"], wanted["read_days"], is_set_by_command=True)
+    limits = RetentionLimits(wanted["days"], wanted["read_days"], is_set_by_command=True)
     by = person_at_terminal()
     store.database.transact(partial(store.retention.set_limits, limits=limits, by=by))
 

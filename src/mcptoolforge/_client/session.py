@@ -18,7 +18,7 @@ from mcptoolforge._client.errors import (
 from mcptoolforge._client.link import Link
 from mcptoolforge._protocol import jsonrpc, revisions
 from mcptoolforge._protocol.exact_numbers import decode_wrapping, may_be_rounded
-from mcptoolforge._protocol.jsonrpc import JSON, RequestId, UnreadableError
+from mcptoolforge._protocol.jsonrpc import JSON, RequestId, UnreadableMessageError
 from mcptoolforge._protocol.revisions import NEWEST, NEWEST_HANDSHAKE, REVISIONS, Revision
 from mcptoolforge._version import __version__
 
@@ -202,7 +202,7 @@ class ClientSession:
     def receive(self, data: bytes, origin: RequestId | None = None) -> None:
         try:
             decoded = jsonrpc.decode(data)
-        except UnreadableError as error:
+        except UnreadableMessageError as error:
             request_id = error.request_id if origin is None else origin
             if request_id is not None:
                 self.fail(request_id, BadReplyError(f"its reply cannot be read ({error})"))

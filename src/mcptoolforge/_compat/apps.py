@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from mcptoolforge._transports.http.app import HTTPApp
 
 
-class App(Starlette):
+class FastMCPApp(Starlette):
     def __init__(self, inner: HTTPApp, path: str, middleware: Sequence[Middleware] | None) -> None:
         super().__init__(routes=inner.routes, lifespan=inner.lifespan, middleware=middleware)
         self.lifespan = inner.lifespan
@@ -19,7 +19,7 @@ class App(Starlette):
 class SessionManager:
     """A parent app that mounts the SDK's enters `server.session_manager.run()` in its lifespan."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: FastMCPApp) -> None:
         self._app = app
 
     def run(self) -> AbstractAsyncContextManager[None]:

@@ -44,9 +44,9 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
     mcp_server = fastmcp
 
     @property
-    def session(self) -> "Session":
+    def session(self) -> "SDKSession":
         """The part of the official SDK's session that sends logs and change notices."""
-        return Session(self)
+        return SDKSession(self)
 
     def log(
         self,
@@ -75,7 +75,7 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
         self.fastmcp.notify_resource_updated(uri)
 
 
-class Session:
+class SDKSession:
     """The part of the SDK's session that tools use to tell a client something."""
 
     def __init__(self, ctx: Context[Any, Any, Any]) -> None:

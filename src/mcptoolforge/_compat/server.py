@@ -14,14 +14,14 @@ from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
 from mcptoolforge._compat.keywords import entry_options, in_our_words, unpacked
 from mcptoolforge._compat.listings import AwaitableTools, as_listed
 from mcptoolforge._compat.results import SDK1Results, SDK2Results, TheirResults
-from mcptoolforge._compat.settings import Settings, take_settings
+from mcptoolforge._compat.settings import FastMCPSettings, take_settings
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.run import logger, show_logs
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge._signatures.results import Results
 
 if TYPE_CHECKING:
-    from mcptoolforge._compat.apps import App, SessionManager
+    from mcptoolforge._compat.apps import FastMCPApp, SessionManager
 
 F = TypeVar("F", bound=Callable[..., Any])
 LifespanT = TypeVar("LifespanT", default=Any)
@@ -45,9 +45,9 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         defaults = self._defaults | _from_environment()
         keywords = defaults | present(**keywords)
         self.description = keywords.pop("description", None)
-        self.settings = Settings(self._change)
+        self.settings = FastMCPSettings(self._change)
         self._on_duplicate = _duplicate_rules(keywords)
-        self._last_app: App | None = None
+        self._last_app: FastMCPApp | None = None
         tools = keywords.get("tools") or ()
         given_tools = [] if all(isinstance(each, str) for each in tools) else tools
         if given_tools or not tools:
@@ -268,20 +268,20 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
 
     def http_app(  # type: ignore[override]
         self, path: str | None = None, transport: str = "http", **keywords: Any
-    ) -> "App":
+    ) -> "FastMCPApp":
         """A Starlette app that serves this server. `middleware` is a list of Starlette's."""
         return self._app(path, transport, keywords)
 
-    def streamable_http_app(self, **keywords: Any) -> "App":
+    def streamable_http_app(self, **keywords: Any) -> "FastMCPApp":
         """A Starlette app that serves Streamable HTTP."""
         return self._app(keywords.pop("path", None), "http", keywords)
 
-    def sse_app(self, **keywords: Any) -> "App":
+    def sse_app(self, **keywords: Any) -> "FastMCPApp":
         """A Starlette app that serves the older HTTP+SSE transport."""
         return self._app(keywords.pop("path", None), "sse", keywords)
 
-    def _app(self, path: str | None, transport: str, keywords: JSON) -> "App":
-        from mcptoolforge._compat.apps import App
+    def _app(self, path: str | None, transport: str, keywords: JSON) -> "FastMCPApp":
+        from mcptoolforge._compat.apps import FastMCPApp
         from mcptoolforge._transports.http.app import HTTPApp
 
         middleware = keywords.pop("middleware", None)
@@ -292,7 +292,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         inner = HTTPApp(
             lambda: _server.dispatcher_of(self, options), path, serves_sse=transport == "sse"
         )
-        self._last_app = App(inner, path, middleware)
+        self._last_app = FastMCPApp(inner, path, middleware)
         return self._last_app
 
     @property

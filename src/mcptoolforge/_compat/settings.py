@@ -9,7 +9,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.run import logger
 
 
-class Settings:
+class FastMCPSettings:
     """Holds the address to listen on.
 
     Any other setting goes on to the server, so that none is silently ignored.
@@ -32,16 +32,20 @@ class Settings:
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in Settings.__annotations__:
+        if name not in FastMCPSettings.__annotations__:
             self._configure({name: value})  # type: ignore[attr-defined]
         elif name == "log_level":
             logger.setLevel(logging.getLevelNamesMapping()[value.upper()])
         vars(self)[name] = value
 
 
-def take_settings(keywords: JSON, settings: Settings) -> JSON:
+def take_settings(keywords: JSON, settings: FastMCPSettings) -> JSON:
     """Move the keywords that belong to `settings` into it, and return the others."""
-    for name in Settings.__annotations__:
+    for name in FastMCPSettings.__annotations__:
         if keywords.get(name) is not None:
             setattr(settings, name, keywords[name])
-    return {name: value for name, value in keywords.items() if name not in Settings.__annotations__}
+    return {
+        name: value
+        for name, value in keywords.items()
+        if name not in FastMCPSettings.__annotations__
+    }

@@ -11,7 +11,7 @@ from mcptoolforge._engine import bridge
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.client import Client
-from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableError
+from mcptoolforge._protocol.jsonrpc import INVALID_REQUEST, JSON, RequestId, UnreadableMessageError
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import logger
@@ -38,7 +38,7 @@ class Connection:
     def receive(self, data: bytes, caller: Caller, respond: Respond) -> Call | None:
         try:
             message = jsonrpc.decode(data)
-        except UnreadableError as error:
+        except UnreadableMessageError as error:
             self.refuse(error.request_id, error, respond)
             return None
         restore_digits(message, data, self._dispatcher.toolbox)

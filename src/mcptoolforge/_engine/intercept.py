@@ -79,12 +79,14 @@ class InterceptedRequest:
 
 def intercepted(handler: Handler, layers: Sequence[Interceptor], toolbox: Toolbox) -> Handler:
     async def handle(call: Call) -> Outcome:
-        return await _Passage(call, handler, layers, InterceptedRequest(call, toolbox)).outcome()
+        return await _InterceptorRun(
+            call, handler, layers, InterceptedRequest(call, toolbox)
+        ).outcome()
 
     return handle
 
 
-class _Passage:
+class _InterceptorRun:
     """One request's way through the interceptors, and back."""
 
     def __init__(

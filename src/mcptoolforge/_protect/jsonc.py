@@ -23,7 +23,7 @@ _NEWLINE = re.compile(r"\r\n|\n|\r")
 _BLANK_TO_LINE_END = re.compile(r"[ \t]*(?=[\r\n])")
 
 
-class _Value(NamedTuple):
+class _ValueInText(NamedTuple):
     start: int
     end: int
     # None for all but an object.
@@ -33,7 +33,7 @@ class _Value(NamedTuple):
 class _Member(NamedTuple):
     key: str
     start: int
-    value: _Value
+    value: _ValueInText
     comma: int | None
     follows_line_comment: bool
 
@@ -97,7 +97,7 @@ def remove(text: str, section: str, name: str) -> str:
     return text
 
 
-def _servers(text: str, root: _Value | None, section: str) -> _Value | None:
+def _servers(text: str, root: _ValueInText | None, section: str) -> _ValueInText | None:
     if root and root.members is None:
         raise _fault(text, root.start, "the file must hold an object, {...}")
     servers = _find(root, section)
@@ -106,12 +106,12 @@ def _servers(text: str, root: _Value | None, section: str) -> _Value | None:
     return servers.value if servers else None
 
 
-def _find(parent: _Value | None, key: str) -> _Member | None:
+def _find(parent: _ValueInText | None, key: str) -> _Member | None:
     members = (parent.members if parent else None) or []
     return next((member for member in reversed(members) if member.key == key), None)
 
 
-def _append(text: str, parent: _Value, key: str, value: Any, newline: str, step: str) -> str:
+def _append(text: str, parent: _ValueInText, key: str, value: Any, newline: str, step: str) -> str:
     close = parent.end - 1
     at = _space_before(text, close)
     if blank := _BLANK_TO_LINE_END.match(text, at):
@@ -149,7 +149,7 @@ def _render(value: Any, line: str | None, step: str) -> str:
     return json.dumps(value, indent=step).replace("\n", line) if line else json.dumps(value)
 
 
-def _spans_lines(text: str, value: _Value) -> bool:
+def _spans_lines(text: str, value: _ValueInText) -> bool:
     return bool(_NEWLINE.search(text, value.start, value.end))
 
 
@@ -177,16 +177,16 @@ class _Parser:
         self._tokens = _TOKEN.finditer(text)
         self._advance()
 
-    def document(self) -> _Value | None:
+    def document(self) -> _ValueInText | None:
         """None for a file with nothing but space and comments."""
         root = None if self._next.lastgroup == "end" else self._value(0)
         if self._next.lastgroup != "end":
             raise self._expected("the end of the file")
         return root
 
-    def _value(self, depth: int) -> _Value:
+    def _value(self, depth: int) -> _ValueInText:
         if self._next.lastgroup in ("string", "scalar"):
-            return _Value(*self._take().span(), None)
+            return _ValueInText(*self._take().span(), None)
         if self._next[0] not in ("{", "["):
             raise self._expected("a value")
         if depth == _DEEPEST:
@@ -204,7 +204,7 @@ class _Parser:
             # The deepest entries that are edited are those of `projects.FOLDER.mcpServers`.
             if key and members is not None and depth < 4:
                 members.append(_Member(json.loads(key[0]), key.start(), value, comma, follows))
-        return _Value(opening.start(), self._take().end(), members)
+        return _ValueInText(opening.start(), self._take().end(), members)
 
     def _key(self) -> re.Match[str]:
         if self._next.lastgroup != "string":

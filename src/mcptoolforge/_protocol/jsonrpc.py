@@ -33,7 +33,7 @@ _ESCAPE = (
 )
 
 
-class UnreadableError(ProtocolError):
+class UnreadableMessageError(ProtocolError):
     """A message that was not parsed, with its id if that could still be found."""
 
     def __init__(self, code: int, message: str, request_id: RequestId | None) -> None:
@@ -53,12 +53,12 @@ def decode(data: bytes) -> Any:
     except ValueError as error:
         reason = str(error).replace("recursion limit exceeded", "nested deeper than 200 levels")
         found = _find_id(data[:ID_WINDOW], data[-ID_WINDOW:] if "EOF" not in reason else b"")
-        raise UnreadableError(PARSE_ERROR, f"Parse error: {reason}", found) from None
+        raise UnreadableMessageError(PARSE_ERROR, f"Parse error: {reason}", found) from None
 
 
-def too_large(head: bytes, tail: bytes, limit: int) -> UnreadableError:
+def too_large(head: bytes, tail: bytes, limit: int) -> UnreadableMessageError:
     message = f"The message is over {limit:,} bytes. Send less, or raise max_message_bytes."
-    return UnreadableError(INVALID_REQUEST, message, _find_id(head[:ID_WINDOW], tail))
+    return UnreadableMessageError(INVALID_REQUEST, message, _find_id(head[:ID_WINDOW], tail))
 
 
 def _find_id(head: bytes, tail: bytes) -> RequestId | None:

@@ -9,7 +9,7 @@ from mcptoolforge._run.auth_service import SESSION_CLAIM, AuthService
 from mcptoolforge._run.callers import Principal, collected_refusals, log_refusal
 
 
-class Authenticator:
+class CallerAuthenticator:
     """A caller is an issuer and a subject. In a list, no verifier may name another's callers."""
 
     def __init__(self, login: AuthService | None, verifiers: list[Any]) -> None:

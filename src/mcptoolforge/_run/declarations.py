@@ -75,7 +75,7 @@ class Flag(NamedTuple):
     is_shared: bool = False
 
 
-class Declaration:
+class SettingDeclaration:
     def __init__(self, name: str, annotation: Any) -> None:
         self.name = name
         self.type, *marks = get_args(annotation)
@@ -100,5 +100,5 @@ class Declaration:
             raise ConfigurationError(f"{self.name} must be {self.must.be}{shown}.")
 
 
-def declarations(annotations: Mapping[str, Any]) -> dict[str, Declaration]:
-    return {name: Declaration(name, annotation) for name, annotation in annotations.items()}
+def declarations(annotations: Mapping[str, Any]) -> dict[str, SettingDeclaration]:
+    return {name: SettingDeclaration(name, annotation) for name, annotation in annotations.items()}

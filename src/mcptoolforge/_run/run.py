@@ -17,7 +17,7 @@ from mcptoolforge._store.clock import Clock
 
 if TYPE_CHECKING:
     from mcptoolforge._run.auth_service import AuthService
-    from mcptoolforge._run.authenticator import Authenticator
+    from mcptoolforge._run.authenticator import CallerAuthenticator
     from mcptoolforge._run.protected import ProtectedEntry, SharedRules
     from mcptoolforge._store.bus import Bus
     from mcptoolforge._store.store import Store
@@ -65,7 +65,7 @@ class Run:
         # Set by the HTTP transport, if `auth` is a provider.
         self.auth: AuthService | None = None
         # Set by the HTTP transport, if there is any `auth`.
-        self.authenticator: Authenticator | None = None
+        self.authenticator: CallerAuthenticator | None = None
         # Set over HTTP if there is an `inbox`, and by the console and the test client.
         self.has_inbox = False
         self.has_workers = False

@@ -29,7 +29,7 @@ _SPHINX_ENTRY = re.compile(
 _SPHINX_TYPE = re.compile(r":type\s+(?P<names>\w+):(?P<note>.*)")
 
 
-class _Block:
+class _IndentedBlock:
     """A line, and the lines that are indented below it."""
 
     def __init__(self, lines: list[str]) -> None:
@@ -37,7 +37,7 @@ class _Block:
         self.head = lines[0].strip()
 
     @property
-    def body(self) -> list["_Block"]:
+    def body(self) -> list["_IndentedBlock"]:
         return _blocks(self.lines[1:])
 
 
@@ -81,9 +81,9 @@ class _Reader:
         self._prose: list[str] = []
         self._described: dict[str, str] = {}
         # Lines such as `city: Where to look.` under no heading, each with its place in the prose.
-        self._bare: list[tuple[int, _Block]] = []
+        self._bare: list[tuple[int, _IndentedBlock]] = []
 
-    def read(self, blocks: list[_Block]) -> None:
+    def read(self, blocks: list[_IndentedBlock]) -> None:
         while blocks:
             block = blocks.pop(0)
             is_underlined = bool(blocks) and _UNDERLINE.fullmatch(blocks[0].head) is not None
@@ -117,10 +117,12 @@ class _Reader:
         prose = re.sub(r"\n{3,}", "\n\n", "\n".join(self._prose)).strip()
         return prose, {name: text for name, text in self._described.items() if text}
 
-    def _keep(self, blocks: list[_Block]) -> None:
+    def _keep(self, blocks: list[_IndentedBlock]) -> None:
         self._prose += [line for block in blocks for line in block.lines]
 
-    def _read_parameters(self, heading: _Block, rest: list[_Block], is_underlined: bool) -> None:
+    def _read_parameters(
+        self, heading: _IndentedBlock, rest: list[_IndentedBlock], is_underlined: bool
+    ) -> None:
         if is_underlined:
             entries = [*rest.pop(0).body, *_take_section(rest)]
         else:
@@ -133,11 +135,11 @@ class _Reader:
             margin = _indent(block.lines[0])
             self._prose += [line[margin:] for line in block.lines]
 
-    def _is_bare_entry(self, block: _Block) -> bool:
+    def _is_bare_entry(self, block: _IndentedBlock) -> bool:
         entry = _BARE_ENTRY.fullmatch(block.head)
         return entry is not None and entry["names"] in self._names and not _is_template(block)
 
-    def _describe(self, style: re.Pattern[str], block: _Block) -> bool:
+    def _describe(self, style: re.Pattern[str], block: _IndentedBlock) -> bool:
         """Take the block as a description, if it is one in this style."""
         entry = style.fullmatch(block.head)
         if entry is None:
@@ -155,7 +157,7 @@ class _Reader:
         return True
 
 
-def _is_template(block: _Block) -> bool:
+def _is_template(block: _IndentedBlock) -> bool:
     # In an agent's docstring, `ticket: {{ ticket }}` belongs to the prompt.
     return "{{" in block.head or "{%" in block.head
 
@@ -173,13 +175,13 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _blocks(lines: list[str]) -> list[_Block]:
+def _blocks(lines: list[str]) -> list[_IndentedBlock]:
     """A blank line is a block of its own, unless more indented lines follow it."""
     blocks = []
     start = 0
     while start < len(lines):
         end = _indented_until(lines, start) if lines[start].strip() else start + 1
-        blocks.append(_Block(lines[start:end]))
+        blocks.append(_IndentedBlock(lines[start:end]))
         start = end
     return blocks
 
@@ -194,8 +196,8 @@ def _indented_until(lines: list[str], start: int) -> int:
     return end
 
 
-def _take_fenced(opening: _Block, blocks: list[_Block]) -> list[_Block]:
-    taken: list[_Block] = []
+def _take_fenced(opening: _IndentedBlock, blocks: list[_IndentedBlock]) -> list[_IndentedBlock]:
+    taken: list[_IndentedBlock] = []
     fence = opening.head[:3]
     is_closed = "".join(opening.lines).count(fence) > 1
     while blocks and not is_closed:
@@ -204,9 +206,9 @@ def _take_fenced(opening: _Block, blocks: list[_Block]) -> list[_Block]:
     return taken
 
 
-def _take_paragraph(blocks: list[_Block]) -> list[_Block]:
+def _take_paragraph(blocks: list[_IndentedBlock]) -> list[_IndentedBlock]:
     """What stands under a heading that has nothing indented below it."""
-    taken: list[_Block] = []
+    taken: list[_IndentedBlock] = []
     while blocks and not blocks[0].head:
         taken.append(blocks.pop(0))
     while blocks and blocks[0].head and not _begins_section(blocks):
@@ -216,19 +218,19 @@ def _take_paragraph(blocks: list[_Block]) -> list[_Block]:
     return taken
 
 
-def _take_section(blocks: list[_Block]) -> list[_Block]:
+def _take_section(blocks: list[_IndentedBlock]) -> list[_IndentedBlock]:
     """Everything up to the next heading."""
-    taken: list[_Block] = []
+    taken: list[_IndentedBlock] = []
     while blocks and not _begins_section(blocks):
         taken.append(blocks.pop(0))
         if taken[-1].head.startswith(_FENCES):
             fenced = [taken.pop()]
             fenced += _take_fenced(fenced[0], blocks)
-            taken.append(_Block([line for block in fenced for line in block.lines]))
+            taken.append(_IndentedBlock([line for block in fenced for line in block.lines]))
     return taken
 
 
-def _begins_section(blocks: list[_Block]) -> bool:
+def _begins_section(blocks: list[_IndentedBlock]) -> bool:
     head = blocks[0].head
     if _PARAMETERS_HEADING.fullmatch(head) or _SPHINX_ENTRY.fullmatch(head):
         return True

@@ -45,7 +45,7 @@ class UnsendableError(Exception):
     """Why a value cannot go out as a result."""
 
 
-class UnreadableError(Exception):
+class UnreadableValueError(Exception):
     """The user's code raised while the part of a value at this path was read."""
 
 
@@ -264,7 +264,7 @@ def _first_error(failure: ValidationError) -> ErrorDetails:
     error = failure.errors(include_url=False)[0]
     if error["type"] in ("get_attribute_error", "iteration_error", "mapping_type"):
         # Its message quotes an exception of the user's code, which only the log may show.
-        raise UnreadableError(_result_path(error["loc"])) from failure
+        raise UnreadableValueError(_result_path(error["loc"])) from failure
     return error
 
 

@@ -19,7 +19,7 @@ from mcptoolforge._secrets.keys import VARIABLE, find_keys
 from mcptoolforge._store import events, links, restores
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.events import EventKind
-from mcptoolforge._store.links import SELECT_EVENTS, Break, Head, Link, SignatureState
+from mcptoolforge._store.links import SELECT_EVENTS, Break, ChainLink, Head, SignatureState
 from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge._store.witness import SeenLink
 from mcptoolforge.errors import ConfigurationError, StoreError
@@ -161,7 +161,7 @@ class TrailChain:
         previous, states = head.last, set()
         for row in rows:
             states.add(links.check_format_2_link(self._keys, previous, row))
-            previous = Link(row.link, "", row.hash)
+            previous = ChainLink(row.link, "", row.hash)
         if SignatureState.KEY_UNKNOWN in states and self._waits_for_key(transaction):
             return None
         if states != {SignatureState.SIGNED}:
@@ -180,7 +180,7 @@ class TrailChain:
             return None
         if not (state is SignatureState.SIGNED and head.public_key):
             key, now = self.ring.first.public, now_in(transaction)
-            head = head._replace(public_key=key, began_at=now, limits=links.Limits())
+            head = head._replace(public_key=key, began_at=now, limits=links.RetentionLimits())
             if state in (SignatureState.MISSING, SignatureState.SIGNED):
                 return self._first_head(transaction, head)
             head = self._after_stored_links(transaction, head)
@@ -219,7 +219,7 @@ class TrailChain:
             f" AND link < {2**62} ORDER BY link DESC LIMIT 1"
         )
         for row in transaction.rows(sql, self._server, head.newest_number):
-            return head._replace(last=Link(int(row.link), str(row.link_hash or "")))
+            return head._replace(last=ChainLink(int(row.link), str(row.link_hash or "")))
         return head
 
     def _has_link(self, transaction: Transaction, head: Head, seen: SeenLink) -> bool:

@@ -16,7 +16,7 @@ from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.sqlite import SQLite
 from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
 from mcptoolforge._store.witness import Witness
-from mcptoolforge._store.workers import Batch, Job, SharedWork, WorkerPool
+from mcptoolforge._store.workers import Batch, SharedWork, StoreJob, WorkerPool
 from mcptoolforge.errors import StoreError
 
 P = ParamSpec("P")
@@ -131,7 +131,7 @@ class Database:
             else:
                 timer = loop.call_later(self._patience, check_deadline)
 
-        job = Job(work, writes, deliver, part)
+        job = StoreJob(work, writes, deliver, part)
         if part:
             self._after_this_turn(loop, start)
         else:
@@ -163,7 +163,7 @@ class Database:
     ) -> T:
         """`run`, for a thread that must go on while the loop is busy."""
         ended: Future[tuple[T, BaseException | None]] = Future()
-        job = Job(work, writes, lambda value, error: ended.set_result((value, error)))
+        job = StoreJob(work, writes, lambda value, error: ended.set_result((value, error)))
         pool = self._submit(job, is_urgent)
         while not ended.done():
             time_left = self._patience - pool.waited(job)
@@ -176,7 +176,7 @@ class Database:
             raise self._reported(error)
         return value
 
-    def _submit(self, job: Job, is_urgent: bool = False) -> WorkerPool:
+    def _submit(self, job: StoreJob, is_urgent: bool = False) -> WorkerPool:
         if self.closed.is_set():
             raise StoreError("The store cannot be used: the server is shutting down.")
         pool = self._writing if job.writes else self._reading

@@ -42,13 +42,13 @@ _content_in_format_2 = operator.attrgetter(
 _as_json = json.JSONEncoder(default=repr).encode
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     number: int = 0
     hash: str = ""
     hash_of_format_2: str = ""
 
 
-class Limits(NamedTuple):
+class RetentionLimits(NamedTuple):
     """For how many days events are kept. None is for good."""
 
     days: float | None = None
@@ -75,11 +75,11 @@ class Head(NamedTuple):
     # When the first head was signed.
     began_at: float = 0.0
     # The last link that retention has removed, and the newest link.
-    purged: Link = Link()
-    last: Link = Link()
+    purged: ChainLink = ChainLink()
+    last: ChainLink = ChainLink()
     # The number of the last link that format 2 made. `last` is behind it until all are checked.
     format_2_until: int = 0
-    limits: Limits = Limits()
+    limits: RetentionLimits = RetentionLimits()
     # Retention has removed no event that is newer than this.
     purged_until: float = 0.0
     # Up to this link, retention has erased the values of reads and refusals.
@@ -112,16 +112,16 @@ def is_blank(row: Any) -> bool:
     return _values(row) == (None, None, None, "{}")
 
 
-def link_after(previous: Link, row: Any) -> Link:
+def link_after(previous: ChainLink, row: Any) -> ChainLink:
     covered = ["link", previous.hash, row.link, *_fixed(row), values_digest(row)]
-    return Link(row.link, _digest(covered), row.hash or "")
+    return ChainLink(row.link, _digest(covered), row.hash or "")
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(_as_json(value).encode()).hexdigest()
 
 
-def check_format_2_link(keys: Sequence[str], previous: Link, row: Any) -> SignatureState:
+def check_format_2_link(keys: Sequence[str], previous: ChainLink, row: Any) -> SignatureState:
     covered = ["link", previous.hash_of_format_2, previous.number + 1, *_content_in_format_2(row)]
     state = _check_keyed_hash(keys, covered, row.hash)
     return SignatureState.CHANGED if row.link != previous.number + 1 else state
@@ -156,7 +156,7 @@ def read_head(transaction: Transaction, server: str, ring: "KeyRing | None" = No
         if not (isinstance(row.purged_link, int) and isinstance(row.last_link, int)):
             return FoundHead(SignatureState.CHANGED, Head(server))
         state = _check_keyed_hash(ring.keys if ring else (), ["ends", server, *ends], signature)
-        start = Link(row.purged_link, "", str(row.purged_hash))
+        start = ChainLink(row.purged_link, "", str(row.purged_hash))
         return FoundHead(state, Head(server, purged=start, last=start, format_2_until=ends[2]))
     return FoundHead(SignatureState.MISSING, Head(server))
 

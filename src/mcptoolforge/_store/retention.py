@@ -10,7 +10,7 @@ from mcptoolforge._store import events, links
 from mcptoolforge._store.chain import LATE_AFTER, TrailChain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.events import READS_AND_REFUSALS, EventKind
-from mcptoolforge._store.links import Head, Limits, SignatureState
+from mcptoolforge._store.links import Head, RetentionLimits, SignatureState
 from mcptoolforge._store.transactions import Transaction, now_in
 
 logger = logging.getLogger("mcptoolforge")
@@ -24,7 +24,7 @@ def in_words(days: float | None) -> str:
     return "for 1 day" if days == 1 else f"for {days:,g} days"
 
 
-def described(limits: Limits) -> str:
+def described(limits: RetentionLimits) -> str:
     text = f"events are kept {in_words(limits.days)}"
     if limits.read_days is not None:
         text += f", and the values of reads and refusals {in_words(limits.read_days)}"
@@ -41,14 +41,16 @@ class Retention:
         self._setting = setting
         self._has_warned = False
 
-    def stored_limits(self, transaction: Transaction) -> Limits:
+    def stored_limits(self, transaction: Transaction) -> RetentionLimits:
         """Their signature is not checked, so they are only to be shown."""
         return links.read_head(transaction, self._server).head.limits
 
-    def set_limits(self, transaction: Transaction, limits: Limits, by: str) -> None:
+    def set_limits(self, transaction: Transaction, limits: RetentionLimits, by: str) -> None:
         self._change(transaction, self._chain.head_for_command(transaction), limits, by)
 
-    def _change(self, transaction: Transaction, head: Head, limits: Limits, by: str) -> None:
+    def _change(
+        self, transaction: Transaction, head: Head, limits: RetentionLimits, by: str
+    ) -> None:
         event = events.of_store(EventKind.RETENTION_CHANGED, "retention", by, described(limits))
         events.append(transaction, self._server, event)
         self._chain.sign(transaction, head._replace(limits=limits))
@@ -64,23 +66,23 @@ class Retention:
         statements = [f"SELECT count(*) AS found FROM mcptoolforge_{each}" for each in sources]
         return sum(transaction.rows(sql, self._server, before)[0].found for sql in statements)
 
-    def limits_to_apply(self) -> Limits:
+    def limits_to_apply(self) -> RetentionLimits:
         """What this process may delete by, once its own setting has been taken into account."""
         if not self._chain.has_keys:
-            return Limits()
+            return RetentionLimits()
         if self._setting is not None and self._signed_limits().days != self._setting:
             self._database.transact(self._take_setting)
         limits = self._signed_limits()
         # The owner may have removed the setting, and so expects the trail to be kept.
         if self._setting is None and not limits.is_set_by_command:
-            return Limits()
+            return RetentionLimits()
         return limits
 
-    def _signed_limits(self) -> Limits:
+    def _signed_limits(self) -> RetentionLimits:
         state, head = self._database.transact(
             lambda each: links.read_head(each, self._server, self._chain.ring), writes=False
         )
-        return head.limits if state is SignatureState.SIGNED else Limits()
+        return head.limits if state is SignatureState.SIGNED else RetentionLimits()
 
     def _take_setting(self, transaction: Transaction) -> None:
         """A setting gives a new trail its limit, and can lengthen a limit. It shortens none."""
@@ -90,7 +92,9 @@ class Retention:
             return
         limits = head.limits
         if limits.days is None:
-            is_new = head.began_at > now_in(transaction) - LATE_AFTER and limits == Limits()
+            is_new = (
+                head.began_at > now_in(transaction) - LATE_AFTER and limits == RetentionLimits()
+            )
             is_taken = is_new and not self.count_older(transaction, self._setting, only_reads=False)
         else:
             is_taken = self._setting > limits.days

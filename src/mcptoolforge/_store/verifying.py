@@ -11,7 +11,7 @@ from mcptoolforge._store import links
 from mcptoolforge._store.chain import LATE_AFTER
 from mcptoolforge._store.database import Tables
 from mcptoolforge._store.events import READS_AND_REFUSALS, EventKind
-from mcptoolforge._store.links import FoundHead, Head, Link, SignatureState
+from mcptoolforge._store.links import ChainLink, FoundHead, Head, SignatureState
 from mcptoolforge._store.transactions import Transaction
 
 if TYPE_CHECKING:
@@ -188,7 +188,7 @@ class _Walk:
         elif state is SignatureState.CHANGED:
             raise TrailFaultError(f"Event {_named(row)} was changed or moved.")
 
-    def _compare(self, link: Link) -> None:
+    def _compare(self, link: ChainLink) -> None:
         if link.number == self._head.last.number and link.hash != self._head.last.hash:
             raise TrailFaultError(
                 f"An event up to {link.number} was changed, and the hashes after it were made anew."

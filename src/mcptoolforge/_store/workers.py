@@ -39,7 +39,7 @@ class SharedWork(NamedTuple):
     item: Any
 
 
-class Job:
+class StoreJob:
     """One caller's work. `deliver` gets its value or its error, unless it is abandoned first."""
 
     batch: "Batch | None" = None
@@ -66,7 +66,7 @@ class Batch:
     """The jobs of one transaction, once a thread has taken them."""
 
     def __init__(
-        self, jobs: list[Job], connection: DatabaseConnection, lock: threading.Lock
+        self, jobs: list[StoreJob], connection: DatabaseConnection, lock: threading.Lock
     ) -> None:
         self.jobs = jobs
         self.connection = connection
@@ -106,9 +106,9 @@ class WorkerPool:
         self._connect = connect
         self._perform = perform
         # Each list becomes one transaction.
-        self._queue: deque[list[Job]] = deque()
+        self._queue: deque[list[StoreJob]] = deque()
         # The lists in the queue that another job may still join.
-        self._joinable: dict[DoAll, list[Job]] = {}
+        self._joinable: dict[DoAll, list[StoreJob]] = {}
         # One ticket for each list. A thread that draws False ends.
         self._tickets: SimpleQueue[bool] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -117,7 +117,7 @@ class WorkerPool:
         self._lock = threading.Lock()
         self._last_success = 0.0
 
-    def submit(self, job: Job, is_urgent: bool = False) -> None:
+    def submit(self, job: StoreJob, is_urgent: bool = False) -> None:
         job.waiting_since = time.monotonic()
         with self._lock:
             jobs = [job]
@@ -129,7 +129,7 @@ class WorkerPool:
                 self._joinable[job.part.do_all] = jobs
             self._enqueue(jobs, is_urgent)
 
-    def _enqueue(self, jobs: list[Job], is_urgent: bool) -> None:
+    def _enqueue(self, jobs: list[StoreJob], is_urgent: bool) -> None:
         if is_urgent:
             self._queue.appendleft(jobs)
         else:
@@ -141,7 +141,7 @@ class WorkerPool:
             self._threads.append(thread)
         self._tickets.put(True)
 
-    def waited(self, job: Job) -> float:
+    def waited(self, job: StoreJob) -> float:
         """How long a job has waited.
 
         Time in a queue that is moving does not count, since a busy store is not a broken one.
@@ -151,7 +151,7 @@ class WorkerPool:
             since = max(since, self._last_success)
         return time.monotonic() - since
 
-    def abandon(self, job: Job) -> bool:
+    def abandon(self, job: StoreJob) -> bool:
         """Give up waiting. False if it is too late for that, since the job has ended."""
         with self._lock:
             if job.state is JobState.ENDED:

@@ -15,7 +15,7 @@ from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._rules.meaning.arguments import ArgumentFinder, Found
+from mcptoolforge._rules.meaning.arguments import ArgumentFinder, FoundArgument
 from mcptoolforge._rules.questions import PreviewRead
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._tools.guarding import Guards
@@ -67,7 +67,9 @@ class Asking(NamedTuple):
         if own is not None and not any(hint):
             return own
         finder = ArgumentFinder(tool.name, tool.source.input_schema, self.guards.hints_for(tool))
-        kinds = {each.steps: each.kind for each in finder.find(shown) if isinstance(each, Found)}
+        kinds = {
+            each.steps: each.kind for each in finder.find(shown) if isinstance(each, FoundArgument)
+        }
         reads = []
         if hint.replaces and isinstance(shown.get(hint.replaces.new_text or ""), str):
             reads.append(await on_loop(call, self._read(call, hint.replaces, values, masker)))

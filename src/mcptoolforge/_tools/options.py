@@ -34,7 +34,7 @@ _DEFAULT_HINTS = {
 }
 
 
-class App(Protocol):
+class DeclaredApp(Protocol):
     """A `mcptoolforge.apps.App`."""
 
     @property
@@ -62,7 +62,7 @@ class ToolOptions(TypedDict, total=False):
     untrusted: bool
     trusted: bool
     outbound: bool
-    app: App | None
+    app: DeclaredApp | None
     visibility: Collection[Literal["model", "app"]] | None
     # As FastMCP and the official SDK spell `metadata` and `output_schema=False`.
     meta: Mapping[str, Any] | None

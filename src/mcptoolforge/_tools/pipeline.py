@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mcptoolforge._calls.call import Call, Deferrer
-from mcptoolforge._calls.limits import Limits
+from mcptoolforge._calls.limits import CallLimits
 from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -66,7 +66,7 @@ class ServedTool:
         ignored = {name for each in self._settings for name in each.ignore_arguments}
         self.ignored = ignored - spec.source.input_schema.get("properties", {}).keys()
         limits = [self.setting(name) for name in LIMITS]
-        self._limits = Limits(spec.name, self._is_write, *limits) if any(limits) else None
+        self._limits = CallLimits(spec.name, self._is_write, *limits) if any(limits) else None
         self.decimals = place_with_decimals(spec.source.input_schema)
         self._shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = None
         self.is_wired = False
@@ -167,7 +167,7 @@ class ServedTool:
             return await self._write(call, sent, deferrer)
         attempt = partial(self._attempt, call, deferrer)
         if self._chain:
-            return await _Passage(self, call, attempt).through(self._chain, sent)
+            return await _MiddlewareRun(self, call, attempt).through(self._chain, sent)
         result = await attempt(sent)
         call.value = result.value
         return result.outcome()
@@ -224,7 +224,7 @@ class ServedTool:
         )
         if chain is None:
             return await write.perform(partial(write.alone, sent))
-        passage = _Passage(self, call, write.attempt)
+        passage = _MiddlewareRun(self, call, write.attempt)
         return await write.perform(partial(passage.through, chain, sent))
 
 
@@ -247,7 +247,7 @@ async def _pass(call: Call, prepared: Prepared, deferrer: Deferrer | None) -> Re
         raise
 
 
-class _Passage:
+class _MiddlewareRun:
     """One call's way through middleware, and back."""
 
     def __init__(

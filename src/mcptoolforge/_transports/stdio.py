@@ -13,7 +13,7 @@ from mcptoolforge._engine.lifecycle import begin_stopping, running
 from mcptoolforge._engine.process import OwnProcess, Process
 from mcptoolforge._engine.signals import stopping_on
 from mcptoolforge._protocol import jsonrpc
-from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableError
+from mcptoolforge._protocol.jsonrpc import ID_WINDOW, UnreadableMessageError
 from mcptoolforge._run.callers import LOCAL
 from mcptoolforge._transports.pipes import Reader, Writer
 from mcptoolforge._transports.stderr import unblock_stderr
@@ -53,7 +53,7 @@ class Lines:
         self._limit = limit
         self._partial = bytearray()
         self._is_too_long = False
-        self.ready: deque[bytes | UnreadableError] = deque()
+        self.ready: deque[bytes | UnreadableMessageError] = deque()
 
     def feed(self, data: bytes) -> None:
         *whole, rest = data.split(b"\n")

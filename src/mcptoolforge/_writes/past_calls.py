@@ -36,7 +36,7 @@ class CannotTellError(Exception):
     """The record lacks something that the rules need. The message says what."""
 
 
-class Verdict(NamedTuple):
+class PastDecision(NamedTuple):
     # One of allow, grant, ask, approval, deny and repeat.
     decision: str
     rule: str | None = None
@@ -49,15 +49,15 @@ def has_reached_rules(record: Record) -> bool:
     return record.kind not in (EventKind.RULES_CHANGED, EventKind.REVOKED, EventKind.BROKEN)
 
 
-def recorded_verdict(record: Record) -> Verdict:
+def recorded_verdict(record: Record) -> PastDecision:
     rule = record.details.get("rule")
     if record.decision in _DECISIONS_OF_RULES:
-        return Verdict(_DECISIONS_OF_RULES[record.decision], rule)
+        return PastDecision(_DECISIONS_OF_RULES[record.decision], rule)
     if rule and rule.startswith("approval"):
-        return Verdict("approval", rule)
+        return PastDecision("approval", rule)
     if record.decision == "not asked" and record.outcome not in _STILL_ASKING:
-        return Verdict("allow", rule)
-    return Verdict("ask", rule)
+        return PastDecision("allow", rule)
+    return PastDecision("ask", rule)
 
 
 def recorded_caller(record: Record) -> Caller:
@@ -105,7 +105,7 @@ class PastCalls:
 
     async def verdict(
         self, record: Record, call: Call, policy: Policy, target: Target, sent: JSON
-    ) -> Verdict:
+    ) -> PastDecision:
         """Raises `CannotTellError`."""
         rulebook = policy.rulebook
         if rulebook is None:
@@ -125,25 +125,25 @@ class PastCalls:
             verdict = self._limited(check, record.place.at) or _in_its_time(record, decided)
         except RuleRefusedError as refusal:
             rule = next(each for each in rulebook.rules if each.label == refusal.rule)
-            verdict = Verdict("deny", rule_in_words(rule))
+            verdict = PastDecision("deny", rule_in_words(rule))
         if self._takes_effect(record, verdict):
             self._keys |= {key.name: (record.place.at, key.call) for key in check.keys}
             for share in check.shares:
                 self._windows[share.name].add(record.place.at, share.amount)
         return verdict
 
-    def _limited(self, check: RuleCheck, at: float) -> Verdict | None:
+    def _limited(self, check: RuleCheck, at: float) -> PastDecision | None:
         for key, rule in check.keys.items():
             if key.name in self._keys and at - self._keys[key.name][0] < key.seconds:
                 is_same_call = self._keys[key.name][1] == key.call
-                return Verdict("repeat" if is_same_call else "deny", rule_in_words(rule))
+                return PastDecision("repeat" if is_same_call else "deny", rule_in_words(rule))
         for share, rule in check.shares.items():
             spent = self._windows[share.name].sum_after(at - share.seconds)
             if share.amount and EXACT.add(spent, share.amount) > share.limit:
-                return Verdict("deny", rule_in_words(rule))
+                return PastDecision("deny", rule_in_words(rule))
         return None
 
-    def _takes_effect(self, record: Record, verdict: Verdict) -> bool:
+    def _takes_effect(self, record: Record, verdict: PastDecision) -> bool:
         """A person is taken to say yes to a write that ran, and no to any other."""
         has_run = record.claim is not None and record.details.get("effect") != "not done"
         if record.place.at < self._since:
@@ -153,14 +153,14 @@ class PastCalls:
         return has_run or (record.claim is None and verdict.decision == "allow")
 
 
-def _in_its_time(record: Record, decided: Decided) -> Verdict:
+def _in_its_time(record: Record, decided: Decided) -> PastDecision:
     """The empty store has neither the grants nor the equal writes that this call met."""
     if decided.offer and record.decision == "granted":
         return recorded_verdict(record)
     was_warned = record.details.get("warning") and not decided.may_repeat
     if decided.course is Course.ALLOW and was_warned:
-        return Verdict("ask")
-    return Verdict(*decision_of(decided))
+        return PastDecision("ask")
+    return PastDecision(*decision_of(decided))
 
 
 def _check_all_is_known(rulebook: Rulebook, caller: Caller, values: JSON, masked: set[str]) -> None:

@@ -66,7 +66,7 @@ class Hints(NamedTuple):
     folder: str | None = None
 
 
-class Found(NamedTuple):
+class FoundArgument(NamedTuple):
     steps: Steps
     kind: ArgumentKind
     text: str
@@ -153,7 +153,7 @@ class ArgumentFinder:
                     yield Leaf(name or label, label, ArgumentKind.TEXT, False, False, is_key=True)
                 waiting.append((inner, part, child, is_listed, is_secret))
 
-    def find(self, values: JSON) -> Iterator[Found | TwoTyped]:
+    def find(self, values: JSON) -> Iterator[FoundArgument | TwoTyped]:
         waiting: deque[tuple[Steps, str, Any, Place, bool]] = deque(
             ((name,), name, value, self._place.child(name), False) for name, value in values.items()
         )
@@ -175,7 +175,7 @@ class ArgumentFinder:
 
     def _read(
         self, steps: Steps, name: str, value: Any, place: Place, is_listed: bool
-    ) -> Iterator[Found | TwoTyped]:
+    ) -> Iterator[FoundArgument | TwoTyped]:
         text = _text_of(value)
         kind = ArgumentKind.TEXT if text is None else self._kind(name, place, text)
         if name not in self._kinds and isinstance(value, PurePath | AnyUrl):
@@ -183,7 +183,7 @@ class ArgumentFinder:
         # A list under `command` holds the words of one command, and no shell reads them.
         is_word = is_listed and kind is ArgumentKind.COMMAND and not name.endswith("s")
         if text and kind is not ArgumentKind.TEXT and (name in self._kinds or not is_word):
-            yield Found(steps, kind, text)
+            yield FoundArgument(steps, kind, text)
         elif two_typed := _two_typed(steps, value, place):
             yield two_typed
 

@@ -17,7 +17,7 @@ from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._rules.meaning.arguments import (
     ArgumentFinder,
     ArgumentKind,
-    Found,
+    FoundArgument,
     Steps,
     TwoTyped,
 )
@@ -63,7 +63,7 @@ class CallMeaning:
         self.values = values
         self.disk = disk
         everything = list(finder.find(values))
-        self.found = [each for each in everything if isinstance(each, Found)]
+        self.found = [each for each in everything if isinstance(each, FoundArgument)]
         self._two_typed = [each for each in everything if isinstance(each, TwoTyped)]
 
     @cached_property
@@ -77,14 +77,14 @@ class CallMeaning:
         _check_size(self.found)
         return [self._value_of(each) for each in self.found]
 
-    def _value_of(self, found: Found) -> Value:
+    def _value_of(self, found: FoundArgument) -> Value:
         if found.kind is ArgumentKind.COMMAND:
             return CommandValue(found.text)
         if found.kind is ArgumentKind.SQL:
             return SqlValue(found.text)
         return self._address_of(found)
 
-    def _address_of(self, found: Found) -> PathValue | UrlValue:
+    def _address_of(self, found: FoundArgument) -> PathValue | UrlValue:
         if not _is_path(found):
             return UrlValue(found.text)
         return self._path(found.text)
@@ -180,7 +180,7 @@ class Speller:
     def __init__(
         self,
         positions: list[int],
-        values: list[tuple[Found, Value]],
+        values: list[tuple[FoundArgument, Value]],
         two_typed: list[TwoTyped],
         literals: Literals,
     ) -> None:
@@ -227,7 +227,7 @@ class Speller:
         return [both.value, both.text] if both.is_declared or is_number else [both.sent]
 
 
-def _is_path(found: Found) -> bool:
+def _is_path(found: FoundArgument) -> bool:
     is_file_url = found.kind is ArgumentKind.URL and found.text[:5].lower() == "file:"
     return found.kind is ArgumentKind.PATH or is_file_url
 
@@ -241,7 +241,7 @@ def _in_step(lists: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
     return list(rows)
 
 
-def _check_size(found: Sequence[Found]) -> None:
+def _check_size(found: Sequence[FoundArgument]) -> None:
     if len(found) > MOST_VALUES:
         raise TooMuchToReadError(f"has over {MOST_VALUES:,} paths, URLs and commands")
     if sum(len(each.text) for each in found) > MOST_CHARACTERS:
@@ -255,7 +255,7 @@ def _check_size(found: Sequence[Found]) -> None:
         raise TooMuchToReadError(f"has over {MOST_WORDS:,} words and signs in its commands and SQL")
 
 
-def _words_to_parse(found: Found) -> Iterator[re.Match[str]]:
+def _words_to_parse(found: FoundArgument) -> Iterator[re.Match[str]]:
     """SQL has a lower limit for each text, past which it is not parsed."""
     most = MOST_WORDS // 2 if found.kind is ArgumentKind.SQL else None
     return itertools.islice(_WORD_OR_SIGN.finditer(found.text), most)

@@ -16,7 +16,7 @@ from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.auth_provider import AuthProvider
-from mcptoolforge._run.authenticator import Authenticator
+from mcptoolforge._run.authenticator import CallerAuthenticator
 from mcptoolforge._run.callers import ANONYMOUS, Caller
 from mcptoolforge._run.run import logger
 from mcptoolforge._run.settings import auth_entries
@@ -65,7 +65,9 @@ class Guard:
         entries = auth_entries(settings.auth)
         logins = [each for each in entries if isinstance(each, AuthProvider)]
         login = logins[0].__attach__(dispatcher.run, path) if logins else None
-        self._auth = auth = Authenticator(login, [each for each in entries if each not in logins])
+        self._auth = auth = CallerAuthenticator(
+            login, [each for each in entries if each not in logins]
+        )
         if entries:
             dispatcher.run.auth, dispatcher.run.authenticator = login, auth
         self._resource = settings.resource_url or _url_among(auth.described("audience"))

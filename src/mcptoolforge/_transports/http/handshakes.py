@@ -17,7 +17,7 @@ from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._transports.http.guard import Guard
 from mcptoolforge._transports.http.requests import RefusedError, Request, Traffic, unavailable
-from mcptoolforge._transports.http.sessions import Session, Sessions, not_found
+from mcptoolforge._transports.http.sessions import HTTPSession, Sessions, not_found
 from mcptoolforge._transports.http.streams import COMMENT, Stream
 from mcptoolforge.errors import ProtocolError
 
@@ -47,11 +47,11 @@ class Handshakes:
             session.end_input()
             self._dispatcher.run.spawn(self._wind_down(session))
 
-    async def _wind_down(self, session: Session) -> None:
+    async def _wind_down(self, session: HTTPSession) -> None:
         await session.finish_calls(self._dispatcher.run.time_left)
         session.stop_listening()
 
-    async def _session(self, request: Request, caller: Caller, message: Any = None) -> Session:
+    async def _session(self, request: Request, caller: Caller, message: Any = None) -> HTTPSession:
         request_id = _id_of(message)
         version = request.header(b"mcp-protocol-version")
         if version and version not in REVISIONS:
@@ -86,7 +86,7 @@ class Handshakes:
 
     def _accept(
         self,
-        session: Session,
+        session: HTTPSession,
         request: Request,
         message: Any,
         caller: Caller,
@@ -172,7 +172,7 @@ class Handshakes:
             raise RefusedError(406, "GET gives a stream: send Accept: text/event-stream.")
         self._traffic.require_room_for_stream()
 
-    async def _listen(self, request: Request, session: Session, name: str, after: int) -> None:
+    async def _listen(self, request: Request, session: HTTPSession, name: str, after: int) -> None:
         session.listening_since = time.time()
         await self.sessions.begin_listening(session)
         stream = session.standalone
@@ -184,7 +184,7 @@ class Handshakes:
             session.stop_listening()
         await stream.serve(request, after, _priming(session, stream, after) or COMMENT)
 
-    async def _resume(self, request: Request, session: Session, name: str, after: int) -> None:
+    async def _resume(self, request: Request, session: HTTPSession, name: str, after: int) -> None:
         stream = session.streams.get(name) or await self.sessions.stream_elsewhere(
             session, name, after
         )
@@ -264,7 +264,7 @@ def _is_owed_reply(message: Any) -> bool:
     return any(type(each) is not dict or is_request(each) for each in messages)
 
 
-def _priming(session: Session, stream: Stream, number: int) -> bytes:
+def _priming(session: HTTPSession, stream: Stream, number: int) -> bytes:
     """An event with only an id, from which the client can resume. Older clients trip over it."""
     if session.client and session.client.revision.primed_streams:
         return f"id: {stream.name}-{number}\nretry: 1000\ndata:\n\n".encode()

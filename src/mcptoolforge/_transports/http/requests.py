@@ -194,7 +194,7 @@ class Traffic:
             request.is_reading = False
         try:
             return jsonrpc.decode(body), body
-        except jsonrpc.UnreadableError as error:
+        except jsonrpc.UnreadableMessageError as error:
             if not body and b"upgrade" in request.headers:  # httptools has dropped the body.
                 reason = "Send no Upgrade header: set the client to HTTP/1.1."
                 raise RefusedError(400, reason, [(b"connection", b"close")]) from None

@@ -19,7 +19,7 @@ _KEPT_BYTES = 32 * 2**20
 _STREAM_OVERHEAD = 1000
 
 
-class Session(Connection):
+class HTTPSession(Connection):
     """It is its own channel for notices, which go on the stream that the client opened with GET."""
 
     id: str
@@ -88,45 +88,45 @@ class Sessions:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self.settings = dispatcher.run.settings
-        self.known: dict[str, Session] = {}
-        self._kept: OrderedDict[str, tuple[Session, float, int]] = OrderedDict()
+        self.known: dict[str, HTTPSession] = {}
+        self._kept: OrderedDict[str, tuple[HTTPSession, float, int]] = OrderedDict()
         self._kept_bytes = 0
         self._sweeping: asyncio.TimerHandle | None = None
 
-    async def create(self, owner: str, client: Client | None) -> Session:
+    async def create(self, owner: str, client: Client | None) -> HTTPSession:
         if len(self.known) >= self.settings.max_sessions:
             raise too_many()
         return self.hold(secrets.token_urlsafe(24), owner, client)
 
-    def hold(self, session_id: str, owner: str, client: Client | None) -> Session:
-        session = self.known[session_id] = Session(self, session_id, owner)
+    def hold(self, session_id: str, owner: str, client: Client | None) -> HTTPSession:
+        session = self.known[session_id] = HTTPSession(self, session_id, owner)
         if client:
             session.shake_hands(client)
         if self._sweeping is None:
             self._sweep()
         return session
 
-    async def find(self, session_id: str, owner: str) -> Session:
+    async def find(self, session_id: str, owner: str) -> HTTPSession:
         session = self.known.get(session_id)
         if session is None or session.owner != owner or self._has_expired(session):
             raise not_found()
         session.last_used = time.monotonic()
         return session
 
-    async def end(self, session: Session) -> None:
+    async def end(self, session: HTTPSession) -> None:
         self.drop(session)
 
-    def drop(self, session: Session) -> None:
+    def drop(self, session: HTTPSession) -> None:
         self.known.pop(session.id, None)
         session.close()
 
-    def _has_expired(self, session: Session) -> bool:
+    def _has_expired(self, session: HTTPSession) -> bool:
         if session.is_in_use:
             self.keep_alive(session)
         timeout: float = self.settings.session_timeout
         return time.monotonic() - session.last_used > timeout
 
-    def keep_alive(self, session: Session) -> None:
+    def keep_alive(self, session: HTTPSession) -> None:
         session.last_used = time.monotonic()
 
     def _sweep(self) -> None:
@@ -136,7 +136,7 @@ class Sessions:
         pause, loop = min(self.settings.session_timeout / 4, 30), asyncio.get_running_loop()
         self._sweeping = loop.call_later(pause, self._sweep) if self.known else None
 
-    def keep(self, session: Session, stream: Stream) -> None:
+    def keep(self, session: HTTPSession, stream: Stream) -> None:
         """Hold an ended stream a while: its client may have lost the connection."""
         size = stream.size + _STREAM_OVERHEAD
         self._kept[str(stream.name)] = session, time.monotonic() + _KEPT_SECONDS, size
@@ -166,19 +166,19 @@ class Sessions:
 
     # With one process there is nobody else to tell or ask. `SharedSessions` has replicas.
 
-    def record_question(self, session: Session, request_id: RequestId) -> None:
+    def record_question(self, session: HTTPSession, request_id: RequestId) -> None:
         pass
 
-    def pass_on(self, session: Session, message: JSON) -> None:
+    def pass_on(self, session: HTTPSession, message: JSON) -> None:
         """An answer or a cancellation that no call here is waiting for."""
 
-    async def record_change(self, session: Session, what: str, value: str) -> None:
+    async def record_change(self, session: HTTPSession, what: str, value: str) -> None:
         pass
 
-    async def begin_listening(self, session: Session) -> None:
+    async def begin_listening(self, session: HTTPSession) -> None:
         pass
 
-    async def stream_elsewhere(self, session: Session, name: str, after: int) -> Stream | None:
+    async def stream_elsewhere(self, session: HTTPSession, name: str, after: int) -> Stream | None:
         return None
 
 

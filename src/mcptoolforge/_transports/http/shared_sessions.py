@@ -16,7 +16,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, RequestId, as_id, decode, encod
 from mcptoolforge._protocol.revisions import REVISIONS
 from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.requests import RefusedError, unavailable
-from mcptoolforge._transports.http.sessions import Session, Sessions, not_found, too_many
+from mcptoolforge._transports.http.sessions import HTTPSession, Sessions, not_found, too_many
 from mcptoolforge._transports.http.shared_questions import OpenQuestions
 from mcptoolforge._transports.http.streams import Stream
 from mcptoolforge.errors import StoreError
@@ -38,10 +38,10 @@ class SharedSessions(Sessions):
         # A record is extended only now and then, so it is given that much more time.
         self._slack = self.settings.session_timeout / 4
         self._life = self.settings.session_timeout + self._slack
-        self._extended: weakref.WeakKeyDictionary[Session, float] = weakref.WeakKeyDictionary()
+        self._extended: weakref.WeakKeyDictionary[HTTPSession, float] = weakref.WeakKeyDictionary()
         self._relayed: weakref.WeakValueDictionary[str, Stream] = weakref.WeakValueDictionary()
 
-    async def create(self, owner: str, client: Client | None) -> Session:
+    async def create(self, owner: str, client: Client | None) -> HTTPSession:
         assert client
         session_id = secrets.token_urlsafe(24)
         described = [client.revision.version, client.capabilities, client.info]
@@ -54,7 +54,7 @@ class SharedSessions(Sessions):
             raise _store_is_down(error) from None
         return await self._adopt(session_id, record)
 
-    async def find(self, session_id: str, owner: str) -> Session:
+    async def find(self, session_id: str, owner: str) -> HTTPSession:
         # A session that this replica knows goes on without a store that is down or slow.
         patience = _PATIENCE_FOR_KNOWN if session_id in self.known else None
         try:
@@ -70,7 +70,7 @@ class SharedSessions(Sessions):
             raise not_found()
         return await self._adopt(session_id, record)
 
-    async def _adopt(self, session_id: str, record: JSON) -> Session:
+    async def _adopt(self, session_id: str, record: JSON) -> HTTPSession:
         await self._run.bus.listen("sessions", self._hear)
         version, capabilities, info = record["client"]
         client = Client(REVISIONS[version], capabilities, info, None)
@@ -80,14 +80,14 @@ class SharedSessions(Sessions):
         self.keep_alive(session)
         return session
 
-    def keep_alive(self, session: Session) -> None:
+    def keep_alive(self, session: HTTPSession) -> None:
         super().keep_alive(session)
         now = time.monotonic()
         if now - self._extended.get(session, -self._life) > self._slack:
             self._extended[session] = now
             self._soon(self._records.extend(_KIND, _key(session.id), self._life))
 
-    async def end(self, session: Session) -> None:
+    async def end(self, session: HTTPSession) -> None:
         try:
             await self._records.remove(_KIND, _key(session.id))
             await self._tell(session, end=True)
@@ -95,10 +95,10 @@ class SharedSessions(Sessions):
             raise _store_is_down(error) from None
         self.drop(session)
 
-    def record_question(self, session: Session, request_id: RequestId) -> None:
+    def record_question(self, session: HTTPSession, request_id: RequestId) -> None:
         self._soon(self._questions.add(session.id, request_id))
 
-    def pass_on(self, session: Session, message: JSON) -> None:
+    def pass_on(self, session: HTTPSession, message: JSON) -> None:
         is_answer = "method" not in message
         request_id = as_id(message.get("id") if is_answer else message["params"].get("requestId"))
         if request_id is None or len(encode(request_id)) > _LONGEST_ID:
@@ -110,11 +110,13 @@ class SharedSessions(Sessions):
             cancellation = {"method": message["method"], "params": {"requestId": request_id}}
             self._soon(self._tell(session, notice=cancellation))
 
-    async def _pass_answer(self, session: Session, request_id: RequestId, answer: bytes) -> None:
+    async def _pass_answer(
+        self, session: HTTPSession, request_id: RequestId, answer: bytes
+    ) -> None:
         if await self._questions.take(session.id, request_id, len(answer)):
             await self._tell(session, notice=decode(answer))
 
-    async def record_change(self, session: Session, what: str, value: str) -> None:
+    async def record_change(self, session: HTTPSession, what: str, value: str) -> None:
         def change(record: JSON) -> None:
             if what == "level":
                 record["level"] = value
@@ -125,12 +127,12 @@ class SharedSessions(Sessions):
         await self._records.update(_KIND, _key(session.id), change)
         await self._tell(session, change=[what, value])
 
-    async def begin_listening(self, session: Session) -> None:
+    async def begin_listening(self, session: HTTPSession) -> None:
         await self.dispatcher.notices.hear_replicas()
         with contextlib.suppress(StoreError):
             await self._tell(session, listening=time.time())
 
-    async def stream_elsewhere(self, session: Session, name: str, after: int) -> Stream | None:
+    async def stream_elsewhere(self, session: HTTPSession, name: str, after: int) -> Stream | None:
         relay = secrets.token_hex(8)
         stream = self._relayed[relay] = Stream(name, last=after)
         news = stream.news()
@@ -141,7 +143,7 @@ class SharedSessions(Sessions):
         await asyncio.wait([news], timeout=_PATIENCE)
         return stream if news.done() else None
 
-    async def _relay(self, session: Session, stream: Stream, after: int, relay: str) -> None:
+    async def _relay(self, session: HTTPSession, stream: Stream, after: int, relay: str) -> None:
         await self._tell(session, relayed=[relay, []])
         async with contextlib.aclosing(stream.read(after)) as batches:
             async for _, batch in batches:
@@ -168,7 +170,7 @@ class SharedSessions(Sessions):
                     stream.send(data.encode())
                 stream.end() if batch is None else stream.wake()
 
-    async def _tell(self, session: Session, **what: Any) -> None:
+    async def _tell(self, session: HTTPSession, **what: Any) -> None:
         await self._run.bus.publish("sessions", {"session": session.id, **what})
 
     def _soon(self, work: Coroutine[Any, Any, Any]) -> None:

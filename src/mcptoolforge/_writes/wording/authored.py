@@ -16,7 +16,7 @@ from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._writes.wording.markdown import Quoted, escaped
 from mcptoolforge._writes.wording.preview import Preview, text_of
-from mcptoolforge._writes.wording.question import Question, isolated
+from mcptoolforge._writes.wording.question import WordedQuestion, isolated
 from mcptoolforge.errors import ToolValidationError
 
 _WIDEST_FORMAT = 1000
@@ -83,7 +83,7 @@ def _masked(value: Any, masker: Masker, name: str = "") -> Any:
 
 def _question_of(pieces: list[str | Quoted]) -> str:
     """Hosts get it with Markdown's escapes. A page shows only text, so it gets it without."""
-    question = Question(escaped(pieces))
+    question = WordedQuestion(escaped(pieces))
     if "\\" in question:
         plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
         question.preview = {"question": plain}

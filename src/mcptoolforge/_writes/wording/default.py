@@ -16,7 +16,7 @@ from mcptoolforge._rules.questions import PLACEHOLDER
 from mcptoolforge._writes.wording import diffs
 from mcptoolforge._writes.wording.markdown import Quoted, escaped, fenced
 from mcptoolforge._writes.wording.preview import visible
-from mcptoolforge._writes.wording.question import STATEMENTS, Question, isolated
+from mcptoolforge._writes.wording.question import STATEMENTS, WordedQuestion, isolated
 
 _LONGEST_ON_A_LINE = 120
 _LONGEST_PATH_ON_A_LINE = 500
@@ -227,7 +227,7 @@ def by_default(
     arguments: JSON,
     kinds: Mapping[Steps, ArgumentKind],
     reads: Sequence[ReadText] = (),
-) -> Question:
+) -> WordedQuestion:
     """`arguments` have their secrets masked, and `kinds` says what some of their values are."""
     words, in_first_line = _first_line(heading, arguments)
     # A command is shown in a block even so, since only a block shows it exactly.
@@ -248,7 +248,7 @@ def by_default(
             blocks[()] = _result(read.text)
     shown = _in_order(blocks)
 
-    question = Question(_for_hosts(words, kept, isolates=False))
+    question = WordedQuestion(_for_hosts(words, kept, isolates=False))
     question.is_default = heading.template is None and not reads
     question.shown = _for_hosts(words, shown, isolates=True)
     question.preview = _for_pages(words, kept)

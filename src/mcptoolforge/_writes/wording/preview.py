@@ -14,7 +14,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._writes.wording.markdown import Quoted, escaped, fenced
-from mcptoolforge._writes.wording.question import Question
+from mcptoolforge._writes.wording.question import WordedQuestion
 from mcptoolforge.errors import ConfigurationError, ToolValidationError
 
 _LONGEST_TEXT = 100_000
@@ -64,7 +64,7 @@ def _checked_rows(table: object) -> list[Mapping[str, Any]]:
     )
 
 
-def text_of(preview: Preview, masker: Masker, may_break: bool) -> Question:
+def text_of(preview: Preview, masker: Masker, may_break: bool) -> WordedQuestion:
     """`may_break` says that the line breaks in a string of a question are the author's own."""
     _check_size(len("".join(preview.question)))
     lines = masker.question(preview.question)
@@ -90,7 +90,7 @@ def text_of(preview: Preview, masker: Masker, may_break: bool) -> Question:
         drawn["diff"] = visible(diff, keep="\n\t")
         parts.append(fenced("diff", drawn["diff"]))
 
-    text = Question("\n\n".join(parts))
+    text = WordedQuestion("\n\n".join(parts))
     _check_size(len(text))
     text.preview = drawn
     return text

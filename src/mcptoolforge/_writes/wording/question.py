@@ -14,7 +14,7 @@ STATEMENTS = ("sh", "sql")
 _BEGIN_ISOLATE, _END_ISOLATE = "\N{FIRST STRONG ISOLATE}", "\N{POP DIRECTIONAL ISOLATE}"
 
 
-class Question(str):
+class WordedQuestion(str):
     """As a string, it is what the trail keeps, and what a yes is bound to.
 
     Text that was read for the question is in that string only as a digest. A question that has no
@@ -31,11 +31,11 @@ class Question(str):
 
 
 def shown_of(question: str) -> str:
-    return (question.shown or question) if isinstance(question, Question) else question
+    return (question.shown or question) if isinstance(question, WordedQuestion) else question
 
 
 def preview_of(question: str) -> JSON | None:
-    return question.preview if isinstance(question, Question) else None
+    return question.preview if isinstance(question, WordedQuestion) else None
 
 
 def for_terminal(question: str, preview: JSON | None) -> str:
