@@ -55,7 +55,8 @@ test-apps: $(VENV)/ready-test .tools/apps/host.js .tools/axe/ready
 test-cel: $(VENV)/ready-test .tools/cel-spec/ready
 	CEL_SPEC=.tools/cel-spec $(BIN)/python -m pytest tests/rules/test_cel_conformance.py $(ARGS)
 
-test-console: $(VENV)/ready-test
+# Needs Chromium and npm.
+test-console: $(VENV)/ready-test .tools/axe/ready
 	$(BIN)/python -m pytest -n $(JOBS) tests/console $(ARGS)
 
 # Needs Chromium and npm.

@@ -5,12 +5,13 @@ import base64
 import datetime
 import os
 import sys
+import time
 from decimal import Decimal
 from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from mcptoolforge import Context, Image, MCPServer, ProtocolError, ToolError
+from mcptoolforge import Context, Image, MCPServer, Preview, ProtocolError, ToolError
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
@@ -250,6 +251,26 @@ server.add_write(slowly, name="slow_cut_off", confirm=False)
 def slow_ungated(until: str, ctx: Context) -> str:
     """Go on in a thread, which nothing can stop."""
     return asyncio.run(slowly(until, ctx))
+
+
+@server.read
+async def block(until: str, ctx: Context) -> str:
+    """Block the event loop, so that the server reads no cancellation."""
+    print("blocking")
+    while not os.path.exists(until):
+        time.sleep(0.01)
+    ctx.info("logged by block")
+    print("printed by block")
+    return "unblocked"
+
+
+STAFF = [{"name": "山田 花子", "net": "1,250.00"}, {"name": "a | b", "net": "7.50"}]
+
+
+@server.write(confirm=lambda: Preview("Pay them?", table=STAFF, diff="@@ -1 +1 @@\n-old\n+new"))
+def payroll() -> str:
+    """Ask with a table and a diff."""
+    return "paid"
 
 
 @server.read

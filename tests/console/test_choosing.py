@@ -85,3 +85,16 @@ def test_a_double_click_runs_once(person, showcase):
     person.press("Run")
     person.sees("51")
     assert len(showcase.sent(before)) == 2
+
+
+def test_the_run_keys_do_nothing_in_the_search_box_or_at_another_link(person, showcase):
+    person.open("add")
+    person.field("a").fill("1")
+    before = showcase.newest()
+    for elsewhere in (person.field("Search"), person.field("Pose as"), person.link("ship")):
+        elsewhere.dispatch_event("keydown", {"key": "Enter", "ctrlKey": True})
+    person.field("Search").press("Control+Enter")
+    person.field("a").fill("41")
+    person.link("add").press("Control+Enter")
+    person.sees("42")
+    assert len(showcase.sent(before)) == 1

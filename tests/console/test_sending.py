@@ -117,3 +117,13 @@ def test_what_is_sent_as_text_or_is_not_in_the_schema_is_pointed_out(person):
     expect(row(person, "a").get_by_text("This is not a number")).to_be_visible()
     person.field("a").fill("15")
     expect(row(person, "a").get_by_text("This is not a number")).to_be_hidden()
+
+
+def test_keys_of_digits_are_sent_in_the_order_typed(person):
+    person.open("ship")
+    person.raw.fill('{"labels": {"b": 1, "10": 2, "2": 3}, "7": {"3": 0, "\\u0031": 0}, "5": 0}')
+    for _ in ("as typed", "as the form has rewritten it"):
+        sent = person.sends()
+        assert list(sent)[:3] == ["labels", "7", "5"]
+        assert (list(sent["labels"]), list(sent["7"])) == (["b", "10", "2"], ["3", "1"])
+        person.field("city").fill("Oslo")

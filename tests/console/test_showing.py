@@ -17,7 +17,8 @@ from playwright.sync_api import expect
     [
         ("slow_write", "works", "ok", "it is done"),
         ("slow_write", "fails", "error", "it went wrong"),
-        ("slow_ungated", "works", "ok", "ran to its end"),
+        ("slow_ungated", "works", "ok", "it is done"),
+        ("slow_ungated", "fails", "error", "it went wrong"),
     ],
 )
 def test_a_write_that_outlives_cancel_shows_its_own_end(
@@ -56,6 +57,60 @@ def test_a_write_that_is_cut_off_is_not_called_stopped(person):
     person.press("Cancel call")
     expect(person.outcome).to_have_text("unknown")
     person.sees("Check whether it took effect")
+
+
+def test_a_read_that_blocks_is_stopped_and_keeps_its_own_log(person, showcase):
+    person.run("block", until="unblocked")
+    expect(person.tab("Logs")).to_contain_text("blocking")
+    person.press("Cancel call")
+    expect(person.outcome).to_have_text("stopped")
+    person.run("stages")
+    expect(person.outcome).to_have_text("running")
+    (showcase.folder / "unblocked").touch()
+    expect(person.outcome).to_have_text("ok")
+    person.sees("a printed line")
+    expect(person.panel).not_to_contain_text("block")
+    expect(person.tab("Wire")).not_to_contain_text("block")
+
+    person.open("block")
+    expect(person.tab("Logs").locator("pre")).to_have_count(3)
+    expect(person.tab("Result")).to_have_text("The call was cancelled.")
+    expect(person.outcome).to_have_text("stopped")
+
+
+@pytest.mark.parametrize("no", ["Decline", "Cancel"])
+def test_the_note_with_a_no_is_kept_and_told_to_the_model(person, no):
+    person.run("pay", payee=f"noted {no}")
+    person.field("Note").fill("Wrong account.")
+    person.press(no)
+    person.sees("Their note: Wrong account.")
+    person.open("Audit trail")
+    row = person.page.get_by_role("row").filter(has_text=f"Pay noted {no}?")
+    expect(row).to_contain_text("Note: Wrong account.")
+
+
+def test_a_table_lines_up_in_the_dialog_and_in_the_trail(person):
+    def check(within):
+        table = within.get_by_role("group", name="Table")
+        expect(table.locator("td")).to_have_text(["山田 花子", "1,250.00", '"a | b"', "7.50"])
+        boxes = [cell.bounding_box() for cell in table.locator(".amount").all()]
+        assert len(boxes) == 3 and len({box["x"] for box in boxes}) == 1
+        expect(within.locator(".added")).to_have_text("+new")
+        expect(within).not_to_contain_text("```")
+
+    person.run("payroll")
+    check(person.dialog)
+    person.press("Decline")
+    person.open("Audit trail")
+    check(person.page.locator("main"))
+
+
+def test_a_restart_says_that_it_has_closed_a_question(person):
+    person.run("pay", payee="interrupted")
+    expect(person.dialog).to_be_visible()
+    person.page.locator("#restart").dispatch_event("click")
+    person.sees("Its question was closed with no answer.")
+    expect(person.status).to_contain_text("Ready")
 
 
 # What "Pose as" shows each time that the server's status is drawn.
@@ -188,3 +243,17 @@ def test_a_log_says_that_it_has_dropped_lines(person, showcase):
     expect(person.page.locator("main")).to_contain_text("Earlier entries were dropped")
     # The console has forgotten some too, and tells a page that opens now.
     assert showcase.wait_for("gap")
+
+
+def test_a_refresh_keeps_each_result_however_much_was_logged(person):
+    person.run("stages")
+    person.sees("staged")
+    person.run("chatter", lines="6000", length="7")
+    person.sees("xxxxxxx")
+    person.page.reload()
+    person.sees("xxxxxxx")
+    expect(person.tab("Timeline").get_by_role("listitem")).to_contain_text(["ok"])
+    person.open("stages")
+    expect(person.panel.get_by_role("listitem")).to_contain_text(["stages", "fetch", "decode"])
+    expect(person.tab("Logs")).to_contain_text("Earlier entries were dropped")
+    expect(person.tab("Result")).to_contain_text("staged")

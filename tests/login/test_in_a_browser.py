@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from console.conftest import browser  # noqa: F401
+from inbox.harness import AXE, serious_faults
 from login.provider import SECRET
 from playwright.sync_api import expect
 from support.http_server import HttpServer
@@ -67,6 +68,29 @@ def test_deny_is_told_and_ends_the_command(log_in, page):
     expect(page.get_by_role("heading")).to_have_text("Access was denied")
     said = command.stderr.read()
     assert command.wait() == 1 and "was denied" in said and "go to" not in said
+
+
+@pytest.mark.skipif(not AXE.exists(), reason="`make test-console` installs axe-core")
+def test_axe_finds_no_serious_fault_on_any_page(log_in, page, provider):
+    def check(title):
+        expect(page.get_by_role("heading")).to_contain_text(title)
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            assert serious_faults(page) == [], (title, scheme)
+
+    working = dict(provider.routes)
+    provider.people["bob"]["email_verified"], provider.at_the_keyboard = False, "bob"
+    log_in()
+    check("office")
+    provider.routes["/.well-known/openid-configuration"] = reply(status=502)
+    page.get_by_role("button", name="Allow").click()
+    check("is unavailable")
+    provider.routes |= working
+    page.get_by_role("link", name="Try again").click()
+    check("You are not allowed")
+    provider.at_the_keyboard = "ann"
+    page.get_by_role("link", name="Use another account").click()
+    check("You are signed in")
 
 
 def test_a_person_tries_again_and_changes_account(log_in, page, provider):

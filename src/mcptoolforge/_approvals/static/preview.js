@@ -55,7 +55,7 @@ function stackIfTooWide(frame, table) {
   new ResizeObserver(() => requestAnimationFrame(judge)).observe(frame);
 }
 
-function tableView({ columns, rows }) {
+export function tableView({ columns, rows }) {
   // The first column names its row, even when it is a number.
   const isAmount = columns.map((_, at) => at > 0 && rows.every((row) => AMOUNT.test(row[at])));
   const cell = (tag) => (text, at) =>
@@ -68,7 +68,7 @@ function tableView({ columns, rows }) {
   return h("div", {}, frame, h("small", {}, count(rows.length, "row")));
 }
 
-function diffView(diff) {
+export function diffView(diff) {
   const lines = diff.replace(/\n$/, "").split("\n");
   // Only before the first hunk do "---" and "+++" name files. After it they are changed lines.
   const firstHunk = lines.findIndex((line) => line.startsWith("@@"));

@@ -94,7 +94,7 @@ def create_app(console: Console, token: str, tickets: BrowserTickets) -> ASGIApp
         return await console.inbox.forward(request)
 
     async def cancel(request: Request) -> Response:
-        await console.cancel("The call was cancelled.")
+        await console.cancel()
         return json_reply({})
 
     async def restart(request: Request) -> Response:

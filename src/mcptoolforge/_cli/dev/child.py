@@ -39,13 +39,15 @@ def main(target: ChosenServer, mark: str, scratch_store: str) -> None:
     try:
         server = target.load()
         with contextlib.closing(store_of(server)) as store:
-            if store.database.location is None:
+            is_in_memory = store.database.location is None
+            if is_in_memory:
                 # Nothing else can read a memory store. This file lasts as long as one would.
                 configure(server, store=scratch_store)
         contract = offer_of(server, start=False).contract
         server.on_event(observer.on_event)
         dispatcher = dispatcher_of(server)
-        reporter.send("contract", contract | {"asks_host": dispatcher.run.ask_host})
+        contract = contract | {"asks_host": dispatcher.run.ask_host, "is_in_memory": is_in_memory}
+        reporter.send("contract", contract)
         # The flags for this process differ at each restart. If they were a part of the launch, a
         # restart would make every yes and grant void.
         dispatcher.run.launch.flags = target.flags()

@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from mcptoolforge._client.conversation import LISTS, follow_task, through_rounds, whole_list
-from mcptoolforge._client.errors import RemoteError
+from mcptoolforge._client.conversation import LISTS, through_rounds, whole_list
+from mcptoolforge._client.errors import ClientError, RemoteError
 from mcptoolforge._client.link import Link, Receiver
 from mcptoolforge._client.session import INFO, ClientSession, SessionListener
 from mcptoolforge._protocol import revisions
@@ -15,11 +15,11 @@ from mcptoolforge._protocol.jsonrpc import JSON, decode, encode
 from mcptoolforge._protocol.revisions import Revision
 from mcptoolforge.errors import ProtocolError
 
-__all__ = ["LISTS", "ConsoleClient"]
+__all__ = ["LISTS", "ConsoleClient", "summary_of"]
 
 
 class ConsoleListener(SessionListener, Protocol):
-    def on_wire(self, *, sent: bool, summary: str, text: str) -> None: ...
+    def on_wire(self, *, sent: bool, message: JSON, text: str) -> None: ...
 
 
 class _ShownLink(Link):
@@ -34,7 +34,7 @@ class _ShownLink(Link):
 
     def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
         line = encode(message)
-        self._host.on_wire(sent=True, summary=_summary(message), text=line.decode())
+        self._host.on_wire(sent=True, message=message, text=line.decode())
         self._write(line)
 
 
@@ -52,10 +52,10 @@ class ConsoleClient:
         info = INFO | {"name": "mcptoolforge-console"}
         capabilities = _capabilities(revision, asks, apps)
         self._session = ClientSession(_ShownLink(send, host), host, capabilities, info)
-        self._unawaited: set[asyncio.Task[None]] = set()
+        self.has_tasks = revision.stateless
 
     def receive(self, line: bytes) -> None:
-        self._host.on_wire(sent=False, summary=_summary(decode(line)), text=line.decode())
+        self._host.on_wire(sent=False, message=decode(line), text=line.decode())
         self._session.receive(line)
 
     async def connect(self) -> None:
@@ -65,63 +65,48 @@ class ConsoleClient:
             raise ProtocolError(error.code, error.message, error.data) from None
         if self._revision.stateless:
             wanted = {f"{capability}ListChanged": True for _, capability in LISTS.values()}
-            self._begin("subscriptions/listen", {"notifications": wanted})
+            listen = self._try("subscriptions/listen", {"notifications": wanted})
+            self._listening = asyncio.create_task(listen)
         elif self._session.declares("logging"):
-            await self._request("logging/setLevel", {"level": "debug"})
+            await self.request("logging/setLevel", {"level": "debug"})
 
     async def lists(self) -> dict[str, list[JSON]]:
         return {
-            field: await whole_list(self._request, field) if self._session.declares(needs) else []
+            field: await whole_list(self.request, field) if self._session.declares(needs) else []
             for field, (_, needs) in LISTS.items()
         }
 
     async def call(self, method: str, params: JSON, progress_token: int) -> JSON:
-        """The final result, after every round of questions, and after a task has ended."""
+        """The result after every round of questions. It may be a task."""
         params = {**params, "_meta": {"progressToken": progress_token}}
         try:
-            result = await through_rounds(self._request, method, params, self._answer)
-            return await self._follow(result) if result.get("resultType") == "task" else result
+            return await through_rounds(self.request, method, params, self.answer)
         finally:
             self._session.drop_questions()
 
-    async def _answer(self, key: str, request: JSON) -> JSON:
+    async def answer(self, key: str, request: JSON) -> JSON:
         return await self._host.ask(request["method"], request["params"])
 
-    async def _follow(self, task: JSON) -> JSON:
-        try:
-            ending = await follow_task(self._request, task, self._answer)
-        except asyncio.CancelledError:
-            self._begin("tasks/cancel", {"taskId": task["taskId"]})
-            raise
-        if "error" in ending:
-            raise ProtocolError(**ending["error"])
-        return dict(ending["result"])
-
-    async def _request(self, method: str, params: JSON) -> JSON:
+    async def request(self, method: str, params: JSON) -> JSON:
         if self._revision.stateless:
             params = params | {
                 "_meta": params.get("_meta", {}) | {revisions.META_LOG_LEVEL: "debug"}
             }
         try:
-            result = await self._session.request(method, params)
+            return await self._session.request(method, params)
         except RemoteError as error:
             raise ProtocolError(error.code, error.message, error.data) from None
-        if method == "tasks/get" and result["status"] in ("working", "input_required"):
-            self._host.on_notification("notifications/tasks", result)
-        return result
 
-    def _begin(self, method: str, params: JSON) -> None:
-        async def send() -> None:
-            with contextlib.suppress(ProtocolError):
-                await self._request(method, params)
+    async def catch_up(self) -> None:
+        """Wait until the server has read all that was sent to it."""
+        await self._try("server/discover" if self._revision.stateless else "ping", {})
 
-        task = asyncio.create_task(send())
-        self._unawaited.add(task)
-        task.add_done_callback(self._unawaited.discard)
+    async def _try(self, method: str, params: JSON) -> None:
+        with contextlib.suppress(ProtocolError, ClientError):
+            await self.request(method, params)
 
     def close(self) -> None:
-        for task in self._unawaited:
-            task.cancel()
+        self._session.lose("the server has ended")
 
 
 def _capabilities(revision: Revision, asks: bool, apps: bool) -> JSON:
@@ -138,7 +123,7 @@ def _capabilities(revision: Revision, asks: bool, apps: bool) -> JSON:
     return capabilities
 
 
-def _summary(message: JSON) -> str:
+def summary_of(message: JSON) -> str:
     kind = message.get("method") or ("error" if "error" in message else "result")
     if message.get("result", {}).get("resultType") in ("input_required", "task"):
         kind = message["result"]["resultType"]

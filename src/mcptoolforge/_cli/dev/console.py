@@ -6,16 +6,18 @@ One at a time, because nothing on stdio says which call a question or a printed 
 import asyncio
 import itertools
 import time
+from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 from mcptoolforge._cli.check import findings
 from mcptoolforge._cli.dev import apps, digits
-from mcptoolforge._cli.dev.client import LISTS, ConsoleClient
+from mcptoolforge._cli.dev.client import LISTS, ConsoleClient, summary_of
 from mcptoolforge._cli.dev.feed import Feed
 from mcptoolforge._cli.dev.inbox import NOT_RUNNING, ServerInbox
 from mcptoolforge._cli.dev.process import server_process
 from mcptoolforge._cli.dev.questions import Questions
 from mcptoolforge._cli.dev.runs import Runs
+from mcptoolforge._cli.dev.tasks import TaskFollower, TaskOutOfReachError
 from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo
 from mcptoolforge._protocol.jsonrpc import JSON, encode, error_object
@@ -57,6 +59,7 @@ class Console:
         self.questions = Questions(self.feed)
         self.pages = apps.AppPages()
         self._runs = Runs(self.feed)
+        self._follower = TaskFollower(self._runs)
         self._pose = Pose()
         self._target = target
         self._is_stale = asyncio.Event()
@@ -78,6 +81,12 @@ class Console:
         self._numbers = itertools.count(1)
         self._newest_call = 0
         self._running: asyncio.Task[None] | None = None
+        # The server's task that the running call follows.
+        self._task: JSON | None = None
+        # It is clear from a cancellation until the server has read it.
+        self._is_caught_up = asyncio.Event()
+        self._is_caught_up.set()
+        self._background: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         try:
@@ -92,8 +101,12 @@ class Console:
 
     def restart(self) -> None:
         self._is_stale.set()
-        self._client = None
+        self._use(None)
         self._show(status="starting")
+
+    def _use(self, client: ConsoleClient | None) -> None:
+        self._client = client
+        self._follower.use(client)
 
     def pose_as(self, pose: Pose) -> None:
         self._pose = pose
@@ -114,18 +127,26 @@ class Console:
             try:
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             finally:
-                self._client = None
+                self._use(None)
                 self._show(status="starting")
                 for task in tasks:
                     task.cancel()
-                reason = "ended" if process.exited.is_set() else "was restarted"
-                await self.cancel(f"The server {reason} during this call.")
+                await self._leave_call("ended" if process.exited.is_set() else "was restarted")
                 client.close()
         self._runs.end_process()
         if not self._is_stale.is_set():
             ended = f"The server exited with code {process.exit_code}."
             echo(self._failure or ended, err=True)
             self._show(status="failed", error=self._failure or f"{ended}\n{self._printed}".strip())
+
+    async def _leave_call(self, what_happened: str) -> None:
+        """Stop the running call, unless it follows a task, which the next server takes up."""
+        await asyncio.sleep(0)  # A call that has just been started takes its first step.
+        reason = f"The server {what_happened} during this call."
+        if self.questions.is_open:
+            reason += " Its question was closed with no answer. Run it again to be asked again."
+        if self._task is None:
+            await self._stop_call(reason)
 
     async def _keep_listed(self, client: ConsoleClient) -> None:
         try:
@@ -136,7 +157,7 @@ class Console:
                 if self._is_stale.is_set():
                     return
                 self._show_lists(lists)
-                self._client = client
+                self._use(client)
                 await self._lists_changed.wait()
         except ProtocolError as error:
             self._failure = f"The server refused to list what it has: {error.message}"
@@ -150,6 +171,7 @@ class Console:
             tool |= {key: known.get(key) for key in ("category", "confirm", "scopes", "task")}
         found = [finding._asdict() for finding in findings(contract, lists["tools"])]
         name, version = contract["name"], contract["version"]
+        self._shown["is_in_memory"] = contract["is_in_memory"]
         self._show(status="ready", name=name, version=version, findings=found, **lists)
 
     def _show(self, **changes: Any) -> None:
@@ -166,7 +188,7 @@ class Console:
         elif kind == "records":
             self.feed.set("records", **value)
         elif kind == "step":
-            self._runs.on_step(value)
+            self._runs.on_step(**value)
         elif kind == "late":
             self._runs.on_late(**value)
         elif kind == "printer":
@@ -175,15 +197,10 @@ class Console:
             value = Masker().output(value)
             echo(value.removesuffix("\n"), err=True)
             self._printed = (self._printed + value)[-_LAST_WORDS:]
-            call = self._runs.printing_call() or self._running_call
-            self.feed.add("output", call=call, text=value)
-
-    @property
-    def _running_call(self) -> int | None:
-        return self._newest_call if self._running else None
+            self.feed.add("output", call=self._runs.printing_call(), text=value)
 
     def _note(self, kind: str, **fields: Any) -> None:
-        self.feed.add(kind, call=self._running_call, **fields)
+        self.feed.add(kind, call=self._runs.current_call, **fields)
 
     def why_no_call(self) -> str | None:
         if self._client is None:
@@ -195,30 +212,45 @@ class Console:
     def start_call(self, wanted: Wanted) -> int:
         """Returns the call's number."""
         assert self._client
-        self._newest_call = next(self._numbers)
-        self._runs.begin_call(self._newest_call, self._tool(wanted).get("category") == "write")
+        call = self._newest_call = next(self._numbers)
         self.questions.begin_call(wanted.from_app)
-        self._running = asyncio.create_task(self._call(self._client, wanted))
-        self._note("call", item=wanted.item, revision=self._pose.revision)
-        self.feed.set("running", call=self._newest_call)
-        return self._newest_call
+        self._running = asyncio.create_task(self._call(self._client, wanted, call))
+        self.feed.add("call", call=call, item=wanted.item, revision=self._pose.revision)
+        self.feed.set("running", call=call)
+        return call
 
-    async def _call(self, client: ConsoleClient, wanted: Wanted) -> None:
+    async def _call(self, client: ConsoleClient, wanted: Wanted, call: int) -> None:
         began = time.perf_counter()
         end: JSON = {"stopped": "The console failed. Its terminal says why."}
         try:
-            if wanted.method == "tools/call":
-                await self._before_tool(client, wanted)
-            end = {"result": await client.call(wanted.method, wanted.params, self._newest_call)}
+            await self._is_caught_up.wait()
+            end = {"result": await self._result(client, wanted, call)}
         except ProtocolError as error:
             end = {"error": error_object(error)}
+        except TaskOutOfReachError as error:
+            end = {"stopped": "The console has stopped waiting."}
+            self._runs.show_late(call, str(error))
         except asyncio.CancelledError as reason:
             end = {"stopped": str(reason)}
-            self._runs.stop_call(self._newest_call)
+            self._runs.stop_call(call)
         finally:
-            self._note("end", duration=time.perf_counter() - began, **end)
-            self._running = None
+            self.feed.add("end", call=call, duration=time.perf_counter() - began, **end)
+            if self._is_caught_up.is_set():
+                self._runs.current_call = None
+            self._running = self._task = None
             self.feed.set("running", call=None)
+
+    async def _result(self, client: ConsoleClient, wanted: Wanted, call: int) -> JSON:
+        is_write = self._tool(wanted).get("category") == "write"
+        self._runs.begin_call(call, wanted.params.get("name"), is_write)
+        if wanted.method == "tools/call":
+            await self._before_tool(client, wanted)
+        result = await client.call(wanted.method, wanted.params, call)
+        if result.get("resultType") != "task":
+            return result
+        self._task = result
+        self._runs.begin_task(call, result["taskId"])
+        return await self._follower.result(result, client)
 
     def _tool(self, wanted: Wanted) -> JSON:
         """The tool as it is listed. It is empty for any other call."""
@@ -249,28 +281,54 @@ class Console:
         """None while the server is not running."""
         return self._inbox if self._client else None
 
-    async def cancel(self, reason: str) -> None:
-        # A task that is cancelled before its first step would never report its end.
+    async def cancel(self) -> None:
+        # An asyncio task that is cancelled before its first step would never report its end.
         await asyncio.sleep(0)
+        running = self._running
+        if running is None or running.cancelling():
+            return
+        if self._task:
+            self._runs.show_late(self._newest_call, "stopping")
+            self._spawn(self._follower.cancel(self._task, self._newest_call))
+        elif self._client and self._is_caught_up.is_set():
+            self._is_caught_up.clear()
+            self._spawn(self._catch_up(self._client, running))
+        await self._stop_call("The call was cancelled.")
+
+    async def _catch_up(self, client: ConsoleClient, cancelled: asyncio.Task[None]) -> None:
+        """A tool that blocks the server's event loop logs on, until its cancellation is read.
+
+        A log names no call, so the next call is not sent until then.
+        """
+        await asyncio.wait([cancelled])
+        await client.catch_up()
+        self._runs.current_call = None
+        self._is_caught_up.set()
+
+    async def _stop_call(self, reason: str) -> None:
         if running := self._running:
             running.cancel(reason)
             await asyncio.wait([running])
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def ask(self, method: str, params: JSON) -> JSON:
         if method == "roots/list":
             return {"roots": [{"uri": self._target.root.as_uri(), "name": self._target.root.name}]}
         return await self.questions.ask(method, params)
 
-    def on_wire(self, *, sent: bool, summary: str, text: str) -> None:
+    def on_wire(self, *, sent: bool, message: JSON, text: str) -> None:
         if sent:
             text = digits.restored(text.encode()).decode()
-        self._note("wire", sent=sent, summary=summary, text=text)
+        call = self._runs.call_of_message(message, sent)
+        self.feed.add("wire", call=call, sent=sent, summary=summary_of(message), text=text)
 
     def on_notification(self, method: str, params: JSON) -> None:
         if method == "notifications/progress":
             self._note("progress", params=params)
-        elif method == "notifications/tasks":
-            self._note("progress", params={"message": params.get("statusMessage", "As a task")})
         elif method == "notifications/message":
             self._note("log", params=params)
         elif method.endswith("/list_changed"):

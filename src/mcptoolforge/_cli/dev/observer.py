@@ -1,6 +1,6 @@
 """In the server's process: which call each step and print belongs to, and how a write ends.
 
-A confirmed write goes on after its call is cancelled, and the protocol says no more of it.
+A write may go on after its call is cancelled, and the protocol says no more of it.
 """
 
 import json
@@ -13,7 +13,9 @@ from mcptoolforge._calls.spans import current_span
 from mcptoolforge._cli.dev.records import MOST_AUDIT_RECORDS
 from mcptoolforge._cli.dev.reports import Reporter
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._run.events import Event
+from mcptoolforge._writes.outcomes import stored_form
 from mcptoolforge.errors import StoreError
 
 
@@ -45,8 +47,9 @@ class Observer:
                 self._reporter.send("printer", run)
 
     def on_event(self, event: Event) -> None:
-        self._reporter.send("step", vars(event))
         span = current_span()
+        task_id = span.call.id if span and span.call.task else None
+        self._reporter.send("step", {"step": vars(event), "task_id": task_id})
         if span is None or event.parent_id is not None:
             return
         if event.kind == "start":
@@ -78,4 +81,14 @@ async def _ending(call: Call, write_id: str) -> JSON:
         return {"outcome": "not run"}
     stored = await store.ledger.find(write_id)
     reply: JSON = json.loads(stored.result) if stored and stored.result else {}
-    return reply | {"outcome": outcomes[-1]}
+    return (reply or _unsent_reply(call)) | {"outcome": outcomes[-1]}
+
+
+def _unsent_reply(call: Call) -> JSON:
+    """The store keeps no reply of a write that needs no yes, but the work that went on has it."""
+    for work in call.lingering:
+        match None if work.cancelled() else work.result():
+            case (Outcome() as reply, None) | (None, Exception() as reply):
+                assert call.tool
+                return dict(json.loads(stored_form(call, call.tool.name, reply)))
+    return {}

@@ -32,6 +32,10 @@ class Questions:
         self._answered: list[_Answered] = []
         self._from_app = False
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
+
     def begin_call(self, from_app: bool) -> None:
         self._answered.clear()
         self._from_app = from_app

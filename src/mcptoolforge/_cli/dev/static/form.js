@@ -3,7 +3,7 @@
 
 import { button, fill, h, newId } from "./dom.js";
 import { ANY_JSON, DECIMAL, NUMBER, TEXT, choiceInput, textInput, tickInputs } from "./inputs.js";
-import { stringify, typeOf } from "./json.js";
+import { stringify, typeOf, withField } from "./json.js";
 import * as schemas from "./schema.js";
 
 // A schema may contain itself. Past the first depth an object opens on request, and past the
@@ -40,8 +40,7 @@ function fields({ schema, value = {}, set, ...inherited }) {
       required: schemas.requiredFields(schema).includes(name),
       value: Object.hasOwn(value, name) ? value[name] : undefined,
       set(changed) {
-        value = { ...value, [name]: changed };
-        if (changed === undefined) delete value[name];
+        value = withField(value, name, changed);
         set(value);
       },
     }),

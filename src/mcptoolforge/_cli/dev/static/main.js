@@ -141,10 +141,17 @@ function onShortcut(event) {
     event.preventDefault();
     search.select();
     search.focus();
-  } else if (isRunKey(event)) {
+  } else if (isRunKey(event) && isAtOpenItem(event.target)) {
     event.preventDefault();
-    byId("view").querySelector("form")?.requestSubmit();
+    byId("view").querySelector("form").requestSubmit();
   }
+}
+
+/** In the search box or at another link, the person's mind is on something else. */
+function isAtOpenItem(focused) {
+  const isItem = catalog.some((item) => item.key === view.key);
+  const isOwnLink = focused.ariaCurrent === "page";
+  return isItem && (isOwnLink || !focused.closest("nav, header"));
 }
 
 /** Go to a link's page, and on to the first thing to fill in there. */

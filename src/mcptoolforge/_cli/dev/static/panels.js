@@ -2,6 +2,7 @@
 
 import { approvalsPage } from "./approvals.js";
 import { badge, count, empty, fill, h } from "./dom.js";
+import { questionText } from "./fenced.js";
 import { state, status } from "./state.js";
 import { linesView } from "./trace.js";
 
@@ -14,6 +15,8 @@ const NOT_KNOWN = {
   failed: "This is not known while the server is not running.",
   lost: "This is not known, since the console has stopped.",
 };
+
+const IN_MEMORY = "The store is memory://, so a save or a restart drops every request that waits.";
 
 const ifReady = (value) => (status() === "ready" ? value : null);
 const records = () => ifReady(state.records.audit && state.records);
@@ -28,6 +31,7 @@ export const PANELS = {
     title: "Approvals",
     about: "Writes that wait for a person, because their host could not ask or a rule needs an approver.",
     tally: () => records()?.waiting,
+    notice: () => state.server.is_in_memory && IN_MEMORY,
     source: records,
     open: approvalsPage,
   },
@@ -52,12 +56,15 @@ export const PANELS = {
   },
 };
 
-export function panelView({ title, about, source, open, draw = open() }) {
+export function panelView({ title, about, notice, source, open, draw = open() }) {
+  const noticeBox = h("p.notice");
   const body = h("div");
   let drawn;
+  const heading = h("div.heading", {}, h("h2", {}, title), h("p.about", {}, about), noticeBox);
   return {
-    node: h("article", {}, h("div.heading", {}, h("h2", {}, title), h("p.about", {}, about)), body),
+    node: h("article", {}, heading, body),
     update() {
+      fill(noticeBox, notice?.()).hidden = !notice?.();
       const shown = source();
       if (!shown) fill(body, empty(NOT_KNOWN[status()]));
       else if (shown !== drawn) fill(body, draw(shown));
@@ -84,7 +91,7 @@ function audit({ error, audit }) {
       record.caller,
       [
         h("strong.code", {}, record.tool),
-        record.question && h("p.description", {}, record.question),
+        record.question && questionText(record.question),
         h("p.about.code", {}, record.arguments),
         record.note && h("p.about", {}, `Note: ${record.note}`),
       ],

@@ -3,6 +3,7 @@
 import { api } from "./api.js";
 import { button, byId, deliberate, fill, h, isRunKey, verbatim } from "./dom.js";
 import { draft, keepDraft } from "./drafts.js";
+import { questionText } from "./fenced.js";
 import { firstControl, schemaForm } from "./form.js";
 import { parse, pretty, stringify } from "./json.js";
 import { block } from "./result.js";
@@ -46,8 +47,8 @@ export function showQuestion(question) {
   };
   const fields = schemaForm(schema, values, change, { enforced: true });
   const buttons = [
-    button("Cancel", () => answer(refuse("cancel")), { class: "quiet" }),
-    button("Decline", () => answer(refuse("decline"))),
+    button("Cancel", () => answer(refuse("cancel", values)), { class: "quiet" }),
+    button("Decline", () => answer(refuse("decline", values))),
     h("button.primary", { type: "submit" }, yes),
   ].map(deliberate);
   const [, decline, submit] = buttons;
@@ -64,7 +65,7 @@ export function showQuestion(question) {
   };
   dialog.oncancel = (event) => {
     event.preventDefault();
-    answer(refuse("cancel"));
+    answer(refuse("cancel", values));
   };
   fill(
     dialog,
@@ -114,8 +115,10 @@ const defaults = ({ properties = {} }) =>
   );
 
 function elicitation({ message, url, requestedSchema: schema = {} }) {
-  const text = h("p.description", {}, message);
-  const refuse = (action) => ({ action });
+  const text = questionText(message);
+  // A confirmation's note goes with a no as well. What was filled in on a form does not.
+  const refuse = (action, { note }) =>
+    note && !hasFields(schema) ? { action, content: { note } } : { action };
   if (url !== undefined) {
     const isWeb = /^https?:\/\//i.test(url);
     const link = h("a.code", { href: isWeb && url, target: "_blank", rel: "noreferrer" }, url);

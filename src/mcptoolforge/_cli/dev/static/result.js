@@ -3,14 +3,25 @@
 import { badge, count, empty, h, verbatim } from "./dom.js";
 import { pretty } from "./json.js";
 
-// What has become of a write whose call was stopped, by its outcome.
+// What has become of a write or a task whose call was stopped, by its outcome.
 const LATE = {
+  stopping: "The server has not yet said whether its task has stopped.",
+  "task cancelled": "Its task has stopped, and any request that waited for it was withdrawn.",
+  "task lost":
+    "The server no longer has this call's task, or any request that waited for it. " +
+    "A memory:// store is emptied at each restart.",
+  "task not followed":
+    "This call's task goes on, but a host with a handshake cannot follow it. " +
+    "See Approvals and the Audit trail.",
   running: "The write had begun, so it is still running.",
   ok: "The write had begun, so it ran to its end. A host would not have been told.",
   error: "The write had begun, and it ended with an error. A host would not have been told.",
   unknown: "The write was cut off, and its outcome is unknown. Check whether it took effect.",
 };
 const LATE_BADGES = {
+  stopping: ["stopping", "write"],
+  "task lost": ["lost", "error"],
+  "task not followed": ["not followed", "write"],
   running: ["still running", "write"],
   ok: ["ok", "ok"],
   error: ["error", "error"],

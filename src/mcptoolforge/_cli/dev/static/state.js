@@ -30,7 +30,7 @@ export function apply(entry) {
   else if (entry.kind === "running") state.running = entry.call;
   else if (entry.kind === "question") state.question = entry.question;
   else if (entry.kind === "call") begin(entry);
-  else if (entry.kind === "gap") markGap();
+  else if (entry.kind === "gap") markGap(entry);
   else {
     if (entry.kind === "wire" || entry.kind === "output") keep(state.log, entry);
     if (numbered.has(entry.call)) extend(numbered.get(entry.call), entry);
@@ -44,11 +44,11 @@ function begin(entry) {
   state.calls.set(entry.item, call);
 }
 
-/** The console forgot some entries before this page had read them. */
-function markGap() {
+/** The console forgot some lines before this page had read them. */
+function markGap({ after }) {
   state.log.isCut = true;
   for (const call of numbered.values()) {
-    if (!call.end) call.logs.isCut = call.wire.isCut = call.lacksSteps = true;
+    if (!call.end || call.end.number > after) call.logs.isCut = call.wire.isCut = true;
   }
 }
 

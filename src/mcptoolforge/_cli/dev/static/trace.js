@@ -36,7 +36,8 @@ export function timelineView(call) {
 
 /** A round ends when it is cancelled, but a write that has begun goes on. */
 function withLateEnd(round, late) {
-  if (round.outcome !== "cancelled" || !late || late.outcome === "not run") return round;
+  const hasBegun = ["running", "ok", "error", "unknown"].includes(late?.outcome);
+  if (round.outcome !== "cancelled" || !hasBegun) return round;
   return { ...round, outcome: `cancelled, write ${late.outcome}` };
 }
 
@@ -71,7 +72,7 @@ const CUT =
   "The terminal has all that the server printed.";
 
 export function linesView(lines, whenEmpty) {
-  if (!lines.entries.length) return empty(whenEmpty);
+  if (!lines.entries.length && !lines.isCut) return empty(whenEmpty);
   // An entry may be in two lists, but only one of them is on the page at a time.
   const rows = lines.entries.map((each) => nodeOf(each, each.kind === "wire" ? wireRow : logRow));
   const list = nodeOf(lines, () => h("div.lines"));

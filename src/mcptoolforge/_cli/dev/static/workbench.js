@@ -97,6 +97,7 @@ function heading({ name, listed }) {
 
 function progressView({ progress, total, message } = {}) {
   if (state.question) return "Waiting for your answer";
+  if (status() !== "ready") return "Waiting for the server";
   total = Number(total ?? 0);
   const amount = total ? `${progress} of ${total}` : progress;
   const said = [amount, message].filter((part) => part !== undefined).join(" · ");
