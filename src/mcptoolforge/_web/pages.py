@@ -15,7 +15,7 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 _STYLE = """
-:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif; }
+:root { color-scheme: light dark; background: Canvas; font: 16px/1.5 system-ui, sans-serif; }
 main { max-width: 32rem; margin: 10vh auto; padding: 0 1.5rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.4rem; line-height: 1.3; }
 dt { font-weight: 600; margin-top: .75rem; }

@@ -100,6 +100,7 @@ function renderFailure() {
   // A traceback's last line says the most.
   const traceback = box.querySelector("pre");
   traceback?.scrollTo(0, traceback.scrollHeight);
+  traceback?.setAttribute("tabindex", 0);
 }
 
 function failure(status) {

@@ -62,7 +62,8 @@ export function panelView({ title, about, notice, source, open, draw = open() })
   let drawn;
   const heading = h("div.heading", {}, h("h2", {}, title), h("p.about", {}, about), noticeBox);
   return {
-    node: h("article", {}, heading, body),
+    // A page may have no control at all, and the keyboard must still be able to scroll it.
+    node: h("article", { tabindex: 0, "aria-label": title }, heading, body),
     update() {
       fill(noticeBox, notice?.()).hidden = !notice?.();
       const shown = source();
