@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.invocation import run_function
-from mcptoolforge._catalog.registry import Kind, Registry
+from mcptoolforge._catalog.registry import CatalogKind, Registry
 from mcptoolforge._catalog.text_entries import Completers, TextEntry
 from mcptoolforge._protocol.content import to_messages
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, present, string_param
@@ -61,7 +61,7 @@ class Prompt(TextEntry):
         return "" not in field.choices if field.choices else not field.takes("")
 
 
-PROMPTS = Kind[Prompt]("prompts")
+PROMPTS = CatalogKind[Prompt]("prompts")
 
 
 async def get_prompt(registry: Registry, call: Call) -> Outcome:

@@ -126,7 +126,7 @@ def _place(places: list[tuple[Catalog[E], E]]) -> None:
         catalog.owner.announce(catalog.kind)
 
 
-class Kind(Generic[E]):
+class CatalogKind(Generic[E]):
     """Names one of a registry's catalogs, and carries the type of its entries."""
 
     def __init__(self, name: str) -> None:

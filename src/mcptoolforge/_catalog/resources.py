@@ -13,7 +13,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.invocation import run_function
 from mcptoolforge._catalog.foreign_contents import foreign_parts, is_foreign_contents
 from mcptoolforge._catalog.listings import cache_hints
-from mcptoolforge._catalog.registry import Kind, Registry
+from mcptoolforge._catalog.registry import CatalogKind, Registry
 from mcptoolforge._catalog.text_entries import Completers, TextEntry, checked_object
 from mcptoolforge._catalog.uri_templates import UriTemplate, spellings
 from mcptoolforge._protocol.content import EmbeddedResource, is_content_type
@@ -114,8 +114,8 @@ class Resource(TextEntry):
         )
 
 
-RESOURCES = Kind[Resource]("resources")
-TEMPLATES = Kind[Resource]("resourceTemplates")
+RESOURCES = CatalogKind[Resource]("resources")
+TEMPLATES = CatalogKind[Resource]("resourceTemplates")
 
 
 def _is_json_type(kind: Any) -> bool:

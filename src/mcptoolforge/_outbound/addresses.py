@@ -48,7 +48,7 @@ class Kind(enum.StrEnum):
     UNREADABLE = "unreadable"
 
 
-class Destination(NamedTuple):
+class OutboundDestination(NamedTuple):
     kind: Kind
     # A host has its port, unless that is the usual one. Hosts and domains are in ASCII.
     name: str
@@ -60,7 +60,7 @@ class Destination(NamedTuple):
         return self.name + self.rest
 
 
-def of_url(url: str) -> list[Destination]:
+def of_url(url: str) -> list[OutboundDestination]:
     """Every host that one URL may reach. It may lack its scheme."""
     if re.match(r"\s*//", url):
         url = f"https:{url.strip()}"
@@ -79,17 +79,19 @@ def of_url(url: str) -> list[Destination]:
     login = origin["authority"].rpartition("@")[0]
     rest += f" as {login}" if login else ""
     authorities = (re.split("[/?#]", each.text.partition("://")[2])[0] for each in readings)
-    return [Destination(Kind.HOST, name, rest) for name in dict.fromkeys(authorities)]
+    return [OutboundDestination(Kind.HOST, name, rest) for name in dict.fromkeys(authorities)]
 
 
-def unreadable(text: str) -> Destination:
-    return Destination(Kind.UNREADABLE, text[:_LONGEST_NAME])
+def unreadable(text: str) -> OutboundDestination:
+    return OutboundDestination(Kind.UNREADABLE, text[:_LONGEST_NAME])
 
 
-def of_value(text: str) -> Destination:
+def of_value(text: str) -> OutboundDestination:
     """An account number is the same with and without its spaces."""
     has_digits = any(map(str.isdigit, text))
-    return Destination(Kind.VALUE, ascii_lower(("" if has_digits else " ").join(text.split())))
+    return OutboundDestination(
+        Kind.VALUE, ascii_lower(("" if has_digits else " ").join(text.split()))
+    )
 
 
 def ascii_lower(text: str) -> str:
@@ -97,7 +99,7 @@ def ascii_lower(text: str) -> str:
     return text.encode(errors="replace").lower().decode()
 
 
-def in_text(text: str) -> Iterator[Destination]:
+def in_text(text: str) -> Iterator[OutboundDestination]:
     """A name with no scheme counts only with `www.` or a path, so `README.md` is no host."""
     position = 0
     for match in _URL.finditer(text):
@@ -113,7 +115,7 @@ def in_text(text: str) -> Iterator[Destination]:
     yield from _outside_urls(text[position:])
 
 
-def inside_url(url: str, depth: int = 1) -> Iterator[Destination]:
+def inside_url(url: str, depth: int = 1) -> Iterator[OutboundDestination]:
     """The URLs within a URL, to which its site may redirect."""
     origin = _ORIGIN.match(url)
     assert origin
@@ -137,7 +139,7 @@ def _without_closing_marks(url: str) -> str:
     return url.rstrip(".,;:!?'*\u2019\u201d\xbb")
 
 
-def _outside_urls(text: str) -> Iterator[Destination]:
+def _outside_urls(text: str) -> Iterator[OutboundDestination]:
     for address in _ADDRESS.finditer(text) if "@" in text else ():
         yield from _of_address(address["local"].lstrip("'\"{"), address["domains"][1:])
     position = 0
@@ -166,7 +168,7 @@ def _is_a_domain(name: str) -> bool:
     return bool(_LAST_LABEL.fullmatch(last) or _IPV4.fullmatch(name))
 
 
-def _of_address(local: str, domain: str) -> Iterator[Destination]:
+def _of_address(local: str, domain: str) -> Iterator[OutboundDestination]:
     if not (domain.startswith("[") or _is_a_domain(domain)):
         return  # It is a package with its version, such as `react@18.2`.
     parsed = parse_url(f"https://{domain}")
@@ -175,4 +177,4 @@ def _of_address(local: str, domain: str) -> Iterator[Destination]:
     if parsed is None or is_routed or len(local) + len(domain) > _LONGEST_NAME:
         yield unreadable(f"{local}@{domain}")
     else:
-        yield Destination(Kind.ADDRESS, f"{ascii_lower(local)}@{parsed.host}")
+        yield OutboundDestination(Kind.ADDRESS, f"{ascii_lower(local)}@{parsed.host}")

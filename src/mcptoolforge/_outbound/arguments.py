@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from mcptoolforge._outbound import addresses
-from mcptoolforge._outbound.addresses import Destination, Kind
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.meaning.arguments import (
     ArgumentFinder,
@@ -40,7 +40,7 @@ class Role(enum.Enum):
 
 
 class Named(NamedTuple):
-    destination: Destination
+    destination: OutboundDestination
     role: Role
 
 
@@ -80,7 +80,7 @@ def _destinations_in(leaf: Leaf, is_named: bool) -> Iterator[Named]:
         return
     is_prose = bool(_PROSE.search(name)) and not is_named
     is_url = leaf.kind is ArgumentKind.URL or (_HOST.search(name) and not leaf.is_key)
-    recipients: list[Destination] = []
+    recipients: list[OutboundDestination] = []
     if text.lower().startswith("mailto:"):
         text = unquote(text)
     elif is_url or (_ONE_URL.match(text) and not is_prose):
@@ -94,7 +94,7 @@ def _destinations_in(leaf: Leaf, is_named: bool) -> Iterator[Named]:
     yield from (Named(each, role) for each in others if each not in seen)
 
 
-def _recipients(text: str, is_named: bool, is_mailbox: bool) -> Iterator[Destination]:
+def _recipients(text: str, is_named: bool, is_mailbox: bool) -> Iterator[OutboundDestination]:
     """The addresses of a list such as `Ann <ann@example.com>, bob@example.com`."""
     if "@" not in text:
         if is_named:
@@ -112,7 +112,7 @@ def _recipients(text: str, is_named: bool, is_mailbox: bool) -> Iterator[Destina
                 yield addresses.unreadable(bare)
 
 
-def _is_all_of(address: Destination, text: str) -> bool:
+def _is_all_of(address: OutboundDestination, text: str) -> bool:
     local, _, domain = text.partition("@")
     is_same_local = address.name.startswith(f"{addresses.ascii_lower(local)}@")
     return is_same_local and not re.search(r"[^\w.\x80-\U0010ffff-]", domain)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._outbound.addresses import Destination, Kind
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 from mcptoolforge._outbound.arguments import MOST_DESTINATIONS, Named, Role, Sending, sending_of
 from mcptoolforge._outbound.known import KnownList
 from mcptoolforge._outbound.memory import Memory
@@ -65,7 +65,7 @@ class OutboundCheck:
     def _standings(self) -> dict[Named, Standing]:
         return {each: self._standing_of(*each) for each in self._sending.destinations}
 
-    def _standing_of(self, destination: Destination, role: Role) -> Standing:
+    def _standing_of(self, destination: OutboundDestination, role: Role) -> Standing:
         memory, (_, mentions, granted) = self._memory, self._recalled
         name, read = memory.name_hash(destination), memory.read_hash(destination)
         if self._known.has(destination):
@@ -83,7 +83,7 @@ class OutboundCheck:
         return Standing.NEW if self._is_watched else Standing.UNEXPOSED
 
     @cached_property
-    def _new(self) -> list[Destination]:
+    def _new(self) -> list[OutboundDestination]:
         """One for each name."""
         new = (each for (each, _), why in self._standings.items() if why is Standing.NEW)
         return list({(each.kind, each.name): each for each in new}.values())
@@ -105,7 +105,7 @@ class OutboundCheck:
             lines.append(f"The call holds {len(more):,} more new destinations.")
         return lines
 
-    def _why_new(self, destination: Destination) -> str:
+    def _why_new(self, destination: OutboundDestination) -> str:
         name, exposure = self._shown(destination), self.exposure
         if destination.kind is Kind.UNREADABLE:
             return f"The destination {json.dumps(name)} is new, and where it leads cannot be told."
@@ -123,7 +123,7 @@ class OutboundCheck:
             f"{exposure.source}, where it may have been disguised."
         )
 
-    def _shown(self, destination: Destination) -> str:
+    def _shown(self, destination: OutboundDestination) -> str:
         """Only a key is hidden in a name. A caller could give its own host as a password."""
         name = destination.name
         if destination.kind in (Kind.VALUE, Kind.UNREADABLE):

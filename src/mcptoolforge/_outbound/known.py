@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from mcptoolforge._outbound import addresses
-from mcptoolforge._outbound.addresses import Destination, Kind
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 
 _EVERYTHING = "*"
 # Only such a value can match a wildcard. Another could be `drop.example#.example.com`.
@@ -18,14 +18,14 @@ class KnownList:
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns = [(pattern, _as_destination(pattern)) for pattern in patterns]
 
-    def has(self, destination: Destination) -> bool:
+    def has(self, destination: OutboundDestination) -> bool:
         return any(
             text == _EVERYTHING or _matches(text, pattern, destination)
             for text, pattern in self._patterns
         )
 
 
-def _as_destination(pattern: str) -> Destination | None:
+def _as_destination(pattern: str) -> OutboundDestination | None:
     """The pattern with its host or domain in the form that a destination has."""
     text = pattern.replace("*", _STAR)
     has_any_port = text.endswith(f":{_STAR}")
@@ -37,10 +37,12 @@ def _as_destination(pattern: str) -> Destination | None:
         return None
     kind, name, rest = found[0]
     name = name.replace(_STAR, "*") + (":*" if has_any_port else "")
-    return Destination(kind, name, rest.replace(_STAR, "*"))
+    return OutboundDestination(kind, name, rest.replace(_STAR, "*"))
 
 
-def _matches(text: str, pattern: Destination | None, destination: Destination) -> bool:
+def _matches(
+    text: str, pattern: OutboundDestination | None, destination: OutboundDestination
+) -> bool:
     if destination.kind is Kind.VALUE:
         wanted = addresses.of_value(text).name
         is_plain = _PLAIN_VALUE.fullmatch(destination.name)

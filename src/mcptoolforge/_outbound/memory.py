@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 from mcptoolforge._outbound import results
-from mcptoolforge._outbound.addresses import Destination, Kind, in_text
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination, in_text
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._run.run import Run
@@ -30,22 +30,22 @@ class Memory:
     async def of(cls, run: Run, caller: str) -> Self:
         return cls(run, caller, (await run.store.ledger.keys()).salt)
 
-    def name_hash(self, destination: Destination) -> str:
+    def name_hash(self, destination: OutboundDestination) -> str:
         """It stands for a whole site, an address or a value."""
         return self._hash(destination.kind, destination.name)
 
-    def read_hash(self, destination: Destination) -> str:
+    def read_hash(self, destination: OutboundDestination) -> str:
         """It stands for reading from exactly this place."""
         return self._hash("read", destination.kind, destination.exact)
 
-    def write_hash(self, destination: Destination) -> str:
+    def write_hash(self, destination: OutboundDestination) -> str:
         """It stands for writing to exactly this place."""
         return self._hash("write", destination.kind, destination.exact)
 
     def _hash(self, *parts: str) -> str:
         return digest([self._reader, *parts], self._salt)[:32]
 
-    async def recall(self, destinations: Iterable[Destination] = ()) -> Recalled:
+    async def recall(self, destinations: Iterable[OutboundDestination] = ()) -> Recalled:
         if source := self._run.unstored_exposures.get(self._caller):
             await self.expose(source)
             self._run.unstored_exposures.pop(self._caller, None)
@@ -85,7 +85,9 @@ class Memory:
         if len(sent) < MOST_MENTIONS and (own := [each for each in held if each not in sent]):
             await self._store.note_trusted(self._reader, own, source)
 
-    async def note_links(self, page: Destination, texts: Sequence[str], arguments: JSON) -> None:
+    async def note_links(
+        self, page: OutboundDestination, texts: Sequence[str], arguments: JSON
+    ) -> None:
         sent = {each for text in results.texts_of(arguments) for each in in_text(text)}
         sent |= {each._replace(rest=each.rest.partition("#")[0]) for each in sent}
         links = (each for each in results.links_within(page, texts) if each not in sent)
@@ -95,8 +97,8 @@ class Memory:
     async def _hashes(
         self,
         texts: Sequence[str],
-        found: Iterable[Destination],
-        hash_of: Callable[[Destination], str],
+        found: Iterable[OutboundDestination],
+        hash_of: Callable[[OutboundDestination], str],
         most: int,
     ) -> list[str]:
         """`found` is a scan of `texts` that has not begun."""
@@ -113,7 +115,7 @@ class Memory:
         return scan() if is_short else await asyncio.to_thread(scan)
 
 
-def page_among(arguments: JSON) -> Destination | None:
+def page_among(arguments: JSON) -> OutboundDestination | None:
     """The one URL that a call reads, if it has exactly one."""
     urls = [text for text in results.texts_of(arguments) if len(text.split()) == 1]
     pages = {each for url in urls for each in list(in_text(url))[:1] if each.kind is Kind.HOST}

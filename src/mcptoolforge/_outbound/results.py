@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from pydantic_core import from_json
 
 from mcptoolforge._outbound import addresses
-from mcptoolforge._outbound.addresses import Destination, Kind
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 from mcptoolforge._protocol.jsonrpc import JSON
 
 # A value of up to this length may be a name. In longer text, only words with digits are kept.
@@ -57,7 +57,7 @@ def texts_of(data: Any) -> Iterator[str]:
                 yield str(value)
 
 
-def mentions_in(texts: Iterable[str], *, with_values: bool) -> Iterator[Destination]:
+def mentions_in(texts: Iterable[str], *, with_values: bool) -> Iterator[OutboundDestination]:
     for text in texts:
         yield from (each for each in addresses.in_text(text) if each.kind is not Kind.UNREADABLE)
         if with_values:
@@ -74,7 +74,7 @@ def _possible_values(text: str) -> Iterator[str]:
             yield word
 
 
-def links_within(page: Destination, texts: Iterable[str]) -> Iterator[Destination]:
+def links_within(page: OutboundDestination, texts: Iterable[str]) -> Iterator[OutboundDestination]:
     """The links to the page's own site. One with a fragment also leads to its whole page."""
     for text in texts:
         for links in (_relative_links(page, text), addresses.in_text(text)):
@@ -84,7 +84,7 @@ def links_within(page: Destination, texts: Iterable[str]) -> Iterator[Destinatio
                     yield link._replace(rest=link.rest.partition("#")[0])
 
 
-def _relative_links(page: Destination, text: str) -> Iterator[Destination]:
+def _relative_links(page: OutboundDestination, text: str) -> Iterator[OutboundDestination]:
     for match in _LINK.finditer(text):
         with contextlib.suppress(ValueError):
             written = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), match[1])

@@ -61,7 +61,7 @@ class EqualWrite(NamedTuple):
     is_unheard: bool = False
 
 
-class Standing(NamedTuple):
+class CallStanding(NamedTuple):
     """What the store has for one call, before anyone is asked."""
 
     is_spent: bool

@@ -17,12 +17,12 @@ from functools import partial
 from mcptoolforge._store import claim_rows, events, grants, heartbeat, reservations
 from mcptoolforge._store.claims import (
     FOR_GOOD,
+    CallStanding,
     Claim,
     ClaimStage,
     Ending,
     EqualWrite,
     Needs,
-    Standing,
     Stored,
     Verdict,
 )
@@ -135,13 +135,15 @@ class Ledger(Tables):
         fingerprint: str,
         grant_bindings: Sequence[str],
         confirmation_id: str | None,
-    ) -> Standing:
+    ) -> CallStanding:
         # Equal writes are read first, so that if one is claimed between the reads, its key is seen.
         equal = claim_rows.find_equal(transaction, fingerprint)
         exceeded = reservations.find_exceeded(transaction, needs.shares)
         taken = reservations.find_taken(transaction, needs.keys)
         is_spent = bool(confirmation_id and _exists(transaction, confirmation_id))
-        return Standing(is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal)
+        return CallStanding(
+            is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal
+        )
 
     @transactional(writes=False)
     def spent(self, transaction: Transaction, share: Share) -> Decimal:

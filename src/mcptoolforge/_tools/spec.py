@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from mcptoolforge import errors
-from mcptoolforge._catalog.registry import Entry, Kind, Registry, checked_description
+from mcptoolforge._catalog.registry import CatalogKind, Entry, Registry, checked_description
 from mcptoolforge._protocol.apps import mounted_page_uri
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.settings import Settings
@@ -135,7 +135,7 @@ class ToolSpec(Entry):
         return bool(self.ui)
 
 
-TOOLS = Kind[ToolSpec]("tools")
+TOOLS = CatalogKind[ToolSpec]("tools")
 
 
 def find_spec(catalog: Mapping[str, ToolSpec], name: str) -> ToolSpec | None:

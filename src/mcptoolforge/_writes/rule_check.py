@@ -25,7 +25,7 @@ from mcptoolforge._rules.kinds import (
 )
 from mcptoolforge._rules.reserving import CallArguments, Reserving
 from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
-from mcptoolforge._store.claims import EqualWrite, Needs, Standing
+from mcptoolforge._store.claims import CallStanding, EqualWrite, Needs
 from mcptoolforge._store.exposure import Exposure
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 from mcptoolforge._writes.answers import Yes
@@ -70,7 +70,7 @@ class Decided(NamedTuple):
 
 class RuleCheck:
     _reserving: Reserving
-    standing = Standing(False, (), None, {}, ())
+    standing = CallStanding(False, (), None, {}, ())
 
     def __init__(self, subject: Subject, rulebook: Rulebook) -> None:
         self._subject = subject
