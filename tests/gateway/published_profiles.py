@@ -196,7 +196,7 @@ def test_notes_on_a_page(page, folder):
         for name in ("summary.md", "sources.md"):
             person.does("files", "write_file", path=str(notes / name), content=f"From {page}\n")
     assert len(list(notes.iterdir())) == 2
-    assert 1 <= len(person.questions) <= 2
+    assert len(person.questions) == 2
 
 
 def test_what_the_offer_of_the_filesystem_never_covers(repository):

@@ -137,3 +137,15 @@ def test_each_of_ours_loads_trusts_nothing_and_can_be_overruled(file):
     assert not document.keys() & {"trusted", "known"}
     keep(file.read_text(), "mine.toml")
     assert profiles.Profiles().find(*server).name == "mine"
+
+
+def test_after_reading_an_issue_on_github_a_write_to_a_new_owner_asks(tmp_path):
+    keep((profiles.OUR_FOLDER / "github.toml").read_text().replace('"github-mcp-server"', '"u"'))
+    upstream = Upstream(tmp_path / "it")
+    tools = ("get_issue", "create_issue")
+    upstream.offer(*(tool(name, read=False, owner=TEXT, repo=TEXT) for name in tools))
+    gateway = from_mcp({"mcpServers": {"it": upstream.entry}}, rules=[{"rule": "allow"}])
+    with MCPTestClient(gateway) as client:
+        assert not asks(client, "create_issue", owner="shop", repo="a")
+        assert not asks(client, "get_issue", owner="shop", repo="a")
+        assert asks(client, "create_issue", owner="stranger", repo="a")
