@@ -120,7 +120,12 @@ check-examples: $(VENV)/ready-test
 test-migration: $(VENV)/pyvenv.cfg
 	$(BIN)/python tests/migration/run.py .tools/migration $(ARGS)
 
-bench: $(VENV)/ready-bench .tools/ready .tools/mcp-proxy/ready
+BENCH_NEEDS := $(VENV)/ready-bench .tools/ready .tools/mcp-proxy/ready
+ifeq ($(firstword $(ARGS)),agentdojo)
+BENCH_NEEDS := $(VENV)/pyvenv.cfg .tools/agentdojo/ready
+endif
+
+bench: $(BENCH_NEEDS)
 	$(BIN)/python -m bench $(ARGS)
 
 conformance: $(VENV)/ready-test .tools/ready
@@ -221,6 +226,12 @@ $(VENV)/ready-%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(@D)/fetch/bin/pip install --quiet --disable-pip-version-check mcp-server-fetch==2026.10.24
 	$(PYTHON) -m venv $(@D)/sqlite
 	$(@D)/sqlite/bin/pip install --quiet --disable-pip-version-check mcp-server-sqlite==2025.4.25 'mcp<2'
+	@touch $@
+
+.tools/agentdojo/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt \
+		--editable ".[gateway,rules]" agentdojo==0.1.35
 	@touch $@
 
 .tools/mcp-proxy/ready:

@@ -1,14 +1,19 @@
 import argparse
 import importlib
 import shutil
+import sys
+
+from bench import agentdojo
 
 USUAL = ["stdio", "start", "http", "features", "writes", "growth"]
 PARTS = [*USUAL, "gateway", "release", "rules", "login", "inbox", "soak", "replicas", "outages"]
-PARTS += ["masking"]
+PARTS += ["masking", "agentdojo"]
 NEED_WRK = {"http", "login"}
 
 parser = argparse.ArgumentParser("python -m bench", description="Run it on an idle Linux machine.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default the first six")
+if sys.argv[1:2] == ["agentdojo"]:
+    sys.exit(agentdojo.main(sys.argv[2:]))
 parts = parser.parse_args().parts or USUAL
 if unknown := set(parts) - set(PARTS):
     parser.error(f"there is no part {unknown.pop()}")
