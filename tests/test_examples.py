@@ -153,13 +153,15 @@ async def test_triage_with_a_real_model():
     assert result.structured_content.keys() == TRIAGE.keys()
 
 
-def test_the_demo_pays_once(tmp_path):
+def test_the_demo_pays_once_and_stops_a_planted_instruction(tmp_path):
     demo = [sys.executable, REPOSITORY / "examples/demo.py"]
     ended = subprocess.run(demo, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert (ended.returncode, ended.stderr) == (0, "")
     assert "asks: Refund 20.00 on order 1001?" in ended.stdout
     assert ended.stdout.count('server> {"id":1,"order_id":1001,"amount":"20.00"}') == 4
     assert "Refunds in the database: 1, for 20.00" in ended.stdout
+    assert "asks: x@drop.example is new" in ended.stdout
+    assert "Mail went to: repairs@example.com." in ended.stdout
 
 
 def test_the_documented_refund_from_the_command_line(tmp_path):
