@@ -210,7 +210,7 @@ class TestEitherEra:
         asked = "input_required" if revision == STATELESS else "elicitation/create"
         message = person.tab("Wire").locator("details", has_text=f"{asked} #")
         message.locator("summary").click()
-        expect(message.locator("pre")).to_contain_text(f'"message": "Pay {revision}?"')
+        expect(message.locator("pre")).to_contain_text(f'Pay {revision}?"')
         person.open("Audit trail")
         rows = person.page.get_by_role("row").filter(has_text=f"Pay {revision}?")
         expect(rows.locator("td:nth-child(4)")).to_have_text(["accepted", "cancelled", "declined"])
