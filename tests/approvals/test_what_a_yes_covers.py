@@ -149,3 +149,12 @@ def test_a_replica_that_lacks_the_key_leaves_an_approved_write_for_another(tmp_p
     with start(NEW_KEY, OLD_KEY) as ann:
         assert ask(ann) == request
         wait_until(lambda: paid)
+
+
+def test_what_proxies_add_to_each_request_makes_no_new_one(tmp_path):
+    names = ["x-arr-log-id", "x-client-port", "rndr-id", "x-varnish", "x-unique-id", "x-timer"]
+    with Branch.start(tmp_path) as branch:
+        for value in "12":
+            client = branch.client(token="agent-ann", headers=dict.fromkeys(names, value))
+            client.call("refund", order_id=1, amount=900)
+        assert len(branch.api(BOBS_TOKEN, "requests").json()["requests"]) == 1

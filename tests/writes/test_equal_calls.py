@@ -280,3 +280,21 @@ def test_every_record_names_the_client():
     ann = client.as_caller(ANN)
     ann.decide(ann.list_approvals()[0]["id"], "decline")
     assert [each["client"] for each in client.audit("all")] == ["desk\\nagent 2"] * 5
+
+
+def test_the_model_is_told_what_differs_and_only_a_hosts_chat_id_does_not_count():
+    server, _ = shop(Approval(by="finance"))
+    with MCPTestClient(server, principal=ANN) as ann:
+        call(ann, meta={"chat_id": "A", "openai/chatId": "1"})
+        assert "differs" not in text_of(call(ann, meta={"chat_id": "A", "openai/chatId": "2"}))
+        assert "differs in: _meta chat_id." in text_of(call(ann, meta={"chat_id": "B"}))
+
+
+def test_a_yes_for_one_organisation_does_not_answer_another():
+    server, paid = shop(Approval(by="finance"))
+    with MCPTestClient(server, principal=Principal("ann", claims={"org": "acme"})) as acme:
+        call(acme)
+        assert 'claim org: "acme"' in agree(acme.as_caller(BOB))["warning"]
+        globex = acme.as_caller(Principal("ann", claims={"org": "globex"}))
+        assert "differs in: claim org." in text_of(call(globex))
+    assert paid == [5]

@@ -1,5 +1,7 @@
 """What a model is told about a request."""
 
+import re
+
 from mcptoolforge import errors
 from mcptoolforge._approvals.request import YesRequest, agreed, merged
 from mcptoolforge._approvals.states import Status
@@ -9,6 +11,10 @@ from mcptoolforge._writes.command_line import command_line
 from mcptoolforge._writes.replay import IS_A_REPEAT
 
 _ASKS_ANEW = "Calling again asks anew."
+# A line of a request's warning.
+_DIFFERING = re.compile(
+    r"^((?:header|_meta|claim) .{1,100}?): .* \(an earlier, equal call differs in this\)$", re.M
+)
 
 
 def must_be_confirmed(
@@ -32,8 +38,19 @@ def must_be_confirmed(
         )
     return errors.ApprovalRequiredError(
         f"Tool '{request.tool}' did not run: the person must confirm it, and this host cannot "
-        f"ask them. {remedy}",
+        f"ask them.{_why_it_is_new(request)} {remedy}",
         request.code,
+    )
+
+
+def _why_it_is_new(request: YesRequest) -> str:
+    """Without this, a header that changes with each request would look like a lost yes."""
+    names = ", ".join(_DIFFERING.findall(request.warning or ""))
+    if not names:
+        return ""
+    return (
+        " A yes to the earlier call with these arguments does not count, since it differs in: "
+        f"{names}. Send the same values, or have the operator remove what changes by itself."
     )
 
 
@@ -72,7 +89,7 @@ def still_to_come(request: YesRequest) -> errors.ApprovalPendingError:
         state += f" {request.about.reason}" if request.about.reason else ""
     return errors.ApprovalPendingError(
         f"Tool '{request.tool}' {state} To hear how it ends, make the same call again or use "
-        f"{STATUS_TOOL}. The request is {request.id}.",
+        f"{STATUS_TOOL}.{_why_it_is_new(request)} The request is {request.id}.",
         request.id,
     )
 

@@ -151,6 +151,8 @@ class Call:
     headers = NO_HEADERS
     session: CallSession | None = None
     task: RunningTask | None = None
+    # In a task: what the headers and `_meta` of the call that made it have bound its yes to.
+    kept_circumstances: JSON | None = None
     journal: Journal | None = None
     # Set if a task takes the call over. It gives the reply, once the user's code has unwound.
     handover: "Handler | None" = None

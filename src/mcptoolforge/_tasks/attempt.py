@@ -146,7 +146,10 @@ class Attempt:
             await self._store(change, partial(self.job.before_postponing, step.reason))
         elif step and step.kind == "input_required":
             requests, journal = step.fields["inputRequests"], self._call.open_journal().state()
-            await self._store(partial(record.ask, requests=requests, journal=journal))
+            sealer = self._host.run.store.sealer("task")
+            await self._store(
+                partial(record.ask, requests=requests, journal=journal, sealer=sealer)
+            )
         elif step:
             result = jsonrpc.decode(jsonrpc.encode(step.as_json())) | {"resultType": "complete"}
             texts = [block.get("text", "") for block in result.get("content", [])]

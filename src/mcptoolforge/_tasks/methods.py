@@ -62,7 +62,8 @@ class TaskMethods:
             return await self._get(task)
         change: Callable[[JSON], object] = record.cancel
         if call.method == "tasks/update":
-            change = partial(record.answer, responses=object_param(call.params, "inputResponses"))
+            responses = object_param(call.params, "inputResponses")
+            change = partial(record.answer, responses=responses, sealer=self._sealer)
         else:
             await self._find_job(task).before_cancelling()
         await self._rows.edit(task_id, change)

@@ -14,11 +14,14 @@ from mcptoolforge._questions.journal import Journal
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._tools.spec import ToolSpec
+from mcptoolforge._writes import circumstances
 
 _POLL_EVERY_MS = 500
 _LONGEST_PAUSE = 30.0
 # The key in the record of a task that does not run until it is released.
 _IS_PARKED = "is_held"
+# These parts of a journal may hold secrets.
+_SEALED_IN_JOURNAL = ("answers", "relayed")
 
 
 def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
@@ -48,19 +51,36 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
         "starts": 0,
         "body": None,
         "keys": [],
-        "journal": journal,
+        "journal": _sealed_journal(journal, call.run.store.sealer("task")),
         **present(shared_id=journal["id"] if call.open_journal().is_shared else None),
     }
+
+
+def _sealed_journal(state: JSON, sealer: Sealer) -> JSON:
+    private = {name: state[name] for name in _SEALED_IN_JOURNAL if state.get(name)}
+    return state | {name: sealer.seal_document(part) for name, part in private.items()}
+
+
+def _opened_journal(stored: JSON, sealer: Sealer) -> Journal:
+    private = {name: _opened(stored[name], sealer) for name in _SEALED_IN_JOURNAL if name in stored}
+    return Journal.restored(stored | private)
+
+
+def _opened(stored: JSON, sealer: Sealer) -> JSON:
+    """Formats 1 and 2 stored it in clear, and there a question's key may also be "sealed"."""
+    return sealer.open_document(stored) if isinstance(stored.get("sealed"), str) else stored
 
 
 def stored_call(task_id: str, call: Call) -> JSON:
     """It is stored apart from the task, which changes often, since arguments can be large."""
     client = call.client
-    meta = tracing.received(call)
+    meta = circumstances.meta_for_task(call) | tracing.received(call)
     params = present(name=call.params["name"], arguments=call.params.get("arguments"))
     return {
         "params": params | {"_meta": meta | {"progressToken": task_id}},
         "client": [client.revision.version, client.capabilities, client.info],
+        "headers": circumstances.headers_for_task(call),
+        "circumstances": circumstances.sent_circumstances(call),
         **call.caller.stored(),
     }
 
@@ -71,7 +91,8 @@ def call_of(task: JSON, stored: JSON, host: Host, channel: Channel) -> Call:
     caller = Caller.restored(stored)
     about = task["id"], "tools/call", stored["params"], client, caller
     call = Call(host.run, *about, channel, host.resources.contents)
-    call.journal = Journal.restored(task["journal"])
+    call.kept_circumstances = stored.get("circumstances")
+    call.journal = _opened_journal(task["journal"], host.run.store.sealer("task"))
     call.journal.made_defaults = stored.get("defaults")
     if stored.get("headers"):
         from starlette.datastructures import Headers
@@ -93,7 +114,8 @@ def summary(task: JSON) -> JSON:
 
 
 def detail(task: JSON, sealer: Sealer) -> JSON:
-    requests = {key: request for key, (_, request) in task.get("asking", {}).items()}
+    asking = task.get("asking", {})
+    requests = {key: _opened(request, sealer) for key, (_, request) in asking.items()}
     ending = {key: sealer.open_document(task[key]) for key in ("result", "error") if key in task}
     return summary(task) | present(inputRequests=requests or None) | ending
 
@@ -169,7 +191,7 @@ def begin(task: JSON, tool: ToolSpec, is_guarded: bool) -> None:
     }
 
 
-def ask(task: JSON, requests: JSON, journal: JSON) -> None:
+def ask(task: JSON, requests: JSON, journal: JSON, sealer: Sealer) -> None:
     if task.get("is_unwanted"):
         return end(task, "cancelled")
     asking = {}
@@ -178,20 +200,25 @@ def ask(task: JSON, requests: JSON, journal: JSON) -> None:
         while shown in task["keys"]:  # No key may be used twice in the life of a task.
             shown = f"{shown}.{task['pass']}"
         task["keys"].append(shown)
-        asking[shown] = [key, request]
-    become(task, "input_required", asking=asking, answers={}, journal=journal)
+        asking[shown] = [key, sealer.seal_document(request)]
+    become(
+        task, "input_required", asking=asking, answers={}, journal=_sealed_journal(journal, sealer)
+    )
 
 
-def answer(task: JSON, responses: JSON) -> None:
+def answer(task: JSON, responses: JSON, sealer: Sealer) -> None:
     if task["status"] != "input_required":
         return
+    answers = _opened(task.pop("answers"), sealer)
     for shown in task["asking"].keys() & responses.keys():
-        task["answers"][task["asking"].pop(shown)[0]] = responses[shown]
+        answers[task["asking"].pop(shown)[0]] = responses[shown]
         task["updated"] = time.time()
-    if not task["asking"]:
-        journal = Journal.restored(task["journal"])
-        journal.take(task.pop("answers"))
-        next_pass(task, journal=journal.state())
+    if task["asking"]:
+        task["answers"] = sealer.seal_document(answers)
+    else:
+        journal = _opened_journal(task["journal"], sealer)
+        journal.take(answers)
+        next_pass(task, journal=_sealed_journal(journal.state(), sealer))
 
 
 def cancel(task: JSON) -> None:

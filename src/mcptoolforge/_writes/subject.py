@@ -8,7 +8,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._writes.equal_calls import circumstances_of
+from mcptoolforge._writes.circumstances import circumstances_of, sent_circumstances
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.target import Prepared, Target
 
@@ -48,7 +48,9 @@ class Subject:
     def surroundings(self) -> JSON:
         """What a yes is bound to beside the arguments. It is empty for most calls."""
         return present(
-            circumstances=self.circumstances or None, destination=self.target.destination
+            circumstances=self.circumstances or None,
+            secrets=sent_circumstances(self.call)["secrets"],
+            destination=self.target.destination,
         )
 
     async def recovery(self) -> str | None:

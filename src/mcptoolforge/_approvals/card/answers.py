@@ -14,7 +14,7 @@ from mcptoolforge._calls.call import Call, Handler
 from mcptoolforge._protocol.content import text_block
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, present
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._writes.equal_calls import telling_meta
+from mcptoolforge._writes.circumstances import telling_meta
 from mcptoolforge.errors import StoreError
 
 CARD_META = "mcptoolforge/card"
