@@ -3,6 +3,8 @@
 import os
 from decimal import Decimal
 
+from pydantic import SecretStr
+
 from mcptoolforge import Context, MCPServer, OutcomeUnknownError, Principal
 from mcptoolforge.approvals import Inbox, Webhook
 from mcptoolforge.rules import Approval, Grant
@@ -49,6 +51,11 @@ def refund(ctx: Context, order_id: int, amount: Decimal) -> str:
 def tenant(ctx: Context) -> str:
     headers = ctx.headers
     return f"{headers['x-tenant']} {ctx.meta['com.example/region']} {headers.get('authorization')}"
+
+
+@server.write(rules=[Approval(by="finance")])
+def charge(card: SecretStr) -> str:
+    return "Charged"
 
 
 @server.write(confirm=False)

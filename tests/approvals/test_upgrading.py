@@ -24,3 +24,14 @@ def test_they_wait_run_once_and_are_told_after_the_upgrade(tmp_path, second_rele
         assert "Refunded 900" in str(told["content"])
         assert new.ask(1) != ran
     assert (new.made(1), new.made(2)) == (["ann 1 900"], ["ann 2 900"])
+
+
+def test_another_secret_is_another_request_after_the_upgrade(tmp_path, second_release):
+    def charge(branch, card):
+        branch.client(token="agent-ann").call("charge", card=card)
+        return len(branch.api(BOB, "requests").json()["requests"])
+
+    with Branch.start(tmp_path, **second_release) as old:
+        assert charge(old, "CARD-A") == 1
+    with Branch.start(tmp_path) as new:
+        assert (charge(new, "CARD-A"), charge(new, "CARD-B")) == (1, 2)

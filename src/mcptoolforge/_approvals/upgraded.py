@@ -1,11 +1,11 @@
 """Requests that formats 1 and 2 stored. They have no fingerprint, so they are matched otherwise."""
 
 import json
-from typing import Any
 
 from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._secrets.masking import MASK_PATTERN
+from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.wording.question import WordedQuestion
 
@@ -15,17 +15,20 @@ _MASK = "*" * 10
 
 def is_for(request: YesRequest, subject: Subject) -> bool:
     """Whether an equal call made this request of the same caller and tool."""
-    stored = json.loads(request.about.arguments)
-    if request.is_own:
-        # A yes for one secret must not be used with another, so a masked argument matches nothing.
-        return bool(stored == subject.prepared.sent)
-    return _may_be_equal(stored, subject.prepared.sent)
+    # A yes for one secret must not be used with another, so a masked argument matches nothing.
+    if json.loads(request.about.arguments) == subject.prepared.sent:
+        return True
+    return not request.is_own and request.binding in _bindings_of_format_2(subject)
 
 
-def _may_be_equal(stored: Any, sent: Any) -> bool:
-    if isinstance(stored, dict) and isinstance(sent, dict):
-        return stored.keys() == sent.keys() and all(_may_be_equal(stored[k], sent[k]) for k in sent)
-    return bool(stored in (sent, _MASK))
+def _bindings_of_format_2(subject: Subject) -> list[str]:
+    """They are digests of the secrets themselves. That format gave an upstream no defaults."""
+    run, caller = subject.call.run, subject.call.caller.identity
+    assert run.store.database.meta
+    salt = run.store.database.meta.salt
+    as_sent = {name: comparable(value) for name, value in subject.prepared.sent.items()}
+    writes = ([run.name, subject.policy.tool, caller, e] for e in (subject.comparable, as_sent))
+    return [digest(["approval", digest(write, salt), run.launch_digest], salt) for write in writes]
 
 
 def covers(
