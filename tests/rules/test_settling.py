@@ -1,17 +1,19 @@
 """Closing an unknown outcome: by `reconcile`, by a person, or by the run itself."""
 
 import asyncio
+import json
 import threading
 from decimal import Decimal
 from uuid import UUID, uuid4
 
 import pytest
 from pydantic import Field, SecretStr
+from support.project_cli import invoke
 from support.rounds import begin, send
 from support.stdio import wait_until
 
 import mcptoolforge as forge
-from mcptoolforge import Context, Depends, MCPServer, RuleRefusedError
+from mcptoolforge import Context, Depends, MCPServer, RuleRefusedError, ToolError
 from mcptoolforge._tools import reconciling
 from mcptoolforge.rules import Budget, Once
 from mcptoolforge.testing import MCPTestClient
@@ -160,3 +162,20 @@ def test_settling_is_final_and_revives_no_yes(shop, paid):
     for record in client.audit():
         with pytest.raises(forge.ConfigurationError, match="outcome is known"):
             client.settle(record["id"], happened=True)
+
+
+def test_a_failed_write_that_holds_a_budget_can_be_settled_days_later(shop, store, tmp_path):
+    def fail():
+        raise ToolError("The bank said no.")
+
+    client = shop(Budget("amount", limit=10, within="30d"), during=fail, settings={"store": store})
+    with pytest.raises(ToolError, match="The bank"):
+        client.call_tool("refund")
+    client.advance("2d")
+    client._store.purge.run()
+    flags = "--store", store, "--name", "shop", "--outcome", "unknown", "--json"
+    listed = invoke("audit", *flags, cwd=tmp_path)
+    [record] = json.loads(listed.stdout)
+    client.settle(record["id"], happened=False)
+    with pytest.raises(ToolError, match="The bank"):
+        client.call_tool("refund")

@@ -145,3 +145,20 @@ def test_on_postgres_a_server_that_stores_calls_needs_a_key(postgres, monkeypatc
     refused = pytest.raises(ConfigurationError, match=r"needs MCPTOOLFORGE_KEYS.*python -c")
     with refused, MCPTestClient(server, store=url):
         pass
+
+
+@only_sqlite
+def test_the_key_file_needs_no_hard_link_and_errors_name_it(shop, monkeypatch):
+    def refuse(*paths):
+        raise PermissionError("This file system has no hard links.")
+
+    monkeypatch.delenv("MCPTOOLFORGE_KEYS")
+    monkeypatch.setattr(os, "link", refuse)
+    shop.serve(1)
+    success(shop.audit("--verify"))
+    [file] = shop.folder.glob("*-keys*")
+    old = file.read_text()
+    file.write_text(NEW_KEY, encoding="utf-8")
+    assert f"Add it to {file}." in failure(shop.audit("--verify"))
+    file.write_text(f"{NEW_KEY},{old}", encoding="utf-8")
+    assert "A backup from before now still needs them" in success(shop.command("keys", "--retire"))

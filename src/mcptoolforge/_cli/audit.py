@@ -1,5 +1,6 @@
 """`mcptoolforge audit`: the record of a server's writes."""
 
+import asyncio
 import dataclasses
 import heapq
 import itertools
@@ -8,6 +9,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
+from functools import cached_property
 from typing import Any, get_args
 
 import click
@@ -31,6 +33,7 @@ from mcptoolforge._store.trail import Query, Record, View, readable_caller
 from mcptoolforge.errors import ConfigurationError
 
 _IN_A_TABLE = 50
+_MOST_TO_SETTLE = 10_000
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _OUTCOMES = (
     *("ok", "error", "running", "unknown", "not run", "awaiting approval", "client cannot ask"),
@@ -83,8 +86,19 @@ class _Selection:
         merged = heapq.merge(*streams, key=lambda record: record.place, reverse=newest_first)
         return filter(self._is_wanted, merged)
 
+    @cached_property
+    def _to_settle(self) -> set[str]:
+        """The inbox lists these as unknown. Some are errors that may have changed something."""
+        lists = (asyncio.run(store.settling.unknown(_MOST_TO_SETTLE)) for store in self.stores)
+        return {record.place.record for each in lists for record in each}
+
+    def _has_wanted_outcome(self, record: Record) -> bool:
+        if not self.outcomes or record.outcome in self.outcomes:
+            return True
+        return "unknown" in self.outcomes and record.place.record in self._to_settle
+
     def _is_wanted(self, record: Record) -> bool:
-        if self.outcomes and record.outcome not in self.outcomes:
+        if not self._has_wanted_outcome(record):
             return False
         if not self.callers:
             return True

@@ -13,7 +13,7 @@ from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, person_at_terminal
 from mcptoolforge._secrets.ciphers import Resealer
-from mcptoolforge._secrets.keys import VARIABLE, find_keys, name_of
+from mcptoolforge._secrets.keys import find_keys, name_of, place_of_keys
 from mcptoolforge._secrets.signatures import SigningKey
 from mcptoolforge._store import links, restores
 from mcptoolforge._store.links import RetentionLimits
@@ -39,7 +39,8 @@ def _existing_stores(target: ChosenServer, name: str | None) -> Iterator[list[St
 def _keys_of(store: Store) -> list[str]:
     found = find_keys(store.database.location, may_create=False)
     if not found:
-        raise click.ClickException(f"There is no key here. Set {VARIABLE} as the server has it.")
+        place = place_of_keys(store.database.location)
+        raise click.ClickException(f"There is no key here. Put the server's keys in {place}.")
     store.chain.use_keys(found)
     return found
 
@@ -84,7 +85,9 @@ def keys(target: ChosenServer, name: str | None, retire: bool) -> None:
                     "and that the old keys are here, and run this again."
                 )
             if is_first_enough and found[1:]:
-                echo("The store needs only the first key. The others can be removed.")
+                place = place_of_keys(store.database.location)
+                echo(f"The store needs only the first key. The others can be removed from {place}.")
+                echo("A backup from before now still needs them, so keep them as long as it.")
 
 
 def _hand_over(store: Store, transaction: Transaction) -> None:

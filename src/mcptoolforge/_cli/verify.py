@@ -10,7 +10,7 @@ import click
 
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._cli.terminal import echo, printable
-from mcptoolforge._secrets.keys import VARIABLE, find_keys
+from mcptoolforge._secrets.keys import VARIABLE, find_keys, place_of_keys
 from mcptoolforge._store.retention import described
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.verifying import (
@@ -132,7 +132,8 @@ def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -
     ring = _ring_of(store)
     if ring is None:
         raise click.ClickException(
-            f"The trail is chained, and there is no key here. Set {VARIABLE}."
+            "The trail is chained, and there is no key here. "
+            f"Put it in {place_of_keys(store.database.location)}."
         )
     try:
         findings = _verifier(store).verify(census, ring, checkpoints)

@@ -6,6 +6,7 @@ import hashlib
 import hmac
 import os
 import secrets
+import sqlite3
 import tempfile
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def find_keys(location: str | None, *, may_create: bool) -> list[str]:
         raise ConfigurationError(
             f"The key file {file} cannot be used: {error}. Correct that, or set {VARIABLE}."
         ) from None
+
+
+def place_of_keys(location: str | None) -> str:
+    """Where `find_keys` looks, for a message to the operator."""
+    if os.environ.get(VARIABLE, "").strip() or location is None or "://" in location:
+        return VARIABLE
+    file = f"{location}-keys"
+    return file if os.path.exists(file) else f"{VARIABLE} or {file}"
 
 
 def require_keys(location: str | None) -> list[str]:
@@ -86,7 +95,21 @@ def _create(file: Path) -> None:
             opened.write(secrets.token_urlsafe(32) + "\n")
             opened.flush()
             os.fsync(descriptor)
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, file)
+        _move_unless_there(draft, file)
     finally:
-        os.unlink(draft)
+        Path(draft).unlink(missing_ok=True)
+
+
+def _move_unless_there(draft: str, file: Path) -> None:
+    """SQLite's lock works wherever the store does. Some file systems have no hard links."""
+    lock = f"{file}-lock"
+    try:
+        with contextlib.closing(sqlite3.connect(lock, timeout=30)) as connection:
+            connection.execute("BEGIN EXCLUSIVE")
+            if not file.exists():
+                os.replace(draft, file)
+    except sqlite3.Error as error:
+        if not file.exists():  # Otherwise another process has made it, and removed the lock.
+            raise OSError(error) from None
+    with contextlib.suppress(OSError):
+        os.unlink(lock)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mcptoolforge._secrets.keys import VARIABLE, find_keys
+from mcptoolforge._secrets.keys import find_keys, place_of_keys
 from mcptoolforge._store import events, links, restores
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.events import EventKind
@@ -246,7 +246,7 @@ class TrailChain:
             return False
         self._database.tell_operator(
             "The audit trail is chained with a key that this process lacks, so its events wait. "
-            f"Give every process the same {VARIABLE}."
+            f"Give every process the same keys, in {place_of_keys(self._database.location)}."
         )
         return True
 
@@ -280,6 +280,6 @@ class TrailChain:
         if head is None:
             raise ConfigurationError(
                 "The audit trail is chained with a key that is not among the keys here. Give this "
-                f"command the server's {VARIABLE}."
+                f"command the server's keys, in {place_of_keys(self._database.location)}."
             )
         return head

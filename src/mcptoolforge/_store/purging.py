@@ -10,6 +10,8 @@ from mcptoolforge._store import chain, logins, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.retention import DAY, Retention
+from mcptoolforge._store.sealing import Sealer
+from mcptoolforge._store.settling import NEEDS_SETTLING
 from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge.errors import StoreError
 
@@ -27,10 +29,12 @@ class Purge:
         server: str,
         retention: Retention,
         chain: TrailChain,
+        sealer: Sealer,
     ) -> None:
         # Ends the requests whose time is up. A server with writes sets it.
         self.end_lapsed_requests: Callable[[], None] = lambda: None
         self._chain = chain
+        self._sealer = sealer
         self._database = database
         self._server = server
         self._retention = retention
@@ -53,6 +57,7 @@ class Purge:
         limits = self._retention.limits_to_apply()
         batches: list[Callable[[Transaction], int]] = [
             self._claims,
+            self._seal_old_recoveries,
             partial(self._approvals, days=min(limits.days or _HISTORY_DAYS, _HISTORY_DAYS)),
             partial(logins.end_expired, server=self._server, most=_BATCH),
             self._records,
@@ -77,18 +82,30 @@ class Purge:
 
     def _claims(self, transaction: Transaction) -> int:
         transaction.lock("purge")
-        has_known_outcome = "result IS NOT NULL AND (outcome IS NULL OR outcome <> 'unknown')"
+        is_closed = f"result IS NOT NULL AND {NEEDS_SETTLING} IS NOT TRUE"
         [(count, latest)] = transaction.rows(
             "SELECT count(*), max(expires) FROM (SELECT expires FROM mcptoolforge_claims"
-            f" WHERE {has_known_outcome} AND expires < ? ORDER BY expires LIMIT {_BATCH}) oldest",
+            f" WHERE {is_closed} AND expires < ? ORDER BY expires LIMIT {_BATCH}) oldest",
             now_in(transaction) - KEPT_AFTER_EXPIRY,
         )
         if count:
             # The mark refuses these confirmations from now on, even if the clock is set back.
             sql = "UPDATE mcptoolforge_meta SET purged_until = ? WHERE purged_until < ?"
             transaction.change(sql, latest, latest)
-            _delete(transaction, "claims", "id", f"{has_known_outcome} AND expires <= ?", latest)
+            _delete(transaction, "claims", "id", f"{is_closed} AND expires <= ?", latest)
         return int(count)
+
+    def _seal_old_recoveries(self, transaction: Transaction) -> int:
+        """Format 2 kept the arguments for `reconcile` in clear, for as long as they are needed."""
+        rows = transaction.rows(
+            "SELECT id, recovery FROM mcptoolforge_claims WHERE recovery IS NOT NULL"
+            f" AND server = ? AND substr(recovery, 1, 1) = ? LIMIT {_BATCH}",
+            *(self._server, "{"),
+        )
+        sql = "UPDATE mcptoolforge_claims SET recovery = ? WHERE id = ? AND recovery = ?"
+        for row in rows:
+            transaction.change(sql, self._sealer.seal(row.recovery), row.id, row.recovery)
+        return len(rows)
 
     def _approvals(self, transaction: Transaction, days: float) -> int:
         """They are the inbox's history, and hold what the trail does, so they never outlast it."""

@@ -16,7 +16,8 @@ class MissingKeyError(StoreError):
     def __init__(self) -> None:
         super().__init__(
             "The store cannot be used for this call: its data is encrypted with a key that this "
-            "process lacks. The server's operator can add that key to MCPTOOLFORGE_KEYS."
+            "process lacks. The server's operator can add that key to the store's key file, or "
+            "to MCPTOOLFORGE_KEYS if that is set."
         )
 
 

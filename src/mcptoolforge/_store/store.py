@@ -50,7 +50,7 @@ class Store:
         self.settling = Settling(self.database, server, self.sealer("claim"))
         self.chain = TrailChain(self.database, server)
         self.retention = Retention(self.database, server, self.chain, audit_days)
-        self.purge = Purge(self.database, server, self.retention, self.chain)
+        self.purge = Purge(self.database, server, self.retention, self.chain, self.sealer("claim"))
         self.database.on_first_write = self.start_upkeep if opened_by is OpenedBy.SERVER else None
         self._ciphers: dict[str, Cipher] = {}
 

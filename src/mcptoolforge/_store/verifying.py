@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mcptoolforge._secrets.keys import VARIABLE
+from mcptoolforge._secrets.keys import place_of_keys
 from mcptoolforge._store import links
 from mcptoolforge._store.chain import LATE_AFTER
 from mcptoolforge._store.database import Tables
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mcptoolforge._secrets.signatures import KeyRing
 
 _PAGE = 500
-_UNKNOWN_KEY = f"a key that is not among the keys here. Add it to {VARIABLE}."
+_UNKNOWN_KEY = "a key that is not among the keys here."
 
 
 class TrailFaultError(Exception):
@@ -94,7 +94,8 @@ class Verifier(Tables):
         if state is SignatureState.MISSING:
             raise TrailFaultError("The chain's head was removed.")
         if state is SignatureState.KEY_UNKNOWN:
-            raise TrailFaultError(f"The chain is signed with {_UNKNOWN_KEY}")
+            place = place_of_keys(self.database.location)
+            raise TrailFaultError(f"The chain is signed with {_UNKNOWN_KEY} Add it to {place}.")
         if state is SignatureState.CHANGED:
             raise TrailFaultError("The chain's head was changed.")
         if not isinstance(census.chained, int):  # SQLite takes any value in any column.
@@ -183,7 +184,7 @@ class _Walk:
             self.findings.unchecked_from = self.findings.unchecked_from or row.link
         elif state is SignatureState.KEY_UNKNOWN:
             raise TrailFaultError(
-                f"Event {_named(row)} was changed, or chained with {_UNKNOWN_KEY}"
+                f"Event {_named(row)} was changed, or chained with {_UNKNOWN_KEY} Add it to them."
             )
         elif state is SignatureState.CHANGED:
             raise TrailFaultError(f"Event {_named(row)} was changed or moved.")
