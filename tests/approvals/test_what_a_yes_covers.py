@@ -63,7 +63,7 @@ def test_a_header_makes_a_new_request_and_an_unknown_field_is_refused(tmp_path):
         assert (refused.status_code, "'amount'" in refused.json()["error"]) == (400, True)
         assert branch.api(BOBS_TOKEN, "requests?staus=past").status_code == 400
         assert branch.decide(BOBS_TOKEN, acme["id"]).status_code == 200
-        wait_until(lambda: not call("acme", "3").get("isError"))
+        wait_until(lambda: "acme eu None" in str(call("acme", "3")))
         assert "has not run yet" in call("globex", "4")["content"][0]["text"]
 
 

@@ -165,16 +165,19 @@ def test_the_links_of_a_relative_path_are_followed_from_the_servers_folder(tmp_p
     (project / "src/out").symlink_to("../README.md")
     (project / "src/notes").symlink_to("../.env")
     upstream = Upstream(tmp_path / "files", "handshake", *[str(project)] * ("command" in known_by))
-    upstream.offer(tool("write", read=False, path={"type": "string"}))
+    write = tool("write", read=False, path={"type": "string"})
+    write["inputSchema"]["required"] = ["path"]
+    upstream.offer(write)
     entry = upstream.entry | ({"cwd": str(project)} if "folder" in known_by else {})
     rules = [
         {"rule": "allow", "when": "args.path.startsWith('src/')"},
         {"rule": "deny", "when": "args.path.endsWith('/.env')"},
     ]
     with MCPTestClient(from_mcp({"mcpServers": {"files": entry}}, rules=rules)) as client:
-        client.call_tool("write", {"path": "src/a.py"})
         with pytest.raises(errors.ConfirmationDeclinedError):
-            client.call_tool("write", {"path": "src/out"}, answers="decline")
+            client.call_tool("write", {"path": "src/a.py"}, answers="decline")
         with pytest.raises(errors.RuleRefusedError):
             client.call_tool("write", {"path": "src/notes"}, answers="accept")
-    assert len(upstream.calls) == 1
+        with pytest.raises(errors.RuleRefusedError, match=r"required .* 'path'.* no 'file_path'"):
+            client.call_tool("write", {"file_path": "src/a.py"})
+    assert upstream.calls == []

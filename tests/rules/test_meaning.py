@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from pydantic import AnyUrl, BaseModel
+from support.project_cli import invoke
 
 from mcptoolforge import ConfigurationError, Depends, MCPServer, RuleRefusedError
 from mcptoolforge._rules.meaning.paths import Disk
@@ -174,9 +175,11 @@ def test_the_home_folder_is_resolved_in_rules_and_in_calls(project, monkeypatch)
         (deny("args.path.contains('/.git/')"), "a.txt", "asks"),
         (Deny("No.", lambda path: path.startswith("/") or "/.git/" in path), "a.txt", "asks"),
         (deny("!args.path.startsWith('notes/')"), "notes/a", "asks"),
-        (allow("args.path.startsWith('notes/')"), "notes/a", "runs"),
+        (allow("args.path.startsWith('notes/')"), "notes/a", "asks"),
         (allow("args.path.startsWith('notes/')"), "notes/../a", "asks"),
-        (allow("inside(args.path, 'notes')"), "./notes/a", "runs"),
+        (allow("inside(args.path, 'notes')"), "./notes/a", "asks"),
+        (allow("all_paths.all(p, p.endsWith('.md'))"), "a.md", "asks"),
+        (allow("tool == 'act'"), "a.md", "runs"),
         (allow("inside(args.path, '.')"), "../a", "asks"),
         (allow("inside(args.path, '/proj')"), "a", "asks"),
     ],
@@ -475,7 +478,7 @@ def test_the_work_on_a_long_list_is_bounded(project):
 def test_the_links_of_a_relative_path_are_followed_from_our_folder(project, monkeypatch, when):
     monkeypatch.chdir(project)
     client = client_of(write_file, allow(when), deny("args.path.endsWith('/.env')"))
-    expected = {"src/near/a": "runs", "src/out/a": "asks", "src/chain": "denied"}
+    expected = {"src/near/a": "asks", "src/out/a": "asks", "src/chain": "denied"}
     assert {path: outcome(client, path=path) for path in expected} == expected
 
 
@@ -507,3 +510,21 @@ def test_a_command_that_may_name_a_denied_file_is_asked_about(never):
     client = client_of(run, Allow(), never)
     expected = {"rm .env": "asks", "dd of=/a/'.env'": "asks", "rm a.py": "runs", "ls": "runs"}
     assert {line: outcome(client, command=line) for line in expected} == expected
+
+
+@pytest.mark.parametrize("path", ["src/a", "/proj/src/a"])
+def test_explain_suggests_a_folder_for_relative_paths(tmp_path, path):
+    (tmp_path / "server.py").write_text(
+        "from mcptoolforge import MCPServer\n"
+        "server = MCPServer('files')\n"
+        "server.add_write(lambda path: None, 'save')\n"
+    )
+
+    def explained(top):
+        rule = """[[rules]]\nrule = "allow"\nwhen = "inside(args.path, 'src')"\n"""
+        (tmp_path / "rules.toml").write_text(top + rule)
+        flags = "--file", "server.py", "--rules", "rules.toml", "--store", "memory://"
+        return invoke("explain", *flags, "save", f"path={path}", cwd=tmp_path).stdout
+
+    assert "set relative_to" in explained("")
+    assert "Decision: allow" in explained('relative_to = "/proj"\n')

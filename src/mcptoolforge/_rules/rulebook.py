@@ -56,6 +56,8 @@ class Ruling(NamedTuple):
     budgets: Sequence[BoundRule] = ()
     # The grant rules that may cover this call.
     grants: Sequence[BoundRule] = ()
+    # For `explain`: why an `Allow` may have missed, where its author would not expect that.
+    advice: str = ""
 
 
 class ToolSetting(NamedTuple):
@@ -172,6 +174,8 @@ class Rulebook:
             limited = [rule for rule, _ in self.budgets if rule.condition]
             ruling = ruling._replace(budgets=await _possibly_matching(limited, judge, meaning))
         except NotJudgedError as error:
+            if not error.may_pass and (lack := self._what_is_missing(error.rule, facts)):
+                raise self.refusal(error.rule, lack) from None
             refusal = self.refusal(error.rule, str(error))
             if error.may_pass:
                 raise RuleFailedError(str(refusal), refusal.rule) from None
@@ -187,6 +191,23 @@ class Rulebook:
         if ruling.must_ask and ruling.decision is Decision.ALLOW:
             return ruling._replace(decision=Decision.AS_DECLARED, rules=())
         return ruling
+
+    def _what_is_missing(self, rule: BoundRule, facts: Facts) -> str | None:
+        """Nothing has checked the arguments of another server's tool before its rules read them."""
+        if self._schema is None:
+            return None
+        listed = self.setting.schema.get("required")
+        required = [e for e in listed if isinstance(e, str)] if isinstance(listed, list) else []
+        for names, sentence in (
+            (required, "The call lacks the required argument {}."),
+            (rule.required, "One of its rules needs the argument {}."),
+        ):
+            missing = [name for name in names if name not in facts.values]
+            if missing:
+                text = sentence.format(" and ".join(f"'{shown_name(e)}'" for e in missing[:10]))
+                unknown = [f" The tool has no '{shown_name(e)}'." for e in facts.undeclared[:1]]
+                return "".join([text, *unknown])
+        return None
 
     async def _as_a_read(
         self, facts: Facts, judge: CallJudge, meaning: CallMeaning
@@ -229,10 +250,13 @@ class Rulebook:
             reasons = [rule.reason for rule in asks if rule.reason]
             return Ruling(Decision.ASK, asks, must_ask=reasons + _doubts_for(asks, meaning))
         try:
-            allows = await judge.covering(self._of_kind(Allow))
+            placed = [e for e in self._of_kind(Allow) if not _reads_relative_path(e, meaning)]
+            allows = await judge.covering(placed)
         except TooMuchToReadError as error:
             return Ruling(Decision.AS_DECLARED, must_ask=[_too_much(error)])
-        return Ruling(Decision.ALLOW, allows) if allows else Ruling(Decision.AS_DECLARED)
+        if allows:
+            return Ruling(Decision.ALLOW, allows)
+        return Ruling(Decision.AS_DECLARED, advice=_why_not_allowed(self._of_kind(Allow), meaning))
 
     async def _doubt_of_words(self, facts: Facts, meaning: CallMeaning) -> Ruling | None:
         """A word of a command may or may not be a path, so a rule that it matches only asks."""
@@ -339,13 +363,36 @@ def _too_much(error: TooMuchToReadError) -> str:
     return f"The call {error}, so its rules could not judge it."
 
 
+def _reads_relative_path(rule: BoundRule, meaning: CallMeaning) -> bool:
+    """Nobody knows where such a path starts, so it may lead anywhere."""
+    condition = rule.condition
+    if condition is None:
+        return False
+    paths = meaning.paths(None if condition.reads_all_paths else condition.names)
+    return any(path.is_unplaced for path in paths)
+
+
+def _why_not_allowed(allows: Sequence[BoundRule], meaning: CallMeaning) -> str:
+    remedy = "or set relative_to in a rules file to the folder where relative paths start."
+    for rule in allows:
+        if _reads_relative_path(rule, meaning):
+            return (
+                f"The path is relative and could lead anywhere, so {rule.label} does not cover it. "
+                f"Give an absolute path, {remedy}"
+            )
+        if rule.condition and meaning.disk.folder is None and meaning.paths(rule.condition.names):
+            texts = rule.condition.written_values().texts
+            names_a_folder = "inside(" in rule.condition.text or any("/" in e for e in texts)
+            if texts and names_a_folder and not any(map(meaning.disk.is_absolute, texts)):
+                cause = f"The path is absolute, and the folder in {rule.label} is relative."
+                return f"{cause} Make that absolute, {remedy}"
+    return ""
+
+
 def _advice(rule: BoundRule, meaning: CallMeaning) -> str:
     """A relative path may be denied only because it could be in any folder."""
     condition = rule.condition
-    if condition is None:
-        return ""
-    paths = meaning.paths(None if condition.reads_all_paths else condition.names)
-    if not any(path.is_unplaced for path in paths):
+    if condition is None or not _reads_relative_path(rule, meaning):
         return ""
     if not meaning.disk.folders_in(condition.written_values()).absolute:
         return ""

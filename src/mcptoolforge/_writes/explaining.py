@@ -79,7 +79,11 @@ async def _judge(check: RuleCheck, prepared: Prepared) -> JSON:
             "rule": rule_in_words(check.keys[check.repeat.key]),
             "why": why,
         }
-    return _verdict(await decided_by(check, prepared))
+    decided = await decided_by(check, prepared)
+    verdict = _verdict(decided)
+    if decided.course in (Course.ASK, Course.SEEK_APPROVAL):
+        verdict["why"] = " ".join(filter(None, [verdict["why"], *decided.warnings, check.advice]))
+    return verdict
 
 
 async def decided_by(check: RuleCheck, prepared: Prepared) -> Decided:

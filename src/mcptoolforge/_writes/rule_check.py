@@ -78,6 +78,8 @@ class RuleCheck:
         self._call = subject.call
         self._launch = subject.call.run.launch_digest
         self._salt = ""
+        # That of the last ruling.
+        self.advice = ""
         self._earlier = EarlierSpending()
         self._grants: list[PossibleGrant] = []
         self._exposure: Exposure | None = None
@@ -132,7 +134,9 @@ class RuleCheck:
         call, prepared = self._call, self._subject.prepared
         about = self._rulebook.tool, call.caller, prepared.values, prepared.invoke
         facts = Facts(*about, prepared.undeclared(), is_exposed=self._exposure is not None)
-        return await self._rulebook.judge(facts)
+        ruling = await self._rulebook.judge(facts)
+        self.advice = ruling.advice
+        return ruling
 
     async def decide(self, was_asked: bool, equal_requests: Sequence[EqualWrite] = ()) -> Decided:
         """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
