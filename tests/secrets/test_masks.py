@@ -211,3 +211,27 @@ def test_a_variable_before_a_command_is_refused_without_its_value(source):
     with pytest.raises(forge.ConfigurationError, match="Set TOKEN in its environment") as refusal:
         from_mcp(source)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("confirm", [None, "Log in and note: {note}"])
+@pytest.mark.parametrize("declared", [str, SecretStr])
+def test_a_password_that_another_argument_repeats_is_named_and_not_kept(
+    tmp_path, confirm, declared
+):
+    def act(password: declared, note: str):
+        return note
+
+    with client_of(act, confirm=confirm, settings={"store": tmp_path / "store.db"}) as client:
+        question = asked(client, password="Kiwi&marker-91", note="pw is Kiwi&marker-91.")
+        assert "pw is [the value of password]." in question
+        assert client.audit()[0]["arguments"]["note"] == "pw is [the value of password]."
+    assert not any(b"marker-91" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "text", ["a", "25000.00", "eve@evil.example", "/etc/passwd", "; reboot now"]
+)
+def test_a_password_hides_no_amount_address_or_command(text):
+    def act(password: str, command: str): ...
+
+    assert f"ls {text}" in asked(client_of(act), password=text, command=f"ls {text}")

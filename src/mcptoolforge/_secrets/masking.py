@@ -45,6 +45,14 @@ _MOST_KNOWN = 1000
 _SHORTEST_WITH_SECRET = 6
 # No shape is an identifier this short, so most keys of an object need no search.
 _LONGEST_PLAIN_KEY = 19
+# The person who decides must see an amount, an address or a path, whatever else it is sent as.
+_MEANS_SOMETHING = re.compile(
+    r"[-+]?[0-9][0-9,. ]*|[^@\s]+@([\w-]+\.)+[a-z]{2,}"
+    r"|([a-z]+://|www\.|[~.]{0,2}/|[a-z]:\\).*",
+    re.IGNORECASE | re.DOTALL,
+)
+_NAME_OF_CODE = re.compile(r"(?i)command|cmd|script|sql|query|code|args|argv")
+_MAY_BE_CODE = re.compile(r"[\s;&|<>`(]")
 _NUMBER = re.compile(r"[0-9][0-9,]{0,40}(?:\.[0-9]{1,20})?")
 _CONTINUES_BEFORE = re.compile(r"(?<!\\)[^\W_]$|[0-9][.,]$")
 _CONTINUES_AFTER = re.compile(r"[^\W_]|[.,][0-9]")
@@ -74,6 +82,8 @@ class Masker:
         self._hidden: set[str] = set()
         # The text of the arguments that is not masked.
         self._shown: set[str] = set()
+        # Each secret that another argument repeats, with the words that stand for it there.
+        self._repeated: dict[str, str] = {}
         # Each spelling of a known secret, with that secret. None if it must be worked out again.
         self._spellings: dict[str, str] | None = None
 
@@ -123,9 +133,38 @@ class Masker:
         return isinstance(value, Mask)
 
     def arguments(self, data: Any) -> Any:
-        """JSON data with its secrets masked. One argument never hides a part of another."""
+        """JSON data with its secrets masked. Where one is repeated, its argument is named."""
         self._spellings = None
-        return self._walk(data, "", self._argument)
+        masked = self._walk(data, "", self._argument)
+        return self._without_repeats(masked) if 0 < len(self._hidden) <= _MOST_KNOWN else masked
+
+    def _without_repeats(self, masked: Any) -> Any:
+        shown = "\0".join(self._shown)
+        repeated = [
+            secret
+            for secret in sorted(self._hidden, key=lambda each: (-len(each), each))
+            if len(secret) >= _UNMISTAKABLE
+            and secret in shown
+            and not _MEANS_SOMETHING.fullmatch(secret)
+        ]
+        if not repeated:
+            return masked
+        sources = _sources_of_masks(masked)
+        for secret in repeated:
+            self._repeated[secret] = sources.get(self._mask(secret), "[a secret of this call]")
+        anywhere = re.compile("|".join(map(re.escape, repeated)))
+        self._shown = {part for text in self._shown for part in anywhere.split(text)}
+
+        def replaced(text: str, name: str) -> str:
+            def words_for(match: re.Match[str]) -> str:
+                if _NAME_OF_CODE.search(name) and _MAY_BE_CODE.search(match[0]):
+                    self._shown.add(match[0])
+                    return match[0]
+                return self._repeated[match[0]]
+
+            return anywhere.sub(words_for, text)
+
+        return self._walk(masked, "", replaced)
 
     def question(self, data: Any, name: str = "") -> Any:
         """A question's text, or JSON data in it, which may quote the arguments."""
@@ -192,7 +231,7 @@ class Masker:
         spans = [s for s in self._spans(text, name) if text[s.start : s.end] not in self._shown]
         known = self._known()
         spans += [*_find(text, known), *_find(text, configured_keys(self._names))]
-        return self._with_masks(text, merged(spans), known)
+        return self._with_masks(text, merged(spans), known, self._repeated)
 
     def _in_output(self, text: str, name: str) -> str:
         if len(self._hidden) > _MOST_KNOWN:
@@ -227,11 +266,18 @@ class Masker:
                     self._spellings |= dict.fromkeys(spellings_of(secret), secret)
         return self._spellings
 
-    def _with_masks(self, text: str, spans: list[SecretSpan], known: Mapping[str, str]) -> str:
+    def _with_masks(
+        self,
+        text: str,
+        spans: list[SecretSpan],
+        known: Mapping[str, str],
+        words: Mapping[str, str] = {},
+    ) -> str:
+        """`words` has what stands for some of the secrets, in the place of a mask."""
         if not spans:
             return text
-        secrets = (text[start:end] for start, end, _ in spans)
-        masks = [self._mask(known.get(secret, secret)) for secret in secrets]
+        secrets = (known.get(text[start:end], text[start:end]) for start, end, _ in spans)
+        masks = [Mask(words.get(secret) or self._mask(secret)) for secret in secrets]
         if spans[0].end - spans[0].start == len(text):
             return masks[0]
         pairs = zip(_between(text, spans), [*masks, ""], strict=True)
@@ -243,6 +289,23 @@ class Masker:
         key = (self._key() or _KEY_OF_PROCESS).encode()
         digest = hmac.digest(key, json.dumps(["mask", self._caller, secret]).encode(), "sha256")
         return Mask(f"[secret {digest[:4].hex()}]")
+
+
+def _sources_of_masks(masked: Any, name: str = "") -> dict[str, str]:
+    """For each mask in JSON data, words that say which argument has it."""
+    if isinstance(masked, str):
+        # A caller can choose a name, so it must not pass for our own words.
+        name = re.sub(r"[^\w.-]", "_", name[-40:]) or "another argument"
+        words = f"[the value of {name}]" if isinstance(masked, Mask) else f"[the secret in {name}]"
+        return dict.fromkeys(MASK_PATTERN.findall(masked), words)
+    sources: dict[str, str] = {}
+    if isinstance(masked, dict):
+        for key, item in masked.items():
+            sources |= _sources_of_masks(item, f"{name}.{key}" if name else str(key))
+    elif isinstance(masked, list):
+        for item in masked:
+            sources |= _sources_of_masks(item, name)
+    return sources
 
 
 def _find(text: str, secrets: Iterable[str]) -> Iterator[SecretSpan]:
