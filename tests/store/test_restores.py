@@ -209,3 +209,27 @@ def test_a_task_from_the_backup_does_not_make_its_write(shop):
         )
         assert "may already have been made" in text_of(poll(client, task)["result"])
     assert workshop.lines("a.ended") == []
+
+
+@only_sqlite
+def test_commands_notice_before_a_server_starts(shop):
+    (shop.folder / "server.py").write_text(
+        "from mcptoolforge import MCPServer\n"
+        "from mcptoolforge.rules import Allow, Once\n"
+        "server = MCPServer('shop')\n"
+        "server.add_write(lambda order: None, 'refund', rules=[Allow(), Once(within='1d')])\n"
+    )
+    explain = "explain", "--file", "server.py", "refund", "order=9"
+    shop.serve(1)
+    restore = back_up(shop)
+    shop.serve(2)
+    assert "Decision: allow" in success(shop.command(*explain))
+    restore()
+    assert "has lost what a server committed" in failure(shop.audit("--verify"))
+    failure(shop.audit("--checkpoint"))
+    explained = success(shop.command(*explain))
+    assert "Decision: ask" in explained
+    assert "restored from a backup" in explained
+    assert restores_in(shop) == []
+    success(shop.command("restored", "--yes"))
+    success(shop.audit("--verify"))

@@ -64,6 +64,8 @@ def _no_events(stores: Sequence[Store]) -> click.ClickException:
 
 def echo_checkpoints(stores: Sequence[Store]) -> None:
     counted = _counted(stores)
+    for store, _ in counted:
+        _refuse_if_events_are_lost(store)
     if all(census.is_empty for _, census in counted):
         raise _no_events(stores)
     newest = [_verifier(store).checkpoint(census.found.head) for store, census in counted]
@@ -112,13 +114,14 @@ def verify(stores: Sequence[Store], text: str, *, on_stderr: bool) -> None:
         raise _no_events(stores)
     for store, census in counted:
         its_own = checkpoints.get(_mark_of(store), [])
-        if its_own or not census.is_empty:
+        if its_own or store.database.unrecorded_loss or not census.is_empty:
             if counted[1:]:
                 echo(f"{store.server}, in {store.database.location}:", err=on_stderr)
             echo(_verified(store, census, its_own), err=on_stderr)
 
 
 def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -> str:
+    _refuse_if_events_are_lost(store)
     is_chained = census.has_head or census.chained
     if not is_chained and checkpoints:
         raise click.ClickException(
@@ -144,6 +147,16 @@ def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -
         ) from None
     lines = [*_summary(census, findings), *_agreement(census, findings, checkpoints)]
     return printable("\n".join([*lines, _unchained(census)]))
+
+
+def _refuse_if_events_are_lost(store: Store) -> None:
+    if loss := store.database.unrecorded_loss:
+        raise click.ClickException(
+            printable(
+                f"The trail does not verify. It has lost what a server committed: {loss}. If the "
+                "store was restored from a backup, record that with `mcptoolforge restored`."
+            )
+        )
 
 
 def _check_breaks(findings: Findings, checkpoints: Sequence[Checkpoint]) -> None:

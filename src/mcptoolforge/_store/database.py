@@ -62,6 +62,12 @@ class Database:
         self.is_for_command = opened_by is OpenedBy.COMMAND
         has_own_file = isinstance(backend, SQLite) and not self.is_for_command
         self.witness = Witness(self.location if has_own_file else None, server)
+        # A command reads what the last server saw, and never adds to it.
+        self._last_servers_witness: Witness | None = None
+        if isinstance(backend, SQLite) and self.is_for_command:
+            self._last_servers_witness = Witness(self.location, server)
+        # Set for a command that only reads, if it finds a restore that nobody has recorded yet.
+        self.unrecorded_loss: str | None = None
         self._patience = backend.patience
         # The format and the keys, as they were last read. None before the first transaction.
         self.meta: Meta | None = None
@@ -236,7 +242,7 @@ class Database:
         A command checks each time, since a server may migrate the store at any moment.
         """
         if meta := connection.transact(migrations.read_meta, False):
-            self.meta = meta
+            self.meta = self._noticing_restore(connection, meta, writes)
             return connection
         found = connection.transact(migrations.read_format, False)
         stand_in: DatabaseConnection | None = None
@@ -249,6 +255,20 @@ class Database:
             raise DatabaseError(_why_not_ready(found))
         self.meta = stand_in.transact(migrations.migrate, True)
         return stand_in
+
+    def _noticing_restore(self, connection: DatabaseConnection, meta: Meta, writes: bool) -> Meta:
+        """A command that writes records a restore as a server does. One that reads only tells."""
+        witness = self._last_servers_witness
+        if witness is None:
+            return meta
+        witness.restart(meta)
+        if writes:
+            return witness.check(connection)
+        loss = witness.unrecorded_loss(connection)
+        if loss and not self.unrecorded_loss:
+            logger.warning("The store %s has lost events, as after a restore.", self.location)
+        self.unrecorded_loss = loss
+        return meta._replace(restored_at=self.backend.clock.now()) if loss else meta
 
     def check_can_be_changed(self) -> None:
         """For a command that is about to ask a person for something that it must then store."""

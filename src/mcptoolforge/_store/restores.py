@@ -61,5 +61,9 @@ def record_replacement(transaction: Transaction, server: str, seen_at: float) ->
 
 def _is_known(transaction: Transaction, server: str, seen_at: float) -> bool:
     transaction.lock("restore")
+    return is_recorded(transaction, server, seen_at)
+
+
+def is_recorded(transaction: Transaction, server: str, seen_at: float) -> bool:
     sql = "SELECT 1 FROM mcptoolforge_events WHERE record = ? AND server || '' = ? AND at > ?"
     return bool(transaction.rows(sql, _RECORD, server, seen_at))

@@ -44,6 +44,10 @@ class _Saved(NamedTuple):
     link: SeenLink | None
 
 
+def _evidence(event: SeenEvent) -> str:
+    return f"the event '{event.kind}' of the record {event.record} is missing"
+
+
 class Witness:
     def __init__(self, sqlite_file: str | None, server: str) -> None:
         self._server = server
@@ -115,8 +119,19 @@ class Witness:
         if before and before.salt != meta.salt and before.secret != meta.secret:
             restores.record_replacement(transaction, self._server, event.at)
         elif event.at > links.read_head(transaction, self._server).head.purged_until:
-            evidence = f"the event '{event.kind}' of the record {event.record} is missing"
-            restores.record_unless_known(transaction, self._server, event.at, evidence)
+            restores.record_unless_known(transaction, self._server, event.at, _evidence(event))
+
+    def unrecorded_loss(self, connection: DatabaseConnection) -> str | None:
+        """What `check` would record, for a reader that must leave the store as it is."""
+
+        def look(transaction: Transaction) -> str | None:
+            for event in self._look(transaction, [self._newest] if self._newest else [])[2]:
+                is_kept = event.at > links.read_head(transaction, self._server).head.purged_until
+                if is_kept and not restores.is_recorded(transaction, self._server, event.at):
+                    return _evidence(event)
+            return None
+
+        return connection.transact(look, False) if self._newest else None
 
     def save(self) -> None:
         """A file that cannot be written only means that the next process knows less."""
