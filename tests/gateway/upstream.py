@@ -19,6 +19,8 @@ STATELESS = ERA == "stateless"
 READ = {"annotations": {"readOnlyHint": True}}
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
 LONG = "1.234567890123456789"
+MADE = "2026-01-01T00:00:00Z"
+TASK = {"taskId": "t", "createdAt": MADE, "lastUpdatedAt": MADE, "ttlMs": None}
 ODD = {
     "content": [{"type": "text", "text": "odd", "later": 1}],
     "structuredContent": {"id": 2**63 + 1},
@@ -107,7 +109,7 @@ def call(params):
     if name == "rate":
         return {"content": [], "structuredContent": {"rate": "LONG"}}
     if name == "rate_task":
-        return {"resultType": "task", "taskId": "t", "status": "working", "pollIntervalMs": 1}
+        return {"resultType": "task", **TASK, "status": "working", "pollIntervalMs": 1}
     if name == "roots":
         return text(" ".join(roots))
     if name == "slow_save":
@@ -169,7 +171,7 @@ def result_of(method, params):
     if method == "tools/call":
         return call(params)
     if method == "tasks/get":
-        return {"taskId": "t", "status": "completed", "result": call({"name": "rate"})}
+        return {**TASK, "status": "completed", "result": call({"name": "rate"})}
     if method == "resources/read":
         return {"contents": [{"uri": params["uri"], "text": f"{FOLDER.name} has {params['uri']}"}]}
     if method == "prompts/get":

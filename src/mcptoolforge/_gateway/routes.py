@@ -133,6 +133,15 @@ class GatewayRoutes:
     ) -> Outcome:
         """What is read from a server with an untrusted tool exposes its reader too."""
         read = partial(self._kept_open_if_needed, handler, call)
+        return await self._noting_read(what, upstreams, read, call)
+
+    async def _noting_read(
+        self,
+        what: str,
+        upstreams: list[ServedUpstream],
+        read: Callable[[], Awaitable[Outcome]],
+        call: Call,
+    ) -> Outcome:
         names = [each.name for each in upstreams if self._is_untrusted(each)]
         if not names:
             return await read()
@@ -256,6 +265,12 @@ class GatewayRoutes:
                 task["result"] = without_our_meta(task["result"])
         except ClientError as error:
             raise _failure(upstream, call, error) from None
+        if isinstance(result := task.get("result"), dict):
+            # The call that began the task held none of this text, and may be days old.
+            async def read() -> Outcome:
+                return Outcome(result)
+
+            await self._noting_read("the result of a task", [upstream], read, call)
         if "taskId" in task:
             task["taskId"] = call.params["taskId"]
         return outcome_of(call, call.method, task)
