@@ -97,7 +97,7 @@ class Profiles:
         rules = [rule._replace(origin="profile") for rule in rules]
         if self._has_mistake:
             rules = [rule for rule in rules if not _loosens(rule)]
-            document = document | {"reads": []}
+            document = document | {"reads": [], "trusted": [], "known": []}
         return Profile(file.stem, document, rules, hints_in(document, file))
 
 
