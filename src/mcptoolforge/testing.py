@@ -414,7 +414,9 @@ class MCPTestClient:
         """
         return await self._at_home(self._at_inbox().decide(id, decision, note, version, grant))
 
-    async def audit_async(self, view: Literal["writes", "others", "all"] = "writes") -> list[JSON]:
+    async def audit_async(
+        self, view: Literal["writes", "others", "outbound", "all"] = "writes"
+    ) -> list[JSON]:
         """The audit trail, oldest first. "others" are refusals, audited reads and rule changes."""
         return [record.as_json() async for record in self._store.trail.records(view)]
 

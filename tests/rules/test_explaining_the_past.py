@@ -142,7 +142,6 @@ def test_it_says_where_it_cannot_tell(record, compare, new, why):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "Give a TOOL"),
         ("refund --since 7d", "takes no TOOL"),
         ("--since soon", "must be like"),
         ("--since 7d --store absent.db", "no store"),

@@ -103,7 +103,7 @@ def of_grant(grant: StoredGrant) -> JSON:
         "tool": grant.tool,
         "caller": name_of_caller(grant.caller, grant.person),
         "covers": grant.covers,
-        "calls_left": grant.calls_left,
+        "calls_left": grant.counted_calls,
         "expires_at": grant.expires,
     }
 

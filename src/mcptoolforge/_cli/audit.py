@@ -146,7 +146,8 @@ class _Selection:
 @click.option(
     "--view",
     type=click.Choice(get_args(View)),
-    help="'others' are reads, refusals and changes of the rules. Default: writes.",
+    help="'others' are reads, refusals and changes of the rules. 'outbound' are the reads and "
+    "writes that can reach outsiders. Default: writes.",
 )
 @json_option
 @click.option("--jsonl", is_flag=True, help="Print JSON Lines.")

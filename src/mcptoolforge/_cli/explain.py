@@ -12,11 +12,20 @@ from mcptoolforge._cli.call import parse_arguments, typed_arguments
 from mcptoolforge._cli.explain_since import call_of, compare, echo_comparison
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
+from mcptoolforge._cli.records import iso_moment
 from mcptoolforge._cli.stores import exists, stores_of
 from mcptoolforge._cli.target import WHICH_SERVER, WHICH_TOOLS, ChosenServer, with_target_from
-from mcptoolforge._cli.terminal import echo, echo_json, json_option, one_line, prints_to_stderr
+from mcptoolforge._cli.terminal import (
+    echo,
+    echo_json,
+    echo_table,
+    json_option,
+    one_line,
+    prints_to_stderr,
+)
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
+from mcptoolforge._outbound.memory import Memory
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import functions_of
 from mcptoolforge._run.callers import LOCAL, Caller, Principal
@@ -60,11 +69,11 @@ def command(
 
     Only the rules' conditions are run: not the tool, its validator or middleware.
 
+    With no TOOL, show the labels of the tools, and whether the caller is exposed.
+
     With --since, show which recorded calls the rules would now decide differently. The files of
     --rules then stand in for the server's own rules files.
     """
-    if since is None and tool is None:
-        raise click.UsageError("Give a TOOL, or --since to judge the recorded calls.")
     if since is not None and (tool or caller):
         raise click.UsageError("--since judges the recorded calls, and takes no TOOL or --caller.")
     if caller is None and (issuer or scopes):
@@ -85,18 +94,23 @@ def command(
             dispatcher.run.transport = "http"
         with exiting_if_misconfigured():
             if since is None:
-                assert tool
                 dispatcher.run.borrow_store(stores[0] if stores else empty)
-                explained = asyncio.run(_explain(dispatcher, tool, arguments, principal, start))
+                explained = asyncio.run(
+                    _explain_labels(dispatcher, principal, start)
+                    if tool is None
+                    else _explain(dispatcher, tool, arguments, principal, start)
+                )
             else:
                 dispatcher.run.borrow_store(empty)
                 explained = asyncio.run(_compare(dispatcher, stores, since, start))
     if as_json:
         echo_json(explained)
-    elif since is None:
-        _echo_explanation(explained)
-    else:
+    elif since is not None:
         echo_comparison(explained)
+    elif tool is None:
+        _echo_labels(explained)
+    else:
+        _echo_explanation(explained)
 
 
 def _replace_rules_files(server: MCPServer, files: Sequence[str]) -> None:
@@ -123,6 +137,45 @@ def _echo_explanation(explained: JSON) -> None:
             echo(one_line(f"{field.capitalize()}: {explained[field]}"))
     for budget in explained["budgets"]:
         echo(one_line(f"Left: {budget['left']} of {budget['budget']}"))
+    if explained["labels"]:
+        echo(f"Labels: {', '.join(explained['labels'])}")
+    if explained["labels"] or explained["exposure"]:
+        _echo_exposure(explained["exposure"])
+    for destination, why in (explained["destinations"] or {}).items():
+        echo(one_line(f"Destination: {destination} ({why})"))
+
+
+def _echo_labels(explained: JSON) -> None:
+    rows = [(one_line(tool), ", ".join(labels)) for tool, labels in explained["tools"].items()]
+    if rows:
+        echo_table([("TOOL", "LABELS"), *rows])
+    else:
+        echo("No tool has a label. Give a TOOL to see what the rules decide of a call.")
+    _echo_exposure(explained["exposure"])
+
+
+def _echo_exposure(exposure: JSON | None) -> None:
+    said = f"yes, by {exposure['source']}, until {exposure['until']}" if exposure else "no"
+    echo(one_line(f"Exposed: {said}"))
+
+
+async def _explain_labels(dispatcher: Dispatcher, principal: Principal | None, start: bool) -> JSON:
+    needs_hooks = start or bool(dispatcher.relays)
+    async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
+        dispatcher.toolbox.check()
+        caller = (
+            Caller.of(principal, dispatcher.run.settings.implied_scopes) if principal else LOCAL
+        )
+        exposure = await _exposure_of(dispatcher, caller)
+        return {"tools": dispatcher.toolbox.labels(), "exposure": exposure}
+
+
+async def _exposure_of(dispatcher: Dispatcher, caller: Caller) -> JSON | None:
+    exposure = await (await Memory.of(dispatcher.run, caller.identity)).exposure()
+    if exposure is None:
+        return None
+    times = {"since": iso_moment(exposure.since), "until": iso_moment(exposure.until)}
+    return times | {"source": exposure.source}
 
 
 async def _explain(
@@ -138,13 +191,16 @@ async def _explain(
             scopes = principal.scopes or served.spec.scopes
             principal = Principal(principal.subject, principal.issuer, scopes)
             caller = Caller.of(principal, dispatcher.run.settings.implied_scopes)
+        labels = served.labels.names if served.labels else []
+        about = {"labels": labels, "exposure": await _exposure_of(dispatcher, caller)}
         try:
             caller.require(served.spec.scopes)
         except errors.InsufficientScopeError as refusal:
-            return {"decision": "deny", "rule": None, "why": str(refusal), "budgets": []}
+            verdict = {"decision": "deny", "rule": None, "why": str(refusal)}
+            return verdict | {"budgets": [], "destinations": None} | about
         sent = typed_arguments(served.spec, arguments)
         call = call_of(dispatcher, name, sent, caller)
-        return await explain(call, served.policy, served.target, sent)
+        return await explain(call, served.policy, served.target, sent) | about
 
 
 def _conditions_need_hooks(dispatcher: Dispatcher, name: str) -> bool:

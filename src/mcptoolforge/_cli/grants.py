@@ -1,11 +1,11 @@
 """`mcptoolforge grants`: the yeses that people have given in advance."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import datetime
 
 import click
 
-from mcptoolforge._cli.records import who
+from mcptoolforge._cli.records import iso_moment, who
 from mcptoolforge._cli.stores import (
     exists,
     make_changeable,
@@ -25,7 +25,7 @@ from mcptoolforge._cli.terminal import (
     person_at_terminal,
 )
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.grants import ANY_NUMBER, StoredGrant
+from mcptoolforge._store.grants import StoredGrant
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import readable_caller
 
@@ -84,15 +84,15 @@ def _echo_grants(
 
 def _as_json(grant: StoredGrant) -> JSON:
     # Format 2 did not store when a grant was given.
-    times = {"expires": _iso(grant.expires), "given": _iso(grant.given) if grant.given else None}
-    return grant._asdict() | {"caller": readable_caller(grant.caller)} | times
-
-
-def _iso(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    times = {
+        "expires": iso_moment(grant.expires),
+        "given": iso_moment(grant.given) if grant.given else None,
+    }
+    readable = {"caller": readable_caller(grant.caller), "calls_left": grant.counted_calls}
+    return grant._asdict() | readable | times
 
 
 def _row(grant: StoredGrant) -> tuple[str, ...]:
     expires = f"{datetime.fromtimestamp(grant.expires):%Y-%m-%d %H:%M:%S}"
-    left = "any" if grant.calls_left == ANY_NUMBER else str(grant.calls_left)
+    left = str(grant.counted_calls or "any")
     return grant.id, who(grant.caller), grant.covers or grant.tool, left, expires

@@ -120,8 +120,11 @@ def _shown(report: ServerReport) -> ServerReport:
         echo(f"{name}: {_SAID[report.protection]} {report.reason}".rstrip())
     if report.tools is not None:
         writes = [each["name"] for each in report.tools if not _is_read(each)]
-        echo(f"{name}: {len(report.tools) - len(writes)} read(s) will run with no question.")
+        unasked = {each["name"] for each in report.tools} - {*writes, *report.outbound}
+        echo(f"{name}: {len(unasked)} read(s) will run with no question.")
         echo(f"  Asked about first: {one_line(', '.join(writes)) or 'nothing'}")
+        if outbound := one_line(", ".join(report.outbound)):
+            echo(f"  Outbound, so asked about before each new destination: {outbound}")
     return report
 
 

@@ -26,15 +26,17 @@ _ORIGIN = ("server", "host")
 def exported(record: Record) -> JSON:
     fields = record.as_json()
     for name in ("at", "asked_at", "decided_at"):
-        fields[name] = fields[name] and _moment(fields[name])
+        fields[name] = fields[name] and iso_moment(fields[name])
     if fields["settled"]:
-        fields["settled"] = fields["settled"] | {"at": _moment(fields["settled"]["at"])}
+        fields["settled"] = fields["settled"] | {"at": iso_moment(fields["settled"]["at"])}
     if fields["approvers"]:
-        fields["approvers"] = [each | {"at": _moment(each["at"])} for each in fields["approvers"]]
+        fields["approvers"] = [
+            each | {"at": iso_moment(each["at"])} for each in fields["approvers"]
+        ]
     return fields
 
 
-def _moment(seconds: float) -> str:
+def iso_moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
@@ -91,11 +93,13 @@ def write_table(records: Iterable[Record]) -> None:
     headings = list(rows[0])
     if "SERVER" in headings and all(row["WHO"] == "local" for row in rows):
         headings.remove("WHO")
+    if not any(row["DESTINATIONS"] for row in rows):
+        headings.remove("DESTINATIONS")
     table = [headings, *([row[each] for each in headings] for row in rows)]
     # `settle` needs the whole id, so it is left out before it is cut, unless a write needs it.
     if not any(row["OUTCOME"] == "unknown" for row in rows) and not _fits(table):
         table = [line[:-1] for line in table]
-    echo_fitted_table(table, ("ARGUMENTS", "HOST", "DECISION", "WHO", "QUESTION"))
+    echo_fitted_table(table, ("DESTINATIONS", "ARGUMENTS", "HOST", "DECISION", "WHO", "QUESTION"))
 
 
 def _fits(table: list[list[str]]) -> bool:
@@ -112,6 +116,7 @@ def _row(record: Record) -> dict[str, str]:
         "TOOL": record.tool,
         "DECISION": _decision_of(record),
         "OUTCOME": outcome_of(record),
+        "DESTINATIONS": clipped(_destinations_of(record), 80),
         "ARGUMENTS": clipped(arguments_of(record), 60),
         "QUESTION": clipped(_question_or_reason(record), 100),
         "ID": record.place.record,
@@ -126,6 +131,11 @@ def _decision_of(record: Record) -> str:
     approvers = record.details.get("approvers") or []
     names = [each["name"] for each in approvers if each["decision"] == answer]
     return f"{record.decision} by {clipped(', '.join(names), 60)}" if names else record.decision
+
+
+def _destinations_of(record: Record) -> str:
+    destinations = record.details.get("destinations") or {}
+    return ", ".join(f"{name} ({why})" for name, why in destinations.items())
 
 
 def _question_or_reason(record: Record) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import click
 
 from mcptoolforge._approvals.requests import Requests
+from mcptoolforge._cli.records import who
 from mcptoolforge._cli.stores import every_server, exists, is_of_entry
 from mcptoolforge._cli.terminal import echo, one_line
 from mcptoolforge._gateway import pins
@@ -16,7 +17,10 @@ from mcptoolforge._protect import entries, finding
 from mcptoolforge._protect.finding import FoundEntry
 from mcptoolforge._protect.hosts import HOSTS
 from mcptoolforge._protect.standing import EntryState, standing_of
+from mcptoolforge._protocol.values import moment
+from mcptoolforge._rules.labels import LABELS
 from mcptoolforge._rules.shared_file import SharedFile, content_of, digest_of
+from mcptoolforge._run.callers import LOCAL
 from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._store.entry_notes import EntryNote, read_notes
 from mcptoolforge._store.locations import shared_rules_file
@@ -24,6 +28,7 @@ from mcptoolforge._store.store import Store
 from mcptoolforge.errors import ConfigurationError
 
 _MOST_UNKNOWN = 500
+_MOST_NAMED = 5
 
 
 class GatedServer(NamedTuple):
@@ -60,8 +65,26 @@ def _unknown(server: GatedServer) -> Iterator[str]:
 
 
 def _granted(server: GatedServer) -> Iterator[str]:
-    if count := sum(len(asyncio.run(each.grants.standing())) for each in server.stores):
-        yield f"{count} grant(s) stand: mcptoolforge grants"
+    grants = [grant for each in server.stores for grant in asyncio.run(each.grants.standing())]
+    known = sum(grant.counted_calls is None for grant in grants)
+    if len(grants) > known:
+        yield f"{len(grants) - known} grant(s) stand: mcptoolforge grants"
+    if known:
+        yield f"{known} destination(s) are known by your yes: mcptoolforge grants"
+
+
+def _labelled(server: GatedServer) -> Iterator[str]:
+    for label in LABELS:
+        if tools := server.note and server.note.labelled(label):
+            more = f" and {len(tools) - _MOST_NAMED} more" if tools[_MOST_NAMED:] else ""
+            yield f"{label.capitalize()}: {', '.join(tools[:_MOST_NAMED])}{more}"
+
+
+def _exposed(server: GatedServer) -> Iterator[str]:
+    for store in server.stores:
+        for each in asyncio.run(store.exposures.standing()):
+            reader = "The agent" if each.caller == LOCAL.identity else who(each.caller)
+            yield f"{reader} is exposed until {moment(each.until)}. It read {each.source}."
 
 
 def _misfit(server: GatedServer) -> Iterator[str]:
@@ -90,6 +113,8 @@ _ABOUT_A_SERVER: list[Callable[[GatedServer], Iterator[str]]] = [
     _waiting,
     _unknown,
     _granted,
+    _labelled,
+    _exposed,
 ]
 _ABOUT_ALL: list[Callable[[Sequence[Store]], Iterator[str]]] = [_rules]
 

@@ -38,6 +38,8 @@ def _with_rules(item: JSON, dispatcher: Dispatcher) -> JSON:
         item |= {"rules": [rule.described() for rule in served.rulebook.rules]}
     if tool.declared.is_audited and tool.declared.category != "write":
         item |= {"audit": True}
+    if labels := toolbox.guards.labels(tool):
+        item |= {"labels": labels.names}
     return item
 
 

@@ -41,7 +41,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
     registry = dispatcher.registry
     async with hooks_run(dispatcher, Purpose.SERVE), contextlib.AsyncExitStack() as stack:
         if shared_rules := dispatcher.run.shared_rules:
-            shared_rules.begin(lambda: _apply_rules_files(dispatcher))
+            shared_rules.begin(lambda: _apply_rules_files(dispatcher), dispatcher.toolbox.labels)
         for relay in dispatcher.relays:
             await relay.wait_for_rules(dispatcher.toolbox.guards.check_patterns)
         dispatcher.check()

@@ -14,6 +14,7 @@ from mcptoolforge._protect.trial import LaunchError, launch
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._signatures.problems import suggestion
+from mcptoolforge._store.entry_notes import read_notes
 from mcptoolforge._store.locations import shared_rules_file
 from mcptoolforge.errors import ConfigurationError
 
@@ -37,6 +38,8 @@ class ServerReport(NamedTuple):
     entry: JSON | None = None
     # What the new entry listed when it was tried.
     tools: list[JSON] | None = None
+    # The names of those that are labelled as outbound.
+    outbound: Sequence[str] = ()
 
 
 def chosen_keys(file: HostFile, names: Sequence[str]) -> list[EntryKey]:
@@ -57,8 +60,10 @@ def protect(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
     if entries.has_own_gate(entry):
         return ServerReport(key, Protection.NOT_NEEDED)
     try:
-        new = entries.protected(file.identity_of(key), entry, way or file.host.default_way)
-        return ServerReport(key, Protection.NEW, entry=new, tools=_try_out(key, new))
+        identity = file.identity_of(key)
+        new = entries.protected(identity, entry, way or file.host.default_way)
+        tools = _try_out(key, new)
+        return ServerReport(key, Protection.NEW, "", new, tools, _outbound_tools(identity))
     except (ConfigurationError, LaunchError) as error:
         return ServerReport(key, Protection.NONE, str(error))
 
@@ -69,13 +74,20 @@ def _update(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
         if refused := entries.key_that_needs_a_url(entry):
             reason = f"it uses {refused}, which its host refuses with a command"
             return ServerReport(key, Protection.NONE, reason, entries.unprotected(entry))
-        new = entries.updated(_identity_to_keep(file, key), entry, way)
+        identity = _identity_to_keep(file, key)
+        new = entries.updated(identity, entry, way)
         if new == entry:
             return ServerReport(key, Protection.ALREADY)
         tools = None if is_disabled(entry) else _try_out(key, new)
     except (ConfigurationError, LaunchError) as error:
         return ServerReport(key, Protection.BROKEN, str(error))
-    return ServerReport(key, Protection.UPDATED, entry=new, tools=tools)
+    return ServerReport(key, Protection.UPDATED, "", new, tools, _outbound_tools(identity))
+
+
+def _outbound_tools(identity: ProtectedEntry) -> list[str]:
+    """A listing has no field for labels, so they come from the note that the trial has left."""
+    note = read_notes().get(str(identity))
+    return note.labelled("outbound") if note else []
 
 
 def _identity_to_keep(file: HostFile, key: EntryKey) -> ProtectedEntry:

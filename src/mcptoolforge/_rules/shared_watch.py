@@ -26,6 +26,7 @@ class SharedRulesWatch:
         self._notes = read_notes()
         self._note = self._notes.get(str(self._entry), EntryNote(str(self._entry)))
         self._apply: Callable[[], None] | None = None
+        self._find_labels: Callable[[], dict[str, list[str]]] | None = None
         self._applied: tuple[ReadyFile, Content] | None = None
         self._logged: str | None = None
         self._refresh()
@@ -39,6 +40,13 @@ class SharedRulesWatch:
     def note_tools(self, tools: dict[str, list[str]]) -> None:
         if self._change_note(tools=tools):
             self._refresh()
+        else:  # A tool's hints may have changed.
+            self._note_labels()
+
+    def _note_labels(self) -> None:
+        if self._find_labels:
+            with contextlib.suppress(ConfigurationError):  # The check of the rules reports it.
+                self._change_note(labels=self._find_labels() or None)
 
     def note_failure(self, failure: str | None) -> None:
         self._change_note(failure=failure)
@@ -52,9 +60,11 @@ class SharedRulesWatch:
                 logger.warning("Other protected servers cannot be told of this one: %s.", error)
         return self._note != before
 
-    def begin(self, apply: Callable[[], None]) -> None:
+    def begin(
+        self, apply: Callable[[], None], find_labels: Callable[[], dict[str, list[str]]]
+    ) -> None:
         """`apply` makes the server follow `run.rules_files`, and raises if they do not fit it."""
-        self._apply = apply
+        self._apply, self._find_labels = apply, find_labels
         self._refresh()
 
     async def keep(self, record: Callable[[], Awaitable[None]]) -> None:
@@ -91,6 +101,7 @@ class SharedRulesWatch:
                 self._try(suspended if mistake else file.in_full(*about))
         if self._apply:
             self._report(file, mistake, misfit)
+            self._note_labels()
 
     def _try(self, ready: ReadyFile) -> str | None:
         """Put it in force, and give the reason if it does not fit this server."""

@@ -54,9 +54,9 @@ class Run:
         self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
         # For metrics: it gets the tool and the decision of each claim and each refusal.
         self.on_decision: Callable[[str, str], None] | None = None
-        # The patterns under the key `secrets` of rules files: the root's, and mounted servers'.
         # By caller, the untrusted results of writes that the store could not take yet.
         self.unstored_exposures: dict[str, str] = {}
+        # The patterns under the key `secrets` of rules files: the root's, and mounted servers'.
         self.secret_names: dict[object, tuple[str, ...]] = {}
         self.threads = ThreadPool()
         # Work that shutdown waits for, though no request may be waiting for it.

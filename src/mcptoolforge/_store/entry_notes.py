@@ -23,6 +23,11 @@ class EntryNote(NamedTuple):
     failure: str | None = None
     # The digest of a shared rules file that does not fit this server, and the reason.
     misfit: list[str] | None = None
+    # The labels of each tool that has any.
+    labels: dict[str, list[str]] | None = None
+
+    def labelled(self, label: str) -> list[str]:
+        return [tool for tool, labels in (self.labels or {}).items() if label in labels]
 
 
 def _file_of(entry: str) -> Path:

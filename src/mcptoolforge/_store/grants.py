@@ -43,6 +43,11 @@ class StoredGrant(NamedTuple):
     given: float
     covers: str | None
 
+    @property
+    def counted_calls(self) -> int | None:
+        """The calls that are left. None if it makes a destination known, for any number."""
+        return None if self.calls_left == ANY_NUMBER else self.calls_left
+
 
 def find(transaction: Transaction, bindings: Sequence[str]) -> dict[str, GivenGrant]:
     """For each of these bindings that has a grant, that grant."""

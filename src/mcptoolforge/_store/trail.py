@@ -12,7 +12,7 @@ from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
-View = Literal["writes", "others", "all"]
+View = Literal["writes", "others", "outbound", "all"]
 
 # Who has settled a write, when no person has.
 RECONCILE = "reconcile"
@@ -177,7 +177,7 @@ class Trail(Tables):
             "SELECT at, number, record, server, tool FROM mcptoolforge_events"
             " WHERE tool IS NOT NULL AND erased_digest IS NULL"
         ]
-        if query.view != "others":
+        if query.view in ("writes", "all"):
             sources.append(
                 "SELECT at, 0 AS number, id AS record, server, tool FROM mcptoolforge_audit"
             )
@@ -209,7 +209,9 @@ class Trail(Tables):
         ids = list({place.record for place in places})
         found = {each.place: each for each in read_records(transaction, ids, self.server)}
         records = [found[place] for place in places if place in found]
-        if query.view != "all":
+        if query.view == "outbound":
+            records = [each for each in records if "destinations" in each.details]
+        elif query.view != "all":
             wants_others = query.view == "others"
             records = [each for each in records if (each.kind in OTHER_THAN_WRITES) == wants_others]
         return (rows[-1][0] if len(rows) == _PAGE else None), records

@@ -63,6 +63,11 @@ class Toolbox:
     def served(self) -> list[ToolSpec]:
         return [tool for tool in list(self._catalog.values()) if tool.passes(self._run.settings)]
 
+    def labels(self) -> dict[str, list[str]]:
+        """The labels of each served tool that has any."""
+        found = {tool.name: self.guards.labels(tool) for tool in self.served()}
+        return {name: labels.names for name, labels in found.items() if labels}
+
     def serves(self, name: str) -> bool:
         tool = self._catalog.get(name)
         return bool(tool and tool.passes(self._run.settings))

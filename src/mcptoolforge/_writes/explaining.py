@@ -37,9 +37,8 @@ class _Judged(Interruption):
 async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSON:
     subject = Subject(call, policy, target, sent)
     if policy.rulebook is None:
-        return _verdict(Decided(Course.ASK if policy.is_gated else Course.NO_GATE)) | {
-            "budgets": []
-        }
+        verdict = _verdict(Decided(Course.ASK if policy.is_gated else Course.NO_GATE))
+        return verdict | {"budgets": [], "destinations": None}
     check = RuleCheck(subject, policy.rulebook)
     try:
         await check.look()
@@ -55,7 +54,7 @@ async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSO
         budgets.append(
             {"budget": budget_in_words(rule.rule), "left": number(max(left, Decimal(0)))}
         )
-    return verdict | {"budgets": budgets}
+    return verdict | {"budgets": budgets, "destinations": subject.destinations}
 
 
 async def runs_freely(call: Call, policy: Policy, target: Target, sent: JSON) -> bool:
@@ -107,6 +106,8 @@ def _verdict(decided: Decided) -> JSON:
         why = "The caller must confirm, as the tool declares."
     if decided.remedy:
         why = " ".join(["The caller must confirm.", *decided.warnings, decided.remedy])
+    elif decided.warnings:
+        why = " ".join([why, *decided.warnings])
     return {"decision": decision, "rule": rule, "why": why}
 
 

@@ -101,13 +101,17 @@ export const unknownPage = () =>
     }),
   });
 
-const scopeOf = ({ covers }) => (covers ? `, for ${covers}` : "");
+/** A grant that makes a destination known has no number of calls. */
+function whatIsLeft({ calls_left: calls, covers }) {
+  if (calls === null) return ` has allowed ${covers}`;
+  return ` has ${count(calls, "call")} left${covers ? `, for ${covers}` : ""}`;
+}
 
 export const grantsPage = () =>
   chorePage({
     path: "grants",
     field: "grants",
-    intro: "A grant lets one person make some calls without being asked.",
+    intro: "A grant lets one person make some calls, or reach a destination, without being asked.",
     nothing: blank("No grants", "A grant lets a person's next calls run without a question."),
     elsewhere: { label: "Ended", tone: "plain" },
     choices: {
@@ -116,7 +120,7 @@ export const grantsPage = () =>
     bodyOf: (decision) => ({ decision }),
     describe: (grant) => ({
       standing: timeLeft(grant.expires_at),
-      line: grant.ending ? null : ` has ${count(grant.calls_left, "call")} left${scopeOf(grant)}`,
+      line: grant.ending ? null : whatIsLeft(grant),
       takesNote: false,
     }),
   });

@@ -168,7 +168,8 @@ class Console:
         declared = {tool["name"]: tool for tool in contract["tools"]}
         for tool in lists["tools"]:
             known = declared.get(tool.get("_meta", {}).get(FULL_NAME, tool["name"]), {})
-            tool |= {key: known.get(key) for key in ("category", "confirm", "scopes", "task")}
+            keys = "category", "confirm", "scopes", "task", "labels"
+            tool |= {key: known.get(key) for key in keys}
         found = [finding._asdict() for finding in findings(contract, lists["tools"])]
         name, version = contract["name"], contract["version"]
         self._shown["is_in_memory"] = contract["is_in_memory"]

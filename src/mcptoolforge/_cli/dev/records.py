@@ -1,4 +1,4 @@
-"""What the console shows of the server's store: its trail, and how many requests wait."""
+"""What the console shows of the server's store: its trail, exposures, and waiting requests."""
 
 from mcptoolforge._approvals.actions import Actions
 from mcptoolforge._approvals.forms import Filters
@@ -6,6 +6,8 @@ from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import LOCAL
+from mcptoolforge._store.events import OTHER_THAN_WRITES
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import Record
 from mcptoolforge.errors import StoreError
@@ -20,19 +22,32 @@ _OUTCOMES = {None: "expired", "approved": "approved, not yet run"}
 
 
 async def records_of(store: Store) -> JSON:
-    records: JSON = {"waiting": 0, "audit": []}
+    records: JSON = {"waiting": 0, "audit": [], "exposures": []}
     if not exists(store):
         return records
     try:
         # In this order, so that a request which is made meanwhile is not taken for expired.
-        trail = await store.trail.newest(MOST_AUDIT_RECORDS)
+        trail = await _newest_calls(store)
         statuses = {each.id: each.status for each in await Requests(store).unexpired()}
         waiting = await Actions(store).requests(DEVELOPER, _WAITING)
         await _end_expired(store)
+        exposures = await store.exposures.standing()
     except StoreError as error:
         return records | {"error": str(error)}
-    audit = [_shown(each, statuses.get(each.place.record)) for each in reversed(trail)]
-    return {"waiting": len(waiting["requests"]), "audit": audit}
+    audit = [_shown(each, statuses.get(each.place.record)) for each in trail]
+    exposed = [each._asdict() | {"is_local": each.caller == LOCAL.identity} for each in exposures]
+    return {"waiting": len(waiting["requests"]), "audit": audit, "exposures": exposed}
+
+
+async def _newest_calls(store: Store) -> list[Record]:
+    """Writes and outbound reads, newest first."""
+    found = []
+    async for record in store.trail.records("all", newest_first=True):
+        if record.kind not in OTHER_THAN_WRITES or "destinations" in record.details:
+            found.append(record)
+            if len(found) == MOST_AUDIT_RECORDS:
+                break
+    return found
 
 
 async def _end_expired(store: Store) -> None:

@@ -92,6 +92,12 @@ def _fields(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
                 yield Change(loosens, subject, text)
         elif key == "audit":
             yield Change(bool(before), subject, "is no longer audited" if before else "is audited")
+        elif key == "labels":
+            for label in sorted({*(before or ())} ^ {*(after or ())}):
+                is_added = label in (after or ())
+                # Trust spares questions, and the other labels bring them.
+                loosens = is_added == (label == "trusted")
+                yield Change(loosens, subject, f"is {'now' if is_added else 'no longer'} {label}")
         elif key == "task":
             yield Change(after == "required", subject, _was(key, before, after))
         elif key in ("scopes", "mimeType", "toolSearch"):

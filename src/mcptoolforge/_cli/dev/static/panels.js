@@ -37,7 +37,7 @@ export const PANELS = {
   },
   audit: {
     title: "Audit trail",
-    about: "The newest 200 writes in this server's store, from this console and from any host.",
+    about: "The newest 200 writes and outbound reads in this server's store, from this console and from any host.",
     source: records,
     draw: audit,
   },
@@ -77,14 +77,21 @@ export function panelView({ title, about, notice, source, open, draw = open() })
 const when = (seconds) =>
   new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
+export const exposureInWords = ({ caller, source, until }) =>
+  `The caller ${caller} has read ${source}, and is exposed until ${when(until)}.`;
+
 const card = (title, ...body) => h("li", {}, h("div.title", {}, title), body);
 
 function cards(members, draw, whenEmpty) {
   return members.length ? h("ul.cards", {}, members.map(draw)) : empty(whenEmpty);
 }
 
-function audit({ error, audit }) {
+function audit({ error, audit, exposures }) {
   if (error) return h("p.problem", {}, error);
+  return [exposures.map((each) => h("p.about.exposure", {}, exposureInWords(each))), trail(audit)];
+}
+
+function trail(audit) {
   if (!audit.length) return empty("No writes yet.");
   const row = (record) =>
     [
@@ -94,6 +101,9 @@ function audit({ error, audit }) {
         h("strong.code", {}, record.tool),
         record.question && questionText(record.question),
         h("p.about.code", {}, record.arguments),
+        Object.entries(record.destinations ?? {}).map(([name, why]) =>
+          h("p.about", {}, `To ${name} (${why})`),
+        ),
         record.note && h("p.about", {}, `Note: ${record.note}`),
       ],
       record.decision,

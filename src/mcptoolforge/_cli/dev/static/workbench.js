@@ -5,6 +5,7 @@ import { categoryBadge, isAppOnly } from "./catalog.js";
 import { badge, button, byId, deliberate, duration, fill, h, moveFocus, verbatim } from "./dom.js";
 import { argumentsEditor } from "./editor.js";
 import { pretty } from "./json.js";
+import { exposureInWords } from "./panels.js";
 import { outcomeBadge, resultView } from "./result.js";
 import { state, status } from "./state.js";
 import { linesView, timelineView } from "./trace.js";
@@ -28,6 +29,7 @@ export function workbench(item) {
   const run = deliberate(h("button.primary", { type: "submit" }, item.verb));
   const cancel = deliberate(button("Cancel call", () => api("cancel", {})));
   const progress = h("span.progress");
+  const exposure = h("p.about.exposure");
   const output = callView(item.key);
   let isSending = false;
   // The number of the call that this page started, until its end has been shown.
@@ -52,6 +54,10 @@ export function workbench(item) {
   function update() {
     const call = state.calls.get(item.key);
     output.update();
+    const exposed = item.listed.labels && state.records.exposures?.find((each) => each.is_local);
+    exposure.hidden = !exposed;
+    const said = exposed ? exposureInWords(exposed) : "";
+    if (exposure.textContent !== said) fill(exposure, said);
     if (call?.end && call.call === awaited) {
       awaited = null;
       // Under a long form, the end of a call would be out of sight.
@@ -70,11 +76,11 @@ export function workbench(item) {
 
   const actions = h("div.actions", {}, problem, run, cancel, progress);
   const form = h("form", { onsubmit, novalidate: true, tabindex: -1 }, editor.node, actions);
-  return { node: h("article", {}, heading(item), form), output: output.node, update };
+  return { node: h("article", {}, heading(item), exposure, form), output: output.node, update };
 }
 
 function heading({ name, listed }) {
-  const { category, confirm, scopes, task, ...onWire } = listed;
+  const { category, confirm, scopes, task, labels, ...onWire } = listed;
   return h(
     "div.heading",
     {},
@@ -86,6 +92,7 @@ function heading({ name, listed }) {
       listed._meta?.ui?.resourceUri ? badge("has an app") : null,
       isAppOnly(listed) ? badge("only for apps") : null,
       confirm ? badge("asks first") : null,
+      labels?.map((label) => badge(label)),
       task ? badge(`task: ${task}`) : null,
       scopes?.map((scope) => badge(`scope: ${scope}`)),
     ),
