@@ -26,6 +26,7 @@ nav:
   - Safe writes:
       - writes.md
       - rules.md
+      - planted-instructions.md
       - approvals.md
       - notices.md
       - audit.md
