@@ -169,9 +169,14 @@ class Shop(RuleBasedStateMachine):
 
     @invariant()
     def each_run_has_a_yes_of_its_own(self):
-        confirmed = [each for each, accepts, question in self.runs if question in accepts]
+        # A warning stands before the question, with an empty line between them.
+        runs = [
+            (each, [shown.rpartition("\n\n")[2] for shown in accepts], question)
+            for each, accepts, question in self.runs
+        ]
+        confirmed = [each for each, accepts, question in runs if question in accepts]
         assert len(confirmed) == len(set(confirmed)), self.runs
-        others = [question for _, accepts, question in self.runs if question not in accepts]
+        others = [question for _, accepts, question in runs if question not in accepts]
         assert collections.Counter(others) <= self.approvals, self.runs
 
     @invariant()

@@ -7,6 +7,7 @@ from support.spec import each_era
 
 from mcptoolforge import ConfirmationDeclinedError, MCPServer, RuleRefusedError
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._server import dispatcher_of
 from mcptoolforge._tools.options import Declaration
 from mcptoolforge._tools.sources import RuleView
@@ -45,8 +46,14 @@ class Raw:
     def for_rules(self):
         return RuleView((), self.input_schema["properties"], self.input_schema)
 
-    def secrets(self):
+    def undeclared(self):
         return []
+
+    def masker(self):
+        return Masker()
+
+    def masked(self, sent, masker):
+        return sent
 
     def recovery(self):
         return None

@@ -4,12 +4,14 @@ It is stored with its request, parked, and the last yes releases it. It then tak
 pipeline again, so there is no second way to run a write, and a change since the approval is seen.
 """
 
+import asyncio
 from functools import cached_property
 
 from mcptoolforge import errors
 from mcptoolforge._approvals import messages
 from mcptoolforge._approvals.changes import NewTask
-from mcptoolforge._approvals.request import YesRequest, are_met
+from mcptoolforge._approvals.ordering import LONGEST_HOLD_UP, Turn, may_be_about_one_thing
+from mcptoolforge._approvals.request import Vote, YesRequest, are_met
 from mcptoolforge._approvals.shared import SharedByRun
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._calls.call import Call
@@ -30,6 +32,12 @@ from mcptoolforge._writes.equal_calls import CREDENTIAL_HEADERS
 _LONGEST_REASON = 1000
 _ANSWERED_BY_MIDDLEWARE = "Middleware answered the call in the tool's place."
 _NOBODY_TO_ASK = "It had a question for its caller, who is no longer there to answer."
+_OVERTAKEN = (
+    "It was approved, and could not run at once. A later write with this tool, which may be about "
+    "the same thing, has run since. Approve it again only if it should come after that one."
+)
+# A write that begins within this many seconds of its approval has not been kept waiting.
+_WAITS_IN_PLACE = 10.0
 # These errors say that the write must not run. Any other may pass, so the write is tried again.
 _REFUSALS = (
     errors.ToolValidationError,
@@ -67,7 +75,13 @@ async def reply_while_waiting(shared: SharedByRun, request: YesRequest, call: Ca
         task = await shared.requests.tasks.find(request.task)
         if task:
             return Outcome(record.summary(task), kind="task")
-    raise messages.still_to_come(request)
+    since = await call.run.store.trail.other_writes(request.id, request.tool, request.asked)
+    is_followed = any(
+        each.caller == request.caller
+        and may_be_about_one_thing(request.about.arguments, each.arguments)
+        for each in since
+    )
+    raise messages.still_to_come(request, is_followed)
 
 
 class ConfirmedRun(Job):
@@ -125,6 +139,13 @@ class ApprovedRun(ConfirmedRun):
             return Postponed("The rights of the people involved cannot be checked at the moment.")
         except errors.ConfirmationError as refusal:
             return error_outcome(str(refusal))
+        if request.status is Status.APPROVED:
+            turn = await self._turn_of(request)
+            if turn.is_overtaken and (request.about.reason or turn.waited > _WAITS_IN_PLACE):
+                await self._ask_again(request, [], _OVERTAKEN)
+                return None
+            if turn.follows_a_waiting_write and turn.waited < LONGEST_HOLD_UP:
+                return Postponed("A write that was approved before it must run first.")
         is_unattended = not call.abilities.has_extension(TASKS_EXTENSION)
         if is_unattended and not call.open_journal().answers:
             # Nobody is there to be asked, so no upstream may begin a write that needs an answer.
@@ -138,6 +159,22 @@ class ApprovedRun(ConfirmedRun):
                 is_error = outcome.fields.get("isError")
                 return Postponed(self._reason(" ".join(texts) if is_error else ""))
         return outcome
+
+    async def _turn_of(self, request: YesRequest) -> Turn:
+        """Earlier writes usually end in a moment, so it waits a little before it steps back."""
+        pause = 0.01
+        while True:
+            turn = await self._shared.requests.turn_of(request)
+            is_behind = turn.follows_a_waiting_write or turn.follows_a_running_write
+            if not is_behind or pause > 1:
+                return turn
+            await asyncio.sleep(pause)
+            pause *= 1.5
+
+    async def _ask_again(self, request: YesRequest, kept: list[Vote], reason: str) -> None:
+        await self._shared.requests.void_answers(request, kept, reason)
+        if self._shared.inbox:
+            self._shared.inbox.changed()
 
     def _may_pass(self, call: Call) -> bool:
         """Whether the round failed for a cause that may go away, such as a database outage."""
@@ -165,9 +202,7 @@ class ApprovedRun(ConfirmedRun):
         if not lost or are_met(request.about.needs, answers):
             return True
         reason = f"The approval by {' and '.join(lost)} no longer counts: their rights have ended."
-        kept = [each for each in answers if each.scopes]
-        await self._shared.requests.void_answers(request, kept, reason)
-        inbox.changed()
+        await self._ask_again(request, [each for each in answers if each.scopes], reason)
         return False
 
     def _reason(self, error: str) -> str:

@@ -73,7 +73,7 @@ def too_many(
     )
 
 
-def still_to_come(request: YesRequest) -> errors.ApprovalPendingError:
+def still_to_come(request: YesRequest, is_followed: bool = False) -> errors.ApprovalPendingError:
     if request.status is Status.WAITING:
         counts = agreed(request.about.needs, request.answers)
         needs = " and ".join(
@@ -87,6 +87,11 @@ def still_to_come(request: YesRequest) -> errors.ApprovalPendingError:
     else:
         state = "was approved, and runs by itself, once. Its result is not here yet."
         state += f" {request.about.reason}" if request.about.reason else ""
+    if is_followed:
+        state += (
+            " This is your earlier request, and you have asked for another write with this tool "
+            "since, which may run after it. If this one should come last, withdraw the other."
+        )
     return errors.ApprovalPendingError(
         f"Tool '{request.tool}' {state} To hear how it ends, make the same call again or use "
         f"{STATUS_TOOL}.{_why_it_is_new(request)} The request is {request.id}.",

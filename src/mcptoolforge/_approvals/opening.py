@@ -193,6 +193,8 @@ class CallsRequest:
         elif request:  # If no rule needs them any more, the same people's yes is still enough.
             needs = list(request.about.needs)
         is_unchanged = request is not None and self._covers(request, question, needs)
+        if request and warning and self._has_an_unseen_twin(request):
+            is_unchanged = False
         if request and is_unchanged and request.status is Status.APPROVED:
             yes = await self._yes_of(request)
             return yes._replace(is_ticked=_has_taken(offer, request))
@@ -208,6 +210,12 @@ class CallsRequest:
             about = wanted.about._replace(offer=offer.text, offer_binding=offer.binding)
             wanted = wanted._replace(about=about)
         return await self._open(wanted)
+
+    def _has_an_unseen_twin(self, request: YesRequest) -> bool:
+        """Whether an equal write has run since it was asked for, and its people were not warned."""
+        if "an equal write" in (request.warning or "") or request.status not in OPEN:
+            return False
+        return any(e.status is Status.USED and e.ended_at > request.asked for e in self._others)
 
     def _bound(self, question: str) -> str:
         subject = self._subject
@@ -430,4 +438,6 @@ def _why_it_came_back(before: YesRequest, now: YesRequest) -> str | None:
             "It was approved for another destination. The command, the URL or the environment of "
             "the server that it goes to has changed, or that server has changed the tool."
         )
+    if before.about.bound == now.about.bound and before.warning != now.warning:
+        return "It was approved, and there is now a warning that its approvers have not seen."
     return "It was approved, and its question, its arguments or its rules changed before it ran."

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mcptoolforge._approvals import rows
+from mcptoolforge._approvals import ordering, rows
 from mcptoolforge._approvals.changes import NewTask, RequestChanges
 from mcptoolforge._approvals.request import Vote, YesRequest, are_met, binding_once_told
 from mcptoolforge._approvals.rows import IS_OPEN, RequestSearch
@@ -130,7 +130,9 @@ class Requests(Tables):
             return before
         if standing and standing.id != before.id:
             if standing.status in (*OPEN, Status.USED):
-                stopped = changes.move(before.with_reason(_HAS_A_TWIN), RequestEvent.REFUSED)
+                is_approved = before.status is Status.APPROVED
+                event = RequestEvent.REFUSED if is_approved else RequestEvent.WITHDRAWN
+                stopped = changes.move(before.with_reason(_HAS_A_TWIN), event)
                 self._note_told(transaction, stopped or before)
                 return standing
             self._note_told(transaction, standing)
@@ -198,6 +200,10 @@ class Requests(Tables):
 
     # After the yes.
 
+    @transactional(writes=False)
+    def turn_of(self, transaction: Transaction, request: YesRequest) -> ordering.Turn:
+        return ordering.turn_of(transaction, request)
+
     def spend(self, transaction: Transaction, seen: YesRequest) -> bool:
         """A step of a claim. False if the request has ended or changed since its yes was read."""
         return self._move_version(transaction, seen, RequestEvent.CLAIMED, None)
@@ -228,7 +234,7 @@ class Requests(Tables):
     def void_answers(
         self, transaction: Transaction, seen: YesRequest, kept: Sequence[Vote], reason: str
     ) -> None:
-        """Some approvers have lost their rights, so the request waits for others."""
+        """Some of its answers no longer count, so the request waits for new ones."""
         request = rows.lock(transaction, seen.id)
         if request and (request.version, request.answers) == (seen.version, seen.answers):
             request = request._replace(answers=kept).with_reason(reason)

@@ -88,7 +88,34 @@ class Query(NamedTuple):
     tools: Sequence[str] = ()
 
 
+class OtherWrite(NamedTuple):
+    record: str
+    caller: str
+    arguments: str
+    # False if it has only been asked for.
+    has_begun: bool
+
+
+def other_writes(
+    transaction: Transaction, server: str, record: str, tool: str, since: float
+) -> list[OtherWrite]:
+    """The latest writes of this tool since then, apart from the one with this record."""
+    rows = transaction.rows(
+        "SELECT record, caller, arguments, kind FROM mcptoolforge_events"
+        " WHERE server = ? AND tool IS NOT NULL AND at >= ? AND tool = ? AND record <> ?"
+        f" AND kind IN ('asked', 'claimed') ORDER BY at DESC LIMIT {_PAGE}",
+        *(server, since, tool, record),
+    )
+    return [OtherWrite(e.record, e.caller, e.arguments or "{}", e.kind == "claimed") for e in rows]
+
+
 class Trail(Tables):
+    @transactional(writes=False)
+    def other_writes(
+        self, transaction: Transaction, record: str, tool: str, since: float
+    ) -> list[OtherWrite]:
+        return other_writes(transaction, self.server, record, tool, since)
+
     @transactional(writes=True)
     def append(self, transaction: Transaction, *added: TrailEvent) -> None:
         events.append(transaction, self.server, *added)

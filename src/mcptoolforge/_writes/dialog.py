@@ -24,6 +24,8 @@ from mcptoolforge._writes.wording.bounded import SHOW_WHOLE_FIELD, excerpt_of, l
 from mcptoolforge._writes.wording.question import shown_of
 
 _REMEMBERED_TEXT = 2000
+# What a yes is bound to, beside the arguments that were sent and the question.
+_BINDS: JSON = {"binds": ["defaults", "destination"]}
 
 
 class Dialog:
@@ -51,7 +53,7 @@ class Dialog:
         if asked is None:
             return None
         secret = await self._call.run.store.ledger.secret()
-        for response in self._journal.answer(self._key, self._digest(question, secret)):
+        for response in self._journal.answer(self._key, self._digest(question, secret, asked)):
             if _wants_whole(response):
                 asked["is_whole"] = True
             elif is_accepted(response):
@@ -69,14 +71,16 @@ class Dialog:
                 return user if hmac.compare_digest(proof, _proof(user, secret)) else None
         return None
 
-    def _digest(self, question: str, secret: str) -> str:
+    def _digest(self, question: str, secret: str, asked: JSON) -> str:
+        """A confirmation that an earlier release has asked for names nothing under `binds`."""
         subject = self._subject
-        write = [subject.policy.tool, subject.prepared.sent, subject.arguments]
-        return digest(["yes", *write, subject.target.destination, question], secret)
+        parts = {"defaults": subject.arguments, "destination": subject.target.destination}
+        bound = [parts[name] for name in asked.get("binds", ())]
+        return digest(["yes", subject.policy.tool, subject.prepared.sent, *bound, question], secret)
 
     async def ask(self, question: str, decided: Decided | None, warning: str | None) -> Undecided:
         journal, text = self._journal, clipped(question, _REMEMBERED_TEXT)
-        asked = self._digest(question, await self._call.run.store.ledger.secret())
+        asked = self._digest(question, await self._call.run.store.ledger.secret(), _BINDS)
         before = journal.confirmation or {"digest": asked, "changes": 0}
         changes = before["changes"] + (before["digest"] != asked)
         if changes >= MOST_CHANGES:
@@ -87,7 +91,7 @@ class Dialog:
             )
         offer = decided.offer if decided else None
         journal.confirmation = {"key": self._key, "digest": asked, "text": text, "changes": changes}
-        journal.confirmation |= present(
+        journal.confirmation |= _BINDS | present(
             at=self._call.run.clock.now(),
             warning=warning,
             by_rule=decided and decided.rule and decided.rule.label,

@@ -15,7 +15,6 @@ from mcptoolforge._writes.answers import FindRequests
 from mcptoolforge._writes.gate import Gate
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.replay import Repeat
-from mcptoolforge._writes.states import State
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.target import Result, Target
 
@@ -105,7 +104,7 @@ class Write:
         return await gate.run()
 
     def _note_shown(self, gate: Gate) -> None:
-        if gate.claimant.claim or gate.state is State.REPLAY:
+        if gate.claimant.claim or gate.is_a_repeat:
             self._shown = self._holder
 
     # If another attempt has the claim.
@@ -155,7 +154,7 @@ class Write:
             await self._keep_reply(None if is_cancelled else reply)
         if not (is_cancelled or self._call.is_cut_off):
             for gate in self._gates:
-                if gate.state in (State.DONE, State.REPLAY):
+                if gate.has_an_ending:
                     await gate.requests.note_told()
 
     async def _keep_reply(self, reply: Outcome | BaseException | None) -> None:

@@ -113,6 +113,15 @@ class Gate:
     def has_claimed(self) -> bool:
         return self.state is State.CLAIMING or self.claimant.claim is not None
 
+    @property
+    def has_an_ending(self) -> bool:
+        """Whether its caller gets how a run ended, its own or another attempt's."""
+        return self.state in (State.DONE, State.REPLAY)
+
+    @property
+    def is_a_repeat(self) -> bool:
+        return self.state is State.REPLAY
+
     def may_cancel(self) -> bool:
         """Called when the pass is cancelled. If it gives False, the pass goes on."""
         if self._call.cutoff is Cutoff.TIMED_OUT:
@@ -165,7 +174,12 @@ class Gate:
         if self._rules.standing.is_spent:
             return Spent(self._journal.id)
         earlier = self._rules.repeat
-        return Spent(earlier.claim, replay.note_under_once(earlier.at)) if earlier else None
+        if earlier is None:
+            return None
+        trail, tool = self._call.run.store.trail, self.subject.policy.tool
+        since = await trail.other_writes(earlier.claim, tool, earlier.at)
+        is_followed = any(each.has_begun for each in since)
+        return Spent(earlier.claim, replay.note_under_once(earlier, is_followed))
 
     def _follow_if(self, spent: Spent | None) -> GateEvent:
         if spent is None:
@@ -433,7 +447,8 @@ class Gate:
         call, spent = self._call, self._spent
         self._journal.pending.clear()
         call.handover = self._undecided = self._confirm_error = None
-        if self._deferrer and await self._deferrer.has_task(call):
+        # A task's stored result cannot say that a later write may have undone it.
+        if self._deferrer and not spent.note_if_overtaken and await self._deferrer.has_task(call):
             self._answer = call.hand_over(self._deferrer.start)
             return GateEvent.UNDECIDED
         stored = await replay.wait_for_holder(self.subject, spent.claim_id, self._is_reply_ours)

@@ -11,6 +11,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._store.claims import ClaimStage, Stored
+from mcptoolforge._store.reservations import Taken
 from mcptoolforge._writes import refusals
 from mcptoolforge._writes.answers import Spent
 from mcptoolforge._writes.outcomes import unknown_outcome
@@ -31,8 +32,18 @@ class Repeat(NamedTuple):
     stored: Stored
 
 
-def note_under_once(began: float) -> str:
-    return f"{IS_A_REPEAT} an equal write began at {moment(began)}, and it has not run again."
+def note_under_once(earlier: Taken, is_followed: bool) -> str:
+    """`is_followed` says that another write of its tool has begun since."""
+    note = f"{IS_A_REPEAT} an equal write began at {moment(earlier.at)}, and it has not run again."
+    if earlier.outcome == "error":
+        return f"{note} {how_to_free(earlier)}"
+    if is_followed:
+        return f"{note} Another write with this tool has run since, so this may no longer hold."
+    return note
+
+
+def how_to_free(failed: Taken) -> str:
+    return f"If it changed nothing, a person can free it with `mcptoolforge settle {failed.claim}`."
 
 
 async def wait_for_holder(

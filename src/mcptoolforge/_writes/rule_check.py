@@ -31,6 +31,7 @@ from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
 from mcptoolforge._writes.answers import Yes
 from mcptoolforge._writes.earlier_stores import EarlierSpending
 from mcptoolforge._writes.offers import GrantOffer, PossibleGrant, offer_of_a_site, possible_grants
+from mcptoolforge._writes.replay import how_to_free
 from mcptoolforge._writes.subject import Subject
 
 
@@ -279,7 +280,7 @@ class RuleCheck:
         return (
             f"A write with {same} {states[taken.outcome]}. One is allowed in "
             f"{spelled_out(taken.key.seconds)}, so the next can be made from {moment(taken.until)}."
-        )
+        ) + (f" {how_to_free(taken)}" if taken.outcome == "error" else "")
 
 
 def _why_exceeded(exceeded: Exceeded, rule: BoundRule) -> str:

@@ -1,0 +1,69 @@
+"""Approved writes about one thing run in the order of their approvals.
+
+Otherwise a write that had to wait, as during an outage, could undo one that was approved after it.
+"""
+
+import json
+from typing import NamedTuple
+
+from mcptoolforge._approvals import rows
+from mcptoolforge._approvals.request import YesRequest
+from mcptoolforge._approvals.states import Status
+from mcptoolforge._store.trail import other_writes, read_records
+from mcptoolforge._store.transactions import Transaction
+
+# A write that keeps failing holds up later ones for no longer than this many seconds.
+LONGEST_HOLD_UP = 120.0
+_MOST_COMPARED = 200
+
+
+class Turn(NamedTuple):
+    # Seconds since its approval.
+    waited: float
+    # Whether a write that was approved before it has yet to begin, or to end.
+    follows_a_waiting_write: bool
+    follows_a_running_write: bool
+    # Whether a write that came after its approval has already begun.
+    is_overtaken: bool
+
+
+def may_be_about_one_thing(arguments: str, other_arguments: str) -> bool:
+    """For two calls of one tool. We cannot know which argument names the thing, so any may."""
+    ours, theirs = json.loads(arguments), json.loads(other_arguments)
+    telling = [name for name, value in ours.items() if value and value is not True]
+    return len(telling) < 2 or any(theirs.get(name) == ours[name] for name in telling)
+
+
+def approved_at(request: YesRequest) -> float:
+    return max((each.at for each in request.answers), default=request.asked)
+
+
+def turn_of(transaction: Transaction, request: YesRequest) -> Turn:
+    approved, arguments = approved_at(request), request.about.arguments
+    candidates = rows.select(
+        transaction,
+        "server = ? AND tool = ? AND task IS NOT NULL AND expires > :now"
+        " AND (status = 'approved' OR (status = 'used' AND ended > ?))"
+        f" ORDER BY asked DESC LIMIT {_MOST_COMPARED}",
+        *(request.server, request.tool, approved - LONGEST_HOLD_UP),
+    )
+    earlier = {
+        each.id: each
+        for each in candidates
+        if (approved_at(each), each.id) < (approved, request.id)
+        and may_be_about_one_thing(arguments, each.about.arguments)
+    }
+    begun = [each.id for each in earlier.values() if each.status is Status.USED]
+    records = read_records(transaction, begun, request.server)
+    since = other_writes(transaction, request.server, request.id, request.tool, approved)
+    return Turn(
+        waited=rows.now_in(transaction) - approved,
+        follows_a_waiting_write=len(begun) < len(earlier),
+        follows_a_running_write=any(each.outcome == "running" for each in records),
+        is_overtaken=any(
+            each.has_begun
+            and each.record not in earlier
+            and may_be_about_one_thing(arguments, each.arguments)
+            for each in since
+        ),
+    )
