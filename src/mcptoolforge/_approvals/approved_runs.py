@@ -27,7 +27,7 @@ from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._tasks import record
 from mcptoolforge._tasks.jobs import Job, Postponed
-from mcptoolforge._writes.equal_calls import CREDENTIAL_HEADERS
+from mcptoolforge._writes.circumstances import CREDENTIAL_HEADERS
 
 _LONGEST_REASON = 1000
 _ANSWERED_BY_MIDDLEWARE = "Middleware answered the call in the tool's place."

@@ -9,7 +9,8 @@ from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._writes.equal_calls import CREDENTIAL_HEADERS
+
+CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie", "dpop")
 
 # Transports, proxies and tracing set these. None of them says what is to be written.
 _PLUMBING_HEADER = re.compile(
