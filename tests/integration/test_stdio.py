@@ -197,11 +197,12 @@ def test_a_stdio_server_imports_nothing_that_it_does_not_use():
     assert not imported & libraries
     ours = {name.removeprefix("mcptoolforge.") for name in imported if "mcptoolforge." in name}
     assert "_server" in ours
-    features = ("_agents", "_auth", "_cli", "_client", "_compat", "_gateway", "_inbox", "_openapi")
+    features = ("_agents", "_auth", "_cli", "_client", "_compat", "_gateway", "_openapi")
+    features += ("_approvals.inbox", "_outbound")
     features += ("_rules", "_watch", "_transports.http", "_extensions.apps", "_extensions.skills")
     assert not [name for name in ours if name.startswith(features)]
     of_writes = {name for name in ours if name.startswith(("_writes.", "_store."))}
-    assert of_writes <= {"_writes.target", "_store.clock"}
+    assert of_writes <= {"_writes.target", "_store.clock", "_store.locations"}
 
 
 @pytest.mark.parametrize("choice", ["pass", "gc.disable()", "gc.freeze()"])
