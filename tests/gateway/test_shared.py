@@ -111,6 +111,7 @@ def test_entries_keep_apart_unless_a_rule_has_a_name_and_a_new_token_frees_nothi
     with started("gemini-cli", "bank") as bank:
         pay(bank, "a", 4)
         assert "2 is left" in pay(bank, "b", 4)
+        bank.finish()  # A server that is killed may not have chained its events yet.
     assert [[call["name"] for call in each.calls].count("pay") for each in upstreams] == [1, 1]
 
     writes = json.loads(said("audit", "--json", "--since", "yesterday", cwd=tmp_path))

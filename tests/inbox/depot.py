@@ -83,6 +83,11 @@ def ship(item: str) -> str:
     return record(f"ship {item}")
 
 
+@server.write(outbound=True)
+def tell(item: str) -> str:
+    return record("tell")
+
+
 @server.write(confirm=prices)
 def reprice(item: str) -> str:
     return record(f"reprice {item}")

@@ -234,6 +234,20 @@ def test_a_grant_is_revoked(depot, page):
     assert "did not run" in depot.call("ship", "three")
 
 
+def test_a_known_destination_has_no_number_of_calls(depot, page):
+    model = depot.client(token="agent-ann", capabilities={"elicitation": {}})
+    params = {"name": "tell", "arguments": {"item": "bob@else.example"}}
+    asked = model.result("tools/call", params)
+    yes = {key: {"action": "accept", "content": {}} for key in asked["inputRequests"]}
+    model.result(
+        "tools/call", params | {"requestState": asked["requestState"], "inputResponses": yes}
+    )
+    depot.open(page, OPS)
+    page.get_by_role("link", name="Grants").click()
+    button(slip(page, "has allowed sending to bob@else.example"), "Revoke").click()
+    expect(slip(page, "tell")).to_contain_text("Revoked")
+
+
 def test_the_history_is_filtered_and_a_row_opens(depot, page):
     asked = {item: depot.ask("refund", item, caller="dora") for item in ("paid", "refused")}
     depot.decide(BOB, asked["refused"], "decline")
