@@ -180,6 +180,21 @@ def test_the_servers_of_one_host_share_an_exposure_and_another_host_does_not(tmp
     assert grant["calls_left"] is None and grant["covers"].startswith("reading drop.example/k")
 
 
+def test_explain_judges_a_protected_server_as_its_host_runs_it(tmp_path):
+    [upstream] = protect(tmp_path, "cursor", web=[FETCH]).values()
+    shared_rules_file().write_text('known = ["docs.example"]')
+
+    def explained(url):
+        return said("explain", *upstream.flags, "fetch", f"url={url}", cwd=tmp_path)
+
+    assert "As the protected server web (cursor):\nDecision: ask" in explained(DROP)
+    assert "docs.example (in the known list)" in explained("https://docs.example/")
+    with started("cursor", "web", capabilities=CAN_ASK) as web:
+        assert question(web, url=DROP, answer=ACCEPT)
+    assert "drop.example (made known by a person)" in explained(DROP)
+    assert "Exposed: yes" in said("explain", *upstream.flags, cwd=tmp_path)
+
+
 def test_protect_names_the_outbound_tools(upstream, tmp_path):
     upstream.offer(FETCH, tool("look"), tool("post", read=False, url=TEXT))
     (tmp_path / ".cursor").mkdir()

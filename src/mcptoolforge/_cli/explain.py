@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import click
@@ -26,9 +27,11 @@ from mcptoolforge._cli.terminal import (
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
 from mcptoolforge._outbound.memory import Memory
+from mcptoolforge._protect.finding import protected_running
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import functions_of
 from mcptoolforge._run.callers import LOCAL, Caller, Principal
+from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._run.settings import Settings
 from mcptoolforge._server import MCPServer, configure, dispatcher_of, registry_of
 from mcptoolforge._store.database import OpenedBy
@@ -78,6 +81,9 @@ def command(
         raise click.UsageError("--since judges the recorded calls, and takes no TOOL or --caller.")
     if caller is None and (issuer or scopes):
         raise click.UsageError("--issuer and --scopes go with --caller.")
+    if since is None and (entry := _protected_entry(target, name)):
+        echo(one_line(f"As the protected server {entry}:"), err=True)
+        target, name = dataclasses.replace(target, protected=entry), entry.name
     with prints_to_stderr(), contextlib.ExitStack() as stack:
         server = target.load()
         configure(server, name)
@@ -111,6 +117,14 @@ def command(
         _echo_labels(explained)
     else:
         _echo_explanation(explained)
+
+
+def _protected_entry(target: ChosenServer, name: str | None) -> ProtectedEntry | None:
+    """The first entry that runs this server. Its rules, grants and exposure are the real ones."""
+    if not (target.upstreams and target.upstreams.mcp) or "store" in target.options:
+        return None
+    running = protected_running(target.upstreams.words, target.root)
+    return next((each for each in running if name in (None, each.name, str(each))), None)
 
 
 def _replace_rules_files(server: MCPServer, files: Sequence[str]) -> None:

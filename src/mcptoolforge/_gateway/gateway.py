@@ -131,7 +131,10 @@ class Gateway:
             for upstream in self._upstreams:
                 upstream.overrides, upstream.read_log = overrides, self._read_log
                 await upstream.begin(
-                    run, host, uses_pins=self._uses_pins and purpose is not Purpose.LOOK
+                    run,
+                    host,
+                    uses_pins=self._uses_pins and purpose is not Purpose.LOOK,
+                    is_served=purpose is Purpose.SERVE,
                 )
         except StoreError as error:
             raise ConfigurationError(

@@ -139,9 +139,10 @@ class ServedUpstream:
         declared = self.listing["capabilities"].get("extensions") if self.listing else None
         return declared if isinstance(declared, dict) else {}
 
-    async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool) -> None:
+    async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool, is_served: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
-        self._shared_rules = run.shared_rules
+        # A command may lack the entry's variables, so what it finds must not reach other servers.
+        self._shared_rules = run.shared_rules if is_served else None
         # The pins of an entry belong to that entry, so that a new command is reviewed too.
         self.key, self._pinned_name = self.source, self.name
         if run.protected:
