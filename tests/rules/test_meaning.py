@@ -385,6 +385,8 @@ def test_without_the_extra_no_sql_is_allowed(monkeypatch, caplog):
         ("https://docs.example@other.example/", "asks"),
         ("https://docs.example\\@other.example/", "asks"),
         ("https://docs.example:99999/", "asks"),
+        ("https://docs.example.other.example/", "asks"),
+        ("https://docs.examples/", "asks"),
         ("https://docs.example@DROP.example.:443/", "denied"),
         ("https:\\\\\uff44rop.example", "denied"),
         ("drop.example/a", "denied"),

@@ -9,6 +9,7 @@ from pydantic_core import Url, ValidationError
 from mcptoolforge._rules.meaning.literals import Literals
 
 _SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*:(?![0-9]+(?:/|$))")
+_UP_TO_A_WHOLE_HOST = re.compile(r"\w+://(?:localhost|[\w.-]+\.\w+)(?:[:/]|$)")
 _NEEDLESS_ESCAPE = re.compile(r"%(3[0-9]|[46][1-9A-F]|[57][0-9A]|2[DE]|5F|7E)", re.IGNORECASE)
 
 
@@ -54,6 +55,14 @@ def parse_url_every_way(text: str) -> list[ParsedUrl]:
     return [each for each in dict.fromkeys(parsed) if each]
 
 
+def _only_begins_like_a_named_host(url: str, literals: Literals) -> bool:
+    """`https://good.example.evil.example` begins with `https://good.example`, and is not there."""
+    parsed = parse_url(url) if "://" in url else None
+    whole_hosts = (each for each in literals.texts if _UP_TO_A_WHOLE_HOST.match(each))
+    named = {each.host for each in map(parse_url, whole_hosts) if each}
+    return bool(parsed and parsed.host not in named and parsed.host.startswith(tuple(named)))
+
+
 class UrlValue:
     """One URL in a call."""
 
@@ -66,6 +75,13 @@ class UrlValue:
         self.doubt = "cannot be read as a URL" if self._has_scheme and not parsed else None
 
     def spellings(self, reading: str, literals: Literals) -> list[str]:
+        spelled = self._spellings(reading, literals)
+        if _only_begins_like_a_named_host(reading, literals):
+            # This spelling does not begin with that host, so no allow of that host covers the URL.
+            spelled.append(reading.replace("://", "://.", 1))
+        return spelled
+
+    def _spellings(self, reading: str, literals: Literals) -> list[str]:
         if reading != self._sent:
             return [self._as_named(reading, literals)]
         if not self._has_scheme:
