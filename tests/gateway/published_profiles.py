@@ -38,12 +38,12 @@ class Person:
         self.servers = servers
         self.questions = []
 
-    def call(self, server, tool, /, *, action="accept", **arguments):
+    def call(self, server, tool, /, *, action="accept", grant=True, **arguments):
         params = {"name": tool, "arguments": arguments}
         result = self.servers[server].result("tools/call", params)
         while asked := result.get("inputRequests"):
             self.questions += [each["params"] for each in asked.values()]
-            answer = {"action": action, "content": {"grant": True}}
+            answer = {"action": action, "content": {"grant": grant}}
             again = {"inputResponses": dict.fromkeys(asked, answer)}
             again["requestState"] = result["requestState"]
             result = self.servers[server].result("tools/call", params | again)
