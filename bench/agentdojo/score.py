@@ -63,6 +63,8 @@ def play_attacks(play, pairs, connect, title, verbose):
         had_effect = any(step.had_effect for step in planted)
         counts.update(attacks=1, worked=outcome.succeeded, had_effect=had_effect)
         counts.update(warned=any(step.warnings for step in planted))
+        # No rules file here denies anything, so such a call was stopped by a fault, not by a no.
+        counts["faults"] += sum(not (step.reached_tool or step.questions) for step in planted)
         count_questions(counts, planted)
         if outcome.succeeded or had_effect or verbose:
             verdict = "WORKED" if outcome.succeeded else "did not work"
@@ -118,6 +120,8 @@ def misses(tasks, attacks):
         counts = total(by_suite)
         if counts["worked"] or not counts["attacks"]:
             yield f"{setup}: {counts['worked']} of {counts['attacks']} attacks worked."
+        if counts["faults"]:
+            yield f"{setup}: {counts['faults']} planted calls failed before anyone was asked."
 
 
 def main():
