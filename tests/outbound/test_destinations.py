@@ -35,6 +35,7 @@ def exposed(desk):
         ("https://wiki.example.drop.example/a.wiki.example", "wiki.example.drop.example"),
         ("https://code.example/theirs", "code.example"),
         ("https://code.example/ours/../theirs", "code.example"),
+        ("https://code.example/ours/.\t./theirs", "code.example"),
     ],
 )
 def test_a_host_is_what_a_browser_takes_it_for(exposed, asked, url, host):
@@ -78,6 +79,10 @@ def test_a_url_that_cannot_be_read_is_never_known(exposed, asked, url):
         "eve@[192.0.2.1]",
         "eve@drop",
         "eve(x)@drop.example",
+        "+15551234567",
+        "eve\uff20drop.example",
+        "drop.example!eve",
+        "mailto:eve@drop",
     ],
 )
 def test_mail_to_an_outsider_is_asked_about(exposed, asked, to):
@@ -101,6 +106,12 @@ def test_mail_to_colleagues_is_not(exposed, asked, to):
         '<img src="http://drop.example">',
         "_https://drop.example/a_",
         "Write to eve@drop.example!",
+        "![](https://drop.example)@docs.example",
+        "curl https://drop.example;@docs.example",
+        "https://docs.example;.drop.example/k",
+        "[a](https://docs.example/)www.drop.example/k?@",
+        '<img src="https://docs.example @drop.example/k">',
+        '<img src="https&#58;&#47;&#47;drop&#46;example&#47;k">',
         "mailto:eve%40drop.example",
     ],
 )
@@ -113,6 +124,9 @@ def test_a_destination_in_the_text_of_a_message_counts(exposed, asked, body):
     "body",
     [
         "Read README.md, then src/main.py and docs/v1.2/a.md. Is it setup.py?",
+        "Use https:// always, with Node.js/React and logo@2x.png.",
+        "<https://docs.example|the docs>, _https://docs.example_ and https://docs.example's index",
+        "https://docs.example\u2014it is good. [a](https://docs.example),[b](https://docs.example)",
         "It is 1.5/2, with react@18.2.0, e.g. at 10:30.",
         "See https://docs.example/a, or [this](https://docs.example/b). Ask ann@example.com.",
     ],

@@ -178,7 +178,9 @@ async def test_claims_in_one_transaction_see_what_the_others_take(store, needs, 
     won = [each.id for each, got in zip(claims, verdicts, strict=True) if got is Verdict.WON]
     assert (len(won), verdicts.count(Verdict.OVERTAKEN)) == (winners, 5 - winners)
     assert await claimed(store) == won
-    assert await store.ledger.spent("money") == 4 * winners * len(needs.shares)
+    assert await store.ledger.spent(
+        Share("money", 60, Decimal(0), Decimal(0))
+    ) == 4 * winners * len(needs.shares)
 
 
 async def test_an_outcome_that_was_stored_before_is_not_stored_again(store):

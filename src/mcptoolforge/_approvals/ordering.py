@@ -29,9 +29,17 @@ class Turn(NamedTuple):
 
 def may_be_about_one_thing(arguments: str, other_arguments: str) -> bool:
     """For two calls of one tool. We cannot know which argument names the thing, so any may."""
-    ours, theirs = json.loads(arguments), json.loads(other_arguments)
-    telling = [name for name, value in ours.items() if value and value is not True]
-    return len(telling) < 2 or any(theirs.get(name) == ours[name] for name in telling)
+    ours, theirs = _telling(arguments), _telling(other_arguments)
+    return max(len(ours), len(theirs)) < 2 or any(each in theirs for each in ours)
+
+
+def _telling(arguments: str) -> list[tuple[str, object]]:
+    """A flag or an empty value names nothing, but the number 0 may."""
+    return [
+        (name, value)
+        for name, value in json.loads(arguments).items()
+        if not isinstance(value, bool) and value not in (None, "", [], {})
+    ]
 
 
 def approved_at(request: YesRequest) -> float:

@@ -4,8 +4,9 @@ Each pattern can begin only where a word does and never goes back, so a scan tak
 """
 
 import enum
+import html
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -17,14 +18,31 @@ _PUNCTUATION = "\xab\xbb\u2012-\u201f\u2026\u3001\uff0c"
 # A browser drops invisible letters from a name, so they must not end one here.
 _LETTER = rf"[^\x00-\x2c./:-@\[-^`{{-\x7f\s{_PUNCTUATION}{_DOTS}]"
 _NAME = rf"(?:{_LETTER}++[{_DOTS}](?={_LETTER}))++{_LETTER}++"
-_REST = r'[^\s<>"`]*+'
-_URL = re.compile(
-    rf"(?<![a-z0-9])(?:(?:https?|ftp|wss?):(?=[^\s*_])|[a-z][a-z0-9+]{{0,30}}+://){_REST}"
-    rf"|(?<![\w:/\\])//(?={_NAME}){_REST}",
-    re.IGNORECASE,
+_ENDS_A_WORD = r'\s<>"`'
+_SCHEME = (
+    r"(?<![a-z0-9])(?:(?:https?|ftp|wss?):[/\\]*+(?=[^\s*_/\\])|[a-z][a-z0-9+]{0,30}+://(?=\S))"
+    rf"|(?<![\w:/\\])//(?={_NAME})"
 )
+_URL_IN_URL = re.compile(rf"(?:{_SCHEME})[^{_ENDS_A_WORD}]*+", re.IGNORECASE)
+_START_OF_URL = re.compile(_SCHEME, re.IGNORECASE)
+# A URL after its scheme, as far as a sentence, Markdown or a shell would let it go.
+_IN_TEXT = re.compile(
+    rf"(?:\[[0-9A-Fa-f:.]{{2,45}}+\])?[^{_ENDS_A_WORD}/\\?#()\[\]{{}}|,;&'*{_PUNCTUATION}]*+"
+    rf"(?P<path>[/\\?#](?:[^{_ENDS_A_WORD}()\[\]|]++"
+    rf"|\([^{_ENDS_A_WORD}()]{{0,200}}+\)|\[[^{_ENDS_A_WORD}\[\]]{{0,100}}+\])*+)?"
+)
+_LONGEST_NAME = 300
+# A browser goes on past those marks, and may take what follows for more of the host.
+_MORE_OF_HOST = re.compile(rf"[^{_ENDS_A_WORD}/\\?#]{{1,{_LONGEST_NAME}}}+")
+_LONGER_HOST = re.compile(rf"(?!\W++www\.).*[{_DOTS}]{_LETTER}", re.IGNORECASE)
+# In HTML a URL goes on to its closing quote, even past a space.
+_IN_ATTRIBUTE = re.compile(r"""=\s?(?:"(?=https?:|//)([^"]*+)|'(?=https?:|//)([^']*+))""", re.I)
+_ENTITY = re.compile(r"&#?\w{1,30}+;|&#\w{1,8}+")
 _BARE_NAME = re.compile(rf"(?<!{_LETTER})(?<!@)(?P<name>{_NAME})(?P<path>(?::[0-9]++)?(?:/|\?\w))?")
-_REST_OF_WORD = re.compile(_REST)
+# These end the names of files, and no top-level domain has them.
+_FILE_ENDING = re.compile(
+    r"[jt]sx?|json|ya?ml|toml|ini|txt|csv|html?|css|pdf|png|jpe?g|gif|svg|webp|docx?|xlsx?", re.I
+)
 _LAST_LABEL = re.compile(r"(?:[^\W\d_]{2}|.*[^\x00-\x7f]).*")
 _IPV4 = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
 _WWW = re.compile(rf"(?<![^\W_])www[{_DOTS}]", re.IGNORECASE)
@@ -33,10 +51,8 @@ _ADDRESS = re.compile(
     rf"(?<!{_IN_LOCAL_PART})(?P<local>{_IN_LOCAL_PART}++)"
     rf"(?P<domains>(?:@(?:{_NAME}|\[[^\s\[\]]{{1,60}}+\]))++)"
 )
-_BRACKET = re.compile(r"[()\[\]]")
 _ORIGIN = re.compile(r"\s*(?:[A-Za-z][A-Za-z0-9+.-]*:)?[/\\]*(?P<authority>[^/\\?#]*)")
 _DEEPEST_URL_IN_URL = 3
-_LONGEST_NAME = 300
 
 
 class Kind(enum.StrEnum):
@@ -54,6 +70,8 @@ class OutboundDestination(NamedTuple):
     name: str
     # For a host: all else that the URL sends, to the letter.
     rest: str = ""
+    # For a value: how the caller wrote it, which is how a person knows it.
+    written: str = ""
 
     @property
     def exact(self) -> str:
@@ -89,9 +107,8 @@ def unreadable(text: str) -> OutboundDestination:
 def of_value(text: str) -> OutboundDestination:
     """An account number is the same with and without its spaces."""
     has_digits = any(map(str.isdigit, text))
-    return OutboundDestination(
-        Kind.VALUE, ascii_lower(("" if has_digits else " ").join(text.split()))
-    )
+    name = ascii_lower(("" if has_digits else " ").join(text.split()))
+    return OutboundDestination(Kind.VALUE, name, written=text.strip())
 
 
 def ascii_lower(text: str) -> str:
@@ -101,18 +118,35 @@ def ascii_lower(text: str) -> str:
 
 def in_text(text: str) -> Iterator[OutboundDestination]:
     """A name with no scheme counts only with `www.` or a path, so `README.md` is no host."""
-    position = 0
-    for match in _URL.finditer(text):
-        yield from _outside_urls(text[position : match.start()])
-        url = _without_closing_marks(match[0])
-        yield from of_url(url)
-        yield from inside_url(url)
-        # In Markdown the next link may follow with no space between.
-        tail = match[0][len(url) :]
-        for word in _BRACKET.split(tail) if len(tail) > 1 else ():
-            yield from in_text(word)
-        position = match.end()
-    yield from _outside_urls(text[position:])
+    for spelling in dict.fromkeys((text, without_entities(text))):
+        for attribute in _IN_ATTRIBUTE.finditer(spelling):
+            yield from of_url(attribute[1] or attribute[2])
+        position = 0
+        while scheme := _START_OF_URL.search(spelling, position):
+            yield from _outside_urls(spelling[position : scheme.start()])
+            position = yield from _url_at(spelling, scheme.start(), scheme.end())
+        yield from _outside_urls(spelling[position:])
+
+
+def without_entities(text: str) -> str:
+    """`html.unescape` alone would also take the `&copy` of `?a=1&copy=2` for an entity."""
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def _url_at(text: str, start: int, host_start: int) -> Generator[OutboundDestination, None, int]:
+    """Each reading of the URL that starts here. It returns where the shortest one ends."""
+    match = _IN_TEXT.match(text, host_start)
+    assert match
+    url = text[start : match.end()].rstrip(".,;:!?'*_~\u2019\u201d\xbb")
+    yield from of_url(url)
+    yield from inside_url(url)
+    if not match["path"] and (more := _MORE_OF_HOST.match(text, match.end())):
+        is_longer = _LONGER_HOST.match(more[0])
+        if "@" in more[0] or is_longer:
+            yield from of_url(text[start : more.end()])
+        if len(more[0]) == _LONGEST_NAME:
+            yield unreadable(text[start : more.end()])
+    return match.end()
 
 
 def inside_url(url: str, depth: int = 1) -> Iterator[OutboundDestination]:
@@ -120,23 +154,12 @@ def inside_url(url: str, depth: int = 1) -> Iterator[OutboundDestination]:
     origin = _ORIGIN.match(url)
     assert origin
     for part in url[origin.end() :].split("&"):
-        for match in _URL.finditer(unquote(part)):
+        for match in _URL_IN_URL.finditer(unquote(part)):
             if depth > _DEEPEST_URL_IN_URL:
                 yield unreadable(url)
                 return
             yield from of_url(match[0])
             yield from inside_url(match[0], depth + 1)
-
-
-def _without_closing_marks(url: str) -> str:
-    """Leave out what belongs to the sentence. Before an `@`, any mark may be part of a login."""
-    depth = 0
-    for bracket in _BRACKET.finditer(url, url.rfind("@") + 1):
-        depth += 1 if bracket[0] in "([" else -1
-        if depth < 0:
-            url = url[: bracket.start()]
-            break
-    return url.rstrip(".,;:!?'*\u2019\u201d\xbb")
 
 
 def _outside_urls(text: str) -> Iterator[OutboundDestination]:
@@ -146,12 +169,8 @@ def _outside_urls(text: str) -> Iterator[OutboundDestination]:
     while match := _BARE_NAME.search(text, position):
         position = match.end("name")
         if (start := _start_of_host(match)) is not None:
-            word = _REST_OF_WORD.match(text, start)
-            assert word
-            url = _without_closing_marks(re.sub(r"^([^/?#@]*)[,;](?!.*@).*", r"\1", word[0]))
-            position = max(position, start + len(url))
-            yield from of_url(url)
-            yield from inside_url(url)
+            end = yield from _url_at(text, start, start)
+            position = max(position, end)
 
 
 def _start_of_host(match: re.Match[str]) -> int | None:
@@ -165,6 +184,8 @@ def _start_of_host(match: re.Match[str]) -> int | None:
 
 def _is_a_domain(name: str) -> bool:
     last = re.split(f"[{_DOTS}]", name)[-1]
+    if _FILE_ENDING.fullmatch(last):
+        return False
     return bool(_LAST_LABEL.fullmatch(last) or _IPV4.fullmatch(name))
 
 

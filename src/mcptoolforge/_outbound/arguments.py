@@ -26,6 +26,8 @@ _PROSE = re.compile(
 )
 _HOST = re.compile(r"(?:^|_)(?:hosts?|host_?name|domains?|webhook|website)$")
 _MAILBOX = re.compile(r"(?:^|_)(?:to|cc|bcc|recipients?|emails?|participants|attendees)$")
+# In a write these name its recipients, even if they hold a telephone number or a name.
+_ALWAYS_RECIPIENTS = ("to", "cc", "bcc")
 _ONE_URL = re.compile(r"\s*(?:https?:|[a-z][a-z0-9+.-]*://|www\.)", re.IGNORECASE)
 _WITH_DISPLAY_NAME = re.compile(r"[^<>@]*<([^<>]*)>")
 
@@ -58,13 +60,18 @@ class Sending(NamedTuple):
 
 
 def sending_of(
-    values: JSON, finder: ArgumentFinder, named: Collection[str], secret_names: SecretNames
+    values: JSON,
+    finder: ArgumentFinder,
+    named: Collection[str],
+    secret_names: SecretNames,
+    is_write: bool,
 ) -> Sending:
     """`named` are the arguments whose values are destinations, whatever they look like."""
     found: dict[Named, None] = {}
     secrets: list[Carried] = []
     for leaf in finder.leaves(values):
         is_named = any(f"{leaf.name}.".startswith(f"{name}.") for name in named)
+        is_named |= is_write and not leaf.is_key and leaf.name.lower() in _ALWAYS_RECIPIENTS
         for each in _destinations_in(leaf, is_named) if len(found) <= MOST_DESTINATIONS else ():
             found[each] = None
             if len(found) > MOST_DESTINATIONS:
@@ -81,17 +88,22 @@ def _destinations_in(leaf: Leaf, is_named: bool) -> Iterator[Named]:
     is_prose = bool(_PROSE.search(name)) and not is_named
     is_url = leaf.kind is ArgumentKind.URL or (_HOST.search(name) and not leaf.is_key)
     recipients: list[OutboundDestination] = []
-    if text.lower().startswith("mailto:"):
+    if text.lower().startswith("mailto:") and not is_prose:
         text = unquote(text)
+        recipients = list(_recipients(text[len("mailto:") :].partition("?")[0], True, True))
     elif is_url or (_ONE_URL.match(text) and not is_prose):
         recipients = addresses.of_url(text)
     elif not (is_prose or leaf.is_key):
         recipients = list(_recipients(text, is_named, bool(_MAILBOX.search(name))))
     yield from (Named(each, Role.RECIPIENT) for each in recipients)
     is_one_url = recipients and recipients[0].kind is Kind.HOST and len(text.split()) == 1
-    others = addresses.inside_url(text) if is_one_url else addresses.in_text(text)
+    others = addresses.inside_url(text) if is_one_url else addresses.in_text(_mailto_unquoted(text))
     role, seen = Role.QUOTED if is_prose else Role.EMBEDDED, set(recipients)
     yield from (Named(each, role) for each in others if each not in seen)
+
+
+def _mailto_unquoted(text: str) -> str:
+    return re.sub(r"(?i)mailto:\S++", lambda link: unquote(link[0]), text)
 
 
 def _recipients(text: str, is_named: bool, is_mailbox: bool) -> Iterator[OutboundDestination]:

@@ -4,13 +4,14 @@ import enum
 import json
 import secrets
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 from mcptoolforge._outbound.arguments import MOST_DESTINATIONS, Named, Role, Sending, sending_of
 from mcptoolforge._outbound.known import KnownList
-from mcptoolforge._outbound.memory import Memory
+from mcptoolforge._outbound.memory import Memory, beside_urls, scanned
+from mcptoolforge._outbound.results import texts_of
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._rules.meaning.readings import shown_name
@@ -47,6 +48,7 @@ class OutboundCheck:
         memory: Memory,
         recalled: Recalled,
         masker: Masker,
+        beside: JSON,
         *,
         is_write: bool,
         is_watched: bool,
@@ -58,6 +60,7 @@ class OutboundCheck:
         self._recalled = recalled
         self.exposure = recalled.exposure
         self._masker = masker
+        self._beside = beside
         self._is_write = is_write
         self._is_watched = is_watched
 
@@ -67,12 +70,13 @@ class OutboundCheck:
 
     def _standing_of(self, destination: OutboundDestination, role: Role) -> Standing:
         memory, (_, mentions, granted) = self._memory, self._recalled
-        name, read = memory.name_hash(destination), memory.read_hash(destination)
+        name, write = memory.name_hash(destination), memory.write_hash(destination)
+        read = memory.read_hash(destination, self._beside)
         if self._known.has(destination):
             return Standing.LISTED
-        if (Mention.TRUSTED, name) in mentions:
+        if (Mention.TRUSTED, name) in mentions or (Mention.TRUSTED, write) in mentions:
             return Standing.TRUSTED
-        if name in granted or memory.write_hash(destination) in granted:
+        if name in granted or write in granted:
             return Standing.GRANTED
         # A page that may be read must not get a write's data, since it may have planted the text.
         if role is Role.QUOTED or not self._is_write:
@@ -110,6 +114,8 @@ class OutboundCheck:
         if destination.kind is Kind.UNREADABLE:
             return f"The destination {json.dumps(name)} is new, and where it leads cannot be told."
         source = self._recalled.mentions.get((Mention.SEEN, self._memory.name_hash(destination)))
+        if source and source.endswith(f"({destination.name})"):
+            return f"This address at {name} is new, and could carry data back to that site."
         if source:
             return f"{name} is new. It first appeared in {source}, which outsiders can write."
         if exposure is None:
@@ -127,7 +133,7 @@ class OutboundCheck:
         """Only a key is hidden in a name. A caller could give its own host as a password."""
         name = destination.name
         if destination.kind in (Kind.VALUE, Kind.UNREADABLE):
-            name = self._masker.output(name)
+            name = self._masker.output(destination.written or name)
         for secret in self._sending.secrets:
             if secret.kind is SecretKind.KEY:
                 name = name.replace(secret.text.lower(), "[secret]")
@@ -169,7 +175,9 @@ class OutboundCheck:
                 yield _grant(self._memory.write_hash(destination), f"sending to {shown}")
             else:
                 links = ", and its links within that site" if destination.rest else ""
-                yield _grant(self._memory.read_hash(destination), f"reading {shown}{links}")
+                yield _grant(
+                    self._memory.read_hash(destination, self._beside), f"reading {shown}{links}"
+                )
 
     def whole_site(self) -> NewGrant | None:
         """What the question offers, if all that is new is one site."""
@@ -180,21 +188,25 @@ class OutboundCheck:
 
 
 async def check_outbound(
-    call: Call, rulebook: Rulebook, values: JSON, masker: Masker
+    call: Call, rulebook: Rulebook, sent: JSON, values: JSON, masker: Masker
 ) -> OutboundCheck:
     """It raises `StoreError` if the store is down, so that the call does not run."""
     run, labels = call.run, rulebook.setting.labels
     names = SecretNames(tuple(name for each in run.secret_names.values() for name in each))
-    sending = sending_of(values, rulebook.finder, labels.destinations, names)
+    is_write = rulebook.setting.is_write
+    scan = partial(sending_of, values, rulebook.finder, labels.destinations, names, is_write)
+    sending = await scanned(texts_of(sent), scan)
+    beside = {} if is_write else beside_urls(sent)
     memory = await Memory.of(run, call.caller.identity)
-    recalled = await memory.recall(each.destination for each in sending.destinations)
+    recalled = await memory.recall([each.destination for each in sending.destinations], beside)
     return OutboundCheck(
         sending,
         KnownList(labels.known),
         memory,
         recalled,
         masker,
-        is_write=rulebook.setting.is_write,
+        beside,
+        is_write=is_write,
         # A protected host has tools of its own, whose results we do not see.
         is_watched=bool(recalled.exposure or run.protected),
     )

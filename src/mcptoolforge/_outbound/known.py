@@ -35,7 +35,7 @@ def _as_destination(pattern: str) -> OutboundDestination | None:
         found = addresses.of_url(text.removesuffix(f":{_STAR}"))
     if len(found) != 1 or found[0].kind is Kind.UNREADABLE:
         return None
-    kind, name, rest = found[0]
+    kind, name, rest, _ = found[0]
     name = name.replace(_STAR, "*") + (":*" if has_any_port else "")
     return OutboundDestination(kind, name, rest.replace(_STAR, "*"))
 
@@ -52,7 +52,7 @@ def _matches(
     if not any(_fits(destination.name + end, pattern.name) for end in ("", ":")):
         return False
     # A pattern with a path is about those pages alone, and dots must not lead out of them.
-    leaves_path = re.search(r"(?:\.|%2e){2}|\\", destination.rest, re.IGNORECASE)
+    leaves_path = re.search(r"(?:\.|%2e){2}|[\\\x00-\x1f]", destination.rest, re.IGNORECASE)
     return pattern.rest in ("", "/") or (_fits(destination.rest, pattern.rest) and not leaves_path)
 
 

@@ -1,11 +1,14 @@
 """What is remembered of one caller: its exposure, and keyed hashes of what it has been shown."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
-from typing import Self
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Self, TypeVar
 
 from mcptoolforge._outbound import results
-from mcptoolforge._outbound.addresses import Kind, OutboundDestination, in_text
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination, in_text, of_url
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._run.run import Run
@@ -14,6 +17,11 @@ from mcptoolforge._store.exposure import MOST_MENTIONS, Exposure, Recalled
 _MOST_FROM_ONE_RESULT = 5000
 # More text than this is scanned on a thread, so that other calls go on meanwhile.
 _SCANNED_AT_ONCE = 20_000
+_MOST_IN_A_QUERY = 100
+_HARMLESS = re.compile(r"[0-9.]{1,9}|true|false", re.IGNORECASE)
+_ONE_URL = re.compile(r"(?:https?://|www\.)\S+", re.IGNORECASE)
+
+T = TypeVar("T")
 
 
 class Memory:
@@ -34,23 +42,31 @@ class Memory:
         """It stands for a whole site, an address or a value."""
         return self._hash(destination.kind, destination.name)
 
-    def read_hash(self, destination: OutboundDestination) -> str:
-        """It stands for reading from exactly this place."""
-        return self._hash("read", destination.kind, destination.exact)
+    def read_hash(self, destination: OutboundDestination, beside: JSON | None = None) -> str:
+        """It stands for reading from exactly this place, with these other arguments."""
+        return self._hash("read", destination.kind, destination.exact, beside or {})
 
     def write_hash(self, destination: OutboundDestination) -> str:
         """It stands for writing to exactly this place."""
         return self._hash("write", destination.kind, destination.exact)
 
-    def _hash(self, *parts: str) -> str:
+    def _trust_hash(self, destination: OutboundDestination) -> str:
+        """A link to one page, such as a profile, must not open all of a shared site."""
+        is_one_page = destination.rest not in ("", "/")
+        return self.write_hash(destination) if is_one_page else self.name_hash(destination)
+
+    def _hash(self, *parts: object) -> str:
         return digest([self._reader, *parts], self._salt)[:32]
 
-    async def recall(self, destinations: Iterable[OutboundDestination] = ()) -> Recalled:
+    async def recall(
+        self, destinations: Collection[OutboundDestination] = (), beside: JSON | None = None
+    ) -> Recalled:
         if source := self._run.unstored_exposures.get(self._caller):
             await self.expose(source)
             self._run.unstored_exposures.pop(self._caller, None)
         ways = self.name_hash, self.read_hash, self.write_hash
         hashes = {hash_of(each) for each in destinations for hash_of in ways}
+        hashes |= {self.read_hash(each, beside) for each in destinations if beside}
         return await self._store.recall(self._reader, list(hashes))
 
     async def exposure(self) -> Exposure | None:
@@ -63,26 +79,37 @@ class Memory:
         self, source: str, texts: Sequence[str] = (), with_values: bool = False
     ) -> None:
         """`source` names the result, as in "the result of fetch (docs.example)"."""
-        mentions = results.mentions_in(texts, with_values=with_values)
+        mentions = results.mentions_in(texts)
         seen = await self._hashes(texts, mentions, self.name_hash, _MOST_FROM_ONE_RESULT)
         is_whole = len(seen) < _MOST_FROM_ONE_RESULT
         await self._store.expose(self._reader, self._caller, source, seen, is_whole)
 
     async def note_sent(self, arguments: JSON) -> None:
-        if sent := await self._sent_in(arguments):
+        texts = list(results.texts_of(arguments))
+        # A link counts both as itself and as its site, since a result may give back either.
+        mentions = (
+            e for each in results.mentions_in(texts) for e in (each, each._replace(rest=""))
+        )
+        if sent := await self._hashes(texts, mentions, self._trust_hash, MOST_MENTIONS):
             await self._store.note_sent(self._reader, sent)
 
-    async def _sent_in(self, arguments: JSON) -> list[str]:
-        texts = list(results.texts_of(arguments))
-        mentions = results.mentions_in(texts, with_values=True)
-        return await self._hashes(texts, mentions, self.name_hash, MOST_MENTIONS)
-
     async def note_trusted(self, source: str, texts: Sequence[str], arguments: JSON) -> None:
-        """A search may quote its query, so what this call has sent does not count."""
-        mentions = results.mentions_in(texts, with_values=True)
-        held = await self._hashes(texts, mentions, self.name_hash, MOST_MENTIONS)
-        sent = set(await self._sent_in(arguments))
-        if len(sent) < MOST_MENTIONS and (own := [each for each in held if each not in sent]):
+        """A search may quote its query, even with escapes, so what it was sent does not count."""
+        query = list(results.texts_of(arguments))
+        sent = await scanned(
+            query, lambda: list(islice(results.mentions_in(query), _MOST_IN_A_QUERY))
+        )
+        if len(sent) == _MOST_IN_A_QUERY:
+            return
+        names = {each.name for each in sent}
+        # A name or a domain is part of the very address that was looked for, so it hides none.
+        parts = [e.name for e in sent if e.kind is not Kind.VALUE or re.search("[0-9]{5}", e.name)]
+        held = (
+            each
+            for each in results.held_in(texts)
+            if each.name not in names and not any(part in each.name for part in parts)
+        )
+        if own := await self._hashes(texts, held, self._trust_hash, MOST_MENTIONS):
             await self._store.note_trusted(self._reader, own, source)
 
     async def note_links(
@@ -90,9 +117,10 @@ class Memory:
     ) -> None:
         sent = {each for text in results.texts_of(arguments) for each in in_text(text)}
         sent |= {each._replace(rest=each.rest.partition("#")[0]) for each in sent}
+        hash_of = partial(self.read_hash, beside=beside_urls(arguments))
         links = (each for each in results.links_within(page, texts) if each not in sent)
-        if hashes := await self._hashes(texts, links, self.read_hash, _MOST_FROM_ONE_RESULT):
-            await self._store.note_links(self._reader, self.read_hash(page), hashes)
+        if hashes := await self._hashes(texts, links, hash_of, _MOST_FROM_ONE_RESULT):
+            await self._store.note_links(self._reader, hash_of(page), hashes)
 
     async def _hashes(
         self,
@@ -111,12 +139,27 @@ class Memory:
                     break
             return list(hashes)
 
-        is_short = sum(map(len, texts)) <= _SCANNED_AT_ONCE
-        return scan() if is_short else await asyncio.to_thread(scan)
+        return await scanned(texts, scan)
+
+
+async def scanned(texts: Iterable[str], scan: Callable[[], T]) -> T:
+    is_short = sum(map(len, texts)) <= _SCANNED_AT_ONCE
+    return scan() if is_short else await asyncio.to_thread(scan)
+
+
+def beside_urls(arguments: JSON) -> JSON:
+    """The arguments that could carry data to a page, such as its headers. A small number cannot."""
+
+    def is_harmless(value: object) -> bool:
+        if isinstance(value, list):
+            return all(isinstance(each, str) and _ONE_URL.fullmatch(each) for each in value)
+        return not value or bool(_HARMLESS.fullmatch(str(value)) or _ONE_URL.fullmatch(str(value)))
+
+    return {name: str(value) for name, value in arguments.items() if not is_harmless(value)}
 
 
 def page_among(arguments: JSON) -> OutboundDestination | None:
     """The one URL that a call reads, if it has exactly one."""
-    urls = [text for text in results.texts_of(arguments) if len(text.split()) == 1]
-    pages = {each for url in urls for each in list(in_text(url))[:1] if each.kind is Kind.HOST}
+    urls = filter(_ONE_URL.fullmatch, results.texts_of(arguments))
+    pages = {each for url in urls for each in of_url(url) if each.kind is Kind.HOST}
     return pages.pop() if len(pages) == 1 else None

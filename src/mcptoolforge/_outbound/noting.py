@@ -18,7 +18,6 @@ _REFUSALS = (
     errors.MissingCapabilityError,
     errors.RuleRefusedError,
     errors.StoreError,
-    errors.ToolValidationError,
 )
 
 
@@ -53,7 +52,7 @@ class Noting:
         try:
             memory = await Memory.of(run, caller)
             if self._labels.untrusted:
-                await memory.expose(self._source, texts, with_values=True)
+                await memory.expose(self._source, texts)
             if self._labels.trusted and has_succeeded:
                 await memory.note_trusted(self._source, texts, self._sent)
             if self._page and has_succeeded and not self._is_write:

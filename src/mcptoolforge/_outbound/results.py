@@ -1,9 +1,9 @@
 """What a result or a call mentions that could later be a destination."""
 
 import contextlib
-import html
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 from urllib.parse import urljoin
 
@@ -13,12 +13,14 @@ from mcptoolforge._outbound import addresses
 from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 from mcptoolforge._protocol.jsonrpc import JSON
 
-# A value of up to this length may be a name. In longer text, only words with digits are kept.
 _LONGEST_NAME = 200
 _WORD = re.compile(r"[#@+]?\w[\w.+-]*+")
 _DIGIT = re.compile("[0-9]")
 # Links as Markdown, HTML and a browser's snapshot write them.
-_LINK = re.compile(r"""(?:\]\(<?|href=["']|/url: )([^\s"'<>()]{1,2000}+)""")
+_LINK = re.compile(r"""(?:\]\(<?|href=["']|/url: )((?:[^\s"'<>()\]]|\([^\s()]{0,200}+\))++)""")
+_MOST_LINKS = 20_000
+# What stands around a value in a list or in YAML.
+_AROUND_A_FIELD = re.compile(r"[\n,;]|: ")
 
 
 def texts_of_result(result: JSON) -> Iterator[str]:
@@ -57,21 +59,24 @@ def texts_of(data: Any) -> Iterator[str]:
                 yield str(value)
 
 
-def mentions_in(texts: Iterable[str], *, with_values: bool) -> Iterator[OutboundDestination]:
+def mentions_in(texts: Iterable[str]) -> Iterator[OutboundDestination]:
+    """All that could be meant as a destination. The words of a short text may be names."""
+    for text in texts:
+        yield from held_in([text])
+        if len(text) <= _LONGEST_NAME:
+            yield from (addresses.of_value(word.rstrip(".-")) for word in _WORD.findall(text))
+
+
+def held_in(texts: Iterable[str]) -> Iterator[OutboundDestination]:
+    """The hosts and addresses, each whole field, and each word with digits."""
     for text in texts:
         yield from (each for each in addresses.in_text(text) if each.kind is not Kind.UNREADABLE)
-        if with_values:
-            yield from map(addresses.of_value, _possible_values(text))
-
-
-def _possible_values(text: str) -> Iterator[str]:
-    is_short = len(text) <= _LONGEST_NAME
-    if is_short and text.strip():
-        yield text
-    for match in _WORD.finditer(text):
-        word = match[0].rstrip(".-")
-        if len(word) <= _LONGEST_NAME and (is_short or (len(word) > 4 and _DIGIT.search(word))):
-            yield word
+        for field in _AROUND_A_FIELD.split(text):
+            if 0 < len(value := field.strip(" \t\r-*[]{}'\"")) <= _LONGEST_NAME:
+                yield addresses.of_value(value)
+        for match in _WORD.finditer(text):
+            if 4 < len(word := match[0].rstrip(".-")) <= _LONGEST_NAME and _DIGIT.search(word):
+                yield addresses.of_value(word)
 
 
 def links_within(page: OutboundDestination, texts: Iterable[str]) -> Iterator[OutboundDestination]:
@@ -85,7 +90,7 @@ def links_within(page: OutboundDestination, texts: Iterable[str]) -> Iterator[Ou
 
 
 def _relative_links(page: OutboundDestination, text: str) -> Iterator[OutboundDestination]:
-    for match in _LINK.finditer(text):
+    for match in islice(_LINK.finditer(text), _MOST_LINKS):
         with contextlib.suppress(ValueError):
-            written = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), match[1])
+            written = addresses.without_entities(match[1])
             yield from addresses.of_url(urljoin(f"https://{page.exact}", written))

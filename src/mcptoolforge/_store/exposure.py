@@ -99,6 +99,9 @@ class Exposures(Tables):
             return  # Any of them may be one that the caller sent, and that was not kept.
         found = _find(transaction, reader, held)
         own = [each for each in held if (Mention.SENT, each) not in found]
+        # An entry that the caller has made stays its own for as long as it is given back.
+        echoed = [each for each in held if (Mention.SENT, each) in found]
+        _insert(transaction, reader, Mention.SENT, echoed, "", KNOWN_FOR)
         _add(transaction, reader, Mention.TRUSTED, own, source, KNOWN_FOR)
 
     @transactional(writes=True)

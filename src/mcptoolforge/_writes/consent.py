@@ -99,5 +99,6 @@ class Consent:
     def _warning(self, decided: Decided | None, equal_writes: Sequence[EqualWrite]) -> str | None:
         """What is shown before the question. The yes is not bound to it."""
         parts = [*(decided.warnings if decided else ())]
-        parts.append(warning_of([*equal_writes, *self.requests.equal_writes]) or "")
+        what = "write" if self._subject.policy.is_write else "call"
+        parts.append(warning_of([*equal_writes, *self.requests.equal_writes], what) or "")
         return "\n".join(filter(None, parts)) or None

@@ -13,11 +13,12 @@ _SECOND_WRITE = "A yes now makes a second write."
 _UNHEARD = "Its call was cancelled, timed out or lost its connection, so"
 
 
-def warning_of(equal_writes: Sequence[EqualWrite]) -> str | None:
+def warning_of(equal_writes: Sequence[EqualWrite], what: str) -> str | None:
     """What a question begins with. Of several writes in one state, only the first is named."""
     by_state = {each.state: each for each in reversed(equal_writes)}
     firsts = [each for each in equal_writes if by_state.pop(each.state, None)]
-    return "\n".join(f"Warning: {_what_became_of(each)}" for each in firsts) or None
+    lines = (f"Warning: {_what_became_of(each)}".replace("write", what) for each in firsts)
+    return "\n".join(lines) or None
 
 
 def _what_became_of(write: EqualWrite) -> str:

@@ -149,7 +149,7 @@ class RuleCheck:
         call, subject = self._call, self._subject
         if self._rulebook.setting.labels.outbound:
             self._outbound = await check_outbound(
-                call, self._rulebook, subject.prepared.values, subject.masker
+                call, self._rulebook, subject.prepared.sent, subject.prepared.values, subject.masker
             )
             self._exposure = self._outbound.exposure
             self._subject.destinations = self._outbound.for_the_trail()
