@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 import click
@@ -10,6 +9,7 @@ import click
 from mcptoolforge import errors
 from mcptoolforge._cli.audit import parse_moment
 from mcptoolforge._cli.call import parse_arguments, typed_arguments
+from mcptoolforge._cli.explain_entry import as_its_host_starts_it, entry_meant
 from mcptoolforge._cli.explain_since import call_of, compare, echo_comparison
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.offer import start_option
@@ -27,11 +27,9 @@ from mcptoolforge._cli.terminal import (
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._engine.lifecycle import exiting_if_misconfigured, hooks_run
 from mcptoolforge._outbound.memory import Memory
-from mcptoolforge._protect.finding import protected_running
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import functions_of
 from mcptoolforge._run.callers import LOCAL, Caller, Principal
-from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._run.settings import Settings
 from mcptoolforge._server import MCPServer, configure, dispatcher_of, registry_of
 from mcptoolforge._store.database import OpenedBy
@@ -44,7 +42,7 @@ from mcptoolforge._writes.explaining import explain
 @click.argument("tool", required=False)
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1, callback=parse_arguments)
 @with_target_from(*WHICH_SERVER, *WHICH_TOOLS, "store")
-@click.option("--name", help="The name that the server runs under.")
+@click.option("--name", help="The name that the server runs under, or a protected server's.")
 @click.option("--caller", metavar="SUBJECT", help="A caller over HTTP. Default: the local user.")
 @click.option("--issuer", default="", help="That caller's issuer.")
 @list_option("--scopes", help="That caller's scopes. Default: those that the tool needs.")
@@ -76,20 +74,27 @@ def command(
 
     With --since, show which recorded calls the rules would now decide differently. The files of
     --rules then stand in for the server's own rules files.
+
+    Outside a project, --name chooses a protected server, and --rules stands in for the shared file.
     """
     if since is not None and (tool or caller):
         raise click.UsageError("--since judges the recorded calls, and takes no TOOL or --caller.")
     if caller is None and (issuer or scopes):
         raise click.UsageError("--issuer and --scopes go with --caller.")
-    if since is None and (entry := _protected_entry(target, name)):
-        echo(one_line(f"As the protected server {entry}:"), err=True)
-        target, name = dataclasses.replace(target, protected=entry), entry.name
+    entry = entry_meant(target, name)
+    new_rules = target.rules
     with prints_to_stderr(), contextlib.ExitStack() as stack:
+        if entry:
+            target = stack.enter_context(as_its_host_starts_it(entry, target))
+            name = target.protected and target.protected.name
+            echo(one_line(f"As the protected server {target.protected}:"), err=True)
         server = target.load()
         configure(server, name)
-        if since is not None and target.rules:
-            _replace_rules_files(server, target.rules)
+        if since is not None and new_rules and not entry:
+            _replace_rules_files(server, new_rules)
         dispatcher = dispatcher_of(server)
+        if shared_rules := dispatcher.run.shared_rules:
+            shared_rules.stop_writing()
         dispatcher.run.launch.flags = target.flags()
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
         stores = list(filter(exists, stores))
@@ -109,6 +114,10 @@ def command(
             else:
                 dispatcher.run.borrow_store(empty)
                 explained = asyncio.run(_compare(dispatcher, stores, since, start))
+    if shared_rules and shared_rules.suspension:
+        if new_rules:
+            raise click.ClickException(one_line(shared_rules.suspension))
+        echo(one_line(shared_rules.suspension), err=True)
     if as_json:
         echo_json(explained)
     elif since is not None:
@@ -117,14 +126,6 @@ def command(
         _echo_labels(explained)
     else:
         _echo_explanation(explained)
-
-
-def _protected_entry(target: ChosenServer, name: str | None) -> ProtectedEntry | None:
-    """The first entry that runs this server. Its rules, grants and exposure are the real ones."""
-    if not (target.upstreams and target.upstreams.mcp) or "store" in target.options:
-        return None
-    running = protected_running(target.upstreams.words, target.root)
-    return next((each for each in running if name in (None, each.name, str(each))), None)
 
 
 def _replace_rules_files(server: MCPServer, files: Sequence[str]) -> None:

@@ -207,6 +207,11 @@ with_target = with_target_from(*_OPTIONS)
 with_store_target = with_target_from(*WHICH_SERVER, "store")
 
 
+def target_in(flags: dict[str, Any]) -> ChosenServer:
+    """The server that the parsed flags of a command with `with_target` choose."""
+    return _target_from(given({name: flags[name] for name in _OPTIONS}))
+
+
 def _target_from(values: dict[str, Any]) -> ChosenServer:
     def only(names: Iterable[str]) -> dict[str, Any]:
         return {name: values[name] for name in names if name in values}

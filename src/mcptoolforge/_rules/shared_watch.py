@@ -29,7 +29,12 @@ class SharedRulesWatch:
         self._find_labels: Callable[[], dict[str, list[str]]] | None = None
         self._applied: tuple[ReadyFile, Content] | None = None
         self._logged: str | None = None
+        self._may_write = True
         self._refresh()
+
+    def stop_writing(self) -> None:
+        """A run that only tries the rules must not change what `status` and other servers read."""
+        self._may_write = False
 
     @property
     def suspension(self) -> str | None:
@@ -53,7 +58,7 @@ class SharedRulesWatch:
 
     def _change_note(self, **changes: Any) -> bool:
         before, self._note = self._note, self._note._replace(**changes)
-        if self._note != before:
+        if self._may_write and self._note != before:
             try:
                 write_note(self._note)
             except OSError as error:
@@ -122,6 +127,8 @@ class SharedRulesWatch:
 
     def _report(self, file: SharedFile, mistake: str | None, misfit: str | None) -> None:
         self._change_note(misfit=[digest_of(self._content), misfit] if misfit else None)
+        if not self._may_write:
+            return
         if mistake and mistake != self._logged:
             logger.error(
                 "%s has a mistake. Allows and grants are suspended. %s", self._path, mistake
