@@ -280,6 +280,7 @@ def test_on_stdio_the_call_is_refused_with_the_reason(tmp_path):
         assert [tool["name"] for tool in server.result("tools/list")["tools"]] == [
             "refund",
             "tenant",
+            "charge",
             "wire",
         ]
 

@@ -82,6 +82,9 @@ def test_a_checkpoint_finds_an_end_that_was_put_back(shop):
     shop.edit(f"DELETE FROM {HEADS}", f"INSERT INTO {HEADS} SELECT * FROM earlier")
     assert "put back to event 3" in failure(shop.audit("--verify"))
     shop.edit(f"DELETE FROM {EVENTS} WHERE link > 3")
+    if not shop.store.startswith("postgres"):
+        assert "has lost what a server committed" in failure(shop.audit("--verify"))
+    shop.forget_what_was_seen()
     success(shop.audit("--verify"))
     assert "cut off: event 4 is missing, up to 5" in failure(shop.audit("--verify", kept))
     shop.serve(2)

@@ -151,7 +151,8 @@ def test_a_gate_holds(server, ran, revision):
             client.call_tool("call_tool", REFUND, answers="decline")
         assert ran == []
         assert client.call_tool("call_tool", REFUND, answers="accept") == "paid"
-        assert client.asked[-1].message == "Go ahead with 7?"
+        assert client.asked[0].message == "Go ahead with 7?"
+        assert client.asked[1].message.startswith("Warning: an equal write was declined")
         assert [record["tool"] for record in client.audit()] == ["refund"] * 2
     assert ran == [("refund", 7)]
 

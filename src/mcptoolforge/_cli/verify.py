@@ -121,13 +121,13 @@ def verify(stores: Sequence[Store], text: str, *, on_stderr: bool) -> None:
 
 
 def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -> str:
-    _refuse_if_events_are_lost(store)
     is_chained = census.has_head or census.chained
     if not is_chained and checkpoints:
         raise click.ClickException(
             "The chain was removed: the checkpoint shows that there was one."
         )
     if not is_chained:
+        _refuse_if_events_are_lost(store)
         raise click.ClickException(
             f"The trail is not chained, so nothing can be verified. {_unchained(census)} "
             f"A server chains its events if it has a key, as in {VARIABLE}."
@@ -145,6 +145,8 @@ def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -
         raise click.ClickException(
             printable(f"The trail does not verify. {fault} {_unchained(census)}")
         ) from None
+    # This comes last, since a fault in the chain names the event and is no mere restore.
+    _refuse_if_events_are_lost(store)
     lines = [*_summary(census, findings), *_agreement(census, findings, checkpoints)]
     return printable("\n".join([*lines, _unchained(census)]))
 

@@ -115,7 +115,10 @@ class OutboundCheck:
             return f"The destination {json.dumps(name)} is new, and where it leads cannot be told."
         source = self._recalled.mentions.get((Mention.SEEN, self._memory.name_hash(destination)))
         if source and source.endswith(f"({destination.name})"):
-            return f"This address at {name} is new, and could carry data back to that site."
+            return (
+                f"This address at {name} is new. It could carry data back to the site behind "
+                f"{source}, which outsiders can write."
+            )
         if source:
             return f"{name} is new. It first appeared in {source}, which outsiders can write."
         if exposure is None:
