@@ -80,8 +80,7 @@ def server(file):
             {"lines": [{"price": f"#{LONG}", "weight": f"#{LONG}"}]},
             f"Line(price={EXACT}, weight=99999999999999.98)",
         ),
-        # As a string it would go to the other member of the union.
-        ({"either": f"#{LONG}"}, "Decimal('99999999999999.98')"),
+        ({"either": f"#{LONG}"}, EXACT),
     ],
 )
 def test_every_digit_arrives(server, arguments, expected):
