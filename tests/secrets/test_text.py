@@ -238,3 +238,46 @@ def test_the_trail_has_no_part_of_a_password_with_spaces_or_signs(name, text):
 )
 def test_the_name_of_an_error_is_no_key(text):
     assert excerpt(text) == text
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "secret_key = settings.SECRET",
+        "-secret_key = settings.SECRET\n+secret_key = settings.DEBUG_KEY",
+        "password = request.user.profile.password",
+        "secret = app.settings.S3_SECRET_V2",
+        "client_secret = oauth2.client_secret",
+        "connect(password=options.DB_PASSWORD, api_key=Keys.STRIPE_KEY)",
+        "connect(\n    password=self._password\n)",
+        "const apiKey = process.env.API_KEY!;",
+        "{\n  password: config.dbPassword\n}",
+        "let secret = Config::SECRET;",
+        "let secret = Vault::read2(path);",
+        "secret_key = DEFAULT_SECRET_KEY_FOR_TESTS",
+        'AUTH_TOKEN=os.environ["X"]',
+        "token = auth.v2.make_token(admin)",
+    ],
+)
+def test_code_that_says_where_a_secret_is_is_not_masked(code):
+    record = recorded({"text": code}, code)
+    assert (record["arguments"]["text"], record["result"]) == (code, code)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        *(("api_key = @@", secret) for secret in SHAPED if "." in secret),
+        ("token = @@", "MTk4NjIyNDgzNDcx.Cl2FMQ.ZnCjm1XVW7vRze4b_Cq4se7kKWs"),
+        ("token = @@", "s.iyNUhqOvKbIAxKsnZwmBdeRt"),
+        ("password = @@", "Summer.Time24"),
+        ("password = @@", "correct.horse.battery.staple"),
+        ("DB_PASSWORD=@@", "my_dog.Rex"),
+        ("password: @@", "top.secret"),
+        ('password = "@@"', "settings.SECRET"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_secret_with_dots_is_masked(text, secret):
+    assert shown({"text": text.replace("@@", secret)}) == {"text": text.replace("@@", "#")}
+    assert excerpt(text.replace("@@", secret)) == text.replace("@@", "#")

@@ -50,7 +50,20 @@ _PATH = re.compile(
 # What may be another path, a URL, a file's name, or the address of a contract on a blockchain.
 _NOT_A_KEY = re.compile(r"/[a-z.]|https?://|[\w.-]{1,99}\.(?:json|pem|txt)$|0x[0-9a-fA-F]{40}$")
 _WORDS = re.compile(r"[A-Z_.]++|(?:[A-Z]?[a-z]++|[_. -])++")
-_NAME_IN_CODE = re.compile(r"[a-z]{2,15}(?:_[a-z]{2,15}){1,9}|[A-Za-z_.]{1,99}(?:Error|Exception)")
+_NAME_IN_CODE = re.compile(
+    r"[a-z]{2,15}(?:_[a-z]{2,15}){1,9}|[A-Z]{2,15}(?:_[A-Z]{2,15}){1,9}"
+    r"|[A-Za-z_.]{1,99}(?:Error|Exception)"
+)
+# A name that is made of words, as the random parts of a key are not: `S3_SECRET` or `apiKey`.
+_WORD = r"(?:[a-z]{1,20}+|[A-Z]{1,20}+)"
+_IDENTIFIER = (
+    rf"_{{0,2}}(?:(?:{_WORD}[0-9]{{0,3}}+_){{0,9}}{_WORD}(?:(?<=_[vV])[0-9]|[0-9](?=[.:])|_[0-9])?"
+    r"|[a-z]{0,20}+(?:[A-Z][a-z]{2,20}+){1,9}+)"
+)
+_DOTTED_NAME = re.compile(rf"(?>{_IDENTIFIER}(?:\.|::)){{1,9}}{_IDENTIFIER}")
+# A passphrase may be words with dots too, so a dotted name needs one of these signs of code.
+_SIGN_OF_CODE = re.compile(r"_|::|[a-z][A-Z]|(?i:secret|key|token|password)s?$")
+_USUAL_OBJECT = re.compile(r"(?:self|this|cls|settings|config|args|os|process\.env|var)\.")
 SUBSTITUTION = re.compile(r"\$\([\w/.-]{1,99}[ )]|`[\w/.-]{1,99} [^`]{0,999}`")
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|digest) +", re.IGNORECASE)
 
@@ -118,6 +131,8 @@ class SecretNames(NamedTuple):
             may_be_code = name in used or not (is_quoted or _is_setting(assignment, value))
             if may_be_code and not _is_key_among_words(value):
                 continue
+            if not is_quoted and _is_dotted_name(value[0], may_be_code=may_be_code):
+                continue
             read_until = value.end()
             yield SecretSpan(*value.span(), SecretKind.PASSWORD)
 
@@ -141,10 +156,16 @@ def _is_key_among_words(value: re.Match[str]) -> bool:
     return looks_like_key(text) and _ends_plainly(value) and not _NAME_IN_CODE.fullmatch(text)
 
 
+def _is_dotted_name(text: str, *, may_be_code: bool) -> bool:
+    """Whether a value such as `settings.SECRET` only says where the secret is."""
+    has_sign = _USUAL_OBJECT.match(text) or (may_be_code and _SIGN_OF_CODE.search(text))
+    return bool(has_sign and _DOTTED_NAME.fullmatch(text.rstrip(":!")))
+
+
 def _ends_plainly(value: re.Match[str]) -> bool:
     """False for the start of a call or an index, as in `token = sha256(data)`."""
     is_code = re.match(
-        r"[A-Za-z_][\w.]{0,200}+[(\[]", value.string[value.start() : value.start() + 202]
+        r"[A-Za-z_](?:[\w.]|::|->){0,200}+[(\[]", value.string[value.start() : value.start() + 202]
     )
     return not is_code
 
