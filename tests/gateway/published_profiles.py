@@ -18,6 +18,8 @@ from gateway.published import installed as installed
 from support.project_cli import REPOSITORY, spawn
 from support.stdio import StdioServer
 
+from mcptoolforge._store.locations import profiles_folder
+
 MORE = REPOSITORY / ".tools/profiles"
 GIT = [str(INSTALLED / "git/bin/mcp-server-git")]
 # The page that it fetches is served by the test, on loopback.
@@ -239,6 +241,51 @@ def test_a_relative_path_starts_at_the_root_of_the_host(repository, tmp_path):
         asked = call_with_roots(host, repository.as_uri(), "write_file", path="a.md", content="a")
     offers = [offer_in(e["params"]) for e in asked["inputRequests"].values() if e["params"]]
     assert f"in the repository {repository} for" in offers[0]
+
+
+def test_a_deny_judges_a_relative_path_from_the_one_folder_of_the_server(repository):
+    rules = profiles_folder().with_name("rules.toml")
+    rules.parent.mkdir(parents=True, exist_ok=True)
+    rules.write_text("""
+        [[rules]]
+        rule = "deny"
+        tools = ["write_file", "read_text_file"]
+        when = "args.path.startsWith('~/work/shop/vendor/')"
+        reason = "It is kept."
+
+        [[rules]]
+        rule = "deny"
+        tools = ["write_file"]
+        when = "args.path.startsWith('docs/') || args.path.matches('^build/')"
+        reason = "It is kept."
+    """)
+    (repository / "vendor").mkdir()
+    (repository / "linked").symlink_to("vendor")
+    several = [*FILESYSTEM, repository, repository.parent]
+    with protected(files=[*FILESYSTEM, repository], several=several) as person:
+        person.does("files", "write_file", path="src/b.py", content="b")
+        assert person.does("files", "read_text_file", path="src/b.py") == "b"
+        for path in ("vendor/a", "src/../vendor/a", "linked/a", "docs/a", "build/a"):
+            refusal = text_of(person.call("files", "write_file", path=path, content="a"))
+            assert "It is kept." in refusal, path
+        refusal = text_of(person.call("several", "write_file", path="src/c.py", content="a"))
+        assert "may be in any folder" in refusal
+
+
+def test_the_question_of_an_edit_has_whole_lines_but_none_from_a_file_of_keys(repository):
+    file = repository / "src/cart.py"
+    file.write_text("def tax(x):\n    return x * 0.2\n")
+    (repository / ".env").write_text("KEY=1\nHOST=inner\n")
+    with served(files=[*FILESYSTEM, repository]) as person:
+        question = person.declines("files", "edit_file", **edit(file, "0.2", "0.21"))["message"]
+        assert " def tax(x):\n-    return x * 0.2\n+    return x * 0.21\n```" in question
+        assert "0.21" not in file.read_text()
+        keys = person.declines("files", "edit_file", **edit(repository / ".env", "KEY", "A"))
+        assert "preview is not shown" in keys["message"]
+        assert "inner" not in keys["message"]
+        person.does("files", "edit_file", **edit(file, "0.2", "0.22"))
+    assert file.read_text().endswith("x * 0.22\n")
+    assert len(person.questions) == 3
 
 
 def test_reading_a_file_that_usually_holds_keys_asks(repository):

@@ -149,3 +149,15 @@ def test_after_reading_an_issue_on_github_a_write_to_a_new_owner_asks(tmp_path):
         assert not asks(client, "create_issue", owner="shop", repo="a")
         assert not asks(client, "get_issue", owner="shop", repo="a")
         assert asks(client, "create_issue", owner="stranger", repo="a")
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_write_gives_a_preview_only_in_a_call_that_reads(entries, dry_run):
+    arguments = f'{{ text = "trial", dry_run = {str(dry_run).lower()} }}'
+    preview = f'questions.save.preview = {{ read = "save", arguments = {arguments} }}'
+    allow = '[[rules]]\nrule = "allow"\ntools = ["save"]\nwhen = "args.text == \'trial\'"'
+    keep(OWN.replace('questions.save = "Keep {text}?"', preview) + allow)
+    with MCPTestClient(from_mcp(entries)) as client:
+        assert asks(client, "save", text="a")
+        assert ("The preview is from a dry run" in client.asked[0].message) is dry_run
+        assert [record["arguments"]["text"] for record in client.audit()] == ["a"]

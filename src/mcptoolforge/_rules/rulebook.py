@@ -84,11 +84,33 @@ class ToolSetting(NamedTuple):
     server: object = None
     # Gives the one folder that its server was given, if there is such a folder.
     find_root: Callable[[], str | None] | None = None
+    # True if its server's profile says that relative paths start at that folder.
+    starts_at_root: bool = False
     labels: Labels = Labels()
 
 
 class RuleFailedError(RuleRefusedError):
     """A rule's condition has raised, as when its database is down. The call may pass later."""
+
+
+class _JudgeFromRoot(CallJudge):
+    """A rule's author may not know of the root, so a pattern such as `^build/` still restricts."""
+
+    def __init__(self, facts: Facts, from_root: CallMeaning, as_sent: CallMeaning) -> None:
+        super().__init__(facts, from_root)
+        self._as_sent = as_sent
+        self._judge_as_sent = CallJudge(facts, as_sent)
+
+    async def may_hold(self, rule: BoundRule) -> bool:
+        if await super().may_hold(rule):
+            return True
+        if rule.condition is None or not _reads_relative_path(rule, self._as_sent):
+            return False
+        texts = rule.condition.written_values().texts
+        has_anchor = any("^" in text.replace("[^", "") for text in texts)
+        if not has_anchor and any(map(self._as_sent.disk.is_absolute, texts)):
+            return False
+        return await self._judge_as_sent.may_hold(rule)
 
 
 class Rulebook:
@@ -155,8 +177,12 @@ class Rulebook:
                             rule, f"'{name}' must have the type that its schema gives."
                         )
 
-    def meaning_of(self, values: JSON, root: str | None = None) -> CallMeaning:
-        """Relative paths start at `root`, unless a rules file names their folder."""
+    def meaning_of(self, values: JSON, *, from_root: bool = False) -> CallMeaning:
+        """A folder that a rules file names for relative paths counts before the server's root."""
+        find_root = self.setting.find_root if from_root or self.setting.starts_at_root else None
+        return self._meaning_from(find_root() if find_root else None, values)
+
+    def _meaning_from(self, root: str | None, values: JSON) -> CallMeaning:
         folder, others = self.setting.hints.folder or root, self.setting.folders()
         disk = Disk(folder, is_local=self._is_local, maybe_from=others)
         return CallMeaning(values, self.finder, disk)
@@ -165,6 +191,8 @@ class Rulebook:
         """The strictest kind that matches any reading of the call wins, whatever the order."""
         meaning = self.meaning_of(facts.values)
         judge = CallJudge(facts, meaning)
+        if meaning.disk.folder and not self.setting.hints.folder:
+            judge = _JudgeFromRoot(facts, meaning, self._meaning_from(None, facts.values))
         try:
             ruling = await self._denial(judge, meaning) or await self._ruling(judge, meaning)
             if ruling.decision in (Decision.ALLOW, Decision.AS_DECLARED):

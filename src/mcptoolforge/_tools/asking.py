@@ -15,6 +15,7 @@ from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._questions.journal import digest
+from mcptoolforge._rules.kinds import Read
 from mcptoolforge._rules.meaning.arguments import ArgumentFinder, FoundArgument
 from mcptoolforge._rules.questions import PreviewRead
 from mcptoolforge._secrets.masking import Masker
@@ -86,13 +87,15 @@ class Asking(NamedTuple):
             return ReadText("There is no such file yet.")
         if isinstance(text, _NotShown):
             what = "The text that it would replace" if read.new_text else "Its preview"
-            return ReadText(f"{what} is not shown: '{read.tool}' {text.value}.")
+            source = "its dry run" if self._is_own(read) else f"'{read.tool}'"
+            return ReadText(f"{what} is not shown: {source} {text.value}.")
 
         # The digest has a key, so that a short file cannot be guessed from the trail alone.
         salt = (await call.run.store.ledger.keys()).salt
         size = f"{line_count(text)} (digest {digest(['read', text], salt)[:16]})"
         if read.new_text is None:
-            remark = f"The preview is from '{read.tool}', which gives {size}."
+            source = "a dry run" if self._is_own(read) else f"'{read.tool}'"
+            remark = f"The preview is from {source}, which gives {size}."
         elif text == values[read.new_text]:
             remark = f"The file already has these {size}."
         elif values[read.new_text] == "":
@@ -102,6 +105,9 @@ class Asking(NamedTuple):
         if len(text) > _LONGEST_TEXT:
             return ReadText(f"{remark} That text is too long to be shown.")
         return ReadText(remark, masker.question(text), read.new_text)
+
+    def _is_own(self, read: PreviewRead) -> bool:
+        return read.tool == _own_name(self.tool)
 
     async def _text_from(self, call: Call, read: PreviewRead, arguments: JSON) -> str | _NotShown:
         served = self._read_named(read.tool)
@@ -130,12 +136,21 @@ class Asking(NamedTuple):
         return text
 
     def _read_named(self, name: str) -> ServedRead | None:
-        """The read of the write's own server that has this name there."""
+        """The tool of the write's own server that has this name there.
+
+        It may be a write, if a rule says that some of its calls only read, as a dry run does.
+        """
         for tool in list(TOOLS.of(self.tool.within[0]).values()):
-            own_name = tool.upstream.own_name if tool.upstream else tool.keys[-1]
-            if own_name == name and tool.within == self.tool.within:
-                return self.find_tool(tool.name) if tool.declared.category == "read" else None
+            if _own_name(tool) == name and tool.within == self.tool.within:
+                served = self.find_tool(tool.name)
+                rulebook = served.policy.rulebook if served else None
+                has_reads = rulebook and any(isinstance(e.rule, Read) for e in rulebook.rules)
+                return served if has_reads or tool.declared.category == "read" else None
         return None
+
+
+def _own_name(tool: ToolSpec) -> str:
+    return tool.upstream.own_name if tool.upstream else tool.keys[-1]
 
 
 def _says_missing(error: str, read: PreviewRead, arguments: JSON) -> bool:

@@ -174,6 +174,8 @@ class Guards:
         setting = ToolSetting(*about, *more, suspension=self._suspension, server=mounted)
         if facts := tool.upstream:
             setting = setting._replace(server=facts.server, find_root=facts.find_root)
+            if facts.profile:
+                setting = setting._replace(starts_at_root=facts.profile.starts_paths_at_root)
         if labels := self.labels(tool):
             setting = setting._replace(labels=labels)
         return Rulebook(tool.name, rules, view.arguments, view.unchecked_schema, setting)

@@ -58,14 +58,15 @@ async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSO
 
 
 async def runs_freely(call: Call, policy: Policy, target: Target, sent: JSON) -> bool:
-    """Whether this read would run with no question, and would use up no key, budget or grant."""
+    """Whether this call only reads, needs no question, and would use up no key, budget or grant."""
     if policy.rulebook is None:
-        return True
+        return not policy.is_write
+    free = Course.READ if policy.is_write else Course.NO_GATE
     subject = Subject(call, policy, target, sent)
     check = RuleCheck(subject, policy.rulebook)
     try:
         await check.look()
-        return (await decided_by(check, subject.prepared)).course is Course.NO_GATE
+        return (await decided_by(check, subject.prepared)).course is free
     except RuleRefusedError:
         return False
 

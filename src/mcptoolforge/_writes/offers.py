@@ -60,8 +60,7 @@ def possible_grants(
 
 
 def _folders_of(subject: Subject, rulebook: Rulebook, scope: GrantScope) -> Folders | None:
-    find_root = rulebook.setting.find_root if scope.relative_to_root else None
-    meaning = rulebook.meaning_of(subject.prepared.values, find_root() if find_root else None)
+    meaning = rulebook.meaning_of(subject.prepared.values, from_root=scope.relative_to_root)
     try:
         return folders_for(meaning.paths(scope.arguments or None), meaning.disk)
     except TooMuchToReadError:

@@ -35,6 +35,11 @@ class Profile(NamedTuple):
         """The list under a key at the top of the file, such as `reads`."""
         return tuple(self.document.get(key, ()))
 
+    @property
+    def starts_paths_at_root(self) -> bool:
+        """One grant says this of the server, so it holds for all its tools and their rules."""
+        return any(rule.scope and rule.scope.relative_to_root for rule in self.rules)
+
     def rules_for(
         self, tool: str, arguments: Collection[str], is_write: bool, *, may_loosen: bool
     ) -> list[BoundRule]:

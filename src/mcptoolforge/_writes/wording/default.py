@@ -28,6 +28,8 @@ _PLAIN_NAME = re.compile(r"[^\W\d_][\w-]{0,59}")
 _LANGUAGES = {ArgumentKind.COMMAND: "sh", ArgumentKind.SQL: "sql"}
 # These are matched against a name that is written in lower case with underscores.
 _OLD_NAME = re.compile(r"old_?(text|str|string|content|contents|code|source|lines)")
+# A server may put its diff in a code block, under two lines that only repeat the file's name.
+_FENCED_DIFF = re.compile(r"(`{3,99})diff\n(?:Index: .*\n=+\n)?(?P<diff>(?s:.*\n))\1\n{0,2}")
 
 
 class Heading(NamedTuple):
@@ -259,7 +261,8 @@ def by_default(
 
 
 def _result(text: str) -> _Block:
-    block = _text("Preview", text)
+    fenced_diff = _FENCED_DIFF.fullmatch(text)
+    block = _text("Preview", fenced_diff["diff"] if fenced_diff else text)
     return block._replace(language="diff") if re.search(r"(?m)^@@ -\d", text) else block
 
 
