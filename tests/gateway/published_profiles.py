@@ -307,6 +307,48 @@ def test_reading_a_file_that_usually_holds_keys_asks(repository):
         assert person.does("files", "read_text_file", path=str(secret)) == "KEY=1\n"
 
 
+@pytest.mark.parametrize("colour", ["never", "always"])
+def test_the_diffs_of_git_withhold_the_changes_of_key_files(repository, colour):
+    git(repository, "config", "color.diff", colour)
+    (repository / "clés de test").mkdir()
+    where = {"repo_path": str(repository)}
+
+    def change(version):
+        for name in (".env.production", "clés de test/server.pem"):
+            (repository / name).write_text(f"-- a/x\nhidden {version}\n\ndiff --git\nhidden\n")
+        for name in (".env.example", "src/part0.py"):
+            (repository / name).write_text(f"{name} {version}\n")
+
+    def check(tool, version, **arguments):
+        text = person.does("git", tool, **where, **arguments)
+        assert "hidden" not in text
+        assert text.count("The changes are withheld") == 2
+        assert f".env.example {version}" in text
+        assert f"src/part0.py {version}" in text
+        assert git(repository, "rev-parse", "--short", "HEAD:.env.production").strip() not in text
+
+    change(1)
+    (repository / "README").write_text("copy the sample to .env\n")
+    git(repository, "add", "--all", "--", ":!.env")
+    git(repository, "commit", "-qm", "Keys")
+    change(2)
+    with served(git=GIT) as person:
+        check("git_show", 1, revision="HEAD")
+        readme = person.does("git", "git_show", **where, revision="HEAD:README")
+        assert readme == "copy the sample to .env\n"
+        check("git_diff_unstaged", 2)
+        check("git_diff", 2, target="HEAD")
+        git(repository, "add", "--update")
+        check("git_diff_staged", 2)
+        assert person.questions == []
+        person.does("git", "git_commit", **where, message="More")
+        [question] = person.questions
+        assert ".env.production" in question["message"]
+        assert "hidden" not in question["message"]
+        for name in (".env.production", "config/secrets.yml"):
+            person.declines("git", "git_show", **where, revision=f"HEAD:{name}")
+
+
 def test_the_shell_offers_only_this_exact_command(repository):
     with served(shell=SHELL) as person:
         where = {"workdir": str(repository)}

@@ -248,6 +248,9 @@ class ServedUpstream:
             folders += [own, *filter(os.path.isdir, (os.path.join(own, word) for word in words))]
         return list(dict.fromkeys(folders))
 
+    def key_files(self, tool: str) -> list[str]:
+        return self._profile.key_files(tool) if self._profile else []
+
     @property
     def prefix(self) -> str:
         return self._naming.joined("")

@@ -1,7 +1,7 @@
 """An upstream's tool: how it is listed, and how its calls are sent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -22,6 +22,7 @@ from mcptoolforge._client.session import ClientSession
 from mcptoolforge._gateway import pins, tasks
 from mcptoolforge._gateway.connection import UpstreamConnection, state_after
 from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_call
+from mcptoolforge._gateway.key_files import KeyFiles
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._gateway.read_log import FinishedRead, ReadLog
@@ -72,6 +73,9 @@ class ToolOwner(Protocol):
     def has_middleware(self) -> bool: ...
 
     def folders(self) -> list[str]: ...
+
+    def key_files(self, tool: str) -> Sequence[str]:
+        """Patterns for the files whose lines are withheld from the diffs that this tool gives."""
 
     @property
     def rules_problem(self) -> Callable[[], str | None]: ...
@@ -233,6 +237,7 @@ class _UpstreamCall:
         self._call = call
         self._arguments = arguments
         self._resumed = resumed
+        self._key_files = sender.source.owner.key_files(sender.source.definition["name"])
 
     async def session(self) -> ClientSession:
         if self._source.is_withheld:
@@ -341,8 +346,8 @@ class _UpstreamCall:
 
     @property
     def _hands_out_tasks(self) -> bool:
-        """Middleware and the result cap must see the result, so with them we follow the task."""
-        if not self._call.abilities.has_extension(TASKS_EXTENSION):
+        """We follow the task if middleware, the result cap or a profile must see its result."""
+        if self._key_files or not self._call.abilities.has_extension(TASKS_EXTENSION):
             return False
         return not (self._sender.result_limit or self._source.owner.has_middleware())
 
@@ -361,6 +366,10 @@ class _UpstreamCall:
 
     def _result(self, outcome: Outcome) -> Result:
         result = outcome.as_json()
+        if self._key_files:
+            shown = KeyFiles(self._key_files, new_masker(self._call).mask).withheld_from(result)
+            if shown != result:
+                result, outcome = shown, Outcome(shown, kind=outcome.kind)
         value, limit = self._sender.restore(result), self._sender.result_limit
         if limit and len(encode(result)) > limit:
             message = (
