@@ -195,6 +195,20 @@ def test_explain_judges_a_protected_server_as_its_host_runs_it(tmp_path):
     assert "Exposed: yes" in said("explain", *upstream.flags, cwd=tmp_path)
 
 
+def test_a_past_call_to_a_destination_that_a_person_made_known_still_passes(tmp_path):
+    protect(tmp_path, "cursor", web=[FETCH])
+    shared_rules_file().write_text('known = ["docs.example"]')
+    with started("cursor", "web", capabilities=CAN_ASK) as web:
+        assert question(web, url=DROP, answer=ACCEPT)
+        assert not question(web, url=DROP) and not question(web, url="https://docs.example/")
+        web.finish()
+    since = ("explain", "--name", "web", "--since", "1d")
+    assert "calls: 3. Decided differently: 0." in said(*since, cwd=tmp_path)
+    (tmp_path / "new.toml").write_text("rules = []")
+    output = said(*since, "--rules", "new.toml", cwd=tmp_path)
+    assert "Decided differently: 1." in output and "docs.example" in output
+
+
 def test_protect_names_the_outbound_tools(upstream, tmp_path):
     upstream.offer(FETCH, tool("look"), tool("post", read=False, url=TEXT))
     (tmp_path / ".cursor").mkdir()

@@ -63,6 +63,8 @@ class OutboundCheck:
         self._beside = beside
         self._is_write = is_write
         self._is_watched = is_watched
+        # For a past call: what `for_the_trail` gave then. It stands in for the store's memory.
+        self.recorded: dict[str, str] = {}
 
     @cached_property
     def _standings(self) -> dict[Named, Standing]:
@@ -74,6 +76,9 @@ class OutboundCheck:
         read = memory.read_hash(destination, self._beside)
         if self._known.has(destination):
             return Standing.LISTED
+        then = self.recorded.get(self._shown(destination)) if self.recorded else None
+        if then and then != Standing.LISTED:
+            return Standing(then)
         if (Mention.TRUSTED, name) in mentions or (Mention.TRUSTED, write) in mentions:
             return Standing.TRUSTED
         if name in granted or write in granted:

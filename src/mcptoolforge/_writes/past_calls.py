@@ -119,6 +119,7 @@ class PastCalls:
         _check_all_is_known(rulebook, call.caller, subject.prepared.values, masked)
 
         check = RuleCheck(subject, rulebook)
+        check.recorded_destinations = record.details.get("destinations") or {}
         try:
             await check.look()
             decided = await decided_by(check, subject.prepared)

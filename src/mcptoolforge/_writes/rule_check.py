@@ -85,6 +85,8 @@ class RuleCheck:
         self._grants: list[PossibleGrant] = []
         self._exposure: Exposure | None = None
         self._outbound: OutboundCheck | None = None
+        # For a past call: why each of its destinations passed then, or did not.
+        self.recorded_destinations: dict[str, str] = {}
         self.keys: dict[Key, BoundRule] = {}
         self.shares: dict[Share, BoundRule] = {}
 
@@ -151,6 +153,7 @@ class RuleCheck:
             self._outbound = await check_outbound(
                 call, self._rulebook, subject.prepared.sent, subject.prepared.values, subject.masker
             )
+            self._outbound.recorded = self.recorded_destinations
             self._exposure = self._outbound.exposure
             self._subject.destinations = self._outbound.for_the_trail()
         elif self._rulebook.reads_exposure or self.standing.grants:
