@@ -2,7 +2,6 @@
 
 import contextlib
 import heapq
-import json
 from collections.abc import Iterator, Sequence
 
 from mcptoolforge._calls.call import NO_CLIENT, Call
@@ -12,7 +11,6 @@ from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.revisions import NEWEST
-from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.kinds import Budget, Once, seconds_in
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._store.store import Store
@@ -114,5 +112,5 @@ def echo_comparison(found: JSON) -> None:
 
 def _row(call: JSON, now: str, why: str) -> list[str]:
     when = call["at"][:19].replace("T", " ")
-    arguments = clipped(json.dumps(call["arguments"], ensure_ascii=False), 60)
+    arguments = records.arguments_cell(call["arguments"])
     return [one_line(cell) for cell in (when, call["tool"], call["was"], now, arguments, why)]

@@ -20,6 +20,8 @@ from mcptoolforge._cli.terminal import (
     echo,
     echo_fitted_table,
     echo_json,
+    echo_table,
+    fits,
     json_option,
     one_line,
     person_at_terminal,
@@ -76,7 +78,12 @@ def _echo_grants(
         rows = [
             (*_row(grant), *(each or "-" for each in origin.values())) for origin, grant in named
         ]
-        echo_fitted_table([headings, *rows], ("COVERS", "HOST", "WHO"))
+        if fits([headings, *rows]):
+            echo_table([headings, *rows])
+        else:
+            at = headings.index("COVERS")
+            others = [(*row[:at], *row[at + 1 :]) for row in (headings, *rows)]
+            echo_fitted_table(others, ("HOST", "WHO"), below=[row[at] for row in rows])
         echo("\nEnd one with: mcptoolforge grants --revoke ID")
     else:
         echo(f"No grants stand {where_it_looked(stores)}")

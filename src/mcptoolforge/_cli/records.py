@@ -11,7 +11,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from mcptoolforge._cli.terminal import echo_fitted_table, printable, terminal_width
+from mcptoolforge._cli.terminal import (
+    cut_in_the_middle,
+    echo_fitted_table,
+    echo_table,
+    fits,
+    printable,
+)
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._store.events import ABOUT_THE_STORE, EventKind
@@ -21,6 +27,9 @@ from mcptoolforge._writes.wording.question import summary_of
 _COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
 # `audit` adds these to the details of each record, if it covers several servers.
 _ORIGIN = ("server", "host")
+_LONGEST_VALUE = 44
+_LONGEST_CELL = 60
+_LONGEST_SUMMARY = 140
 
 
 def exported(record: Record) -> JSON:
@@ -89,22 +98,70 @@ def _cell(value: Any) -> str:
 
 
 def write_table(records: Iterable[Record]) -> None:
+    records = list(records)
     rows = list(map(_row, records))
-    headings = list(rows[0])
-    if "SERVER" in headings and all(row["WHO"] == "local" for row in rows):
-        headings.remove("WHO")
+    left_out = set()
+    if "SERVER" in rows[0] and all(row["WHO"] == "local" for row in rows):
+        left_out.add("WHO")
     if not any(row["DESTINATIONS"] for row in rows):
-        headings.remove("DESTINATIONS")
-    table = [headings, *([row[each] for each in headings] for row in rows)]
-    # `settle` needs the whole id, so it is left out before it is cut, unless a write needs it.
-    if not any(row["OUTCOME"] == "unknown" for row in rows) and not _fits(table):
-        table = [line[:-1] for line in table]
-    echo_fitted_table(table, ("DESTINATIONS", "ARGUMENTS", "HOST", "DECISION", "WHO", "QUESTION"))
+        left_out.add("DESTINATIONS")
+    # `settle` needs the whole id of a write whose outcome is unknown. Any other id can go.
+    if not fits(_table(rows, left_out)) and all(row["OUTCOME"] != "unknown" for row in rows):
+        left_out.add("ID")
+    if fits(_table(rows, left_out)):
+        echo_table(_table(rows, left_out))
+        return
+    table = _table(rows, left_out | {"DESTINATIONS", "ARGUMENTS", "QUESTION", "ID"})
+    summaries = list(map(_summary, records))
+    echo_fitted_table(table, ("WHO", "HOST"), summaries, shrinking=("SERVER", "TOOL", "DECISION"))
 
 
-def _fits(table: list[list[str]]) -> bool:
-    width = sum(max(map(len, column)) + 2 for column in zip(*table, strict=True)) - 2
-    return width <= terminal_width()
+def _table(rows: list[dict[str, str]], left_out: set[str]) -> list[list[str]]:
+    headings = [each for each in rows[0] if each not in left_out]
+    return [headings, *([row[each] for each in headings] for row in rows)]
+
+
+def _summary(record: Record) -> str:
+    """What the call was about, and why it ran or did not. It stands in for several columns."""
+    if record.question and record.kind != EventKind.REFUSED:
+        parts = [_shortened(summary_of(record.question), _LONGEST_SUMMARY)]
+    else:
+        arguments = _short_arguments(json.loads(record.arguments)).items()
+        named = (f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in arguments)
+        parts = [clipped(" ".join(named), _LONGEST_SUMMARY), _question_or_reason(record)]
+    parts.append(clipped(_destinations_of(record), 80))
+    if record.outcome == "unknown":
+        parts.append(f"id {record.place.record}")
+    return " | ".join(clipped(part, 2 * _LONGEST_SUMMARY) for part in parts if part)
+
+
+def _shortened(text: str, length: int) -> str:
+    """A long path loses its middle first, so that the name of its file is still seen."""
+    if len(text) > length:
+        text = " ".join(cut_in_the_middle(word, _LONGEST_VALUE) for word in text.split())
+    return clipped(text, length)
+
+
+def _short_arguments(arguments: JSON) -> JSON:
+    """Long text loses its middle. Text of several lines, lists and objects come last."""
+
+    def is_bulky(value: Any) -> bool:
+        return isinstance(value, list | dict) or (isinstance(value, str) and "\n" in value)
+
+    def short(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(short, value))
+        return cut_in_the_middle(value, _LONGEST_VALUE) if isinstance(value, str) else value
+
+    ordered = sorted(arguments.items(), key=lambda each: is_bulky(each[1]))
+    return {name: short(value) for name, value in ordered}
+
+
+def arguments_cell(arguments: JSON) -> str:
+    text = json.dumps(arguments, ensure_ascii=False)
+    if len(text) > _LONGEST_CELL:
+        text = json.dumps(_short_arguments(arguments), ensure_ascii=False)
+    return clipped(text, _LONGEST_CELL)
 
 
 def _row(record: Record) -> dict[str, str]:
@@ -117,8 +174,8 @@ def _row(record: Record) -> dict[str, str]:
         "DECISION": _decision_of(record),
         "OUTCOME": outcome_of(record),
         "DESTINATIONS": clipped(_destinations_of(record), 80),
-        "ARGUMENTS": clipped(arguments_of(record), 60),
-        "QUESTION": clipped(_question_or_reason(record), 100),
+        "ARGUMENTS": arguments_cell(json.loads(record.arguments)),
+        "QUESTION": _shortened(_question_or_reason(record), 100),
         "ID": record.place.record,
     }
 

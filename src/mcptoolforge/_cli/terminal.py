@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -50,37 +51,59 @@ def terminal_width() -> int:
     return shutil.get_terminal_size().columns if is_limited else sys.maxsize
 
 
-def echo_fitted_table(rows: Iterable[Sequence[str]], shrinking: Sequence[str]) -> None:
-    """In a terminal that is too narrow, cut the columns with these headings, the widest first.
+def fits(rows: Iterable[Sequence[str]]) -> bool:
+    widths = (max(len(one_line(cell)) for cell in column) for column in zip(*rows, strict=True))
+    return sum(width + 2 for width in widths) - 2 <= terminal_width()
 
-    If that is not enough, leave them out, beginning with the last.
+
+def echo_fitted_table(
+    rows: Sequence[Sequence[str]],
+    optional: Sequence[str],
+    below: Sequence[str],
+    shrinking: Sequence[str] = (),
+) -> None:
+    """A table for a narrow terminal. Under each row but the headings is its text from `below`.
+
+    The columns with the headings in `optional` and `shrinking` are cut, the widest first. If that
+    is not enough, the optional ones are left out, beginning with the last.
     """
     lines = [[one_line(cell) for cell in row] for row in rows]
     columns = zip(*lines, strict=True)
     natural = {column[0]: max(map(len, column)) for column in columns}
     room = terminal_width()
-    may_shrink = [each for each in shrinking if each in natural]
+    may_shrink = [each for each in (*shrinking, *optional) if each in natural]
     while may_shrink and _width(natural | dict.fromkeys(may_shrink, 0), natural) > room:
+        if may_shrink[-1] not in optional:
+            break
         del natural[may_shrink.pop()]
     widths = dict(natural)
     while may_shrink and _width(widths, natural) > room:
-        widths[max(may_shrink, key=widths.__getitem__)] -= 1
-    echo_table(
-        [
-            _cut(cell, widths[name])
+        widest = max(may_shrink, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST:
+            break
+        widths[widest] -= 1
+    wrapper = textwrap.TextWrapper(
+        max(room, _NARROWEST), initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+    )
+    for line, text in zip(lines, ["", *below], strict=True):
+        cells = (
+            cut_in_the_middle(cell, widths[name]).ljust(widths[name])
             for name, cell in zip(lines[0], line, strict=True)
             if name in widths
-        ]
-        for line in lines
-    )
+        )
+        echo("\n".join(["  ".join(cells).rstrip(), *wrapper.wrap(one_line(text))]))
 
 
 def _width(widths: dict[str, int], natural: dict[str, int]) -> int:
     return sum(max(widths[name], min(natural[name], _NARROWEST)) + 2 for name in widths) - 2
 
 
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
+def cut_in_the_middle(text: str, width: int) -> str:
+    """More of the end is kept, since a path has the name of its file there."""
+    if len(text) <= width:
+        return text
+    start = (width - 1) // 3
+    return f"{text[:start]}…{text[start + 1 - width :]}"
 
 
 def user_name() -> str:
