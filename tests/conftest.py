@@ -31,6 +31,7 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home / "AppData/Local"))
     for name in list(os.environ):
         if name in (
+            "COLUMNS",
             "MCPTOOLFORGE_STORE",
             "MCPTOOLFORGE_KEYS",
             "MCPTOOLFORGE_METRICS_TOKEN",
