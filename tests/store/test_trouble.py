@@ -82,8 +82,8 @@ async def test_a_deleted_file_is_noticed_and_a_new_one_begun(server, paid, tmp_p
     await send(twin, spent)
     running = asyncio.create_task(client.call_tool_async("slow"))
     await asyncio.to_thread(began.wait, 30)
-    for file in tmp_path.glob(pattern):
-        file.unlink()
+    for file in list(tmp_path.glob(pattern)):
+        file.unlink(missing_ok=True)
     for each in (MCPTestClient(server, store=store, answers="accept"), client, twin):
         assert await each.call_tool_async("pay", {"note": "new"}) == "paid new"
     go_on.set()

@@ -4,6 +4,7 @@ Otherwise a write that had to wait, as during an outage, could undo one that was
 """
 
 import json
+import re
 from typing import NamedTuple
 
 from mcptoolforge._approvals import rows
@@ -15,6 +16,7 @@ from mcptoolforge._store.transactions import Transaction
 # A write that keeps failing holds up later ones for no longer than this many seconds.
 LONGEST_HOLD_UP = 120.0
 _MOST_COMPARED = 200
+_ID = re.compile(r"(?:^|_)ids?$|[a-z]Ids?$")
 
 
 class Turn(NamedTuple):
@@ -28,18 +30,13 @@ class Turn(NamedTuple):
 
 
 def may_be_about_one_thing(arguments: str, other_arguments: str) -> bool:
-    """For two calls of one tool. We cannot know which argument names the thing, so any may."""
-    ours, theirs = _telling(arguments), _telling(other_arguments)
-    return max(len(ours), len(theirs)) < 2 or any(each in theirs for each in ours)
-
-
-def _telling(arguments: str) -> list[tuple[str, object]]:
-    """A flag or an empty value names nothing, but the number 0 may."""
-    return [
-        (name, value)
-        for name, value in json.loads(arguments).items()
-        if not isinstance(value, bool) and value not in (None, "", [], {})
-    ]
+    """For two calls of one tool. Its ids name the thing, or else its first argument does."""
+    ours, theirs = json.loads(arguments), json.loads(other_arguments)
+    if ids := [name for name in ours if _ID.search(name)]:
+        return all(ours[name] == theirs.get(name) for name in ids)
+    if len(ours) == 1 and not re.search("[0-9]", json.dumps([*ours.values()], ensure_ascii=False)):
+        return True  # A lone word or flag is a setting, such as a mode, and not a thing's name.
+    return all(ours[name] == theirs.get(name) for name in list(ours)[:1])
 
 
 def approved_at(request: YesRequest) -> float:
