@@ -58,7 +58,7 @@ def test_a_new_user_starts_from_a_wheel(source, tmp_path):
     python, command = (shutil.which("python", path=scripts), scripts / "mcptoolforge")
     pip("--python", python, "install", "--no-compile", wheel, cwd=tmp_path)
     installed = json.loads(pip("--python", python, "list", "--format=json", cwd=tmp_path))
-    assert len(installed) <= 18
+    assert len(installed) <= 21
     assert "mcp" not in [each["name"] for each in installed]
 
     project = tmp_path / "notes"

@@ -58,10 +58,10 @@ def problems_of(name, flags, least, url, folder):
 
 
 def through_gateway(scratch):
-    """The fixture's tools have no hints, so each is a write, and a rule allows it."""
+    """The fixture's tools have no hints, so each is a write, and a rule allows it, also twice."""
     upstream = [sys.executable, "-m", "mcptoolforge", "run", "--file", str(HERE / "server.py")]
     upstream += ["--store", f"{scratch}/upstream.db"]
-    Path(scratch, "rules.toml").write_text('[[rules]]\nrule = "allow"\n')
+    Path(scratch, "rules.toml").write_text('[[rules]]\nrule = "allow"\nrepeats = true\n')
     return ["--mcp", shlex.join(upstream), "--rules", f"{scratch}/rules.toml"]
 
 

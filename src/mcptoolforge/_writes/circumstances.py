@@ -66,7 +66,7 @@ def sent_circumstances(call: Call) -> JSON:
         return call.kept_circumstances
     found = {}
     for name, value in _telling_headers(call).items():
-        if told := _site_in(value) if name in ("host", "x-forwarded-host") else value:
+        if told := _told_by(name, value):
             found[f"header {name}"] = told
     found |= {f"_meta {key}": value for key, value in telling_meta(call).items()}
     masked = {name: _masked(call, name.partition(" ")[2], found[name]) for name in found}
@@ -74,7 +74,12 @@ def sent_circumstances(call: Call) -> JSON:
 
 
 def headers_for_task(call: Call) -> dict[str, str]:
-    return _without_secrets(call, _telling_headers(call))
+    headers = _telling_headers(call).items()
+    return _without_secrets(call, {name: each for name, each in headers if _told_by(name, each)})
+
+
+def _told_by(header: str, value: str) -> str:
+    return _site_in(value) if header in ("host", "x-forwarded-host") else value
 
 
 def meta_for_task(call: Call) -> JSON:
