@@ -61,7 +61,10 @@ def through_gateway(scratch):
     """The fixture's tools have no hints, so each is a write, and a rule allows it, also twice."""
     upstream = [sys.executable, "-m", "mcptoolforge", "run", "--file", str(HERE / "server.py")]
     upstream += ["--store", f"{scratch}/upstream.db"]
-    Path(scratch, "rules.toml").write_text('[[rules]]\nrule = "allow"\nrepeats = true\n')
+    # The suite repeats these after they failed or paused, when an equal write would be asked about.
+    reads = '["test_error_handling", "failing_job", "test_input_required_result_elicitation"]'
+    rules = f'reads = {reads}\n[[rules]]\nrule = "allow"\nrepeats = true\n'
+    Path(scratch, "rules.toml").write_text(rules)
     return ["--mcp", shlex.join(upstream), "--rules", f"{scratch}/rules.toml"]
 
 
