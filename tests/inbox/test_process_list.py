@@ -105,7 +105,7 @@ def test_the_inbox_command(desktop, tmp_path):
         with subprocess.Popen(command, env=os.environ | desktop.env, stdin=terminal) as inbox:
             try:
                 page = approve_after_a_look_at_the_process_list(desktop)
-                expect(page.get_by_text("Approved, not run yet").first).to_be_visible()
+                expect(page.get_by_text("Confirmed, not run yet").first).to_be_visible()
             finally:
                 inbox.terminate()
         server.call("ship", item="tea")
