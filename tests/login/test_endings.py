@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 from login.office import URL, login_at, office
+from support.stdio import wait_until
 
 from mcptoolforge._cli import main
 from mcptoolforge.approvals import Inbox
@@ -31,7 +32,7 @@ async def endings(command):
     return [(each["arguments"]["subject"], each["result"]) for each in records]
 
 
-async def test_each_ending_is_recorded_with_its_reason(host, provider, command, clock):
+async def test_each_ending_is_recorded_with_its_reason(host, provider, command, clock, store):
     revoked = await host.log_in()
     for _ in range(2):
         await host.post("revoke", token=revoked["access_token"])
@@ -56,7 +57,9 @@ async def test_each_ending_is_recorded_with_its_reason(host, provider, command, 
         ("ann", "the store was restored"),
     ]
     assert "login ended" in await command("audit", "--view", "others")
-    await command("audit", "--verify")
+    # The server chains its events a moment after it has stored them.
+    verify = ["audit", "--verify", "--store", store, "--name", "office"]
+    await asyncio.to_thread(wait_until, lambda: CliRunner().invoke(main, verify).exit_code == 0, 60)
 
 
 async def test_signing_out_and_expiring_unused_are_recorded(start, provider, store, command):
