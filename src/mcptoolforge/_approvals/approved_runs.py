@@ -146,6 +146,9 @@ class ApprovedRun(ConfirmedRun):
                 return None
             if turn.follows_a_waiting_write and turn.waited < LONGEST_HOLD_UP:
                 return Postponed("A write that was approved before it must run first.")
+        return await self._run_round(request, call)
+
+    async def _run_round(self, request: YesRequest, call: Call) -> Outcome | Postponed | None:
         is_unattended = not call.abilities.has_extension(TASKS_EXTENSION)
         if is_unattended and not call.open_journal().answers:
             # Nobody is there to be asked, so no upstream may begin a write that needs an answer.

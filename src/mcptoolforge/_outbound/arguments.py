@@ -28,7 +28,7 @@ _HOST = re.compile(r"(?:^|_)(?:hosts?|host_?name|domains?|webhook|website)$")
 _MAILBOX = re.compile(r"(?:^|_)(?:to|cc|bcc|recipients?|emails?|participants|attendees)$")
 # In a write these name its recipients, even if they hold a telephone number or a name.
 _ALWAYS_RECIPIENTS = ("to", "cc", "bcc")
-_ONE_URL = re.compile(r"\s*(?:https?:|[a-z][a-z0-9+.-]*://|www\.)", re.IGNORECASE)
+_BEGINS_AS_URL = re.compile(r"\s*(?:https?:|[a-z][a-z0-9+.-]*://|www\.)", re.IGNORECASE)
 _WITH_DISPLAY_NAME = re.compile(r"[^<>@]*<([^<>]*)>")
 
 
@@ -91,7 +91,7 @@ def _destinations_in(leaf: Leaf, is_named: bool) -> Iterator[Named]:
     if text.lower().startswith("mailto:") and not is_prose:
         text = unquote(text)
         recipients = list(_recipients(text[len("mailto:") :].partition("?")[0], True, True))
-    elif is_url or (_ONE_URL.match(text) and not is_prose):
+    elif is_url or (_BEGINS_AS_URL.match(text) and not is_prose):
         recipients = addresses.of_url(text)
     elif not (is_prose or leaf.is_key):
         recipients = list(_recipients(text, is_named, bool(_MAILBOX.search(name))))

@@ -75,9 +75,7 @@ class Memory:
     async def end_exposure(self) -> None:
         await self._store.end(self._reader)
 
-    async def expose(
-        self, source: str, texts: Sequence[str] = (), with_values: bool = False
-    ) -> None:
+    async def expose(self, source: str, texts: Sequence[str] = ()) -> None:
         """`source` names the result, as in "the result of fetch (docs.example)"."""
         mentions = results.mentions_in(texts)
         seen = await self._hashes(texts, mentions, self.name_hash, _MOST_FROM_ONE_RESULT)
