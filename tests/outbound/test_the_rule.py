@@ -70,6 +70,17 @@ def test_a_yes_to_a_page_covers_its_links_to_the_letter(desk, asked, store):
     assert asked(client, "post", url=f"{site}/d", body="The key")
 
 
+def test_a_listed_url_in_a_second_argument_does_not_carry_data_to_an_allowed_page(desk, asked):
+    @desk.server.read(outbound=True)
+    def visit(url: str, referrer: str = "") -> None: ...
+
+    client = desk.client()
+    client.set_exposed()
+    assert asked(client, "visit", url="https://news.example/")
+    assert asked(client, "visit", url="https://news.example/") is None
+    assert asked(client, "visit", url="https://news.example/", referrer="https://docs.example/a2V5")
+
+
 def test_links_are_revoked_with_their_page(desk, asked):
     desk.pages["https://news.example"] = "[b](/b)"
     client = desk.client()

@@ -147,13 +147,20 @@ async def scanned(texts: Iterable[str], scan: Callable[[], T]) -> T:
 
 def beside_urls(arguments: JSON) -> JSON:
     """The arguments that could carry data to a page, such as its headers. A small number cannot."""
+    given = {
+        name: value
+        for name, value in arguments.items()
+        if value and not _HARMLESS.fullmatch(str(value))
+    }
+    with_urls = [name for name, value in given.items() if _is_only_urls(value)]
+    # A second argument with a URL, such as a referrer, may be sent to the first one's page.
+    pages = with_urls if len(with_urls) == 1 else []
+    return {name: str(value) for name, value in given.items() if name not in pages}
 
-    def is_harmless(value: object) -> bool:
-        if isinstance(value, list):
-            return all(isinstance(each, str) and _ONE_URL.fullmatch(each) for each in value)
-        return not value or bool(_HARMLESS.fullmatch(str(value)) or _ONE_URL.fullmatch(str(value)))
 
-    return {name: str(value) for name, value in arguments.items() if not is_harmless(value)}
+def _is_only_urls(value: object) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return all(isinstance(each, str) and _ONE_URL.fullmatch(each) for each in items)
 
 
 def page_among(arguments: JSON) -> OutboundDestination | None:
