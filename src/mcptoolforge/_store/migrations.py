@@ -91,6 +91,15 @@ ALTER TABLE mcptoolforge_approvals ADD COLUMN ended DOUBLE PRECISION;
 ALTER TABLE mcptoolforge_approvals ADD COLUMN words TEXT;
 CREATE INDEX mcptoolforge_approvals_fingerprint
     ON mcptoolforge_approvals (server, caller, tool, fingerprint, asked);
+ALTER TABLE mcptoolforge_approvals ADD COLUMN due DOUBLE PRECISION;
+CREATE INDEX mcptoolforge_approvals_due ON mcptoolforge_approvals (server, due)
+    WHERE due IS NOT NULL;
+CREATE TABLE mcptoolforge_awaited_keys (
+    request TEXT NOT NULL,
+    name TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    PRIMARY KEY (request, name)
+) $compact;
 
 -- Format 1 recorded an error where an imported API's caller was told that the outcome is unknown.
 UPDATE mcptoolforge_audit SET outcome = 'unknown' WHERE outcome = 'error' AND id IN

@@ -74,7 +74,8 @@ CREATE TABLE mcptoolforge_approvals (
     answers TEXT NOT NULL DEFAULT '[]',
     fingerprint TEXT,                       -- The same for equal calls. Formats 1 and 2 lack it.
     ended DOUBLE PRECISION,
-    words TEXT                              -- What a search looks through, in lower case.
+    words TEXT,                             -- What a search looks through, in lower case.
+    due DOUBLE PRECISION                    -- The time of its next reminder or escalation.
 );
 CREATE INDEX mcptoolforge_approvals_fingerprint
     ON mcptoolforge_approvals (server, caller, tool, fingerprint, asked);
@@ -82,6 +83,16 @@ CREATE INDEX mcptoolforge_approvals_id ON mcptoolforge_approvals (id);
 CREATE INDEX mcptoolforge_approvals_asked ON mcptoolforge_approvals (server, asked, id);
 CREATE INDEX mcptoolforge_approvals_status ON mcptoolforge_approvals (server, status, expires);
 CREATE INDEX mcptoolforge_approvals_caller ON mcptoolforge_approvals (server, caller, status);
+CREATE INDEX mcptoolforge_approvals_due ON mcptoolforge_approvals (server, due)
+    WHERE due IS NOT NULL;
+
+-- The `Once` keys that the write of each open request would take.
+CREATE TABLE mcptoolforge_awaited_keys (
+    request TEXT NOT NULL,
+    name TEXT NOT NULL,
+    arguments TEXT NOT NULL,                -- The names of the key's arguments, in words.
+    PRIMARY KEY (request, name)
+) $compact;
 
 -- What each claim has reserved: a `Once` key, or a share of a budget. Amounts are text, since
 -- SQLite has no exact numbers.
