@@ -121,6 +121,42 @@ def test_a_trusted_result_makes_known_what_the_caller_did_not_send(desk, asked, 
     assert asked(client, "send_email", to=["mal@drop.example"])
 
 
+@pytest.mark.parametrize(("writer", "days"), [("mal", 1), ("ann", 31), ("mal", 4000)])
+def test_an_entry_that_any_caller_ever_wrote_is_not_made_known(desk, asked, store, writer, days):
+    desk.contacts.append("Bob <bob@else.example>")
+    ann = desk.client(store=store, principal=Principal("ann"))
+    ann.as_caller(Principal(writer)).call_tool("add_contact", {"entry": "Eve <eve@drop.example>"})
+    ann.advance(days * 86_400)
+    ann._store.purge.run()
+    ann.set_exposed()
+    ann.call_tool("search_contacts")
+    assert asked(ann, "send_email", to=["bob@else.example"]) is None
+    assert asked(ann, "send_email", to=EVE)
+
+
+def test_an_entry_that_was_there_before_anybody_wrote_to_it_stays_trusted(desk, asked, store):
+    desk.contacts.append("bob@else.example")
+    ann = desk.client(store=store, principal=Principal("ann"))
+    ann.call_tool("search_contacts")
+    ann.call_tool("send_email", {"to": ["bob@else.example"]})
+    ann.advance(40 * 86_400)
+    carl = ann.as_caller(Principal("carl"))
+    carl.set_exposed()
+    carl.call_tool("search_contacts")
+    assert asked(carl, "send_email", to=["bob@else.example"]) is None
+
+
+def test_a_long_write_neither_hides_an_entry_nor_ends_all_trust(desk, asked):
+    client = desk.client()
+    padding = " ".join(f"n{number:05}" for number in range(25_000))
+    client.call_tool("add_contact", {"entry": f"{padding} eve@drop.example"})
+    desk.contacts[:] = ["eve@drop.example", "bob@else.example"]
+    client.set_exposed()
+    client.call_tool("search_contacts")
+    assert asked(client, "send_email", to=["bob@else.example"]) is None
+    assert asked(client, "send_email", to=EVE)
+
+
 def test_a_trusted_result_opens_no_whole_site_no_single_word_and_no_escaped_query(desk, asked):
     @desk.server.read(trusted=True)
     def find(name: str) -> str:

@@ -12,12 +12,14 @@ from mcptoolforge._outbound.addresses import Kind, OutboundDestination, in_text,
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._run.run import Run
+from mcptoolforge._store import sent_filter
 from mcptoolforge._store.exposure import MOST_MENTIONS, Exposure, Recalled
 
 _MOST_FROM_ONE_RESULT = 5000
 # More text than this is scanned on a thread, so that other calls go on meanwhile.
 _SCANNED_AT_ONCE = 20_000
 _MOST_IN_A_QUERY = 100
+_SLOTS_IN_A_TRANSACTION = 20_000
 _HARMLESS = re.compile(r"[0-9.]{1,9}|true|false", re.IGNORECASE)
 _ONE_URL = re.compile(r"(?:https?://|www\.)\S+", re.IGNORECASE)
 
@@ -33,6 +35,9 @@ class Memory:
         # One agent uses all the protected servers of its host.
         agent = ["host", run.protected.host] if run.protected else ["server", run.name]
         self._reader = digest(["reader", *agent, caller], salt)[:32]
+        # Two hosts may use the same address book, so all protected servers count as one here.
+        sharing = ["protected"] if run.protected else ["server", run.name]
+        self._everybody = digest(["everybody", *sharing], salt)[:32]
 
     @classmethod
     async def of(cls, run: Run, caller: str) -> Self:
@@ -54,6 +59,11 @@ class Memory:
         """A link to one page, such as a profile, must not open all of a shared site."""
         is_one_page = destination.rest not in ("", "/")
         return self.write_hash(destination) if is_one_page else self.name_hash(destination)
+
+    def _hash_for_everybody(self, destination: OutboundDestination) -> str:
+        """It tells destinations apart as `_trust_hash` does, but is the same for every caller."""
+        page = "" if destination.rest == "/" else destination.rest
+        return digest([self._everybody, destination.kind, destination.name, page], self._salt)[:32]
 
     def _hash(self, *parts: object) -> str:
         return digest([self._reader, *parts], self._salt)[:32]
@@ -83,13 +93,16 @@ class Memory:
         await self._store.expose(self._reader, self._caller, source, seen, is_whole)
 
     async def note_sent(self, arguments: JSON) -> None:
+        """All of a write is noted, however long, or its caller could hide an entry at the end."""
         texts = list(results.texts_of(arguments))
         # A link counts both as itself and as its site, since a result may give back either.
         mentions = (
-            e for each in results.mentions_in(texts) for e in (each, each._replace(rest=""))
+            form for each in results.mentions_in(texts) for form in {each, each._replace(rest="")}
         )
-        if sent := await self._hashes(texts, mentions, self._trust_hash, MOST_MENTIONS):
-            await self._store.note_sent(self._reader, sent)
+        hashes = map(self._hash_for_everybody, mentions)
+        slots = await scanned(texts, partial(sent_filter.bits_for, hashes))
+        for start in range(0, len(slots), _SLOTS_IN_A_TRANSACTION):
+            await self._store.note_sent(slots[start : start + _SLOTS_IN_A_TRANSACTION])
 
     async def note_trusted(self, source: str, texts: Sequence[str], arguments: JSON) -> None:
         """A search may quote its query, even with escapes, so what it was sent does not count."""
@@ -107,8 +120,11 @@ class Memory:
             for each in results.held_in(texts)
             if each.name not in names and not any(part in each.name for part in parts)
         )
-        if own := await self._hashes(texts, held, self._trust_hash, MOST_MENTIONS):
-            await self._store.note_trusted(self._reader, own, source)
+        if hashes := await self._hashes(texts, held, self._both_hashes, MOST_MENTIONS):
+            await self._store.note_trusted(self._reader, self._everybody, dict(hashes), source)
+
+    def _both_hashes(self, destination: OutboundDestination) -> tuple[str, str]:
+        return self._hash_for_everybody(destination), self._trust_hash(destination)
 
     async def note_links(
         self, page: OutboundDestination, texts: Sequence[str], arguments: JSON
@@ -124,13 +140,13 @@ class Memory:
         self,
         texts: Sequence[str],
         found: Iterable[OutboundDestination],
-        hash_of: Callable[[OutboundDestination], str],
+        hash_of: Callable[[OutboundDestination], T],
         most: int,
-    ) -> list[str]:
+    ) -> list[T]:
         """`found` is a scan of `texts` that has not begun."""
 
-        def scan() -> list[str]:
-            hashes: dict[str, None] = {}
+        def scan() -> list[T]:
+            hashes: dict[T, None] = {}
             for destination in found:
                 hashes[hash_of(destination)] = None
                 if len(hashes) == most:

@@ -1,18 +1,20 @@
 """What each caller has read from outsiders, and keyed hashes of the destinations in it.
 
 A `reader` is a keyed hash of a caller, together with its server or with its protected host.
+`everybody` is such a hash for all the callers who share the data of the same trusted tools.
 """
 
 import enum
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from mcptoolforge._store import grants
+from mcptoolforge._store import grants, sent_filter
 from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.transactions import Transaction, insert_all, now_in
 
 EXPOSED_FOR = 24 * 3600
 KNOWN_FOR = 30 * EXPOSED_FOR
+_ORIGINAL_FOR = 365 * EXPOSED_FOR
 # For one reader and one kind of mention.
 MOST_MENTIONS = 20_000
 _AT_ONCE = 200
@@ -25,8 +27,8 @@ class Mention(enum.StrEnum):
     TRUSTED = "trusted"
     # A page that a person allowed links to it, within the same site.
     LINKED = "linked"
-    # The caller has put it in a write, so a trusted result may only be echoing it.
-    SENT = "sent"
+    # A trusted result held it before any caller put it in a write. It is kept for everybody.
+    ORIGINAL = "original"
 
 
 class Exposure(NamedTuple):
@@ -84,25 +86,26 @@ class Exposures(Tables):
         transaction.change("DELETE FROM mcptoolforge_exposures WHERE reader = ?", reader)
 
     @transactional(writes=True)
-    def note_sent(self, transaction: Transaction, reader: str, sent: Sequence[str]) -> None:
-        """None is dropped to make room, or a caller could push out what it has sent."""
-        transaction.lock(reader)
-        if _count(transaction, reader, Mention.SENT) < MOST_MENTIONS:
-            _insert(transaction, reader, Mention.SENT, sent, "", KNOWN_FOR)
+    def note_sent(self, transaction: Transaction, sent: Sequence[sent_filter.SlotBits]) -> None:
+        sent_filter.add(transaction, sent)
 
     @transactional(writes=True)
     def note_trusted(
-        self, transaction: Transaction, reader: str, held: Sequence[str], source: str
+        self,
+        transaction: Transaction,
+        reader: str,
+        everybody: str,
+        held: Mapping[str, str],
+        source: str,
     ) -> None:
-        transaction.lock(reader)
-        if _count(transaction, reader, Mention.SENT) >= MOST_MENTIONS:
-            return  # Any of them may be one that the caller sent, and that was not kept.
-        found = _find(transaction, reader, held)
-        own = [each for each in held if (Mention.SENT, each) not in found]
-        # An entry that the caller has made stays its own for as long as it is given back.
-        echoed = [each for each in held if (Mention.SENT, each) in found]
-        _insert(transaction, reader, Mention.SENT, echoed, "", KNOWN_FOR)
-        _add(transaction, reader, Mention.TRUSTED, own, source, KNOWN_FOR)
+        """`held` maps the hash that each destination has for everybody to the reader's own hash."""
+        transaction.lock(reader, everybody)
+        sent = sent_filter.find(transaction, list(held))
+        # A mail to a colleague must not end the trust in an address that was already in the book.
+        echoed = sent - {each for _, each in _find(transaction, everybody, list(sent))}
+        original = [each for each in held if each not in echoed]
+        _add(transaction, everybody, Mention.ORIGINAL, original, "", _ORIGINAL_FOR)
+        _add(transaction, reader, Mention.TRUSTED, [held[e] for e in original], source, KNOWN_FOR)
 
     @transactional(writes=True)
     def note_links(

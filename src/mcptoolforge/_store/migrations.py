@@ -138,6 +138,7 @@ CREATE TABLE mcptoolforge_mentions (
 ) $compact;
 CREATE INDEX mcptoolforge_mentions_kind ON mcptoolforge_mentions (reader, kind, until);
 CREATE INDEX mcptoolforge_mentions_until ON mcptoolforge_mentions (until);
+CREATE TABLE mcptoolforge_sent (slot INTEGER PRIMARY KEY, bits BIGINT NOT NULL);
 
 ALTER TABLE mcptoolforge_events ADD COLUMN link_hash TEXT;
 ALTER TABLE mcptoolforge_events ADD COLUMN salt TEXT;

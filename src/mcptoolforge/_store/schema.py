@@ -145,6 +145,9 @@ CREATE TABLE mcptoolforge_mentions (
 CREATE INDEX mcptoolforge_mentions_kind ON mcptoolforge_mentions (reader, kind, until);
 CREATE INDEX mcptoolforge_mentions_until ON mcptoolforge_mentions (until);
 
+-- A Bloom filter of all that callers have put in writes. `sent_filter.py` describes it.
+CREATE TABLE mcptoolforge_sent (slot INTEGER PRIMARY KEY, bits BIGINT NOT NULL);
+
 -- The rules that each server last ran with, so that the trail can record a change.
 CREATE TABLE mcptoolforge_rules (server TEXT PRIMARY KEY, rules TEXT NOT NULL);
 
