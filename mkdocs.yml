@@ -16,49 +16,38 @@ markdown_extensions:
 
 nav:
   - Start: index.md
-  - tutorial.md
-  - How to:
-      - how-to-postgres.md
-      - how-to-protect.md
-      - how-to-deploy.md
-      - migrating.md
-      - upgrading.md
-  - Safe writes:
+  - Write a server:
+      - tutorial.md
+      - tools.md
       - writes.md
+      - context.md
+      - composing.md
+      - extensions.md
+      - openapi.md
+      - testing.md
+      - hosts.md
+      - migrating.md
+  - Protect a host:
+      - how-to-protect.md
+      - gateway.md
+      - profiles.md
       - rules.md
       - planted-instructions.md
+  - Run it for a team:
+      - how-to-deploy.md
+      - auth.md
       - approvals.md
       - notices.md
       - audit.md
-      - secrets.md
-      - gateway.md
-      - profiles.md
-      - security.md
-  - Write a server:
-      - tools.md
-      - resources-and-prompts.md
-      - context.md
-      - questions.md
-      - tasks.md
-      - middleware.md
-      - composing.md
-      - openapi.md
-      - apps.md
-      - skills.md
-      - agents.md
-      - testing.md
-  - Run it:
-      - console.md
-      - hosts.md
-      - http.md
-      - auth.md
-      - controls.md
-      - watching.md
       - deploying.md
-  - Look it up:
-      - api.md
-      - settings.md
+      - watching.md
+  - For everyone:
+      - security.md
+      - secrets.md
       - cli.md
-      - glossary.md
+      - settings.md
+      - api.md
+      - tested.md
       - performance.md
       - architecture.md
+      - upgrading.md

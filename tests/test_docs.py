@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -47,7 +47,7 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_sites_menu_and_the_readme_have_every_page():
-    names = {page.name for page in PAGES} - {"README.md"}
+    names = {page.name for page in PAGES} - {"README.md", "CHANGELOG.md"}
     assert set(re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))) == names
     linked = re.findall(r"docs/([\w-]+\.md)", (ROOT / "README.md").read_text("utf-8"))
     assert set(linked) == names - {"index.md"}

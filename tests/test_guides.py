@@ -1,4 +1,4 @@
-"""The tutorial and the how-to pages, followed from top to bottom."""
+"""The guides in the manual, followed from top to bottom."""
 
 import shutil
 from pathlib import Path
@@ -65,7 +65,7 @@ def test_the_tutorial(reader):
 def test_a_postgresql_transaction(reader, postgres):  # noqa: F811
     need("psql")
     database = postgres.new_database()
-    reader.follow(page("how-to-postgres", {"postgresql://localhost/shop": database}))
+    reader.follow(page("writes", {"postgresql://localhost/shop": database}))
 
 
 def test_protecting_a_host(reader):

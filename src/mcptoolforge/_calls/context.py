@@ -122,7 +122,10 @@ class Context(Generic[LifespanT]):
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """The HTTP request's headers, in any case. Empty on stdio and in a `task=` tool's task."""
+        """The HTTP request's headers, in any case. Empty on stdio.
+
+        A task keeps only the headers that could choose what is written, and no credentials.
+        """
         return self._call.headers
 
     @property
