@@ -64,6 +64,7 @@ from mcptoolforge.errors import (
     ToolRegistrationError,
     ToolValidationError,
     UnknownActionError,
+    WritesStoppedError,
 )
 
 if TYPE_CHECKING:
@@ -129,6 +130,7 @@ __all__ = [
     "ToolResult",
     "ToolValidationError",
     "UnknownActionError",
+    "WritesStoppedError",
     "__version__",
     "agent",
     "logging_middleware",

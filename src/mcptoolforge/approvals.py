@@ -22,7 +22,8 @@ class Inbox:
         auth: How people sign in: a `Login`, or a verifier of tokens that the MCP endpoint does
             not accept. Leave it out if the server has a `Login`.
         notify: Where to announce requests: Apprise URLs, and `Webhook` objects.
-        settle: The scope of the people who may settle unknown outcomes, and revoke any grant.
+        settle: The scope of operators. They may settle unknown outcomes, revoke any grant, and
+            stop and resume writes.
         url: The server's public address, with any prefix that it is mounted under, for links.
             A `Login` or `resource_url` also gives it.
         identify: Gives the same name for a person as a caller and as an approver, such as their

@@ -38,6 +38,7 @@ __all__ = [
     "ToolRegistrationError",
     "ToolValidationError",
     "UnknownActionError",
+    "WritesStoppedError",
 ]
 
 
@@ -184,6 +185,10 @@ class RuleRefusedError(ToolError):
     def __init__(self, message: str, rule: str) -> None:
         super().__init__(message)
         self.rule = rule
+
+
+class WritesStoppedError(ToolError):
+    """An operator has pressed stop, so this write or outbound call did not run."""
 
 
 class ToolExecutionError(ToolError):

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from gateway.harness import CAN_ASK, Upstream, text_of, tool
-from support.project_cli import COMMAND, invoke, on_terminal
+from support.project_cli import BANK, COMMAND, invoke, on_terminal, write
 from support.release import COMMITS, release
 from support.stdio import StdioServer
 
@@ -247,3 +247,23 @@ def test_what_the_last_release_stored_still_counts(tmp_path, tmp_path_factory):
         ("bank", None),
         ("bank", "cursor"),
     ]
+
+
+def test_stop_covers_every_protected_server_even_one_that_is_protected_later(tmp_path):
+    first = protect(tmp_path, "cursor", bank=[PAY])["bank"]
+    save(shared_rules_file(), ALLOW)
+    with started("cursor", "bank") as bank:
+        pay(bank, "before")
+        write(tmp_path, {"project/server.py": BANK})
+        assert "every protected server (" in said("stop", cwd=tmp_path / "project")
+        assert "An operator stopped all writes" in pay(bank, "during")
+        later = protect(tmp_path, "gemini-cli", shop=[PAY])["shop"]
+        with started("gemini-cli", "shop") as shop:
+            assert "An operator stopped all writes" in pay(shop, "during")
+        assert said("status", cwd=tmp_path).count("STOPPED since") == 2
+        assert on_terminal(
+            [*COMMAND, "resume", "--name", "bank"], cwd=tmp_path, typed="y\n"
+        ).returncode
+        assert not on_terminal([*COMMAND, "resume"], cwd=tmp_path, typed="y\n").returncode
+        pay(bank, "after")
+    assert (len(first.calls), later.calls) == (2, [])

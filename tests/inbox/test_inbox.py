@@ -474,3 +474,24 @@ def test_text_in_any_script_reads_in_its_own_order(depot, page):
     in_arguments = page.locator("pre").evaluate(FROM_LEFT_TO_RIGHT, [*words, "item"])
     assert in_arguments == ["item", last, "Anna", first]
     assert page.locator(".said .description").text_content() == ordinary
+
+
+def test_an_operator_stops_writes_and_withdraws_one_of_them_on_resuming(depot, page):
+    requests = [depot.ask("refund", item) for item in ("anvil", MARKUP)]
+    depot.open(page, OPS)
+    page.get_by_role("link", name="Stop").click()
+    page.get_by_label("Note for callers").fill(MARKUP)
+    button(page, "Stop").click()
+    expect(page.locator("#stops")).to_contain_text("Stopped: all writes and outbound calls")
+    assert f"Their note: {MARKUP}" in depot.call("refund", "rope")
+    for request in requests:
+        depot.decide(BOB, request, "approve")
+    expect(page.get_by_text("2 approved writes will run")).to_be_visible()
+    assert serious_faults(page) == []
+    expect(page.locator("main img")).to_have_count(0)
+
+    page.get_by_label("onerror").check()
+    button(page, "Resume").click()
+    expect(page.locator("#stops")).to_be_empty()
+    wait_until(lambda: done(depot.folder, "anvil"))
+    assert depot.api(BOB, f"requests/{requests[1]}")["status"] == "withdrawn"

@@ -4,13 +4,22 @@ import re
 from typing import Protocol
 
 from mcptoolforge._approvals import standing, views
-from mcptoolforge._approvals.forms import DecisionForm, Filters, InboxRefusedError, SettlementForm
+from mcptoolforge._approvals.forms import (
+    DecisionForm,
+    Filters,
+    InboxRefusedError,
+    ResumptionForm,
+    SettlementForm,
+    StopForm,
+)
 from mcptoolforge._approvals.request import ID_PATTERN, YesRequest
 from mcptoolforge._approvals.requests import Found, Requests
+from mcptoolforge._approvals.resuming import Resuming, Resumption
 from mcptoolforge._approvals.rows import RequestSearch
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._store.stops import new_stop
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.outcomes import by_a_person
 
@@ -30,6 +39,7 @@ class Actions:
         self._store = store
         self._hooks = hooks
         self._requests = Requests(store)
+        self._resuming = Resuming(store.database, store.server)
 
     async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
         circle = viewer.circle
@@ -62,7 +72,13 @@ class Actions:
         )
         writes = await self._store.settling.unknown(_MOST_UNKNOWN) if viewer.can_settle else []
         to_settle = sum(map(viewer.may_settle, writes))
-        return {"to_decide": await self._requests.count(wanted), "to_settle": to_settle}
+        stops = [
+            {"id": each.id, "extent": each.extent}
+            for each in await self._store.stops.standing()
+            if viewer.hears_of(each)
+        ]
+        to_decide = await self._requests.count(wanted)
+        return {"to_decide": to_decide, "to_settle": to_settle, "stops": stops}
 
     async def request(self, viewer: Viewer, request_id: str) -> JSON:
         found = await self._find(viewer, request_id)
@@ -152,3 +168,43 @@ class Actions:
                 await self._store.grants.revoke(grant, viewer.identity)
                 return {"id": grant_id}
         raise InboxRefusedError(404, "There is no such grant. It may have ended.")
+
+    async def stops(self, viewer: Viewer) -> JSON:
+        _require_operator(viewer)
+        shown = [
+            views.of_stop(each, await self._resuming.would_run([each.id]), viewer)
+            for each in await self._store.stops.standing()
+        ]
+        return {"stops": shown}
+
+    async def stop(self, viewer: Viewer, sent: StopForm) -> JSON:
+        _require_operator(viewer)
+        server = self._store.server
+        stop = new_stop(server, sent.caller, sent.tool, viewer.name, sent.note or None)
+        await self._store.stops.press(stop, [server])
+        return await self.stops(viewer)
+
+    async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:
+        _require_operator(viewer)
+        stop = next((e for e in await self._store.stops.standing() if e.id == stop_id), None)
+        if stop is None:
+            raise InboxRefusedError(404, "There is no such stop. Somebody may have ended it.")
+        if not viewer.may_resume(stop):
+            raise InboxRefusedError(403, "This stop is about you, so somebody else must end it.")
+        released = await self._resuming.would_run([stop.id])
+        decided = Resumption([stop.id], viewer.name, sent.seen, sent.withdraw)
+        if not await self._resuming.resume(decided):
+            raise InboxRefusedError(
+                409, "Another write was approved meanwhile, so the stop stands. Look again."
+            )
+        if self._hooks:
+            for request in released:
+                self._hooks.after_change(request)
+        return await self.stops(viewer)
+
+
+def _require_operator(viewer: Viewer) -> None:
+    if not viewer.can_settle:
+        raise InboxRefusedError(
+            403, "Stopping and resuming need the scope that Inbox(settle=) names."
+        )

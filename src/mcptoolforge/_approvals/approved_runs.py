@@ -25,6 +25,7 @@ from mcptoolforge._secrets.ciphers import Cipher
 from mcptoolforge._secrets.keys import require_keys
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.sealing import Sealer
+from mcptoolforge._store.stops import first_covering
 from mcptoolforge._tasks import record
 from mcptoolforge._tasks.jobs import Job, Postponed
 from mcptoolforge._writes.circumstances import CREDENTIAL_HEADERS
@@ -130,6 +131,10 @@ class ApprovedRun(ConfirmedRun):
         self._call, request = call, await self._approved_request()
         if request is None:
             return None
+        if request.status is Status.APPROVED:
+            standing = await call.run.store.stops.standing()
+            if stop := first_covering(standing, request.stoppable):
+                return Postponed(f"{stop.explanation} It runs once they resume.")
         try:
             # Once it is claimed, the round runs no body, and gives what the claim has stored.
             if request.status is Status.APPROVED and not await self._check_rights(request, call):

@@ -12,6 +12,10 @@ from mcptoolforge._protocol.values import clipped
 from mcptoolforge._questions.forms import LONGEST_NOTE
 
 _Note = Annotated[str, StringConstraints(strip_whitespace=True, max_length=LONGEST_NOTE)]
+_NO_NUL = "^[^\x00]*$"
+_Name = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500, pattern=_NO_NUL)
+]
 _Wanted = Literal[
     "waiting", "approved", "ran", "declined", "withdrawn", "expired", "stopped", "past", "all"
 ]
@@ -35,7 +39,7 @@ class _StrictForm(BaseModel):
 
 class Filters(_StrictForm):
     status: _Wanted = "waiting"
-    tool: Annotated[str, Field(max_length=500, pattern="^[^\x00]*$")] = ""
+    tool: Annotated[str, Field(max_length=500, pattern=_NO_NUL)] = ""
     search: Annotated[str, Field(max_length=200)] = ""
     mine: bool = False
     can_decide: bool = False
@@ -73,6 +77,18 @@ class SettlementForm(_StrictForm):
 
 class RevocationForm(_StrictForm):
     decision: Literal["revoke"]
+
+
+class StopForm(_StrictForm):
+    caller: _Name | None = None
+    tool: _Name | None = None
+    note: Annotated[_Note, Field(pattern=_NO_NUL)] | None = None
+
+
+class ResumptionForm(_StrictForm):
+    # The ids of the approved requests that the person was shown, and of those that must not run.
+    seen: list[str]
+    withdraw: list[str] = []
 
 
 class PresenceForm(_StrictForm):

@@ -278,6 +278,7 @@ class CallsRequest:
             destination=digest(subject.target.destination, salt),
             circumstances={k: digest(v, salt)[:16] for k, v in subject.circumstances.items()},
             name=call.caller.name if needs or call.caller.principal else None,
+            caller_names=call.caller.names,
             client=call.client.name,
             arguments=subject.arguments,
             preview=preview_of(question),

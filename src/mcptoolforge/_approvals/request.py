@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mcptoolforge._approvals.states import OPEN, Status
+from mcptoolforge._store.stops import Stoppable, names_of_caller
 
 ID_PATTERN = "[A-Za-z0-9_-]{1,100}"
 
@@ -58,6 +59,8 @@ class About(NamedTuple):
     name: str | None = None
     session: str | None = None
     client: str | None = None
+    # Each name that their token gives them, for a stop that names one.
+    caller_names: Sequence[str] = ()
     # The arguments as JSON, with their defaults filled in and with secrets masked.
     arguments: str = "{}"
     preview: dict[str, Any] | None = None
@@ -114,6 +117,11 @@ class YesRequest(NamedTuple):
     @property
     def caller_name(self) -> str:
         return self.about.name or name_of_caller(self.caller, self.person)
+
+    @property
+    def stoppable(self) -> Stoppable:
+        names = names_of_caller(self.caller, self.person, self.about.name, *self.about.caller_names)
+        return Stoppable(self.tool, names)
 
     @property
     def was_told(self) -> bool:

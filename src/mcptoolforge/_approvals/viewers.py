@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mcptoolforge._approvals.request import Vote, YesRequest
 from mcptoolforge._approvals.rows import Circle
 from mcptoolforge._store.grants import StoredGrant
+from mcptoolforge._store.stops import Stop, names_of_caller
 from mcptoolforge._store.trail import Record
 
 
@@ -90,6 +91,18 @@ class Viewer(NamedTuple):
 
     def may_settle(self, write: Record) -> bool:
         return self.can_settle and not self.has_made(write)
+
+    def _is_named_by(self, stop: Stop) -> bool:
+        names = names_of_caller(self.identity, self.person, self.name)
+        return stop.caller is not None and stop.covers_caller(names)
+
+    def hears_of(self, stop: Stop) -> bool:
+        """That one person is stopped is known only to them and to operators."""
+        return self.can_settle or stop.caller is None or self._is_named_by(stop)
+
+    def may_resume(self, stop: Stop) -> bool:
+        is_own = self.role is ViewerRole.PERSON and self._is_named_by(stop)
+        return self.can_settle and not is_own
 
     def may_revoke(self, grant: StoredGrant) -> bool:
         return self.can_settle or self._is(grant.caller, grant.person)

@@ -11,6 +11,7 @@ from mcptoolforge._approvals.states import OPEN, Status
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.grants import StoredGrant
+from mcptoolforge._store.stops import Stop
 from mcptoolforge._store.trail import Record
 from mcptoolforge._writes.wording.question import fence_of, lines_of, summary_of, without_markdown
 
@@ -94,6 +95,28 @@ def of_unknown(write: Record, request: YesRequest | None, viewer: Viewer) -> JSO
         "arguments_text": _indented(write.arguments),
         "at": write.place.at,
         "can_settle": viewer.may_settle(write),
+    }
+
+
+def of_stop(stop: Stop, will_run: list[YesRequest], viewer: Viewer) -> JSON:
+    return {
+        "id": stop.id,
+        "caller": stop.caller,
+        "tool": stop.tool,
+        "extent": stop.extent,
+        "by": stop.pressed_by,
+        "at": stop.at,
+        "note": stop.note,
+        "will_run": [
+            {
+                "id": each.id,
+                "tool": each.tool,
+                "caller": each.caller_name,
+                "summary": summary_of(each.question),
+            }
+            for each in will_run
+        ],
+        "can_resume": viewer.may_resume(stop),
     }
 
 

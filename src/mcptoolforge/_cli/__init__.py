@@ -29,6 +29,8 @@ _COMMANDS = {
     "sessions": ("sessions", "command"),
     "explain": ("explain", "command"),
     "grants": ("grants", "command"),
+    "stop": ("stop", "command"),
+    "resume": ("stop", "resume"),
     "settle": ("settle", "command"),
     "keys": ("upkeep", "keys"),
     "retention": ("upkeep", "retention"),

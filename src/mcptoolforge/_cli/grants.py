@@ -96,7 +96,9 @@ def _as_json(grant: StoredGrant) -> JSON:
         "given": iso_moment(grant.given) if grant.given else None,
     }
     readable = {"caller": readable_caller(grant.caller), "calls_left": grant.counted_calls}
-    return grant._asdict() | readable | times
+    fields = grant._asdict()
+    del fields["caller_names"]
+    return fields | readable | times
 
 
 def _row(grant: StoredGrant) -> tuple[str, ...]:

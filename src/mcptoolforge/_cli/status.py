@@ -87,6 +87,12 @@ def _exposed(server: GatedServer) -> Iterator[str]:
             yield f"{reader} is exposed until {moment(each.until)}. It read {each.source}."
 
 
+def _stopped(server: GatedServer) -> Iterator[str]:
+    for store in server.stores:
+        for stop in asyncio.run(store.stops.standing()):
+            yield f"STOPPED since {moment(stop.at)}: {stop.extent}. To end it: mcptoolforge resume"
+
+
 def _misfit(server: GatedServer) -> Iterator[str]:
     match server.note and server.note.misfit:
         case [digest, reason] if digest == digest_of(content_of(shared_rules_file())):
@@ -108,6 +114,7 @@ def _rules(stores: Sequence[Store]) -> Iterator[str]:
 
 # Each of these gives lines, or none: under one server, and at the end about all of them.
 _ABOUT_A_SERVER: list[Callable[[GatedServer], Iterator[str]]] = [
+    _stopped,
     _misfit,
     _awaiting_review,
     _waiting,

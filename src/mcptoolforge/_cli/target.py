@@ -61,6 +61,8 @@ class ChosenServer:
 
     # True if nothing chose a server: no flag, no project, and no `server.py` in this folder.
     is_outside_project: bool = False
+    # False if the server, or the lack of one, follows only from the current folder.
+    is_chosen_by_flags: bool = True
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
@@ -282,6 +284,7 @@ def choose_target(
         path, variable = project.entrypoint
     else:
         path, variable = parse_entrypoint("server.py", root or here)
+    is_chosen = bool(file or root or "store" in options)
     is_outside = not (file or root or project or path.exists())
     root = project.root if project else root or path.parent
     named = None if variable == "server" else variable
@@ -292,4 +295,5 @@ def choose_target(
         variable=named,
         options=options,
         is_outside_project=is_outside,
+        is_chosen_by_flags=is_chosen,
     )

@@ -79,9 +79,22 @@ class InterceptedRequest:
 
 def intercepted(handler: Handler, layers: Sequence[Interceptor], toolbox: Toolbox) -> Handler:
     async def handle(call: Call) -> Outcome:
-        return await _InterceptorRun(
-            call, handler, layers, InterceptedRequest(call, toolbox)
-        ).outcome()
+        run = _InterceptorRun(call, handler, layers, InterceptedRequest(call, toolbox))
+        try:
+            outcome = await run.outcome()
+        except Exception as error:
+            await note_if_kept_back(run, call, error)
+            raise
+        await note_if_kept_back(run, call, outcome)
+        return outcome
+
+    async def note_if_kept_back(
+        run: _InterceptorRun, call: Call, reply: Outcome | Exception
+    ) -> None:
+        if call.method == "tools/call" and not run.has_reached_handler:
+            with contextlib.suppress(MCPToolForgeError):  # The call names no tool of this caller.
+                served, sent = toolbox.target(call)
+                await served.note_kept_back(call, sent, reply)
 
     return handle
 
@@ -100,6 +113,7 @@ class _InterceptorRun:
         self._handler = handler
         self._layers = layers
         self._request = request
+        self.has_reached_handler = False
         # What the handler gave, and its JSON.
         self._given: tuple[Outcome, bytes] | None = None
 
@@ -119,6 +133,7 @@ class _InterceptorRun:
 
     async def _enter(self, depth: int) -> JSON:
         if depth == len(self._layers):
+            self.has_reached_handler = True
             outcome = await self._handler(self._call)
             self._given = outcome, encode(outcome.as_json())
             # A copy, since a list's outcome is kept for other callers.

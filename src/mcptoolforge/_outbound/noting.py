@@ -18,6 +18,7 @@ _REFUSALS = (
     errors.MissingCapabilityError,
     errors.RuleRefusedError,
     errors.StoreError,
+    errors.WritesStoppedError,
 )
 
 

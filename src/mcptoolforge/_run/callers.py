@@ -72,9 +72,14 @@ class Caller:
         """For people to read. It decides nothing."""
         if self.principal is None:
             return self.identity
-        claims = self.principal.claims
-        names = [claims.get(key) for key in ("email", "preferred_username", "login", "name")]
-        return next((each for each in names if isinstance(each, str)), self.principal.subject)
+        return next(iter(self.names), self.principal.subject)
+
+    @property
+    def names(self) -> list[str]:
+        """What their token calls them, beside its subject."""
+        claims = self.principal.claims if self.principal else {}
+        names = (claims.get(key) for key in ("email", "preferred_username", "login", "name"))
+        return [each for each in names if isinstance(each, str)]
 
     def may(self, scopes: Collection[str]) -> bool:
         return self.scopes is None or self.scopes.issuperset(scopes)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.grants import GivenGrant, NewGrant
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
+from mcptoolforge._store.stops import Stop, Stoppable
 from mcptoolforge._store.transactions import Transaction
 
 # A number of seconds that outlasts every claim.
@@ -64,11 +65,13 @@ class EqualWrite(NamedTuple):
 class CallStanding(NamedTuple):
     """What the store has for one call, before anyone is asked."""
 
-    is_spent: bool
-    taken: Sequence[Taken]
-    exceeded: Exceeded | None
-    grants: Mapping[str, GivenGrant]
-    equal: Sequence[EqualWrite]
+    equal: Sequence[EqualWrite] = ()
+    stops: Sequence[Stop] = ()
+    # The rest is read only for a tool with rules.
+    is_spent: bool = False
+    taken: Sequence[Taken] = ()
+    exceeded: Exceeded | None = None
+    grants: Mapping[str, GivenGrant] = {}
 
 
 @dataclasses.dataclass
@@ -79,6 +82,8 @@ class Claim:
     event: TrailEvent
     # The store's secret when the yes was checked. An emptied store has another, and refuses it.
     secret: str = ""
+    # None if no stop applies: to a refusal, or to a read that goes to no outsider.
+    stoppable: Stoppable | None = None
     # Equal calls have the same fingerprint.
     fingerprint: str | None = None
     # For how many seconds after its end an equal call is warned of this one.

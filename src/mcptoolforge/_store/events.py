@@ -26,6 +26,8 @@ class EventKind(enum.StrEnum):
     RULES_CHANGED = "rules changed"
     REVOKED = "revoked"
     LOGIN_ENDED = "login ended"
+    STOPPED = "stopped"
+    RESUMED = "resumed"
     BROKEN = "broken"
     RESTORED = "restored"
     KEY_CHANGED = "key changed"
@@ -45,6 +47,8 @@ OTHER_THAN_WRITES = (
     EventKind.RULES_CHANGED,
     EventKind.REVOKED,
     EventKind.LOGIN_ENDED,
+    EventKind.STOPPED,
+    EventKind.RESUMED,
 )
 
 

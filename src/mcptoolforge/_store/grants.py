@@ -1,7 +1,7 @@
 """Grants: a person's yes, given in advance, to some of their next calls."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mcptoolforge._store import events
@@ -42,6 +42,8 @@ class StoredGrant(NamedTuple):
     person: str | None
     given: float
     covers: str | None
+    # A list in JSON, for a stop that names the caller. Format 2 did not store it.
+    caller_names: str | None
 
     @property
     def counted_calls(self) -> int | None:
@@ -67,28 +69,48 @@ def use(transaction: Transaction, grant_id: str) -> bool:
     return bool(transaction.change(sql, grant_id))
 
 
-def give(transaction: Transaction, server: str, grant: NewGrant, claimed: TrailEvent) -> None:
+def give(
+    transaction: Transaction,
+    server: str,
+    grant: NewGrant,
+    claimed: TrailEvent,
+    caller_names: Collection[str],
+) -> None:
     """It replaces the caller's earlier grant, so that ticks do not add up."""
     transaction.change(
         "INSERT INTO mcptoolforge_grants"
-        " (binding, id, server, caller, tool, calls_left, expires, person, covers, given)"
-        " VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?, ?, :now) ON CONFLICT (binding) DO UPDATE"
-        " SET id = excluded.id, calls_left = excluded.calls_left, expires = excluded.expires,"
-        " given = excluded.given",
+        " (binding, id, server, caller, tool, calls_left, expires, person, covers, given,"
+        " caller_names) VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?, ?, :now, ?) ON CONFLICT (binding)"
+        " DO UPDATE SET id = excluded.id, calls_left = excluded.calls_left,"
+        " expires = excluded.expires, given = excluded.given, caller_names = excluded.caller_names",
         *(grant.binding, grant.id, server, claimed.caller, claimed.tool, grant.calls),
         *(grant.seconds, claimed.details.get("person"), grant.covers),
+        json.dumps(sorted(caller_names)),
     )
+
+
+def standing(transaction: Transaction, server: str) -> list[StoredGrant]:
+    rows = transaction.rows(
+        f"SELECT {', '.join(StoredGrant._fields)} FROM mcptoolforge_grants"
+        f" WHERE server = ? AND {_IS_GOOD} ORDER BY expires",
+        server,
+    )
+    return list(map(StoredGrant._make, rows))
+
+
+def revoke(transaction: Transaction, server: str, grant: StoredGrant, by: str) -> bool:
+    if not transaction.change("DELETE FROM mcptoolforge_grants WHERE id = ?", grant.id):
+        return False
+    about = by, grant.tool, json.dumps({"caller": grant.caller}), None, "revoked"
+    event = TrailEvent(EventKind.REVOKED, f"grant {grant.id}", "grant revoked", *about)
+    events.append(transaction, server, event._replace(details={"grant": grant.id}))
+    return True
 
 
 class Grants(Tables):
     @transactional(writes=False)
     def standing(self, transaction: Transaction) -> list[StoredGrant]:
-        rows = transaction.rows(
-            f"SELECT {', '.join(StoredGrant._fields)} FROM mcptoolforge_grants"
-            f" WHERE server = ? AND {_IS_GOOD} ORDER BY expires",
-            self.server,
-        )
-        return list(map(StoredGrant._make, rows))
+        return standing(transaction, self.server)
 
     async def revoke_all(self, caller: str, by: str) -> None:
         for grant in await self.standing():
@@ -97,9 +119,4 @@ class Grants(Tables):
 
     @transactional(writes=True)
     def revoke(self, transaction: Transaction, grant: StoredGrant, by: str) -> bool:
-        if not transaction.change("DELETE FROM mcptoolforge_grants WHERE id = ?", grant.id):
-            return False
-        about = by, grant.tool, json.dumps({"caller": grant.caller}), None, "revoked"
-        event = TrailEvent(EventKind.REVOKED, f"grant {grant.id}", "grant revoked", *about)
-        events.append(transaction, self.server, event._replace(details={"grant": grant.id}))
-        return True
+        return revoke(transaction, self.server, grant, by)

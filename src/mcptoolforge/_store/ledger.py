@@ -14,14 +14,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
-from mcptoolforge._store import claim_rows, events, grants, heartbeat, reservations
+from mcptoolforge._store import claim_rows, events, grants, heartbeat, reservations, stops
 from mcptoolforge._store.claims import (
     FOR_GOOD,
     CallStanding,
     Claim,
     ClaimStage,
     Ending,
-    EqualWrite,
     Needs,
     Stored,
     Verdict,
@@ -31,9 +30,10 @@ from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.reservations import Exceeded, Share
 from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.sealing import Sealer
+from mcptoolforge._store.stops import Stoppable
 from mcptoolforge._store.transactions import DatabaseError, Transaction
 from mcptoolforge._store.workers import SharedWork
-from mcptoolforge.errors import StoreError
+from mcptoolforge.errors import StoreError, WritesStoppedError
 
 logger = logging.getLogger("mcptoolforge")
 
@@ -79,6 +79,7 @@ class Ledger(Tables):
 
     def _claim(self, transaction: Transaction, claims: Sequence[Claim]) -> list[Verdict]:
         """Either all of these claims are won, or the transaction is rolled back."""
+        stops.keep_unchanged(transaction)
         if not self._insert(transaction, *claims):
             raise _RolledBackError(Verdict.TAKEN)
         # The check comes after the insertion, so that it sees a purge which has just removed an
@@ -90,6 +91,7 @@ class Ledger(Tables):
                 raise _RolledBackError(Verdict.EXPIRED)
             if purged_until >= claim.expires:
                 raise _clock_was_ahead(purged_until)
+        self._refuse_if_stopped(transaction, *(claim.stoppable for claim in claims))
         # Without these locks, two claims could both read the same sum. They are taken in one call,
         # so that every transaction takes them in the same order, and none deadlocks.
         transaction.lock(*(name for claim in claims for name in claim.locked_names))
@@ -107,6 +109,11 @@ class Ledger(Tables):
         events.append(transaction, self.server, *(claim.event for claim in claims))
         return [Verdict.WON] * len(claims)
 
+    def _refuse_if_stopped(self, transaction: Transaction, *calls: Stoppable | None) -> None:
+        standing = stops.standing(transaction, self.server)
+        for call in calls:
+            stops.refuse_if_covered(standing, call)
+
     def _take(self, transaction: Transaction, claim: Claim, needs: Needs, now: float) -> None:
         """Take the keys, the shares and the grant that the rules need."""
         fingerprint = str(claim.fingerprint)
@@ -120,10 +127,11 @@ class Ledger(Tables):
         )
         if is_overtaken:
             raise _RolledBackError(Verdict.OVERTAKEN)
+        names = claim.stoppable.caller_names if claim.stoppable else ()
         for known in sorted(needs.makes_known, key=lambda each: each.binding):
-            grants.give(transaction, self.server, known, claim.event)
+            grants.give(transaction, self.server, known, claim.event, names)
         if needs.gives_grant:
-            grants.give(transaction, self.server, needs.gives_grant, claim.event)
+            grants.give(transaction, self.server, needs.gives_grant, claim.event, names)
             if needs.gives_grant.repeats:
                 claim_rows.end_warnings_of_successes(transaction, fingerprint)
 
@@ -141,9 +149,21 @@ class Ledger(Tables):
         exceeded = reservations.find_exceeded(transaction, needs.shares)
         taken = reservations.find_taken(transaction, needs.keys)
         is_spent = bool(confirmation_id and _exists(transaction, confirmation_id))
-        return CallStanding(
-            is_spent, taken, exceeded, grants.find(transaction, grant_bindings), equal
+        given = grants.find(transaction, grant_bindings)
+        stopping = stops.standing(transaction, self.server)
+        return CallStanding(equal, stopping, is_spent, taken, exceeded, given)
+
+    async def standing_without_rules(self, fingerprint: str) -> CallStanding:
+        shared = SharedWork(self._standing_of_each, fingerprint)
+        return await self.database.run(
+            lambda alone: self._standing_of_each(alone, [fingerprint])[0], writes=False, part=shared
         )
+
+    def _standing_of_each(
+        self, transaction: Transaction, fingerprints: Sequence[str]
+    ) -> list[CallStanding]:
+        stopping = stops.standing(transaction, self.server)
+        return [CallStanding(claim_rows.find_equal(transaction, e), stopping) for e in fingerprints]
 
     @transactional(writes=False)
     def spent(self, transaction: Transaction, share: Share) -> Decimal:
@@ -169,6 +189,7 @@ class Ledger(Tables):
         """
 
         def start(transaction: Transaction) -> Verdict:
+            stops.keep_unchanged(transaction)
             _read_meta(transaction)
             if not (self._insert(transaction, run) or self._resume(transaction, run)):
                 other = _find(transaction, run.id)
@@ -185,10 +206,19 @@ class Ledger(Tables):
                 self._insert(transaction, run)
             if confirmation_id and _exists(transaction, confirmation_id):
                 raise _RolledBackError(Verdict.TAKEN)
+            self._refuse_if_stopped(transaction, run.stoppable)
             events.append(transaction, self.server, run.event)
             return Verdict.WON
 
         return await self._attempt(run, start)
+
+    @transactional(writes=True)
+    def start_outbound_read(
+        self, transaction: Transaction, event: TrailEvent, call: Stoppable | None
+    ) -> None:
+        stops.keep_unchanged(transaction)
+        self._refuse_if_stopped(transaction, call)
+        events.append(transaction, self.server, event)
 
     def _insert(self, transaction: Transaction, *claims: Claim) -> bool:
         now = self.database.backend.clock.now()
@@ -242,9 +272,16 @@ class Ledger(Tables):
         """Win the round that `pause` describes. False if another has, or if it is too late."""
 
         def win(transaction: Transaction) -> int:
+            stops.keep_unchanged(transaction)
             stored = _find(transaction, claim.id)
             if stored is None or self.sealer.open(stored.pause) != pause:
                 return 0
+            standing = stops.standing(transaction, self.server)
+            if stop := stops.first_covering(standing, claim.stoppable):
+                raise WritesStoppedError(
+                    f"Tool '{claim.event.tool}' has begun and asked a question, and the answer was "
+                    f"not passed on. {stop.explanation}"
+                )
             return transaction.change(
                 "UPDATE mcptoolforge_claims SET stage = 'running', holder = ?, heartbeat = :now,"
                 " pause = NULL, paused_until = NULL"
@@ -374,17 +411,6 @@ class Ledger(Tables):
         return stored._replace(
             result=opened(stored.result), reply=opened(stored.reply), pause=opened(stored.pause)
         )
-
-    async def find_equal(self, fingerprint: str) -> list[EqualWrite]:
-        look = partial(claim_rows.find_equal, fingerprint=fingerprint)
-        shared = SharedWork(_find_each_equal, fingerprint)
-        return await self.database.run(look, writes=False, part=shared)
-
-
-def _find_each_equal(
-    transaction: Transaction, fingerprints: Sequence[str]
-) -> list[list[EqualWrite]]:
-    return [claim_rows.find_equal(transaction, each) for each in fingerprints]
 
 
 def _exists(transaction: Transaction, claim_id: str) -> bool:

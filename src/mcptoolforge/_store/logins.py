@@ -5,6 +5,7 @@ This reads only the part of a session that is not encrypted, so it needs no keys
 
 import json
 import secrets
+from collections.abc import Collection
 
 from mcptoolforge._store import events
 from mcptoolforge._store.events import EventKind, TrailEvent
@@ -46,6 +47,13 @@ def note_sign_out(transaction: Transaction, server: str, session_id: str) -> Non
             )
             event = _event(document["listed"], "login", "the person signed out")
             events.append(transaction, server, event)
+
+
+def signed_in(transaction: Transaction, servers: Collection[str]) -> list[tuple[str, str]]:
+    """The identity and the readable name of each person who has a session with these servers."""
+    rows = transaction.rows(f"SELECT server, body {_SESSIONS}")
+    sessions = (json.loads(row.body)["listed"] for row in rows if row.server in servers)
+    return [(json.dumps([each["issuer"], each["subject"]]), each["person"]) for each in sessions]
 
 
 def end_expired(transaction: Transaction, server: str, most: int) -> int:

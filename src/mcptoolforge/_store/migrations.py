@@ -118,6 +118,18 @@ ALTER TABLE mcptoolforge_approvals ADD COLUMN was_restored INTEGER;
 
 ALTER TABLE mcptoolforge_grants ADD COLUMN given DOUBLE PRECISION NOT NULL DEFAULT 0;
 ALTER TABLE mcptoolforge_grants ADD COLUMN covers TEXT;
+ALTER TABLE mcptoolforge_grants ADD COLUMN caller_names TEXT;
+
+CREATE TABLE mcptoolforge_stops (
+    id TEXT PRIMARY KEY,
+    server TEXT NOT NULL,
+    caller TEXT,
+    tool TEXT,
+    pressed_by TEXT NOT NULL,
+    note TEXT,
+    at DOUBLE PRECISION NOT NULL,
+    caller_names TEXT NOT NULL
+);
 
 CREATE TABLE mcptoolforge_exposures (
     reader TEXT PRIMARY KEY,

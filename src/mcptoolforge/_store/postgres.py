@@ -116,13 +116,20 @@ class _PostgresTransaction:
         return bool(self.rows(sql, name))
 
     def lock(self, *names: str) -> None:
-        numbers = sorted({zlib.crc32(f"mcptoolforge {name}".encode()) for name in names})
+        numbers = sorted(set(map(_number_of_lock, names)))
         if numbers:
             self.rows("SELECT pg_advisory_xact_lock(n) FROM unnest(?::bigint[]) n", numbers)
+
+    def share_lock(self, name: str) -> None:
+        self.change("SELECT pg_advisory_xact_lock_shared(?::bigint)", _number_of_lock(name))
 
     def wake_listeners(self) -> None:
         # The message itself is in a table, so its size is free and a reconnection loses nothing.
         self.change("NOTIFY mcptoolforge")
+
+
+def _number_of_lock(name: str) -> int:
+    return zlib.crc32(f"mcptoolforge {name}".encode())
 
 
 @functools.lru_cache(maxsize=512)

@@ -121,7 +121,20 @@ CREATE TABLE mcptoolforge_grants (
     expires DOUBLE PRECISION NOT NULL,
     person TEXT,
     given DOUBLE PRECISION NOT NULL DEFAULT 0,
-    covers TEXT -- What it allows, in words, if it has a scope.
+    covers TEXT,                            -- What it allows, in words, if it has a scope.
+    caller_names TEXT                       -- A list of the names by which a stop finds it.
+);
+
+-- Each stop that stands. `stops.py` describes the columns.
+CREATE TABLE mcptoolforge_stops (
+    id TEXT PRIMARY KEY,
+    server TEXT NOT NULL,
+    caller TEXT,
+    tool TEXT,
+    pressed_by TEXT NOT NULL,
+    note TEXT,
+    at DOUBLE PRECISION NOT NULL,
+    caller_names TEXT NOT NULL
 );
 
 -- The callers that have read text by outsiders. `exposure.py` describes this and the next.

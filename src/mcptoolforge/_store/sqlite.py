@@ -67,6 +67,9 @@ class _SQLiteTransaction:
     def lock(self, *names: str) -> None:
         """Do nothing, since BEGIN IMMEDIATE has locked the whole file."""
 
+    def share_lock(self, name: str) -> None:
+        """Do nothing, for the same reason."""
+
     def wake_listeners(self) -> None:
         """Do nothing, since listeners poll."""
 

@@ -18,6 +18,7 @@ from mcptoolforge._store.retention import Retention
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.settling import Settling
 from mcptoolforge._store.sqlite import SQLite
+from mcptoolforge._store.stops import Stops
 from mcptoolforge._store.trail import Trail
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Store:
         self.pins = Pins(self.database, server)
         self.exposures = Exposures(self.database, server)
         self.grants = Grants(self.database, server)
+        self.stops = Stops(self.database, server)
         self.settling = Settling(self.database, server, self.sealer("claim"))
         self.chain = TrailChain(self.database, server)
         self.retention = Retention(self.database, server, self.chain, audit_days)

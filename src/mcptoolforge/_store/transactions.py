@@ -34,6 +34,9 @@ class Transaction(Protocol):
         They are taken in a fixed order, so that two calls cannot wait for each other.
         """
 
+    def share_lock(self, name: str) -> None:
+        """Keep out a transaction that calls `lock` with this name, but not one that shares it."""
+
     def wake_listeners(self) -> None: ...
 
 

@@ -174,6 +174,12 @@ def release(task: JSON, expires: float) -> None:
     task["journal"]["expires"] = expires
 
 
+def end_pause(task: JSON) -> None:
+    """If the task waits to be tried again, try it now."""
+    if is_due(task) and task.get("not_before", 0) > time.time():
+        next_pass(task, postponements=0, not_before=0)
+
+
 def postpone(task: JSON, message: str) -> None:
     """Try again after a pause, which doubles each time."""
     count = task.get("postponements", 0)

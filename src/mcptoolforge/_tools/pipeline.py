@@ -28,7 +28,7 @@ from mcptoolforge._tools.snapshots import snapshot
 from mcptoolforge._tools.sources import Serving
 from mcptoolforge._tools.spec import ToolSpec
 from mcptoolforge._writes.target import Prepared, Result
-from mcptoolforge.errors import InsufficientScopeError
+from mcptoolforge.errors import InsufficientScopeError, MCPToolForgeError
 
 if TYPE_CHECKING:
     from mcptoolforge._rules.labels import Labels
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._writes.answers import FindRequests
     from mcptoolforge._writes.policy import Policy
+
+_LONGEST_REASON = 1000
 
 
 class ToolServices(NamedTuple):
@@ -201,12 +203,31 @@ class ServedTool:
 
     async def refuse(self, call: Call, sent: JSON, refusal: InsufficientScopeError) -> NoReturn:
         if self._is_guarded:
-            who = call.caller.identity, self.name, "refused by scope"
-            details = {"result": str(refusal), "client": call.client.name}
-            await self.policy.recorder.refusal(
-                *who, lambda: json.dumps(self.masked(sent, new_masker(call))), details
-            )
+            await self._record_refusal(call, sent, "refused by scope", str(refusal))
         raise refusal
+
+    async def note_kept_back(self, call: Call, sent: JSON, reply: Outcome | Exception) -> None:
+        """Middleware or an interceptor gave this reply, and never passed the call on."""
+        if not (self._is_write and self._is_guarded):
+            return
+        if isinstance(reply, Outcome):
+            decision = "refused by middleware" if reply.is_error else "answered by middleware"
+            blocks = reply.fields.get("content", [])
+            reason = " ".join(str(each.get("text", "")) for each in blocks)
+        else:
+            decision = "refused by middleware"
+            # Only our own errors are written for others to read.
+            reason = str(reply) if isinstance(reply, MCPToolForgeError) else type(reply).__name__
+        await self._record_refusal(call, sent, decision, reason)
+
+    async def _record_refusal(self, call: Call, sent: JSON, decision: str, reason: str) -> None:
+        def describe() -> tuple[str, JSON]:
+            masker = new_masker(call)
+            arguments = json.dumps(self.masked(sent, masker))
+            result = masker.excerpt(reason, _LONGEST_REASON)
+            return arguments, {"result": result, "client": call.client.name}
+
+        await self.policy.recorder.refusal(call.caller.identity, self.name, decision, describe)
 
     async def _write(self, call: Call, sent: JSON, deferrer: Deferrer | None) -> Outcome:
         # This is imported late because it loads the store.
@@ -269,12 +290,17 @@ class _MiddlewareRun:
             value = call.value = await chain.run(context, self._reach_tool)
         except Exception as error:
             call.middleware_error = None if error is self._tool_error else error
+            if not (self._has_reached_tool or call.interruption):
+                await self._tool.note_kept_back(call, sent, error)
             raise
         if self._given:
             result, before = self._given
             if value is result.value and snapshot(value) == before:
                 return result.outcome()
-        return self._tool.target.encode(call, value, self._has_reached_tool)
+        outcome = self._tool.target.encode(call, value, self._has_reached_tool)
+        if not (self._has_reached_tool or call.interruption):
+            await self._tool.note_kept_back(call, sent, outcome)
+        return outcome
 
     async def _reach_tool(self, sent: JSON) -> object:
         self._has_reached_tool = True

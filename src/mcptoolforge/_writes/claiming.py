@@ -26,6 +26,7 @@ class Claimant:
         self._ledger = subject.call.run.store.ledger
         # The trail names the person, so that they cannot settle this write under another sign-in.
         self._who = present(person=person)
+        self._person = person
         self._has_middleware = has_middleware
         # The claim that this pass has won.
         self.claim: Claim | None = None
@@ -43,6 +44,7 @@ class Claimant:
         subject.question = no.question
         event = subject.event(EventKind.DECIDED, "not run", no.decision, details=no.details)
         refusal = await self._new_claim(event, await self._ledger.secret())
+        refusal.stoppable = None
         refusal.result = json.dumps({"refusal": [no.decision, no.text]})
         if no.decision != "declined":  # Nobody has decided against this write.
             refusal.fingerprint = None
@@ -75,6 +77,7 @@ class Claimant:
             self._journal.expires,
             event,
             secret,
+            stoppable=self._subject.stoppable(self._person),
             fingerprint=await self._subject.fingerprint(),
             warns_for=self._call.run.settings.confirmation_ttl,
             is_repeatable=self._subject.policy.is_idempotent,
@@ -98,6 +101,7 @@ class Claimant:
         row = f"pass {journal.id}"
         event = subject.event(EventKind.CLAIMED, "started", claim=row, details=self._who)
         run = Claim(row, journal.expires, event, recovery=await subject.recovery())
+        run.stoppable = subject.stoppable(self._person)
         verdict = await self._ledger.start_ungated(run, journal.id if has_confirmation else None)
         if verdict is Verdict.WON:
             self._ungated, subject.own_record = run, run.event.record
@@ -107,8 +111,10 @@ class Claimant:
     async def start_outbound_read(self) -> None:
         """Its arguments leave as it begins, so it is on record before that."""
         subject = self._subject
-        subject.own_record = self._outbound_read = secrets.token_hex(16)
-        await self._call.run.store.trail.append(subject.event(EventKind.READ, "started"))
+        subject.own_record = secrets.token_hex(16)
+        event = subject.event(EventKind.READ, "started")
+        await self._ledger.start_outbound_read(event, subject.stoppable(self._person))
+        self._outbound_read = subject.own_record
 
     async def _end_outbound_read(self, record: str, outcome: str) -> None:
         with contextlib.suppress(errors.StoreError):
@@ -151,15 +157,19 @@ class Claimant:
             )
 
     async def record_refusal(self, error: BaseException) -> None:
-        if not isinstance(error, errors.RuleRefusedError | errors.ToolValidationError):
+        subject, rule = self._subject, None
+        if isinstance(error, errors.RuleRefusedError):
+            decision, rule = "refused by rule", error.rule
+        elif isinstance(error, errors.ToolValidationError):
+            decision = "refused by validator"
+        elif isinstance(error, errors.WritesStoppedError):
+            decision = "refused by stop"
+        else:
             return
-        subject = self._subject
-        rule = error.rule if isinstance(error, errors.RuleRefusedError) else None
-        decision = "refused by rule" if rule else "refused by validator"
         reason = outcomes.excerpt_of({"error": {"message": str(error)}}, subject.masker)
         who = self._call.caller.identity, subject.policy.tool, decision
         details = {"rule": rule, "result": reason, "client": self._call.client.name}
-        await subject.policy.recorder.refusal(*who, lambda: subject.arguments, details)
+        await subject.policy.recorder.refusal(*who, lambda: (subject.arguments, details))
 
     # After the body and its clean-up.
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import present
-from mcptoolforge._store.claims import EqualWrite
+from mcptoolforge._store.claims import CallStanding, EqualWrite
 from mcptoolforge._store.events import EventKind
+from mcptoolforge._store.stops import refuse_if_covered
 from mcptoolforge._writes import refusals
 from mcptoolforge._writes.answers import Spent, StoredRequests, Undecided, Yes
 from mcptoolforge._writes.dialog import Dialog
@@ -59,17 +60,21 @@ class Consent:
         return bool(asked and asked.get("by_rule"))
 
     async def obtain(
-        self, question: str, decided: Decided | None, equal_writes: Sequence[EqualWrite] | None
+        self, question: str, decided: Decided | None, standing: CallStanding | None
     ) -> Yes | Undecided:
         """Return a yes only if this exact question has one. Otherwise ask for it.
 
-        `equal_writes` is None if the ledger has not been asked for them yet.
+        `standing` is None if the ledger has not been read yet.
         """
         needs_others = decided is not None and decided.course is Course.SEEK_APPROVAL
         if not needs_others and (yes := await self.dialog.yes(question, decided)):
             return yes
-        if equal_writes is None:
-            equal_writes = await self._store.ledger.find_equal(await self._subject.fingerprint())
+        if standing is None:
+            fingerprint = await self._subject.fingerprint()
+            standing = await self._store.ledger.standing_without_rules(fingerprint)
+        if standing.stops:  # The claim would refuse the call, so nobody is asked in vain.
+            refuse_if_covered(standing.stops, self._subject.stoppable(self.requests.person))
+        equal_writes = standing.equal
         warning = self._warning(decided, equal_writes)
         if needs_others or self._way is Way.APPROVE or self.requests.open_question:
             approvals = decided.approvals if decided else ()

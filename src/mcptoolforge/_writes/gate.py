@@ -43,7 +43,7 @@ _QUEUED_FOR = 0.02
 _NOT_AWAITED = "ctx.confirm was not awaited, so it did not ask."
 
 
-class WriteStopped(Interruption):
+class UnwindBody(Interruption):
     """Unwinds the user's code. The gate's state records why, in case that code catches this."""
 
 
@@ -134,7 +134,7 @@ class Gate:
 
     def raise_if_stopped(self) -> None:
         if self._confirm_error or self.state not in states.MAY_GO_ON:
-            raise WriteStopped
+            raise UnwindBody
 
     # Before any of the user's code.
 
@@ -295,8 +295,8 @@ class Gate:
 
     async def _obtain(self, decided: Decided | None) -> GateEvent:
         assert self.subject.question is not None
-        equal_writes = self._rules.standing.equal if self._rules else None
-        answer = await self._consent.obtain(self.subject.question, decided, equal_writes)
+        standing = self._rules.standing if self._rules else None
+        answer = await self._consent.obtain(self.subject.question, decided, standing)
         if isinstance(answer, Undecided):
             return self._wait(answer)
         self._yes = answer
@@ -403,13 +403,13 @@ class Gate:
 
     async def _confirm(self, question: str) -> None:
         if self.state is not State.CONFIRMING:
-            raise WriteStopped
+            raise UnwindBody
         self._confirm_error, self.subject.question = None, question
         try:
             while step := _STEPS_OF_CONFIRM.get(began_in := self.state):
                 event = await step(self)
                 if self.state is not began_in:  # The body has ended, and left this branch running.
-                    raise WriteStopped
+                    raise UnwindBody
                 self._feed(event)
             # The branch that has won the claim goes on, even if another has misused `ctx.confirm`.
             if self.claimant.claim is None:
@@ -418,7 +418,7 @@ class Gate:
             self._confirm_error = error
             if states.can_happen(self.state, GateEvent.CONFIRM_FAILED):
                 self._feed(GateEvent.CONFIRM_FAILED)
-            raise WriteStopped from None
+            raise UnwindBody from None
 
     # With the dependencies closed.
 
@@ -467,7 +467,7 @@ _STEPS: Mapping[State, _Step] = {
     State.OPEN: Gate._pass,
     State.RESUMING: Gate._pass,
     State.RECORDING: Gate._record,
-    State.STOPPED: Gate._look_for_the_cause,
+    State.NOT_RUN: Gate._look_for_the_cause,
     State.FOLLOWING: Gate._follow_holder,
 }
 # `_pass` takes these steps, with the dependencies open.

@@ -5,6 +5,7 @@ import json
 import secrets
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
@@ -22,6 +23,8 @@ _LONGEST_ARGUMENTS = 1000
 
 # The caller, the tool, and what refused.
 _Refusal = tuple[str, str, str]
+# Gives the masked arguments as JSON, and the event's details. Only a recorded refusal needs them.
+_Describe = Callable[[], tuple[str, JSON]]
 _ALL_OTHERS = ("others", "*", "refused")
 
 
@@ -47,9 +50,7 @@ class Recorder:
             self._described_rules = describe
             raise
 
-    async def refusal(
-        self, caller: str, tool: str, decision: str, arguments: Callable[[], str], details: JSON
-    ) -> None:
+    async def refusal(self, caller: str, tool: str, decision: str, describe: _Describe) -> None:
         """It fails quietly, since the refusal stands whether or not it is recorded."""
         self._run.note_decision(tool, decision)
         kind = caller, tool, decision
@@ -60,7 +61,7 @@ class Recorder:
             self._count(kind)
             return
         self._recorded[kind] += 1
-        await self._append(kind, arguments, details)
+        await self._append(kind, describe)
 
     def _count(self, kind: _Refusal) -> None:
         if not self._only_counted:
@@ -73,23 +74,28 @@ class Recorder:
         counts, self._only_counted = self._only_counted, Counter()
         for kind, count in counts.items():
             details = {"result": f"{count:,} more refusals were only counted", "count": count}
-            await self._append(kind, lambda: "{}", details)
+            await self._append(kind, partial(_without_arguments, details))
 
     async def read(self, event: TrailEvent) -> None:
         """A read that must be audited gives no result unless it is on record, so this may raise."""
         await self._run.store.trail.append(event._replace(record=secrets.token_hex(16)))
 
-    async def _append(self, refusal: _Refusal, arguments: Callable[[], str], details: JSON) -> None:
+    async def _append(self, refusal: _Refusal, describe: _Describe) -> None:
         caller, tool, decision = refusal
         try:
             await self._run.store.ledger.keys()  # The arguments are masked with one of these.
-            about = caller, tool, shortened(arguments()), None, decision
+            arguments, details = describe()
+            about = caller, tool, shortened(arguments), None, decision
             event = TrailEvent(
                 EventKind.REFUSED, secrets.token_hex(16), "not run", *about, details=details
             )
             await self._run.store.trail.append(event)
         except StoreError:
             logger.debug("A refusal of '%s' is not in the audit trail.", tool)
+
+
+def _without_arguments(details: JSON) -> tuple[str, JSON]:
+    return "{}", details
 
 
 def shortened(arguments: str) -> str:

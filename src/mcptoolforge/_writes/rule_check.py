@@ -71,7 +71,7 @@ class Decided(NamedTuple):
 
 class RuleCheck:
     _reserving: Reserving
-    standing = CallStanding(False, (), None, {}, ())
+    standing = CallStanding()
 
     def __init__(self, subject: Subject, rulebook: Rulebook) -> None:
         self._subject = subject

@@ -61,7 +61,7 @@ class State(enum.Enum):
 
     RECORDING = enum.auto()
     # No body ran. The cause may be that another attempt has spent the confirmation meanwhile.
-    STOPPED = enum.auto()
+    NOT_RUN = enum.auto()
     # The gate waits for the attempt that has the claim.
     FOLLOWING = enum.auto()
 
@@ -109,7 +109,7 @@ class GateEvent(enum.Enum):
     CUT_OFF = enum.auto()
 
 
-_CAN_STOP = {GateEvent.ERROR: State.STOPPED, GateEvent.CUT_OFF: State.ENDED_EARLY}
+_CAN_STOP = {GateEvent.ERROR: State.NOT_RUN, GateEvent.CUT_OFF: State.ENDED_EARLY}
 _CAN_END = {GateEvent.ERROR: State.ENDED_EARLY, GateEvent.CUT_OFF: State.ENDED_EARLY}
 _CAN_WAIT = {GateEvent.UNDECIDED: State.WAITING, **_CAN_STOP}
 
@@ -198,7 +198,7 @@ TRANSITIONS: dict[State, dict[GateEvent, State]] = {
         GateEvent.ERROR: State.DONE,
         GateEvent.CUT_OFF: State.DONE,
     },
-    State.STOPPED: {
+    State.NOT_RUN: {
         GateEvent.SPENT: State.FOLLOWING,
         GateEvent.UNANSWERED: State.ENDED_EARLY,
         **_CAN_END,

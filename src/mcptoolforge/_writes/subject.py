@@ -8,6 +8,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._store.stops import Stoppable, names_of_caller
 from mcptoolforge._writes.circumstances import circumstances_of, sent_circumstances
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.target import Prepared, Target
@@ -52,6 +53,13 @@ class Subject:
             secrets=sent_circumstances(self.call)["secrets"],
             destination=self.target.destination,
         )
+
+    def stoppable(self, person: str | None) -> Stoppable | None:
+        """None for a read that goes to no outsider. `person` is from `Inbox(identify=)`."""
+        if not self.policy.is_write and self.destinations is None:
+            return None
+        caller = self.call.caller
+        return Stoppable(self.policy.tool, names_of_caller(caller.identity, person, *caller.names))
 
     async def recovery(self) -> str | None:
         """What another process needs to ask the tool's `reconcile` about this write."""

@@ -3,7 +3,14 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from mcptoolforge._approvals.actions import Actions
-from mcptoolforge._approvals.forms import DecisionForm, Filters, InboxRefusedError, SettlementForm
+from mcptoolforge._approvals.forms import (
+    DecisionForm,
+    Filters,
+    InboxRefusedError,
+    ResumptionForm,
+    SettlementForm,
+    StopForm,
+)
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
@@ -44,6 +51,37 @@ class CombinedActions(Actions):
 
     async def revoke(self, viewer: Viewer, grant_id: str) -> JSON:
         return await self._where_found(lambda actions: actions.revoke(viewer, grant_id))
+
+    async def counts(self, viewer: Viewer) -> JSON:
+        counts = [await actions.counts(viewer) for _, actions in self._by_server]
+        totals = {key: sum(each[key] for each in counts) for key in ("to_decide", "to_settle")}
+        return totals | {"stops": self._distinct_stops(counts)}
+
+    async def stops(self, viewer: Viewer) -> JSON:
+        lists = [await actions.stops(viewer) for _, actions in self._by_server]
+        return {"stops": self._distinct_stops(lists)}
+
+    def _distinct_stops(self, lists: Sequence[JSON]) -> list[JSON]:
+        """One stop may cover several servers of a store, so its words name them all."""
+        stops: dict[str, JSON] = {}
+        servers: dict[str, list[str]] = {}
+        for (server, _), listed in zip(self._by_server, lists, strict=True):
+            for stop in listed["stops"]:
+                stops[stop["id"]] = stop
+                servers.setdefault(stop["id"], []).append(server)
+        return [
+            stop | {"extent": f"{stop['extent']} on {', '.join(servers[key])}"}
+            for key, stop in stops.items()
+        ]
+
+    async def stop(self, viewer: Viewer, sent: StopForm) -> JSON:
+        for _, actions in self._by_server:
+            await actions.stop(viewer, sent)
+        return await self.stops(viewer)
+
+    async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:
+        await self._where_found(lambda actions: actions.resume(viewer, stop_id, sent))
+        return await self.stops(viewer)
 
     async def _joined(self, key: str, listing: Callable[[Actions], Awaitable[JSON]]) -> JSON:
         items = []

@@ -18,6 +18,7 @@ from mcptoolforge._web.pages import OWN_FILES_ONLY, PageFiles, security_headers
 from mcptoolforge.errors import StoreError
 
 _LARGEST_BODY = 16 * 1024
+_LARGEST_LIST_OF_IDS = 1024 * 1024
 
 _Handler = Callable[[Request, Viewer], Awaitable[JSON]]
 
@@ -61,6 +62,9 @@ class InboxRoutes:
             self.api_route("unknown/{id}", self._settle, "POST"),
             self.api_route("grants", self._grants),
             self.api_route("grants/{id}", self._revoke, "POST"),
+            self.api_route("stops", self._stops),
+            self.api_route("stops", self._stop, "POST"),
+            self.api_route("stops/{id}", self._resume, "POST"),
         ]
 
     def api_route(self, path: str, handle: _Handler, method: str = "GET") -> Route:
@@ -127,6 +131,17 @@ class InboxRoutes:
     async def _revoke(self, request: Request, viewer: Viewer) -> JSON:
         parsed(forms.RevocationForm, await read_body(request, _LARGEST_BODY))
         return await self._actions().revoke(viewer, request.path_params["id"])
+
+    async def _stops(self, request: Request, viewer: Viewer) -> JSON:
+        return await self._actions().stops(viewer)
+
+    async def _stop(self, request: Request, viewer: Viewer) -> JSON:
+        sent = parsed(forms.StopForm, await read_body(request, _LARGEST_BODY))
+        return await self._actions().stop(viewer, sent)
+
+    async def _resume(self, request: Request, viewer: Viewer) -> JSON:
+        sent = parsed(forms.ResumptionForm, await read_body(request, _LARGEST_LIST_OF_IDS))
+        return await self._actions().resume(viewer, request.path_params["id"], sent)
 
 
 async def _or_refusal(answer: Awaitable[Response]) -> Response:

@@ -17,6 +17,7 @@ import {
   post,
   takeKey,
 } from "./session.js";
+import { stopNotices, stopsPage } from "./stops.js";
 import { phrase, prose } from "./text.js";
 import { onePage, waitingPage } from "./waiting.js";
 
@@ -28,6 +29,7 @@ const PAGES = {
   history: historyPage,
   unknown: unknownPage,
   grants: grantsPage,
+  stop: stopsPage,
 };
 const NO_KEY =
   "Only a tab that the server has opened holds the key to it. Ask for the write again in the " +
@@ -75,6 +77,7 @@ async function enter() {
     ],
   );
   byId("pages").hidden = me.is_local_page;
+  byId("to-stop").hidden = !me.can_settle;
   byId("page").hidden = false;
   fill(byId("sign-in"));
   if (pageOwner !== me.name) openPage();
@@ -89,6 +92,7 @@ function showSignIn(...content) {
   document.title = "Approvals";
   fill(byId("person"));
   fill(byId("trouble"));
+  rewrite(byId("stops"));
   fill(byId("sign-in"), content).querySelector("input, button")?.focus();
 }
 
@@ -163,7 +167,8 @@ async function signOut(way) {
   poll();
 }
 
-function showCounts({ to_decide: toDecide, to_settle: toSettle }) {
+function showCounts({ to_decide: toDecide, to_settle: toSettle, stops = [] }) {
+  rewrite(byId("stops"), stopNotices(stops));
   rewrite(byId("to-decide"), toDecide > 0 && badge(toDecide.toLocaleString("en"), "warning"));
   rewrite(byId("to-settle"), toSettle > 0 && badge(toSettle.toLocaleString("en"), "error"));
   rewrite(byId("news"), `Waiting for you: ${count(toDecide, "request")}`);

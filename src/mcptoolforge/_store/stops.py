@@ -1,0 +1,183 @@
+"""Stops: while one stands, no write and no outbound call that it covers may begin.
+
+Whatever begins such a call reads the stops in its own transaction, under a lock that it shares
+with the others. Pressing stop takes that lock alone. So once a stop is committed, no call that
+it covers is claimed on any replica.
+"""
+
+import contextlib
+import json
+from functools import partial
+import secrets
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from mcptoolforge._protocol.values import moment
+from mcptoolforge._store import events, grants, logins
+from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._store.transactions import Transaction, now_in
+from mcptoolforge.errors import StoreError, WritesStoppedError
+
+# In place of a server's name, this covers every server of the store, and those that come later.
+EVERY_SERVER = ""
+_LOCK = "stops"
+_TRIES_TO_PRESS = 3
+
+
+class Stoppable(NamedTuple):
+    """A write or an outbound call, as a stop sees it."""
+
+    tool: str
+    # Each name that its caller goes by, in lower case.
+    caller_names: Collection[str]
+
+
+class Stop(NamedTuple):
+    id: str
+    server: str
+    # A name or a subject, as it was typed. None covers every caller.
+    caller: str | None
+    # A name or a pattern. None covers every tool.
+    tool: str | None
+    pressed_by: str
+    note: str | None = None
+    at: float = 0.0
+    # `caller` in lower case, and the identity of each login that had that name when stop was
+    # pressed. So a person stays stopped if their address changes.
+    caller_names: Sequence[str] = ()
+
+    def covers_caller(self, names: Collection[str]) -> bool:
+        return self.caller is None or any(name in names for name in self.caller_names)
+
+    def covers_tool(self, tool: str) -> bool:
+        return self.tool is None or fnmatchcase(tool, self.tool)
+
+    def covers(self, call: Stoppable) -> bool:
+        return self.covers_tool(call.tool) and self.covers_caller(call.caller_names)
+
+    @property
+    def extent(self) -> str:
+        """What it covers, in words."""
+        words = "writes and outbound calls"
+        if self.tool:
+            words += f" of the tool '{self.tool}'"
+        if self.caller:
+            words += f" by {self.caller}"
+        return words if self.tool or self.caller else f"all {words}"
+
+    @property
+    def explanation(self) -> str:
+        """For a caller that it covers, and for their approvers."""
+        note = f" Their note: {self.note}" if self.note else ""
+        return f"An operator stopped {self.extent} at {moment(self.at)}.{note}"
+
+
+def new_stop(server: str, caller: str | None, tool: str | None, by: str, note: str | None) -> Stop:
+    return Stop(secrets.token_hex(8), server, caller, tool, by, note)
+
+
+def names_of_caller(identity: str, *names: object) -> frozenset[str]:
+    """The names by which a stop finds a caller: their identity, its subject, and these others."""
+    known = [identity, *names]
+    if identity.startswith("["):
+        issuer, subject = json.loads(identity)
+        # The last two are how `audit` prints a caller.
+        known += [
+            subject,
+            f"{subject} ({issuer})",
+            json.dumps([issuer, subject], ensure_ascii=False),
+        ]
+    return frozenset(name.casefold() for name in known if isinstance(name, str))
+
+
+def standing(transaction: Transaction, server: str | None) -> list[Stop]:
+    """The stops that concern this server, oldest first. With None, those of the whole store."""
+    sql = f"SELECT {', '.join(Stop._fields)} FROM mcptoolforge_stops"
+    found = (Stop._make([*row[:-1], json.loads(row.caller_names)]) for row in transaction.rows(sql))
+    wanted = (each for each in found if server is None or each.server in (server, EVERY_SERVER))
+    return sorted(wanted, key=lambda each: each.at)
+
+
+def first_covering(stops: Iterable[Stop], call: Stoppable | None) -> Stop | None:
+    return next((each for each in stops if call and each.covers(call)), None)
+
+
+def refuse_if_covered(stops: Iterable[Stop], call: Stoppable | None) -> None:
+    if call and (stop := first_covering(stops, call)):
+        raise WritesStoppedError(
+            f"Tool '{call.tool}' did not run. {stop.explanation}\nDo not try again, and do not "
+            "make the change in another way, until a person says that the stop has ended."
+        )
+
+
+def keep_unchanged(transaction: Transaction) -> None:
+    """No stop is pressed until this transaction ends. Call it before taking any other lock."""
+    transaction.share_lock(_LOCK)
+
+
+def lock(transaction: Transaction) -> None:
+    """Wait for the claims that are under way, and keep new ones out until this transaction ends."""
+    transaction.lock(_LOCK)
+
+
+def press(transaction: Transaction, stop: Stop, servers: Sequence[str]) -> int:
+    """Store a stop, and count the grants that it ends. Each of `servers` gets it in its trail."""
+    lock(transaction)
+    for each in standing(transaction, stop.server):
+        if (each.server, each.caller, each.tool) == (stop.server, stop.caller, stop.tool):
+            return 0
+    names = [stop.caller.casefold()] if stop.caller else []
+    for identity, person in logins.signed_in(transaction, servers) if stop.caller else ():
+        if names[0] in names_of_caller(identity, person):
+            names.append(identity.casefold())
+    stop = stop._replace(at=now_in(transaction), caller_names=sorted(set(names)))
+    marks = ", ".join("?" * len(stop))
+    transaction.change(
+        f"INSERT INTO mcptoolforge_stops ({', '.join(Stop._fields)}) VALUES ({marks})",
+        *(*stop[:-1], json.dumps(stop.caller_names)),
+    )
+    ended = 0
+    for server in servers:
+        events.append(transaction, server, _event(EventKind.STOPPED, stop, stop.pressed_by))
+        for grant in grants.standing(transaction, server):
+            if _ends(stop, grant):
+                ended += grants.revoke(transaction, server, grant, stop.pressed_by)
+    return ended
+
+
+def _ends(stop: Stop, grant: grants.StoredGrant) -> bool:
+    names = names_of_caller(grant.caller, grant.person, *json.loads(grant.caller_names or "[]"))
+    # A grant for a folder or the like may cover other tools than the one that it was given with.
+    may_cover_others = grant.covers is not None and grant.counted_calls is not None
+    return stop.covers_caller(names) and (stop.covers_tool(grant.tool) or may_cover_others)
+
+
+def lift(transaction: Transaction, stop: Stop, servers: Sequence[str], by: str) -> None:
+    if transaction.change("DELETE FROM mcptoolforge_stops WHERE id = ?", stop.id):
+        for server in servers:
+            events.append(transaction, server, _event(EventKind.RESUMED, stop, by))
+
+
+def _event(kind: EventKind, stop: Stop, by: str) -> TrailEvent:
+    arguments = json.dumps({"stop": stop.id, "caller": stop.caller, "tool": stop.tool})
+    details = {"result": f"{kind.value.capitalize()} {stop.extent}"}
+    if stop.note and kind is EventKind.STOPPED:
+        details["note"] = stop.note
+    about = by, "", arguments, None, kind.value
+    return TrailEvent(kind, f"{kind.value} {stop.id}", kind.value, *about, details=details)
+
+
+class Stops(Tables):
+    @transactional(writes=False)
+    def standing(self, transaction: Transaction) -> list[Stop]:
+        return standing(transaction, self.server)
+
+    async def press(self, stop: Stop, servers: Sequence[str]) -> int:
+        """A frozen replica may hold the lock for longer than one transaction waits for it."""
+        work = partial(press, stop=stop, servers=servers)
+        for _ in range(_TRIES_TO_PRESS - 1):
+            with contextlib.suppress(StoreError):
+                return await self.database.run(work, writes=True)
+        return await self.database.run(work, writes=True)

@@ -1,0 +1,236 @@
+"""`stop` and `resume`, against a server in this process and a store on disk."""
+
+import asyncio
+import json
+
+import pytest
+from support.postgres import keys_for
+from support.postgres import postgres as postgres
+from support.project_cli import BANK, COMMAND, invoke, on_terminal, spawn, write
+
+from mcptoolforge import (
+    Context,
+    MCPServer,
+    Principal,
+    ToolError,
+    ToolResult,
+    WritesStoppedError,
+)
+from mcptoolforge.rules import Allow, Grant
+from mcptoolforge.testing import MCPTestClient
+
+ANN = Principal("u-1", "idp", claims={"email": "Ann@example.com"})
+BOB = Principal("u-2", "idp", claims={"email": "bob@example.com"})
+YES = {"action": "accept", "content": {}}
+
+
+class Shop:
+    def __init__(self, folder, store):
+        self.folder, self.store, self.made = folder, store, []
+        self.server = server = MCPServer("shop")
+
+        @server.write
+        def refund(order: int) -> None:
+            self.made.append(f"refund {order}")
+
+        @server.write(rules=[Allow()])
+        def tag(order: int) -> None:
+            self.made.append(f"tag {order}")
+
+        @server.write(rules=[Grant(5, "1h")])
+        def move(order: int) -> None:
+            self.made.append(f"move {order}")
+
+        @server.write(confirm=False)
+        def log(order: int) -> None:
+            self.made.append(f"log {order}")
+
+        @server.read(outbound=True)
+        def fetch(order: int) -> None:
+            self.made.append(f"fetch {order}")
+
+        @server.read
+        def balance() -> int:
+            return 7
+
+    def client(self, principal=ANN, answers=True):
+        return MCPTestClient(self.server, store=self.store, principal=principal, answers=answers)
+
+    def stop(self, *flags):
+        done = invoke("stop", "--store", self.store, *flags, cwd=self.folder)
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    def resume(self, *flags, typed="y\n"):
+        command = [*COMMAND, "resume", "--store", self.store, *flags]
+        return on_terminal(command, cwd=self.folder, typed=typed)
+
+
+def opened_shop(folder, store):
+    shop = Shop(folder, store)
+    with shop.client() as client:
+        client.call_tool("log", {"order": 0})
+    shop.made.clear()
+    return shop
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return opened_shop(tmp_path, str(tmp_path / "store.db"))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_shop(request, tmp_path, monkeypatch):
+    store = str(tmp_path / "store.db")
+    if request.param == "postgres":
+        store = request.getfixturevalue("postgres").new_database()
+        for name, value in keys_for(store).items():
+            monkeypatch.setenv(name, value)
+    return opened_shop(tmp_path, store)
+
+
+def test_a_stop_halts_every_kind_of_write_and_outlasts_a_restart(any_shop):
+    shop, tools = any_shop, ["refund", "tag", "move", "log", "fetch"]
+    assert "Stopped all writes and outbound calls: shop in " in shop.stop("--note", "Incident 7")
+    with shop.client() as client:
+        for tool in tools:
+            with pytest.raises(WritesStoppedError, match=r"did not run.*Their note: Incident 7"):
+                client.call_tool(tool, {"order": 1})
+        assert client.call_tool("balance") == 7
+        assert (shop.made, client.asked) == ([], [])
+
+        assert shop.resume().returncode == 0
+        for tool in tools:
+            client.call_tool(tool, {"order": 1})
+        others = [each["decision"] for each in client.audit("others")]
+    assert shop.made == [f"{tool} 1" for tool in tools]
+    expected = ["stopped", *["refused by stop"] * 5, "resumed"]
+    assert [each for each in others if each in expected] == expected
+    assert invoke("audit", "--verify", "--store", shop.store, cwd=shop.folder).exit_code == 0
+
+
+def test_a_yes_that_was_given_after_the_stop_runs_nothing(any_shop):
+    def stop_and_agree(question):
+        assert spawn("stop", "--store", any_shop.store, cwd=any_shop.folder).returncode == 0
+        return YES
+
+    with any_shop.client(answers=stop_and_agree) as client, pytest.raises(WritesStoppedError):
+        client.call_tool("refund", {"order": 1})
+    assert any_shop.made == []
+
+
+def test_a_stop_between_the_start_of_a_body_and_its_confirmation_holds(shop):
+    @shop.server.write(confirm=False)
+    async def wire(ctx: Context) -> None:
+        if client.asked:
+            await asyncio.to_thread(shop.stop)
+        await ctx.confirm("Wire?")
+        shop.made.append("wire")
+
+    with shop.client() as client, pytest.raises(WritesStoppedError):
+        client.call_tool("wire")
+    assert shop.made == []
+
+
+@pytest.mark.parametrize("name", ["u-1", "ann@EXAMPLE.com", "u-1 (idp)"])
+def test_one_caller_is_stopped_by_subject_or_address_and_loses_their_grants(shop, name):
+    ticked = {"action": "accept", "content": {"grant": True}}
+    with shop.client(answers=lambda question: ticked) as ann:
+        bob = ann.as_caller(BOB, answers=lambda question: ticked)
+        for each in (ann, bob):
+            each.call_tool("move", {"order": 1})
+        assert "Ended 1 grant(s)" in shop.stop("--caller", name)
+        with pytest.raises(WritesStoppedError, match=f"by {name[:3]}"):
+            ann.call_tool("move", {"order": 2})
+        bob.call_tool("move", {"order": 3})
+        assert shop.resume("--caller", name).returncode == 0
+        ann.call_tool("move", {"order": 4})
+        assert (len(ann.asked), len(bob.asked)) == (2, 1)
+    assert shop.made == ["move 1", "move 1", "move 3", "move 4"]
+
+
+def test_stops_by_tool_end_one_by_one(shop):
+    shop.stop("--tool", "ref*")
+    shop.stop("--tool", "log")
+    shop.stop("--tool", "log")
+    with shop.client() as client:
+        client.call_tool("tag", {"order": 1})
+        done = shop.resume("--tool", "log")
+        assert (
+            "Still stopped, for shop: writes and outbound calls of the tool 'ref*'" in done.stdout
+        )
+        client.call_tool("log", {"order": 1})
+        with pytest.raises(WritesStoppedError):
+            client.call_tool("refund", {"order": 1})
+    assert shop.made == ["tag 1", "log 1"]
+    assert shop.resume("--tool", "tag").returncode == 1
+
+
+def test_a_name_that_nobody_has_is_pointed_out(shop):
+    assert "Did you mean 'u-1'?" in shop.stop("--caller", "u-11")
+    assert "Did you mean 'log'?" in shop.stop("--tool", "logg")
+    assert "These have, and --name chooses one: shop" in shop.stop("--name", "shpo")
+    assert "Check" not in shop.stop("--caller", "u-1", "--tool", "l*")
+    assert invoke("stop", "--store", shop.store, "--caller", "", cwd=shop.folder).exit_code == 2
+
+
+def test_resume_needs_a_terminal_and_a_yes(shop):
+    shop.stop()
+    assert "needs a terminal" in invoke("resume", "--store", shop.store, cwd=shop.folder).output
+    assert shop.resume(typed="n\n").returncode == 1
+    with shop.client() as client, pytest.raises(WritesStoppedError):
+        client.call_tool("log", {"order": 1})
+
+
+@pytest.mark.parametrize("flags", [(), ("--store", "missing.db"), ("--root", "bank")])
+def test_stop_fails_and_makes_no_store_if_there_is_none(tmp_path, flags):
+    write(tmp_path, {"bank/server.py": BANK})
+    done = invoke("stop", *flags, cwd=tmp_path)
+    assert (done.exit_code, "No server has a store" in done.output) == (1, True)
+    assert not list(tmp_path.rglob("*.db"))
+
+
+def test_in_a_project_stop_finds_the_store_as_audit_does(tmp_path):
+    write(tmp_path, {"server.py": BANK})
+    assert invoke("call", "pay", "amount=1", "--yes", cwd=tmp_path).exit_code == 0
+    assert "bank in " in invoke("stop", cwd=tmp_path).output
+    assert "An operator stopped" in invoke("call", "pay", "amount=2", "--yes", cwd=tmp_path).output
+    assert (tmp_path / "paid.txt").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("layer", ["middleware", "intercept"])
+def test_a_write_that_middleware_keeps_back_is_in_the_trail(shop, layer):
+    def reply_to(order):
+        if order == 1:
+            raise ToolError("Not on a Friday.")
+        if order == 2:
+            raise RuntimeError("the password is hunter2")
+        return {3: "Done.", 4: ToolResult("Over the limit.", is_error=True)}.get(order)
+
+    async def middleware(context, call_next):
+        return reply_to(context.arguments.get("order")) or await call_next()
+
+    async def intercept(request, call_next):
+        order = request.params.get("arguments", {}).get("order")
+        if reply_to(order) is None:
+            return await call_next()
+        text = "Done." if order == 3 else "Over the limit."
+        return {"content": [{"type": "text", "text": text}], "isError": order == 4}
+
+    getattr(shop.server, layer)(locals()[layer])
+    with shop.client() as client:
+        for order in (1, 2, 3, 4, 5):
+            try:
+                client.call_tool("log", {"order": order})
+            except Exception as error:
+                assert order != 5, error
+        client.call_tool("balance")
+        kept_back = [each for each in client.audit("others") if each["tool"] == "log"]
+    assert shop.made == ["log 5"]
+    assert [(e["arguments"]["order"], e["decision"], e["result"]) for e in kept_back] == [
+        (1, "refused by middleware", "Not on a Friday."),
+        (2, "refused by middleware", "RuntimeError"),
+        (3, "answered by middleware", "Done."),
+        (4, "refused by middleware", "Over the limit."),
+    ]
+    assert "hunter2" not in json.dumps(kept_back)
