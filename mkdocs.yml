@@ -38,6 +38,7 @@ nav:
       - auth.md
       - approvals.md
       - notices.md
+      - stop.md
       - audit.md
       - deploying.md
       - watching.md

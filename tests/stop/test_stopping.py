@@ -42,8 +42,9 @@ class Shop:
             self.made.append(f"move {order}")
 
         @server.write(confirm=False)
-        def log(order: int) -> None:
+        def log(order: int) -> str:
             self.made.append(f"log {order}")
+            return "Logged."
 
         @server.read(outbound=True)
         def fetch(order: int) -> None:

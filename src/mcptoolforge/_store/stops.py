@@ -7,10 +7,10 @@ it covers is claimed on any replica.
 
 import contextlib
 import json
-from functools import partial
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import NamedTuple
 
 from mcptoolforge._protocol.values import moment

@@ -283,6 +283,19 @@ class _MiddlewareRun:
         self._given: tuple[Result, object] | None = None
 
     async def through(self, chain: middleware.Chain, sent: JSON) -> Outcome:
+        try:
+            outcome = await self._outcome_of(chain, sent)
+        except Exception as error:
+            await self._note_if_kept_back(sent, error)
+            raise
+        await self._note_if_kept_back(sent, outcome)
+        return outcome
+
+    async def _note_if_kept_back(self, sent: JSON, reply: Outcome | Exception) -> None:
+        if not (self._has_reached_tool or self._call.interruption):
+            await self._tool.note_kept_back(self._call, sent, reply)
+
+    async def _outcome_of(self, chain: middleware.Chain, sent: JSON) -> Outcome:
         call, spec = self._call, self._tool.spec
         server = spec.within[0].server
         context = middleware.MiddlewareContext(call, spec.public, server, copy.deepcopy(sent))
@@ -290,17 +303,12 @@ class _MiddlewareRun:
             value = call.value = await chain.run(context, self._reach_tool)
         except Exception as error:
             call.middleware_error = None if error is self._tool_error else error
-            if not (self._has_reached_tool or call.interruption):
-                await self._tool.note_kept_back(call, sent, error)
             raise
         if self._given:
             result, before = self._given
             if value is result.value and snapshot(value) == before:
                 return result.outcome()
-        outcome = self._tool.target.encode(call, value, self._has_reached_tool)
-        if not (self._has_reached_tool or call.interruption):
-            await self._tool.note_kept_back(call, sent, outcome)
-        return outcome
+        return self._tool.target.encode(call, value, self._has_reached_tool)
 
     async def _reach_tool(self, sent: JSON) -> object:
         self._has_reached_tool = True
