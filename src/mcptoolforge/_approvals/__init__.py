@@ -4,7 +4,8 @@ A request says whose yes it needs: its caller's own, where the host cannot ask, 
 people, under an `Approval` rule. To follow one, read in this order:
 
 - `request`, `states`: what a request is, and the table of its states.
-- `opening`: a call finds the request of an equal call, or opens one.
+- `opening`: what the gate calls. With `finding` it looks for the request of an equal call, with
+  `drafting` it makes a new one, and with `waiting` it ends the call until there is an answer.
 - `requests`, `rows`: each change of a request, as one transaction.
 - `actions`: what a person can do. The `inbox`, the local page and the `card` all call it.
 - `standing`, `views`: the words for a request's state, and all else that those three show.

@@ -19,7 +19,7 @@ from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
-from mcptoolforge._rules.rulebook import RuleFailedError
+from mcptoolforge._rules.ruling import RuleFailedError
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._secrets.ciphers import Cipher
 from mcptoolforge._secrets.keys import require_keys

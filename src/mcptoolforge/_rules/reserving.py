@@ -20,6 +20,7 @@ from mcptoolforge._rules.kinds import Budget, Once, per_arguments, seconds_in, s
 from mcptoolforge._rules.meaning.arguments import Steps, with_replaced
 from mcptoolforge._rules.meaning.readings import CallMeaning, TooMuchToReadError
 from mcptoolforge._rules.rulebook import Rulebook
+from mcptoolforge._rules.values import needed_value
 from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._store.reservations import Key, Share
 
@@ -82,7 +83,7 @@ class Reserving:
             changes = {steps: comparable(value) for steps, value in changes.items()}
             return _without(with_replaced(self._arguments.comparable, changes), undeclared)
         values = _without(with_replaced(self._arguments.values, changes), undeclared)
-        return comparable([self._rulebook.needed(rule, name, values) for name in names])
+        return comparable([needed_value(self._rulebook, rule, name, values) for name in names])
 
     def _as_sent(self, rule: BoundRule, once: Once) -> Iterator[Any]:
         """Release 0.2 keyed a value as it was sent, and did not fill in a schema's defaults."""
@@ -157,7 +158,7 @@ class Reserving:
     def _amount(self, rule: BoundRule, budget: Budget) -> Decimal:
         if budget.argument is None:
             return Decimal(1)
-        value = self._rulebook.needed(rule, budget.argument, self._arguments.values)
+        value = needed_value(self._rulebook, rule, budget.argument, self._arguments.values)
         try:
             amount = Decimal(value) if type(value) is int else Decimal(str(value))
         except InvalidOperation:

@@ -24,7 +24,9 @@ from mcptoolforge._rules.kinds import (
     split_by,
 )
 from mcptoolforge._rules.reserving import CallArguments, Reserving
-from mcptoolforge._rules.rulebook import Decision, Rulebook, Ruling
+from mcptoolforge._rules.rulebook import Rulebook
+from mcptoolforge._rules.ruling import Decision, RuleJudge, Ruling
+from mcptoolforge._rules.values import check_values
 from mcptoolforge._store.claims import CallStanding, EqualWrite, Needs
 from mcptoolforge._store.exposure import Exposure
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
@@ -93,7 +95,7 @@ class RuleCheck:
     async def look(self, confirmation_id: str | None = None) -> None:
         """Read what the store has for this call. It reserves nothing."""
         subject, ledger = self._subject, self._call.run.store.ledger
-        self._rulebook.check_values(subject.prepared.values)
+        check_values(self._rulebook, subject.prepared.values)
         if not subject.policy.may_be_asked:  # A read with only `Deny` rules needs no store.
             return
         self._salt = (await ledger.keys()).salt
@@ -137,7 +139,7 @@ class RuleCheck:
         call, prepared = self._call, self._subject.prepared
         about = self._rulebook.tool, call.caller, prepared.values, prepared.invoke
         facts = Facts(*about, prepared.undeclared(), is_exposed=self._exposure is not None)
-        ruling = await self._rulebook.judge(facts)
+        ruling = await RuleJudge(self._rulebook).ruling(facts)
         self.advice = ruling.advice
         return ruling
 
