@@ -24,7 +24,14 @@ from mcptoolforge._protocol.content import is_from_other_framework
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.events import Event, Subscriber
 from mcptoolforge._run.run import Run, show_logs
-from mcptoolforge._run.settings import Options, Settings, is_string_list
+from mcptoolforge._run.settings import (
+    SETTINGS,
+    Options,
+    ScopeTable,
+    Settings,
+    is_string_list,
+    scope_table,
+)
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.middleware import Middleware
@@ -290,14 +297,20 @@ class MCPServer:
         """For tests: each key, wherever `Depends` names it, is replaced by its value."""
         return self._registry.overrides
 
-    def mount(self, child: "MCPServer", prefix: str | None = None) -> None:
-        """Serve all that `child` has or will have. Its tools and prompts become PREFIX_NAME."""
+    def mount(
+        self, child: "MCPServer", prefix: str | None = None, *, scopes: ScopeTable | None = None
+    ) -> None:
+        """Serve all that `child` has or will have. Its tools and prompts become PREFIX_NAME.
+
+        A caller needs `scopes` for all of it. They may also be a dict by patterns of its tools.
+        """
         if not isinstance(child, MCPServer):
             raise errors.ConfigurationError(
                 'mount takes a server first: mount(child, prefix="db").'
             )
+        SETTINGS["scopes"].check(scopes)
         apply_own_table(child, is_started=False)
-        self._registry.mount(child._registry, prefix or "")
+        self._registry.mount(child._registry, prefix or "", scope_table(scopes))
 
     def custom_route(
         self,

@@ -21,6 +21,10 @@ from mcptoolforge.errors import ProtocolError
 _MOST_VALUES = 100
 
 
+def nothing_to_complete(key: str) -> ProtocolError:
+    return ProtocolError(INVALID_PARAMS, f"Nothing to complete: '{one_line(clipped(key))}'")
+
+
 async def complete(registry: Registry, call: Call) -> Outcome:
     reference, argument = object_param(call.params, "ref"), object_param(call.params, "argument")
     entry: TextEntry | None
@@ -33,8 +37,8 @@ async def complete(registry: Registry, call: Call) -> Outcome:
         raise ProtocolError(
             INVALID_PARAMS, "Invalid params: 'ref' is a ref/prompt or a ref/resource"
         )
-    if entry is None or not call.caller.may(entry.scopes):
-        raise ProtocolError(INVALID_PARAMS, f"Nothing to complete: '{one_line(clipped(key))}'")
+    if entry is None or not call.caller.may(call.run.scopes_of(entry)):
+        raise nothing_to_complete(key)
     others = object_param(object_param(call.params, "context"), "arguments")
     name, typed = string_param(argument, "name"), string_param(argument, "value")
     schema = entry.arguments.schema

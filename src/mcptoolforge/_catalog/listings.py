@@ -59,15 +59,16 @@ class Listing:
         if key in pages:
             return pages[key]
         entries, folders = list(self._entries()), self._folders()
-        allowed = [entry for entry in entries if call.caller.may(entry.scopes)]
+        needed = {id(each): call.run.scopes_of(each) for each in (*entries, *folders)}
+        allowed = [entry for entry in entries if call.caller.may(needed[id(entry)])]
         if shows_apps:
             items = [entry.listed_with_apps() for entry in allowed]
         else:
             items = [entry.listed() for entry in allowed if not entry.needs_apps]
-        for folder in (each for each in folders if call.caller.may(each.scopes)):
+        for folder in (each for each in folders if call.caller.may(needed[id(each)])):
             items += await asyncio.to_thread(folder.files)
         settings = call.run.settings
-        varies = any(each.scopes or each.varies_with_apps for each in (*entries, *folders))
+        varies = any(needed.values()) or any(e.varies_with_apps for e in (*entries, *folders))
         is_private = bool(settings.auth) or varies
         hints = cache_hints(settings, is_private=is_private)
         outcome = Outcome(page_of(call, self._kind, items, start) | hints)

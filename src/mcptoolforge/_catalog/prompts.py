@@ -68,11 +68,13 @@ async def get_prompt(registry: Registry, call: Call) -> Outcome:
     name = string_param(call.params, "name")
     if (prompt := PROMPTS.of(registry).get(name)) is None:
         known = [
-            key for key, each in list(PROMPTS.of(registry).items()) if call.caller.may(each.scopes)
+            key
+            for key, each in list(PROMPTS.of(registry).items())
+            if call.caller.may(call.run.scopes_of(each))
         ]
         message = f"Unknown prompt: '{one_line(clipped(name))}'{suggestion(name, known)}"
         raise errors.PromptNotFoundError(message)
-    call.caller.require(prompt.scopes)
+    call.caller.require(call.run.scopes_of(prompt))
     sent = object_param(call.params, "arguments")
     try:
         keywords = prompt.arguments.parse(

@@ -11,7 +11,7 @@ from mcptoolforge._protocol.content import wire_form
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.events import Subscriber
 from mcptoolforge._run.run import logger
-from mcptoolforge._run.settings import Settings, is_string_list
+from mcptoolforge._run.settings import ScopeTable, Settings, are_scopes, is_string_list
 from mcptoolforge._signatures.callables import UnservableError, description_of
 from mcptoolforge._signatures.results import Results
 from mcptoolforge.errors import ConfigurationError
@@ -30,6 +30,13 @@ class Conventions(NamedTuple):
     results: Callable[[Any], Results] = Results
 
 
+class Mount(NamedTuple):
+    parent: "Registry"
+    child: "Registry"
+    prefix: str
+    scopes: ScopeTable
+
+
 class Entry:
     """A tool, resource or prompt, under the key by which one server offers it."""
 
@@ -37,9 +44,15 @@ class Entry:
     noun: ClassVar[str]
     takes_prefix: ClassVar[bool] = True
     key: str
+    # Those that it was declared with. `Run.scopes_of` gives all that a caller needs.
     scopes: tuple[str, ...]
     # The server that offers it, then each mounted one down to the server that declared it.
-    within: tuple["Registry", ...]
+    within: tuple["Registry", ...] = ()
+    # What joins each of those servers to the next.
+    mounts: tuple[Mount, ...] = ()
+    # Whether it belongs to a server behind a gateway, and how that server's names begin there.
+    is_relayed: ClassVar[bool] = False
+    upstream_prefix = ""
     # Only a client that shows apps finds it in a list.
     needs_apps = False
 
@@ -49,6 +62,10 @@ class Entry:
     def keys(self) -> tuple[str, ...]:
         """Its key in each of the servers that it is `within`."""
         return self.key, *self._inner_keys
+
+    def names_for_patterns(self, key: str) -> Collection[str]:
+        """The names by which a pattern of tools knows it, in the server where it has this key."""
+        return ()
 
     def listed(self) -> JSON:
         """As a client sees it in a list."""
@@ -66,12 +83,13 @@ class Entry:
         """Whether a server with these settings serves it."""
         return True
 
-    def mounted(self, parent: "Registry", prefix: str) -> Self:
+    def mounted(self, mount: Mount) -> Self:
         mounted = copy.copy(self)
-        mounted.within = (parent, *self.within)
+        mounted.within = (mount.parent, *self.within)
+        mounted.mounts = (mount, *self.mounts)
         mounted._inner_keys = self.keys
-        if prefix and self.takes_prefix:
-            mounted.key = f"{prefix}_{self.key}"
+        if mount.prefix and self.takes_prefix:
+            mounted.key = f"{mount.prefix}_{self.key}"
         return mounted
 
 
@@ -96,8 +114,8 @@ class Catalog(dict[str, E], Generic[E]):
         """Where `entry` would appear: here, and in every server above."""
         yield self, entry
         if entry.passes(self.owner.settings):
-            for parent, prefix in self.owner.parents:
-                yield from parent.catalogs[self.kind].places(entry.mounted(parent, prefix))
+            for mount in self.owner.parents:
+                yield from mount.parent.catalogs[self.kind].places(entry.mounted(mount))
 
     def remove(self, key: str) -> None:
         for catalog, entry in list(self.places(self[key])):
@@ -140,6 +158,9 @@ class Watcher(Protocol):
     def changed(self, what: str, uri: str | None) -> None:
         """`what` is a catalog's kind, "wiring", or "resource" with its URI."""
 
+    def check_new_mount(self) -> None:
+        """Raises `ConfigurationError` if a mount would have stopped start-up."""
+
 
 class CustomRoute(NamedTuple):
     path: str
@@ -171,8 +192,8 @@ class Registry:
         self.extensions: dict[str, Callable[[Any], Any]] = {}
         # For a gateway: the `Relay` that fills these catalogs from other servers.
         self.relay: Any = None
-        self.parents: list[tuple[Registry, str]] = []
-        self.children: list[Registry] = []
+        self.parents: list[Mount] = []
+        self.children: list[Mount] = []
         self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
         self.runs = 0
 
@@ -195,18 +216,18 @@ class Registry:
 
     def intercept(self, fn: Callable[..., Any]) -> None:
         if self.parents:
-            raise _mounted_interceptor(self, self.parents[0][0])
+            raise _mounted_interceptor(self, self.parents[0].parent)
         self.interceptors.append(fn)
         self.announce("wiring")
 
     def with_ancestors(self) -> list["Registry"]:
         """This server, then those that it is mounted in, the nearest first."""
-        above = [each for parent, _ in self.parents for each in parent.with_ancestors()]
+        above = [each for mount in self.parents for each in mount.parent.with_ancestors()]
         return list(dict.fromkeys([self, *above]))
 
     def family(self) -> list["Registry"]:
         """This server, then those mounted in it, each once."""
-        below = [each for child in self.children for each in child.family()]
+        below = [each for mount in self.children for each in mount.child.family()]
         return list(dict.fromkeys([self, *below]))
 
     def upstream_health(self) -> dict[str, str]:
@@ -217,14 +238,12 @@ class Registry:
     def prefixes_of_down_upstreams(self) -> dict[str, str]:
         """How the names of each such server's tools begin here, with that server's name."""
         found = self.relay.prefixes_of_down() if self.relay else {}
-        for child in self.children:
-            for parent, prefix in child.parents:
-                if parent is self:
-                    below, start = child.prefixes_of_down_upstreams(), prefix and f"{prefix}_"
-                    found |= {start + inner: name for inner, name in below.items()}
+        for _, child, prefix, _ in self.children:
+            below, start = child.prefixes_of_down_upstreams(), prefix and f"{prefix}_"
+            found |= {start + inner: name for inner, name in below.items()}
         return found
 
-    def mount(self, child: "Registry", prefix: str) -> None:
+    def mount(self, child: "Registry", prefix: str, scopes: ScopeTable) -> None:
         if prefix and not re.fullmatch(NAME, prefix):
             raise ConfigurationError(f"The prefix {prefix!r} must match ^{NAME}$.")
         if self in child.family():
@@ -240,13 +259,16 @@ class Registry:
                 f"'{child.name}' has hooks or a lifespan, and '{self.name}' has already started. "
                 "Mount it before the server runs."
             )
+        mount = Mount(self, child, prefix, scopes)
+        if is_running:
+            self._try_mount(mount)
         _place(
             [
                 place
                 for kind, catalog in child.catalogs.items()
                 for entry in catalog.values()
                 if entry.passes(child.settings)
-                for place in self.catalogs[kind].places(entry.mounted(self, prefix))
+                for place in self.catalogs[kind].places(entry.mounted(mount))
             ]
         )
         if child.settings.auth not in (None, self.settings.auth):
@@ -256,9 +278,19 @@ class Registry:
                 child.name,
                 self.name,
             )
-        child.parents.append((self, prefix))
-        self.children.append(child)
+        child.parents.append(mount)
+        self.children.append(mount)
         self.announce_upwards("wiring")
+
+    def _try_mount(self, mount: Mount) -> None:
+        """Start-up's checks are over, so make them before anything of the child is offered."""
+        self.children.append(mount)
+        try:
+            for running in (each for each in self.with_ancestors() if each.runs):
+                for watcher in running.watchers.copy():
+                    watcher.check_new_mount()
+        finally:
+            self.children.pop()
 
 
 def _mounted_interceptor(child: Registry, parent: Registry) -> ConfigurationError:
@@ -286,8 +318,7 @@ def checked_description(description: Any, fn: Callable[..., Any], with_parameter
 
 def checked_scopes(scopes: Collection[str] | None) -> tuple[str, ...]:
     scopes = () if scopes is None else scopes
-    # They go into a WWW-Authenticate header, which allows just these characters.
-    if not is_string_list(scopes) or not all(re.fullmatch(r"[!#-\[\]-~]+", s) for s in scopes):
+    if not are_scopes(scopes):
         raise UnservableError("scopes must be a list of ASCII names without spaces or quotes")
     return tuple(sorted(set(scopes)))
 

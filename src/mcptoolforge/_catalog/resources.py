@@ -22,6 +22,7 @@ from mcptoolforge._protocol.library_values import converter_for
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line, sendable
 from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run
 from mcptoolforge._signatures.callables import UnservableError, name_of
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 
@@ -146,8 +147,11 @@ def _check_annotations(annotations: JSON) -> None:
 class Resources:
     """The resources of one run."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, run: Run) -> None:
         self._registry = registry
+        self._run = run
+        # Each gateway's own `require_access`.
+        self.relayed_checks: list[Callable[[str, Caller], None]] = []
 
     def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
         uris = spellings(uri) if uri.isprintable() else []
@@ -163,7 +167,9 @@ class Resources:
 
     def require_access(self, uri: str, caller: Caller) -> None:
         for resource, _ in self._matching(uri):
-            caller.require(resource.scopes)
+            caller.require(self._run.scopes_of(resource))
+        for check in self.relayed_checks:
+            check(uri, caller)
 
     async def contents(self, call: Call, uri: str) -> EmbeddedResource:
         """For `ctx.read_resource`, which gives one part."""
@@ -178,7 +184,7 @@ class Resources:
     async def _parts(self, call: Call, uri: str) -> list[EmbeddedResource]:
         reason = ""
         for resource, values in self._matching(uri):
-            call.caller.require(resource.scopes)
+            call.caller.require(self._run.scopes_of(resource))
             if unsafe := resource.template.unsafe_variable(values):
                 reason = f". '{unsafe}' must not be an absolute path, or hold a '..' or a NUL."
                 continue

@@ -11,6 +11,7 @@ from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, object_param, present
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import META_SUBSCRIPTION, TASKS_EXTENSION
+from mcptoolforge._run.callers import LOCAL, Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge.errors import InsufficientScopeError, ProtocolError, StoreError
 
@@ -30,17 +31,20 @@ class Listener:
         self.channel = channel
         self.lists = lists
         self.uris: set[str] = set()
+        # Who listens. A change of the rules may take a resource from them after they subscribed.
+        self.caller: Caller = LOCAL
         self._meta = meta
         self._held: dict[Change, None] = {}
         self._retry: asyncio.TimerHandle | None = None
 
-    def hear(self, change: Change) -> None:
+    def hear(self, change: Change, may_read: Callable[[str, Caller], bool]) -> None:
         what, uri = change
         if what in self.lists:
             self._held[change] = None
         elif uri is not None:
             for spelling in same_resources(uri, self.uris):
-                self._held[what, spelling] = None
+                if may_read(spelling, self.caller):
+                    self._held[what, spelling] = None
         if self._held and self._retry is None:
             self._flush()
 
@@ -100,7 +104,14 @@ class Notices:
     def _deliver(self, message: JSON) -> None:
         for listener in self.listeners:
             for what, uri in message["changes"]:
-                listener.hear((what, uri))
+                listener.hear((what, uri), self._may_read)
+
+    def _may_read(self, uri: str, caller: Caller) -> bool:
+        try:
+            self._resources.require_access(uri, caller)
+        except InsufficientScopeError:
+            return False
+        return True
 
     async def _publish(self, changes: list[Change]) -> None:
         try:
@@ -127,10 +138,8 @@ class Notices:
         meta = {META_SUBSCRIPTION: call.id}
         lists = [name for name in LISTS if wanted.get(f"{name}ListChanged") is True]
         listener = Listener(call.channel, lists, meta)
-        for uri in uris:
-            with contextlib.suppress(InsufficientScopeError):
-                self._resources.require_access(uri, call.caller)
-                listener.uris.add(uri)
+        listener.caller = call.caller
+        listener.uris = {uri for uri in uris if self._may_read(uri, call.caller)}
         agreed: JSON = {f"{name}ListChanged": True for name in lists}
         agreed |= present(
             resourceSubscriptions=[uri for uri in uris if uri in listener.uris] or None

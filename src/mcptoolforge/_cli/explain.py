@@ -203,13 +203,13 @@ async def _explain(
         served = dispatcher.toolbox.find(name, LOCAL)
         caller = LOCAL
         if principal:
-            scopes = principal.scopes or served.spec.scopes
+            scopes = principal.scopes or served.scopes
             principal = Principal(principal.subject, principal.issuer, scopes)
             caller = Caller.of(principal, dispatcher.run.settings.implied_scopes)
         labels = served.labels.names if served.labels else []
         about = {"labels": labels, "exposure": await _exposure_of(dispatcher, caller)}
         try:
-            caller.require(served.spec.scopes)
+            caller.require(served.scopes)
         except errors.InsufficientScopeError as refusal:
             verdict = {"decision": "deny", "rule": None, "why": str(refusal)}
             return verdict | {"budgets": [], "destinations": None} | about

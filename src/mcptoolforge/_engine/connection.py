@@ -77,6 +77,7 @@ class Connection:
             self.refuse(request_id, error, respond)
             return None
         call.session, call.headers = self, headers
+        self.listener.caller = caller
         if call.method == "initialize":
             # Do this at once, since the next message may have come in the same read.
             self.shake_hands(call.client)

@@ -8,6 +8,8 @@ from mcptoolforge._catalog.resources import RESOURCES, TEMPLATES
 from mcptoolforge._engine.dispatcher import Dispatcher
 from mcptoolforge._protocol.exact_numbers import unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.callers import LOCAL
+from mcptoolforge._run.run import Run
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
 
 FORMAT = 1
@@ -16,17 +18,20 @@ FORMAT = 1
 def contract_of(dispatcher: Dispatcher) -> JSON:
     registry = dispatcher.registry
     dispatcher.check()
+    run = dispatcher.run
     return present(
         format=FORMAT,
         name=registry.name,
         version=dispatcher.info["version"],
         title=dispatcher.info.get("title"),
-        instructions=dispatcher.instructions,
+        instructions=dispatcher.instructions_for(LOCAL),
         toolSearch=dispatcher.run.settings.tool_search,
-        tools=[_with_rules(item, dispatcher) for item in _described(dispatcher.toolbox.served())],
-        resources=_described(RESOURCES.of(registry).values()),
-        resourceTemplates=_described(TEMPLATES.of(registry).values()),
-        prompts=_described(PROMPTS.of(registry).values()),
+        tools=[
+            _with_rules(item, dispatcher) for item in _described(dispatcher.toolbox.served(), run)
+        ],
+        resources=_described(RESOURCES.of(registry).values(), run),
+        resourceTemplates=_described(TEMPLATES.of(registry).values(), run),
+        prompts=_described(PROMPTS.of(registry).values(), run),
     )
 
 
@@ -43,11 +48,11 @@ def _with_rules(item: JSON, dispatcher: Dispatcher) -> JSON:
     return item
 
 
-def _described(entries: Iterable[Entry]) -> list[JSON]:
+def _described(entries: Iterable[Entry], run: Run) -> list[JSON]:
     described = []
     for entry in sorted(entries, key=lambda entry: entry.key):
         item = entry.described() if isinstance(entry, ToolSpec) else entry.listed()
-        item = unwrapped(item, float) | {"scopes": list(entry.scopes)}
+        item = unwrapped(item, float) | {"scopes": list(run.scopes_of(entry))}
         if isinstance(entry, ToolSpec):
             declared = entry.declared
             item = entry.with_ui(item)

@@ -51,7 +51,7 @@ class Dispatcher:
         self.extensions: list[Extension] = []
         self.approvals = ApprovalService(self, tasks, self._converse)
         self.toolbox = Toolbox(registry, run, tasks, self.approvals)
-        self.resources = Resources(registry)
+        self.resources = Resources(registry, run)
         self.notices = Notices(run, self.resources)
         self._read_resource = self.resources.contents
         self._extension_methods: set[str] = set()
@@ -112,12 +112,13 @@ class Dispatcher:
             if registry.relay and registry.relay not in self.relays:
                 self.relays.append(registry.relay)
                 known = set(self._bare_handlers)
-                registry.relay.wrap(self.registry, self._bare_handlers, self.toolbox.guards)
+                parts = self.toolbox.guards, self.toolbox.access, self.resources
+                registry.relay.wrap(self.registry, self._bare_handlers, *parts)
                 self._extension_methods |= self._bare_handlers.keys() - known
 
-    @property
-    def instructions(self) -> str | None:
-        parts = [self._instructions, *(relay.instructions for relay in self.relays)]
+    def instructions_for(self, caller: Caller) -> str | None:
+        relayed = (relay.instructions_for(caller, self.toolbox.access) for relay in self.relays)
+        parts = [self._instructions, *relayed]
         return "\n\n".join(filter(None, parts)) or None
 
     def _directories(self) -> list[Any]:
@@ -130,6 +131,10 @@ class Dispatcher:
         self.approvals.check()
         for extension in self.extensions:
             extension.check()
+
+    def check_new_mount(self) -> None:
+        self.toolbox.access.check_patterns()
+        self.toolbox.access.check_mounts()
 
     def changed(self, what: str, uri: str | None) -> None:
         self.toolbox.changed(what)
@@ -172,7 +177,7 @@ class Dispatcher:
         fields |= cache_hints(
             settings, is_private=bool(settings.auth or self.approvals.cards_for(call))
         )
-        return Outcome(fields | present(instructions=self.instructions))
+        return Outcome(fields | present(instructions=self.instructions_for(call.caller)))
 
     def admit(
         self,

@@ -17,6 +17,7 @@ from mcptoolforge._protocol.jsonrpc import (
 )
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import LOG_LEVELS, NEWEST_HANDSHAKE, REVISIONS
+from mcptoolforge._run.callers import Caller
 from mcptoolforge.errors import ProtocolError
 
 
@@ -26,8 +27,7 @@ class Server(Protocol):
     info: JSON
     resources: Resources
 
-    @property
-    def instructions(self) -> str | None: ...
+    def instructions_for(self, caller: Caller) -> str | None: ...
 
     def capabilities(self, call: Call) -> JSON: ...
 
@@ -66,7 +66,7 @@ async def _initialize(server: Server, call: Call) -> Outcome:
             protocolVersion=call.client.revision.version,
             capabilities=capabilities,
             serverInfo=server.info,
-            instructions=server.instructions,
+            instructions=server.instructions_for(call.caller),
         )
     )
 

@@ -43,7 +43,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         if shared_rules := dispatcher.run.shared_rules:
             shared_rules.begin(lambda: _apply_rules_files(dispatcher), dispatcher.toolbox.labels)
         for relay in dispatcher.relays:
-            await relay.wait_for_rules(dispatcher.toolbox.guards.check_patterns)
+            await relay.wait_for_rules(dispatcher.toolbox.check_patterns)
         dispatcher.check()
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()
@@ -66,6 +66,9 @@ def _apply_rules_files(dispatcher: Dispatcher) -> None:
     dispatcher.toolbox.forget_rules()
     # Rules decide which tools are listed, and which of them have a card.
     dispatcher.changed("tools", None)
+    if dispatcher.run.settings.auth:  # Scopes decide who is shown prompts and resources too.
+        dispatcher.changed("prompts", None)
+        dispatcher.changed("resources", None)
     dispatcher.check()
 
 

@@ -5,8 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from mcptoolforge._calls.call import Handler
+from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
 from mcptoolforge._tools.guarding import Guards
 
@@ -23,8 +26,8 @@ class RulesCheck(Protocol):
 
 
 class Relay(Protocol):
-    @property
-    def instructions(self) -> str | None: ...
+    def instructions_for(self, caller: Caller, access: Access) -> str | None:
+        """Those of the other servers that this caller may use."""
 
     @property
     def extensions(self) -> JSON:
@@ -35,10 +38,20 @@ class Relay(Protocol):
 
     def health(self) -> dict[str, str]: ...
 
+    def prefixes(self) -> dict[str, str]:
+        """By each server's name, how the names of its tools begin."""
+
     def prefixes_of_down(self) -> dict[str, str]:
         """For each server that is down: how the names of its tools begin, with its name."""
 
-    def wrap(self, root: Registry, handlers: dict[str, Handler], guards: Guards) -> None:
+    def wrap(
+        self,
+        root: Registry,
+        handlers: dict[str, Handler],
+        guards: Guards,
+        access: Access,
+        resources: Resources,
+    ) -> None:
         """Put its own handlers around those of one run of `root`, and add extensions' methods."""
 
     def connected(self, run: Run, purpose: Purpose) -> AbstractAsyncContextManager[None]: ...

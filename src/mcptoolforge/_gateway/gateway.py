@@ -5,7 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from mcptoolforge._calls.call import Handler
+from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._client.errors import CommandNotFoundError
 from mcptoolforge._client.stdio import within
 from mcptoolforge._extensions.relay import Purpose, RulesCheck
@@ -19,6 +21,7 @@ from mcptoolforge._gateway.routes import GatewayRoutes
 from mcptoolforge._gateway.served import LateRulesCheck, Overrides, ServedUpstream
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import one_line
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._run.settings import Options
 from mcptoolforge._server import MCPServer, registry_of
@@ -57,9 +60,9 @@ class Gateway:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
-    @property
-    def instructions(self) -> str | None:
+    def instructions_for(self, caller: Caller, access: Access) -> str | None:
         given = [each for each in self._upstreams if each.instructions]
+        given = [each for each in given if caller.may(each.scopes_for(caller, access))]
         if len(self._upstreams) == 1:
             return given[0].instructions if given else None
         return "\n\n".join(f"## {each.name}\n\n{each.instructions}" for each in given) or None
@@ -78,13 +81,25 @@ class Gateway:
             return {}
         return {each.name: "up" if each.connection.is_up else "down" for each in self._upstreams}
 
+    def prefixes(self) -> dict[str, str]:
+        return {each.name: each.prefix for each in self._upstreams}
+
     def prefixes_of_down(self) -> dict[str, str]:
         started = self._upstreams if self._tasks else []
         return {each.prefix: each.name for each in started if not each.connection.is_up}
 
-    def wrap(self, root: Registry, handlers: dict[str, Handler], guards: Guards) -> None:
-        parts = root, self._upstreams, self._open_calls, guards
-        GatewayRoutes(*parts, lambda: bool(self._tasks)).wrap(handlers)
+    def wrap(
+        self,
+        root: Registry,
+        handlers: dict[str, Handler],
+        guards: Guards,
+        access: Access,
+        resources: Resources,
+    ) -> None:
+        parts = root, self._upstreams, self._open_calls, guards, access
+        routes = GatewayRoutes(*parts, lambda: bool(self._tasks))
+        routes.wrap(handlers)
+        resources.relayed_checks.append(routes.require_access_to_updates)
 
     async def wait_for_rules(self, check: RulesCheck) -> None:
         self._rules_check = check

@@ -7,6 +7,9 @@ from functools import partial
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call, Handler
+from mcptoolforge._catalog.access import Access
+from mcptoolforge._catalog.completion import nothing_to_complete
+from mcptoolforge._catalog.listings import cache_hints
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._client.errors import ClientError, RemoteError
@@ -28,6 +31,7 @@ from mcptoolforge._protocol.jsonrpc import (
 )
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
+from mcptoolforge._run.callers import LOCAL, Caller
 from mcptoolforge._tools.guarding import Guards
 
 _OF_ONE_ROUND = ("_meta", "inputResponses", "requestState")
@@ -46,12 +50,14 @@ class GatewayRoutes:
         upstreams: list[ServedUpstream],
         open_calls: OpenCalls,
         guards: Guards,
+        access: Access,
         is_connected: Callable[[], bool],
     ) -> None:
         self._catalogs = root.catalogs
         self._upstreams = upstreams
         self._open_calls = open_calls
         self._guards = guards
+        self._access = access
         self._is_connected = is_connected
 
     @property
@@ -124,6 +130,7 @@ class GatewayRoutes:
         entry = self._entry("prompts", call.params.get("name"))
         if entry is None:
             return own(call)
+        call.caller.require(self._access.scopes_of(entry))
         changed = {"name": entry.definition["name"]}
         forward = partial(_forward, entry.upstream, changed)
         return self._noting("a prompt", [entry.upstream], forward, call)
@@ -167,39 +174,68 @@ class GatewayRoutes:
         else:
             uri = reference.get("uri")
             entry = self._entry("resourceTemplates", uri) or self._entry("resources", uri)
-        return _complete(entry.upstream, reference, call) if entry else own(call)
+        if entry is None:
+            return own(call)
+        if not call.caller.may(self._access.scopes_of(entry)):
+            raise nothing_to_complete(entry.key)
+        return _complete(entry.upstream, reference, call)
 
     async def _read_resource(self, own: Handler, call: Call) -> Outcome:
         uri = string_param(call.params, "uri")
         if uri == CARD_URI:  # The page at this address gets tickets, so no upstream may serve it.
             return await own(call)
-        if self._entry("resources", uri) is None:
+        if entry := self._entry("resources", uri):
+            call.caller.require(self._access.scopes_of(entry))
+        else:
             try:
                 return await own(call)
             except errors.ResourceNotFoundError:
-                if not self._owners_of(uri):
+                if not self._owners_of(uri, call.caller):
+                    self._require_all(call.caller, self._known_owners_of(uri))
                     raise
-        owners = self._owners_of(uri)
+        owners = self._owners_of(uri, call.caller)
         read = await self._noting("a resource", owners, partial(_read_from, owners), call)
         if uri.startswith(PAGE_SCHEME):
             call.run.has_served_foreign_app = True
             return apps.with_prefix(read, uri, list(self._catalogs["tools"].values()))
         return read
 
-    def _owners_of(self, uri: str) -> list[ServedUpstream]:
-        """A result may link to a resource that no list has, so any server may be its owner."""
+    def _known_owners_of(self, uri: str) -> list[ServedUpstream]:
         entry = self._entry("resources", uri)
         if entry:
             return [entry.upstream]
-        listed = [each for each in self._upstreams if each.listing]
-        fitting = [each for each in listed if each.has_template_for(uri)]
-        return fitting or [each for each in listed if each.declares("resources")]
+        return [each for each in self._upstreams if each.has_template_for(uri)]
+
+    def _possible_owners(self) -> list[ServedUpstream]:
+        """A result may link to a resource that no list has, so any server may be its owner."""
+        return [each for each in self._upstreams if each.declares("resources")]
+
+    def _owners_of(self, uri: str, caller: Caller) -> list[ServedUpstream]:
+        """The servers that may have this resource, and that the caller may use."""
+        return self._open_to(caller, self._known_owners_of(uri) or self._possible_owners())
+
+    def _open_to(self, caller: Caller, upstreams: list[ServedUpstream]) -> list[ServedUpstream]:
+        return [each for each in upstreams if caller.may(each.scopes_for(caller, self._access))]
+
+    def _require_all(self, caller: Caller, upstreams: list[ServedUpstream]) -> None:
+        for upstream in upstreams:
+            caller.require(upstream.scopes_for(caller, self._access))
+
+    def require_access_to_updates(self, uri: str, caller: Caller) -> None:
+        """An update does not say which server sent it, so the caller needs all that could have."""
+        if uri in self._catalogs["resources"] and not self._entry("resources", uri):
+            return
+        starts = tuple(key.partition("{")[0] for key in self._catalogs["resourceTemplates"])
+        guessed = [] if uri.startswith(starts) else self._possible_owners()
+        self._require_all(caller, self._known_owners_of(uri) or guessed)
 
     async def _subscribe(self, own: Handler, call: Call) -> Outcome:
         outcome = await own(call)
         assert call.session
         uri, subscriber = call.params["uri"], call.session.id
-        for upstream in self._owners_of(uri):
+        # A caller who has lost a scope can still end their subscription.
+        caller = call.caller if call.method == "resources/subscribe" else LOCAL
+        for upstream in self._owners_of(uri, caller):
             subscriptions = upstream.connection.subscriptions
             if call.method == "resources/subscribe":
                 subscriptions.add(subscriber, [uri])
@@ -216,7 +252,7 @@ class GatewayRoutes:
         everyone = [upstream.connection.subscriptions for upstream in self._upstreams]
         try:
             for uri in uris:
-                for upstream in self._owners_of(uri):
+                for upstream in self._owners_of(uri, call.caller):
                     upstream.connection.subscriptions.add(call, [uri])
             await asyncio.gather(*(each.send() for each in everyone))
             return await own(call)
@@ -249,13 +285,19 @@ class GatewayRoutes:
         upstreams = [each for each in self._upstreams if extension in each.extensions]
         if not upstreams:
             return own(call)
-        return self._noting("a skill or a folder", upstreams, partial(_read_from, upstreams), call)
+        allowed = self._open_to(call.caller, upstreams)
+        if not allowed and call.method == "skills/list":
+            return _no_skills(call)
+        if not allowed:
+            self._require_all(call.caller, upstreams)
+        return self._noting("a skill or a folder", allowed, partial(_read_from, allowed), call)
 
     async def _follow_task(self, own: Handler, call: Call) -> Outcome:
         name, task_id = await tasks.named_in(call) or (None, None)
         upstream = next((each for each in self._upstreams if each.name == name), None)
         if upstream is None:
             return await own(call)
+        self._require_all(call.caller, [upstream])
         call.abilities.require_extension(revisions.TASKS_EXTENSION, call.method)
         params = {key: value for key, value in call.params.items() if key != "_meta"}
         forwarding = Forwarding(upstream.connection, call, call.method, {})
@@ -278,6 +320,10 @@ class GatewayRoutes:
 
 async def _unknown(call: Call) -> Outcome:
     raise errors.ProtocolError(METHOD_NOT_FOUND, f"Method not found: {call.method}")
+
+
+async def _no_skills(call: Call) -> Outcome:
+    return Outcome({"skills": []} | cache_hints(call.run.settings, is_private=True))
 
 
 async def _forward(upstream: ServedUpstream, changed: JSON, call: Call) -> Outcome:

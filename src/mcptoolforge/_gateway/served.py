@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge import errors
+from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.registry import Entry, Registry
 from mcptoolforge._client.stdio import Command
 from mcptoolforge._extensions.relay import RulesCheck
@@ -20,6 +21,7 @@ from mcptoolforge._gateway.read_log import ReadLog
 from mcptoolforge._gateway.tools import AWAITS_REVIEW, UpstreamSource, UpstreamTool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.profiles import Profile, Profiles
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._secrets.configured import remember_names
 from mcptoolforge._signatures.repairs import Place
@@ -50,6 +52,7 @@ class UpstreamEntry(Entry):
 
     noun = "An upstream's entry"
     already_registered = errors.ConfigurationError
+    is_relayed = True
 
     def __init__(self, upstream: "ServedUpstream", field: str, key: str, definition: JSON) -> None:
         self.upstream = upstream
@@ -225,6 +228,10 @@ class ServedUpstream:
                 self._accepted = accepted
                 self._show()
 
+    def scopes_for(self, caller: Caller, access: Access) -> list[str]:
+        """What a caller needs for anything of this server, even for what it does not list."""
+        return access.scopes_of_upstream(self.registry, self.name, caller)
+
     def is_current(self, source: UpstreamSource) -> bool:
         return source in self._sources
 
@@ -364,6 +371,7 @@ class ServedUpstream:
         return (item, category, pinned_schema, is_reviewed, profile, may_loosen), make
 
     def _add(self, field: str, name: str, made_from: object, entry: Entry) -> None:
+        entry.upstream_prefix = self.prefix
         try:
             self.registry.catalogs[field].add(entry)
         except errors.ConfigurationError:

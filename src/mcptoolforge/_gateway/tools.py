@@ -122,6 +122,7 @@ def _exact(number: str) -> Decimal | float:
 
 class UpstreamTool(ToolSpec):
     source: UpstreamSource
+    is_relayed = True
 
     def __init__(
         self, owner: Registry, name: str, category: Category, source: UpstreamSource

@@ -23,14 +23,14 @@ from mcptoolforge._rules.kinds import (
     Rule,
 )
 from mcptoolforge._rules.scopes import SCOPE_KEYS, USUAL_TERMS, scope_in
-from mcptoolforge._run.settings import RuleSources, is_string_list
+from mcptoolforge._run.settings import SCOPES, RuleSources, ScopeTable, is_string_list
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 _LARGEST_FILE = 1_000_000
 _TOP_KEYS = (
     *("rules", "reads", "writes", "secrets", "kinds", "relative_to", "questions", "profile"),
-    *("untrusted", "trusted", "outbound", "destinations", "known"),
+    *("untrusted", "trusted", "outbound", "destinations", "known", "scopes"),
 )
 # For each kind, the keys that it needs and the keys that it may have.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -91,6 +91,18 @@ def read_patterns(sources: RuleSources, key: str, contents: Contents = None) -> 
             raise ConfigurationError(f'In {path}, {key} must be a list, such as ["get_*"].')
         found += patterns
     return tuple(found)
+
+
+def read_scopes(sources: RuleSources, contents: Contents = None) -> list[tuple[str, ScopeTable]]:
+    """The key `scopes` of each file that has one, with the name of that file."""
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    found = []
+    for path in (Path(each) for each in listed if not isinstance(each, Mapping)):
+        table = read_file(path, contents).get("scopes", {})
+        if not SCOPES.fits(table):
+            raise ConfigurationError(f"In {path}, scopes must be {SCOPES.be}.")
+        found.append((path.name, table))
+    return found
 
 
 def read_hints(sources: RuleSources, contents: Contents = None) -> list[FileHint]:

@@ -112,6 +112,10 @@ class _Version:
         for key in (*_TOOL_LISTS, *_OTHER_LISTS):
             if not is_string_list(document.get(key, [])):
                 raise ConfigurationError(f'In {path}, {key} must be a list, such as ["get_*"].')
+        if "scopes" in document:
+            raise ConfigurationError(
+                f"In {path}, remove scopes: a protected server has one caller, who has every scope."
+            )
         hints_in(document, path)
         self.keys = {key: value for key, value in document.items() if key != "rules"}
 

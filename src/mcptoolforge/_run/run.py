@@ -46,6 +46,8 @@ class Run:
         self.clock = Clock()
         # The bytes of each rules file that are in force.
         self.rules_files: dict[Path, bytes] = {}
+        # Gives all the scopes that a tool, resource or prompt needs. The dispatcher sets it.
+        self.scopes_of: Callable[[Any], tuple[str, ...]]
         self.subscribers: list[Subscriber] = []
         # Subscribers that environment variables turned on, and that no server declared.
         self.own_subscribers: list[Subscriber] = []

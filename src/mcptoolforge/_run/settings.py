@@ -28,6 +28,8 @@ from mcptoolforge.errors import ConfigurationError
 WithoutElicitation = Literal["approve", "page", "refuse", "allow"]
 # A rules file, or a list of files and of tables like those in one.
 RuleSources = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Mapping[str, Any]]
+# The scopes of a whole server, or the scopes for each pattern of its tools.
+ScopeTable = Collection[str] | Mapping[str, Collection[str]]
 
 
 class RuleTable(dict[str, Any]):
@@ -45,6 +47,11 @@ _RATE = Must("like '10/s', '100/m', '1000/h' or '5/d'", meeting(lambda text: par
 _STORE = Must("a string or a path", NOT_BLANK, is_secret=True)
 _IMPLICATIONS = Must(
     "a dict from a scope to a list of scopes", core_schema.dict_schema(NOT_BLANK, STRING_LIST)
+)
+SCOPES = Must(
+    'a list of scopes, such as ["sales"], or a table from patterns of tools to such lists. '
+    "A scope is an ASCII name without spaces or quotes",
+    meeting(lambda table: _is_scope_table(table)),
 )
 _RULES = Must(
     "a file's path, or a list of tables (objects go on a tool)",
@@ -87,6 +94,25 @@ def _is_auth(auth: Any) -> bool:
     logins = [each for each in entries if hasattr(each, "__attach__")]
     verifiers = [each for each in entries if callable(each) or hasattr(each, "__verifier__")]
     return len(logins) <= 1 and 0 < len(entries) == len(logins) + len(verifiers)
+
+
+def are_scopes(scopes: Any) -> bool:
+    # They go into a WWW-Authenticate header, which allows just these characters.
+    return is_string_list(scopes) and all(re.fullmatch(r"[!#-\[\]-~]+", each) for each in scopes)
+
+
+def _is_scope_table(table: Any) -> bool:
+    if isinstance(table, Mapping):
+        return is_string_list(list(table)) and all(map(are_scopes, table.values()))
+    return are_scopes(table)
+
+
+def scope_table(table: ScopeTable | None) -> dict[str, Collection[str]]:
+    """The scopes by pattern. A plain list is for the whole server."""
+    if table is None:
+        return {}
+    by_pattern = table if isinstance(table, Mapping) else {"*": table}
+    return {pattern: tuple(scopes) for pattern, scopes in by_pattern.items()}
 
 
 class Options(TypedDict, total=False):
@@ -149,6 +175,7 @@ class Options(TypedDict, total=False):
     audit_retention_days: Annotated[float | None, AMOUNT]
 
     auth: Annotated[Any | None, _AUTH]
+    scopes: Annotated[ScopeTable | None, SCOPES]
     implied_scopes: Annotated[Mapping[str, Collection[str]], _IMPLICATIONS, Default({})]
     resource_url: Annotated[str | None, TEXT]
     authorization_servers: Annotated[Sequence[str], STRINGS, Default(())]
@@ -202,10 +229,19 @@ class Settings:
                 hint = suggestion(name, SETTINGS) or "."
                 raise ConfigurationError(f"There is no setting '{name}'{hint}")
             SETTINGS[name].check(value)
-        # Rules add up, since replacing them could drop a restriction.
+        # Rules and scopes add up, since replacing them could drop a restriction.
+        if "scopes" in options:
+            options = {**options, "scopes": _added(self.scopes, options["scopes"])}
         if self.rules and "rules" in options:
             options = {**options, "rules": [*_listed(self.rules), *_listed(options["rules"])]}
         return Settings({**self.given, **options})
+
+
+def _added(first: ScopeTable | None, second: ScopeTable | None) -> ScopeTable:
+    total = scope_table(first)
+    for pattern, scopes in scope_table(second).items():
+        total[pattern] = (*total.get(pattern, ()), *scopes)
+    return total
 
 
 def _listed(rules: RuleSources | None) -> list[Any]:

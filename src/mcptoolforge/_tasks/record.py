@@ -32,7 +32,7 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
     return {
         "id": task_id,
         "owner": call.caller.identity,
-        "scopes": list(tool.scopes),
+        "scopes": list(call.run.scopes_of(tool)),
         "status": "working",
         "created": now,
         "updated": now,

@@ -113,7 +113,7 @@ class Asking(NamedTuple):
         served = self._read_named(read.tool)
         if served is None:
             return _NotShown.NO_TOOL
-        if not call.caller.may(served.spec.scopes):
+        if not call.caller.may(call.run.scopes_of(served.spec)):
             return _NotShown.NOT_ALLOWED
         try:
             trial = _call_of(served, arguments, call)

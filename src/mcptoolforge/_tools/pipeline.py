@@ -59,6 +59,7 @@ class ServedTool:
         self.name = spec.name
         self._declared = spec.declared
         self._services = services
+        self._run = run
         self._is_write = spec.declared.category == "write"
         self._settings = [registry.settings for registry in reversed(spec.within[1:])]
         self._settings.append(run.settings)
@@ -72,6 +73,10 @@ class ServedTool:
         self.decimals = place_with_decimals(spec.source.input_schema)
         self._shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = None
         self.is_wired = False
+
+    @cached_property
+    def scopes(self) -> tuple[str, ...]:
+        return self._run.scopes_of(self.spec)
 
     @cached_property
     def rulebook(self) -> "Rulebook | None":
@@ -98,7 +103,7 @@ class ServedTool:
 
     def forget_rules(self) -> None:
         """Its limits keep their counts."""
-        for cached in ("rulebook", "rule_outline", "labels", "_is_guarded", "policy"):
+        for cached in ("scopes", "rulebook", "rule_outline", "labels", "_is_guarded", "policy"):
             vars(self).pop(cached, None)
         self.is_wired = False
 
@@ -189,7 +194,7 @@ class ServedTool:
         declared, guards = self._declared, self._services.guards
         return Policy(
             tool=self.name,
-            scopes=self.spec.scopes,
+            scopes=self.scopes,
             recorder=guards.recorder,
             is_write=self._is_write,
             is_gated=declared.is_gated,

@@ -118,12 +118,13 @@ class Search:
         limit: How many tools to give at most
         part: Only if a result says that its schema was cut: the argument to show in full
         """
-        caller = call_of(ctx).caller
+        call = call_of(ctx)
+        caller = call.caller
         if part:
             return [self._part(query.strip(), part, caller)]
         index = self._index = self._index or _Index(self._toolbox.for_model())
         ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
-        visible = [tool for tool in ranked if caller.may(tool.scopes)]
+        visible = [tool for tool in ranked if caller.may(call.run.scopes_of(tool))]
         return [
             present(
                 name=tool.name,

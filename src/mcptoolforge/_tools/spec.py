@@ -10,7 +10,8 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from mcptoolforge import errors
-from mcptoolforge._catalog.registry import CatalogKind, Entry, Registry, checked_description
+from mcptoolforge._catalog.access import scopes_without_files
+from mcptoolforge._catalog.registry import CatalogKind, Entry, Mount, Registry, checked_description
 from mcptoolforge._protocol.apps import mounted_page_uri
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.settings import Settings
@@ -87,8 +88,15 @@ class ToolSpec(Entry):
         tool._spec = self
         return tool
 
-    def mounted(self, parent: Registry, prefix: str) -> Self:
-        mounted = super().mounted(parent, prefix)
+    def names_for_patterns(self, key: str) -> set[str]:
+        if self.upstream is None:
+            # A mounted server's patterns go by the names that its tools have there.
+            return {key, self.listed_name} if key == self.name else {key}
+        prefix = key.removesuffix(self.keys[-1])
+        return {key, prefix + self.upstream.unshortened_name, self.upstream.own_name}
+
+    def mounted(self, mount: Mount) -> Self:
+        mounted, prefix = super().mounted(mount), mount.prefix
         vars(mounted).pop("public", None)
         if "resourceUri" in self.ui:
             mounted.ui = self.ui | {"resourceUri": mounted_page_uri(self.ui["resourceUri"], prefix)}
@@ -252,8 +260,8 @@ class Tool:
 
     @property
     def scopes(self) -> tuple[str, ...]:
-        """The scopes that a caller needs, all of them."""
-        return self._spec.scopes
+        """The scopes that a caller needs, all of them. A rules file may add more."""
+        return scopes_without_files(self._spec)
 
     @property
     def annotations(self) -> JSON:

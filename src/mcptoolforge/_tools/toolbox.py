@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pydantic_core import from_json
 
 from mcptoolforge._calls.call import Call, Deferrer
+from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
@@ -47,6 +48,8 @@ class Toolbox:
         self._registry = registry
         self._approvals = approvals
         self._run = run
+        self.access = Access(registry, run)
+        run.scopes_of = self.access.scopes_of
         self.guards = Guards(registry, run, self._target_of)
         self._services = ToolServices(
             self.guards, tasks.deferrer_for, approvals.find_requests, self.get
@@ -106,7 +109,8 @@ class Toolbox:
                 raise ConfigurationError(
                     f"The `{kind}s` setting lists '{name}', but there is no such {kind}{hint}"
                 )
-        self.guards.check_patterns()
+        self.check_patterns()
+        self.access.check_mounts()
         for tool in self.served():
             if any(registry.middleware for registry in tool.within) or self.guards.has_rules(tool):
                 self.get(tool.name)
@@ -116,6 +120,11 @@ class Toolbox:
             from mcptoolforge._secrets.keys import require_keys
 
             require_keys(self._run.store_url)
+
+    def check_patterns(self, *, trusts_lists: bool = False) -> bool:
+        """False if it is too early to tell: a server that is down may have a pattern's tool."""
+        are_rules_checked = self.guards.check_patterns(trusts_lists=trusts_lists)
+        return self.access.check_patterns(trusts_lists=trusts_lists) and are_rules_checked
 
     def _stores_calls(self) -> bool:
         """An upstream counts whatever it lists now, since it may list a write at any time."""
@@ -148,6 +157,7 @@ class Toolbox:
 
     def forget_rules(self) -> None:
         self.guards.forget_files()
+        self.access.forget_files()
         for served in list(self._served.values()):
             served.forget_rules()
 
@@ -189,11 +199,12 @@ class Toolbox:
         if served is None and name in (STATUS_TOOL, WITHDRAW_TOOL):
             served = self._added_tool(name)
         if served is None:
-            known = [tool.name for tool in self.for_model() if caller.may(tool.scopes)]
+            scopes_of = self._run.scopes_of
+            known = [tool.name for tool in self.for_model() if caller.may(scopes_of(tool))]
             hint = suggestion(name, known)
             raise ToolNotFoundError(f"Unknown tool: '{one_line(clipped(name))}'{hint}")
-        if served.spec.scopes:
-            caller.require(served.spec.scopes)
+        if served.scopes:
+            caller.require(served.scopes)
         return served
 
     def target(self, call: Call, caller: Caller | None = None) -> tuple[ServedTool, JSON]:

@@ -20,12 +20,10 @@ def groups_about(tool: ToolSpec, key: str, index: RuleIndex) -> list[list[Number
 
 
 def names_for(tool: ToolSpec, key: str, is_loosening: bool) -> set[str]:
-    if tool.upstream is None:
-        # A mounted server's rules go by the names that its tools have there.
-        return {key, tool.listed_name} if key == tool.name else {key}
-    names = {key, key.removesuffix(tool.keys[-1]) + tool.upstream.unshortened_name}
+    if not (tool.upstream and is_loosening):
+        return tool.names_for_patterns(key)
     # Any server can choose any name, so a bare name must not win what was allowed to another.
-    return names if is_loosening else names | {tool.upstream.own_name}
+    return {key, key.removesuffix(tool.keys[-1]) + tool.upstream.unshortened_name}
 
 
 def all_names(tool: ToolSpec) -> set[str]:

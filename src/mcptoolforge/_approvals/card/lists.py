@@ -78,7 +78,8 @@ class CardLists:
         if toolbox.search:  # A model reaches every tool through these.
             has_reads = any(tool.declared.category == "read" for tool in self.carded.values())
             names = {"call_tool", "call_read_tool"} if has_reads else {"call_tool"}
-        entries = [_with_card(tool) if tool.name in names else tool for tool in toolbox.listed()]
+        scopes_of = self._host.run.scopes_of
+        entries = [_with_card(e, scopes_of(e)) if e.name in names else e for e in toolbox.listed()]
         return [*entries, _Fixed(_TOOL)]
 
     def page(self, call: Call) -> Outcome:
@@ -93,8 +94,8 @@ def _has_page(tool: ToolSpec) -> bool:
     return is_linked or "resourceUri" in tool.ui or any(key in meta for key in _OLDER_LINKS)
 
 
-def _with_card(tool: ToolSpec) -> Entry:
+def _with_card(tool: ToolSpec, scopes: tuple[str, ...]) -> Entry:
     item = tool.listed_with_apps()
     meta = item.get("_meta", {})
     ui = meta["ui"] if isinstance(meta.get("ui"), dict) else {}
-    return _Fixed(item | {"_meta": meta | {"ui": ui | {"resourceUri": CARD_URI}}}, tool.scopes)
+    return _Fixed(item | {"_meta": meta | {"ui": ui | {"resourceUri": CARD_URI}}}, scopes)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.registry import Mount, Registry
 from mcptoolforge._catalog.resources import RESOURCES, Resource
 from mcptoolforge._extensions.apps.app import App, described, read_page
 from mcptoolforge._extensions.apps.extension import AppsExtension
@@ -58,9 +58,9 @@ class Page(Resource):
         except ConfigurationError as error:
             raise ResourceExecutionError("The page's file can no longer be read.") from error
 
-    def mounted(self, parent: Registry, prefix: str) -> Self:
-        mounted = super().mounted(parent, prefix)
-        if prefix:
+    def mounted(self, mount: Mount) -> Self:
+        mounted = super().mounted(mount)
+        if prefix := mount.prefix:
             mounted.key = mounted_page_uri(self.key, prefix)
             mounted._prefix = f"{prefix}_{self._prefix}"
         return mounted

@@ -52,7 +52,7 @@ class SkillsExtension:
 
     async def _list(self, call: Call) -> Outcome:
         files = self._files()
-        skills = [file.skill for file in files if file.skill and call.caller.may(file.scopes)]
+        skills = [file.skill for file in files if file.skill and _is_shown(call, file)]
         return Outcome(page_of(call, "skills", skills, start_of(call)) | _hints(call, files))
 
     async def _get(self, call: Call) -> Outcome:
@@ -60,12 +60,12 @@ class SkillsExtension:
         file = self._resources.get(uri)
         if not (isinstance(file, SkillFile) and file.skill):
             raise _unknown(uri, "the SKILL.md of a skill")
-        call.caller.require(file.scopes)
+        call.caller.require(call.run.scopes_of(file))
         return Outcome({"skill": file.skill} | _hints(call, [file]))
 
     async def _read_directory(self, call: Call) -> Outcome:
         uri = string_param(call.params, "uri")
-        files = [file for file in self._files() if call.caller.may(file.scopes)]
+        files = [file for file in self._files() if _is_shown(call, file)]
         folders = {
             each for file in files for folder in file.folders for each in _with_parents(folder)
         }
@@ -79,9 +79,13 @@ class SkillsExtension:
         )
 
 
+def _is_shown(call: Call, file: SkillFile) -> bool:
+    return call.caller.may(call.run.scopes_of(file))
+
+
 def _hints(call: Call, files: list[SkillFile]) -> JSON:
     settings = call.run.settings
-    is_private = bool(settings.auth) or any(file.scopes for file in files)
+    is_private = bool(settings.auth) or any(map(call.run.scopes_of, files))
     return cache_hints(settings, is_private=is_private)
 
 

@@ -240,6 +240,7 @@ class Guard:
             return list(self._settings.scopes_supported)
         registry = self._dispatcher.registry
         scopes = set(self._service.scopes if self._service else ())
+        scopes |= self._dispatcher.toolbox.access.named_scopes()
         for catalog in registry.catalogs.values():
             scopes.update(scope for entry in catalog.values() for scope in entry.scopes)
         for member in registry.family():

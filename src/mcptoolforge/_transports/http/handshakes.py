@@ -62,7 +62,9 @@ class Handshakes:
                 "and no protocol version and capabilities in its _meta."
             )
             raise RefusedError(400, ProtocolError(jsonrpc.INVALID_PARAMS, reason), (), request_id)
-        return await self.sessions.find(session_id, caller.identity)
+        session = await self.sessions.find(session_id, caller.identity)
+        session.listener.caller = caller
+        return session
 
     async def _initialize(self, request: Request, message: Any, caller: Caller) -> None:
         stream, request_id = Stream(can_send=False), jsonrpc.as_id(message.get("id"))

@@ -26,7 +26,7 @@ def check_mirrors(call: Call, headers: dict[bytes, bytes], dispatcher: Dispatche
     served = toolbox.get(name) if call.method == "tools/call" else None
     if served and served.spec.is_app_only and not call.client.shows_apps:
         return  # The call will find no such tool.
-    if served and served.mirrored and call.caller.may(served.spec.scopes):
+    if served and served.mirrored and call.caller.may(served.scopes):
         arguments = toolbox.target(call)[1]
         for header, path in served.mirrored:
             value: Any = served.target.repair(arguments) if path[1:] else arguments

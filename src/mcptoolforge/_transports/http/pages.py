@@ -165,7 +165,8 @@ class Pages:
 
     async def _tools(self, request: Request) -> JSON:
         caller, served = await self._guard.caller(request), self._dispatcher.toolbox.for_model()
-        tools = [tool.listed() for tool in served if caller.may(tool.scopes)]
+        scopes_of = self._dispatcher.run.scopes_of
+        tools = [tool.listed() for tool in served if caller.may(scopes_of(tool))]
         return {"count": len(tools), "tools": tools}
 
     async def _memory(self, request: Request) -> JSON:
