@@ -7,7 +7,15 @@ from login.office import URL, Host, login_at, office
 from login.provider import Provider
 from support.http_service import running_service
 
-from mcptoolforge._auth.login import clients, consent, identity_provider, listing, sessions, tokens
+from mcptoolforge._auth.login import (
+    clients,
+    consent,
+    identity_provider,
+    listing,
+    sessions,
+    tokens,
+    unfinished,
+)
 
 
 @pytest.fixture
@@ -46,6 +54,6 @@ def clock(monkeypatch):
     clock = SimpleNamespace(ahead=0)
     clock.monotonic = lambda: time.monotonic() + clock.ahead
     clock.time = lambda: time.time() + clock.ahead
-    for module in (clients, consent, identity_provider, listing, sessions, tokens):
+    for module in (clients, consent, identity_provider, listing, sessions, tokens, unfinished):
         monkeypatch.setattr(module, "time", clock)
     return clock

@@ -1,7 +1,9 @@
 """From a client's first request to its code: discovery, consent, the provider, and `allow`."""
 
+import contextlib
 import html
 import re
+import sqlite3
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -11,7 +13,7 @@ from login.provider import SECRET, query_of
 from support.http_service import reply
 
 from mcptoolforge import ConfigurationError
-from mcptoolforge._auth.login import sign_in, web
+from mcptoolforge._auth.login import clients, unfinished, web
 from mcptoolforge._auth.login.github import api_of
 from mcptoolforge._auth.login.openid import GOOGLE, person_of
 from mcptoolforge.auth import Login
@@ -260,11 +262,46 @@ async def test_a_provider_that_is_down_or_slow_gives_a_page(host, provider, path
         assert_stopped(response, 503, "down or slow")
 
 
-async def test_unfinished_logins_are_bounded(host, monkeypatch):
-    monkeypatch.setattr(sign_in, "_MOST_UNFINISHED", 2)
+async def test_a_flood_of_sign_ins_pushes_out_none_and_fills_no_store(host, store, monkeypatch):
+    monkeypatch.setattr(unfinished, "_MOST_STORED", 2)
     page = await host.open_consent()
-    begun = [await host.follow(await host.decide(page)) for _ in range(3)]
-    assert [(await host.follow(each)).status_code for each in begun] == [400, 302, 302]
+    begun = [await host.follow(await host.decide(page)) for _ in range(5)]
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        sql = "SELECT count(*) FROM mcptoolforge_records WHERE kind = 'login-unfinished'"
+        assert database.execute(sql).fetchone() == (2,)
+    for each in begun:
+        assert "code=" in (await host.follow(each)).headers["location"]
+
+
+async def test_a_sign_in_during_a_flood_works_once_in_one_browser(host, start, clock, monkeypatch):
+    monkeypatch.setattr(unfinished, "_MOST_STORED", 0)
+    monkeypatch.setattr(clients, "_MOST_NEW", 0)
+    assert await host.call(await host.log_in(), "whoami")
+
+    async def begun():
+        to_callback = await host.follow(await host.decide(await host.open_consent()))
+        return to_callback.headers["location"]
+
+    url, other_replica = await begun(), await start()
+    other_replica.browser.cookies.update(host.browser.cookies)
+    assert (await other_replica.browser.get(url)).status_code == 302
+    assert_stopped(await host.browser.get(url), 400, "expired")
+    url = await begun()
+    assert_stopped(await host.new_browser().get(url), 400, "expired")
+    assert_stopped(await host.browser.get(url), 400, "expired")
+    url, clock.ahead = await begun(), 601
+    assert_stopped(await host.browser.get(url), 400, "expired")
+    too_long = await host.decide(await host.open_consent(state="s" * 4000))
+    assert_stopped(too_long, 503, "Try again in ten minutes")
+
+
+async def test_a_failed_sign_in_can_be_tried_again_during_a_flood(host, provider, monkeypatch):
+    monkeypatch.setattr(unfinished, "_MOST_STORED", 0)
+    to_callback = await host.follow(await host.decide(await host.open_consent()))
+    url = to_callback.headers["location"]
+    assert_stopped(await host.browser.get(f"{url}&error=server_error"), 503, "Try again")
+    again = await host.follow(await host.browser.get(url))
+    assert "code=" in (await host.follow(again)).headers["location"]
 
 
 def github(provider, allow, roles=None):

@@ -110,7 +110,7 @@ class ConsentPage:
         if params.get("decision") != "allow":
             return redirect(if_denied)
         # The sign-in keeps a copy of the client, which is stored once the person has signed in.
-        client = await self._client(asked["client_id"])
+        client = await self._client(asked.pop("client_id"))
         plan = SignInPlan(_PURPOSE, asked | {"client": vars(client)}, if_denied)
         return await self._sign_in.begin(plan)
 

@@ -21,6 +21,7 @@ class Use(enum.Enum):
     COOKIE = "cookie"
     SESSION = "session"
     SIGN_IN = "sign-in"
+    SIGN_IN_COOKIE = "sign-in cookie"
 
 
 class Seals:

@@ -1,7 +1,6 @@
 """Signing a person in at the provider, in one browser: for an MCP client, or for our own pages."""
 
 import contextlib
-import hmac
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -26,8 +25,9 @@ from mcptoolforge._auth.login.pages import (
     query_of,
 )
 from mcptoolforge._auth.login.people import Person, Rights
-from mcptoolforge._auth.login.seals import Seals, Use, digest
+from mcptoolforge._auth.login.seals import Seals, Use
 from mcptoolforge._auth.login.sessions import LoginSession, LoginSessions, SessionEndedError
+from mcptoolforge._auth.login.unfinished import UnfinishedSignIns
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Principal
@@ -35,9 +35,6 @@ from mcptoolforge._run.run import Run, logger
 from mcptoolforge._web.pages import redirect
 
 CALLBACK_PATH = "/oauth/callback"
-UNFINISHED_LIFE = 600
-_KIND = "login-unfinished"
-_MOST_UNFINISHED = 10_000
 # Keycloak lists the scopes of its whole realm, and refuses those that our client was not given.
 # Its error does not say which. So a sign-in does without each of these in turn.
 _LEFT_OUT = [(), ("groups",), ("offline_access",), ("groups", "offline_access")]
@@ -72,10 +69,8 @@ class SignIn:
     def __init__(
         self, run: Run, seals: Seals, site: Site, provider: IdentityProvider, rights: Rights
     ) -> None:
-        self._run = run
-        self._seals = seals
         self._site = site
-        self._cookies = Cookies(site)
+        self._unfinished = UnfinishedSignIns(run, seals, Cookies(site))
         self._provider = provider
         self._rights = rights
         self.identity_scopes = provider.identity_scopes
@@ -92,7 +87,7 @@ class SignIn:
         except NoAnswerError as error:
             stop = provider_unavailable(error, plan.if_denied)
             raise await self.offer(stop, _TRY_AGAIN, plan) from None
-        add_cookie = await self._store(
+        add_cookie = await self._unfinished.keep(
             state, plan._asdict() | {"nonce": nonce, "verifier": verifier}
         )
         response = redirect(url)
@@ -104,7 +99,7 @@ class SignIn:
     ) -> SignInStoppedError:
         """Add a link that begins a sign-in. It works once, and only in the browser that sees it."""
         state = state or secrets.token_urlsafe(32)
-        add_cookie = await self._store(state, plan._asdict())
+        add_cookie = await self._unfinished.keep(state, plan._asdict())
         return stop.offer(
             label, f"{self._site.url}{CALLBACK_PATH}?state={quote(state)}", add_cookie
         )
@@ -112,7 +107,7 @@ class SignIn:
     async def callback(self, request: Request) -> Response:
         params = params_in(query_of(request))
         state = params.get("state", "")
-        unfinished = await self._take(state, self._cookies.get(request, _cookie_for(state)))
+        unfinished = await self._unfinished.take(state, request)
         nonce, verifier = unfinished.pop("nonce", None), unfinished.pop("verifier", None)
         plan = SignInPlan(**unfinished)
         if verifier is None:  # The person has followed a link from `offer`, or reloaded its page.
@@ -125,7 +120,7 @@ class SignIn:
         else:
             signed_in = await self._signed_in(params, plan, nonce, verifier)
             response = await self.purposes[plan.purpose](signed_in)
-        self._cookies.set(response, _cookie_for(state), "", 0)
+        self._unfinished.remove_cookie(state, response)
         return response
 
     async def discard(self, tokens: ProviderTokens) -> None:
@@ -133,30 +128,6 @@ class SignIn:
         if self._provider.limits_tokens:
             with contextlib.suppress(NoAnswerError):
                 await self._provider.revoke(tokens.access)
-
-    async def _store(self, state: str, unfinished: JSON) -> Callable[[Response], None]:
-        """Store a sign-in, and return a function that gives a response the cookie for it."""
-        browser = secrets.token_urlsafe(32)
-        document = {"browser": digest(browser), "sealed": self._seals.seal(Use.SIGN_IN, unfinished)}
-        await self._run.store.records.add_within(
-            _MOST_UNFINISHED, _KIND, digest(state), document, UNFINISHED_LIFE
-        )
-        name = _cookie_for(state)
-        return lambda response: self._cookies.set(response, name, browser, UNFINISHED_LIFE)
-
-    async def _take(self, state: str, browser: str) -> JSON:
-        records, key = self._run.store.records, digest(state)
-        # Use up the sign-in even in the wrong browser, so that whoever began it cannot use the code
-        # later.
-        document = await records.get(_KIND, key) and await records.take(_KIND, key)
-        unfinished = self._seals.open(Use.SIGN_IN, document["sealed"]) if document else None
-        if not (document and unfinished):
-            advice = "It took too long, or has ended already. Start again from the application."
-            raise SignInStoppedError(400, "This sign-in has expired", advice)
-        if not hmac.compare_digest(document["browser"], digest(browser)):
-            advice = "Start again from the application, and stay in one browser, with cookies on."
-            raise SignInStoppedError(403, "This sign-in began in another browser", advice)
-        return unfinished
 
     async def _signed_in(
         self, params: dict[str, str], plan: SignInPlan, nonce: str, verifier: str
@@ -201,11 +172,6 @@ class SignIn:
         advice += "Ask the server's operator for access."
         title = "You are not allowed to use this server"
         return SignInStoppedError(403, title, advice, plan.if_denied)
-
-
-def _cookie_for(state: str) -> str:
-    """Each sign-in has a cookie of its own, since a browser may have several under way."""
-    return digest(state)[:12]
 
 
 class Visitors:
