@@ -121,7 +121,7 @@ def test_a_preview_is_shown_with_its_secrets_masked(tmp_path, file):
         assert "former" not in json.dumps(client.audit())
 
 
-def test_a_request_has_the_old_text_only_while_it_is_open(tmp_path, file):
+def test_a_request_has_the_old_text_encrypted_and_only_while_it_is_open(tmp_path, file):
 
     def stored():
         with closing(sqlite3.connect(tmp_path / "store.db")) as database:
@@ -133,10 +133,12 @@ def test_a_request_has_the_old_text_only_while_it_is_open(tmp_path, file):
         with pytest.raises(errors.ApprovalRequiredError) as waiting:
             write(client, file)
         assert "former" not in str(waiting.value)
-        assert "-former words" in stored()
+        assert "former words" not in stored()
+        assert "-former words" in str(client.list_approvals()[0]["preview"])
         client.approve(waiting.value.code)
         write(client, file)
         assert "former words" not in stored()
+        assert "former words" not in str(client.list_approvals("all"))
     assert file.read_text() == "keep\nnew words\n"
 
 

@@ -144,6 +144,10 @@ def test_a_rules_file_can_say_that_a_name_is_no_secret(tmp_path):
     question = asked(client, secret="prod-db", password="hunter2")
     assert plain(question).splitlines()[1:] == ['secret: "prod-db"', 'password: "#"']
 
+    other_server = client_of(lambda text: None)
+    asked(other_server, text="SECRET='correct horse'")
+    assert "horse" not in str(other_server.audit())
+
 
 def test_the_key_secrets_must_be_a_list(tmp_path):
     (tmp_path / "rules.toml").write_text('secrets = "ssn"')

@@ -17,7 +17,6 @@ from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._tasks import record
 from mcptoolforge._tasks.rows import TaskRows
-from mcptoolforge._writes.wording.question import for_history
 
 NOTICE = "notice"
 _NOTICE_LIFE = 3 * 86_400.0
@@ -63,8 +62,7 @@ class RequestChanges:
         elif status not in OPEN:
             # Its code is short, so it is given up for other requests.
             request = request._replace(ended=self.now, code=request.id)
-            about = request.about._replace(preview=for_history(request.about.preview))
-            request = request._replace(about=about)
+            request = request._replace(about=request.about._replace(sealed=None))
             if status is not Status.USED:  # The claim records a write that runs.
                 self._end_with_no_write(request)
         rows.save(self._transaction, request)

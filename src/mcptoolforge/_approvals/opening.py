@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mcptoolforge import errors
-from mcptoolforge._approvals import approved_runs, messages, waiting
+from mcptoolforge._approvals import approved_runs, messages, sealing, waiting
 from mcptoolforge._approvals.changes import NewTask
 from mcptoolforge._approvals.drafting import RequestDraft, need_of
 from mcptoolforge._approvals.finding import EqualRequests
@@ -100,7 +100,8 @@ class CallsRequest:
         inbox, task, most = self._shared.inbox, None, MOST_TO_CONFIRM
         if inbox and not wanted.is_own:
             task, most = await self._new_task(wanted), inbox.most_waiting
-        request = await self._shared.requests.open(wanted, task, most)
+        stored = sealing.for_the_store(wanted, self._subject.masker, self._call.run.store)
+        request = await self._shared.requests.open(stored, task, most)
         if request is None:
             location = self._call.run.store.database.location
             url = inbox.url if inbox and inbox.can_sign_in(self._call.caller) else None
@@ -111,6 +112,7 @@ class CallsRequest:
             return await self._equal.tell_ending(request)
         if not request.is_own:
             return waiting.for_others(self._shared, self._call, request)
+        request = sealing.opened_or_with_warning(request, self._call.run.store)
         self._equal.take_up(request)
         return waiting.for_caller(self._shared, self._subject, request)
 

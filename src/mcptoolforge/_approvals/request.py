@@ -64,6 +64,8 @@ class About(NamedTuple):
     # The arguments as JSON, with their defaults filled in and with secrets masked.
     arguments: str = "{}"
     preview: dict[str, Any] | None = None
+    # While it is open: the question, arguments and preview, if people see more than a record holds.
+    sealed: str | None = None
     # The grant that its caller may give with their yes: the checkbox's label, and its binding.
     offer: str | None = None
     offer_binding: str | None = None

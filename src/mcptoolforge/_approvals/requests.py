@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mcptoolforge._approvals import ordering, rows
+from mcptoolforge._approvals import ordering, rows, sealing
 from mcptoolforge._approvals.changes import NewTask, RequestChanges
 from mcptoolforge._approvals.request import Vote, YesRequest, are_met, binding_once_told
 from mcptoolforge._approvals.rows import IS_OPEN, RequestSearch
@@ -46,11 +46,15 @@ class Found(NamedTuple):
 class Requests(Tables):
     def __init__(self, store: Store) -> None:
         super().__init__(store.database, store.server)
+        self._store = store
         self.tasks = TaskRows(store.database, store.server)
         store.database.after_restore = self.ask_again_after_restore
 
     def _changes(self, transaction: Transaction) -> RequestChanges:
         return RequestChanges(transaction, self.tasks)
+
+    def _shown(self, found: list[YesRequest]) -> list[YesRequest]:
+        return [sealing.opened_or_with_warning(each, self._store) for each in found]
 
     # Finding.
 
@@ -71,20 +75,20 @@ class Requests(Tables):
     def _with_records(self, transaction: Transaction, found: list[YesRequest]) -> Found:
         have_run = [each.id for each in found if each.status is Status.USED]
         records = {e.place.record: e for e in read_records(transaction, have_run, self.server)}
-        return Found(found, rows.now_in(transaction), records)
+        return Found(self._shown(found), rows.now_in(transaction), records)
 
     @transactional(writes=False)
     def of_equal_calls(
         self, transaction: Transaction, caller: str, tool: str, fingerprint: str, binding: str
     ) -> Found:
         found = rows.with_fingerprint(transaction, self.server, caller, tool, fingerprint, binding)
-        return Found(found, rows.now_in(transaction), {})
+        return Found(self._shown(found), rows.now_in(transaction), {})
 
     @transactional(writes=False)
     def to_confirm(self, transaction: Transaction) -> list[YesRequest]:
         """What waits for its caller's own yes, for every server in this store."""
         condition = "status = 'waiting' AND task IS NULL AND expires > :now ORDER BY expires"
-        return rows.select(transaction, condition)
+        return self._shown(rows.select(transaction, condition))
 
     @transactional(writes=False)
     def unexpired(self, transaction: Transaction) -> list[YesRequest]:
@@ -169,6 +173,8 @@ class Requests(Tables):
             return Conflict.CHANGED
         if any(each.is_by(vote.identity, vote.person) for each in request.answers):
             return Conflict.ANSWERED
+        if vote.is_yes:
+            sealing.opened(request, self._store)  # Without its key, nobody has seen all of it.
         answers = [*request.answers, vote._replace(at=changes.now)]
         if not vote.is_yes:
             request, event = request.with_reason(None), RequestEvent.DECLINED
@@ -202,7 +208,9 @@ class Requests(Tables):
 
     @transactional(writes=False)
     def turn_of(self, transaction: Transaction, request: YesRequest) -> ordering.Turn:
-        return ordering.turn_of(transaction, request)
+        # The other writes' arguments are masked for the record, so this one's must be too.
+        stored = rows.select(transaction, "id = ?", request.id)
+        return ordering.turn_of(transaction, stored[0] if stored else request)
 
     def spend(self, transaction: Transaction, seen: YesRequest) -> bool:
         """A step of a claim. False if the request has ended or changed since its yes was read."""

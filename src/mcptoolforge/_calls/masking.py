@@ -3,9 +3,15 @@
 from typing import TYPE_CHECKING
 
 from mcptoolforge._calls.call import Call
+from mcptoolforge._run.run import Run
 
 if TYPE_CHECKING:
     from mcptoolforge._secrets.masking import Masker
+
+
+def secret_names_of(run: Run) -> tuple[str, ...]:
+    """The patterns under the key `secrets` of all the run's rules files."""
+    return tuple(name for each in run.secret_names.values() for name in each)
 
 
 def new_masker(call: Call) -> "Masker":
@@ -23,7 +29,7 @@ def new_masker(call: Call) -> "Masker":
         meta = run.store.database.meta if run.has_opened_store else None
         return meta.salt if meta else None
 
-    return Masker(key, caller, [name for each in run.secret_names.values() for name in each])
+    return Masker(key, caller, secret_names_of(run))
 
 
 def masker_of(call: Call) -> "Masker":

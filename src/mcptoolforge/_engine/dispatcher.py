@@ -308,9 +308,8 @@ class Dispatcher:
         elif call.method == "prompts/get" and name in PROMPTS.of(self.registry):
             sent = call.params.get("arguments") or {}
             if masker and isinstance(sent, dict):
-                arguments = masked_arguments(
-                    PROMPTS.of(self.registry)[name].arguments, sent, masker
-                )
+                declared = PROMPTS.of(self.registry)[name].arguments
+                arguments = masker.for_record(masked_arguments(declared, sent, masker))
         span = Span(call, clipped(name, 500), _attributes(call), None)
         span.arguments = arguments
         with span:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Protocol
 
 from mcptoolforge import errors
@@ -194,8 +194,12 @@ class UpstreamSender:
             raise
         finally:
             about = began, call.caller.identity, call.client.name, self.name, outcome
-            masked = partial(self.target.masked, arguments, new_masker(call))
-            self.source.owner.read_log.add(FinishedRead(*about, masked))
+            masker = new_masker(call)
+            self.source.owner.read_log.add(
+                FinishedRead(
+                    *about, lambda: masker.for_record(self.target.masked(arguments, masker))
+                )
+            )
 
     def _keep_secrets_out_of_its_log(self, arguments: JSON) -> None:
         """A secret with a shape is found when it is printed. Others must be known beforehand."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.masking import secret_names_of
 from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 from mcptoolforge._outbound.arguments import MOST_DESTINATIONS, Named, Role, Sending, sending_of
 from mcptoolforge._outbound.known import KnownList
@@ -200,7 +201,7 @@ async def check_outbound(
 ) -> OutboundCheck:
     """It raises `StoreError` if the store is down, so that the call does not run."""
     run, labels = call.run, rulebook.setting.labels
-    names = SecretNames(tuple(name for each in run.secret_names.values() for name in each))
+    names = SecretNames(secret_names_of(run))
     is_write = rulebook.setting.is_write
     scan = partial(sending_of, values, rulebook.finder, labels.destinations, names, is_write)
     sending = await scanned(texts_of(sent), scan)

@@ -31,8 +31,11 @@ def remember_settings(settings: Mapping[str, str], words: Sequence[str] = ()) ->
 
 
 def remember_names(patterns: Iterable[str]) -> None:
-    """A rules file names more secrets. They hold for the whole log, which every server shares."""
-    _names.update(patterns)
+    """A rules file names more secrets. They hold for the whole log, which every server shares.
+
+    Its exceptions are left out, since they must not uncover the secrets of another server.
+    """
+    _names.update(each for each in patterns if not each.startswith("!"))
 
 
 def configured_names() -> tuple[str, ...]:

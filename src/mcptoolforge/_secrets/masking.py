@@ -4,6 +4,7 @@ A value is a secret by its type or schema, by its name (`names.py`) or by its sh
 What is masked depends on who reads it:
 
 - `arguments` and `question` are read by a person who decides. Only the secret itself is masked.
+- `for_record` masks more of those two, for the trail and logs, by which nobody decides.
 - `output` is a result, an error or a log. Nothing in it will run, so more of it may be masked.
 """
 
@@ -24,6 +25,7 @@ from mcptoolforge._secrets.configured import (
     spellings_of,
 )
 from mcptoolforge._secrets.names import SecretNames, is_option
+from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
 from mcptoolforge._secrets.shapes import (
     SecretKind,
     SecretSpan,
@@ -45,13 +47,22 @@ _MOST_KNOWN = 1000
 _SHORTEST_WITH_SECRET = 6
 # No shape is an identifier this short, so most keys of an object need no search.
 _LONGEST_PLAIN_KEY = 19
+# Below this length, a secret would be found in any text.
+_SHORTEST_REPEAT = 3
+# A short secret that is neither a word nor a number is found even within a word: `-phunter2`.
+_UNLIKE_A_WORD = re.compile(r"(?=.*[^\W\d_])(?=.*[\W\d_]).{5,}", re.DOTALL)
 # The person who decides must see an amount, an address or a path, whatever else it is sent as.
-_MEANS_SOMETHING = re.compile(
-    r"[-+]?[0-9][0-9,. ]*|[^@\s]+@([\w-]+\.)+[a-z]{2,}"
-    r"|([a-z]+://|www\.|[~.]{0,2}/|[a-z]:\\).*",
+_DIGITS = re.compile(r"[-+]?[0-9][0-9,. ]*")
+_PLACE = re.compile(
+    r"[^@\s]+@([\w-]+\.)+[a-z]{2,}|([a-z]+://|www\.|[~.]{0,2}/|[a-z]:\\).*",
     re.IGNORECASE | re.DOTALL,
 )
-_NAME_OF_CODE = re.compile(r"(?i)command|cmd|script|sql|query|code|args|argv")
+_NAME_OF_A_REPEAT = re.compile(
+    r"(?i:(?<![a-z])(?:pin|otp|cv[cv]|pass[a-z]*))(?![a-z])|Pin(?![a-z])"
+)
+_PROGRAM = re.compile(r"(?:^|[;&|(`\n])[ \t]*+([^\s;&|()`<>]++)")
+_OUR_WORDS = re.compile(rf"{MASK_PATTERN.pattern}|\[the (?:value of|secret in) [\w. -]{{1,40}}\]")
+NAME_OF_CODE = re.compile(r"(?i)command|cmd|script|sql|query|code|args|argv")
 _MAY_BE_CODE = re.compile(r"[\s;&|<>`(]")
 _NUMBER = re.compile(r"[0-9][0-9,]{0,40}(?:\.[0-9]{1,20})?")
 _CONTINUES_BEFORE = re.compile(r"(?<!\\)[^\W_]$|[0-9][.,]$")
@@ -84,6 +95,10 @@ class Masker:
         self._shown: set[str] = set()
         # Each secret that another argument repeats, with the words that stand for it there.
         self._repeated: dict[str, str] = {}
+        # The same for the secrets that the person who decides sees there, and a record does not.
+        self._shown_repeats: dict[str, str] = {}
+        # The whole of each password whose end an argument shows, since a command could begin there.
+        self._partly_shown: set[str] = set()
         # Each spelling of a known secret, with that secret. None if it must be worked out again.
         self._spellings: dict[str, str] | None = None
 
@@ -140,24 +155,28 @@ class Masker:
 
     def _without_repeats(self, masked: Any) -> Any:
         shown = "\0".join(self._shown)
-        repeated = [
-            secret
-            for secret in sorted(self._hidden, key=lambda each: (-len(each), each))
-            if len(secret) >= _UNMISTAKABLE
-            and secret in shown
-            and not _MEANS_SOMETHING.fullmatch(secret)
-        ]
-        if not repeated:
+        in_others = [e for e in sorted(self._hidden, key=lambda e: (-len(e), e)) if e in shown]
+        if not in_others:
             return masked
         sources = _sources_of_masks(masked)
-        for secret in repeated:
-            self._repeated[secret] = sources.get(self._mask(secret), "[a secret of this call]")
+        for secret in in_others:
+            words = sources.get(self._mask(secret), "[a secret of this call]")
+            if len(secret) < _SHORTEST_REPEAT or _PLACE.fullmatch(secret):
+                continue
+            if len(secret) >= _UNMISTAKABLE and not _DIGITS.fullmatch(secret):
+                self._repeated[secret] = words
+            else:
+                self._shown_repeats[secret] = words
+        self._keep_amounts_and_programs(masked)
+        repeated = [secret for secret in in_others if secret in self._repeated]
+        if not repeated:
+            return masked
         anywhere = re.compile("|".join(map(re.escape, repeated)))
         self._shown = {part for text in self._shown for part in anywhere.split(text)}
 
         def replaced(text: str, name: str) -> str:
             def words_for(match: re.Match[str]) -> str:
-                if _NAME_OF_CODE.search(name) and _MAY_BE_CODE.search(match[0]):
+                if NAME_OF_CODE.search(name) and _MAY_BE_CODE.search(match[0]):
                     self._shown.add(match[0])
                     return match[0]
                 return self._repeated[match[0]]
@@ -165,6 +184,48 @@ class Masker:
             return anywhere.sub(words_for, text)
 
         return self._walk(masked, "", replaced)
+
+    def _keep_amounts_and_programs(self, masked: Any) -> None:
+        """A record must say what ran and how much was paid, whatever was sent as a password."""
+        amounts: set[Decimal | None] = set()
+        commands: list[str] = []
+
+        def note(text: str, name: str) -> str:
+            if NAME_OF_CODE.search(name):
+                commands.append(text)
+            if not _NAME_OF_A_REPEAT.search(name):
+                amounts.add(_amount(text))
+            return text
+
+        self._walk(masked, "", note)
+        amounts.discard(None)
+        code = "\n".join(commands)
+        programs = set(_PROGRAM.findall(code))
+        for secret in list(self._shown_repeats):
+            would_run = secret in programs or (_MAY_BE_CODE.search(secret) and secret in code)
+            if would_run or _amount(secret) in amounts:
+                del self._shown_repeats[secret]
+
+    def for_record(self, data: Any) -> Any:
+        """What `arguments` or `question` gave, without the short secrets that it repeats."""
+        return self._walk(data, "", self._in_record) if self._shown_repeats else data
+
+    def json_for_record(self, arguments: str) -> str:
+        """As `for_record`, for arguments that are already written as JSON."""
+        if not self._shown_repeats:
+            return arguments
+        return json.dumps(self.for_record(json.loads(arguments)))
+
+    def _in_record(self, text: str, name: str) -> str:
+        def is_repeat(quote: Quote) -> bool:
+            start, end, secret = quote
+            return bool(_UNLIKE_A_WORD.match(secret)) or not _is_part_of_a_word(text, start, end)
+
+        searched = _OUR_WORDS.sub(lambda words: "\0" * len(words[0]), text)
+        quotes = filter(is_repeat, find_quotes(searched, self._shown_repeats))
+        return replace_quotes(
+            text, (e._replace(piece=self._shown_repeats[e.piece]) for e in quotes)
+        )
 
     def question(self, data: Any, name: str = "") -> Any:
         """A question's text, or JSON data in it, which may quote the arguments."""
@@ -224,6 +285,9 @@ class Masker:
             return text
         self._hidden.update(text[start:end] for start, end, _ in spans)
         self._shown.update(_between(text, spans))
+        if spans[0].end - spans[0].start < len(text):
+            whole = [*self._names.find(text, is_output=True), *self._names.find_phrases(text)]
+            self._partly_shown.update({text[start:end] for start, end, _ in whole} - self._hidden)
         return self._with_masks(text, spans, {})
 
     def _in_question(self, text: str, name: str) -> str:
@@ -239,7 +303,11 @@ class Masker:
         known = self._known()
         spans = self._spans(text, name, is_output=True)
         spans += [*_find(text, known), *_find(text, configured_secrets(self._names))]
-        return self._with_masks(text, merged(spans), known)
+        if self._partly_shown:
+            quotes = find_quotes(text, sorted(self._partly_shown))
+            spans += [SecretSpan(start, end, SecretKind.PASSWORD) for start, end, _ in quotes]
+        masked = self._with_masks(text, merged(spans), known)
+        return self._in_record(masked, "") if self._shown_repeats else masked
 
     def _spans(self, text: str, name: str, *, is_output: bool = False) -> list[SecretSpan]:
         start = self._names.start_of_secret(name, text)

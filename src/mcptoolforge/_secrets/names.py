@@ -84,6 +84,9 @@ _ANY_VALUE = {
     '\\"': re.compile(r'[^"\\\n]*+'),
     "\\'": re.compile(r"[^'\\\n]*+"),
 }
+_LINE_WITH_WORDS = re.compile(
+    r"^[-+]?[ \t]{0,40}+([\w-]{2,80}+)(?:=|: )(\w[\w!.-]*+(?: \w[\w!.-]*+)++)\r?$", re.MULTILINE
+)
 _PLACEHOLDER = re.compile(r"[$%]?[({<\[]|\$[A-Z_]+$|\*+$|(?:none|null|nil|true|false)$", re.I)
 _VARIABLE = re.compile(r"\$\{?(\w++)")
 # After a long value that is no secret, names are looked for only in this many of its last
@@ -135,6 +138,14 @@ class SecretNames(NamedTuple):
                 continue
             read_until = value.end()
             yield SecretSpan(*value.span(), SecretKind.PASSWORD)
+
+    def find_phrases(self, text: str) -> Iterator[SecretSpan]:
+        """Values of several words with no quotes around them, as a file of settings has them."""
+        for line in _LINE_WITH_WORDS.finditer(text):
+            # A name with one capital begins a sentence. The value "x" is so short that only a name
+            # which leaves no doubt makes it a secret.
+            if not line[1].istitle() and self.start_of_secret(line[1], "x") is not None:
+                yield SecretSpan(*line.span(2), SecretKind.PASSWORD)
 
 
 def _is_setting(assignment: re.Match[str], value: re.Match[str]) -> bool:

@@ -8,73 +8,88 @@ still say what ran, so in a command only what quotes make into one word is maske
 import bisect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from mcptoolforge._secrets.configured import configured_names
-from mcptoolforge._secrets.masking import MASK_PATTERN, Masker
+from mcptoolforge._secrets.masking import MASK_PATTERN, NAME_OF_CODE, Masker
 from mcptoolforge._secrets.names import SUBSTITUTION, SecretNames
-from mcptoolforge._secrets.shapes import (
-    HARMLESS,
-    SecretKind,
-    SecretSpan,
-    merged,
-    whole_url_passwords,
-)
+from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
+from mcptoolforge._secrets.shapes import HARMLESS, SecretSpan, merged, whole_url_passwords
 
-_NAME_OF_A_COMMAND = re.compile(r"(?i)command|cmd|script|sql|query|code|args|argv")
 _QUOTED = re.compile(r"""\\.|('[^']*+'|"(?:[^"\\]++|\\.)*+")|['"].*+""", re.DOTALL)
 # By the quote around the text.
 _BEGINS_A_COMMAND = {"": re.compile(r"[\s;&|<>`]|\$\("), '"': re.compile(r"`|\$\(")}
-_LINE_WITH_WORDS = re.compile(
-    r"^[ \t]{0,40}+([\w-]{2,80}+)(?:=|: )(\w[\w!.-]*+(?: \w[\w!.-]*+)++)\r?$", re.MULTILINE
-)
 _PLAIN = re.compile(rf"(?:{HARMLESS}|[/#])*+")
+_SHORTEST_UNMISTAKABLE = 4
 
 
-def arguments_for_record(arguments: str) -> str:
-    """`arguments` is JSON in which the masks for a question are already in place."""
-    data = json.loads(arguments)
-    masked = _walk(data, is_command=False)
-    return arguments if masked == data else json.dumps(masked)
+class RecordMasker:
+    """Masks one call's arguments for a record, and then the texts that quote them."""
+
+    def __init__(self, arguments: str) -> None:
+        """`arguments` is JSON in which the masks for a question are already in place."""
+        # Each password that the arguments showed a part of, as they showed it, with its mask.
+        self._masks: dict[str, str] = {}
+        data = json.loads(arguments)
+        masked = _walk(data, self._argument)
+        self.arguments = arguments if masked == data else json.dumps(masked)
+
+    def _argument(self, text: str, is_command: bool) -> str:
+        passwords = _partly_shown(text, is_command)
+        for start, end, mask in passwords:
+            if end - start >= _SHORTEST_UNMISTAKABLE:
+                self._masks[_without_masks(text[start:end])] = mask
+        return replace_quotes(text, passwords)
+
+    def quoting(self, data: Any) -> Any:
+        """A question or its preview. Its escapes can hide where a password ends."""
+        return _walk(data, self._quoting)
+
+    def _quoting(self, text: str, is_command: bool) -> str:
+        if self._masks:
+            quotes = find_quotes(_without_masks(text), self._masks)
+            text = replace_quotes(text, (e._replace(piece=self._masks[e.piece]) for e in quotes))
+        return text_for_record(text)
 
 
-def _walk(data: Any, *, is_command: bool) -> Any:
+def _walk(data: Any, mask: Callable[[str, bool], str], is_command: bool = False) -> Any:
     if isinstance(data, dict):
         return {
-            key: _walk(item, is_command=is_command or bool(_NAME_OF_A_COMMAND.search(key)))
+            key: _walk(item, mask, is_command or bool(NAME_OF_CODE.search(key)))
             for key, item in data.items()
         }
     if isinstance(data, list):
-        return [_walk(item, is_command=is_command) for item in data]
-    return text_for_record(data, is_command=is_command) if isinstance(data, str) else data
+        return [_walk(item, mask, is_command) for item in data]
+    return mask(data, is_command) if isinstance(data, str) else data
 
 
-def text_for_record(text: str, *, is_command: bool = False) -> str:
-    # For the search, each mask looks like the start of the password that it stands for.
-    searched = MASK_PATTERN.sub(lambda mask: "0" * len(mask[0]), text)
+def text_for_record(text: str) -> str:
+    return replace_quotes(text, _partly_shown(text, is_command=False))
+
+
+def _without_masks(text: str) -> str:
+    """For a search, each mask looks like the start of the password that it stands for."""
+    return MASK_PATTERN.sub(lambda mask: "0" * len(mask[0]), text)
+
+
+def _partly_shown(text: str, is_command: bool) -> list[Quote]:
+    """Where `text` shows a part of a password, with the mask for the whole of it."""
+    searched = _without_masks(text)
     names = SecretNames(configured_names())
-    phrases = () if is_command else _phrases(searched, names)
+    phrases = () if is_command else names.find_phrases(searched)
     found = names.find(searched, is_output=True)
     spans = merged([*found, *whole_url_passwords(searched), *phrases])
     if spans and is_command:
         spans = _single_words(searched, spans)
-    parts, position = [], 0
+    passwords = []
     for start, end, _ in spans:
         # A plain value is either a mask already, or was shown on purpose.
         if not (_PLAIN.fullmatch(searched, start, end) or SUBSTITUTION.search(text, start, end)):
             first = MASK_PATTERN.match(text, start, end)
-            parts += [text[position:start], first[0] if first else Masker().mask(text[start:end])]
-            position = end
-    return "".join([*parts, text[position:]])
-
-
-def _phrases(text: str, names: SecretNames) -> Iterator[SecretSpan]:
-    """A file of settings needs no quotes around several words. A sentence has a capital."""
-    for line in _LINE_WITH_WORDS.finditer(text):
-        # With a value this short, only a name that leaves no doubt makes a secret.
-        if not line[1].istitle() and names.start_of_secret(line[1], "x") is not None:
-            yield SecretSpan(*line.span(2), SecretKind.PASSWORD)
+            mask = first[0] if first else Masker().mask(text[start:end])
+            passwords.append(Quote(start, end, mask))
+    return passwords
 
 
 def _single_words(command: str, spans: list[SecretSpan]) -> list[SecretSpan]:

@@ -91,11 +91,12 @@ def from_row(row: Any) -> TrailEvent:
 
 
 def _row(server: str, event: TrailEvent) -> tuple[Any, ...]:
-    from mcptoolforge._secrets.records import arguments_for_record, text_for_record
+    if event.arguments or event.question:
+        from mcptoolforge._secrets.records import RecordMasker
 
-    event = event._replace(
-        arguments=event.arguments and arguments_for_record(event.arguments),
-        question=event.question and text_for_record(event.question),
-    )
+        masker = RecordMasker(event.arguments or "{}")
+        event = event._replace(
+            arguments=event.arguments and masker.arguments, question=masker.quoting(event.question)
+        )
     details = json.dumps(event.details) if event.details else "{}"
     return server, event.kind.value, *event[1:-1], details

@@ -54,19 +54,20 @@ class Store:
         self.retention = Retention(self.database, server, self.chain, audit_days)
         self.purge = Purge(self.database, server, self.retention, self.chain, self.sealer("claim"))
         self.database.on_first_write = self.start_upkeep if opened_by is OpenedBy.SERVER else None
-        self._ciphers: dict[str, Cipher] = {}
+        self._ciphers: dict[tuple[str, str], Cipher] = {}
 
-    def cipher(self, purpose: str) -> "Cipher":
-        """Encrypts what is stored. What is sealed for one purpose opens for no other."""
-        if purpose not in self._ciphers:
+    def cipher(self, purpose: str, server: str | None = None) -> "Cipher":
+        """Encrypts what is stored. What is sealed for one purpose or server opens for no other."""
+        context = purpose, server or self.server
+        if context not in self._ciphers:
             from mcptoolforge._secrets.ciphers import Cipher
 
             keys = require_keys(self.database.location)
-            self._ciphers[purpose] = Cipher(keys, ["mcptoolforge store", purpose, self.server])
-        return self._ciphers[purpose]
+            self._ciphers[context] = Cipher(keys, ["mcptoolforge store", *context])
+        return self._ciphers[context]
 
-    def sealer(self, purpose: str) -> Sealer:
-        return Sealer(lambda: self.cipher(purpose))
+    def sealer(self, purpose: str, server: str | None = None) -> Sealer:
+        return Sealer(lambda: self.cipher(purpose, server))
 
     def start_upkeep(self) -> None:
         self.chain.start()

@@ -112,7 +112,8 @@ class ServedTool:
         return self._declared.limits.get(name) or nearest_setting(name, self._settings)
 
     def masked(self, sent: JSON, masker: "Masker") -> JSON:
-        return self.target.masked(self.without_ignored(sent), masker)
+        masked: JSON = masker.for_record(self.target.masked(self.without_ignored(sent), masker))
+        return masked
 
     def restore(self, result: JSON) -> object:
         return self.target.restore(result)

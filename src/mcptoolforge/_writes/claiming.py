@@ -169,7 +169,7 @@ class Claimant:
         reason = outcomes.excerpt_of({"error": {"message": str(error)}}, subject.masker)
         who = self._call.caller.identity, subject.policy.tool, decision
         details = {"rule": rule, "result": reason, "client": self._call.client.name}
-        await subject.policy.recorder.refusal(*who, lambda: (subject.arguments, details))
+        await subject.policy.recorder.refusal(*who, lambda: (subject.recorded()[0], details))
 
     # After the body and its clean-up.
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._secrets.masking import MASK_PATTERN, Masker
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.stops import Stoppable, names_of_caller
 from mcptoolforge._writes.circumstances import circumstances_of, sent_circumstances
@@ -30,6 +30,12 @@ class Subject:
     @cached_property
     def arguments(self) -> str:
         return json.dumps(self.prepared.recorded())
+
+    def recorded(self) -> tuple[str, str | None]:
+        """The arguments and the question, without the short secrets that a person was shown."""
+        if not MASK_PATTERN.search(self.arguments):
+            return self.arguments, self.question
+        return self.masker.json_for_record(self.arguments), self.masker.for_record(self.question)
 
     @cached_property
     def comparable(self) -> JSON:
@@ -89,7 +95,7 @@ class Subject:
     ) -> TrailEvent:
         call = self.call
         record = self.own_record or call.open_journal().id
-        about = call.caller.identity, self.policy.tool, self.arguments, self.question
+        about = call.caller.identity, self.policy.tool, *self.recorded()
         details = (details or {}) | present(client=call.client.name, destinations=self.destinations)
         return TrailEvent(kind, record, outcome, *about, decision, claim, details)
 
