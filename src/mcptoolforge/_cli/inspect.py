@@ -26,6 +26,7 @@ def command(target: ChosenServer, name: str | None, start: bool, as_json: bool) 
     With no NAME, --json gives the whole contract, which `diff` compares with.
     """
     contract = contract_to_show(target.load(), start=start)
+    source = target.file or target.agents or target.openapi or "the gateway"
     if name is not None:
         item = _find(contract, name)
         (echo_json if as_json else _echo_fields)(item)
@@ -34,7 +35,7 @@ def command(target: ChosenServer, name: str | None, start: bool, as_json: bool) 
     else:
         _echo_fields(
             {key: contract.get(key) for key in ("name", "version", "title", "instructions")}
-            | {"source": str(target.file or target.agents or target.openapi), "transport": "stdio"}
+            | {"source": str(source), "transport": "stdio"}
             | target.serving()
             | {"toolSearch": contract["toolSearch"]}
         )

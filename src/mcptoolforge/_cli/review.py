@@ -50,8 +50,8 @@ def _stores(target: ChosenServer) -> list[Store]:
     if "store" in target.options:
         return [stores.named_store(target.options["store"])]
     found = list(stores.likely_stores())
-    if target.file and target.file.exists():
-        found += stores.stores_of(target.load())
+    if target.gateway_project or (target.file and target.file.exists()):
+        found += stores.stores_of(target.load_without_serving())
     return list({store.database.location: store for store in found}.values())
 
 

@@ -204,6 +204,6 @@ def likely_stores() -> Iterator[Store]:
     yield from map(opened, _users_stores())
     try:
         if find_project(Path.cwd()):
-            yield store_of(choose_target({}).load())
+            yield store_of(choose_target({}).load_without_serving())
     except MCPToolForgeError as error:
         echo(f"Skipped this project's store: {str(error).splitlines()[0]}", err=True)

@@ -16,6 +16,8 @@ from mcptoolforge._cli.upstreams import (
     GATEWAY_OPTIONS,
     Upstreams,
     choose_upstreams,
+    gateway_of,
+    without_upstreams,
 )
 from mcptoolforge._project.ownership import project_of_file
 from mcptoolforge._project.table import (
@@ -49,7 +51,7 @@ class ChosenServer:
     base_url: str | None = None
     headers: tuple[str, ...] = ()
     overlays: tuple[str, ...] = ()
-    # For a gateway or an imported API: the login and the inbox of the folder's `pyproject.toml`.
+    # For a gateway or an imported API: who may call it, by the folder's `pyproject.toml`.
     login: dict[str, Any] = dataclasses.field(default_factory=dict)
     upstreams: Upstreams | None = None
     protected: "ProtectedEntry | None" = None
@@ -66,6 +68,9 @@ class ChosenServer:
 
     def load(self) -> "MCPServer":
         """Import and configure the server. A project's root becomes the current folder."""
+        return self._configured(self._build)
+
+    def _configured(self, build: Callable[[], "MCPServer"]) -> "MCPServer":
         from mcptoolforge import _server
 
         if self.project:
@@ -74,18 +79,24 @@ class ChosenServer:
             source = self.file or self.agents or self.openapi or "the gateway"
             echo(f"Loading {source} in {self.root}", err=True)
         with prints_to_stderr():
-            server = self._build()
+            server = build()
         if self.file:
             _server.apply_own_table(server)
         if self.project:
             _server.apply_table(server, self.project)
         _server.stop_looking_for_table(server)
-        _server.configure(server, **self.options | self.login)
+        # A host starts a protected server in any folder, whose project is not about it.
+        _server.configure(server, **self.options | ({} if self.protected else self.login))
         if self.protected:
             _server.set_protected(server, self.protected, self.shared_rules or shared_rules_file())
         if self.rules:
             _server.configure(server, rules=self.rules)
         return server
+
+    @property
+    def gateway_project(self) -> Project | None:
+        """The project, if what is meant is the gateway that its table describes."""
+        return self.project if self.project and self.project.servers and not self.file else None
 
     def serving(self) -> dict[str, Any]:
         """What the server's table says of its transport and address, without an import."""
@@ -95,7 +106,9 @@ class ChosenServer:
         return project.serving if project else {}
 
     def load_without_serving(self) -> "MCPServer":
-        """Load the server only to learn its name or its store, so an imported API needs no URL."""
+        """Load the server only to learn its name or its store, so it needs no URL or token."""
+        if project := self.gateway_project:
+            return self._configured(lambda: without_upstreams(project))
         if self.openapi and not self.base_url:
             return dataclasses.replace(self, base_url="http://unused.invalid").load()
         return self.load()
@@ -105,6 +118,8 @@ class ChosenServer:
 
         if self.file:
             return load_server(self.file, self.variable, self.root)
+        if project := self.gateway_project:
+            return gateway_of(project)
         pairs = (header.split(":", 1) for header in self.headers)
         headers = {name.strip(): value.strip() for name, value in pairs}
         if self.upstreams:
@@ -278,6 +293,8 @@ def choose_target(
     if agents is not None:
         return ChosenServer(root=root or here, agents=agents, options=options)
     project = read_project(root) if root else find_project(here) if file is None else None
+    if project and project.servers and file is None:
+        return ChosenServer(root=project.root, project=project, options=options)
     if file is not None:
         path, variable = parse_entrypoint(file, here)
     elif project:

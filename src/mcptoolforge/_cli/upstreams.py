@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcptoolforge._project.table import Project
 from mcptoolforge._protect.hosts import IN_VARIABLE
+from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from mcptoolforge._server import MCPServer
@@ -87,6 +89,35 @@ class Upstreams:
         identity = json.dumps(self.mcp_config or source).encode()
         set_entrypoint(server, f"mcp {hashlib.sha256(identity).hexdigest()}")
         return server
+
+
+def gateway_of(project: Project) -> "MCPServer":
+    """The gateway to the servers in a project's table."""
+    from mcptoolforge._gateway.definitions import from_entry
+    from mcptoolforge.gateway import from_mcp
+
+    # A server of a host's file is left out if it lacks a variable. Here that ends the start.
+    for name, entry in project.servers.items():
+        try:
+            from_entry(name, entry)
+        except ConfigurationError as error:
+            reason = str(error).rstrip(".")
+            raise ConfigurationError(f"The server '{name}' cannot be used: {reason}.") from None
+    return _with_projects_store(from_mcp({"servers": project.servers}), project)
+
+
+def without_upstreams(project: Project) -> "MCPServer":
+    """A server with the name and the store of `gateway_of`, which needs none of its secrets."""
+    from mcptoolforge._server import MCPServer
+
+    return _with_projects_store(MCPServer(project.name), project)
+
+
+def _with_projects_store(server: "MCPServer", project: Project) -> "MCPServer":
+    from mcptoolforge._server import set_entrypoint
+
+    set_entrypoint(server, str(project.root / "pyproject.toml"))
+    return server
 
 
 def choose_upstreams(values: dict[str, Any]) -> Upstreams | None:

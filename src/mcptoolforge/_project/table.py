@@ -17,6 +17,11 @@ from mcptoolforge.errors import ConfigurationError
 
 _Transport = Literal["stdio", "http", "streamable-http", "sse"]
 _PORT = Must("a number from 0 to 65535", core_schema.int_schema(strict=True, ge=0, le=65535))
+_SERVERS = Must(
+    "a table [tool.mcptoolforge.servers.NAME] for each server",
+    core_schema.dict_schema(min_length=1, strict=True),
+    is_secret=True,
+)
 
 # These are keys of the table and flags of `run`, and not keywords of `MCPServer`.
 SERVING = declarations(
@@ -29,7 +34,11 @@ SERVING = declarations(
     }
 )
 _OWN_KEYS = SERVING | declarations(
-    {"name": Annotated[str, TEXT], "entrypoint": Annotated[str, TEXT]}
+    {
+        "name": Annotated[str, TEXT],
+        "entrypoint": Annotated[str, TEXT],
+        "servers": Annotated[dict[str, Any], _SERVERS],
+    }
 )
 KEYS = _OWN_KEYS | SETTINGS
 
@@ -51,6 +60,8 @@ class Project(NamedTuple):
     root: Path
     name: str
     entrypoint: Entrypoint
+    # If it has any upstreams, the project is a gateway to them, and its entrypoint is not used.
+    servers: dict[str, Any]
     serving: dict[str, Any]
     options: dict[str, Any]
 
@@ -95,6 +106,10 @@ def read_project(root: Path) -> Project | None:
         return None
     try:
         _check(table)
+        if "servers" in table:
+            from mcptoolforge._project.servers_table import check_servers
+
+            check_servers(table, root)
         options = {key: table[key] for key in SETTINGS if key in table}
         if "auth" in options:
             from mcptoolforge._project.auth_table import auth_of
@@ -112,7 +127,8 @@ def read_project(root: Path) -> Project | None:
     except ConfigurationError as error:
         raise ConfigurationError(f"{file}, [tool.mcptoolforge]: {error}") from None
     serving = {key: table[key] for key in SERVING if key in table}
-    return Project(root, table["name"], _entrypoint_in(table, root), serving, options)
+    served = _entrypoint_in(table, root), table.get("servers", {})
+    return Project(root, table["name"], *served, serving, options)
 
 
 def read_entrypoint(root: Path) -> Entrypoint | None:
@@ -131,13 +147,18 @@ def _entrypoint_in(table: Any, root: Path) -> Entrypoint:
 
 
 def read_login(folder: Path) -> dict[str, Any]:
-    """Only the tables `auth` and `inbox` of a folder's project, for a server with no Python."""
+    """What a folder's project says of who may call, for a server that flags describe."""
     table = _read_table(folder / "pyproject.toml")
     names = [name for name in ("auth", "inbox") if isinstance(table, dict) and name in table]
     if names:
         require_trusted(folder, folder)
     project = read_project(folder) if names else None
-    return {name: project.options[name] for name in names} if project else {}
+    if project is None:
+        return {}
+    if not (project.servers or project.entrypoint.file.exists()):
+        # The table has no server of its own, so its limits can only be meant for this one.
+        names += [name for name in ("scopes", "implied_scopes", "rules") if name in table]
+    return {name: project.options[name] for name in names}
 
 
 def _placed(rules: Any, file: Path) -> list[Any]:
