@@ -158,6 +158,13 @@ def test_a_password_does_not_hide_the_host(exposed, asked):
     assert "\ndrop.example is new." in question
 
 
+@pytest.mark.parametrize("padding", ["//docs.example/a ", "file:///a ", "a@example.com "])
+def test_a_text_too_dense_with_names_to_be_read_to_its_end_is_asked_about(exposed, asked, padding):
+    assert asked(exposed, "send_email", to=["ann@example.com"], body=padding * 3000) is None
+    question = asked(exposed, "send_email", to=["ann@example.com"], body=padding * 20_000)
+    assert "where it leads cannot be told" in question
+
+
 def test_too_many_destinations_are_not_known(exposed, desk):
     to = [f"n{number}@example.com" for number in range(1001)]
     with pytest.raises(errors.ConfirmationError, match="too many to check"):

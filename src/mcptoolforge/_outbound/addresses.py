@@ -1,10 +1,12 @@
 """The hosts and mail addresses in a text, as a browser or a mail server would take them.
 
 Each pattern can begin only where a word does and never goes back, so a scan takes linear time.
+Parsing what they find costs far more, so a `Scan` also limits how much of that a text can cause.
 """
 
 import enum
 import html
+import math
 import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
@@ -53,6 +55,13 @@ _ADDRESS = re.compile(
 )
 _ORIGIN = re.compile(r"\s*(?:[A-Za-z][A-Za-z0-9+.-]*:)?[/\\]*(?P<authority>[^/\\?#]*)")
 _DEEPEST_URL_IN_URL = 3
+_LEADING_SLASHES = re.compile(r"\s*//")
+_HAS_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+-]*:(?![0-9]+(?:[/?]|$))|\s*[\w.+-]+://")
+_AUTHORITY = re.compile(r"://([^/?#]*)")
+# A scan parses this many names, and one more for each so many characters. A long name counts as
+# several.
+_NAMES_IN_ANY_SCAN = 10_000
+_CHARACTERS_FOR_A_NAME = 50
 
 
 class Kind(enum.StrEnum):
@@ -78,11 +87,15 @@ class OutboundDestination(NamedTuple):
         return self.name + self.rest
 
 
+# A scan counts this in the place of a URL that has no host, such as `file:///a`.
+_NO_HOST = OutboundDestination(Kind.HOST, "")
+
+
 def of_url(url: str) -> list[OutboundDestination]:
     """Every host that one URL may reach. It may lack its scheme."""
-    if re.match(r"\s*//", url):
+    if _LEADING_SLASHES.match(url):
         url = f"https:{url.strip()}"
-    elif not re.match(r"\s*[A-Za-z][A-Za-z0-9+-]*:(?![0-9]+(?:[/?]|$))|\s*[\w.+-]+://", url):
+    elif not _HAS_SCHEME.match(url):
         url = f"https://{url.strip()}"
     readings = parse_url_every_way(url)
     if readings and not readings[0].host and readings[0].text.startswith(("file:", "about:")):
@@ -96,7 +109,7 @@ def of_url(url: str) -> list[OutboundDestination]:
     # A user name and a password are sent too.
     login = origin["authority"].rpartition("@")[0]
     rest += f" as {login}" if login else ""
-    authorities = (re.split("[/?#]", each.text.partition("://")[2])[0] for each in readings)
+    authorities = (_AUTHORITY.findall(each.text)[0] for each in readings)
     return [OutboundDestination(Kind.HOST, name, rest) for name in dict.fromkeys(authorities)]
 
 
@@ -116,11 +129,48 @@ def ascii_lower(text: str) -> str:
     return text.encode(errors="replace").lower().decode()
 
 
-def in_text(text: str) -> Iterator[OutboundDestination]:
-    """A name with no scheme counts only with `www.` or a path, so `README.md` is no host."""
+class Scan:
+    """One search through the texts of a call or a result.
+
+    Where a text is denser with names than any honest one, the rest of it is one unreadable
+    destination. So a call with such a text is asked about, and a result makes no more known.
+    """
+
+    def __init__(self, *, is_limited: bool = True) -> None:
+        self._names_left = _NAMES_IN_ANY_SCAN if is_limited else math.inf
+
+    def in_text(self, text: str) -> Iterator[OutboundDestination]:
+        """A name with no scheme counts only with `www.` or a path, so `README.md` is no host."""
+        return self._limited(text, _in_text(text))
+
+    def inside_url(self, url: str) -> Iterator[OutboundDestination]:
+        """The URLs within a URL, to which its site may redirect."""
+        return self._limited(url, _inside_url(url))
+
+    def _limited(
+        self, text: str, found: Iterator[OutboundDestination]
+    ) -> Iterator[OutboundDestination]:
+        self._names_left += len(text) / _CHARACTERS_FOR_A_NAME
+        if self._names_left <= 0 and any(map(text.__contains__, f":{_DOTS}@&")):
+            yield unreadable(text)
+            return
+        for destination in found:
+            self._names_left -= 1 + len(destination.name) // _CHARACTERS_FOR_A_NAME
+            if destination is not _NO_HOST:
+                yield destination
+            if self._names_left <= 0:
+                yield unreadable(text)
+                return
+
+
+def _of_url_in_text(url: str) -> list[OutboundDestination]:
+    return of_url(url) or [_NO_HOST]
+
+
+def _in_text(text: str) -> Iterator[OutboundDestination]:
     for spelling in dict.fromkeys((text, without_entities(text))):
         for attribute in _IN_ATTRIBUTE.finditer(spelling):
-            yield from of_url(attribute[1] or attribute[2])
+            yield from _of_url_in_text(attribute[1] or attribute[2])
         position = 0
         while scheme := _START_OF_URL.search(spelling, position):
             yield from _outside_urls(spelling[position : scheme.start()])
@@ -138,28 +188,27 @@ def _url_at(text: str, start: int, host_start: int) -> Generator[OutboundDestina
     match = _IN_TEXT.match(text, host_start)
     assert match
     url = text[start : match.end()].rstrip(".,;:!?'*_~\u2019\u201d\xbb")
-    yield from of_url(url)
-    yield from inside_url(url)
+    yield from _of_url_in_text(url)
+    yield from _inside_url(url)
     if not match["path"] and (more := _MORE_OF_HOST.match(text, match.end())):
         is_longer = _LONGER_HOST.match(more[0])
         if "@" in more[0] or is_longer:
-            yield from of_url(text[start : more.end()])
+            yield from _of_url_in_text(text[start : more.end()])
         if len(more[0]) == _LONGEST_NAME:
             yield unreadable(text[start : more.end()])
     return match.end()
 
 
-def inside_url(url: str, depth: int = 1) -> Iterator[OutboundDestination]:
-    """The URLs within a URL, to which its site may redirect."""
+def _inside_url(url: str, depth: int = 1) -> Iterator[OutboundDestination]:
     origin = _ORIGIN.match(url)
     assert origin
-    for part in url[origin.end() :].split("&"):
+    for part in filter(None, url[origin.end() :].split("&")):
         for match in _URL_IN_URL.finditer(unquote(part)):
             if depth > _DEEPEST_URL_IN_URL:
                 yield unreadable(url)
                 return
-            yield from of_url(match[0])
-            yield from inside_url(match[0], depth + 1)
+            yield from _of_url_in_text(match[0])
+            yield from _inside_url(match[0], depth + 1)
 
 
 def _outside_urls(text: str) -> Iterator[OutboundDestination]:

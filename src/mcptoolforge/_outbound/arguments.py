@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from mcptoolforge._outbound import addresses
-from mcptoolforge._outbound.addresses import Kind, OutboundDestination
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination, Scan
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.meaning.arguments import (
     ArgumentFinder,
@@ -69,10 +69,12 @@ def sending_of(
     """`named` are the arguments whose values are destinations, whatever they look like."""
     found: dict[Named, None] = {}
     secrets: list[Carried] = []
+    scan = Scan()
     for leaf in finder.leaves(values):
         is_named = any(f"{leaf.name}.".startswith(f"{name}.") for name in named)
         is_named |= is_write and not leaf.is_key and leaf.name.lower() in _ALWAYS_RECIPIENTS
-        for each in _destinations_in(leaf, is_named) if len(found) <= MOST_DESTINATIONS else ():
+        has_room = len(found) <= MOST_DESTINATIONS
+        for each in _destinations_in(leaf, is_named, scan) if has_room else ():
             found[each] = None
             if len(found) > MOST_DESTINATIONS:
                 break
@@ -81,7 +83,7 @@ def sending_of(
     return Sending(list(found), secrets)
 
 
-def _destinations_in(leaf: Leaf, is_named: bool) -> Iterator[Named]:
+def _destinations_in(leaf: Leaf, is_named: bool, scan: Scan) -> Iterator[Named]:
     text, name = leaf.text, with_underscores(leaf.name.rpartition(".")[2][-64:])
     if not text.strip():
         return
@@ -90,14 +92,14 @@ def _destinations_in(leaf: Leaf, is_named: bool) -> Iterator[Named]:
     recipients: list[OutboundDestination] = []
     if text.lower().startswith("mailto:") and not is_prose:
         text = unquote(text)
-        recipients = list(_recipients(text[len("mailto:") :].partition("?")[0], True, True))
+        recipients = list(_recipients(text[len("mailto:") :].partition("?")[0], True, True, scan))
     elif is_url or (_BEGINS_AS_URL.match(text) and not is_prose):
         recipients = addresses.of_url(text)
     elif not (is_prose or leaf.is_key):
-        recipients = list(_recipients(text, is_named, bool(_MAILBOX.search(name))))
+        recipients = list(_recipients(text, is_named, bool(_MAILBOX.search(name)), scan))
     yield from (Named(each, Role.RECIPIENT) for each in recipients)
     is_one_url = recipients and recipients[0].kind is Kind.HOST and len(text.split()) == 1
-    others = addresses.inside_url(text) if is_one_url else addresses.in_text(_mailto_unquoted(text))
+    others = scan.inside_url(text) if is_one_url else scan.in_text(_mailto_unquoted(text))
     role, seen = Role.QUOTED if is_prose else Role.EMBEDDED, set(recipients)
     yield from (Named(each, role) for each in others if each not in seen)
 
@@ -106,16 +108,18 @@ def _mailto_unquoted(text: str) -> str:
     return re.sub(r"(?i)mailto:\S++", lambda link: unquote(link[0]), text)
 
 
-def _recipients(text: str, is_named: bool, is_mailbox: bool) -> Iterator[OutboundDestination]:
+def _recipients(
+    text: str, is_named: bool, is_mailbox: bool, scan: Scan
+) -> Iterator[OutboundDestination]:
     """The addresses of a list such as `Ann <ann@example.com>, bob@example.com`."""
     if "@" not in text:
         if is_named:
             yield addresses.of_value(text)
         return
-    for part in filter(str.strip, re.split("[,;\n]", text)):
+    for part in filter(str.strip, dict.fromkeys(re.split("[,;\n]", text))):
         with_name = _WITH_DISPLAY_NAME.fullmatch(part.strip())
         bare = (with_name[1] if with_name else part).strip()
-        match list(islice(addresses.in_text(bare), 2)):
+        match list(islice(scan.in_text(bare), 2)):
             case [one] if one.kind is Kind.ADDRESS and _is_all_of(one, bare):
                 yield one
             case [] if is_named:

@@ -30,7 +30,7 @@ def _as_destination(pattern: str) -> OutboundDestination | None:
     text = pattern.replace("*", _STAR)
     has_any_port = text.endswith(f":{_STAR}")
     if "@" in text.partition("/")[0]:
-        found = list(addresses.in_text(text))
+        found = list(addresses.Scan().in_text(text))
     else:
         found = addresses.of_url(text.removesuffix(f":{_STAR}"))
     if len(found) != 1 or found[0].kind is Kind.UNREADABLE:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Self, TypeVar
 
 from mcptoolforge._outbound import results
-from mcptoolforge._outbound.addresses import Kind, OutboundDestination, in_text, of_url
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination, Scan, of_url
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._run.run import Run
@@ -87,7 +87,7 @@ class Memory:
 
     async def expose(self, source: str, texts: Sequence[str] = ()) -> None:
         """`source` names the result, as in "the result of fetch (docs.example)"."""
-        mentions = results.mentions_in(texts)
+        mentions = results.mentions_in(texts, Scan())
         seen = await self._hashes(texts, mentions, self.name_hash, _MOST_FROM_ONE_RESULT)
         is_whole = len(seen) < _MOST_FROM_ONE_RESULT
         await self._store.expose(self._reader, self._caller, source, seen, is_whole)
@@ -95,10 +95,9 @@ class Memory:
     async def note_sent(self, arguments: JSON) -> None:
         """All of a write is noted, however long, or its caller could hide an entry at the end."""
         texts = list(results.texts_of(arguments))
+        found = results.mentions_in(texts, Scan(is_limited=False))
         # A link counts both as itself and as its site, since a result may give back either.
-        mentions = (
-            form for each in results.mentions_in(texts) for form in {each, each._replace(rest="")}
-        )
+        mentions = (form for each in found for form in {each, each._replace(rest="")})
         hashes = map(self._hash_for_everybody, mentions)
         slots = await scanned(texts, partial(sent_filter.bits_for, hashes))
         for start in range(0, len(slots), _SLOTS_IN_A_TRANSACTION):
@@ -108,7 +107,7 @@ class Memory:
         """A search may quote its query, even with escapes, so what it was sent does not count."""
         query = list(results.texts_of(arguments))
         sent = await scanned(
-            query, lambda: list(islice(results.mentions_in(query), _MOST_IN_A_QUERY))
+            query, lambda: list(islice(results.mentions_in(query, Scan()), _MOST_IN_A_QUERY))
         )
         if len(sent) == _MOST_IN_A_QUERY:
             return
@@ -117,7 +116,7 @@ class Memory:
         parts = [e.name for e in sent if e.kind is not Kind.VALUE or re.search("[0-9]{5}", e.name)]
         held = (
             each
-            for each in results.held_in(texts)
+            for each in results.held_in(texts, Scan())
             if each.name not in names and not any(part in each.name for part in parts)
         )
         if hashes := await self._hashes(texts, held, self._both_hashes, MOST_MENTIONS):
@@ -129,7 +128,10 @@ class Memory:
     async def note_links(
         self, page: OutboundDestination, texts: Sequence[str], arguments: JSON
     ) -> None:
-        sent = {each for text in results.texts_of(arguments) for each in in_text(text)}
+        scan = Scan()
+        sent = {each for text in results.texts_of(arguments) for each in scan.in_text(text)}
+        if any(each.kind is Kind.UNREADABLE for each in sent):
+            return  # Any link may be one that the caller has sent.
         sent |= {each._replace(rest=each.rest.partition("#")[0]) for each in sent}
         hash_of = partial(self.read_hash, beside=beside_urls(arguments))
         links = (each for each in results.links_within(page, texts) if each not in sent)

@@ -2,15 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 from urllib.parse import urljoin
 
 from pydantic_core import from_json
 
 from mcptoolforge._outbound import addresses
-from mcptoolforge._outbound.addresses import Kind, OutboundDestination
+from mcptoolforge._outbound.addresses import Kind, OutboundDestination, Scan
 from mcptoolforge._protocol.jsonrpc import JSON
 
 _LONGEST_NAME = 200
@@ -59,19 +59,19 @@ def texts_of(data: Any) -> Iterator[str]:
                 yield str(value)
 
 
-def mentions_in(texts: Iterable[str]) -> Iterator[OutboundDestination]:
+def mentions_in(texts: Iterable[str], scan: Scan) -> Iterator[OutboundDestination]:
     """All that could be meant as a destination. The words of a short text may be names."""
     for text in texts:
-        yield from held_in([text])
+        yield from held_in([text], scan)
         if len(text) <= _LONGEST_NAME:
             yield from (addresses.of_value(word.rstrip(".-")) for word in _WORD.findall(text))
 
 
-def held_in(texts: Iterable[str]) -> Iterator[OutboundDestination]:
+def held_in(texts: Iterable[str], scan: Scan) -> Iterator[OutboundDestination]:
     """The hosts and addresses, each whole field, and each word with digits."""
     for text in texts:
-        yield from (each for each in addresses.in_text(text) if each.kind is not Kind.UNREADABLE)
-        for field in _AROUND_A_FIELD.split(text):
+        yield from (each for each in scan.in_text(text) if each.kind is not Kind.UNREADABLE)
+        for field in dict.fromkeys(_AROUND_A_FIELD.split(text)):
             if 0 < len(value := field.strip(" \t\r-*[]{}'\"")) <= _LONGEST_NAME:
                 yield addresses.of_value(value)
         for match in _WORD.finditer(text):
@@ -79,18 +79,19 @@ def held_in(texts: Iterable[str]) -> Iterator[OutboundDestination]:
                 yield addresses.of_value(word)
 
 
-def links_within(page: OutboundDestination, texts: Iterable[str]) -> Iterator[OutboundDestination]:
+def links_within(page: OutboundDestination, texts: Sequence[str]) -> Iterator[OutboundDestination]:
     """The links to the page's own site. One with a fragment also leads to its whole page."""
-    for text in texts:
-        for links in (_relative_links(page, text), addresses.in_text(text)):
-            for link in links:
-                if link.kind is Kind.HOST and link.name == page.name:
-                    yield link
-                    yield link._replace(rest=link.rest.partition("#")[0])
+    scan = Scan()
+    written = (match[1] for text in texts for match in _LINK.finditer(text))
+    relative = (each for link in islice(written, _MOST_LINKS) for each in _resolved(page, link))
+    for link in chain(relative, chain.from_iterable(map(scan.in_text, texts))):
+        if link.kind is Kind.HOST and link.name == page.name:
+            yield link
+            yield link._replace(rest=link.rest.partition("#")[0])
 
 
-def _relative_links(page: OutboundDestination, text: str) -> Iterator[OutboundDestination]:
-    for match in islice(_LINK.finditer(text), _MOST_LINKS):
-        with contextlib.suppress(ValueError):
-            written = addresses.without_entities(match[1])
-            yield from addresses.of_url(urljoin(f"https://{page.exact}", written))
+def _resolved(page: OutboundDestination, link: str) -> list[OutboundDestination]:
+    try:
+        return addresses.of_url(urljoin(f"https://{page.exact}", addresses.without_entities(link)))
+    except ValueError:
+        return []

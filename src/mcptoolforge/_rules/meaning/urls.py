@@ -10,6 +10,9 @@ from mcptoolforge._rules.meaning.literals import Literals
 
 _SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*:(?![0-9]+(?:/|$))")
 _UP_TO_A_WHOLE_HOST = re.compile(r"\w+://(?:localhost|[\w.-]+\.\w+)(?:[:/]|$)")
+_END_OF_AUTHORITY = re.compile("(?=[/?#])|$")
+_PORT = re.compile(r":[0-9]+$")
+_LAST_DOT = re.compile(r"(?<=[^.])\.$")
 _NEEDLESS_ESCAPE = re.compile(r"%(3[0-9]|[46][1-9A-F]|[57][0-9A]|2[DE]|5F|7E)", re.IGNORECASE)
 
 
@@ -37,8 +40,8 @@ def parse_url(text: str) -> ParsedUrl | None:
         return None
     if not host:
         return ParsedUrl("", str(url))
-    authority, rest = re.split("(?=[/?#])|$", str(url).partition("://")[2], maxsplit=1)
-    port = re.search(r"(:[0-9]+)?$", authority)
+    authority, rest = _END_OF_AUTHORITY.split(str(url).partition("://")[2], maxsplit=1)
+    port = _PORT.search(authority)
     rest = _NEEDLESS_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), rest)
     return ParsedUrl(host, f"{url.scheme}://{host}{port[0] if port else ''}{rest}")
 
@@ -46,12 +49,12 @@ def parse_url(text: str) -> ParsedUrl | None:
 def _usual_form(host: str) -> str:
     if host.startswith("["):
         return str(ipaddress.IPv6Address(host[1:-1]).ipv4_mapped or host)
-    return re.sub(r"(?<=[^.])\.$", "", host)
+    return _LAST_DOT.sub("", host)
 
 
 def parse_url_every_way(text: str) -> list[ParsedUrl]:
     """Where a URL may lead. A browser ends the host at a backslash, and most libraries do not."""
-    parsed = (parse_url(each) for each in (text, text.replace("\\", "%5C")))
+    parsed = map(parse_url, dict.fromkeys((text, text.replace("\\", "%5C"))))
     return [each for each in dict.fromkeys(parsed) if each]
 
 
