@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Unpack
 
 from mcptoolforge._gateway import definitions
+from mcptoolforge._gateway.account_settings import account_settings
 from mcptoolforge._gateway.gateway import gateway_server
 from mcptoolforge._gateway.served import Overrides
 from mcptoolforge._run.settings import Options, is_string_list
@@ -20,6 +21,8 @@ def from_mcp(
     name: str | None = None,
     headers: Mapping[str, str] | None = None,
     credentials: Any = None,
+    accounts: bool | Mapping[str, Any] = False,
+    provider_token: bool = False,
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     reads: Collection[str] = (),
@@ -32,19 +35,26 @@ def from_mcp(
     `source` is a URL, a command as text or as a list, or a host's configuration with several
     servers. `headers` and `credentials` (an `httpx2.Auth`) go with a URL; `env` and `cwd` with a
     command. `reads` and `writes` are patterns, such as "get_*", that override a tool's own hint.
-    Nothing is started until the server is.
+    With `accounts`, each person connects their own account at a URL. With `provider_token`, it gets
+    their token from the provider behind `Login`. Nothing is started until the server is.
     """
     if not (is_string_list(reads) and is_string_list(writes)):
         raise ConfigurationError('reads and writes are lists of patterns, such as ["get_*"].')
     is_url = isinstance(source, str) and definitions.is_url(source)
     if (headers or credentials) and not is_url:
         raise ConfigurationError("headers and credentials go with a URL.")
+    if (accounts is not False or provider_token) and not is_url:
+        raise ConfigurationError(
+            "accounts and provider_token go with a URL. In a configuration, put them in its entry."
+        )
     if (env or cwd) and (is_url or isinstance(source, Mapping)):
         raise ConfigurationError("env and cwd go with a command.")
     if isinstance(source, Mapping):
         upstreams = definitions.from_config(source)
     elif is_url:
-        upstreams = [definitions.from_url(str(source), headers or {}, credentials)]
+        upstream = definitions.from_url(str(source), headers or {}, credentials)
+        per_person = account_settings(upstream.way, accounts, provider_token)
+        upstreams = [upstream._replace(accounts=per_person)]
     else:
         words = definitions.split_command(source) if isinstance(source, str) else source
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in words]

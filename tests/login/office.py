@@ -116,8 +116,11 @@ class Host:
 
     async def decide(self, page, decision="allow"):
         form = form_in(page) | {"decision": decision}
-        origin = f"https://{httpx2.URL(self.url).host}"
-        return await self.browser.post("/oauth/consent", data=form, headers={"Origin": origin})
+        return await self.browser.post("/oauth/consent", data=form, headers=self.origin)
+
+    @property
+    def origin(self):
+        return {"Origin": "/".join(self.url.split("/")[:3])}
 
     async def follow(self, response):
         assert response.status_code == 302, response.text
@@ -158,7 +161,7 @@ class Host:
             "Accept": "application/json",
             "MCP-Protocol-Version": STATELESS,
             "Mcp-Method": method,
-            "Mcp-Name": params.get("name") or params["taskId"],
+            "Mcp-Name": params.get("name") or params.get("taskId") or params.get("uri", ""),
         }
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
         return await self.http.post("/mcp", json=message, headers=headers)

@@ -165,7 +165,8 @@ def _why_it_came_back(before: YesRequest, now: YesRequest) -> str | None:
     if before.about.destination not in ("", now.about.destination):
         return (
             "It was approved for another destination. The command, the URL or the environment of "
-            "the server that it goes to has changed, or that server has changed the tool."
+            "the server that it goes to has changed, that server has changed the tool, or its "
+            "caller has connected their account there anew."
         )
     if before.about.bound == now.about.bound and before.warning != now.warning:
         return "It was approved, and there is now a warning that its approvers have not seen."

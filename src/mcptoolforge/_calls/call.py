@@ -3,6 +3,7 @@
 import asyncio
 import enum
 from collections.abc import Awaitable, Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mcptoolforge._protocol.client import Abilities, Client
@@ -153,6 +154,10 @@ class Call:
     task: RunningTask | None = None
     # In a task: what the headers and `_meta` of the call that made it have bound its yes to.
     kept_circumstances: JSON | None = None
+    # What upstreams offer to this caller alone, by the name of its list and its key.
+    own_entries: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    # Stands for the caller's own account, if the call goes to an upstream with one.
+    account: str | None = None
     journal: Journal | None = None
     # Set if a task takes the call over. It gives the reply, once the user's code has unwound.
     handover: "Handler | None" = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mcptoolforge._calls.call import Call
-from mcptoolforge._catalog.registry import Entry
+from mcptoolforge._catalog.registry import E, Entry
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._run.settings import Settings
@@ -37,6 +37,13 @@ def page_of(call: Call, kind: str, items: list[JSON], start: int) -> JSON:
     return page
 
 
+def own_versions(call: Call, entries: Iterable[E]) -> list[E]:
+    """Replace each personal tool with the caller's version, or leave it out if they have none."""
+    own = call.own_entries.get("tools", {})
+    versions = (own.get(entry.key) if entry.is_personal else entry for entry in entries)
+    return [entry for entry in versions if entry]
+
+
 class Listing:
     def __init__(
         self,
@@ -56,9 +63,13 @@ class Listing:
     async def page(self, call: Call) -> Outcome:
         start, shows_apps = start_of(call), call.client.shows_apps
         pages, key = self._pages, (start, call.caller.scopes, shows_apps)
-        if key in pages:
+        own = call.own_entries.get(self._kind)
+        if key in pages and not own:
             return pages[key]
-        entries, folders = list(self._entries()), self._folders()
+        entries, folders = own_versions(call, list(self._entries())), self._folders()
+        if own and self._kind != "tools":
+            taken = {entry.key for entry in entries}
+            entries += [entry for entry in own.values() if entry.key not in taken]
         needed = {id(each): call.run.scopes_of(each) for each in (*entries, *folders)}
         allowed = [entry for entry in entries if call.caller.may(needed[id(entry)])]
         if shows_apps:
@@ -72,7 +83,7 @@ class Listing:
         is_private = bool(settings.auth) or varies
         hints = cache_hints(settings, is_private=is_private)
         outcome = Outcome(page_of(call, self._kind, items, start) | hints)
-        if not folders:
+        if not (folders or own):
             if len(pages) >= _MOST_KEPT:
                 pages.clear()
             outcome.rendered = {}

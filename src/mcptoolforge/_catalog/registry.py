@@ -51,8 +51,10 @@ class Entry:
     # What joins each of those servers to the next.
     mounts: tuple[Mount, ...] = ()
     # Whether it belongs to a server behind a gateway, and how that server's names begin there.
-    is_relayed: ClassVar[bool] = False
+    is_relayed = False
     upstream_prefix = ""
+    # True if no caller gets this entry itself. Each gets their own version of it, if they have one.
+    is_personal = False
     # Only a client that shows apps finds it in a list.
     needs_apps = False
 
@@ -158,6 +160,9 @@ class Watcher(Protocol):
     def changed(self, what: str, uri: str | None) -> None:
         """`what` is a catalog's kind, "wiring", or "resource" with its URI."""
 
+    def changed_for(self, identity: str, changes: list[tuple[str, str | None]]) -> None:
+        """Changes that only one caller may hear of."""
+
     def check_new_mount(self) -> None:
         """Raises `ConfigurationError` if a mount would have stopped start-up."""
 
@@ -209,6 +214,11 @@ class Registry:
         for registry in self.with_ancestors():
             registry.announce(what, uri)
 
+    def announce_to(self, identity: str, changes: list[tuple[str, str | None]]) -> None:
+        for registry in self.with_ancestors():
+            for watcher in registry.watchers.copy():
+                watcher.changed_for(identity, changes)
+
     def use_extension(self, extension_id: str, make: Callable[[Any], Any]) -> None:
         if extension_id not in self.extensions:
             self.extensions[extension_id] = make
@@ -231,7 +241,7 @@ class Registry:
         return list(dict.fromkeys([self, *below]))
 
     def upstream_health(self) -> dict[str, str]:
-        """For each server behind a gateway in this family, "up" or "down"."""
+        """For each server behind a gateway in this family, "up", "down" or "per person"."""
         relays = [each.relay for each in self.family() if each.relay]
         return {name: state for relay in relays for name, state in relay.health().items()}
 

@@ -97,12 +97,19 @@ class Notices:
 
     def _spread(self) -> None:
         changes, self._changes = list(self._changes), {}
-        self._deliver({"changes": changes})
+        self.send(changes)
+
+    def send(self, changes: list[Change], identity: str | None = None) -> None:
+        """With an `identity`, only that caller's listeners hear of the changes."""
+        message = present(changes=changes, to=identity)
+        self._deliver(message)
         if self._run.has_replicas:
-            self._run.spawn(self._publish(changes))
+            self._run.spawn(self._publish(message))
 
     def _deliver(self, message: JSON) -> None:
         for listener in self.listeners:
+            if "to" in message and message["to"] != listener.caller.identity:
+                continue
             for what, uri in message["changes"]:
                 listener.hear((what, uri), self._may_read)
 
@@ -113,9 +120,9 @@ class Notices:
             return False
         return True
 
-    async def _publish(self, changes: list[Change]) -> None:
+    async def _publish(self, message: JSON) -> None:
         try:
-            await self._run.bus.publish("notices", {"changes": changes})
+            await self._run.bus.publish("notices", message)
         except StoreError as error:
             logger.warning("Other replicas were not told of a change. %s", error)
 

@@ -1,4 +1,4 @@
-"""`mcptoolforge sessions`: who is signed in through `Login`, and ending that."""
+"""`mcptoolforge sessions`: people's logins and their accounts at upstreams, and ending those."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -9,10 +9,20 @@ import click
 from mcptoolforge._auth.login.listing import ListedSession, end_session, list_sessions
 from mcptoolforge._cli.stores import exists, name_option, stores_for
 from mcptoolforge._cli.target import ChosenServer, with_store_target
-from mcptoolforge._cli.terminal import echo, echo_json, echo_table, json_option, person_at_terminal
+from mcptoolforge._cli.terminal import (
+    echo,
+    echo_json,
+    echo_table,
+    json_option,
+    one_line,
+    person_at_terminal,
+)
+from mcptoolforge._client.connecting import require_sdk
+from mcptoolforge._store.accounts import UPSTREAM_ACCOUNT, ListedAccount
 from mcptoolforge._store.store import Store
 
 _HEADINGS = ("ID", "PERSON", "SUBJECT", "CLIENT", "BEGAN", "RENEWED", "ENDS")
+_ACCOUNT_HEADINGS = ("ID", "PERSON", "SUBJECT", "UPSTREAM", "CONNECTED")
 _TIMES = ("began", "renewed", "ends")
 
 
@@ -25,9 +35,17 @@ _TIMES = ("began", "renewed", "ends")
     metavar="WHO",
     help="End the login with this id, or every login of this subject or address.",
 )
+@click.option("--accounts", is_flag=True, help="Their accounts at upstreams, in place of logins.")
 @json_option
-def command(target: ChosenServer, name: str | None, to_end: str | None, as_json: bool) -> None:
-    """List the people who are signed in, or end their logins."""
+def command(
+    target: ChosenServer, name: str | None, to_end: str | None, accounts: bool, as_json: bool
+) -> None:
+    """List the people who are signed in, or end their logins.
+
+    With --accounts, list the accounts that people have connected, or disconnect them with --end.
+    """
+    if accounts:
+        return _accounts(target, name, to_end, as_json)
     found: list[ListedSession] = []
     with stores_for(target, name) as stores:
         for store in filter(exists, stores):
@@ -57,7 +75,55 @@ async def _handle(store: Store, to_end: str | None) -> list[ListedSession]:
     return chosen
 
 
-def _is_named(session: ListedSession, name: str) -> bool:
+def _accounts(target: ChosenServer, name: str | None, to_end: str | None, as_json: bool) -> None:
+    found: list[ListedAccount] = []
+    with stores_for(target, name) as stores:
+        for store in filter(exists, stores):
+            found += asyncio.run(_handle_accounts(store, to_end))
+    place = stores[0].database.location or "a memory store"
+    if to_end is not None and not found:
+        raise click.ClickException(
+            f"No account in {place} has the id, subject or address {to_end!r}."
+        )
+    if as_json:
+        echo_json([_account_record(each) for each in found])
+    elif not found:
+        echo(f"No connected accounts are recorded in {place}.")
+    else:
+        echo_table([_ACCOUNT_HEADINGS, *map(_account_row, found)])
+        if to_end is not None:
+            echo(f"Disconnected: {len(found)}. Each person can connect again.", err=True)
+
+
+async def _handle_accounts(store: Store, to_end: str | None) -> list[ListedAccount]:
+    documents = await store.records.every(UPSTREAM_ACCOUNT)
+    accounts = sorted(ListedAccount(**document["listed"]) for document in documents)
+    if to_end is None:
+        return accounts
+    require_sdk()
+    from mcptoolforge._gateway.accounts.stored import disconnect
+
+    chosen = [each for each in accounts if _is_named(each, to_end)]
+    for each in chosen:
+        problem = await disconnect(store, each, person_at_terminal(), "an operator disconnected it")
+        if problem:
+            text = f"The tokens of {each.id} are deleted, but not revoked at {each.upstream}"
+            echo(one_line(f"{text}: {problem}."), err=True)
+    return chosen
+
+
+def _account_record(account: ListedAccount) -> dict[str, Any]:
+    record = {name: value for name, value in account._asdict().items() if name != "key"}
+    connected = datetime.fromtimestamp(account.connected, UTC)
+    return record | {"connected": connected.isoformat(timespec="seconds")}
+
+
+def _account_row(account: ListedAccount) -> tuple[str, ...]:
+    connected = f"{datetime.fromtimestamp(account.connected):%Y-%m-%d %H:%M}"
+    return account.id, account.person, account.subject, account.upstream, connected
+
+
+def _is_named(session: ListedSession | ListedAccount, name: str) -> bool:
     return name in (session.id, session.subject) or name.lower() == session.person.lower()
 
 

@@ -29,6 +29,14 @@ def require_extra() -> None:
         )
 
 
+def require_sdk() -> None:
+    """The official SDK makes the OAuth requests for people's accounts."""
+    if not all(map(importlib.util.find_spec, ("httpx2", "mcp"))):
+        raise ConfigurationError(
+            "People's own accounts need the extra 'gateway'. Install the package again with it."
+        )
+
+
 async def opened(
     link: Link, listener: SessionListener, capabilities: JSON, revision: Revision | None = None
 ) -> ClientSession:

@@ -61,6 +61,8 @@ class _ExplainedAuth(httpx2.Auth):
                     outgoing = await flow.asend(response)
         except StopAsyncIteration:
             return
+        except NotSentError:
+            raise
         except Exception as error:
             message = f"its sign-in failed ({error}). Run `mcptoolforge login URL`"
             raise (LostError(message) if was_taken else StatusError(message, 401)) from None

@@ -155,6 +155,9 @@ class Dispatcher:
                 listing.forget()
         self.notices.changed(what.replace("resourceTemplates", "resources"), uri)
 
+    def changed_for(self, identity: str, changes: list[tuple[str, str | None]]) -> None:
+        self.notices.send(changes, identity)
+
     def capabilities(self, call: Call | None = None) -> JSON:
         extensions = {key: each for relay in self.relays for key, each in relay.extensions.items()}
         extensions |= present(**{each.id: each.capability() for each in self.extensions})

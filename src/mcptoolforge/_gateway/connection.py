@@ -63,6 +63,9 @@ class UpstreamConnection:
         self.failure: Exception | None = None
         # The first attempt to connect has ended, well or badly.
         self.was_tried = asyncio.Event()
+        self.last_used = time.monotonic()
+        # True if the next request has new credentials, after the upstream has refused them.
+        self.renews_credentials = False
         self.roots = UpstreamRoots(host)
         self._host = host
         self._last_time = last_time
@@ -106,6 +109,7 @@ class UpstreamConnection:
 
     async def ready(self) -> ClientSession:
         """The session for a call, whose upstream knows the host as it is now."""
+        self.last_used = time.monotonic()
         session = await self._connected()
         if await self.roots.deliver(session) or self.callers.exchanges:
             return session

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from mcptoolforge._client.connecting import ServerAddress, require_extra
 from mcptoolforge._client.stdio import Command
+from mcptoolforge._gateway.account_settings import AccountSettings, account_settings
 from mcptoolforge._protocol.credentials import lasting_headers
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.launch import lasting_part
@@ -52,6 +53,8 @@ class UpstreamDefinition(NamedTuple):
     tools_off: frozenset[str] = frozenset()
     # True if a configuration gave it its name, which then outlasts a change of its command.
     is_entry: bool = False
+    # None if all callers share one connection.
+    accounts: AccountSettings | None = None
 
     def serves(self, tool: str) -> bool:
         return tool not in self.tools_off and (self.tools_on is None or tool in self.tools_on)
@@ -231,7 +234,10 @@ def from_entry(name: str, entry: Any) -> UpstreamDefinition:
     if not isinstance(entry, Mapping):
         raise ConfigurationError("its entry is not a table")
     entry = flattened(entry)
-    return _connection_in(name, entry)._replace(
+    definition = _connection_in(name, entry)
+    per_person = entry.get("accounts", False), entry.get("provider_token", False)
+    return definition._replace(
+        accounts=account_settings(definition.way, *per_person),
         tools_on=_names(entry, "enabled_tools", "includeTools"),
         tools_off=_names(entry, "disabled_tools", "excludeTools", "disabledTools") or frozenset(),
         is_entry=True,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from mcptoolforge._calls import tracing
@@ -14,6 +15,7 @@ from mcptoolforge._client.errors import (
     LostError,
     NotSentError,
     RemoteError,
+    StatusError,
     remote_error,
 )
 from mcptoolforge._client.session import ClientSession
@@ -84,11 +86,17 @@ class Forwarding(Exchange):
         session = await ready()
         try:
             return await self._send(session, again)
-        except NotSentError:
-            if not session.failure and self.connection.is_up:
+        except NotSentError as error:
+            if not self._may_send_again(session, error):
                 raise
-        # The upstream had just ended, or forgotten the session, and is known not to have taken it.
         return await self._send(await ready(), again)
+
+    def _may_send_again(self, session: ClientSession, error: NotSentError) -> bool:
+        if isinstance(error, StatusError) and error.status == 401:
+            # The upstream may have done a part of a write, and then had its own request refused.
+            return self.time_limit is None and self.connection.renews_credentials
+        # The upstream had just ended, or forgotten the session, and is known not to have taken it.
+        return bool(session.failure) or not self.connection.is_up
 
     async def _send(self, session: ClientSession, again: JSON) -> JSON:
         """One round. `again` has the answers and the state, if it is not the first."""
@@ -166,6 +174,7 @@ class Forwarding(Exchange):
             raise
         finally:
             del callers.exchanges[self]
+            self.connection.last_used = time.monotonic()
 
     async def request(self, method: str, params: JSON) -> JSON:
         """A further request about a call that has begun, so a failure leaves its end unknown."""

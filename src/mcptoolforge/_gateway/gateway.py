@@ -48,8 +48,13 @@ class Gateway:
         self._rules_check: RulesCheck | None = None
         for definition, prefix in zip(definitions, prefixes, strict=True):
             naming = upstream_lists.Naming(prefix, prefixes)
+            kind: type[ServedUpstream] = ServedUpstream
+            if definition.accounts:
+                from mcptoolforge._gateway.accounts.upstream import PersonalUpstream
+
+                kind = PersonalUpstream
             self._upstreams.append(
-                ServedUpstream(registry, definition, naming, self._upstreams, self._late_check)
+                kind(registry, definition, naming, self._upstreams, self._late_check)
             )
         self._registry = registry
         self._overrides = overrides
@@ -79,12 +84,17 @@ class Gateway:
     def health(self) -> dict[str, str]:
         if not self._tasks:
             return {}
-        return {each.name: "up" if each.connection.is_up else "down" for each in self._upstreams}
+        return {each.name: _health_of(each) for each in self._upstreams}
+
+    @property
+    def _down(self) -> list[ServedUpstream]:
+        return [each for each in self._upstreams if _health_of(each) == "down"]
 
     def prefixes(self) -> dict[str, str]:
         return {each.name: each.prefix for each in self._upstreams}
 
     def prefixes_of_down(self) -> dict[str, str]:
+        """A server with a connection for each person counts too: the next may get other tools."""
         started = self._upstreams if self._tasks else []
         return {each.prefix: each.name for each in started if not each.connection.is_up}
 
@@ -109,9 +119,13 @@ class Gateway:
             await asyncio.gather(
                 *(within(TO_CONNECT + 5, each.connection.was_tried) for each in self._upstreams)
             )
-            if not check():
+            if check():
+                return
+            if self._down or not any(each.is_personal for each in self._upstreams):
                 logger.warning("%s It is checked again when every server is up.", error)
-            self._late_check.expect(check)
+                self._late_check.expect(check)
+            else:
+                logger.warning("%s Only the tools that people have listed are known.", error)
 
     def begin_stopping(self) -> None:
         if self._runs == 1:
@@ -156,7 +170,7 @@ class Gateway:
                 f"{error} Pins need the store. To run without them, give --no-pins."
             ) from None
         for upstream in self._upstreams:
-            self._tasks.append(asyncio.create_task(upstream.connection.keep()))
+            self._tasks.append(asyncio.create_task(upstream.keep()))
             self._tasks.append(asyncio.create_task(upstream.watch_reviews()))
         await asyncio.gather(
             *(
@@ -164,7 +178,7 @@ class Gateway:
                 for each in self._upstreams
             )
         )
-        down = [each for each in self._upstreams if not each.connection.is_up]
+        down = self._down
         if run.shared_rules and purpose is Purpose.SERVE:
             failed = (
                 _why_down(each, with_output=False) for each in down if each.connection.failure
@@ -182,7 +196,7 @@ class Gateway:
         overrides = self._with_files(run)
         for upstream in self._upstreams:
             upstream.use_overrides(overrides)
-        if self._rules_check and self.prefixes_of_down():
+        if self._rules_check and self._tasks and self._down:
             self._late_check.expect(self._rules_check)
 
     def _with_files(self, run: Run) -> Overrides:
@@ -218,6 +232,12 @@ def gateway_server(
     registry = registry_of(server)
     registry.relay = Gateway(registry, definitions, overrides, uses_pins=uses_pins)
     return server
+
+
+def _health_of(upstream: ServedUpstream) -> str:
+    if upstream.is_personal:
+        return "per person"
+    return "up" if upstream.connection.is_up else "down"
 
 
 def _ends_start_up(upstream: ServedUpstream, run: Run, purpose: Purpose) -> bool:

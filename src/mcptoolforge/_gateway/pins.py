@@ -13,6 +13,9 @@ _UNORDERED = ("required", "enum", "type")
 _DATA = ("default", "const", "examples")
 # A server could invent names without end. Past this number, only listed tools keep a new pin.
 _MOST_NEW_PINS = 1000
+# Where each person has their own lists, a tool may differ between people. Pins with this key keep
+# there, for each tool, the digests of its other accepted versions.
+VERSIONS = "versions"
 
 
 class PinChange(NamedTuple):
@@ -54,6 +57,8 @@ def changed_pin(tool: JSON, accepted: JSON) -> JSON | None:
     pin = _pin_of(tool["name"], accepted)
     if pin is None or _same(pin, pinned(tool)):
         return None
+    if _version_of(pinned(tool)) in accepted.get(VERSIONS, {}).get(tool["name"], ()):
+        return None
     # Release 0.2 pinned a long number as the float nearest to it.
     return None if _same(pin, unwrapped(pinned(tool), float)) else pin
 
@@ -89,6 +94,10 @@ def _as_text(pin: JSON) -> str:
     return json.dumps(normalised(pin), sort_keys=True)
 
 
+def _version_of(pin: JSON) -> str:
+    return hashlib.sha256(_as_text(pin).encode()).hexdigest()
+
+
 def changes(listing: JSON, accepted: JSON) -> list[PinChange]:
     """What differs from the pins.
 
@@ -108,6 +117,8 @@ def accept(change: PinChange, accepted: JSON) -> None:
     if change.tool is None:
         accepted["instructions"] = change.after
     else:
+        if VERSIONS in accepted and (earlier := accepted["tools"].get(change.tool)):
+            accepted[VERSIONS].setdefault(change.tool, []).append(_version_of(earlier))
         accepted["tools"][change.tool] = change.after
         accepted.get("new", {}).pop(change.tool, None)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -10,7 +11,7 @@ from mcptoolforge._calls.call import Call, Handler
 from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.completion import nothing_to_complete
 from mcptoolforge._catalog.listings import cache_hints
-from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.registry import Entry, Registry
 from mcptoolforge._catalog.subscriptions import check_subscriptions
 from mcptoolforge._client.errors import ClientError, RemoteError
 from mcptoolforge._gateway import apps, tasks
@@ -34,6 +35,9 @@ from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.callers import LOCAL, Caller
 from mcptoolforge._tools.guarding import Guards
 
+_Route = Callable[["GatewayRoutes", Handler, Call], Awaitable[Outcome]]
+
+_ABOUT_A_TASK = ("tasks/get", "tasks/update", "tasks/cancel")
 _OF_ONE_ROUND = ("_meta", "inputResponses", "requestState")
 # An extension's method could write, so only those that are known to read are forwarded.
 _READS_OF_EXTENSIONS = dict.fromkeys(
@@ -53,8 +57,12 @@ class GatewayRoutes:
         access: Access,
         is_connected: Callable[[], bool],
     ) -> None:
+        self._root = root
         self._catalogs = root.catalogs
         self._upstreams = upstreams
+        self._first_upstream = upstreams[0]
+        self._has_personal = any(each.is_personal for each in upstreams)
+        self._own_entries: dict[str, dict[str, Entry]] = {}
         self._open_calls = open_calls
         self._guards = guards
         self._access = access
@@ -62,29 +70,28 @@ class GatewayRoutes:
 
     @property
     def _host(self) -> StdioHost:
-        return self._upstreams[0].host
+        return self._first_upstream.host
 
     def wrap(self, handlers: dict[str, Handler]) -> None:
-        routes: dict[str, Callable[[Handler, Call], Awaitable[Outcome]]] = {
-            "tools/call": self._call_tool,
-            "prompts/get": self._get_prompt,
-            "resources/read": self._read_resource,
-            "completion/complete": self._complete,
-            "initialize": self._initialize,
-            "resources/subscribe": self._subscribe,
-            "resources/unsubscribe": self._subscribe,
-            "subscriptions/listen": self._listen,
-            **dict.fromkeys(revisions.LISTS, self._list),
-            **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), self._follow_task),
+        routes: dict[str, _Route] = {
+            "tools/call": GatewayRoutes._call_tool,
+            "prompts/get": GatewayRoutes._get_prompt,
+            "resources/read": GatewayRoutes._read_resource,
+            "completion/complete": GatewayRoutes._complete,
+            "initialize": GatewayRoutes._initialize,
+            "resources/subscribe": GatewayRoutes._subscribe,
+            "resources/unsubscribe": GatewayRoutes._subscribe,
+            "subscriptions/listen": GatewayRoutes._listen,
+            **dict.fromkeys(revisions.LISTS, GatewayRoutes._list),
+            **dict.fromkeys(_ABOUT_A_TASK, GatewayRoutes._follow_task),
         }
         for method, route in routes.items():
             handlers[method] = partial(self._enter, route, handlers[method])
         for method in _READS_OF_EXTENSIONS:
-            handlers.setdefault(method, partial(self._enter, self._read_extension, _unknown))
+            read = partial(self._enter, GatewayRoutes._read_extension, _unknown)
+            handlers.setdefault(method, read)
 
-    async def _enter(
-        self, route: Callable[[Handler, Call], Awaitable[Outcome]], own: Handler, call: Call
-    ) -> Outcome:
+    async def _enter(self, route: _Route, own: Handler, call: Call) -> Outcome:
         if not self._is_connected():
             raise errors.ConfigurationError(
                 "A gateway connects when its server starts. Use the test client in a `with`."
@@ -96,7 +103,35 @@ class GatewayRoutes:
                 await upstream.connection.listed()
             if upstream.awaits_review and call.method.startswith("tools/"):
                 await upstream.look_for_review()
-        return await route(own, call)
+        if self._has_personal and self._needs_own_connections(call):
+            return await route(await self._for_caller(call), own, call)
+        return await route(self, own, call)
+
+    def _needs_own_connections(self, call: Call) -> bool:
+        """A tool in the catalog finds its caller's connection by itself, and waits for no other."""
+        if call.method == "tools/call":
+            return string_param(call.params, "name") not in self._catalogs["tools"]
+        if call.method in _ABOUT_A_TASK:
+            return "." in str(call.params.get("taskId"))  # Our own tasks have no dot in their ids.
+        return call.method != "initialize"
+
+    async def _for_caller(self, call: Call) -> "GatewayRoutes":
+        """These routes, with the caller's own connections in place of the personal upstreams."""
+        found = await asyncio.gather(
+            *(each.for_caller(call, self._access) for each in self._upstreams)
+        )
+        routes = copy.copy(self)
+        routes._upstreams = [each for each in found if each]
+        routes._own_entries = {field: {} for field in self._catalogs}
+        for upstream in reversed(routes._upstreams):
+            for field, entries in upstream.own_entries_in(self._root).items():
+                routes._own_entries[field] |= entries
+        # Another gateway of the same server may have added its own.
+        call.own_entries = {
+            field: entries | dict(call.own_entries.get(field, {}))
+            for field, entries in routes._own_entries.items()
+        }
+        return routes
 
     def _meet_host(self, call: Call) -> None:
         self._host.meet(call)
@@ -114,14 +149,18 @@ class GatewayRoutes:
         return await handler(call)
 
     def _entry(self, field: str, key: object) -> UpstreamEntry | None:
-        entry = self._catalogs[field].get(key) if isinstance(key, str) else None
-        is_ours = isinstance(entry, UpstreamEntry) and entry.upstream in self._upstreams
-        return entry if is_ours else None
+        if not isinstance(key, str):
+            return None
+        entry = self._catalogs[field].get(key) or self._own_entries.get(field, {}).get(key)
+        if isinstance(entry, UpstreamEntry) and entry.upstream in self._upstreams:
+            return entry
+        return None
 
     def _call_tool(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         # A name that is not in the catalog may be that of tool search, which calls another.
         tool = self._catalogs["tools"].get(string_param(call.params, "name"))
-        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in self._upstreams
+        owners = [each.in_catalog for each in self._upstreams]
+        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in owners
         if is_ours or (tool is None and OPEN_CALL.get() is None):
             return self._kept_open_if_needed(own, call)
         return own(call)
@@ -163,7 +202,7 @@ class GatewayRoutes:
             each for each in self._catalogs["tools"].values() if isinstance(each, UpstreamTool)
         ]
         return self._guards.distrusts(
-            upstream.name, (e for e in tools if e.source.owner is upstream)
+            upstream.name, (e for e in tools if e.source.owner is upstream.in_catalog)
         )
 
     def _complete(self, own: Handler, call: Call) -> Awaitable[Outcome]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge import errors
+from mcptoolforge._calls.call import Call
 from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.registry import Entry, Registry
 from mcptoolforge._client.stdio import Command
@@ -95,6 +96,8 @@ class LateRulesCheck:
 
 
 class ServedUpstream:
+    # True if each person has a connection of their own.
+    is_personal = False
     connection: UpstreamConnection
     destination: JSON
     overrides: Overrides
@@ -112,7 +115,10 @@ class ServedUpstream:
         late_check: LateRulesCheck,
     ) -> None:
         """`upstreams` has all of the gateway's, in the order in which they get a shared name."""
+        self.late_check = late_check
         self.rules_problem = late_check.problem
+        # The owner of its tools in the catalog. One person's connection has none there.
+        self.in_catalog: ServedUpstream = self
         self.registry = registry
         self.name = definition.name
         # What its pins are stored under, and what stands for the command or URL that it has now.
@@ -210,6 +216,9 @@ class ServedUpstream:
         if self.listing and overrides != previous:
             self._show()
 
+    async def keep(self) -> None:
+        await self.connection.keep()
+
     async def watch_reviews(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_FOR_REVIEW)
@@ -231,6 +240,14 @@ class ServedUpstream:
     def scopes_for(self, caller: Caller, access: Access) -> list[str]:
         """What a caller needs for anything of this server, even for what it does not list."""
         return access.scopes_of_upstream(self.registry, self.name, caller)
+
+    async def for_caller(self, call: Call, access: Access) -> "ServedUpstream | None":
+        """The upstream as this caller reaches it. None if they have no connection to it."""
+        return self
+
+    def own_entries_in(self, root: Registry) -> dict[str, dict[str, Entry]]:
+        """By list and key, the entries that are in no catalog, since they are one person's."""
+        return {}
 
     def is_current(self, source: UpstreamSource) -> bool:
         return source in self._sources
@@ -331,7 +348,9 @@ class ServedUpstream:
     def add_missing(self) -> None:
         for (field, name), (made_from, make) in self._wanted.items():
             if (field, name) not in self._placed:
-                self._add(field, name, made_from, make())
+                entry = make()
+                entry.upstream_prefix = self.prefix
+                self._add(field, name, made_from, entry)
         entries = [entry for _, entry in self._placed.values()]
         self._sources = {each.source for each in entries if isinstance(each, UpstreamTool)}
 
@@ -371,7 +390,6 @@ class ServedUpstream:
         return (item, category, pinned_schema, is_reviewed, profile, may_loosen), make
 
     def _add(self, field: str, name: str, made_from: object, entry: Entry) -> None:
-        entry.upstream_prefix = self.prefix
         try:
             self.registry.catalogs[field].add(entry)
         except errors.ConfigurationError:

@@ -43,6 +43,10 @@ class Subscriptions:
         self._listening: asyncio.Task[None] | None = None
         self._one_change = asyncio.Lock()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._subscribers
+
     async def attach(self, session: ClientSession) -> None:
         self._session, self._sent = session, None
         await self.send()

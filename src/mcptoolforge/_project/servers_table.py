@@ -10,7 +10,11 @@ from mcptoolforge.errors import ConfigurationError
 _WORDS = Must("a list of strings", meeting(lambda words: _has_only_text(words, list)))
 _VALUES = Must("a table of strings", meeting(lambda table: _has_only_text(table, dict)))
 _OF_ANY = {"enabled_tools": STRINGS, "disabled_tools": STRINGS}
-_OF_A_URL = {"url": TEXT, "headers": _VALUES, **_OF_ANY}
+_PER_PERSON = {
+    "accounts": Must("true, or a table", meeting(lambda value: isinstance(value, bool | dict))),
+    "provider_token": Must("true or false", meeting(lambda value: isinstance(value, bool))),
+}
+_OF_A_URL = {"url": TEXT, "headers": _VALUES, **_PER_PERSON, **_OF_ANY}
 _OF_A_COMMAND = {"command": TEXT, "args": _WORDS, "env": _VALUES, "cwd": TEXT, **_OF_ANY}
 
 

@@ -28,6 +28,8 @@ class EventKind(enum.StrEnum):
     LOGIN_ENDED = "login ended"
     STOPPED = "stopped"
     RESUMED = "resumed"
+    ACCOUNT_CONNECTED = "account connected"
+    ACCOUNT_DISCONNECTED = "account disconnected"
     BROKEN = "broken"
     RESTORED = "restored"
     KEY_CHANGED = "key changed"
@@ -49,6 +51,8 @@ OTHER_THAN_WRITES = (
     EventKind.LOGIN_ENDED,
     EventKind.STOPPED,
     EventKind.RESUMED,
+    EventKind.ACCOUNT_CONNECTED,
+    EventKind.ACCOUNT_DISCONNECTED,
 )
 
 

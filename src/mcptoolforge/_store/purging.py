@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from mcptoolforge._store import chain, logins, reservations
+from mcptoolforge._store import accounts, chain, logins, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.retention import DAY, Retention
@@ -60,6 +60,7 @@ class Purge:
             self._seal_old_recoveries,
             partial(self._approvals, days=min(limits.days or _HISTORY_DAYS, _HISTORY_DAYS)),
             partial(logins.end_expired, server=self._server, most=_BATCH),
+            partial(accounts.disconnect_unused, server=self._server, most=_BATCH),
             self._records,
             self._holds,
             self._grants,
@@ -119,9 +120,10 @@ class Purge:
         return transaction.change(
             "DELETE FROM mcptoolforge_records WHERE expires <= :now AND (server, kind, id) IN"
             " (SELECT server, kind, id FROM mcptoolforge_records"
-            f" WHERE server = ? AND kind <> ? AND expires <= :now LIMIT {_BATCH})",
+            f" WHERE server = ? AND kind NOT IN (?, ?) AND expires <= :now LIMIT {_BATCH})",
             self._server,
-            logins.LOGIN_SESSION,  # The end of a login is recorded, so another batch removes it.
+            # The end of a login or an account is recorded, so other batches remove those.
+            *(logins.LOGIN_SESSION, accounts.UPSTREAM_ACCOUNT),
         )
 
     def _audit_records(self, transaction: Transaction, days: float) -> int:

@@ -7,7 +7,7 @@ counts any more. This concerns every server in the store.
 import logging
 import secrets
 
-from mcptoolforge._store import events, logins
+from mcptoolforge._store import accounts, events, logins
 from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.transactions import Transaction
 
@@ -24,6 +24,7 @@ def record(transaction: Transaction, server: str, by: str, evidence: str) -> Non
     # What a caller has read or sent since the backup is lost, so no trusted result counts any more.
     transaction.change("DELETE FROM mcptoolforge_mentions WHERE kind = 'trusted'")
     logins.end_all(transaction, by, "the store was restored")
+    accounts.disconnect_all(transaction, by, "the store was restored")
     # `Database.after_restore` asks for these again, before any process reads a request.
     transaction.change(
         "UPDATE mcptoolforge_approvals SET was_restored = 1 WHERE status IN ('waiting', 'approved')"

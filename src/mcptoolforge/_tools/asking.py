@@ -53,6 +53,8 @@ class ServedRead(CalledTool, Protocol):
 
     def call(self, call: Call, sent: JSON) -> Awaitable[Outcome]: ...
 
+    async def version_for(self, call: Call) -> "ServedRead": ...
+
 
 class Asking(NamedTuple):
     tool: ToolSpec
@@ -116,6 +118,7 @@ class Asking(NamedTuple):
         if not call.caller.may(call.run.scopes_of(served.spec)):
             return _NotShown.NOT_ALLOWED
         try:
+            served = await served.version_for(call)
             trial = _call_of(served, arguments, call)
             if not await runs_freely(trial, served.policy, served.target, arguments):
                 return _NotShown.NOT_ALLOWED

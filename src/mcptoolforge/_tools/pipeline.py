@@ -138,7 +138,21 @@ class ServedTool:
             )
         has_steps = self._is_guarded or self.labels or layers or self._declared.task
         self._shortcut = None if has_steps else self.target.shortcut
+        self._wiring = object()
         self.is_wired = True
+
+    async def version_for(self, call: Call) -> "ServedTool":
+        """The caller's own version of a personal tool. All versions count towards its limits."""
+        spec = await self.spec.version_for(call, self.spec) if self.spec.is_personal else self.spec
+        if spec is self.spec:
+            return self
+        if spec.served_as is None or spec.served_as[0] is not self._wiring:
+            version = ServedTool(spec, self._run, self._services)
+            version._limits = self._limits
+            version.wire()
+            spec.served_as = self._wiring, version
+        served: ServedTool = spec.served_as[1]
+        return served
 
     def _why_async(self) -> str | None:
         if self.target.why_async:

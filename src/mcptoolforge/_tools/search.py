@@ -10,7 +10,9 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import Field
 
+from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.context import Context, call_of
+from mcptoolforge._catalog.listings import own_versions
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._run.callers import Caller
@@ -121,9 +123,10 @@ class Search:
         call = call_of(ctx)
         caller = call.caller
         if part:
-            return [self._part(query.strip(), part, caller)]
+            return [self._part(query.strip(), part, call)]
         index = self._index = self._index or _Index(self._toolbox.for_model())
         ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
+        ranked = own_versions(call, ranked)
         visible = [tool for tool in ranked if caller.may(call.run.scopes_of(tool))]
         return [
             present(
@@ -136,9 +139,12 @@ class Search:
             for tool in visible[:limit]
         ]
 
-    def _part(self, name: str, path: str, caller: Caller) -> JSON:
+    def _part(self, name: str, path: str, call: Call) -> JSON:
         try:
-            tool = self._toolbox.find(name, caller).spec
+            found = own_versions(call, [self._toolbox.find(name, call.caller).spec])
+            if not found:
+                raise ToolNotFoundError(f"Unknown tool: '{name}'")
+            [tool] = found
         except ToolNotFoundError as error:
             raise ToolValidationError(f"{error}\nWith part, query must be a tool's name.") from None
         if not tool.imported:

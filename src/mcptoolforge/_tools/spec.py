@@ -3,13 +3,14 @@
 import copy
 import re
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from inspect import Parameter
 from types import MappingProxyType
 from typing import Any, Self
 
 from mcptoolforge import errors
+from mcptoolforge._calls.call import Call
 from mcptoolforge._catalog.access import scopes_without_files
 from mcptoolforge._catalog.registry import CatalogKind, Entry, Mount, Registry, checked_description
 from mcptoolforge._protocol.apps import mounted_page_uri
@@ -48,6 +49,10 @@ class ToolSpec(Entry):
     noun = "Tool"
     already_registered = errors.ToolAlreadyRegisteredError
     upstream: UpstreamFacts | None = None
+    # Set for a personal tool. It gives the caller's version, and may first ask them a question.
+    version_for: "Callable[[Call, ToolSpec], Awaitable[ToolSpec]]"
+    # Set for such a version: how it is served, and which wiring of the personal tool that follows.
+    served_as: tuple[object, Any] | None = None
 
     def __init__(
         self,

@@ -104,7 +104,7 @@ class Toolbox:
         ):
             for name in (name for name in wanted or () if name not in known):
                 hint = suggestion(name, known) or "."
-                if "down" in self._registry.upstream_health().values():
+                if self._registry.prefixes_of_down_upstreams():
                     continue  # The upstream that is down may have this tool.
                 raise ConfigurationError(
                     f"The `{kind}s` setting lists '{name}', but there is no such {kind}{hint}"
@@ -200,7 +200,8 @@ class Toolbox:
             served = self._added_tool(name)
         if served is None:
             scopes_of = self._run.scopes_of
-            known = [tool.name for tool in self.for_model() if caller.may(scopes_of(tool))]
+            shared = [tool for tool in self.for_model() if not tool.is_personal]
+            known = [tool.name for tool in shared if caller.may(scopes_of(tool))]
             hint = suggestion(name, known)
             raise ToolNotFoundError(f"Unknown tool: '{one_line(clipped(name))}'{hint}")
         if served.scopes:
@@ -234,4 +235,11 @@ class Toolbox:
             served, sent = self.target(call, LOCAL)
             return served.refuse(call, sent, refusal)
         call.tool, call.sent = served, sent
+        if served.spec.is_personal:
+            return _call_own_version(served, call, sent)
         return served.call(call, sent)
+
+
+async def _call_own_version(served: ServedTool, call: Call, sent: JSON) -> Outcome:
+    own = call.tool = await served.version_for(call)
+    return await own.call(call, sent)

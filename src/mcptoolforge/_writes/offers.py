@@ -37,6 +37,7 @@ def possible_grants(
 ) -> Iterator[PossibleGrant]:
     """`name_of` makes a binding from its parts."""
     caller, launch = subject.call.caller.identity, subject.call.run.launch_digest
+    launch = subject.call.account or launch  # Only a server over HTTP has accounts, and no launch.
     for rule, grant in rulebook.grants:
         terms = caller, launch, rule.author, grant.calls, seconds_in(grant.within)
         if rule.scope is None:

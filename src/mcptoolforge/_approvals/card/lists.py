@@ -64,7 +64,7 @@ class CardLists:
         self.tools = Listing("tools", self._entries)
 
     def _needs_card(self, tool: ToolSpec) -> bool:
-        if _has_page(tool) or tool.is_app_only:
+        if _has_page(tool) or tool.is_app_only or tool.is_personal:
             return False
         toolbox = self._host.toolbox
         with contextlib.suppress(ConfigurationError):  # Start-up, or a call, reports it.

@@ -3,8 +3,6 @@
 The tokens and cookies that we hand out each name a session. Nothing here depends on them.
 """
 
-import asyncio
-import contextlib
 import math
 import secrets
 import time
@@ -22,26 +20,19 @@ from mcptoolforge._auth.login.identity_provider import (
     ProviderTokens,
 )
 from mcptoolforge._auth.login.listing import CallerCache, ListedSession, end_session
+from mcptoolforge._auth.login.locks import under_lock
 from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.revoking import TokenRevoker
 from mcptoolforge._auth.login.seals import Seals, Use
-from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.auth_service import SESSION_CLAIM
 from mcptoolforge._run.callers import Caller, Principal
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store import logins
 from mcptoolforge._store.logins import LOGIN_SESSION
-from mcptoolforge.errors import StoreError
 
 T = TypeVar("T")
 
-_LOCK = "login-turn"
-# The lock on a session outlasts the slowest request to the provider, and expires if its holder
-# dies.
-_LOCK_LASTS = 45.0
-_WORK_PATIENCE = 30.0
-_ASK_AGAIN_AFTER = 0.05
 _TOKEN_MARGIN = 60.0
 # How long a sign-in counts if the provider cannot be asked about the person again.
 _WORKING_DAY = 8 * 3600
@@ -191,31 +182,13 @@ class LoginSessions:
         )
 
     async def locked(self, session_id: str, work: Callable[[LoginSession], Awaitable[T]]) -> T:
-        """Let `work` change a session while no other process does.
+        """Let `work` change a session while no other process does."""
 
-        A provider may take each refresh token only once. So two requests must not both use one,
-        and the work goes on to store the next one even if its request is cancelled.
-        """
-        task = self._run.spawn(self._with_lock(session_id, work))
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+        async def on_newest() -> T:
+            return await work(await self.get(session_id))
 
-    async def _with_lock(self, session_id: str, work: Callable[[LoginSession], Awaitable[T]]) -> T:
-        records, mine = self._run.store.records, {"holder": secrets.token_hex(8)}
         await self.get(session_id)  # This raises for an ended session, before anything is written.
-        patience_ends = time.monotonic() + _WORK_PATIENCE
-        while await records.add(_LOCK, session_id, mine, _LOCK_LASTS) != mine:
-            if time.monotonic() > patience_ends:
-                raise NoAnswerError(f"the login {session_id} is still busy with another request")
-            await asyncio.sleep(_ASK_AGAIN_AFTER)
-        try:
-            async with asyncio.timeout(_WORK_PATIENCE):
-                return await work(await self.get(session_id))
-        except TimeoutError:
-            raise NoAnswerError(f"renewing the login {session_id} took too long") from None
-        finally:
-            with contextlib.suppress(StoreError):
-                await records.remove(_LOCK, session_id)
+        return await under_lock(self._run, session_id, f"the login {session_id}", on_newest)
 
     async def recheck(self, session: LoginSession) -> None:
         """Ask the provider about the person again. Call this only inside `locked`."""

@@ -166,6 +166,7 @@ class Pages:
     async def _tools(self, request: Request) -> JSON:
         caller, served = await self._guard.caller(request), self._dispatcher.toolbox.for_model()
         scopes_of = self._dispatcher.run.scopes_of
+        served = [tool for tool in served if not tool.is_personal]
         tools = [tool.listed() for tool in served if caller.may(scopes_of(tool))]
         return {"count": len(tools), "tools": tools}
 

@@ -1,0 +1,52 @@
+"""Lets one process at a time renew a person's tokens.
+
+A provider may take each refresh token only once. So two requests must not both use one, and the
+work goes on to store the next one even if its request is cancelled.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from mcptoolforge._auth.login.web import NoAnswerError
+from mcptoolforge._run.run import Run
+from mcptoolforge.errors import StoreError
+
+T = TypeVar("T")
+
+_KIND = "login-turn"
+# A lock outlasts the slowest work under it, and expires if its holder dies.
+_LOCK_LASTS = 45.0
+_WORK_PATIENCE = 30.0
+_ASK_AGAIN_AFTER = 0.05
+
+
+async def under_lock(run: Run, key: str, what: str, work: Callable[[], Awaitable[T]]) -> T:
+    """Run `work` while no other process has the lock `key`. `what` names it in an error."""
+    task = run.spawn(_with_lock(run, key, what, work))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(task)
+
+
+async def is_locked(run: Run, key: str) -> bool:
+    return await run.store.records.get(_KIND, key) is not None
+
+
+async def _with_lock(run: Run, key: str, what: str, work: Callable[[], Awaitable[T]]) -> T:
+    records, mine = run.store.records, {"holder": secrets.token_hex(8)}
+    patience_ends = time.monotonic() + _WORK_PATIENCE
+    while await records.add(_KIND, key, mine, _LOCK_LASTS) != mine:
+        if time.monotonic() > patience_ends:
+            raise NoAnswerError(f"{what} is still busy with another request")
+        await asyncio.sleep(_ASK_AGAIN_AFTER)
+    try:
+        async with asyncio.timeout(_WORK_PATIENCE):
+            return await work()
+    except TimeoutError:
+        raise NoAnswerError(f"renewing {what} took too long") from None
+    finally:
+        with contextlib.suppress(StoreError):
+            await records.remove(_KIND, key)

@@ -1,0 +1,1 @@
+"""Upstreams at which each person acts as themselves, and not with a shared credential."""

@@ -1,0 +1,205 @@
+"""The accounts that people have connected at one upstream, with their encrypted tokens."""
+
+import json
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError, Tokens
+
+from mcptoolforge._auth.login.locks import is_locked, under_lock
+from mcptoolforge._auth.login.web import NoAnswerError
+from mcptoolforge._client.errors import NotSentError
+from mcptoolforge._gateway.account_settings import AccountSettings
+from mcptoolforge._gateway.accounts.oauth import UpstreamOAuth
+from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._questions.journal import digest
+from mcptoolforge._run.callers import Caller
+from mcptoolforge._run.run import Run, logger
+from mcptoolforge._store import accounts
+from mcptoolforge._store.accounts import KEPT_UNUSED, UPSTREAM_ACCOUNT, ListedAccount
+from mcptoolforge._store.sealing import MissingKeyError
+from mcptoolforge._store.store import Store
+
+_PURPOSE = "upstream account"
+_NOTE_USE_EVERY = 86_400
+# If the upstream also refuses a token that replaced a refused one, another will not help so soon.
+_AFTER_REFUSAL = 30.0
+
+
+class AccountGoneError(NotSentError):
+    """The account was disconnected or replaced, or the login that gave the token has ended."""
+
+    def __init__(self, reason: str = "the person's account there is no longer connected") -> None:
+        super().__init__(reason)
+
+
+class StoredAccount(NamedTuple):
+    listed: ListedAccount
+    # A command has no settings at hand, and needs these to revoke the tokens.
+    oauth: UpstreamOAuth
+    tokens: Tokens
+    # When its record was last written.
+    saved: float
+    # When the upstream last refused a token that had not expired.
+    refused: float = 0
+
+    @classmethod
+    def opened(cls, store: Store, document: JSON) -> "StoredAccount | None":
+        """None if the encrypted part belongs to another record."""
+        content = store.sealer(_PURPOSE).open_document(document)
+        listed = ListedAccount(**document["listed"])
+        if content["of"] != [listed.key, listed.id]:
+            return None
+        oauth = UpstreamOAuth(content["url"], AccountSettings(**content["settings"]))
+        tokens = Tokens.model_validate_json(content["tokens"])
+        return cls(listed, oauth, tokens, content["saved"], content["refused"])
+
+    def sealed(self, store: Store) -> str:
+        content = {
+            "of": [self.listed.key, self.listed.id],
+            "url": self.oauth.url,
+            "settings": self.oauth.settings._asdict(),
+            "tokens": self.tokens.model_dump_json(),
+            "saved": time.time(),
+            "refused": self.refused,
+        }
+        return str(store.sealer(_PURPOSE).seal(json.dumps(content)))
+
+    @property
+    def is_due(self) -> bool:
+        return self.tokens.expires_soon if self.tokens.refresh_token else self.tokens.expired
+
+
+async def disconnect(store: Store, account: ListedAccount, by: str, reason: str) -> str | None:
+    """Remove an account, and revoke its tokens. If they could not be revoked, return why."""
+    document = await _remove(store, account, by, reason)
+    try:
+        stored = StoredAccount.opened(store, document) if document else None
+    except MissingKeyError:
+        return "the key that encrypts them is not at hand"
+    return await _revoke(stored.oauth, stored.tokens) if stored else None
+
+
+async def _remove(store: Store, account: ListedAccount, by: str, reason: str) -> JSON | None:
+    return await store.database.run(
+        lambda transaction: accounts.disconnect(
+            transaction, store.records.server, account.key, account.id, by, reason
+        ),
+        writes=True,
+    )
+
+
+async def _revoke(oauth: UpstreamOAuth, tokens: Tokens) -> str | None:
+    try:
+        return None if await oauth.revoke(tokens) else "its authorization server cannot do that"
+    except OAuthError as error:
+        return str(error)
+
+
+class StoredAccounts:
+    def __init__(self, run: Run, upstream: str, oauth: UpstreamOAuth) -> None:
+        self._run = run
+        self.upstream = upstream
+        self.oauth = oauth
+
+    def key_of(self, caller: Caller) -> str:
+        """It includes the URL, so that a token never goes to another one."""
+        return digest([self.upstream, self.oauth.url, caller.identity])
+
+    async def find(self, key: str) -> StoredAccount | None:
+        store = self._run.store
+        document = await store.records.get(UPSTREAM_ACCOUNT, key)
+        found = StoredAccount.opened(store, document) if document else None
+        return found if found and found.listed.key == key else None
+
+    async def _require(self, account: ListedAccount) -> StoredAccount:
+        found = await self.find(account.key)
+        if found is None or found.listed.id != account.id:
+            raise AccountGoneError
+        return found
+
+    async def connect(self, caller: Caller, tokens: Tokens) -> None:
+        assert caller.principal
+        store, now = self._run.store, time.time()
+        person = caller.principal.subject, caller.name, caller.principal.issuer
+        key = self.key_of(caller)
+        listed = ListedAccount(now, secrets.token_hex(8), self.upstream, *person, key)
+        sealed = StoredAccount(listed, self.oauth, tokens, now).sealed(store)
+        await store.database.run(
+            lambda transaction: accounts.connect(
+                transaction, store.records.server, listed, sealed, caller.identity
+            ),
+            writes=True,
+        )
+
+    async def token(self, account: ListedAccount) -> str:
+        return (await self.made_usable(await self._require(account))).tokens.access_token
+
+    async def made_usable(self, seen: StoredAccount) -> StoredAccount:
+        """Renew its tokens if that is due. It raises `NotSentError` if they cannot be used."""
+        if not seen.is_due:
+            if time.time() > seen.saved + _NOTE_USE_EVERY:
+                return await self._change(seen, self._save)
+            return seen
+        # A token that still works waits for no other replica, which may have died with the lock.
+        if not seen.tokens.expired and await is_locked(self._run, seen.listed.key):
+            return seen
+        try:
+            return await self._change(seen, self._renew)
+        except NotSentError as error:
+            if seen.tokens.expired or isinstance(error, AccountGoneError):
+                raise
+            return seen
+
+    async def note_refusal(self, account: ListedAccount, token: str) -> None:
+        """The upstream has answered 401 to this token, so get another for the next request."""
+        seen = await self._require(account)
+        if seen.tokens.access_token == token and time.time() > seen.refused + _AFTER_REFUSAL:
+            await self._change(seen, lambda now: self._renew(now._replace(refused=time.time())))
+
+    async def _change(
+        self, seen: StoredAccount, change: Callable[[StoredAccount], Awaitable[StoredAccount]]
+    ) -> StoredAccount:
+        async def change_once() -> StoredAccount:
+            now = await self._require(seen.listed)
+            # If they differ, another request has just renewed them.
+            return await change(now) if now.tokens == seen.tokens else now
+
+        try:
+            what = f"the account {seen.listed.id}"
+            return await under_lock(self._run, seen.listed.key, what, change_once)
+        except (NoAnswerError, OAuthError) as error:
+            logger.error("A token for the server '%s' was not renewed: %s.", self.upstream, error)
+            raise NotSentError("the person's token there cannot be renewed now") from None
+
+    async def _renew(self, account: StoredAccount) -> StoredAccount:
+        try:
+            tokens = await self.oauth.renew(account.tokens)
+        except AuthorizationRequiredError as error:
+            reason = f"its token could not be renewed. {error}"
+            await _remove(self._run.store, account.listed, "server", reason)
+            raise AccountGoneError from None
+        try:
+            return await self._save(account._replace(tokens=tokens, oauth=self.oauth))
+        except AccountGoneError:
+            # A disconnection during the renewal has revoked only the earlier tokens.
+            if await self.find(account.listed.key) is None:
+                await _revoke(self.oauth, tokens)
+            raise
+
+    async def _save(self, account: StoredAccount) -> StoredAccount:
+        records, listed = self._run.store.records, account.listed
+        replace = partial(_replace_tokens, listed, account.sealed(self._run.store))
+        document = await records.update(UPSTREAM_ACCOUNT, listed.key, replace)
+        if document is None or document["listed"]["id"] != listed.id:
+            raise AccountGoneError
+        await records.extend(UPSTREAM_ACCOUNT, listed.key, KEPT_UNUSED)
+        return account
+
+
+def _replace_tokens(account: ListedAccount, sealed: str, document: JSON) -> None:
+    if document["listed"]["id"] == account.id:
+        document["sealed"] = sealed

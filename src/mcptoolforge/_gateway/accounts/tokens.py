@@ -1,0 +1,77 @@
+"""Puts one person's token on each request to an upstream. Nothing here sends a request again."""
+
+import abc
+from collections.abc import AsyncGenerator
+
+import httpx2
+
+from mcptoolforge._client.errors import NotSentError, StatusError
+from mcptoolforge._gateway.accounts.stored import AccountGoneError, StoredAccounts
+from mcptoolforge._run.auth_service import AuthService
+from mcptoolforge._run.callers import Principal
+from mcptoolforge._store.accounts import ListedAccount
+from mcptoolforge.errors import StoreError, ToolError
+
+
+class PersonsToken(httpx2.Auth, abc.ABC):
+    # Calls share a connection only if their callers and this id are the same.
+    id: str
+    # What a yes is bound to.
+    account: str
+    is_gone = False
+
+    @abc.abstractmethod
+    async def _current(self) -> str: ...
+
+    async def _replace(self, refused: str) -> None:
+        """Get another token for the next request, if there is a way."""
+
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        try:
+            token = await self._current()
+            request.headers["Authorization"] = f"Bearer {token}"
+            status = (yield request).status_code
+            if status == 401:
+                await self._replace(token)
+        except AccountGoneError:
+            self.is_gone = True
+            raise
+        except StoreError:  # The store has logged why.
+            raise NotSentError("the person's token cannot be read from the store") from None
+        if status == 401:
+            raise StatusError("it refused the person's token (HTTP 401)", status)
+        if status == 403:
+            raise StatusError("the person's account lacks a right or a scope (HTTP 403)", status)
+
+
+class AccountToken(PersonsToken):
+    def __init__(self, accounts: StoredAccounts, listed: ListedAccount) -> None:
+        self.id = self.account = listed.id
+        self._accounts = accounts
+        self._listed = listed
+
+    async def _current(self) -> str:
+        return await self._accounts.token(self._listed)
+
+    async def _replace(self, refused: str) -> None:
+        await self._accounts.note_refusal(self._listed, refused)
+
+
+class LoginToken(PersonsToken):
+    """The token that the identity provider gave for one login."""
+
+    # Every login of a person is to the same account at the provider.
+    account = "login"
+
+    def __init__(self, login: AuthService, principal: Principal) -> None:
+        self.id = str(login.session_of(principal))
+        self._login = login
+        self._principal = principal
+
+    async def _current(self) -> str:
+        try:
+            return await self._login.provider_token(self._principal)
+        except ToolError as error:
+            raise AccountGoneError(str(error).rstrip(".")) from None

@@ -1,0 +1,526 @@
+"""Each person's own account at an upstream."""
+
+import asyncio
+import html
+import json
+import re
+import sqlite3
+import subprocess
+from contextlib import closing
+from functools import partial
+
+import pytest
+from gateway.harness import tool
+from login.browser.real_clients import free_ports
+from login.office import Host, login_at
+from login.provider import SECRET
+from login.tickets import Tickets, TicketsLogin
+from support.http_server import Client, HttpServer
+from support.http_service import running_service
+from support.project_cli import COMMAND
+
+from mcptoolforge import ConfigurationError, MCPServer
+from mcptoolforge._gateway import pins
+from mcptoolforge._gateway.accounts import upstream as personal
+from mcptoolforge._store.database import OpenedBy
+from mcptoolforge._store.store import Store
+from mcptoolforge.approvals import Inbox
+from mcptoolforge.auth import BearerTokens
+from mcptoolforge.gateway import from_mcp
+
+FORMS, URLS = {"elicitation": {"form": {}}}, {"elicitation": {"form": {}, "url": {}}}
+TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+AS_A_BROWSER = {"headers": {"Accept": "text/html"}, "follow_redirects": True}
+YES = {"action": "accept", "content": {}}
+AGENT_TOKEN = "a" * 40
+
+
+@pytest.fixture
+def issuer():
+    with running_service() as service:
+        yield TicketsLogin(service)
+
+
+@pytest.fixture
+def tickets(issuer):
+    with running_service() as service:
+        yield Tickets(service, issuer.url, issuer.access_tokens.get)
+
+
+@pytest.fixture
+def replica(start, provider, tickets):
+    """Starts one more gateway in front of the upstream, and gives its app."""
+
+    async def replica(**options):
+        options = {"auth": login_at(provider), "accounts": True} | options
+        return (await start(from_mcp(tickets.url, name="desk", **options))).app
+
+    return replica
+
+
+@pytest.fixture
+def person(provider, issuer):
+    async def person(name, app, connected=True, **where):
+        someone = Person(name, provider, issuer, app, **where)
+        provider.at_the_keyboard = name
+        someone.tokens = await someone.log_in()
+        if connected:
+            await someone.connect()
+        return someone
+
+    return person
+
+
+class Person(Host):
+    def __init__(self, name, provider, issuer, app, **where):
+        super().__init__(app, **where)
+        self.name, self._provider, self._issuer = name, provider, issuer
+
+    async def ask(self, method, capabilities=None, **params):
+        message = (await self.request(self.tokens, method, params, capabilities)).json()
+        return message.get("result") or message
+
+    async def use(self, name, capabilities=None, answering=None, **arguments):
+        """`answering` is an earlier result with a question, to which the person says yes."""
+        params = {"name": name, "arguments": arguments}
+        if answering:
+            params["requestState"] = answering["requestState"]
+            params["inputResponses"] = dict.fromkeys(answering["inputRequests"], YES)
+        return await self.ask("tools/call", capabilities, **params)
+
+    async def listed(self, kind="tools"):
+        return {each["name"]: each for each in (await self.ask(f"{kind}/list"))[kind]}
+
+    async def link(self, connect_tool="connect_account"):
+        return link_in(await self.use(connect_tool))
+
+    async def open(self, link):
+        self._provider.at_the_keyboard = self._issuer.at_the_keyboard = self.name
+        return await self.browser.get(link, **AS_A_BROWSER)
+
+    async def press_button(self, page, follow_redirects=True):
+        action = html.unescape(re.search(r'action="([^"]+)"', page.text)[1])
+        return await self.browser.post(
+            action, headers=self.origin, follow_redirects=follow_redirects
+        )
+
+    async def connect(self, link=None):
+        page = await self.press_button(await self.open(link or await self.link()))
+        assert "is connected" in page.text, page.text
+
+    async def disconnect(self):
+        page = await self.press_button(await self.open(await self.link()))
+        assert "is disconnected" in page.text, page.text
+
+
+def text_of(result):
+    return result["content"][0]["text"]
+
+
+def link_in(result):
+    return re.search(r"http\S+/connect\?\S+", text_of(result))[0]
+
+
+def question_in(result):
+    [question] = result["inputRequests"].values()
+    return question["params"]
+
+
+def rows(store, sql):
+    with closing(sqlite3.connect(store)) as database, database:
+        return database.execute(sql).fetchall()
+
+
+def account_events(store):
+    sql = "SELECT kind, details FROM mcptoolforge_events WHERE kind LIKE 'account %'"
+    return [f"{kind}: {json.loads(details)['result']}" for kind, details in rows(store, sql)]
+
+
+async def soon(look):
+    """Wait until `look`, which may be async, gives something true."""
+    async with asyncio.timeout(60):
+        while not (found := await seen if asyncio.iscoroutine(seen := look()) else seen):
+            await asyncio.sleep(0.05)
+    return found
+
+
+@pytest.mark.parametrize("is_stateless", [False, True])
+async def test_people_connect_once_and_are_themselves_at_every_replica(
+    replica, person, tickets, store, is_stateless
+):
+    tickets.is_stateless = is_stateless
+    first, second = await replica(), await replica()
+    ann, bob = await person("ann", first), await person("bob", first, connected=False)
+    assert list(await ann.listed()) == ["connect_account", "whoami", "close"]
+    assert list(await bob.listed()) == ["connect_account"]
+    refused = await bob.use("whoami")
+    assert refused["isError"]
+    bob.move_to(second)
+    await bob.connect(link_in(refused))
+    for app in (second, first):
+        for each in (ann, bob):
+            each.move_to(app)
+            assert text_of(await each.use("whoami")) == each.name
+    assert all(
+        tickets.sessions[each.session] == each.person for each in tickets.seen if each.session
+    )
+    assert account_events(store) == ["account connected: the person connected it"] * 2
+    assert "tickets-" not in str(rows(store, "SELECT * FROM mcptoolforge_records"))
+
+
+async def test_a_forwarded_link_or_callback_connects_nothing(replica, person, issuer, store):
+    app = await replica()
+    ann, bob = [await person(name, app, connected=False) for name in ("ann", "bob")]
+    link = await ann.link()
+    assert "ann" not in link.lower()
+    page = await bob.open(link)
+    assert (page.status_code, "made for someone else" in page.text) == (403, True)
+    assert (await bob.browser.post(link, headers=bob.origin)).status_code == 403
+    # A host's token does not stand in for a browser, and another site cannot press the button.
+    as_host = {"Authorization": f"Bearer {ann.tokens['access_token']}"} | ann.origin
+    assert (await ann.http.post(link, headers=as_host)).status_code == 403
+    page = await ann.open(link)
+    assert (await ann.browser.post(link)).status_code == 403
+
+    anns_other = await person("ann", app, connected=False)
+    await anns_other.open(link)
+    for browser in (bob.browser, anns_other.browser, ann.new_browser()):
+        at_upstream = (await ann.press_button(page, follow_redirects=False)).headers["location"]
+        callback = (await browser.get(at_upstream)).headers["location"]
+        assert "another browser" in (await browser.get(callback, **AS_A_BROWSER)).text
+        assert "expired" in (await ann.browser.get(callback, **AS_A_BROWSER)).text
+    issuer.at_the_keyboard = None
+    assert "Access was denied" in (await ann.press_button(page)).text
+    assert issuer.token_requests == account_events(store) == []
+
+
+async def test_a_person_connects_before_they_confirm(replica, person, tickets):
+    app = await replica()
+    await (await person("bob", app)).listed()
+    ann = await person("ann", app, connected=False)
+    assert link_in(await ann.use("close", FORMS, id=7))
+    to_connect = await ann.use("close", URLS, id=7)
+    assert question_in(to_connect)["mode"] == "url"
+    declined = await ann.ask(
+        "tools/call",
+        URLS,
+        name="close",
+        arguments={"id": 7},
+        requestState=to_connect["requestState"],
+        inputResponses={key: {"action": "decline"} for key in to_connect["inputRequests"]},
+    )
+    assert "declined to connect" in text_of(declined)
+
+    waiting = asyncio.create_task(ann.use("close", URLS, to_connect, id=7))
+    await ann.connect(question_in(to_connect)["url"])
+    to_confirm = await waiting
+    assert "close" in question_in(to_confirm)["message"]
+    assert tickets.calls("close") == []
+    assert text_of(await ann.use("close", URLS, to_confirm, id=7)) == "ann"
+    # A resend must hear that the write was made, even if the account has gone since.
+    await ann.disconnect()
+    for capabilities in (FORMS, URLS):
+        assert text_of(await ann.use("close", capabilities, to_confirm, id=7)) == "ann"
+    assert tickets.calls("close") == [("ann", {"id": 7})]
+
+
+async def test_a_yes_and_a_grant_are_bound_to_the_account(replica, person, tickets):
+    grant = {"rule": "grant", "tools": ["close"], "calls": 5, "within": "1h"}
+    ann = await person("ann", await replica(rules=[grant]))
+    await ann.listed()
+    asked, unanswered = [await ann.use("close", FORMS, id=number) for number in (1, 2)]
+    ticked = dict.fromkeys(question_in(asked)["requestedSchema"]["properties"], True)
+    answers = {key: {"action": "accept", "content": ticked} for key in asked["inputRequests"]}
+    state = {"requestState": asked["requestState"], "inputResponses": answers}
+    await ann.ask("tools/call", FORMS, name="close", arguments={"id": 1}, **state)
+    assert text_of(await ann.use("close", FORMS, id=3)) == "ann"
+    await ann.disconnect()
+    await ann.connect()
+    assert question_in(await ann.use("close", FORMS, unanswered, id=2))
+    assert question_in(await ann.use("close", FORMS, id=4))
+    assert [arguments["id"] for _, arguments in tickets.calls("close")] == [1, 3]
+
+
+async def test_an_approved_write_runs_as_its_caller_or_waits_for_their_account(
+    replica, person, provider, tickets
+):
+    provider.people["ann"]["groups"], provider.people["bob"]["groups"] = [], ["Finance"]
+    rule = {"rule": "approval", "tools": ["close"], "by": "orders:admin"}
+    app = await replica(inbox=Inbox(), rules=[rule])
+    ann, bob = await person("ann", app), await person("bob", app)
+
+    async def request(number):
+        found = re.search(r"request is (\w+)", text_of(await ann.use("close", id=number)))
+        return f"/approvals/api/requests/{found[1]}"
+
+    async def approve(path):
+        version = re.search(r'"version": ?(\d+)', (await bob.browser.get(path)).text)[1]
+        yes = {"decision": "approve", "version": int(version)}
+        assert (await bob.browser.post(path, json=yes, headers=bob.origin)).status_code == 200
+
+    async def shows(path, words):
+        return words in (await bob.browser.get(path)).text
+
+    await approve(await request(1))
+    assert await soon(lambda: tickets.calls("close")) == [("ann", {"id": 1})]
+    path = await request(2)
+    await ann.disconnect()
+    await approve(path)
+    await soon(lambda: shows(path, "account there is not connected"))
+    assert not await shows(path, "/connect")
+    await ann.connect()
+    await soon(lambda: shows(path, "connected their account there anew"))
+    assert len(tickets.calls("close")) == 1
+    await approve(path)
+    assert await soon(lambda: tickets.calls("close")[1:]) == [("ann", {"id": 2})]
+
+
+async def test_a_refused_token_is_replaced_and_only_a_read_is_sent_again(
+    replica, person, tickets, issuer, store
+):
+    app = await replica()
+    ann, bob = await person("ann", app), await person("bob", app)
+    asked = await ann.use("close", FORMS, id=1)
+    tickets.calls_to_refuse = 1
+    assert "HTTP 401" in text_of(await ann.use("close", FORMS, asked, id=1))
+    assert "HTTP 401" in text_of(await ann.use("close", FORMS, asked, id=1))
+    assert len(tickets.calls("close")) == 1
+    tickets.calls_to_refuse = 1
+    assert text_of(await bob.use("whoami")) == "bob"
+    assert [each["grant_type"] for each in issuer.token_requests[2:]] == ["refresh_token"] * 2
+
+
+async def test_one_replica_renews_a_token_and_only_a_refusal_disconnects(
+    replica, person, issuer, store, monkeypatch
+):
+    apps = await replica(), await replica()
+    ann = await person("ann", apps[0])
+    elsewhere = await person("ann", apps[1], connected=False)
+    # These are the tokens that count as expired.
+    expired = set(issuer.access_tokens)
+    for name in ("expired", "expires_soon"):
+        is_expired = property(lambda tokens: tokens.access_token in expired)
+        monkeypatch.setattr(f"mcp.client.oauth.Tokens.{name}", is_expired)
+    results = await asyncio.gather(*(each.use("whoami") for each in [ann, elsewhere] * 5))
+    assert (set(map(text_of, results)), len(issuer.token_requests)) == ({"ann"}, 2)
+
+    expired |= set(issuer.access_tokens)
+    issuer.is_down = True
+    assert "cannot be renewed now" in text_of(await ann.use("close", FORMS, id=1))
+    issuer.is_down = False
+    assert text_of(await ann.use("whoami")) == "ann"
+
+    expired |= set(issuer.access_tokens)
+    issuer.refresh_tokens.clear()
+    assert link_in(await ann.use("close", FORMS, id=1))
+    assert "invalid_grant" in account_events(store)[-1]
+
+
+@pytest.mark.parametrize("uses_pins", [True, False])
+async def test_nobody_gets_anothers_lists_results_or_tasks(
+    start, provider, person, tickets, store, uses_pins
+):
+    tickets.is_stateless = True
+    for name in ("ann", "bob"):
+        own = tool("find", f"In the project of {name}.", project={"default": f"of {name}"})
+        tickets.own_tools[name] = [own, tool(f"only_{name}"), tool("export")]
+    server = MCPServer("desk", auth=login_at(provider))
+    server.mount(from_mcp(tickets.url, accounts=True, pins=uses_pins), prefix="t")
+    app = (await start(server)).app
+    ann, bob = [await person(name, app, connected=False) for name in ("ann", "bob")]
+    for each in (ann, bob):
+        await each.connect(await each.link("t_connect_account"))
+        await each.listed()
+    if uses_pins:
+        assert "awaits review" in text_of(await bob.use("t_find"))
+        assert text_of(await ann.use("t_find")) == "ann"
+        with closing(Store(store, "desk", OpenedBy.SERVER)) as opened:
+            [row] = await opened.pins.everything()
+            for change in pins.changes(row.seen, row.accepted):
+                await opened.pins.accept(row.upstream, partial(pins.accept, change))
+    for each, other in ((ann, bob), (bob, ann)):
+        answers = [await each.listed(kind) for kind in ("tools", "prompts", "resources")]
+        assert answers[0]["t_find"]["description"] == f"In the project of {each.name}."
+        assert list(answers[1]) == [f"t_greet_{each.name}"]
+        assert list(answers[2]) == ["tickets://inbox", f"tickets://{each.name}"]
+        results = [
+            await each.use("t_find"),
+            await each.use(f"t_only_{each.name}"),
+            await each.ask("prompts/get", name=f"t_greet_{each.name}"),
+            await each.ask("resources/read", uri="tickets://inbox"),
+        ]
+        assert all(f"'text': '{each.name}'" in str(result) for result in results)
+        answers += [await each.ask("server/discover"), await each.use("t_only_")]
+        assert not re.search(rf"(\b|_){other.name}\b", str(answers))
+        assert "error" in await each.use(f"t_only_{other.name}")
+        assert "error" in await each.ask("prompts/get", name=f"t_greet_{other.name}")
+    task = await ann.use("t_export", TASKS)
+    assert "error" in await bob.ask("tasks/get", TASKS, taskId=task["taskId"])
+    assert text_of((await ann.ask("tasks/get", TASKS, taskId=task["taskId"]))["result"]) == "ann"
+    assert "tickets://" not in str(rows(store, "SELECT * FROM mcptoolforge_pins"))
+
+
+async def test_tool_search_finds_only_the_callers_own_tools(replica, person, tickets):
+    tickets.own_tools = {name: [tool("find", f"For {name}.")] for name in ("ann", "bob")}
+    tickets.own_tools["ann"].append(tool("only_ann"))
+    app = await replica(tool_search=True, pins=False)
+    ann, bob = [await person(name, app, connected=False) for name in ("ann", "bob")]
+    for each in (ann, bob):
+        call = partial(each.ask, "tools/call", name="call_read_tool")
+        await each.connect(link_in(await call(arguments={"name": "connect_account"})))
+        assert text_of(await call(arguments={"name": "find"})) == each.name
+    assert "For ann." in text_of(await ann.use("search_tools", query="find"))
+    found = text_of(await bob.use("search_tools", query="", limit=25))
+    assert ("For bob." in found, bool(re.search(r"(\b|_)ann\b", found))) == (True, False)
+    assert (await bob.use("search_tools", query="only_ann", part="."))["isError"]
+
+
+@pytest.mark.parametrize("way", [{"accounts": True}, {"accounts": False, "provider_token": True}])
+async def test_a_caller_with_a_token_gets_a_refusal_and_no_link(
+    replica, person, provider, tickets, way
+):
+    if "provider_token" in way:
+        tickets.person_of = provider.access_tokens.get
+    app = await replica(auth=[login_at(provider), BearerTokens({AGENT_TOKEN: "ann"})], **way)
+    ann, bob = [await person(name, app, connected=way["accounts"]) for name in ("ann", "bob")]
+    assert [text_of(await each.use("whoami")) for each in (ann, bob)] == ["ann", "bob"]
+    ann.tokens = {"access_token": AGENT_TOKEN}
+    for name in ("whoami", "close", *await ann.listed()):
+        text = text_of(await ann.use(name, URLS))
+        assert ("has a token, and no login" in text, "http" in text) == (True, False)
+
+
+async def test_idle_connections_are_bounded_and_closed(replica, person, tickets, monkeypatch):
+    monkeypatch.setattr(personal, "_LOOK_EVERY", 0.05)
+    app = await replica()
+    ann, bob = await person("ann", app), await person("bob", app)
+    for each in (ann, bob):
+        await each.use("whoami")
+    monkeypatch.setattr(personal, "_MOST_IDLE", 1)
+    monkeypatch.setattr(personal, "_IDLE_AFTER", 0)
+    assert await soon(lambda: tickets.closed) == ["ann"]
+    with monkeypatch.context() as later:
+        later.setattr(personal, "_CLOSED_AFTER", 0)
+        assert await soon(lambda: tickets.closed[1:]) == ["bob"]
+    assert text_of(await ann.use("whoami")) == "ann"
+
+
+async def test_an_unused_account_is_purged_with_an_event(replica, person, store):
+    ann = await person("ann", await replica())
+    rows(store, "UPDATE mcptoolforge_records SET expires = 1 WHERE kind = 'upstream-account'")
+    assert (await ann.use("connect_account"))["isError"]
+    with closing(Store(store, "desk", OpenedBy.SERVER)) as opened:
+        opened.purge.run()
+    assert account_events(store)[1:] == ["account disconnected: it was not used"]
+    assert not rows(store, "SELECT 1 FROM mcptoolforge_records WHERE kind = 'upstream-account'")
+
+
+PROJECT = """
+[tool.mcptoolforge]
+name = "desk"
+
+[tool.mcptoolforge.auth]
+issuer = "{provider}"
+client_id = "office"
+url = "{url}"
+allow = ["*@example.com"]
+
+[tool.mcptoolforge.servers.tickets]
+url = "{tickets}"
+
+[tool.mcptoolforge.servers.tickets.accounts]
+client_id = "desk"
+client_secret_env = "TICKETS_SECRET"
+issuer = "{issuer}"
+"""
+
+
+async def test_a_gateway_with_no_python(tmp_path, store, provider, issuer, tickets, person):
+    [port] = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    table = PROJECT.format(provider=provider.url, url=url, issuer=issuer.url, tickets=tickets.url)
+    (tmp_path / "pyproject.toml").write_text(table)
+    flags = "--store", store
+    old_key, new_key = "o" * 32, "n" * 32
+    env = {
+        "MCPTOOLFORGE_CLIENT_SECRET": SECRET,
+        "TICKETS_SECRET": "s",
+        "MCPTOOLFORGE_KEYS": old_key,
+    }
+
+    def command(*arguments, keys):
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in (env | {"MCPTOOLFORGE_KEYS": keys}).items():
+                patch.setenv(name, value)
+            words = [*COMMAND, *arguments, *flags]
+            done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    with HttpServer.run(*flags, port=port, env=env, cwd=tmp_path) as server:
+        people = [await person(name, None, connected=False, url=url) for name in ("ann", "bob")]
+        clients = [
+            Client(server.url, "2025-11-25", token=each.tokens["access_token"], capabilities=URLS)
+            for each in people
+        ]
+        streams = [client.listen() for client in clients]
+        for each, client, stream in zip(people, clients, streams, strict=True):
+            assert stream.status == 200
+            call = client.start_call("connect_account")
+            question = call.message()
+            assert client.answer(question, {"action": "accept"}).status == 202
+            await each.connect(question["params"]["url"])
+            assert "is connected" in text_of(call.result)
+            for uri in ("tickets://inbox", "tickets://last"):
+                client.result("resources/subscribe", {"uri": uri})
+        await soon(lambda: len(tickets.streams) == 2)
+
+        def next_update(stream):
+            while "updated" not in (message := stream.message())["method"]:
+                pass
+            return message["params"]["uri"]
+
+        tickets.notify("ann", "notifications/resources/updated", uri="tickets://inbox")
+        assert next_update(streams[0]) == "tickets://inbox"
+        tickets.notify("bob", "notifications/resources/updated", uri="tickets://last")
+        assert next_update(streams[1]) == "tickets://last"
+        assert "/callback" in server.stderr
+
+    command("keys", "--retire", keys=f"{new_key},{old_key}")
+    listed = json.loads(command("sessions", "--accounts", "--json", keys=new_key))
+    assert [(each["subject"], each["upstream"]) for each in listed] == [
+        (name, "tickets") for name in ("ann", "bob")
+    ]
+    command("sessions", "--accounts", "--end", "ann@example.com", keys=new_key)
+    assert issuer.revoked == ["ann"]
+    assert account_events(store)[2:] == ["account disconnected: an operator disconnected it"]
+    assert "account disconnected" in command("audit", "--view", "others", keys=new_key)
+
+
+URL = "https://tickets.test/mcp"
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        (["git"], {"accounts": True}, "go with a URL"),
+        ({"servers": {"git": {"command": "git", "provider_token": True}}}, {}, "go with a URL"),
+        ({"servers": {"tickets": {"url": URL}}}, {"accounts": True}, "in its entry"),
+        ("http://tickets.test/mcp", {"accounts": True}, "must be HTTPS"),
+        (URL, {"accounts": True, "provider_token": True}, "not both"),
+        (URL, {"accounts": True, "headers": {"authorization": "x"}}, "shared credentials"),
+        (URL, {"accounts": {"client_id": "desk"}}, "client_id needs it"),
+        (URL, {"accounts": {"client_secret": "hush"}}, "client_secret_env"),
+        (URL, {"accounts": {"scope": ["a"]}}, "no key 'scope'.*scopes"),
+        (URL, {"accounts": {"scopes": "a"}}, "is a list"),
+        (URL, {"accounts": "yes"}, "true, or a table"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(source, settings, message):
+    with pytest.raises(ConfigurationError, match=message):
+        from_mcp(source, **settings)
+
+
+async def test_a_gateway_with_no_login_does_not_start(replica):
+    with pytest.raises(ConfigurationError, match="people must sign in"):
+        await replica(auth=BearerTokens({AGENT_TOKEN: "night"}))
