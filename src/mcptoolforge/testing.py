@@ -9,7 +9,17 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from datetime import timedelta
-from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Literal,
+    NoReturn,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Unpack,
+)
 
 from mcptoolforge import errors
 from mcptoolforge._approvals.inbox.dev_inbox import DevInbox
@@ -32,6 +42,9 @@ from mcptoolforge._tools.spec import spec_of
 from mcptoolforge._writes.crashing import Crash, CrashingLedger
 from mcptoolforge._writes.outcomes import by_a_person
 from mcptoolforge._writes.replay import without_mark
+
+if TYPE_CHECKING:
+    from mcptoolforge.audit import AuditTrail
 
 __all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]
 
@@ -419,6 +432,13 @@ class MCPTestClient:
     ) -> list[JSON]:
         """The audit trail, oldest first. "others" are refusals, audited reads and rule changes."""
         return [record.as_json() async for record in self._store.trail.records(view)]
+
+    @property
+    def trail(self) -> "AuditTrail":
+        """This client's audit trail, for its feed of events and for erasure."""
+        from mcptoolforge.audit import trail_in
+
+        return trail_in(self._store)
 
     async def settle_async(self, id: str, happened: bool, note: str | None = None) -> None:
         """Say as a person would with `mcptoolforge settle ID` whether a write took effect."""

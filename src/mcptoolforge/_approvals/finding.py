@@ -131,7 +131,7 @@ class EqualRequests:
         """A later write may have undone this one, so its success must not pass for news."""
         run = self._call.run
         is_old = request.ended_at < now - run.settings.confirmation_ttl
-        may_be_overtaken = self._subject.policy.is_write and await run.store.trail.has_other_write(
+        may_be_overtaken = self._subject.policy.is_write and await run.store.trail.other_writes(
             request.id, request.tool, request.asked, None if is_old else request.caller
         )
         note_if_overtaken = messages.note_if_overtaken(request) if may_be_overtaken else None

@@ -32,6 +32,8 @@ _COMMANDS = {
     "stop": ("stop", "command"),
     "resume": ("stop", "resume"),
     "settle": ("settle", "command"),
+    "verify": ("verify_export", "command"),
+    "erase": ("upkeep", "erase"),
     "keys": ("upkeep", "keys"),
     "retention": ("upkeep", "retention"),
     "restored": ("upkeep", "restored"),

@@ -6,14 +6,18 @@ import heapq
 import itertools
 import json
 import re
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any, get_args
 
 import click
 
+from mcptoolforge._audit.feed import Feed
+from mcptoolforge._audit.lines import as_text
+from mcptoolforge._audit.searching import ids_containing
 from mcptoolforge._cli import records
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.stores import (
@@ -74,6 +78,8 @@ class _Selection:
     callers: Sequence[str]
     outcomes: Sequence[str]
     names_servers: bool
+    # With None, a record may have any id.
+    ids: Collection[str] | None
 
     def _records_in(self, store: Store, newest_first: bool) -> Iterator[Record]:
         server, host = server_and_host(store)
@@ -98,6 +104,8 @@ class _Selection:
         return "unknown" in self.outcomes and record.place.record in self._to_settle
 
     def _is_wanted(self, record: Record) -> bool:
+        if self.ids is not None and record.place.record not in self.ids:
+            return False
         if not self._has_wanted_outcome(record):
             return False
         if not self.callers:
@@ -121,7 +129,10 @@ class _Selection:
             first = record.place
         if first is None:
             return iter(()), False
-        later = dataclasses.replace(self, query=self.query._replace(since=first.at)).records()
+        query = self.query
+        if query.since is None or first.at >= query.since:
+            query = query._replace(since=first.at, takes_changed=False)
+        later = dataclasses.replace(self, query=query).records()
         wanted = itertools.islice((each for each in later if each.place >= first), limit)
         return wanted, next(backwards, None) is not None
 
@@ -143,6 +154,7 @@ class _Selection:
 @list_option("--tool", help="Only these tools. Patterns such as 'refund*' work.")
 @click.option("--caller", multiple=True, metavar="SUBJECT", help="Only this caller.")
 @click.option("--outcome", multiple=True, metavar="A,B", callback=_outcomes, help="Only these.")
+@click.option("--containing", metavar="TEXT", help="Only records that hold this, in any view.")
 @click.option(
     "--view",
     type=click.Choice(get_args(View)),
@@ -161,6 +173,10 @@ class _Selection:
     help="Check that no event was changed, removed or moved.",
 )
 @click.option("--checkpoint", is_flag=True, help="Print a line to keep elsewhere, for --verify.")
+@click.option("--events", is_flag=True, help="Print the events as signed JSON Lines, for `verify`.")
+@click.option(
+    "--after", metavar="CURSOR", help="With --events: go on after the line that had this."
+)
 def command(target: ChosenServer, name: str | None, limit: int | None, **flags: Any) -> None:
     """Show who asked for each write, and what came of it.
 
@@ -174,12 +190,19 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
         raise click.UsageError("Give only one of --json, --jsonl and --csv.")
     is_about_chain = flags["against"] is not None or flags["checkpoint"]
     is_filtered = any(flags[each] for each in ("since", "until", "tool", "caller", "outcome"))
-    is_filtered = is_filtered or flags["view"] is not None
+    is_filtered = is_filtered or flags["view"] is not None or flags["containing"] is not None
+    if flags["after"] is not None and not flags["events"]:
+        raise click.UsageError("--after goes with --events.")
+    if flags["events"] and (is_about_chain or chosen or limit or is_filtered):
+        raise click.UsageError("--events gives every event, and takes no other filter or format.")
     if is_about_chain and (chosen or limit or is_filtered):
         raise click.UsageError(
             "--verify and --checkpoint are about the whole trail, and take no filter or format."
         )
     with stores_in_view(target, name) as stores:
+        if flags["events"]:
+            _write_events(stores, flags["after"])
+            return
         if flags["against"] is not None:
             # So that the checkpoint alone can be appended to a file.
             verify(stores, flags["against"], on_stderr=flags["checkpoint"])
@@ -190,11 +213,14 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
         found = [store for store in stores if exists(store)]
         if chosen and not found and "store" in target.options:
             echo(f"There is no store at {target.options['store']}.", err=True)
-        query = Query(
-            flags["view"] or "writes", flags["since"], flags["until"], flags["tool"] or ()
-        )
+        view: View = flags["view"] or ("all" if flags["containing"] else "writes")
+        since, until, tools = flags["since"], flags["until"], flags["tool"] or ()
+        query = Query(view, since, until, tools, takes_changed=since is not None)
+        ids = None
+        if flags["containing"] is not None:
+            ids = {each for store in found for each in ids_containing(store, flags["containing"])}
         selection = _Selection(
-            found, query, flags["caller"], flags["outcome"], spans_servers(stores)
+            found, query, flags["caller"], flags["outcome"], spans_servers(stores), ids
         )
         try:
             if chosen:
@@ -207,12 +233,31 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
             ) from None
 
 
+def _write_events(stores: Sequence[Store], cursor: str | None) -> None:
+    feed = Feed([store for store in stores if exists(store)], cursor)
+    if feed.is_empty:
+        raise click.ClickException(
+            f"No events are chained {where_it_looked(stores)} Check --store and --name. "
+            "A server of this version chains its events, and older ones, when it first writes."
+        )
+    for line in feed.lines():
+        sys.stdout.buffer.write(f"{as_text(line)}\n".encode())
+        if line.get("message"):
+            echo(line["message"], err=True)
+        if waiting := line.get("not_yet_chained"):
+            echo(f"Events that come later, since they are not yet chained: {waiting:,}.", err=True)
+
+
 def _echo_table(selection: _Selection, limit: int, stores: Sequence[Store]) -> None:
     newest, has_more = selection.newest(limit)
     first = next(newest, None)
     if first is None:
         is_filtered = selection.query != Query() or selection.callers or selection.outcomes
-        nothing = "No records match" if is_filtered else "No writes are recorded"
+        nothing = (
+            "No records match"
+            if is_filtered or selection.ids is not None
+            else "No writes are recorded"
+        )
         echo(f"{nothing} {where_it_looked(stores)}")
         return
     records.write_table(itertools.chain([first], newest))

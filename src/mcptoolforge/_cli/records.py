@@ -36,8 +36,8 @@ def exported(record: Record) -> JSON:
     fields = record.as_json()
     for name in ("at", "asked_at", "decided_at"):
         fields[name] = fields[name] and iso_moment(fields[name])
-    if fields["settled"]:
-        fields["settled"] = fields["settled"] | {"at": iso_moment(fields["settled"]["at"])}
+    for name in ("settled", "erased"):
+        fields[name] = fields[name] and fields[name] | {"at": iso_moment(fields[name]["at"])}
     if fields["approvers"]:
         fields["approvers"] = [
             each | {"at": iso_moment(each["at"])} for each in fields["approvers"]
@@ -196,6 +196,8 @@ def _destinations_of(record: Record) -> str:
 
 
 def _question_or_reason(record: Record) -> str:
+    if erased := record.details.get("erased"):
+        return f"Erased by {erased['by']}"
     if record.kind in (EventKind.REFUSED, *ABOUT_THE_STORE):
         return str(record.details.get("result", ""))
     return summary_of(record.question or "") or record.details.get("rule") or ""

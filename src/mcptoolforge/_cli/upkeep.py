@@ -1,4 +1,4 @@
-"""`mcptoolforge keys`, `retention` and `restored`: the operator's care of a store."""
+"""`mcptoolforge keys`, `retention`, `erase` and `restored`: the operator's care of a store."""
 
 import contextlib
 import math
@@ -9,11 +9,21 @@ from functools import partial
 import click
 
 from mcptoolforge._approvals.requests import Requests
-from mcptoolforge._cli.stores import exists, name_option, stores_for
+from mcptoolforge._audit.erasing import Erasure
+from mcptoolforge._audit.feed import keys_of, public_keys_of
+from mcptoolforge._cli import records
+from mcptoolforge._cli.stores import (
+    exists,
+    make_changeable,
+    name_option,
+    stores_for,
+    stores_in_view,
+    where_it_looked,
+)
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, person_at_terminal
 from mcptoolforge._secrets.ciphers import Resealer
-from mcptoolforge._secrets.keys import find_keys, name_of, place_of_keys
+from mcptoolforge._secrets.keys import name_of, place_of_keys
 from mcptoolforge._secrets.signatures import SigningKey
 from mcptoolforge._store import links, restores
 from mcptoolforge._store.links import RetentionLimits
@@ -37,10 +47,7 @@ def _existing_stores(target: ChosenServer, name: str | None) -> Iterator[list[St
 
 
 def _keys_of(store: Store) -> list[str]:
-    found = find_keys(store.database.location, may_create=False)
-    if not found:
-        place = place_of_keys(store.database.location)
-        raise click.ClickException(f"There is no key here. Put the server's keys in {place}.")
+    found = keys_of(store)
     store.chain.use_keys(found)
     return found
 
@@ -66,11 +73,17 @@ def _confirm(question: str, yes: bool) -> None:
 @with_store_target
 @name_option
 @click.option("--retire", is_flag=True, help="Move all that the other keys hold to the first key.")
-def keys(target: ChosenServer, name: str | None, retire: bool) -> None:
+@click.option("--public", is_flag=True, help="Print only the public keys, for an auditor.")
+def keys(target: ChosenServer, name: str | None, retire: bool, public: bool) -> None:
     """Show what each key is needed for, or retire the older keys."""
+    if retire and public:
+        raise click.UsageError("Give only one of --retire and --public.")
     with _existing_stores(target, name) as stores:
         for store in stores:
             _require_trail(store)
+            if public:
+                echo("\n".join(public_keys_of(store)))
+                continue
             found = _keys_of(store)
             # Format 2 sealed requests in this context, with no sign of it in the sealed text.
             resealer = Resealer(found, [["mcptoolforge approval", store.server]])
@@ -169,6 +182,39 @@ def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:
     limits = RetentionLimits(wanted["days"], wanted["read_days"], is_set_by_command=True)
     by = person_at_terminal()
     store.database.transact(partial(store.retention.set_limits, limits=limits, by=by))
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@with_store_target
+@name_option
+@click.option(
+    "--containing", metavar="TEXT", help="Every record that holds this, as `audit` lists."
+)
+@click.option("--reason", help="It is kept for good, so give a case number and not a name.")
+@_yes_option
+def erase(
+    target: ChosenServer,
+    ids: tuple[str, ...],
+    name: str | None,
+    containing: str | None,
+    reason: str | None,
+    yes: bool,
+) -> None:
+    """Erase the values of audit records, as at a customer's request. The chain still verifies."""
+    if bool(ids) == (containing is not None):
+        raise click.UsageError("Give either the ids of records, or --containing.")
+    with stores_in_view(target, name) as stores:
+        found = [store for store in stores if exists(store)]
+        if not any(e.database.transact(e.trail.knows_server, writes=False) for e in found):
+            raise click.ClickException(f"Nothing is recorded {where_it_looked(stores)}")
+        erasure = Erasure(found, ids, containing, reason, make_changeable)
+        if listed := erasure.records():
+            records.write_table(listed)
+        if erasure.count:
+            _confirm(f"Records whose values will be erased for good: {erasure.count:,}.", yes)
+        erased = erasure.perform(person_at_terminal())
+        echo(f"Records that were erased: {len(erased):,}.")
 
 
 @click.command()

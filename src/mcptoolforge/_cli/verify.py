@@ -1,6 +1,6 @@
 """`audit --verify` and `audit --checkpoint`."""
 
-import hashlib
+import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ import click
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._cli.terminal import echo, printable
 from mcptoolforge._secrets.keys import VARIABLE, find_keys, place_of_keys
+from mcptoolforge._store.erasures import ErasureCheck, moment
+from mcptoolforge._store.links import mark_of
 from mcptoolforge._store.retention import described
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.verifying import (
@@ -19,7 +21,6 @@ from mcptoolforge._store.verifying import (
     Findings,
     TrailFaultError,
     Verifier,
-    moment,
 )
 
 if TYPE_CHECKING:
@@ -45,9 +46,8 @@ def _ring_of(store: Store) -> "KeyRing | None":
 
 
 def _mark_of(store: Store) -> str:
-    """Tells apart the stores of one server, wherever they are moved to."""
     meta = store.database.meta
-    return hashlib.sha256(f"{meta and meta.salt} {store.trail.server}".encode()).hexdigest()[:8]
+    return mark_of(meta.salt if meta else None, store.trail.server)
 
 
 def _counted(stores: Sequence[Store]) -> list[tuple[Store, Census]]:
@@ -117,10 +117,15 @@ def verify(stores: Sequence[Store], text: str, *, on_stderr: bool) -> None:
         if its_own or store.database.unrecorded_loss or not census.is_empty:
             if counted[1:]:
                 echo(f"{store.server}, in {store.database.location}:", err=on_stderr)
-            echo(_verified(store, census, its_own), err=on_stderr)
+            with contextlib.closing(ErasureCheck()) as erasures:
+                echo(_verified(store, census, its_own, erasures), err=on_stderr)
+                for told in erasures.in_words():
+                    echo(told, err=on_stderr)
 
 
-def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -> str:
+def _verified(
+    store: Store, census: Census, checkpoints: Sequence[Checkpoint], erasures: ErasureCheck
+) -> str:
     is_chained = census.has_head or census.chained
     if not is_chained and checkpoints:
         raise click.ClickException(
@@ -139,7 +144,7 @@ def _verified(store: Store, census: Census, checkpoints: Sequence[Checkpoint]) -
             f"Put it in {place_of_keys(store.database.location)}."
         )
     try:
-        findings = _verifier(store).verify(census, ring, checkpoints)
+        findings = _verifier(store).verify(census, ring, checkpoints, erasures)
         _check_breaks(findings, checkpoints)
     except TrailFaultError as fault:
         raise click.ClickException(
@@ -174,7 +179,7 @@ def _check_breaks(findings: Findings, checkpoints: Sequence[Checkpoint]) -> None
 def _summary(census: Census, findings: Findings) -> list[str]:
     head = census.found.head
     since = f", from {findings.oldest}" if findings.oldest else ""
-    lines = [f"The trail verifies: {_events(head.newest_number - head.purged.number)}{since}."]
+    lines = [f"The trail verifies: {_events(findings.until - head.purged.number)}{since}."]
     if head.limits.days or head.limits.read_days:
         lines.append(f"By its limit, {described(head.limits)}.")
     if head.purged.number:

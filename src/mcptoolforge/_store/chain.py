@@ -99,7 +99,7 @@ class TrailChain:
         """Whether events wait, or the head is not the one that this process saw last."""
         if self._unchained(transaction, 1):
             return True
-        state, head = links.read_head(transaction, self._server, self.ring)
+        state, head, *_ = links.read_head(transaction, self._server, self.ring)
         seen = self._witness.link
         if seen is None or state is not SignatureState.SIGNED:
             return bool(seen) or state is not SignatureState.MISSING
@@ -129,13 +129,17 @@ class TrailChain:
             extended = self._take_over_from_format_2(transaction, head)
             head, has_more = extended or head, extended is not None
         else:
-            rows = [
-                row._replace(link=number, hash=None)
-                for number, row in enumerate(self._unchained(transaction), head.last.number + 1)
-            ]
-            head, has_more = self._link(transaction, head, rows), len(rows) == BATCH
+            head, has_more = self.link_waiting(transaction, head)
         self.sign(transaction, head)
         return SeenLink(head.last.number, head.last.hash, now_in(transaction)), has_more
+
+    def link_waiting(self, transaction: Transaction, head: Head) -> tuple[Head, bool]:
+        """Link one batch. Gives the head, which must then be signed, and whether more may wait."""
+        rows = [
+            row._replace(link=number, hash=None)
+            for number, row in enumerate(self._unchained(transaction), head.last.number + 1)
+        ]
+        return self._link(transaction, head, rows), len(rows) == BATCH
 
     def _link(self, transaction: Transaction, head: Head, rows: Sequence[Any]) -> Head:
         last, changes = head.last, []
@@ -175,7 +179,7 @@ class TrailChain:
         Whatever is wrong with it is recorded first, since a new signature would hide that.
         """
         transaction.lock(f"chain {self._server}")
-        state, head = links.read_head(transaction, self._server, self.ring)
+        state, head, *_ = links.read_head(transaction, self._server, self.ring)
         if state is SignatureState.KEY_UNKNOWN and self._waits_for_key(transaction):
             return None
         if not (state is SignatureState.SIGNED and head.public_key):
@@ -219,8 +223,16 @@ class TrailChain:
             f" AND link < {2**62} ORDER BY link DESC LIMIT 1"
         )
         for row in transaction.rows(sql, self._server, head.newest_number):
-            return head._replace(last=ChainLink(int(row.link), str(row.link_hash or "")))
+            last = ChainLink(int(row.link), str(row.link_hash or ""))
+            return head._replace(last=last, last_erasure=self._last_erasure(transaction))
         return head
+
+    def _last_erasure(self, transaction: Transaction) -> int:
+        sql = (
+            "SELECT max(link) AS link FROM mcptoolforge_events WHERE server = ? AND kind = ?"
+            f" AND link < {2**62}"
+        )
+        return int(transaction.rows(sql, self._server, EventKind.ERASED.value)[0].link or 0)
 
     def _has_link(self, transaction: Transaction, head: Head, seen: SeenLink) -> bool:
         if seen.number >= head.last.number:

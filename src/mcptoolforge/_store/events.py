@@ -20,6 +20,8 @@ class EventKind(enum.StrEnum):
     ENDED = "ended"
     REPLIED = "replied"
     SETTLED = "settled"
+    # The values of the record's earlier events were erased. `erasures.py` says how it is signed.
+    ERASED = "erased"
     # These are no writes, and each is a record by itself, in a view of their own.
     REFUSED = "refused"
     READ = "read"

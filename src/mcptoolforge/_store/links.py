@@ -9,6 +9,7 @@ Format 2 chained events by keyed hashes. A server checks each of those once, and
 event a link of today's chain, with the same number.
 """
 
+import collections
 import enum
 import functools
 import hashlib
@@ -40,6 +41,8 @@ _content_in_format_2 = operator.attrgetter(
 )
 # SQLite takes any value in any column, so a changed event may hold bytes.
 _as_json = json.JSONEncoder(default=repr).encode
+
+EventRow = collections.namedtuple("EventRow", (*FIXED, *VALUES, *OF_THE_CHAIN))  # type: ignore[misc]
 
 
 class ChainLink(NamedTuple):
@@ -86,6 +89,8 @@ class Head(NamedTuple):
     erased_until: int = 0
     # It is also an event. It is kept here too, since that event may not be chained at once.
     last_break: Break | None = None
+    # The link of the newest erasure. Each erasure names the one before it.
+    last_erasure: int = 0
 
     @property
     def newest_number(self) -> int:
@@ -102,6 +107,14 @@ class SignatureState(enum.Enum):
 class FoundHead(NamedTuple):
     state: SignatureState
     head: Head
+    # The head as it is stored, and its signature. A chain of format 2 has neither.
+    statement: str = ""
+    signature: str = ""
+
+
+def mark_of(store_salt: str | None, server: str) -> str:
+    """Tells apart the trails of one server in different stores, wherever those are moved to."""
+    return hashlib.sha256(f"{store_salt} {server}".encode()).hexdigest()[:8]
 
 
 def values_digest(row: Any) -> str:
@@ -140,13 +153,13 @@ def read_head(transaction: Transaction, server: str, ring: "KeyRing | None" = No
     """A chain that still has only its ends of format 2 is given as a head too."""
     sql = "SELECT statement, signature FROM mcptoolforge_heads WHERE server = ?"
     for row in transaction.rows(sql, server):
-        head = _parsed(row.statement)
+        head = parsed_head(row.statement)
         if head is None or head.server != server:
             return FoundHead(SignatureState.CHANGED, Head(server))
         if ring is None or head.public_key not in ring.by_public_key:
-            return FoundHead(SignatureState.KEY_UNKNOWN, head)
+            return FoundHead(SignatureState.KEY_UNKNOWN, head, *row)
         is_signed = ring.has_signed(head.public_key, row.statement, row.signature)
-        return FoundHead(SignatureState.SIGNED if is_signed else SignatureState.CHANGED, head)
+        return FoundHead(SignatureState.SIGNED if is_signed else SignatureState.CHANGED, head, *row)
     sql = (
         "SELECT purged_link, purged_hash, last_link, last_hash, kept_signature"
         " FROM mcptoolforge_chains WHERE server = ?"
@@ -176,7 +189,7 @@ def _head_reader() -> TypeAdapter[Head]:
     return TypeAdapter(Head)
 
 
-def _parsed(statement: str) -> Head | None:
+def parsed_head(statement: str) -> Head | None:
     try:
         return _head_reader().validate_json(statement)
     except ValidationError:

@@ -79,7 +79,7 @@ class Retention:
         return limits
 
     def _signed_limits(self) -> RetentionLimits:
-        state, head = self._database.transact(
+        state, head, *_ = self._database.transact(
             lambda each: links.read_head(each, self._server, self._chain.ring), writes=False
         )
         return head.limits if state is SignatureState.SIGNED else RetentionLimits()

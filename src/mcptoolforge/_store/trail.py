@@ -1,17 +1,20 @@
 """The audit trail as it is read: a record is a view of one run's events."""
 
+import itertools
 import json
+import math
 import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from mcptoolforge._store import events, heartbeat
 from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
+T = TypeVar("T")
 View = Literal["writes", "others", "outbound", "all"]
 
 # Who has settled a write, when no person has.
@@ -20,9 +23,15 @@ RECONCILE = "reconcile"
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
     *("result", "effect", "settled", "conflict", "approvers", "client", "unread"),
-    "destinations",
+    *("destinations", "erased"),
 )
+# It stands in the place of the caller of an erased record.
+ERASED_CALLER = "(erased)"
 _PAGE = 200
+# How many numbers of events one transaction looks through.
+_SCAN = 50_000
+# An event's number is given within this many seconds of its time, even under load.
+_LONGEST_TRANSACTION = 600.0
 # A record with one of these outcomes is carried on by a later round of its call.
 _CARRIED_ON = ("awaiting approval", "client cannot ask", "input required", "started")
 _OF_FORMAT_1 = (
@@ -56,6 +65,8 @@ class Record(NamedTuple):
     outcome: str
     claim: str | None
     details: Mapping[str, Any]
+    # The time of its newest event.
+    changed_at: float
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -74,6 +85,8 @@ class Record(NamedTuple):
     @property
     def can_be_settled(self) -> bool:
         """An error may have changed something too, and only a person's "no" is final."""
+        if "erased" in self.details:
+            return False
         settled = self.details.get("settled")
         if settled and "conflict" not in self.details:
             return bool(settled["by"] == RECONCILE and not settled["happened"])
@@ -86,6 +99,8 @@ class Query(NamedTuple):
     since: float | None = None
     until: float | None = None
     tools: Sequence[str] = ()
+    # Whether a record from before `since` counts if it has an event since then.
+    takes_changed: bool = False
 
 
 class OtherWrite(NamedTuple):
@@ -97,14 +112,23 @@ class OtherWrite(NamedTuple):
 
 
 def other_writes(
-    transaction: Transaction, server: str, record: str, tool: str, since: float
+    transaction: Transaction,
+    server: str,
+    record: str,
+    tool: str,
+    since: float,
+    caller: str | None = None,
 ) -> list[OtherWrite]:
-    """The latest writes of this tool since then, apart from the one with this record."""
+    """The latest writes of this tool since then, apart from the one with this record.
+
+    `caller` is looked for among all of them, however many writes others have made since.
+    """
+    by_caller, values = ("AND caller = ?", [caller]) if caller else ("", [])
     rows = transaction.rows(
         "SELECT record, caller, arguments, kind FROM mcptoolforge_events"
         " WHERE server = ? AND tool IS NOT NULL AND at >= ? AND tool = ? AND record <> ?"
-        f" AND kind IN ('asked', 'claimed') ORDER BY at DESC LIMIT {_PAGE}",
-        *(server, since, tool, record),
+        f" AND kind IN ('asked', 'claimed') {by_caller} ORDER BY at DESC LIMIT {_PAGE}",
+        *(server, since, tool, record, *values),
     )
     return [OtherWrite(e.record, e.caller, e.arguments or "{}", e.kind == "claimed") for e in rows]
 
@@ -112,28 +136,18 @@ def other_writes(
 class Trail(Tables):
     @transactional(writes=False)
     def other_writes(
-        self, transaction: Transaction, record: str, tool: str, since: float
+        self,
+        transaction: Transaction,
+        record: str,
+        tool: str,
+        since: float,
+        caller: str | None = None,
     ) -> list[OtherWrite]:
-        return other_writes(transaction, self.server, record, tool, since)
+        return other_writes(transaction, self.server, record, tool, since, caller)
 
     @transactional(writes=True)
     def append(self, transaction: Transaction, *added: TrailEvent) -> None:
         events.append(transaction, self.server, *added)
-
-    @transactional(writes=False)
-    def has_other_write(
-        self, transaction: Transaction, record: str, tool: str, since: float, caller: str | None
-    ) -> bool:
-        """Whether another write of this tool was asked for since then, by `caller` or by anyone."""
-        by_caller, values = ("AND caller = ?", [caller]) if caller else ("", [])
-        return bool(
-            transaction.rows(
-                "SELECT 1 FROM mcptoolforge_events WHERE server = ? AND tool IS NOT NULL"
-                " AND at >= ? AND tool = ? AND record <> ? AND kind IN ('asked', 'claimed')"
-                f" {by_caller} LIMIT 1",
-                *(self.server, since, tool, record, *values),
-            )
-        )
 
     def knows_server(self, transaction: Transaction) -> bool:
         tables = ("heads", "events", "audit", "records")
@@ -185,6 +199,56 @@ class Trail(Tables):
 
     def stream(self, query: Query, newest_first: bool = False) -> Iterator[Record]:
         """For a command. It holds one page at a time, and no transaction in between."""
+        parts = [self._begun_in_range(query, newest_first), self._changed(query, newest_first)]
+        return itertools.chain(*(parts if newest_first else reversed(parts)))
+
+    def _changed(self, query: Query, newest_first: bool) -> Iterator[Record]:
+        """The records from before `since` that have an event in the range, such as a settlement."""
+        since = query.since
+        if since is None or not query.takes_changed:
+            return
+
+        def read(ids: Sequence[str]) -> list[Record]:
+            work = partial(read_records, ids=ids, server=self.server)
+            found = self.database.transact(work, writes=False)
+            found = [each for each in found if each.place.at < since <= each.changed_at]
+            return [e for e in _in_view(found, query.view) if _is_among(e.tool, query.tools)]
+
+        ids = list(set(self._ids_changed(since, query.until)))
+        places = [each.place for page in _pages_of(ids) for each in read(page)]
+        for page in _pages_of(sorted(places, reverse=newest_first)):
+            found = {each.place: each for each in read([place.record for place in page])}
+            yield from (found[place] for place in page if place in found)
+
+    def _ids_changed(self, since: float, until: float | None) -> Iterator[str]:
+        """Later events have no index on their time, so they are found by their numbers."""
+
+        def numbers(transaction: Transaction) -> range:
+            [row] = transaction.rows(
+                "SELECT (SELECT number FROM mcptoolforge_events WHERE server = ?"
+                " AND tool IS NOT NULL AND at < ? ORDER BY at DESC LIMIT 1) AS earlier,"
+                " (SELECT min(number) FROM mcptoolforge_events) AS oldest,"
+                " (SELECT max(number) FROM mcptoolforge_events) AS newest",
+                *(self.server, since - _LONGEST_TRANSACTION),
+            )
+            return range(row.earlier or row.oldest or 0, (row.newest or 0) + 1, _SCAN)
+
+        def scan(first: int, transaction: Transaction) -> list[Any]:
+            return transaction.rows(
+                "SELECT DISTINCT record FROM mcptoolforge_events e"
+                " WHERE number >= ? AND number < ? AND server || '' = ? AND tool IS NULL"
+                " AND at >= ? AND at < ? AND ((SELECT min(b.at) FROM mcptoolforge_events b"
+                " WHERE b.record = e.record) < ? OR"
+                " (SELECT a.at FROM mcptoolforge_audit a WHERE a.id = e.record) < ?)",
+                *(first, first + _SCAN, self.server, since, math.inf if until is None else until),
+                *(since, since),
+            )
+
+        for first in self.database.transact(numbers, writes=False):
+            rows = self.database.transact(partial(scan, first), writes=False)
+            yield from (row.record for row in rows)
+
+    def _begun_in_range(self, query: Query, newest_first: bool) -> Iterator[Record]:
         after: TrailPosition | None = None
         while True:
             read = partial(self._page, query, after, newest_first)
@@ -201,8 +265,10 @@ class Trail(Tables):
         transaction: Transaction,
     ) -> tuple[TrailPosition | None, list[Record]]:
         sources = [
-            "SELECT at, number, record, server, tool FROM mcptoolforge_events"
-            " WHERE tool IS NOT NULL AND erased_digest IS NULL"
+            "SELECT at, number, record, server, tool FROM mcptoolforge_events e"
+            # A read that retention has erased is not listed.
+            " WHERE tool IS NOT NULL AND (erased_digest IS NULL OR (SELECT count(*)"
+            " FROM mcptoolforge_events x WHERE x.record = e.record AND x.kind = 'erased') > 0)"
         ]
         if query.view in ("writes", "all"):
             sources.append(
@@ -235,13 +301,20 @@ class Trail(Tables):
         places = [place for place, tool in rows if _is_among(tool, query.tools)]
         ids = list({place.record for place in places})
         found = {each.place: each for each in read_records(transaction, ids, self.server)}
-        records = [found[place] for place in places if place in found]
-        if query.view == "outbound":
-            records = [each for each in records if "destinations" in each.details]
-        elif query.view != "all":
-            wants_others = query.view == "others"
-            records = [each for each in records if (each.kind in OTHER_THAN_WRITES) == wants_others]
+        records = _in_view([found[place] for place in places if place in found], query.view)
         return (rows[-1][0] if len(rows) == _PAGE else None), records
+
+
+def _in_view(records: list[Record], view: View) -> list[Record]:
+    if view == "all":
+        return records
+    if view == "outbound":
+        return [each for each in records if "destinations" in each.details]
+    return [each for each in records if (each.kind in OTHER_THAN_WRITES) == (view == "others")]
+
+
+def _pages_of(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))
 
 
 def _is_among(tool: str, patterns: Sequence[str]) -> bool:
@@ -289,7 +362,13 @@ def _fold(history: Iterable[_Happened]) -> list[Record]:
         event = happened.event
         if event.tool is None:
             if records:
-                records[-1] = _with_news(records[-1], event, happened.place.at)
+                # An erasure is of all the records with this id. Other news is of the last one.
+                changed = len(records) if event.kind == EventKind.ERASED else 1
+                at = happened.place.at
+                records[-changed:] = [
+                    _with_news(each, event, at)._replace(changed_at=at)
+                    for each in records[-changed:]
+                ]
             continue
         earlier: Mapping[str, Any] = {}
         if records and records[-1].outcome in _CARRIED_ON:
@@ -310,9 +389,9 @@ def _begun(happened: _Happened, earlier: Mapping[str, Any]) -> Record:
         times = {"asked_at": at}
     elif event.kind in (EventKind.CLAIMED, EventKind.DECIDED) and event.decision != "not asked":
         times.setdefault("decided_at", at)
-    about = str(event.caller), str(event.tool), str(event.arguments), event.question
+    about = event.caller or ERASED_CALLER, str(event.tool), event.arguments or "{}", event.question
     decided = str(event.decision), event.outcome, event.claim
-    return Record(happened.place, event.kind, *about, *decided, {**times, **event.details})
+    return Record(happened.place, event.kind, *about, *decided, {**times, **event.details}, at)
 
 
 def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
@@ -322,8 +401,12 @@ def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
         return record._replace(details=details | {"decided_at": at, **event.details})
     if event.kind == EventKind.REPLIED:
         return record._replace(details=details | dict(event.details))
+    if event.kind == EventKind.ERASED:
+        erased = {"by": event.caller, "at": at, "reason": event.details.get("reason")}
+        return record._replace(details=details | {"erased": erased})
     if event.kind == EventKind.SETTLED:
-        settled = {**event.details["settled"], "at": at, "happened": event.outcome == "ok"}
+        said_by = event.details.get("settled") or {"by": ERASED_CALLER, "note": None}
+        settled = {**said_by, "at": at, "happened": event.outcome == "ok"}
         details.pop("conflict", None)
         details |= {**event.details, "settled": settled}
     else:

@@ -3,14 +3,14 @@
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcptoolforge._secrets.keys import place_of_keys
 from mcptoolforge._store import links
 from mcptoolforge._store.chain import LATE_AFTER
 from mcptoolforge._store.database import Tables
-from mcptoolforge._store.events import READS_AND_REFUSALS, EventKind
+from mcptoolforge._store.erasures import ErasureCheck, moment
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.links import ChainLink, FoundHead, Head, SignatureState
 from mcptoolforge._store.transactions import Transaction
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mcptoolforge._secrets.signatures import KeyRing
 
 _PAGE = 500
+_BEFORE_ALL = -(2**62), 0
 _UNKNOWN_KEY = "a key that is not among the keys here."
 
 
@@ -56,7 +57,10 @@ class Findings:
 
     def __init__(self) -> None:
         self.oldest: str | None = None
+        # How many reads and refusals retention has erased the values of.
         self.erased = 0
+        # The newest link that was checked.
+        self.until = 0
         # How many events were much older than the chain when it began.
         self.late = 0
         self.restores: list[str] = []
@@ -89,8 +93,11 @@ class Verifier(Tables):
         rows = self.database.transact(lambda each: each.rows(sql, self.server), writes=False)
         return Checkpoint(*rows[0]) if rows else Checkpoint(0, "")
 
-    def verify(self, census: Census, ring: "KeyRing", kept: Sequence[Checkpoint]) -> Findings:
-        state, head = census.found
+    def verify(
+        self, census: Census, ring: "KeyRing", kept: Sequence[Checkpoint], erasures: ErasureCheck
+    ) -> Findings:
+        """`erasures` is filled, so that the caller can list them."""
+        state, head, *_ = census.found
         if state is SignatureState.MISSING:
             raise TrailFaultError("The chain's head was removed.")
         if state is SignatureState.KEY_UNKNOWN:
@@ -100,26 +107,31 @@ class Verifier(Tables):
             raise TrailFaultError("The chain's head was changed.")
         if not isinstance(census.chained, int):  # SQLite takes any value in any column.
             raise TrailFaultError(f"An event was moved, to the place {census.chained!r}.")
-        walk = _Walk(head, ring, kept)
-        for row in self._events():
-            if row.link > head.newest_number:
+        walk, after = _Walk(head, ring, kept, erasures), _BEFORE_ALL
+        while True:
+            for row in self._events(after):
+                if row.link > head.newest_number:
+                    break
+                if row.link != walk.last.number + 1:
+                    walk.follow_retention(self._signed_head(ring))
+                walk.step(row)
+                after = row.link, row.number
+            newer = self._signed_head(ring)
+            walk.follow_retention(newer)
+            if newer is None or newer.last_erasure <= head.last_erasure:
                 break
-            if row.link != walk.last.number + 1 or walk.is_erased_without_leave(row):
-                walk.follow_retention(self._signed_head(ring))
-            walk.step(row)
-        walk.follow_retention(self._signed_head(ring))
+            # A record was erased during the walk, and only the newer head covers that event.
+            head = walk.head = newer
         walk.finish(census.chained)
         return walk.findings
 
     def _signed_head(self, ring: "KeyRing") -> Head | None:
-        state, head = self.database.transact(
+        state, head, *_ = self.database.transact(
             lambda each: links.read_head(each, self.server, ring), writes=False
         )
         return head if state is SignatureState.SIGNED else None
 
-    def _events(self) -> Iterator[Any]:
-        after = (-(2**62), 0)
-
+    def _events(self, after: tuple[int, int]) -> Iterator[Any]:
         def page(transaction: Transaction) -> list[Any]:
             return transaction.rows(
                 f"{links.SELECT_EVENTS} WHERE server = ?"
@@ -136,8 +148,11 @@ class Verifier(Tables):
 class _Walk:
     """One pass along the chain."""
 
-    def __init__(self, head: Head, ring: "KeyRing", checkpoints: Sequence[Checkpoint]) -> None:
-        self._head = head
+    def __init__(
+        self, head: Head, ring: "KeyRing", checkpoints: Sequence[Checkpoint], erasures: ErasureCheck
+    ) -> None:
+        self.head = head
+        self._erasures = erasures
         self._keys = ring.keys
         self._erased_until = head.erased_until
         self._kept: dict[int, set[str]] = {}
@@ -154,27 +169,23 @@ class _Walk:
             if newer.purged.number > self.last.number:
                 self.last = newer.purged
 
-    def is_erased_without_leave(self, row: Any) -> bool:
-        if row.erased_digest is None:
-            return False
-        is_allowed = row.kind in READS_AND_REFUSALS and row.link <= self._erased_until
-        return not (is_allowed and links.is_blank(row))
-
     def step(self, row: Any) -> None:
         expected = self.last.number + 1
         if row.link > expected:
             raise TrailFaultError(
-                f"Event {expected} was removed or moved. The next one there is {_named(row)}."
+                f"Event {expected} was removed or moved. The next one there is {named(row)}."
             )
         link = links.link_after(self.last, row)
-        is_covered_by_head = row.link <= self._head.last.number
+        is_covered_by_head = row.link <= self.head.last.number
         is_changed = is_covered_by_head and link.hash != row.link_hash
-        if row.link < expected or is_changed or self.is_erased_without_leave(row):
-            raise TrailFaultError(f"Event {_named(row)} was changed or moved.")
-        if row.link <= self._head.format_2_until:
+        is_written_over = row.erased_digest is not None and not links.is_blank(row)
+        if row.link < expected or is_changed or is_written_over:
+            raise TrailFaultError(f"Event {named(row)} was changed or moved.")
+        if row.link <= self.head.format_2_until:
             self._check_keyed_hash(row, is_covered_by_head)
         self._compare(link)
         self._note(row)
+        self._erasures.note(row, named(row))
         self.last = link
 
     def _check_keyed_hash(self, row: Any, is_covered_by_head: bool) -> None:
@@ -184,13 +195,13 @@ class _Walk:
             self.findings.unchecked_from = self.findings.unchecked_from or row.link
         elif state is SignatureState.KEY_UNKNOWN:
             raise TrailFaultError(
-                f"Event {_named(row)} was changed, or chained with {_UNKNOWN_KEY} Add it to them."
+                f"Event {named(row)} was changed, or chained with {_UNKNOWN_KEY} Add it to them."
             )
         elif state is SignatureState.CHANGED:
-            raise TrailFaultError(f"Event {_named(row)} was changed or moved.")
+            raise TrailFaultError(f"Event {named(row)} was changed or moved.")
 
     def _compare(self, link: ChainLink) -> None:
-        if link.number == self._head.last.number and link.hash != self._head.last.hash:
+        if link.number == self.head.last.number and link.hash != self.head.last.hash:
             raise TrailFaultError(
                 f"An event up to {link.number} was changed, and the hashes after it were made anew."
             )
@@ -203,16 +214,17 @@ class _Walk:
     def _note(self, row: Any) -> None:
         findings = self.findings
         findings.oldest = findings.oldest or moment(row.at)
-        findings.erased += row.erased_digest is not None
-        is_older = isinstance(row.at, float) and row.at < self._head.began_at - LATE_AFTER
+        is_older = isinstance(row.at, float) and row.at < self.head.began_at - LATE_AFTER
         findings.late += is_older and row.hash is None
         if row.kind == EventKind.RESTORED:
-            findings.restores.append(f"At {moment(row.at)} a restore was recorded: {_reason(row)}.")
+            findings.restores.append(
+                f"At {moment(row.at)} a restore was recorded: {reason_in(row)}."
+            )
         elif row.kind == EventKind.BROKEN:
-            findings.breaks[row.link] = f"Event {_named(row)} says that {_reason(row)}."
+            findings.breaks[row.link] = f"Event {named(row)} says that {reason_in(row)}."
 
     def finish(self, newest_stored: int) -> None:
-        last, newest = self.last.number, self._head.newest_number
+        last, newest = self.last.number, self.head.newest_number
         if last < newest:
             raise TrailFaultError(
                 f"Event {last + 1} was removed, with all after it up to {newest}."
@@ -223,25 +235,25 @@ class _Walk:
             raise TrailFaultError(
                 f"The end was cut off: event {last + 1} is missing, up to {max(self._kept)}."
             )
-        broken = self._head.last_break
-        is_kept = broken is not None and broken.link >= self._head.purged.number
+        self._erasures.conclude(self.head.last_erasure, self._erased_until)
+        if name := self._erasures.first_unexplained():
+            raise TrailFaultError(
+                f"Event {name} was changed: no signed erasure explains its blanks."
+            )
+        self.findings.until = newest
+        self.findings.erased = self._erasures.by_retention
+        broken = self.head.last_break
+        is_kept = broken is not None and broken.link >= self.head.purged.number
         if broken and is_kept and max(self.findings.breaks, default=0) <= broken.link:
             told = f"At {moment(broken.at)} a server found that {broken.reason}."
             self.findings.breaks[broken.link + 1] = told
 
 
-def _named(row: Any) -> str:
+def named(row: Any) -> str:
     return f"{row.link} ({row.kind}, record {row.record}, {moment(row.at)})"
 
 
-def _reason(row: Any) -> str:
+def reason_in(row: Any) -> str:
     with contextlib.suppress(ValueError, LookupError, TypeError):
         return str(json.loads(row.details)["result"])
     return "something was wrong"
-
-
-def moment(at: Any) -> str:
-    try:
-        return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
-    except (TypeError, ValueError, OverflowError, OSError):  # It may have been changed to anything.
-        return str(at)

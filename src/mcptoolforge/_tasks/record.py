@@ -33,6 +33,8 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
         "id": task_id,
         "owner": call.caller.identity,
         "scopes": list(call.run.scopes_of(tool)),
+        # The id of its write's audit record, by which an erasure finds its result.
+        "record": journal["id"],
         "status": "working",
         "created": now,
         "updated": now,

@@ -256,7 +256,8 @@ class _Prepared:
         key, settings = digest(self.sent, call.open_journal().id), call.run.settings
         seconds = settings.confirmation_ttl + (settings.task_ttl if self._target.may_be_task else 0)
         store, sealer = call.run.store, call.run.store.sealer("defaults")
-        sealed = sealer.seal_document(made)
+        # An erasure finds them by the id of the write's audit record.
+        sealed = sealer.seal_document(made) | {"record": call.open_journal().id}
         kept = await on_loop(call, store.records.add("defaults", key, sealed, seconds))
         self._keywords = parse_completed(arguments, self.sent, sealer.open_document(kept))
 

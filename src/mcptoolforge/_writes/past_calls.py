@@ -68,6 +68,8 @@ def recorded_caller(record: Record) -> Caller:
 
 
 def recorded_arguments(record: Record) -> JSON:
+    if "erased" in record.details:
+        raise CannotTellError("Its values were erased.")
     if "count" in record.details:
         raise CannotTellError(f"It stands for {record.details['count']:,} refusals.")
     arguments: JSON = json.loads(record.arguments)

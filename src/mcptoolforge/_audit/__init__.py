@@ -1,0 +1,1 @@
+"""What an auditor needs of the trail: a feed of events, exports that verify, and erasure."""

@@ -1,0 +1,90 @@
+"""Finding the records that hold some text, such as a customer's address."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from mcptoolforge._store.events import ABOUT_THE_STORE, EventKind
+from mcptoolforge._store.store import Store
+from mcptoolforge._store.transactions import Transaction
+from mcptoolforge.errors import ConfigurationError
+
+# These hold no values of a call, and a verifier needs them whole.
+NEVER_ERASED = (*ABOUT_THE_STORE, EventKind.ERASED)
+_PAGE = 500
+_ESCAPES = re.compile(r"(?:\\u[0-9A-Fa-f]{4}|\\[nrt])+")
+_VALUES = "caller, arguments, question"
+
+
+def matcher_for(text: str) -> Callable[[str], bool]:
+    """Case does not count. A match is never part of a longer word or number, so c-1 is not c-12."""
+    wanted = _folded(text).strip()
+    if not wanted:
+        raise ConfigurationError("The text to look for is empty. Give a name, an address or an id.")
+    # Only ASCII continues a word, since some scripts put no spaces between words.
+    before = "(?<![a-z0-9])" if re.match("[a-z0-9]", wanted) else ""
+    after = "(?![a-z0-9])" if re.match("[a-z0-9]", wanted[-1]) else ""
+    pattern = re.compile(before + re.escape(wanted) + after)
+    return lambda value: bool(pattern.search(_folded(value)))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def ids_containing(store: Store, text: str) -> list[str]:
+    """Every event is searched, since a record shows only the last version of its question."""
+    matches = matcher_for(text)
+    found = (
+        row.record
+        for row in _rows(store)
+        if row.kind not in NEVER_ERASED and any(map(matches, _texts_of(row)))
+    )
+    return list(dict.fromkeys(found))
+
+
+def _rows(store: Store) -> Iterator[Any]:
+    of_format_1 = (
+        f"SELECT id AS place, id AS record, 'recorded' AS kind, {_VALUES}, '{{}}' AS details"
+        " FROM mcptoolforge_audit WHERE server || '' = ? AND id > ? ORDER BY id"
+    )
+    of_events = (
+        f"SELECT number AS place, record, kind, {_VALUES}, details"
+        " FROM mcptoolforge_events WHERE server || '' = ? AND number > ? ORDER BY number"
+    )
+
+    def page(sql: str, after: object, transaction: Transaction) -> list[Any]:
+        return transaction.rows(f"{sql} LIMIT {_PAGE}", store.server, after)
+
+    for sql, after in ((of_format_1, ""), (of_events, -1)):
+        while rows := store.database.transact(partial(page, sql, after), writes=False):
+            yield from rows
+            after = rows[-1].place
+
+
+def _texts_of(row: Any) -> Iterator[str]:
+    details = _decoded(row.details)
+    # The names of the details are ours, and would match in every record.
+    waiting = list(details.values()) if isinstance(details, dict) else [details]
+    waiting += [_decoded(row.caller), _decoded(row.arguments), row.question]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [*value, *value.values()]
+        elif isinstance(value, list):
+            waiting += value
+        elif value is not None:
+            yield str(value)
+            # A result is often JSON itself, in which a name may be written with escapes.
+            if isinstance(value, str) and "\\" in value:
+                yield _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), value)
+
+
+def _decoded(stored: Any) -> Any:
+    try:
+        return json.loads(stored, parse_float=str)
+    except (ValueError, TypeError, RecursionError):
+        return stored
