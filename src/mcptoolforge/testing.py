@@ -198,6 +198,7 @@ class MCPTestClient:
         self._store.clock.ahead += seconds_in(by, "by")
         await self._ledger.beat_now()
         await Requests(self._store).end_lapsed()
+        await Requests(self._store).catch_up()
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop | None:

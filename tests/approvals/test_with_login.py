@@ -28,10 +28,10 @@ class Office:
         }
         self.login = login_at(provider, roles=ROLES)
 
-    def server(self, count=1, **options):
+    def server(self, count=1, by="finance", **options):
         server = MCPServer("office", **{"auth": self.login, "inbox": Inbox()} | options)
 
-        @server.write(rules=[Approval(by="finance", count=count)], scopes=["refunds"])
+        @server.write(rules=[Approval(by=by, count=count)], scopes=["refunds"])
         def refund() -> str:
             self.made.append("refund")
             return "Refunded"
@@ -113,6 +113,33 @@ async def test_the_yes_of_an_approver_who_has_lost_their_rights_no_longer_counts
     ended = await office.ending(cy)
     assert (ended["status"], ended["rules"][0]["agreed"], office.made) == ("waiting", 1, [])
     assert "bob@example.com" in ended["reason"]
+
+
+async def test_the_manager_is_asked_of_the_provider_again_before_the_write(office, start):
+    people = office.provider.people
+    people["ann"]["manager"], people["cy"]["groups"] = "bob@example.com", []
+    host = await start(office.server(by=lambda caller: caller.claims["manager"]))
+    await office.ask(host)
+    bob, cy = await office.browser_of(host, "bob"), await office.browser_of(host, "cy")
+    assert (await office.approve(cy)).status_code == 404
+    people["ann"]["manager"] = "cy@example.com"
+    await office.approve(bob)
+    back = await office.ending(bob)
+    assert (back["status"], back["rules"][0]["people"]) == ("waiting", ["cy@example.com"])
+    answer = {"decision": "approve", "version": 2}
+    await cy.post(office.path, json=answer, headers={"Origin": URL})
+    assert ((await office.ending(cy))["outcome"], office.made) == ("ok", ["refund"])
+
+
+async def test_the_yes_of_a_named_person_who_has_lost_that_name_no_longer_counts(office, start):
+    host = await start(office.server(2, by=lambda: ["bob@example.com", "cy@example.com"]))
+    await office.ask(host)
+    bob, cy = await office.browser_of(host, "bob"), await office.browser_of(host, "cy")
+    await office.approve(bob)
+    office.provider.people["bob"]["email"] = "former@example.com"
+    await office.approve(cy)
+    ended = await office.ending(cy)
+    assert (ended["status"], ended["rules"][0]["agreed"], office.made) == ("waiting", 1, [])
 
 
 async def test_signing_out_ends_the_cookie_and_keeps_the_yes(office, start):

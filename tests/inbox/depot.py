@@ -127,6 +127,12 @@ if options:
     def refund(item: str, reason: str = "") -> str:
         return record(f"refund {item}")
 
+    @server.write(
+        confirm="Lend {item}?", rules=[Approval(by=lambda owner: owner, escalate_to="ops")]
+    )
+    def lend(item: str, owner: str) -> str:
+        return record(f"lend {item}")
+
     @server.write(confirm=prices, rules=[Approval(by="finance", count=2)])
     def reprice_all(item: str) -> str:
         return record(f"reprice_all {item}")

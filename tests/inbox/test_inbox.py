@@ -49,6 +49,17 @@ def test_a_token_is_asked_for_and_kept_until_signing_out(depot, page):
     expect(page.get_by_label("Token")).to_be_visible()
 
 
+def test_a_named_approver_reads_who_else_may_answer_later(depot, page):
+    depot.open(page, BOB)
+    depot.ask("lend", "ladder", owner="bob")
+    ladder = slip(page, "Lend ladder?")
+    expect(ladder).to_contain_text("Needs 'bob': 0 of 1 agreed")
+    expect(ladder).to_contain_text(re.compile(r"From .*\d.*, ops may answer too"))
+    button(ladder, "Approve").click()
+    expect(ladder.get_by_role("status")).to_have_text("Done")
+    expect(ladder).not_to_contain_text("may answer too")
+
+
 def test_a_request_arrives_by_itself_and_runs_once_approved(depot, page):
     depot.open(page, BOB)
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()

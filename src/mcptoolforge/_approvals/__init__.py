@@ -7,6 +7,8 @@ people, under an `Approval` rule. To follow one, read in this order:
 - `opening`: what the gate calls. With `finding` it looks for the request of an equal call, with
   `drafting` it makes a new one, and with `waiting` it ends the call until there is an answer.
 - `requests`, `rows`: each change of a request, as one transaction.
+- `changes`: what goes with a change, and what falls due while a request waits: its escalation, its
+  reminder, and its end if another write has taken one of its `once_keys`.
 - `actions`: what a person can do. The `inbox`, the local page and the `card` all call it.
 - `standing`, `views`: the words for a request's state, and all else that those three show.
 - `approved_runs`: the task that runs a write which other people have approved.

@@ -19,6 +19,7 @@ from mcptoolforge._approvals.rows import RequestSearch
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._rules.approvers import NOBODY
 from mcptoolforge._store.stops import new_stop
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.outcomes import by_a_person
@@ -42,9 +43,10 @@ class Actions:
         self._resuming = Resuming(store.database, store.server)
 
     async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
+        await self._requests.catch_up()
         circle = viewer.circle
         if circle and filters.mine:
-            circle = circle._replace(scopes=())
+            circle = circle._replace(rights=NOBODY)
         wanted = RequestSearch(
             circle,
             filters.statuses,
@@ -67,6 +69,7 @@ class Actions:
 
     async def counts(self, viewer: Viewer) -> JSON:
         """How much waits for this person, and not for somebody else."""
+        await self._requests.catch_up()
         wanted = RequestSearch(
             viewer.circle, [Status.WAITING], 0, ids=viewer.only, is_to_answer=True
         )
@@ -87,6 +90,7 @@ class Actions:
     async def _find(self, viewer: Viewer, request_id: str) -> Found:
         """Somebody else's request looks the same as one that does not exist."""
         if re.fullmatch(ID_PATTERN, request_id):
+            await self._requests.catch_up(request_id)
             found = await self._requests.get(request_id)
             if any(map(viewer.sees, found.requests)):
                 return found

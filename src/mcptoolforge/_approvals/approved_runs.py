@@ -202,15 +202,13 @@ class ApprovedRun(ConfirmedRun):
         if caller is None:
             raise errors.ConfirmationError("The login of the person who asked for it has ended.")
         call.caller = caller
-        answers = [
-            each._replace(scopes=sorted(await inbox.scopes_now(each))) for each in request.answers
-        ]
+        answers = [each.with_rights(await inbox.rights_now(each)) for each in request.answers]
         pairs = zip(request.answers, answers, strict=True)
-        lost = [before.name for before, now in pairs if list(before.scopes) != now.scopes]
+        lost = [before.name for before, now in pairs if before.rights != now.rights]
         if not lost or are_met(request.about.needs, answers):
             return True
         reason = f"The approval by {' and '.join(lost)} no longer counts: their rights have ended."
-        await self._ask_again(request, [each for each in answers if each.scopes], reason)
+        await self._ask_again(request, [each for each in answers if each.rights], reason)
         return False
 
     def _reason(self, error: str) -> str:

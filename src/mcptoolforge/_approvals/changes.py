@@ -7,10 +7,11 @@ import secrets
 from functools import partial
 from typing import Any, NamedTuple
 
-from mcptoolforge._approvals import messages, rows, states
-from mcptoolforge._approvals.request import YesRequest, for_the_trail
+from mcptoolforge._approvals import messages, once_keys, rows, states
+from mcptoolforge._approvals.request import Need, YesRequest, agreed, for_the_trail, who_was_asked
 from mcptoolforge._approvals.states import OPEN, RequestEvent, Status
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._rules.approvers import Approvers
 from mcptoolforge._secrets.records import text_for_record
 from mcptoolforge._store import events
 from mcptoolforge._store.events import EventKind, TrailEvent
@@ -37,7 +38,7 @@ class RequestChanges:
         self.now = rows.now_in(transaction)
 
     def add(self, request: YesRequest, task: NewTask | None) -> YesRequest:
-        request = self._with_time_to_wait(request._replace(asked=self.now))
+        request = self._with_time_to_wait(self._as_a_new_version(request._replace(asked=self.now)))
         rows.insert(self._transaction, request)
         self._put_to_people(request, task, "asked")
         return request
@@ -53,7 +54,9 @@ class RequestChanges:
         status = states.after(request.status, event)
         if status is None:
             return None
-        request = request._replace(status=status)
+        if event is RequestEvent.CHANGED:
+            request = self._as_a_new_version(request)
+        request = self._escalated(request)._replace(status=status)
         if event in (RequestEvent.CHANGED, RequestEvent.VOIDED):
             request = self._with_time_to_wait(request)
             self._put_to_people(request, task, "changed")
@@ -63,6 +66,8 @@ class RequestChanges:
             # Its code is short, so it is given up for other requests.
             request = request._replace(ended=self.now, code=request.id)
             request = request._replace(about=request.about._replace(sealed=None))
+            if request.about.once_keys:
+                once_keys.forget(self._transaction, request)
             if status is not Status.USED:  # The claim records a write that runs.
                 self._end_with_no_write(request)
         rows.save(self._transaction, request)
@@ -80,10 +85,56 @@ class RequestChanges:
             reason = f"No server could run it in time. {request.about.reason or ''}".strip()
         return self.move(request.with_reason(reason), event) or request
 
+    def end_if_key_is_taken(self, request: YesRequest) -> YesRequest:
+        """Nobody is asked for a yes that cannot be used. The request must be locked."""
+        if request.status_at(self.now) is not Status.WAITING:
+            return request
+        reason = once_keys.why_taken(self._transaction, request)
+        ended = self.move(request.with_reason(reason), RequestEvent.WITHDRAWN) if reason else None
+        return ended or request
+
+    def catch_up(self, request: YesRequest) -> None:
+        """Do all that has fallen due for a locked request, however long ago that was."""
+        request = self.end_if_key_is_taken(self.lapse(request))
+        if request.status is Status.WAITING:
+            rows.save(self._transaction, self._reminded(self._escalated(request)))
+
+    def _is_past(self, time: float | None) -> bool:
+        return time is not None and time <= self.now
+
+    def _escalated(self, request: YesRequest) -> YesRequest:
+        needs = request.about.needs
+        due = [need for need in needs if self._is_past(request.coming_escalation(need))]
+        if not due:
+            return request
+        needs = [need._replace(is_escalated=True) if need in due else need for need in needs]
+        request = request.with_about(needs=needs)
+        details = {"asked_of": who_was_asked(request)}
+        event = TrailEvent(EventKind.ESCALATED, request.id, "awaiting approval", details=details)
+        events.append(self._transaction, request.server, event)
+        missing = {need.by for need in _unmet(request)}
+        if added := Approvers.any_of([need.escalate_to for need in due if need.by in missing]):
+            self.notify(request, "escalated", added)
+        return request
+
+    def _reminded(self, request: YesRequest) -> YesRequest:
+        if not self._is_past(request.coming_reminder):
+            return request
+        missing = Approvers.any_of([need.open_to for need in _unmet(request)])
+        have_answered = [name for vote in request.answers for name in vote.names]
+        self.notify(request, "reminder", missing.without(have_answered))
+        return request.with_about(was_reminded=True)
+
+    def _as_a_new_version(self, request: YesRequest) -> YesRequest:
+        once_keys.note(self._transaction, request)
+        needs = [need._replace(is_escalated=False) for need in request.about.needs]
+        return request.with_about(needs=needs, waits_since=self.now)
+
     def _with_time_to_wait(self, request: YesRequest) -> YesRequest:
         """A request for the caller's own yes keeps the deadline of its confirmation."""
         if request.is_own:
             return request
+        request = request.with_about(was_reminded=False)
         return request._replace(expires=self.now + request.about.within)
 
     def _put_to_people(self, request: YesRequest, task: NewTask | None, notice: str) -> None:
@@ -129,7 +180,8 @@ class RequestChanges:
         details: dict[str, Any] = present(
             approvers=for_the_trail(answers) or None,
             note=answers[-1].note if request.status is Status.DECLINED else None,
-            rule=", ".join(need.rule for need in about.needs) or None,
+            asked_of=who_was_asked(request) or None,
+            rule=request.rules,
             warning=request.warning,
             result=about.reason,
             client=about.client,
@@ -138,10 +190,12 @@ class RequestChanges:
         event = TrailEvent(kind, request.id, outcome, *write, decision, details=details)
         events.append(self._transaction, request.server, event)
 
-    def notify(self, request: YesRequest, event: str) -> None:
+    def notify(self, request: YesRequest, event: str, to: Approvers | None = None) -> None:
+        """`to` says whom the notice is for, if not all who may answer."""
         about = request.about
         if about.link is None:
             return
+        to = request.open_to if to is None else to
         notice = {
             "event": event,
             "at": self.now,
@@ -151,7 +205,8 @@ class RequestChanges:
             "tool": request.tool,
             "caller": about.name,
             "question": text_for_record(request.question),
-            "by": list(dict.fromkeys(need.by for need in about.needs)),
+            "by": list(to.scopes),
+            "people": list(to.people),
             "expires_at": request.expires,
             "reason": about.reason,
             "link": about.link,
@@ -159,3 +214,8 @@ class RequestChanges:
         self._tasks.add_within_transaction(
             self._transaction, NOTICE, secrets.token_hex(16), notice, _NOTICE_LIFE
         )
+
+
+def _unmet(request: YesRequest) -> list[Need]:
+    counts = agreed(request.about.needs, request.answers)
+    return [need for need, count in counts.items() if count < need.people]

@@ -22,3 +22,5 @@ class InboxConfig(NamedTuple):
     url: str | None = None
     identify: Callable[[Principal], str | None] | None = None
     most_waiting: int = 100
+    # What `identify` puts before a person's subject, if it is the server's own and not the user's.
+    subject_prefix: str = ""

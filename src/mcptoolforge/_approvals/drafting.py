@@ -10,16 +10,18 @@ from collections.abc import Sequence
 
 from mcptoolforge._approvals import upgraded
 from mcptoolforge._approvals.finding import EqualRequests
-from mcptoolforge._approvals.request import About, Need, YesRequest, are_met
+from mcptoolforge._approvals.request import About, Need, Vote, YesRequest, are_met, merged
 from mcptoolforge._approvals.shared import SharedByRun
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._calls.masking import masker_of
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import digest
-from mcptoolforge._rules.bound import BoundRule
-from mcptoolforge._rules.kinds import Approval, seconds_in
+from mcptoolforge._rules.approvers import Approvers
+from mcptoolforge._rules.kinds import seconds_in, seconds_to_escalation
+from mcptoolforge._rules.naming import NamedApproval
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.wording.question import preview_of
+from mcptoolforge.errors import RuleRefusedError
 
 _LONGEST_CIRCUMSTANCE = 500
 
@@ -53,7 +55,11 @@ class RequestDraft:
         return request.about.bound == self._bound(question)
 
     def new_request(
-        self, question: str, needs: list[Need], approvals: Sequence[BoundRule], warning: str | None
+        self,
+        question: str,
+        needs: list[Need],
+        approvals: Sequence[NamedApproval],
+        warning: str | None,
     ) -> YesRequest:
         call, subject, before, salt = (
             self._call,
@@ -94,19 +100,18 @@ class RequestDraft:
         )
         return self._for_approvers(request, approvals) if needs else request
 
-    def _for_approvers(self, request: YesRequest, approvals: Sequence[BoundRule]) -> YesRequest:
+    def _for_approvers(self, request: YesRequest, approvals: Sequence[NamedApproval]) -> YesRequest:
         call, inbox, before = self._call, self._shared.inbox, self._equal.request
         assert inbox
-        waits = [seconds_in(e.rule.within) for e in approvals if isinstance(e.rule, Approval)]
         about = request.about._replace(
             session=inbox.session_of_asker(call.caller),
-            # All the rules must be met, so the shortest time counts.
-            within=min(waits) if waits or before is None else before.about.within,
+            within=_within(approvals) if approvals or before is None else before.about.within,
             task_ttl=call.run.settings.task_ttl,
             scopes=self._subject.policy.scopes,
             link=inbox.link_for_notices(request.id),
             is_from_development=inbox.is_for_development,
             reason=_why_it_came_back(before, request) if before else None,
+            earlier_approvers=_all_who_approved(before) if before else (),
         )
         task = before.task if before and before.task else secrets.token_hex(16)
         return request._replace(code=request.id, task=task, about=about)
@@ -153,10 +158,34 @@ class RequestDraft:
         return f"The write also uses what its caller answered to the server's questions: {shown}"
 
 
-def need_of(rule: BoundRule) -> Need:
-    assert isinstance(rule.rule, Approval)
+def _within(approvals: Sequence[NamedApproval]) -> float:
+    """All the rules must be met, so the shortest time counts."""
+    return min(seconds_in(each.terms.within) for each in approvals)
+
+
+def needs_of(tool: str, approvals: Sequence[NamedApproval]) -> list[Need]:
+    """Raises `RuleRefusedError` if they name too few different people ever to be met."""
+    needs = merged(_need_of(each, _within(approvals)) for each in approvals)
+    of_people = [need for need in needs if not need.by.scopes]
+    everybody = Approvers.any_of([need.by for need in of_people])
+    if not are_met(of_people, [Vote(True, "", names=[name]) for name in everybody.people]):
+        raise RuleRefusedError(
+            f"Tool '{tool}' did not run. Each of its rules needs approvers of its own, and "
+            f"together they name only {everybody.in_words}. No request was made.",
+            of_people[0].rule,
+        )
+    return needs
+
+
+def _need_of(approval: NamedApproval, within: float) -> Need:
+    rule, terms = approval.rule, approval.terms
     when = rule.condition.text if rule.condition else None
-    return Need(rule.rule.by, rule.rule.count, rule.label, when)
+    escalation = approval.escalate_to, seconds_to_escalation(terms, within)
+    return Need(approval.by, terms.count, rule.label, when, *escalation)
+
+
+def _all_who_approved(request: YesRequest) -> list[str]:
+    return sorted({*request.about.earlier_approvers, *(each.identity for each in request.answers)})
 
 
 def _why_it_came_back(before: YesRequest, now: YesRequest) -> str | None:
@@ -168,6 +197,8 @@ def _why_it_came_back(before: YesRequest, now: YesRequest) -> str | None:
             "the server that it goes to has changed, that server has changed the tool, or its "
             "caller has connected their account there anew."
         )
+    if before.status is Status.APPROVED and not are_met(now.about.needs, before.answers):
+        return "It was approved, and its rules changed or named other approvers before it ran."
     if before.about.bound == now.about.bound and before.warning != now.warning:
         return "It was approved, and there is now a warning that its approvers have not seen."
     return "It was approved, and its question, its arguments or its rules changed before it ran."

@@ -56,9 +56,7 @@ class EqualRequests:
             self.approved_run.secrets += subject.masker.secrets
             self.request = self.approved_run.request
             return None
-        found = await self._shared.requests.of_equal_calls(
-            self._call.caller.identity, subject.policy.tool, fingerprint, binding
-        )
+        found = await self._find()
         has_waited = self._journal.is_shared
         self._sort(found)
         if self.request is None:
@@ -72,6 +70,18 @@ class EqualRequests:
         if self.request.is_own:
             return None
         return waiting.for_others(self._shared, self._call, self.request)
+
+    async def _find(self) -> Found:
+        requests, (_, fingerprint, binding) = self._shared.requests, self.digests
+        write = self._call.caller.identity, self._subject.policy.tool
+        found = await requests.of_equal_calls(*write, fingerprint, binding)
+        for each in found.requests:
+            is_due = each.due is not None and each.due <= found.now
+            may_be_behind = is_due or (each.status is Status.WAITING and each.about.once_keys)
+            if each.binding == binding and may_be_behind:
+                await requests.catch_up(each.id)
+                return await requests.of_equal_calls(*write, fingerprint, binding)
+        return found
 
     @property
     def _may_have_requests(self) -> bool:

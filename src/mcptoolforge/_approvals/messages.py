@@ -3,7 +3,8 @@
 import re
 
 from mcptoolforge import errors
-from mcptoolforge._approvals.request import YesRequest, agreed, merged
+from mcptoolforge._approvals import once_keys
+from mcptoolforge._approvals.request import YesRequest, agreed
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._tools.own_names import STATUS_TOOL
@@ -77,11 +78,17 @@ def still_to_come(request: YesRequest, is_followed: bool = False) -> errors.Appr
     if request.status is Status.WAITING:
         counts = agreed(request.about.needs, request.answers)
         needs = " and ".join(
-            f"{need.by} ({counts[need.by]} of {need.people} so far)"
-            for need in merged(request.about.needs)
+            f"{need.open_to.in_words} ({count} of {need.people} so far)"
+            for need, count in counts.items()
+        )
+        escalations = "".join(
+            f"From {moment(at)}, {need.escalate_to.in_words} may answer too. "
+            for need in counts
+            if (at := request.coming_escalation(need))
         )
         state = (
             f"has not run yet. It waits for approval by {needs}, until {moment(request.expires)}. "
+            f"{escalations}"
             "If it is approved it will run by itself, once, so do not make it in any other way."
         )
     else:
@@ -106,6 +113,8 @@ def why_it_did_not_run(request: YesRequest) -> str:
         who = "The person" if request.is_own else request.answers[-1].name
         notes = "".join(f" Their note: {each.note}" for each in request.answers[-1:] if each.note)
         why = f"{who} declined it at {when}. Do not try again unless someone asks.{notes}"
+    elif reason and reason.startswith(once_keys.IS_TAKEN):
+        why = f"Its request was withdrawn at {when}. {reason}"
     elif request.status is Status.WITHDRAWN:
         why = f"Its request was withdrawn at {when}. {reason} {_ASKS_ANEW}"
     elif request.status is Status.STOPPED:

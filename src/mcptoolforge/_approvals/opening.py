@@ -1,19 +1,19 @@
 """One pass of a call, as the gate sees it: it uses the yes of its request, or opens a request."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from mcptoolforge import errors
 from mcptoolforge._approvals import approved_runs, messages, sealing, waiting
 from mcptoolforge._approvals.changes import NewTask
-from mcptoolforge._approvals.drafting import RequestDraft, need_of
+from mcptoolforge._approvals.drafting import RequestDraft, needs_of
 from mcptoolforge._approvals.finding import EqualRequests
-from mcptoolforge._approvals.request import YesRequest, for_the_trail, merged
+from mcptoolforge._approvals.request import YesRequest, for_the_trail, who_was_asked
 from mcptoolforge._approvals.shared import SharedByRun
 from mcptoolforge._approvals.states import OPEN, Status
 from mcptoolforge._protocol.jsonrpc import present
-from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.naming import NamedApproval
 from mcptoolforge._writes.answers import MOST_CHANGES, Spent, Undecided, Yes
 from mcptoolforge._writes.offers import GrantOffer
 from mcptoolforge._writes.subject import Subject
@@ -42,19 +42,25 @@ class CallsRequest:
         request = self._equal.request
         return request.question if request and request.is_own and request.status in OPEN else None
 
+    @property
+    def name_for_rules(self) -> str | None:
+        inbox = self._shared.inbox
+        return inbox.name_for_rules(self.person) if inbox else None
+
     async def recall(self, is_needed: bool) -> Spent | Undecided | None:
         return await self._equal.recall(is_needed)
 
     async def obtain(
         self,
         question: str,
-        approvals: Sequence[BoundRule],
+        approvals: Sequence[NamedApproval],
         warning: str | None,
         offer: GrantOffer | None,
+        once_keys: Mapping[str, str],
     ) -> Yes | Undecided:
-        request, needs = self._equal.request, merged(map(need_of, approvals))
+        request, needs = self._equal.request, needs_of(self._subject.policy.tool, approvals)
         if needs:
-            self._shared.require_approvers(self._subject.policy.tool, approvals[0].label)
+            self._shared.require_approvers(self._subject.policy.tool, approvals[0].rule.label)
         elif request:  # If no rule needs them any more, the same people's yes is still enough.
             needs = list(request.about.needs)
         draft = RequestDraft(self._subject, self._shared, self._equal, self.person)
@@ -72,9 +78,9 @@ class CallsRequest:
                 f"{request.version} times that it was approved."
             )
         wanted = draft.new_request(question, needs, approvals, warning)
+        wanted = wanted.with_about(once_keys=once_keys)
         if offer and wanted.is_own:
-            about = wanted.about._replace(offer=offer.text, offer_binding=offer.binding)
-            wanted = wanted._replace(about=about)
+            wanted = wanted.with_about(offer=offer.text, offer_binding=offer.binding)
         return await self._open(wanted)
 
     def _has_an_unseen_twin(self, request: YesRequest) -> bool:
@@ -88,7 +94,8 @@ class CallsRequest:
     async def _yes_of(self, request: YesRequest) -> Yes:
         details = present(
             approvers=for_the_trail(request.answers) or None,
-            rule=", ".join(need.rule for need in request.about.needs) or None,
+            asked_of=who_was_asked(request) or None,
+            rule=request.rules,
             note=request.answers[0].note if request.is_own and request.answers else None,
             warning=request.warning,
         )

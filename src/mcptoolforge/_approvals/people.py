@@ -3,6 +3,7 @@
 from mcptoolforge._approvals.config import InboxConfig
 from mcptoolforge._approvals.forms import InboxRefusedError
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
+from mcptoolforge._rules.approvers import names_of
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import logger
 
@@ -21,6 +22,10 @@ def person_of(caller: Caller, config: InboxConfig) -> str | None:
     return person or None
 
 
+def name_for_rules(person: str | None, config: InboxConfig) -> str | None:
+    return person and person.removeprefix(config.subject_prefix)
+
+
 def viewer_of(caller: Caller, config: InboxConfig, way: str, session: str | None) -> Viewer:
     person, scopes = person_of(caller, config), caller.scopes or frozenset()
     if config.identify and person is None:
@@ -31,4 +36,5 @@ def viewer_of(caller: Caller, config: InboxConfig, way: str, session: str | None
             sign_in="login" if session else "token",
         )
     who = caller.name, caller.identity, person, scopes, session
-    return Viewer(ViewerRole.PERSON, way, *who, can_settle=config.settle in scopes)
+    names = names_of(caller.principal, name_for_rules(person, config))
+    return Viewer(ViewerRole.PERSON, way, *who, names=names, can_settle=config.settle in scopes)

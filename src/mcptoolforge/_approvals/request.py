@@ -1,22 +1,41 @@
 """A request for a yes: whose it needs, what they are shown, and what they have answered. No I/O."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mcptoolforge._approvals.states import OPEN, Status
+from mcptoolforge._rules.approvers import NOBODY, Approvers
 from mcptoolforge._store.stops import Stoppable, names_of_caller
 
 ID_PATTERN = "[A-Za-z0-9_-]{1,100}"
+# The reminder goes out when this part of the time to answer is left.
+_LEFT_AT_THE_REMINDER = 0.25
 
 
 class Need(NamedTuple):
-    """So many `people` with the scope `by` must agree, as an `Approval` rule says."""
+    """So many `people` of those in `by` must agree, as an `Approval` rule says."""
 
-    by: str
+    by: Approvers
     people: int
     rule: str
     when: str | None
+    # Once the request has waited for this many seconds, these may answer too.
+    escalate_to: Approvers = NOBODY
+    escalate_after: float = 0.0
+    is_escalated: bool = False
+
+    @property
+    def open_to(self) -> Approvers:
+        """Who may answer at present."""
+        return Approvers.any_of([self.by, self.escalate_to]) if self.is_escalated else self.by
+
+    def takes(self, vote: "Vote") -> bool:
+        if vote.rights.shared_with(self.by):
+            return True
+        return vote.waited >= self.escalate_after and bool(
+            vote.rights.shared_with(self.escalate_to)
+        )
 
 
 class Vote(NamedTuple):
@@ -36,6 +55,18 @@ class Vote(NamedTuple):
     at: float = 0.0
     # Whether they ticked the checkbox of the grant that the request offers.
     takes_offer: bool = False
+    # Those of their names by which the request's rules named them.
+    names: Sequence[str] = ()
+    # For how many seconds this version of the request had waited.
+    waited: float = 0.0
+
+    @property
+    def rights(self) -> Approvers:
+        """What entitled them to answer."""
+        return Approvers.of(self.names, self.scopes)
+
+    def with_rights(self, rights: Approvers) -> "Vote":
+        return self._replace(names=list(rights.people), scopes=list(rights.scopes))
 
     @property
     def decision(self) -> str:
@@ -71,12 +102,20 @@ class About(NamedTuple):
     offer_binding: str | None = None
     # Why it has ended, has come back to its approvers, or has not run yet.
     reason: str | None = None
+    # The `Once` keys that its write would take: by name, the arguments of each in words.
+    once_keys: Mapping[str, str] = {}
 
     # The rest is only for other people's yes.
 
     # For how many seconds it may wait, and for how many its write may be tried once it is approved.
     within: float = 0.0
     task_ttl: float = 0.0
+    # When this version began to wait. Escalation is timed from then.
+    waits_since: float = 0.0
+    was_reminded: bool = False
+    # The identities of those who approved an earlier version. They can still open it, to learn
+    # what became of their yes, even if its rules no longer name them.
+    earlier_approvers: Sequence[str] = ()
     # The scopes that the tool needs of its caller.
     scopes: Sequence[str] = ()
     # The link that notices about it give. With none, no notice is sent.
@@ -135,12 +174,47 @@ class YesRequest(NamedTuple):
         """Formats 1 and 2 did not store the time, so the last answer's stands for it."""
         return self.ended or max([self.asked, *(each.at for each in self.answers)]) or self.expires
 
+    @property
+    def open_to(self) -> Approvers:
+        """Who may answer at present, for any of its rules."""
+        return Approvers.any_of([need.open_to for need in self.about.needs])
+
+    @property
+    def rules(self) -> str | None:
+        return ", ".join(dict.fromkeys(need.rule for need in self.about.needs)) or None
+
+    def escalation_time(self, need: Need) -> float | None:
+        """None if it has nobody to escalate to, or expires first."""
+        at = self.about.waits_since + need.escalate_after
+        is_in_time = need.is_escalated or at < self.expires
+        return at if need.escalate_to and is_in_time else None
+
+    def coming_escalation(self, need: Need) -> float | None:
+        is_to_come = self.status is Status.WAITING and not need.is_escalated
+        return self.escalation_time(need) if is_to_come else None
+
+    @property
+    def coming_reminder(self) -> float | None:
+        about = self.about
+        if self.status is not Status.WAITING or about.link is None or about.was_reminded:
+            return None
+        return self.expires - about.within * _LEFT_AT_THE_REMINDER
+
+    @property
+    def due(self) -> float | None:
+        """The time of its next reminder or escalation."""
+        times = [self.coming_reminder, *map(self.coming_escalation, self.about.needs)]
+        return min(filter(None, times), default=None)
+
     def status_at(self, now: float) -> Status:
         """An open request has expired when its time is up, though that may not be stored yet."""
         return Status.EXPIRED if self.status in OPEN and self.expires <= now else self.status
 
+    def with_about(self, **changes: Any) -> "YesRequest":
+        return self._replace(about=self.about._replace(**changes))
+
     def with_reason(self, reason: str | None) -> "YesRequest":
-        return self._replace(about=self.about._replace(reason=reason))
+        return self.with_about(reason=reason)
 
 
 def name_of_caller(identity: str, person: str | None) -> str:
@@ -153,45 +227,57 @@ def binding_once_told(request_id: str) -> str:
 
 
 def merged(needs: Iterable[Need]) -> list[Need]:
-    """Of several rules with one scope, the one that asks for the most people counts."""
-    largest: dict[str, Need] = {}
+    """Several rules with the same approvers become one, which is as strict as each of them."""
+    strictest: dict[Approvers, Need] = {}
     for need in needs:
-        if need.by not in largest or need.people > largest[need.by].people:
-            largest[need.by] = need
-    return list(largest.values())
+        other = strictest.get(need.by, need)
+        strictest[need.by] = max(other, need, key=lambda each: each.people)._replace(
+            escalate_to=need.escalate_to.shared_with(other.escalate_to),
+            escalate_after=max(need.escalate_after, other.escalate_after),
+        )
+    return list(strictest.values())
 
 
-def agreed(needs: Sequence[Need], answers: Sequence[Vote]) -> dict[str, int]:
-    """For each scope, how many people count for it.
+def agreed(needs: Sequence[Need], answers: Sequence[Vote]) -> dict[Need, int]:
+    """For each of the merged needs, how many people count for it.
 
-    A person counts for one scope only, so those with several are placed where they are needed most.
+    A person counts for one need only, so those who fit several are placed where they help most.
     """
-    room = {need.by: need.people for need in merged(needs)}
-    placed: dict[str, list[Vote]] = {scope: [] for scope in room}
+    placed: dict[Need, list[Vote]] = {need: [] for need in merged(needs)}
 
-    def place(vote: Vote, tried: set[str]) -> bool:
-        for scope in vote.scopes:
-            if scope not in room or scope in tried:
+    def place(vote: Vote, tried: set[Need]) -> bool:
+        for need, votes in placed.items():
+            if need in tried or not need.takes(vote):
                 continue
-            tried.add(scope)
-            if len(placed[scope]) < room[scope]:
-                placed[scope].append(vote)
+            tried.add(need)
+            if len(votes) < need.people:
+                votes.append(vote)
                 return True
-            for position, other in enumerate(placed[scope]):
+            for position, other in enumerate(votes):
                 if place(other, tried):
-                    placed[scope][position] = vote
+                    votes[position] = vote
                     return True
         return False
 
     for vote in answers:
         if vote.is_yes:
             place(vote, set())
-    return {scope: len(votes) for scope, votes in placed.items()}
+    return {need: len(votes) for need, votes in placed.items()}
 
 
 def are_met(needs: Sequence[Need], answers: Sequence[Vote]) -> bool:
-    counts = agreed(needs, answers)
-    return all(counts[need.by] >= need.people for need in needs)
+    return all(count >= need.people for need, count in agreed(needs, answers).items())
+
+
+def who_was_asked(request: YesRequest) -> list[dict[str, Any]]:
+    """For the trail: whom each rule named, and whom its escalation has added."""
+    asked: list[dict[str, Any]] = []
+    for need in request.about.needs:
+        asked.append({"rule": need.rule, **need.by._asdict(), "escalated_at": None})
+        if need.is_escalated:
+            at = request.escalation_time(need)
+            asked.append({"rule": need.rule, **need.escalate_to._asdict(), "escalated_at": at})
+    return asked
 
 
 def for_the_trail(answers: Sequence[Vote]) -> list[dict[str, Any]]:

@@ -1,13 +1,14 @@
 """One server's requests in the store. Each method is one transaction."""
 
 import asyncio
+import contextlib
 import enum
 import secrets
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mcptoolforge._approvals import ordering, rows, sealing
+from mcptoolforge._approvals import once_keys, ordering, rows, sealing
 from mcptoolforge._approvals.changes import NewTask, RequestChanges
 from mcptoolforge._approvals.request import Vote, YesRequest, are_met, binding_once_told
 from mcptoolforge._approvals.rows import IS_OPEN, RequestSearch
@@ -18,6 +19,7 @@ from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import Record, read_records
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._tasks.rows import TaskRows
+from mcptoolforge.errors import StoreError
 
 _BATCH = 100
 _HAS_A_TWIN = "What it would write has changed, and another request now stands for that write."
@@ -88,7 +90,8 @@ class Requests(Tables):
     def to_confirm(self, transaction: Transaction) -> list[YesRequest]:
         """What waits for its caller's own yes, for every server in this store."""
         condition = "status = 'waiting' AND task IS NULL AND expires > :now ORDER BY expires"
-        return self._shown(rows.select(transaction, condition))
+        waiting = rows.select(transaction, condition)
+        return self._shown([each for each in waiting if not once_keys.why_taken(transaction, each)])
 
     @transactional(writes=False)
     def unexpired(self, transaction: Transaction) -> list[YesRequest]:
@@ -143,6 +146,42 @@ class Requests(Tables):
         wanted = wanted._replace(status=before.status, asked=before.asked or changes.now)
         return changes.move(wanted, RequestEvent.CHANGED, task)
 
+    # While it waits.
+
+    async def catch_up(self, request_id: str | None = None) -> None:
+        """Escalate, remind, and end what has lost its `Once` key: for one request, or for all.
+
+        This comes before each look at requests, so what people see depends on the store's clock,
+        and not on whether a server ran at some moment. The row's lock makes each step happen once.
+        """
+        behind = await self._behind(request_id)
+        with contextlib.suppress(StoreError):  # A store that takes no writes can still be read.
+            for each in behind:
+                await self._catch_up(each)
+
+    @transactional(writes=False)
+    def _behind(self, transaction: Transaction, request_id: str | None) -> list[str]:
+        # Each is compared as an expression where another index finds the few rows more quickly.
+        waits = "status || '' = 'waiting' AND server || '' = ?"
+        now = rows.now_in(transaction)
+        if request_id:
+            found = rows.select(transaction, f"id = ? AND {waits}", request_id, self.server)
+        else:
+            is_due = "server = ? AND due <= ? AND status || '' = 'waiting' ORDER BY due"
+            found = rows.select(transaction, is_due, self.server, now)
+            has_lost = f"id IN ({once_keys.MAY_BE_TAKEN}) AND {waits} AND expires > ?"
+            found += rows.select(transaction, has_lost, self.server, now)
+        return [
+            each.id
+            for each in found
+            if (each.due and each.due <= now) or once_keys.why_taken(transaction, each)
+        ]
+
+    @transactional(writes=True)
+    def _catch_up(self, transaction: Transaction, request_id: str) -> None:
+        if request := rows.lock(transaction, request_id):
+            self._changes(transaction).catch_up(request)
+
     # Answering.
 
     @transactional(writes=True)
@@ -167,6 +206,7 @@ class Requests(Tables):
     ) -> Conflict | None:
         request = rows.lock(transaction, request_id)
         changes = self._changes(transaction)
+        request = request and changes.end_if_key_is_taken(request)
         if request is None or request.status_at(changes.now) is not Status.WAITING:
             return Conflict.DECIDED
         if request.version != version:
@@ -175,7 +215,10 @@ class Requests(Tables):
             return Conflict.ANSWERED
         if vote.is_yes:
             sealing.opened(request, self._store)  # Without its key, nobody has seen all of it.
-        answers = [*request.answers, vote._replace(at=changes.now)]
+        # An escalation that has happened still counts if the clock has been set back since.
+        passed = [need.escalate_after for need in request.about.needs if need.is_escalated]
+        waited = max([changes.now - (request.about.waits_since or changes.now), *passed])
+        answers = [*request.answers, vote._replace(at=changes.now, waited=waited)]
         if not vote.is_yes:
             request, event = request.with_reason(None), RequestEvent.DECLINED
         elif are_met(request.about.needs, answers):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._approvals.request import About, Need, Vote, YesRequest
 from mcptoolforge._approvals.states import OPEN, Status
+from mcptoolforge._rules.approvers import Approvers
 from mcptoolforge._store.trail import read_records
 from mcptoolforge._store.transactions import Transaction
 
@@ -23,11 +24,11 @@ _STORED_AS = {"is_from_development": "is_rehearsal"}
 
 
 class Circle(NamedTuple):
-    """Whose requests somebody sees: their own, and those that one of their scopes may decide."""
+    """Whose requests somebody sees: their own, and those that their names or scopes may decide."""
 
     identity: str
     person: str | None
-    scopes: Collection[str]
+    rights: Approvers
 
 
 class RequestOrder(enum.StrEnum):
@@ -89,10 +90,17 @@ def _decoded(row: Any) -> YesRequest:
     stored = json.loads(row.about)
     keys = {name: _STORED_AS.get(name, name) for name in About._fields}
     about = {name: stored[key] for name, key in keys.items() if key in stored}
-    about["needs"] = [Need(**each) for each in about.get("needs", ())]
+    about["needs"] = [_decoded_need(each) for each in about.get("needs", ())]
     answers = [Vote(**each) for each in json.loads(row.answers)]
     decoded = {"status": Status(row.status), "about": About(**about), "answers": answers}
     return YesRequest(**row._asdict() | decoded)
+
+
+def _decoded_need(stored: dict[str, Any]) -> Need:
+    need = Need(**stored)
+    if isinstance(stored["by"], str):  # Format 2 knew only one scope for each rule.
+        return need._replace(by=Approvers(scopes=(stored["by"],)))
+    return need._replace(by=Approvers.of(*need.by), escalate_to=Approvers.of(*need.escalate_to))
 
 
 def _encoded(request: YesRequest) -> dict[str, object]:
@@ -102,7 +110,8 @@ def _encoded(request: YesRequest) -> dict[str, object]:
         "status": request.status.value,
         "about": json.dumps(about),
         "answers": json.dumps([each._asdict() for each in request.answers]),
-        "audience": " ".join(_audience_marks({need.by for need in request.about.needs})),
+        "audience": " ".join(_audience_marks(request.open_to)),
+        "due": request.due,
         "words": _words_of(request),
     }
 
@@ -120,9 +129,11 @@ def _folded(text: str) -> str:
     return re.sub("[\x00\ud800-\udfff]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-def _audience_marks(scopes: Collection[str]) -> list[str]:
-    """Scopes in a form that LIKE can look for, whatever characters they have."""
-    return [hashlib.sha256(ascii(scope).encode()).hexdigest()[:24] for scope in scopes]
+def _audience_marks(approvers: Approvers) -> list[str]:
+    """People and scopes in a form that LIKE can look for, whatever characters they have."""
+    # A scope's text begins with a quote, so no scope has the mark of a person.
+    texts = [*map(ascii, approvers.scopes), *(f"person {name!a}" for name in approvers.people)]
+    return [hashlib.sha256(text.encode()).hexdigest()[:24] for text in texts]
 
 
 def lock(transaction: Transaction, request_id: str) -> YesRequest | None:
@@ -217,7 +228,7 @@ def _conditions(server: str, wanted: RequestSearch) -> list[_Condition]:
 def _for_circle(circle: Circle, is_to_answer: bool) -> list[_Condition]:
     has_asked = "(caller = ? OR (person IS NOT NULL AND person = ?))"
     who = [circle.identity, circle.person or ""]
-    marks = [f"%{mark}%" for mark in _audience_marks(circle.scopes)]
+    marks = [f"%{mark}%" for mark in _audience_marks(circle.rights)]
     conditions: list[_Condition] = [
         (_any_of([has_asked, *["audience LIKE ?"] * len(marks)]), [*who, *marks])
     ]

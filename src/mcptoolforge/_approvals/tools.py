@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mcptoolforge._approvals.request import ID_PATTERN, YesRequest, agreed, merged
+from mcptoolforge._approvals.request import ID_PATTERN, YesRequest, agreed
 from mcptoolforge._approvals.requests import Found
 from mcptoolforge._approvals.rows import Circle, RequestSearch
 from mcptoolforge._approvals.shared import SharedByRun
@@ -14,6 +14,7 @@ from mcptoolforge._calls.context import Context, call_of
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import moment
+from mcptoolforge._rules.approvers import NOBODY
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._store import claims
 from mcptoolforge._tools.options import WriteOptions
@@ -51,12 +52,13 @@ class RequestTools:
         limit: How many requests to give at most
         """
         caller = call_of(ctx).caller
+        await self._shared.requests.catch_up(request_id)
         if request_id:
             found = await self._own(caller, request_id)
         elif caller.is_anonymous:
             raise ToolError("This server cannot tell its callers apart, so give a request_id.")
         else:
-            circle = Circle(caller.identity, None, ())
+            circle = Circle(caller.identity, None, NOBODY)
             found = await self._shared.requests.search(RequestSearch(circle, list(Status), limit))
         return {"requests": [await self._shown(each, found, caller) for each in found.requests]}
 
@@ -94,8 +96,8 @@ class RequestTools:
             asked_at=moment(request.asked),
             expires_at=moment(request.expires) if status in OPEN else None,
             needs=[
-                {"by": need.by, "count": need.people, "agreed": counts[need.by]}
-                for need in merged(request.about.needs)
+                {"by": need.open_to.in_words, "count": need.people, "agreed": count}
+                for need, count in counts.items()
             ],
             answers=[
                 present(person=each.name, decision=each.decision, note=each.note)

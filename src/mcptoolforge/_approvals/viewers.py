@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mcptoolforge._approvals.request import Vote, YesRequest
 from mcptoolforge._approvals.rows import Circle
+from mcptoolforge._rules.approvers import Approvers
 from mcptoolforge._store.grants import StoredGrant
 from mcptoolforge._store.stops import Stop, names_of_caller
 from mcptoolforge._store.trail import Record
@@ -33,12 +34,18 @@ class Viewer(NamedTuple):
     can_settle: bool = False
     # Set if their key is good only for the requests with these ids.
     only: Collection[str] | None = None
+    # The names by which a rule can name them as an approver.
+    names: frozenset[str] = frozenset()
+
+    @property
+    def _rights(self) -> Approvers:
+        return Approvers.of(self.names, self.scopes)
 
     @property
     def circle(self) -> Circle | None:
         """None if they see everybody's requests."""
         if self.role is ViewerRole.PERSON:
-            return Circle(self.identity, self.person, self.scopes)
+            return Circle(self.identity, self.person, self._rights)
         return None
 
     def sees(self, request: YesRequest) -> bool:
@@ -46,7 +53,8 @@ class Viewer(NamedTuple):
             return False
         if self.role is not ViewerRole.PERSON:
             return True
-        return self.has_asked(request) or bool(self._scopes_for(request))
+        has_approved = self.identity in request.about.earlier_approvers
+        return has_approved or self.has_asked(request) or bool(self._rights_for(request))
 
     def has_asked(self, request: YesRequest) -> bool:
         if self.role is ViewerRole.PERSON:
@@ -55,8 +63,8 @@ class Viewer(NamedTuple):
             self.role is ViewerRole.DEVELOPER and request.about.is_from_development
         )
 
-    def _scopes_for(self, request: YesRequest) -> list[str]:
-        return sorted({need.by for need in request.about.needs} & self.scopes)
+    def _rights_for(self, request: YesRequest) -> Approvers:
+        return request.open_to.shared_with(self._rights)
 
     def why_not_decide(self, request: YesRequest) -> str | None:
         if request.is_own:
@@ -67,19 +75,19 @@ class Viewer(NamedTuple):
             return "Only a person who has signed in to the server's inbox can decide this."
         if self.has_asked(request):
             return "You asked for this, so other people must decide it. You can withdraw it."
-        return None if self._scopes_for(request) else "You hold no scope that may decide this."
+        return None if self._rights_for(request) else "Its rules name neither you nor your scopes."
 
     def has_answered(self, request: YesRequest) -> bool:
         return any(each.is_by(self.identity, self.person) for each in request.answers)
 
     def answer(self, request: YesRequest, is_yes: bool, note: str | None) -> Vote:
         if self.role is ViewerRole.DEVELOPER and not request.is_own:
-            # Each answer is that of one more person, who holds every scope that is needed.
+            # Each answer is that of one more person, who fits every rule.
             name = f"approver {len(request.answers) + 1}"
-            scopes = sorted({need.by for need in request.about.needs})
-            return Vote(is_yes, self.way, note, name, f"{self.way} {name}", scopes=scopes)
-        who = self.name, self.identity, self.person, self._scopes_for(request), self.session
-        return Vote(is_yes, self.way, note, *who)
+            vote = Vote(is_yes, self.way, note, name, f"{self.way} {name}")
+            return vote.with_rights(request.open_to)
+        vote = Vote(is_yes, self.way, note, self.name, self.identity, self.person)
+        return vote._replace(session=self.session).with_rights(self._rights_for(request))
 
     def _is(self, identity: str, person: str | None) -> bool:
         if self.role is not ViewerRole.PERSON:

@@ -5,7 +5,7 @@ import json
 import re
 
 from mcptoolforge._approvals import standing
-from mcptoolforge._approvals.request import YesRequest, agreed, merged, name_of_caller
+from mcptoolforge._approvals.request import Need, YesRequest, agreed, name_of_caller
 from mcptoolforge._approvals.requests import Found
 from mcptoolforge._approvals.states import OPEN, Status
 from mcptoolforge._approvals.viewers import Viewer
@@ -47,16 +47,7 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         "preview": about.preview,
         "arguments": json.loads(about.arguments),
         "arguments_text": _indented(about.arguments),
-        "rules": [
-            {
-                "by": need.by,
-                "count": need.people,
-                "agreed": counts[need.by],
-                "rule": need.rule,
-                "when": need.when,
-            }
-            for need in merged(about.needs)
-        ],
+        "rules": [_of_need(request, need, count) for need, count in counts.items()],
         "answers": [
             {
                 "person": each.name,
@@ -72,6 +63,26 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         "ended_at": _ended_at(request, status),
         "can_decide": status is Status.WAITING and may_answer,
         "can_withdraw": status in OPEN and is_mine and not is_declinable,
+    }
+
+
+def _of_need(request: YesRequest, need: Need, count: int) -> JSON:
+    escalation = None
+    if need.is_escalated or request.coming_escalation(need):
+        escalation = {
+            "to": need.escalate_to.in_words,
+            "at": request.escalation_time(need),
+            "has_happened": need.is_escalated,
+        }
+    return {
+        "by": need.open_to.in_words,
+        "people": list(need.open_to.people),
+        "scopes": list(need.open_to.scopes),
+        "count": need.people,
+        "agreed": count,
+        "rule": need.rule,
+        "when": need.when,
+        "escalation": escalation,
     }
 
 

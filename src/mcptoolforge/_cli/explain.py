@@ -47,6 +47,13 @@ from mcptoolforge._writes.explaining import explain
 @click.option("--issuer", default="", help="That caller's issuer.")
 @list_option("--scopes", help="That caller's scopes. Default: those that the tool needs.")
 @click.option(
+    "--claim",
+    "claims",
+    metavar="NAME=TEXT",
+    multiple=True,
+    help="A claim of that caller, such as manager=bob. It may be given several times.",
+)
+@click.option(
     "--since",
     metavar="TIME",
     callback=parse_moment,
@@ -62,13 +69,14 @@ def command(
     caller: str | None,
     issuer: str,
     scopes: list[str] | None,
+    claims: tuple[str, ...],
     since: float | None,
     start: bool,
     as_json: bool,
 ) -> None:
     """Show what the rules decide of a call, and what is left of each budget.
 
-    Only the rules' conditions are run: not the tool, its validator or middleware.
+    Only the rules' own functions are run: not the tool, its validator or middleware.
 
     With no TOOL, show the labels of the tools, and whether the caller is exposed.
 
@@ -79,8 +87,10 @@ def command(
     """
     if since is not None and (tool or caller):
         raise click.UsageError("--since judges the recorded calls, and takes no TOOL or --caller.")
-    if caller is None and (issuer or scopes):
-        raise click.UsageError("--issuer and --scopes go with --caller.")
+    if caller is None and (issuer or scopes or claims):
+        raise click.UsageError("--issuer, --scopes and --claim go with --caller.")
+    if not all("=" in each for each in claims):
+        raise click.UsageError("Write a claim as NAME=TEXT, such as --claim manager=bob.")
     entry = entry_meant(target, name)
     new_rules = target.rules
     with prints_to_stderr(), contextlib.ExitStack() as stack:
@@ -101,7 +111,9 @@ def command(
         empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, OpenedBy.SERVER)))
         principal = None
         if caller is not None:
-            principal = Principal(caller, issuer, scopes or ())
+            principal = Principal(
+                caller, issuer, scopes or (), dict(e.split("=", 1) for e in claims)
+            )
             dispatcher.run.transport = "http"
         with exiting_if_misconfigured():
             if since is None:
@@ -204,7 +216,7 @@ async def _explain(
         caller = LOCAL
         if principal:
             scopes = principal.scopes or served.scopes
-            principal = Principal(principal.subject, principal.issuer, scopes)
+            principal = Principal(principal.subject, principal.issuer, scopes, principal.claims)
             caller = Caller.of(principal, dispatcher.run.settings.implied_scopes)
         labels = served.labels.names if served.labels else []
         about = {"labels": labels, "exposure": await _exposure_of(dispatcher, caller)}

@@ -42,6 +42,11 @@ def exported(record: Record) -> JSON:
         fields["approvers"] = [
             each | {"at": iso_moment(each["at"])} for each in fields["approvers"]
         ]
+    if fields["asked_of"]:
+        fields["asked_of"] = [
+            each | {"escalated_at": each["escalated_at"] and iso_moment(each["escalated_at"])}
+            for each in fields["asked_of"]
+        ]
     return fields
 
 

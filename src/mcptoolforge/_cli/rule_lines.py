@@ -15,13 +15,23 @@ def rule_line(rule: JSON) -> str:
     elif rule["rule"] == "grant":
         words.append(f"of {rule['calls']} calls")
     elif rule["rule"] == "approval":
-        words.append(f"by {rule['count']} of {rule['by']}")
+        words.append(f"by {rule['count']} of {_who(rule['by'])}")
     if "name" in rule:
         words.append(f"named {rule['name']}")
     if "within" in rule:
         words.append(f"within {spelled_out(rule['within'])}")
+    if "escalate_to" in rule:
+        words.append(f"and after {spelled_out(rule['escalate_after'])}")
+        words.append(f"also by {_who(rule['escalate_to'])}")
     if "when" in rule:
         words.append(f"when {rule['when']}")
     if rule["source"] == "file":
         words.append("(from a file)")
     return " ".join(words)
+
+
+def _who(who: str | JSON) -> str:
+    if isinstance(who, str):
+        return who
+    words = {"function": "those named by", "people": "the people", "scopes": "the scopes"}
+    return " or ".join(f"{words.get(key, key)} ({text})" for key, text in who.items())

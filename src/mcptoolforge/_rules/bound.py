@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._rules.approvers import PythonNames
 from mcptoolforge._rules.conditions import Condition, PythonCondition
 from mcptoolforge._rules.kinds import (
     Allow,
@@ -13,10 +14,13 @@ from mcptoolforge._rules.kinds import (
     Deciding,
     Deny,
     Grant,
+    NameExpressions,
     Once,
     Rule,
+    Who,
     per_arguments,
     seconds_in,
+    seconds_to_escalation,
 )
 from mcptoolforge._rules.scopes import GrantScope
 from mcptoolforge._signatures.callables import UnservableError
@@ -41,6 +45,14 @@ class BoundRule(NamedTuple):
     scope: GrantScope | None = None
     # For an `Ask` from a file: the question begins with this, and no grant stands in for it.
     reason: str | None = None
+    # For an `Approval`: what gives its approvers for each call, where they are not one fixed scope.
+    by: Condition | None = None
+    escalate_to: Condition | None = None
+
+    @property
+    def expressions(self) -> list[Condition]:
+        """All that it evaluates for a call."""
+        return [each for each in (self.condition, self.by, self.escalate_to) if each]
 
     @property
     def author(self) -> str:
@@ -73,14 +85,19 @@ class BoundRule(NamedTuple):
         """The arguments that it looks at. None for all of them."""
         if isinstance(self.rule, Once):
             return self.rule.arguments or None
-        in_condition = self.condition.names if self.condition else []
-        return None if in_condition is None else [*self.counted, *in_condition]
+        names = [*self.counted]
+        for expression in self.expressions:
+            if expression.names is None:
+                return None
+            names += expression.names
+        return names
 
     @property
     def required(self) -> Collection[str]:
         """Those of them that a tool must have."""
         in_scope = self.scope.arguments if self.scope else ()
-        return [*self.counted, *in_scope, *(self.condition.required if self.condition else [])]
+        in_expressions = (name for each in self.expressions for name in each.required)
+        return [*self.counted, *in_scope, *in_expressions]
 
     def described(self) -> JSON:
         """With the keys of a rules file, and times in seconds."""
@@ -103,10 +120,34 @@ class BoundRule(NamedTuple):
         elif isinstance(rule, Grant):
             fields["calls"] = rule.calls
         elif isinstance(rule, Approval):
-            fields |= {"by": rule.by, "count": rule.count}
+            fields |= {"by": _described(rule.by, self.by), "count": rule.count}
+            if rule.escalate_to:
+                fields["escalate_to"] = _described(rule.escalate_to, self.escalate_to)
+                fields["escalate_after"] = seconds_to_escalation(rule, seconds_in(rule.within))
         if isinstance(rule, Once | Budget | Grant | Approval):
             fields["within"] = seconds_in(rule.within)
         return fields
+
+
+def _described(who: Who, names: Condition | None) -> str | JSON:
+    if isinstance(who, NameExpressions):
+        return present(people=who.people, scopes=who.scopes)
+    return {"function": names.text} if names else str(who)
+
+
+def with_approvers(bound: BoundRule) -> BoundRule:
+    rule = bound.rule
+    if not isinstance(rule, Approval):
+        return bound
+    return bound._replace(by=_compiled(rule.by), escalate_to=_compiled(rule.escalate_to))
+
+
+def _compiled(who: Who | None) -> Condition | None:
+    if isinstance(who, NameExpressions):
+        from mcptoolforge._rules.cel import CELNames
+
+        return CELNames(who)
+    return PythonNames(who) if callable(who) else None
 
 
 def from_code(rules: object, arguments: Collection[str]) -> list[BoundRule]:
@@ -117,7 +158,8 @@ def from_code(rules: object, arguments: Collection[str]) -> list[BoundRule]:
     for number, rule in enumerate(rules, 1):
         when = rule.when if isinstance(rule, Deciding | Budget) else None
         condition = PythonCondition(when) if when else None
-        bound.append(BoundRule(rule, "code", f"rule {number} in the code", condition))
+        place = f"rule {number} in the code"
+        bound.append(with_approvers(BoundRule(rule, "code", place, condition)))
         for name in bound[-1].counted:
             if not is_argument(name, arguments):
                 hint = suggestion(name, arguments)
@@ -133,5 +175,5 @@ def is_argument(name: str, arguments: Collection[str]) -> bool:
 
 
 def functions_of(rules: Sequence[BoundRule]) -> list[Function]:
-    conditions = [rule.condition for rule in rules]
-    return [each.function for each in conditions if isinstance(each, PythonCondition)]
+    expressions = [each for rule in rules for each in rule.expressions]
+    return [each.function for each in expressions if isinstance(each, PythonCondition)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.bound import BoundRule, with_approvers
 from mcptoolforge._rules.conditions import Condition
 from mcptoolforge._rules.hints import FileHint, hints_in
 from mcptoolforge._rules.kinds import (
@@ -18,9 +18,11 @@ from mcptoolforge._rules.kinds import (
     Budget,
     Deny,
     Grant,
+    NameExpressions,
     Once,
     Read,
     Rule,
+    Who,
 )
 from mcptoolforge._rules.scopes import SCOPE_KEYS, USUAL_TERMS, scope_in
 from mcptoolforge._run.settings import SCOPES, RuleSources, ScopeTable, is_string_list
@@ -37,7 +39,7 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "allow": ((), ("when", "repeats")),
     "ask": ((), ("when", "reason")),
     "read": (("tools", "when"), ()),
-    "approval": (("by",), ("when", "count", "within")),
+    "approval": (("by",), ("when", "count", "within", "escalate_to", "escalate_after")),
     "deny": ((), ("when", "reason")),
     "once": (("within",), ("arguments", "name")),
     "budget": (("limit", "within"), ("argument", "per", "when", "name")),
@@ -168,7 +170,7 @@ def bound_rule(table: Mapping[str, Any], place: str) -> BoundRule:
     try:
         rule, tools = _rule(table), _tools(table.get("tools"))
         bound = BoundRule(rule, "file", place, _condition(table.get("when")), tools)
-        return _with_details(bound, table)
+        return _with_details(with_approvers(bound), table)
     except ConfigurationError as error:
         raise unusable(place, error) from None
 
@@ -204,8 +206,7 @@ def _rule(table: Mapping[str, Any]) -> Rule:
     for key in needed:
         if key not in table:
             raise ConfigurationError(f"a {kind} rule needs the key '{key}'")
-    within = table.get("within", "")
-    within = float(within) if isinstance(within, _Digits) else within
+    within = _duration(table.get("within", ""))
     if kind == "once":
         arguments = table.get("arguments", [])
         if not is_string_list(arguments):
@@ -217,13 +218,37 @@ def _rule(table: Mapping[str, Any]) -> Rule:
     if kind == "grant":
         return Grant(table["calls"], within)
     if kind == "approval":
-        waits: dict[str, Any] = {"within": within} if "within" in table else {}
-        return Approval(table["by"], table.get("count", 1), **waits)
+        return _approval(table)
     if kind == "read":
         return Read()
     if kind == "deny":
         return Deny(table.get("reason", _NO_REASON))
     return Allow(repeats=table.get("repeats", False)) if kind == "allow" else Ask()
+
+
+def _duration(value: Any) -> Any:
+    return float(value) if isinstance(value, _Digits) else value
+
+
+def _approval(table: Mapping[str, Any]) -> Approval:
+    more = {key: _duration(table[key]) for key in ("within", "escalate_after") if key in table}
+    if "escalate_to" in table:
+        more["escalate_to"] = _who(table, "escalate_to")
+    return Approval(_who(table, "by"), table.get("count", 1), **more)
+
+
+def _who(table: Mapping[str, Any], key: str) -> Who:
+    who = table[key]
+    # A scope may have dots, but one that begins like this is an expression in the wrong place.
+    if type(who) is str and who.split() == [who] and not who.startswith(("caller.", "args.")):
+        return who
+    is_table = isinstance(who, Mapping) and who and who.keys() <= {"people", "scopes"}
+    if is_table and all(type(text) is str and text.strip() for text in who.values()):
+        return NameExpressions(**who)
+    raise ConfigurationError(
+        f'{key} must be the one scope that approvers hold, such as "finance", or a table with an '
+        'expression for people or scopes, such as { people = "caller.claims.manager" }'
+    )
 
 
 def _tools(patterns: Any) -> tuple[str, ...] | None:

@@ -1,10 +1,10 @@
 """Whether a rule's condition holds for a call, given all that the call may mean."""
 
 import asyncio
-import enum
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from mcptoolforge._rules.approvers import Approvers
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import (
     Condition,
@@ -25,15 +25,12 @@ _STEPS_OF_A_START = 10
 _CHARACTERS_IN_A_STEP = 100
 # After this many steps, other calls get a turn.
 _STEPS_OF_A_TURN = 5000
+CANNOT_NAME = "It needs other people's approval, and its rule cannot tell whose"
 
 
-class Holds(enum.Flag):
-    """The answers that a condition gave. It gives both if they differ between spellings."""
-
-    YES = enum.auto()
-    NO = enum.auto()
-    # A part of the condition could not be given this reading.
-    UNSURE = enum.auto()
+# What an expression gave: a bool for a condition, or approvers. Spellings may differ in that.
+# None means that a part of the expression could not be given this reading.
+_Answers = set[bool | Approvers | None]
 
 
 class NotJudgedError(Exception):
@@ -54,13 +51,13 @@ class CallJudge:
         self._steps = self._steps_at_last_turn = 0
         self._meaning = meaning
         self._spellers: dict[Condition, Speller] = {}
-        self._answers: dict[tuple[Condition, Reading], Holds] = {}
+        self._answers: dict[tuple[Condition, Reading], _Answers] = {}
         self._unsure: set[Condition] = set()
 
     async def may_hold(self, rule: BoundRule) -> bool:
         """Whether the rule matches on any reading of the call."""
         for reading in self._readings([rule]):
-            if Holds.YES in await self._on_reading(rule, reading):
+            if True in await self._on_reading(rule, reading):
                 return True
         return False
 
@@ -75,22 +72,33 @@ class CallJudge:
             here = {
                 position: rule
                 for position, rule in enumerate(rules)
-                if await self._on_reading(rule, reading) is Holds.YES
+                if await self._on_reading(rule, reading) == {True}
             }
             if not here:
                 return []
             matching |= here
         return list(matching.values())
 
+    async def named_by(self, rule: BoundRule, names: Condition) -> list[Approvers]:
+        """The approvers that `names` gives, for each reading of the call on which they differ."""
+        naming = rule._replace(condition=names)
+        answers: _Answers = set()
+        for reading in self._readings([naming]):
+            answers |= await self._on_reading(naming, reading)
+        if None in answers:
+            reason = f"{CANNOT_NAME}. Write its paths and URLs in their plainest form."
+            raise NotJudgedError(rule, reason)
+        return sorted(each for each in answers if isinstance(each, Approvers))
+
     def _readings(self, rules: Sequence[BoundRule]) -> list[Reading]:
         conditions = [rule.condition for rule in rules if rule.condition]
         with_paths = any(each.reads_all_paths for each in conditions)
         return self._meaning.readings(_names_in(conditions), with_paths)
 
-    async def _on_reading(self, rule: BoundRule, reading: Reading) -> Holds:
+    async def _on_reading(self, rule: BoundRule, reading: Reading) -> _Answers:
         condition = rule.condition
         if condition is None:
-            return Holds.YES
+            return {True}
         if condition not in self._spellers:
             self._spellers[condition] = self._meaning.speller(
                 condition.names, condition.reads_all_paths, condition.written_values
@@ -98,7 +106,7 @@ class CallJudge:
         speller = self._spellers[condition]
         part = speller.part_of(reading)
         if (condition, part) not in self._answers:
-            answers = Holds(0)
+            answers: _Answers = set()
             for spelled in speller.spellings(part):
                 self._count(len(part) + sum(map(len, part)) // _CHARACTERS_IN_A_STEP)
                 answers |= await self._in_each_type(rule, spelled, speller.typings)
@@ -107,9 +115,9 @@ class CallJudge:
 
     async def _in_each_type(
         self, rule: BoundRule, spelled: Spelled, typings: list[dict[Steps, Any]]
-    ) -> Holds:
+    ) -> _Answers:
         """`order > 5` fails on "13" and `order.startsWith('1')` fails on 13. One must answer."""
-        answers = Holds(0)
+        answers: _Answers = set()
         try:
             for typing in filter(None, typings):
                 try:
@@ -122,7 +130,9 @@ class CallJudge:
         except Exception as error:
             raise self._reported(rule, error) from None
 
-    async def _evaluate(self, rule: BoundRule, spelled: Spelled, typing: dict[Steps, Any]) -> Holds:
+    async def _evaluate(
+        self, rule: BoundRule, spelled: Spelled, typing: dict[Steps, Any]
+    ) -> _Answers:
         assert rule.condition
         changes = spelled.changes | typing
         facts = self._facts._replace(
@@ -130,12 +140,12 @@ class CallJudge:
             respelled={steps[0] for steps in changes},
             all_paths=spelled.all_paths,
         )
-        answers = Holds(0)
+        answers: _Answers = set()
         if isinstance(rule.condition, PythonCondition) and any(
             steps[0] in rule.condition.read_by_dependencies for steps in spelled.changes
         ):
             self._unsure.add(rule.condition)
-            answers = Holds.UNSURE
+            answers.add(None)
         for guess in (False, True):
             await self._before_a_start()
             judging = Judging(self._meaning.disk, guess)
@@ -144,9 +154,9 @@ class CallJudge:
                 answer = await rule.condition.evaluate(facts)
             finally:
                 JUDGING.reset(token)
-            if type(answer) is not bool:
+            if not isinstance(answer, bool | Approvers):
                 raise ConditionFailedError(f"it gave a {type(answer).__name__} and not a bool")
-            answers |= Holds.YES if answer else Holds.NO
+            answers.add(answer)
             if not judging.has_guessed:
                 break
         return answers
@@ -163,6 +173,8 @@ class CallJudge:
             await asyncio.sleep(0)
 
     def _reported(self, rule: BoundRule, error: Exception) -> NotJudgedError:
+        if rule.condition in (rule.by, rule.escalate_to):
+            return self._naming_reported(rule, error)
         subject = f"The condition of {rule.label} on the tool '{self._facts.tool}'"
         if isinstance(error, ConditionTooCostlyError):
             logger.error("%s was stopped (%s), so the call is denied", subject, error)
@@ -176,6 +188,17 @@ class CallJudge:
             logger.error("%s failed (%s), so the call is denied", subject, type(error).__name__)
         reason = "One of its rules could not be judged. The server's log says why."
         return NotJudgedError(rule, reason, may_pass=not isinstance(error, ConditionFailedError))
+
+    def _naming_reported(self, rule: BoundRule, error: Exception) -> NotJudgedError:
+        keyword = "by" if rule.condition is rule.by else "escalate_to"
+        subject = f"The `{keyword}` of {rule.label} on the tool '{self._facts.tool}'"
+        if isinstance(error, ConditionFailedError | ConditionTooCostlyError):
+            logger.warning("%s names nobody, since %s", subject, error)
+            return NotJudgedError(rule, f"{CANNOT_NAME}: {error}.")
+        # Any other error's message may quote an argument, so only the author's own code logs it.
+        details = error if rule.origin == "code" else None
+        logger.error("%s raised %s", subject, type(error).__name__, exc_info=details)
+        return NotJudgedError(rule, f"{CANNOT_NAME}. The server's log says why.", may_pass=True)
 
 
 def _names_in(conditions: Sequence[Condition]) -> Collection[str] | None:

@@ -14,7 +14,7 @@ Duration = str | float | timedelta
 When = Callable[..., Any] | None
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_MOST_APPROVERS = 100
+MOST_APPROVERS = 100
 _LONGEST = 100 * 365 * 86_400
 
 
@@ -87,28 +87,83 @@ class Ask:
 
 
 @dataclasses.dataclass(frozen=True)
+class Scope:
+    """Anyone who holds this scope. In what a `by=` function gives, a plain string is a person."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not _is_one_scope(self.name):
+            raise ConfigurationError('Scope takes the name of one scope, such as "finance".')
+
+
+def _is_one_scope(name: object) -> bool:
+    return isinstance(name, str) and name.split() == [name]
+
+
+@dataclasses.dataclass(frozen=True)
+class NameExpressions:
+    """What a rules file has in place of a function that names approvers. Both are in CEL."""
+
+    people: str | None = None
+    scopes: str | None = None
+
+
+Who = str | Callable[..., Any] | NameExpressions
+
+
+def _check_who(who: object, keyword: str) -> None:
+    if not (_is_one_scope(who) or callable(who) or isinstance(who, NameExpressions)):
+        raise ConfigurationError(
+            f'{keyword} must be the one scope that approvers hold, such as "finance", or a '
+            f"function that names them, not {who!r}."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
 class Approval:
-    """Other people must agree: `count` of them, who hold the scope `by`, within that time.
+    """Other people must agree: `count` of those whom `by` names, within that time.
+
+    `by` is a scope, or a function that takes what `when` does. The function gives a person's name,
+    a `Scope`, or a list of these. If it names nobody but the caller, the call is refused.
+
+    After `escalate_after`, those whom `escalate_to` names in the same way may answer too. By
+    default that is after half of the time.
 
     The caller is not asked, and never counts. Once it is approved, the write runs by itself.
     """
 
-    by: str
+    by: Who
     count: int = 1
     within: Duration = "24h"
     when: When = None
+    escalate_to: Who | None = None
+    escalate_after: Duration | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.by, str) and self.by.split() == [self.by]):
+        _check_who(self.by, "by")
+        if type(self.count) is not int or not 0 < self.count <= MOST_APPROVERS:
             raise ConfigurationError(
-                f'by must be the one scope that approvers hold, such as "finance", not {self.by!r}.'
+                f"count must be a whole number from 1 to {MOST_APPROVERS}, not {self.count!r}."
             )
-        if type(self.count) is not int or not 0 < self.count <= _MOST_APPROVERS:
-            raise ConfigurationError(
-                f"count must be a whole number from 1 to {_MOST_APPROVERS}, not {self.count!r}."
-            )
-        seconds_in(self.within)
+        within = seconds_in(self.within)
         _check_when(self.when)
+        if self.escalate_to is not None:
+            _check_who(self.escalate_to, "escalate_to")
+        if self.escalate_after is None:
+            return
+        if self.escalate_to is None:
+            raise ConfigurationError("escalate_after needs escalate_to, which says to whom.")
+        if seconds_in(self.escalate_after, "escalate_after") >= within:
+            raise ConfigurationError(
+                f"escalate_after must be less than within, which is {spelled_out(within)}, "
+                "or the request would expire first."
+            )
+
+
+def seconds_to_escalation(approval: Approval, within: float) -> float:
+    """`within` is how long the request waits, which another rule may have shortened."""
+    return seconds_in(approval.escalate_after) if approval.escalate_after else within / 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Rulebook:
         self.needs_card = any(isinstance(e.rule, Ask) and e.origin != "profile" for e in rules)
         self.needs_card |= setting.labels.outbound
         self.can_ask = setting.labels.outbound or any(isinstance(e.rule, Ask) for e in rules)
-        self.reads_exposure = any(e.condition and e.condition.reads_exposure for e in rules)
+        self.reads_exposure = any(e.reads_exposure for rule in rules for e in rule.expressions)
         self.has_approvals = any(isinstance(each.rule, Approval) for each in rules)
         self.can_gate = self.can_ask or self.has_approvals or self.has_limits
         self.unchecked_schema = (

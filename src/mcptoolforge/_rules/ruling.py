@@ -129,7 +129,7 @@ class RuleJudge:
         if (
             not (reads and self._book.setting.is_write)
             or facts.undeclared
-            or _doubts_for(reads, meaning)
+            or doubts_for(reads, meaning)
         ):
             return []
         return await _surely_covering(reads, judge)
@@ -150,21 +150,21 @@ class RuleJudge:
             except TooMuchToReadError as error:
                 reason = f"The call {error}, which is more than its rules can judge. Send less."
                 return Ruling(Decision.DENY, [rule], reason)
-            if not self._may_be_asked and (doubts := _doubts_for([rule], meaning)):
+            if not self._may_be_asked and (doubts := doubts_for([rule], meaning)):
                 return Ruling(Decision.DENY, [rule], f"{doubts[0]} So its rules cannot judge it.")
         return None
 
     async def _strictest(self, judge: CallJudge, meaning: CallMeaning) -> Ruling:
         if approvals := await _possibly_matching(self._of_kind(Approval), judge, meaning):
-            return Ruling(Decision.APPROVAL, approvals, must_ask=_doubts_for(approvals, meaning))
+            return Ruling(Decision.APPROVAL, approvals, must_ask=doubts_for(approvals, meaning))
         # A `Deny` that cannot tell what an argument does leaves the call to a person.
         asks = await _possibly_matching(self._of_kind(Ask), judge, meaning)
-        asks += [rule for rule in self._of_kind(Deny) if _doubts_for([rule], meaning)]
+        asks += [rule for rule in self._of_kind(Deny) if doubts_for([rule], meaning)]
         if self._may_be_asked:
             asks += [rule for rule in self._of_kind(Deny) if judge.is_unsure(rule)]
         if asks:
             reasons = [rule.reason for rule in asks if rule.reason]
-            return Ruling(Decision.ASK, asks, must_ask=reasons + _doubts_for(asks, meaning))
+            return Ruling(Decision.ASK, asks, must_ask=reasons + doubts_for(asks, meaning))
         try:
             placed = [e for e in self._of_kind(Allow) if not _reads_relative_path(e, meaning)]
             allows = await judge.covering(placed)
@@ -228,14 +228,14 @@ async def _possibly_matching(
     matching = []
     for rule in rules:
         try:
-            if await judge.may_hold(rule) or judge.is_unsure(rule) or _doubts_for([rule], meaning):
+            if await judge.may_hold(rule) or judge.is_unsure(rule) or doubts_for([rule], meaning):
                 matching.append(rule)
         except TooMuchToReadError:
             matching.append(rule)
     return matching
 
 
-def _doubts_for(rules: Sequence[BoundRule], meaning: CallMeaning) -> list[str]:
+def doubts_for(rules: Sequence[BoundRule], meaning: CallMeaning) -> list[str]:
     """Why the conditions of these rules may not see all that the call does."""
     conditions = [rule.condition for rule in rules if rule.condition]
     read = {

@@ -12,6 +12,8 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge.errors import InsufficientScopeError
 
+GOOGLE = "https://accounts.google.com"
+
 
 @dataclass(frozen=True)
 class Principal:
@@ -25,6 +27,16 @@ class Principal:
     def __post_init__(self) -> None:
         scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
         object.__setattr__(self, "scopes", frozenset(scopes))
+
+
+def verified_address(issuer: str, claims: Mapping[str, Any]) -> str | None:
+    """The e-mail address in these claims, if the provider vouches for it."""
+    address, verified = claims.get("email"), claims.get("email_verified")
+    if not (isinstance(address, str) and (verified is True or verified == "true")):
+        return None
+    # A private Google account keeps a company's address after its owner has left the company.
+    is_of_its_company = "hd" in claims and address.lower().endswith(f"@{claims['hd']}".lower())
+    return address if issuer != GOOGLE or is_of_its_company else None
 
 
 class Caller:

@@ -16,6 +16,8 @@ class EventKind(enum.StrEnum):
     CLAIMED = "claimed"
     # A whole record of format 1.
     RECORDED = "recorded"
+    # More people may now approve it.
+    ESCALATED = "escalated"
     # These say only how it came out.
     ENDED = "ended"
     REPLIED = "replied"

@@ -90,7 +90,6 @@ CREATE INDEX mcptoolforge_approvals_due ON mcptoolforge_approvals (server, due)
 CREATE TABLE mcptoolforge_awaited_keys (
     request TEXT NOT NULL,
     name TEXT NOT NULL,
-    arguments TEXT NOT NULL,                -- The names of the key's arguments, in words.
     PRIMARY KEY (request, name)
 ) $compact;
 

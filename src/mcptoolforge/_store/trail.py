@@ -23,7 +23,7 @@ RECONCILE = "reconcile"
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
     *("result", "effect", "settled", "conflict", "approvers", "client", "unread"),
-    *("destinations", "erased"),
+    *("destinations", "erased", "asked_of"),
 )
 # It stands in the place of the caller of an erased record.
 ERASED_CALLER = "(erased)"
@@ -399,7 +399,7 @@ def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
     details = dict(record.details)
     if event.kind == EventKind.DECIDED:
         return record._replace(details=details | {"decided_at": at, **event.details})
-    if event.kind == EventKind.REPLIED:
+    if event.kind in (EventKind.REPLIED, EventKind.ESCALATED):
         return record._replace(details=details | dict(event.details))
     if event.kind == EventKind.ERASED:
         erased = {"by": event.caller, "at": at, "reason": event.details.get("reason")}

@@ -1,10 +1,10 @@
 """What the gate can learn when it looks for an answer to a call, and where it looks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._rules.bound import BoundRule
+from mcptoolforge._rules.naming import NamedApproval
 from mcptoolforge._store.claims import EqualWrite
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._writes.offers import GrantOffer
@@ -73,15 +73,20 @@ class StoredRequests(Protocol):
     def person(self) -> str | None:
         """The caller, as `Inbox(identify=)` names them."""
 
+    @property
+    def name_for_rules(self) -> str | None:
+        """How a rule would name the caller as an approver, if not by their subject."""
+
     async def recall(self, is_needed: bool) -> Spent | Undecided | None:
         """Find the request of an equal call. `is_needed` says that this host cannot ask."""
 
     async def obtain(
         self,
         question: str,
-        approvals: Sequence[BoundRule],
+        approvals: Sequence[NamedApproval],
         warning: str | None,
         offer: GrantOffer | None,
+        once_keys: Mapping[str, str],
     ) -> Yes | Undecided:
         """Return a yes only if all who must agree have agreed to exactly this. Else ask them.
 

@@ -79,7 +79,8 @@ class Consent:
         if needs_others or self._way is Way.APPROVE or self.requests.open_question:
             approvals = decided.approvals if decided else ()
             offer = decided.offer if decided else None
-            answer = await self.requests.obtain(question, approvals, warning, offer)
+            once_keys = decided.once_keys if decided else {}
+            answer = await self.requests.obtain(question, approvals, warning, offer, once_keys)
             if decided and decided.remedy and isinstance(answer, Undecided):
                 refusals.add_reason(answer.signal, "\n".join([*decided.warnings, decided.remedy]))
             return answer

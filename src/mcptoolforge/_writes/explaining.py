@@ -1,13 +1,15 @@
 """What the gate would make of a call, with nothing asked, claimed or recorded."""
 
 import contextlib
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from mcptoolforge._calls.call import Call, Interruption
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._rules.bound import BoundRule
-from mcptoolforge._rules.kinds import Budget
+from mcptoolforge._rules.kinds import Budget, seconds_in, seconds_to_escalation, spelled_out
+from mcptoolforge._rules.naming import NamedApproval
 from mcptoolforge._store.reservations import EXACT
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.rule_check import Course, Decided, RuleCheck, budget_in_words, number
@@ -96,8 +98,9 @@ async def decided_by(check: RuleCheck, prepared: Prepared) -> Decided:
 
 def decision_of(decided: Decided) -> tuple[str, str | None]:
     """One word for the decision, and the rules behind it."""
-    rules = [decided.rule] if decided.rule else decided.approvals
-    return _DECISIONS[decided.course][0], "; ".join(map(rule_in_words, rules)) or None
+    rules = [decided.rule] if decided.rule else [each.rule for each in decided.approvals]
+    words = "; ".join(dict.fromkeys(map(rule_in_words, rules)))
+    return _DECISIONS[decided.course][0], words or None
 
 
 def _verdict(decided: Decided) -> JSON:
@@ -105,11 +108,22 @@ def _verdict(decided: Decided) -> JSON:
     why = _DECISIONS[decided.course][1]
     if decided.course is Course.ASK and decided.rule is None:
         why = "The caller must confirm, as the tool declares."
+    if decided.approvals:
+        why = " ".join([why, *_who_must_approve(decided.approvals)])
     if decided.remedy:
         why = " ".join(["The caller must confirm.", *decided.warnings, decided.remedy])
     elif decided.warnings:
         why = " ".join([why, *decided.warnings])
     return {"decision": decision, "rule": rule, "why": why}
+
+
+def _who_must_approve(approvals: Sequence[NamedApproval]) -> Iterator[str]:
+    within = min(seconds_in(each.terms.within) for each in approvals)
+    for each in approvals:
+        yield f"It needs {each.terms.count} of {each.by.in_words}."
+        after = seconds_to_escalation(each.terms, within)
+        if each.escalate_to and after < within:
+            yield f"After {spelled_out(after)}, {each.escalate_to.in_words} may answer too."
 
 
 def rule_in_words(rule: BoundRule) -> str:

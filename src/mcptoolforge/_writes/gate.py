@@ -84,7 +84,7 @@ class Gate:
         self._is_reply_ours = is_reply_ours
         self._consent = Consent(subject, requests)
         rulebook = subject.policy.rulebook
-        self._rules = RuleCheck(subject, rulebook) if rulebook else None
+        self._rules = RuleCheck(subject, rulebook, requests) if rulebook else None
         self._decided: Decided | None = None
         self._judgements = 0
         self._undecided: Undecided | None = None

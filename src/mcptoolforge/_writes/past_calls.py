@@ -14,7 +14,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import REDACTED
 from mcptoolforge._rules.bound import BoundRule
-from mcptoolforge._rules.conditions import PythonCondition
+from mcptoolforge._rules.conditions import CALLER, Condition, PythonCondition
 from mcptoolforge._rules.rulebook import Rulebook
 from mcptoolforge._run.callers import ANONYMOUS, LOCAL, Caller, Principal
 from mcptoolforge._store.events import EventKind
@@ -122,9 +122,11 @@ class PastCalls:
 
         check = RuleCheck(subject, rulebook)
         check.recorded_destinations = record.details.get("destinations") or {}
+        check.unnamed = [rule for rule in rulebook.rules if _needs_more_to_name(rule, call.caller)]
         try:
             await check.look()
             decided = await decided_by(check, subject.prepared)
+            _check_approvers_were_found(record, decided)
             verdict = self._limited(check, record.place.at) or _in_its_time(record, decided)
         except RuleRefusedError as refusal:
             rule = next(each for each in rulebook.rules if each.label == refusal.rule)
@@ -174,21 +176,38 @@ def _check_all_is_known(rulebook: Rulebook, caller: Caller, values: JSON, masked
         hidden = masked & (read | meaningful)
         if hidden:
             raise CannotTellError(f"'{min(hidden)}' is masked, and {rule.label} depends on it.")
-        if missing := _unrecorded_input(rule, caller):
+        if missing := _unrecorded_input(rule.condition, caller):
             raise CannotTellError(f"The trail lacks {missing}, which {rule.label} reads.")
 
 
-def _unrecorded_input(rule: BoundRule, caller: Caller) -> str | None:
-    if rule.condition is None:
+def _needs_more_to_name(rule: BoundRule, caller: Caller) -> bool:
+    """A function that takes the caller may read their claims, and the trail has none."""
+    return any(
+        _unrecorded_input(each, caller)
+        or (isinstance(each, PythonCondition) and CALLER in each.function.inputs)
+        for each in (rule.by, rule.escalate_to)
+    )
+
+
+def _check_approvers_were_found(record: Record, decided: Decided) -> None:
+    """A rule whose approvers cannot be worked out is taken to name some, unless it then did not."""
+    for approval in decided.approvals:
+        label = approval.rule.label
+        if not approval.by and recorded_verdict(record) == PastDecision("deny", label):
+            raise CannotTellError(f"The trail lacks what {label} reads to name its approvers.")
+
+
+def _unrecorded_input(condition: Condition | None, caller: Caller) -> str | None:
+    if condition is None:
         return None
-    if isinstance(rule.condition, PythonCondition):
-        function = rule.condition.function
+    if isinstance(condition, PythonCondition):
+        function = condition.function
         return "a dependency or the Context" if function.dependencies or function.contexts else None
     from mcptoolforge._rules.cel import CELCondition
 
-    assert isinstance(rule.condition, CELCondition)
+    assert isinstance(condition, CELCondition)
     recorded = (
         {"subject", "issuer"} if caller.principal else {"subject", "issuer", "scopes", "claims"}
     )
-    missing = rule.condition.caller_fields - recorded
+    missing = condition.caller_fields - recorded
     return f"caller.{min(missing)}" if missing else None

@@ -1,7 +1,7 @@
 """A tool's rules, applied to one call: what they decide, and what its claim must then take."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from mcptoolforge._outbound.memory import Memory
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._protocol.values import clipped, moment
 from mcptoolforge._questions.journal import digest
+from mcptoolforge._rules.approvers import NOBODY
 from mcptoolforge._rules.bound import BoundRule
 from mcptoolforge._rules.conditions import Facts
 from mcptoolforge._rules.kinds import (
@@ -23,6 +24,7 @@ from mcptoolforge._rules.kinds import (
     spelled_out,
     split_by,
 )
+from mcptoolforge._rules.naming import ApproverNamer, NamedApproval
 from mcptoolforge._rules.reserving import CallArguments, Reserving
 from mcptoolforge._rules.rulebook import Rulebook
 from mcptoolforge._rules.ruling import Decision, RuleJudge, Ruling
@@ -30,7 +32,7 @@ from mcptoolforge._rules.values import check_values
 from mcptoolforge._store.claims import CallStanding, EqualWrite, Needs
 from mcptoolforge._store.exposure import Exposure
 from mcptoolforge._store.reservations import Exceeded, Key, Share, Taken
-from mcptoolforge._writes.answers import Yes
+from mcptoolforge._writes.answers import StoredRequests, Yes
 from mcptoolforge._writes.earlier_stores import EarlierSpending
 from mcptoolforge._writes.offers import GrantOffer, PossibleGrant, offer_of_a_site, possible_grants
 from mcptoolforge._writes.replay import how_to_free
@@ -58,7 +60,9 @@ class Decided(NamedTuple):
     offer: GrantOffer | None = None
     grant: str | None = None
     # The `Approval` rules that match. All of them must be met.
-    approvals: Sequence[BoundRule] = ()
+    approvals: Sequence[NamedApproval] = ()
+    # The `Once` keys that the write would take: by name, the arguments of each in words.
+    once_keys: Mapping[str, str] = {}
     # True if an equal call needs no question after this one has succeeded.
     may_repeat: bool = False
     # Why a person is asked although a rule or a grant covers the call. The question begins so.
@@ -75,8 +79,11 @@ class RuleCheck:
     _reserving: Reserving
     standing = CallStanding()
 
-    def __init__(self, subject: Subject, rulebook: Rulebook) -> None:
+    def __init__(
+        self, subject: Subject, rulebook: Rulebook, requests: StoredRequests | None = None
+    ) -> None:
         self._subject = subject
+        self._requests = requests
         self._rulebook = rulebook
         self._call = subject.call
         self._launch = subject.call.run.launch_digest
@@ -89,6 +96,8 @@ class RuleCheck:
         self._outbound: OutboundCheck | None = None
         # For a past call: why each of its destinations passed then, or did not.
         self.recorded_destinations: dict[str, str] = {}
+        # For a past call: the rules whose approvers depend on something that the trail lacks.
+        self.unnamed: Collection[BoundRule] = ()
         self.keys: dict[Key, BoundRule] = {}
         self.shares: dict[Share, BoundRule] = {}
 
@@ -135,11 +144,13 @@ class RuleCheck:
             return None
         return next((each for each in taken if each.is_same_call), None)
 
-    async def judge(self) -> Ruling:
+    def _facts(self) -> Facts:
         call, prepared = self._call, self._subject.prepared
         about = self._rulebook.tool, call.caller, prepared.values, prepared.invoke
-        facts = Facts(*about, prepared.undeclared(), is_exposed=self._exposure is not None)
-        ruling = await RuleJudge(self._rulebook).ruling(facts)
+        return Facts(*about, prepared.undeclared(), is_exposed=self._exposure is not None)
+
+    async def judge(self) -> Ruling:
+        ruling = await RuleJudge(self._rulebook).ruling(self._facts())
         self.advice = ruling.advice
         return ruling
 
@@ -147,7 +158,28 @@ class RuleCheck:
         """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
         await on_loop(self._call, self._recall_exposure())
         decided = await self._decide_by_rules(was_asked, equal_requests)
-        return self._minding_destinations(await self._doubting_restored_limits(decided))
+        decided = self._minding_destinations(await self._doubting_restored_limits(decided))
+        if self.keys and decided.course in (Course.ASK, Course.SEEK_APPROVAL):
+            return decided._replace(once_keys=self._keys_in_words())
+        return decided
+
+    def _keys_in_words(self) -> dict[str, str]:
+        return {
+            name: _arguments_in_words(rule)
+            for key, rule in self.keys.items()
+            for name in (key.name, *key.earlier_names)
+        }
+
+    async def _with_approvers(self, rules: Sequence[BoundRule]) -> list[NamedApproval]:
+        person = self._requests.name_for_rules if self._requests else None
+        namer = ApproverNamer(self._rulebook, self._facts(), person)
+        approvals: list[NamedApproval] = []
+        for rule in rules:
+            if rule in self.unnamed:
+                approvals.append(NamedApproval(rule, NOBODY))
+            else:
+                approvals += await namer.approvals_of(rule)
+        return approvals
 
     async def _recall_exposure(self) -> None:
         call, subject = self._call, self._subject
@@ -218,7 +250,8 @@ class RuleCheck:
             raise self._rulebook.refusal(budget, _why_exceeded(exceeded, budget))
         rule = ruling.rules[0] if ruling.rules else None
         if ruling.decision is Decision.APPROVAL:
-            return Decided(Course.SEEK_APPROVAL, approvals=ruling.rules, warnings=ruling.must_ask)
+            approvals = await self._with_approvers(ruling.rules)
+            return Decided(Course.SEEK_APPROVAL, approvals=approvals, warnings=ruling.must_ask)
         if not (self._subject.policy.is_gated or ruling.decision is Decision.ASK or was_asked):
             return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
         if ruling.decision is Decision.READ and not was_asked:
@@ -267,9 +300,7 @@ class RuleCheck:
         )
 
     def _why_taken(self, taken: Taken) -> str:
-        once = self.keys[taken.key].rule
-        assert isinstance(once, Once)
-        same = f"the same {' and '.join(once.arguments) or 'arguments'}"
+        same = f"the same {_arguments_in_words(self.keys[taken.key])}"
         began = moment(taken.at)
         if taken.outcome == "unknown":
             return (
@@ -286,6 +317,11 @@ class RuleCheck:
             f"A write with {same} {states[taken.outcome]}. One is allowed in "
             f"{spelled_out(taken.key.seconds)}, so the next can be made from {moment(taken.until)}."
         ) + (f" {how_to_free(taken)}" if taken.outcome == "error" else "")
+
+
+def _arguments_in_words(rule: BoundRule) -> str:
+    assert isinstance(rule.rule, Once)
+    return " and ".join(rule.rule.arguments) or "arguments"
 
 
 def _why_exceeded(exceeded: Exceeded, rule: BoundRule) -> str:

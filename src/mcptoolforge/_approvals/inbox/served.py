@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from mcptoolforge._approvals.notices.outbox import Outbox
 from mcptoolforge._approvals.request import Vote, YesRequest
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
+from mcptoolforge._rules.approvers import NOBODY, Approvers, names_of
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge.errors import ConfigurationError, ConfirmationError, StoreError
@@ -62,6 +63,9 @@ class ServedInbox:
     def person_of(self, caller: Caller) -> str | None:
         return people.person_of(caller, self._config)
 
+    def name_for_rules(self, person: str | None) -> str | None:
+        return people.name_for_rules(person, self._config)
+
     def can_sign_in(self, caller: Caller) -> bool:
         """Beside a login, a caller with a token is a program, and no link is of use to it."""
         if caller.principal is None or self.is_for_development:
@@ -105,11 +109,15 @@ class ServedInbox:
         principal = await login.principal_now(session, principal.scopes)
         return Caller.of(principal, self._run.settings.implied_scopes) if principal else None
 
-    async def scopes_now(self, answer: Vote) -> Collection[str]:
+    async def rights_now(self, answer: Vote) -> Approvers:
+        """What is left of the names and scopes by which somebody has answered."""
         if self._login is None or answer.session is None:
-            return answer.scopes
+            return answer.rights
         principal = await self._login.principal_now(answer.session, answer.scopes)
-        return principal.scopes if principal else ()
+        if principal is None:
+            return NOBODY
+        names = names_of(principal, self.name_for_rules(answer.person))
+        return answer.rights.shared_with(Approvers.of(names, principal.scopes))
 
     # For the actions.
 
@@ -133,11 +141,13 @@ class ServedInbox:
         self._sweeping = asyncio.create_task(self._sweep())
 
     async def _sweep(self) -> None:
-        """A request cannot be answered once its time is up. This tells its task and the trail."""
+        """Requests expire and escalate by the store's clock. This tells people and the trail."""
         while True:
             await asyncio.sleep(_SWEEP_EVERY)
             with contextlib.suppress(StoreError):  # The store has logged why.
-                await Requests(self._run.store).end_lapsed()
+                requests = Requests(self._run.store)
+                await requests.end_lapsed()
+                await requests.catch_up()
 
     async def stop(self) -> None:
         if self._sweeping:
@@ -153,7 +163,7 @@ def over_http(run: Run, endpoint_path: str, follow_task: Callable[[str], None]) 
 
     config = _config_of(run, sends_notices=True)
     if run.authenticator and not config.identify and config.auth is None:
-        config = config._replace(identify=run.authenticator.identify)
+        config = config._replace(identify=run.authenticator.identify, subject_prefix="subject:")
     sign_in = InboxSignIn(run, config, endpoint_path)
     if run.settings.auth and sign_in.differs_from_callers and not config.identify:
         raise ConfigurationError(

@@ -62,6 +62,9 @@ class NoticeQueue:
             return None
         [(notice_id, body, _)] = oldest
         delivery = Delivery(notice_id, json.loads(body), secrets.token_hex(8))
+        if _is_outdated(transaction, delivery.notice):
+            self._remove(transaction, self._kind, notice_id)
+            return None
         self._hold(transaction, LEASE, delivery.holder, self._turn(transaction).failures)
         return delivery
 
@@ -142,6 +145,17 @@ class NoticeQueue:
     def _remove(self, transaction: Transaction, kind: str, key: str) -> None:
         sql = "DELETE FROM mcptoolforge_records WHERE server = ? AND kind = ? AND id = ?"
         transaction.change(sql, self._server, kind, key)
+
+
+def _is_outdated(transaction: Transaction, notice: JSON) -> bool:
+    """Nobody is urged to answer a request that was decided while the notice waited to be sent."""
+    if notice["event"] not in ("reminder", "escalated"):
+        return False
+    return not transaction.rows(
+        "SELECT 1 FROM mcptoolforge_approvals"
+        " WHERE id = ? AND status = 'waiting' AND expires = ? AND expires > :now",
+        *(notice["request"], notice["expires_at"]),
+    )
 
 
 def _kind_for(destination: str) -> str:

@@ -21,6 +21,8 @@ _LONGEST_TEXT = 300
 HEADLINES = {
     "asked": "Approval needed",
     "changed": "Approval needed again",
+    "escalated": "Approval escalated",
+    "reminder": "Approval still needed",
     "stopped": "Approved, but not run",
     "failed": "Approved, and then failed",
 }
@@ -72,6 +74,11 @@ def _question(notice: JSON) -> str:
     return inert(summary_of(notice["question"]))
 
 
+def _people(notice: JSON) -> list[str]:
+    """A notice that format 2 stored names only scopes."""
+    return list(notice.get("people", ()))
+
+
 def for_people(notice: JSON) -> NoticeText:
     tool, server = inert(notice["tool"], _LONGEST_NAME), inert(notice["server"], _LONGEST_NAME)
     lines = [
@@ -80,8 +87,9 @@ def for_people(notice: JSON) -> NoticeText:
     ]
     if notice["reason"]:
         lines.append(f"Reason: {inert(notice['reason'])}")
-    if notice["event"] in ("asked", "changed"):
-        lines.append(f"Approvers: {inert(', '.join(notice['by']))}")
+    if notice["event"] in ("asked", "changed", "escalated", "reminder"):
+        approvers = [*map(repr, _people(notice)), *notice["by"]]
+        lines.append(f"Approvers: {inert(', '.join(approvers))}")
         lines.append(f"Expires: {_time(notice['expires_at']):%Y-%m-%d %H:%M} UTC")
     title = f"{HEADLINES[notice['event']]}: {tool} on {server}"
     return NoticeText(title, notice["link"], "\n".join(lines))
@@ -95,6 +103,7 @@ def for_programs(notice: JSON) -> JSON:
         "timestamp": _time(notice["at"]).isoformat(),
         "data": {
             **{name: notice[name] for name in exact},
+            "people": _people(notice),
             "caller": inert(notice["caller"], _LONGEST_NAME),
             "question": _question(notice),
             "reason": notice["reason"] and inert(notice["reason"]),

@@ -3,7 +3,7 @@
 import { answerBox } from "./answer.js";
 import { badge, button, deliberate, fill, h, newId } from "./dom.js";
 import { argumentsView, questionView } from "./preview.js";
-import { phrase, prose, timeAgo, timeLeft } from "./text.js";
+import { exactTime, phrase, prose, timeAgo, timeLeft } from "./text.js";
 
 const WAYS = {
   card: " in the chat",
@@ -44,12 +44,18 @@ export function rewrite(node, ...children) {
   if (wanted.textContent !== node.textContent) fill(node, [...wanted.childNodes]);
 }
 
-function ruleLine({ by, count, agreed, rule, when }) {
+function escalationLine({ to, at, has_happened: hasHappened }) {
+  if (hasHappened) return h("small", {}, "Escalated to ", phrase(to), " on ", exactTime(at));
+  return h("small", {}, "From ", exactTime(at), ", ", phrase(to), " may answer too");
+}
+
+function ruleLine({ by, count, agreed, rule, when, escalation }) {
   return h(
     "p.rule",
     {},
     h("span", {}, "Needs ", h("strong", {}, phrase(by)), `: ${agreed} of ${count} agreed`),
     h("small", {}, "Rule: ", phrase(rule), when && [", when ", h("span.code", {}, phrase(when))]),
+    escalation && escalationLine(escalation),
   );
 }
 

@@ -24,8 +24,8 @@ from mcptoolforge._auth.login.identity_provider import (
 from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
+from mcptoolforge._run.callers import GOOGLE, verified_address
 
-GOOGLE = "https://accounts.google.com"
 _ENTRA = r"https://(login\.[^/]*microsoftonline\.[a-z]+|sts\.windows\.net|[^/]+\.ciamlogin\.com)/.*"
 _DISCOVERY_LASTS = 3600
 _USUAL_SCOPES = ["email", "profile", "offline_access"]
@@ -162,13 +162,8 @@ def person_of(issuer: str, client_id: str, from_token: JSON, profile: JSON) -> P
     if profile.get("email", from_token.get("email")) != from_token.get("email"):
         # The token's `email_verified` was about another address.
         claims["email_verified"] = profile.get("email_verified", False)
-    address = text_in(claims, "email")
-    verified = claims.get("email_verified")
-    addresses = [address] if address and (verified is True or verified == "true") else []
-    if issuer == GOOGLE:
-        # A private Google account keeps a company's address after its owner has left the company.
-        domain = f"@{claims.get('hd')}".lower()
-        addresses = [each for each in addresses if "hd" in claims and each.lower().endswith(domain)]
+    address = verified_address(issuer, claims)
+    addresses = [address] if address else []
     groups = [
         *_texts(claims.get("groups")),
         *_texts(claims.get("roles")),

@@ -187,9 +187,7 @@ def _covers(other: JSON, rule: JSON) -> bool:
         return False
     if kind in ("ask", "grant") and other["rule"] == kind and other["source"] != rule["source"]:
         return False  # A grant replaces only an `ask` rule from the same source.
-    if kind == other["rule"] == "approval" and (
-        other["by"] != rule["by"] or other["count"] < rule["count"]
-    ):
+    if kind == other["rule"] == "approval" and _lets_others_approve(other, rule):
         return False
     if kind == "once":
         fewer = other["arguments"] and set(other["arguments"]) <= set(rule["arguments"])
@@ -205,6 +203,16 @@ def _covers(other: JSON, rule: JSON) -> bool:
     if kind == "grant":
         return bool(other["calls"] >= rule["calls"] and other["within"] >= rule["within"])
     return other.get("when") in (None, rule.get("when"))
+
+
+def _lets_others_approve(other: JSON, rule: JSON) -> bool:
+    """Whether `other` could be met by people who would not meet `rule`, or would only later."""
+    if other["by"] != rule["by"] or other["count"] < rule["count"]:
+        return True
+    if "escalate_to" not in other:
+        return False
+    is_to_the_same = other["escalate_to"] == rule.get("escalate_to")
+    return not is_to_the_same or other["escalate_after"] < rule["escalate_after"]
 
 
 def _split_by(budget: JSON) -> set[str]:

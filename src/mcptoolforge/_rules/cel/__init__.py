@@ -4,6 +4,6 @@ Every number is a `Decimal`, so that money is exact, and an evaluation stops aft
 steps. No package for CEL offers both, so the text is parsed with Lark and evaluated here.
 """
 
-from mcptoolforge._rules.cel.condition import CELCondition
+from mcptoolforge._rules.cel.condition import CELCondition, CELNames
 
-__all__ = ["CELCondition"]
+__all__ = ["CELCondition", "CELNames"]

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import Any
 
-from mcptoolforge._rules.cel.evaluation import Evaluation, compiled_pattern
+from mcptoolforge._rules.approvers import Approvers, approvers_in
+from mcptoolforge._rules.cel.evaluation import AbsentKeyError, Evaluation, compiled_pattern
 from mcptoolforge._rules.cel.syntax import LOOPS, Node, parse
 from mcptoolforge._rules.cel.values import TYPES, type_name
 from mcptoolforge._rules.cel.vocabulary import CALLER_FIELDS, FUNCTIONS, VARIABLES
 from mcptoolforge._rules.conditions import ALL_PATHS, ConditionFailedError, Facts
+from mcptoolforge._rules.kinds import NameExpressions, Scope
 from mcptoolforge._rules.meaning.literals import Literals
 from mcptoolforge._rules.meaning.sql import NEEDS_EXTRA, can_read_sql
 from mcptoolforge._signatures.problems import suggestion
@@ -38,17 +41,47 @@ class CELCondition:
         return self._literals
 
     async def evaluate(self, facts: Facts) -> object:
+        result = self._result(self.tree, Evaluation(FUNCTIONS), facts)
+        if not isinstance(result, bool):
+            raise ConditionFailedError(f"it gives a {type_name(result)} and not a bool")
+        return result
+
+    def _result(self, tree: Node, evaluation: Evaluation, facts: Facts) -> Any:
         variables = {name: VARIABLES[name](facts) for name in self.variables}
-        evaluation = Evaluation(FUNCTIONS)
         try:
-            result = evaluation.result(self.tree, variables)
+            return evaluation.result(tree, variables)
         except RecursionError:
             raise ConditionFailedError("it compares values that are nested too deeply") from None
         finally:
             facts.count_steps(evaluation.steps)
-        if not isinstance(result, bool):
-            raise ConditionFailedError(f"it gives a {type_name(result)} and not a bool")
-        return result
+
+
+class CELNames(CELCondition):
+    """The two expressions that name approvers, checked together as the two items of a list."""
+
+    def __init__(self, expressions: NameExpressions) -> None:
+        people, scopes = expressions.people or "null", expressions.scopes or "null"
+        for text in (people, scopes):
+            parse(text)  # Each must be whole by itself, and a mistake is reported at its own place.
+        super().__init__(f"[({people}\n), ({scopes}\n)]")
+
+    async def evaluate(self, facts: Facts) -> Approvers:
+        people, scopes = (self._texts_from(part, facts) for part in self.tree.parts)
+        if any(len(each.split()) > 1 for each in scopes):
+            raise ConditionFailedError("it gives a scope with a space in it")
+        return approvers_in([*people, *map(Scope, scopes)])
+
+    def _texts_from(self, tree: Node, facts: Facts) -> list[str]:
+        evaluation = Evaluation(FUNCTIONS)
+        try:
+            value = self._result(tree, evaluation, facts)
+        except AbsentKeyError:
+            return []  # For example, this caller has no manager.
+        values = list(map(evaluation.read, value)) if isinstance(value, list) else [value]
+        for each in values:
+            if not (each is None or isinstance(each, str)):
+                raise ConditionFailedError(f"it gives a {type_name(each)} and not a name")
+        return [each.strip() for each in values if each and each.strip()]
 
 
 def _checked_nodes(node: Node, loop_variables: frozenset[str], depth: int) -> Iterator[Node]:

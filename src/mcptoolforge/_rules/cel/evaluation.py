@@ -36,6 +36,10 @@ _ABSENT = "it reads something that this call does not have; guard that with has(
 Scope = Mapping[str, Any]
 
 
+class AbsentKeyError(ConditionFailedError):
+    """It reads an argument, a claim or another key that is not there."""
+
+
 class Evaluation:
     def __init__(self, functions: Mapping[str, list[Overload]]) -> None:
         self.steps = 0
@@ -105,7 +109,7 @@ class Evaluation:
 
     def _entry(self, entries: Mapping[Any, Any], key: object) -> Any:
         if key not in entries:
-            raise ConditionFailedError(_ABSENT)
+            raise AbsentKeyError(_ABSENT)
         return self.read(entries[key])
 
     def _index(self, node: Node, scope: Scope) -> Any:
