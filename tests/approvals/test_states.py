@@ -47,7 +47,10 @@ def store():
 async def test_an_event_changes_the_store_only_as_the_table_says(store, status, event):
     requests, name = Requests(store), f"{status}-{event.name}"
     about = "shop", "local", "pay", "Pay?", status, time.time() + 600
-    lists = {"about": About([], scopes=[]), "answers": [Vote(False, "test", scopes=[])]}
+    lists = {
+        "about": About([], scopes=[], earlier_approvers=[]),
+        "answers": [Vote(False, "test", scopes=[], names=[])],
+    }
     before = YesRequest(name, name, name, *about, asked=time.time(), **lists)
 
     def move(transaction):

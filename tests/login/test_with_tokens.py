@@ -115,11 +115,12 @@ def test_lists_that_cannot_work_are_refused(provider, store):
         office([login, AGENTS], inbox=Inbox()).http_app(store=store)
 
 
+@pytest.mark.parametrize("by", ['"finance"', 'lambda: ["ann", "bob"]'])
 async def test_the_owner_of_a_token_in_the_table_cannot_approve_its_request(
-    tmp_path, start, provider, monkeypatch
+    tmp_path, start, provider, monkeypatch, by
 ):
     (tmp_path / "pyproject.toml").write_text(TABLES.format(issuer=provider.url) + TOKEN_TABLE)
-    (tmp_path / "server.py").write_text(SERVER)
+    (tmp_path / "server.py").write_text(SERVER.replace('"finance"', by))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MCPTOOLFORGE_CLIENT_SECRET", SECRET)
     server = choose_target({}).load()
