@@ -152,6 +152,14 @@ def test_a_name_from_an_argument_stays_a_name(rule, name):
     assert len(world.client_of(name).list_approvals()) == 1
 
 
+def test_a_secret_never_becomes_a_name():
+    token = "ghp_" + "a1B2" * 9
+    world = office(Approval(by=lambda owner: owner))
+    with pytest.raises(errors.RuleRefusedError, match="a secret and not a name"):
+        world.ann.call_tool("pay", {"owner": token})
+    assert token not in str(world.ann.audit("all"))
+
+
 def test_a_subject_is_no_scope():
     world = office(Approval(by="finance"))
     assert_cannot_answer(world.client_of("finance"), world.ask())

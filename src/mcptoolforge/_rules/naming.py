@@ -29,8 +29,11 @@ class NamedApproval(NamedTuple):
 
 
 class ApproverNamer:
-    def __init__(self, rulebook: Rulebook, facts: Facts, person: str | None) -> None:
+    def __init__(
+        self, rulebook: Rulebook, facts: Facts, person: str | None, secrets: Collection[str]
+    ) -> None:
         """`person` is the caller's name in the inbox, if that is not their subject."""
+        self._secrets = {folded(each.strip()) for each in secrets}
         self._rulebook = rulebook
         self._meaning = rulebook.meaning_of(facts.values)
         self._judge = CallJudge(facts, self._meaning)
@@ -56,9 +59,13 @@ class ApproverNamer:
         if doubts := doubts_for([rule._replace(condition=names)], self._meaning):
             raise NotJudgedError(rule, f"{CANNOT_NAME}. {doubts[0]}")
         try:
-            return await self._judge.named_by(rule, names)
+            named = await self._judge.named_by(rule, names)
         except TooMuchToReadError as error:
             raise NotJudgedError(rule, f"{CANNOT_NAME}. The call {error}. Send less.") from None
+        # Names are shown and recorded as they are, so an argument's secret must not become one.
+        if any(self._secrets & {*each.people, *each.scopes} for each in named):
+            raise NotJudgedError(rule, f"{CANNOT_NAME}: it gives a secret and not a name.")
+        return named
 
     def _others_among(self, named: Approvers, rule: BoundRule, count: int) -> Approvers:
         others = named.without(self._callers_names)

@@ -172,7 +172,7 @@ class RuleCheck:
 
     async def _with_approvers(self, rules: Sequence[BoundRule]) -> list[NamedApproval]:
         person = self._requests.name_for_rules if self._requests else None
-        namer = ApproverNamer(self._rulebook, self._facts(), person)
+        namer = ApproverNamer(self._rulebook, self._facts(), person, self._subject.masker.secrets)
         approvals: list[NamedApproval] = []
         for rule in rules:
             if rule in self.unnamed:
