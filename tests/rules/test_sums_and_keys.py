@@ -236,6 +236,43 @@ def test_what_the_second_release_reserved_still_counts(tmp_path, tmp_path_factor
     assert ("30 is left" in shared, "30 is left" in in_file, fitting) == (True, True, "paid")
 
 
+OVERLAPPING = """
+import sys
+from mcptoolforge import MCPServer, RuleRefusedError
+from mcptoolforge.testing import MCPTestClient
+
+def pay(amount: int): ...
+
+server = MCPServer("shop")
+server.add_write(pay, "refund")
+server.add_write(pay, "credit")
+budget = {"rule": "budget", "argument": "amount", "within": "1d", "limit": 100}
+rules = [budget | {"tools": tools} for tools in (["c*", "credit", "refund"], ["c*"], ["credit"])]
+with MCPTestClient(server, answers="accept", store="store.db", rules=rules) as client:
+    for tool, amount in zip(sys.argv[1::2], sys.argv[2::2]):
+        try:
+            client.call_tool(tool, {"amount": int(amount)})
+            print("paid")
+        except RuleRefusedError as error:
+            print(error)
+"""
+
+
+def test_overlapping_budgets_of_the_second_release_count_a_write_once(tmp_path, tmp_path_factory):
+    def run(calls, environment):
+        command = [sys.executable, "-c", OVERLAPPING, *calls.split()]
+        output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | environment)
+        return output.decode().splitlines()
+
+    assert run("credit 20 refund 10", release(tmp_path_factory, COMMITS[2])) == ["paid"] * 2
+    too_much, fitting, past_the_rest = run("refund 71 credit 30 refund 41", {})
+    assert ("70 is left" in too_much, fitting, "40 is left" in past_the_rest) == (
+        True,
+        "paid",
+        True,
+    )
+
+
 def file_budget(*tools, limit=100, **more):
     terms = {"rule": "budget", "argument": "amount", "within": "1d"}
     return terms | {"tools": list(tools), "limit": limit, **more}
@@ -256,3 +293,10 @@ def test_budgets_of_a_file_that_overlap_count_a_write_once(name):
     assert [refusal(client, tool, amount=30) for tool in ("refund", "credit")] == [None, None]
     assert "40 is left" in refusal(client, amount=41)
     assert "20 is left" in refusal(client, "credit", amount=21)
+
+
+def test_a_write_that_two_budgets_put_under_different_patterns_counts_once(store):
+    rules = [file_budget("c*", "credit", "refund"), file_budget("c*"), file_budget("credit")]
+    client = client_of({"refund": [], "credit": []}, rules=rules, store=store)
+    assert [refusal(client, tool, amount=30) for tool in ("refund", "credit")] == [None, None]
+    assert "40 is left" in refusal(client, amount=41)

@@ -6,6 +6,7 @@ names that its rule may have had before, so neither an upgrade nor naming a rule
 """
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
@@ -102,7 +103,9 @@ class Reserving:
             if rule.condition is None or any(rule is each for each in matching):
                 name, *others = dict.fromkeys(self._sums_of(rule, budget))
                 amount, seconds = self._amount(rule, budget), seconds_in(budget.within)
-                shares.setdefault(Share(name, seconds, amount, budget.limit, tuple(others)), rule)
+                overlapping = tuple(self._overlapping_sums(rule, budget))
+                share = Share(name, seconds, amount, budget.limit, tuple(others), overlapping)
+                shares.setdefault(share, rule)
         return shares
 
     def _sums_of(self, rule: BoundRule, budget: Budget) -> Iterator[str]:
@@ -111,14 +114,12 @@ class Reserving:
         Each tool adds to a sum of its own under an unnamed budget in the code. So giving that
         budget to one more tool keeps what the others have spent. In a file, each pattern does.
         """
-        whose = self._caller if "caller" in split_by(budget) else None
-        each = [self._keyed(rule, per_arguments(budget))] if per_arguments(budget) else []
+        whose, each = self._split(rule, budget)
         if budget.name:
             yield self._named("named budget", rule, whose, *each)
         if rule.origin == "file":
             for tools in self._patterns_with_sums(rule, budget):
-                older, newer = _terms(rule._replace(tools=tools), "", ())
-                yield self._name("budget", *older, whose, *newer, *each)
+                yield self._sum_in_file(rule, budget, tools)
             return
         users = {self._rulebook.tool: self._rulebook.rules, **self._rulebook.others_with(budget)}
         for tool, rules in users.items():
@@ -130,6 +131,32 @@ class Reserving:
             alike = (other for other in unnamed if _terms(other, tool, rules) == terms)
             if not (budget.name and any(alike)):
                 yield self._name("budget", *terms[0], whose, *terms[1], *each)
+
+    def _split(self, rule: BoundRule, budget: Budget) -> tuple[str | None, list[Any]]:
+        """The caller and the values, if the budget has a sum for each of them."""
+        whose = self._caller if "caller" in split_by(budget) else None
+        return whose, [self._keyed(rule, per_arguments(budget))] if per_arguments(budget) else []
+
+    def _sum_in_file(self, rule: BoundRule, budget: Budget, tools: tuple[str, ...]) -> str:
+        whose, each = self._split(rule, budget)
+        older, newer = _terms(rule._replace(tools=tools), "", ())
+        return self._name("budget", *older, whose, *newer, *each)
+
+    def _overlapping_sums(self, rule: BoundRule, budget: Budget) -> Iterator[str]:
+        """The sums of a file's budget that may hold a write which another of its sums holds too."""
+        patterns = tuple(sorted(rule.tools or ()))
+        if rule.origin != "file" or len(patterns) < 2:
+            return
+        # Release 0.2 added a write to this sum, and to that of each other budget that matched.
+        yield self._sum_in_file(rule, budget, patterns)
+        if budget.name:
+            return
+        # Two other budgets may each add one write to a different pattern of this one.
+        uses = _patterns_of_alike(rule, self._rulebook.setting.file_rules())
+        shared = {pattern for pattern in patterns if uses[pattern] > 1}
+        for pattern in sorted(shared):
+            if any(_may_match_one_tool(pattern, other) for other in shared - {pattern}):
+                yield self._sum_in_file(rule, budget, (pattern,))
 
     def _patterns_with_sums(self, rule: BoundRule, budget: Budget) -> list[tuple[str, ...]]:
         """This tool's pattern first, then the others, then all together as release 0.2 had them."""
@@ -198,6 +225,13 @@ def _patterns_of_alike(rule: BoundRule, rules: Iterable[BoundRule]) -> Counter[s
     unnamed = (each for each in rules if isinstance(each.rule, Budget) and not each.rule.name)
     alike = (each for each in unnamed if each.origin == "file" and terms(each) == terms(rule))
     return Counter(pattern for each in alike for pattern in each.tools or "*")
+
+
+def _may_match_one_tool(pattern: str, other: str) -> bool:
+    """False if the plain text at their starts, or at their ends, rules that out."""
+    ours, theirs = (re.split(r"[*?\[\]]", each) for each in (pattern, other))
+    starts_agree = ours[0].startswith(theirs[0]) or theirs[0].startswith(ours[0])
+    return starts_agree and (ours[-1].endswith(theirs[-1]) or theirs[-1].endswith(ours[-1]))
 
 
 def _without(value: Any, undeclared: set[str], prefix: str = "") -> Any:

@@ -167,7 +167,7 @@ class Ledger(Tables):
 
     @transactional(writes=False)
     def spent(self, transaction: Transaction, share: Share) -> Decimal:
-        return reservations.spent(transaction, *share.names)
+        return reservations.spent(transaction, share)
 
     @transactional(writes=False)
     def find_exceeded(self, transaction: Transaction, shares: Sequence[Share]) -> Exceeded | None:

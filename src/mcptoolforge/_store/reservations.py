@@ -34,6 +34,8 @@ class Share(NamedTuple):
     limit: Decimal
     # The amount is added only to the sum `name`. These count against the limit too.
     other_names: tuple[str, ...] = ()
+    # Those of the names whose writes may be in another of these sums too.
+    overlapping_names: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -77,15 +79,32 @@ def _marks(names: Sequence[str]) -> str:
     return ", ".join("?" * len(names))
 
 
-def spent(transaction: Transaction, *names: str) -> Decimal:
-    """One statement, so that the total and the shares that have lapsed from it agree."""
-    rows = transaction.rows(
+def spent(transaction: Transaction, share: Share) -> Decimal:
+    """The sums' totals, without the shares that have lapsed and those that are there twice.
+
+    It is one statement, so that these all agree.
+    """
+    names = share.names
+    sql = (
         f"SELECT total, 1 FROM mcptoolforge_budgets WHERE name IN ({_marks(names)}) UNION ALL"
         f" SELECT h.amount, -1 {_FROM_HOLDS} WHERE h.name IN ({_marks(names)})"
-        f" AND h.until <= (SELECT :now) AND NOT {_IS_OPEN}",
-        *names,
-        *names,
+        f" AND h.until <= (SELECT :now) AND NOT {_IS_OPEN}"
     )
+    values = [*names, *names]
+    if overlapping := share.overlapping_names:
+        # Of a claim's shares, the first with an overlapping name counts. CROSS JOIN makes SQLite
+        # begin with those, so the other sums may have any size.
+        sql += (
+            " UNION ALL SELECT amount, -1 FROM (SELECT DISTINCT h.claim, h.name, h.amount"
+            " FROM mcptoolforge_holds counted CROSS JOIN mcptoolforge_holds h"
+            " LEFT JOIN mcptoolforge_claims c ON c.id = h.claim"
+            f" WHERE counted.name IN ({_marks(overlapping)}) AND h.claim = counted.claim"
+            f" AND h.name IN ({_marks(names)})"
+            f" AND (h.name > counted.name OR h.name NOT IN ({_marks(overlapping)}))"
+            f" AND (h.until > (SELECT :now) OR {_IS_OPEN})) repeated"
+        )
+        values += [*overlapping, *names, *overlapping]
+    rows = transaction.rows(sql, *values)
     total = Decimal(0)
     for amount, sign in rows:
         total = EXACT.fma(Decimal(amount), sign, total)
@@ -94,7 +113,7 @@ def spent(transaction: Transaction, *names: str) -> Decimal:
 
 def find_exceeded(transaction: Transaction, shares: Sequence[Share]) -> Exceeded | None:
     for share in shares:
-        left = EXACT.subtract(share.limit, spent(transaction, *share.names))
+        left = EXACT.subtract(share.limit, spent(transaction, share))
         if share.amount > max(left, Decimal(0)):
             return _exceeded(transaction, share, left)
     return None
@@ -102,12 +121,12 @@ def find_exceeded(transaction: Transaction, shares: Sequence[Share]) -> Exceeded
 
 def _exceeded(transaction: Transaction, share: Share, left: Decimal) -> Exceeded:
     coming = transaction.rows(
-        f"SELECT until, amount FROM mcptoolforge_holds WHERE name IN ({_marks(share.names)})"
-        f" AND until > :now ORDER BY until LIMIT {_BATCH}",
+        "SELECT DISTINCT until, amount, claim FROM mcptoolforge_holds"
+        f" WHERE name IN ({_marks(share.names)}) AND until > :now ORDER BY until LIMIT {_BATCH}",
         *share.names,
     )
     free, enough_at = left, None
-    for until, amount in coming:
+    for until, amount, _ in coming:
         free = EXACT.add(free, Decimal(amount))
         if free >= share.amount:
             enough_at = until
