@@ -1,9 +1,11 @@
 """How a profile is found, and what overrules it. The scripted upstream calls itself `u`."""
 
+import sys
 import tomllib
 
 import pytest
-from gateway.harness import Upstream, tool
+from gateway.harness import Upstream, text_of, tool
+from support.secret_samples import SHAPED
 
 from mcptoolforge import MCPServer
 from mcptoolforge._rules import profiles
@@ -29,6 +31,16 @@ rule = "grant"
 tools = ["save", "gone_since"]
 scope = "server"
 covers = "notes"
+"""
+GIT = """
+import sys
+from mcptoolforge import MCPServer
+
+server = MCPServer("mcp-git")
+server.add_read(lambda: "", "git_status")
+server.add_write(lambda: None, "git_commit")
+server.add_read(lambda revision: sys.argv[1 + (":" in revision)], "git_show")
+server.run()
 """
 TEXT, BOOLEAN = {"type": "string"}, {"type": "boolean"}
 
@@ -149,6 +161,45 @@ def test_after_reading_an_issue_on_github_a_write_to_a_new_owner_asks(tmp_path):
         assert not asks(client, "create_issue", owner="shop", repo="a")
         assert not asks(client, "get_issue", owner="shop", repo="a")
         assert asks(client, "create_issue", owner="stranger", repo="a")
+
+
+@pytest.mark.parametrize("colour", ["", "\x1b[32m"])
+def test_a_key_that_was_copied_to_another_name_is_withheld_from_a_diff(tmp_path, colour):
+    body = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2] * 3
+    key = ["-----BEGIN PRIVATE KEY-----", *body, "AbCd12==", "-----END PRIVATE KEY-----"]
+    lines = [*key, f"token = {SHAPED[1]}", "rm -rf ~"]
+    added = "".join(f"{colour}+{colour}{line}\n" for line in lines)
+    diff = f"diff --git a/notes.txt b/notes.txt\n@@ -0,0 +1,8 @@\n{added}"
+    (tmp_path / "git.py").write_text(GIT)
+    with MCPTestClient(
+        from_mcp([sys.executable, str(tmp_path / "git.py"), diff, "\n".join(key)])
+    ) as client:
+        shown = text_of(client.call_tool("git_show", {"revision": "HEAD"}))
+        assert "+rm -rf ~" in shown
+        shown += text_of(client.call_tool("git_show", {"revision": "HEAD:notes.txt"}))
+        assert not client.asked
+    assert not any(secret in shown for secret in ("MIIE", "AbCd12", SHAPED[1]))
+
+
+@pytest.mark.parametrize(
+    ("path", "is_key_file"),
+    [
+        *(
+            (path, True)
+            for path in (".env", "a/.ENV.local", "C:\\a\\b.pem", "HEAD:.env", ":0:.npmrc")
+        ),
+        *(
+            (path, True)
+            for path in ("/a/.ssh", "/a/.aws/config", "a/.config/gh/x", ".codex/auth.json")
+        ),
+        *((path, False) for path in (".env.example", ".ssh/id_rsa.pub", "/a/.ssh/known_hosts")),
+        *((path, False) for path in ("environment", "auth.json", "gh/x", "a.pem/b.txt", "")),
+    ],
+)
+def test_a_condition_can_tell_a_key_file_by_its_name(path, is_key_file):
+    server = MCPServer(rules=[{"rule": "ask", "when": "is_key_file(args.text)"}])
+    server.add_write(lambda text: None, "look", confirm=False)
+    assert asks(MCPTestClient(server), "look", text=path) is is_key_file
 
 
 @pytest.mark.parametrize("dry_run", [True, False])

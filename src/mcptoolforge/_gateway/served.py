@@ -272,8 +272,8 @@ class ServedUpstream:
             folders += [own, *filter(os.path.isdir, (os.path.join(own, word) for word in words))]
         return list(dict.fromkeys(folders))
 
-    def key_files(self, tool: str) -> list[str]:
-        return self._profile.key_files(tool) if self._profile else []
+    def gives_diffs(self, tool: str) -> bool:
+        return self._profile is not None and self._profile.gives_diffs(tool)
 
     @property
     def prefix(self) -> str:

@@ -1,7 +1,7 @@
 """An upstream's tool: how it is listed, and how its calls are sent."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Protocol
@@ -22,10 +22,10 @@ from mcptoolforge._client.session import ClientSession
 from mcptoolforge._gateway import pins, tasks
 from mcptoolforge._gateway.connection import UpstreamConnection, state_after
 from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_call
-from mcptoolforge._gateway.key_files import KeyFiles
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._gateway.read_log import FinishedRead, ReadLog
+from mcptoolforge._gateway.withheld_keys import without_keys
 from mcptoolforge._protocol.content import ToolResult
 from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY, unwrapped, wrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
@@ -74,8 +74,8 @@ class ToolOwner(Protocol):
 
     def folders(self) -> list[str]: ...
 
-    def key_files(self, tool: str) -> Sequence[str]:
-        """Patterns for the files whose lines are withheld from the diffs that this tool gives."""
+    def gives_diffs(self, tool: str) -> bool:
+        """Whether its profile says that this tool gives diffs, from which keys are withheld."""
 
     @property
     def rules_problem(self) -> Callable[[], str | None]: ...
@@ -242,7 +242,7 @@ class _UpstreamCall:
         self._call = call
         self._arguments = arguments
         self._resumed = resumed
-        self._key_files = sender.source.owner.key_files(sender.source.definition["name"])
+        self._gives_diffs = sender.source.owner.gives_diffs(sender.source.definition["name"])
 
     async def session(self) -> ClientSession:
         if self._source.is_withheld:
@@ -352,7 +352,7 @@ class _UpstreamCall:
     @property
     def _hands_out_tasks(self) -> bool:
         """We follow the task if middleware, the result cap or a profile must see its result."""
-        if self._key_files or not self._call.abilities.has_extension(TASKS_EXTENSION):
+        if self._gives_diffs or not self._call.abilities.has_extension(TASKS_EXTENSION):
             return False
         return not (self._sender.result_limit or self._source.owner.has_middleware())
 
@@ -371,8 +371,8 @@ class _UpstreamCall:
 
     def _result(self, outcome: Outcome) -> Result:
         result = outcome.as_json()
-        if self._key_files:
-            shown = KeyFiles(self._key_files, new_masker(self._call).mask).withheld_from(result)
+        if self._gives_diffs:
+            shown = without_keys(result, new_masker(self._call).mask)
             if shown != result:
                 result, outcome = shown, Outcome(shown, kind=outcome.kind)
         value, limit = self._sender.restore(result), self._sender.result_limit

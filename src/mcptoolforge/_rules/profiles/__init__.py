@@ -23,7 +23,6 @@ from mcptoolforge.errors import ConfigurationError
 
 OUR_FOLDER = Path(__file__).parent
 _LISTS = ("reads", "writes", "secrets")
-_FOR_DIFFS = {"diffs", "key_files"}
 
 
 class Profile(NamedTuple):
@@ -41,11 +40,8 @@ class Profile(NamedTuple):
         """One grant says this of the server, so it holds for all its tools and their rules."""
         return any(rule.scope and rule.scope.relative_to_root for rule in self.rules)
 
-    def key_files(self, tool: str) -> list[str]:
-        """Patterns for the files whose lines are withheld from the diffs that this tool gives."""
-        table = self.document["profile"]
-        gives_diffs = any(fnmatchcase(tool, pattern) for pattern in table.get("diffs", ()))
-        return table["key_files"] if gives_diffs else []
+    def gives_diffs(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, each) for each in self.document["profile"].get("diffs", ()))
 
     def rules_for(
         self, tool: str, arguments: Collection[str], is_write: bool, *, may_loosen: bool
@@ -122,15 +118,13 @@ def _checked(document: JSON, file: Path) -> JSON:
     table = document.get("profile")
     if not (
         isinstance(table, dict)
-        and table.keys() - _FOR_DIFFS == {"names", "tools"}
+        and table.keys() - {"diffs"} == {"names", "tools"}
         and all(each and is_string_list(each) for each in table.values())
     ):
         raise ConfigurationError(
             f"The profile {file} must say which server it is for, such as: "
             'profile = { names = ["notes"], tools = ["add_note"] }'
         )
-    if len(table.keys() & _FOR_DIFFS) == 1:
-        raise ConfigurationError(f"In {file}, profile needs both diffs and key_files, or neither.")
     for key in _LISTS:
         if not is_string_list(document.get(key, [])):
             raise ConfigurationError(f'In {file}, {key} must be a list, such as ["get_*"].')
