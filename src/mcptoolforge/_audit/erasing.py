@@ -284,7 +284,7 @@ def _erase_task(store: Store, row: Any, told: str, transaction: Transaction) -> 
     def erase(task: JSON) -> None:
         task.pop("error", None)
         task_record.end_with_error(task, told)
-        task["owner"] = ERASED_CALLER
+        task.update(owner=ERASED_CALLER, keys=[])
 
     if row.is_kept:
         TaskRows(store.database, store.server).change(transaction, row.id, erase)
