@@ -8,7 +8,7 @@ from typing import Any
 
 from mcptoolforge._audit.erasing import Erasure
 from mcptoolforge._audit.exports import ExportError, public_keys_in, verify_files
-from mcptoolforge._audit.feed import Feed, public_keys_of
+from mcptoolforge._audit.feed import EventFeed, public_keys_of
 from mcptoolforge._audit.lines import as_text
 from mcptoolforge._audit.searching import ids_containing
 from mcptoolforge._server import MCPServer, dispatcher_of
@@ -55,7 +55,7 @@ class AuditTrail:
     def events(self, after: str | None = None) -> Iterator[dict[str, Any]]:
         """The lines of `mcptoolforge audit --events`. `after` is the `cursor` of an earlier one."""
         with self._opened() as store:
-            yield from Feed([store], after).lines()
+            yield from EventFeed([store], after).lines()
 
     def export(self, file: str | os.PathLike[str], after: str | None = None) -> str:
         """Write those lines to a new file, for `verify_export`. Gives the cursor to go on from."""

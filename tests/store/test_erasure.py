@@ -21,7 +21,7 @@ from mcptoolforge._audit import erasing
 from mcptoolforge._secrets.ciphers import Cipher
 from mcptoolforge._store import chain, links, verifying
 from mcptoolforge.audit import AuditTrail
-from mcptoolforge.rules import Allow, Approval, Budget, Deny, Once
+from mcptoolforge.rules import Allow, Approval, Budget, Deny, Once, Scope
 from mcptoolforge.testing import MCPTestClient
 
 MARKER = "zq7marker"
@@ -71,7 +71,7 @@ def test_no_copy_of_a_value_is_left_anywhere(shop, nothing_hides, monkeypatch):
     def refund(who: str, n: int, memo: made) -> str:
         return f"{'long ' * 2000} paid {who}"
 
-    @server.write(rules=[Approval(by="finance")])
+    @server.write(rules=[Approval(by=lambda who: [who, Scope("finance")])])
     def close(who: str) -> str:
         return f"closed {who}"
 
@@ -231,6 +231,18 @@ def test_an_erased_write_keeps_its_claim_its_key_and_its_share(shop):
         with pytest.raises(errors.RuleRefusedError):
             client.call_tool("refund", arguments)
     assert shop.paid == [7]
+
+
+def test_the_yes_of_an_erased_request_is_not_used_again(shop):
+    client = shop.start(answers=None)
+    with pytest.raises(errors.ApprovalRequiredError) as waiting:
+        client.call_tool("refund")
+    client.approve(waiting.value.code)
+    client.call_tool("refund")
+    client.trail.erase(client.audit()[0]["id"], by="me")
+    with pytest.raises(errors.ApprovalRequiredError):
+        client.call_tool("refund")
+    assert shop.paid == [1]
 
 
 def test_what_is_not_settled_or_is_open_is_refused(shop):

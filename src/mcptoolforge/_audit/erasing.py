@@ -19,6 +19,7 @@ from mcptoolforge._audit.feed import keys_of
 from mcptoolforge._audit.searching import NEVER_ERASED, ids_containing, matcher_for
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._rules.approvers import NOBODY
 from mcptoolforge._store import events, heartbeat, links
 from mcptoolforge._store.erasures import erasure_event
 from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind
@@ -226,7 +227,12 @@ def _instead_of_result(outcome: str) -> str:
 def _without_values(request: YesRequest) -> YesRequest:
     """The row stays, so that an equal call is still told how the request ended."""
     before = request.about
-    about = About(needs=before.needs, within=before.within, reason=_WAS_ERASED)
+    needs = [
+        # A rule may name the customer, as the owner of an account.
+        need._replace(by=need.by._replace(people=()), escalate_to=NOBODY)
+        for need in before.needs
+    ]
+    about = About(needs=needs, within=before.within, reason=_WAS_ERASED)
     answers = [
         Vote(each.is_yes, each.way, None, ERASED_CALLER, "", scopes=each.scopes, at=each.at)
         for each in request.answers

@@ -49,7 +49,7 @@ def public_keys_in(texts: Iterable[str]) -> set[str]:
 def verify_files(files: Iterable[tuple[str, IO[bytes]]], keys: set[str]) -> Iterator[str]:
     """Check the named files, oldest first. Nothing is told of them unless all of them verify."""
     with contextlib.ExitStack() as stack:
-        reader = _Reader(keys, stack)
+        reader = _ExportReader(keys, stack)
         for name, file in files:
             reader.read(name, file)
         for trail in reader.trails.values():
@@ -65,7 +65,7 @@ def _texts_in(file: IO[bytes]) -> Iterator[str]:
         yield line
 
 
-class _Reader:
+class _ExportReader:
     def __init__(self, keys: set[str], stack: contextlib.ExitStack) -> None:
         self._keys = keys
         self._stack = stack

@@ -42,7 +42,7 @@ class _Beginning(NamedTuple):
     message: str | None = None
 
 
-class Feed:
+class EventFeed:
     def __init__(self, stores: Sequence[Store], cursor: str | None) -> None:
         self._positions = {} if cursor is None else lines.positions_in(cursor)
         self._trails: dict[str, tuple[Store, Census]] = {}
@@ -66,7 +66,7 @@ class Feed:
     def lines(self) -> Iterator[JSON]:
         for part, (mark, (store, census)) in enumerate(self._trails.items(), 1):
             about = {"part": part, "parts": len(self._trails)}
-            yield from _Part(store, census, mark, self._positions, about).lines()
+            yield from _TrailFeed(store, census, mark, self._positions, about).lines()
 
 
 def _census_after_chaining(store: Store) -> Census:
@@ -89,7 +89,7 @@ def _has_erased_more(newer: Head, older: Head) -> bool:
     return newer.last_erasure > older.last_erasure or newer.erased_until > older.erased_until
 
 
-class _Part:
+class _TrailFeed:
     """The lines of one trail. It moves that trail's position as it gives them."""
 
     def __init__(

@@ -15,7 +15,7 @@ from typing import Any, get_args
 
 import click
 
-from mcptoolforge._audit.feed import Feed
+from mcptoolforge._audit.feed import EventFeed
 from mcptoolforge._audit.lines import as_text
 from mcptoolforge._audit.searching import ids_containing
 from mcptoolforge._cli import records
@@ -234,7 +234,7 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
 
 
 def _write_events(stores: Sequence[Store], cursor: str | None) -> None:
-    feed = Feed([store for store in stores if exists(store)], cursor)
+    feed = EventFeed([store for store in stores if exists(store)], cursor)
     if feed.is_empty:
         raise click.ClickException(
             f"No events are chained {where_it_looked(stores)} Check --store and --name. "
