@@ -75,6 +75,9 @@ def _before_its_write(request: YesRequest) -> StandingText:
 
 
 def of_write(record: Record) -> StandingText:
+    if record.outcome == "input required" or (record.outcome == "running" and record.is_paused):
+        detail = "It has begun, and has a question for its caller."
+        return StandingText("Paused", "warning", Progress.UNDER_WAY, detail)
     if record.outcome in ("running", "started"):
         return StandingText("Running", "ok", Progress.UNDER_WAY)
     progress = Progress.IN_DOUBT if record.can_be_settled else Progress.FINAL
@@ -87,9 +90,6 @@ def of_write(record: Record) -> StandingText:
     if record.outcome == "error":
         detail = _joined("It may have changed something.", settlement)
         return StandingText("Ran, and failed", "error", progress, detail)
-    if record.outcome == "input required":
-        detail = "It has begun, and has a question for its caller."
-        return StandingText("Paused", "warning", Progress.UNDER_WAY, detail)
     return StandingText("Outcome unknown", "error", progress, _joined(_CUT_OFF, settlement))
 
 

@@ -67,6 +67,8 @@ class Record(NamedTuple):
     details: Mapping[str, Any]
     # The time of its newest event.
     changed_at: float
+    # Whether a running write waits for its caller to answer a question of the upstream.
+    is_paused: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -333,7 +335,8 @@ def read_records(transaction: Transaction, ids: Sequence[str], server: str) -> l
     ]
     # One statement, so that a run which ends meanwhile is not taken for one that has died.
     rows = transaction.rows(
-        f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.')} AS is_alive"
+        f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.')} AS is_alive,"
+        " c.stage = 'paused' AS is_paused"
         f" FROM ({' UNION ALL '.join(sources)}) e LEFT JOIN mcptoolforge_claims c ON c.id = e.claim"
         " ORDER BY e.number",
         *([*ids, server] * len(sources)),
@@ -342,7 +345,10 @@ def read_records(transaction: Transaction, ids: Sequence[str], server: str) -> l
     for row in rows:
         event = events.from_row(row)
         happened = _Happened(
-            TrailPosition(row.at, row.number, row.record), event, bool(row.is_alive)
+            TrailPosition(row.at, row.number, row.record),
+            event,
+            bool(row.is_alive),
+            bool(row.is_paused),
         )
         histories.setdefault(event.record, []).append(happened)
     return [record for history in histories.values() for record in _fold(history)]
@@ -352,6 +358,7 @@ class _Happened(NamedTuple):
     place: TrailPosition
     event: TrailEvent
     is_alive: bool
+    is_paused: bool = False
 
 
 def _fold(history: Iterable[_Happened]) -> list[Record]:
@@ -375,7 +382,7 @@ def _fold(history: Iterable[_Happened]) -> list[Record]:
             earlier = records.pop().details
         elif records and event.kind in (EventKind.ASKED, EventKind.DECIDED):
             continue
-        records.append(_begun(happened, earlier))
+        records.append(_begun(happened, earlier)._replace(is_paused=happened.is_paused))
         is_alive = happened.is_alive
     if records and records[-1].outcome in ("running", "started") and not is_alive:
         records[-1] = records[-1]._replace(outcome="unknown")
