@@ -34,7 +34,7 @@ demo-inbox: $(VENV)/ready-demo
 # These are slow, so `make test` leaves them to the two targets after it.
 FAULT_TESTS := tests/replicas tests/store/test_trouble.py tests/tasks/test_fencing.py \
 	tests/tasks/test_survival.py tests/writes/test_any_order.py tests/writes/test_processes.py
-PACKAGE_TESTS := tests/test_guides.py tests/test_packaging.py tests/tools/test_typing.py
+PACKAGE_TESTS := tests/test_guides.py tests/test_team_guide.py tests/test_packaging.py tests/tools/test_typing.py
 
 test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
 	$(BIN)/python -m pytest -n $(JOBS) $(addprefix --ignore=,$(FAULT_TESTS) $(PACKAGE_TESTS)) $(ARGS)

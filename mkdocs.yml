@@ -34,6 +34,7 @@ nav:
       - rules.md
       - planted-instructions.md
   - Run it for a team:
+      - how-to-team.md
       - how-to-deploy.md
       - auth.md
       - approvals.md

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-ANSWER = re.compile(r"(?<=\[y/N\]: )[yn]\n")
+ANSWER = re.compile(r"(?<=\[y/N\]: )[yn]\n|(?<=\[none\]: )\w+\n")
 TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
 
 
