@@ -92,6 +92,12 @@ def processor_seconds(process):
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
+def thread_switches(process):
+    """How often one of its threads has left a core."""
+    texts = (each.read_text() for each in Path(f"/proc/{process.pid}/task").glob("*/status"))
+    return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s*(\d+)", text))
+
+
 class Pipe:
     def __init__(self, process):
         self.process = process

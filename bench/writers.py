@@ -1,4 +1,4 @@
-"""Many clients that make confirmed writes over HTTP. They share one thread, to cost little."""
+"""Many confirmed writes at once. Their clients share one thread, to cost little."""
 
 import contextlib
 import itertools
@@ -15,12 +15,12 @@ _YES = {"confirm": {"action": "accept"}}
 _numbers = itertools.count()
 
 
-def _one_write():
+def _one_write(request_id=1):
     """Yields the request of each round, and is sent its reply. No two writes are equal."""
     arguments = {"a": next(_numbers), "b": 22}
-    asked = yield driver.call("pay", arguments)
+    asked = yield driver.call("pay", arguments, request_id)
     state = json.loads(asked)["result"]["requestState"]
-    reply = yield driver.call("pay", arguments, requestState=state, inputResponses=_YES)
+    reply = yield driver.call("pay", arguments, request_id, requestState=state, inputResponses=_YES)
     assert driver.text_of(reply) == str(arguments["a"] + 22)
 
 
@@ -55,7 +55,7 @@ class _Client:
         return False
 
 
-def write_for(seconds, port, clients):
+def write_over_http(seconds, port, clients):
     """How many writes were made, and in how many seconds. Each that began is waited for."""
     with contextlib.ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
@@ -75,3 +75,23 @@ def write_for(seconds, port, clients):
                 else:
                     selector.unregister(key.fileobj)
         return writes, time.perf_counter() - began
+
+
+def write_over_stdio(seconds, pipe, at_once):
+    """How many writes were made, and in how many seconds. Each that began is waited for."""
+    under_way = {request_id: _one_write(request_id) for request_id in range(at_once)}
+    writes, began = 0, time.perf_counter()
+    for write in under_way.values():
+        pipe.write(next(write))
+    while under_way:
+        reply = pipe.read()
+        request_id = json.loads(reply)["id"]
+        try:
+            pipe.write(under_way[request_id].send(reply))
+        except StopIteration:
+            writes += 1
+            del under_way[request_id]
+            if time.perf_counter() < began + seconds:
+                under_way[request_id] = _one_write(request_id)
+                pipe.write(next(under_way[request_id]))
+    return writes, time.perf_counter() - began

@@ -19,6 +19,15 @@ for tool in workload.tools(int(os.environ.get("BENCH_TOOLS", 20))):
 options = {}
 if variant == "writes":
     server.add_write(workload.add, "pay", confirm="Pay {a} and {b}?")
+if variant == "sync writes":
+
+    def is_positive(b: int) -> bool:
+        return b > 0
+
+    def question(a: int, b: int) -> str:
+        return f"Pay {a} and {b}?"
+
+    server.add_write(workload.add_sync, "pay", validate=is_positive, confirm=question)
 if variant == "rules":
     from mcptoolforge.rules import Allow, Ask, Budget, Deny, Grant, Once
 
