@@ -9,6 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from mcptoolforge._calls.context import Context
+from mcptoolforge._calls.threads import Pace
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._signatures.arguments import ParameterArguments
 from mcptoolforge._signatures.callables import (
@@ -43,6 +44,7 @@ class Function:
         if fn in within:
             raise UnservableError(f"dependency '{name_of(fn)}' depends on itself")
         self.fn = fn
+        self.pace = Pace()
         self.signature = read_signature(fn)
         self.is_async = is_async(fn)
         code = innermost(fn)

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, TypeVar
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.context import Context
 from mcptoolforge._calls.functions import Function
-from mcptoolforge._calls.threads import Lease, detached, wait_on_loop
+from mcptoolforge._calls.threads import Lease, Pace, detached, wait_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._questions.journal import expired
 from mcptoolforge._signatures.callables import UnservableError, name_of
@@ -129,7 +129,7 @@ class Invocation:
         if function.is_async:
             value = await function.call(**keywords)
         else:
-            value = await self.run_sync(partial(function.call, **keywords))
+            value = await self.run_sync(partial(function.call, **keywords), function.pace)
             if is_pending(value):
                 value = await value
         self.raise_if_interrupted()
@@ -158,10 +158,10 @@ class Invocation:
         if self._in_thread and self._lease is None:
             self._lease = await Lease.take(self.call, is_write=self._gate is not None)
 
-    async def run_sync(self, work: Callable[[], T]) -> T:
+    async def run_sync(self, work: Callable[[], T], pace: Pace | None = None) -> T:
         """In this pass's thread, if it has one."""
         await self.reserve_thread()
-        return await self._lease.run(work) if self._lease else work()
+        return await self._lease.run(work, pace or Pace()) if self._lease else work()
 
     async def _resolve(self, dependency: Function) -> Any:
         key = _identity(dependency.fn)
@@ -169,7 +169,7 @@ class Invocation:
             dependency = self._override(key) or dependency
             keywords = dependency.pick(self.arguments) | await self.inject(dependency)
             if dependency.is_generator or dependency.is_async_generator:
-                self._resolved[key] = await self._enter(dependency.call(**keywords))
+                self._resolved[key] = await self._enter(dependency, keywords)
                 self.raise_if_interrupted()
             else:
                 # Pools and connections are often awaitable, and must not be opened again.
@@ -190,9 +190,9 @@ class Invocation:
             return function
         return None
 
-    async def _enter(self, made: Any) -> Any:
+    async def _enter(self, dependency: Function, keywords: JSON) -> Any:
         """Start a generator, or a function that `contextmanager` has already wrapped."""
-        manager = made
+        manager = made = dependency.call(**keywords)
         if inspect.isasyncgen(made):
             manager = contextlib.asynccontextmanager(lambda: made)()
         elif inspect.isgenerator(made):
@@ -213,7 +213,7 @@ class Invocation:
         if is_async:
             entered.append(await manager.__aenter__())
         else:
-            await self.run_sync(lambda: entered.append(manager.__enter__()))
+            await self.run_sync(lambda: entered.append(manager.__enter__()), dependency.pace)
         return entered[0]
 
 

@@ -5,26 +5,76 @@ import contextlib
 import contextvars
 import os
 import threading
+import time
 from collections.abc import Callable, Coroutine
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge.errors import ConfigurationError
 
 T = TypeVar("T")
-_Job = tuple["Lease", Callable[[], Any]]
 _Result = tuple[Any, BaseException | None]
 
+# Going back to the loop and being woken again costs about as many seconds as this.
+_QUICK = 0.0002
+# The loop is held up for no longer, if a function that was quick the last time is slow now.
+_LONGEST_WAIT_IN_PLACE = 0.001
+
 # The inboxes of idle threads. They are daemons, so that a stuck one cannot keep the process alive.
-_idle: list[SimpleQueue[_Job]] = []
+_idle: "list[SimpleQueue[_Step]]" = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _work(inbox: SimpleQueue[_Job]) -> None:
+class Pace:
+    """Whether a function was quick the last time. If so, the loop waits for it in place.
+
+    Then the two threads never want the interpreter's lock at once, which costs more than most
+    validators, conditions and questions do.
+    """
+
+    is_quick = False
+
+
+class _Step:
+    """One piece of work for a lease's thread."""
+
+    def __init__(self, lease: "Lease", work: Callable[[], Any], pace: Pace) -> None:
+        self._lease = lease
+        self._work = work
+        self._pace = pace
+        self._results: SimpleQueue[_Result] | None = SimpleQueue() if pace.is_quick else None
+        # The thread takes this when it ends, and the loop when it stops waiting. The first decides
+        # which way the result goes.
+        self._first = threading.Lock()
+
+    def perform(self) -> None:
+        result: _Result
+        began = time.perf_counter()
+        try:
+            result = self._lease.context.run(self._work), None
+        except BaseException as error:
+            result = None, error
+        self._pace.is_quick = time.perf_counter() - began < _QUICK
+        if self._results and self._first.acquire(blocking=False):
+            self._results.put(result)
+        else:
+            self._lease.deliver(result)
+
+    def result_in_place(self) -> _Result | None:
+        """None if the lease will be given the result later."""
+        if self._results is None:
+            return None
+        try:
+            return self._results.get(timeout=_LONGEST_WAIT_IN_PLACE)
+        except Empty:
+            return None if self._first.acquire(blocking=False) else self._results.get()
+
+
+def _work(inbox: SimpleQueue[_Step]) -> None:
     while True:
-        Lease.perform(*inbox.get())
+        inbox.get().perform()
 
 
 class Lease:
@@ -35,7 +85,7 @@ class Lease:
     def __init__(self, call: Call, is_counted: bool) -> None:
         self._call = call
         self._is_counted = is_counted
-        self._context = contextvars.copy_context()
+        self.context = contextvars.copy_context()
         self._is_busy = False
         try:
             self._inbox = _idle.pop()
@@ -56,30 +106,30 @@ class Lease:
         call.threads_held += 1
         return cls(call, is_counted)
 
-    async def run(self, work: Callable[[], T]) -> T:
-        call = self._call
+    async def run(self, work: Callable[[], T], pace: Pace) -> T:
         if self._is_busy:  # A cancellation left its last step running.
             await self.idle()
+        step = _Step(self, work, pace)
+        self._inbox.put(step)
+        value, error = step.result_in_place() or await self._result_later()
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
+
+    async def _result_later(self) -> _Result:
+        call = self._call
         self._waiter = call.loop.create_future()
         self._is_busy = True
-        self._inbox.put((self, work))
         try:
-            value, error = await self._waiter
+            return await self._waiter
         except asyncio.CancelledError:
             if self._is_busy:
                 self._waiter = call.loop.create_future()
                 call.lingering += (self._waiter,)
             raise
-        if error is not None:
-            raise error
-        return value  # type: ignore[no-any-return]
 
-    def perform(self, work: Callable[[], Any]) -> None:
-        result: _Result
-        try:
-            result = self._context.run(work), None
-        except BaseException as error:
-            result = None, error
+    def deliver(self, result: _Result) -> None:
+        """For its thread."""
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._call.loop.call_soon_threadsafe(self._settle, result)
 

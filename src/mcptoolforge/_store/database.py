@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from mcptoolforge._store import migrations
 from mcptoolforge._store.clock import Clock
+from mcptoolforge._store.loop_jobs import JobTerms, LoopJobs
 from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.sqlite import SQLite
 from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
@@ -77,7 +79,7 @@ class Database:
         self._reading = self._writing
         if backend.readers:
             self._reading = WorkerPool(backend.readers, backend.connection, self._perform)
-        self._to_start: dict[asyncio.AbstractEventLoop, list[Callable[[], None]]] = {}
+        self._jobs_by_loop: dict[asyncio.AbstractEventLoop, LoopJobs] = {}
         self._logged: tuple[str, float] = "", 0.0
         self.closed = threading.Event()
         self.writes = 0
@@ -104,73 +106,31 @@ class Database:
         `on_doubt` is told first if that error came during the commit, which may then have landed.
         """
         loop = asyncio.get_running_loop()
-        ended: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
-
-        pool: WorkerPool
-        timer: asyncio.TimerHandle
-
-        def settle(value: Any, error: BaseException | None) -> None:
-            timer.cancel()
-            if not ended.done():
-                ended.set_result((value, error))
-
-        def deliver(value: Any, error: BaseException | None) -> None:
-            error = error and self._reported(error)
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(settle, value, error)
-
-        def check_deadline() -> None:
-            nonlocal timer
-            time_left = self._patience - pool.waited(job)
-            if time_left > 0:
-                timer = loop.call_later(time_left, check_deadline)
-            elif pool.abandon(job):
-                settle(None, self._failure(DatabaseError(self.backend.silence)))
-
-        def start() -> None:
-            nonlocal pool, timer
-            try:
-                pool = self._submit(job)
-            except Exception as error:
-                if not ended.done():
-                    ended.set_exception(error)
-            else:
-                timer = loop.call_later(self._patience, check_deadline)
-
-        job = StoreJob(work, writes, deliver, part)
-        if part:
-            self._after_this_turn(loop, start)
-        else:
-            start()
-        value, error = await ended
+        jobs = self._jobs_by_loop.get(loop)
+        if jobs is None:
+            is_sqlite = isinstance(self.backend, SQLite)
+            terms = JobTerms(self._pool_for, self._patience, self.backend.silence, is_sqlite)
+            forget = partial(self._jobs_by_loop.pop, loop, None)
+            jobs = self._jobs_by_loop[loop] = LoopJobs(loop, terms, forget)
+        job = StoreJob(work, writes, part)
+        value: T
+        value, error = await jobs.add(job)
         if error:
+            error = self._reported(error)
             if on_doubt and job.has_begun_commit and isinstance(error, StoreError):
                 on_doubt(error)
             raise error
         return value
-
-    def _after_this_turn(self, loop: asyncio.AbstractEventLoop, start: Callable[[], None]) -> None:
-        """Queue the jobs of one turn of the loop back to back, so that they share a transaction.
-
-        Otherwise an idle thread would take the first of them alone.
-        """
-
-        def start_all() -> None:
-            for each in self._to_start.pop(loop):
-                each()
-
-        if loop not in self._to_start:
-            self._to_start[loop] = []
-            loop.call_soon(start_all)
-        self._to_start[loop].append(start)
 
     def transact(
         self, work: Callable[[Transaction], T], *, writes: bool = True, is_urgent: bool = False
     ) -> T:
         """`run`, for a thread that must go on while the loop is busy."""
         ended: Future[tuple[T, BaseException | None]] = Future()
-        job = StoreJob(work, writes, lambda value, error: ended.set_result((value, error)))
-        pool = self._submit(job, is_urgent)
+        job = StoreJob(work, writes)
+        job.deliver = lambda value, error: ended.set_result((value, error))
+        pool = self._pool_for(job)
+        pool.submit(job, is_urgent=is_urgent)
         while not ended.done():
             time_left = self._patience - pool.waited(job)
             if time_left <= 0 and pool.abandon(job):
@@ -182,12 +142,8 @@ class Database:
             raise self._reported(error)
         return value
 
-    def _submit(self, job: StoreJob, is_urgent: bool = False) -> WorkerPool:
-        if self.closed.is_set():
-            raise StoreError("The store cannot be used: the server is shutting down.")
-        pool = self._writing if job.writes else self._reading
-        pool.submit(job, is_urgent)
-        return pool
+    def _pool_for(self, job: StoreJob) -> WorkerPool:
+        return self._writing if job.writes else self._reading
 
     def _perform(self, batch: Batch) -> Sequence[Any]:
         transactions: list[Transaction] = []

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from mcptoolforge._store.transactions import DatabaseConnection, Transaction
+from mcptoolforge.errors import StoreError
 
 # SQLite before 3.32 takes at most 999 values in one statement.
 _LARGEST_BATCH = 64
@@ -42,6 +43,7 @@ class SharedWork(NamedTuple):
 class StoreJob:
     """One caller's work. `deliver` gets its value or its error, unless it is abandoned first."""
 
+    deliver: Callable[[Any, BaseException | None], object]
     batch: "Batch | None" = None
     # From then on, a failure does not show that the work was rolled back.
     has_begun_commit = False
@@ -49,15 +51,10 @@ class StoreJob:
     waiting_since = 0.0
 
     def __init__(
-        self,
-        work: Callable[[Transaction], Any],
-        writes: bool,
-        deliver: Callable[[Any, BaseException | None], object],
-        part: SharedWork | None = None,
+        self, work: Callable[[Transaction], Any], writes: bool, part: SharedWork | None = None
     ) -> None:
         self.work = work
         self.writes = writes
-        self.deliver = deliver
         self.part = part
         self.state = JobState.QUEUED
 
@@ -116,18 +113,39 @@ class WorkerPool:
         # It guards the queue, and the state of every job.
         self._lock = threading.Lock()
         self._last_success = 0.0
+        self._is_closed = False
+        # Each is a lock that somebody waits for, until no job is left.
+        self._waiting_for_idle: list[threading.Lock] = []
 
-    def submit(self, job: StoreJob, is_urgent: bool = False) -> None:
-        job.waiting_since = time.monotonic()
+    def submit(self, *jobs: StoreJob, is_urgent: bool = False) -> None:
+        if self._is_closed:
+            raise StoreError("The store cannot be used: the server is shutting down.")
+        now = time.monotonic()
         with self._lock:
-            jobs = [job]
-            if job.part:
-                waiting = self._joinable.get(job.part.do_all)
-                if waiting and len(waiting) < _LARGEST_BATCH:
-                    waiting.append(job)
-                    return
-                self._joinable[job.part.do_all] = jobs
-            self._enqueue(jobs, is_urgent)
+            for job in jobs:
+                job.waiting_since = now
+                company = self._joinable.get(job.part.do_all) if job.part else None
+                if company and len(company) < _LARGEST_BATCH:
+                    company.append(job)
+                    continue
+                alone = [job]
+                if job.part:
+                    self._joinable[job.part.do_all] = alone
+                self._enqueue(alone, is_urgent)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def wait_until_idle(self, seconds: float) -> None:
+        # A bare lock is waited for without running any Python code, unlike an event.
+        signal = threading.Lock()
+        signal.acquire()
+        with self._lock:
+            if self.is_idle:
+                return
+            self._waiting_for_idle.append(signal)
+        signal.acquire(timeout=seconds)
 
     def _enqueue(self, jobs: list[StoreJob], is_urgent: bool) -> None:
         if is_urgent:
@@ -166,6 +184,9 @@ class WorkerPool:
         connection = self._connect()
         while self._tickets.get():
             self._run_next(connection)
+            with self._lock:
+                while self.is_idle and self._waiting_for_idle:
+                    self._waiting_for_idle.pop().release()
         connection.close()
 
     def _run_next(self, connection: DatabaseConnection) -> None:
@@ -214,6 +235,7 @@ class WorkerPool:
             return batch
 
     def close(self) -> None:
+        self._is_closed = True
         for _ in self._threads:
             self._tickets.put(False)
         deadline = time.monotonic() + 0.5

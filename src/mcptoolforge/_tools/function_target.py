@@ -152,7 +152,8 @@ class FunctionTarget:
         if self.in_thread:
             lease = await Lease.take(call)
             try:
-                ended = await lease.run(partial(self.call_and_encode, call, keywords, False))
+                work = partial(self.call_and_encode, call, keywords, False)
+                ended = await lease.run(work, self.function.pace)
             finally:
                 lease.release()
         else:
@@ -325,7 +326,8 @@ class _Prepared:
             invocation.raise_if_interrupted()
             ended = await target.encode_on_loop(call, value, was_awaited=True)
         else:
-            ended = await invocation.run_sync(partial(target.call_and_encode, call, keywords, True))
+            work = partial(target.call_and_encode, call, keywords, True)
+            ended = await invocation.run_sync(work, target.function.pace)
         if isinstance(ended, _ForTheLoop):
             if not is_on_loop(call):
                 getattr(ended.value, "close", lambda: None)()

@@ -12,7 +12,7 @@ from typing import Any
 
 from mcptoolforge._calls.call import Call, Interruption
 from mcptoolforge._calls.masking import new_masker
-from mcptoolforge._calls.threads import Lease, run_to_end
+from mcptoolforge._calls.threads import Lease, Pace, run_to_end
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical, clipped
 from mcptoolforge._run.callers import Principal
@@ -86,7 +86,7 @@ class Chain:
             return self._run_sync(context, rest, 0)
         lease = await Lease.take(context._call, self._is_write)
         try:
-            return await lease.run(partial(self._run_sync, context, rest, 0))
+            return await lease.run(partial(self._run_sync, context, rest, 0), Pace())
         finally:
             lease.release()
 

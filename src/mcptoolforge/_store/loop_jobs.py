@@ -1,0 +1,107 @@
+"""How an event loop hands its jobs to the store's threads, and takes their results back.
+
+Waking a thread costs more than most jobs do, and so does each time that two threads want the
+interpreter's lock at once. So the jobs of one turn of the loop are handed over together, and their
+results come back together.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from mcptoolforge._store.transactions import DatabaseError
+from mcptoolforge._store.workers import StoreJob, WorkerPool
+
+JobResult = tuple[Any, BaseException | None]
+
+# SQLite gives up the interpreter's lock several times in each statement. While the loop runs, each
+# of those costs two switches of thread. So the loop stands back for up to this many seconds.
+_STANDS_BACK_FOR = 0.002
+
+
+class JobTerms(NamedTuple):
+    """What a loop's jobs need to know of their database."""
+
+    pool_for: Callable[[StoreJob], WorkerPool]
+    # The seconds that a job may take, and what it means when one takes longer.
+    patience: float
+    silence: str
+    # True for SQLite, whose statements run in this process.
+    is_in_process: bool
+
+
+class LoopJobs:
+    """The jobs that one loop waits for. Only `_deliver` is called from another thread."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, terms: JobTerms, on_empty: Callable[[], object]
+    ) -> None:
+        self._loop = loop
+        self._terms = terms
+        self._on_empty = on_empty
+        self._waiters: dict[StoreJob, asyncio.Future[JobResult]] = {}
+        self._to_start: list[StoreJob] = []
+        self._results: deque[tuple[StoreJob, JobResult]] = deque()
+        # True while the loop is sure to look at `_results` again, so that no thread need wake it.
+        self._will_collect = False
+        self._timer = loop.call_later(terms.patience, self._check_deadlines)
+
+    def add(self, job: StoreJob) -> asyncio.Future[JobResult]:
+        job.deliver = partial(self._deliver, job)
+        if not self._to_start:
+            self._loop.call_soon(self._start_all)
+        self._to_start.append(job)
+        waiter = self._waiters[job] = self._loop.create_future()
+        return waiter
+
+    def _start_all(self) -> None:
+        jobs, self._to_start = self._to_start, []
+        by_pool: dict[WorkerPool, list[StoreJob]] = {}
+        for job in jobs:
+            by_pool.setdefault(self._terms.pool_for(job), []).append(job)
+        self._will_collect = True
+        for pool, its_jobs in by_pool.items():
+            was_idle = pool.is_idle
+            try:
+                pool.submit(*its_jobs)
+            except Exception as error:
+                self._results.extend((job, (None, error)) for job in its_jobs)
+            if was_idle and self._terms.is_in_process:
+                pool.wait_until_idle(_STANDS_BACK_FOR)
+        self._collect()
+
+    def _deliver(self, job: StoreJob, value: Any, error: BaseException | None) -> None:
+        self._results.append((job, (value, error)))
+        if not self._will_collect:
+            self._will_collect = True
+            try:
+                self._loop.call_soon_threadsafe(self._collect)
+            except RuntimeError:  # The loop has closed.
+                self._on_empty()
+
+    def _collect(self) -> None:
+        self._will_collect = False
+        while self._results:
+            self._settle(*self._results.popleft())
+
+    def _settle(self, job: StoreJob, result: JobResult) -> None:
+        waiter = self._waiters.pop(job)
+        if not waiter.done():
+            waiter.set_result(result)
+        if not self._waiters:
+            self._timer.cancel()
+            self._on_empty()
+
+    def _check_deadlines(self) -> None:
+        next_check = self._terms.patience
+        for job in [each for each in self._waiters if each not in self._to_start]:
+            pool = self._terms.pool_for(job)
+            time_left = self._terms.patience - pool.waited(job)
+            if time_left > 0:
+                next_check = min(next_check, time_left)
+            elif pool.abandon(job):
+                self._settle(job, (None, DatabaseError(self._terms.silence)))
+        if self._waiters:
+            self._timer = self._loop.call_later(next_check, self._check_deadlines)
