@@ -67,6 +67,8 @@ class Function:
                 )
             else:
                 self.inputs[name] = parameter
+        kinds = [parameter.kind for parameter in self.inputs.values()]
+        self._takes_any_name = Parameter.VAR_KEYWORD in kinds
         self.hidden = self.signature.bound | {*self.contexts, *self.dependencies}
         positional = [
             parameter
@@ -111,7 +113,7 @@ class Function:
 
     def pick(self, arguments: JSON) -> JSON:
         """The arguments that this function takes by name."""
-        if any(each.kind is Parameter.VAR_KEYWORD for each in self.inputs.values()):
+        if self._takes_any_name:
             return {name: value for name, value in arguments.items() if name not in self.hidden}
         return {name: arguments[name] for name in self.inputs if name in arguments}
 

@@ -170,10 +170,12 @@ def is_on_loop(call: Call) -> bool:
     return asyncio._get_running_loop() is call.loop
 
 
-async def on_loop(call: Call, work: Coroutine[Any, Any, T]) -> T:
+def on_loop(call: Call, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
     """Await the store even from inside sync middleware. Its threads are not the tools' threads."""
-    if is_on_loop(call):
-        return await work
+    return work if asyncio._get_running_loop() is call.loop else _from_a_thread(call, work)
+
+
+async def _from_a_thread(call: Call, work: Coroutine[Any, Any, T]) -> T:
     return wait_on_loop(call, work)
 
 
@@ -196,10 +198,21 @@ async def detached(
     call: Call, work: Coroutine[Any, Any, T], may_cancel: Callable[[], bool] = lambda: True
 ) -> T:
     """Run `work` in a task of its own, so that a cancelled call need not wait for it to end."""
-    task = call.run.spawn(_contained(work))
-    task.add_done_callback(lambda _: work.close())
+    ended: asyncio.Future[_Result] = call.loop.create_future()
+
+    async def run() -> None:
+        result = await _contained(work)
+        if not ended.done():
+            ended.set_result(result)
+
+    def clean_up(task: object) -> None:
+        work.close()  # A task that is cancelled before its first step never starts its work.
+        ended.cancel()
+
+    task = call.run.spawn(run())
+    task.add_done_callback(clean_up)
     try:
-        value, error = await asyncio.shield(task)
+        value, error = await ended
     except asyncio.CancelledError:
         call.lingering += (task,)
         if may_cancel():

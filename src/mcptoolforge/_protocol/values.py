@@ -115,8 +115,14 @@ def canonical(value: Any, *, reveal: bool = False, mask: Callable[[Any], Any] | 
 
     A secret such as a `SecretStr` becomes asterisks, unless it is revealed or passed to `mask`.
     """
-    if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
+    kind = type(value)
+    if value is None or kind is int or kind is bool or (kind is str and value.isascii()):
         return value
+    if kind is dict:
+        return {
+            str(canonical(key, reveal=reveal, mask=mask)): canonical(item, reveal=reveal, mask=mask)
+            for key, item in value.items()
+        }
     if isinstance(value, _SECRETS):
         if not (reveal or mask):
             return REDACTED

@@ -15,7 +15,7 @@ from mcptoolforge._secrets.shapes import find_shapes
 
 # A shorter value, such as the 1 of `ASK_PASSWORD=1`, would be found in ordinary text.
 _SHORTEST = 6
-_SHORTEST_KEY = 12
+SHORTEST_KEY = 12
 
 # Pairs of a name and a value. The name is empty for a word that has none.
 _settings: set[tuple[str, str]] = set()
@@ -53,9 +53,7 @@ def configured_secrets(names: SecretNames) -> frozenset[str]:
 def configured_keys(names: SecretNames) -> frozenset[str]:
     """A password such as `postgres` is a word too, and must not be hidden in every argument."""
     secrets = configured_secrets(names)
-    return frozenset(
-        each for each in secrets if len(each) >= _SHORTEST_KEY and looks_like_key(each)
-    )
+    return frozenset(each for each in secrets if len(each) >= SHORTEST_KEY and looks_like_key(each))
 
 
 def secrets_among(settings: Iterable[tuple[str, str]], names: SecretNames) -> set[str]:

@@ -8,6 +8,7 @@ What is masked depends on who reads it:
 - `output` is a result, an error or a log. Nothing in it will run, so more of it may be masked.
 """
 
+import copy
 import hmac
 import json
 import os
@@ -18,6 +19,7 @@ from typing import Any
 
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._secrets.configured import (
+    SHORTEST_KEY,
     configured_keys,
     configured_names,
     configured_secrets,
@@ -71,6 +73,10 @@ _CONTINUES_AFTER = re.compile(r"[^\W_]|[.,][0-9]")
 
 class Mask(str):
     """The text that stands for a secret. It is never masked again."""
+
+
+_NEVER_MASKED = (bool, Mask)
+_NUMBERS = (int, float)
 
 
 class Masker:
@@ -131,12 +137,14 @@ class Masker:
 
         self._walk(data, "", note)
 
-    def forget_all_but(self, data: Any) -> None:
-        """Forget each secret that is not in this JSON data."""
-        if 0 < len(self._hidden) <= _MOST_KNOWN:
+    def only_for(self, data: Any) -> "Masker":
+        """A copy that has forgotten each secret that is not in this JSON data."""
+        narrowed = copy.copy(self)
+        if len(self._hidden) <= _MOST_KNOWN:
             text = "\0".join(_leaves(data))
-            self._hidden = {secret for secret in self._hidden if secret in text}
-            self._spellings = None
+            narrowed._hidden = {secret for secret in self._hidden if secret in text}
+            narrowed._spellings = None
+        return narrowed
 
     @property
     def secrets(self) -> list[str]:
@@ -252,14 +260,18 @@ class Masker:
         if isinstance(data, list):
             names = [name, *(each if is_option(each) else name for each in data)]
             return [self._walk(item, names[index], mask) for index, item in enumerate(data)]
-        if isinstance(data, bool | Mask) or not isinstance(data, str | int | float):
+        if isinstance(data, _NEVER_MASKED):
             return data
-        text = str(data)
-        # A number of JSON is an amount or an id, unless its name says that it is a secret.
-        masked = mask(text, name) if isinstance(data, str) else self._number(text, name, mask)
+        if isinstance(data, str):
+            masked = mask(text := str(data), name)
+        elif isinstance(data, _NUMBERS):
+            masked = self._number(text := str(data), name, mask)
+        else:
+            return data
         return data if masked == text else masked
 
     def _number(self, text: str, name: str, mask: Callable[[str, str], str]) -> str:
+        """A number of JSON is an amount or an id, unless its name says that it is a secret."""
         is_secret = self._names.start_of_secret(name, text) is not None or "card" in name.lower()
         return mask(text, name if is_secret else "amount")
 
@@ -279,10 +291,13 @@ class Masker:
         return masked
 
     def _argument(self, text: str, name: str) -> str:
-        spans = merged([*self._spans(text, name), *_find(text, configured_keys(self._names))])
+        spans = self._spans(text, name)
+        if len(text) >= SHORTEST_KEY:
+            spans += _find(text, configured_keys(self._names))
         if not spans:
             self._shown.add(text)
             return text
+        spans = merged(spans)
         self._hidden.update(text[start:end] for start, end, _ in spans)
         self._shown.update(_between(text, spans))
         if spans[0].end - spans[0].start < len(text):

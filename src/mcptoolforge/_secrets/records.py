@@ -22,6 +22,8 @@ _QUOTED = re.compile(r"""\\.|('[^']*+'|"(?:[^"\\]++|\\.)*+")|['"].*+""", re.DOTA
 _BEGINS_A_COMMAND = {"": re.compile(r"[\s;&|<>`]|\$\("), '"': re.compile(r"`|\$\(")}
 _PLAIN = re.compile(rf"(?:{HARMLESS}|[/#])*+")
 _SHORTEST_UNMISTAKABLE = 4
+# One of these stands between a name and its value, or in a URL with a password.
+_SIGN_OF_A_VALUE = re.compile("[=:']|--")
 
 
 class RecordMasker:
@@ -75,6 +77,8 @@ def _without_masks(text: str) -> str:
 
 def _partly_shown(text: str, is_command: bool) -> list[Quote]:
     """Where `text` shows a part of a password, with the mask for the whole of it."""
+    if not _SIGN_OF_A_VALUE.search(text):
+        return []
     searched = _without_masks(text)
     names = SecretNames(configured_names())
     phrases = () if is_command else names.find_phrases(searched)

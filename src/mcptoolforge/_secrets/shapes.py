@@ -99,6 +99,10 @@ _CARD = re.compile(
     r"(?!\w|\.[0-9]|-\w)",
     re.ASCII,
 )
+# Each shape has one of these in it. Most arguments have none, and so cost only this one search.
+_SIGN_OF_A_SHAPE = re.compile(
+    _START_OF_KEY.pattern + "|://|Bearer |curl |-----BEGIN |[2-6][0-9]{3}[ -]?[0-9]{4}"
+)
 # The first digits and the lengths of the large card networks.
 _ISSUED = re.compile(
     r"(?:4[0-9]|5[1-5]|2[2-7]|6[0245]|35)[0-9]{14}|3[47][0-9]{13}|3[0689][0-9]{12}"
@@ -115,6 +119,8 @@ def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
 
     Nothing that is output will run, so with `is_output` a URL's password may hold any character.
     """
+    if not _SIGN_OF_A_SHAPE.search(text):
+        return []
     found = [*_provider_keys(text), *_cards(text)]
     for pattern, kind in (
         (_WEBHOOK, SecretKind.KEY),

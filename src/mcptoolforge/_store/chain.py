@@ -143,8 +143,10 @@ class TrailChain:
 
     def _link(self, transaction: Transaction, head: Head, rows: Sequence[Any]) -> Head:
         last, changes = head.last, []
-        for row in rows:
-            salt = secrets.token_hex(16)
+        # One call gives every salt, since each call lets another thread take over.
+        salts = secrets.token_hex(16 * len(rows))
+        for position, row in enumerate(rows):
+            salt = salts[32 * position : 32 * (position + 1)]
             last = links.link_after(last, row._replace(salt=salt, erased_digest=None))
             changes.append((last.number, last.hash, salt, row.hash, row.number))
         if changes:

@@ -207,6 +207,8 @@ def encoded(
 
 class _Prepared:
     _invocation: Invocation
+    # The masker with which the question was made. It has seen the arguments, and is used again.
+    _questions_masker: "Masker | None" = None
 
     def __init__(self, target: FunctionTarget, call: Call, sent: JSON, keywords: JSON) -> None:
         self._target = target
@@ -225,6 +227,8 @@ class _Prepared:
         return []  # Validation refuses or drops a name, unless the function asks for any name.
 
     def masker(self) -> "Masker":
+        if self._questions_masker:
+            return self._questions_masker
         masker = new_masker(self._call)
         masked_keywords(self._target.arguments, self._keywords, masker)
         return masker
@@ -240,6 +244,11 @@ class _Prepared:
         arguments, masker = self._target.arguments, new_masker(self._call)
         whole = with_defaults(self.sent, canonical(arguments.as_sent(self._keywords)))
         return masked_arguments(arguments, whole, masker, self._keywords)
+
+    def whole(self) -> JSON:
+        validated = canonical(self._target.arguments.as_sent(self._keywords), reveal=True)
+        whole: JSON = with_defaults(self.sent, validated)
+        return whole
 
     def comparable(self) -> JSON:
         return comparable_arguments(self._target.arguments, self.sent, self._keywords)
@@ -296,6 +305,7 @@ class _Prepared:
         arguments, compiled = target.arguments, target.compiled
         masker, by_name = new_masker(self._call), arguments.by_name(keywords)
         shown = masked_keywords(arguments, keywords, masker)
+        self._questions_masker = masker
         if compiled.template is not None:
             return authored.from_template(compiled.template, by_name, shown, masker)
         if compiled.asker is None:
@@ -303,8 +313,9 @@ class _Prepared:
             return await target.serving.question(self._call, values, shown, masker, None)
         # The caller chooses its secrets, and could choose one to match a line of the question. So
         # only those that the function was given are looked for in its text.
-        given = [each.pick(by_name) for each in compiled.asker.tree()]
-        masker.forget_all_but(canonical(given, reveal=True))
+        if masker.secrets:
+            given = [each.pick(by_name) for each in compiled.asker.tree()]
+            masker = masker.only_for(canonical(given, reveal=True))
         text = await self._invocation.invoke_by_name(compiled.asker)
         if isinstance(text, Preview):
             return authored.from_preview(text, shown, masker)

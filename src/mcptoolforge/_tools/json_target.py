@@ -17,6 +17,7 @@ from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._protocol.exact_numbers import decimals_as, decode_wrapping, unwrapped
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import canonical
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.arguments import JsonArguments
 from mcptoolforge._signatures.decimals import bounded_decimal
@@ -195,6 +196,10 @@ class PreparedJson:
 
     def recorded(self) -> JSON:
         return self._target.masked_as_sent(self.values, new_masker(self._call))
+
+    def whole(self) -> JSON:
+        whole: JSON = canonical(self.values)
+        return whole
 
     def comparable(self) -> JSON:
         return {name: comparable(value) for name, value in self.values.items()}

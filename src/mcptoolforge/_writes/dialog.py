@@ -74,7 +74,7 @@ class Dialog:
     def _digest(self, question: str, secret: str, asked: JSON) -> str:
         """A confirmation that an earlier release has asked for names nothing under `binds`."""
         subject = self._subject
-        parts = {"defaults": subject.arguments, "destination": subject.target.destination}
+        parts = {"defaults": subject.prepared.whole(), "destination": subject.target.destination}
         bound = [parts[name] for name in asked.get("binds", ())]
         return digest(["yes", subject.policy.tool, subject.prepared.sent, *bound, question], secret)
 

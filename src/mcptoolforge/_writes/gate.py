@@ -51,8 +51,8 @@ def _on_loop(step: _Step) -> _Step:
     """Inside sync middleware the gate runs in a thread, and this step needs the event loop."""
 
     @functools.wraps(step)
-    async def run(gate: "Gate") -> GateEvent:
-        return await on_loop(gate.subject.call, step(gate))
+    def run(gate: "Gate") -> Coroutine[Any, Any, GateEvent]:
+        return on_loop(gate.subject.call, step(gate))
 
     return run
 

@@ -14,7 +14,13 @@ The promise rests on one fact about the table: RUNNING is entered only by a won 
 import enum
 
 
-class State(enum.Enum):
+class _Key(enum.Enum):
+    """A key of the table. An enum's own hash is Python code, and a write looks up many keys."""
+
+    __hash__ = object.__hash__
+
+
+class State(_Key):
     # The store is asked whether this call already has an answer.
     RECALLING = enum.auto()
     # There is a no, which spends the confirmation too.
@@ -75,7 +81,7 @@ class State(enum.Enum):
     ENDED_EARLY = enum.auto()
 
 
-class GateEvent(enum.Enum):
+class GateEvent(_Key):
     # The store has nothing that answers this call.
     UNANSWERED = enum.auto()
     # The store has a claim on this confirmation, or an equal call has its `Once` key.
@@ -236,6 +242,7 @@ def can_happen(state: State, event: GateEvent) -> bool:
 
 
 def after(state: State, event: GateEvent) -> State:
-    if not can_happen(state, event):
-        raise ImpossibleTransitionError(f"{event.name} cannot happen in {state.name}")
-    return TRANSITIONS[state][event]
+    try:
+        return TRANSITIONS[state][event]
+    except KeyError:
+        raise ImpossibleTransitionError(f"{event.name} cannot happen in {state.name}") from None

@@ -51,6 +51,9 @@ class Prepared(Protocol):
     def recorded(self) -> JSON:
         """The arguments for the trail, with secrets masked."""
 
+    def whole(self) -> JSON:
+        """The arguments with every default filled in. Secrets show, so it is only for a digest."""
+
     def comparable(self) -> JSON:
         """The arguments in a form that is the same for equal calls."""
 
