@@ -60,7 +60,7 @@ class Shop(RuleBasedStateMachine):
         self.store.ledger._heartbeat._start = lambda: None
         connection = self.store.database.backend.connection()
         lane = self.store.database._writing
-        lane.submit = lambda job, _: at_once(lane, connection, job)
+        lane.submit = lambda *jobs, **_: [at_once(lane, connection, job) for job in jobs]
         # Each body's result is its own number, and the first reply that showed it is kept.
         self.replies, self.told = {}, set()
 

@@ -81,6 +81,9 @@ class Invocation:
         finally:
             if self._lease:
                 self._lease.release()
+            if self._context is None:
+                # Nothing can ask the gate any more. With no cycle, the pass is freed at once.
+                self._gate = None
 
     @property
     def should_stop(self) -> bool:

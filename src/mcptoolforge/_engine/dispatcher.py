@@ -252,6 +252,8 @@ class Dispatcher:
             except BaseException as error:
                 if call.interruption is None or _ends_the_call(error):
                     raise
+                # Its frames lead back to it, and would keep the whole round in memory.
+                error.__traceback__ = None
             return await self._suspend(call)
         except BaseException as error:
             if _ends_the_call(error):

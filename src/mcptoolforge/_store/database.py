@@ -122,13 +122,27 @@ class Database:
             raise error
         return value
 
+    def run_with_others(
+        self,
+        do_all: Callable[[Transaction, Sequence[Any]], Sequence[T]],
+        item: Any,
+        *,
+        writes: bool,
+    ) -> Coroutine[Any, Any, T]:
+        """`run`, in one transaction with the other waiting items that have the same `do_all`."""
+
+        def alone(transaction: Transaction) -> T:
+            return do_all(transaction, [item])[0]
+
+        return self.run(alone, writes=writes, part=SharedWork(do_all, item))
+
     def transact(
         self, work: Callable[[Transaction], T], *, writes: bool = True, is_urgent: bool = False
     ) -> T:
         """`run`, for a thread that must go on while the loop is busy."""
         ended: Future[tuple[T, BaseException | None]] = Future()
         job = StoreJob(work, writes)
-        job.deliver = lambda value, error: ended.set_result((value, error))
+        job.deliver = lambda _, value, error: ended.set_result((value, error))
         pool = self._pool_for(job)
         pool.submit(job, is_urgent=is_urgent)
         while not ended.done():

@@ -9,7 +9,7 @@ A write with no gate has a row here too, for its heartbeat. That row permits not
 import json
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -153,11 +153,8 @@ class Ledger(Tables):
         stopping = stops.standing(transaction, self.server)
         return CallStanding(equal, stopping, is_spent, taken, exceeded, given)
 
-    async def standing_without_rules(self, fingerprint: str) -> CallStanding:
-        shared = SharedWork(self._standing_of_each, fingerprint)
-        return await self.database.run(
-            lambda alone: self._standing_of_each(alone, [fingerprint])[0], writes=False, part=shared
-        )
+    def standing_without_rules(self, fingerprint: str) -> Awaitable[CallStanding]:
+        return self.database.run_with_others(self._standing_of_each, fingerprint, writes=False)
 
     def _standing_of_each(
         self, transaction: Transaction, fingerprints: Sequence[str]
@@ -399,9 +396,8 @@ class Ledger(Tables):
             self._heartbeat.owe(work)
             raise
 
-    @transactional(writes=False)
-    def is_spent(self, transaction: Transaction, claim_id: str) -> bool:
-        return _exists(transaction, claim_id)
+    def is_spent(self, claim_id: str) -> Awaitable[bool]:
+        return self.database.run_with_others(_each_exists, claim_id, writes=False)
 
     @transactional(writes=False)
     def find(self, transaction: Transaction, claim_id: str) -> Stored | None:
@@ -411,6 +407,13 @@ class Ledger(Tables):
         return stored._replace(
             result=opened(stored.result), reply=opened(stored.reply), pause=opened(stored.pause)
         )
+
+
+def _each_exists(transaction: Transaction, claim_ids: Sequence[str]) -> list[bool]:
+    marks = ", ".join("?" * len(claim_ids))
+    sql = f"SELECT id FROM mcptoolforge_claims WHERE id IN ({marks})"
+    found = {row.id for row in transaction.rows(sql, *claim_ids)}
+    return [each in found for each in claim_ids]
 
 
 def _exists(transaction: Transaction, claim_id: str) -> bool:

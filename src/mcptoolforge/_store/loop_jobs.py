@@ -8,7 +8,6 @@ results come back together.
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge._store.transactions import DatabaseError
@@ -49,7 +48,7 @@ class LoopJobs:
         self._timer = loop.call_later(terms.patience, self._check_deadlines)
 
     def add(self, job: StoreJob) -> asyncio.Future[JobResult]:
-        job.deliver = partial(self._deliver, job)
+        job.deliver = self._deliver
         if not self._to_start:
             self._loop.call_soon(self._start_all)
         self._to_start.append(job)

@@ -43,7 +43,7 @@ class SharedWork(NamedTuple):
 class StoreJob:
     """One caller's work. `deliver` gets its value or its error, unless it is abandoned first."""
 
-    deliver: Callable[[Any, BaseException | None], object]
+    deliver: "Callable[[StoreJob, Any, BaseException | None], object]"
     batch: "Batch | None" = None
     # From then on, a failure does not show that the work was rolled back.
     has_begun_commit = False
@@ -215,7 +215,7 @@ class WorkerPool:
         if not goes_alone:
             for job, value in zip(batch.jobs, values, strict=True):
                 if job.state is JobState.ENDED:
-                    job.deliver(value, failure)
+                    job.deliver(job, value, failure)
 
     def _take_next(self, connection: DatabaseConnection) -> Batch | None:
         """None if all of its jobs were abandoned in the queue."""

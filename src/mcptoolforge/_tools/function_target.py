@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._tools.function_reconciler import FunctionReconciler
 
+_ATOMS = (str, int, bool, type(None))
+
 
 class FunctionSource:
     def __init__(
@@ -209,6 +211,8 @@ class _Prepared:
     _invocation: Invocation
     # The masker with which the question was made. It has seen the arguments, and is used again.
     _questions_masker: "Masker | None" = None
+    # The arguments as that question had them, with masks.
+    _shown: JSON | None = None
 
     def __init__(self, target: FunctionTarget, call: Call, sent: JSON, keywords: JSON) -> None:
         self._target = target
@@ -241,14 +245,29 @@ class _Prepared:
         return await self._invocation.invoke_by_name(function)
 
     def recorded(self) -> JSON:
+        if self._shown is not None and self._is_as_sent and self._shown.keys() == self.sent.keys():
+            return {name: self._shown[name] for name in self.sent}
         arguments, masker = self._target.arguments, new_masker(self._call)
         whole = with_defaults(self.sent, canonical(arguments.as_sent(self._keywords)))
         return masked_arguments(arguments, whole, masker, self._keywords)
 
     def whole(self) -> JSON:
+        if self._is_as_sent:
+            return self.sent
         validated = canonical(self._target.arguments.as_sent(self._keywords), reveal=True)
         whole: JSON = with_defaults(self.sent, validated)
         return whole
+
+    @property
+    def _is_as_sent(self) -> bool:
+        """True if validation has converted and filled in nothing, and no value can change."""
+        keywords = self._keywords
+        return keywords.keys() == self.sent.keys() and all(
+            type(value) is type(keywords[name])
+            and type(value) in _ATOMS
+            and value == keywords[name]
+            for name, value in self.sent.items()
+        )
 
     def comparable(self) -> JSON:
         return comparable_arguments(self._target.arguments, self.sent, self._keywords)
@@ -305,7 +324,7 @@ class _Prepared:
         arguments, compiled = target.arguments, target.compiled
         masker, by_name = new_masker(self._call), arguments.by_name(keywords)
         shown = masked_keywords(arguments, keywords, masker)
-        self._questions_masker = masker
+        self._questions_masker, self._shown = masker, shown
         if compiled.template is not None:
             return authored.from_template(compiled.template, by_name, shown, masker)
         if compiled.asker is None:

@@ -12,6 +12,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._store.claims import ClaimStage
 from mcptoolforge._writes import replay
 from mcptoolforge._writes.answers import FindRequests
+from mcptoolforge._writes.claiming import Claimant
 from mcptoolforge._writes.gate import Gate
 from mcptoolforge._writes.policy import Policy
 from mcptoolforge._writes.replay import Repeat
@@ -42,6 +43,7 @@ class Write:
         self._has_middleware = has_middleware
         self._deferrer = deferrer
         self._gates: list[Gate] = []
+        self._claimants: list[Claimant] = []
         # The gate with the claim, once middleware has been given its result or its error.
         self._shown: Gate | None = None
         self._repeat: Repeat | None = None
@@ -82,9 +84,8 @@ class Write:
         """Run every step from the arguments to the outcome."""
         subject = Subject(self._call, self._policy, self._target, sent)
         requests = self._find_requests(subject)
-        gate = Gate(
-            subject, requests, self._deferrer, self._has_middleware, lambda: bool(self._holder)
-        )
+        gate = Gate(subject, requests, self._deferrer, self._has_middleware, self._claimants)
+        self._claimants.append(gate.claimant)
         self._gates.append(gate)
         try:
             answer = await self._shielded(gate)
@@ -96,12 +97,12 @@ class Write:
             return await on_loop(self._call, self._replayed(answer))
         return answer
 
-    async def _shielded(self, gate: Gate) -> Result | Repeat:
+    def _shielded(self, gate: Gate) -> Awaitable[Result | Repeat]:
         """Middleware may cancel what it wraps, as `wait_for` does. A claimed write goes on."""
         # Without middleware the whole round is shielded, and a thread cannot be cancelled.
         if self._has_middleware and is_on_loop(self._call):
-            return await detached(self._call, gate.run(), gate.may_cancel)
-        return await gate.run()
+            return detached(self._call, gate.run(), gate.may_cancel)
+        return gate.run()
 
     def _note_shown(self, gate: Gate) -> None:
         if gate.claimant.claim or gate.is_a_repeat:

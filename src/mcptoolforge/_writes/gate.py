@@ -7,7 +7,7 @@ claim with that id, and whoever finds the claim taken gets what its holder store
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 
 from mcptoolforge import errors
@@ -71,9 +71,9 @@ class Gate:
         requests: StoredRequests,
         deferrer: Deferrer | None,
         has_middleware: bool,
-        is_reply_ours: Callable[[], bool],
+        claimants: Sequence[Claimant],
     ) -> None:
-        """`is_reply_ours` tells whether an earlier attempt of this same call has won the claim."""
+        """`claimants` are those of every attempt that middleware makes of this same call."""
         self.state = State.RECALLING
         self.subject = subject
         self.requests = requests
@@ -81,7 +81,7 @@ class Gate:
         self._call = subject.call
         self._journal = subject.call.open_journal()
         self._deferrer = deferrer
-        self._is_reply_ours = is_reply_ours
+        self._claimants = claimants
         self._consent = Consent(subject, requests)
         rulebook = subject.policy.rulebook
         self._rules = RuleCheck(subject, rulebook, requests) if rulebook else None
@@ -441,6 +441,9 @@ class Gate:
         await self.requests.note_failure(error)
         await self.claimant.record_refusal(error)
         return GateEvent.UNANSWERED
+
+    def _is_reply_ours(self) -> bool:
+        return any(each.claim for each in self._claimants)
 
     @_on_loop
     async def _follow_holder(self) -> GateEvent:
