@@ -19,11 +19,13 @@ from mcptoolforge._protocol.values import sendable
 WRAPPER_KEY = "$mcptoolforge/number"
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _WRAPPED = rb'\{"\$mcptoolforge/number":"(%b)"\}' % _NUMBER.encode()
-_LONG_NUMBER = rb"[0-9](?:[0-9.]{15}|[eE][-+]?[0-9]{3})"
+_DOLLAR = ord("$")
+_WRAPPER_BYTES = WRAPPER_KEY.encode()
+_LONG_NUMBER = re.compile(rb"[0-9](?:[0-9.]{15}|[eE][-+]?[0-9]{3})")
 
 
 def may_be_rounded(source: bytes) -> bool:
-    return bool(re.search(_LONG_NUMBER, source))
+    return bool(_LONG_NUMBER.search(source))
 
 
 def is_rounded(text: str) -> bool:
@@ -67,7 +69,8 @@ def wrapped(value: Any) -> Any:
 
 
 def has_wrapped(data: bytes) -> bool:
-    return WRAPPER_KEY.encode() in data
+    # The search for one byte is many times quicker, and most data has no dollar sign.
+    return _DOLLAR in data and _WRAPPER_BYTES in data
 
 
 def with_bare_numbers(data: bytes) -> bytes:

@@ -14,6 +14,8 @@ _Way = tuple[str | int, ...]
 
 def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
     """Change `message` before anything reads it, so that a yes is bound to the exact number."""
+    if type(message) is dict and _needs_no_digits(message, toolbox):
+        return
     calls: list[tuple[_Way, ServedTool]] = []
     forms: list[_Way] = []
     for index, each in enumerate(message if type(message) is list else (message,)):
@@ -38,6 +40,15 @@ def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
             params["arguments"] = with_all_digits(params["arguments"], text, served.decimals)
 
 
+def _needs_no_digits(message: dict[str, Any], toolbox: Toolbox) -> bool:
+    """A quick look, which is enough for most requests."""
+    params = message.get("params")
+    has_no_form = (
+        "result" not in message and type(params) is dict and "inputResponses" not in params
+    )
+    return has_no_form and _call_that_keeps_digits(message, toolbox) is None
+
+
 def _forms_in(message: Any) -> list[_Way]:
     """The answers to forms. They may be for an upstream, which gets every digit."""
     match message:
@@ -60,7 +71,7 @@ def _call_that_keeps_digits(message: Any, toolbox: Toolbox) -> tuple[_Way, Serve
         served = toolbox.get(params["name"])
     except (KeyError, TypeError, MCPToolForgeError):
         return None  # The call will report what is wrong with it.
-    if served and (served.decimals or served.spec.takes_plain_json) and "arguments" in params:
+    if served and served.keeps_digits and "arguments" in params:
         return way, served
     return None
 

@@ -71,6 +71,8 @@ class ServedTool:
         limits = [self.setting(name) for name in LIMITS]
         self._limits = CallLimits(spec.name, self._is_write, *limits) if any(limits) else None
         self.decimals = place_with_decimals(spec.source.input_schema)
+        # Whether a number among its arguments must not be rounded to a float.
+        self.keeps_digits = bool(self.decimals or spec.takes_plain_json)
         self._shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = None
         self.is_wired = False
 
