@@ -90,7 +90,7 @@ def test_a_key_reaches_only_its_own_processs_requests_and_they_share_a_page(mach
         [foreign] = machine.page(1).waiting()
         wait_until(lambda: len(first.waiting()) == 2)
         assert foreign not in first.waiting()
-        assert first.api("counts").json() == {"to_decide": 2, "to_settle": 0}
+        assert first.api("counts").json() == {"to_decide": 2, "to_settle": 0, "stops": []}
         assert first.decide(request=foreign).status_code == 404
         assert first.api("unknown/1", {"happened": True}).status_code == 403
         assert first.decide(Authorization=f"Bearer {foreign}").status_code == 401

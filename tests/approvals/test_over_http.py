@@ -152,7 +152,7 @@ def test_search_order_and_counts(tmp_path, request, store):
         )
         assert listed("search=%00", "inbox-ann") == [asked[0]]
         assert listed("can_decide=true&order=urgent") == [asked[0], asked[2]]
-        assert branch.api(BOB, "counts").json() == {"to_decide": 2, "to_settle": 0}
+        assert branch.api(BOB, "counts").json() == {"to_decide": 2, "to_settle": 0, "stops": []}
         for each in (asked[2], asked[0]):
             branch.decide(BOB, each, "decline")
         assert listed("status=past&order=ended") == [asked[0], asked[2]]

@@ -36,6 +36,9 @@ class Raw:
     def prepare(self, call, sent):
         return Raw(self.received, sent)
 
+    def whole(self):
+        return self.sent
+
     def recorded(self):
         return self.sent
 
