@@ -1,56 +1,84 @@
-"""Confirmed writes a second from 16 clients over HTTP, today and in the first release."""
+"""Confirmed writes a second, 16 at a time, today and in the last release.
 
+The validator, the question and the body are sync functions, and the server may use every core.
+"""
+
+import contextlib
 import tempfile
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
 from bench import driver, postgres, release, writers
 
-CLIENTS = 16
-TURNS = 7
-SECONDS = 3
+AT_ONCE = 16
+TURNS = 5
+SECONDS = 2
 
 
 class Turn(NamedTuple):
     writes_a_second: float
-    processor_seconds_each: float
+    processor_ms_each: float
+    thread_switches_each: float
 
 
-def one_turn(source, store):
-    env = {"BENCH_VARIANT": "writes", "PYTHONPATH": source, "MCPTOOLFORGE_STORE": store}
+@contextlib.contextmanager
+def over_stdio(env):
+    """Gives the process, and a function that writes for so many seconds."""
+    with driver.over_stdio(driver.OURS, env) as pipe:
+        yield pipe.process, partial(writers.write_over_stdio, pipe=pipe, at_once=AT_ONCE)
+
+
+@contextlib.contextmanager
+def over_http(env):
     with driver.over_http(driver.OURS, env) as (process, port):
-        writers.write_for(0.5, port, CLIENTS)
-        before = driver.processor_seconds(process)
-        writes, seconds = writers.write_for(SECONDS, port, CLIENTS)
-        return Turn(writes / seconds, (driver.processor_seconds(process) - before) / writes)
+        yield process, partial(writers.write_over_http, port=port, clients=AT_ONCE)
 
 
-def compare(new_store, released_source):
+def one_turn(serving, source, store):
+    env = {"BENCH_VARIANT": "sync writes", "PYTHONPATH": source, "MCPTOOLFORGE_STORE": store}
+    with serving(env) as (process, write_for):
+        write_for(0)  # The first writes open the store, and load what a write needs.
+        write_for(0.5)
+        seconds, switches = driver.processor_seconds(process), driver.thread_switches(process)
+        writes, duration = write_for(SECONDS)
+        return Turn(
+            writes / duration,
+            (driver.processor_seconds(process) - seconds) / writes * 1e3,
+            (driver.thread_switches(process) - switches) / writes,
+        )
+
+
+def compare(serving, new_store, released_source):
     """Each version has a store of its own, since their formats differ."""
-    our_store, their_store = new_store("today"), new_store("release")
-    pairs = [
-        (one_turn("", our_store), one_turn(released_source, their_store)) for _ in range(TURNS)
-    ]
+    name = serving.__name__
+    versions = [("", new_store(f"today_{name}")), (released_source, new_store(f"release_{name}"))]
+    pairs = [[one_turn(serving, *version) for version in versions] for _ in range(TURNS)]
     ratios = [ours.writes_a_second / theirs.writes_a_second for ours, theirs in pairs]
-    versions = list(zip(*pairs, strict=True))
+    today, released = (
+        Turn(*map(median, zip(*turns, strict=True))) for turns in zip(*pairs, strict=True)
+    )
     return [
-        *(f"{median(turn.writes_a_second for turn in turns):,.0f}" for turns in versions),
+        f"{today.writes_a_second:,.0f} ({released.writes_a_second:,.0f})",
         f"{median(ratios):.1f}",
         f"{min(ratios):.1f} to {max(ratios):.1f}",
-        *(
-            f"{median(turn.processor_seconds_each for turn in turns) * 1e3:.2f}"
-            for turns in versions
-        ),
+        f"{today.processor_ms_each:.2f} ({released.processor_ms_each:.2f})",
+        f"{today.thread_switches_each:.0f} ({released.thread_switches_each:.0f})",
     ]
 
 
 def main():
-    # Not the system's temporary folder, which may be in memory, where a sync costs nothing.
+    # The system's temporary folder may be in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(dir=".") as folder, postgres.both_stores(folder) as stores:
         source = release.unpack(folder)
-        rows = [[name, *compare(new_store, source)] for name, new_store in stores.items()]
+        rows = [
+            [transport, store, *compare(serving, new_store, source)]
+            for store, new_store in stores.items()
+            for transport, serving in (("stdio", over_stdio), ("HTTP", over_http))
+        ]
     headings = [
-        *("Store", "Today", "First release", "Today ÷ release", "In single turns"),
-        *("Processor ms each, today", "… first release"),
+        *("Transport", "Store", "Writes/s", "Today ÷ release", "In single turns"),
+        *("Processor ms each", "Thread switches each"),
     ]
-    driver.show(f"Confirmed writes a second, {CLIENTS} clients, {TURNS} turns", headings, rows)
+    title = f"Confirmed writes, {AT_ONCE} at a time, {TURNS} turns. The last release is in brackets"
+    driver.show(title, headings, rows)

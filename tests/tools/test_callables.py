@@ -9,6 +9,7 @@ import functools
 import inspect
 import socket
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Unpack
 
@@ -231,6 +232,31 @@ async def test_a_sync_tool_runs_in_a_thread_with_the_context_variables(serve):
     thread, seen = await serve(where).client.call_tool_async("t")
     assert thread != here and seen == "ada"
     assert await serve(where, run_in_thread=False).client.call_tool_async("t") == [here, "ada"]
+
+
+async def test_a_sync_tool_that_was_quick_and_now_blocks_holds_up_no_other_call(serve):
+    barrier = threading.Barrier(8, timeout=30)
+
+    def meet(waits: bool) -> int:
+        return barrier.wait() if waits else -1
+
+    client = serve(meet).client
+    for _ in range(3):
+        for _ in range(20):
+            assert await client.call_tool_async("t", {"waits": False}) == -1
+        calls = [client.call_tool_async("t", {"waits": True}) for _ in range(8)]
+        assert sorted(await asyncio.gather(*calls)) == list(range(8))
+
+
+async def test_each_call_gets_its_own_result_whether_or_not_the_loop_waited_for_it(serve):
+    def echo(number: int) -> int:
+        if number % 3 == 0:  # It ends at about the time when the loop stops waiting in place.
+            time.sleep(0.0007 + number % 20 * 0.00002)
+        return number
+
+    client = serve(echo).client
+    for number in range(300):
+        assert await client.call_tool_async("t", {"number": number}) == number
 
 
 async def test_sync_calls_run_at_the_same_time(serve):
