@@ -63,3 +63,22 @@ def test_an_approved_write_reaches_the_upstream_once(tmp_path, era):
         assert bob.decide(pending.value.request)["outcome"] == "ok"
         assert text_of(ann.request("tools/call", SAVE)) == '{"amount": 900}'
     assert [each["arguments"] for each in upstream.calls] == [SAVE["arguments"]]
+
+
+def test_a_rules_file_puts_an_upstreams_write_to_the_callers_manager(tmp_path):
+    upstream, rules = Upstream(tmp_path), tmp_path / "rules.toml"
+    rules.write_text(
+        '[[rules]]\nrule = "approval"\ntools = ["save"]\nescalate_after = "1h"\n'
+        'by = { people = "caller.claims.manager" }\n'
+        "escalate_to = { scopes = \"has(args.amount) ? 'board' : 'finance'\" }\n"
+    )
+    principal = Principal("ann", claims={"manager": "bob"})
+    with MCPTestClient(from_mcp(upstream.command, rules=[rules]), principal=principal) as ann:
+        with pytest.raises(errors.RuleRefusedError, match="names nobody"):
+            ann.as_caller(Principal("cy")).call_tool(**SAVE)
+        with pytest.raises(errors.ApprovalPendingError, match="by 'bob'") as pending:
+            ann.call_tool(**SAVE)
+        ann.advance("1h")
+        dee = ann.as_caller(Principal("dee", scopes=["board"]))
+        assert dee.decide(pending.value.request)["outcome"] == "ok"
+    assert len(upstream.calls) == 1

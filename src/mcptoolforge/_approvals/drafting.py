@@ -26,7 +26,7 @@ from mcptoolforge.errors import RuleRefusedError
 _LONGEST_CIRCUMSTANCE = 500
 
 
-class RequestDraft:
+class RequestDrafter:
     def __init__(
         self, subject: Subject, shared: SharedByRun, equal: EqualRequests, person: str | None
     ) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from mcptoolforge import errors
 from mcptoolforge._approvals import approved_runs, messages, sealing, waiting
 from mcptoolforge._approvals.changes import NewTask
-from mcptoolforge._approvals.drafting import RequestDraft, needs_of
+from mcptoolforge._approvals.drafting import RequestDrafter, needs_of
 from mcptoolforge._approvals.finding import EqualRequests
 from mcptoolforge._approvals.request import YesRequest, for_the_trail, who_was_asked
 from mcptoolforge._approvals.shared import SharedByRun
@@ -63,8 +63,8 @@ class CallsRequest:
             self._shared.require_approvers(self._subject.policy.tool, approvals[0].rule.label)
         elif request:  # If no rule needs them any more, the same people's yes is still enough.
             needs = list(request.about.needs)
-        draft = RequestDraft(self._subject, self._shared, self._equal, self.person)
-        is_unchanged = request is not None and draft.is_shown_by(request, question, needs)
+        drafter = RequestDrafter(self._subject, self._shared, self._equal, self.person)
+        is_unchanged = request is not None and drafter.is_shown_by(request, question, needs)
         if request and warning and self._has_an_unseen_twin(request):
             is_unchanged = False
         if request and is_unchanged and request.status is Status.APPROVED:
@@ -77,7 +77,7 @@ class CallsRequest:
                 f"Tool '{request.tool}' did not run: its question changed each of the "
                 f"{request.version} times that it was approved."
             )
-        wanted = draft.new_request(question, needs, approvals, warning)
+        wanted = drafter.new_request(question, needs, approvals, warning)
         wanted = wanted.with_about(once_keys=once_keys)
         if offer and wanted.is_own:
             wanted = wanted.with_about(offer=offer.text, offer_binding=offer.binding)
