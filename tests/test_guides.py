@@ -85,7 +85,7 @@ async def test_deploying_with_login(reader, monkeypatch):
             'client_id = "notes"': 'client_id = "office"',
             '"the provider\'s secret"': f'"{SECRET}"',
         }
-        reader.follow(page("how-to-deploy", own_values))
+        reader.follow(page("auth", own_values))
 
         # In place of the proxy, requests for the public address go to the project in this process.
         monkeypatch.chdir(reader.folder)

@@ -15,7 +15,7 @@ from mcptoolforge._run.settings import Options
 from mcptoolforge._tools.options import WriteOptions
 
 SNAPSHOT = Path(__file__).with_name("public_names.txt")
-REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"
+REFERENCE = Path(__file__).parents[1] / "docs" / "settings.md"
 PACKAGE = Path(mcptoolforge.__file__).parent
 
 
