@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from pydantic import SecretStr
 from support.postgres import keys_for
 from support.postgres import postgres as postgres
 from support.project_cli import BANK, COMMAND, invoke, on_terminal, spawn, write
@@ -231,7 +232,23 @@ def test_a_write_that_middleware_keeps_back_is_in_the_trail(shop, layer):
     assert [(e["arguments"]["order"], e["decision"], e["result"]) for e in kept_back] == [
         (1, "refused by middleware", "Not on a Friday."),
         (2, "refused by middleware", "RuntimeError"),
-        (3, "answered by middleware", "Done."),
+        (3, "answered by middleware", None),
         (4, "refused by middleware", "Over the limit."),
     ]
     assert "hunter2" not in json.dumps(kept_back)
+
+
+def test_a_secret_that_middleware_added_is_masked_in_its_refusal(shop):
+    @shop.server.middleware
+    async def add_key(context, call_next):
+        context.arguments["key"] = SecretStr("correct horse")
+        raise ToolError("The bank does not know correct horse.")
+
+    @shop.server.write
+    def charge(order: int, key: SecretStr) -> None: ...
+
+    with shop.client() as client:
+        with pytest.raises(ToolError):
+            client.call_tool("charge", {"order": 1})
+        reason = client.audit("others")[-1]["result"]
+    assert reason.startswith("The bank does not know [secret ")

@@ -18,6 +18,7 @@ from mcptoolforge._calls.masking import new_masker
 from mcptoolforge._calls.threads import detached, is_on_loop
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
+from mcptoolforge._protocol.values import canonical
 from mcptoolforge._run.run import Run
 from mcptoolforge._run.settings import nearest_setting
 from mcptoolforge._signatures.decimals import place_with_decimals
@@ -228,25 +229,35 @@ class ServedTool:
             await self._record_refusal(call, sent, "refused by scope", str(refusal))
         raise refusal
 
-    async def note_kept_back(self, call: Call, sent: JSON, reply: Outcome | Exception) -> None:
-        """Middleware or an interceptor gave this reply, and never passed the call on."""
+    async def note_kept_back(
+        self, call: Call, sent: JSON, reply: Outcome | Exception, changed: object = None
+    ) -> None:
+        """Middleware or an interceptor gave this reply, and never passed the call on.
+
+        `changed` has the arguments as middleware left them, perhaps with a secret of its own.
+        """
         if not (self._is_write and self._is_guarded):
             return
-        if isinstance(reply, Outcome):
-            decision = "refused by middleware" if reply.is_error else "answered by middleware"
-            blocks = reply.fields.get("content", [])
-            reason = " ".join(str(each.get("text", "")) for each in blocks)
-        else:
-            decision = "refused by middleware"
+        decision, reason = "refused by middleware", ""
+        if isinstance(reply, Exception):
             # Only our own errors are written for others to read.
             reason = str(reply) if isinstance(reply, MCPToolForgeError) else type(reply).__name__
-        await self._record_refusal(call, sent, decision, reason)
+        elif reply.is_error:
+            reason = " ".join(str(each.get("text", "")) for each in reply.fields.get("content", []))
+        else:  # The answer is for its caller alone.
+            decision = "answered by middleware"
+        await self._record_refusal(call, sent, decision, reason, changed)
 
-    async def _record_refusal(self, call: Call, sent: JSON, decision: str, reason: str) -> None:
+    async def _record_refusal(
+        self, call: Call, sent: JSON, decision: str, reason: str, changed: object = None
+    ) -> None:
         def describe() -> tuple[str, JSON]:
             masker = new_masker(call)
-            arguments = json.dumps(self.masked(sent, masker))
-            result = masker.excerpt(reason, _LONGEST_REASON)
+            masker.remember_headers(call.headers)
+            arguments = json.dumps(masker.for_record(self.masked(sent, masker)))
+            if isinstance(changed, dict) and changed != sent:
+                self.masked(canonical(changed, reveal=True), masker)
+            result = masker.excerpt(reason, _LONGEST_REASON) or None
             return arguments, {"result": result, "client": call.client.name}
 
         await self.policy.recorder.refusal(call.caller.identity, self.name, decision, describe)
@@ -305,22 +316,26 @@ class _MiddlewareRun:
         self._given: tuple[Result, object] | None = None
 
     async def through(self, chain: middleware.Chain, sent: JSON) -> Outcome:
-        try:
-            outcome = await self._outcome_of(chain, sent)
-        except Exception as error:
-            await self._note_if_kept_back(sent, error)
-            raise
-        await self._note_if_kept_back(sent, outcome)
-        return outcome
-
-    async def _note_if_kept_back(self, sent: JSON, reply: Outcome | Exception) -> None:
-        if not (self._has_reached_tool or self._call.interruption):
-            await self._tool.note_kept_back(self._call, sent, reply)
-
-    async def _outcome_of(self, chain: middleware.Chain, sent: JSON) -> Outcome:
         call, spec = self._call, self._tool.spec
         server = spec.within[0].server
         context = middleware.MiddlewareContext(call, spec.public, server, copy.deepcopy(sent))
+
+        async def note_if_kept_back(reply: Outcome | Exception) -> None:
+            if not (self._has_reached_tool or call.interruption):
+                await self._tool.note_kept_back(call, sent, reply, context.arguments)
+
+        try:
+            outcome = await self._outcome_of(chain, context)
+        except Exception as error:
+            await note_if_kept_back(error)
+            raise
+        await note_if_kept_back(outcome)
+        return outcome
+
+    async def _outcome_of(
+        self, chain: middleware.Chain, context: middleware.MiddlewareContext
+    ) -> Outcome:
+        call = self._call
         try:
             value = call.value = await chain.run(context, self._reach_tool)
         except Exception as error:
