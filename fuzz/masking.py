@@ -1,9 +1,11 @@
 """Fuzz masking: `python fuzz/masking.py -max_total_time=120`, with atheris installed.
 
 In an argument, a mask never covers a character with which a command could begin, and all the rest
-is kept. A provider's key is masked whatever stands before and after it.
+is kept. A provider's key is masked whatever stands before and after it. A record has no
+short password that another argument repeats.
 """
 
+import json
 import re
 import sys
 
@@ -12,6 +14,7 @@ import atheris
 with atheris.instrument_imports(include=["mcptoolforge._secrets"]):
     from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._secrets.names import SecretNames
+    from mcptoolforge._secrets.records import RecordMasker
     from mcptoolforge._secrets.shapes import SecretKind, find_shapes
 
 KEY = "ghp_" + "a1B2" * 9
@@ -22,7 +25,7 @@ PIECES = [
     *("-----BEGIN PRIVATE KEY-----", "-----END", "Ab1+" * 16, "4111", "1111", "eyJaaaaaaaa", KEY),
 ]
 BEGINS_A_COMMAND = re.compile(r"[;&|`()<>\"']")
-MASK = re.compile(r"\[(?:secret [0-9a-f]{8}|card [0-9]{4})\]")
+MASK = re.compile(r"\[(?:secret [0-9a-f]{8}|card [0-9]{4}|the (?:value of|secret in) [a-z ]+)\]")
 
 
 def try_text(text):
@@ -37,6 +40,11 @@ def try_text(text):
     assert all(character in rest for character in MASK.sub("", masked)), text
     for mask in (Masker().arguments, Masker().question, Masker().output):
         assert KEY not in mask(f"{text} {KEY} {text}".replace(KEY, f" {KEY} ")), text
+    masker = Masker()
+    arguments = masker.arguments({"password": "kiwi7", "note": f"{text} kiwi7"})
+    record = RecordMasker(masker.json_for_record(json.dumps(arguments)))
+    question = record.quoting(masker.for_record(f"Save {arguments['note']!r}?"))
+    assert "kiwi7" not in record.arguments + question, text
 
 
 def try_bytes(data):
