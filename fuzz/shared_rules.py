@@ -59,7 +59,7 @@ def try_bytes(data):
     for content in versions_of(FOR_ALL, data):
         file = SharedFile(shared_rules_file(), content, [EntryNote(str(ENTRY), TOOLS)])
         if file.mistake:
-            assert file.mistake in file.suspended(ENTRY, TOOLS, file.mistake).warning
+            assert file.mistake in file.suspended(ENTRY, TOOLS, file.mistake).suspension
         else:
             file.in_full(ENTRY, TOOLS)
     for content in versions_of(PROFILE, data):
