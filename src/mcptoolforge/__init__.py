@@ -139,7 +139,8 @@ __all__ = [
     "timing_middleware",
 ]
 
-# These cost start-up time. `OpenTelemetry` needs its extra even to import, so `*` leaves it out.
+# These names are imported at first use, to save start-up time. `OpenTelemetry` needs its extra even
+# to import, so `*` leaves it out.
 _LAZY = {
     "InterceptedRequest": "_engine.intercept",
     "MemoryProfiler": "_watch.memory",

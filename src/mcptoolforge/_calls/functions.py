@@ -78,7 +78,7 @@ class Function:
         self.call = _by_keyword(fn, positional) if positional else fn
 
     def own_arguments(self) -> ParameterArguments:
-        """Its inputs as the arguments of a tool, resource or prompt."""
+        """The function's inputs, as the arguments of a tool, resource or prompt."""
         return ParameterArguments(self.inputs, self.signature.descriptions, self.hidden)
 
     def tree(self) -> Iterator["Function"]:

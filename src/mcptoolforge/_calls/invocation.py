@@ -211,7 +211,8 @@ class Invocation:
             elif entered:
                 await self.run_sync(partial(manager.__exit__, *failure))
 
-        # Pushed first, since a thread goes on entering after its call is cancelled.
+        # The clean-up is registered first, since a thread goes on entering after its call is
+        # cancelled.
         self._cleanup.push_async_exit(leave)
         if is_async:
             entered.append(await manager.__aenter__())
@@ -236,7 +237,7 @@ async def run_function(
     async def run() -> T:
         async with Invocation(call, owner, keywords, not function.may_await) as invocation:
             value = await invocation.invoke(function, keywords | await invocation.inject(function))
-            # Encoding these runs no user code, so it needs no thread.
+            # Encoding text or bytes runs no user code, so it needs no thread.
             if type(value) in (str, bytes):
                 return encode(value)
             return await invocation.run_sync(partial(encode, value))

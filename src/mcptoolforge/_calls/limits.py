@@ -50,7 +50,8 @@ class CallLimits:
                     await self._take_slot(call, slots)
                 has_begun = True
                 try:
-                    # Detached, so that code which ignores its cancellation is answered on time.
+                    # The work is detached, so that code which ignores its cancellation is answered
+                    # on time.
                     return await (detached(call, work()) if self._timeout else work())
                 finally:
                     if slots:
@@ -61,7 +62,8 @@ class CallLimits:
         call.cutoff = call.cutoff or Cutoff.TIMED_OUT
         if call in call.run.threads.waiting:
             consequence = f"{FULL}. It was still waiting for one, and did not run."
-        elif not has_begun and self._is_write:  # It may be a resend of the write that has the slot.
+        elif not has_begun and self._is_write:
+            # The call may be a resend of the write that has the slot.
             consequence = (
                 "It was still waiting for its turn. If you sent it before, that write may still "
                 "complete: check before you try it again."

@@ -15,7 +15,7 @@ def secret_names_of(run: Run) -> tuple[str, ...]:
 
 
 def new_masker(call: Call) -> "Masker":
-    """It knows none of the call's secrets yet.
+    """A masker that knows none of the call's secrets yet.
 
     A yes is bound to its question's text, so the store's salt keys the fingerprints: it is the same
     on every replica. The caller is part of the key. Otherwise one caller could send every PIN, and
@@ -33,7 +33,7 @@ def new_masker(call: Call) -> "Masker":
 
 
 def masker_of(call: Call) -> "Masker":
-    """It knows the secrets among the call's arguments and headers."""
+    """A masker that knows the secrets among the call's arguments and headers."""
     masker = new_masker(call)
     masker.remember_headers(call.headers)
     if call.tool and call.sent:

@@ -44,7 +44,7 @@ class Entry:
     noun: ClassVar[str]
     takes_prefix: ClassVar[bool] = True
     key: str
-    # Those that it was declared with. `Run.scopes_of` gives all that a caller needs.
+    # The scopes that the entry was declared with. `Run.scopes_of` gives all that a caller needs.
     scopes: tuple[str, ...]
     # The server that offers it, then each mounted one down to the server that declared it.
     within: tuple["Registry", ...] = ()
@@ -55,14 +55,14 @@ class Entry:
     upstream_prefix = ""
     # True if no caller gets this entry itself. Each gets their own version of it, if they have one.
     is_personal = False
-    # Only a client that shows apps finds it in a list.
+    # If this is true, the entry is listed only for a client that shows apps.
     needs_apps = False
 
     _inner_keys: tuple[str, ...] = ()
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Its key in each of the servers that it is `within`."""
+        """The entry's key in each of the servers that it is `within`."""
         return self.key, *self._inner_keys
 
     def names_for_patterns(self, key: str) -> Collection[str]:
@@ -70,11 +70,11 @@ class Entry:
         return ()
 
     def listed(self) -> JSON:
-        """As a client sees it in a list."""
+        """The entry as a client sees it in a list."""
         raise NotImplementedError
 
     def listed_with_apps(self) -> JSON:
-        """As a client that shows apps sees it."""
+        """The entry as a client that shows apps sees it in a list."""
         return self.listed()
 
     @property

@@ -31,7 +31,7 @@ def with_lower_scheme(uri: str) -> str:
 
 
 def same_resources(uri: str, others: Iterable[str]) -> list[str]:
-    """Those of `others` that are `uri`, whatever the case of their scheme."""
+    """The URIs in `others` that equal `uri`, whatever the case of their scheme."""
     scheme, colon, rest = with_lower_scheme(uri).partition(":")
     alike = [other for other in others if other.endswith(rest)]
     return [other for other in alike if with_lower_scheme(other) == scheme + colon + rest]
@@ -100,7 +100,8 @@ class UriTemplate:
         query = re.search(rf"\{{\?({_NAME}(?:,{_NAME})*)\}}$", self.text)
         self.optional = query[1].split(",") if query else []
         parts = re.split(rf"\{{(\+?{_NAME})\}}", self.text[: query.start()] if query else self.text)
-        # One more literal than variables: each variable stands between two.
+        # There is one more literal than there are variables, since each variable stands between
+        # two.
         self._literals, marked = [*map(_masked, parts[::2])], parts[1::2]
         self.required = [name.lstrip("+") for name in marked]
         self.names = [*self.required, *self.optional]

@@ -22,7 +22,7 @@ start_option = click.option(
 
 class Offer(NamedTuple):
     contract: JSON
-    # Those that a host is given. With tool search they are not the contract's.
+    # The tools that a host is given. With tool search, they differ from those of the contract.
     listed_tools: list[JSON]
     # The server has hooks that did not run, and they may add more.
     may_be_partial: bool

@@ -58,7 +58,7 @@ def command(
         reports.append(report := _shown(protecting.protect(file, key, without_elicitation)))
         is_kept = report.protection is Protection.NEW and not dry_run
         if not (is_kept or entries.is_protected(file.entries[key])):
-            remove_note(str(file.identity_of(key)))  # Its trial left one.
+            remove_note(str(file.identity_of(key)))  # The trial of this entry left a note.
     reports += map(_shown, protecting.left_elsewhere(file, Path.cwd(), names))
     changed = {report.key: report.entry for report in reports if report.entry}
     if not dry_run:

@@ -25,7 +25,7 @@ from mcptoolforge._store.trail import DETAILS, Record
 from mcptoolforge._writes.wording.question import summary_of
 
 _COLUMNS = ("at", "id", "caller", "tool", "arguments", "question", "decision", "outcome", *DETAILS)
-# `audit` adds these to the details of each record, if it covers several servers.
+# `audit` adds these keys to the details of each record, if it covers several servers.
 _ORIGIN = ("server", "host")
 _LONGEST_VALUE = 44
 _LONGEST_CELL = 60

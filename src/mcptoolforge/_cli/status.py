@@ -112,7 +112,7 @@ def _rules(stores: Sequence[Store]) -> Iterator[str]:
         yield f"Rules: {file.rule_count} in {path}"
 
 
-# Each of these gives lines, or none: under one server, and at the end about all of them.
+# Each function gives any number of lines: under one server, and at the end about all servers.
 _ABOUT_A_SERVER: list[Callable[[GatedServer], Iterator[str]]] = [
     _stopped,
     _misfit,

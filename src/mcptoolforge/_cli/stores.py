@@ -44,7 +44,7 @@ def named_store(url: str) -> Store:
         with contextlib.closing(opened(configured)) as store:
             url = configured if store.database.location == url else url
     elif DEFAULT_NAME.fullmatch(Path(url).name) and not os.path.lexists(url):
-        # A server whose writes are redirected gives the path as it sees it.
+        # A host may redirect a server's files, so this file is looked for in other folders.
         url = next(iter(default_files(Path(url).name)), url)
     return opened(url)
 
@@ -184,14 +184,15 @@ def every_server(urls: Sequence[str] | None = None) -> list[Store]:
                     raise
                 echo(f"Skipped: {error}", err=True)
                 continue
-            if _is_shared(store):  # These may store their first row while a page is open.
+            # A protected server may store its first row while a page is open.
+            if _is_shared(store):
                 names = sorted({*names, *read_notes()})
         stores += [opened(url, name) for name in names]
     return stores
 
 
 def _users_stores() -> list[str]:
-    """The quickest to search are first."""
+    """The URLs of this user's stores. Those that are quickest to search come first."""
     urls = [os.environ.get("MCPTOOLFORGE_STORE"), shared_url(), *default_files("*.db")]
     with contextlib.suppress(FileNotFoundError):  # The current folder has been deleted.
         found = finding.all_entries(Path.cwd())

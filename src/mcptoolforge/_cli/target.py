@@ -95,7 +95,7 @@ class ChosenServer:
 
     @property
     def gateway_project(self) -> Project | None:
-        """The project, if what is meant is the gateway that its table describes."""
+        """The project, if its table lists servers for a gateway and no file was named."""
         return self.project if self.project and self.project.servers and not self.file else None
 
     def serving(self) -> dict[str, Any]:
@@ -220,7 +220,7 @@ def with_target_from(*names: str) -> Decorator:
 
 # For a command that runs the server, and so uses every option.
 with_target = with_target_from(*_OPTIONS)
-# For a command that only looks for the server's store.
+# This decorator is for a command that only looks for the server's store.
 with_store_target = with_target_from(*WHICH_SERVER, "store")
 
 

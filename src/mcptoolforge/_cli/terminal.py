@@ -114,7 +114,7 @@ def user_name() -> str:
 
 
 def person_at_terminal() -> str:
-    """Their name for the trail."""
+    """The name under which the trail records the person at this terminal."""
     return f"{user_name()} (terminal)"
 
 

@@ -226,7 +226,8 @@ def restored(target: ChosenServer, name: str | None, yes: bool) -> None:
     with _existing_stores(target, name) as stores:
         for store in stores:
             _require_trail(store)
-            if not store.database.unrecorded_loss:  # A write would record it before the question.
+            # The check makes a write, which would record a loss before the person has agreed.
+            if not store.database.unrecorded_loss:
                 store.database.check_can_be_changed()
             ends = f"the open confirmations, grants and logins in {store.database.location}"
             _confirm(f"This ends {ends}, for every server there.", yes)

@@ -9,7 +9,7 @@ _GAVE_UP = "timed out|timeout|connection closed"
 
 
 class ClientError(MCPToolForgeError):
-    """Its text is a clause about the server, such as "it exited with code 1"."""
+    """An error whose text is a clause about the server, such as "it exited with code 1"."""
 
 
 class NotSentError(ClientError):
@@ -33,7 +33,7 @@ class RateLimitedError(StatusError):
 
     def __init__(self, message: str, seconds: float | None) -> None:
         super().__init__(message, 429)
-        # How long it asks us to wait, if it has said so in seconds.
+        # How long the server asks us to wait, if it has said so in seconds.
         self.seconds = seconds
 
 

@@ -34,7 +34,7 @@ _NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, h
 _NAMED_BY = revisions.TARGET_PARAM | dict.fromkeys(
     ("tasks/get", "tasks/update", "tasks/cancel"), "taskId"
 )
-# A body with one of these may be a proxy's, even if it looks like the server's own error.
+# With these statuses the body is not trusted, since a proxy may have written it.
 _SAYS_ALL = GAVE_UP | {401, 403, 429, 503}
 _MOST_REDIRECTS = 3
 _MOST_FRUITLESS_RESUMES = 5

@@ -50,7 +50,8 @@ if sys.platform == "win32":
             self._kernel.CloseHandle(self._job)
 
 else:
-    # It waits for the end of a pipe that only we hold. Nothing but a number is passed to it.
+    # This script waits for the end of a pipe that only we hold. Nothing but a number is passed to
+    # it.
     _WATCH = 'read -r line; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"'
 
     class ProcessTree:

@@ -171,7 +171,7 @@ class ClientSession:
         wants_progress: bool = False,
         headers: Mapping[str, str] | None = None,
     ) -> JSON:
-        """Send it once, and give its result. Cancelling this cancels the request."""
+        """Send a request once, and give its result. Cancelling this cancels the request."""
         if self.failure:
             raise NotSentError(str(self.failure))
         request_id = next(self._ids)

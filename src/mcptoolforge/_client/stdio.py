@@ -99,7 +99,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
 
     @property
     def has_ended(self) -> bool:
-        """This is known a moment before the receiver is told, which waits for the last output."""
+        """True a moment before the receiver is told, since that waits for the last output."""
         return self._exited.is_set() or self._stdin.is_closing()
 
     def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
@@ -145,7 +145,8 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set()
-        # Its last reply may still be in the pipe, which a child of its own may hold open.
+        # The server's last reply may still be in the pipe, and a child of the server may keep that
+        # open.
         asyncio.get_running_loop().call_later(_FOR_LAST_OUTPUT, self._report_end)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -34,8 +34,8 @@ _WITHOUT_EFFECT = {
 _USE_OUR_AUTH = "Pass auth= a Login or a verifier from mcptoolforge.auth, or your own function."
 _USE_OUR_HOSTS = "Name who may connect with allowed_hosts= and allowed_origins=."
 _PATHS_ARE_CHECKED = "Leave it out: `..` and absolute paths in a URI's path are always refused."
-# Serving without one of these would let in what its author meant to keep out, or would lose
-# something without a word.
+# These keywords are refused. To ignore one would let in what its author meant to keep out, or would
+# lose something without a word.
 _REFUSED = {
     "auth": _USE_OUR_AUTH,
     "auth_server_provider": _USE_OUR_AUTH,

@@ -317,7 +317,7 @@ class SDKFastMCP(FastMCP[LifespanT]):
 
 
 class MCPServer(FastMCP[LifespanT]):
-    """In place of the class of the official SDK's version 2."""
+    """A replacement for the class of this name in version 2 of the official SDK."""
 
     _defaults: ClassVar[JSON] = {"on_duplicate": "ignore", "mask_error_details": True}
     _results = SDK2Results

@@ -20,7 +20,7 @@ from mcptoolforge.errors import ProtocolError
 
 LARGEST_BATCH = 100
 
-# Called once for each message: with its reply, or with None if it has none.
+# This function is called once for each message: with its reply, or with None if it has none.
 Respond = Callable[[bytes | None], None]
 
 

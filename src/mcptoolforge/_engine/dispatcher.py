@@ -229,7 +229,7 @@ class Dispatcher:
             call.stage = CallStage.ANSWERED
 
     async def _converse(self, call: Call) -> Outcome:
-        """One round, or for a handshake client, as many as its questions take."""
+        """Runs one round, or for a handshake client as many rounds as its questions take."""
         outcome = await (self._observed(call) if self.run.subscribers else self._round(call))
         while outcome.kind == "input_required" and not call.client.revision.stateless:
             await bridge.put_questions(call, outcome.fields["inputRequests"])
@@ -237,7 +237,7 @@ class Dispatcher:
         return outcome
 
     async def round(self, call: Call) -> Outcome:
-        """One pass through the handler. It raises only `ProtocolError`, or a cancellation."""
+        """Runs the handler once. It raises only `ProtocolError`, or a cancellation."""
         return await (self._observed(call) if self.run.subscribers else self._round(call))
 
     async def _round(self, call: Call) -> Outcome:
@@ -252,7 +252,8 @@ class Dispatcher:
             except BaseException as error:
                 if call.interruption is None or _ends_the_call(error):
                     raise
-                # Its frames lead back to it, and would keep the whole round in memory.
+                # The error's frames refer back to the error, and would keep the whole round in
+                # memory.
                 error.__traceback__ = None
             return await self._suspend(call)
         except BaseException as error:

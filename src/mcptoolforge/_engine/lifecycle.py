@@ -210,7 +210,7 @@ def _add_tracing(dispatcher: Dispatcher) -> None:
 
 @contextlib.contextmanager
 def exiting_if_misconfigured() -> Iterator[None]:
-    """With a traceback only if the user's own code failed."""
+    """Exits for a mistake in the set-up. Only a failure of the user's own code has a traceback."""
     try:
         yield
     except ConfigurationError as error:

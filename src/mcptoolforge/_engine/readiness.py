@@ -33,7 +33,7 @@ class Readiness:
 
 
 class _Checker:
-    """One run at a time, however many probes ask and however long a thread is stuck."""
+    """Runs one check at a time, however many probes ask and however long a thread is stuck."""
 
     def __init__(self, check: HealthCheck, owner: Registry, run: Run) -> None:
         self._check = check

@@ -28,7 +28,7 @@ class Host(Protocol):
     def resources(self) -> Resources: ...
 
     async def round(self, call: Call) -> Outcome:
-        """One pass of a call. It raises only `ProtocolError`, or a cancellation."""
+        """Makes one pass of a call, and raises only `ProtocolError`, or a cancellation."""
 
 
 class Method(NamedTuple):
@@ -38,14 +38,14 @@ class Method(NamedTuple):
 
 
 class Extension(Protocol):
-    """One that is not in use must cost nothing, so each loads its code at first need."""
+    """An extension that is not in use must cost nothing, so each loads its code at first need."""
 
     @property
     def id(self) -> str: ...
 
     @property
     def methods(self) -> Mapping[str, Method]:
-        """They are served to the revisions that have extensions."""
+        """The extension's methods, which are served only to the revisions that have extensions."""
 
     def capability(self) -> JSON | None:
         """What the server declares under the id. None while it has no use for the extension."""

@@ -27,11 +27,11 @@ class RulesCheck(Protocol):
 
 class Relay(Protocol):
     def instructions_for(self, caller: Caller, access: Access) -> str | None:
-        """Those of the other servers that this caller may use."""
+        """The instructions of the other servers that this caller may use."""
 
     @property
     def extensions(self) -> JSON:
-        """Those that the other servers declare."""
+        """The extensions that the other servers declare."""
 
     def apply_rules_files(self, run: Run) -> None:
         """Follow the keys at the top of the rules files, which have changed."""

@@ -28,7 +28,7 @@ TO_CONNECT = 120.0
 _TO_LIST = 30.0
 _CALL_WAITS = 5.0
 _LIST_WAITS = 2.0
-# Not every server says when it changes.
+# Lists are read again after this many seconds, since not every server announces a change.
 _LIST_AGAIN = 60.0
 _BETWEEN_LISTS = 0.05
 _FIRST_DELAY = 0.1
@@ -58,7 +58,7 @@ class UpstreamConnection:
         self.name = definition.name
         self.callers = CallerFinder()
         self.subscriptions = Subscriptions(self, self._note_change)
-        # It is set only while calls may be sent.
+        # The session is set only while calls may be sent.
         self.session: ClientSession | None = None
         self.failure: Exception | None = None
         # The first attempt to connect has ended, well or badly.
@@ -245,7 +245,7 @@ class UpstreamConnection:
 
     def _note_failure(self, error: Exception) -> None:
         self._is_not_being_replaced.set()
-        if self.session is None:  # Perhaps it no longer takes a handshake.
+        if self.session is None:  # The upstream may no longer take a handshake.
             self._last_time = present(capabilities=self._last_time.get("capabilities"))
         is_news = str(error) != str(self.failure)
         self.failure = error.with_traceback(None)
@@ -322,7 +322,7 @@ class UpstreamConnection:
             try:
                 await self._read_lists(session)
             except (ClientError, StoreError, TimeoutError) as error:
-                # It may only be busy with a long call, which a restart would cut off.
+                # The upstream is not restarted, since it may only be busy with a long call.
                 logger.debug("The lists of '%s' were not read again. %r", self.name, error)
             self._is_fresh.set()
             await asyncio.sleep(_BETWEEN_LISTS)

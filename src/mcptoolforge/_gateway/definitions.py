@@ -61,7 +61,7 @@ class UpstreamDefinition(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Stands for its command or its URL, whatever the environment."""
+        """A key for the upstream's command or URL, whatever its environment."""
         way = self.way
         identity = way.url if isinstance(way, ServerAddress) else list(way.words)
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
@@ -114,7 +114,10 @@ def from_command(
 
 
 def _refuse_leading_variable(program: str) -> None:
-    """Its value may be a secret, which an error about a missing program would show."""
+    """Refuses `NAME=value` before a command.
+
+    An error about a missing program would show the value.
+    """
     if variable := re.match(r"([A-Za-z_]\w*)=", program):
         raise ConfigurationError(
             f"The server's command begins with {variable[1]}=, but no shell runs it. "
@@ -125,7 +128,7 @@ def _refuse_leading_variable(program: str) -> None:
 def _name_in(words: Sequence[str]) -> str:
     """The package or script, where the program only runs one."""
     for word in words:
-        name = PureWindowsPath(word).name  # It takes either kind of slash.
+        name = PureWindowsPath(word).name  # A Windows path takes both kinds of slash.
         name = re.sub(r"@[^@]*$|\.(py|[cm]?js|ts|exe|cmd)$", "", name)
         is_runner = name in _RUNNERS or name.startswith("python")
         if re.fullmatch(r"\w[\w.-]+", name) and not is_runner:

@@ -67,7 +67,7 @@ class Exchange:
             call.channel.send(jsonrpc.notification(method, without_our_meta(params)))
 
     def _is_heard(self, call: Call) -> bool:
-        if call.method == "initialize":  # It stands for the whole of a connection on stdio.
+        if call.method == "initialize":  # On stdio, this call stands for the whole connection.
             return True
         return call.stage is not CallStage.ANSWERED and not call.is_cancelled
 

@@ -99,7 +99,7 @@ class Forwarding(Exchange):
         return bool(session.failure) or not self.connection.is_up
 
     async def _send(self, session: ClientSession, again: JSON) -> JSON:
-        """One round. `again` has the answers and the state, if it is not the first."""
+        """Sends one round. `again` has the answers and the state, if it is not the first."""
         for number in range(MOST_ROUNDS):
             try:
                 result = await self._request(session, self._method, self._params | again)
@@ -109,7 +109,7 @@ class Forwarding(Exchange):
                 raise LostError(str(error)) from None  # An earlier round did reach the upstream.
             if result.get("resultType") != "input_required" or result.get("inputRequests"):
                 return result
-            # It wants no answer, only to be called again with its state.
+            # The upstream wants no answer, only to be called again with its state.
             if result.get("requestState") is None:
                 raise BadReplyError("it needs input, and does not say which")
             again = {"requestState": result["requestState"]}

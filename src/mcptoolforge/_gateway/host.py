@@ -48,7 +48,7 @@ class StdioHost:
         self.capabilities: JSON | None = None
         # Set if the host has made a handshake, and so can be asked at any time.
         self.exchange: Exchange | None = None
-        # Its last answer to `roots/list`, which may be an error.
+        # The host's last answer to `roots/list`, which may be an error.
         self.roots: JSON | None = None
         self._roots_are_stale = True
         self._one_question = asyncio.Lock()

@@ -12,7 +12,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge.errors import MissingCapabilityError, ProtocolError, ResourceNotFoundError
 
 _OURS = "mcptoolforge/"
-# These describe one hop, and each hop has its own.
+# These keys describe one connection, so they are not passed on to the next.
 _OF_ONE_HOP = frozenset(
     {
         *(revisions.META_VERSION, revisions.META_CLIENT, revisions.META_CAPABILITIES),
@@ -21,7 +21,7 @@ _OF_ONE_HOP = frozenset(
 )
 # What a kind of content must have, since it is rewritten for clients that do not know it.
 _BLOCK_FIELDS = {"audio": {"data", "mimeType"}, "resource_link": {"name", "uri"}}
-# Their results need `ttlMs` and `cacheScope`, which an older upstream does not give.
+# The results of these methods need `ttlMs` and `cacheScope`, which an older upstream does not give.
 _CACHEABLE = ("resources/read", "resources/directory/read", "skills/list", "skills/get")
 _LIST_OF = {"tools/call": "content", "prompts/get": "messages", "resources/read": "contents"}
 

@@ -124,7 +124,7 @@ def accept(change: PinChange, accepted: JSON) -> None:
 
 
 def mark_moved(listing: JSON, accepted: JSON) -> None:
-    """These pins have been copied to a protected entry, while `listing` was the last one seen."""
+    """Notes that the pins were copied to a protected entry, and which listing was seen last."""
     accepted["moved_at"] = _digest(listing)
 
 

@@ -30,7 +30,7 @@ class Printer:
         self._is_in_private_key = False
 
     def remember(self, secrets: Iterable[str]) -> None:
-        """These are being sent to the upstream, which may print them."""
+        """Remembers secrets that are being sent to the upstream, which may print them."""
         for secret in secrets:
             self._sent.pop(secret[:_LONGEST_READ], None)
             self._sent[secret[:_LONGEST_READ]] = self._masker = None

@@ -264,7 +264,7 @@ class ServedUpstream:
         return any(each.middleware for each in self.registry.with_ancestors())
 
     def folders(self) -> list[str]:
-        """Where it may start a relative path: its own folder, one in its command, or a root."""
+        """Where the upstream may start a relative path: its folder, one in its command, a root."""
         way, folders = self._definition.way, self.host.root_uris
         if isinstance(way, Command):
             own = os.path.abspath(way.folder or "")

@@ -82,7 +82,7 @@ class ToolOwner(Protocol):
 
 
 class UpstreamSource:
-    """It raises `UnservableError` for a tool that cannot be served."""
+    """The constructor raises `UnservableError` for a tool that cannot be served."""
 
     def __init__(self, owner: ToolOwner, definition: JSON, pinned_schema: JSON | None) -> None:
         """A tool that has changed is withheld. Rules then go by `pinned_schema`."""

@@ -67,7 +67,7 @@ def _checked_tool(tool: JSON) -> JSON:
 
 
 def prefixes(names: list[str]) -> list[str]:
-    """One upstream keeps its names."""
+    """A prefix for each upstream's tools. A single upstream gets none."""
     if len(names) == 1:
         return [""]
     wanted = [
@@ -89,7 +89,7 @@ class Naming(NamedTuple):
         return f"{self.prefix}_{name}" if self.prefix else name
 
     def served_names(self, names: Collection[str]) -> dict[str, str]:
-        """They depend neither on the order of `names`, nor on what other servers list."""
+        """The result depends neither on the order of `names`, nor on other servers' lists."""
         if not self.prefix:
             return {name: name for name in names}
         alike = Counter(map(_plain, names))

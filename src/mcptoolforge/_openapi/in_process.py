@@ -48,7 +48,8 @@ class InProcess:
     async def lifespan(self, server: object) -> AsyncIterator[Mapping[str, Any]]:
         hosted_state = self._hosted.get(asyncio.get_running_loop())
         if hosted_state is not None:
-            # It may still be starting. Its state is then filled in before any request comes.
+            # The application may still be starting. Its state is then filled in before any request
+            # comes.
             self._state = hosted_state
             yield hosted_state
             return

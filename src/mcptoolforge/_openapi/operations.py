@@ -95,7 +95,7 @@ class Described(NamedTuple):
             return ""
 
     def request(self, document: Document) -> tuple[list[JSON], JSON]:
-        """Its parameters, after those of its path, and its body, as OpenAPI 3 has them."""
+        """The path's parameters, the operation's own, and its body, as OpenAPI 3 has them."""
         written = field(self.path_item, "parameters", list) + field(self.own, "parameters", list)
         parameters = [document.resolved(each, "a parameter") for each in written]
         if document.is_swagger:

@@ -61,7 +61,7 @@ class Api:
 
 
 class ApiEndpoint:
-    """One operation at one address."""
+    """One operation of an API, with the address at which it is called."""
 
     def __init__(self, described: Described, base_url: str, inputs: Inputs, api: Api) -> None:
         self.name = described.name

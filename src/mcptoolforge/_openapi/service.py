@@ -65,7 +65,8 @@ class Service:
                 "provider_token sets the Authorization header, so headers and client must not."
             )
         self._acts_as_caller = acts_as_caller
-        # It is taken now, since the application may later put a renewed token in its client.
+        # The destination is worked out now, since the application may later put a renewed token in
+        # its client.
         self.destination = self._destination()
 
     def _destination(self) -> JSON:
@@ -159,7 +160,7 @@ class Service:
 
 
 def new_client(transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:
-    # It keeps no cookies, since one caller's would go out with the next caller's request.
+    # The client keeps no cookies, since one caller's would go out with the next caller's request.
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
     return httpx2.AsyncClient(transport=transport, cookies=no_cookies, timeout=None)
 

@@ -22,7 +22,8 @@ class SlashRule(Enum):
     KEEP = auto()
     # The value is a path or the like, so its slashes are sent as %2F.
     ESCAPE = auto()
-    # The same, where the description asks for URL encoding. A model may then have done it already.
+    # As `ESCAPE`, where the description asks for URL encoding, so a model may have encoded the
+    # value.
     ESCAPE_ONCE = auto()
     # The user vouches that the service does not route on %2F, so other routes are not looked for.
     ESCAPE_ALWAYS = auto()
@@ -34,7 +35,7 @@ CHOSEN_RULES: dict[Slashes, SlashRule] = {
     "escape": SlashRule.ESCAPE_ALWAYS,
 }
 
-# These stand for placeholders. No path holds them.
+# These characters stand for placeholders, since no path holds them.
 _ONE_SEGMENT, _MANY_SEGMENTS = "\0", "\1"
 _MARKS = ("x-multi-segment", "allowReserved", "x-ms-skip-url-encoding")
 _LINKS = re.compile(r"https?://\S+|\]\([^)]*\)")
@@ -63,7 +64,7 @@ def described_rule(parameter: JSON, schema: JSON, path: str, server: str) -> Sla
         return SlashRule.KEEP
     text = _LINKS.sub("", field(schema, "description", str))
     if _ASKS_FOR_ENCODING.search(text) and not _FORBIDS.search(text):
-        # One that must be encoded twice is given to us encoded once.
+        # A value that must be encoded twice is given to us encoded once.
         return SlashRule.ESCAPE if "double" in text.lower() else SlashRule.ESCAPE_ONCE
     outside_classes = re.sub(r"\[[^\]]*\]", "", field(schema, "pattern", str))
     if "/" in outside_classes.strip("/") or _is_google_name(name, path, server):

@@ -57,7 +57,7 @@ class Style:
         )
 
     def text(self, name: str, value: Any, escape: Escape = escaped) -> str:
-        """For a path or a header."""
+        """The value as text, for a path or a header."""
         if self.name == "matrix":
             pairs = self.pairs(name, value)
             return "".join(f";{key}={item}" if item else f";{key}" for key, item in pairs)

@@ -96,7 +96,8 @@ class _OperationSender:
         self._serving = serving
         self._results = Results(Any)
         self._result_limit: int | None = serving.setting("max_result_bytes")
-        # They stay beside the value, so that middleware and tests get the service's own data.
+        # These facts are kept apart from the value, so that middleware and tests get the service's
+        # own data.
         self._facts: WeakKeyDictionary[Call, JSON] = WeakKeyDictionary()
 
     @property

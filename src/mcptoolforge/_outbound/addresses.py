@@ -41,7 +41,7 @@ _LONGER_HOST = re.compile(rf"(?!\W++www\.).*[{_DOTS}]{_LETTER}", re.IGNORECASE)
 _IN_ATTRIBUTE = re.compile(r"""=\s?(?:"(?=https?:|//)([^"]*+)|'(?=https?:|//)([^']*+))""", re.I)
 _ENTITY = re.compile(r"&#?\w{1,30}+;|&#\w{1,8}+")
 _BARE_NAME = re.compile(rf"(?<!{_LETTER})(?<!@)(?P<name>{_NAME})(?P<path>(?::[0-9]++)?(?:/|\?\w))?")
-# These end the names of files, and no top-level domain has them.
+# These endings belong to file names, and are not top-level domains.
 _FILE_ENDING = re.compile(
     r"[jt]sx?|json|ya?ml|toml|ini|txt|csv|html?|css|pdf|png|jpe?g|gif|svg|webp|docx?|xlsx?", re.I
 )
@@ -69,7 +69,7 @@ class Kind(enum.StrEnum):
     ADDRESS = "address"
     # The value of an argument that `destinations` names, such as an account number.
     VALUE = "value"
-    # It may lead anywhere, so nothing makes it known.
+    # Such a destination may lead anywhere, so nothing makes it known.
     UNREADABLE = "unreadable"
 
 
@@ -240,7 +240,7 @@ def _is_a_domain(name: str) -> bool:
 
 def _of_address(local: str, domain: str) -> Iterator[OutboundDestination]:
     if not (domain.startswith("[") or _is_a_domain(domain)):
-        return  # It is a package with its version, such as `react@18.2`.
+        return  # This is a package with its version, such as `react@18.2`.
     parsed = parse_url(f"https://{domain}")
     # A mail server may pass such an address on to another domain.
     is_routed = "@" in domain or re.search(r'[%!"]', local)

@@ -20,7 +20,8 @@ from mcptoolforge._secrets.names import SecretNames
 from mcptoolforge._secrets.shapes import SecretKind, find_shapes
 
 MOST_DESTINATIONS = 1000
-# These are matched against the last part of an argument's name, with underscores between words.
+# These patterns are matched against the last part of an argument's name, with underscores between
+# words.
 _PROSE = re.compile(
     r"(?:^|_)(?:body|text|content|message|subject|description|title|notes?|comment|summary)$"
 )
@@ -35,9 +36,9 @@ _WITH_DISPLAY_NAME = re.compile(r"[^<>@]*<([^<>]*)>")
 class Role(enum.Enum):
     # The call is sent there.
     RECIPIENT = enum.auto()
-    # It stands in a message, for someone to read.
+    # The destination stands in a message, for someone to read.
     QUOTED = enum.auto()
-    # It stands in other text, such as a command, which may do anything with it.
+    # The destination stands in other text, such as a command, which may do anything with it.
     EMBEDDED = enum.auto()
 
 
@@ -53,7 +54,7 @@ class Carried(NamedTuple):
 
 
 class Sending(NamedTuple):
-    """It has more than `MOST_DESTINATIONS` only if it could not list them all."""
+    """What a call sends. It has more than `MOST_DESTINATIONS` only if the scan stopped early."""
 
     destinations: list[Named]
     secrets: list[Carried]

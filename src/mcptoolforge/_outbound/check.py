@@ -94,7 +94,7 @@ class OutboundCheck:
 
     @cached_property
     def _new(self) -> list[OutboundDestination]:
-        """One for each name."""
+        """The new destinations, one for each name."""
         new = (each for (each, _), why in self._standings.items() if why is Standing.NEW)
         return list({(each.kind, each.name): each for each in new}.values())
 
@@ -139,7 +139,7 @@ class OutboundCheck:
         )
 
     def _shown(self, destination: OutboundDestination) -> str:
-        """Only a key is hidden in a name. A caller could give its own host as a password."""
+        """The name for a person. Only keys are masked in a host, which could pose as a password."""
         name = destination.name
         if destination.kind in (Kind.VALUE, Kind.UNREADABLE):
             name = self._masker.output(destination.written or name)
@@ -199,7 +199,7 @@ class OutboundCheck:
 async def check_outbound(
     call: Call, rulebook: Rulebook, sent: JSON, values: JSON, masker: Masker
 ) -> OutboundCheck:
-    """It raises `StoreError` if the store is down, so that the call does not run."""
+    """Raises `StoreError` if the store is down, so that the call does not run."""
     run, labels = call.run, rulebook.setting.labels
     names = SecretNames(secret_names_of(run))
     is_write = rulebook.setting.is_write

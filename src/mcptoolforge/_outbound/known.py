@@ -10,7 +10,7 @@ from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 _EVERYTHING = "*"
 # Only such a value can match a wildcard. Another could be `drop.example#.example.com`.
 _PLAIN_VALUE = re.compile(r"[\w .+-]*")
-# It stands in for a star while a pattern is parsed as a host.
+# This text stands in for a star while a pattern is parsed as a host.
 _STAR = "x0star0x"
 
 

@@ -44,15 +44,15 @@ class Memory:
         return cls(run, caller, (await run.store.ledger.keys()).salt)
 
     def name_hash(self, destination: OutboundDestination) -> str:
-        """It stands for a whole site, an address or a value."""
+        """The hash for a whole site, an address or a value."""
         return self._hash(destination.kind, destination.name)
 
     def read_hash(self, destination: OutboundDestination, beside: JSON | None = None) -> str:
-        """It stands for reading from exactly this place, with these other arguments."""
+        """The hash for reading from exactly this place, with these other arguments."""
         return self._hash("read", destination.kind, destination.exact, beside or {})
 
     def write_hash(self, destination: OutboundDestination) -> str:
-        """It stands for writing to exactly this place."""
+        """The hash for writing to exactly this place."""
         return self._hash("write", destination.kind, destination.exact)
 
     def _trust_hash(self, destination: OutboundDestination) -> str:
@@ -61,7 +61,7 @@ class Memory:
         return self.write_hash(destination) if is_one_page else self.name_hash(destination)
 
     def _hash_for_everybody(self, destination: OutboundDestination) -> str:
-        """It tells destinations apart as `_trust_hash` does, but is the same for every caller."""
+        """A hash like `_trust_hash`, but the same for every caller."""
         page = "" if destination.rest == "/" else destination.rest
         return digest([self._everybody, destination.kind, destination.name, page], self._salt)[:32]
 

@@ -11,7 +11,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.labels import Labels
 
-# These are in our own words, and come instead of the tool's.
+# These errors are in our own words and replace the tool's result, so they expose nobody.
 _REFUSALS = (
     errors.ConfirmationError,
     errors.InsufficientScopeError,
@@ -23,10 +23,10 @@ _REFUSALS = (
 
 
 class Noting:
-    """One call of a tool, or one read of a resource or a prompt."""
+    """Records the result of one tool call, or of one read of a resource or a prompt."""
 
     def __init__(self, call: Call, what: str, labels: Labels, sent: JSON, is_write: bool) -> None:
-        """`what` names its result for a person, as in "the result of fetch"."""
+        """`what` names the result for a person, as in "the result of fetch"."""
         self._call = call
         self._labels = labels
         self._sent = sent

@@ -90,7 +90,7 @@ def _check_token_table(table: dict[str, Any]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class LoginTable:
-    """It reads the secret only to serve over HTTP, so that other commands need none."""
+    """The secret is read only to serve over HTTP, so that other commands need none."""
 
     table: dict[str, Any]
 

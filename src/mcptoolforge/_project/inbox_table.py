@@ -14,7 +14,7 @@ _KEYS = ("settle", "url", "max_waiting", "notify_env")
 
 @dataclasses.dataclass(frozen=True)
 class InboxTable:
-    """It reads where notices go only to serve over HTTP, so other commands need no secret."""
+    """Where notices go is read only to serve over HTTP, so other commands need no secret."""
 
     table: dict[str, Any]
 

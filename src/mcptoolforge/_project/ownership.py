@@ -23,7 +23,7 @@ from mcptoolforge._project.table import (
 class Origin(NamedTuple):
     """The module whose top level was running when a server was made."""
 
-    # Its file, or the current folder if it has none.
+    # The server's file, or the current folder if it has none.
     path: str
     variables: dict[str, Any]
 

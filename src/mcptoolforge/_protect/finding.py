@@ -23,7 +23,7 @@ class FoundEntry(NamedTuple):
 
     @property
     def identity(self) -> ProtectedEntry:
-        """What its server is known by, or will be once it is protected."""
+        """What the entry's server is known by, or will be once it is protected."""
         return entries.identity_in(self.entry) or self.file.identity_of(self.key)
 
 

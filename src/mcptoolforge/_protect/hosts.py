@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 IN_VARIABLE = "env:"
 # This flag marks an entry that `protect` wrote. Its value is the keys that were added to the entry.
 MARK = "--protected"
-# These say whose entry it is: the host's name, and the folder if it is for one project.
+# These flags say whose entry it is: the host's name, and the folder if it is for one project.
 HOST_FLAG = "--protected-in"
 FOLDER_FLAG = "--protected-for"
 # The shared rules file. A host may drop or change the variables that say where that is.
@@ -25,14 +25,14 @@ class KnownHost(NamedTuple):
     project_file: str | None
     next_step: str
     section: str = "mcpServers"
-    # Its entries carry `"type": "stdio"`.
+    # Whether the host's entries carry `"type": "stdio"`.
     is_typed: bool = False
     is_toml: bool = False
     # The keys that an entry gets unless it has them, so that the host waits for the server.
     defaults: Mapping[str, Any] = {}
     # The `without_elicitation` for a host that cannot ask.
     default_way: str | None = None
-    # Its user file also has servers for single folders, under `projects`.
+    # Whether the host's user file also has servers for single folders, under `projects`.
     has_folder_scope: bool = False
     # A server gets only a few variables, and those that its entry names in `env_vars`.
     passes_only_named_variables: bool = False

@@ -13,7 +13,8 @@ from mcptoolforge._protect.hosts import KnownHost
 from mcptoolforge._protect.trial import LaunchError, StartedServer, launch
 from mcptoolforge._protocol.jsonrpc import JSON
 
-# Without these Python has no sockets or home folder on Windows, and every host passes them on.
+# Without these variables Python has no sockets or home folder on Windows, and every host passes
+# them on.
 _WINDOWS_NEEDS = ("SYSTEMROOT", "USERPROFILE")
 _SOURCE_FLAGS = ("--file", "--agents", "--openapi", "--base-url", "--mcp", "--mcp-config")
 _SECONDS_TO_LOAD = 60

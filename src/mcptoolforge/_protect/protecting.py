@@ -23,9 +23,9 @@ class Protection(Enum):
     NEW = auto()
     UPDATED = auto()
     ALREADY = auto()
-    # It is a server of this package, so its writes have a gate without the gateway.
+    # The entry is a server of this package, so its writes have a gate without the gateway.
     NOT_NEEDED = auto()
-    # It is behind the gateway, but its entry is out of date and could not be updated.
+    # The server is behind the gateway, but its entry is out of date and could not be updated.
     BROKEN = auto()
     NONE = auto()
 

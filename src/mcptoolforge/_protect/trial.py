@@ -28,7 +28,7 @@ class StartedServer(NamedTuple):
     name: str
     instructions: str
     tools: list[JSON]
-    # From the spawn to the answer to `initialize`.
+    # The time from the start of the process to its answer to `initialize`.
     seconds: float
 
 

@@ -13,7 +13,7 @@ _LONGEST_NAME = 100
 
 
 class Client:
-    """It comes from one request's `_meta`, or from a handshake."""
+    """What a client says of itself, in one request's `_meta`, or from a handshake."""
 
     __slots__ = ("capabilities", "info", "log_level", "on_roots_changed", "revision")
 
@@ -28,7 +28,7 @@ class Client:
 
     @property
     def name(self) -> str | None:
-        """Its name and version, by its own word, for the trail."""
+        """The name and version that the client gives itself, for the trail."""
         if not (isinstance(self.info, dict) and isinstance(self.info.get("name"), str)):
             return None
         version = self.info.get("version")

@@ -32,7 +32,7 @@ def is_rounded(text: str) -> bool:
     """Whether a float would change the value of this JSON number."""
     try:
         return Decimal(text) != Decimal(repr(float(text)))
-    except ArithmeticError:  # Its exponent is beyond even a `Decimal`.
+    except ArithmeticError:  # The exponent is too large even for a `Decimal`.
         return True
 
 

@@ -8,14 +8,15 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-# Python counts these as printable, but they take no room: selectors, fillers and their like.
+# Python counts these characters as printable, but they take no room: selectors, fillers and their
+# like.
 _INVISIBLE = (
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 _SELECTOR = "[\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]"
 # The spaces that are wide enough to be seen.
 _SPACE = "[\xa0\u2000-\u2009\u202f\u205f\u3000]"
-# Python counts these as controls, but they are signs that can be seen.
+# Python counts these characters as controls, but they are signs that can be seen.
 _VISIBLE_SIGN = "[\u0600-\u0605\u06dd\u070f\u0890\u0891\u08e2]"
 # The whole of the emoji planes, since a phone may have emoji that this Python does not know.
 _EMOJI = "[\u2194-\u21aa\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]"

@@ -267,7 +267,8 @@ def _flat(arguments: Arguments) -> JSON:
     for name, field in arguments.schema["properties"].items():
         field = dict(field) if isinstance(field, dict) else {}
         if [each.get("type") for each in field.get("anyOf", ())] == ["number", "string"]:
-            field = {**field.pop("anyOf")[0], **field}  # This is a Decimal.
+            # A number or a string is the schema of a Decimal.
+            field = {**field.pop("anyOf")[0], **field}
             if "default" in field:
                 field["default"] = float(field["default"])
         if "const" in field:

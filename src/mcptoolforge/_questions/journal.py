@@ -102,7 +102,7 @@ class Journal:
         for key in self.asked.keys() & responses.keys():
             response = responses[key]
             if isinstance(response, dict) and UNREAD in response:
-                # This is only for our own trail, so it is not passed on to an upstream.
+                # This key is only for our own trail, so it is not passed on to an upstream.
                 response = dict(response)
                 unread = response.pop(UNREAD)
                 if self.confirmation and self.confirmation["key"] == key:

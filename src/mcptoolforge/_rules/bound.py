@@ -51,7 +51,7 @@ class BoundRule(NamedTuple):
 
     @property
     def expressions(self) -> list[Condition]:
-        """All that it evaluates for a call."""
+        """All the expressions that the rule evaluates for a call."""
         return [each for each in (self.condition, self.by, self.escalate_to) if each]
 
     @property
@@ -94,7 +94,7 @@ class BoundRule(NamedTuple):
 
     @property
     def required(self) -> Collection[str]:
-        """Those of them that a tool must have."""
+        """The arguments that a tool must have for this rule to apply to it."""
         in_scope = self.scope.arguments if self.scope else ()
         in_expressions = (name for each in self.expressions for name in each.required)
         return [*self.counted, *in_scope, *in_expressions]

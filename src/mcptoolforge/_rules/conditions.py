@@ -72,7 +72,7 @@ class Condition(Protocol):
 
     @property
     def required(self) -> Collection[str]:
-        """Those of them that a tool must have."""
+        """The arguments that a tool must have for this condition to be judged."""
 
     @property
     def reads_all_paths(self) -> bool: ...
@@ -106,7 +106,10 @@ class PythonCondition:
         self._literals: Literals | None = None
 
     def written_values(self) -> Literals:
-        """They are read only once, or a path that the function logs would pass for the author's."""
+        """The function's literals.
+
+        They are read only once, or a path that it logs would count as one.
+        """
         if self._literals is None:
             self._literals = in_function(self.function.fn)
         return self._literals
@@ -156,7 +159,8 @@ def _definition_of(fn: Any) -> ast.AST | None:
             if not places.isdisjoint((part.lineno, part.col_offset) for part in parts):
                 return node
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == code.co_name:
-            # By its name too, since a lambda in a decorator may be on the function's first line.
+            # The function is matched by its name too, since a lambda in a decorator may be on the
+            # function's first line.
             first_line = min(each.lineno for each in (node, *node.decorator_list))
             if first_line == code.co_firstlineno:
                 return node

@@ -84,7 +84,7 @@ class Controls:
 
 
 def _host_files_elsewhere(flags: list[str]) -> list[str]:
-    """Those that a variable or a flag has put under a name of its own."""
+    """The hosts' files that a variable or a flag has moved from their usual place."""
     files = [os.environ.get("CLINE_MCP_SETTINGS_PATH", "")]
     if os.environ.get("CODEX_HOME"):
         files.append(os.path.join(os.environ["CODEX_HOME"], "config.toml"))

@@ -31,8 +31,8 @@ class FileHint(NamedTuple):
         return any(fnmatchcase(name, self.pattern) for name in names)
 
     def check(self, schemas: list[JSON]) -> None:
-        """`schemas` are those of the tools that it matches. A typing mistake would guard none."""
-        if self.is_shared:  # It is checked against all the protected servers together.
+        """Checks the hint against its tools' `schemas`, since a typing mistake would guard none."""
+        if self.is_shared:  # The shared file is checked against all the protected servers together.
             return
         if not schemas and self.pattern != "*":
             raise ConfigurationError(f"In {self.file}, no tool matches '{self.pattern}'.")

@@ -18,7 +18,7 @@ from mcptoolforge._rules.meaning.paths import JUDGING, Judging
 from mcptoolforge._rules.meaning.readings import CallMeaning, Reading, Spelled, Speller
 from mcptoolforge._run.run import logger
 
-# For all the conditions and readings of one call together.
+# This limit is for all the conditions and readings of one call together.
 MOST_STEPS_OF_A_CALL = 1_000_000
 # What it costs to spell a reading and start a condition, beside one step for each value in it.
 _STEPS_OF_A_START = 10
@@ -44,7 +44,7 @@ class NotJudgedError(Exception):
 
 
 class CallJudge:
-    """Its methods raise `NotJudgedError` and `TooMuchToReadError`."""
+    """Judges one call. Its methods raise `NotJudgedError` and `TooMuchToReadError`."""
 
     def __init__(self, facts: Facts, meaning: CallMeaning) -> None:
         self._facts = facts._replace(count_steps=self._count)
@@ -66,7 +66,10 @@ class CallJudge:
         return rule.condition in self._unsure
 
     async def covering(self, rules: Sequence[BoundRule]) -> list[BoundRule]:
-        """Those of the rules that match, if every reading is matched by one. Otherwise none."""
+        """The rules that match, if every reading of the call is matched by one of them.
+
+        Otherwise none.
+        """
         matching: dict[int, BoundRule] = {}
         for reading in self._readings(rules):
             here = {

@@ -275,6 +275,6 @@ class Read:
     """A call of a write that changes nothing, such as a dry run. Only a file has such a rule."""
 
 
-# These decide a call, each if its condition holds.
+# A rule of one of these kinds decides a call if its condition holds.
 Deciding = Allow | Ask | Approval | Deny
 Rule = Deciding | Once | Budget | Grant | Read

@@ -73,7 +73,7 @@ class RuleIndex:
         self._patterns = Patterns(filter(None, self._by_pattern))
 
     def groups_for(self, names: Iterable[str]) -> list[list[NumberedRule]]:
-        """Those that name no tools, and those with a pattern for one of these names."""
+        """The rules that name no tools, and those with a pattern for one of these names."""
         patterns = {None, *(each for name in names for each in self._patterns.matching(name))}
         groups = (group for each in patterns for group in self._by_pattern.get(each, ()))
         return list({group[0][0]: group for group in groups}.values())

@@ -63,7 +63,7 @@ def _argument_named_by(value: object) -> str | None:
 
 
 def questions_in(document: JSON, file: Path) -> dict[str, QuestionHint]:
-    """By the pattern for the tools."""
+    """The questions of a rules file, by the pattern of the tools that each is for."""
     tables = document.get("questions", {})
     if not isinstance(tables, dict):
         raise ConfigurationError(

@@ -38,7 +38,10 @@ class CallArguments(NamedTuple):
 
 
 class Reserving:
-    """Its methods raise `RuleRefusedError` if the call lacks what a rule needs."""
+    """Names a call's keys and sums.
+
+    Raises `RuleRefusedError` if the call lacks what a rule needs.
+    """
 
     def __init__(
         self, rulebook: Rulebook, arguments: CallArguments, caller: str, name: Callable[..., str]
@@ -70,7 +73,7 @@ class Reserving:
         return dict(longest.values())
 
     def _keyed(self, rule: BoundRule, names: Sequence[str]) -> Any:
-        """These arguments, or with none named all, in one form for all of their spellings."""
+        """The named arguments, or all if none is named, in one form for every spelling."""
         read = {self._rulebook.path_of(name)[0] for name in names} or None
         try:
             return self._chosen(rule, names, self._meaning.usual_forms(read))
@@ -163,7 +166,8 @@ class Reserving:
         patterns = tuple(sorted(rule.tools or "*"))
         groups = [*((pattern,) for pattern in patterns), patterns]
         if budget.name:
-            # It takes over what was spent before it had a name, but no sum that still grows.
+            # A named budget takes over what was spent before it had a name, but no sum that still
+            # grows.
             growing = _patterns_of_alike(rule, self._rulebook.setting.file_rules())
             return [group for group in groups if group[1:] or group[0] not in growing]
         # If two budgets chose different patterns for one write, one of them could count it twice.

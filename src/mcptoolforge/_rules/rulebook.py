@@ -29,7 +29,7 @@ class ToolSetting(NamedTuple):
     schema: JSON
     hints: Hints
     is_write: bool
-    # Where its calls are sent, if that is a URL.
+    # Where the tool's calls are sent, if that is a URL.
     url: str | None
     controls: Controls
     # The name of the mounted server that declared it.
@@ -43,7 +43,7 @@ class ToolSetting(NamedTuple):
     file_rules: Callable[[], Iterable[BoundRule]]
     # Why no allow or grant counts at present, if that is so.
     suspension: str | None = None
-    # Tells its server from the others behind one gateway.
+    # This tells the tool's server from the others behind one gateway.
     server: object = None
     # Gives the one folder that its server was given, if there is such a folder.
     find_root: Callable[[], str | None] | None = None
@@ -124,7 +124,7 @@ class Rulebook:
 
 
 def _check_names_differ(tool: str, rules: Sequence[BoundRule]) -> None:
-    """One write can add to a sum or take a key only once."""
+    """Refuses a name that is used twice, since a write can add to a sum or take a key only once."""
     seen: dict[tuple[str, str, str], BoundRule] = {}
     for rule in rules:
         if isinstance(rule.rule, Once | Budget) and (name := rule.rule.name):

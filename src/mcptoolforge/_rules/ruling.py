@@ -30,7 +30,7 @@ class Ruling(NamedTuple):
     decision: Decision
     # The rules of the strictest kind that match.
     rules: Sequence[BoundRule] = ()
-    # For a denial.
+    # The reason, if the call is denied.
     reason: str = ""
     # If there are any, a person must be asked whatever grant exists. Each is a sentence that says
     # why, for the start of the question.

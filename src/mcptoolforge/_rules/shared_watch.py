@@ -109,7 +109,7 @@ class SharedRulesWatch:
             self._note_labels()
 
     def _try(self, ready: ReadyFile) -> str | None:
-        """Put it in force, and give the reason if it does not fit this server."""
+        """Put the file in force, and give the reason if it does not fit this server."""
         if (ready, self._content) == self._applied:
             return None
         self._run.rules_files = self._run.rules_files | {self._path: ready}

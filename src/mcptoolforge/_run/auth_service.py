@@ -30,7 +30,7 @@ class AuthService(Protocol):
 
     @property
     def browser_routes(self) -> Sequence[Route]:
-        """Those of `routes` that `visitor` needs."""
+        """The routes among `routes` that `visitor` needs."""
 
     def recall(self, authorization: bytes) -> Caller | None:
         """The caller with this header, if that is known without `verify`. Every call asks."""

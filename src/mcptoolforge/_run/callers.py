@@ -88,7 +88,7 @@ class Caller:
 
     @property
     def names(self) -> list[str]:
-        """What their token calls them, beside its subject."""
+        """What the caller's token calls them, beside its subject."""
         claims = self.principal.claims if self.principal else {}
         names = (claims.get(key) for key in ("email", "preferred_username", "login", "name"))
         return [each for each in names if isinstance(each, str)]

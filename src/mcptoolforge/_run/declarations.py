@@ -20,7 +20,7 @@ class Must:
 
     @cached_property
     def _validator(self) -> pydantic_core.SchemaValidator:
-        """It is built when such a setting is first given, so a plain server builds none."""
+        """The validator is built at first use, so a plain server builds none."""
         return pydantic_core.SchemaValidator(self._schema)
 
     def fits(self, value: Any) -> bool:

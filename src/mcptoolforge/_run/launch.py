@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from functools import cached_property
 
-# These change from one start to the next, and say nothing of what the server acts on.
+# These variables change from one start to the next, and say nothing of what the server acts on.
 _CHANGE_AT_EACH_START = frozenset(
     {
         # Shells and terminals.
@@ -38,7 +38,7 @@ class Launch:
         self._entrypoint = entrypoint
         try:
             self._folder = os.getcwd()
-        except OSError:  # It has been deleted.
+        except OSError:  # The current folder has been deleted.
             self._folder = ""
         # A command that also takes a tool's arguments puts only the server's own flags here.
         self.flags = sys.argv[1:]

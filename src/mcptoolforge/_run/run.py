@@ -54,7 +54,7 @@ class Run:
         # What each server's lifespan yielded: the root's, and those of mounted ones.
         self.lifespans: dict[object, Any] = {}
         self.overrides: list[dict[Callable[..., Any], Callable[..., Any]]] = []
-        # For metrics: it gets the tool and the decision of each claim and each refusal.
+        # For metrics, this function gets the tool and the decision of each claim and each refusal.
         self.on_decision: Callable[[str, str], None] | None = None
         # By caller, the untrusted results of writes that the store could not take yet.
         self.unstored_exposures: dict[str, str] = {}

@@ -97,7 +97,7 @@ def _is_auth(auth: Any) -> bool:
 
 
 def are_scopes(scopes: Any) -> bool:
-    # They go into a WWW-Authenticate header, which allows just these characters.
+    # Scopes go into a WWW-Authenticate header, which allows just these characters.
     return is_string_list(scopes) and all(re.fullmatch(r"[!#-\[\]-~]+", each) for each in scopes)
 
 
@@ -213,7 +213,7 @@ class Settings:
     """Each setting as an attribute. An instance is never changed: `changed` makes another."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
-        # Those that were set, even if to the default.
+        # The settings that were given, even those that equal their default.
         self.given = dict(given or {})
         vars(self).update(_DEFAULTS | self.given)
 

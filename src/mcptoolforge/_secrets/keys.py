@@ -87,7 +87,7 @@ def _key_for_memory() -> str:
 
 
 def _create(file: Path) -> None:
-    """It appears whole or not at all, and of processes that start together only one makes it."""
+    """Makes the key file, whole or not at all. Of processes that start together, only one does."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f"{file.name}-")
     try:

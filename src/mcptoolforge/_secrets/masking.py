@@ -80,7 +80,7 @@ _NUMBERS = (int, float)
 
 
 class Masker:
-    """It remembers each secret that it masks among arguments, and masks it in later text too."""
+    """Masks secrets. One that it has found among arguments is masked in later text too."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Masker:
         self._shown: set[str] = set()
         # Each secret that another argument repeats, with the words that stand for it there.
         self._repeated: dict[str, str] = {}
-        # The same for the secrets that the person who decides sees there, and a record does not.
+        # The secrets that another argument repeats and that only a record masks, with their words.
         self._shown_repeats: dict[str, str] = {}
         # The whole of each password whose end an argument shows, since a command could begin there.
         self._partly_shown: set[str] = set()

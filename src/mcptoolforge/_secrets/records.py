@@ -18,11 +18,11 @@ from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
 from mcptoolforge._secrets.shapes import HARMLESS, SecretSpan, merged, whole_url_passwords
 
 _QUOTED = re.compile(r"""\\.|('[^']*+'|"(?:[^"\\]++|\\.)*+")|['"].*+""", re.DOTALL)
-# By the quote around the text.
+# What could begin a command, for each kind of quote around the text.
 _BEGINS_A_COMMAND = {"": re.compile(r"[\s;&|<>`]|\$\("), '"': re.compile(r"`|\$\(")}
 _PLAIN = re.compile(rf"(?:{HARMLESS}|[/#])*+")
 _SHORTEST_UNMISTAKABLE = 4
-# One of these stands between a name and its value, or in a URL with a password.
+# One of these signs stands between a name and its value, or in a URL with a password.
 _SIGN_OF_A_VALUE = re.compile("[=:']|--")
 
 

@@ -40,7 +40,10 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _with_parts(value: Any, depth: int) -> Iterator[Any]:
-    """It goes by exact types and stored fields, so that it runs none of the program's own code."""
+    """Yields a value and its parts.
+
+    It goes by exact types, so that none of the program's code runs.
+    """
     yield value
     kind = type(value)
     if issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind):

@@ -17,7 +17,7 @@ from mcptoolforge._signatures.arguments import Arguments, makes_defaults
 
 Path = tuple[str | int, ...]
 
-# Nothing inside one of these can have a default.
+# Nothing inside a value of these types can have a default.
 _PLAIN = {str, int, float, bool, Decimal, type(None)}
 
 

@@ -54,7 +54,10 @@ class Place:
         return not self.types or JSON_TYPES.get(type(value)) in self.types
 
     def child(self, key: str | int) -> "Place":
-        """Cached by what the schema names, so that a caller's keys cannot grow it."""
+        """The place of an item.
+
+        The cache goes by the schema's names, so a caller cannot make it grow.
+        """
         is_index = isinstance(key, int)
         name = min(key, self._tuple_length) if isinstance(key, int) else key
         slot = name if is_index or name in self.declared else None

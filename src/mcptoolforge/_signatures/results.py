@@ -263,7 +263,7 @@ def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:
 def _first_error(failure: ValidationError) -> ErrorDetails:
     error = failure.errors(include_url=False)[0]
     if error["type"] in ("get_attribute_error", "iteration_error", "mapping_type"):
-        # Its message quotes an exception of the user's code, which only the log may show.
+        # The error's message quotes an exception of the user's code, which only the log may show.
         raise UnreadableValueError(_result_path(error["loc"])) from failure
     return error
 

@@ -14,7 +14,7 @@ class Backlog(NamedTuple):
 
 
 def count_backlog(server: str, transaction: Transaction) -> Backlog:
-    """It reads every claim: an index for it would slow each write."""
+    """This count reads every claim, since an index for it would slow each write."""
     [(waiting,)] = transaction.rows(
         "SELECT count(*) FROM mcptoolforge_approvals"
         " WHERE server = ? AND status = 'waiting' AND expires > :now",

@@ -19,7 +19,7 @@ class EntryNote(NamedTuple):
     entry: str
     # The arguments of each tool. None until the server has listed its tools.
     tools: dict[str, list[str]] | None = None
-    # Why it did not start last time.
+    # Why the server did not start last time.
     failure: str | None = None
     # The digest of a shared rules file that does not fit this server, and the reason.
     misfit: list[str] | None = None
@@ -37,7 +37,8 @@ def _file_of(entry: str) -> Path:
 def read_notes() -> dict[str, EntryNote]:
     notes = {}
     for file in sorted(shared_folder().glob("*.json")):
-        with contextlib.suppress(OSError, ValueError, TypeError):  # Its server writes it again.
+        # A damaged note is skipped, since its server writes it again.
+        with contextlib.suppress(OSError, ValueError, TypeError):
             note = EntryNote(**json.loads(file.read_bytes()))
             notes[note.entry] = note
     return notes

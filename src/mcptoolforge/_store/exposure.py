@@ -15,7 +15,7 @@ from mcptoolforge._store.transactions import Transaction, insert_all, now_in
 EXPOSED_FOR = 24 * 3600
 KNOWN_FOR = 30 * EXPOSED_FOR
 _ORIGINAL_FOR = 365 * EXPOSED_FOR
-# For one reader and one kind of mention.
+# This limit is for one reader and one kind of mention.
 MOST_MENTIONS = 20_000
 _AT_ONCE = 200
 
@@ -44,7 +44,7 @@ class Recalled(NamedTuple):
     exposure: Exposure | None
     # For each hash that was asked about and is there, the result in which it first stood.
     mentions: Mapping[tuple[Mention, str], str]
-    # Those of the bindings that a person has made known.
+    # The bindings that a person has made known.
     granted: Collection[str]
 
 
@@ -111,7 +111,10 @@ class Exposures(Tables):
     def note_links(
         self, transaction: Transaction, reader: str, page: str, links: Sequence[str]
     ) -> None:
-        """They are known for as long as the yes by which the page is, and not at all without it."""
+        """Stores a page's links.
+
+        They are known only while the yes that made the page known lasts.
+        """
         transaction.lock(reader)
         linked_from = _find(transaction, reader, [page]).get((Mention.LINKED, page))
         for binding in list(grants.find(transaction, [page, *filter(None, [linked_from])]))[:1]:

@@ -20,7 +20,7 @@ class NewGrant(NamedTuple):
     binding: str
     calls: int
     seconds: float
-    # What it allows, in words. None if that is one tool with any arguments.
+    # What the grant allows, in words. None if that is one tool with any arguments.
     covers: str | None = None
     # True if it is for one exact call, which then gives no warning after it has succeeded.
     repeats: bool = False
@@ -76,7 +76,7 @@ def give(
     claimed: TrailEvent,
     caller_names: Collection[str],
 ) -> None:
-    """It replaces the caller's earlier grant, so that ticks do not add up."""
+    """Replaces the caller's earlier grant, so that several grants do not add up."""
     transaction.change(
         "INSERT INTO mcptoolforge_grants"
         " (binding, id, server, caller, tool, calls_left, expires, person, covers, given,"

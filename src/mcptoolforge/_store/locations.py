@@ -17,7 +17,8 @@ DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
 def state_folder() -> Path:
     """Where this process puts a new default store."""
     if sys.platform == "win32":
-        # Not under AppData, where a host from the Microsoft Store sees files that nobody else does.
+        # The folder is not under AppData, where a host from the Microsoft Store sees files that
+        # nobody else does.
         return _usual_folder()
     return _platforms_folder()
 
@@ -41,7 +42,7 @@ def _platforms_folder() -> Path:
 
 
 def _usual_folder() -> Path:
-    """The one that no variable but the home folder's can move."""
+    """The state folder that depends on no variable but the home folder's."""
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support/mcptoolforge"
     return Path.home() / ".local/state/mcptoolforge"

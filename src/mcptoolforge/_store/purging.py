@@ -109,7 +109,7 @@ class Purge:
         return len(rows)
 
     def _approvals(self, transaction: Transaction, days: float) -> int:
-        """They are the inbox's history, and hold what the trail does, so they never outlast it."""
+        """Deletes old requests. They hold what the trail does, so they must not outlast it."""
         before = now_in(transaction) - days * DAY
         condition = "server = ? AND expires <= :now AND coalesce(ended, asked) <= ?"
         return _delete(transaction, "approvals", "binding", condition, self._server, before)

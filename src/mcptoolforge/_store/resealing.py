@@ -25,7 +25,7 @@ class _Table(NamedTuple):
 
 
 class SealedValues(Tables):
-    """Those of one server, in whichever column they are."""
+    """The sealed values of one server, in whichever column they are."""
 
     def count_by_key(self, resealer: Resealer) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -87,7 +87,7 @@ def _replace(
 
 @functools.cache
 def _tables() -> list[_Table]:
-    """They are read from an empty store, so that a new column needs no line here."""
+    """The tables, as an empty store describes them, so that a new column needs no line here."""
 
     def describe(transaction: Transaction) -> list[_Table]:
         schema.create(transaction)

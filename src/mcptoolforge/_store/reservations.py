@@ -21,7 +21,7 @@ _IS_OPEN = "(c.id IS NOT NULL AND (c.outcome IS NULL OR c.outcome = 'unknown'))"
 class Key(NamedTuple):
     name: str
     seconds: float
-    # The same only for an equal call by the same caller, from the same launch.
+    # This digest is the same only for an equal call by the same caller, from the same launch.
     call: str
     # Other names under which the same key may have been taken.
     earlier_names: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class Share(NamedTuple):
     limit: Decimal
     # The amount is added only to the sum `name`. These count against the limit too.
     other_names: tuple[str, ...] = ()
-    # Those of the names whose writes may be in another of these sums too.
+    # The names of the sums whose writes may be in another of these sums too.
     overlapping_names: tuple[str, ...] = ()
 
     @property

@@ -32,7 +32,7 @@ def _bits_of(keyed_hash: str) -> SlotBits:
 
 
 def bits_for(hashes: Iterable[str]) -> list[SlotBits]:
-    """One entry for each slot, in order, so that two transactions cannot wait for each other."""
+    """The bits to set in each slot. They are sorted, so that two transactions cannot deadlock."""
     by_slot: dict[int, int] = {}
     for slot, bits in map(_bits_of, hashes):
         by_slot[slot] = by_slot.get(slot, 0) | bits
@@ -49,7 +49,7 @@ def add(transaction: Transaction, slots: Sequence[SlotBits]) -> None:
 
 
 def find(transaction: Transaction, hashes: Sequence[str]) -> set[str]:
-    """Those of `hashes` that may have been added."""
+    """The hashes that may have been added."""
     found: set[str] = set()
     for start in range(0, len(hashes), _AT_ONCE):
         wanted = {each: _bits_of(each) for each in hashes[start : start + _AT_ONCE]}

@@ -51,7 +51,7 @@ class Refusal(enum.Enum):
 
 class Unsettled(NamedTuple):
     id: str
-    # What its tool's `reconcile` needs.
+    # What the write's `reconcile` needs.
     recovery: dict[str, Any]
     tries: int
 

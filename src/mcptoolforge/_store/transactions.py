@@ -41,7 +41,7 @@ class Transaction(Protocol):
 
 
 class DatabaseConnection(Protocol):
-    """It belongs to one thread, and connects at its first use and again after a failure."""
+    """A connection for one thread. It connects at its first use, and again after a failure."""
 
     def has_moved(self) -> bool:
         """Whether another database now stands where this one was. If so, it disconnects."""

@@ -29,7 +29,7 @@ _WAS_RESTORED = (
 
 
 class Attempt:
-    """It is its call's channel too, so that it gets the call's progress."""
+    """One attempt at a task. It is also its call's channel, so that it gets the call's progress."""
 
     can_send = True
     is_congested = False
@@ -137,7 +137,7 @@ class Attempt:
         finally:
             work.cancel()
         if isinstance(call.error, StoreError) and self._may_repeat:
-            return Postponed(str(call.error))  # It was accepted, so it waits for the store.
+            return Postponed(str(call.error))  # The task was accepted, so it waits for the store.
         return work.result()
 
     async def _store_step(self, step: Outcome | Postponed | None) -> None:

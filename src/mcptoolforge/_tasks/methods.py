@@ -25,7 +25,7 @@ class TaskMethods:
         self._sealer = host.run.store.sealer("task")
 
     async def _id_for(self, call: Call) -> str:
-        """The same for every resend of one confirmation, so that it makes one task."""
+        """The id is the same for every resend of a confirmation, so that only one task is made."""
         journal, ledger = call.open_journal(), self._run.store.ledger
         task_id = digest(["task", journal.id], await ledger.secret())[:32]
         # A task that ended before its claim has not spent a shared confirmation, so an equal call

@@ -74,7 +74,7 @@ def _opened(stored: JSON, sealer: Sealer) -> JSON:
 
 
 def stored_call(task_id: str, call: Call) -> JSON:
-    """It is stored apart from the task, which changes often, since arguments can be large."""
+    """A call is stored apart from its task, since it can be large and a task changes often."""
     client = call.client
     meta = circumstances.meta_for_task(call) | tracing.received(call)
     params = present(name=call.params["name"], arguments=call.params.get("arguments"))
@@ -151,7 +151,7 @@ def become(task: JSON, status: str, **fields: object) -> None:
 
 def end(task: JSON, status: str, **fields: object) -> None:
     become(task, status, **fields)
-    for name in ("call", "journal", "asking", "answers"):  # They may hold secrets.
+    for name in ("call", "journal", "asking", "answers"):  # These fields may hold secrets.
         task.pop(name, None)
 
 

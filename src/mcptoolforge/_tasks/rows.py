@@ -47,7 +47,7 @@ class TaskRows(Records):
     ) -> Document | None:
         return self.change(transaction, task_id, change)
 
-    # These are steps of a larger transaction.
+    # The next methods are steps of a larger transaction.
 
     def put(self, transaction: Transaction, task: Document, call: Document) -> None:
         self._add(transaction, _TASK, task["id"], task, task["ttl"])
@@ -78,7 +78,7 @@ class TaskRows(Records):
             self._extend(transaction, _CALL, task_id, seconds)
         self._mark(transaction, task_id, task)
         if task and has_ended(task):
-            self._remove(transaction, _CALL, task_id)  # It may hold secrets.
+            self._remove(transaction, _CALL, task_id)  # The stored call may hold secrets.
         return task
 
     def _mark(self, transaction: Transaction, task_id: str, task: Document | None) -> None:
@@ -88,7 +88,7 @@ class TaskRows(Records):
             seconds = task["created"] + task["ttl"] - task["updated"]
             self._add(transaction, _DUE, task_id, task["needs"] | due, seconds)
 
-    # These block, and are for threads that must go on while the loop is busy.
+    # The next methods block, and are for threads that must go on while the loop is busy.
 
     def due(self) -> tuple[dict[str, Document], set[str]]:
         """Each task that is due, with its needs and its pass, and the executors that are alive."""

@@ -114,7 +114,10 @@ class Runner:
             self._nudge.set()
 
     def _warn_of_unserved(self, due: JSON) -> None:
-        """It is left for another replica, which may be of a version that has the tool."""
+        """Warns of a due task whose tool is missing here.
+
+        A replica of another version may have it.
+        """
         for needs in () if self.is_local else due.values():
             tool = needs["tool"]
             if not (needs["is_local"] or tool in self._unserved or self._host.toolbox.serves(tool)):

@@ -125,7 +125,7 @@ class Asking(NamedTuple):
             result = (await served.call(_call_of(served, arguments, call), arguments)).as_json()
         except errors.MCPToolForgeError as error:
             result = {"isError": True, "content": [{"type": "text", "text": str(error)}]}
-        except Interruption:  # It had a question of its own.
+        except Interruption:  # The read had a question of its own.
             return _NotShown.FAILED
 
         blocks = result.get("content")

@@ -38,7 +38,7 @@ class Guards:
         self._target_of = target_of
         self._read: dict[Registry, RuleIndex] = {}
         self._hints: dict[Registry, list[FileHint]] = {}
-        # It is set while the server runs, and may be called from any thread.
+        # This function is set while the server runs, and may be called from any thread.
         self._ask_for_watch: Callable[[], object] | None = None
         self._watches: list[asyncio.Task[None]] = []
 
@@ -168,7 +168,8 @@ class Guards:
         hints, is_write = self.hints_for(tool), tool.declared.category == "write"
         mounted = tool.within[-1].name if tool.within[1:] else None
         budget_users = self._budget_users
-        _note_budgets(budget_users, tool)  # It may have been added since the others were noted.
+        # The tool may have been added since the others were noted.
+        _note_budgets(budget_users, tool)
         about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
         more = view.folders, all_names(tool), self._rules_of_all_files
         setting = ToolSetting(*about, *more, suspension=self._suspension, server=mounted)

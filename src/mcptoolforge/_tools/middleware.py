@@ -24,7 +24,7 @@ Middleware = Callable[["MiddlewareContext", Callable[[], Any]], Any]
 Rest = Callable[[JSON], Awaitable[Any]]
 
 logger = logging.getLogger("mcptoolforge.middleware")
-logger.setLevel(logging.INFO)  # Whoever adds these wants to see their lines.
+logger.setLevel(logging.INFO)  # Whoever adds this middleware wants to see its lines.
 
 
 class MiddlewareContext:

@@ -64,7 +64,7 @@ class ToolOptions(TypedDict, total=False):
     outbound: bool
     app: DeclaredApp | None
     visibility: Collection[Literal["model", "app"]] | None
-    # As FastMCP and the official SDK spell `metadata` and `output_schema=False`.
+    # FastMCP and the official SDK use these names for `metadata` and `output_schema=False`.
     meta: Mapping[str, Any] | None
     structured_output: bool | None
 

@@ -80,7 +80,7 @@ class Search:
             tool.needs_apps = True
         own = [copy.copy(tool) for tool in self.tools]
         for tool in own:
-            # Through these, an app could call a tool that is only for the model.
+            # Through the search tools, an app could call a tool that is only for the model.
             tool.ui = {"visibility": ["model"]}
         return own + with_apps
 

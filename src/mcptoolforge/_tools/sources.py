@@ -33,12 +33,12 @@ class Serving(NamedTuple):
 class RuleView(NamedTuple):
     """What rules need to know of a tool."""
 
-    # Those in its code.
+    # The rules in the tool's code.
     rules: "Sequence[BoundRule]"
     arguments: Collection[str]
     # For a tool made of JSON, whose arguments nothing validates: its input schema.
     unchecked_schema: JSON | None = None
-    # Where its calls are sent, if that is a URL. Its paths may then be on another machine.
+    # Where the tool's calls are sent, if that is a URL. Its paths may then be on another machine.
     url: str | None = None
     # Gives the folders at which another server may start a relative path.
     folders: Callable[[], Sequence[str]] = tuple
@@ -89,16 +89,16 @@ class UpstreamFacts(NamedTuple):
     """What rules need to know of another server's tool."""
 
     own_name: str
-    # Its own name behind its server's prefix, as it was before it was made to fit the hosts.
+    # The tool's own name behind its server's prefix, as it was before it was made to fit the hosts.
     unshortened_name: str
     arguments: Collection[str]
     # False for a tool that has appeared since its server was first seen, until it is accepted.
     is_reviewed: bool
-    # Its server's name in the gateway, and where that server's calls go.
+    # The server's name in the gateway, and where that server's calls go.
     server: object = None
     # Gives the one folder that its server was given, if there is such a folder.
     find_root: Callable[[], str | None] | None = None
-    # Its server's profile, and what that says of this tool.
+    # The server's profile, and what that says of this tool.
     profile: "Profile | None" = None
     profile_rules: "Sequence[BoundRule]" = ()
 

@@ -122,7 +122,7 @@ class ToolSpec(Entry):
         return item | {"name": name, "_meta": item.get("_meta", {}) | {FULL_NAME: self.key}}
 
     def described(self) -> JSON:
-        """As it is listed, but under its own name."""
+        """The tool as it is listed, but under its own name."""
         declared = self.declared
         return present(
             name=self.key,

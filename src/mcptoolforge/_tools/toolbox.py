@@ -55,7 +55,7 @@ class Toolbox:
             self.guards, tasks.deferrer_for, approvals.find_requests, self.get
         )
         self._served: dict[str, ServedTool] = {}
-        # By the shorter names under which some tools are listed.
+        # The full name of each tool that is listed under a shorter one.
         self._full_names: dict[str, str] = {}
         self.search: Search | None = None
         if run.settings.tool_search:
@@ -137,7 +137,7 @@ class Toolbox:
         )
 
     def _every_name(self) -> dict[str, str]:
-        """From each name that a call may use to the tool's own."""
+        """Maps each name that a call may use to the tool's own name."""
         names = {name: name for name in self._catalog}
         for tool in self._catalog.values():
             other = names.setdefault(tool.listed_name, tool.name)
@@ -187,7 +187,7 @@ class Toolbox:
         return self._full_names[listed_name]
 
     def for_model(self) -> list[ToolSpec]:
-        """Those that a model may find, call, or hear of in an error."""
+        """The tools that a model may find, call, or hear of in an error."""
         withholding = self.guards.withholding
         return [tool for tool in self.served() if not (tool.is_app_only or withholding(tool))]
 

@@ -195,6 +195,6 @@ async def serve_stdio(dispatcher: Dispatcher, process: Process) -> None:
 
 
 def run_stdio(dispatcher: Dispatcher) -> None:
-    claim_stdio()  # Before the loop opens descriptors of its own.
+    claim_stdio()  # This must come before the loop opens descriptors of its own.
     process = OwnProcess()
     process.run(serve_stdio(dispatcher, process), asyncio.new_event_loop())

@@ -23,7 +23,7 @@ except ImportError as error:
 CONTENT_TYPE = prometheus.CONTENT_TYPE_PLAIN_0_0_4
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
-# These are in the library's default registry, beside any metrics of the program's own.
+# These metrics are in the library's default registry, beside any metrics of the program's own.
 _CALLS = prometheus.Counter(
     "mcptoolforge_calls",
     "Calls that have ended. Each round of a call counts.",

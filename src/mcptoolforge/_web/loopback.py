@@ -19,7 +19,7 @@ _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]+)?")
 
 
 class LoopbackServer(uvicorn.Server):
-    """It listens from the moment it is made. Port 0 takes a free port."""
+    """A server that listens from the moment it is made. Port 0 takes a free port."""
 
     def __init__(self, app: ASGIApp, port: int = 0) -> None:
         config = uvicorn.Config(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-# These do not come from `mimetypes`, which on Windows may call a script plain text.
+# These types do not come from `mimetypes`, which on Windows may call a script plain text.
 _MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",

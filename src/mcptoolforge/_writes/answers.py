@@ -20,7 +20,7 @@ class Yes(NamedTuple):
     details: JSON
     # Whether the person has ticked the checkbox of the grant that was offered.
     is_ticked: bool = False
-    # These two are for the claim, if the yes is that of a stored request.
+    # These two fields are for the claim, if the yes is that of a stored request.
     spend_request: Callable[[Transaction], bool] | None = None
     kept_for: float = 0.0
 

@@ -48,7 +48,7 @@ _CLAIM_OF_A_TENANT = re.compile(
 
 
 def circumstances_of(call: Call) -> JSON:
-    """Each by its source and its name, such as `header x-tenant`. Secrets are masked."""
+    """The call's circumstances, by names such as `header x-tenant`, with secrets masked."""
     claims = call.caller.principal.claims if call.caller.principal else {}
     return dict(sent_circumstances(call)["masked"]) | {
         f"claim {name}": canonical(value)
@@ -58,7 +58,7 @@ def circumstances_of(call: Call) -> JSON:
 
 
 def sent_circumstances(call: Call) -> JSON:
-    """Those in headers and `_meta`, in a form without credentials, which a task can keep.
+    """A call's headers and `_meta`, in a form without credentials, which a task can keep.
 
     Two secrets may have the same mask, so `secrets` is a digest of the values themselves.
     """

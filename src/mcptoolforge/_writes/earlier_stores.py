@@ -29,7 +29,7 @@ class EarlierSpending:
         self._stores[store] = reserving(name)
 
     async def taken(self, keys: dict[Key, BoundRule]) -> list[Taken]:
-        """Those of `keys` that an earlier write has."""
+        """The keys among `keys` that an earlier write has taken."""
         ours = {id(rule): key for key, rule in keys.items()}
         found = []
         for store, reserving in self._stores.items() if keys else ():

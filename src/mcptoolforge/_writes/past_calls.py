@@ -96,7 +96,7 @@ class _Window:
 
 
 class PastCalls:
-    """Give it the records oldest first."""
+    """Judges recorded calls again. It must be given the oldest record first."""
 
     def __init__(self, since: float) -> None:
         """Writes from before `since` count towards keys and sums, whatever the rules now say."""

@@ -130,7 +130,7 @@ class RuleCheck:
         return digest([None if of_all_servers else self._call.run.name, *parts], self._salt)[:32]
 
     async def _count_against(self, budgets: Sequence[BoundRule]) -> None:
-        """These have conditions, which can be judged only once the dependencies are open."""
+        """Adds the budgets with conditions, which can be judged only once dependencies are open."""
         lowering = self._earlier.lowered(self._reserving.shares(budgets))
         self.shares = await on_loop(self._call, lowering)
         looking = self._call.run.store.ledger.find_exceeded(list(self.shares))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Result(NamedTuple):
     """What a body returned."""
 
-    # For middleware and the test client.
+    # The result as a Python value, for middleware and the test client.
     value: object
     # A value that cannot be sent is no failure of the body, so the error waits here.
     encoded: Outcome | ToolExecutionError
@@ -46,7 +46,7 @@ class Prepared(Protocol):
         """A masker that knows the secrets among the arguments."""
 
     def recovery(self) -> JSON | None:
-        """What its `reconcile` would need. None if it has none."""
+        """What the tool's `reconcile` would need, or None if the tool has none."""
 
     def recorded(self) -> JSON:
         """The arguments for the trail, with secrets masked."""

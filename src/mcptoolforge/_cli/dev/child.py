@@ -77,7 +77,7 @@ def _end_with_console(reporter: Reporter) -> None:
 
 
 def _report_records(reporter: Reporter, store: Store, call_ended: threading.Event) -> None:
-    """Polled, since hosts and `mcptoolforge approve` write to the same store."""
+    """Polls the store for new records, since hosts and `mcptoolforge approve` write to it too."""
     reported = None
     # RuntimeError: the interpreter is exiting, and runs no more work in threads.
     with contextlib.suppress(OSError, RuntimeError):

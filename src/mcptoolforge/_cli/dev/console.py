@@ -83,7 +83,7 @@ class Console:
         self._running: asyncio.Task[None] | None = None
         # The server's task that the running call follows.
         self._task: JSON | None = None
-        # It is clear from a cancellation until the server has read it.
+        # This event is clear from a cancellation until the server has read that cancellation.
         self._is_caught_up = asyncio.Event()
         self._is_caught_up.set()
         self._background: set[asyncio.Task[None]] = set()

@@ -51,7 +51,7 @@ class ServerInbox(NamedTuple):
 
 
 def serve_inbox(server: MCPServer, dispatcher: Dispatcher) -> ServerInbox:
-    """Serve it on the server's own event loop, from start-up until the process ends."""
+    """Serve the inbox on the server's own event loop, from start-up until the process ends."""
     served = dispatcher.approvals.open_inbox_for_development()
     inbox = LocalInbox(dispatcher.run.name, lambda: served.actions)
     # An event loop keeps only weak references to its tasks.

@@ -19,7 +19,7 @@ MOST_BYTES = 16 * 1024 * 1024
 class Skill(NamedTuple):
     folder: Path
     frontmatter: JSON
-    # These include those of the skills that are nested in it.
+    # The files include those of the skills that are nested in this one.
     files: dict[Path, bytes]
     folders: list[Path]
 
@@ -80,7 +80,7 @@ def _is_skill(folder: Path, names: list[str]) -> bool:
 
 
 def _is_inside(root: Path, file: Path) -> bool:
-    """Judged by where it really is, after every link."""
+    """A path is judged by where it really is, after every link."""
     if not file.is_file():
         return False
     real = file.resolve()

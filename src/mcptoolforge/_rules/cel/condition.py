@@ -146,7 +146,7 @@ def _literals_in(nodes: list[Node]) -> Literals:
 
 
 def _caller_fields_in(nodes: list[Node]) -> set[str]:
-    """All of them, if `caller` is used in any other way than before a dot."""
+    """The fields of `caller` that are read: all, if it is used other than before a dot."""
     fields = [node.detail for node in nodes if node.kind == "field" and node.parts[0] == _CALLER]
     return set(fields if len(fields) == nodes.count(_CALLER) else CALLER_FIELDS)
 

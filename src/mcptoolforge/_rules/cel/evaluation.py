@@ -37,7 +37,7 @@ Scope = Mapping[str, Any]
 
 
 class AbsentKeyError(ConditionFailedError):
-    """It reads an argument, a claim or another key that is not there."""
+    """The condition reads an argument, a claim or another key that is not there."""
 
 
 class Evaluation:
@@ -221,7 +221,7 @@ class Evaluation:
         return not self._any_is(False, ((part, scope) for part in node.parts))
 
     def _scopes(self, loop: Node, scope: Scope) -> Iterator[Scope]:
-        """One for each item of the loop's list, or for each key of its map."""
+        """One scope for each item of the loop's list, or for each key of its map."""
         container = self._value(loop.parts[0], scope)
         if not isinstance(container, list | Map):
             raise _wrong_types(loop.kind, container)

@@ -118,7 +118,7 @@ class Disk:
             for entry in self.read(f"{start.rstrip('/')}/{relative}").entries:
                 try:
                     yield self.plain(os.path.relpath(entry, start))
-                except ValueError:  # It is on another drive.
+                except ValueError:  # The path is on another drive.
                     yield entry
 
     def look_alike(self, path: str) -> str:

@@ -43,7 +43,7 @@ Reading = tuple[str, ...]
 
 
 class TooMuchToReadError(Exception):
-    """Its message completes a sentence that begins with "The call"."""
+    """The error's message completes a sentence that begins with "The call"."""
 
 
 class Doubt(NamedTuple):

@@ -126,7 +126,7 @@ class SqlValue:
             return [self._sent]
         tokens = self._by_reading.get(reading)
         if tokens is None:
-            # Its statements are judged too, so what comes before the first of them hides nothing.
+            # Each statement is judged too, so text before the first one can hide nothing.
             start = self._statements[0][0].text if self._statements else ""
             is_blank = not reading.partition(start or ";")[0].strip()
             return [literals.recased_start(reading.lstrip() if is_blank else reading)]
@@ -170,7 +170,8 @@ def _parse(tokens: Sequence[_SqlToken]) -> "exp.Expr | None":
             tree = _parser_for(dialect)(_written(tokens))
         except TimeoutError:
             return None
-        except Exception:  # Beside its own errors, it raises others on text that it did not expect.
+        except Exception:
+            # The parser raises more than its own errors on text that it did not expect.
             continue
         if isinstance(tree, exp.Condition | exp.Alias) or tree.find(exp.Command):
             continue
@@ -229,7 +230,8 @@ def _is_plain_query(tree: "exp.Expr", tokens: Sequence[_SqlToken]) -> bool:
         if after.text != "(" or not (token.kind in ("word", "name") or token.text == "]"):
             continue
         name = token.text.lower()
-        if before and before.text in (".", "$", "@", "#"):  # It may be anybody's function.
+        # Anybody may have defined this function.
+        if before and before.text in (".", "$", "@", "#"):
             return False
         if name in tables:
             tables.remove(name)

@@ -37,7 +37,10 @@ class Profile(NamedTuple):
 
     @property
     def starts_paths_at_root(self) -> bool:
-        """One grant says this of the server, so it holds for all its tools and their rules."""
+        """Whether relative paths start at the root.
+
+        One grant says so for all the server's tools.
+        """
         return any(rule.scope and rule.scope.relative_to_root for rule in self.rules)
 
     def gives_diffs(self, tool: str) -> bool:
@@ -99,7 +102,7 @@ class Profiles:
         place = f"the profile {file.stem}" if file.parent == OUR_FOLDER else f"profiles/{file.name}"
         try:
             rules = bound_rules(document.get("rules", []), place)
-        except ConfigurationError as error:  # It has no mistake, but it needs an extra.
+        except ConfigurationError as error:  # The profile has no mistake, but it needs an extra.
             logger.warning("The profile %s is skipped, and its writes ask. %s", file.stem, error)
             return None
         rules = [rule._replace(origin="profile") for rule in rules]
@@ -132,7 +135,8 @@ def _checked(document: JSON, file: Path) -> JSON:
     try:
         bound_rules(document.get("rules", []), str(file))
     except ConfigurationError as error:
-        if NEEDS_EXTRA not in str(error):  # That is told only for the server which needs it.
+        # A missing extra is reported only for the server that needs it.
+        if NEEDS_EXTRA not in str(error):
             raise
     return document
 

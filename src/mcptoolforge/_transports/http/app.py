@@ -58,7 +58,8 @@ class HTTPApp:
         self._has_root = False
         self._running: Running | None = None
         dispatcher = make_dispatcher()
-        Guard(dispatcher, path, listens_on)  # So that a wrong setting is refused at once.
+        # A guard is made now only so that a wrong setting is refused at once.
+        Guard(dispatcher, path, listens_on)
         if dispatcher.run.settings.metrics:
             from mcptoolforge._transports.http.scrapes import scrapers_token
 

@@ -40,7 +40,7 @@ class Endpoint:
         try:
             message, source = await self._traffic.read_message(request)
             restore_digits(message, source, self._dispatcher.toolbox)
-            del source  # It may be large, and the call may last.
+            del source  # The body may be large, and the call may take long.
             headers, version = request.headers, _version_in(message)
             is_stateless = headers.get(b"mcp-protocol-version") in _STATELESS
             if (

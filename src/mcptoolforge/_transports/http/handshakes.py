@@ -152,7 +152,7 @@ class Handshakes:
         elif takes_stream:
             await stream.serve(request)
         else:
-            await request.respond(202)  # It was cancelled.
+            await request.respond(202)  # The call was cancelled.
 
     async def get(self, request: Request, caller: Caller) -> None:
         session = await self._session(request, caller)

@@ -22,7 +22,7 @@ _JSON = (b"content-type", b"application/json")
 _SWEEP_EVERY = 0.1
 # A call that is quiet for this long becomes a stream. Hosts and proxies give up at about a minute.
 LONGEST_SILENCE = 15.0
-# So many bodies of the largest size may be half read at once.
+# At most this many bodies of the largest size may be half read at once.
 _BODIES_AT_ONCE = 16
 
 

@@ -27,7 +27,7 @@ def scrapers_token(run: Run) -> bytes:
     """Empty if anyone may read the metrics."""
     token = os.fsencode(os.environ.get(_TOKEN_VARIABLE, "").strip())
     if run.settings.auth and not token:
-        # A scraper is no person who can sign in, and a caller should not see every tool's use.
+        # The login cannot guard metrics: a scraper cannot sign in, and callers must not see them.
         raise ConfigurationError(
             f"The server has auth, so /metrics needs a token of its own. Set {_TOKEN_VARIABLE} "
             "to a long random string, and have the scraper send it as a bearer token."

@@ -135,7 +135,7 @@ def _new_loop(shares_socket: bool) -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
         # The usual loop ties a socket to one process.
         return asyncio.SelectorEventLoop() if shares_socket else asyncio.new_event_loop()
-    # These cannot patch uvloop, and a tool may import them at any time.
+    # These packages cannot patch uvloop, and a tool may import them at any time.
     if any(map(importlib.util.find_spec, ("nest_asyncio", "nest_asyncio2"))):
         return asyncio.new_event_loop()
     import uvloop

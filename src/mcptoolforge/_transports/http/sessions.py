@@ -20,7 +20,7 @@ _STREAM_OVERHEAD = 1000
 
 
 class HTTPSession(Connection):
-    """It is its own channel for notices, which go on the stream that the client opened with GET."""
+    """A session sends notices itself, on the stream that its client has opened with GET."""
 
     id: str
 

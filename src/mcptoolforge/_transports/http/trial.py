@@ -16,7 +16,7 @@ _PIECES = (b"POST / HTTP/1.1\r\nhost: trial\r\n", b"x-offer: h2c\r\ncontent-leng
 
 
 async def choose_protocol(read_timeout: float) -> Any:
-    """Ours if it works with the installed uvicorn, and otherwise uvicorn's own."""
+    """Our protocol class if it works with the installed uvicorn, and otherwise uvicorn's own."""
     try:
         from mcptoolforge._transports.http.sockets import Protocol
 

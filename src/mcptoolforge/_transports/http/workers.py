@@ -73,7 +73,7 @@ def _keep_workers(load: Callable[[], Dispatcher], address: Address, count: int) 
 
 
 class _Worker:
-    """It stops when its pipe closes: `terminate()` on Windows would give its calls no time."""
+    """A worker stops when its pipe closes. On Windows, `terminate()` would cut off its calls."""
 
     def __init__(self, load: Callable[[], Dispatcher], address: Address) -> None:
         context = multiprocessing.get_context("spawn")

@@ -82,7 +82,7 @@ def _masked(value: Any, masker: Masker, name: str = "") -> Any:
 
 
 def _question_of(pieces: list[str | Quoted]) -> str:
-    """Hosts get it with Markdown's escapes. A page shows only text, so it gets it without."""
+    """Hosts get a question with Markdown's escapes. A page shows only text, and gets none."""
     question = WordedQuestion(escaped(pieces))
     if "\\" in question:
         plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)

@@ -26,7 +26,7 @@ _MOST_PARTS = 500
 _DEEPEST = 4
 _PLAIN_NAME = re.compile(r"[^\W\d_][\w-]{0,59}")
 _LANGUAGES = {ArgumentKind.COMMAND: "sh", ArgumentKind.SQL: "sql"}
-# These are matched against a name that is written in lower case with underscores.
+# This pattern is matched against a name that is written in lower case with underscores.
 _OLD_NAME = re.compile(r"old_?(text|str|string|content|contents|code|source|lines)")
 # A server may put its diff in a code block, under two lines that only repeat the file's name.
 _FENCED_DIFF = re.compile(r"(`{3,99})diff\n(?:Index: .*\n=+\n)?(?P<diff>(?s:.*\n))\1\n{0,2}")
@@ -43,7 +43,7 @@ class Heading(NamedTuple):
 class ReadText(NamedTuple):
     """What a read gave for the question."""
 
-    # It says what was read, with a digest, or why that is not shown. The trail keeps it.
+    # This remark says what was read, with a digest, or why that is not shown. The trail keeps it.
     remark: str
     # With secrets masked. The trail never has it.
     text: str | None = None
@@ -69,7 +69,7 @@ class _Layout:
 
     def __init__(self, arguments: JSON, kinds: Mapping[Steps, ArgumentKind]) -> None:
         self.lines: list[_Line] = []
-        # By the steps that lead to the argument.
+        # The blocks, by the steps that lead to their arguments.
         self.blocks: dict[Steps, _Block] = {}
         self._kinds = kinds
         self._parts_left = _MOST_PARTS
@@ -200,7 +200,7 @@ _Words = list[str | Quoted | _Value]
 
 
 def _first_line(heading: Heading, arguments: JSON) -> tuple[_Words, set[str]]:
-    """Its words, and the arguments that they show in full."""
+    """The first line's words, and the arguments that they show in full."""
     server = Quoted(one_line(clipped(heading.server, _LONGEST_TITLE)))
     tool = Quoted(one_line(heading.tool))
     title: _Words = []

@@ -53,7 +53,7 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
         is_quoted += bytes([isinstance(piece, Quoted)]) * len(text)
     question = "".join(texts)
 
-    # These depend on the text around a value, and one value may close what another opens.
+    # These escapes depend on the text around a value, and one value may close what another opens.
     needs_escape = bytearray(len(question))
     for definition in re.finditer(_DEFINITION, question):
         needs_escape[definition.end()] = True

@@ -32,7 +32,7 @@ class _Page(NamedTuple):
 
 class WholeQuestions:
     def __init__(self) -> None:
-        """It raises `OSError` if no port can be opened."""
+        """Raises `OSError` if no port can be opened."""
         self._pages: OrderedDict[str, _Page] = OrderedDict()
         self._characters = 0
         self._server = BackgroundServer(Starlette(routes=[Route("/question/{key}", self._show)]))
