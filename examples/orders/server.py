@@ -174,7 +174,7 @@ def export_orders(db: Database, ctx: Context) -> str:
     return text.getvalue()
 
 
-server.mount(charts)
+server.mount(charts, scopes=[])  # A refund needs a scope, but every caller may see the chart.
 
 # The desk runs without the `agents` extra too. An API key is needed only when triage is called.
 if importlib.util.find_spec("pydantic_ai"):
