@@ -1,6 +1,7 @@
 """Starting servers, and talking to them with as little as possible in between. Linux only."""
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -88,8 +89,10 @@ def status_of(process):
 
 
 def processor_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    """From the process's own clock, which is far more exact than the ticks in /proc."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
 
 
 def thread_switches(process):
