@@ -10,10 +10,10 @@ ECHO = {"name": "echo", "inputSchema": {"type": "object"}, "annotations": {"read
 HELLO = {"capabilities": {"tools": {}}, "serverInfo": {"name": "trivial", "version": "1"}}
 TEXT, TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 EDITS = {"type": "array", "items": {"properties": {"oldText": TEXT, "newText": TEXT}}}
+OF_ONE_PATH = """read_file read_text_file read_media_file list_directory list_directory_with_sizes
+    directory_tree get_file_info create_directory"""
 FILE_TOOLS = {
-    **dict.fromkeys(("read_file", "read_text_file", "read_media_file"), {"path": TEXT}),
-    **dict.fromkeys(("list_directory", "list_directory_with_sizes"), {"path": TEXT}),
-    **dict.fromkeys(("directory_tree", "get_file_info", "create_directory"), {"path": TEXT}),
+    **{name: {"path": TEXT} for name in OF_ONE_PATH.split()},
     "read_multiple_files": {"paths": TEXTS},
     "search_files": {"path": TEXT, "pattern": TEXT},
     "list_allowed_directories": {},

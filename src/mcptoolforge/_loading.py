@@ -13,7 +13,7 @@ _FROZEN_BY_PYTHON = 1000
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A program that has disabled the collector or frozen its objects is left as it is."""
     if not gc.isenabled() or gc.get_freeze_count() > _FROZEN_BY_PYTHON:
         yield
@@ -28,5 +28,5 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-with _collector_paused():
+with collector_paused():
     import mcptoolforge._server  # noqa: F401

@@ -194,15 +194,20 @@ def test_a_stdio_server_imports_nothing_that_it_does_not_use():
     assert "pydantic" in imported
     libraries = {"mcp", "starlette", "uvicorn", "sqlite3", "click", "jwt", "dbos", "yaml", "httpx2"}
     libraries |= {"cryptography", "jsonschema_rs", "opentelemetry", "prometheus_client", "apprise"}
+    libraries |= {"lark", "re2", "sqlglot", "tomlkit", "platformdirs", "uvloop", "psycopg"}
     assert not imported & libraries
     ours = {name.removeprefix("mcptoolforge.") for name in imported if "mcptoolforge." in name}
     assert "_server" in ours
     features = ("_agents", "_auth", "_cli", "_client", "_compat", "_gateway", "_openapi")
-    features += ("_approvals.inbox", "_outbound")
+    features += ("_audit", "_outbound", "_protect", "_secrets", "_web")
     features += ("_rules", "_watch", "_transports.http", "_extensions.apps", "_extensions.skills")
     assert not [name for name in ours if name.startswith(features)]
-    of_writes = {name for name in ours if name.startswith(("_writes.", "_store."))}
-    assert of_writes <= {"_writes.target", "_store.clock", "_store.locations"}
+    # Of these packages, it loads only the modules that load the rest when it is needed.
+    in_part = ("_approvals.", "_project.", "_store.", "_tasks.", "_writes.")
+    assert {name for name in ours if name.startswith(in_part)} <= {
+        *("_approvals.service", "_approvals.shared", "_project.ownership", "_project.table"),
+        *("_store.clock", "_tasks.extension", "_tasks.jobs", "_writes.target"),
+    }
 
 
 @pytest.mark.parametrize("choice", ["pass", "gc.disable()", "gc.freeze()"])

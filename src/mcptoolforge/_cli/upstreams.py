@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcptoolforge._loading import collector_paused
 from mcptoolforge._project.table import Project
 from mcptoolforge._protect.hosts import IN_VARIABLE
 from mcptoolforge.errors import ConfigurationError
@@ -71,14 +72,17 @@ class Upstreams:
         return [*flags, "--no-pins"] if self.no_pins else flags
 
     def build(self, headers: dict[str, str]) -> "MCPServer":
-        from mcptoolforge._protect.host_file import read_for_gateway
         from mcptoolforge._server import set_entrypoint
-        from mcptoolforge.gateway import from_mcp
+
+        with collector_paused():
+            from mcptoolforge.gateway import from_mcp
 
         if self.folder:
             os.chdir(self.folder)
         source: Any = self.mcp
         if self.mcp_config:
+            from mcptoolforge._protect.host_file import read_for_gateway
+
             source = read_for_gateway(self.mcp_config)
         elif not self.is_url:
             source = self.words

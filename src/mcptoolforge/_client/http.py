@@ -68,14 +68,12 @@ class _ExplainedAuth(httpx2.Auth):
             raise (LostError(message) if was_taken else StatusError(message, 401)) from None
 
 
-def _trusted_certificates() -> ssl.SSLContext | bool:
+def _trusted_certificates() -> ssl.SSLContext:
     """The usual ones, and a company's own that a host written for Node would have trusted."""
-    extra = os.environ.get("NODE_EXTRA_CA_CERTS")
-    if not extra:
-        return True
     context = httpx2.create_ssl_context()
-    with contextlib.suppress(OSError):  # Node also goes on without a file that it cannot read.
-        context.load_verify_locations(extra)
+    if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
+        with contextlib.suppress(OSError):  # Node also goes on without a file that it cannot read.
+            context.load_verify_locations(extra)
     return context
 
 
@@ -90,10 +88,14 @@ class _WebLink(Link):
         self._url = httpx2.URL(url)
         self._limit = limit
         own = {"user-agent": f"mcptoolforge/{__version__}", "accept-encoding": "identity"}
+        # Certificates are slow to load. A sign-in needs them too, since it may go to another site.
+        # The empty context trusts nobody.
+        uses_tls = self._url.scheme != "http" or auth is not None
+        tls = _trusted_certificates() if uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._client = httpx2.AsyncClient(
             headers=own | {name.lower(): value for name, value in headers.items()},
             auth=_ExplainedAuth(auth) if auth else None,
-            verify=_trusted_certificates(),
+            verify=tls,
             timeout=httpx2.Timeout(None, connect=10),
             # A server drops an idle connection after some seconds. A write sent into one just
             # then would have an unknown outcome.

@@ -12,7 +12,6 @@ from pydantic_core import core_schema
 from mcptoolforge._run.declarations import COUNT, TEXT, Flag, Must, declarations, one_of
 from mcptoolforge._run.settings import SETTINGS, RuleTable, Settings
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
 from mcptoolforge.errors import ConfigurationError
 
 _Transport = Literal["stdio", "http", "streamable-http", "sse"]
@@ -171,6 +170,8 @@ def _placed(rules: Any, file: Path) -> list[Any]:
 
 def absolute_store(url: str, folder: Path) -> str:
     """The same store, named so that it is found from any folder."""
+    from mcptoolforge._store.locations import POSTGRES_SCHEMES, sqlite_path
+
     if url.startswith(POSTGRES_SCHEMES) or sqlite_path(url) is None:
         return url
     return str(folder / Path(url.removeprefix("sqlite:///")).expanduser())

@@ -10,8 +10,6 @@ import tomllib
 from collections.abc import Iterator
 from typing import Any
 
-import tomlkit
-
 _LONG_STRING = r'"{3}(?:\\.|[^\\])*?"{3,5}' + r"|'{3}.*?'{3,5}"
 _STRING = r'"(?:\\.|[^"\\])*+"' + r"|'[^']*'"
 _TOKEN = re.compile(_LONG_STRING + "|" + _STRING + r"|#[^\n]*|[][{}\n]", re.DOTALL)
@@ -55,6 +53,8 @@ def remove(text: str, section: str, name: str) -> str:
 
 
 def _edit(text: str, section: str, name: str, entry: Any) -> str:
+    import tomlkit  # A gateway only reads, and starts sooner without it.
+
     load(text, section)
     newline = "\r\n" if "\r\n" in text else "\n"
     block = tomlkit.dumps({section: {name: entry}}).replace("\n", newline) if entry else ""
@@ -79,6 +79,8 @@ def _edit(text: str, section: str, name: str, entry: Any) -> str:
 
 def _edit_inline(statement: str, section: str, name: str, entry: Any) -> str:
     """`section = {...}` is closed to later tables, so the entry has to go inside it."""
+    import tomlkit
+
     document: Any = tomlkit.parse(statement)
     document[section].pop(name, None)
     if entry:

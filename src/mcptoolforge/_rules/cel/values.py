@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pydantic import RootModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._rules.conditions import ConditionFailedError
@@ -120,8 +120,8 @@ def converted(value: Any) -> Any:
         return list(value)
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return converted(value.get_secret_value())
-    if isinstance(value, RootModel):
-        return converted(value.root)
+    if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
+        return converted(vars(value)["root"])
     parts = named_parts(value)
     if parts is None:
         return converted(canonical(value))  # Dates, UUIDs and their like become text.

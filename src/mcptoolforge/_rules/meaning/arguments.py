@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import re
+import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -11,7 +12,8 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from pydantic import AnyUrl, BaseModel, RootModel, SecretStr
+import pydantic
+from pydantic import BaseModel, SecretStr
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import input_name
@@ -139,9 +141,7 @@ class ArgumentFinder:
             parts = _parts(value)
             if parts is None and value is not None and type(value) is not bool:
                 text = _any_as_text(value)
-                kind = (
-                    ArgumentKind.URL if isinstance(value, AnyUrl) else self._kind(name, place, text)
-                )
+                kind = ArgumentKind.URL if _is_url(value) else self._kind(name, place, text)
                 yield Leaf(name, text, kind, is_declared, is_secret)
             for _, label, part in parts or ():
                 child = place if label is None else place.child(label)
@@ -178,7 +178,7 @@ class ArgumentFinder:
     ) -> Iterator[FoundArgument | TwoTyped]:
         text = _text_of(value)
         kind = ArgumentKind.TEXT if text is None else self._kind(name, place, text)
-        if name not in self._kinds and isinstance(value, PurePath | AnyUrl):
+        if name not in self._kinds and (isinstance(value, PurePath) or _is_url(value)):
             kind = ArgumentKind.PATH if isinstance(value, PurePath) else ArgumentKind.URL
         # A list under `command` holds the words of one command, and no shell reads them.
         is_word = is_listed and kind is ArgumentKind.COMMAND and not name.endswith("s")
@@ -202,10 +202,17 @@ class ArgumentFinder:
         return ArgumentKind.TEXT
 
 
+def _is_url(value: Any) -> bool:
+    """pydantic's URL types are slow to import, and no value has one until they are imported."""
+    return "pydantic.networks" in sys.modules and isinstance(value, pydantic.AnyUrl)
+
+
 def _text_of(value: Any) -> str | None:
     if isinstance(value, SecretStr):
         return value.get_secret_value()
-    return str(value) if type(value) is str or isinstance(value, PurePath | AnyUrl) else None
+    return (
+        str(value) if type(value) is str or isinstance(value, PurePath) or _is_url(value) else None
+    )
 
 
 def _any_as_text(value: Any) -> str:
@@ -239,8 +246,8 @@ def _parts(value: Any) -> list[tuple[Any, str | int | None, Any]] | None:
         return [(position, position, part) for position, part in enumerate(value)]
     if isinstance(value, set | frozenset):  # In the order that `comparable` gives them.
         return _parts(sorted(value, key=lambda part: repr(comparable(part))))
-    if isinstance(value, RootModel):
-        return [("root", None, value.root)]
+    if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
+        return [("root", None, vars(value)["root"])]
     if isinstance(value, BaseModel):
         fields = fields_of(type(value))
         return [(name, input_name(name, fields.get(name)), part) for name, part in value]
@@ -255,9 +262,9 @@ def with_replaced(value: Any, changes: Mapping[Steps, Any]) -> Any:
     if not changes:
         return value
     if () in changes:
-        if not isinstance(value, PurePath | AnyUrl | SecretStr):
-            return changes[()]
-        return AnyUrl(changes[()]) if isinstance(value, AnyUrl) else type(value)(changes[()])
+        if _is_url(value):
+            return pydantic.AnyUrl(changes[()])
+        return type(value)(changes[()]) if isinstance(value, PurePath | SecretStr) else changes[()]
     below: dict[Any, dict[Steps, Any]] = {}
     for steps, new in changes.items():
         below.setdefault(steps[0], {})[steps[1:]] = new
