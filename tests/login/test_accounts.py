@@ -4,6 +4,7 @@ import asyncio
 import html
 import json
 import re
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -11,7 +12,6 @@ from functools import partial
 
 import pytest
 from gateway.harness import tool
-from login.browser.real_clients import free_ports
 from login.office import Host, login_at
 from login.provider import SECRET
 from login.tickets import Tickets, TicketsLogin
@@ -222,6 +222,11 @@ async def test_a_person_connects_before_they_confirm(replica, person, tickets):
     for capabilities in (FORMS, URLS):
         assert text_of(await ann.use("close", capabilities, to_confirm, id=7)) == "ann"
     assert tickets.calls("close") == [("ann", {"id": 7})]
+    await ann.connect()
+    to_confirm = await ann.use("close", URLS, id=8)
+    assert text_of(await ann.use("close", URLS, to_confirm, id=8)) == "ann"
+    await ann.disconnect()
+    assert text_of(await ann.use("close", URLS, to_confirm, id=8)) == "ann"
 
 
 async def test_a_yes_and_a_grant_are_bound_to_the_account(replica, person, tickets):
@@ -239,6 +244,17 @@ async def test_a_yes_and_a_grant_are_bound_to_the_account(replica, person, ticke
     assert question_in(await ann.use("close", FORMS, unanswered, id=2))
     assert question_in(await ann.use("close", FORMS, id=4))
     assert [arguments["id"] for _, arguments in tickets.calls("close")] == [1, 3]
+
+
+async def test_a_paused_write_does_not_go_on_with_another_account(replica, person, tickets):
+    tickets.is_stateless, tickets.own_tools["ann"] = True, [tool("merge", read=False, id={})]
+    ann = await person("ann", await replica(rules=[{"rule": "allow", "tools": ["merge"]}]))
+    first, second = [await ann.use("merge", FORMS, id=number) for number in (1, 2)]
+    assert text_of(await ann.use("merge", FORMS, first, id=1)) == "ann"
+    await ann.disconnect()
+    await ann.connect()
+    assert "outcome unknown" in text_of(await ann.use("merge", FORMS, second, id=2))
+    assert len(tickets.calls("merge")) == 3
 
 
 async def test_an_approved_write_runs_as_its_caller_or_waits_for_their_account(
@@ -436,7 +452,8 @@ issuer = "{issuer}"
 
 
 async def test_a_gateway_with_no_python(tmp_path, store, provider, issuer, tickets, person):
-    [port] = free_ports(1)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     table = PROJECT.format(provider=provider.url, url=url, issuer=issuer.url, tickets=tickets.url)
     (tmp_path / "pyproject.toml").write_text(table)

@@ -97,11 +97,16 @@ class Tickets:
                 info = {"name": "tickets", "version": "1"}
                 return hello | {"protocolVersion": "2025-11-25", "serverInfo": info}
             case "tools/list":
-                usual = [tool("whoami"), tool("close", read=False, id={"type": "integer"})]
+                close = tool("close", read=False, id={"type": "integer"}, caller={"type": "string"})
+                usual = [tool("whoami"), close]
                 tools = {each["name"]: each for each in usual + self.own_tools.get(person, [])}
                 return {"tools": list(tools.values())}
             case "tools/call" if params["name"] == "export":
                 return {"resultType": "task", "taskId": "1", "status": "working"}
+            case "tools/call" if params["name"] == "merge" and "requestState" not in params:
+                form = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
+                asked = {"sure": {"method": "elicitation/create", "params": form}}
+                return {"resultType": "input_required", "inputRequests": asked, "requestState": "1"}
             case "tools/call":
                 return {"content": [text]}
             case "tasks/get":

@@ -273,9 +273,12 @@ class _UpstreamCall:
             for answer in self._resumed["answers"].values():
                 if isinstance(answer, dict) and "error" in answer:
                     raise LostError("the client could not put its question")
-            return present(
-                inputResponses=self._resumed["answers"], requestState=self._resumed["state"]
-            )
+            state = self._resumed["state"]
+            if account := self._call.account:
+                if not (isinstance(state, dict) and state.get("account") == account):
+                    raise LostError("the account with which it began is no longer connected")
+                state = state["state"]
+            return present(inputResponses=self._resumed["answers"], requestState=state)
         journal = self._call.open_journal()
         if journal.is_shared or not journal.unsolicited:
             return {}
@@ -358,7 +361,10 @@ class _UpstreamCall:
 
     async def _write(self, forwarding: Forwarding, result: JSON) -> Outcome:
         if result.get("resultType") == "input_required":
-            raise NeedsInput(forwarding.questions_in(result), result.get("requestState"))
+            state = result.get("requestState")
+            if self._call.account:
+                state = {"account": self._call.account, "state": state}
+            raise NeedsInput(forwarding.questions_in(result), state)
         if result.get("resultType") == "task":
             # The trail must say how the write ended, so we follow it even if the client does.
             open_call = OPEN_CALL.get() if self._hands_out_tasks else None

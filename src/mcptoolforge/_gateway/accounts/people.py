@@ -43,7 +43,9 @@ class People:
             self.pages = AccountPages(run, run.auth, self._accounts, path, on_change)
 
     def check_at_start(self) -> None:
-        if self._run.transport != "stdio" and self._run.auth is None:
+        if self._run.transport == "stdio":
+            logger.warning("The server '%s' needs people who sign in, over HTTP.", self._name)
+        elif self._run.auth is None:
             raise ConfigurationError(
                 f"Each person is themselves at the server '{self._name}', so people must sign in. "
                 "Set auth=Login(...), or the table [tool.mcptoolforge.auth]."
@@ -106,7 +108,8 @@ class People:
             return False
         if answers is None:
             raise QuestionAsked
-        # This answer was for us, and must not go on to the upstream.
+        # This answer is only for this round, and must not go on to the upstream.
+        journal.answers.pop(_QUESTION_KEY, None)
         journal.unsolicited.pop(_QUESTION_KEY, None)
         if answers[0].action == "decline":
             raise self.refusal("The person declined to connect their account there.")

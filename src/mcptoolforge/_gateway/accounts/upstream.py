@@ -36,7 +36,7 @@ from mcptoolforge._run.run import Run
 from mcptoolforge._tools.spec import ToolSpec
 
 _LISTS = ("tools", "prompts", "resources")
-_LOOK_EVERY = 2.0
+_LOOK_EVERY = 3.0
 _FOR_FIRST_LISTS = 10.0
 # A connection counts as idle after this long without a call. Only idle ones are closed.
 _IDLE_AFTER = 60.0
@@ -122,11 +122,14 @@ class PersonalUpstream(ServedUpstream):
         return None
 
     async def version_for(self, call: Call, tool: ToolSpec) -> ToolSpec:
+        # A write that was already sent must get its stored result, even if its account is gone.
         try:
-            own = await self._ready_for(call)
+            token = await self.people.find(call.caller)
+            if token is None and await _was_sent(call):
+                return tool
+            own = await self._ready_with(call.caller, token or await self.people.obtain(call))
         except errors.NotDoneError:
-            # A write that was already sent must get its stored result, and never this refusal.
-            if call.journal and await call.run.store.ledger.is_spent(call.journal.id):
+            if await _was_sent(call):
                 return tool
             raise
         version = own.own_entries_in(tool.within[0])["tools"].get(tool.key)
@@ -135,8 +138,8 @@ class PersonalUpstream(ServedUpstream):
         call.account = own.token.account
         return version
 
-    async def _ready_for(self, call: Call) -> "OnePersonsUpstream":
-        own = await self._connected_with(call.caller, await self.people.obtain(call))
+    async def _ready_with(self, caller: Caller, token: PersonsToken) -> "OnePersonsUpstream":
+        own = await self._connected_with(caller, token)
         if own.listing is None:
             try:
                 await own.connection.ready()
@@ -225,6 +228,10 @@ class PersonalUpstream(ServedUpstream):
 
     def has_placed(self, tool: str) -> bool:
         return ("tools", tool) in self._placed
+
+
+async def _was_sent(call: Call) -> bool:
+    return call.journal is not None and await call.run.store.ledger.is_spent(call.journal.id)
 
 
 class OnePersonsUpstream(ServedUpstream):
