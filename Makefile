@@ -83,7 +83,8 @@ test-hosts: $(VENV)/ready-test .tools/ready .tools/upstreams/ready $(HOSTS:%=.to
 
 # `Login` with a real provider and real clients. It needs Chromium, nginx and PostgreSQL.
 test-login: $(VENV)/ready-test .tools/ready .tools/login/ready
-	$(BIN)/python -m pytest tests/login/browser/real_clients.py tests/login/browser/second_person.py $(ARGS)
+	$(BIN)/python -m pytest tests/login/browser/real_clients.py tests/login/browser/second_person.py \
+		tests/login/browser/own_accounts.py $(ARGS)
 
 # Linux only, and it needs micromamba. Gitea too runs with nothing but loopback.
 test-gitea: $(VENV)/ready-test .tools/gitea/bin/gitea

@@ -98,9 +98,18 @@ class Deployment:
         self._replicas.close()
         table = PROJECT.format(issuer=self.issuer, url=self.url, token_lifetime=token_lifetime)
         (self._folder / "pyproject.toml").write_text(table)
-        for port in self._ports:
-            self._replicas.enter_context(HttpServer.run(port=port, env=self._env, cwd=self._folder))
+        self.replicas = [None] * len(self._ports)
+        for number in range(len(self._ports)):
+            self.start(number)
         wait_until(lambda: Response("GET", f"{self.url}/health").status == 200)
+
+    def start(self, number):
+        replica = HttpServer.run(port=self._ports[number], env=self._env, cwd=self._folder)
+        self.replicas[number] = self._replicas.enter_context(replica)
+
+    def kill(self, number):
+        self.replicas[number].process.kill()
+        self.replicas[number].process.wait()
 
 
 @pytest.fixture(scope="module")
