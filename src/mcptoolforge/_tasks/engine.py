@@ -195,6 +195,9 @@ class _Engine:
                 "executor_id": self._executor,
                 "serializer": DBOSPortableJSONSerializer(),
                 "use_listen_notify": False,
+                # A shutdown waits for the listener's sleep to end. Our workflows get no
+                # notifications, so the listener makes no query when it wakes.
+                "notification_listener_polling_interval_sec": 0.05,
                 "sys_db_pool_size": 4,
                 "log_level": "ERROR",
             }
