@@ -1,5 +1,7 @@
 """The `[tool.mcptoolforge]` table of a project's `pyproject.toml`."""
 
+import copy
+import functools
 import json
 import os
 import stat
@@ -186,14 +188,20 @@ def _read_table(file: Path) -> Any:
         # A file that does not name this package is not parsed, so a mistake in it stops nothing.
         if "mcptoolforge" not in data.decode(encoding, "replace"):
             return None
-        import tomllib
-
-        tools = tomllib.loads(data.decode(encoding)).get("tool")
+        return copy.deepcopy(_table_in(data.decode(encoding)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigurationError(f"{file}, line {line}, is not UTF-8. Save it as UTF-8.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigurationError(f"{file} cannot be read: {error}") from None
+
+
+@functools.lru_cache(maxsize=8)
+def _table_in(text: str) -> Any:
+    """Each test client looks for its server's table, and to parse takes longer than a call."""
+    import tomllib
+
+    tools = tomllib.loads(text).get("tool")
     return tools.get("mcptoolforge") if isinstance(tools, dict) else None
 
 
