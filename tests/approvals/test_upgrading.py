@@ -7,8 +7,8 @@ from support.stdio import wait_until
 
 
 @pytest.fixture(scope="module")
-def second_release(tmp_path_factory):
-    return release(tmp_path_factory, COMMITS[2])
+def second_release():
+    return release(COMMITS[2])
 
 
 def test_they_wait_run_once_and_are_told_after_the_upgrade(tmp_path, second_release):

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 from starlette.testclient import TestClient
-from support.project_cli import spawn
+from support.project_cli import invoke
 
 from mcptoolforge import EmbeddedResource, MCPServer, errors
 from mcptoolforge.apps import App
@@ -267,9 +267,9 @@ def test_the_command_line_knows_of_app_only_tools(tmp_path):
     program += "server.add_read(lambda: 1, 'one', visibility={})\n"
     (tmp_path / "open.py").write_text(program.format(None))
     (tmp_path / "server.py").write_text(program.format(["app"]))
-    before = spawn("inspect", "--json", "--file", "open.py", cwd=tmp_path)
+    before = invoke("inspect", "--json", "--file", "open.py", cwd=tmp_path)
     (tmp_path / "old.json").write_text(before.stdout)
-    compared = spawn("diff", "old.json", "--file", "server.py", cwd=tmp_path)
-    assert compared.returncode == 1
+    compared = invoke("diff", "old.json", "--file", "server.py", cwd=tmp_path)
+    assert compared.exit_code == 1
     assert "can no longer be called by the model" in compared.stdout
-    assert "[read, app only]" in spawn("list", "--file", "server.py", cwd=tmp_path).stdout
+    assert "[read, app only]" in invoke("list", "--file", "server.py", cwd=tmp_path).stdout

@@ -4,23 +4,16 @@ import asyncio
 import contextlib
 import re
 import threading
-import time
 
 import pytest
 from starlette.testclient import TestClient
+from support.stdio import until
 
 from mcptoolforge import ConfigurationError, Context, MCPServer, Principal, ToolExecutionError
 from mcptoolforge.testing import MCPTestClient
 
 # Never waited for: the tests move the loop's clock.
 TIMEOUT = 60
-
-
-async def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        await asyncio.sleep(0.005)
 
 
 def let_a_timeout_pass():
@@ -218,7 +211,8 @@ async def test_a_call_at_the_time_that_was_given_succeeds(server):
         with pytest.raises(ToolExecutionError) as failure:
             while True:
                 await client.call_tool_async("find")
-        await asyncio.sleep(float(re.search(r"Retry in ([\d.]+) s", str(failure.value))[1]))
+        wait = float(re.search(r"Retry in ([\d.]+) s", str(failure.value))[1])
+        await client.advance_async(wait)
         assert await client.call_tool_async("find") == 1
 
 

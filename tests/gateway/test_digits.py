@@ -5,7 +5,7 @@ import json
 import pytest
 from gateway.harness import CAN_ASK, ERAS, REVISIONS, Upstream, text_of, tool
 from support.http_service import describe, reply, running_service
-from support.project_cli import spawn
+from support.project_cli import invoke
 from support.stdio import StdioServer
 
 LONG = "1.234567890123456789"
@@ -58,9 +58,9 @@ def test_a_yes_and_a_rule_go_by_every_digit(upstream, tmp_path):
 
 
 def test_the_command_line_sends_every_digit(upstream, tmp_path):
-    spawn("call", "pay", f"amount={LONG}", "--yes", *upstream.flags, cwd=tmp_path)
+    invoke("call", "pay", f"amount={LONG}", "--yes", *upstream.flags, cwd=tmp_path)
     assert f'"amount":{LONG}}}' in received(upstream)
-    assert LONG in spawn("audit", "--json", *upstream.flags, cwd=tmp_path).stdout
+    assert LONG in invoke("audit", "--json", *upstream.flags, cwd=tmp_path).stdout
 
 
 def test_a_result_keeps_its_digits(upstream, tmp_path):

@@ -43,8 +43,8 @@ def tools_of(config, folder, encoding="utf-8"):
 def test_a_tool_that_is_switched_off_is_not_listed_or_called(tmp_path, switches):
     upstream = Upstream(tmp_path)
     assert tools_of({"mcpServers": {"up": upstream.entry | switches}}, tmp_path) == ["echo"]
-    done = spawn("call", "save", "--yes", "--mcp-config", "mcp.json", cwd=tmp_path)
-    assert (done.returncode, upstream.calls) == (1, [])
+    done = invoke("call", "save", "--yes", "--mcp-config", "mcp.json", cwd=tmp_path)
+    assert (done.exit_code, upstream.calls) == (1, [])
 
 
 def test_servers_that_are_switched_off_or_replaced_outside_their_entry(tmp_path):
@@ -113,7 +113,7 @@ def https_server(folder):
     context.load_cert_chain(folder / "ca.pem", folder / "key.pem")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever).start()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield f"https://127.0.0.1:{server.server_port}/mcp", paths
         finally:

@@ -9,7 +9,7 @@ import sys
 import pytest
 from gateway.harness import ERAS, Upstream, text_of, tool
 from support.http_server import HttpServer, Response
-from support.project_cli import spawn
+from support.project_cli import invoke, spawn
 from support.stdio import wait_until
 
 from mcptoolforge import errors
@@ -67,7 +67,7 @@ def test_a_write_whose_server_dies_is_unknown_and_the_next_call_waits_for_it(tmp
 
 def test_a_server_that_is_down_has_its_pinned_list_and_is_named_by_health(tmp_path):
     upstream = Upstream(tmp_path)
-    assert spawn("call", "echo", *upstream.flags, cwd=tmp_path).returncode == 0
+    assert invoke("call", "echo", *upstream.flags, cwd=tmp_path).exit_code == 0
     (tmp_path / "down").touch()
     with HttpServer.run(*upstream.flags) as server:
         client = server.client(capabilities={"elicitation": {}})
@@ -164,12 +164,12 @@ def test_the_commands_work_on_a_config_file_as_people_save_it(tmp_path):
     text = f'\ufeff// Mine.\r\n{{"servers": {{"one": {entry}, "all": {itself},}}}}\r\n'
     (tmp_path / "mcp.json").write_text(text, "utf-8", newline="")
     flags = "--mcp-config", "mcp.json"
-    assert "[write, confirmed]" in spawn("list", *flags, cwd=tmp_path).stdout
-    assert spawn("call", "save", "n=1", "--yes", *flags, cwd=tmp_path).stdout == '{"n": 1}\n'
-    assert "save" in spawn("audit", *flags, cwd=tmp_path).stdout
+    assert "[write, confirmed]" in invoke("list", *flags, cwd=tmp_path).stdout
+    assert invoke("call", "save", "n=1", "--yes", *flags, cwd=tmp_path).stdout == '{"n": 1}\n'
+    assert "save" in invoke("audit", *flags, cwd=tmp_path).stdout
     checked = spawn("check", *flags, cwd=tmp_path)
     assert "files.stat" in checked.stdout and "Traceback" not in checked.stderr
-    (tmp_path / "before.json").write_text(spawn("inspect", "--json", *flags, cwd=tmp_path).stdout)
+    (tmp_path / "before.json").write_text(invoke("inspect", "--json", *flags, cwd=tmp_path).stdout)
     Upstream(tmp_path / "one").offer()
-    compared = spawn("diff", "before.json", *flags, cwd=tmp_path)
-    assert compared.returncode == 1 and "save" in compared.stdout
+    compared = invoke("diff", "before.json", *flags, cwd=tmp_path)
+    assert compared.exit_code == 1 and "save" in compared.stdout

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from gateway.harness import tool
-from support.project_cli import spawn
+from support.project_cli import invoke, spawn
 
 # It posts the ticket's form, as a browser does, and follows the redirects.
 BROWSER = """
@@ -79,7 +79,7 @@ def service():
             None,
             [],
         )
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
@@ -99,7 +99,7 @@ def test_the_gateway_uses_and_refreshes_what_login_got(tmp_path, service):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 
     service.token = "another"
-    assert "private_notes" in spawn("list", "--mcp", url, cwd=tmp_path).stdout
+    assert "private_notes" in invoke("list", "--mcp", url, cwd=tmp_path).stdout
     assert service.grants == ["authorization_code", "refresh_token"]
-    spawn("login", url, "--forget", cwd=tmp_path)
+    invoke("login", url, "--forget", cwd=tmp_path)
     assert not folder.exists()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from gateway.harness import CAN_ASK, Upstream, text_of, tool
-from support.project_cli import COMMAND, on_terminal, spawn
+from support.project_cli import COMMAND, invoke, on_terminal, spawn
 from support.stdio import StdioServer, wait_until
 
 from mcptoolforge.gateway import from_mcp
@@ -67,7 +67,7 @@ def test_pins_outlast_a_restart_in_another_folder_and_environment(tmp_path):
         assert listed(gateway)["echo"]["description"] == "As ever."
     upstream.offer(tool("echo", read=True))
     (upstream.folder / "instructions.txt").write_text(POISON)
-    shown = spawn("review", *upstream.flags, cwd=tmp_path).stdout
+    shown = invoke("review", *upstream.flags, cwd=tmp_path).stdout
     assert "its instructions" in shown and "readOnlyHint was false, and is now true" in shown
     with upstream.gateway(cwd=upstream.folder, env={"TOKEN": "new"}) as gateway:
         wait_until(lambda: "awaits review" in listed(gateway)["echo"]["description"])

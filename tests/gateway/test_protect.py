@@ -54,15 +54,15 @@ def test_each_server_that_works_is_protected_and_comes_back_as_it_was(tmp_path):
                 assert "approve" in text_of(gateway.call("save"))
     assert [each["name"] for each in upstream.calls] == ["echo"]
 
-    assert "already protected" in spawn("protect", "cursor", "local", cwd=tmp_path).stdout
+    assert "already protected" in invoke("protect", "cursor", "local", cwd=tmp_path).stdout
     assert file.read_bytes() == after
-    spawn("unprotect", "cursor", cwd=tmp_path)
+    invoke("unprotect", "cursor", cwd=tmp_path)
     assert file.read_bytes() == before.encode()
 
     # With no backup to go by, the entries are still the same.
     file.write_bytes(after)
     forget_backups()
-    spawn("unprotect", "cursor", cwd=tmp_path)
+    invoke("unprotect", "cursor", cwd=tmp_path)
     assert json.loads(file.read_bytes()) == json.loads(before)
 
 
@@ -72,23 +72,23 @@ def test_codexs_file_keeps_its_comments(tmp_path):
         f"# Mine.\n[mcp_servers.up]\ncommand = {command} # Here.\nargs = [{','.join(arguments)}]\n"
     )
     file = saved(".codex/config.toml", before)
-    assert spawn("protect", "codex", "upp", cwd=tmp_path).returncode == 1
-    spawn("protect", "codex", "--dry-run", cwd=tmp_path)
+    assert invoke("protect", "codex", "upp", cwd=tmp_path).exit_code == 1
+    invoke("protect", "codex", "--dry-run", cwd=tmp_path)
     assert file.read_text() == before
-    spawn("protect", "codex", cwd=tmp_path)
+    invoke("protect", "codex", cwd=tmp_path)
     assert tomllib.loads(file.read_text())["mcp_servers"]["up"]["required"] is True
-    spawn("unprotect", "codex", cwd=tmp_path)
+    invoke("unprotect", "codex", cwd=tmp_path)
     assert file.read_text() == before
 
 
 def test_in_a_host_that_cannot_ask_a_write_is_confirmed_on_a_page(tmp_path):
     before = {"mcpServers": {"up": Upstream(tmp_path).entry}}
     file = saved(".gemini/settings.json", json.dumps(before))
-    assert "open a page" in spawn("protect", "gemini-cli", cwd=tmp_path).stdout
+    assert "open a page" in invoke("protect", "gemini-cli", cwd=tmp_path).stdout
     arguments = json.loads(file.read_bytes())["mcpServers"]["up"]["args"]
     assert "--without-elicitation page" in " ".join(arguments)
     forget_backups()
-    spawn("unprotect", "gemini-cli", cwd=tmp_path)
+    invoke("unprotect", "gemini-cli", cwd=tmp_path)
     assert json.loads(file.read_bytes()) == before
 
 
@@ -167,7 +167,7 @@ def test_clines_own_format(tmp_path):
         }
         name = ".cline/data/settings/cline_mcp_settings.json"
         file = saved(name, json.dumps({"mcpServers": servers}))
-        assert "remote_echo" in spawn("list", "--mcp-config", file, cwd=tmp_path).stdout
+        assert "remote_echo" in invoke("list", "--mcp-config", file, cwd=tmp_path).stdout
         assert invoke("protect", "cline", cwd=tmp_path).exit_code == 0
     after = servers_of(file)
     assert [entry["timeout"] for entry in after.values()] == [9, 60]

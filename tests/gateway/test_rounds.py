@@ -5,7 +5,7 @@ import sys
 import pytest
 from gateway.harness import CAN_ASK, REVISIONS, Upstream, named, text_of, tool
 from support.postgres import postgres as postgres
-from support.project_cli import spawn
+from support.project_cli import invoke, spawn
 from support.stdio import wait_until
 
 from mcptoolforge.gateway import from_mcp
@@ -33,7 +33,7 @@ def test_each_round_of_a_paused_write_is_sent_once_by_any_process(tmp_path, requ
         yes = answering(gateway.result("tools/call", CALL), {"action": "accept"})
         first = gateway.result("tools/call", yes)
         assert question_in(first) == question_in(gateway.result("tools/call", yes)) == "me 0?"
-    assert "running" in spawn("audit", *upstream.flags, cwd=tmp_path).stdout
+    assert "running" in invoke("audit", *upstream.flags, cwd=tmp_path).stdout
     with upstream.gateway(capabilities=CAN_ASK) as gateway:
         twins = [
             gateway.send("tools/call", answering(first, named(name), unasked=named("Eve")))

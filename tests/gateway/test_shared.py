@@ -214,8 +214,8 @@ def test_one_inbox_has_what_waits_for_every_server(tmp_path):
     assert on_terminal(settle, cwd=tmp_path, typed="y\n").stdout == "Settled.\n"
 
 
-def test_what_the_last_release_stored_still_counts(tmp_path, tmp_path_factory):
-    old = release(tmp_path_factory, COMMITS[2])
+def test_what_the_last_release_stored_still_counts(tmp_path):
+    old = release(COMMITS[2])
     upstream = Upstream(tmp_path / "up")
     upstream.offer(PAY, tool("look"), tool("die", read=False))
     save(Path.home() / FILES["cursor"], json.dumps({"mcpServers": {"bank": upstream.entry}}))

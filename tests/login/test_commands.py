@@ -10,7 +10,7 @@ import pytest
 from login.office import URL, error_of
 from login.provider import SECRET
 from support.http_server import HttpServer, Response
-from support.project_cli import COMMAND
+from support.project_cli import COMMAND, invoke
 
 from mcptoolforge import ConfigurationError
 from mcptoolforge._cli.target import choose_target
@@ -57,7 +57,8 @@ async def test_logins_are_listed_and_ended(project, provider, start, monkeypatch
     host = await start(choose_target({}).load())
 
     async def sessions(*arguments):
-        return await asyncio.to_thread(run, project, "sessions", *arguments)
+        no_secret = {"MCPTOOLFORGE_CLIENT_SECRET": None}
+        return await asyncio.to_thread(invoke, "sessions", *arguments, cwd=project, env=no_secret)
 
     assert "No logins" in (await sessions()).stdout
     ann = [await host.log_in(), await host.log_in()]
@@ -72,7 +73,7 @@ async def test_logins_are_listed_and_ended(project, provider, start, monkeypatch
     assert (await sessions("--end", "ann@example.com")).stdout.count("Ann@example.com") == 2
     clock.ahead = 1
     assert [await host.call(each) for each in (*ann, bob)] == [401, 401, "bob"]
-    assert (await sessions("--end", listed[2]["id"])).returncode == 0
+    assert (await sessions("--end", listed[2]["id"])).exit_code == 0
     assert error_of(await host.refresh(bob)) == "invalid_grant"
 
 
@@ -136,10 +137,10 @@ def test_a_gateway_with_no_python_takes_an_inbox_from_the_table(project):
     file = project / "pyproject.toml"
     login = file.read_text()
     file.write_text(f'{login}[tool.mcptoolforge.inbox]\nnotify = ["json://127.0.0.1:1"]\n')
-    assert "inbox.notify_env" in run(project, "list", *flags).stderr
+    assert "inbox.notify_env" in invoke("list", *flags, cwd=project).stderr
 
     file.write_text(f'{login}[tool.mcptoolforge.inbox]\nnotify_env = "NOTIFY"\n')
-    assert "pay" in run(project, "list", *flags).stdout
+    assert "pay" in invoke("list", *flags, cwd=project).stdout
     env = {"MCPTOOLFORGE_CLIENT_SECRET": SECRET}
     with pytest.raises(AssertionError, match="Set NOTIFY"):
         HttpServer.run(*flags, env=env, cwd=project)

@@ -1,12 +1,12 @@
 """What particular providers do, each with a stand-in that does the same."""
 
-import asyncio
 import re
 
 import pytest
 from login.office import error_of, link_in, office
 from login.test_signing_in import github
 from support.http_service import reply
+from support.stdio import until
 
 from mcptoolforge._auth.login import openid
 
@@ -68,9 +68,7 @@ async def test_with_no_refresh_token_a_login_ends_when_the_provider_cannot_be_as
 
 async def test_githubs_tokens_are_revoked_when_no_session_needs_them(start, provider, clock):
     async def only_these_are_left(count):
-        async with asyncio.timeout(30):
-            while len(provider.access_tokens) != count:
-                await asyncio.sleep(0.01)
+        await until(lambda: len(provider.access_tokens) == count)
 
     provider.gives_refresh_tokens, provider.token_life = False, None
     provider.people = {"ann": {"id": 7}, "bob": {"id": 8}}

@@ -216,14 +216,14 @@ async def test_with_no_state_a_valid_answer_counts_under_its_authors_key():
 
 
 async def test_state_is_bound_to_its_method_and_expires():
-    client = client_of(city, confirmation_ttl=0.2)
+    client = client_of(city, confirmation_ttl=60)
     client.server.add_prompt(city, "ask")
     answer = (await begin(client, "ask")).answered(filled("Oslo"))
     assert (
         "another call"
         in (await send(client, answer, method="prompts/get")).reply["error"]["message"]
     )
-    await asyncio.sleep(0.25)
+    await client.advance_async(61)
     assert "expired" in (await send(client, answer)).reply["error"]["message"]
 
 

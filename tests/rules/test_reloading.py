@@ -1,13 +1,12 @@
 """A changed rules file takes effect while the server runs, and a bad one does not."""
 
-import asyncio
 import json
 import os
 import sys
 
 import pytest
 from support.spec import each_era
-from support.stdio import wait_until
+from support.stdio import until, wait_until
 
 from mcptoolforge import MCPServer, MCPToolForgeError, RuleRefusedError
 from mcptoolforge.gateway import from_mcp
@@ -169,8 +168,7 @@ def test_a_yes_to_an_earlier_question_is_judged_by_the_new_rules(server, rules, 
 
     async def answer(question):
         rules.write_text(deny("New."))
-        while not await client.audit_async("others"):
-            await asyncio.sleep(0.05)
+        await until(lambda: client.audit_async("others"))
         return "accept"
 
     with MCPTestClient(server, rules=rules, answers=answer, revision=revision) as client:

@@ -220,7 +220,7 @@ with MCPTestClient(server, answers="accept", store="store.db", rules=rules) as c
 """
 
 
-def test_what_the_second_release_reserved_still_counts(tmp_path, tmp_path_factory):
+def test_what_the_second_release_reserved_still_counts(tmp_path):
     def run(calls, environment):
         command = [sys.executable, "shop.py", json.dumps(calls)]
         output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | environment)
@@ -229,7 +229,7 @@ def test_what_the_second_release_reserved_still_counts(tmp_path, tmp_path_factor
     (tmp_path / "bank.py").write_text(UPSTREAM)
     (tmp_path / "shop.py").write_text(PROGRAM)
     made = [("refund", "1", 30), ("credit", "2", 40), ("bank_pay", "3", 20)]
-    assert run(made, release(tmp_path_factory, COMMITS[2])) == ["paid"] * 3
+    assert run(made, release(COMMITS[2])) == ["paid"] * 3
     later = [("refund", 1, 5), ("refund", 4, 31), ("bank_pay", 5, 31), ("credit", 6, 30)]
     *repeats, as_number, shared, in_file, fitting = run(made + later, {})
     assert ["already made" in each for each in (*repeats, as_number)] == [True] * 4
@@ -258,13 +258,13 @@ with MCPTestClient(server, answers="accept", store="store.db", rules=rules) as c
 """
 
 
-def test_overlapping_budgets_of_the_second_release_count_a_write_once(tmp_path, tmp_path_factory):
+def test_overlapping_budgets_of_the_second_release_count_a_write_once(tmp_path):
     def run(calls, environment):
         command = [sys.executable, "-c", OVERLAPPING, *calls.split()]
         output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | environment)
         return output.decode().splitlines()
 
-    assert run("credit 20 refund 10", release(tmp_path_factory, COMMITS[2])) == ["paid"] * 2
+    assert run("credit 20 refund 10", release(COMMITS[2])) == ["paid"] * 2
     too_much, fitting, past_the_rest = run("refund 71 credit 30 refund 41", {})
     assert ("70 is left" in too_much, fitting, "40 is left" in past_the_rest) == (
         True,

@@ -6,6 +6,7 @@ import logging
 import pytest
 from support.postgres import PASSWORD
 from support.rounds import begin, send
+from support.stdio import until
 
 from mcptoolforge import ApprovalRequiredError, ConfigurationError, MCPServer, StoreError
 from mcptoolforge._store import heartbeat
@@ -31,10 +32,11 @@ def server(paid, monkeypatch, caplog):
 
 
 async def once_recovered(client, params):
-    async with asyncio.timeout(30):
-        while "cannot be used" in (reply := await send(client, params)).text:
-            await asyncio.sleep(0.05)
-    return reply
+    async def reply_unless_down():
+        reply = await send(client, params)
+        return "cannot be used" not in reply.text and reply
+
+    return await until(reply_unless_down)
 
 
 async def test_an_outage_stops_only_writes_and_mends_itself(server, paid, postgres, caplog):

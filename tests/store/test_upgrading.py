@@ -86,7 +86,7 @@ def test_old_records_are_purged_while_writes_go_on(url, tmp_path, first_release)
     with office.start() as new:
         new.call("log", what="upgrade")
     assert sql(url, "SELECT count(*) FROM mcptoolforge_audit") == [(20001,)]
-    assert office.command("retention", "--file", FILE, "--days", "90", "--yes").returncode == 0
+    assert office.command("retention", "--file", FILE, "--days", "90", "--yes").exit_code == 0
     with office.start() as new:
         assert text_of(new.call("log", what="new")) == "new"
         wait_until(lambda: sql(url, "SELECT count(*) FROM mcptoolforge_audit") == [(1,)], 60)

@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-import os
 import re
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
 from support.postgres import keys_for
+from support.project_cli import invoke
 from support.stdio import StdioServer, wait_until
 
 from mcptoolforge._approvals.requests import Requests
@@ -41,12 +39,11 @@ class Office:
         (self.folder / "go on").touch()
 
     def command(self, *words):
-        command = [sys.executable, "-m", "mcptoolforge", *words]
-        return subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True)
+        return invoke(*words, cwd=self.folder, env=self.env)
 
     def audit(self):
         listed = self.command("audit", "--json", "--file", str(FILE))
-        assert listed.returncode == 0, listed.stderr
+        assert listed.exit_code == 0, listed.stderr
         return [(each["decision"], each["outcome"]) for each in json.loads(listed.stdout)]
 
     def approve(self, result, approved=True):

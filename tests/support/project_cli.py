@@ -127,11 +127,11 @@ def request(number, method, params):
     return json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}) + "\n"
 
 
-def invoke(*args, cwd, input=None):
+def invoke(*args, cwd, input=None, env=None):
     """Quicker than `spawn`. Forgets the user's modules afterwards."""
     known = set(sys.modules)
     with contextlib.chdir(cwd), mock.patch.object(sys, "path", list(sys.path)):
-        result = CliRunner().invoke(main, list(map(str, args)), input, catch_exceptions=False)
+        result = CliRunner().invoke(main, list(map(str, args)), input, env, catch_exceptions=False)
     for name in set(sys.modules) - known:
         file = getattr(sys.modules[name], "__file__", None)
         if file and not file.startswith((sys.prefix, sys.base_prefix, str(REPOSITORY / "src"))):

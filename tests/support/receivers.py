@@ -5,20 +5,16 @@ import email.policy
 import json
 import socket
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import pytest
 from aiosmtpd.controller import Controller
+from support.stdio import wait_until
 
 
 def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.02)
-    return value
+    return wait_until(condition, seconds)
 
 
 class Mailbox(Controller):

@@ -6,7 +6,9 @@
 Every message that is read is checked against the official schemas.
 """
 
+import asyncio
 import contextlib
+import inspect
 import itertools
 import json
 import os
@@ -31,6 +33,17 @@ def wait_until(condition, seconds=DEADLINE):
         assert time.monotonic() < deadline, "The condition never came true"
         time.sleep(0.01)
     return value
+
+
+async def until(condition, seconds=DEADLINE):
+    """As `wait_until`, but the loop goes on, and `condition` may be async."""
+    deadline = time.monotonic() + seconds
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, "The condition never came true"
+        await asyncio.sleep(0.01)
 
 
 class StdioServer:

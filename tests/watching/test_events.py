@@ -4,6 +4,7 @@ import time
 
 import pytest
 from pydantic import SecretStr
+from support.stdio import until
 
 from mcptoolforge import Context, MCPServer, Principal, ToolError, ToolResult
 from mcptoolforge.errors import ProtocolError
@@ -206,8 +207,7 @@ async def test_a_cancelled_call_ends(server, events, timeout):
         waiting = asyncio.create_task(client.call_tool_async("wait"))
         await begun.wait()
         waiting.cancel()
-        while len(events) < 4:
-            await asyncio.sleep(0.01)
+        await until(lambda: len(events) >= 4)
     assert sorted(endings(events)) == [("sleep", "cancelled"), ("wait", "cancelled")]
 
 

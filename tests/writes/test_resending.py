@@ -183,22 +183,26 @@ async def test_a_yes_is_of_no_use_to_another_caller_server_or_store(server, paid
 async def test_after_expiry_an_unused_yes_runs_nothing_and_a_used_one_keeps_its_result(
     server, paid
 ):
-    client = MCPTestClient(server, confirmation_ttl=1.5)
+    client = MCPTestClient(server, confirmation_ttl=60)
     used = (await begin(client, "tip")).answered()
     await send(client, used)
     unused = (await begin(client, "tip")).answered()
-    await asyncio.sleep(1.55)
+    await client.advance_async(61)
     assert "expired" in (await send(client, unused)).reply["error"]["message"]
     assert (await send(client, used)).text == "tip 1"
     assert paid == [1]
 
 
 async def test_a_yes_that_expires_in_the_validator_runs_nothing(server, paid):
-    pauses = iter([0, 0.5])
-    server.add_write(lambda: paid.append(1), "pay", validate=lambda: asyncio.sleep(next(pauses)))
-    client = MCPTestClient(server, confirmation_ttl=0.5)
+    pauses = [1, 60]
+
+    async def slowly():
+        await client.advance_async(pauses.pop(0))
+
+    server.add_write(lambda: paid.append(1), "pay", validate=slowly)
+    client = MCPTestClient(server, confirmation_ttl=60)
     assert (await send(client, (await begin(client, "pay")).answered())).code == -32602
-    assert paid == []
+    assert (paid, pauses) == ([], [])
 
 
 @pytest.mark.parametrize("mode", ["approve", "refuse", "allow"])

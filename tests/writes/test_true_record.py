@@ -18,7 +18,7 @@ from support.jobs import confirmed, text_of
 from support.office import ASKS, FILE, Office
 from support.rounds import YES, begin, send
 from support.spec import each_era
-from support.stdio import wait_until
+from support.stdio import until, wait_until
 
 import mcptoolforge as forge
 from mcptoolforge import Context, Depends, MCPServer
@@ -209,8 +209,7 @@ async def test_so_does_the_resend_of_a_call_that_was_cut_off(server, client, pai
         if go_on.is_set() or cut_off_by == "the caller":
             return await call_next()
         work = asyncio.ensure_future(call_next())
-        while not (paid or work.done()):
-            await asyncio.sleep(0.01)
+        await until(lambda: paid or work.done())
         return await asyncio.wait_for(work, 0.01)
 
     yes = (await send(client := MCPTestClient(server), {"name": "pay"})).answered()

@@ -14,7 +14,7 @@ from support.jobs import confirmed, text_of
 from support.office import ASKS, FILE, Office, question_of
 from support.rounds import YES, begin, send
 from support.spec import each_era
-from support.stdio import wait_until
+from support.stdio import until, wait_until
 
 import mcptoolforge as forge
 from mcptoolforge import Context, Principal
@@ -102,12 +102,6 @@ def slow(server, paid):
 
     yield go_on
     go_on.set()
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not await condition():
-            await asyncio.sleep(0.01)
 
 
 async def question(client, **arguments):

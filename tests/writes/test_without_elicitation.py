@@ -33,7 +33,7 @@ def test_an_approved_call_runs_once(server, paid, revision):
     assert (paid, trail(client)) == ([], [("not asked", "awaiting approval")])
     client.approve(code)
     approved_at = time.time()
-    time.sleep(0.005)
+    client.advance(1)
     assert client.call_tool("refund", {"order": 7}) == "refund 1"
     assert (paid, trail(client)) == ([7], [("approved", "ok")])
     assert client.audit()[0]["at"] > approved_at
