@@ -13,8 +13,9 @@ from mcptoolforge._protocol.hidden_characters import spelled_out
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._secrets.configured import spellings_of
 
-# Each piece costs a few searches of the text.
-_MOST_PIECES = 1000
+# Each piece costs a few searches of the text, so fewer pieces are looked for in a longer text.
+_MOST_SEARCHED_CHARACTERS = 200_000_000
+_PIECES_IN_ANY_TEXT = 50
 
 
 class Quote(NamedTuple):
@@ -29,7 +30,8 @@ def find_quotes(text: str, pieces: Iterable[str]) -> Iterator[Quote]:
     searched = "".join(parts)
     # Where each backslash was, as a position in the text without them.
     backslashes = list(itertools.accumulate(map(len, parts[:-1])))
-    for piece in itertools.islice(pieces, _MOST_PIECES):
+    most_pieces = _PIECES_IN_ANY_TEXT + _MOST_SEARCHED_CHARACTERS // (len(text) + 1)
+    for piece in itertools.islice(pieces, most_pieces):
         for wanted in _spellings(piece):
             start = searched.find(wanted)
             while start >= 0:
