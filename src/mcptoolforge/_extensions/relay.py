@@ -52,7 +52,7 @@ class Relay(Protocol):
         access: Access,
         resources: Resources,
     ) -> None:
-        """Put its own handlers around those of one run of `root`, and add extensions' methods."""
+        """Wrap the handlers of one run of `root` in the relay's, and add extensions' methods."""
 
     def connected(self, run: Run, purpose: Purpose) -> AbstractAsyncContextManager[None]: ...
 

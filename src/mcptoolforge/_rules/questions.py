@@ -18,7 +18,7 @@ _EXAMPLE = '{ read = "read_file", arguments = { path = "{path}" } }'
 class PreviewRead(NamedTuple):
     """A call of a read of the same server, whose result is shown in the question."""
 
-    # The server's own name for the read.
+    # The tool that reads, by the name that its own server gives it.
     tool: str
     # A value such as `{path}` stands for that argument of the write.
     arguments: JSON

@@ -27,7 +27,7 @@ class ProtectedEntry(NamedTuple):
 
     @property
     def former_name(self) -> str | None:
-        """What the shared store may have known it by, before `protect` wrote its host into it."""
+        """The entry's name in the shared store from before `protect` recorded its host."""
         return None if self.host == UNKNOWN_HOST else str(ProtectedEntry(UNKNOWN_HOST, self.name))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Walks that follow a value and its schema together: repairs and stray booleans."""
+"""Goes through a value beside its schema, to repair it or to find a boolean that is misplaced."""
 
 import math
 import re

@@ -10,7 +10,7 @@ from mcptoolforge.errors import ConfigurationError
 
 MEMORY = "memory://"
 POSTGRES_SCHEMES = ("postgresql://", "postgres://")
-# As `default_url` names them. Other files there, such as the task engine's, are not stores.
+# This matches the stores that `default_url` names, and not other files, such as the task engine's.
 DEFAULT_NAME = re.compile(r"[\w-]*-[0-9a-f]{12}\.db")
 
 

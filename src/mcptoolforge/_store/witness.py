@@ -75,7 +75,7 @@ class Witness:
         return time.monotonic() >= self._next_check
 
     def restart(self, meta: Meta) -> None:
-        """The store was just opened, or opened again."""
+        """Call this whenever the store has been opened, also after a lost connection."""
         store = hashlib.sha256(meta.salt.encode()).hexdigest()[:16]
         with self._starting:
             if self._store is None and self._file:

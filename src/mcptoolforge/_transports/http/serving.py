@@ -87,7 +87,8 @@ async def serve_http(dispatcher: Dispatcher, address: Address, process: Process)
         server.should_exit = True
 
     def stop_on_signal() -> None:
-        process.limit_shutdown(for_calls + _FOR_HOOKS)  # At once, since the loop may be blocked.
+        # The limit is set here and not on the loop, which may be blocked.
+        process.limit_shutdown(for_calls + _FOR_HOOKS)
         loop.call_soon_threadsafe(stop)
 
     # Signals are taken after the start-up hooks, and held until after the shutdown hooks.

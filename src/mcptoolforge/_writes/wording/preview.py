@@ -139,7 +139,7 @@ def _aligned(columns: list[str], rows: list[list[str]]) -> str:
 
 
 def _delimited(cell: str) -> str:
-    """In quotes, if a reader could not otherwise tell where it begins and ends."""
+    """Puts a cell in quotes, if a reader could not otherwise tell where it begins and ends."""
     if "|" in cell or cell.startswith('"') or cell != cell.strip():
         return json.dumps(cell, ensure_ascii=False)
     return cell
