@@ -52,3 +52,12 @@ def private_state(tmp_path_factory, monkeypatch):
             "MCPTOOLFORGE_METRICS_TOKEN",
         ) or name.startswith("OTEL_"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_public_certificates(request, tmp_path_factory, monkeypatch):
+    """Each new HTTP client would load them, which takes longer than most tests do."""
+    if not request.node.get_closest_marker("uses_network"):
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.delenv("NODE_EXTRA_CA_CERTS", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.getbasetemp()))

@@ -143,6 +143,7 @@ async def test_triage_asks_the_model_that_the_environment_names_and_is_traced(mo
     assert "The customer's message" not in prompt
 
 
+@pytest.mark.uses_network
 async def test_triage_with_a_real_model():
     url, name = (os.environ.get(f"MCPTOOLFORGE_TEST_MODEL{end}") for end in ("_URL", ""))
     if not (url and name):
