@@ -36,13 +36,9 @@ class AuditTrail:
         if store is None:
             raise ConfigurationError("With a server's name, AuditTrail also needs its store.")
         self._name, self._url = server, os.fspath(store)
-        self._borrowed: Store | None = None
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Store]:
-        if self._borrowed:
-            yield self._borrowed
-            return
         with contextlib.closing(Store(self._url, self._name, OpenedBy.COMMAND)) as store:
             place = store.database.location or "a memory store"
             exists = "://" in place or os.path.exists(place)
@@ -92,13 +88,6 @@ class AuditTrail:
         """
         with self._opened() as store:
             return Erasure([store], ids, None, reason).perform(by)
-
-
-def trail_in(store: Store) -> AuditTrail:
-    """For the test client, whose store may be in memory."""
-    trail = AuditTrail(store.server, "memory://")
-    trail._borrowed = store
-    return trail
 
 
 def verify_export(*files: str | os.PathLike[str], public_key: str | list[str]) -> list[str]:

@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from datetime import timedelta
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Literal,
@@ -42,9 +41,6 @@ from mcptoolforge._tools.spec import spec_of
 from mcptoolforge._writes.crashing import Crash, CrashingLedger
 from mcptoolforge._writes.outcomes import by_a_person
 from mcptoolforge._writes.replay import without_mark
-
-if TYPE_CHECKING:
-    from mcptoolforge.audit import AuditTrail
 
 __all__ = ["Asked", "Listed", "MCPTestClient", "PromptResult"]
 
@@ -390,9 +386,9 @@ class MCPTestClient:
             (await self.request_async("completion/complete", params))["completion"]["values"]
         )
 
-    async def approve_async(self, code: str, approved: bool = True, *, grant: bool = False) -> None:
-        """Answer as a person would with `mcptoolforge approve CODE`. `grant` takes its offer."""
-        if not await Requests(self._store).answer_code(code, approved, grant):
+    async def approve_async(self, code: str, approved: bool = True) -> None:
+        """Answer as a person would with `mcptoolforge approve CODE`."""
+        if not await Requests(self._store).answer_code(code, approved):
             raise errors.ConfigurationError(f"Nothing waits for approval under the code {code!r}.")
 
     def _at_inbox(self) -> DevInbox:
@@ -433,13 +429,6 @@ class MCPTestClient:
     ) -> list[JSON]:
         """The audit trail, oldest first. "others" are refusals, audited reads and rule changes."""
         return [record.as_json() async for record in self._store.trail.records(view)]
-
-    @property
-    def trail(self) -> "AuditTrail":
-        """This client's audit trail, for its feed of events and for erasure."""
-        from mcptoolforge.audit import trail_in
-
-        return trail_in(self._store)
 
     async def settle_async(self, id: str, happened: bool, note: str | None = None) -> None:
         """Say as a person would with `mcptoolforge settle ID` whether a write took effect."""

@@ -223,7 +223,7 @@ def test_an_erased_write_keeps_its_claim_its_key_and_its_share(shop):
     client = shop.start(Once("order", within="1d"), Budget("amount", 15, within="1d"))
     client.call_tool("refund", {"order": 7})
     [record] = client.audit()
-    client.trail.erase(record["id"], by="me")
+    AuditTrail(client.server, shop.store).erase(record["id"], by="me")
     for again in (client.resend, lambda: client.call_tool("refund", {"order": 7})):
         with pytest.raises(errors.ToolError, match="took effect, and has not run again"):
             again()
@@ -239,7 +239,7 @@ def test_the_yes_of_an_erased_request_is_not_used_again(shop):
         client.call_tool("refund")
     client.approve(waiting.value.code)
     client.call_tool("refund")
-    client.trail.erase(client.audit()[0]["id"], by="me")
+    AuditTrail(client.server, shop.store).erase(client.audit()[0]["id"], by="me")
     with pytest.raises(errors.ApprovalRequiredError):
         client.call_tool("refund")
     assert shop.paid == [1]
@@ -280,18 +280,19 @@ def test_a_stop_cannot_be_erased_while_it_stands(shop):
     assert "this stop stands" in failure(erase(shop, "--containing", "ann"))
 
 
-def test_a_write_cannot_be_erased_while_it_runs():
-    server = MCPServer("shop")
+def test_a_write_cannot_be_erased_while_it_runs(tmp_path):
+    server = MCPServer("shop", store=str(tmp_path / "store.db"))
+    trail = AuditTrail(server)
 
     @server.write
     def refund(who: str) -> str:
         with pytest.raises(errors.ConfigurationError, match="still running"):
-            client.trail.erase(client.trail.find(who)[0]["id"], by="me")
+            trail.erase(trail.find(who)[0]["id"], by="me")
         return "paid"
 
-    client = MCPTestClient(server, answers="accept")
+    client = MCPTestClient(server, answers="accept", store=str(tmp_path / "store.db"))
     assert client.call_tool("refund", {"who": "Ann"}) == "paid"
-    assert client.trail.erase(client.audit()[0]["id"], by="me")
+    assert trail.erase(client.audit()[0]["id"], by="me")
 
 
 @only_sqlite
