@@ -1,7 +1,8 @@
 """What a release stored opens, whole, in every later one. The fixtures are never rewritten.
 
 Each fixture is the one before it, migrated and filled again, so that it has rows in every table.
-When a new format is released, add its own with: PYTHONPATH=tests python -m store.test_formats
+For a new format, give `fill` and `check` a module like `since_format_3`, and make its four files
+with: PYTHONPATH=tests python -m store.test_formats
 """
 
 import asyncio
@@ -20,7 +21,7 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 from pydantic import Field
-from store import since_format_2
+from store import since_format_2, since_format_3
 from support.postgres import Postgres, postgres  # noqa: F401
 from support.rounds import CAN_ASK, NO, YES, begin, send
 
@@ -31,7 +32,7 @@ from mcptoolforge._store.schema import FORMAT
 from mcptoolforge.testing import MCPTestClient
 
 FIXTURES = Path(__file__).with_name("fixtures")
-RELEASED = [1, 2]
+RELEASED = range(1, FORMAT + 1)
 TASKS = CAN_ASK | {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
 
@@ -87,7 +88,7 @@ async def fill(store):
             held[name] = (await send(client, {"name": "greet"}, TASKS)).result["taskId"]
             await settled(client, held[name])
         await greeted(client, held["finished"], "Ann")
-    return held | await since_format_2.fill(store)
+    return held | await since_format_3.fill(store)
 
 
 async def check_shop(store, number, held):
@@ -132,8 +133,12 @@ async def check(store, number, suffix):
         await check_shop(store, earlier, held_with(earlier, suffix))
     if number < 2:
         return
-    await since_format_2.check(store, held_with(number, suffix))
-    for name in (name_in(number), "bank"):
+    names = [name_in(number), "bank"]
+    await since_format_2.check(store, held_with(2, suffix))
+    if number >= 3:
+        names += ["depot", "desk"]
+        await since_format_3.check(store, held_with(3, suffix))
+    for name in names:
         arguments = ["audit", "--verify", "--store", store, "--name", name]
         verified = await asyncio.to_thread(CliRunner().invoke, main, arguments)
         assert verified.exit_code == 0, verified.output
@@ -181,19 +186,49 @@ def tables_in(url):
         return sorted(found) + sorted((name, (sql or "").split()) for name, sql in indexes)
 
 
+def new_and_restored(request, tmp_path, kind, number):
+    if kind == "sqlite":
+        return str(tmp_path / "new.db"), shutil.copy(fixture_of(number, "sqlite"), str(tmp_path))
+    database = request.getfixturevalue("postgres")
+    return database.new_database(), restore(number, database.new_database())
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_a_migrated_store_has_the_tables_of_a_new_one(
     request, tmp_path, open_store, number, kind
 ):
-    if kind == "sqlite":
-        new = str(tmp_path / "new.db")
-        migrated = shutil.copy(fixture_of(number, "sqlite"), str(tmp_path))
-    else:
-        database = request.getfixturevalue("postgres")
-        new, migrated = database.new_database(), restore(number, database.new_database())
+    new, migrated = new_and_restored(request, tmp_path, kind, number)
     for url in (new, migrated):
         await open_store(url).ledger.ping()
     assert tables_in(migrated) == tables_in(new) != []
+
+
+def row_counts_in(url):
+    connect, names = sqlite3.connect, "SELECT name FROM sqlite_master WHERE type = 'table'"
+    if url.startswith("postgres"):
+        connect = psycopg.connect
+        names = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+    with closing(connect(url)) as connection:
+        return {
+            name: connection.execute(f"SELECT count(*) FROM {name}").fetchone()[0]
+            for (name,) in connection.execute(names).fetchall()
+        }
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_the_newest_fixture_has_todays_tables_and_rows_in_each(
+    request, tmp_path, open_store, kind
+):
+    new, newest = new_and_restored(request, tmp_path, kind, FORMAT)
+    await open_store(new).ledger.ping()
+    assert tables_in(newest) == tables_in(new) != []
+    assert [name for name, count in row_counts_in(newest).items() if not count] == []
+
+
+@pytest.mark.parametrize("suffix", ["sqlite", "sql"])
+def test_the_newest_fixture_has_nothing_private_in_clear(suffix):
+    stored = fixture_of(FORMAT, suffix).read_bytes()
+    assert [text for text in since_format_3.NEVER_IN_CLEAR if text.encode() in stored] == []
 
 
 def write_fixtures():
