@@ -110,7 +110,7 @@ def test_a_query_is_only_words(client, query):
 def test_search_follows_the_catalog(server, client):
     assert found(client, "weather refund") == ["refund"]
     child = MCPServer("sky")
-    server.mount(child, prefix="sky")
+    server.mount(child, prefix="sky", scopes=[])
     child.add_read(lambda: "rain", name="weather")
     server.remove_tool("refund")
     assert found(client, "weather refund") == ["sky_weather"]
