@@ -113,6 +113,22 @@ def test_a_write_is_never_used_as_the_read(tmp_path, file):
         assert "'publish' is not among this server's reads" in write(client, file)
 
 
+def test_the_read_is_that_of_the_writes_own_server(tmp_path):
+    (tmp_path / "upstream.py").write_text(UPSTREAM)
+    (tmp_path / "rules.toml").write_text(QUESTIONS)
+    servers = {}
+    for name in ("home", "work"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes.txt").write_text(f"words from {name}\n")
+        started = {"command": sys.executable, "args": [str(tmp_path / "upstream.py")]}
+        servers[name] = started | {"cwd": str(tmp_path / name)}
+    server = from_mcp({"mcpServers": servers}, rules=tmp_path / "rules.toml")
+    with MCPTestClient(server, answers="accept") as client:
+        for name in servers:
+            client.call_tool(f"{name}_write", {"path": "notes.txt", "content": "new words\n"})
+            assert f"-words from {name}" in client.asked[-1].message
+
+
 def test_a_preview_is_shown_with_its_secrets_masked(tmp_path, file):
     file.write_text("former words\nDB_PASSWORD=hunter2hunter2\n")
     with MCPTestClient(gateway(tmp_path), answers="accept") as client:

@@ -144,7 +144,7 @@ class Asking(NamedTuple):
         It may be a write, if a rule says that some of its calls only read, as a dry run does.
         """
         for tool in list(TOOLS.of(self.tool.within[0]).values()):
-            if _own_name(tool) == name and tool.within == self.tool.within:
+            if _own_name(tool) == name and _are_of_one_server(tool, self.tool):
                 served = self.find_tool(tool.name)
                 rulebook = served.policy.rulebook if served else None
                 has_reads = rulebook and any(isinstance(e.rule, Read) for e in rulebook.rules)
@@ -154,6 +154,11 @@ class Asking(NamedTuple):
 
 def _own_name(tool: ToolSpec) -> str:
     return tool.upstream.own_name if tool.upstream else tool.keys[-1]
+
+
+def _are_of_one_server(one: ToolSpec, other: ToolSpec) -> bool:
+    """The upstreams of a gateway share its registry, and only their prefixes tell them apart."""
+    return (one.within, one.upstream_prefix) == (other.within, other.upstream_prefix)
 
 
 def _says_missing(error: str, read: PreviewRead, arguments: JSON) -> bool:
