@@ -267,3 +267,38 @@ def test_stop_covers_every_protected_server_even_one_that_is_protected_later(tmp
         assert not on_terminal([*COMMAND, "resume"], cwd=tmp_path, typed="y\n").returncode
         pay(bank, "after")
     assert (len(first.calls), later.calls) == (2, [])
+
+
+def give_own_store(host, name, store):
+    file = Path.home() / FILES[host]
+    document = json.loads(file.read_text())
+    document["mcpServers"][name]["args"] += ["--store", str(store)]
+    file.write_text(json.dumps(document))
+
+
+def test_in_a_project_stop_covers_a_protected_server_with_a_store_of_its_own(tmp_path):
+    upstream = protect(tmp_path, "cursor", bank=[PAY])["bank"]
+    give_own_store("cursor", "bank", tmp_path / "own.db")
+    save(shared_rules_file(), ALLOW)
+    write(tmp_path, {"project/server.py": BANK})
+    with started("cursor", "bank") as bank:
+        pay(bank, "before")
+        done = invoke("stop", cwd=tmp_path / "project")
+        assert "An operator stopped all writes" in pay(bank, "during")
+    assert (done.exit_code, len(upstream.calls)) == (0, 1)
+
+
+@pytest.mark.parametrize("broken", ["store", "project"])
+def test_stop_fails_if_it_misses_a_store_and_still_stops_the_others(tmp_path, broken):
+    protect(tmp_path, "cursor", bank=[PAY], shop=[PAY])
+    save(shared_rules_file(), ALLOW)
+    if broken == "store":
+        save(tmp_path / "own.db", "This is no database. " * 100)
+        give_own_store("cursor", "shop", tmp_path / "own.db")
+    else:
+        save(tmp_path / "server.py", "import a_package_that_is_not_installed")
+    with started("cursor", "bank") as bank:
+        pay(bank, "before")
+        done = invoke("stop", cwd=tmp_path)
+        assert "An operator stopped all writes" in pay(bank, "during")
+    assert (done.exit_code, "could NOT be stopped" in done.output) == (1, True), done.output

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,12 +11,13 @@ import click
 from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._approvals.resuming import Resuming, Resumption
 from mcptoolforge._cli.stores import (
-    every_server,
     exists,
     make_changeable,
     name_option,
+    opened,
     stores_in_view,
     where_it_looked,
+    with_protected_stores,
 )
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_terminal
@@ -70,25 +70,32 @@ _tool_option = click.option(
 )
 
 
+class _Reach(NamedTuple):
+    places: list[_Place]
+    # How many stores could not be opened. Each has been reported.
+    missed: int
+
+
 @contextlib.contextmanager
-def _places(target: ChosenServer, name: str | None) -> Iterator[list[_Place]]:
-    """The stores that `audit` reads. If no flag chooses a server, also that of protected ones."""
+def _reach(target: ChosenServer, name: str | None) -> Iterator[_Reach]:
+    """The stores that `audit` reads. If no flag chooses a server, also those of protected ones."""
     is_chosen = bool(name or target.is_chosen_by_flags)
     with contextlib.ExitStack() as stack:
-        stores = stack.enter_context(stores_in_view(target, name))
-        if not (is_chosen or target.is_outside_project) and os.path.exists(shared_url()):
-            protected = every_server([shared_url()])
-            stores = [*stores, *(stack.enter_context(contextlib.closing(e)) for e in protected)]
+        if is_chosen:
+            stores, missed = stack.enter_context(stores_in_view(target, name)), 0
+        else:
+            stores, missed = stack.enter_context(with_protected_stores(target))
         by_location: dict[str | None, list[Store]] = {}
         for store in filter(exists, stores):
             if store.server:
                 by_location.setdefault(store.database.location, []).append(store)
-        if not by_location:
+        if not (by_location or missed):
+            stores = stores or [stack.enter_context(contextlib.closing(opened(shared_url())))]
             raise click.ClickException(
                 f"No server has a store {where_it_looked(stores)} So nothing has changed. Give "
                 "--store and --name, as the server has them."
             )
-        yield [
+        places = [
             _Place(
                 found[0],
                 list(dict.fromkeys(each.server for each in found)),
@@ -96,6 +103,7 @@ def _places(target: ChosenServer, name: str | None) -> Iterator[list[_Place]]:
             )
             for location, found in by_location.items()
         ]
+        yield _Reach(places, missed)
 
 
 @click.command("stop")
@@ -114,13 +122,13 @@ def command(
     if note and len(note) > LONGEST_NOTE:
         raise click.UsageError(f"--note can have at most {LONGEST_NOTE:,} characters.")
     wanted = stops.new_stop(EVERY_SERVER, caller, tool, person_at_terminal(), note)
-    with _places(target, name) as places:
+    with _reach(target, name) as (places, missed):
         stopped = [each for each in places if _press(each, wanted)]
         if stopped and (caller or tool):
             _point_out_unknown_names(stopped, wanted)
-    if len(stopped) < len(places):
+    if missed or len(stopped) < len(places):
         raise click.ClickException(
-            f"{len(places) - len(stopped)} of {len(places)} store(s) could NOT be stopped."
+            f"Stopped {len(stopped)} store(s). Those that are named above could NOT be stopped."
         )
     echo("A write that has begun runs to its end. To allow writes again: mcptoolforge resume")
 
@@ -194,7 +202,7 @@ def resume(target: ChosenServer, name: str | None, caller: str | None, tool: str
         raise click.ClickException(
             "resume needs a terminal, since a person must decide that. Run it in one."
         )
-    with _places(target, name) as places:
+    with _reach(target, name) as (places, missed):
         standing = [(place, _stops_of(place)) for place in places]
         chosen = [
             (place, [stop for stop in found if _is_meant(stop, place, caller, tool)])
@@ -211,6 +219,10 @@ def resume(target: ChosenServer, name: str | None, caller: str | None, tool: str
             if staying:
                 raise click.ClickException(
                     "No stop has those flags, so none has ended. With no flags, all of them end."
+                )
+            if missed:
+                raise click.ClickException(
+                    "No stop has ended. One may stand in a store named above."
                 )
             echo(f"Nothing is stopped {where_it_looked([each.store for each in places])}")
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -191,13 +192,52 @@ def every_server(urls: Sequence[str] | None = None) -> list[Store]:
     return stores
 
 
+def _hosts_entries() -> list[finding.FoundEntry]:
+    try:
+        return finding.all_entries(Path.cwd())
+    except FileNotFoundError:  # The current folder has been deleted.
+        return []
+
+
 def _users_stores() -> list[str]:
     """The URLs of this user's stores. Those that are quickest to search come first."""
     urls = [os.environ.get("MCPTOOLFORGE_STORE"), shared_url(), *default_files("*.db")]
-    with contextlib.suppress(FileNotFoundError):  # The current folder has been deleted.
-        found = finding.all_entries(Path.cwd())
-        urls += [entries.store_of(each.entry) for each in found]
+    urls += [entries.store_of(each.entry) for each in _hosts_entries()]
     return list(dict.fromkeys(filter(None, urls)))
+
+
+@contextlib.contextmanager
+def with_protected_stores(target: ChosenServer) -> Iterator[tuple[list[Store], int]]:
+    """The stores in view and those of all protected servers, and how many could not be opened.
+
+    Each of those is reported, and does not keep the others from being found.
+    """
+    stores: list[Store] = []
+    missed = 0
+    with contextlib.ExitStack() as stack:
+
+        def add(find: Callable[[], contextlib.AbstractContextManager[list[Store]]]) -> None:
+            nonlocal missed
+            try:
+                stores.extend(stack.enter_context(find()))
+            except MCPToolForgeError as error:
+                missed += 1
+                echo(f"NOT reached: {error}", err=True)
+
+        if not target.is_outside_project:
+            add(partial(stores_in_view, target, None))
+        for url in _users_stores() if target.is_outside_project else [shared_url()]:
+            add(partial(_servers_in, url))
+        for each in _hosts_entries():
+            if entries.is_protected(each.entry) and (own := entries.store_of(each.entry)):
+                add(partial(_servers_in, own, each.identity.name))
+        yield stores, missed
+
+
+def _servers_in(
+    url: str, only: str | None = None
+) -> contextlib.AbstractContextManager[list[Store]]:
+    return _closing([opened(url, only)] if only else every_server([url]))
 
 
 def likely_stores() -> Iterator[Store]:
