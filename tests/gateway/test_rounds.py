@@ -48,6 +48,24 @@ def test_each_round_of_a_paused_write_is_sent_once_by_any_process(tmp_path, requ
     assert [each.get("requestState") for each in upstream.calls] == [None, "[]", '["Ada"]']
 
 
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_stop_keeps_the_answer_from_a_paused_write_or_outbound_read(tmp_path, is_read):
+    upstream = Upstream(tmp_path, "stateless")
+    upstream.offer(tool("ask_and_save", read=is_read))
+    (tmp_path / "rules.toml").write_text(
+        'outbound = ["ask_and_save"]\n[[rules]]\nrule = "ask"\ntools = ["ask_and_save"]\n'
+    )
+    store = "--store", str(tmp_path / "store.db")
+    rules = "--rules", str(tmp_path / "rules.toml")
+    with upstream.gateway(*store, *rules, capabilities=CAN_ASK) as gateway:
+        yes = answering(gateway.result("tools/call", CALL), {"action": "accept"})
+        first = gateway.result("tools/call", yes)
+        assert invoke("stop", *store, cwd=tmp_path).exit_code == 0
+        told = gateway.result("tools/call", answering(first, named("Ada")))
+    assert len(upstream.calls) == 1
+    assert "the answer was not passed on. An operator stopped" in text_of(told)
+
+
 def test_a_paused_write_that_is_never_answered_is_unknown(tmp_path):
     upstream = Upstream(tmp_path, "stateless")
     server = from_mcp(upstream.command, without_elicitation="allow", ask_host=False)

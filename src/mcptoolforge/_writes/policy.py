@@ -30,6 +30,10 @@ class Policy(NamedTuple):
     may_be_echoed: bool = False
 
     @property
+    def is_outbound(self) -> bool:
+        return bool(self.rulebook and self.rulebook.setting.labels.outbound)
+
+    @property
     def may_be_asked(self) -> bool:
         """Whether a call can be asked about or claimed, and so needs the store."""
         return self.is_write or bool(self.rulebook and self.rulebook.can_gate)

@@ -62,7 +62,7 @@ class Subject:
 
     def stoppable(self, person: str | None) -> Stoppable | None:
         """None for a read that goes to no outsider. `person` is from `Inbox(identify=)`."""
-        if not self.policy.is_write and self.destinations is None:
+        if not (self.policy.is_write or self.policy.is_outbound):
             return None
         caller = self.call.caller
         return Stoppable(self.policy.tool, names_of_caller(caller.identity, person, *caller.names))
