@@ -21,6 +21,9 @@ def person(token):
     kind, *rest = token.split("-")
     if kind == "down":
         raise ConnectionError("the provider is down")
+    if kind == "named":
+        claims = {"email": f"{rest[0]}@example.com", "preferred_username": f"{rest[0]}99"}
+        return Principal(rest[0], "people", rest[1:], claims)
     return Principal(rest[0], "people", rest[1:]) if kind in ("inbox", "both") else None
 
 

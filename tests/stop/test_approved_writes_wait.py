@@ -65,3 +65,11 @@ def test_only_operators_stop_and_resume_and_only_what_they_have_seen(branch):
     assert branch.api(OPS, path, both | {"withdraw": [first]}).json() == {"stops": []}
     assert wait_until(lambda: branch.made(12)) == ["ann 12 900"]
     assert branch.made(11) == []
+
+
+@pytest.mark.parametrize("name", ["zoe", "zoe@example.com", "Zoe99"])
+def test_nobody_ends_a_stop_that_names_them_in_any_way(branch, name):
+    [stop] = branch.api(OPS, "stops", {"caller": name}).json()["stops"]
+    path = f"stops/{stop['id']}"
+    assert branch.api("named-zoe-ops", path, {"seen": []}).status_code == 403
+    assert branch.api(OPS, path, {"seen": []}).json() == {"stops": []}

@@ -37,4 +37,5 @@ def viewer_of(caller: Caller, config: InboxConfig, way: str, session: str | None
         )
     who = caller.name, caller.identity, person, scopes, session
     names = names_of(caller.principal, name_for_rules(person, config))
-    return Viewer(ViewerRole.PERSON, way, *who, names=names, can_settle=config.settle in scopes)
+    can_settle = config.settle in scopes
+    return Viewer(ViewerRole.PERSON, way, *who, can_settle, names=names, claimed_names=caller.names)

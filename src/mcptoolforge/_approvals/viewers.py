@@ -36,6 +36,8 @@ class Viewer(NamedTuple):
     only: Collection[str] | None = None
     # The names by which a rule can name them as an approver.
     names: frozenset[str] = frozenset()
+    # Each name that their token gives them, for a stop that names one.
+    claimed_names: Collection[str] = ()
 
     @property
     def _rights(self) -> Approvers:
@@ -101,7 +103,7 @@ class Viewer(NamedTuple):
         return self.can_settle and not self.has_made(write)
 
     def _is_named_by(self, stop: Stop) -> bool:
-        names = names_of_caller(self.identity, self.person, self.name)
+        names = names_of_caller(self.identity, self.person, self.name, *self.claimed_names)
         return stop.caller is not None and stop.covers_caller(names)
 
     def hears_of(self, stop: Stop) -> bool:
