@@ -112,6 +112,7 @@ def test_neither_new_hashes_nor_blanks_pass(shop):
     assert "line 5: event 4 was changed" in fault(shop, key, with_row(hidden._replace(caller="x")))
     blank = hidden._replace(caller=None, arguments=None, details="{}")
     assert "line 5: its values were blanked" in fault(shop, key, with_row(blank))
+    assert "line 5: event 4 was changed" in fault(shop, key, with_row(blank._replace(salt="x")))
 
 
 def test_successive_exports_must_join_up(shop):

@@ -122,7 +122,8 @@ def values_digest(row: Any) -> str:
 
 
 def is_blank(row: Any) -> bool:
-    return _values(row) == (None, None, None, "{}")
+    """No hash covers these columns of an erased event, so they must hold nothing."""
+    return _values(row) == (None, None, None, "{}") and row.salt is None
 
 
 def link_after(previous: ChainLink, row: Any) -> ChainLink:
