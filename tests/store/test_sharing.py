@@ -11,8 +11,10 @@ import pytest
 
 from mcptoolforge import StoreError
 from mcptoolforge._store.claims import Claim, ClaimStage, Ending, Needs, Verdict
+from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.reservations import Key, Share
+from mcptoolforge._store.store import Store
 from mcptoolforge._store.transactions import DatabaseError
 
 OK = Ending(ClaimStage.ENDED, "ok", "{}")
@@ -222,3 +224,17 @@ async def test_a_locked_row_holds_up_only_its_own_write(store, url):
         assert not b.done()
     await b
     assert await stored(store, "SELECT outcome FROM mcptoolforge_claims") == ["ok"] * 3
+
+
+async def test_a_job_for_which_no_thread_can_start_never_runs_later(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    ran = []
+    with contextlib.closing(Store("memory://", "shop", OpenedBy.SERVER)) as fresh:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            with pytest.raises(StoreError, match="no thread"):
+                await fresh.database.run(lambda transaction: ran.append("first"), writes=True)
+        await fresh.database.run(lambda transaction: ran.append("second"), writes=True)
+    assert ran == ["second"]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._store.transactions import DatabaseError
 from mcptoolforge._store.workers import StoreJob, WorkerPool
+from mcptoolforge.errors import StoreError
 
 JobResult = tuple[Any, BaseException | None]
 
@@ -65,7 +66,7 @@ class LoopJobs:
             was_idle = pool.is_idle
             try:
                 pool.submit(*its_jobs)
-            except Exception as error:
+            except StoreError as error:
                 self._results.extend((job, (None, error)) for job in its_jobs)
             if was_idle and self._terms.is_in_process:
                 pool.wait_until_idle(_STANDS_BACK_FOR)

@@ -122,6 +122,8 @@ class WorkerPool:
             raise StoreError("The store cannot be used: the server is shutting down.")
         now = time.monotonic()
         with self._lock:
+            if not (self._threads or self._start_thread()):
+                raise StoreError("The store cannot be used: the system lets it start no thread.")
             for job in jobs:
                 job.waiting_since = now
                 company = self._joinable.get(job.part.do_all) if job.part else None
@@ -154,10 +156,18 @@ class WorkerPool:
             self._queue.append(jobs)
         self._unfinished += 1
         if len(self._threads) < min(self._unfinished, self._most_threads):
-            thread = threading.Thread(target=self._serve, name="mcptoolforge-store", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            self._start_thread()
         self._tickets.put(True)
+
+    def _start_thread(self) -> bool:
+        """False at the system's limit of threads. The jobs then wait for those that there are."""
+        thread = threading.Thread(target=self._serve, name="mcptoolforge-store", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            return False
+        self._threads.append(thread)
+        return True
 
     def waited(self, job: StoreJob) -> float:
         """How long a job has waited.
