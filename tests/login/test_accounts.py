@@ -389,6 +389,23 @@ async def test_tool_search_finds_only_the_callers_own_tools(replica, person, tic
     found = text_of(await bob.use("search_tools", query="", limit=25))
     assert ("For bob." in found, bool(re.search(r"(\b|_)ann\b", found))) == (True, False)
     assert (await bob.use("search_tools", query="only_ann", part="."))["isError"]
+    # What a search matches must not tell one person the words of another's version.
+    for each, other in ((ann, bob), (bob, ann)):
+        assert "find" in str(await each.use("search_tools", query=each.name))
+        assert "find" not in str(await each.use("search_tools", query=other.name))
+
+
+async def test_the_search_tool_for_reads_runs_no_version_that_is_a_write(replica, person, tickets):
+    tickets.own_tools = {"ann": [tool("sync")], "bob": [tool("sync", read=False)]}
+    app = await replica(tool_search=True, pins=False, without_elicitation="allow")
+    ann, bob = [await person(name, app, connected=False) for name in ("ann", "bob")]
+    for each in (bob, ann):
+        call = partial(each.ask, "tools/call", name="call_read_tool")
+        await each.connect(link_in(await call(arguments={"name": "connect_account"})))
+        await each.use("search_tools", query="sync")
+    told = await bob.ask("tools/call", name="call_read_tool", arguments={"name": "sync"})
+    assert tickets.calls("sync") == []
+    assert "is not a read" in text_of(told)
 
 
 @pytest.mark.parametrize("way", [{"accounts": True}, {"accounts": False, "provider_token": True}])

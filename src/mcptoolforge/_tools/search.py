@@ -101,11 +101,18 @@ class Search:
             raise ToolValidationError(error.describe(f"Tool '{name}'")) from None
         except ToolNotFoundError as error:
             raise ToolValidationError(f"{error}\nFind tools with search_tools.") from None
-        if forward.declared.category == "read" and served.spec.declared.category != "read":
-            raise ToolValidationError(f"Tool '{served.name}' is not a read. Use call_tool.")
+        if not served.spec.is_personal:  # Only the caller's own version can tell.
+            self.check_forwarding(name, served)
         # Arguments that a model put beside `name` are judged by the tool, and never just dropped.
         beside = {key: value for key, value in sent.items() if key not in arguments.names}
         return served, beside | (wanted["arguments"] or {})
+
+    def check_forwarding(self, called_name: str, served: ServedTool) -> None:
+        """A host lets the tool for reads run unasked, so that tool must reach nothing else."""
+        forward = self._forwards.get(called_name)
+        is_for_reads = forward is not None and forward.declared.category == "read"
+        if is_for_reads and served.spec.declared.category != "read":
+            raise ToolValidationError(f"Tool '{served.name}' is not a read. Use call_tool.")
 
     async def search_tools(
         self,
@@ -124,9 +131,8 @@ class Search:
         caller = call.caller
         if part:
             return [self._part(query.strip(), part, call)]
-        index = self._index = self._index or _Index(self._toolbox.for_model())
-        ranked = sorted(index.ranked(query), key=lambda tool: tool.name != query.strip())
-        ranked = own_versions(call, ranked)
+        ranked = self._index_for(call).ranked(query)
+        ranked = sorted(ranked, key=lambda tool: tool.name != query.strip())
         visible = [tool for tool in ranked if caller.may(call.run.scopes_of(tool))]
         return [
             present(
@@ -138,6 +144,13 @@ class Search:
             )
             for tool in visible[:limit]
         ]
+
+    def _index_for(self, call: Call) -> "_Index":
+        """The index that all callers share has no personal tool, whose words are one person's."""
+        if call.own_entries.get("tools"):
+            return _Index(own_versions(call, self._toolbox.for_model()))
+        self._index = self._index or _Index(own_versions(call, self._toolbox.for_model()))
+        return self._index
 
     def _part(self, name: str, path: str, call: Call) -> JSON:
         try:

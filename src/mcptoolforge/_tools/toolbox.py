@@ -236,10 +236,11 @@ class Toolbox:
             return served.refuse(call, sent, refusal)
         call.tool, call.sent = served, sent
         if served.spec.is_personal:
-            return _call_own_version(served, call, sent)
+            return self._call_own_version(served, call, sent)
         return served.call(call, sent)
 
-
-async def _call_own_version(served: ServedTool, call: Call, sent: JSON) -> Outcome:
-    own = call.tool = await served.version_for(call)
-    return await own.call(call, sent)
+    async def _call_own_version(self, served: ServedTool, call: Call, sent: JSON) -> Outcome:
+        own = call.tool = await served.version_for(call)
+        if self.search:
+            self.search.check_forwarding(call.params["name"], own)
+        return await own.call(call, sent)
