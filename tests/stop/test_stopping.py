@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import pytest
 from pydantic import SecretStr
@@ -17,6 +18,11 @@ from mcptoolforge import (
     ToolResult,
     WritesStoppedError,
 )
+from mcptoolforge._approvals.forms import InboxRefusedError, StopForm
+from mcptoolforge._approvals.inbox.combined import CombinedActions
+from mcptoolforge._approvals.viewers import Viewer, ViewerRole
+from mcptoolforge._store.database import OpenedBy
+from mcptoolforge._store.store import Store
 from mcptoolforge.rules import Allow, Grant
 from mcptoolforge.testing import MCPTestClient
 
@@ -190,6 +196,16 @@ def test_stop_fails_and_makes_no_store_if_there_is_none(tmp_path, flags):
     done = invoke("stop", *flags, cwd=tmp_path)
     assert (done.exit_code, "No server has a store" in done.output) == (1, True)
     assert not list(tmp_path.rglob("*.db"))
+
+
+async def test_the_inbox_of_several_stores_stops_the_others_if_one_fails(tmp_path):
+    (tmp_path / "broken.db").write_text("This is no database. " * 100)
+    stores = [Store(str(tmp_path / f"{e}.db"), e, OpenedBy.SERVER) for e in ("broken", "good")]
+    operator = Viewer(ViewerRole.LOCAL_USER, "inbox", can_settle=True)
+    with closing(stores[0]), closing(stores[1]):
+        with pytest.raises(InboxRefusedError, match="NOT stopped: broken"):
+            await CombinedActions(stores).stop(operator, StopForm())
+        assert len(await stores[1].stops.standing()) == 1
 
 
 def test_in_a_project_stop_finds_the_store_as_audit_does(tmp_path):

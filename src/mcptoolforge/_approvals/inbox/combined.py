@@ -14,6 +14,7 @@ from mcptoolforge._approvals.forms import (
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
+from mcptoolforge.errors import StoreError
 
 
 class CombinedActions(Actions):
@@ -75,8 +76,15 @@ class CombinedActions(Actions):
         ]
 
     async def stop(self, viewer: Viewer, sent: StopForm) -> JSON:
-        for _, actions in self._by_server:
-            await actions.stop(viewer, sent)
+        """One store that fails must not keep the others from being stopped."""
+        failures = []
+        for server, actions in self._by_server:
+            try:
+                await actions.stop(viewer, sent)
+            except StoreError as error:
+                failures.append(f"NOT stopped: {server}. {error}")
+        if failures:
+            raise InboxRefusedError(503, " ".join(failures))
         return await self.stops(viewer)
 
     async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:
