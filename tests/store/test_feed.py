@@ -187,3 +187,19 @@ def test_a_later_event_brings_its_record_into_an_export(shop):
     assert ids("--since", "2d", "--until", "2h") == [second]
     assert ids("--since", "2h", "--tool", "other") == []
     assert ids("--since", "4d") == [first, second, third]
+
+
+@only_sqlite
+def test_a_server_with_no_signed_head_is_not_left_out_in_silence(shop):
+    def everything():
+        return invoke("audit", "--events", "--store", shop.store, cwd=shop.folder)
+
+    shop.serve(1)
+    shop.edit(
+        f"INSERT INTO {EVENTS} (server, at, kind, record, outcome, details)"
+        " VALUES ('bank', 1, 'ended', 'r', 'ok', '{}')"
+    )
+    done = everything()
+    assert (done.exit_code, "The events of 'bank' are left out" in done.stderr) == (0, True)
+    shop.edit(f"UPDATE {EVENTS} SET link = 1 WHERE server = 'bank'")
+    assert "The head of the trail of 'bank' was changed or removed" in failure(everything())

@@ -46,12 +46,19 @@ class EventFeed:
     def __init__(self, stores: Sequence[Store], cursor: str | None) -> None:
         self._positions = {} if cursor is None else lines.positions_in(cursor)
         self._trails: dict[str, tuple[Store, Census]] = {}
+        # The servers that have events, and no signed head yet.
+        self.left_out: list[str] = []
         for store in stores:
             census = _census_after_chaining(store)
-            if census.found.state is SignatureState.CHANGED and not census.found.statement:
-                raise StoreError(f"The head of the trail of '{store.server}' was changed.")
             if census.found.statement and store.database.meta:
                 self._trails[links.mark_of(store.database.meta.salt, store.server)] = store, census
+            elif _has_lost_its_head(census):
+                raise StoreError(
+                    f"The head of the trail of '{store.server}' was changed or removed. "
+                    "Run `audit --verify`."
+                )
+            elif not census.is_empty:
+                self.left_out.append(store.server)
         if unknown := sorted(self._positions.keys() - self._trails.keys()):
             raise ConfigurationError(
                 f"The cursor names a trail that is not here: {unknown[0]}. Check the store and the "
@@ -67,6 +74,11 @@ class EventFeed:
         for part, (mark, (store, census)) in enumerate(self._trails.items(), 1):
             about = {"part": part, "parts": len(self._trails)}
             yield from _TrailFeed(store, census, mark, self._positions, about).lines()
+
+
+def _has_lost_its_head(census: Census) -> bool:
+    is_removed = census.chained > 0 and not census.has_head
+    return is_removed or census.found.state is SignatureState.CHANGED
 
 
 def _census_after_chaining(store: Store) -> Census:

@@ -29,7 +29,7 @@ from mcptoolforge._cli.stores import (
     where_it_looked,
 )
 from mcptoolforge._cli.target import ChosenServer, with_store_target
-from mcptoolforge._cli.terminal import echo, json_option
+from mcptoolforge._cli.terminal import echo, json_option, one_line
 from mcptoolforge._cli.verify import NO_CHECKPOINT, echo_checkpoints, verify
 from mcptoolforge._rules.kinds import seconds_in
 from mcptoolforge._store.store import Store
@@ -239,6 +239,12 @@ def _write_events(stores: Sequence[Store], cursor: str | None) -> None:
         raise click.ClickException(
             f"No events are chained {where_it_looked(stores)} Check --store and --name. "
             "A server of this version chains its events, and older ones, when it first writes."
+        )
+    for server in feed.left_out:
+        echo(
+            f"The events of '{one_line(server)}' are left out. They come once a server of this "
+            "version has chained them, which it does when it first writes.",
+            err=True,
         )
     for line in feed.lines():
         sys.stdout.buffer.write(f"{as_text(line)}\n".encode())
