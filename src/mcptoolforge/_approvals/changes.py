@@ -15,7 +15,7 @@ from mcptoolforge._rules.approvers import Approvers
 from mcptoolforge._secrets.records import text_for_record
 from mcptoolforge._store import events
 from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge._tasks import record
 from mcptoolforge._tasks.rows import TaskRows
 
@@ -35,7 +35,7 @@ class RequestChanges:
     def __init__(self, transaction: Transaction, tasks: TaskRows) -> None:
         self._transaction = transaction
         self._tasks = tasks
-        self.now = rows.now_in(transaction)
+        self.now = now_in(transaction)
 
     def add(self, request: YesRequest, task: NewTask | None) -> YesRequest:
         request = self._with_time_to_wait(self._as_a_new_version(request._replace(asked=self.now)))

@@ -11,7 +11,7 @@ from mcptoolforge._approvals import rows
 from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._store.trail import other_writes, read_records
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.transactions import Transaction, now_in
 
 # A write that keeps failing holds up later ones for no longer than this many seconds.
 LONGEST_HOLD_UP = 120.0
@@ -62,7 +62,7 @@ def turn_of(transaction: Transaction, request: YesRequest) -> Turn:
     records = read_records(transaction, begun, request.server)
     since = other_writes(transaction, request.server, request.id, request.tool, approved)
     return Turn(
-        waited=rows.now_in(transaction) - approved,
+        waited=now_in(transaction) - approved,
         follows_a_waiting_write=len(begun) < len(earlier),
         follows_a_running_write=any(each.outcome == "running" for each in records),
         is_overtaken=any(

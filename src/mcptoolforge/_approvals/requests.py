@@ -17,7 +17,7 @@ from mcptoolforge._store import claim_rows
 from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import Record, read_records
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge._tasks.rows import TaskRows
 from mcptoolforge.errors import StoreError
 
@@ -77,14 +77,14 @@ class Requests(Tables):
     def _with_records(self, transaction: Transaction, found: list[YesRequest]) -> Found:
         have_run = [each.id for each in found if each.status is Status.USED]
         records = {e.place.record: e for e in read_records(transaction, have_run, self.server)}
-        return Found(self._shown(found), rows.now_in(transaction), records)
+        return Found(self._shown(found), now_in(transaction), records)
 
     @transactional(writes=False)
     def of_equal_calls(
         self, transaction: Transaction, caller: str, tool: str, fingerprint: str, binding: str
     ) -> Found:
         found = rows.with_fingerprint(transaction, self.server, caller, tool, fingerprint, binding)
-        return Found(self._shown(found), rows.now_in(transaction), {})
+        return Found(self._shown(found), now_in(transaction), {})
 
     @transactional(writes=False)
     def to_confirm(self, transaction: Transaction) -> list[YesRequest]:
@@ -163,7 +163,7 @@ class Requests(Tables):
     def _behind(self, transaction: Transaction, request_id: str | None) -> list[str]:
         # Each is compared as an expression where another index finds the few rows more quickly.
         waits = "status || '' = 'waiting' AND server || '' = ?"
-        now = rows.now_in(transaction)
+        now = now_in(transaction)
         if request_id:
             found = rows.select(transaction, f"id = ? AND {waits}", request_id, self.server)
         else:
@@ -339,7 +339,7 @@ class Requests(Tables):
 
     def _lapsed(self, transaction: Transaction) -> list[YesRequest]:
         condition = f"server = ? AND {IS_OPEN} AND expires <= ? LIMIT {_BATCH}"
-        return rows.select(transaction, condition, self.server, rows.now_in(transaction))
+        return rows.select(transaction, condition, self.server, now_in(transaction))
 
     def _lapse(self, transaction: Transaction, request_id: str) -> None:
         if request := rows.lock(transaction, request_id):

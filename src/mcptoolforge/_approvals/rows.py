@@ -69,10 +69,6 @@ class RequestSearch(NamedTuple):
     is_to_answer: bool = False
 
 
-def now_in(transaction: Transaction) -> float:
-    return float(transaction.rows("SELECT :now AS now")[0].now)
-
-
 def select(transaction: Transaction, condition: str, *values: object) -> list[YesRequest]:
     sql = f"SELECT {', '.join(YesRequest._fields)} FROM mcptoolforge_approvals WHERE {condition}"
     found = [_decoded(row) for row in transaction.rows(sql, *values)]

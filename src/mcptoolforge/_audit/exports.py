@@ -13,7 +13,7 @@ from mcptoolforge._audit.lines import FeedPosition
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._secrets.signatures import is_signed
 from mcptoolforge._store import links
-from mcptoolforge._store.erasures import ErasureCheck, moment
+from mcptoolforge._store.erasures import ErasureCheck, iso_time
 from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.links import ChainLink, Head
 from mcptoolforge._store.verifying import reason_in
@@ -190,7 +190,7 @@ class _ProvedTrail:
             raise _LineError(f"event {row.link} was changed, or does not follow the line before.")
         self._last = link
         self._erasures.note(row, place)
-        self._times = [*(self._times[:1] or [moment(row.at)]), moment(row.at)]
+        self._times = [*(self._times[:1] or [iso_time(row.at)]), iso_time(row.at)]
         if row.kind == EventKind.KEY_CHANGED:
             self._follow_hand_over(row)
         elif row.kind in (EventKind.RESTORED, EventKind.BROKEN):
@@ -205,7 +205,7 @@ class _ProvedTrail:
             is_ours = (what, server) == ("hand over", self.server) and old in self._keys
             if is_ours and is_signed(old, statement, signature):
                 self._keys = self._keys - {old} | {new}
-                self._notes.append(f"At {moment(row.at)} the key {old} handed over to {new}.")
+                self._notes.append(f"At {iso_time(row.at)} the key {old} handed over to {new}.")
 
     def end(self, statement: str, signature: str) -> None:
         head = links.parsed_head(statement)
@@ -250,7 +250,7 @@ class _ProvedTrail:
         if count := self._erasures.by_retention:
             yield f"Events whose values retention has erased: {count:,}."
         if broken := head.last_break:
-            yield f"At {moment(broken.at)} a server found that {broken.reason}."
+            yield f"At {iso_time(broken.at)} a server found that {broken.reason}."
         for field, what in [
             ("not_yet_chained", "Events that were not yet chained"),
             ("never_chained", "Records of format 1, which are never chained"),

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import JSON, present
-from mcptoolforge._store.erasures import moment
+from mcptoolforge._store.erasures import iso_time
 from mcptoolforge._store.links import EventRow
 from mcptoolforge.errors import ConfigurationError
 
@@ -94,7 +94,7 @@ def event_line(row: Any, cursor: str) -> JSON:
         "type": "event",
         "server": row.server,
         "link": row.link,
-        "at": moment(row.at, "milliseconds"),
+        "at": iso_time(row.at, "milliseconds"),
         "kind": row.kind,
         "record": row.record,
         "caller": row.caller,

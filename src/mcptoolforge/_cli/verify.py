@@ -11,7 +11,7 @@ import click
 from mcptoolforge._cli.stores import exists
 from mcptoolforge._cli.terminal import echo, printable
 from mcptoolforge._secrets.keys import VARIABLE, find_keys, place_of_keys
-from mcptoolforge._store.erasures import ErasureCheck, moment
+from mcptoolforge._store.erasures import ErasureCheck, iso_time
 from mcptoolforge._store.links import mark_of
 from mcptoolforge._store.retention import described
 from mcptoolforge._store.store import Store
@@ -188,8 +188,9 @@ def _summary(census: Census, findings: Findings) -> list[str]:
         lines.append(f"Retention has erased the values of {_events(findings.erased)}.")
     if findings.late:
         lines.append(
-            f"The chain began only at {moment(head.began_at)}. Nothing shows what was done before "
-            f"then to {_events(findings.late)}: there was no key, or an earlier chain was removed."
+            f"The chain began only at {iso_time(head.began_at)}. Nothing shows what was done "
+            f"before then to {_events(findings.late)}: there was no key, or an earlier chain was "
+            "removed."
         )
     return [*lines, *findings.restores, *findings.breaks.values()]
 

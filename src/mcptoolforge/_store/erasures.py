@@ -48,7 +48,7 @@ class ErasureCheck:
             self._file.execute("INSERT INTO blanks VALUES (?, ?, ?, ?)", blank)
         elif row.kind == EventKind.ERASED:
             reason, previous = _details_of(row)
-            words = f"At {moment(row.at)} {row.caller} erased the record {row.record}"
+            words = f"At {iso_time(row.at)} {row.caller} erased the record {row.record}"
             words += f": {reason}" if reason else "."
             erasure = row.link, ascii(row.record), previous, _storable(" ".join(words.split()))
             self._file.execute("INSERT INTO erasures VALUES (?, ?, ?, ?, 0)", erasure)
@@ -93,7 +93,7 @@ def _storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def moment(at: Any, timespec: str = "seconds") -> str:
+def iso_time(at: Any, timespec: str = "seconds") -> str:
     try:
         return datetime.fromtimestamp(at, UTC).isoformat(timespec=timespec)
     except (TypeError, ValueError, OverflowError, OSError):  # It may have been changed to anything.

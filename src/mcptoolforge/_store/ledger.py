@@ -31,7 +31,7 @@ from mcptoolforge._store.reservations import Exceeded, Share
 from mcptoolforge._store.schema import FORMAT, Meta
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.stops import Stoppable
-from mcptoolforge._store.transactions import DatabaseError, Transaction
+from mcptoolforge._store.transactions import DatabaseError, Transaction, now_in
 from mcptoolforge._store.workers import SharedWork
 from mcptoolforge.errors import StoreError, WritesStoppedError
 
@@ -344,7 +344,7 @@ class Ledger(Tables):
             )
             needs = claim.needs or Needs()
             transaction.lock(*(each.name for each in needs.shares))
-            [(now,)] = transaction.rows("SELECT :now")
+            now = now_in(transaction)
             reservations.take(transaction, claim.id, needs.keys, needs.shares, now)
         return bool(was_settled)
 

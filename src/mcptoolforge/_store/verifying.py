@@ -9,7 +9,7 @@ from mcptoolforge._secrets.keys import place_of_keys
 from mcptoolforge._store import links
 from mcptoolforge._store.chain import LATE_AFTER
 from mcptoolforge._store.database import Tables
-from mcptoolforge._store.erasures import ErasureCheck, moment
+from mcptoolforge._store.erasures import ErasureCheck, iso_time
 from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.links import ChainLink, FoundHead, Head, SignatureState
 from mcptoolforge._store.transactions import Transaction
@@ -213,12 +213,12 @@ class _Walk:
 
     def _note(self, row: Any) -> None:
         findings = self.findings
-        findings.oldest = findings.oldest or moment(row.at)
+        findings.oldest = findings.oldest or iso_time(row.at)
         is_older = isinstance(row.at, float) and row.at < self.head.began_at - LATE_AFTER
         findings.late += is_older and row.hash is None
         if row.kind == EventKind.RESTORED:
             findings.restores.append(
-                f"At {moment(row.at)} a restore was recorded: {reason_in(row)}."
+                f"At {iso_time(row.at)} a restore was recorded: {reason_in(row)}."
             )
         elif row.kind == EventKind.BROKEN:
             findings.breaks[row.link] = f"Event {named(row)} says that {reason_in(row)}."
@@ -245,12 +245,12 @@ class _Walk:
         broken = self.head.last_break
         is_kept = broken is not None and broken.link >= self.head.purged.number
         if broken and is_kept and max(self.findings.breaks, default=0) <= broken.link:
-            told = f"At {moment(broken.at)} a server found that {broken.reason}."
+            told = f"At {iso_time(broken.at)} a server found that {broken.reason}."
             self.findings.breaks[broken.link + 1] = told
 
 
 def named(row: Any) -> str:
-    return f"{row.link} ({row.kind}, record {row.record}, {moment(row.at)})"
+    return f"{row.link} ({row.kind}, record {row.record}, {iso_time(row.at)})"
 
 
 def reason_in(row: Any) -> str:

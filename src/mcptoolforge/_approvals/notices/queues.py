@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mcptoolforge._approvals.notices.destinations import Destination
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._store.transactions import Transaction
+from mcptoolforge._store.transactions import Transaction, now_in
 
 # A sender that is silent for this many seconds has died, and another may send its notice.
 LEASE = 15.0
@@ -83,7 +83,7 @@ class NoticeQueue:
     def failed(self, transaction: Transaction, delivery: Delivery) -> bool:
         """False if the notice is too old to be tried again."""
         transaction.lock("notices")
-        turn, now = self._turn(transaction), _now(transaction)
+        turn, now = self._turn(transaction), now_in(transaction)
         if turn.holder != delivery.holder:
             return True
         pause = min(_FIRST_PAUSE * 2 ** min(turn.failures, 16), _LONGEST_PAUSE)
@@ -122,13 +122,13 @@ class NoticeQueue:
     def _is_free(self, transaction: Transaction) -> bool:
         # A lease that ends further ahead than any pause must date from before the clock was set
         # back.
-        time_left = self._turn(transaction).taken_until - _now(transaction)
+        time_left = self._turn(transaction).taken_until - now_in(transaction)
         return not 0 < time_left <= _LONGEST_PAUSE + LEASE
 
     def _hold(
         self, transaction: Transaction, seconds: float, holder: str | None, failures: int
     ) -> None:
-        now = _now(transaction)
+        now = now_in(transaction)
         body = json.dumps(_Turn(now + seconds, holder, failures)._asdict())
         self._put(transaction, _TURNS, self._name, body, now + _LIFE)
 
@@ -160,7 +160,3 @@ def _is_outdated(transaction: Transaction, notice: JSON) -> bool:
 
 def _kind_for(destination: str) -> str:
     return f"notice for {destination}"
-
-
-def _now(transaction: Transaction) -> float:
-    return float(transaction.rows("SELECT :now")[0][0])
