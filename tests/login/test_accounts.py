@@ -11,7 +11,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from gateway.harness import tool
+from gateway.harness import Upstream, tool
 from login.office import Host, login_at
 from login.provider import SECRET
 from login.tickets import Tickets, TicketsLogin
@@ -558,3 +558,15 @@ def test_settings_that_cannot_work_are_refused(source, settings, message):
 async def test_a_gateway_with_no_login_does_not_start(replica):
     with pytest.raises(ConfigurationError, match="people must sign in"):
         await replica(auth=BearerTokens({AGENT_TOKEN: "night"}))
+
+
+async def test_a_rule_for_a_personal_tool_keeps_no_other_gateway_checking(
+    start, provider, tickets, tmp_path, caplog
+):
+    rules = [{"rule": "deny", "tools": ["desk_close"]}]
+    server = MCPServer("team", auth=login_at(provider), rules=rules)
+    server.mount(from_mcp(Upstream(tmp_path / "crm").command), "crm")
+    server.mount(from_mcp(tickets.url, accounts=True), "desk")
+    await start(server)
+    assert caplog.text.count("no tool matches 'desk_close'") == 1
+    assert "checked again" not in caplog.text

@@ -44,7 +44,7 @@ class Gateway:
     ) -> None:
         prefixes = upstream_lists.prefixes([each.name for each in definitions])
         self._upstreams: list[ServedUpstream] = []
-        self._late_check = LateRulesCheck()
+        self._late_check = LateRulesCheck(self._is_any_down)
         self._rules_check: RulesCheck | None = None
         for definition, prefix in zip(definitions, prefixes, strict=True):
             naming = upstream_lists.Naming(prefix, prefixes)
@@ -90,6 +90,11 @@ class Gateway:
     def _down(self) -> list[ServedUpstream]:
         return [each for each in self._upstreams if _health_of(each) == "down"]
 
+    def _is_any_down(self) -> bool:
+        """The servers of other gateways count too, since a rule may be about their tools."""
+        around = self._registry.with_ancestors()
+        return any("down" in each.upstream_health().values() for each in around)
+
     def prefixes(self) -> dict[str, str]:
         return {each.name: each.prefix for each in self._upstreams}
 
@@ -121,10 +126,10 @@ class Gateway:
             )
             if check():
                 return
-            if self._down or not any(each.is_personal for each in self._upstreams):
+            if self._is_any_down():
                 logger.warning("%s It is checked again when every server is up.", error)
                 self._late_check.expect(check)
-            else:
+            elif any(each.is_personal for each in self._upstreams):
                 logger.warning("%s Only the tools that people have listed are known.", error)
 
     def begin_stopping(self) -> None:

@@ -77,7 +77,8 @@ class LateRulesCheck:
     A rule that would have stopped the start stops every call, until it is mended.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_any_down: Callable[[], bool]) -> None:
+        self._is_any_down = is_any_down
         self._check: RulesCheck | None = None
         self._problem: str | None = None
 
@@ -86,7 +87,8 @@ class LateRulesCheck:
 
     def problem(self) -> str | None:
         try:
-            if self._check and self._check():
+            # Where people have lists of their own, the check is never complete.
+            if self._check and (self._check() or not self._is_any_down()):
                 self._check = self._problem = None
         except errors.ConfigurationError as error:
             if str(error) != self._problem:
