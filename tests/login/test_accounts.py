@@ -16,7 +16,7 @@ from login.office import Host, login_at
 from login.provider import SECRET
 from login.tickets import Tickets, TicketsLogin
 from support.http_server import Client, HttpServer
-from support.http_service import running_service
+from support.http_service import reply, running_service
 from support.project_cli import COMMAND
 
 from mcptoolforge import ConfigurationError, MCPServer
@@ -570,3 +570,9 @@ async def test_a_rule_for_a_personal_tool_keeps_no_other_gateway_checking(
     await start(server)
     assert caplog.text.count("no tool matches 'desk_close'") == 1
     assert "checked again" not in caplog.text
+
+
+async def test_a_tool_is_not_called_unknown_while_its_server_is_down(replica, person, tickets):
+    ann = await person("ann", await replica())
+    tickets.service.routes["/mcp"] = reply(status=503)
+    assert "It cannot be used now" in text_of(await ann.use("whoami"))

@@ -104,8 +104,19 @@ class GatewayRoutes:
             if upstream.awaits_review and call.method.startswith("tools/"):
                 await upstream.look_for_review()
         if self._has_personal and self._needs_own_connections(call):
-            return await route(await self._for_caller(call), own, call)
+            try:
+                return await route(await self._for_caller(call), own, call)
+            except errors.ToolNotFoundError:
+                self._refuse_if_unlisted(call)
+                raise
         return await route(self, own, call)
+
+    def _refuse_if_unlisted(self, call: Call) -> None:
+        """A model that is told that a tool does not exist would look for another one."""
+        prefixes = self._root.prefixes_of_down_upstreams()
+        names = {prefixes[each] for each in prefixes if call.params["name"].startswith(each)}
+        for upstream in (each for each in self._upstreams if each.name in names):
+            upstream.refuse_if_unlisted(call.caller)
 
     def _needs_own_connections(self, call: Call) -> bool:
         """A tool in the catalog finds its caller's connection by itself, and waits for no other."""

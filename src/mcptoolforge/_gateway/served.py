@@ -243,6 +243,9 @@ class ServedUpstream:
         """What a caller needs for anything of this server, even for what it does not list."""
         return access.scopes_of_upstream(self.registry, self.name, caller)
 
+    def refuse_if_unlisted(self, caller: Caller) -> None:
+        """Raise if the caller's own connection has not yet been able to list its tools."""
+
     async def for_caller(self, call: Call, access: Access) -> "ServedUpstream | None":
         """The upstream as this caller reaches it. None if they have no connection to it."""
         return self

@@ -121,6 +121,11 @@ class PersonalUpstream(ServedUpstream):
                 return own if own.listing else None
         return None
 
+    def refuse_if_unlisted(self, caller: Caller) -> None:
+        for (identity, _), own in self._connected.items():
+            if identity == caller.identity and own.listing is None and not own.token.is_gone:
+                raise self.people.refusal(f"It cannot be used now: {own.connection.problem}.")
+
     async def version_for(self, call: Call, tool: ToolSpec) -> ToolSpec:
         # A write that was already sent must get its stored result, even if its account is gone.
         try:
