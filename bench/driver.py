@@ -136,10 +136,10 @@ def free_port():
 
 
 @contextlib.contextmanager
-def over_http(command, env=None, port=None, log=subprocess.DEVNULL):
+def over_http(command, env=None, port=None, log=subprocess.DEVNULL, **options):
     """Gives the process and its port."""
     port = port or free_port()
-    with started([*command, str(port)], env, stderr=log) as process:
+    with started([*command, str(port)], env, stderr=log, **options) as process:
         while True:
             assert process.poll() is None, f"{command} did not start"
             with socket.socket() as client:

@@ -1,7 +1,11 @@
-"""A million calls to a gateway with login, rules and the inbox, on three replicas that fail.
+"""A million calls to a team's gateway, on three replicas that fail.
+
+It has a login, scopes, rules, the inbox and each person's own account at one upstream. An operator
+stops and resumes its writes, and an auditor follows its feed.
 
 Two of the replicas are killed in turn, and PostgreSQL is paused. The third lives throughout, to
-show whether it grows. Ctrl-C ends the calls early, and all the checks are still made.
+show whether it grows. Ctrl-C or BENCH_SECONDS ends the calls early, and all the checks are still
+made.
 """
 
 import asyncio
@@ -10,6 +14,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -22,19 +27,29 @@ from pathlib import Path
 import httpx2
 import uvloop
 
-from bench import customers, driver, postgres, signing_in
+from bench import customers, driver, oversight, postgres, signing_in
 
 CALLS = int(os.environ.get("BENCH_CALLS", 1_000_000))
+SECONDS = float(os.environ.get("BENCH_SECONDS", 0))
 READERS, WRITERS = 48, 8
 SECONDS_BETWEEN_FAULTS = 30
 # The first is within the store's patience. The second outlasts it, and every heartbeat.
 PAUSES = (2, 8)
 REPLICA = [sys.executable, driver.SERVERS / "bank_gateway.py"]
+DESK = [sys.executable, driver.SERVERS / "desk.py"]
+# Ctrl-C does not reach a process in a group of its own, so it is still there for the checks.
+APART = {"process_group": 0}
+PEOPLE = {
+    "scopes": dict.fromkeys(customers.CALLERS, ("bank", "desk"))
+    | dict.fromkeys(customers.APPROVERS, ("finance",))
+    | {customers.OPERATOR: ("operator",)},
+    "managers": {person: str(manager) for person, manager in customers.MANAGER_OF.items()},
+}
 
 
 class Replica:
     def __init__(self, port, env, log):
-        self._start = lambda: driver.over_http(REPLICA, env, port, log)
+        self._start = lambda: driver.over_http(REPLICA, env, port, log, **APART)
         self._log = Path(log.name)
         self._running = contextlib.ExitStack()
         self.close = self._running.close
@@ -58,6 +73,9 @@ class Soak:
         self.is_interrupted = False
         ports = [driver.free_port() for _ in range(3)]
         site = customers.Site(ports, self.tally)
+        log = stack.enter_context(self.log.open("a"))
+        desk = driver.over_http([*DESK, self.payments], log=log, **APART)
+        _, desk_port = stack.enter_context(desk)
         self.env = {
             "MCPTOOLFORGE_STORE": self.database.new_database("bank"),
             "MCPTOOLFORGE_KEYS": secrets.token_hex(32),
@@ -65,16 +83,22 @@ class Soak:
             "BENCH_PROVIDER": stack.enter_context(signing_in.provider()),
             "BENCH_URL": site.url,
             "BENCH_PAYMENTS": str(self.payments),
-            "BENCH_APPROVERS": " ".join(map(str, customers.APPROVERS)),
+            "BENCH_DESK": f"http://127.0.0.1:{desk_port}/mcp",
+            "BENCH_PEOPLE": json.dumps(PEOPLE),
         }
-        log = stack.enter_context(self.log.open("a"))
         self.replicas = [Replica(port, self.env, log) for port in ports]
         for replica in self.replicas:
             stack.enter_context(contextlib.closing(replica)).restart()
         with httpx2.Client(base_url=site.url, timeout=60) as browser:
-            logins = [signing_in.log_in(browser, person) for person in customers.CALLERS]
-            cookies = [signing_in.open_inbox(browser, person) for person in customers.APPROVERS]
-        self.customers = customers.Customers(site, self.tally, logins, cookies)
+            callers = [*customers.CALLERS, customers.OUTSIDER]
+            logins = {person: signing_in.log_in(browser, person) for person in callers}
+            for person in customers.CALLERS:
+                signing_in.connect_account(browser, person, _link_for(browser, logins[person]))
+            staff = [*customers.APPROVERS, *customers.MANAGERS, customers.OPERATOR]
+            cookies = {person: signing_in.open_inbox(browser, person) for person in staff}
+        self.stop_button = oversight.StopButton(site, self.tally, cookies[customers.OPERATOR])
+        self.auditor = oversight.Auditor(self.tally, folder, self.run_command)
+        self.customers = customers.Customers(site, self.tally, logins, cookies, self.stop_button)
 
     def may_go_on(self):
         return self.tally.calls < CALLS and not self.is_interrupted
@@ -84,11 +108,15 @@ class Soak:
 
     async def run(self):
         """Gives the inbox's requests, once no approved one is still to run."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.interrupt)
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, self.interrupt)
+        if SECONDS:
+            asyncio.get_running_loop().call_later(SECONDS, self.interrupt)
         orders = itertools.count()
         async with asyncio.TaskGroup() as tasks:
             refreshing = tasks.create_task(self.customers.keep_logins_fresh())
             tasks.create_task(self._make_faults())
+            tasks.create_task(self.stop_button.keep_pressing(self.may_go_on))
             for shares in [self.customers.reads] * READERS + [self.customers.writes] * WRITERS:
                 tasks.create_task(self.customers.keep_calling(shares, orders, self.may_go_on))
             while self.may_go_on():
@@ -103,7 +131,9 @@ class Soak:
     async def _make_faults(self):
         victims, pauses = itertools.cycle(self.replicas[1:]), itertools.cycle(PAUSES)
         for number in itertools.count(1):
-            await asyncio.sleep(SECONDS_BETWEEN_FAULTS)
+            await asyncio.gather(
+                asyncio.sleep(SECONDS_BETWEEN_FAULTS), asyncio.to_thread(self.auditor.fetch)
+            )
             self.samples.append(driver.status_of(self.replicas[0].process))
             if not self.may_go_on():
                 return
@@ -116,10 +146,13 @@ class Soak:
                 await asyncio.sleep(next(pauses))
             print(f"{self.tally.calls:,} calls, {self.samples[-1][0]:.0f} MB", file=sys.stderr)
 
-    def audit(self, *flags):
-        command = [sys.executable, "-m", "mcptoolforge", "audit", "--name", "bank", *flags]
-        command += ["--store", self.env["MCPTOOLFORGE_STORE"]]
-        return subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True)
+    def run_command(self, *words, store=True):
+        """With no `store`, it has no secret either."""
+        command, env = [sys.executable, "-m", "mcptoolforge", *words], dict(os.environ)
+        if store:
+            command += ["--name", "bank", "--store", self.env["MCPTOOLFORGE_STORE"]]
+            env |= self.env
+        return subprocess.run(command, env=env, capture_output=True, text=True, **APART)
 
     def check_payments(self, paid, outcomes):
         """`outcomes` has the trail's word on each order that it says was claimed."""
@@ -136,6 +169,9 @@ class Soak:
         }.items():
             for order in orders:
                 tally.expect(False, fault, f"order {order}")
+        strangers = self.payments.with_suffix(".strangers")
+        for line in strangers.read_text().splitlines() if strangers.exists() else []:
+            tally.expect(False, "the desk saw the wrong person", line)
 
     def check_requests(self, requests, paid):
         tally = self.tally
@@ -146,21 +182,35 @@ class Soak:
             ends = ("ran", "stopped") if order in tally.may_be_paid else ("declined",)
             tally.expect(each["status"] in ends, "a request did not end as it was answered", each)
             agreed = {one["person"] for one in each["answers"] if one["decision"] == "approve"}
-            tally.expect(order not in paid or len(agreed) >= 2, "paid without approvers", each)
+            is_agreed = len(agreed) >= 2
+            if each["tool"] == "advance":
+                is_agreed = agreed == {f"person-{customers.MANAGER_OF[customers.owner_of(order)]}"}
+            tally.expect(order not in paid or is_agreed, "paid without approvers", each)
 
     def check_logs(self):
-        verified = self.audit("--verify")
+        verified = self.run_command("audit", "--verify")
         self.tally.expect(verified.returncode == 0, "the trail does not verify", verified.stdout)
         for trace in self.log.read_text().split("Traceback (most recent call last)")[1:]:
             self.tally.expect(False, "a replica logged a traceback", trace[:3000])
 
     def outcomes(self):
         """If a write changed nothing, its order may have a later one. That one counts."""
-        records = map(json.loads, self.audit("--jsonl", "--tool", "pay").stdout.splitlines())
+        records = map(json.loads, self.run_command("audit", "--jsonl").stdout.splitlines())
         claimed = [
-            each for each in records if each["outcome"] not in ("not run", "awaiting approval")
+            each
+            for each in records
+            if each["tool"] in customers.WRITES
+            and each["outcome"] not in ("not run", "awaiting approval")
         ]
         return {each["arguments"]["order"]: each["outcome"] for each in claimed}
+
+
+def _link_for(browser, login):
+    """The link by which this person connects their account at the desk."""
+    headers = driver.http_headers("desk_connect_account")
+    headers |= {"Accept": "application/json", "Authorization": f"Bearer {login['access_token']}"}
+    reply = browser.post("/mcp", headers=headers, content=driver.call("desk_connect_account", {}))
+    return re.search(r"http\S+/connect\?for=\w+", reply.text)[0]
 
 
 def _listed(counts):
@@ -180,13 +230,17 @@ def main():
         soak.check_payments(paid, outcomes)
         soak.check_requests(requests, paid)
         soak.check_logs()
+        soak.auditor.check(paid)
     tally, early, last = soak.tally, soak.samples[len(soak.samples) // 5], soak.samples[-1]
     changes = ", ".join(f"{a:.0f} → {b:.0f}" for a, b in zip(early, last, strict=True))
     ends = Counter(" ".join(filter(None, (each["status"], each["outcome"]))) for each in requests)
     rows = [
         ["Outages", _listed(soak.faults_made)],
+        ["Stops", soak.stop_button.presses],
         ["Requests sent again", f"{tally.resent:,}"],
         ["Orders", _listed(tally.kinds)],
+        ["Replies", _listed(tally.replies)],
+        ["Events in the feed", f"{soak.auditor.events:,}"],
         ["Payments made", f"{paid.total():,}"],
         ["Outcomes in the trail", _listed(Counter(outcomes.values()))],
         ["Requests in the inbox", _listed(ends)],

@@ -73,6 +73,15 @@ def log_in(browser, person):
     return client | browser.post("/oauth/token", data=form).json()
 
 
+def connect_account(browser, person, link):
+    """Follow the link for an account at the desk, whose code is the person's number."""
+    open_inbox(browser, person)
+    sent_away = browser.post(link, headers={"Origin": str(browser.base_url).rstrip("/")})
+    asked = _query_of(sent_away)
+    page = browser.get(asked["redirect_uri"], params={"state": asked["state"], "code": person})
+    assert "is connected" in page.text, page.text
+
+
 def open_inbox(browser, person):
     """The Cookie header of a person who has signed in to the inbox."""
     browser.cookies.clear()
