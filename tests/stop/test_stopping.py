@@ -268,3 +268,15 @@ def test_a_secret_that_middleware_added_is_masked_in_its_refusal(shop):
             client.call_tool("charge", {"order": 1})
         reason = client.audit("others")[-1]["result"]
     assert reason.startswith("The bank does not know [secret ")
+
+
+def test_a_mounted_tool_is_stopped_by_its_own_name_too(shop):
+    mall, ticked = MCPServer("shop"), {"action": "accept", "content": {"grant": True}}
+    mall.mount(shop.server, prefix="north")
+    with MCPTestClient(mall, store=shop.store, answers=lambda question: ticked) as client:
+        client.call_tool("north_move", {"order": 1})
+        assert "Ended 1 grant(s)" in shop.stop("--tool", "move")
+        with pytest.raises(WritesStoppedError):
+            client.call_tool("north_move", {"order": 2})
+        client.call_tool("north_tag", {"order": 3})
+    assert shop.made == ["move 1", "tag 3"]

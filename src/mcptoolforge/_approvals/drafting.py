@@ -74,6 +74,7 @@ class RequestDrafter:
             circumstances={k: digest(v, salt)[:16] for k, v in subject.circumstances.items()},
             name=call.caller.name if needs or call.caller.principal else None,
             caller_names=call.caller.names,
+            tool_names=subject.policy.tool_names,
             client=call.client.name,
             arguments=subject.arguments,
             preview=preview_of(question),

@@ -92,6 +92,8 @@ class About(NamedTuple):
     client: str | None = None
     # Each name that their token gives them, for a stop that names one.
     caller_names: Sequence[str] = ()
+    # The tool's other names, for the same purpose.
+    tool_names: Sequence[str] = ()
     # The arguments as JSON, with their defaults filled in and with secrets masked.
     arguments: str = "{}"
     preview: dict[str, Any] | None = None
@@ -162,7 +164,7 @@ class YesRequest(NamedTuple):
     @property
     def stoppable(self) -> Stoppable:
         names = names_of_caller(self.caller, self.person, self.about.name, *self.about.caller_names)
-        return Stoppable(self.tool, names)
+        return Stoppable(self.tool, names, self.about.tool_names)
 
     @property
     def was_told(self) -> bool:

@@ -32,6 +32,8 @@ class Stoppable(NamedTuple):
     tool: str
     # Each name that its caller goes by, in lower case.
     caller_names: Collection[str]
+    # The tool's names without the prefix of its server. A rule may use those too.
+    tool_names: Collection[str] = ()
 
 
 class Stop(NamedTuple):
@@ -55,7 +57,8 @@ class Stop(NamedTuple):
         return self.tool is None or fnmatchcase(tool, self.tool)
 
     def covers(self, call: Stoppable) -> bool:
-        return self.covers_tool(call.tool) and self.covers_caller(call.caller_names)
+        is_for_tool = any(map(self.covers_tool, (call.tool, *call.tool_names)))
+        return is_for_tool and self.covers_caller(call.caller_names)
 
     @property
     def extent(self) -> str:
@@ -151,7 +154,10 @@ def _ends(stop: Stop, grant: grants.StoredGrant) -> bool:
     names = names_of_caller(grant.caller, grant.person, *json.loads(grant.caller_names or "[]"))
     # A grant for a folder or the like may cover other tools than the one that it was given with.
     may_cover_others = grant.covers is not None and grant.counted_calls is not None
-    return stop.covers_caller(names) and (stop.covers_tool(grant.tool) or may_cover_others)
+    # A grant does not say where its server's prefix ends, so every place is tried.
+    words = grant.tool.split("_")
+    tools = ("_".join(words[start:]) for start in range(len(words)))
+    return stop.covers_caller(names) and (any(map(stop.covers_tool, tools)) or may_cover_others)
 
 
 def lift(transaction: Transaction, stop: Stop, servers: Sequence[str], by: str) -> None:

@@ -222,7 +222,15 @@ class ServedTool:
             is_audited=declared.is_audited,
             reconciliation=guards.reconciling if declared.has_reconcile else None,
             may_be_echoed=self._is_write and guards.has_trusted_tools(),
+            tool_names=self._other_names(),
         )
+
+    def _other_names(self) -> tuple[str, ...]:
+        if not (self.spec.upstream or self.spec.within[1:]):
+            return ()
+        from mcptoolforge._tools.upstream_rules import all_names
+
+        return tuple(sorted(all_names(self.spec) - {self.name}))
 
     async def refuse(self, call: Call, sent: JSON, refusal: InsufficientScopeError) -> NoReturn:
         if self._is_guarded:

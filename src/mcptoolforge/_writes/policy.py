@@ -28,6 +28,8 @@ class Policy(NamedTuple):
     reconciliation: Reconciliation | None
     # True for a write whose arguments a trusted tool may later give back, as an address book does.
     may_be_echoed: bool = False
+    # The names by which a stop knows another server's tool, such as the one without a prefix.
+    tool_names: tuple[str, ...] = ()
 
     @property
     def is_outbound(self) -> bool:

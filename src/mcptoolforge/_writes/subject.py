@@ -65,7 +65,8 @@ class Subject:
         if not (self.policy.is_write or self.policy.is_outbound):
             return None
         caller = self.call.caller
-        return Stoppable(self.policy.tool, names_of_caller(caller.identity, person, *caller.names))
+        names = names_of_caller(caller.identity, person, *caller.names)
+        return Stoppable(self.policy.tool, names, self.policy.tool_names)
 
     async def recovery(self) -> str | None:
         """What another process needs to ask the tool's `reconcile` about this write."""
