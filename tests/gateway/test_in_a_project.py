@@ -67,3 +67,14 @@ def test_a_mistake_in_the_table_is_named(tmp_path, keys, words):
     (tmp_path / "pyproject.toml").write_text(TABLE + keys)
     with pytest.raises(ConfigurationError, match=words):
         choose_target({}, root=tmp_path)
+
+
+def test_a_stop_takes_the_name_that_an_upstream_gives_its_tool(tmp_path, crm):
+    entry = f"command = {json.dumps(crm.entry['command'])}\nargs = {json.dumps(crm.entry['args'])}"
+    servers = (f"[tool.mcptoolforge.servers.{name}]\n{entry}\n" for name in ("crm", "spare"))
+    (tmp_path / "pyproject.toml").write_text(TABLE + "".join(servers))
+    assert run(tmp_path, "call", "crm_save", "--yes").returncode == 0
+    stopped = run(tmp_path, "stop", "--tool", "save")
+    assert (stopped.returncode, stopped.stderr) == (0, "")
+    assert run(tmp_path, "call", "crm_save", "--yes").returncode == 1
+    assert len(crm.calls) == 1

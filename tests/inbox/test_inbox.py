@@ -506,3 +506,15 @@ def test_an_operator_stops_writes_and_withdraws_one_of_them_on_resuming(depot, p
     expect(page.locator("#stops")).to_be_empty()
     wait_until(lambda: done(depot.folder, "anvil"))
     assert depot.api(BOB, f"requests/{requests[1]}")["status"] == "withdrawn"
+
+
+def test_a_stop_for_a_mistyped_name_is_pointed_out(depot, page):
+    depot.ask("refund", "bellows")
+    depot.open(page, OPS)
+    page.get_by_role("link", name="Stop").click()
+    page.get_by_label("Only this tool").fill("refnud")
+    button(page, "Stop").click()
+    expect(page.get_by_text("Did you mean 'refund'?")).to_be_visible()
+    assert serious_faults(page) == []
+    button(page, "Resume").click()
+    expect(page.locator("#stops")).to_be_empty()

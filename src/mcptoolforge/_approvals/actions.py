@@ -17,6 +17,7 @@ from mcptoolforge._approvals.requests import Found, Requests
 from mcptoolforge._approvals.resuming import Resuming, Resumption
 from mcptoolforge._approvals.rows import RequestSearch
 from mcptoolforge._approvals.states import Status
+from mcptoolforge._approvals.stop_names import KnownNames
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.approvers import NOBODY
@@ -186,7 +187,10 @@ class Actions:
         server = self._store.server
         stop = new_stop(server, sent.caller, sent.tool, viewer.name, sent.note or None)
         await self._store.stops.press(stop, [server])
-        return await self.stops(viewer)
+        known = KnownNames()
+        if stop.caller or stop.tool:
+            await known.read(self._store, [server])
+        return await self.stops(viewer) | {"warnings": list(known.warnings_about(stop))}
 
     async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:
         _require_operator(viewer)

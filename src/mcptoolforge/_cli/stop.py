@@ -10,6 +10,7 @@ import click
 
 from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._approvals.resuming import Resuming, Resumption
+from mcptoolforge._approvals.stop_names import KnownNames
 from mcptoolforge._cli.stores import (
     exists,
     make_changeable,
@@ -23,18 +24,13 @@ from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_terminal
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._questions.forms import LONGEST_NOTE
-from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._store import logins, schema, stops
+from mcptoolforge._store import schema, stops
 from mcptoolforge._store.entry_notes import read_notes
 from mcptoolforge._store.locations import shared_url
 from mcptoolforge._store.stops import EVERY_SERVER, Stop
 from mcptoolforge._store.store import Store
-from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._writes.wording.question import summary_of
 from mcptoolforge.errors import StoreError
-
-# A name that matches none of this many recent events is probably mistyped.
-_RECENT_EVENTS = 20_000
 
 
 class _Place(NamedTuple):
@@ -164,28 +160,11 @@ def _point_out_unknown_server(place: _Place) -> None:
 
 
 def _point_out_unknown_names(places: Sequence[_Place], stop: Stop) -> None:
-    """The stop stands either way, since a caller or a tool may not have written yet."""
-    callers: set[str] = set()
-    tools = {tool for note in read_notes().values() for tool in note.tools or ()}
+    known = KnownNames(tool for note in read_notes().values() for tool in note.tools or ())
     for place in places:
-
-        def read(transaction: Transaction, servers: Sequence[str] = place.servers) -> None:
-            for identity, person in logins.signed_in(transaction, servers):
-                callers.update(stops.names_of_caller(identity, person))
-            sql = "SELECT caller, tool FROM mcptoolforge_events ORDER BY number DESC LIMIT ?"
-            for identity, tool in set(transaction.rows(sql, _RECENT_EVENTS)):
-                if identity and tool:
-                    callers.update(stops.names_of_caller(identity))
-                    tools.add(tool)
-
-        with contextlib.suppress(StoreError):
-            place.store.database.transact(read, writes=False)
-    if stop.caller and stop.caller.casefold() not in callers:
-        close = suggestion(stop.caller.casefold(), sorted(callers)) or "."
-        echo(f"Check --caller: no login or recent record has {stop.caller!r}{close}", err=True)
-    if stop.tool and not any(map(stop.covers_tool, tools)):
-        close = suggestion(stop.tool, sorted(tools)) or "."
-        echo(f"Check --tool: no recent record has a tool like {stop.tool!r}{close}", err=True)
+        asyncio.run(known.read(place.store, place.servers))
+    for warning in known.warnings_about(stop):
+        echo(one_line(warning), err=True)
 
 
 @click.command("resume")

@@ -10,11 +10,11 @@ export const stopNotices = (stops) =>
     h("p.warning", {}, "Stopped: ", phrase(stop.extent), ". Approved writes that it covers wait."),
   );
 
-/** Run `send`, and show its failure in `problem`. */
+/** Run `send`, and show its failure in `problem`, or else the warnings in its reply. */
 async function attempt(problem, send) {
   try {
-    await send();
-    fill(problem);
+    const { warnings = [] } = await send();
+    fill(problem, warnings.length ? prose(warnings.join(" ")) : []);
   } catch (error) {
     fill(problem, prose(error.message));
   }
@@ -24,15 +24,16 @@ function stopForm(refreshNow) {
   const field = (name, label, placeholder, maxlength) => {
     const id = newId();
     const attributes = { id, name, placeholder, maxlength, autocapitalize: "none", dir: "auto" };
-    return [h("label", { for: id }, label), h("input", attributes)];
+    return [h("label", { for: id }, label), h("input", { type: "text", ...attributes })];
   };
   const problem = h("p.problem", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
     const typed = [...new FormData(form)].map(([name, value]) => [name, value.trim() || null]);
     await attempt(problem, async () => {
-      await post("stops", Object.fromEntries(typed));
+      const reply = await post("stops", Object.fromEntries(typed));
       form.reset();
+      return reply;
     });
     refreshNow();
   }
