@@ -2,16 +2,18 @@
 
 import enum
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from mcptoolforge._calls.call import Handler
-from mcptoolforge._catalog.access import Access
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
 from mcptoolforge._tools.guarding import Guards
+
+if TYPE_CHECKING:
+    from mcptoolforge._catalog.access import Access
 
 
 class Purpose(enum.Enum):
@@ -26,7 +28,7 @@ class RulesCheck(Protocol):
 
 
 class Relay(Protocol):
-    def instructions_for(self, caller: Caller, access: Access) -> str | None:
+    def instructions_for(self, caller: Caller, access: "Access") -> str | None:
         """The instructions of the other servers that this caller may use."""
 
     @property
@@ -49,7 +51,7 @@ class Relay(Protocol):
         root: Registry,
         handlers: dict[str, Handler],
         guards: Guards,
-        access: Access,
+        access: "Access",
         resources: Resources,
     ) -> None:
         """Wrap the handlers of one run of `root` in the relay's, and add extensions' methods."""

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
-from mcptoolforge._catalog.access import scopes_without_files
 from mcptoolforge._catalog.registry import CatalogKind, Entry, Mount, Registry, checked_description
 from mcptoolforge._protocol.apps import mounted_page_uri
 from mcptoolforge._protocol.jsonrpc import JSON, present
@@ -266,6 +265,8 @@ class Tool:
     @property
     def scopes(self) -> tuple[str, ...]:
         """The scopes that a caller needs, all of them. A rules file may add more."""
+        from mcptoolforge._catalog.access import scopes_without_files
+
         return scopes_without_files(self._spec)
 
     @property

@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Awaitable, Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import from_json
 
 from mcptoolforge._calls.call import Call, Deferrer
-from mcptoolforge._catalog.access import Access
-from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.registry import Entry, Registry
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
@@ -24,6 +24,7 @@ from mcptoolforge._tools.spec import TOOLS, ToolSpec, find_spec
 from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, ToolNotFoundError
 
 if TYPE_CHECKING:
+    from mcptoolforge._catalog.access import Access
     from mcptoolforge._tools.search import Search
     from mcptoolforge._writes.answers import StoredRequests
     from mcptoolforge._writes.subject import Subject
@@ -48,8 +49,7 @@ class Toolbox:
         self._registry = registry
         self._approvals = approvals
         self._run = run
-        self.access = Access(registry, run)
-        run.scopes_of = self.access.scopes_of
+        run.scopes_of = self._scopes_of
         self.guards = Guards(registry, run, self._target_of)
         self._services = ToolServices(
             self.guards, tasks.deferrer_for, approvals.find_requests, self.get
@@ -62,6 +62,21 @@ class Toolbox:
             from mcptoolforge._tools import search
 
             self.search = search.Search(self, run)
+
+    @cached_property
+    def access(self) -> "Access":
+        from mcptoolforge._catalog.access import Access
+
+        return Access(self._registry, self._run)
+
+    @property
+    def _needs_access(self) -> bool:
+        """False for a plain server, where nothing can add to an entry's own scopes."""
+        settings, registry = self._run.settings, self._registry
+        return bool(settings.scopes or settings.rules or registry.children or registry.relay)
+
+    def _scopes_of(self, entry: Entry) -> tuple[str, ...]:
+        return self.access.scopes_of(entry) if self._needs_access else entry.scopes
 
     def served(self) -> list[ToolSpec]:
         return [tool for tool in list(self._catalog.values()) if tool.passes(self._run.settings)]
@@ -110,7 +125,8 @@ class Toolbox:
                     f"The `{kind}s` setting lists '{name}', but there is no such {kind}{hint}"
                 )
         self.check_patterns()
-        self.access.check_mounts()
+        if self._needs_access:
+            self.access.check_mounts()
         for tool in self.served():
             if any(registry.middleware for registry in tool.within) or self.guards.has_rules(tool):
                 self.get(tool.name)
@@ -124,6 +140,8 @@ class Toolbox:
     def check_patterns(self, *, trusts_lists: bool = False) -> bool:
         """False if it is too early to tell: a server that is down may have a pattern's tool."""
         are_rules_checked = self.guards.check_patterns(trusts_lists=trusts_lists)
+        if not self._needs_access:
+            return are_rules_checked
         return self.access.check_patterns(trusts_lists=trusts_lists) and are_rules_checked
 
     def _stores_calls(self) -> bool:
