@@ -1,5 +1,6 @@
 """People who sign in and programs with tokens, on one server."""
 
+import asyncio
 import json
 import logging
 import re
@@ -7,6 +8,7 @@ import re
 import pytest
 from login.office import URL, login_at, office
 from login.provider import SECRET
+from support.project_cli import spawn
 
 from mcptoolforge import ConfigurationError, Context, MCPServer
 from mcptoolforge._cli.target import choose_target
@@ -104,6 +106,7 @@ async def test_only_a_person_is_sent_a_link_to_sign_in(start, provider):
         for caller in (tokens, AGENT):
             answer = await host.request(caller, "tools/call", {"name": "pay"}, capabilities)
             assert (f"{URL}/approvals" in answer.text) == (caller is tokens), answer.text
+            assert "--store" not in answer.text
 
 
 def test_lists_that_cannot_work_are_refused(provider, store):
@@ -135,6 +138,21 @@ async def test_the_owner_of_a_token_in_the_table_cannot_approve_its_request(
         await browser.get("/approvals", headers={"Accept": "text/html"}, follow_redirects=True)
         path, yes = f"/approvals/api/requests/{request}", {"decision": "approve", "version": 1}
         assert (await browser.post(path, json=yes, headers={"Origin": URL})).status_code == status
+
+
+async def test_a_stop_of_a_person_covers_the_token_that_they_own(
+    tmp_path, start, provider, monkeypatch
+):
+    (tmp_path / "pyproject.toml").write_text(TABLES.format(issuer=provider.url) + TOKEN_TABLE)
+    (tmp_path / "server.py").write_text(SERVER + "server.add_write(pay, 'tip', confirm=False)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MCPTOOLFORGE_CLIENT_SECRET", SECRET)
+    monkeypatch.setenv("NIGHT_TOKEN", AGENT["access_token"])
+    host = await start(choose_target({}).load(), store := str(tmp_path / "office.db"))
+    assert await host.call(AGENT, "tip") == "Paid"
+    flags = "--store", store, "--caller", "ann"
+    assert (await asyncio.to_thread(spawn, "stop", *flags, cwd=tmp_path)).returncode == 0
+    assert "An operator stopped" in await host.call(AGENT, "tip")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from mcptoolforge._approvals import once_keys
 from mcptoolforge._approvals.request import YesRequest, agreed
 from mcptoolforge._approvals.states import Status
 from mcptoolforge._protocol.values import moment
+from mcptoolforge._run.run import Run
 from mcptoolforge._tools.own_names import STATUS_TOOL
 from mcptoolforge._writes.command_line import command_line
 from mcptoolforge._writes.replay import IS_A_REPEAT
@@ -19,22 +20,22 @@ _DIFFERING = re.compile(
 
 
 def must_be_confirmed(
-    request: YesRequest, store_location: str | None, link: str | None
+    request: YesRequest, run: Run, link: str | None
 ) -> errors.ApprovalRequiredError:
     if link:
         remedy = (
             f"Ask the person to open this page, and to sign in as themselves:\n\n{link}\n\n"
             "Then make the same call again."
         )
-    elif store_location is None:
+    elif run.store.database.location is None:
         remedy = (
             "The store is in memory, where no terminal can reach it: set MCPTOOLFORGE_STORE. "
             "In a test, use answers=, or client.approve(error.code)."
         )
     else:
-        command = _approve_command(store_location, request.code)
+        who = "the server's operator" if _has_remote_callers(run) else "the person"
         remedy = (
-            f"Ask the person to run this in a terminal:\n\n{command}\n\n"
+            f"Ask {who} to run this in a terminal:\n\n{_approve_command(run, request.code)}\n\n"
             "Then make the same call again."
         )
     return errors.ApprovalRequiredError(
@@ -55,19 +56,27 @@ def _why_it_is_new(request: YesRequest) -> str:
     )
 
 
-def _approve_command(store_location: str | None, *code: str) -> str:
-    return command_line("approve", *code, *(["--store", store_location] if store_location else []))
+def _has_remote_callers(run: Run) -> bool:
+    return run.transport != "stdio" and bool(run.settings.auth and run.settings.inbox)
+
+
+def _approve_command(run: Run, *code: str) -> str:
+    """A team's callers are not told the server's paths, or where its store is."""
+    if _has_remote_callers(run):
+        return " ".join(["mcptoolforge approve", *code])
+    location = run.store.database.location
+    return command_line("approve", *code, *(["--store", location] if location else []))
 
 
 def too_many(
-    wanted: YesRequest, most: int, store_location: str | None, inbox_url: str | None
+    wanted: YesRequest, most: int, run: Run, inbox_url: str | None
 ) -> errors.ConfirmationError:
     if not wanted.is_own:
         return errors.ConfirmationError(
             f"Tool '{wanted.tool}' did not run, and no request was made: {most:,} of your "
             "requests already wait for approval. Withdraw some, or wait until they are decided."
         )
-    where = f"at {inbox_url}" if inbox_url else f"with `{_approve_command(store_location)}`"
+    where = f"at {inbox_url}" if inbox_url else f"with `{_approve_command(run)}`"
     return errors.ConfirmationError(
         f"Tool '{wanted.tool}' did not run: {most} calls already wait to be confirmed. Ask the "
         f"person to answer them {where}, or wait until they expire."

@@ -110,9 +110,8 @@ class CallsRequest:
         stored = sealing.for_the_store(wanted, self._subject.masker, self._call.run.store)
         request = await self._shared.requests.open(stored, task, most)
         if request is None:
-            location = self._call.run.store.database.location
             url = inbox.url if inbox and inbox.can_sign_in(self._call.caller) else None
-            return Undecided(messages.too_many(wanted, most, location, url), "not run")
+            return Undecided(messages.too_many(wanted, most, self._call.run, url), "not run")
         if inbox:
             inbox.changed()
         if request.status not in (*OPEN, Status.USED):

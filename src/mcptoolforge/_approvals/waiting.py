@@ -34,8 +34,7 @@ def for_caller(shared: SharedByRun, subject: Subject, request: YesRequest) -> Un
             return Undecided(QuestionAsked(), "input required")
         has_opened_link = any(map(is_accepted, responses))
     shared.to_confirm[call] = Confirmation(request, has_opened_link)
-    location = call.run.store.database.location
-    return Undecided(messages.must_be_confirmed(request, location, link), _AWAITING)
+    return Undecided(messages.must_be_confirmed(request, call.run, link), _AWAITING)
 
 
 def _can_open(call: Call, link: str) -> bool:

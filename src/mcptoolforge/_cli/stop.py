@@ -237,7 +237,7 @@ def _resume(place: _Place, ending: Sequence[Stop]) -> None:
         outcome = f"{len(waiting) - len(to_withdraw)} approved write(s) will run"
         if to_withdraw:
             outcome += f", and {len(to_withdraw)} will be withdrawn"
-        if not ask_yes_or_no(f"Resume? {outcome}."):
+        if not ask_yes_or_no(f"Once you resume, {outcome}."):
             raise click.ClickException("The stop stands, and nothing was withdrawn.")
         decided = Resumption(ids, person_at_terminal(), [each.id for each in waiting], to_withdraw)
         if asyncio.run(resuming.resume(decided)):

@@ -83,7 +83,8 @@ def new_stop(server: str, caller: str | None, tool: str | None, by: str, note: s
 
 def names_of_caller(identity: str, *names: object) -> frozenset[str]:
     """The names by which a stop finds a caller: their identity, its subject, and these others."""
-    known = [identity, *names]
+    # The inbox knows a token with an `owner_subject` as `subject:OWNER`.
+    known = [identity, *names, *(str(name).removeprefix("subject:") for name in names if name)]
     if identity.startswith("["):
         issuer, subject = json.loads(identity)
         # The last two are how `audit` prints a caller.
