@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import shlex
 import signal
@@ -67,36 +68,54 @@ def on_stdio(command, env=None):
         yield pipe.process, lambda: pipe.ask(CALL % next(_ids) + b"\n")
 
 
+class HTTPCaller:
+    """One connection, made anew after a pause, since a server may close an idle one."""
+
+    def __init__(self, port):
+        self.port, self.stream, self.last_used = port, None, -math.inf
+        self.head = f"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n"
+        self.head += "Content-Type: application/json\r\n"
+        self.head += "Accept: application/json, text/event-stream\r\n"
+
+    def post(self, body):
+        if time.monotonic() > self.last_used + 2:
+            self.close()
+            with socket.create_connection(("127.0.0.1", self.port)) as connection:
+                self.stream = connection.makefile("rwb")
+        stream, self.last_used = self.stream, time.monotonic()
+        stream.write(f"{self.head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        stream.flush()
+        assert stream.readline().startswith(b"HTTP/1.1 20")
+        pairs = (line.partition(b":") for line in iter(stream.readline, b"\r\n"))
+        headers = {name.lower(): value for name, _, value in pairs}
+        if b"content-length" in headers:
+            return headers, stream.read(int(headers[b"content-length"]))
+        chunks = iter(lambda: stream.read(int(stream.readline(), 16) + 2), b"\r\n")
+        return headers, b"".join(chunks)
+
+    def close(self):
+        if self.stream:
+            self.stream.close()
+
+
 @contextlib.contextmanager
 def on_http(command, after_port=(), env=None):
     port = driver.free_port()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with driver.started([*command, "--port", str(port), *after_port], env, **quiet) as process:
+    with (
+        driver.started([*command, "--port", str(port), *after_port], env, **quiet) as process,
+        contextlib.closing(HTTPCaller(port)) as caller,
+    ):
         while True:
             assert process.poll() is None, f"{command} did not start"
             with contextlib.suppress(ConnectionRefusedError):
-                connection = socket.create_connection(("127.0.0.1", port))
+                headers, _ = caller.post(message("initialize", HELLO).encode())
                 break
             time.sleep(0.05)
-        incoming = connection.makefile("rb")
-        head = f"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Type: application/json\r\n"
-        head += "Accept: application/json, text/event-stream\r\n"
-
-        def post(body):
-            connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-            lines = iter(incoming.readline, b"\r\n")
-            pairs = (line.partition(b":") for line in lines)
-            headers = {name.lower(): value for name, _, value in pairs}
-            if b"content-length" in headers:
-                return headers, incoming.read(int(headers[b"content-length"]))
-            chunks = iter(lambda: incoming.read(int(incoming.readline(), 16) + 2), b"\r\n")
-            return headers, b"".join(chunks)
-
-        session = post(message("initialize", HELLO).encode())[0][b"mcp-session-id"].strip()
-        head += f"Mcp-Session-Id: {session.decode()}\r\nMCP-Protocol-Version: 2025-11-25\r\n"
-        post(INITIALIZED.encode())
-        with connection, incoming:
-            yield process, lambda: post(CALL % next(_ids))[1]
+        caller.head += f"Mcp-Session-Id: {headers[b'mcp-session-id'].strip().decode()}\r\n"
+        caller.head += "MCP-Protocol-Version: 2025-11-25\r\n"
+        caller.post(INITIALIZED.encode())
+        yield process, lambda: caller.post(CALL % next(_ids))[1]
 
 
 def seconds_until_idle(process):
