@@ -15,7 +15,12 @@ def secret_names_of(run: Run) -> tuple[str, ...]:
 
 
 def new_masker(call: Call) -> "Masker":
-    """A masker that knows none of the call's secrets yet.
+    """A masker that knows none of the call's secrets yet."""
+    return masker_for(call.run, call.caller.identity, secret_names_of(call.run))
+
+
+def masker_for(run: Run, caller: str, secret_names: tuple[str, ...]) -> "Masker":
+    """A masker whose fingerprints belong to this caller.
 
     A yes is bound to its question's text, so the store's salt keys the fingerprints: it is the same
     on every replica. The caller is part of the key. Otherwise one caller could send every PIN, and
@@ -23,13 +28,11 @@ def new_masker(call: Call) -> "Masker":
     """
     from mcptoolforge._secrets.masking import Masker
 
-    run, caller = call.run, call.caller.identity
-
     def key() -> str | None:
         meta = run.store.database.meta if run.has_opened_store else None
         return meta.salt if meta else None
 
-    return Masker(key, caller, secret_names_of(run))
+    return Masker(key, caller, secret_names)
 
 
 def masker_of(call: Call) -> "Masker":

@@ -14,11 +14,13 @@ _LONGEST_VALUE = 8192
 
 def received(call: Call) -> dict[str, str]:
     """From the request's `_meta`, or else from its HTTP headers."""
-    found = {}
+    found: dict[str, str] = {}
+    meta = call.meta
     for names in _GROUPS:
-        source: Mapping[str, Any] = call.meta if names[0] in call.meta else call.headers
+        source: Mapping[str, Any] = meta if names[0] in meta else call.headers
         for name in names:
-            value = source.get(name)
+            # `get` is slow for headers, where it raises and catches an error.
+            value = source[name] if name in source else None  # noqa: SIM401
             if isinstance(value, str) and len(value) <= _LONGEST_VALUE:
                 found[name] = value
     return found

@@ -31,6 +31,20 @@ class Command(NamedTuple):
     folder: str | None = None
 
 
+class _DirectOutput(asyncio.Protocol):
+    """Passes on a child's output as it is read. asyncio would wait for the loop's next turn."""
+
+    def __init__(self, take: Callable[[bytes], None], usual: asyncio.BaseProtocol) -> None:
+        self._take = take
+        self._usual = usual
+
+    def data_received(self, data: bytes) -> None:
+        self._take(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._usual.connection_lost(exc)
+
+
 class StdioLink(Link, asyncio.SubprocessProtocol):
     """`on_print` gets stderr. `on_stray` gets each line of stdout that is not the protocol."""
 
@@ -96,6 +110,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         stdout = self._transport.get_pipe_transport(1)
         if stdout and hasattr(stdout, "max_size"):
             stdout.max_size = _CHUNK
+            stdout.set_protocol(_DirectOutput(self._take_output, stdout.get_protocol()))
 
     @property
     def has_ended(self) -> bool:
@@ -113,7 +128,10 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         if fd == 2:
             self.last_output = (self.last_output + data[-_LAST_OUTPUT:])[-_LAST_OUTPUT:]
             self._on_print(data)
-            return
+        else:
+            self._take_output(data)
+
+    def _take_output(self, data: bytes) -> None:
         self._lines.feed(data)
         self._line_length = 0 if b"\n" in data else self._line_length + len(data)
         if self._line_length > _ENDLESS * self._limit:

@@ -49,12 +49,15 @@ class Forwarding(Exchange):
         method: str,
         params: JSON,
         headers: Mapping[str, str] | None = None,
+        session: ClientSession | None = None,
     ) -> None:
+        """`session` is for the first attempt, if the caller has only just made it ready."""
         super().__init__(call)
         self.connection = connection
         self._method = method
         self._params = params
         self._headers = headers
+        self._first_session = session
 
     def on_notification(self, method: str, params: JSON) -> None:
         if not self.connection.takes(method, params):
@@ -83,7 +86,7 @@ class Forwarding(Exchange):
     async def send_when_ready(
         self, ready: Callable[[], Awaitable[ClientSession]], again: JSON
     ) -> JSON:
-        session = await ready()
+        session = self._first_session or await ready()
         try:
             return await self._send(session, again)
         except NotSentError as error:

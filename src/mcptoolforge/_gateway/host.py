@@ -50,12 +50,18 @@ class StdioHost:
         self.exchange: Exchange | None = None
         # The host's last answer to `roots/list`, which may be an error.
         self.roots: JSON | None = None
+        self._last_met: Abilities | None = None
         self._roots_are_stale = True
         self._one_question = asyncio.Lock()
 
     def meet(self, call: Call) -> None:
         """A stateless host declares itself in each request, and all that it has declared counts."""
-        abilities = Abilities(call.client.revision, call.client.capabilities)
+        if call.method == "initialize":
+            self.exchange = Exchange(call)
+        last, client = self._last_met, call.client
+        if last and last.revision is client.revision and last.capabilities == client.capabilities:
+            return
+        abilities = self._last_met = Abilities(client.revision, client.capabilities)
         known = self.capabilities or _APPS
         modes = dict(known.get("elicitation", {}))
         modes |= {"form": {}} if abilities.can_show_forms else {}
@@ -67,8 +73,6 @@ class StdioHost:
             roots=FOR_ANY_CALLER["roots"] if has_roots else None,
         )
         self.capabilities = declared | known | present(elicitation=modes or None)
-        if call.method == "initialize":
-            self.exchange = Exchange(call)
 
     @property
     def has_roots(self) -> bool:

@@ -77,14 +77,14 @@ def outcome_of(call: Call, method: str, result: JSON) -> Outcome:
 
 
 def _checked_items(method: str, items: Any) -> list[JSON]:
-    if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+    if not (type(items) is list and set(map(type, items)) <= {dict}):
         raise BadReplyError(f"its {_LIST_OF[method]} is not a list of objects")
     if method != "resources/read":
         for item in items:
             block = item.get("content") if method == "prompts/get" else item
             if not _is_block(block):
                 raise BadReplyError("its content is malformed")
-    return [without_our_meta(item) for item in items]
+    return list(map(without_our_meta, items))
 
 
 def _is_block(block: Any) -> bool:

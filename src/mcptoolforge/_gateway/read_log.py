@@ -2,39 +2,49 @@
 
 import asyncio
 import json
+import math
 import secrets
-from collections.abc import Callable
 from typing import NamedTuple
 
+from mcptoolforge._calls.masking import masker_for
 from mcptoolforge._client.stdio import within
+from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._tools.json_target import JsonTarget
 from mcptoolforge._writes.recorder import shortened
 from mcptoolforge.errors import StoreError
 
 _SECONDS_BETWEEN_BATCHES = 0.5
-# Masking is done on the event loop, so a small batch keeps other calls from waiting for it.
-_LARGEST_BATCH = 50
+_LARGEST_BATCH = 250
+# Masking is done on the event loop, so other calls get a turn after this many reads.
+_MASKED_AT_ONCE = 50
 # While the store is down, reads beyond this number are only counted.
 _MOST_WAITING = 10_000
+_as_json = json.JSONEncoder(default=str).encode
 
 
 class FinishedRead(NamedTuple):
+    """What a read leaves behind. All work on it is done later, when its batch is stored."""
+
     at: float
-    caller: str
-    client: str | None
+    caller: Caller
+    client: Client
     tool: str
     outcome: str
-    masked_arguments: Callable[[], JSON]
+    arguments: JSON
+    target: JsonTarget
+    secret_names: tuple[str, ...]
 
-    def event(self) -> TrailEvent:
-        arguments = shortened(json.dumps(self.masked_arguments(), default=str))
-        about = self.caller, self.tool, arguments, None, "not asked"
-        details = present(client=self.client, asked_at=self.at)
-        return TrailEvent(
-            EventKind.READ, secrets.token_hex(16), self.outcome, *about, None, details
-        )
+    def event(self, run: Run, record: str) -> TrailEvent:
+        caller = self.caller.identity
+        masker = masker_for(run, caller, self.secret_names)
+        masked = masker.for_record(self.target.masked(self.arguments, masker))
+        about = caller, self.tool, shortened(_as_json(masked)), None, "not asked"
+        details = present(client=self.client.name, asked_at=self.at)
+        return TrailEvent(EventKind.READ, record, self.outcome, *about, None, details)
 
 
 class ReadLog:
@@ -67,18 +77,34 @@ class ReadLog:
             await within(_SECONDS_BETWEEN_BATCHES, self._is_closing)
             is_last = self._is_closing.is_set()
             try:
-                await self._store_all()
+                await self._store_waiting()
             except StoreError:  # The store has logged why. The reads wait for the next try.
                 self._has_work.set()
             else:
-                if not self._is_closing.is_set():
+                if not (self._waiting or self._is_closing.is_set()):
                     self._has_work.clear()
             if is_last:
                 return
 
-    async def _store_all(self) -> None:
-        while self._waiting:
+    async def _store_waiting(self) -> None:
+        """Reads that come meanwhile wait for the next time, unless they fill a batch.
+
+        Under steady load, each transaction would otherwise store only one or two.
+        """
+        due = math.inf if self._is_closing.is_set() else len(self._waiting)
+        while self._waiting and (due > 0 or len(self._waiting) >= _LARGEST_BATCH):
             store, batch = self._run.store, self._waiting[:_LARGEST_BATCH]
             await store.ledger.keys()  # The arguments are masked with one of these.
-            await store.trail.append(*(each.event() for each in batch))
+            await store.trail.append(*await _events_of(batch, self._run))
             del self._waiting[: len(batch)]
+            due -= len(batch)
+
+
+async def _events_of(reads: list[FinishedRead], run: Run) -> list[TrailEvent]:
+    # One call gives every id, since each call lets another thread take over.
+    ids, events = secrets.token_bytes(16 * len(reads)).hex(" ", 16).split(), []
+    for read, record in zip(reads, ids, strict=True):
+        events.append(read.event(run, record))
+        if len(events) % _MASKED_AT_ONCE == 0:
+            await asyncio.sleep(0)
+    return events

@@ -61,6 +61,8 @@ class GatewayRoutes:
         self._catalogs = root.catalogs
         self._upstreams = upstreams
         self._first_upstream = upstreams[0]
+        # The upstreams that own tools in the catalog, among those that these routes reach.
+        self._owners = [each.in_catalog for each in upstreams]
         self._has_personal = any(each.is_personal for each in upstreams)
         self._own_entries: dict[str, dict[str, Entry]] = {}
         self._open_calls = open_calls
@@ -133,6 +135,7 @@ class GatewayRoutes:
         )
         routes = copy.copy(self)
         routes._upstreams = [each for each in found if each]
+        routes._owners = [each.in_catalog for each in routes._upstreams]
         routes._own_entries = {field: {} for field in self._catalogs}
         for upstream in reversed(routes._upstreams):
             for field, entries in upstream.own_entries_in(self._root).items():
@@ -170,8 +173,7 @@ class GatewayRoutes:
     def _call_tool(self, own: Handler, call: Call) -> Awaitable[Outcome]:
         # A name that is not in the catalog may be that of tool search, which calls another.
         tool = self._catalogs["tools"].get(string_param(call.params, "name"))
-        owners = [each.in_catalog for each in self._upstreams]
-        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in owners
+        is_ours = isinstance(tool, UpstreamTool) and tool.source.owner in self._owners
         if is_ours or (tool is None and OPEN_CALL.get() is None):
             return self._kept_open_if_needed(own, call)
         return own(call)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
-from mcptoolforge._calls.masking import new_masker
+from mcptoolforge._calls.masking import new_masker, secret_names_of
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._client.errors import (
     ClientError,
@@ -193,13 +193,9 @@ class UpstreamSender:
             outcome = "not run"
             raise
         finally:
-            about = began, call.caller.identity, call.client.name, self.name, outcome
-            masker = new_masker(call)
-            self.source.owner.read_log.add(
-                FinishedRead(
-                    *about, lambda: masker.for_record(self.target.masked(arguments, masker))
-                )
-            )
+            about = began, call.caller, call.client, self.name, outcome
+            read = FinishedRead(*about, arguments, self.target, secret_names_of(call.run))
+            self.source.owner.read_log.add(read)
 
     def _keep_secrets_out_of_its_log(self, arguments: JSON) -> None:
         """A secret with a shape is found when it is printed. Others must be known beforehand."""
@@ -295,9 +291,10 @@ class _UpstreamCall:
 
     async def _run(self) -> Result:
         session = await self.session()
-        forwarding = self._forwarding(session)
+        is_old_task = self._is_old_task(session)
+        forwarding = self._forwarding(session, is_old_task)
         try:
-            if self._is_old_task(session):
+            if is_old_task:
                 refuse_answer_to_ended_call(self._call)
                 outcome = await self._run_old_task(forwarding)
             elif self.is_claimed:
@@ -327,14 +324,16 @@ class _UpstreamCall:
         """A call of a write has no claim if a rule says that it only reads."""
         return self._sender.is_write and self.is_claimed
 
-    def _forwarding(self, session: ClientSession) -> Forwarding:
+    def _forwarding(self, session: ClientSession, is_old_task: bool) -> Forwarding:
         params = {"name": self._source.definition["name"], "arguments": wrapped(self._arguments)}
-        if self._is_old_task(session):
+        if is_old_task:
             params["task"] = {}
         headers = None
         if self._source.mirrored and session.revision.stateless:
             headers = mirrored_headers(self._source.mirrored, self._arguments)
-        forwarding = Forwarding(self._connection, self._call, "tools/call", params, headers)
+        forwarding = Forwarding(
+            self._connection, self._call, "tools/call", params, headers, session
+        )
         if self.is_claimed:
             forwarding.time_limit = self._sender.time_limit or math.inf
         return forwarding

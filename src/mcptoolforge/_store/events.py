@@ -78,13 +78,17 @@ class TrailEvent(NamedTuple):
 COLUMNS = ", ".join(TrailEvent._fields)
 _APPEND = f"INSERT INTO mcptoolforge_events (server, at, {COLUMNS}) VALUES {{}}"
 _MARKS = f"(?, :now{', ?' * len(TrailEvent._fields)})"
+# SQLite before 3.32 takes at most 999 values in one statement.
+_ROWS_AT_ONCE = 50
 
 
 _all_but_details = operator.attrgetter(*TrailEvent._fields[:-1])
 
 
 def append(transaction: Transaction, server: str, *events: TrailEvent) -> None:
-    insert_all(transaction, _APPEND, _MARKS, [_row(server, event) for event in events])
+    for start in range(0, len(events), _ROWS_AT_ONCE):
+        rows = [_row(server, event) for event in events[start : start + _ROWS_AT_ONCE]]
+        insert_all(transaction, _APPEND, _MARKS, rows)
     transaction.last_event = server, events[-1].record, events[-1].kind.value
 
 

@@ -16,6 +16,8 @@ def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
     """Change `message` before anything reads it, so that a yes is bound to the exact number."""
     if type(message) is dict and _needs_no_digits(message, toolbox):
         return
+    if not may_be_rounded(source):
+        return
     calls: list[tuple[_Way, ServedTool]] = []
     forms: list[_Way] = []
     for index, each in enumerate(message if type(message) is list else (message,)):
@@ -23,8 +25,6 @@ def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
             way, served = found
             calls.append(((index, *way) if type(message) is list else way, served))
         forms += [(index, *way) if type(message) is list else way for way in _forms_in(each)]
-    if not ((calls or forms) and may_be_rounded(source)):
-        return
     wrapped = written = None
     for way in forms:
         wrapped = wrapped or decode_wrapping(source)

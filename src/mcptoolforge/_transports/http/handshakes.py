@@ -1,6 +1,5 @@
 """What handshake clients send over HTTP: Streamable HTTP with sessions, and the older HTTP+SSE."""
 
-import asyncio
 import secrets
 import time
 from collections.abc import Callable
@@ -95,9 +94,9 @@ class Handshakes:
         channel: Channel,
         respond: Callable[[bytes | None], None],
     ) -> Call | None:
-        traffic, messages = self._traffic, message if type(message) is list else [message]
+        traffic = self._traffic
         # Answers and cancellations must get through to a full server: they are what empties it.
-        if count := sum(type(each) is dict and is_request(each) for each in messages):
+        if count := _count_requests(message):
             traffic.require_room_for_call(_id_of(message), count)
         traffic.calls += count
 
@@ -142,11 +141,12 @@ class Handshakes:
         if not (stream.has_begun or stream.has_ended):
             if takes_stream:
                 request.on_silence = stream.begin
-            await asyncio.shield(stream.news())
+            await stream.news()
         status, headers = self._guard.status_of(call.refusal if call else None, request)
         prefers_stream = request.header(b"accept").startswith("text/event-stream,")
         if stream.reply and (status != 200 or (takes_json and not prefers_stream)):
-            await request.respond(status, stream.reply, headers)
+            if status != 200 or not request.replied_at_once(stream.reply):
+                await request.respond(status, stream.reply, headers)
         elif stream.has_begun and takes_stream:
             await stream.serve(request, opening=_priming(session, stream, 0))
         elif takes_stream:
@@ -259,6 +259,12 @@ def _count_values(message: Any) -> int:
 
 def _id_of(message: Any) -> jsonrpc.RequestId | None:
     return jsonrpc.as_id(message.get("id")) if type(message) is dict else None
+
+
+def _count_requests(message: Any) -> int:
+    if type(message) is list:
+        return sum(type(each) is dict and is_request(each) for each in message)
+    return type(message) is dict and is_request(message)
 
 
 def _is_owed_reply(message: Any) -> bool:

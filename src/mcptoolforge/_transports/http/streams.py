@@ -82,13 +82,13 @@ class Stream:
         self.wake()
 
     def wake(self) -> None:
-        if self._news:
-            news, self._news = self._news, None
-            news.set_result(None)
+        if self._news and not self._news.done():
+            self._news.set_result(None)
 
     def news(self) -> asyncio.Future[None]:
-        """Done at the next message, or the end. Wait for it, and never cancel it."""
-        self._news = self._news or asyncio.get_running_loop().create_future()
+        """Done at the next message or the end, or when a task that awaits it is cancelled."""
+        if self._news is None or self._news.done():
+            self._news = asyncio.get_running_loop().create_future()
         return self._news
 
     def holds_all_after(self, number: int) -> bool:

@@ -1,0 +1,37 @@
+"""Reads are recorded in batches, after their callers have their results."""
+
+import contextlib
+import json
+import sqlite3
+
+from gateway.harness import Upstream, tool
+from support.stdio import StdioServer, wait_until
+
+
+def recorded_numbers(store):
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        query = "SELECT record, arguments FROM mcptoolforge_events WHERE kind = 'read'"
+        by_record = dict(database.execute(f"{query} ORDER BY number"))
+    return [json.loads(arguments)["number"] for arguments in by_record.values()]
+
+
+def test_reads_that_come_while_a_batch_is_stored_are_recorded_too(tmp_path):
+    upstream, store = Upstream(tmp_path / "upstream"), tmp_path / "store.db"
+    upstream.offer(tool("look"))
+    with upstream.gateway("--store", str(store)) as gateway:
+        sent = 0
+        while sent < 600 or not recorded_numbers(store):
+            gateway.call("look", number=sent)
+            sent += 1
+        wait_until(lambda: len(recorded_numbers(store)) >= sent)
+        assert recorded_numbers(store) == list(range(sent))
+
+
+def test_a_gateway_to_a_command_imports_nothing_for_the_web_or_for_editing_files(tmp_path):
+    upstream = Upstream(tmp_path / "upstream")
+    upstream.offer(tool("look"))
+    with StdioServer("-X", "importtime", "-m", "mcptoolforge", "run", *upstream.flags) as gateway:
+        gateway.call("look")
+        imported = {line.rpartition("|")[2].strip() for line in gateway.stderr.splitlines()}
+    assert "mcptoolforge._gateway.read_log" in imported
+    assert not imported & {"httpx2", "starlette", "tomlkit", "pydantic.networks"}
