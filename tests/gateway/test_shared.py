@@ -302,3 +302,12 @@ def test_stop_fails_if_it_misses_a_store_and_still_stops_the_others(tmp_path, br
         done = invoke("stop", cwd=tmp_path)
         assert "An operator stopped all writes" in pay(bank, "during")
     assert (done.exit_code, "could NOT be stopped" in done.output) == (1, True), done.output
+
+
+def test_stop_covers_a_protected_server_that_its_host_has_not_started_yet(tmp_path):
+    upstream = protect(tmp_path, "cursor", bank=[PAY])["bank"]
+    save(shared_rules_file(), ALLOW)
+    assert "every protected server (bank (cursor))" in said("stop", cwd=tmp_path)
+    with started("cursor", "bank") as bank:
+        assert "An operator stopped all writes" in pay(bank, "during")
+    assert upstream.calls == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._questions.forms import LONGEST_NOTE
 from mcptoolforge._store import schema, stops
+from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.entry_notes import read_notes
 from mcptoolforge._store.locations import shared_url
 from mcptoolforge._store.stops import EVERY_SERVER, Stop
@@ -118,6 +120,8 @@ def command(
     if note and len(note) > LONGEST_NOTE:
         raise click.UsageError(f"--note can have at most {LONGEST_NOTE:,} characters.")
     wanted = stops.new_stop(EVERY_SERVER, caller, tool, person_at_terminal(), note)
+    if not target.is_chosen_by_flags:
+        _make_store_of_protected_servers()
     with _reach(target, name) as (places, missed):
         stopped = [each for each in places if _press(each, wanted)]
         if stopped and (caller or tool):
@@ -127,6 +131,16 @@ def command(
             f"Stopped {len(stopped)} store(s). Those that are named above could NOT be stopped."
         )
     echo("A write that has begun runs to its end. To allow writes again: mcptoolforge resume")
+
+
+def _make_store_of_protected_servers() -> None:
+    """It is otherwise made when a host first starts one of them, and the stop must cover that."""
+    if read_notes() and not os.path.lexists(shared_url()):
+        try:
+            with contextlib.closing(Store(shared_url(), "", OpenedBy.SERVER)) as store:
+                store.database.transact(lambda transaction: None, writes=False)
+        except StoreError as error:
+            echo(f"NOT stopped: the protected servers. {error}", err=True)
 
 
 def _press(place: _Place, wanted: Stop) -> bool:
