@@ -177,7 +177,9 @@ def test_stops_by_tool_end_one_by_one(shop):
 def test_a_name_that_nobody_has_is_pointed_out(shop):
     assert "Did you mean 'u-1'?" in shop.stop("--caller", "u-11")
     assert "Did you mean 'log'?" in shop.stop("--tool", "logg")
-    assert "These have, and --name chooses one: shop" in shop.stop("--name", "shpo")
+    mistyped = invoke("stop", "--store", shop.store, "--name", "shpo", cwd=shop.folder)
+    assert "These have, and --name chooses one: shop" in mistyped.output
+    assert mistyped.exit_code == 1
     assert "Check" not in shop.stop("--caller", "u-1", "--tool", "l*")
     assert invoke("stop", "--store", shop.store, "--caller", "", cwd=shop.folder).exit_code == 2
 

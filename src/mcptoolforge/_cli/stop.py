@@ -90,8 +90,8 @@ def _reach(target: ChosenServer, name: str | None) -> Iterator[_Reach]:
         if not (by_location or missed):
             stores = stores or [stack.enter_context(contextlib.closing(opened(shared_url())))]
             raise click.ClickException(
-                f"No server has a store {where_it_looked(stores)} So nothing has changed. Give "
-                "--store and --name, as the server has them."
+                f"No server has a store {where_it_looked(stores)} So nothing has changed. Set "
+                "MCPTOOLFORGE_STORE, or give --store and --name, as the server has them."
             )
         places = [
             _Place(
@@ -120,20 +120,24 @@ def command(
     if note and len(note) > LONGEST_NOTE:
         raise click.UsageError(f"--note can have at most {LONGEST_NOTE:,} characters.")
     wanted = stops.new_stop(EVERY_SERVER, caller, tool, person_at_terminal(), note)
-    if not target.is_chosen_by_flags:
-        _make_store_of_protected_servers()
+    reaches_protected = target.is_chosen_by_flags or _make_store_of_protected_servers()
     with _reach(target, name) as (places, missed):
+        doubts = [_doubt_about_server(each) for each in places]
         stopped = [each for each in places if _press(each, wanted)]
+        for doubt in filter(None, doubts):
+            echo(doubt, err=True)
         if stopped and (caller or tool):
             _point_out_unknown_names(stopped, wanted)
-    if missed or len(stopped) < len(places):
+    if missed or not reaches_protected or len(stopped) < len(places):
         raise click.ClickException(
             f"Stopped {len(stopped)} store(s). Those that are named above could NOT be stopped."
         )
+    if name and all(doubts):
+        raise click.ClickException(f"No server called {name!r} is known, so none may have halted.")
     echo("A write that has begun runs to its end. To allow writes again: mcptoolforge resume")
 
 
-def _make_store_of_protected_servers() -> None:
+def _make_store_of_protected_servers() -> bool:
     """It is otherwise made when a host first starts one of them, and the stop must cover that."""
     if read_notes() and not os.path.lexists(shared_url()):
         try:
@@ -141,6 +145,8 @@ def _make_store_of_protected_servers() -> None:
                 store.database.transact(lambda transaction: None, writes=False)
         except StoreError as error:
             echo(f"NOT stopped: the protected servers. {error}", err=True)
+            return False
+    return True
 
 
 def _press(place: _Place, wanted: Stop) -> bool:
@@ -148,7 +154,6 @@ def _press(place: _Place, wanted: Stop) -> bool:
     ended = 0
     try:
         make_changeable(place.store)
-        _point_out_unknown_server(place)
         for owner in place.owners_of_stops:
             stop = stops.new_stop(owner, wanted.caller, wanted.tool, wanted.pressed_by, wanted.note)
             servers = place.servers if owner == EVERY_SERVER else [owner]
@@ -162,15 +167,16 @@ def _press(place: _Place, wanted: Stop) -> bool:
     return True
 
 
-def _point_out_unknown_server(place: _Place) -> None:
+def _doubt_about_server(place: _Place) -> str | None:
     """The stop is stored either way, since the server may not have written yet."""
-    known = place.store.database.transact(schema.servers, writes=False)
-    if known and set(known).isdisjoint(place.servers):
-        echo(
-            f"Check the name: {one_line(', '.join(place.servers))} has no record in this store. "
-            f"These have, and --name chooses one: {one_line(', '.join(known))}",
-            err=True,
-        )
+    with contextlib.suppress(StoreError):  # The stop itself then fails, and says why.
+        known = place.store.database.transact(schema.servers, writes=False)
+        if known and {*known, *read_notes()}.isdisjoint(place.servers):
+            return one_line(
+                f"Check the name: {', '.join(place.servers)} has no record in this store. "
+                f"These have, and --name chooses one: {', '.join(known)}"
+            )
+    return None
 
 
 def _point_out_unknown_names(places: Sequence[_Place], stop: Stop) -> None:
