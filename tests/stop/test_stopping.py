@@ -213,7 +213,10 @@ async def test_the_inbox_of_several_stores_stops_the_others_if_one_fails(tmp_pat
 def test_in_a_project_stop_finds_the_store_as_audit_does(tmp_path):
     write(tmp_path, {"server.py": BANK})
     assert invoke("call", "pay", "amount=1", "--yes", cwd=tmp_path).exit_code == 0
+    views = ["status"], ["explain", "pay", "amount=2"]
+    assert not any("STOPPED" in invoke(*each, cwd=tmp_path).output for each in views)
     assert "bank in " in invoke("stop", cwd=tmp_path).output
+    assert all("STOPPED" in invoke(*each, cwd=tmp_path).output for each in views)
     assert "An operator stopped" in invoke("call", "pay", "amount=2", "--yes", cwd=tmp_path).output
     assert (tmp_path / "paid.txt").read_text() == "1\n"
 

@@ -34,8 +34,10 @@ from mcptoolforge._run.settings import Settings
 from mcptoolforge._server import MCPServer, configure, dispatcher_of, registry_of
 from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.locations import MEMORY
+from mcptoolforge._store.stops import first_covering
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.explaining import explain
+from mcptoolforge._writes.subject import Subject
 
 
 @click.command()
@@ -159,6 +161,9 @@ async def _compare(dispatcher: Dispatcher, stores: list[Store], since: float, st
 
 
 def _echo_explanation(explained: JSON) -> None:
+    if "stop" in explained:
+        echo(one_line(f"STOPPED: {explained['stop']}"))
+        echo("The call is refused until `mcptoolforge resume`. After that:")
     for field in ("decision", "rule", "why"):
         if explained[field]:
             echo(one_line(f"{field.capitalize()}: {explained[field]}"))
@@ -227,7 +232,11 @@ async def _explain(
             return verdict | {"budgets": [], "destinations": None} | about
         sent = typed_arguments(served.spec, arguments)
         call = call_of(dispatcher, name, sent, caller)
-        return await explain(call, served.policy, served.target, sent) | about
+        explained = await explain(call, served.policy, served.target, sent) | about
+        stoppable = Subject(call, served.policy, served.target, sent).stoppable(None)
+        if stop := first_covering(await dispatcher.run.store.stops.standing(), stoppable):
+            explained["stop"] = stop.explanation
+        return explained
 
 
 def _conditions_need_hooks(dispatcher: Dispatcher, name: str) -> bool:

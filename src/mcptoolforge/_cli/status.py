@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from mcptoolforge._run.callers import LOCAL
 from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._store.entry_notes import EntryNote, read_notes
 from mcptoolforge._store.locations import shared_rules_file
+from mcptoolforge._store.stops import Stop
 from mcptoolforge._store.store import Store
 from mcptoolforge.errors import ConfigurationError
 
@@ -90,7 +91,21 @@ def _exposed(server: GatedServer) -> Iterator[str]:
 def _stopped(server: GatedServer) -> Iterator[str]:
     for store in server.stores:
         for stop in asyncio.run(store.stops.standing()):
-            yield f"STOPPED since {moment(stop.at)}: {stop.extent}. To end it: mcptoolforge resume"
+            yield _about_stop(stop)
+
+
+def _about_stop(stop: Stop) -> str:
+    return f"STOPPED since {moment(stop.at)}: {stop.extent}. To end it: mcptoolforge resume"
+
+
+def _echo_other_stops(stores: Iterable[Store]) -> None:
+    """`stop` also covers servers that no host's file names, such as a team's gateway."""
+    for store in stores:
+        if found := asyncio.run(store.stops.standing()):
+            echo(one_line(f"{store.server} in {store.database.location}"))
+            for stop in found:
+                echo(f"  {one_line(_about_stop(stop))}")
+            echo()
 
 
 def _misfit(server: GatedServer) -> Iterator[str]:
@@ -137,6 +152,7 @@ def command() -> None:
         stores = [stack.enter_context(contextlib.closing(each)) for each in every_server()]
         stores = list(filter(exists, stores))
         files = list(finding.host_files(Path.cwd()))
+        listed: list[ProtectedEntry] = []
         for file in files:
             if isinstance(file, ConfigurationError):
                 echo(f"Not read: {one_line(str(file).splitlines()[0])}\n")
@@ -144,7 +160,10 @@ def command() -> None:
             echo(f"{file.host.name}: {file.path}")
             width = max(len(one_line(str(key))) for key in file.entries)
             for key in file.entries:
-                first, *others = _lines_about(FoundEntry(file, key), notes, stores)
+                found = FoundEntry(file, key)
+                if entries.has_own_gate(found.entry):
+                    listed.append(found.identity)
+                first, *others = _lines_about(found, notes, stores)
                 echo(f"  {one_line(str(key)):{width}}  {one_line(first)}")
                 for line in others:
                     echo(f"  {'':{width}}  {one_line(line)}")
@@ -152,6 +171,7 @@ def command() -> None:
         if not files:
             echo(f"No server is in the files of these hosts: {', '.join(HOSTS)}.\n")
         _echo_extensions()
+        _echo_other_stops(each for each in stores if not any(is_of_entry(each, e) for e in listed))
         for lines in _ABOUT_ALL:
             for line in lines(stores):
                 echo(line)
