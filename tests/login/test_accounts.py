@@ -489,7 +489,7 @@ async def test_a_gateway_with_no_python(tmp_path, store, provider, issuer, ticke
             words = [*COMMAND, *arguments, *flags]
             done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        return done.stdout
+        return done.stdout + done.stderr
 
     with HttpServer.run(*flags, port=port, env=env, cwd=tmp_path) as server:
         people = [await person(name, None, connected=False, url=url) for name in ("ann", "bob")]
@@ -525,6 +525,8 @@ async def test_a_gateway_with_no_python(tmp_path, store, provider, issuer, ticke
     assert [(each["subject"], each["upstream"]) for each in listed] == [
         (name, "tickets") for name in ("ann", "bob")
     ]
+    ended = command("sessions", "--end", "ann@example.com", keys=new_key)
+    assert re.findall(r"sessions --accounts --end (\w+)", ended) == [listed[0]["id"]]
     command("sessions", "--accounts", "--end", "ann@example.com", keys=new_key)
     assert issuer.revoked == ["ann"]
     assert account_events(store)[2:] == ["account disconnected: an operator disconnected it"]

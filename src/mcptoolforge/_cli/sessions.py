@@ -47,14 +47,19 @@ def command(
     if accounts:
         return _accounts(target, name, to_end, as_json)
     found: list[ListedSession] = []
+    connected: list[ListedAccount] = []
     with stores_for(target, name) as stores:
         for store in filter(exists, stores):
             found += asyncio.run(_handle(store, to_end))
+            connected += asyncio.run(_handle_accounts(store, None)) if to_end else []
     place = stores[0].database.location or "a memory store"
-    if to_end is not None and not found:
-        raise click.ClickException(
-            f"No login in {place} has the id, subject or address {to_end!r}."
-        )
+    if to_end is not None:
+        _point_out_accounts(connected, [to_end, *(each.subject for each in found)])
+        if not found:
+            raise click.ClickException(
+                f"No login in {place} has the id, subject or address {to_end!r}. A caller with a "
+                "token has no login: halt its writes with `mcptoolforge stop --caller`."
+            )
     if as_json:
         echo_json([_record(each) for each in found])
     elif not found:
@@ -63,6 +68,15 @@ def command(
         echo_table([_HEADINGS, *map(_row, found)])
         if to_end is not None:
             echo(f"Ended: {len(found)}. Whoever `allow` lets in can sign in again.", err=True)
+
+
+def _point_out_accounts(accounts: list[ListedAccount], names: list[str]) -> None:
+    """Whoever ends the login of a person who has left expects that none of their tokens stay."""
+    for each in accounts:
+        if any(_is_named(each, name) for name in names):
+            text = f"{each.person} still has an account connected at {each.upstream}"
+            remedy = f"mcptoolforge sessions --accounts --end {each.id}"
+            echo(one_line(f"{text}. To disconnect it: {remedy}"), err=True)
 
 
 async def _handle(store: Store, to_end: str | None) -> list[ListedSession]:
