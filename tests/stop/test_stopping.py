@@ -217,6 +217,7 @@ def test_in_a_project_stop_finds_the_store_as_audit_does(tmp_path):
     assert not any("STOPPED" in invoke(*each, cwd=tmp_path).output for each in views)
     assert "bank in " in invoke("stop", cwd=tmp_path).output
     assert all("STOPPED" in invoke(*each, cwd=tmp_path).output for each in views)
+    assert "mcptoolforge resume --name bank" in invoke("status", cwd=tmp_path).output
     assert "An operator stopped" in invoke("call", "pay", "amount=2", "--yes", cwd=tmp_path).output
     assert (tmp_path / "paid.txt").read_text() == "1\n"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -104,7 +105,8 @@ def _echo_other_stops(stores: Iterable[Store]) -> None:
         if found := asyncio.run(store.stops.standing()):
             echo(one_line(f"{store.server} in {store.database.location}"))
             for stop in found:
-                echo(f"  {one_line(_about_stop(stop))}")
+                flag = f" --name {shlex.quote(stop.server)}" if stop.server else ""
+                echo(f"  {one_line(_about_stop(stop) + flag)}")
             echo()
 
 
