@@ -163,6 +163,7 @@ def test_a_gateway_for_a_team(tmp_path, stack):
     reader.follow(letting_in)
 
     assert refund(agent, 1, 20) == "Done."
+    assert "must confirm" in refund(agent, 2, -900)
     assert "names nobody" in refund(agent, 2, 900)
     assert "bob@example.com" in refund(ann.host, 3, 900)
     assert cat.inbox() == []
