@@ -134,7 +134,7 @@ class ApprovedRun(ConfirmedRun):
         if request.status is Status.APPROVED:
             standing = await call.run.store.stops.standing()
             if stop := first_covering(standing, request.stoppable):
-                return Postponed(f"{stop.explanation} It runs once they resume.")
+                return Postponed(f"It runs once the stop has ended. {stop.explanation}")
         try:
             # Once it is claimed, the round runs no body, and gives what the claim has stored.
             if request.status is Status.APPROVED and not await self._check_rights(request, call):
