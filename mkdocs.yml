@@ -46,4 +46,3 @@ nav:
       - tested.md
       - performance.md
       - architecture.md
-      - upgrading.md

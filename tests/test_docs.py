@@ -51,3 +51,10 @@ def test_the_sites_menu_and_the_readme_have_every_page():
     assert set(re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))) == names
     linked = re.findall(r"docs/([\w-]+\.md)", (ROOT / "README.md").read_text("utf-8"))
     assert set(linked) == names - {"index.md"}
+
+
+def test_the_changelog_has_no_entry_twice():
+    """Git merges that file by keeping both sides, which can double a line."""
+    lines = (ROOT / "CHANGELOG.md").read_text("utf-8").splitlines()
+    entries = [line for line in lines if line.startswith("- ")]
+    assert [entry for entry in entries if entries.count(entry) > 1] == []
