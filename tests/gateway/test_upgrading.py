@@ -30,8 +30,8 @@ within = "1d"
 
 
 @pytest.fixture(scope="module")
-def last_release(tmp_path_factory):
-    return release(tmp_path_factory, COMMITS[2])
+def last_release():
+    return release(COMMITS[2])
 
 
 @pytest.fixture
