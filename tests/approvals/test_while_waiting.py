@@ -204,7 +204,9 @@ def test_replicas_that_were_down_escalate_and_remind_once(
         eventually(lambda: len(heard(waits)) == 3 and len(heard(answered_late)) == 2)
         first.decline(waits)
         eventually(lambda: len(heard(waits)) >= 4)
-    assert heard(waits) == [
+    # A notice that the endpoint has refused several times lets the next one go first.
+    first_heard, *while_down, last_heard = heard(waits)
+    assert [first_heard, *sorted(while_down), last_heard] == [
         ("asked", ["bob"], []),
         ("escalated", [], ["scope-of-dee"]),
         ("reminder", ["bob"], ["scope-of-dee"]),

@@ -43,16 +43,16 @@ def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
 def _needs_no_digits(message: dict[str, Any], toolbox: Toolbox) -> bool:
     """A quick look, which is enough for most requests."""
     params = message.get("params")
-    has_no_form = (
-        "result" not in message and type(params) is dict and "inputResponses" not in params
-    )
-    return has_no_form and _call_that_keeps_digits(message, toolbox) is None
+    may_have_form = "result" in message or (type(params) is dict and "inputResponses" in params)
+    if may_have_form and _forms_in(message):
+        return False
+    return _call_that_keeps_digits(message, toolbox) is None
 
 
 def _forms_in(message: Any) -> list[_Way]:
     """The answers to forms. They may be for an upstream, which gets every digit."""
     match message:
-        case {"result": {"action": str(), "content": dict()}}:
+        case {"result": {"action": str(), "content": dict(content)}} if content:
             return [("result",)]
         case {"params": {"inputResponses": dict(answers)}}:
             forms = (key for key, each in answers.items() if _forms_in({"result": each}))
