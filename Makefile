@@ -36,8 +36,6 @@ FAULT_TESTS := tests/replicas tests/store/test_trouble.py tests/tasks/test_fenci
 	tests/tasks/test_survival.py tests/writes/test_any_order.py tests/writes/test_processes.py
 PACKAGE_TESTS := tests/test_guides.py tests/test_team_guide.py tests/test_packaging.py tests/tools/test_typing.py
 
-# Many tests wait for a process or a timer, so a worker for each core would leave cores idle.
-test: JOBS = $(shell $(BIN)/python -c "import os; print(os.cpu_count() + 2)")
 test: $(VENV)/ready-test .tools/sdk1/mcp/types.py
 	$(BIN)/python -m pytest -n $(JOBS) $(addprefix --ignore=,$(FAULT_TESTS) $(PACKAGE_TESTS)) $(ARGS)
 

@@ -48,7 +48,7 @@ async def test_an_event_changes_the_store_only_as_the_table_says(store, status, 
     requests, name = Requests(store), f"{status}-{event.name}"
     about = "shop", "local", "pay", "Pay?", status, time.time() + 600
     lists = {
-        "about": About([], scopes=[], earlier_approvers=[], caller_names=[]),
+        "about": About([], scopes=[], earlier_approvers=[], caller_names=[], tool_names=[]),
         "answers": [Vote(False, "test", scopes=[], names=[])],
     }
     before = YesRequest(name, name, name, *about, asked=time.time(), **lists)
