@@ -29,6 +29,7 @@ _HEARTBEAT = 1.0
 _LAPSE = 4.0
 # After the store was down, live executors need a moment to send a heartbeat again.
 _DOUBT = 2.5
+_FOR_LAST_WORKFLOWS = 1.0
 _PURGE_EVERY = 600.0
 _UNFINISHED = ("DELAYED", "ENQUEUED", "PENDING")
 
@@ -286,4 +287,19 @@ class _Engine:
         from dbos import DBOS
 
         self._closed.set()
+        # DBOS stores the end of a workflow after its pass has returned, and logs an error if it is
+        # destroyed in between. The wait is on a thread, since the database may be down.
+        waiting = threading.Thread(target=self._wait_for_own_workflows, daemon=True)
+        waiting.start()
+        waiting.join(_FOR_LAST_WORKFLOWS)
         DBOS.destroy()
+
+    def _wait_for_own_workflows(self) -> None:
+        from dbos import DBOS
+
+        deadline = time.monotonic() + _FOR_LAST_WORKFLOWS
+        with contextlib.suppress(Exception):  # Another process recovers what is left.
+            while time.monotonic() < deadline and DBOS.list_workflows(
+                status="PENDING", executor_id=self._executor, load_input=False, load_output=False
+            ):
+                time.sleep(0.01)
