@@ -200,10 +200,11 @@ async def detached(
     """Run `work` in a task of its own, so that a cancelled call need not wait for it to end."""
     ended: asyncio.Future[_Result] = call.loop.create_future()
 
-    async def run() -> None:
+    async def run() -> _Result:
         result = await _contained(work)
         if not ended.done():
             ended.set_result(result)
+        return result  # The console shows it, if the call was cancelled meanwhile.
 
     def clean_up(task: object) -> None:
         work.close()  # A task that is cancelled before its first step never starts its work.
