@@ -5,6 +5,7 @@ The validator, the question and the body are sync functions, and the server may 
 
 import contextlib
 import tempfile
+import time
 from functools import partial
 from statistics import median
 from typing import NamedTuple
@@ -12,8 +13,9 @@ from typing import NamedTuple
 from bench import driver, postgres, release, writers
 
 AT_ONCE = 16
-TURNS = 5
-SECONDS = 2
+TURNS = 9
+SECONDS = 1
+FOR_CHAINING = 0.5
 
 
 class Turn(NamedTuple):
@@ -35,25 +37,32 @@ def over_http(env):
         yield process, partial(writers.write_over_http, port=port, clients=AT_ONCE)
 
 
-def one_turn(serving, source, store):
-    env = {"BENCH_VARIANT": "sync writes", "PYTHONPATH": source, "MCPTOOLFORGE_STORE": store}
-    with serving(env) as (process, write_for):
-        write_for(0)  # The first writes open the store, and load what a write needs.
-        write_for(0.5)
-        seconds, switches = driver.processor_seconds(process), driver.thread_switches(process)
-        writes, duration = write_for(SECONDS)
-        return Turn(
-            writes / duration,
-            (driver.processor_seconds(process) - seconds) / writes * 1e3,
-            (driver.thread_switches(process) - switches) / writes,
-        )
+def one_turn(process, write_for):
+    seconds, switches = driver.processor_seconds(process), driver.thread_switches(process)
+    writes, duration = write_for(SECONDS)
+    # A server chains its events a moment later, and that must not fall into the other's turn.
+    time.sleep(FOR_CHAINING)
+    return Turn(
+        writes / duration,
+        (driver.processor_seconds(process) - seconds) / writes * 1e3,
+        (driver.thread_switches(process) - switches) / writes,
+    )
 
 
 def compare(serving, new_store, released_source):
     """Each version has a store of its own, since their formats differ."""
-    name = serving.__name__
-    versions = [("", new_store(f"today_{name}")), (released_source, new_store(f"release_{name}"))]
-    pairs = [[one_turn(serving, *version) for version in versions] for _ in range(TURNS)]
+    with contextlib.ExitStack() as stack:
+        servers = []
+        for name, source in (("today", ""), ("release", released_source)):
+            store = new_store(f"{name}_{serving.__name__}")
+            env = {
+                "BENCH_VARIANT": "sync writes",
+                "PYTHONPATH": source,
+                "MCPTOOLFORGE_STORE": store,
+            }
+            servers.append(stack.enter_context(serving(env)))
+        # The first turn opens the store, and loads what a write needs.
+        _, *pairs = ([one_turn(*server) for server in servers] for _ in range(TURNS + 1))
     ratios = [ours.writes_a_second / theirs.writes_a_second for ours, theirs in pairs]
     today, released = (
         Turn(*map(median, zip(*turns, strict=True))) for turns in zip(*pairs, strict=True)

@@ -108,8 +108,7 @@ class Database:
         loop = asyncio.get_running_loop()
         jobs = self._jobs_by_loop.get(loop)
         if jobs is None:
-            is_sqlite = isinstance(self.backend, SQLite)
-            terms = JobTerms(self._pool_for, self._patience, self.backend.silence, is_sqlite)
+            terms = JobTerms(self._pool_for, self._patience, self.backend.silence)
             forget = partial(self._jobs_by_loop.pop, loop, None)
             jobs = self._jobs_by_loop[loop] = LoopJobs(loop, terms, forget)
         job = StoreJob(work, writes, part)

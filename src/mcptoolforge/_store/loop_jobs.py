@@ -16,10 +16,6 @@ from mcptoolforge.errors import StoreError
 
 JobResult = tuple[Any, BaseException | None]
 
-# SQLite gives up the interpreter's lock several times in each statement. While the loop runs, each
-# of those costs two switches of thread. So the loop stands back for up to this many seconds.
-_STANDS_BACK_FOR = 0.002
-
 
 class JobTerms(NamedTuple):
     """What a loop's jobs need to know of their database."""
@@ -28,8 +24,6 @@ class JobTerms(NamedTuple):
     # The seconds that a job may take, and what it means when one takes longer.
     patience: float
     silence: str
-    # True for SQLite, whose statements run in this process.
-    is_in_process: bool
 
 
 class LoopJobs:
@@ -44,7 +38,7 @@ class LoopJobs:
         self._waiters: dict[StoreJob, asyncio.Future[JobResult]] = {}
         self._to_start: list[StoreJob] = []
         self._results: deque[tuple[StoreJob, JobResult]] = deque()
-        # True while the loop is sure to look at `_results` again, so that no thread need wake it.
+        # True once a thread has asked the loop to take the results, so that no other need ask.
         self._will_collect = False
         self._timer = loop.call_later(terms.patience, self._check_deadlines)
 
@@ -61,16 +55,12 @@ class LoopJobs:
         by_pool: dict[WorkerPool, list[StoreJob]] = {}
         for job in jobs:
             by_pool.setdefault(self._terms.pool_for(job), []).append(job)
-        self._will_collect = True
         for pool, its_jobs in by_pool.items():
-            was_idle = pool.is_idle
             try:
                 pool.submit(*its_jobs)
             except StoreError as error:
-                self._results.extend((job, (None, error)) for job in its_jobs)
-            if was_idle and self._terms.is_in_process:
-                pool.wait_until_idle(_STANDS_BACK_FOR)
-        self._collect()
+                for job in its_jobs:
+                    self._settle(job, (None, error))
 
     def _deliver(self, job: StoreJob, value: Any, error: BaseException | None) -> None:
         self._results.append((job, (value, error)))

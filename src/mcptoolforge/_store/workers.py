@@ -114,8 +114,6 @@ class WorkerPool:
         self._lock = threading.Lock()
         self._last_success = 0.0
         self._is_closed = False
-        # Each is a lock that somebody waits for, until no job is left.
-        self._waiting_for_idle: list[threading.Lock] = []
 
     def submit(self, *jobs: StoreJob, is_urgent: bool = False) -> None:
         if self._is_closed:
@@ -134,20 +132,6 @@ class WorkerPool:
                 if job.part:
                     self._joinable[job.part.do_all] = alone
                 self._enqueue(alone, is_urgent)
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._unfinished
-
-    def wait_until_idle(self, seconds: float) -> None:
-        # A bare lock is waited for without running any Python code, unlike an event.
-        signal = threading.Lock()
-        signal.acquire()
-        with self._lock:
-            if self.is_idle:
-                return
-            self._waiting_for_idle.append(signal)
-        signal.acquire(timeout=seconds)
 
     def _enqueue(self, jobs: list[StoreJob], is_urgent: bool) -> None:
         if is_urgent:
@@ -194,9 +178,6 @@ class WorkerPool:
         connection = self._connect()
         while self._tickets.get():
             self._run_next(connection)
-            with self._lock:
-                while self.is_idle and self._waiting_for_idle:
-                    self._waiting_for_idle.pop().release()
         connection.close()
 
     def _run_next(self, connection: DatabaseConnection) -> None:
