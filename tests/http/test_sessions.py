@@ -47,13 +47,14 @@ def test_a_client_that_names_the_stream_first_gets_one(server):
 
 def test_a_question_comes_on_the_calls_own_stream(server):
     client = server.client(NEWEST, capabilities=CAN_ASK)
-    call = client.start_call("pay", amount=5)
+    # Other files pay on this server too, and an equal write would add a warning to the question.
+    call = client.start_call("pay", amount=51)
     question = call.message()
-    assert question["params"]["message"] == "Pay 5?"
+    assert question["params"]["message"] == "Pay 51?"
     assert server.client(NEWEST).answer(question, {"action": "decline"}).status == 202
     answered = client.answer(question, YES)
     assert (answered.status, answered.text) == (202, "")
-    assert call.result["content"][0]["text"] == "paid 5"
+    assert call.result["content"][0]["text"] == "paid 51"
 
 
 @pytest.mark.parametrize("loud", [False, True])
