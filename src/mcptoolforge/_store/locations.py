@@ -86,7 +86,7 @@ def default_url(name: str, entrypoint: str) -> str:
     """One file for each name and entrypoint, since many servers are called `demo`."""
     digest = hashlib.sha256(ascii((name, entrypoint)).encode()).hexdigest()[:12]
     file = f"{readable_name(name)}-{digest}.db"
-    # The first release made its stores there on Windows too, and they stay in use.
+    # On Windows, a store of format 1 may be in the platform's own folder. It stays in use.
     if os.path.exists(_platforms_folder() / file):
         return str(_platforms_folder() / file)
     return str(state_folder() / file)
