@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from pydantic import SecretStr
+from support.stored import bytes_in
 
 from mcptoolforge import Context, MCPServer, Preview, Principal, errors
 from mcptoolforge.approvals import Inbox
@@ -323,7 +324,7 @@ async def test_equal_calls_and_answers_at_once_make_one_request_and_one_write(tm
 def test_a_secret_that_waits_is_not_readable_in_the_store(tmp_path):
     world = shop(client={"store": str(tmp_path / "store.db")})
     ask(world.ann, pin="correct-horse")
-    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    stored = bytes_in(tmp_path)
     assert b"900.10" in stored and b"correct-horse" not in stored
 
 

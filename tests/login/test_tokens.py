@@ -9,6 +9,7 @@ import pytest
 from login.office import URL, error_of, login_at, office
 from support.http_service import reply
 from support.postgres import postgres  # noqa: F401
+from support.stored import bytes_in
 
 from mcptoolforge import ConfigurationError, Context, ToolError
 from mcptoolforge._store.database import Database
@@ -187,7 +188,7 @@ async def test_the_store_holds_no_secret_and_keys_can_be_rotated(start, store, m
     host = await start()
     await host.register(token_endpoint_auth_method="client_secret_post")
     tokens, idle = await host.log_in(), await host.log_in()
-    stored = b"".join(file.read_bytes() for file in Path(store).parent.glob("store.db*"))
+    stored = bytes_in(Path(store).parent, "store.db*")
     assert b"Ann@example.com" in stored
     for secret in ("upstream-", tokens["refresh_token"], host.credentials["client_secret"]):
         assert secret.encode() not in stored

@@ -9,6 +9,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, Secret, SecretStr
 from support.secret_samples import MASK, SHAPED
+from support.stored import bytes_in
 
 import mcptoolforge as forge
 from mcptoolforge import Context, Depends, MCPServer, Preview, Principal
@@ -229,7 +230,7 @@ def test_a_password_that_another_argument_repeats_is_named_and_not_kept(
         question = asked(client, password="Kiwi&marker-91", note="pw is Kiwi&marker-91.")
         assert "pw is [the value of password]." in question
         assert client.audit()[0]["arguments"]["note"] == "pw is [the value of password]."
-    assert not any(b"marker-91" in file.read_bytes() for file in tmp_path.iterdir())
+    assert b"marker-91" not in bytes_in(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from support.jobs import ASKS, TASKS, confirmed, poll, text_of
 from support.receivers import endpoint as endpoint
 from support.secret_samples import PRIVATE_KEY, SHAPED
 from support.stdio import wait_until
+from support.stored import files_in
 
 VAULT = Path(__file__).with_name("vault.py")
 WAYS = [
@@ -68,10 +69,6 @@ def approve(server, result):
     httpx2.post(url, json={"decision": "approve", "version": 1}, headers=bob).raise_for_status()
     wait_until(lambda: httpx2.get(url, headers=bob).json().get("outcome") in ("ok", "error"))
     return before + httpx2.get(url, headers=bob).text
-
-
-def files_in(folder):
-    return {str(file): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_no_planted_secret_is_in_a_file_a_log_a_notice_or_a_metric(tmp_path, endpoint):

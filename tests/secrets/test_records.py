@@ -5,6 +5,7 @@ import logging
 
 import pytest
 from pydantic import SecretStr
+from support.stored import bytes_in
 
 from mcptoolforge import MCPServer, Preview, Principal, errors
 from mcptoolforge.rules import Approval, Deny
@@ -36,7 +37,7 @@ BOB = Principal("bob", scopes=["approve"])
 
 
 def kept_in(folder):
-    return b"".join(file.read_bytes() for file in folder.iterdir()).decode(errors="replace")
+    return bytes_in(folder).decode(errors="replace")
 
 
 def client_of(tool, folder, *, caller=None, events=None, **options):

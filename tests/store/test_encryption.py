@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 from pydantic import BaseModel, Field
+from support.stored import bytes_in
 
 from mcptoolforge import Context, MCPServer, OutcomeUnknownError
 from mcptoolforge.testing import MCPTestClient
@@ -15,7 +16,7 @@ PRIVATE = "the patient has gout"
 
 
 def is_in_the_store(folder, text):
-    return any(text.encode() in file.read_bytes() for file in folder.iterdir())
+    return text.encode() in bytes_in(folder)
 
 
 @pytest.fixture

@@ -3,9 +3,8 @@
 import contextlib
 import json
 import sqlite3
-import subprocess
-import sys
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -14,6 +13,7 @@ from store.test_exports import export, fault, public_key, verified
 from store.test_verifying import bank as bank
 from store.trails import EVENTS, NEW_KEY, OLD_KEY, failure, only_sqlite, success
 from store.trails import shop as shop
+from support.stored import files_in
 
 from mcptoolforge import MCPServer, Principal, errors
 from mcptoolforge._approvals.inbox.served import ServedInbox
@@ -35,10 +35,8 @@ def erase(shop, *flags):
 def all_that_is_stored(shop):
     """The bytes of every file, or the text of every table in every schema."""
     if not shop.store.startswith("postgres"):
-        # Another process reads them, since closing a file here would drop SQLite's locks on it.
-        copy = "import sys; [sys.stdout.buffer.write(open(f, 'rb').read()) for f in sys.argv[1:]]"
-        files = [each for each in shop.folder.glob("store.db*") if "-seen-" not in each.name]
-        return subprocess.check_output([sys.executable, "-c", copy, *files]).lower()
+        files = files_in(shop.folder, "store.db*").items()
+        return b"".join(data for path, data in files if "-seen-" not in Path(path).name).lower()
     tables = shop.edit(
         "SELECT table_schema || '.' || table_name FROM information_schema.tables"
         " WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"

@@ -8,6 +8,7 @@ import time
 import pytest
 from support.rounds import begin, send
 from support.stdio import wait_until
+from support.stored import files_in
 
 from mcptoolforge import ApprovalRequiredError, MCPServer, StoreError
 from mcptoolforge._approvals.request import YesRequest
@@ -247,8 +248,8 @@ async def test_a_newer_format_is_refused_untouched(url, store, open_store, tmp_p
         rows = connection.transact(
             lambda each: [each.rows(f"SELECT * FROM mcptoolforge_{name}") for name in tables], False
         )
-        files = sorted(e for e in tmp_path.iterdir() if not e.name.endswith(("-shm", "-keys")))
-        return rows, [file.read_bytes() for file in files]
+        files = files_in(tmp_path).items()
+        return rows, {name: data for name, data in files if not name.endswith(("-shm", "-keys"))}
 
     store.database.on_first_write = None
     sql(store, "UPDATE mcptoolforge_meta SET format = format")

@@ -69,7 +69,7 @@ class Shop:
     def forget_what_was_seen(self):
         """As on PostgreSQL, where a new process knows only what the store says."""
         for file in self.folder.glob("*-seen-*"):
-            file.unlink()
+            file.unlink(missing_ok=True)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 from support.spec import HANDSHAKES, each_era
+from support.stored import bytes_in
 
 import mcptoolforge as forge
 from mcptoolforge import Context, Depends, MCPServer
@@ -139,7 +140,7 @@ def test_keeping_a_made_default_puts_no_secret_argument_in_the_store(server, tmp
 
     client = MCPTestClient(server, answers="accept", store=str(tmp_path / "store.db"))
     assert client.call_tool("connect", {"password": "hunter2", "line": {"sku": "a"}}) == "2retnuh"
-    assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
+    assert b"hunter2" not in bytes_in(tmp_path)
 
 
 @each_era
