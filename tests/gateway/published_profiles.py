@@ -3,15 +3,19 @@
 `make test-gateway` installs those servers, and runs this where loopback is the only network.
 """
 
+import base64
 import contextlib
 import http.server
 import json
+import re
 import sqlite3
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from gateway.harness import CAN_ASK, call_with_roots, text_of
 from gateway.published import FILESYSTEM, INSTALLED, NODE, on_stdio
 from gateway.published import installed as installed
@@ -305,6 +309,34 @@ def test_reading_a_file_that_usually_holds_keys_asks(repository):
         person.declines("files", "edit_file", **edit(secret, "KEY", "A"), dryRun=True)
         person.declines("git", "git_show", repo_path=str(repository), revision="HEAD:.env")
         assert person.does("files", "read_text_file", path=str(secret)) == "KEY=1\n"
+
+
+def test_a_key_that_was_copied_to_an_ordinary_name_is_withheld(repository):
+    key = Ed25519PrivateKey.generate().private_bytes(
+        Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()
+    )
+    for name in ("notes.txt", "notes.png", "id_ed25519"):
+        (repository / name).write_bytes(key)
+    notes = str(repository / "notes.txt")
+    with served(files=[*FILESYSTEM, repository]) as person:
+        results = [
+            person.call("files", "read_text_file", path=notes),
+            person.call("files", "read_text_file", path=notes, head=3),
+            person.call("files", "read_text_file", path=notes, tail=4),
+            person.call("files", "read_multiple_files", paths=[notes]),
+            person.call("files", "edit_file", **edit(notes, "END", "End"), dryRun=True),
+        ]
+        for name in ("notes.txt", "notes.png"):
+            media = json.dumps(person.call("files", "read_media_file", path=str(repository / name)))
+            results.append([base64.b64decode(e) for e in re.findall(r'"(LS0t[^"]+)"', media)])
+        for shown in map(str, results):
+            assert "[withheld secret" in shown
+            assert not any(line in shown for line in key.decode().splitlines()[1:-1])
+        refusal = person.call("files", "write_file", path=notes, content=text_of(results[0]))
+        assert "would lose the key" in text_of(refusal)
+        assert person.questions == []
+        by_name = person.does("files", "read_text_file", path=str(repository / "id_ed25519"))
+        assert by_name == key.decode()
 
 
 @pytest.mark.parametrize("colour", ["never", "always"])

@@ -178,6 +178,8 @@ def test_a_key_that_was_copied_to_another_name_is_withheld_from_a_diff(tmp_path,
         assert "+rm -rf ~" in shown
         shown += text_of(client.call_tool("git_show", {"revision": "HEAD:notes.txt"}))
         assert not client.asked
+        asked_for = client.call_tool("git_show", {"revision": "HEAD:a.pem"}, answers="accept")
+        assert text_of(asked_for) == "\n".join(key)
     assert not any(secret in shown for secret in ("MIIE", "AbCd12", SHAPED[1]))
 
 

@@ -159,6 +159,8 @@ class Call:
     # Stands for the caller's own account, if the call goes to an upstream with one.
     account: str | None = None
     journal: Journal | None = None
+    # Whether a person was shown this very call, and their yes has been claimed.
+    has_persons_yes = False
     # Set if a task takes the call over. It gives the reply, once the user's code has unwound.
     handover: "Handler | None" = None
     progress = float("-inf")

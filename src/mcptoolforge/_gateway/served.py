@@ -277,8 +277,9 @@ class ServedUpstream:
             folders += [own, *filter(os.path.isdir, (os.path.join(own, word) for word in words))]
         return list(dict.fromkeys(folders))
 
-    def gives_diffs(self, tool: str) -> bool:
-        return self._profile is not None and self._profile.gives_diffs(tool)
+    @property
+    def profile(self) -> Profile | None:
+        return self._profile
 
     @property
     def prefix(self) -> str:

@@ -25,7 +25,7 @@ from mcptoolforge._gateway.forwarding import Forwarding, refuse_answer_to_ended_
 from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._gateway.read_log import FinishedRead, ReadLog
-from mcptoolforge._gateway.withheld_keys import without_keys
+from mcptoolforge._gateway.withheld_keys import has_withheld_key, without_keys
 from mcptoolforge._protocol.content import ToolResult
 from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY, unwrapped, wrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
@@ -33,6 +33,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.revisions import TASKS_EXTENSION
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Spending
+from mcptoolforge._rules.profiles import Profile
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.decimals import bounded_decimal
@@ -74,8 +75,8 @@ class ToolOwner(Protocol):
 
     def folders(self) -> list[str]: ...
 
-    def gives_diffs(self, tool: str) -> bool:
-        """Whether its profile says that this tool gives diffs, from which keys are withheld."""
+    @property
+    def profile(self) -> Profile | None: ...
 
     @property
     def rules_problem(self) -> Callable[[], str | None]: ...
@@ -174,6 +175,12 @@ class UpstreamSender:
 
     async def check(self, call: Call, arguments: JSON) -> None:
         refuse_answer_to_ended_call(call)
+        profile = self.source.owner.profile
+        if self.is_write and profile and profile.quotes_files and has_withheld_key(arguments):
+            raise errors.ToolValidationError(
+                f"Tool '{self.name}' did not run: its arguments have the words that stood for a "
+                "withheld key, so the file would lose the key. Edit only the other lines."
+            )
         await _UpstreamCall(self, call, arguments, None).session()
 
     def question(self, arguments: JSON, shown: JSON, masker: Masker) -> None:
@@ -238,7 +245,8 @@ class _UpstreamCall:
         self._call = call
         self._arguments = arguments
         self._resumed = resumed
-        self._gives_diffs = sender.source.owner.gives_diffs(sender.source.definition["name"])
+        profile = sender.source.owner.profile
+        self._quoting = profile and profile.what_it_quotes(sender.source.definition["name"])
 
     async def session(self) -> ClientSession:
         if self._source.is_withheld:
@@ -354,7 +362,7 @@ class _UpstreamCall:
     @property
     def _hands_out_tasks(self) -> bool:
         """We follow the task if middleware, the result cap or a profile must see its result."""
-        if self._gives_diffs or not self._call.abilities.has_extension(TASKS_EXTENSION):
+        if self._quoting or not self._call.abilities.has_extension(TASKS_EXTENSION):
             return False
         return not (self._sender.result_limit or self._source.owner.has_middleware())
 
@@ -376,8 +384,9 @@ class _UpstreamCall:
 
     def _result(self, outcome: Outcome) -> Result:
         result = outcome.as_json()
-        if self._gives_diffs:
-            shown = without_keys(result, new_masker(self._call).mask)
+        # A yes to a read is a yes to what it gives. A yes to an edit is not.
+        if self._quoting and (self._is_write or not self._call.has_persons_yes):
+            shown = without_keys(result, self._quoting, lambda t: new_masker(self._call).mask(t))
             if shown != result:
                 result, outcome = shown, Outcome(shown, kind=outcome.kind)
         value, limit = self._sender.restore(result), self._sender.result_limit

@@ -1,35 +1,92 @@
-"""Takes keys out of the diffs in a result, since reading a file of keys needs a yes.
+"""Takes keys out of the files and diffs that a result quotes, since reading a key needs a yes.
 
-A file whose name says that it holds keys is withheld whole. In any other file only the key itself
-is masked, or a key that was planted there could hide the rest from the person who reads the diff.
+In a diff, a file whose name says that it holds keys is withheld whole. In any other file only the
+key itself is, or a key that was planted there could hide the rest from the person who reads it.
 """
 
+import base64
+import functools
 import itertools
 import re
+import string
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from mcptoolforge._rules.profiles import Quoting
 from mcptoolforge._secrets.key_files import is_key_file
 from mcptoolforge._secrets.quotes import Quote, replace_quotes
-from mcptoolforge._secrets.shapes import SecretKind, find_shapes
+from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER, find_keys_in
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
 # The lines of a header that name a file. The line `index` is not among them: it has the ids by
 # which git would give the whole file.
 _NAMES_A_FILE = ("diff --", "--- ", "+++ ", "rename ", "copy ", "Binary files ")
+# These words differ from an ordinary mask, so that a write which has them can be refused.
+_WITHHELD_KEY = re.compile(r"\[withheld secret [0-9a-f]{8}\]")
+
+# The end of a file, or a hunk of a diff, has the lines of a private key without their header.
+# OpenSSH writes 70 characters on a line, and other programs 64. Hexadecimal digests do not count.
+_BREAK = r"(?:\r?\n|(?:\\r)?\\n)[-+]?[ \t]{0,40}+"
+_FULL_LINE = (
+    r"(?=[^A-Z]{0,63}[A-Z])(?=[^a-z]{0,63}[a-z])[A-Za-z0-9+/]{62}(?:[A-Za-z0-9+/]{6})?"
+    r"[A-Za-z0-9+/=]{2}(?![^\r\n\\\"])"
+)
+_LAST_LINE = rf"[A-Za-z0-9+/=]{{1,70}}+(?={_BREAK}-{{4,5}}END)"
+_BASE64_LINES = re.compile(
+    rf"(?:^[-+]?[ \t]{{0,40}}+|{_BREAK})"
+    rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}{_LAST_LINE})?)"
+)
+_HEADER_BEFORE = re.compile(rf"-----BEGIN ([A-Z0-9 ]+)-----(?:{_BREAK})*$")
+_FOOTER_AFTER = re.compile(rf"{_BREAK}(?:=.{{4}}{_BREAK})?-{{4,5}}END ([A-Z0-9 ]+)-----")
+# A whole key file in base64, as Kubernetes keeps it. This is how `-----BEGIN` is spelled there.
+_ENCODED_FILE = re.compile(r"(LS0tLS1CRUdJTi[A-Za-z0-9+/]{50})[A-Za-z0-9+/]*+={0,2}")
+
+_BASE64 = string.ascii_letters + string.digits + "+/"
+# These are tables for `bytes.translate`. They give 1 for a character of their kind, and else 0.
+_BASE64_AS_ONES = bytes(chr(code) in _BASE64 for code in range(256))
+_WORDS_AS_ONES = bytes(chr(code) in _BASE64 + "_-.:%\\" for code in range(256))
+_LONG_WORD = re.compile(b"\1" * 16 + b"+")
 
 
-def without_keys(data: Any, mask: Callable[[str], str]) -> Any:
+def without_keys(result: Any, quoting: Quoting, mask: Callable[[str], str]) -> Any:
     """`mask` gives a fingerprint, so that a yes to a preview is bound to what is withheld too."""
-    if isinstance(data, dict):
-        return {key: without_keys(item, mask) for key, item in data.items()}
-    if isinstance(data, list):
-        return [without_keys(item, mask) for item in data]
-    if not isinstance(data, str):
-        return data
-    before, *files = _by_file(data)
-    shown = (_unless_key_file(lines, mask) for lines in files)
-    return _with_keys_masked("\n".join(itertools.chain(before, *shown)), mask)
+
+    @functools.cache  # A result often has the same text twice: as content, and as structured data.
+    def of_text(text: str) -> str:
+        if quoting is Quoting.DIFFS:
+            before, *files = _by_file(text)
+            shown = (_unless_key_file(lines, mask) for lines in files)
+            text = "\n".join(itertools.chain(before, *shown))
+        return _with_keys_masked(text, mask)
+
+    def of_data(data: Any) -> Any:
+        if isinstance(data, list):
+            return [of_data(item) for item in data]
+        if not isinstance(data, dict):
+            return of_text(data) if isinstance(data, str) else data
+        encoded = ("data", "blob") if "mimeType" in data or "uri" in data else ()
+        return {
+            key: _in_base64(item, of_text) if key in encoded else of_data(item)
+            for key, item in data.items()
+        }
+
+    return of_data(result)
+
+
+def has_withheld_key(arguments: object) -> bool:
+    return bool(_WITHHELD_KEY.search(repr(arguments)))
+
+
+def _in_base64(encoded: Any, change: Callable[[str], str]) -> Any:
+    """A tool for images also reads text files. A real image has a zero among its first bytes."""
+    try:
+        if b"\0" in base64.b64decode(encoded[:400]):
+            return encoded
+        text = base64.b64decode(encoded).decode("latin-1")
+    except (ValueError, TypeError, KeyError):
+        return encoded
+    changed = change(text)
+    return encoded if changed == text else base64.b64encode(changed.encode("latin-1")).decode()
 
 
 def _unless_key_file(lines: list[str], mask: Callable[[str], str]) -> list[str]:
@@ -49,12 +106,34 @@ def _unless_key_file(lines: list[str], mask: Callable[[str], str]) -> list[str]:
 def _with_keys_masked(text: str, mask: Callable[[str], str]) -> str:
     """A diff that has a key loses its colours, since their codes stand between the key's lines."""
     plain = _COLOUR.sub("", text)
-    keys = [
-        Quote(start, end, mask(plain[start:end]))
-        for start, end, kind in find_shapes(plain)
-        if kind in (SecretKind.KEY, SecretKind.PRIVATE_KEY)
-    ]
+    if not _may_have_a_key(plain):
+        return text
+    places = [(start, end) for start, end, _ in find_keys_in(plain)]
+    places += _private_keys_without_header(plain)
+    keys = [Quote(a, b, mask(plain[a:b]).replace("[", "[withheld ")) for a, b in places]
     return replace_quotes(plain, keys) if keys else text
+
+
+def _may_have_a_key(text: str) -> bool:
+    """Every key is a long word, and it is much quicker to search only those."""
+    data = text.encode(errors="replace")
+    words = _LONG_WORD.finditer(data.translate(_WORDS_AS_ONES))
+    long_words = b"\n".join([data[word.start() : word.end()] for word in words])
+    has_base64 = b"\1" * 40 in long_words.translate(_BASE64_AS_ONES)
+    return has_base64 or "Bearer " in text or bool(find_keys_in(long_words.decode()))
+
+
+def _private_keys_without_header(text: str) -> Iterator[tuple[int, int]]:
+    """Lines of base64 count as a key, unless a label says that they are a certificate or such."""
+    for match in _BASE64_LINES.finditer(text):
+        start, end = match.span(1)
+        header = _HEADER_BEFORE.search(text, max(start - 200, 0), start)
+        label = header or _FOOTER_AFTER.match(text, end)
+        if "PRIVATE" in label[1] if label else len(match[1]) > 2 * 64:
+            yield start, end
+    for match in _ENCODED_FILE.finditer(text):
+        if PRIVATE_KEY_HEADER.match(base64.b64decode(match[1]).decode("latin-1")):
+            yield match.span()
 
 
 def _by_file(text: str) -> Iterator[list[str]]:

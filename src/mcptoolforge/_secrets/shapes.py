@@ -121,16 +121,22 @@ def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
     """
     if not _SIGN_OF_A_SHAPE.search(text):
         return []
-    found = [*_provider_keys(text), *_cards(text)]
+    found = [*find_keys_in(text), *_cards(text)]
+    for pattern in (_ANY_URL_PASSWORD if is_output else _URL_PASSWORD, _CURL_PASSWORD):
+        found += [SecretSpan(*each.span(1), SecretKind.PASSWORD) for each in pattern.finditer(text)]
+    return merged(found)
+
+
+def find_keys_in(text: str) -> list[SecretSpan]:
+    """The keys, tokens and private keys in `text`. They are in no order, and may overlap."""
+    found = list(_provider_keys(text))
     for pattern, kind in (
         (_WEBHOOK, SecretKind.KEY),
         (_BEARER, SecretKind.KEY),
-        (_ANY_URL_PASSWORD if is_output else _URL_PASSWORD, SecretKind.PASSWORD),
-        (_CURL_PASSWORD, SecretKind.PASSWORD),
         (_PRIVATE_KEY, SecretKind.PRIVATE_KEY),
     ):
         found += [SecretSpan(*match.span(1), kind) for match in pattern.finditer(text)]
-    return merged(found)
+    return found
 
 
 def whole_url_passwords(text: str) -> Iterator[SecretSpan]:

@@ -69,6 +69,7 @@ class Claimant:
         if verdict is Verdict.WON:
             self.claim, self._ungated = claim, None
             self._journal.spending = Spending.CLAIMED
+            self._call.has_persons_yes = yes.is_by_a_person
         return verdict
 
     async def _new_claim(self, event: TrailEvent, secret: str) -> Claim:

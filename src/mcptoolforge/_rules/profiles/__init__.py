@@ -3,6 +3,7 @@
 Ours are the TOML files in this folder. A user's own are tried first.
 """
 
+import enum
 import functools
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
@@ -25,6 +26,13 @@ OUR_FOLDER = Path(__file__).parent
 _LISTS = ("reads", "writes", "secrets")
 
 
+class Quoting(enum.Enum):
+    """What a result quotes, so that keys are withheld from it. The values are keys of `profile`."""
+
+    DIFFS = "diffs"
+    FILES = "files"
+
+
 class Profile(NamedTuple):
     name: str
     document: JSON
@@ -43,8 +51,15 @@ class Profile(NamedTuple):
         """
         return any(rule.scope and rule.scope.relative_to_root for rule in self.rules)
 
-    def gives_diffs(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, each) for each in self.document["profile"].get("diffs", ()))
+    def what_it_quotes(self, tool: str) -> Quoting | None:
+        for quoting in Quoting:
+            if any(fnmatchcase(tool, e) for e in self.document["profile"].get(quoting.value, ())):
+                return quoting
+        return None
+
+    @property
+    def quotes_files(self) -> bool:
+        return Quoting.FILES.value in self.document["profile"]
 
     def rules_for(
         self, tool: str, arguments: Collection[str], is_write: bool, *, may_loosen: bool
@@ -78,7 +93,7 @@ class Profiles:
 
     def __init__(self) -> None:
         self._documents: dict[Path, JSON] = {}
-        self._loaded: dict[Path, Profile | None] = {}
+        self._loaded: dict[Path, Profile] = {}
         # With a mistake in a user's profile, it is not known which calls they wanted to stop.
         self._has_mistake = False
         for file in sorted(profiles_folder().glob("[!.]*.toml")):
@@ -98,13 +113,14 @@ class Profiles:
                 return self._loaded[file]
         return None
 
-    def _load(self, file: Path, document: JSON) -> Profile | None:
+    def _load(self, file: Path, document: JSON) -> Profile:
         place = f"the profile {file.stem}" if file.parent == OUR_FOLDER else f"profiles/{file.name}"
         try:
             rules = bound_rules(document.get("rules", []), place)
         except ConfigurationError as error:  # The profile has no mistake, but it needs an extra.
             logger.warning("The profile %s is skipped, and its writes ask. %s", file.stem, error)
-            return None
+            # Withholding keys needs no extra, so that part still applies.
+            return Profile(file.stem, {"profile": document["profile"]}, [], [])
         rules = [rule._replace(origin="profile") for rule in rules]
         if self._has_mistake:
             rules = [rule for rule in rules if not _loosens(rule)]
@@ -121,7 +137,7 @@ def _checked(document: JSON, file: Path) -> JSON:
     table = document.get("profile")
     if not (
         isinstance(table, dict)
-        and table.keys() - {"diffs"} == {"names", "tools"}
+        and table.keys() - {each.value for each in Quoting} == {"names", "tools"}
         and all(each and is_string_list(each) for each in table.values())
     ):
         raise ConfigurationError(

@@ -1,0 +1,139 @@
+"""A key under an ordinary name is taken out of what a server with a profile reads unasked."""
+
+import base64
+import hashlib
+import json
+import random
+import sys
+import textwrap
+
+import pytest
+from gateway.harness import text_of
+from support.secret_samples import SHAPED
+
+from mcptoolforge import errors
+from mcptoolforge._rules import profiles
+from mcptoolforge._secrets.shapes import find_keys_in
+from mcptoolforge.gateway import from_mcp
+from mcptoolforge.testing import MCPTestClient
+
+SERVER = """
+import sys
+from pathlib import Path
+from mcptoolforge import Image, MCPServer
+
+server = MCPServer(sys.argv[1])
+for name in ("read_text_file", "list_directory", "get_file_contents"):
+    server.add_read(lambda path: Path(path).read_bytes().decode(), name)
+server.add_read(lambda path: Image(data=Path(path).read_bytes(), format="png"), "read_media_file")
+server.add_write(lambda path, content: Path(path).write_text(content), "write_file", confirm=False)
+server.run()
+"""
+FILESYSTEM = "secure-filesystem-server"
+BODY = base64.b64encode(random.Random(1).randbytes(400)).decode()
+
+
+def block(label, width=64):
+    lines = [f"-----BEGIN {label}-----", *textwrap.wrap(BODY, width), f"-----END {label}-----"]
+    return "\n".join(lines) + "\n"
+
+
+KEY = block("PRIVATE KEY")
+WITH_KEYS = {
+    "whole": KEY,
+    "CRLF": "\ufeff" + KEY.replace("\n", "\r\n"),
+    "its end": KEY.split("\n", 3)[3],
+    "the end of OpenSSH's": block("OPENSSH PRIVATE KEY", 70).split("\n", 7)[7],
+    "a hunk": "@@ -3 +3 @@\n" + "".join(f" {line}\n" for line in KEY.split()[4:8]),
+    "a patch in JSON": json.dumps({"patch": "@@\n" + textwrap.indent(KEY.split("\n", 3)[3], "-")}),
+    "in YAML": "key: |\n" + textwrap.indent(KEY, "    "),
+    "in JSON": json.dumps({"private_key": KEY}),
+    "after a certificate": "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n" + KEY,
+    "Kubernetes": f"client-key-data: {base64.b64encode(KEY.encode()).decode()}\n",
+    "a token": f"TOKEN={SHAPED[1]}\n",
+}
+WITHOUT_KEYS = [
+    block("CERTIFICATE"),
+    block("CERTIFICATE").split("\n", 3)[3],
+    block("PUBLIC KEY").rsplit("\n", 4)[0],
+    f"certificate-data: {base64.b64encode(block('CERTIFICATE').encode()).decode()}\n",
+    "\n".join(hashlib.sha256(bytes(n)).hexdigest() for n in range(5)),
+    f"url(data:image/png;base64,{BODY})\n{BODY}\n" + textwrap.fill(BODY, 76),
+    "postgres://user:password@localhost 4242 4242 4242 4242 \x1b[32m task-list-of-the-whole-day",
+    "diff --git a/.env b/.env\n@@ -1 +1 @@\n+DEBUG=1\n",
+]
+
+
+def gateway(folder, name=FILESYSTEM, **options):
+    (folder / "server.py").write_text(SERVER)
+    return MCPTestClient(from_mcp([sys.executable, str(folder / "server.py"), name], **options))
+
+
+def read(client, file, text, tool="read_text_file", **options):
+    file.write_bytes(text.encode())
+    return text_of(client.call_tool(tool, {"path": str(file)}, **options))
+
+
+@pytest.mark.parametrize(
+    ("server", "tool"), [(FILESYSTEM, "read_text_file"), ("github-mcp-server", "get_file_contents")]
+)
+def test_only_the_key_is_withheld_and_nobody_is_asked(tmp_path, server, tool):
+    file = tmp_path / "notes.txt"
+    secrets = [*textwrap.wrap(BODY, 16), base64.b64encode(KEY.encode())[60:80].decode(), SHAPED[1]]
+    with gateway(tmp_path, server) as client:
+        for name, text in WITH_KEYS.items():
+            shown = read(client, file, f"{text}\nThe rest.", tool)
+            assert "[withheld secret" in shown and shown.endswith("\nThe rest."), name
+            assert not any(secret in shown for secret in secrets), name
+        assert [read(client, file, text, tool) for text in WITHOUT_KEYS] == WITHOUT_KEYS
+        assert not client.asked
+
+
+def test_the_quick_search_misses_no_kind_of_key(tmp_path):
+    keys = [e for e in SHAPED if find_keys_in(e)]
+    with gateway(tmp_path) as client:
+        shown = [read(client, tmp_path / "notes.txt", f"a = '{key}'") for key in keys]
+    assert keys and all("[withheld secret" in each for each in shown)
+
+
+def test_a_key_is_withheld_even_if_the_profile_lacks_its_extra(tmp_path, monkeypatch, caplog):
+    def lacking_the_extra(rules, place):
+        raise errors.ConfigurationError("A rule with `when` needs the extra 'rules'.")
+
+    monkeypatch.setattr(profiles, "bound_rules", lacking_the_extra)
+    with gateway(tmp_path) as client:
+        assert "[withheld secret" in read(client, tmp_path / "server.pem", KEY)
+    assert "The profile filesystem is skipped" in caplog.text
+
+
+def test_a_key_is_withheld_from_the_tool_for_images(tmp_path):
+    def as_image(data):
+        (tmp_path / "a.png").write_bytes(data)
+        arguments = {"path": str(tmp_path / "a.png")}
+        result = client.request("tools/call", {"name": "read_media_file", "arguments": arguments})
+        return base64.b64decode(result["content"][0]["data"])
+
+    with gateway(tmp_path) as client:
+        assert as_image(KEY.encode()).startswith(b"-----BEGIN PRIVATE KEY-----\n[withheld secret")
+        assert as_image(bytes(range(256))) == bytes(range(256))
+
+
+def test_a_yes_to_the_read_gives_the_key_and_a_budget_does_not(tmp_path):
+    rules = [
+        {"rule": "ask", "tools": ["read_text_file"], "when": "args.path.endsWith('.md')"},
+        {"rule": "budget", "tools": ["read_text_file"], "limit": 9, "within": "1d"},
+    ]
+    with gateway(tmp_path, rules=rules) as client:
+        for name in ("server.pem", "notes.md"):
+            assert read(client, tmp_path / name, KEY, answers="accept") == KEY
+        assert "[withheld secret" in read(client, tmp_path / "notes.txt", KEY)
+        assert len(client.asked) == 2
+
+
+def test_the_mask_is_never_written_in_the_place_of_the_key(tmp_path):
+    file = tmp_path / "notes.txt"
+    with gateway(tmp_path, rules=[{"rule": "allow"}]) as client:
+        arguments = {"path": str(file), "content": read(client, file, KEY) + "More."}
+        with pytest.raises(errors.ToolError, match="would lose the key"):
+            client.call_tool("write_file", arguments)
+    assert file.read_text() == KEY
