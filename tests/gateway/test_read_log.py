@@ -1,4 +1,4 @@
-"""Reads are recorded in batches, after their callers have their results."""
+"""Reads are recorded after their callers have their results."""
 
 import contextlib
 import json

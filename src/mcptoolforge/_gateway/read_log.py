@@ -1,9 +1,14 @@
-"""Records the reads that pass the gateway: in batches, after their callers have their results."""
+"""Records the reads that pass the gateway, just after their callers have their results.
+
+A host may kill its servers at any moment, so a read is stored at once. Only a long flood of reads
+is stored in batches, since a commit costs more than several reads do.
+"""
 
 import asyncio
 import json
 import math
 import secrets
+import time
 from typing import NamedTuple
 
 from mcptoolforge._calls.masking import masker_for
@@ -17,7 +22,10 @@ from mcptoolforge._tools.json_target import JsonTarget
 from mcptoolforge._writes.recorder import shortened
 from mcptoolforge.errors import StoreError
 
-_SECONDS_BETWEEN_BATCHES = 0.5
+_COMMITS_A_SECOND = 20
+# After a quiet time, this many commits follow each other with no pause.
+_COMMITS_AT_ONCE = 20
+_SECONDS_AFTER_A_FAILURE = 0.5
 _LARGEST_BATCH = 250
 # Masking is done on the event loop, so other calls get a turn after this many reads.
 _MASKED_AT_ONCE = 50
@@ -52,6 +60,8 @@ class ReadLog:
         self._run = run
         self._waiting: list[FinishedRead] = []
         self._dropped = 0
+        # The next commit may begin at this time. Each commit moves it on.
+        self._next_commit_at = -math.inf
         self._has_work = asyncio.Event()
         self._is_closing = asyncio.Event()
         self._task = asyncio.create_task(self._keep())
@@ -72,32 +82,34 @@ class ReadLog:
             logger.error("%d reads are not in the audit trail, since the store was down.", missing)
 
     async def _keep(self) -> None:
-        while True:
-            await self._has_work.wait()
-            await within(_SECONDS_BETWEEN_BATCHES, self._is_closing)
-            is_last = self._is_closing.is_set()
+        while self._waiting or not self._is_closing.is_set():
+            if not self._waiting:
+                self._has_work.clear()
+                await self._has_work.wait()
+                continue
+            await self._wait_for_turn()
+            is_last_try = self._is_closing.is_set()
             try:
-                await self._store_waiting()
+                await self._store_batch()
             except StoreError:  # The store has logged why. The reads wait for the next try.
-                self._has_work.set()
-            else:
-                if not (self._waiting or self._is_closing.is_set()):
-                    self._has_work.clear()
-            if is_last:
-                return
+                if is_last_try:
+                    return
+                await within(_SECONDS_AFTER_A_FAILURE, self._is_closing)
 
-    async def _store_waiting(self) -> None:
-        """Reads that come meanwhile wait for the next time, unless they fill a batch.
+    async def _wait_for_turn(self) -> None:
+        if len(self._waiting) >= _LARGEST_BATCH:
+            return
+        now = time.monotonic()
+        turn = max(self._next_commit_at, now - _COMMITS_AT_ONCE / _COMMITS_A_SECOND)
+        self._next_commit_at = turn + 1 / _COMMITS_A_SECOND
+        if turn > now:
+            await within(turn - now, self._is_closing)
 
-        Under steady load, each transaction would otherwise store only one or two.
-        """
-        due = math.inf if self._is_closing.is_set() else len(self._waiting)
-        while self._waiting and (due > 0 or len(self._waiting) >= _LARGEST_BATCH):
-            store, batch = self._run.store, self._waiting[:_LARGEST_BATCH]
-            await store.ledger.keys()  # The arguments are masked with one of these.
-            await store.trail.append(*await _events_of(batch, self._run))
-            del self._waiting[: len(batch)]
-            due -= len(batch)
+    async def _store_batch(self) -> None:
+        store, batch = self._run.store, self._waiting[:_LARGEST_BATCH]
+        await store.ledger.keys()  # The arguments are masked with one of these.
+        await store.trail.append(*await _events_of(batch, self._run))
+        del self._waiting[: len(batch)]
 
 
 async def _events_of(reads: list[FinishedRead], run: Run) -> list[TrailEvent]:
