@@ -13,11 +13,11 @@ from store.test_exports import export, fault, public_key, verified
 from store.test_verifying import bank as bank
 from store.trails import EVENTS, NEW_KEY, OLD_KEY, failure, only_sqlite, success
 from store.trails import shop as shop
-from support.stored import files_in
+from support.stored import bytes_in, files_in
 
 from mcptoolforge import MCPServer, Principal, errors
 from mcptoolforge._approvals.inbox.served import ServedInbox
-from mcptoolforge._audit import erasing
+from mcptoolforge._audit import old_copies
 from mcptoolforge._secrets.ciphers import Cipher
 from mcptoolforge._store import chain, links, verifying
 from mcptoolforge.audit import AuditTrail
@@ -33,15 +33,22 @@ def erase(shop, *flags):
 
 
 def all_that_is_stored(shop):
-    """The bytes of every file, or the text of every table in every schema."""
+    """The bytes of every file, or on PostgreSQL of every file of the shop's database."""
     if not shop.store.startswith("postgres"):
         files = files_in(shop.folder, "store.db*").items()
         return b"".join(data for path, data in files if "-seen-" not in Path(path).name).lower()
+    [(folder,)] = shop.edit(
+        "CHECKPOINT",
+        "SELECT current_setting('data_directory') || '/base/' || oid FROM pg_database"
+        " WHERE datname = current_database()",
+    )
+    # A long value is compressed in its file, so the tables are read too.
     tables = shop.edit(
         "SELECT table_schema || '.' || table_name FROM information_schema.tables"
         " WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"
     )
-    return str([shop.edit(f"SELECT * FROM {table}") for (table,) in tables]).lower().encode()
+    rows = [shop.edit(f"SELECT * FROM {table}") for (table,) in tables]
+    return (bytes_in(folder) + str(rows).encode()).lower()
 
 
 @pytest.fixture
@@ -308,7 +315,7 @@ def test_a_customer_is_found_by_whole_words_in_any_script(shop):
 
 @only_sqlite
 def test_a_reader_that_keeps_old_copies_in_the_log_is_reported(shop, nothing_hides, monkeypatch):
-    monkeypatch.setattr(erasing, "_WAIT_FOR_FILE", 0.01)
+    monkeypatch.setattr(old_copies, "_PATIENCE", 0.01)
     shop.serve(0, reads=1)
     with contextlib.closing(sqlite3.connect(shop.store)) as reader:
         reader.execute("BEGIN")

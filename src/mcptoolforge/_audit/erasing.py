@@ -4,9 +4,7 @@ What makes a write happen at most once stays: its claim, its `Once` keys and its
 budget. Those hold digests and amounts, and no text. DBOS's tables hold only the ids of tasks.
 """
 
-import contextlib
 import json
-import sqlite3
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +14,7 @@ from mcptoolforge._approvals.request import About, Vote, YesRequest
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.states import OPEN
 from mcptoolforge._audit.feed import keys_of
+from mcptoolforge._audit.old_copies import remove_old_copies
 from mcptoolforge._audit.searching import NEVER_ERASED, ids_containing, matcher_for
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
@@ -24,7 +23,6 @@ from mcptoolforge._store import events, heartbeat, links
 from mcptoolforge._store.erasures import erasure_event
 from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind
 from mcptoolforge._store.links import Head
-from mcptoolforge._store.locations import POSTGRES_SCHEMES
 from mcptoolforge._store.settling import NEEDS_SETTLING
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import ERASED_CALLER, Record, read_records
@@ -32,10 +30,9 @@ from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._tasks import record as task_record
 from mcptoolforge._tasks.rows import TaskRows
 from mcptoolforge._writes.outcomes import stored_error
-from mcptoolforge.errors import ConfigurationError, StoreError
+from mcptoolforge.errors import ConfigurationError
 
 _MOST_NAMED = 20
-_WAIT_FOR_FILE = 30.0
 # A message between replicas has been read by then.
 _MESSAGE_LIFE = 60.0
 _WAS_ERASED = "Its values were erased."
@@ -87,9 +84,8 @@ class Erasure:
         finally:
             # With nothing to erase, this finishes an earlier erasure that could not do it.
             changed = [store for store, _ in self._found] or self._stores
-            for location in {store.database.location for store in changed}:
-                if location and not location.startswith(POSTGRES_SCHEMES):
-                    _rewrite_file(location)
+            for database in {each.database.location: each.database for each in changed}.values():
+                remove_old_copies(database)
         return [found.id for _, found in self._found]
 
 
@@ -326,20 +322,3 @@ def _erase_words(server: str, record: Record, transaction: Transaction) -> None:
                 f" WHERE replace({column}, ?, '') <> {column}",
                 *(named, named),
             )
-
-
-def _rewrite_file(path: str) -> None:
-    """SQLite leaves old copies of a row in its free space and in its write-ahead log."""
-    try:
-        connection = sqlite3.connect(path, timeout=_WAIT_FOR_FILE, isolation_level=None)
-        with contextlib.closing(connection):
-            connection.execute("VACUUM")
-            is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            cause = "another program is reading it" if is_busy else None
-    except sqlite3.Error as error:
-        cause = str(error)
-    if cause:
-        raise StoreError(
-            f"The values are erased, but old copies may remain in the free space or the log of "
-            f"{path}, which could not be rewritten: {cause}. Run the same erasure again."
-        )
