@@ -1,6 +1,8 @@
 """The audit trail from Python: a feed of events, exports that can be verified, and erasure."""
 
 import contextlib
+import itertools
+import logging
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +11,7 @@ from typing import Any
 from mcptoolforge._audit.erasing import Erasure
 from mcptoolforge._audit.exports import ExportError, public_keys_in, verify_files
 from mcptoolforge._audit.feed import EventFeed, public_keys_of
-from mcptoolforge._audit.lines import as_text
+from mcptoolforge._audit.lines import as_text, breaks_the_sequence
 from mcptoolforge._audit.searching import ids_containing
 from mcptoolforge._server import MCPServer, dispatcher_of
 from mcptoolforge._store.database import OpenedBy
@@ -56,13 +58,14 @@ class AuditTrail:
     def export(self, file: str | os.PathLike[str], after: str | None = None) -> str:
         """Write those lines to a new file, for `verify_export`. Gives the cursor to go on from."""
         lines = self.events(after)
-        line = next(lines, None)
-        if line is None:
+        first = next(lines, None)
+        if first is None:
             raise ConfigurationError(f"No events of '{self._name}' are chained yet.")
         with open(file, "x", encoding="ascii", newline="\n") as opened:
-            print(as_text(line), file=opened)
-            for line in lines:
+            for line in itertools.chain([first], lines):
                 print(as_text(line), file=opened)
+                if breaks_the_sequence(line, after):
+                    logging.getLogger("mcptoolforge").warning("%s", line["message"])
         return str(line["cursor"])
 
     def public_keys(self) -> list[str]:

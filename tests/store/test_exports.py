@@ -19,9 +19,11 @@ from mcptoolforge.rules import Allow
 from mcptoolforge.testing import MCPTestClient
 
 
-def export(shop, earlier=None):
+def export(shop, earlier=None, status=0):
     after = ["--after", json.loads(earlier[-1])["cursor"]] if earlier else []
-    return success(shop.audit("--events", *after)).splitlines()
+    result = shop.audit("--events", *after)
+    assert result.exit_code == status, result.stderr
+    return result.stdout.splitlines()
 
 
 def public_key(shop):
@@ -140,7 +142,7 @@ def test_what_retention_did_is_told(shop):
     shop.serve(1)
     said = verified(shop, public_key(shop), export(shop))
     assert "removed the events before 6" in said and "retention has erased: 1." in said
-    assert "retention removed" in fault(shop, public_key(shop), early, export(shop, early))
+    assert "retention removed" in fault(shop, public_key(shop), early, export(shop, early, 3))
 
 
 def test_the_old_key_vouches_for_the_new_one_and_then_for_nothing(shop, monkeypatch):

@@ -15,10 +15,13 @@ from mcptoolforge.audit import AuditTrail
 from mcptoolforge.rules import Allow
 from mcptoolforge.testing import MCPTestClient
 
+TABLES = ("events", "heads")
 
-def feed(shop, cursor=None):
-    after = ["--after", cursor] if cursor else []
-    return list(map(json.loads, success(shop.audit("--events", *after)).splitlines()))
+
+def feed(shop, cursor=None, status=0):
+    result = shop.audit("--events", *(["--after", cursor] if cursor else []))
+    assert result.exit_code == status, result.stderr
+    return list(map(json.loads, result.stdout.splitlines()))
 
 
 def events_in(lines):
@@ -91,7 +94,8 @@ def test_a_purge_is_told_once(shop):
     shop.serve(1)
     result = shop.audit("--events", "--after", lines[2]["cursor"])
     assert "Retention has removed events 3 to 5" in result.stderr
-    rest = feed(shop, lines[2]["cursor"])
+    rest = feed(shop, lines[2]["cursor"], status=3)
+    assert feed(shop)[0]["type"] == "purged"
     assert (rest[0]["type"], links_in(rest)) == ("purged", [6, 7, 8])
     for cursor in (rest[0]["cursor"], lines[-1]["cursor"]):
         again = feed(shop, cursor)
@@ -113,35 +117,72 @@ def test_so_is_a_purge_while_the_feed_is_read(shop, monkeypatch):
 def test_an_event_that_somebody_removed_is_not_skipped_in_silence(shop):
     shop.serve(2)
     shop.edit(f"DELETE FROM {EVENTS} WHERE link IN (2, 5)")
-    types = [line["type"] for line in feed(shop)]
+    lines = feed(shop, status=3)
+    types = [line["type"] for line in lines]
     assert types == ["start", "event", "missing", "event", "event", "missing", "head"]
-    assert links_in(feed(shop, feed(shop)[2]["cursor"])) == [3, 4]
+    assert links_in(feed(shop, lines[2]["cursor"], status=3)) == [3, 4]
+
+
+def named(lines):
+    return [(line["record"], line["kind"]) for line in events_in(lines)]
+
+
+def back_up(shop):
+    shop.edit(*(f"CREATE TABLE old_{e} AS SELECT * FROM mcptoolforge_{e}" for e in TABLES))
+
+
+def restore(shop):
+    overriding = "OVERRIDING SYSTEM VALUE" if shop.store.startswith("postgres") else ""
+    shop.edit(
+        *(f"DELETE FROM mcptoolforge_{each}" for each in TABLES),
+        f"INSERT INTO {EVENTS} {overriding} SELECT * FROM old_events",
+        "INSERT INTO mcptoolforge_heads SELECT * FROM old_heads",
+    )
+    shop.forget_what_was_seen()
+
+
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+def test_events_that_committed_out_of_order_do_not_come_again_after_a_restore(shop, caplog):
+    import psycopg
+
+    def event(record):
+        return (
+            f"INSERT INTO {EVENTS} (server, at, kind, record, outcome, details)"
+            f" VALUES ('shop', {time.time()}, 'ended', '{record}', 'ok', '{{}}')"
+        )
+
+    shop.serve(1)
+    with psycopg.connect(shop.store) as slow:
+        slow.execute(event("late"))
+        slow.execute(event("later"))
+        shop.serve(1)
+    back_up(shop)
+    before = feed(shop)
+    assert named(before)[-2:] == [("late", "ended"), ("later", "ended")]
+    restore(shop)
+    shop.serve(1)
+    after = feed(shop, before[-1]["cursor"], status=3)
+    assert sorted(named(before + after)) == sorted(named(feed(shop)))
+    # A reader who stopped between the two late events misses neither.
+    assert ("later", "ended") in named(feed(shop, before[-3]["cursor"], status=3))
+    AuditTrail("shop", shop.store).export(shop.folder / "export", before[-1]["cursor"])
+    assert "as after a restore" in caplog.text
 
 
 @pytest.mark.parametrize("writes_since", [0, 1, 4])
 def test_after_a_restore_a_reader_gets_just_the_events_that_it_lacks(shop, writes_since):
-    def named(lines):
-        return [(line["record"], line["kind"]) for line in events_in(lines)]
-
     shop.serve(1)
     # The backup has an event that is not chained yet, and so gets another hash the second time.
     shop.edit(
         f"INSERT INTO {EVENTS} (server, at, kind, record, outcome, details)"
         f" VALUES ('shop', {time.time()}, 'ended', 'waiting', 'ok', '{{}}')"
     )
-    tables = ("events", "heads")
-    shop.edit(*(f"CREATE TABLE old_{e} AS SELECT * FROM mcptoolforge_{e}" for e in tables))
+    back_up(shop)
     shop.serve(2)
     before = feed(shop)
-    overriding = "OVERRIDING SYSTEM VALUE" if shop.store.startswith("postgres") else ""
-    shop.edit(
-        *(f"DELETE FROM mcptoolforge_{each}" for each in tables),
-        f"INSERT INTO {EVENTS} {overriding} SELECT * FROM old_events",
-        "INSERT INTO mcptoolforge_heads SELECT * FROM old_heads",
-    )
-    shop.forget_what_was_seen()
+    restore(shop)
     shop.serve(writes_since)
-    after = feed(shop, before[-1]["cursor"])
+    after = feed(shop, before[-1]["cursor"], status=3)
     assert after[0]["type"] == "restored"
     assert named(after) == [each for each in named(feed(shop)) if each not in named(before)]
     assert len(named(after)) == 2 * writes_since

@@ -141,6 +141,7 @@ class _ExportReader:
 
     def _end(self, trail: "_ProvedTrail", line: JSON, text: str, place: str) -> None:
         signed = _of_type(str, line["statement"]), _of_type(str, line["signature"])
+        self._positions[trail.mark] = self._positions[trail.mark].after_head()
         cursor = lines.cursor_of(self._positions)
         _require_same(lines.head_line(trail.server, *signed, cursor), text)
         trail.end(*signed)

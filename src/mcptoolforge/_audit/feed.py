@@ -138,7 +138,7 @@ class _TrailFeed:
                 break
             # Values were erased meanwhile, and only the newer head explains that.
             found = newer
-        cursor = self._move(self._position)
+        cursor = self._move(self._position.after_head())
         yield lines.head_line(self._server, found.statement, found.signature, cursor)
 
     def _head(self) -> FoundHead:
@@ -182,11 +182,13 @@ class _TrailFeed:
         message = (
             f"The store no longer has event {position.link} of '{self._server}' as you got it, as "
             f"after a restore. Keep what you have. The events go on after event {number}, and "
-            "links may be used a second time."
+            "links may be used a second time. An event with the `record`, `kind` and `at` of one "
+            "that you have is the same event."
         )
         if number == head.purged.number and head.purged_until > position.at:
             message += " Retention has removed some that you lack."
         after = self._link_at(transaction, head, number) or ChainLink(number)
+        self._move(position._replace(highest=0))  # Numbers are given out again too.
         return _Beginning("restored", after, message)
 
     def _opening(self, beginning: _Beginning) -> JSON:

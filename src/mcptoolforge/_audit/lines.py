@@ -22,6 +22,7 @@ OPENINGS = ("start", "purged", "restored", "missing")
 HASH_IN_CURSOR = 16
 _POSITION = re.compile(
     r"([0-9a-f]{8}):([0-9]{1,18}):([0-9a-f]{0,16}):([0-9]{1,18}):([0-9]{1,18}\.[0-9]{1,20})"
+    r":([0-9]{1,18})"
 )
 
 # SQLite takes any value in any column, so a changed event may hold bytes.
@@ -34,10 +35,12 @@ class FeedPosition(NamedTuple):
     link: int = 0
     # The start of that link's hash. If the store has another, it was restored.
     hash: str = ""
-    # The number and the time of the last event that the reader got. After a restore they tell the
-    # events that it has from those that it lacks, since links are then given out again.
+    # After a restore, links are given out again. The reader then has the backup's events up to this
+    # number, and none that is later than this time.
     number: int = 0
     at: float = 0.0
+    # The highest number that it got. On PostgreSQL a lower one may commit, and so be linked, later.
+    highest: int = 0
 
     def moved_to(self, link: int, link_hash: object) -> "FeedPosition":
         is_hash = re.fullmatch("[0-9a-f]{64}", str(link_hash))
@@ -45,7 +48,13 @@ class FeedPosition(NamedTuple):
 
     def after_event(self, row: Any) -> "FeedPosition":
         at = row.at if isinstance(row.at, float) and 1 <= row.at < 1e15 else self.at
-        return self._replace(number=row.number, at=at).moved_to(row.link, row.link_hash)
+        moved = self.moved_to(row.link, row.link_hash)
+        highest = max(self.highest, row.number)
+        return moved._replace(number=row.number, at=max(self.at, at), highest=highest)
+
+    def after_head(self) -> "FeedPosition":
+        """A head ends a batch, which took every event that had been committed, late ones too."""
+        return self._replace(number=max(self.number, self.highest))
 
 
 def cursor_of(positions: Mapping[str, FeedPosition]) -> str:
@@ -62,8 +71,16 @@ def positions_in(cursor: str) -> dict[str, FeedPosition]:
                 f"{cursor[:100]!r} is not a cursor. Give the `cursor` of the last line that you "
                 "have, or none to begin with the oldest event."
             )
-        positions[match[1]] = FeedPosition(int(match[2]), match[3], int(match[4]), float(match[5]))
+        mark, link, link_hash, number, at, highest = match.groups()
+        positions[mark] = FeedPosition(int(link), link_hash, int(number), float(at), int(highest))
     return positions
+
+
+def breaks_the_sequence(line: JSON, cursor: str | None) -> bool:
+    """Whether this line says that a reader who began at `cursor` may miss or repeat events."""
+    if line["type"] == "purged":  # A new reader is owed only the events that are still kept.
+        return cursor is not None and line["trail"] in positions_in(cursor)
+    return line["type"] in ("restored", "missing")
 
 
 def with_checksum(opening: JSON) -> JSON:

@@ -16,7 +16,7 @@ from typing import Any, get_args
 import click
 
 from mcptoolforge._audit.feed import EventFeed
-from mcptoolforge._audit.lines import as_text
+from mcptoolforge._audit.lines import as_text, breaks_the_sequence
 from mcptoolforge._audit.searching import ids_containing
 from mcptoolforge._cli import records
 from mcptoolforge._cli.flags import list_option
@@ -37,6 +37,8 @@ from mcptoolforge._store.trail import Query, Record, View, readable_caller
 from mcptoolforge.errors import ConfigurationError
 
 _IN_A_TABLE = 50
+# The exit status of a feed that is complete, but tells of a restore or of events that are gone.
+_SEQUENCE_IS_BROKEN = 3
 _MOST_TO_SETTLE = 10_000
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _OUTCOMES = (
@@ -246,12 +248,16 @@ def _write_events(stores: Sequence[Store], cursor: str | None) -> None:
             "version has chained them, which it does when it first writes.",
             err=True,
         )
+    is_broken = False
     for line in feed.lines():
+        is_broken |= breaks_the_sequence(line, cursor)
         sys.stdout.buffer.write(f"{as_text(line)}\n".encode())
         if line.get("message"):
             echo(line["message"], err=True)
         if waiting := line.get("not_yet_chained"):
             echo(f"Events that come later, since they are not yet chained: {waiting:,}.", err=True)
+    if is_broken:
+        raise click.exceptions.Exit(_SEQUENCE_IS_BROKEN)
 
 
 def _echo_table(selection: _Selection, limit: int, stores: Sequence[Store]) -> None:
