@@ -21,7 +21,9 @@ from support.project_cli import COMMAND
 
 from mcptoolforge import ConfigurationError, MCPServer
 from mcptoolforge._gateway import pins
+from mcptoolforge._gateway.accounts import stored
 from mcptoolforge._gateway.accounts import upstream as personal
+from mcptoolforge._store import restores
 from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.store import Store
 from mcptoolforge.approvals import Inbox
@@ -446,6 +448,69 @@ async def test_an_unused_account_is_purged_with_an_event(replica, person, store)
         opened.purge.run()
     assert account_events(store)[1:] == ["account disconnected: it was not used"]
     assert not rows(store, "SELECT 1 FROM mcptoolforge_records WHERE kind = 'upstream-account'")
+
+
+@pytest.fixture
+def revokes_at_once(monkeypatch):
+    monkeypatch.setattr(stored, "_REVOKE_EVERY", 0.02)
+
+
+def end_accounts(store, cause):
+    with closing(Store(store, "desk", OpenedBy.SERVER)) as opened:
+        if cause == "unused":
+            sql = "UPDATE mcptoolforge_records SET expires = 1 WHERE kind = 'upstream-account'"
+            rows(store, sql)
+            opened.purge.run()
+        else:
+            opened.database.transact(lambda each: restores.record(each, "desk", "me", "a test"))
+
+
+def has_nothing_to_revoke(store):
+    return not rows(store, "SELECT 1 FROM mcptoolforge_records WHERE kind LIKE '%to-revoke'")
+
+
+@pytest.mark.parametrize("cause", ["unused", "restored"])
+async def test_the_tokens_of_an_account_that_ends_by_itself_are_revoked(
+    replica, person, issuer, store, revokes_at_once, cause
+):
+    await person("ann", await replica())
+    end_accounts(store, cause)
+    await soon(lambda: has_nothing_to_revoke(store))
+    assert issuer.revoked == ["ann"]
+
+
+@pytest.mark.parametrize("cause", ["unused", "disconnected"])
+async def test_a_revocation_is_tried_again_after_an_outage(
+    replica, person, issuer, store, revokes_at_once, cause, caplog
+):
+    ann = await person("ann", await replica())
+    issuer.can_revoke = False
+    if cause == "unused":
+        end_accounts(store, cause)
+    else:
+        page = await ann.press_button(await ann.open(await ann.link()))
+        assert "could not be revoked" in page.text
+    await soon(lambda: "It will be tried again" in caplog.text)
+    assert issuer.revoked == []
+    issuer.can_revoke = True
+    await soon(lambda: has_nothing_to_revoke(store))
+    assert issuer.revoked == ["ann"]
+
+
+@pytest.mark.parametrize("has_one_client", [False, True])
+async def test_the_tokens_that_a_new_connection_replaces(
+    replica, person, issuer, store, revokes_at_once, has_one_client
+):
+    accounts = {"client_id": "desk", "issuer": issuer.url} if has_one_client else True
+    ann = await person("ann", await replica(accounts=accounts))
+    link = await ann.link()
+    issuer.can_revoke = False  # The purge may end the account before the new connection does.
+    rows(store, "UPDATE mcptoolforge_records SET expires = 1 WHERE kind = 'upstream-account'")
+    await ann.connect(link)
+    issuer.can_revoke = True
+    await soon(lambda: has_nothing_to_revoke(store))
+    assert issuer.revoked == ([] if has_one_client else ["ann"])
+    assert len(await ann.listed()) > 1
 
 
 PROJECT = """

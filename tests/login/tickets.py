@@ -132,6 +132,7 @@ class TicketsLogin:
         self.at_the_keyboard, self.token_life, self.is_down = "ann", 3600, False
         self.access_tokens, self.refresh_tokens, self._codes = {}, {}, {}
         self.token_requests, self.revoked = [], []
+        self.can_revoke = True
         names = "authorization", "token", "registration", "revocation"
         self.metadata = {f"{name}_endpoint": f"{self.url}/{name}" for name in names}
         self.metadata |= {"issuer": self.url, "code_challenge_methods_supported": ["S256"]}
@@ -170,5 +171,7 @@ class TicketsLogin:
         reply(tokens | {"expires_in": self.token_life})(handler)
 
     def _revoke(self, handler):
+        if not self.can_revoke:
+            return reply({}, 503)(handler)
         self.revoked.append(self.refresh_tokens.pop(self._form(handler)["token"]))
         reply()(handler)

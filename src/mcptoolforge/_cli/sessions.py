@@ -121,7 +121,7 @@ async def _handle_accounts(store: Store, to_end: str | None) -> list[ListedAccou
     for each in chosen:
         problem = await disconnect(store, each, person_at_terminal(), "an operator disconnected it")
         if problem:
-            text = f"The tokens of {each.id} are deleted, but not revoked at {each.upstream}"
+            text = f"{each.id} is disconnected, but its tokens are not revoked at {each.upstream}"
             echo(one_line(f"{text}: {problem}."), err=True)
     return chosen
 

@@ -15,6 +15,10 @@ from mcptoolforge._store.transactions import Transaction
 UPSTREAM_ACCOUNT = "upstream-account"
 # An account whose tokens are neither used nor renewed for this long is removed.
 KEPT_UNUSED = 90 * 86_400
+# The kind of the records of accounts that have ended, until a server has revoked their tokens.
+# Whoever ends an account may have no keys or client secret, and the upstream may be down.
+TO_REVOKE = "upstream-account-to-revoke"
+_KEPT_TO_REVOKE = 30 * 86_400
 _ACCOUNTS = f"FROM mcptoolforge_records WHERE kind = '{UPSTREAM_ACCOUNT}'"
 _ONE_ACCOUNT = f"{_ACCOUNTS} AND server = ? AND id = ?"
 
@@ -34,7 +38,8 @@ class ListedAccount(NamedTuple):
 def connect(
     transaction: Transaction, server: str, account: ListedAccount, sealed: str, by: str
 ) -> None:
-    disconnect(transaction, server, account.key, None, by, "another connection took its place")
+    reason = "another connection took its place"
+    _end_and_revoke_later(transaction, server, account.key, None, by, reason)
     transaction.change(
         "INSERT INTO mcptoolforge_records (server, kind, id, body, expires)"
         f" VALUES (?, ?, ?, ?, :now + {KEPT_UNUSED})",
@@ -61,18 +66,35 @@ def disconnect(
     return None
 
 
+def _end_and_revoke_later(
+    transaction: Transaction, server: str, key: str, account_id: str | None, by: str, reason: str
+) -> None:
+    if document := disconnect(transaction, server, key, account_id, by, reason):
+        revoke_later(transaction, server, document)
+
+
+def revoke_later(transaction: Transaction, server: str, document: dict[str, Any]) -> None:
+    """`document` is what `disconnect` has returned."""
+    transaction.change(
+        "INSERT INTO mcptoolforge_records (server, kind, id, body, expires)"
+        f" VALUES (?, ?, ?, ?, :now + {_KEPT_TO_REVOKE}) ON CONFLICT DO NOTHING",
+        *(server, TO_REVOKE, document["listed"]["id"], json.dumps(document)),
+    )
+
+
 def disconnect_unused(transaction: Transaction, server: str, most: int) -> int:
     sql = f"SELECT body {_ACCOUNTS} AND server = ? AND expires <= :now ORDER BY id LIMIT {most}"
     unused = [json.loads(row.body)["listed"] for row in transaction.rows(sql, server)]
     for each in unused:
-        disconnect(transaction, server, each["key"], each["id"], "server", "it was not used")
+        key, reason = each["key"], "it was not used"
+        _end_and_revoke_later(transaction, server, key, each["id"], "server", reason)
     return len(unused)
 
 
 def disconnect_all(transaction: Transaction, by: str, reason: str) -> None:
     """Remove the accounts of every server in the store."""
     for row in transaction.rows(f"SELECT server, id {_ACCOUNTS} ORDER BY id"):
-        disconnect(transaction, row.server, row.id, None, by, reason)
+        _end_and_revoke_later(transaction, row.server, row.id, None, by, reason)
 
 
 def _event(kind: EventKind, account: ListedAccount, by: str, reason: str) -> TrailEvent:

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 
 from mcptoolforge._store.transactions import DatabaseError
 
-_BATCH = 2000
+_BATCH = 5000
 # A writer that waits for the lock tries again every tenth of a second.
 _LONGEST_PAUSE = 0.12
-_MOST_FILLED_PAGES = 2000
+_MOST_FILLED_PAGES = 5000
 # An index cannot be renamed, and the original's name is taken. So every other copy adds this.
 _OTHER_NAME = "_of_copy"
 _SPARE = "mcptoolforge_spare_"
@@ -142,10 +142,11 @@ class _SQLiteFile:
         """A server frees pages without clearing them. So take all free pages, and free them."""
         filler, size = _SPARE + secrets.token_hex(8), self.pragma("page_size")
         self._run(f"CREATE TABLE {filler} (number INTEGER PRIMARY KEY, zeros BLOB)")
-        free = 1
-        while free:
+        is_done = False
+        while not is_done:
             with self._step():
                 free = self.pragma("freelist_count")
+                is_done = free <= _MOST_FILLED_PAGES
                 rows = [[size]] * min(free, _MOST_FILLED_PAGES)
                 self._connection.executemany(
                     f"INSERT INTO {filler} VALUES (NULL, zeroblob(?))", rows

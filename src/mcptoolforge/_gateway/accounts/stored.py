@@ -1,5 +1,7 @@
 """The accounts that people have connected at one upstream, with their encrypted tokens."""
 
+import asyncio
+import contextlib
 import json
 import secrets
 import time
@@ -19,14 +21,17 @@ from mcptoolforge._questions.journal import digest
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store import accounts
-from mcptoolforge._store.accounts import KEPT_UNUSED, UPSTREAM_ACCOUNT, ListedAccount
+from mcptoolforge._store.accounts import KEPT_UNUSED, TO_REVOKE, UPSTREAM_ACCOUNT, ListedAccount
 from mcptoolforge._store.sealing import MissingKeyError
 from mcptoolforge._store.store import Store
+from mcptoolforge.errors import StoreError
 
 _PURPOSE = "upstream account"
 _NOTE_USE_EVERY = 86_400
 # If the upstream also refuses a token that replaced a refused one, another will not help so soon.
 _AFTER_REFUSAL = 30.0
+_REVOKE_EVERY = 60
+_LONGEST_WAIT_TO_REVOKE = 6 * 3600
 
 
 class AccountGoneError(NotSentError):
@@ -74,13 +79,72 @@ class StoredAccount(NamedTuple):
 
 
 async def disconnect(store: Store, account: ListedAccount, by: str, reason: str) -> str | None:
-    """Remove an account, and revoke its tokens. If they could not be revoked, return why."""
+    """Remove an account, and revoke its tokens. If they could not be revoked now, return why."""
     document = await _remove(store, account, by, reason)
+    if document is None:
+        return None
     try:
-        stored = StoredAccount.opened(store, document) if document else None
-    except MissingKeyError:
-        return "the key that encrypts them is not at hand"
-    return await _revoke(stored.oauth, stored.tokens) if stored else None
+        return await _revoke_stored(store, document)
+    except (MissingKeyError, OAuthError) as error:
+        later = partial(accounts.revoke_later, server=store.records.server, document=document)
+        await store.database.run(later, writes=True)
+        lacks_key = isinstance(error, MissingKeyError)
+        why = "the key that encrypts them is not at hand" if lacks_key else str(error).rstrip(".")
+        return f"{why}. The server will try again"
+
+
+async def _revoke_stored(store: Store, document: JSON) -> str | None:
+    """Return why the tokens can never be revoked. Raise if another try may succeed."""
+    stored = StoredAccount.opened(store, document)
+    if stored is None or await stored.oauth.revoke(stored.tokens):
+        return None
+    return "its authorization server cannot do that"
+
+
+async def keep_revoking(store: Store) -> None:
+    """Revoke the tokens of accounts that have ended, at any of this server's upstreams."""
+    while True:
+        with contextlib.suppress(StoreError):  # The store has logged why.
+            for document in await store.records.every(TO_REVOKE):
+                if await _take_turn(store, document):
+                    await _revoke_ended(store, document)
+        await asyncio.sleep(_REVOKE_EVERY)
+
+
+async def _take_turn(store: Store, document: JSON) -> bool:
+    """Of several replicas only one tries, and it puts the next try off in case this one fails."""
+    if document.get("next_try", 0) > time.time():
+        return False
+    tries, turn = document.get("tries", 0), secrets.token_hex(8)
+
+    def take(current: JSON) -> None:
+        if current.get("tries", 0) == tries:
+            wait = min(_REVOKE_EVERY * 2**tries, _LONGEST_WAIT_TO_REVOKE)
+            current.update(tries=tries + 1, next_try=time.time() + wait, turn=turn)
+
+    taken = await store.records.update(TO_REVOKE, document["listed"]["id"], take)
+    return taken is not None and taken.get("turn") == turn
+
+
+async def _revoke_ended(store: Store, document: JSON) -> None:
+    listed = ListedAccount(**document["listed"])
+    problem = "The tokens of the account %s at the server '%s' were not revoked: %s."
+    try:
+        is_in_use = await _shares_grant_with_newer_account(store, document)
+        if not is_in_use and (why := await _revoke_stored(store, document)):
+            logger.warning(problem, listed.id, listed.upstream, why)
+    except (MissingKeyError, OAuthError) as error:
+        logger.warning(f"{problem} It will be tried again.", listed.id, listed.upstream, error)
+    else:
+        await store.records.remove(TO_REVOKE, listed.id)
+
+
+async def _shares_grant_with_newer_account(store: Store, document: JSON) -> bool:
+    """An upstream may end all of a person's tokens for one client when any of them is revoked."""
+    newer = await store.records.get(UPSTREAM_ACCOUNT, document["listed"]["key"])
+    ended = StoredAccount.opened(store, document)
+    # Without a `client_id`, each connection has registered a client of its own.
+    return bool(newer and ended and ended.oauth.settings.client_id)
 
 
 async def _remove(store: Store, account: ListedAccount, by: str, reason: str) -> JSON | None:
@@ -90,13 +154,6 @@ async def _remove(store: Store, account: ListedAccount, by: str, reason: str) ->
         ),
         writes=True,
     )
-
-
-async def _revoke(oauth: UpstreamOAuth, tokens: Tokens) -> str | None:
-    try:
-        return None if await oauth.revoke(tokens) else "its authorization server cannot do that"
-    except OAuthError as error:
-        return str(error)
 
 
 class StoredAccounts:
@@ -187,7 +244,8 @@ class StoredAccounts:
         except AccountGoneError:
             # A disconnection during the renewal has revoked only the earlier tokens.
             if await self.find(account.listed.key) is None:
-                await _revoke(self.oauth, tokens)
+                with contextlib.suppress(OAuthError):
+                    await self.oauth.revoke(tokens)
             raise
 
     async def _save(self, account: StoredAccount) -> StoredAccount:

@@ -25,6 +25,7 @@ from mcptoolforge._client.stdio import within
 from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.accounts.oauth import UpstreamOAuth
 from mcptoolforge._gateway.accounts.people import People
+from mcptoolforge._gateway.accounts.stored import keep_revoking
 from mcptoolforge._gateway.accounts.tokens import PersonsToken
 from mcptoolforge._gateway.connection import UpstreamConnection
 from mcptoolforge._gateway.host import StdioHost
@@ -162,12 +163,16 @@ class PersonalUpstream(ServedUpstream):
         return own
 
     async def keep(self) -> None:
+        has_accounts = self.people.pages is not None
+        revoking = asyncio.create_task(keep_revoking(self._run.store)) if has_accounts else None
         try:
             while True:
                 await asyncio.sleep(_LOOK_EVERY)
                 await self._close(self._unneeded())
                 await self.read_pins()
         finally:
+            if revoking:
+                revoking.cancel()
             await self._close(list(self._connected))
 
     def _unneeded(self) -> list[tuple[str, str]]:
