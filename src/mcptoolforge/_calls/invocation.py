@@ -23,7 +23,8 @@ T = TypeVar("T")
 class Confirmer(Protocol):
     """A write's gate, as the code inside it sees it."""
 
-    has_outlived_cancellation: bool
+    @property
+    def has_outlived_cancellation(self) -> bool: ...
 
     @property
     def has_claimed(self) -> bool: ...

@@ -11,8 +11,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 
 from mcptoolforge import errors
-from mcptoolforge._calls.call import Cutoff, Deferrer, Interruption, QuestionAsked
-from mcptoolforge._calls.context import AFTER_CLAIM
+from mcptoolforge._calls.call import Cutoff, Deferrer, QuestionAsked
 from mcptoolforge._calls.threads import on_loop
 from mcptoolforge._outbound.memory import Memory
 from mcptoolforge._questions.journal import Spending
@@ -20,14 +19,15 @@ from mcptoolforge._store.claims import Verdict
 from mcptoolforge._writes import outcomes, pausing, refusals, replay, states
 from mcptoolforge._writes.answers import Spent, StoredRequests, Undecided, Yes
 from mcptoolforge._writes.claiming import Claimant
+from mcptoolforge._writes.confirming import ConfirmFromCode
 from mcptoolforge._writes.consent import Consent
 from mcptoolforge._writes.outcomes import Judged
+from mcptoolforge._writes.progress import Progress
 from mcptoolforge._writes.replay import Repeat
 from mcptoolforge._writes.rule_check import Course, Decided, RuleCheck
 from mcptoolforge._writes.states import GateEvent, State
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.target import Result
-from mcptoolforge._writes.wording import authored
 
 _Step = Callable[["Gate"], Coroutine[Any, Any, GateEvent]]
 
@@ -40,11 +40,6 @@ _EVENT_OF = {
 # Each new judgement means that another write won a race, so only heavy contention reaches this.
 _MOST_JUDGEMENTS = 20
 _QUEUED_FOR = 0.02
-_NOT_AWAITED = "ctx.confirm was not awaited, so it did not ask."
-
-
-class UnwindBody(Interruption):
-    """Unwinds the user's code. The gate's state records why, in case that code catches this."""
 
 
 def _on_loop(step: _Step) -> _Step:
@@ -74,10 +69,10 @@ class Gate:
         claimants: Sequence[Claimant],
     ) -> None:
         """`claimants` are those of every attempt that middleware makes of this same call."""
-        self.state = State.RECALLING
         self.subject = subject
         self.requests = requests
         self.claimant = Claimant(subject, requests.person, has_middleware)
+        self._progress = Progress(self.claimant)
         self._call = subject.call
         self._journal = subject.call.open_journal()
         self._deferrer = deferrer
@@ -87,54 +82,42 @@ class Gate:
         self._rules = RuleCheck(subject, rulebook, requests) if rulebook else None
         self._decided: Decided | None = None
         self._judgements = 0
-        self._undecided: Undecided | None = None
-        # Why `ctx.confirm` stopped the body. It is kept here, where no `except` can swallow it.
-        self._confirm_error: BaseException | None = None
-        # True if the pass was cancelled while its body, which needs no yes, ran in a thread.
-        self.has_outlived_cancellation = False
 
     async def run(self) -> Result | Repeat:
-        while step := _STEPS.get(self.state):
+        while step := _STEPS.get(self._progress.state):
             try:
                 event = await step(self)
             except BaseException as error:
                 self._answer = error
                 is_cut_off = isinstance(error, asyncio.CancelledError | errors.OutcomeUnknownError)
                 event = GateEvent.CUT_OFF if is_cut_off else GateEvent.ERROR
-            self._feed(event)
+            self._progress.feed(event)
         if isinstance(self._answer, BaseException):
             raise self._answer
         return self._answer
 
-    def _feed(self, event: GateEvent) -> None:
-        self.state = states.after(self.state, event)
-
     @property
     def has_claimed(self) -> bool:
-        return self.state is State.CLAIMING or self.claimant.claim is not None
+        return self._progress.has_claimed
 
     @property
     def has_an_ending(self) -> bool:
         """Whether its caller gets how a run ended, its own or another attempt's."""
-        return self.state in (State.DONE, State.REPLAY)
+        return self._progress.state in (State.DONE, State.REPLAY)
 
     @property
     def is_a_repeat(self) -> bool:
-        return self.state is State.REPLAY
+        return self._progress.state is State.REPLAY
 
     def may_cancel(self) -> bool:
         """Called when the pass is cancelled. If it gives False, the pass goes on."""
         if self._call.cutoff is Cutoff.TIMED_OUT:
-            return self.state not in states.OUTLASTS_TIME_OUT
-        if self.state is State.UNGATED and self.subject.target.in_thread:
+            return self._progress.state not in states.OUTLASTS_TIME_OUT
+        if self._progress.state is State.UNGATED and self.subject.target.in_thread:
             # A thread cannot be stopped, so the gate stays to record how the body ends.
-            self.has_outlived_cancellation = True
+            self._progress.has_outlived_cancellation = True
             return False
-        return self.state not in states.OUTLASTS_CANCELLATION
-
-    def raise_if_stopped(self) -> None:
-        if self._confirm_error or self.state not in states.MAY_GO_ON:
-            raise UnwindBody
+        return self._progress.state not in states.OUTLASTS_CANCELLATION
 
     # Before any of the user's code.
 
@@ -207,10 +190,10 @@ class Gate:
         is_first_round = not self._may_be_spent
         from_body: BaseException | None = None
         try:
-            async with prepared.opened(self):
-                while step := _STEPS_TO_THE_BODY.get(self.state):
-                    self._feed(await step(self))
-                self._raise_unless_in_the_body()
+            async with prepared.opened(self._confirmer()):
+                while step := _STEPS_TO_THE_BODY.get(self._progress.state):
+                    self._progress.feed(await step(self))
+                self._progress.raise_unless_in_the_body()
                 try:
                     self._answer = result = await prepared.run()
                 except pausing.NeedsInput as needs:
@@ -219,10 +202,10 @@ class Gate:
                     from_body = error
                     raise
         except BaseException as error:
-            self._answer = failure = self._confirm_error or error
-            if self._journal.pending and states.can_happen(self.state, GateEvent.UNDECIDED):
-                self._feed(GateEvent.UNDECIDED)
-            if self.state not in states.IN_THE_BODY:
+            self._answer = failure = self._progress.confirm_error or error
+            if self._journal.pending:
+                self._progress.feed_if_possible(GateEvent.UNDECIDED)
+            if self._progress.state not in states.IN_THE_BODY:
                 await self._leave_before_the_end(is_first_round)
                 if failure is error:
                     raise
@@ -232,23 +215,18 @@ class Gate:
             self._judged = outcomes.of_result(call, tool, result)
         return GateEvent.BODY_ENDED
 
-    def _raise_unless_in_the_body(self) -> None:
-        if self._undecided:
-            raise self._undecided.signal
-        self.raise_if_stopped()
-
     async def _leave_before_the_end(self, is_first_round: bool) -> None:
+        progress = self._progress
         # A branch of the body that was left running must not go on to claim the write.
-        if states.can_happen(self.state, GateEvent.CONFIRM_FAILED):
-            self._feed(GateEvent.CONFIRM_FAILED)
-        if self.state is State.WAITING:
-            outcome = self._undecided.outcome if self._undecided else "input required"
-        elif self.state is not State.TAKEN and self.subject.question is not None:
+        progress.feed_if_possible(GateEvent.CONFIRM_FAILED)
+        if progress.state is State.WAITING:
+            outcome = progress.undecided.outcome if progress.undecided else "input required"
+        elif progress.state is not State.TAKEN and self.subject.question is not None:
             outcome = "input required"  # It stopped at `ctx.confirm`, and may be carried on.
         else:
-            outcome = "error" if self._confirm_error else "not run"
+            outcome = "error" if progress.confirm_error else "not run"
         await on_loop(self._call, self.claimant.leave_ungated(outcome))
-        if self.state is State.WAITING and is_first_round:
+        if progress.state is State.WAITING and is_first_round:
             await self.subject.prepared.keep_defaults()
 
     async def _validate(self) -> GateEvent:
@@ -303,7 +281,7 @@ class Gate:
         return GateEvent.YES
 
     def _wait(self, undecided: Undecided) -> GateEvent:
-        self._undecided = undecided
+        self._progress.undecided = undecided
         return GateEvent.UNDECIDED
 
     async def _hand_over_or_get_ready(self) -> GateEvent:
@@ -321,7 +299,7 @@ class Gate:
         self.subject.fix_arguments()
         if call.interruption:  # Another branch of the body has asked a question.
             return self._wait(Undecided(call.interruption(), "input required"))
-        if self.state is State.MAY_READ and self.subject.destinations is not None:
+        if self._progress.state is State.MAY_READ and self.subject.destinations is not None:
             await on_loop(call, self.claimant.start_outbound_read())
         return GateEvent.READY
 
@@ -335,7 +313,8 @@ class Gate:
         if self._rules and self._decided:
             needs = self._rules.needs(self._decided, self._yes)
         verdict = await self.claimant.take(self._yes, self._decided, needs)
-        if self.state is not State.CLAIMING:  # The body has ended, and left this branch running.
+        if self._progress.state is not State.CLAIMING:
+            # The body has ended, and left this branch running.
             await self.claimant.abandon()
         return self._event_of(verdict)
 
@@ -356,7 +335,7 @@ class Gate:
 
     async def _pause_for(self, needs: pausing.NeedsInput) -> NoReturn:
         await self.claimant.pause(needs)
-        self._feed(GateEvent.TARGET_ASKED)
+        self._progress.feed(GateEvent.TARGET_ASKED)
         raise QuestionAsked
 
     async def _resume(self) -> GateEvent:
@@ -367,58 +346,13 @@ class Gate:
 
     # `ctx.confirm`, from inside the user's code.
 
-    def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
-        """Begin `ctx.confirm`.
+    def _confirmer(self) -> ConfirmFromCode:
+        next_step = self._next_step_of_confirm
+        return ConfirmFromCode(self._progress, self.subject, self.requests, next_step)
 
-        This is not async, so that a function which fails to await it is still stopped.
-        """
-        misuse = self._why_confirm_cannot_be_used() or misuse
-        if misuse is None and self.has_claimed:
-            misuse = AFTER_CLAIM
-        if misuse:
-            self._confirm_error = errors.ConfigurationError(misuse)
-        elif self.has_outlived_cancellation:
-            self._confirm_error = asyncio.CancelledError()
-        if self._call.interruption:
-            raise self._call.interruption
-        self.raise_if_stopped()
-        # This blocks every other branch of the body until the claim is won.
-        self._feed(GateEvent.CONFIRM_CALLED)
-        self._confirm_error = errors.ConfigurationError(_NOT_AWAITED)
-        subject = self.subject
-        return self._confirm(authored.from_author(str(message), subject.comparable, subject.masker))
-
-    def _why_confirm_cannot_be_used(self) -> str | None:
-        policy = self.subject.policy
-        instead = "so it cannot call ctx.confirm. Give it the rule Ask(when=...) instead."
-        if policy.is_gated or not policy.is_write:
-            return "ctx.confirm is for a write with confirm=False."
-        if policy.rulebook and policy.rulebook.has_limits:
-            return f"A write with a Once or a Budget is claimed before its body, {instead}"
-        if self.requests.is_approved_run:
-            return f"An approved write is claimed before its body, {instead}"
-        if policy.rulebook and self.state in states.BEFORE_THE_YES:
-            return "ctx.confirm cannot come before a tool's rules. Call it in the body."
-        return None
-
-    async def _confirm(self, question: str) -> None:
-        if self.state is not State.CONFIRMING:
-            raise UnwindBody
-        self._confirm_error, self.subject.question = None, question
-        try:
-            while step := _STEPS_OF_CONFIRM.get(began_in := self.state):
-                event = await step(self)
-                if self.state is not began_in:  # The body has ended, and left this branch running.
-                    raise UnwindBody
-                self._feed(event)
-            # The branch that has won the claim goes on, even if another has misused `ctx.confirm`.
-            if self.claimant.claim is None:
-                self._raise_unless_in_the_body()
-        except Exception as error:
-            self._confirm_error = error
-            if states.can_happen(self.state, GateEvent.CONFIRM_FAILED):
-                self._feed(GateEvent.CONFIRM_FAILED)
-            raise UnwindBody from None
+    def _next_step_of_confirm(self) -> Coroutine[Any, Any, GateEvent] | None:
+        step = _STEPS_OF_CONFIRM.get(self._progress.state)
+        return step(self) if step else None
 
     # With the dependencies closed.
 
@@ -449,7 +383,7 @@ class Gate:
     async def _follow_holder(self) -> GateEvent:
         call, spent = self._call, self._spent
         self._journal.pending.clear()
-        call.handover = self._undecided = self._confirm_error = None
+        call.handover = self._progress.undecided = self._progress.confirm_error = None
         # A task's stored result cannot say that a later write may have undone it.
         if self._deferrer and not spent.note_if_overtaken and await self._deferrer.has_task(call):
             self._answer = call.hand_over(self._deferrer.start)
