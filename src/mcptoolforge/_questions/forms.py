@@ -18,13 +18,9 @@ from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import older_messages
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._questions.journal import Journal, digest
-from mcptoolforge._signatures.arguments import (
-    Arguments,
-    ParameterArguments,
-    SchemaArguments,
-    TypedArguments,
-)
+from mcptoolforge._signatures.arguments import Arguments, ParameterArguments, TypedArguments
 from mcptoolforge._signatures.callables import UnservableError
+from mcptoolforge._signatures.json_arguments import SchemaArguments
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge.errors import ConfigurationError, ElicitationFailedError, MissingCapabilityError
 

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from mcptoolforge._calls.functions import Function
 from mcptoolforge._protocol.jsonrpc import JSON
-from mcptoolforge._signatures.arguments import Arguments, ModelArguments, SchemaArguments
+from mcptoolforge._signatures.arguments import Arguments, ModelArguments
 from mcptoolforge._signatures.callables import (
     UnservableError,
 )
+from mcptoolforge._signatures.json_arguments import SchemaArguments
 from mcptoolforge._signatures.results import Results
 from mcptoolforge._tools.headers import HeaderParameter, header_parameters
 from mcptoolforge._tools.options import WriteOptions, plain_json

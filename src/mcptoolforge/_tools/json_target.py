@@ -19,9 +19,9 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._secrets.masking import Masker
-from mcptoolforge._signatures.arguments import JsonArguments
 from mcptoolforge._signatures.decimals import bounded_decimal
 from mcptoolforge._signatures.equality import comparable
+from mcptoolforge._signatures.json_arguments import JsonArguments
 from mcptoolforge._signatures.json_values import undeclared_names, with_defaults
 from mcptoolforge._signatures.privacy import masked_arguments, with_declared_masked
 from mcptoolforge._signatures.problems import InvalidArgumentsError
