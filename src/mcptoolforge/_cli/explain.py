@@ -89,10 +89,7 @@ def command(
     """
     if since is not None and (tool or caller):
         raise click.UsageError("--since judges the recorded calls, and takes no TOOL or --caller.")
-    if caller is None and (issuer or scopes or claims):
-        raise click.UsageError("--issuer, --scopes and --claim go with --caller.")
-    if not all("=" in each for each in claims):
-        raise click.UsageError("Write a claim as NAME=TEXT, such as --claim manager=bob.")
+    principal = _principal(caller, issuer, scopes, claims)
     entry = entry_meant(target, name)
     new_rules = target.rules
     with prints_to_stderr(), contextlib.ExitStack() as stack:
@@ -111,11 +108,7 @@ def command(
         stores = [stack.enter_context(contextlib.closing(each)) for each in stores_of(server)]
         stores = list(filter(exists, stores))
         empty = stack.enter_context(contextlib.closing(Store(MEMORY, server.name, OpenedBy.SERVER)))
-        principal = None
-        if caller is not None:
-            principal = Principal(
-                caller, issuer, scopes or (), dict(e.split("=", 1) for e in claims)
-            )
+        if principal:
             dispatcher.run.transport = "http"
         with exiting_if_misconfigured():
             if since is None:
@@ -140,6 +133,19 @@ def command(
         _echo_labels(explained)
     else:
         _echo_explanation(explained)
+
+
+def _principal(
+    caller: str | None, issuer: str, scopes: list[str] | None, claims: tuple[str, ...]
+) -> Principal | None:
+    """None for the local user."""
+    if caller is None:
+        if issuer or scopes or claims:
+            raise click.UsageError("--issuer, --scopes and --claim go with --caller.")
+        return None
+    if not all("=" in each for each in claims):
+        raise click.UsageError("Write a claim as NAME=TEXT, such as --claim manager=bob.")
+    return Principal(caller, issuer, scopes or (), dict(each.split("=", 1) for each in claims))
 
 
 def _replace_rules_files(server: MCPServer, files: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ from mcptoolforge._cli.target import ChosenServer
 from mcptoolforge._cli.terminal import echo, one_line
 from mcptoolforge._protect import entries, protecting
 from mcptoolforge._protect.finding import FoundEntry
+from mcptoolforge._protect.host_file import HostFile
 from mcptoolforge._protect.protecting import Protection, ServerReport
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.entry_notes import remove_note
@@ -66,11 +67,7 @@ def command(
     if changed and not dry_run:
         file.put(changed)
         counts = Counter(report.protection for report in reports if report.entry)
-        for protection, verb in _DONE.items():
-            if counts[protection]:
-                echo(f"{verb} {counts[protection]} server(s) in {file.path}.")
-        undo = f"mcptoolforge unprotect {host}{' --project' if project else ''}"
-        echo(f"The file as it was is in {file.backup}. To undo: {undo}")
+        _echo_changes(file, counts, f"{host}{' --project' if project else ''}")
         if counts[Protection.NEW] and file.host.default_way and not without_elicitation:
             echo(PAGE_NOTE)
         echo(file.host.next_step)
@@ -79,6 +76,18 @@ def command(
     is_any_protected = any(report.protection in _PROTECTED for report in reports)
     if is_any_protected and not dry_run and (made := protecting.make_rules_file()):
         echo(f"Rules for all protected servers go in {made}. `mcptoolforge status` checks them.")
+    _exit_if_any_failed(reports)
+
+
+def _echo_changes(file: HostFile, counts: Counter[Protection], undo_arguments: str) -> None:
+    for protection, verb in _DONE.items():
+        if counts[protection]:
+            echo(f"{verb} {counts[protection]} server(s) in {file.path}.")
+    undo = f"mcptoolforge unprotect {undo_arguments}"
+    echo(f"The file as it was is in {file.backup}. To undo: {undo}")
+
+
+def _exit_if_any_failed(reports: list[ServerReport]) -> None:
     for protection, heading in _FAILURES.items():
         if failed := [str(report.key) for report in reports if report.protection is protection]:
             echo(f"{heading}: {one_line(', '.join(failed))}", err=True)

@@ -195,17 +195,9 @@ def _rule(table: Mapping[str, Any]) -> Rule:
     kind = table.get("rule")
     if not (isinstance(kind, str) and kind in _KEYS):
         raise ConfigurationError(f"its key 'rule' must be one of {', '.join(_KEYS)}, not {kind!r}")
-    needed, optional = _KEYS[kind]
-    allowed = ("rule", "tools", *needed, *optional)
-    for key in table:
-        if key not in allowed:
-            hint = suggestion(key, allowed) or f". It takes {', '.join(allowed)}"
-            raise ConfigurationError(f"a {kind} rule has no key '{key}'{hint}")
     if kind == "grant" and "scope" in table:
         table = {**USUAL_TERMS, **table}
-    for key in needed:
-        if key not in table:
-            raise ConfigurationError(f"a {kind} rule needs the key '{key}'")
+    _check_keys(kind, table)
     within = _duration(table.get("within", ""))
     if kind == "once":
         arguments = table.get("arguments", [])
@@ -224,6 +216,18 @@ def _rule(table: Mapping[str, Any]) -> Rule:
     if kind == "deny":
         return Deny(table.get("reason", _NO_REASON))
     return Allow(repeats=table.get("repeats", False)) if kind == "allow" else Ask()
+
+
+def _check_keys(kind: str, table: Mapping[str, Any]) -> None:
+    needed, optional = _KEYS[kind]
+    allowed = ("rule", "tools", *needed, *optional)
+    for key in table:
+        if key not in allowed:
+            hint = suggestion(key, allowed) or f". It takes {', '.join(allowed)}"
+            raise ConfigurationError(f"a {kind} rule has no key '{key}'{hint}")
+    for key in needed:
+        if key not in table:
+            raise ConfigurationError(f"a {kind} rule needs the key '{key}'")
 
 
 def _duration(value: Any) -> Any:

@@ -417,7 +417,7 @@ def _each_exists(transaction: Transaction, claim_ids: Sequence[str]) -> list[boo
 
 
 def _exists(transaction: Transaction, claim_id: str) -> bool:
-    return bool(transaction.rows("SELECT 1 FROM mcptoolforge_claims WHERE id = ?", claim_id))
+    return _each_exists(transaction, [claim_id])[0]
 
 
 def _find(transaction: Transaction, claim_id: str) -> Stored | None:

@@ -239,15 +239,7 @@ class RuleCheck:
             raise self._rulebook.refusal(ruling.rules[0], ruling.reason)
         if ruling.decision is Decision.READ and not (was_asked or self._limits_reads):
             return Decided(Course.READ, ruling.rules[0])
-        if self.standing.taken:
-            taken = max(self.standing.taken, key=lambda each: each.outcome == "unknown")
-            raise self._rulebook.refusal(self.keys[taken.key], self._why_taken(taken))
-        if ruling.budgets:
-            await self._count_against(ruling.budgets)
-        if self.standing.exceeded:
-            budget = self.shares[self.standing.exceeded.share]
-            exceeded = self._earlier.with_times(self.standing.exceeded)
-            raise self._rulebook.refusal(budget, _why_exceeded(exceeded, budget))
+        await self._refuse_if_over_a_limit(ruling)
         rule = ruling.rules[0] if ruling.rules else None
         if ruling.decision is Decision.APPROVAL:
             approvals = await self._with_approvers(ruling.rules)
@@ -265,7 +257,22 @@ class RuleCheck:
             return Decided(Course.ALLOW, rule, may_repeat=may_repeat)
         if ruling.must_ask:
             return Decided(Course.ASK, rule, warnings=ruling.must_ask)
-        # A grant stands in for the tool's own confirmation, or for an `Ask` by its own author.
+        return self._use_grant_or_ask(ruling, needs_person)
+
+    async def _refuse_if_over_a_limit(self, ruling: Ruling) -> None:
+        """Raise if a `Once` key of this call is taken, or if it would exceed a budget."""
+        if self.standing.taken:
+            taken = max(self.standing.taken, key=lambda each: each.outcome == "unknown")
+            raise self._rulebook.refusal(self.keys[taken.key], self._why_taken(taken))
+        if ruling.budgets:
+            await self._count_against(ruling.budgets)
+        if self.standing.exceeded:
+            budget = self.shares[self.standing.exceeded.share]
+            exceeded = self._earlier.with_times(self.standing.exceeded)
+            raise self._rulebook.refusal(budget, _why_exceeded(exceeded, budget))
+
+    def _use_grant_or_ask(self, ruling: Ruling, needs_person: bool) -> Decided:
+        """A grant stands in for the tool's own confirmation, or for an `Ask` by its own author."""
         authors = {each.author for each in ruling.rules}
         possible = [
             e for e in self._grants if e.rule in ruling.grants and authors <= {e.rule.author}
@@ -280,6 +287,7 @@ class RuleCheck:
                     f"You allowed such calls before the agent read {self._exposure.source}, which "
                     "outsiders can write. So you are asked once more."
                 ]
+        rule = ruling.rules[0] if ruling.rules else None
         return Decided(Course.ASK, rule, possible[0].offer if possible else None, warnings=warnings)
 
     @property

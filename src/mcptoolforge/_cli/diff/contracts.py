@@ -81,32 +81,41 @@ def _fields(subject: str, old: JSON, new: JSON) -> Iterator[Change]:
             yield from _schemas(subject, _as_schema(before), _as_schema(after), is_input=True)
         elif key in ("inputSchema", "outputSchema") and None not in (before, after):
             yield from _schemas(subject, old[key], new[key], is_input=key == "inputSchema")
-        elif key == "outputSchema":
-            text = "now has an output schema" if before is None else "lost its output schema"
-            yield Change(before is not None, subject, text)
-        elif key == "confirm":
-            text = "no longer asks for confirmation" if before else "now asks for confirmation"
-            yield Change(bool(before), subject, text)
         elif key == "rules":
             for loosens, text in _rule_changes(before or [], after or []):
                 yield Change(loosens, subject, text)
-        elif key == "audit":
-            yield Change(bool(before), subject, "is no longer audited" if before else "is audited")
         elif key == "labels":
-            for label in sorted({*(before or ())} ^ {*(after or ())}):
-                is_added = label in (after or ())
-                # Trust spares questions, and the other labels bring them.
-                loosens = is_added == (label == "trusted")
-                yield Change(loosens, subject, f"is {'now' if is_added else 'no longer'} {label}")
-        elif key == "task":
-            yield Change(after == "required", subject, _was(key, before, after))
-        elif key in ("scopes", "mimeType", "toolSearch"):
-            yield Change(True, subject, _was(key, before, after))
-        elif key in _HARMLESS:
-            is_short = key in ("name", "version")
-            yield Change(False, subject, _was(key, before, after) if is_short else f"{key} changed")
+            yield from _label_changes(subject, before or [], after or [])
         else:
-            yield Change(True, subject, _unjudged(f"{key} changed"))
+            yield _simple_change(subject, key, before, after)
+
+
+def _label_changes(subject: str, before: list[str], after: list[str]) -> Iterator[Change]:
+    for label in sorted({*before} ^ {*after}):
+        is_added = label in after
+        # The label `trusted` leads to fewer questions, and the other labels lead to more.
+        loosens = is_added == (label == "trusted")
+        yield Change(loosens, subject, f"is {'now' if is_added else 'no longer'} {label}")
+
+
+def _simple_change(subject: str, key: str, before: Any, after: Any) -> Change:
+    if key == "outputSchema":
+        text = "now has an output schema" if before is None else "lost its output schema"
+        return Change(before is not None, subject, text)
+    if key == "confirm":
+        text = "no longer asks for confirmation" if before else "now asks for confirmation"
+        return Change(bool(before), subject, text)
+    if key == "audit":
+        return Change(bool(before), subject, "is no longer audited" if before else "is audited")
+    if key == "task":
+        return Change(after == "required", subject, _was(key, before, after))
+    if key in ("scopes", "mimeType", "toolSearch"):
+        return Change(True, subject, _was(key, before, after))
+    if key in ("name", "version"):
+        return Change(False, subject, _was(key, before, after))
+    if key in _HARMLESS:
+        return Change(False, subject, f"{key} changed")
+    return Change(True, subject, _unjudged(f"{key} changed"))
 
 
 def _as_schema(arguments: list[JSON] | None) -> JSON:

@@ -200,7 +200,7 @@ class _Comparison:
 
     def _objects(self, sent: JSON, taken: JSON) -> Iterator[Misfit]:
         sends, takes = sent.get("properties", {}), taken.get("properties", {})
-        others, required = sent.get("additionalProperties", True), set(sent.get("required", ()))
+        others = sent.get("additionalProperties", True)
         patterns = sent.get("patternProperties", {}), taken.get("patternProperties", {})
         if any(patterns) and (
             patterns[0].keys() != patterns[1].keys() or sends.keys() != takes.keys()
@@ -209,6 +209,20 @@ class _Comparison:
             return
         for pattern in patterns[0]:
             yield from self.at(".*", patterns[0][pattern], patterns[1][pattern])
+        yield from self._properties(sent, taken)
+        if self._is_input and others is not False and not _is_closed(sent) and _is_closed(taken):
+            yield self._either("no longer takes other properties", "now takes other properties")
+        else:
+            yield from self.at(".*", others, taken.get("additionalProperties", True))
+        if "propertyNames" in taken and not self._has_same(sent, taken, ["propertyNames"]):
+            names = {**constraints(sent.get("propertyNames", True) or True), "type": "string"}
+            if self._compare(names, taken["propertyNames"]):
+                yield self._keyword("propertyNames", sent, taken)
+
+    def _properties(self, sent: JSON, taken: JSON) -> Iterator[Misfit]:
+        """The misfits of the properties that either schema names."""
+        sends, takes = sent.get("properties", {}), taken.get("properties", {})
+        others, required = sent.get("additionalProperties", True), set(sent.get("required", ()))
         missing = [name for name in taken.get("required", ()) if name not in required]
         for name in missing:
             if name in sends or name not in takes:
@@ -230,14 +244,6 @@ class _Comparison:
                 yield self._either("was removed", "is new", f".{name}")
             else:
                 yield from self.at(f".{name}", sends[name], taken.get("additionalProperties", True))
-        if self._is_input and others is not False and not _is_closed(sent) and _is_closed(taken):
-            yield self._either("no longer takes other properties", "now takes other properties")
-        else:
-            yield from self.at(".*", others, taken.get("additionalProperties", True))
-        if "propertyNames" in taken and not self._has_same(sent, taken, ["propertyNames"]):
-            names = {**constraints(sent.get("propertyNames", True) or True), "type": "string"}
-            if self._compare(names, taken["propertyNames"]):
-                yield self._keyword("propertyNames", sent, taken)
 
     def _is_same(self, sent: Any, taken: Any) -> bool:
         return is_same(sent, taken, self._sent_root, self._taken_root)

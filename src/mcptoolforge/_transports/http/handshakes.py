@@ -111,7 +111,7 @@ class Handshakes:
         if _is_initialize(message):
             return await self._initialize(request, message, caller)
         session = await self._session(request, caller, message)
-        takes_json, takes_stream = request.accepted
+        _, takes_stream = request.accepted
         name = secrets.token_hex(8)
         stream = session.streams[name] = Stream(name, can_send=takes_stream)
         stream.request = request
@@ -137,6 +137,13 @@ class Handshakes:
                 )
             if _id_of(message) is None and not stream.reply.startswith(b"["):
                 return await request.respond(400, stream.reply)
+        await self._reply(request, session, stream, call)
+
+    async def _reply(
+        self, request: Request, session: HTTPSession, stream: Stream, call: Call | None
+    ) -> None:
+        """As JSON if the reply is the first thing to send, and otherwise as a stream."""
+        takes_json, takes_stream = request.accepted
         # A lost connection is no cancellation here, so the call goes on either way.
         if not (stream.has_begun or stream.has_ended):
             if takes_stream:
