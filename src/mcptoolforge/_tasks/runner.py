@@ -59,7 +59,9 @@ class Runner:
     def _keep_looking(self) -> None:
         if self._run.has_remote_store or os.path.exists(self.location or ""):
             self._run.store.start_upkeep()  # An expired task may hold secrets.
-        while not (self._run.is_stopping or self._loop.is_closed()):
+        # A test client outside `with` is never stopped. It only closes its store.
+        store_closed = self._run.store.database.closed
+        while not (self._run.is_stopping or self._loop.is_closed() or store_closed.is_set()):
             self._nudge.clear()
             try:
                 if self._followed or not self.is_local:
@@ -71,6 +73,8 @@ class Runner:
                     logger.error("Tasks cannot be run at the moment: %s", error)
                     time.sleep(_LOOK_EVERY)
             self._nudge.wait(_LOOK_EVERY)
+        if not self._run.is_stopping and store_closed.is_set():
+            self.stop()
 
     def _may_run(self, task_id: str, needs: JSON) -> bool:
         is_ours = task_id in self._followed if self.is_local else not needs["is_local"]
