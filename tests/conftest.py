@@ -1,11 +1,26 @@
+import functools
 import gc
+import itertools
 import os
+import sys
 
+import hypothesis
 import pytest
 from support import spec
 
+from mcptoolforge.testing import MCPTestClient
+
 # Otherwise pydantic searches every installed package for plugins, in each process that tests start.
 os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+
+# Every run tries the same examples, and none fails because the machine is busy.
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,10 +50,18 @@ def pytest_runtest_call(item):
 collect_ignore = ["console", "hosts", "inbox"]
 
 
+@pytest.fixture(scope="session")
+def new_homes(tmp_path_factory):
+    """`mktemp` would list all earlier folders for each new one."""
+    parent = tmp_path_factory.mktemp("homes")
+    return (parent / str(number) for number in itertools.count())
+
+
 @pytest.fixture(autouse=True)
-def private_state(tmp_path_factory, monkeypatch):
+def private_state(new_homes, monkeypatch):
     """No test reads or writes the user's own stores, or inherits the user's settings."""
-    home = tmp_path_factory.mktemp("home")
+    home = next(new_homes)
+    home.mkdir(0o700)
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("HOME", str(home))
@@ -61,3 +84,24 @@ def no_public_certificates(request, tmp_path_factory, monkeypatch):
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
         monkeypatch.delenv("NODE_EXTRA_CA_CERTS", raising=False)
         monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture(autouse=True)
+def closed_clients(private_state):
+    """A client's threads otherwise work until it is collected, and write to a later test's log."""
+    databases, make_client = [], MCPTestClient.__init__
+
+    @functools.wraps(make_client)
+    def make_and_note(client, *arguments, **options):
+        make_client(client, *arguments, **options)
+        databases.append(client._store.database)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MCPTestClient, "__init__", make_and_note)
+        yield
+    for database in databases:
+        database.close()
+    tasks = sys.modules.get("mcptoolforge._tasks.engine")
+    for runner in list(tasks._engine.members) if tasks and tasks._engine else []:
+        if runner.rows.database in databases:
+            runner.stop()

@@ -1,6 +1,7 @@
 """Other people's yes, through the test client."""
 
 import asyncio
+import re
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -59,7 +60,7 @@ def test_an_approved_write_runs_by_itself_once_as_its_caller(revision, answers):
         assert ask(world.ann, pin="1234") == request
         [waiting] = world.bob.list_approvals()
         assert (waiting["id"], waiting["caller"], waiting["can_decide"]) == (request, "ann", True)
-        assert "1234" not in str([waiting[key] for key in ("arguments_text", "question")])
+        assert not re.search(r"\b1234\b", f"{waiting['arguments_text']} {waiting['question']}")
         assert (world.made, world.ann.asked) == ([], [])
 
         decided = world.bob.decide(request, note="Checked the invoice.")

@@ -22,6 +22,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.routing import Mount
 from starlette.testclient import TestClient
+from support.ports import free_port
 from support.stdio import wait_until
 
 from mcptoolforge import ConfigurationError, ToolAlreadyRegisteredError
@@ -262,8 +263,7 @@ async def test_run_stdio_async():
 async def test_sse_at_the_port_of_the_settings(start):
     from mcp.client.sse import sse_client
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
 
     def is_up():
         with contextlib.suppress(httpx2.TransportError):

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from gateway.harness import REVISIONS, call_with_roots, text_of
+from support.ports import free_port
 from support.project_cli import REPOSITORY, missing
 from support.stdio import StdioServer, wait_until
 
@@ -110,8 +111,7 @@ def everything(transport):
     if transport == "stdio":
         yield gateway(*EVERYTHING)
         return
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
 
     def listens():
         with socket.socket() as client:

@@ -30,7 +30,9 @@ def serve():
 
 
 def shared(**options):
-    @pytest.fixture(scope="session")
+    """For one file only. Which files share a process differs from run to run."""
+
+    @pytest.fixture(scope="module")
     def fixture(serve):
         with serve(**options) as server:
             yield server

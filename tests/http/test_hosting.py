@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.http_server import Client, HttpServer, Response
+from support.ports import free_port
 from support.project_cli import missing
 from support.spec import HANDSHAKES, each_era
 from support.stdio import DEADLINE, wait_until
@@ -129,8 +130,7 @@ def proxy(guarded, tmp_path_factory):
     if not (nginx := shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")):
         missing("nginx is not installed")
     folder = tmp_path_factory.mktemp("nginx")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     (folder / "nginx.conf").write_text(NGINX.format(port=port, upstream=guarded.root))
 
     def is_up():

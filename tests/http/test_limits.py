@@ -193,8 +193,7 @@ def test_a_signal_closes_idle_streams_and_lets_calls_finish(serve, name):
         calls = [
             each.start_call("hold", key=each.revision, seconds=1.5) for each in (stateless, session)
         ]
-        for each in (stateless, session):
-            server.wait_for(each.revision, "started")
+        wait_until(lambda: {stateless.revision, session.revision} <= server.states().keys())
         server.process.send_signal(getattr(signal, name))
         assert streams[0].result and streams[1].messages == [] and until_closed(idle) == b""
         assert [call.result["content"][0]["text"] for call in calls] == [stateless.revision, NEWEST]

@@ -194,8 +194,9 @@ async def test_the_algorithm_is_not_the_tokens_to_choose(idp, rotating):
 
 
 async def test_a_verified_jwt_still_expires():
-    expires = int(time.time()) + 2
     strict, lenient = (JWTVerifier(public_key=pem(), leeway=n, **OURS) for n in (0, 60))
+    assert await strict(token())  # The first check is the slowest, so it is not in the short time.
+    expires = int(time.time()) + 3
     brief = token(exp=expires)
     assert await strict(brief)
     await asyncio.sleep(expires - time.time() + 0.05)

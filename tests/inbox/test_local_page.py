@@ -48,7 +48,7 @@ def test_a_yes_gives_the_result_and_the_page_knows_it_though_the_host_exits(serv
     call = server.start_call("reprice", item="jam")
     page.goto(server.tab())
     expect(page.get_by_role("row").nth(1).get_by_role("cell")).to_have_text(["jam", "4", "5"])
-    assert "key" not in page.url
+    assert "key=" not in page.url
     assert page.context.cookies() == []
     expect(page.get_by_role("navigation")).to_be_hidden()
 

@@ -147,10 +147,11 @@ def test_nothing_that_is_stuck_keeps_the_process_past_five_seconds():
             server.start_call("big", size=900_000)  # And nobody reads the reply.
             server.start_call(tool)
         wait_until(lambda: all("waiting" in server.stderr for server in servers))
-        # Half a second more, for a loaded machine.
-        deadline = time.monotonic() + 5.5
         for server, (_, end) in zip(servers, cases, strict=True):
             end(server.process)
+        # A process measures the five seconds, so that a busy machine delays both alike.
+        subprocess.run([sys.executable, "-c", "import time; time.sleep(5)"], check=True)
+        deadline = time.monotonic() + 0.5
         assert [each.process.wait(deadline - time.monotonic()) for each in servers] == [0] * 4
 
 

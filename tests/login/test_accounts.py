@@ -4,11 +4,11 @@ import asyncio
 import html
 import json
 import re
-import socket
 import sqlite3
 import subprocess
 from contextlib import closing
 from functools import partial
+from urllib.parse import unquote
 
 import pytest
 from gateway.harness import Upstream, tool
@@ -17,6 +17,7 @@ from login.provider import SECRET
 from login.tickets import Tickets, TicketsLogin
 from support.http_server import Client, HttpServer
 from support.http_service import reply, running_service
+from support.ports import free_port
 from support.project_cli import COMMAND
 
 from mcptoolforge import ConfigurationError, MCPServer
@@ -174,7 +175,7 @@ async def test_a_forwarded_link_or_callback_connects_nothing(replica, person, is
     app = await replica()
     ann, bob = [await person(name, app, connected=False) for name in ("ann", "bob")]
     link = await ann.link()
-    assert "ann" not in link.lower()
+    assert not re.search(r"\bann\b", unquote(link).lower())
     page = await bob.open(link)
     assert (page.status_code, "made for someone else" in page.text) == (403, True)
     assert (await bob.browser.post(link, headers=bob.origin)).status_code == 403
@@ -534,8 +535,7 @@ issuer = "{issuer}"
 
 
 async def test_a_gateway_with_no_python(tmp_path, store, provider, issuer, tickets, person):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     table = PROJECT.format(provider=provider.url, url=url, issuer=issuer.url, tickets=tickets.url)
     (tmp_path / "pyproject.toml").write_text(table)

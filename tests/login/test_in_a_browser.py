@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import socket
 import subprocess
 import sys
 
@@ -14,6 +13,7 @@ from login.provider import SECRET
 from playwright.sync_api import expect
 from support.http_server import HttpServer
 from support.http_service import reply
+from support.ports import free_port
 from support.project_cli import COMMAND
 
 SERVER = """
@@ -41,8 +41,7 @@ def page(browser):  # noqa: F811
 @pytest.fixture
 def log_in(tmp_path, provider, page):
     """Runs the command, and opens the address that it prints."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     source = SERVER.format(
         issuer=provider.url, more={"client_secret": SECRET, "url": f"http://127.0.0.1:{port}"}
     )

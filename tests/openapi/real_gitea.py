@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from support.ports import free_port
 
 from mcptoolforge import ConfirmationDeclinedError, ToolValidationError
 from mcptoolforge.openapi import from_openapi
@@ -37,8 +38,7 @@ REPO = {"owner": "tester", "repo": "notes"}
 def gitea(tmp_path_factory):
     """Gives its URL, and the headers of a user who has one repository."""
     folder = tmp_path_factory.mktemp("gitea")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     (folder / "app.ini").write_text(CONFIG.format(folder=folder, port=port))
     command = [PROGRAMS / "gitea", "--config", folder / "app.ini"]

@@ -71,7 +71,9 @@ def test_masks_tell_values_apart():
     assert "[card 1111]" in asked(client, card="4111111111111111", shares={})
     assert "[card 4444]" in asked(client, card="5555555555554444", shares=shares)
     assert sorted(client.audit()[-1]["arguments"]["shares"].values()) == [1, 2]
-    assert "4000" not in str(client.audit())
+    # Ids, masks and fractions of a second may have these digits by chance.
+    records = plain(str([each | {"id": None} for each in client.audit()]))
+    assert not re.search(r"(?<![\w.])4000", records)
     masks = [re.search(MASK, asked(client, card=each, shares={}))[0] for each in "aba"]
     assert masks[0] == masks[2] != masks[1]
 

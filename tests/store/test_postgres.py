@@ -21,8 +21,7 @@ def paid():
 
 
 @pytest.fixture
-def server(paid, monkeypatch, caplog):
-    monkeypatch.setattr("mcptoolforge._store.postgres._WAIT", 1)
+def server(paid, caplog):
     for name in ("mcptoolforge", "psycopg"):
         caplog.set_level(logging.DEBUG, name)
     server = MCPServer("shop")

@@ -97,7 +97,8 @@ async def test_more_claims_than_one_statement_takes_are_all_won(store):
 
 
 async def test_the_time_for_which_the_loop_is_blocked_is_not_blamed_on_the_store(store):
-    store.database.backend.patience = 1.0
+    store.database.transact(lambda transaction: None)  # This makes the tables.
+    store.database._patience = 1.0
     claiming = asyncio.create_task(store.ledger.claim(claim_of(store, "a")))
     await asyncio.sleep(0)
     time.sleep(1.1)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support.rounds import begin, send
 from support.spec import STATELESS, each_era
-from support.stdio import wait_until
+from support.stdio import DEADLINE, wait_until
 
 from mcptoolforge import ConfigurationError, MCPServer, StoreError
 from mcptoolforge._store import chain, heartbeat, sqlite
@@ -34,7 +34,13 @@ def file(tmp_path, monkeypatch):
 
 
 def client_on(store, **options):
-    return MCPTestClient(server, store=store and str(store), answers="accept", **options)
+    return patient(MCPTestClient(server, store=store and str(store), answers="accept", **options))
+
+
+def patient(client):
+    """Only the wait for a lock is short. A busy machine may need longer for a transaction."""
+    client._store.database._patience = DEADLINE
+    return client
 
 
 def test_each_name_and_entrypoint_has_a_private_file_made_at_first_need(tmp_path, monkeypatch):
@@ -163,7 +169,7 @@ def test_a_result_that_cannot_be_stored_is_sent_and_stored_later(file, monkeypat
     bank = MCPServer("bank")
     with contextlib.ExitStack() as lock:
         bank.add_write(lambda: lock.enter_context(locked(file)) or "paid", "pay")
-        client = MCPTestClient(bank, store=str(file), answers="accept")
+        client = patient(MCPTestClient(bank, store=str(file), answers="accept"))
         assert client.call_tool("pay") == "paid"
     assert "not stored yet" in caplog.text
     wait_until(lambda: client.audit()[0]["outcome"] == "ok")

@@ -17,6 +17,7 @@ from support.http_server import HttpServer, Response
 from support.jobs import FILE as WORKSHOP
 from support.jobs import TASKS, Workshop, confirmed, poll, text_of
 from support.office import ASKS, FILE, Office
+from support.ports import free_port
 from support.postgres import PASSWORD, Postgres
 from support.rounds import begin, send
 from support.stdio import StdioServer, wait_until
@@ -145,8 +146,7 @@ def pgbouncer(postgres):
     if program is None:
         is_required = os.environ.get("MCPTOOLFORGE_TEST_REQUIRE_SERVICES")
         (pytest.fail if is_required else pytest.skip)("PgBouncer is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         Path(folder, "users").write_text(f'"forge" "{PASSWORD}"\n')

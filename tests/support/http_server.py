@@ -45,7 +45,7 @@ class HttpServer:
                 cwd=cwd,
             )
         try:
-            self.url = wait_until(self._announced, 2 * DEADLINE)
+            self.url = wait_until(self._announced, DEADLINE)
         except BaseException:
             self.__exit__()
             raise

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.ports import free_port
 from support.stdio import wait_until
 
 _CONFIGURATION = """
@@ -38,8 +39,7 @@ def nginx(ports):
     if not program:
         is_required = os.environ.get("MCPTOOLFORGE_TEST_REQUIRE_SERVICES")
         (pytest.fail if is_required else pytest.skip)("nginx is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
 
     def is_listening():
         assert process.poll() is None, "nginx did not start"

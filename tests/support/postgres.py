@@ -5,12 +5,12 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from support.ports import free_port
 
 PASSWORD = "throwaway-pa55word"
 KEY = "a throwaway key for servers on PostgreSQL"
@@ -50,8 +50,7 @@ class Postgres:
             self._user = {"user": "nobody"}
             shutil.chown(self._folder, "nobody")
         self.is_running = False
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def __enter__(self):
         (self._folder / "password").write_text(PASSWORD)

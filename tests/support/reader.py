@@ -10,12 +10,12 @@ import contextlib
 import doctest
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from support.ports import free_port
 
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 ANSWER = re.compile(r"(?<=\[y/N\]: )[yn]\n|(?<=\[none\]: )\w+\n")
@@ -31,8 +31,7 @@ class Reader:
             "PYTHONUNBUFFERED": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def follow(self, text):
         for language, title, body in BLOCK.findall(

@@ -21,7 +21,7 @@ import time
 
 from support import spec
 
-DEADLINE = 30
+DEADLINE = 60
 _META = "io.modelcontextprotocol/"
 _CLIENT = {"name": "raw", "version": "1"}
 

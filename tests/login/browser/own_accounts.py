@@ -16,7 +16,6 @@ from login.browser.real_clients import (
     NODE,
     Deployment,
     consent,
-    free_ports,
     new_page,  # noqa: F401
     sign_in_at_provider,
     started,
@@ -25,6 +24,7 @@ from login.tickets import Tickets
 from playwright.sync_api import expect
 from support.http_server import Client, Response
 from support.http_service import running_service
+from support.ports import free_port
 from support.receivers import eventually
 
 SERVER = """
@@ -48,7 +48,7 @@ class Office:
     """The upstream knows each person by another name than the login does."""
 
     def __init__(self, stack, folder):
-        [port] = free_ports(1)
+        port = free_port()
         self.folder, self.issuer = folder, f"http://127.0.0.1:{port}"
         service = stack.enter_context(running_service())
         self.tickets = Tickets(service, self.issuer, self._person_of)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from login.provider import SECRET
 from support.http_server import HttpServer, Response
 from support.http_service import running_service
 from support.nginx import nginx
+from support.ports import free_port
 from support.postgres import Postgres
 from support.project_cli import REPOSITORY
 from support.stdio import wait_until
@@ -55,12 +55,6 @@ def report(request):
 """
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
-
-
 @contextlib.contextmanager
 def started(*command):
     """With an empty environment, so that no proxy or credential of the user's is used."""
@@ -74,7 +68,7 @@ def started(*command):
 
 class Deployment:
     def __init__(self, stack, folder, server=SERVER):
-        *self._ports, provider_port = free_ports(3)
+        self._ports, provider_port = [free_port(), free_port()], free_port()
         self._folder = folder
         self._replicas = stack.enter_context(contextlib.ExitStack())
         self._env = {
@@ -203,7 +197,7 @@ def register(deployment, redirect_uri, name="Desk"):
 
 
 def test_the_conformance_suites_authorization_server_scenarios(deployment, new_page, tmp_path):
-    [port] = free_ports(1)
+    port = free_port()
     client_id = register(deployment, f"http://127.0.0.1:{port}/callback")
     suite = os.path.realpath(NODE_TOOLS / ".bin/conformance")
     flags = "--url", deployment.url, "--client-id", client_id, "--port", port, "-o", tmp_path
