@@ -139,8 +139,8 @@ __all__ = [
     "timing_middleware",
 ]
 
-# These names are imported at first use, to save start-up time. `OpenTelemetry` needs its extra even
-# to import, so `*` leaves it out.
+# These names are imported at first use, to save start-up time. `OpenTelemetry` cannot be imported
+# without its extra, so it is left out of `__all__`.
 _LAZY = {
     "InterceptedRequest": "_engine.intercept",
     "MemoryProfiler": "_watch.memory",
@@ -149,7 +149,7 @@ _LAZY = {
     "agent": "agents",
 }
 
-if not TYPE_CHECKING:  # Type checkers must not see this, or they would accept any misspelt name.
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:

@@ -1,7 +1,7 @@
 """Imports the core, and with it asyncio and pydantic, while the garbage collector is paused.
 
-Nearly every object that an import makes stays for good. To search them for garbage, again and
-again, takes about a tenth of a small server's start-up.
+Nearly every object that an import makes lives until the process ends. Searching these objects for
+garbage, again and again, takes about a tenth of a small server's start-up.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ _FROZEN_BY_PYTHON = 1000
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A program that has disabled the collector or frozen its objects is left as it is."""
+    """Pause the garbage collector, unless the program has disabled it or frozen its own objects."""
     if not gc.isenabled() or gc.get_freeze_count() > _FROZEN_BY_PYTHON:
         yield
         return
@@ -22,7 +22,7 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        # These two move every object to the oldest generation, without a search.
+        # Freezing and unfreezing moves every object to the oldest generation, without a collection.
         gc.freeze()
         gc.unfreeze()
         gc.enable()

@@ -84,7 +84,7 @@ class MCPServer:
         self._entrypoint = self._origin.path
         self._protected: ProtectedEntry | None = None
         self._shared_rules_file: Path | None = None
-        # The projects whose tables are already in its settings.
+        # The projects whose tables have already been applied to this server's settings.
         self._projects: list[Project] = []
 
     @property
@@ -300,9 +300,12 @@ class MCPServer:
     def mount(
         self, child: "MCPServer", prefix: str | None = None, *, scopes: ScopeTable | None = None
     ) -> None:
-        """Serve all that `child` has or will have. Its tools and prompts become PREFIX_NAME.
+        """Serve everything that `child` has now or adds later.
 
-        A caller needs `scopes` for all of it. They may also be a dict by patterns of its tools.
+        Its tools and prompts are named PREFIX_NAME.
+
+        `scopes` is a list of the scopes that a caller needs to use `child`, or a dict that maps
+        patterns of tool names to such lists.
         """
         if not isinstance(child, MCPServer):
             raise errors.ConfigurationError(
@@ -319,7 +322,10 @@ class MCPServer:
         *,
         scopes: Collection[str] | None = None,
     ) -> Callable[[F], F]:
-        """Serve a Starlette endpoint beside the MCP one. `auth` covers it only with `scopes`."""
+        """Serve a Starlette endpoint beside the MCP endpoint.
+
+        It is open to anyone unless `scopes` is given. Then the server's `auth` checks its callers.
+        """
         if not (isinstance(path, str) and path.startswith("/")) or isinstance(methods, str):
             raise errors.ConfigurationError('Write custom_route("/path", methods=["GET"]).')
         if not (scopes is None or is_string_list(scopes)):
@@ -344,7 +350,7 @@ class MCPServer:
         path: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        """Serve until the input ends or a signal comes. `options` hold for this run.
+        """Serve until the input ends or a signal comes. `options` apply to this run only.
 
         What is not given comes from the project's table. The defaults are stdio, and for HTTP
         127.0.0.1:8000/mcp.
@@ -372,7 +378,10 @@ class MCPServer:
         path: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        """As `run`, on the loop that is running. Cancelling it also stops the server in order."""
+        """Serve as `run` does, on the running event loop.
+
+        Cancelling it stops the server cleanly.
+        """
         _check_transport(transport)
         show_logs()
         serving = _serving(self, transport=transport, host=host, port=port, path=path)
@@ -387,7 +396,7 @@ class MCPServer:
             await serve_http(dispatcher, _address(serving), SharedProcess())
 
 
-# The rest of the package reaches a server's inside through these.
+# The rest of the package uses the functions below, and not a server's private attributes.
 
 
 def configure(server: MCPServer, name: str | None = None, **options: Any) -> None:
@@ -397,7 +406,10 @@ def configure(server: MCPServer, name: str | None = None, **options: Any) -> Non
 
 
 def apply_table(server: MCPServer, project: Project) -> None:
-    """Put a project's table over the server's own settings, but only once, since rules add up."""
+    """Override the server's settings with a project's table.
+
+    Each table is applied only once, because its rules would otherwise be added twice.
+    """
     if all(each.root != project.root for each in server._projects):
         configure(server, project.name, **project.options)
         server._projects.append(project)
@@ -436,12 +448,16 @@ def registry_of(server: MCPServer) -> Registry:
 
 
 def set_entrypoint(server: MCPServer, entrypoint: str) -> None:
-    """For a server that has no file. Its default store is named after this."""
+    """Give an entrypoint to a server that has no file. The default store is named after it."""
     server._entrypoint = entrypoint
 
 
 def set_protected(server: MCPServer, entry: "ProtectedEntry", rules_file: Path) -> None:
-    """Call this before other rules files are added, so that what they say of arguments wins."""
+    """Mark the server as protected, and add the shared rules file.
+
+    Call this before adding other rules files, so that their statements about arguments override
+    those of the shared file.
+    """
     server._protected, server._shared_rules_file = entry, rules_file
     configure(server, rules=[rules_file])
 

@@ -51,12 +51,18 @@ class AuditTrail:
             yield store
 
     def events(self, after: str | None = None) -> Iterator[dict[str, Any]]:
-        """The lines of `mcptoolforge audit --events`. `after` is the `cursor` of an earlier one."""
+        """The lines of `mcptoolforge audit --events`.
+
+        To continue an earlier read, pass the `cursor` of its last line as `after`.
+        """
         with self._opened() as store:
             yield from EventFeed([store], after).lines()
 
     def export(self, file: str | os.PathLike[str], after: str | None = None) -> str:
-        """Write those lines to a new file, for `verify_export`. Gives the cursor to go on from."""
+        """Write the lines of `events` to a new file, for `verify_export`.
+
+        Returns the cursor to pass as `after` to the next export.
+        """
         lines = self.events(after)
         first = next(lines, None)
         if first is None:
@@ -69,7 +75,10 @@ class AuditTrail:
         return str(line["cursor"])
 
     def public_keys(self) -> list[str]:
-        """What an auditor needs for `verify_export`. This needs the server's secret keys."""
+        """The keys that an auditor passes to `verify_export`.
+
+        Reading them needs the server's secret keys.
+        """
         with self._opened() as store:
             return public_keys_of(store)
 

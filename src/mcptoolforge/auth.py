@@ -2,8 +2,8 @@
 
 `auth=` also takes a list of these, with at most one `Login`.
 
-A verifier is an async function from a token to its caller.
-None means that the token is not valid (401), and an exception that it cannot be checked (503).
+A verifier is an async function that takes a token and returns its caller. It returns None for an
+invalid token (401), and raises if it cannot check the token (503).
 """
 
 import hashlib
@@ -22,7 +22,10 @@ __all__ = ["BearerTokens", "IntrospectionVerifier", "JWTVerifier", "Login", "Pri
 
 
 class BearerTokens:
-    """Fixed tokens. Each has a `Principal`, or just its scopes, and is then a caller of its own.
+    """Verifies tokens against a fixed dict.
+
+    Each token maps to a `Principal`, or to a list of scopes. A token with only scopes counts as a
+    separate caller.
 
     An empty dict rejects every request.
     """

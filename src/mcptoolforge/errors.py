@@ -46,7 +46,8 @@ class MCPToolForgeError(Exception):
     """The base of every error here. Its text is never masked on the wire."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The default calls `__init__` with `args`, which are not what every subclass takes.
+        # By default, unpickling calls `__init__` with `args`, but some subclasses take other
+        # parameters.
         return _unpickled, (type(self), self.args), vars(self)
 
 
@@ -56,7 +57,7 @@ def _unpickled(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
     return error
 
 
-# The developer can fix these. They are raised at registration or start-up.
+# The developer can fix the errors below. They are raised at registration or start-up.
 
 
 class ConfigurationError(MCPToolForgeError):
@@ -103,7 +104,7 @@ class PromptAlreadyRegisteredError(PromptRegistrationError):
     """Another prompt has this name."""
 
 
-# The client can fix these. They are sent as JSON-RPC errors.
+# The client can fix the errors below. They are sent as JSON-RPC errors.
 
 
 class ProtocolError(MCPToolForgeError):
@@ -168,7 +169,7 @@ class InsufficientScopeError(ProtocolError):
         self.scopes = scopes
 
 
-# The model can fix these. They are sent as `isError` results.
+# The model can fix the errors below. They are sent as `isError` results.
 
 
 class ToolError(MCPToolForgeError):
@@ -224,7 +225,7 @@ class UnknownActionError(ConfirmationError):
 
 
 class ElicitationFailedError(ConfirmationError):
-    """The client could not put the question, or gave no answer in time."""
+    """The client could not ask the question, or gave no answer in time."""
 
 
 class ApprovalPendingError(ConfirmationError):

@@ -30,13 +30,14 @@ def from_mcp(
     pins: bool = True,
     **options: Unpack[Options],
 ) -> MCPServer:
-    """A server that offers all that another does, and confirms every tool that is not a read.
+    """A server that forwards to another, and asks before running any tool that is not a read.
 
     `source` is a URL, a command as text or as a list, or a host's configuration with several
     servers. `headers` and `credentials` (an `httpx2.Auth`) go with a URL; `env` and `cwd` with a
     command. `reads` and `writes` are patterns, such as "get_*", that override a tool's own hint.
-    With `accounts`, each person connects their own account at a URL. With `provider_token`, it gets
-    their token from the provider behind `Login`. Nothing is started until the server is.
+    With `accounts`, each person connects their own account at a URL. With `provider_token`, the
+    other server gets each person's token from the provider behind `Login`. Nothing is started or
+    connected until the returned server starts.
     """
     if not (is_string_list(reads) and is_string_list(writes)):
         raise ConfigurationError('reads and writes are lists of patterns, such as ["get_*"].')

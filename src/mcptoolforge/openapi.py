@@ -69,7 +69,7 @@ def from_openapi(
     document = read_document(description, url, service.headers)
     gather_operations(document)
     for each in _listed(overlay):
-        # JSONPath is slow to import, so only those who use it wait for it.
+        # The JSONPath library is slow to import, so it is imported only for an overlay.
         from mcptoolforge._openapi.overlays import apply_overlay
 
         apply_overlay(document, each, url, service.headers)

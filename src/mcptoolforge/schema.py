@@ -41,14 +41,15 @@ def generate_json_schema(func: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _plain(exact: dict[str, Any]) -> dict[str, Any]:
-    """Definitions written in place, defaults left out, and `X | None` as a list of types."""
+    """The schema with definitions inlined, defaults removed, and `X | None` as a list of types."""
     return _with_type_lists(portable(exact, is_input=False))
 
 
 def _with_type_lists(node: dict[str, Any]) -> dict[str, Any]:
     node = map_children(node, _with_type_lists)
     match node.get("anyOf"):
-        # A list of choices would still refuse null, so it keeps its `anyOf`.
+        # An `enum` or `const` would refuse null whatever `type` says, so such a schema keeps
+        # `anyOf`.
         case [{"type": kind} as branch, {"type": "null"}] if not {"enum", "const"} & branch.keys():
             del node["anyOf"]
             return {**branch, **node, "type": [kind, "null"]}

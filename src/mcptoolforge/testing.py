@@ -85,7 +85,7 @@ class PromptResult:
 
 @functools.cache
 def _background_loop() -> asyncio.AbstractEventLoop:
-    """One loop for all sync calls, so that what one call opened is of use to the next."""
+    """The loop that all sync calls share, so that a call can reuse what an earlier one opened."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="mcptoolforge-test", daemon=True).start()
     return loop
@@ -115,12 +115,12 @@ def _blocking(twin: _Async[P, T]) -> Callable[Concatenate["MCPTestClient", P], T
 
 
 class MCPTestClient:
-    """Use it bare, or with `with` or `async with`, which run the server's hooks.
+    """Calls a server in this process. Use `with` or `async with` to run the server's hooks too.
 
-    `answers` says how questions are answered: "accept", "decline" or "cancel"; a dict, which
-    fills in a form; a function of the question; or a list of those, used in turn. Without it the
-    client cannot be asked. With `apps` it is a host that shows apps. `options` are the server's,
-    for this client; the store is in memory.
+    `answers` says how questions are answered: "accept", "decline" or "cancel"; a dict, which fills
+    in a form; a function of the question; or a list of those, used in turn. Without `answers`, the
+    client cannot be asked. With `apps`, it acts as a host that shows apps. `options` override the
+    server's settings for this client. By default the store is in memory.
     """
 
     def __init__(
@@ -190,7 +190,10 @@ class MCPTestClient:
         await (memory.expose("an earlier result") if exposed else memory.end_exposure())
 
     async def advance_async(self, by: str | float | timedelta) -> None:
-        """Move the server's clock on, by seconds or by a time such as "24h". Tools keep theirs."""
+        """Move the server's clock forward, by seconds or by a time such as "24h".
+
+        The time that a tool's own code reads does not change.
+        """
         self._store.clock.ahead += seconds_in(by, "by")
         await self._ledger.beat_now()
         await Requests(self._store).end_lapsed()
@@ -474,7 +477,10 @@ def _note(
 
 
 def _pythonic(item: JSON) -> JSON:
-    """A gateway passes on fields that `Listed` does not have."""
+    """The fields of `Listed`, read from a list item.
+
+    Other fields, which a gateway may pass on, are dropped.
+    """
     named = {re.sub("([A-Z])", r"_\1", key).lower().lstrip("_"): item[key] for key in item}
     return {field.name: named.get(field.name) for field in dataclasses.fields(Listed)}
 

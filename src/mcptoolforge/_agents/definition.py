@@ -21,7 +21,7 @@ from mcptoolforge._signatures.callables import UnresolvedNameError, UnservableEr
 from mcptoolforge._tools.spec import Tool
 from mcptoolforge.errors import ToolRegistrationError
 
-# For the whole process, since a server under test may run on another thread.
+# The overrides are global, since a server under test may run on another thread.
 _overrides: list[Any] = []
 
 
@@ -98,7 +98,8 @@ class Definition:
         if _overrides:
             config = dataclasses.replace(config, model=_overrides[-1])
         try:
-            # The first import takes a second or two, in which other calls must go on.
+            # The first import takes a second or two, so it runs in a thread and does not block
+            # other calls.
             models = await asyncio.to_thread(importlib.import_module, f"{__package__}.models")
         except ImportError as error:
             raise missing_extra(error) from error
@@ -107,7 +108,7 @@ class Definition:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """A server resolves `= Field(...)` for its callers. A direct call needs that done here."""
+    """Resolve a `= Field(...)` default. A server does that itself, but a direct call does not."""
     if not isinstance(value, FieldInfo):
         return value
     if value.is_required():

@@ -25,7 +25,7 @@ from mcptoolforge._run.run import logger
 from mcptoolforge._signatures.problems import InvalidArgumentsError
 from mcptoolforge.errors import ToolError
 
-# The daily update check starts from the banner, so this turns off both.
+# The banner also starts pydantic-ai's daily update check, so this turns off both.
 pydantic_ai.BANNER_ENABLED = False
 
 _OUTPUT_MODES: dict[str, Any] = {
@@ -33,7 +33,8 @@ _OUTPUT_MODES: dict[str, Any] = {
     "native": pydantic_ai.NativeOutput,
     "prompted": pydantic_ai.PromptedOutput,
 }
-# The first that matches is the cause. A provider's own words may quote a key or a private address.
+# The first class that matches gives the message. The provider's own message is not shown, since it
+# may quote a key or a private address.
 _CAUSES: dict[type[Exception], str] = {
     exceptions.ModelRateLimitError: "is over its provider's rate limit",
     exceptions.ModelQuotaExceededError: "has used up its quota with the provider",
@@ -62,7 +63,8 @@ async def ask(
 ) -> Any:
     name = getattr(config.model, "model_name", config.model)
     subject = f"Agent '{agent}' failed: the model '{name}'"
-    # As one field, a union has one plain schema, and an empty reply cannot pass for None.
+    # A union is wrapped in a model with one field. It then has one plain schema, and an empty reply
+    # cannot be mistaken for None.
     is_union = get_origin(returns) in (Union, UnionType)
     if is_union:
         returns = create_model("Reply", response=(returns, ...))
@@ -143,7 +145,8 @@ def _provider(name: str, api_key: str | None) -> Provider[Any]:
 def _output(returns: Any, config: LLMConfig, has_tools: bool) -> Any:
     mode = config.output_mode
     if mode == "auto" and config.base_url and isinstance(config.model, str) and not has_tools:
-        # Local servers can hold any model to a schema, while few small models can call a tool.
+        # Local servers can force any model's reply to fit a schema, but few small models can call a
+        # tool.
         mode = "native"
     return returns if returns is str or mode == "auto" else _OUTPUT_MODES[mode](returns)
 
@@ -154,7 +157,8 @@ def _settings(config: LLMConfig) -> pydantic_ai.ModelSettings:
         max_tokens=config.max_tokens,
         request_timeout=config.timeout,
         extra_headers=tracing.onward() or None,
-        # An SDK that slept through a rate limit would report it late, and as a time-out.
+        # The provider's SDK must not retry. It would wait out a rate limit, which would then be
+        # reported late, as a time-out.
         max_retries=0 if isinstance(config.model, str) else None,
     )
     return cast(pydantic_ai.ModelSettings, settings)

@@ -80,7 +80,8 @@ def _imported(path: str) -> ModuleType:
     try:
         return importlib.import_module(path)
     except ModuleNotFoundError as error:
-        # What the module itself fails to import is a fault in it, and needs its traceback.
+        # If the module exists but one of its own imports fails, the author needs the original
+        # traceback.
         if not f"{path}.".startswith(f"{error.name}."):
             raise
         raise ValueError(

@@ -38,7 +38,10 @@ class Template:
             )
 
     def render(self, values: Mapping[str, Any], arguments: Collection[str]) -> str:
-        """The prompt. Those of `values` that are `arguments` are in it, used by name or not."""
+        """Render the prompt.
+
+        Any of the `arguments` that the template does not use is added at the end.
+        """
         prompt = self._compiled.render(values).strip()
         unused = [
             f"{name}: {json.dumps(canonical(values[name]), ensure_ascii=False)}"

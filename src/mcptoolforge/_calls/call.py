@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from mcptoolforge._secrets.masking import Masker
 
 NO_HEADERS: Mapping[str, str] = {}
-# In place of a tool's value, when the call has none of its own.
+# The value of `Call.value` when the tool's function has not returned anything in this call.
 NO_VALUE = object()
 
 
 class Interruption(BaseException):
-    """Ends a pass through the user's code early, past any `except Exception`.
+    """Stops the user's code early. It is a `BaseException`, so `except Exception` misses it.
 
-    Code can still swallow it, so each kind also leaves a mark that is checked afterwards.
+    User code can still catch it, so each kind is also recorded on the call and checked afterwards.
     """
 
 
@@ -55,7 +55,7 @@ class Cutoff(enum.Enum):
 
 
 class Channel(Protocol):
-    """The way back to the client, ahead of the reply. Use it on the loop's thread only."""
+    """Sends messages to the client before the reply. Use it only on the event loop's thread."""
 
     @property
     def can_send(self) -> bool:
@@ -134,34 +134,35 @@ class CalledTool(Protocol):
     def name(self) -> str: ...
 
     def setting(self, name: str) -> Any:
-        """A setting as it holds for this tool, which may be mounted."""
+        """A setting's value for this tool, which may depend on where the tool is mounted."""
 
     def masked(self, sent: JSON, masker: "Masker") -> JSON: ...
 
     def restore(self, result: JSON) -> object:
-        """The value behind a result, as nearly as its JSON tells."""
+        """Rebuild the returned value from a result, as closely as its JSON allows."""
 
 
 ReadResource = Callable[["Call", str], Awaitable[EmbeddedResource]]
 
 
 class Call:
-    # What follows is set only on the calls that need it, so that the rest do not pay for it.
+    # These are class-level defaults, so that a call spends no time setting those that it does not
+    # use.
     stage = CallStage.ADMITTED
     cutoff: Cutoff | None = None
     headers = NO_HEADERS
     session: CallSession | None = None
     task: RunningTask | None = None
-    # In a task: what the headers and `_meta` of the call that made it have bound its yes to.
+    # In a task: the headers and `_meta` values of the original call, to which its yes is bound.
     kept_circumstances: JSON | None = None
-    # What upstreams offer to this caller alone, by the name of its list and its key.
+    # The entries that upstreams offer only to this caller, by kind of list and then by key.
     own_entries: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
-    # Stands for the caller's own account, if the call goes to an upstream with one.
+    # The id of the caller's own account at an upstream, if the call uses one.
     account: str | None = None
     journal: Journal | None = None
     # Whether a person was shown this very call, and their yes has been claimed.
     has_persons_yes = False
-    # Set if a task takes the call over. It gives the reply, once the user's code has unwound.
+    # If a task takes the call over, this handler makes the reply after the user's code has stopped.
     handover: "Handler | None" = None
     progress = float("-inf")
     threads_held = 0

@@ -87,7 +87,7 @@ class Context(Generic[LifespanT]):
 
     @property
     def client_info(self) -> JSON:
-        """The client's `name` and `version`, by its own word. Empty if it gave none."""
+        """The `name` and `version` that the client reports for itself. Empty if it gave none."""
         info = self._call.client.info
         return dict(info) if isinstance(info, dict) else {}
 
@@ -100,7 +100,7 @@ class Context(Generic[LifespanT]):
     def lifespan_context(self) -> LifespanT:
         """What the lifespan of the server that declared this function yielded.
 
-        A mounted server that has none gets that of the nearest server around it.
+        If a mounted server has no lifespan, this is the value of the nearest server around it.
         """
         lifespans = self._call.run.lifespans
         values = [lifespans[each] for each in self._owner.with_ancestors() if each in lifespans]
@@ -122,7 +122,7 @@ class Context(Generic[LifespanT]):
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """The HTTP request's headers, in any case. Empty on stdio.
+        """The HTTP request's headers. Their names ignore case. Empty on stdio.
 
         A task keeps only the headers that could choose what is written, and no credentials.
         """
@@ -199,7 +199,7 @@ class Context(Generic[LifespanT]):
         return self.log("error", message, logger_name=logger_name, extra=extra)
 
     def step(self, name: str, **attributes: Any) -> contextlib.AbstractContextManager[JSON]:
-        """Mark a part of the call for subscribers. Add to the dict to describe its end."""
+        """Mark a part of the call for subscribers. What you add to the dict is in its end event."""
         return spans.step(name, **attributes)
 
     async def read_resource(self, uri: str) -> EmbeddedResource:
@@ -264,7 +264,7 @@ class Context(Generic[LifespanT]):
         return self.ask_sync(Question.roots(key=key))[0].data or []
 
     async def ask(self, *questions: Question) -> Sequence[Answer[Any]]:
-        """Put several questions in one round, and get their answers in the same order."""
+        """Ask several questions in one round, and get their answers in the same order."""
         return self.ask_sync(*questions)
 
     def ask_sync(self, *questions: Question) -> Sequence[Answer[Any]]:
@@ -279,7 +279,7 @@ class Context(Generic[LifespanT]):
 
 
 def call_of(context: Context[Any]) -> Call:
-    """For our own tools, which need more of their call than the public class shows."""
+    """The call behind a context, for our own tools, which need more than `Context` shows."""
     return context._call
 
 

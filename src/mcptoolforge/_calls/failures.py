@@ -1,4 +1,4 @@
-"""What a client is told of an exception, and what the log is."""
+"""Turns an exception into an error for the client, and into a log entry that is safe to keep."""
 
 import logging
 import os
@@ -31,7 +31,10 @@ def _marked(text: str) -> str:
 
 
 def _make_safe_to_log(record: logging.LogRecord) -> bool:
-    """An exception's text may quote a secret, or an argument that could pass for a log entry."""
+    """Mask a log record's secrets, and mark the continuation lines of its exception.
+
+    An exception's text may quote a secret, or an argument that looks like a log entry.
+    """
     from mcptoolforge._secrets.masking import Masker
     from mcptoolforge._secrets.tracebacks import remember_secrets_near
 
@@ -53,7 +56,7 @@ def _make_safe_to_log(record: logging.LogRecord) -> bool:
         masked = masker.output(text)
         record.exc_text = _marked(masked)  # A formatter uses this text in place of its own.
         if masked != text:
-            record.exc_info = None  # Some handlers read the exception itself.
+            record.exc_info = None  # Some handlers would read the unmasked exception.
     return True
 
 
@@ -81,7 +84,10 @@ def for_client(call: Call, subject: str, error: BaseException) -> ProtocolError 
 
 
 def _report(call: Call, subject: str, error: BaseException) -> str:
-    """Our own errors are written for the client. Any other is logged, once, and masked."""
+    """The text for the client.
+
+    Our own errors are sent as they are. Any other error is logged once, and its details are masked.
+    """
     if isinstance(error, MCPToolForgeError) or _is_their_tool_error(error):
         return str(error)
     if call.reported is None or call.reported[0] is not error:
@@ -98,7 +104,10 @@ def _report(call: Call, subject: str, error: BaseException) -> str:
 
 
 def _is_masked(call: Call) -> bool:
-    """A mounted server may mask more than its parent does, and never less."""
+    """Whether error details are hidden.
+
+    A mounted server may hide more than its parent, not less.
+    """
     if call.run.settings.mask_error_details:
         return True
     return call.tool is not None and bool(call.tool.setting("mask_error_details"))

@@ -1,4 +1,4 @@
-"""A user's function, with what the framework supplies told apart from what a caller does."""
+"""A user's function, with its parameters sorted into arguments, contexts and dependencies."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator
@@ -87,7 +87,7 @@ class Function:
             yield from dependency.tree()
 
     def require_body(self, arguments: Collection[str]) -> None:
-        """Check that this can be what a request runs, given the names of its arguments."""
+        """Check that this function can serve a request that has these arguments."""
         if self.is_generator or self.is_async_generator:
             raise UnservableError(
                 "it is a generator, and a result is sent whole; return a list, "

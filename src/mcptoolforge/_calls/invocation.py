@@ -36,9 +36,10 @@ class Confirmer(Protocol):
 
 
 class Invocation:
-    # The cancellation that ended it, which may have come from middleware and not from the caller.
+    # The cancellation that ended this invocation. It may have come from middleware, not from the
+    # caller.
     _cancellation: BaseException | None = None
-    # True once a write with no gate has read in `ctx.cancelled` that it was cancelled.
+    # True once `ctx.cancelled` has told an unclaimed write to stop.
     _was_told_to_stop = False
     _lease: Lease | None = None
     _context: Context[Any] | None = None
@@ -83,7 +84,8 @@ class Invocation:
             if self._lease:
                 self._lease.release()
             if self._context is None:
-                # Nothing can ask the gate any more. With no cycle, the pass is freed at once.
+                # Without a context, nothing can use the gate any more. Dropping it breaks a
+                # reference cycle, so this object is freed at once.
                 self._gate = None
 
     @property
@@ -147,7 +149,7 @@ class Invocation:
     def raise_if_interrupted(self) -> None:
         """Raise again an interruption that `gather` or a bare `except` swallowed.
 
-        Otherwise the dependencies would commit.
+        Otherwise the dependencies would see a normal return, and commit their transactions.
         """
         interruption = self.call.interruption
         if interruption:
@@ -163,7 +165,7 @@ class Invocation:
             self._lease = await Lease.take(self.call, is_write=self._gate is not None)
 
     async def run_sync(self, work: Callable[[], T], pace: Pace | None = None) -> T:
-        """In this pass's thread, if it has one."""
+        """Run `work` in this invocation's thread, or directly if it uses no thread."""
         await self.reserve_thread()
         return await self._lease.run(work, pace or Pace()) if self._lease else work()
 
@@ -230,7 +232,7 @@ def _identity(fn: Callable[..., Any]) -> object:
 async def run_function(
     call: Call, owner: object, function: Function, keywords: JSON, encode: Callable[[Any], T]
 ) -> T:
-    """The whole of a pass that has no gate: for a resource, a prompt or a completion.
+    """Run a function that needs no confirmation: a resource, a prompt or a completer.
 
     `encode` gets the value in the function's thread, while its dependencies are open.
     """

@@ -32,14 +32,18 @@ class CallLimits:
         self._queued = 0
         self._rate_limit = rate_limit
         self._rate = parse_rate(rate_limit)
-        # For each caller, the time by which its allowance will be whole again.
+        # For each caller, the time at which their rate allowance will be full again.
         self._whole_at: dict[str, float] = {}
         self._rounds: dict[tuple[str, int], None] = {}
 
     async def apply(
         self, call: Call, work: Callable[[], Coroutine[Any, Any, Any]], is_deferred: bool
     ) -> Any:
-        """A deferred call only makes a task, which waits for a slot when it runs."""
+        """Run `work` within the limits.
+
+        A deferred call takes no slot, since it only creates a task, and that task waits for a slot
+        when it runs.
+        """
         slots = None if is_deferred else self._slots
         if self._rate and not call.task:
             self._charge(call, *self._rate)
@@ -50,8 +54,8 @@ class CallLimits:
                     await self._take_slot(call, slots)
                 has_begun = True
                 try:
-                    # The work is detached, so that code which ignores its cancellation is answered
-                    # on time.
+                    # The work runs in its own asyncio task, so that the caller is answered on time
+                    # even if the code ignores its cancellation.
                     return await (detached(call, work()) if self._timeout else work())
                 finally:
                     if slots:

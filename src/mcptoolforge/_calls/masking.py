@@ -22,9 +22,9 @@ def new_masker(call: Call) -> "Masker":
 def masker_for(run: Run, caller: str, secret_names: tuple[str, ...]) -> "Masker":
     """A masker whose fingerprints belong to this caller.
 
-    A yes is bound to its question's text, so the store's salt keys the fingerprints: it is the same
-    on every replica. The caller is part of the key. Otherwise one caller could send every PIN, and
-    compare the masks with the mask of another caller's PIN.
+    A yes is bound to its question's text, so the fingerprints must be the same on every replica.
+    They are therefore keyed with the store's salt. The caller is part of the key too. Otherwise one
+    caller could send every PIN, and compare the masks with the mask of another caller's PIN.
     """
     from mcptoolforge._secrets.masking import Masker
 

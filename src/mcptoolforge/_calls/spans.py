@@ -50,8 +50,8 @@ class Span:
             _current.reset(self._token)
 
     def failed(self, error: BaseException) -> None:
-        # If the call's own error is a `CancelledError`, its code raised that. Nobody cancelled the
-        # call.
+        # If the call's own error is a `CancelledError`, the user's code raised it. That is a
+        # failure, since nobody cancelled the call.
         is_stray = isinstance(error, asyncio.CancelledError) and error is self.call.error
         self.outcome = "error" if is_stray else _outcome_of(error)
         if self.outcome in ("invalid", "error"):
@@ -83,7 +83,9 @@ class Span:
         for fn, wants_payloads in self.call.run.subscribers:
             try:
                 shown = event
-                if wants_payloads:  # Copies, or a subscriber that scrubs them would edit the call.
+                # Each subscriber gets copies, so that one which scrubs them does not change the
+                # call.
+                if wants_payloads:
                     arguments, result = copy.deepcopy((self.arguments, self.result))
                     shown = dataclasses.replace(event, arguments=arguments, result=result)
                 if inspect.isawaitable(pending := fn(shown)):

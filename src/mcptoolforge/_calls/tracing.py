@@ -1,4 +1,4 @@
-"""A trace's context and baggage, as the W3C defines them: what a call brings, and what goes on."""
+"""W3C trace context and baggage: read from an incoming call, and added to outgoing requests."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _LONGEST_VALUE = 8192
 
 
 def received(call: Call) -> dict[str, str]:
-    """From the request's `_meta`, or else from its HTTP headers."""
+    """The trace context of a call, from its `_meta`, or else from its HTTP headers."""
     found: dict[str, str] = {}
     meta = call.meta
     for names in _GROUPS:
@@ -27,7 +27,10 @@ def received(call: Call) -> dict[str, str]:
 
 
 def onward() -> dict[str, str]:
-    """What a request carries if the current call makes it. It is empty unless calls are traced."""
+    """The trace headers for a request that the current call makes.
+
+    Empty unless calls are traced.
+    """
     span = current_span()
     if span is not None:
         for subscriber in span.call.run.subscribers:

@@ -1,8 +1,9 @@
 """Which scopes a caller needs for each tool, resource and prompt.
 
-An entry's own scopes are added to those that the servers around it ask for, in the setting
-`scopes`, in `mount` or in a rules file. Those go by patterns of tools' names. If a pattern matches
-every name that a server's tools could have, as `crm_*` does, it covers all else of that server too.
+A caller needs an entry's own scopes, plus those that the servers around it require: in the setting
+`scopes`, in `mount` or in a rules file. Such requirements use patterns of tool names. A pattern
+that matches every possible tool name of a server, as `crm_*` does, also covers that server's
+resources and prompts.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -22,7 +23,7 @@ class Requirement(NamedTuple):
 
     pattern: str
     scopes: Collection[str]
-    # Where the owner wrote it, for messages.
+    # Where the requirement was declared, for error messages.
     place: str
 
     def matches(self, names: Collection[str]) -> bool:
@@ -41,7 +42,7 @@ class _Position(NamedTuple):
 
     top: Registry
     mounts: tuple[Mount, ...] = ()
-    # For an upstream: its name, and how the names of its tools begin in its gateway.
+    # For an upstream: its name, and the prefix of its tools' names in its gateway.
     upstream: str | None = None
     upstream_prefix: str = ""
 
@@ -50,12 +51,12 @@ class _Position(NamedTuple):
         return self.mounts[-1].child if self.mounts else self.top
 
     def prefix_at(self, depth: int) -> str:
-        """How the names of its tools begin in the server that is `depth` mounts below `top`."""
+        """The prefix of this position's tool names, as seen `depth` mounts below `top`."""
         prefixes = [f"{each.prefix}_" for each in self.mounts[depth:] if each.prefix]
         return "".join(prefixes) + self.upstream_prefix
 
     def requirements(self, of_server: _RequirementsOf) -> Iterator[tuple[int, Requirement]]:
-        """Each comes with the depth of the server by whose names its pattern goes."""
+        """Each requirement, with the depth of the server whose tool names its pattern matches."""
         yield from ((0, each) for each in of_server(self.top))
         for depth, mount in enumerate(self.mounts, 1):
             for each in _of_mount(mount):
@@ -108,7 +109,7 @@ def scopes_without_files(entry: Entry) -> tuple[str, ...]:
 
 
 class Access:
-    """The scopes that one run needs of its callers. They follow its rules files."""
+    """The scopes that one run requires of its callers. They change when its rules files change."""
 
     def __init__(self, root: Registry, run: Run) -> None:
         self._root = root
@@ -131,12 +132,17 @@ class Access:
         return self._read[registry]
 
     def scopes_of(self, entry: Entry) -> tuple[str, ...]:
-        # The package's own tools, such as tool search, show callers only what they may use.
+        # The package's own tools, such as tool search, get no added scopes. They already show
+        # callers only what they may use.
         is_declared = entry.within and entry.within[0] is self._root
         return _scopes_of(entry, self._of_server) if is_declared else entry.scopes
 
     def scopes_of_upstream(self, gateway: Registry, name: str, caller: Caller) -> list[str]:
-        """A gateway may be mounted twice. Either way in will do, so the caller gets their best."""
+        """The scopes that a caller needs to use an upstream.
+
+        A gateway may be mounted twice, with different scopes. A mount that the caller may use is
+        preferred.
+        """
         ways = [
             sorted({scope for each in position.covering(self._of_server) for scope in each.scopes})
             for position in _positions(_Position(self._root))
@@ -145,12 +151,16 @@ class Access:
         return next(filter(caller.may, ways), ways[0])
 
     def named_scopes(self) -> set[str]:
-        """Those that patterns ask for, even of a server that is down and lists nothing."""
+        """Every scope that a pattern requires, even for a server that is down and lists nothing."""
         found = (each.requirements(self._of_server) for each in _positions(_Position(self._root)))
         return {scope for some in found for _, each in some for scope in each.scopes}
 
     def check_patterns(self, *, trusts_lists: bool = False) -> bool:
-        """False if it is too early to tell: a server that is down may have a pattern's tool."""
+        """Raise if a pattern matches no tool.
+
+        Returns False if the check is incomplete, because a server that is down may have a matching
+        tool.
+        """
         is_complete = True
         for registry in self._root.family():
             is_complete &= _check_matches(self._of_server(registry), registry, "", trusts_lists)
@@ -160,7 +170,7 @@ class Access:
         return is_complete
 
     def check_mounts(self) -> None:
-        """Where scopes are in use, no server may be open to every caller by an oversight."""
+        """If scopes are in use, refuse a mounted server that was given none, perhaps by mistake."""
         positions = list(filter(_needs_scopes, _positions(_Position(self._root))))
         unnamed = [each for each in positions if not each.covering(self._of_server)]
         if unnamed and (self.named_scopes() or any(map(_has_scoped_tools, self._root.family()))):
@@ -176,7 +186,10 @@ def _has_scoped_tools(registry: Registry) -> bool:
 
 
 def _needs_scopes(position: _Position) -> bool:
-    """The server that runs needs none, and neither does one whose author has given it scopes."""
+    """Whether this server or upstream must be given scopes.
+
+    The outermost server is exempt, and so is a server whose author has given it scopes.
+    """
     registry = position.registry
     if position.upstream is not None:
         return bool(position.mounts or position.upstream_prefix)
@@ -202,7 +215,7 @@ def _how_to_give_scopes(position: _Position) -> str:
 def _check_matches(
     requirements: Sequence[Requirement], registry: Registry, prefix: str, trusts_lists: bool
 ) -> bool:
-    """A pattern that matches nothing is a typing mistake, and would leave a tool open."""
+    """Refuse a pattern that matches nothing: it is probably misspelt, and leaves a tool open."""
     if not requirements:
         return True
     starts = {"", prefix}

@@ -46,7 +46,7 @@ async def complete(registry: Registry, call: Call) -> Outcome:
         hint = suggestion(name, schema["properties"])
         raise ProtocolError(INVALID_PARAMS, f"Unknown argument: '{one_line(clipped(name))}'{hint}")
     if isinstance(entry, Resource) and entry.template.unsafe_variable(others | {name: typed}):
-        values = []  # A function that lists a folder must not be led out of it either.
+        values = []  # A completer may list a folder, so it gets no unsafe path.
     else:
         values = await entry.suggest(call, name, typed, others)
     shown = values[:_MOST_VALUES]

@@ -27,7 +27,10 @@ def is_foreign_contents(kind: Any) -> bool:
 
 
 def foreign_parts(value: Any) -> list[EmbeddedResource] | None:
-    """None if `value` is anything else. A part's URI is empty where it is that of the read."""
+    """The parts in another framework's result, or None for any other value.
+
+    A part with an empty URI takes the URI that was requested.
+    """
     if _names(type(value)) & _WHOLE_READS:
         return [_part(each) for each in value.contents]
     if is_foreign_contents(type(value)):

@@ -1,10 +1,10 @@
-"""Other frameworks serve requests through a server's methods. Here requests use the catalog."""
+"""Refuses subclasses that override methods which only other frameworks call for a request."""
 
 import re
 
 from mcptoolforge.errors import ConfigurationError
 
-# With the private forms that FastMCP has had, such as `_mcp_list_tools` and `_list_tools_mcp`.
+# The pattern includes FastMCP's private names, such as `_mcp_list_tools` and `_list_tools_mcp`.
 _SERVING_METHOD = re.compile(
     r"_?(mcp_)?(list_(tools|prompts|resources|resource_templates)"
     r"|call_tool|get_tools?|read_resource|get_prompt|render_prompt)(_mcp|_middleware)?"

@@ -53,7 +53,7 @@ class Prompt(TextEntry):
         return {"name": self.key, **self.described, "arguments": arguments}
 
     def is_left_blank(self, name: str, value: Any) -> bool:
-        """A host's form sends an empty string for a field that the person skipped."""
+        """Whether the person skipped this optional field. A host's form then sends ""."""
         place = self.arguments.place
         if value != "" or not place.is_optional(name):
             return False
@@ -87,7 +87,7 @@ async def get_prompt(registry: Registry, call: Call) -> Outcome:
 
 
 def _result(name: str, description: str, value: Any) -> JSON:
-    # A whole result, such as `mcp.types.GetPromptResult`, is taken by its shape.
+    # A whole result, such as `mcp.types.GetPromptResult`, is recognized by its attributes.
     if hasattr(value, "messages"):
         description = getattr(value, "description", None) or description
         value = value.messages

@@ -21,7 +21,7 @@ _KINDS = ("tools", "prompts", "resources", "resourceTemplates")
 
 
 class Conventions(NamedTuple):
-    """Where a server that came from another framework keeps that framework's ways."""
+    """The behaviours that a server written for another framework keeps from that framework."""
 
     tool_name: str = NAME
     needs_scheme: bool = True
@@ -48,9 +48,9 @@ class Entry:
     scopes: tuple[str, ...]
     # The server that offers it, then each mounted one down to the server that declared it.
     within: tuple["Registry", ...] = ()
-    # What joins each of those servers to the next.
+    # The mounts between the servers in `within`, in the same order.
     mounts: tuple[Mount, ...] = ()
-    # Whether it belongs to a server behind a gateway, and how that server's names begin there.
+    # Whether the entry comes from a gateway's upstream, and the prefix of that upstream's names.
     is_relayed = False
     upstream_prefix = ""
     # True if no caller gets this entry itself. Each gets their own version of it, if they have one.
@@ -66,7 +66,7 @@ class Entry:
         return self.key, *self._inner_keys
 
     def names_for_patterns(self, key: str) -> Collection[str]:
-        """The names by which a pattern of tools knows it, in the server where it has this key."""
+        """The names that tool patterns are matched against, where the entry has this key."""
         return ()
 
     def listed(self) -> JSON:
@@ -138,8 +138,8 @@ def _place(places: list[tuple[Catalog[E], E]]) -> None:
             )
         seen.add((id(catalog), entry.key))
         if catalog.owner.runs:
-            # Start-up's checks are over, so check now. One bad entry would make the whole list
-            # fail.
+            # The server is already running, so the entry is checked now. One bad entry would make
+            # the whole list fail.
             entry.listed()
     for catalog, entry in places:
         catalog[entry.key] = entry
@@ -193,7 +193,7 @@ class Registry:
         self.health_checks: list[HealthCheck] = []
         self.overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
         self.routes: list[CustomRoute] = []
-        # What makes each extension that the declarations need, by the extension's id.
+        # For each extension that the declarations need, its id and the function that creates it.
         self.extensions: dict[str, Callable[[Any], Any]] = {}
         # For a gateway: the `Relay` that fills these catalogs from other servers.
         self.relay: Any = None
@@ -246,7 +246,7 @@ class Registry:
         return {name: state for relay in relays for name, state in relay.health().items()}
 
     def prefixes_of_down_upstreams(self) -> dict[str, str]:
-        """How the names of each such server's tools begin here, with that server's name."""
+        """Maps the tool name prefix of each upstream that is down to that upstream's name."""
         found = self.relay.prefixes_of_down() if self.relay else {}
         for _, child, prefix, _ in self.children:
             below, start = child.prefixes_of_down_upstreams(), prefix and f"{prefix}_"
@@ -293,7 +293,7 @@ class Registry:
         self.announce_upwards("wiring")
 
     def _try_mount(self, mount: Mount) -> None:
-        """Start-up's checks are over, so make them before anything of the child is offered."""
+        """Run start-up's checks on a mount into a running server, before the child is served."""
         self.children.append(mount)
         try:
             for running in (each for each in self.with_ancestors() if each.runs):

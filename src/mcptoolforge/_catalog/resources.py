@@ -150,7 +150,8 @@ class Resources:
     def __init__(self, registry: Registry, run: Run) -> None:
         self._registry = registry
         self._run = run
-        # Each gateway's own `require_access`.
+        # Each gateway adds a function here that checks a caller's access to its upstreams'
+        # resources.
         self.relayed_checks: list[Callable[[str, Caller], None]] = []
 
     def _matching(self, uri: str) -> Iterator[tuple[Resource, JSON]]:
@@ -172,7 +173,7 @@ class Resources:
             check(uri, caller)
 
     async def contents(self, call: Call, uri: str) -> EmbeddedResource:
-        """For `ctx.read_resource`, which gives one part."""
+        """Read a resource for `ctx.read_resource`, which can return only one part."""
         parts = await self._parts(call, uri)
         if len(parts) != 1:
             raise errors.ResourceExecutionError(

@@ -31,7 +31,8 @@ class Listener:
         self.channel = channel
         self.lists = lists
         self.uris: set[str] = set()
-        # Who listens. A change of the rules may take a resource from them after they subscribed.
+        # The caller who subscribed. Access is checked for each notice, since the rules may have
+        # changed.
         self.caller: Caller = LOCAL
         self._meta = meta
         self._held: dict[Change, None] = {}
@@ -76,13 +77,13 @@ class Notices:
         self._run = run
         self._resources = resources
         self.listeners: set[Listener] = set()
-        # Known once the server has started, or someone listens.
+        # The loop is set when the server starts, or when the first client listens.
         self.loop: asyncio.AbstractEventLoop | None = None
         self._changes: dict[Change, None] = {}
         self._endings: set[Callable[[], None]] = set()
 
     def changed(self, what: str, uri: str | None) -> None:
-        """Safe from any thread. Changes made in one go are sent as one."""
+        """Report a change, from any thread. Changes in one turn of the loop are sent together."""
         if self.loop:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 if asyncio._get_running_loop() is self.loop:

@@ -73,7 +73,11 @@ class TextEntry(Entry):
                 dependency.require_inputs_among(completer.inputs)
 
     async def suggest(self, call: Call, name: str, typed: str, others: JSON) -> list[str]:
-        """A function that takes the typed text does its own filtering."""
+        """Suggest values for an argument.
+
+        Only those that begin with `typed` are kept, unless the completer takes the typed text and
+        so does its own filtering.
+        """
         if (completer := self._completers.get(name)) is None:
             return _beginning_with(typed, _texts(self.arguments.place.child(name).choices))
         named = [p for p in completer.inputs.values() if p.kind is not Parameter.VAR_KEYWORD]

@@ -26,7 +26,10 @@ _PARENT_SEGMENT = re.compile(r"(?<![^/\\])\.\. *(?![^/\\])")
 
 
 def with_lower_scheme(uri: str) -> str:
-    """The case of a scheme means nothing, and clients' URL parsers lower it."""
+    """`uri` with its scheme in lower case.
+
+    Schemes ignore case, and clients' URL parsers convert them to lower case.
+    """
     return re.sub(r"^[A-Za-z][A-Za-z0-9+.-]*:", lambda scheme: scheme[0].lower(), uri)
 
 
@@ -38,12 +41,12 @@ def same_resources(uri: str, others: Iterable[str]) -> list[str]:
 
 
 def spelled_plainly(text: str) -> str:
-    """`{path*}` is another spelling of `{+path}`."""
+    """Normalize a template: lower the case of its scheme, and rewrite `{path*}` as `{+path}`."""
     return re.sub(rf"\{{({_NAME})\*\}}", r"{+\1}", with_lower_scheme(text))
 
 
 def spellings(uri: str) -> Iterable[str]:
-    """`uri`, and the same with its non-ASCII letters as they were before a client encoded them."""
+    """`uri` as given, and `uri` with its percent-encoded non-ASCII letters decoded."""
     uri = with_lower_scheme(uri)
     plain = re.sub("(?:%[89A-Fa-f][0-9A-Fa-f])+", lambda found: _decoded(found[0]) or found[0], uri)
     return dict.fromkeys([uri, plain])
@@ -57,15 +60,19 @@ def _decoded(text: str) -> str | None:
 
 
 def _masked(text: str) -> str:
-    """Replace each escape with private letters, so that no literal matches a part of an escape."""
+    """Replace each %XX with private-use characters, so that no literal matches a part of it."""
     return re.sub("%[0-9A-Fa-f]{2}", lambda found: found[0].upper().translate(_MASK), text)
 
 
 def _leaves_its_folder(text: str) -> bool:
-    """A function may hand a value to something that decodes it again, such as another server."""
+    """Whether `text`, used as a path, could lead out of a folder.
+
+    The text is decoded repeatedly, since a function may pass it to something that decodes it again,
+    such as another server.
+    """
     for _ in range(_MOST_DECODINGS):
         text = text.translate(_LOOK_ALIKES)
-        # The anchor shows in the first characters, and parsing a long path is slow.
+        # A root or drive is within the first characters, and parsing a long path is slow.
         if PurePath(text[:8]).anchor or _PARENT_SEGMENT.search(text) or "\0" in text:
             return True
         text, before = unquote(text), text
@@ -75,7 +82,10 @@ def _leaves_its_folder(text: str) -> bool:
 
 
 def _texts_in(value: object) -> Iterable[str]:
-    """A list or an object arrives as JSON text, so the strings inside such a text count too."""
+    """Every string in `value`.
+
+    Lists and objects arrive as JSON text, so such text is searched too.
+    """
     unread = [value]
     while unread:
         value = unread.pop()
@@ -107,7 +117,8 @@ class UriTemplate:
         self.names = [*self.required, *self.optional]
         wide = [index for index, name in enumerate(marked) if name.startswith("+")]
         self._has_wide = bool(wide)
-        # Variables are matched from both ends of the URI. This one takes the text that is left.
+        # Variables are matched from both ends of the URI. The variable at this index takes the text
+        # that is left.
         self._middle = wide[0] if wide else 0
         if any("{" in literal or "}" in literal for literal in self._literals):
             raise UnservableError("a template may hold {name}, {+name} and, at its end, {?a,b}")

@@ -17,7 +17,7 @@ class FastMCPApp(Starlette):
 
 
 class SessionManager:
-    """A parent app that mounts the SDK's enters `server.session_manager.run()` in its lifespan."""
+    """Supports parent apps that enter `server.session_manager.run()` in their lifespan."""
 
     def __init__(self, app: FastMCPApp) -> None:
         self._app = app

@@ -33,7 +33,7 @@ class Context(context.Context[Any], Generic[SessionT, LifespanT, RequestT]):
 
     @property
     def client_id(self) -> str | None:
-        """What the client put in the request's `_meta`. It proves nothing."""
+        """The `client_id` in the request's `_meta`. The client chooses it, so do not trust it."""
         return self.meta.get("client_id")
 
     @property
@@ -88,6 +88,6 @@ class SDKSession:
         await self._ctx.notify_resource_updated(uri)
 
     async def send_tool_list_changed(self) -> None:
-        """Adding and removing announce themselves, so clients know already."""
+        """Does nothing, since clients are already told whenever an entry is added or removed."""
 
     send_prompt_list_changed = send_resource_list_changed = send_tool_list_changed

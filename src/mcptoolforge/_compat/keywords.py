@@ -13,7 +13,8 @@ _RENAMED = {
     "session_idle_timeout": "session_timeout",
     "include_tags": "tags",
 }
-# Each tunes something that this package does in its own way, and none guards anything.
+# These keywords are ignored. Each tunes something that this package does in its own way, and none
+# affects security.
 _WITHOUT_EFFECT = {
     "cache_hints",
     "cache_scope",
@@ -34,8 +35,8 @@ _WITHOUT_EFFECT = {
 _USE_OUR_AUTH = "Pass auth= a Login or a verifier from mcptoolforge.auth, or your own function."
 _USE_OUR_HOSTS = "Name who may connect with allowed_hosts= and allowed_origins=."
 _PATHS_ARE_CHECKED = "Leave it out: `..` and absolute paths in a URI's path are always refused."
-# These keywords are refused. To ignore one would let in what its author meant to keep out, or would
-# lose something without a word.
+# These keywords are refused. Ignoring one would allow access that the author meant to block, or
+# would silently drop a feature.
 _REFUSED = {
     "auth": _USE_OUR_AUTH,
     "auth_server_provider": _USE_OUR_AUTH,

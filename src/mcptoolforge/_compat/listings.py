@@ -11,7 +11,7 @@ _OPTIONAL = ("title", "description", "annotations", "icons", "outputSchema", "mi
 
 
 def as_listed(wire: JSON) -> SimpleNamespace:
-    """Each field under the wire's name, as in the SDK's version 1, and under Python's."""
+    """A list item with each field under two names: camelCase, as in SDK 1, and snake_case."""
     fields = dict.fromkeys(_OPTIONAL) | wire
     pythonic = {re.sub("([A-Z])", r"_\1", key).lower().lstrip("_"): fields[key] for key in fields}
     listed = SimpleNamespace(**fields | pythonic)
@@ -22,7 +22,7 @@ def as_listed(wire: JSON) -> SimpleNamespace:
 
 
 class AwaitableTools(list[Tool]):
-    """Our list of tools. Awaited, it gives theirs."""
+    """A list of our `Tool` objects. Awaiting it gives the tools in the other frameworks' form."""
 
     def __init__(self, tools: Iterable[Tool], listed: Callable[[], list[SimpleNamespace]]) -> None:
         super().__init__(tools)

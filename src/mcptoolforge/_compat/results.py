@@ -86,7 +86,7 @@ class SDK1Results(TheirResults):
 
 
 class SDK2Results(SDK1Results):
-    """Version 2 wraps only a bare `Dict`, and writes an empty list."""
+    """Version 2 of the SDK wraps only a bare `Dict`, and sends an empty list as the text `[]`."""
 
     def _wraps(self, declared: Any) -> bool:
         return super()._wraps(declared) and not get_args(declared)

@@ -27,13 +27,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 LifespanT = TypeVar("LifespanT", default=Any)
 
 _KINDS = ("tools", "resources", "prompts")
-# In the other frameworks `run` calls these, so a subclass may have put its checks in one.
+# In the other frameworks `run` calls these methods, so a subclass may have put its checks in them.
 _RUN_METHODS = ("run_http_async", "run_streamable_http_async", "run_sse_async")
 _APP_METHODS = ("http_app", "streamable_http_app", "sse_app")
 
 
 class FastMCP(_server.MCPServer, Generic[LifespanT]):
-    """In place of FastMCP's class. It runs a server of the SDK's version 1 too."""
+    """A replacement for FastMCP's class. It also runs servers written for version 1 of the SDK."""
 
     # FastMCP keeps the last tool of a name and the SDK the first, so neither can be assumed.
     _defaults: ClassVar[JSON] = {"on_duplicate": "error", "mask_error_details": False}
@@ -130,7 +130,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
     ) -> bool:
         """Apply `on_duplicate`, and say whether to register.
 
-        With "error", registering then raises.
+        If the rule is "error", this returns True, and the registration itself raises.
         """
         rule = self._on_duplicate[kind]
         if key not in taken or rule == "error":
@@ -159,7 +159,7 @@ class FastMCP(_server.MCPServer, Generic[LifespanT]):
         super().mount(child, namespace or prefix, **in_our_words(keywords))
 
     async def import_server(self, server: _server.MCPServer, prefix: str | None = None) -> None:
-        """Mount `server`. Unlike in FastMCP, what it gains later is served too."""
+        """Mount `server`. Unlike in FastMCP, entries that are added to it later are served too."""
         self.mount(server, prefix)
 
     def custom_route(
@@ -339,7 +339,7 @@ def _from_environment() -> JSON:
 
 
 def _duplicate_rules(keywords: JSON) -> dict[str, str]:
-    """For each kind, what to do with a name that is taken. It takes their keywords out."""
+    """Remove the `on_duplicate` keywords, and return the rule for each kind of entry."""
     default = keywords.pop("on_duplicate")
     rules = {}
     for kind in _KINDS:

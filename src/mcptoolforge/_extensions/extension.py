@@ -1,4 +1,4 @@
-"""The seam for extensions of the protocol."""
+"""The interface between the dispatcher and extensions of the protocol."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
@@ -38,7 +38,7 @@ class Method(NamedTuple):
 
 
 class Extension(Protocol):
-    """An extension that is not in use must cost nothing, so each loads its code at first need."""
+    """An extension of the protocol. Each loads its code on first use, so an unused one is free."""
 
     @property
     def id(self) -> str: ...

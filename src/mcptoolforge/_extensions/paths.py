@@ -1,4 +1,4 @@
-"""Where a path that a server's author wrote leads."""
+"""Resolves the relative paths that a server's author writes."""
 
 import os
 from pathlib import Path

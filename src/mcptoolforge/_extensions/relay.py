@@ -1,4 +1,4 @@
-"""The seam for a server whose entries are other servers'."""
+"""The interface through which a gateway serves other servers' entries."""
 
 import enum
 from contextlib import AbstractAsyncContextManager
@@ -36,15 +36,15 @@ class Relay(Protocol):
         """The extensions that the other servers declare."""
 
     def apply_rules_files(self, run: Run) -> None:
-        """Follow the keys at the top of the rules files, which have changed."""
+        """Apply the top-level keys of the rules files again, after the files have changed."""
 
     def health(self) -> dict[str, str]: ...
 
     def prefixes(self) -> dict[str, str]:
-        """By each server's name, how the names of its tools begin."""
+        """Maps each upstream's name to the prefix of its tool names."""
 
     def prefixes_of_down(self) -> dict[str, str]:
-        """For each server that is down: how the names of its tools begin, with its name."""
+        """Maps the tool name prefix of each upstream that is down to that upstream's name."""
 
     def wrap(
         self,

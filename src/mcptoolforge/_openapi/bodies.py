@@ -14,7 +14,7 @@ from mcptoolforge.errors import ConfigurationError
 
 Kind = Literal["json", "multipart", "form", "text", "binary", "base64"]
 
-# Best first.
+# The kinds of body, in order of preference.
 _KINDS: dict[Kind, str] = {
     "json": r"application/json$|.*[/+]json$|\*/\*$|application/\*$",
     "multipart": r"multipart/form-data$",
@@ -42,8 +42,8 @@ class Body:
     kind: Kind
     media_type: str
     is_required: bool
-    # Of a form's fields: the style of those that have one, the type of those that have one,
-    # and which are files.
+    # These three describe a form's fields: their declared styles, their declared media types, and
+    # which of them are files.
     styles: dict[str, Style]
     part_types: dict[str, str]
     files: tuple[str, ...]
@@ -77,7 +77,7 @@ class Body:
         return {"content": content, "headers": {"Content-Type": self.media_type}}
 
     def summary(self, value: Any) -> Any:
-        """`value` for a person to read: bytes are given by their number."""
+        """`value` for a person to read, with binary data replaced by its size."""
         if self.kind in ("binary", "base64"):
             return _size(value)
         if not self.files or not isinstance(value, dict):

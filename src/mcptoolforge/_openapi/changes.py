@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, cast
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
-# The key of an operation under which an overlay puts them.
+# The key of an operation under which an overlay puts its `ToolChanges`.
 EXTENSION = "x-mcptoolforge"
 
 Slashes = Literal["keep", "escape", "refuse"]
@@ -48,7 +48,7 @@ def checked_changes(given: Any, place: str) -> ToolChanges:
 
 
 def merged(first: ToolChanges, second: ToolChanges) -> ToolChanges:
-    """Where both speak of one thing, `second` wins."""
+    """Combine two sets of changes. Where both set the same thing, `second` wins."""
     if not first or not second:
         return first or second
     both = first | second
@@ -59,7 +59,7 @@ def merged(first: ToolChanges, second: ToolChanges) -> ToolChanges:
 
 
 def _misfit(key: str, value: Any) -> str | None:
-    """What a change must be, if `value` is not that."""
+    """None if `value` is valid for `key`. Otherwise, words that say what it must be."""
     match key:
         case "name":
             fits = isinstance(value, str) and bool(re.fullmatch(r"[A-Za-z_][\w-]*", value, re.A))

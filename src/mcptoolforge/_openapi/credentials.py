@@ -33,7 +33,8 @@ class Credentials:
             return True
         if not _TOKEN_NAME.fullmatch(name):
             return False
-        # Other tokens are data, such as the one that confirms an e-mail address.
+        # A token counts as a credential only with more evidence. Other tokens are ordinary data,
+        # such as one that confirms an e-mail address.
         if location == "header" or _SIGNS_IN.search(description):
             return True
         return 2 * self._counts[location, name] > len(self._operations)

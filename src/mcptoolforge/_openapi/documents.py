@@ -19,9 +19,10 @@ _MOST_REFERENCES_IN_A_ROW = 100
 class Document:
     def __init__(self, loaded: Loaded) -> None:
         self.root: JSON = loaded.data
-        # What messages call it.
+        # The name of the description in error messages.
         self.label = loaded.label
-        # Where it was fetched from, which a relative server URL is relative to.
+        # The URL that the description was fetched from. Relative server URLs are resolved against
+        # it.
         self.url = loaded.url
         self.version = _version(self.root, self.label)
         self._files = Files(loaded.file) if loaded.file else None
@@ -36,7 +37,7 @@ class Document:
         self._targets.clear()
 
     def target(self, reference: Any) -> Any:
-        """What a reference points at. That may be a reference too, but not one of a loop."""
+        """What a reference points at. The result may be another reference, but a loop raises."""
         return self._checked_target(str(reference), ())
 
     def _checked_target(self, reference: str, followed: tuple[str, ...]) -> Any:
@@ -86,7 +87,7 @@ class Document:
         return node
 
     def section(self, *steps: str) -> JSON:
-        """An optional part of the description, such as its schemas. Empty if it cannot be had."""
+        """An optional part of the description, such as its schemas. Empty if missing or broken."""
         node = self.root
         try:
             for step in steps:

@@ -11,12 +11,12 @@ from mcptoolforge._signatures.callables import UnservableError
 
 # A URL, a path from the root, a drive or a network share.
 _NOT_RELATIVE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|[/\\]")
-# In a discriminator's mapping, this is the name of a component and not a reference.
+# In a discriminator's mapping, a value that matches this is a component's name, not a reference.
 COMPONENT_NAME = re.compile(r"(?!.*\.(json|ya?ml)$)[\w.-]+")
 
 
 class Files:
-    """Each is read when it is first needed, so examples and replies cost nothing."""
+    """Reads each file on first use, so files that hold only examples or replies are never read."""
 
     def __init__(self, main: Path) -> None:
         self._main = main
@@ -26,7 +26,10 @@ class Files:
         self._bytes_read = 0
 
     def content(self, address: str, root: Any) -> Any:
-        """What is at `address`, which is relative to the main file. That file holds `root`."""
+        """The content at `address`, relative to the main file.
+
+        `root` is the main file's content.
+        """
         if address not in self._by_address:
             self._by_address[address] = self._locate(address)
         file = self._by_address[address]

@@ -25,13 +25,17 @@ class InProcess:
     def __init__(self, app: "FastAPI") -> None:
         self._app = app
         self._state: Mapping[str, Any] = {}
-        # The state of each run that a web server is giving the application itself, by its loop.
+        # If a web server is already running the application, this has its lifespan state, by event
+        # loop.
         self._hosted: dict[asyncio.AbstractEventLoop, Mapping[str, Any]] = {}
         self._watch_lifespan()
         self.client = new_client(httpx2.ASGITransport(self, raise_app_exceptions=False))
 
     def _watch_lifespan(self) -> None:
-        """The application may mount this server, and must not then be started a second time."""
+        """Record when a web server runs the application's lifespan.
+
+        The application may mount this MCP server, which must not then start it a second time.
+        """
         run = self._app.router.lifespan
 
         async def watched(scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,11 +69,11 @@ class InProcess:
             raise
 
     def description(self) -> JSON:
-        """The application's own, which does not say by itself that `{name:path}` takes slashes."""
+        """The application's OpenAPI description, with each `{name:path}` marked to take slashes."""
         from fastapi import routing
 
         description = copy.deepcopy(self._app.openapi())
-        # Older releases keep the routes of included routers in one flat list.
+        # Older releases of FastAPI keep the routes of included routers in one flat list.
         routes: Iterable[Any] = getattr(routing, "iter_route_contexts", iter)(self._app.routes)
         for route in routes:
             if names := re.findall(r"\{(\w+):path\}", getattr(route, "path", None) or ""):

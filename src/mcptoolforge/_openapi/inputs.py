@@ -63,7 +63,8 @@ class Inputs:
     withheld: frozenset[str]
     # What a required `Accept` header must be.
     accept: str | None
-    # What a caller may send, and what a model is asked for. Both refer to shared definitions.
+    # `accepted` is the schema of what a caller may send, and `listed` is the one that a model is
+    # shown. Both refer to shared definitions.
     accepted: JSON
     listed: JSON
 
@@ -99,7 +100,11 @@ class InputReader:
         return Inputs(named, body, fixed, withheld, accept, accepted, listed)
 
     def _accept(self, declared: dict[tuple[str, str], JSON]) -> str | None:
-        """OpenAPI ignores an `Accept` parameter, but some services take their version from it."""
+        """The value for a required `Accept` header, or None.
+
+        OpenAPI says to ignore an `Accept` parameter, but some services take their API version from
+        it.
+        """
         parameter = declared.pop(("header", "accept"), {})
         if parameter.get("required") is not True:
             return None
@@ -211,7 +216,7 @@ def _declared(parameters: list[JSON], path: str, document: Document) -> dict[tup
 
 
 def _as_query(parameter: JSON, document: Document) -> JSON:
-    """A whole query string that is a form is the same as one exploded object."""
+    """Convert a `querystring` parameter that is a form to its equivalent, an exploded object."""
     content = field(parameter, "content", dict)
     for media_type, entry in content.items():
         form = document.resolved(entry, "its query string")
@@ -237,7 +242,8 @@ def _body_slots(found: DescribedBody, schemas: Schemas, description: str) -> Ite
     shape = schemas.shape(parts)
     if body.kind != "json" and shape.get("type", "object") != "object":
         raise UnservableError(f"its body is {body.media_type}, but its schema is not an object")
-    # Hosts take no union at the root of a tool's input, and a name not listed there is refused.
+    # In these cases the whole body is one argument. Hosts take no union at the root of a tool's
+    # input, and names that the root does not list are refused.
     if not shape.get("properties") or "anyOf" in shape or shape.get("additionalProperties"):
         parts.is_nullable = False
         schema = ({} if body.kind == "json" else {"type": "object"}) | schemas.convert(parts)
@@ -304,7 +310,7 @@ def _named(slots: list[Slot]) -> dict[str, Slot]:
     slots = sorted(slots, key=lambda slot: _LOCATIONS.index(slot.location))
     wanted = [f"{s.name}_filename" if s.location == "filename" else s.name for s in slots]
     bases = [".".join(map(plain_name, name.split("."))).strip(".") or "value" for name in wanted]
-    # A name that is usable as written is never taken by one that had to be changed.
+    # A name that is valid as written is reserved, so that no renamed argument can take it.
     reserved = set(wanted)
     named: dict[str, Slot] = {}
     for slot, written, base in zip(slots, wanted, bases, strict=True):
@@ -314,7 +320,8 @@ def _named(slots: list[Slot]) -> dict[str, Slot]:
             prefix = "body" if slot.location == "field" else slot.location
             name = f"{prefix}_{base}"[: MOST_NAME_LENGTH - 5] + (f"_{number}" if number > 1 else "")
         if name != written and slot.location not in ("body", "filename"):
-            # `Sent<` and `Sent>` would otherwise look alike.
+            # The note gives the original name, since `Sent<` and `Sent>` look alike once they are
+            # renamed.
             place = "body" if slot.location == "field" else slot.location
             note = f"Sent as `{written}` in the {place}."
             slot = replace(slot, schema=with_note(slot.schema, note))

@@ -108,7 +108,7 @@ def report_skipped(what: str, reason: object) -> None:
 
 
 def gather_operations(document: Document) -> None:
-    """Write each operation in its place under `paths`, where an overlay will look for it."""
+    """Inline each referenced operation under `paths`, where an overlay will look for it."""
     try:
         written = document.resolved(document.root.get("paths") or {}, "'paths'")
     except UnservableError as error:
@@ -208,7 +208,7 @@ def server_name(title: str) -> str:
 
 
 def _names(ids: list[str], routes: list[str]) -> Iterator[str]:
-    """Names that depend on no order, so that moving or filtering operations renames none."""
+    """A tool name for each operation. Reordering or filtering operations changes no name."""
     bases = [
         re.sub(r"^(?=[0-9-])", "_", plain_name(given) or plain_name(route))
         for given, route in zip(ids, routes, strict=True)

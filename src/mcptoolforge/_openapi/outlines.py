@@ -1,7 +1,7 @@
 """An input schema as a model is shown it: in the form that every host takes, and of bounded size.
 
-A schema that is too large is built up from its required fields, one detail at a time, for as long
-as there is room. So the work is bounded too, however large a web of schemas it reaches.
+A schema that is too large is built up from its required fields, one detail at a time, while there
+is room. This also limits the work, however many other schemas it refers to.
 """
 
 import heapq
@@ -20,16 +20,16 @@ from mcptoolforge._protocol.values import clipped
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.subschemas import children
 
-# Over this, Codex drops all of a schema's descriptions, and then its depth.
+# Above this size, Codex drops all of a schema's descriptions, and then its nested levels.
 LISTED_BYTES = 5000
-# For a part that was asked for by name.
+# The size limit for a part of a schema that the model asked for by name.
 ASKED_BYTES = 20_000
 
 _CUT_NOTE = "What is marked [cut] is left out here to save space, and is accepted all the same."
 _NULL = {"type": "null"}
 _LISTS = ("anyOf", "allOf", "prefixItems")
 _NESTING = ("properties", "items", "additionalProperties", *_LISTS)
-# One other name, at any depth, makes some hosts refuse the tool.
+# Some hosts refuse a tool if any property name, at any depth, does not match this.
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _LEAST_FIELD_BYTES = 12
 _SMALL_VALUE_BYTES = 200
@@ -92,7 +92,7 @@ def _members(schema: JSON, lookup: Lookup) -> dict[str, list[JSON]]:
 
 
 def _plain(node: JSON, lookup: Lookup, is_required: bool) -> tuple[JSON, set[str]]:
-    """One level of a schema with no reference and no null, and the definitions that it is."""
+    """A schema's top level without `$ref` or null, and the names of the definitions followed."""
     names: set[str] = set()
     takes_null = False
     while True:
@@ -113,10 +113,11 @@ def _plain(node: JSON, lookup: Lookup, is_required: bool) -> tuple[JSON, set[str
         else:
             break
     if "anyOf" in node:
-        # Null may come back by way of a branch that is a reference, or has a description.
+        # A branch can still be null here, if it is a reference or has a description.
         branches = [each for each in node["anyOf"] if not _is_null(each, lookup)]
         node = node | {"anyOf": branches or [{}]}
-    # An optional field can be left out, which a model does better than sending null.
+    # Null is mentioned only for a required field. An optional one can be left out, which models do
+    # more reliably than sending null.
     if takes_null and is_required:
         node = _noted(node, "May be null.")
     return _with_legal_names(node), names
@@ -191,9 +192,11 @@ class _Part:
     source: JSON
     path: str
     depth: int
-    # How many optional fields lie on the way to it. The more, the sooner it is cut.
+    # The number of optional fields on the path to this part. Parts with a higher number are cut
+    # first.
     level: int
-    # The paths of the definitions that it is inside, and the one that it repeats, if any.
+    # `inside` has the path of each definition that encloses this part. If this part is one of those
+    # definitions again, `repeats` has that path.
     inside: dict[str, str]
     repeats: str | None
     text_length: int = 0
@@ -267,7 +270,7 @@ class _Part:
 
 
 class _Builder:
-    """Each detail has a rank. The lowest is added first, if there is room for it."""
+    """Builds a shortened schema by adding details while they fit, the lowest rank first."""
 
     def __init__(self, lookup: Lookup, most_bytes: int) -> None:
         self._lookup = lookup
@@ -334,7 +337,7 @@ class _Builder:
         return True
 
     def _open(self, part: _Part, is_forced: bool = False) -> None:
-        """Show its required fields, its items and its alternatives."""
+        """Show the part's required fields, items and alternatives."""
         properties = part.source.get("properties", {})
         required = set(part.source.get("required", ()))
         fields = {
@@ -349,7 +352,8 @@ class _Builder:
         added = [*fields.values(), *(each for parts in inner.values() for each in parts)]
         extra_bytes = sum(each.size() for each in added) + sum(map(_name_bytes, fields))
         if is_forced:
-            # A call cannot be made without its required arguments, so they may pass the bound.
+            # A call needs its required arguments, so they are shown even if they exceed the size
+            # limit.
             size = part.size()
             part.is_open, part.fields, part.inner = True, fields, inner
             self._room -= part.size() - size + extra_bytes

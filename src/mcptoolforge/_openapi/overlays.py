@@ -91,7 +91,7 @@ class _Editor:
 
     def _update(self, matches: list[jsonpath.JSONPathMatch], value: Any) -> None:
         for key in value if isinstance(value, dict) else ():
-            # Any other `x-` key is ignored, so a slip here would leave the tool as it was.
+            # Any other `x-` key is ignored, so a misspelt key would silently change nothing.
             if key != EXTENSION and get_close_matches(key.lower(), [EXTENSION], cutoff=0.8):
                 raise ValueError(f"{key!r} would change nothing. Did you mean '{EXTENSION}'?")
         if isinstance(value, dict) and EXTENSION in value:
@@ -117,7 +117,7 @@ class _Editor:
 
 
 def _is_a_key(match: jsonpath.JSONPathMatch) -> bool:
-    """The library adds `~` to JSONPath, which gives a key's name in place of its value."""
+    """Whether the match is a key's name. The library's non-standard `~` operator selects those."""
     parent = match.parent.obj if match.parent else None
     return isinstance(parent, dict) and match.parts[-1] not in parent
 

@@ -54,7 +54,7 @@ def page_facts(response: httpx2.Response, slots: Mapping[str, Slot], sent: JSON)
 
 
 def page_words(facts: JSON) -> list[str]:
-    """The same, in sentences."""
+    """The result of `page_facts`, as sentences for the model."""
     words = []
     if "total" in facts:
         words.append(f"There are {facts['total']:,} results in all.")
@@ -87,7 +87,7 @@ def _next_link(headers: httpx2.Headers) -> str | None:
 
 
 def _next_headers(headers: httpx2.Headers) -> dict[str, str]:
-    """What each such header names, such as `page`, and its value."""
+    """For each header such as X-Next-Page, what it names (`page`) and its value."""
     found = {}
     for name, value in headers.items():
         match = _NEXT_HEADER.fullmatch(name)
@@ -98,7 +98,10 @@ def _next_headers(headers: httpx2.Headers) -> dict[str, str]:
 
 
 def _from_link(link: str, slots: Mapping[str, Slot], sent: JSON) -> JSON:
-    """The link itself is never followed or shown: it may hold a credential, or lead anywhere."""
+    """The arguments to change for the next page, read from the link's query.
+
+    The link itself is never followed or shown, since it may hold a credential or lead anywhere.
+    """
     try:
         query = parse_qs(urlsplit(link).query)
     except ValueError:

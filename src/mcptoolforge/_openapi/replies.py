@@ -32,7 +32,8 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
     # A 303 says that the request was carried out, and where its result is.
     if not response.is_success and not (is_write and response.status_code == 303):
         start = b""
-        with contextlib.suppress(httpx2.HTTPError):  # The status is worth more than its body.
+        # The status is reported even if the body cannot be read.
+        with contextlib.suppress(httpx2.HTTPError):
             start = await _read(response, _PREVIEW * 4)
         note = " The redirect was not followed." if response.has_redirect_location else ""
         if wait := response.headers.get("Retry-After"):

@@ -36,7 +36,7 @@ _ESCAPED_MASK = r"%5B(?:secret|card)%20[0-9a-f]+%5D"
 
 @dataclass
 class RequestDraft:
-    """A request, without what the server adds to each: its credentials above all."""
+    """A request, before the server adds what every request gets, such as its credentials."""
 
     method: str
     url: str
@@ -44,7 +44,7 @@ class RequestDraft:
     cookies: list[str] = field(default_factory=list)
     # The keywords that give `build_request` the body.
     content: JSON = field(default_factory=dict)
-    # The `Accept` header that the description requires. The operator's own goes before it.
+    # The `Accept` header that the description requires. One that the operator set overrides it.
     accept: str | None = None
 
 
@@ -82,7 +82,10 @@ class ApiEndpoint:
         return {"url": self._base_url, "operation": operation, "fixed": self._inputs.fixed}
 
     def has_default(self, name: str) -> bool:
-        """A field that a PATCH leaves out keeps its value, whatever default its schema gives."""
+        """Whether the service applies this argument's default when it is left out.
+
+        A field that a PATCH leaves out keeps its value, whatever default its schema gives.
+        """
         is_in_body = self._inputs.slots[name].location in ("field", "body")
         return not (is_in_body and self._operation.method == "PATCH")
 
@@ -107,13 +110,19 @@ class ApiEndpoint:
 
     @cached_property
     def _place(self) -> Place:
-        """A question shows fixed values too, and their schemas tell which are secret."""
+        """The schemas of all arguments, which tell the secret ones.
+
+        Fixed arguments are included, since a question shows their values too.
+        """
         every = {"properties": {name: slot.schema for name, slot in self._inputs.slots.items()}}
         every["$defs"] = self._api.schemas.definitions_for(every)
         return Place([every], every)
 
     def question(self, sent: JSON, completed: JSON, masker: Masker) -> str:
-        """`completed` is `sent` with its defaults, which the service fills in."""
+        """The question that confirms this request.
+
+        `completed` is `sent` plus the defaults that the service will fill in.
+        """
         arguments = masker.arguments(
             with_declared_masked(self._arguments(sent), self._place, masker)
         )
@@ -133,7 +142,8 @@ class ApiEndpoint:
         return f"{question}\nThe service's defaults: {shown(defaults)}" if defaults else question
 
     def _arguments(self, sent: JSON) -> JSON:
-        # In the description's order, so that equal calls give equal requests and questions.
+        # Arguments follow the description's order, so that equal calls give equal requests and
+        # questions.
         given = sent | self._inputs.fixed
         return {name: given[name] for name in self._inputs.slots if name in given}
 
@@ -202,7 +212,11 @@ class ApiEndpoint:
         return draft
 
     def _is_withheld(self, location: str, escaped_key: str) -> bool:
-        """The keys of an object become parameters, and must not stand in for the operator's."""
+        """Whether the operator has set or hidden this parameter.
+
+        The keys of an object argument become parameters, and a caller must not use them to override
+        the operator.
+        """
         key = unquote(escaped_key)
         if location == "query" and key in self._api.supplied_query:
             return True

@@ -1,7 +1,7 @@
 """OpenAPI's schemas as JSON Schema for a tool's input.
 
-What is dropped on the way (`not`, `if`, the exclusiveness of `oneOf`) only lets more through, and
-the service still judges the request.
+Some rules are dropped (`not`, `if`, and that `oneOf` matches only one). That only makes the schema
+accept more, and the service still checks the request.
 """
 
 import re
@@ -46,7 +46,7 @@ class Parts:
     # The last step of the first reference followed, if one was.
     name: str | None = None
     is_nullable: bool = False
-    # The schema that this reference leads to.
+    # The schema that the first reference leads to.
     named: JSON | None = None
 
     def all(self, key: str) -> list[Any]:
@@ -91,7 +91,8 @@ class Schemas:
         self._sources: dict[str, Parts] = {}
         self._converted: dict[str, JSON] = {}
         self._inheritance = Inheritance(document)
-        # Names whose definitions are converted, with all that they refer to.
+        # The names of definitions that have been converted, together with everything that they
+        # refer to.
         self._complete: set[str] = set()
 
     def parts(self, *schemas: Any) -> Parts:
@@ -121,7 +122,7 @@ class Schemas:
         return parts
 
     def convert(self, parts: Parts) -> JSON:
-        """Named schemas become references to definitions, so a cycle ends here."""
+        """Convert a schema. Named schemas become references, which stops a cycle from recursing."""
         is_nested = any(not _NESTING.isdisjoint(node) for node in parts.nodes)
         node = self._reference(parts) if parts.name and is_nested else self.shape(parts)
         if parts.is_nullable and node and node != _NULL:
@@ -178,10 +179,11 @@ class Schemas:
         node = ({"type": types[0]} if len(types) == 1 else {}) | _constraints(parts)
         choices = node.get("enum", ())
         if types == ["string"] and choices and not any(isinstance(each, str) for each in choices):
-            # No value could fit both. The author left the quotes out, as YAML invites.
+            # No value could fit both the type and the enum. The author probably forgot the quotes,
+            # which is easy in YAML.
             node["enum"] = [to_json(each).decode() for each in choices]
         if types and "array" not in types:
-            node.pop("uniqueItems", None)  # Kubernetes puts it on every parameter.
+            node.pop("uniqueItems", None)  # Kubernetes sets this even on non-arrays.
         if not types or "object" in types:
             node |= self._object(parts)
         items = self._array(parts) if "array" in types else {}
@@ -270,7 +272,8 @@ class Schemas:
         if not isinstance(leading, list) or not leading:
             return {"items": items}
         members = [self.convert(self.parts(member)) for member in leading]
-        # Hosts that know no `prefixItems` hold every item to `items`.
+        # A host that does not know `prefixItems` checks every item against `items`, so `items` must
+        # allow the leading ones too.
         return {"prefixItems": members, "items": {"anyOf": [*members, items]} if items else {}}
 
     def _unions(self, parts: Parts) -> Iterator[list[JSON]]:
@@ -310,7 +313,7 @@ def _types(parts: Parts) -> list[str]:
     if ["file"] in declared:
         return ["string"]
     if "int-or-string" in parts.all("format") or parts.first("x-kubernetes-int-or-string"):
-        # A union beside it says the same already.
+        # If the schema also has a union, that union already lists both types.
         return [] if any(parts.all(key) for key in _UNIONS) else ["string", "integer"]
     known = [[kind for kind in _TYPES if kind in each] for each in declared]
     if known := [each for each in known if each]:

@@ -93,7 +93,7 @@ class Service:
         return fixed | {("cookie", each.partition("=")[0].strip()) for each in cookies}
 
     async def signed(self, draft: RequestDraft, call: Call) -> RequestDraft:
-        """With the caller's own token, if that is what the service gets."""
+        """Add the caller's own token to the request, if the service is called as that person."""
         if not self._acts_as_caller:
             return draft
         try:
@@ -168,7 +168,10 @@ def new_client(transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.Asy
 async def _follow_redirects(
     client: httpx2.AsyncClient, response: httpx2.Response, cleanup: contextlib.AsyncExitStack
 ) -> httpx2.Response:
-    """httpx2 would carry every header but `Authorization` to another origin."""
+    """Follow redirects, and send no credentials to another origin.
+
+    Left to itself, httpx2 would send every header except `Authorization` there.
+    """
     for _ in range(_MOST_REDIRECTS):
         request, previous = response.next_request, response.request
         if request is None:

@@ -25,7 +25,8 @@ class SlashRule(Enum):
     # As `ESCAPE`, where the description asks for URL encoding, so a model may have encoded the
     # value.
     ESCAPE_ONCE = auto()
-    # The user vouches that the service does not route on %2F, so other routes are not looked for.
+    # The user says that the service does not route on %2F, so clashes with other routes are not
+    # checked.
     ESCAPE_ALWAYS = auto()
 
 
@@ -98,19 +99,23 @@ class ApiRoutes:
             self._paths[method].append(path_only(path))
 
     def rival(self, method: str, own: str, filled: str, wide: Collection[str]) -> str | None:
-        """Another route that `filled` would reach by the slashes in the values named `wide`."""
+        """Another route that the path `filled` could reach, or None.
+
+        `wide` names the parameters whose values hold slashes.
+        """
         own = path_only(own)
         harmless, wanted = _segments(PLACEHOLDER.sub(_ONE_SEGMENT, own)), _segments(filled)
         least_fixed = _fixed_length(own)
-        # Another route may have a name of its own for the value in the same place.
+        # Placeholders are compared by position, since another route may name the same one
+        # differently.
         wide_places = {
             _place(found)
             for found in PLACEHOLDER.finditer(own)
             if found[1] in wide or plain_placeholder(found[1]) in wide
         }
         for path in self._paths[method]:
-            # Skip a less specific route, which loses to ours. Below, skip one that fits even
-            # without slashes.
+            # A less specific route is skipped, since the service would prefer ours. The next test
+            # also skips a route that would match even without the slashes.
             if path == own or _fixed_length(path) < least_fixed:
                 continue
             if _fits(path, wanted, wide_places) and not _fits(path, harmless, wide_places):
@@ -119,7 +124,10 @@ class ApiRoutes:
 
 
 def path_only(template: str) -> str:
-    """A description may tell operations apart by a fragment, or fix a part of the query."""
+    """The path without its fragment or query.
+
+    A description may use a fragment to tell operations apart, or a query to fix some parameters.
+    """
     return template.partition("#")[0].partition("?")[0]
 
 

@@ -21,14 +21,14 @@ _FETCH_SECONDS = 30
 
 class Loaded(NamedTuple):
     data: Any
-    # What messages call it.
+    # The name of the source in error messages.
     label: str
     url: str = ""
     file: Path | None = None
 
 
 def load(source: Source, label: str, base_url: str, headers: Mapping[str, str]) -> Loaded:
-    """`label` is for a source that has no name of its own."""
+    """Read and parse a source. Messages call it `label` if it has no path or URL."""
     try:
         if isinstance(source, Mapping):
             return Loaded(copied(dict(source)), label)
@@ -46,13 +46,13 @@ def load(source: Source, label: str, base_url: str, headers: Mapping[str, str]) 
 
 
 def copied(data: Any) -> Any:
-    """A copy in which no object is in two places, as a YAML anchor would leave it."""
+    """A deep copy in which no object appears twice. YAML anchors make such shared objects."""
     return from_json(to_json(data, inf_nan_mode="null"))
 
 
 def read_file(file: Path) -> Any:
     with file.open("rb") as stream:
-        # Asking for the whole limit would set that much memory aside for each small file.
+        # Read in chunks, since `read(MOST_BYTES)` would allocate that much even for a small file.
         data = bytearray()
         for chunk in iter(lambda: stream.read(2**18), b""):
             data += chunk

@@ -20,7 +20,8 @@ STYLES = {
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
 # What `allowReserved` lets through: never a character that ends a value or changes its meaning.
 _RESERVED = ":/?@!$'()*,[]"
-# The `cookie` style sends a value as it is. What would end the cookie is escaped all the same.
+# The `cookie` style leaves these characters unescaped. Those that would end the cookie, such as
+# `;`, are still escaped.
 _IN_A_COOKIE = "!#$%&'()*+/:<=>?@[]^`{|}"
 
 Escape = Callable[[str], str]

@@ -25,7 +25,10 @@ class Inheritance:
         self._families: dict[tuple[int, int], Family] = {}
 
     def family(self, named: JSON, owner: JSON) -> Family:
-        """The subtypes of `named`. It has the discriminator of `owner`, itself or an ancestor."""
+        """The subtypes of `named`.
+
+        `owner` declares the discriminator, and is `named` itself or an ancestor.
+        """
         key = (id(named), id(owner))
         if key not in self._families:
             self._families[key] = self._find(named, owner)
@@ -53,7 +56,10 @@ class Inheritance:
         return self._followed({"$ref": reference})
 
     def _followed(self, node: Any) -> JSON | None:
-        """A subtype that cannot be found is not offered, and the parent is still served."""
+        """The schema behind any references, or None if one is broken.
+
+        A broken subtype is then left out, and its parent is still served.
+        """
         try:
             while field(node, "$ref", str) and "properties" not in node:
                 node = self._document.target(node["$ref"])

@@ -1,4 +1,4 @@
-"""An operation of Swagger 2.0, said as OpenAPI 3 says it. Its schemas stay where they are."""
+"""Converts an operation of Swagger 2.0 to the form of OpenAPI 3. Its schemas are not moved."""
 
 from urllib.parse import urlsplit
 
@@ -20,7 +20,10 @@ _NOT_OF_THE_SCHEMA = ("name", "in", "required", "collectionFormat", "allowEmptyV
 
 
 def server_url(document: Document, operation: JSON, base_url: str) -> str:
-    """A `base_url` with no path stands for the scheme and the host, so `basePath` follows it."""
+    """The base URL of an operation.
+
+    A `base_url` with no path gives only the scheme and the host, so `basePath` is added to it.
+    """
     base_path = field(document.root, "basePath", str).strip("/")
     if base_url:
         return base_url if urlsplit(base_url).path else f"{base_url}/{base_path}"
@@ -28,7 +31,8 @@ def server_url(document: Document, operation: JSON, base_url: str) -> str:
     host = field(document.root, "host", str) or source.netloc
     schemes = field(operation, "schemes", list) or field(document.root, "schemes", list)
     if source.scheme and host == source.netloc:
-        # The description was just fetched with this scheme, so it works, whatever it lists.
+        # The description was just fetched with this scheme, so the scheme works even if it is not
+        # listed.
         scheme = source.scheme
     elif "http" in schemes and "https" not in schemes:
         scheme = "http"

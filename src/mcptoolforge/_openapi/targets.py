@@ -1,4 +1,4 @@
-"""One operation as what stands behind a tool. Its schemas are made when they are first needed."""
+"""Serves one operation as a tool. Its schemas are made when they are first needed."""
 
 from functools import cached_property
 from typing import Any
@@ -118,7 +118,8 @@ class _OperationSender:
         value, response = await self._service.call(
             await self._service.signed(self._endpoint.draft(arguments), call),
             key=call.open_journal().id if self._serving.is_write else None,
-            # A shorter `timeout` answers the caller, and a write goes on to its real outcome.
+            # With a shorter `timeout`, the caller is answered early, but a write keeps waiting so
+            # that its real outcome is known.
             seconds=max(_LEAST_SECONDS, self._serving.setting("timeout") or 0),
             limit=self._result_limit,
         )
@@ -148,7 +149,7 @@ class _OperationSender:
         if "etag" in facts:
             words.append(f"Its ETag, for If-Match, is {facts['etag']}")
         content = [*outcome.fields["content"], text_block(" ".join(words))]
-        # Some hosts show the model only the structured content.
+        # The facts go in the structured content too, since some hosts show the model nothing else.
         structured = outcome.structured
         if structured is not None:
             added = to_json({_FACTS: facts})

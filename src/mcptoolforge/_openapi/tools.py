@@ -69,7 +69,7 @@ def add_operations(
 
 
 def _service_url(described: Described, document: Document, base_url: str) -> str:
-    """Where the operation is sent, if it can be."""
+    """The operation's base URL. Raises `UnservableError` if the operation cannot be sent."""
     method = described.operation.method
     if "$ref" in described.own:
         raise UnservableError("an overlay must write an operation in place, and not as a $ref")

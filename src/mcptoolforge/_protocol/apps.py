@@ -6,7 +6,7 @@ APPS_EXTENSION = "io.modelcontextprotocol/ui"
 PAGE_TYPE = "text/html;profile=mcp-app"
 PAGE_SCHEME = "ui://"
 CARD_URI = "ui://mcptoolforge/confirmation-card"
-# How our script begins in a page. The prefix of the server's tools comes next.
+# The start of the script tag that we add to a page. The prefix of the server's tools follows it.
 SCRIPT_START = '<script data-mcptoolforge-prefix="'
 
 
@@ -19,7 +19,10 @@ def audience_of(tool: JSON) -> set[str]:
 
 
 def mounted_page_uri(uri: str, prefix: str) -> str:
-    """A page calls tools by name, so under each prefix it is another page."""
+    """The URI of a page in a mounted server.
+
+    A page calls tools by name, so each prefix needs its own copy of the page.
+    """
     if not prefix:
         return uri
     return f"{PAGE_SCHEME}{prefix}/{uri.removeprefix(PAGE_SCHEME)}"

@@ -37,7 +37,10 @@ class Client:
 
     @property
     def shows_apps(self) -> bool:
-        """Unlike other extensions, this one is declared in a handshake of any revision too."""
+        """Whether the client shows apps.
+
+        Unlike other extensions, this one may be declared in any revision.
+        """
         extensions = self.capabilities.get("extensions")
         if not isinstance(extensions, dict):
             return False

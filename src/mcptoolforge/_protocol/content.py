@@ -23,7 +23,7 @@ _BLOCK_FIELDS = {
 
 
 def guess_mime_type(name: str) -> str | None:
-    import mimetypes  # Reads the system's tables, which most servers never need.
+    import mimetypes  # It is imported late, since most servers never need the system's MIME tables.
 
     guessed = mimetypes.guess_type(name)[0]
     return "audio/wav" if guessed == "audio/x-wav" else guessed

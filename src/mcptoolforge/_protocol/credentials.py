@@ -1,4 +1,4 @@
-"""Fixed headers, in a form that says whose they are and does not change when a token is renewed."""
+"""Reduces configured headers to a form that identifies the account, and survives token renewal."""
 
 import base64
 import contextlib
@@ -13,7 +13,10 @@ _OF_ONE_TOKEN |= {"uti", "aio", "rh", "xms_ftd"}
 
 
 def lasting_headers(headers: Mapping[str, str]) -> dict[str, object]:
-    """Any key but a JWT counts whole, since it may be all that tells a test account from a live."""
+    """The headers, with each JWT reduced to the claims that stay the same when it is renewed.
+
+    Any other value is kept whole, since it may be all that tells a test account from a live one.
+    """
     return {name.lower(): _lasting(value) for name, value in headers.items()}
 
 

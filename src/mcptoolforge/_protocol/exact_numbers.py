@@ -1,11 +1,11 @@
 """JSON numbers that a float would round, on their way through to another server.
 
 In Python such a number is a `Decimal`. A call's arguments are also stored and signed as plain JSON,
-and there it is *wrapped*: `{"$mcptoolforge/number": "1.234567890123456789"}`. A caller who sends
-that form has only sent the number in another way, since it is judged, shown and passed on as one.
+where the number is *wrapped*: `{"$mcptoolforge/number": "1.234567890123456789"}`. A caller gains
+nothing by sending that form, since it is checked, shown and passed on as the number itself.
 
-What an upstream sends is wrapped in the same way. Each message gets the bare numbers back as it is
-written, so whatever is stored or replayed in between keeps its digits.
+Numbers that an upstream sends are wrapped in the same way. They are unwrapped only when a message
+is written out, so whatever is stored or replayed before then keeps its digits.
 """
 
 import json
@@ -45,7 +45,7 @@ def decode_wrapping(source: bytes | str) -> Any:
 
 
 def unwrapped(value: Any, convert: Callable[[str], Any]) -> Any:
-    """`value` with what `convert` makes of the text of each wrapped number."""
+    """`value` with each wrapped number replaced by `convert(text)`."""
     if type(value) is list:
         return [unwrapped(item, convert) for item in value]
     if type(value) is not dict:

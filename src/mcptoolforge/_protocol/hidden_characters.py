@@ -26,9 +26,10 @@ _JOINING_SCRIPT = "[\u0600-\u0dff\u1800-\u18af]"
 _UNSPACED_SCRIPT = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
 _RIGHT_TO_LEFT = "[\u05d0-\u05f2\u0620-\u064a\u066e-\u06d3\u0710-\u08c9\ufb1d-\ufdfc\ufe70-\ufefc]"
 _DIRECTION_OF_MARK = {"\u200e": "L", "\u200f": "R", "\u061c": "R"}
-# How many characters away the letter may be that a mark of direction belongs to.
+# A direction mark is judged by the letters within this many characters of it.
 _NEARBY = 30
-# Judging more marks of direction than this would take too long, so all that is hidden is spelled.
+# With more direction marks than this, judging each would take too long, so every hidden character
+# is spelled out.
 _MOST_MARKS = 10_000
 _BLACK_FLAG = "\U0001f3f4"
 # The flags of England, Scotland and Wales. Other tag characters can carry hidden text.
@@ -43,7 +44,8 @@ def spelled_out(
 ) -> str:
     """`text` with `spell` applied to each character that could disguise it, except those in `keep`.
 
-    In code, a space that only looks like the plain one changes what the line does.
+    `is_code` also spells out unusual spaces beside ASCII text. In code, a space that only looks
+    like the plain one changes what the line does.
     """
     if text.isprintable() and (text.isascii() or not re.search(_INVISIBLE, text)):
         return text
@@ -102,7 +104,7 @@ def _is_latin_or_digit(char: str) -> bool:
 
 
 def _takes_selector(char: str) -> bool:
-    """An emoji, a sign, or a Chinese, Japanese or Mongolian letter."""
+    """Whether a variation selector may follow: after emoji, signs, CJK or Mongolian letters."""
     if char.isascii():
         return False
     is_sign = unicodedata.category(char) in ("So", "Sm") or char in "\u203c\u2049\u2139\u3030\u303d"
@@ -111,7 +113,10 @@ def _takes_selector(char: str) -> bool:
 
 
 def _is_harmless_mark(text: str, at: int) -> bool:
-    """A mark of direction could swap two numbers, unless it agrees with a letter beside it."""
+    """Whether this direction mark agrees with a letter beside it.
+
+    Any other mark could make two numbers appear in the wrong order.
+    """
     before = text[max(at - _NEARBY, 0) : at].rpartition("\n")[2]
     after = text[at + 1 : at + _NEARBY].partition("\n")[0]
     if _is_latin_or_digit(before[-1:]) and _is_latin_or_digit(after[:1]):

@@ -62,7 +62,7 @@ def too_large(head: bytes, tail: bytes, limit: int) -> UnreadableMessageError:
 
 
 def _find_id(head: bytes, tail: bytes) -> RequestId | None:
-    """The id of the outermost object; one among the arguments must never be taken for it."""
+    """Find the id of the outermost object, ignoring any "id" inside the arguments."""
     depth = 0
     for token in re.finditer(_TOKEN, head):
         if token[1] and depth == 1:

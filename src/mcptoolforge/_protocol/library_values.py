@@ -1,4 +1,4 @@
-"""What data libraries give, as built-in values. None of them is imported here.
+"""Converts values of data libraries, such as pandas, to built-in ones without importing them.
 
 A value is known by the package and name of its class, or of a class that it inherits from.
 """
@@ -69,7 +69,7 @@ _CONVERTERS: dict[tuple[str, str], Converter] = {
 
 
 def converter_for(kind: type) -> Converter | None:
-    """What turns such a value into a built-in one. The items of that may need it too."""
+    """The function that converts this type to a built-in one. Items may need converting too."""
     return _find_converter(kind)
 
 

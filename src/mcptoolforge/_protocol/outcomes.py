@@ -26,7 +26,8 @@ class Outcome:
         # `structuredContent`, already encoded: it is spliced in, not encoded a second time.
         self.structured = structured
         self.kind = kind
-        # A dict here keeps each rendering, for an outcome that is sent many times.
+        # If an outcome is sent many times, set this to a dict, to cache its bytes for each
+        # revision.
         self.rendered: dict[Revision, bytes] | None = None
 
     @property
@@ -91,7 +92,11 @@ def _for_older(fields: JSON, lacks: frozenset[str]) -> JSON:
 
 
 def _older_item(item: JSON, lacks: frozenset[str]) -> JSON:
-    """A newer server behind the gateway may promise a result that is no object."""
+    """A list item without the fields that an older revision lacks.
+
+    An output schema whose root is not an object is dropped too. A newer server behind the gateway
+    may list such a schema.
+    """
     if "outputSchema" in item and item["outputSchema"].get("type") != "object":
         lacks |= {"outputSchema"}
     return _without(item, lacks)

@@ -43,7 +43,10 @@ class Revision:
     lacks: frozenset[str] = frozenset()
 
     def code_for(self, code: int) -> int:
-        """The stateless revision forbids the codes that it has retired, or keeps for itself."""
+        """The error code to send in this revision.
+
+        The stateless revision forbids the codes that it has retired or reserved.
+        """
         if code == -32002:
             return self.resource_not_found
         return -32603 if self.stateless and -32099 <= code < -32022 else code

@@ -27,8 +27,8 @@ _AS_TEXT = (None, "utf8")
 def sendable(value: Any, encode_bytes: bool = True, convert: bool = True) -> Any:
     """`value` with bytes as standard base64, and lone surrogates as U+FFFD.
 
-    pydantic has only the URL-safe alphabet, and each model chooses its own encoding, so this is
-    done on the values. With `convert`, what data libraries give becomes built-in values.
+    The values are converted before pydantic sees them, since pydantic has only URL-safe base64, and
+    each model chooses its own encoding. With `convert`, values of data libraries become built-in.
     """
     kind = type(value)
     if kind in _ATOMS:
@@ -81,7 +81,7 @@ def _changes(
 
 @lru_cache(1024)
 def _has_own_serializer(owner: type) -> bool:
-    """Whether the author's code may be given any field, and so expects an array as an array."""
+    """Whether a serializer of the author's may get any field, so that none may be converted."""
     decorators = getattr(owner, "__pydantic_decorators__", None)
     if decorators is None:
         return False
@@ -133,7 +133,7 @@ def canonical(value: Any, *, reveal: bool = False, mask: Callable[[Any], Any] | 
         fields = type(value).model_fields
         if type(value).__pydantic_root_model__:
             return inner(dict(value)["root"])
-        # An extra field may have a declared one's Python name, and must not stand in for it.
+        # An extra field may have the same name as a declared field, and must not replace it.
         declared = {input_name(n, fields[n]): v for n, v in vars(value).items() if n in fields}
         extras = {n: v for n, v in (value.model_extra or {}).items() if n not in declared}
         value = declared | extras
@@ -168,5 +168,5 @@ def clipped(text: str, length: int = 80) -> str:
 
 
 def moment(seconds: float) -> str:
-    """A time as people and models are told it."""
+    """A time in the form that is shown to people and models."""
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))

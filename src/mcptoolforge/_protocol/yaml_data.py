@@ -1,7 +1,7 @@
 """YAML read as the JSON data that OpenAPI and skills mean by it.
 
 PyYAML's loaders follow YAML 1.1, where `NO` is false, `2024-01-01` a date and `010` eight. They
-also recurse in C without a limit. So only its parser is used.
+also recurse in C without a limit. So this module uses only PyYAML's parser, and builds the values.
 """
 
 import math
@@ -42,7 +42,7 @@ def parse_yaml(text: str) -> Any:
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         if mark := getattr(error, "problem_mark", None):
-            # It may be one that cannot be seen, such as a tab.
+            # Show the character, since it may be invisible, as a tab is.
             problem = problem.replace("found character that", f"{text[mark.index :][:1]!r}")
         raise ValueError(problem) from None
 
@@ -88,9 +88,10 @@ def _expects_key(collection: _Open) -> bool:
 
 
 def _check_key(event: yaml.Event, key: object, size: int) -> None:
-    """A placeholder such as `{{name}}` has a mapping for a key, and that key becomes text.
+    """Refuse a large list or mapping that is used as a key.
 
-    Each key inside a key doubles the length of that text, so only small ones are taken.
+    Small ones are allowed and become text, since YAML reads a placeholder such as `{{name}}` as a
+    mapping that is a key. Each key inside a key doubles the length of that text.
     """
     if size > _MOST_VALUES_IN_KEY or len(str(key)) > _LONGEST_KEY:
         raise _fault(event, "a list or a mapping is used as a key")

@@ -27,7 +27,8 @@ from mcptoolforge.errors import ConfigurationError, ElicitationFailedError, Miss
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
-# The checkbox of a long confirmation that asks for all of its text, and is not a yes.
+# The name of the checkbox that asks to see the whole text of a long confirmation. Ticking it is not
+# a yes.
 SHOW_WHOLE = "show_whole"
 _MOST_BLANKS = 3
 _SAMPLED = ("text", "image", "audio")
@@ -53,7 +54,10 @@ _YES_OR_NO_FORM = {
 
 
 def wants_only_yes_or_no(requested_schema: JSON) -> bool:
-    """A confirmation may also offer a grant, which is off unless it is ticked."""
+    """Whether the form only asks for a yes or a no.
+
+    A confirmation counts even if it offers a grant, since the grant is off unless it is ticked.
+    """
     note = requested_schema.get("properties", {}).get("note")
     is_confirmation = note == CONFIRMATION_FORM["properties"]["note"]
     return is_confirmation or requested_schema == _YES_OR_NO_FORM
@@ -243,7 +247,9 @@ def _form(schema: Any) -> tuple[JSON, Callable[[JSON], Any]]:
         if not schema:
             raise UnservableError("it has no choices")
         schema = Literal[tuple(schema)]
-    return _typed_form(schema, repr(schema))  # Choices in another order make an equal type.
+    # `repr` is part of the cache key, since `Literal`s with the same choices in another order are
+    # equal.
+    return _typed_form(schema, repr(schema))
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON, present
 from mcptoolforge.errors import ProtocolError, ToolError
 
 MOST_ROUNDS = 16
-# In an answer, this key says that `call --yes` gave it, and that nobody read the question.
+# This key marks an answer that `call --yes` gave, so nobody read the question.
 UNREAD = "mcptoolforge/unread"
 
 _CARRIED = ("id", "expires", "round", "asked", "answers", "confirmation")
@@ -20,22 +20,23 @@ _sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Spending(enum.Enum):
-    """How far this request has come with the claim on the journal's id."""
+    """Whether this request has tried to claim the journal's id, and whether it succeeded."""
 
     UNTRIED = enum.auto()
     TRIED = enum.auto()
-    # No question may follow, since the code before it would have to run again.
+    # After the claim no question may be asked, since the code before the question would run again.
     CLAIMED = enum.auto()
 
 
 class Journal:
     def __init__(self, expires: float) -> None:
-        # Minted in the first round and never changed: a resent round is the same confirmation,
-        # and cannot outlive the claim on it.
+        # The id and the expiry are set in the first round. So a resent round is the same
+        # confirmation, and expires no later than the claim on it.
         self.id = secrets.token_hex(16)
         self.expires = expires
         self.round = 0
-        # The digest of each question of the last round, and each answer with its question's.
+        # By key: `asked` has the digest of each question of the last round, and `answers` has pairs
+        # of a question's digest and its answer.
         self.asked: dict[str, str] = {}
         self.answers: dict[str, list[Any]] = {}
         # The key and text of the confirmation last asked, and how often it has changed.
@@ -73,7 +74,7 @@ class Journal:
         self.id, self.expires, self.is_shared = stored_id, expires, True
 
     def next_key(self, name: str) -> str:
-        """A question that is put twice, as in a loop, has a key for each time."""
+        """A key for the next question. One that is asked again, as in a loop, gets a new key."""
         count = self.uses[name] = self.uses.get(name, 0) + 1
         return name if count == 1 else f"{name}-{count}"
 
@@ -119,7 +120,7 @@ def digest(value: Any, secret: str = "") -> str:
 
 @functools.lru_cache(maxsize=16)
 def _keyed(secret: str) -> hmac.HMAC:
-    """A copy of this is cheaper than `hmac.digest`, which also hands the GIL to another thread."""
+    """A cached HMAC to copy. That is quicker than `hmac.digest`, which also releases the GIL."""
     return hmac.new(secret.encode(), digestmod="sha256")
 
 

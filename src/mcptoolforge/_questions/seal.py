@@ -1,4 +1,4 @@
-"""`requestState`: a journal in the client's hands, in a form that it cannot alter.
+"""`requestState`: the journal that a client carries between rounds, and cannot alter.
 
 It is signed, not encrypted: a journal holds only what this client was asked and has answered.
 """

@@ -36,7 +36,7 @@ from mcptoolforge._signatures.schemas import exact_schema, portable
 class Arguments:
     """One function's input: its schema, and the check that a call must pass."""
 
-    # What clients are shown, and what is really accepted.
+    # `schema` is what clients are shown. `_exact` describes what is really accepted.
     schema: JSON
     _exact: JSON
     # The names by which a validator, a dependency or a question can take an argument.
@@ -126,7 +126,11 @@ class TypedArguments(Arguments):
 
     @cached_property
     def has_secrets(self) -> bool:
-        """The JSON Schema of `Secret[int]` is that of a plain `int`, so its serializer tells."""
+        """Whether any argument is a secret.
+
+        The JSON Schema of `Secret[int]` is that of a plain `int`, so this also looks for pydantic's
+        serializer of secrets.
+        """
         return has_secrets(self._exact) or "_serialize_secret" in repr(self._adapter.core_schema)
 
     @cached_property
@@ -170,13 +174,17 @@ class TypedArguments(Arguments):
                 found += self._stray_booleans(sent)
             strict = False
         if not found and b'Infinity"' in data and to_json(sent) != data:
-            found.append(["a number is too large"])  # 1e999 must not pass for a string.
+            # 1e999 was encoded as "Infinity", which must not be accepted as a string.
+            found.append(["a number is too large"])
         if found:
             raise InvalidArgumentsError(chain(*found))
         return value
 
     def _validate_with_decimals(self, rounded: JSON, exact: JSON) -> Any:
-        """The strict check needs JSON, but only Python data tells a `Decimal` from a string."""
+        """Validate twice: the rounded JSON strictly, and then the exact Python data.
+
+        The strict check needs JSON, but only Python data can tell a `Decimal` from a string.
+        """
         TypedArguments._validate(self, rounded)
         try:
             return self._validator.validate_python(exact, strict=False)
@@ -207,7 +215,8 @@ class TypedArguments(Arguments):
     def _may_be_only_strictness(self, errors: list[ErrorDetails], sent: JSON) -> bool:
         """Whether the lax check might accept what the strict one refused.
 
-        A union's joined error does not say, so this looks at whether every JSON type is right.
+        A union's joined error does not give its cause, so this checks whether every JSON type is
+        right.
         """
         if any(error["type"] != costs.FITS_NO_MEMBER for error in errors):
             return False
@@ -257,7 +266,7 @@ class ParameterArguments(TypedArguments):
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:  # type: ignore[override]
-        """Most functions need it only at their first call."""
+        """Built on first use, since most functions need no adapter until they are called."""
         return TypeAdapter(as_typed_dict(self._parameters))
 
     def _describe_from_known_types(self, hidden: Iterable[str]) -> dict[str, FieldInfo] | None:
@@ -265,7 +274,8 @@ class ParameterArguments(TypedArguments):
         if found is None:
             return None
         self._describe(found.exact, hidden)
-        # Definitions that clients see are named by pydantic, with all the parameters in view.
+        # If clients will see `$defs`, pydantic must generate the schema, since it chooses their
+        # names from all the parameters together.
         return None if "$defs" in self.schema else found.fields
 
     def _describe_as_a_whole(self, hidden: Iterable[str]) -> dict[str, FieldInfo]:
@@ -286,7 +296,7 @@ class ParameterArguments(TypedArguments):
 
 
 def _refuse_foreign_context(parameters: Parameters) -> None:
-    """The SDK's `Context` is a pydantic model, and so would pass for an argument."""
+    """Refuse the SDK's `Context`, which is a pydantic model and would be served as an argument."""
     for name, parameter in parameters.items():
         bases = [base for kind in classes_in(parameter.annotation) for base in kind.__mro__]
         if any(base.__name__ == "Context" and is_from_other_framework(base) for base in bases):

@@ -51,7 +51,10 @@ def _layers(fn: Any) -> list[Any]:
 
 
 def is_async(fn: Any) -> bool:
-    """Whether calling `fn` only makes a coroutine. A sync wrapper may block, so it is not."""
+    """Whether calling `fn` only makes a coroutine.
+
+    A sync wrapper around an async function does not count, since the wrapper may block.
+    """
     while isinstance(fn, functools.partial):
         fn = fn.func
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
@@ -82,7 +85,11 @@ def _docstring(fn: Any) -> str | None:
 
 
 def description_of(fn: Callable[..., Any], *, with_parameters: bool = False) -> str:
-    """`with_parameters` keeps their lines, for when no schema will carry them."""
+    """The description of a function.
+
+    `with_parameters` keeps the lines that describe parameters, for cases where no schema shows
+    them.
+    """
     config = getattr(fn, "config", None)
     for owner, name in ((fn, "description"), (config, "description"), (config, "topic")):
         text = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
@@ -98,13 +105,13 @@ def _is_bare_function(fn: Any) -> bool:
 
 
 def _names_in_code(fn: Any) -> list[str]:
-    """The same as `_named` gives, without the cost of a signature."""
+    """The parameter names from the code object, which is quicker than a signature."""
     code = fn.__code__
     return list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
 def _named(signature: inspect.Signature) -> list[str]:
-    """`**kwargs` is no argument, so what a docstring says of it stays in the prose."""
+    """The parameter names without `**kwargs`, whose description therefore stays in the prose."""
     parameters = signature.parameters.values()
     return [each.name for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
 
@@ -119,7 +126,11 @@ def _declared(fn: Callable[..., Any]) -> inspect.Signature:
 
 
 def _with_bare_partials(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`inspect` looks past a partial that `update_wrapper` has named, and shows what it binds."""
+    """`fn` with each partial rebuilt without its `__wrapped__` attribute.
+
+    After `update_wrapper`, `inspect` skips a partial, and would show the parameters that the
+    partial has already bound.
+    """
     inner = inspect.unwrap(
         fn, stop=lambda each: isinstance(each, functools.partial) or hasattr(each, "__signature__")
     )
@@ -135,7 +146,7 @@ def _own_signature(fn: Any) -> inspect.Signature | None:
 
 
 def _check_wrapper(fn: Callable[..., Any], declared: inspect.Signature) -> None:
-    """A decorator may claim a signature that its wrapper does not take."""
+    """Refuse a decorator whose wrapper does not accept the signature that it claims to have."""
     kinds = {name: parameter.kind for name, parameter in declared.parameters.items()}
     by_place = [name for name in kinds if kinds[name] is Parameter.POSITIONAL_ONLY]
     by_name = {name: None for name in kinds if kinds[name] in _NAMED}
@@ -156,7 +167,8 @@ def read_signature(fn: Callable[..., Any]) -> Signature:
         name for layer in layers if isinstance(layer, functools.partial) for name in layer.keywords
     }
     if layers[1:] and (code := _own_signature(layers[-1])):
-        # Bound by position, like `self`. A caller could still reach them through **kwargs.
+        # Hide parameters that are bound by position, like `self`. A caller could otherwise reach
+        # them through **kwargs.
         filled = (each for each in code.parameters.values() if each.name not in declared.parameters)
         bound |= {each.name for each in filled if each.kind is Parameter.POSITIONAL_OR_KEYWORD}
     parameters: dict[str, Parameter] = {}
@@ -214,7 +226,11 @@ def _resolve(annotation: Any, owner: Any, place: str) -> Any:
 
 
 def _find_local(name: str, module_names: dict[str, Any], found: dict[str, Any]) -> bool:
-    """String annotations cannot see a class defined in a function, but its frame is still up."""
+    """Look for `name` among the local variables of the module's running functions.
+
+    A string annotation cannot see a class that was defined inside a function, but that function's
+    frame is still on the stack.
+    """
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_globals is module_names and name in frame.f_locals:

@@ -1,7 +1,8 @@
 """Guards against small arguments that would cost a great deal to check.
 
-Three things multiply: a long list of bad items makes an error for each field of each, a recursive
-union is tried once for each way down to a value, and an exponent stands for that many digits.
+Three kinds of input are costly. A long list of bad items makes an error for each field of each
+item. A recursive union is tried once for each path that leads to a value. An exponent such as
+1e999999 expands to that many digits.
 """
 
 import re
@@ -20,12 +21,12 @@ LARGEST_EXPONENT = 1000
 # Past this many values or repeated checks, checking stops at the first bad item of a list.
 MOST_FULLY_CHECKED = 1000
 MOST_REPEATED_CHECKS = 1_000_000
-# Arguments of fewer bytes cannot hold both a long key and many values below it.
+# Arguments shorter than this many bytes cannot hold both a long key and many values under it.
 SHORT = 8192
 FITS_NO_MEMBER = "fits_no_member"
 
 _FAILING_FAST = {"list", "tuple", "set", "frozenset", "deque", "dict"}
-# In a core schema, these hold the author's values and not schemas.
+# In a pydantic core schema, these keys hold the author's values, and not nested schemas.
 _NOT_SCHEMAS = {"default", "metadata", "serialization", "expected", "members", "config"}
 _LONG_EXPONENT = rb"[eE][-+_]*[0-9_\x80-\xff]{4}"
 
@@ -37,7 +38,7 @@ def has_many_values(data: bytes) -> bool:
 def has_keys_of_the_caller(root: JSON) -> bool:
     """Whether a caller chooses keys that have nested values.
 
-    That is costly to check, since each error below such a key holds a copy of it.
+    Such keys are costly to check, since each error under a key holds a copy of that key.
     """
     values = (node.get("additionalProperties") for node in subschemas(root))
     return any(_shapes(value, root) for value in values)
@@ -62,19 +63,24 @@ def frugal_validator(schema: CoreSchema, *, joins_union_errors: bool) -> SchemaV
             copied["custom_error_message"] = "it, or a value inside it, fits none of its types"
         return copied
 
-    # Otherwise each model's own validator is used, whatever the schema says.
+    # Without `_use_prebuilt=False`, pydantic would reuse each model's existing validator and ignore
+    # the rewritten schema.
     return SchemaValidator(rewritten(schema), _use_prebuilt=False)
 
 
 class RepeatedChecks:
-    """Counts how often a validator would look again at a value, without doing so."""
+    """Counts how often a validator would check the same value again, without running it."""
 
     def __init__(self, root: JSON) -> None:
         self._root = root
 
     @classmethod
     def if_possible(cls, root: JSON) -> "RepeatedChecks | None":
-        """None, unless the schema has references and a union with two members of one shape."""
+        """A counter for this schema, or None if no value can be checked repeatedly.
+
+        Repeats need both a reference and a union with two members of the same shape (object or
+        array).
+        """
         nodes = list(subschemas(root))
         if not any("$ref" in node for node in nodes):
             return None
@@ -86,7 +92,7 @@ class RepeatedChecks:
         return None
 
     def count(self, sent: JSON) -> int:
-        """It stops counting soon after `MOST_REPEATED_CHECKS`."""
+        """The number of repeated checks. Counting stops soon after `MOST_REPEATED_CHECKS`."""
         repeated = 0
         waiting: list[tuple[Any, list[tuple[Any, int]]]] = [(sent, [(self._root, 1)])]
         while waiting and repeated <= MOST_REPEATED_CHECKS:

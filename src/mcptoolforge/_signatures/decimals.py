@@ -58,7 +58,11 @@ def _is_decimal(node: JSON) -> bool:
 
 
 def _takes_numbers_as_decimals(place: Place) -> bool:
-    """A `Decimal` is listed as a number or a string. Any other number here is a float."""
+    """Whether every number that is allowed here is a `Decimal`, and none is a float.
+
+    Each `Decimal` adds one number and one string to the schema, so the two are counted and
+    compared.
+    """
     decimals = sum(map(_is_decimal, place.nodes))
     return 0 < decimals == [node.get("type") for node in place.nodes].count("number")
 

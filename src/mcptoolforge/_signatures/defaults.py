@@ -1,4 +1,4 @@
-"""Defaults that a factory made, such as a new id, held still from one round to the next."""
+"""Keeps defaults that a factory made, such as a new id, the same in every round of a call."""
 
 import dataclasses
 import operator
@@ -32,9 +32,9 @@ def with_defaults(sent: Any, validated: Any) -> Any:
 
 
 def with_made_defaults(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON | None:
-    """What `parse_completed` adds to `sent`, or None if no factory ran.
+    """The defaults that factories made for this call, or None if no factory ran.
 
-    It is stored, so it holds only the made defaults: the arguments may be secret.
+    The result is stored for `parse_completed`. It leaves out the arguments, which may be secret.
     """
     if not arguments.factories and all(type(each) in _PLAIN for each in keywords.values()):
         return None
@@ -47,7 +47,10 @@ def with_made_defaults(arguments: Arguments, sent: JSON, keywords: JSON) -> JSON
 
 
 def parse_completed(arguments: Arguments, sent: JSON, kept: JSON) -> JSON:
-    """Keywords with the kept defaults, in which `model_fields_set` holds only what was sent."""
+    """Parse `sent` with the stored defaults in `kept`.
+
+    Each model's `model_fields_set` still holds only the fields that the caller sent.
+    """
     sent = arguments.repair(sent)
     completed = from_json(to_json(sent))
     for (*way, key), value in kept["made"]:
@@ -60,7 +63,7 @@ def parse_completed(arguments: Arguments, sent: JSON, kept: JSON) -> JSON:
 
 
 def made_defaults(value: Any, sent: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any, str]]:
-    """For each made default: where in `sent` it is missing, its value, owner and name."""
+    """Yield the path, value, owning object and field name of each default that a factory made."""
     if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
         value = dict(value)["root"]
     if isinstance(sent, list) and isinstance(value, list | tuple):

@@ -1,7 +1,7 @@
 """A docstring, split into its prose and the descriptions of its parameters.
 
-A line leaves the prose only to describe a parameter. Parsing libraries drop the text that they do
-not expect, so the Google, NumPy and Sphinx styles are read here.
+A line is removed from the prose only if it describes a parameter. Parsing libraries drop text that
+they do not expect, so this module reads the Google, NumPy and Sphinx styles itself.
 """
 
 import functools
@@ -49,7 +49,10 @@ def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str,
 
 @functools.lru_cache(maxsize=8)
 def _split(docstring: str, names: tuple[str, ...]) -> tuple[str, dict[str, str]]:
-    """Registration asks twice in a row: for the prose, and then for the parameters."""
+    """Split a docstring.
+
+    The result is cached, since registration asks first for the prose and then for the parameters.
+    """
     text = inspect.cleandoc(docstring)
     if not names:
         return text.strip(), {}
@@ -105,7 +108,11 @@ class _Reader:
                 self.read(block.body)
 
     def finish(self) -> tuple[str, dict[str, str]]:
-        """A bare line counts only if it is the first that describes its parameter."""
+        """The prose, and the description of each parameter.
+
+        A `name: text` line under no heading counts only if nothing else has described that
+        parameter.
+        """
         taken = []
         for start, block in self._bare:
             entry = _BARE_ENTRY.fullmatch(block.head)
@@ -163,7 +170,10 @@ def _is_template(block: _IndentedBlock) -> bool:
 
 
 def _is_only_a_type(note: str) -> bool:
-    """Whether this is like `list[int], optional`, which the schema says already."""
+    """Whether the note only gives a type, as `list[int], optional` does.
+
+    The schema has that already.
+    """
     if not note:
         return True
     outside_brackets = re.sub(r"(?<=\w)[\[(].*[\])]", "", note)
@@ -176,7 +186,10 @@ def _indent(line: str) -> int:
 
 
 def _blocks(lines: list[str]) -> list[_IndentedBlock]:
-    """A blank line is a block of its own, unless more indented lines follow it."""
+    """Group the lines by indentation.
+
+    A blank line is a block of its own, unless more indented lines follow it.
+    """
     blocks = []
     start = 0
     while start < len(lines):

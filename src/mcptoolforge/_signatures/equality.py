@@ -1,4 +1,4 @@
-"""When two calls have equal arguments, though they were not sent in the same way."""
+"""Makes arguments comparable, so that equal values match however they were written."""
 
 import contextlib
 import dataclasses
@@ -33,8 +33,8 @@ def comparable_arguments(arguments: Arguments, sent: JSON, keywords: JSON) -> JS
 def named_parts(value: Any) -> Mapping[Any, Any] | None:
     """What a rule can name inside `value`, or None if it has no such parts.
 
-    A field goes by its name in the schema and by its name in Python. An extra field that a caller
-    has given one of those names never stands in for it.
+    A field can be named as in the schema or as in Python. If a caller sends an extra field under
+    one of those names, the declared field still wins.
     """
     if isinstance(value, Mapping):
         return value
@@ -56,7 +56,10 @@ def _extras(value: Any) -> JSON:
 
 
 def comparable(value: Any, left_out: Collection[tuple[int, str]] = ()) -> Any:
-    """`value` as JSON data in which 20, 20.0 and Decimal("20.00") are the same. Secrets show."""
+    """`value` as JSON data in which 20, 20.0 and Decimal("20.00") are the same.
+
+    Secrets are not masked.
+    """
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return comparable(value.get_secret_value(), left_out)
     if type(value) is float:
@@ -78,7 +81,10 @@ def comparable(value: Any, left_out: Collection[tuple[int, str]] = ()) -> Any:
 
 
 def _exact_number(number: Decimal) -> int | list[object]:
-    """Not `normalize`, which rounds to the precision of the current context."""
+    """A form of the number that is the same for equal values.
+
+    `Decimal.normalize` is not used, because it rounds to the precision of the current context.
+    """
     sign, digits, exponent = number.as_tuple()
     if not isinstance(exponent, int):
         return ["number", str(number)]

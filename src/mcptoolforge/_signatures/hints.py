@@ -10,7 +10,8 @@ import typing_extensions
 from pydantic import AfterValidator, Field
 from typing_extensions import Doc, get_type_hints
 
-# pydantic does not know these, or checks their items only as the function reads them.
+# These types become lists. pydantic either does not know them, or checks their items only when the
+# function reads them.
 _AS_LISTS = (abc.Iterable, abc.Iterator, abc.Collection, abc.Generator)
 _CONTAINERS = (list, dict, tuple, set, frozenset, abc.Sequence, abc.Mapping)
 
@@ -38,7 +39,7 @@ def respelled(kind: Any, within: tuple[Any, ...] = ()) -> Any:
 
 
 def as_field(note: Any) -> Any:
-    """Text inside `Annotated` is a description."""
+    """Turn text inside `Annotated` into a `Field` with that description."""
     text = note.documentation if isinstance(note, Doc) else note
     return Field(description=text) if type(text) is str else note
 
@@ -73,7 +74,7 @@ def classes_in(kind: Any) -> list[type]:
 
 
 def with_supplier(kind: Any) -> Any:
-    """A class may carry the `Depends` that supplies it, so that its users need not write one."""
+    """Add the `Depends` that a class declares for itself, so that its users need not write one."""
     for allowed in classes_in(kind):
         if hasattr(allowed, "__mcptoolforge_supplier__"):
             return Annotated[kind, allowed.__mcptoolforge_supplier__]

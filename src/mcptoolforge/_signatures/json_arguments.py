@@ -41,11 +41,16 @@ class JsonArguments(Arguments):
                 found = problems.from_json_schema(errors, sent, self.place)
             raise InvalidArgumentsError(chain(found, other_problems or ()))
         if self.repairs and (mended := self.repair(sent)) == sent:
-            return mended  # JSON Schema takes 7.0 for an integer, and `range` does not.
+            # JSON Schema accepts 7.0 as an integer, but Python code such as `range` needs 7.
+            return mended
         return sent
 
     def _first_problems(self, sent: JSON) -> Iterable[str]:
-        """The library gathers every error before it gives one, and every error of a union."""
+        """The first few problems, found at low cost.
+
+        The validator's `iter_errors` gathers every error before it yields one, and even `validate`
+        gathers every error of a union.
+        """
         yield from problems.of_wrong_type(sent, self.place)
         if self._validator.is_valid(sent):
             return
@@ -111,7 +116,7 @@ class SchemaArguments(JsonArguments):
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:
-    """A distinct Python identifier for each name. Names that are valid keep themselves."""
+    """A distinct Python identifier for each name. A valid identifier is left unchanged."""
     names = list(dict.fromkeys(names))
     taken = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
     chosen = {name: name for name in names if name in taken}

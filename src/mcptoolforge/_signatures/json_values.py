@@ -1,4 +1,4 @@
-"""What a JSON Schema says of a value that nothing validates: its defaults, and its stray names."""
+"""Fills in defaults and finds undeclared names in JSON arguments, without validating them."""
 
 import copy
 from collections.abc import Iterator
@@ -33,7 +33,8 @@ def _completed(value: Any, schemas: list[Any], root: JSON, *, is_default: bool) 
             continue
         own = _schemas_of(name, nodes)
         for default in _default_in(own, root):
-            # A default is completed only once, since a recursive schema would never end.
+            # Defaults are filled in only one level inside another default, since a recursive schema
+            # would never end.
             if not is_default:
                 default = _completed(default, own, root, is_default=True)
             completed[name] = default
@@ -72,7 +73,10 @@ def _undeclared(value: Any, schemas: list[Any], root: JSON, prefix: str) -> Iter
 
 
 def _describes_other_names(node: JSON) -> bool:
-    """`true` and `{}` only tolerate other names, and say nothing of what they mean."""
+    """Whether the schema describes properties that it does not list.
+
+    `true` and `{}` do not count: they allow other names, but say nothing about their meaning.
+    """
     keywords = ("additionalProperties", "patternProperties", "unevaluatedProperties")
     return any(isinstance(node.get(keyword), dict) and node[keyword] for keyword in keywords)
 
@@ -87,7 +91,7 @@ def _schemas_of(key: str | int, nodes: list[JSON]) -> list[Any]:
 
 
 def _applying(schemas: list[Any], value: Any, root: JSON) -> list[JSON]:
-    """The schemas that describe `value`. Of a union, those are the members that it may fit."""
+    """The schemas that describe `value`. For a union, only the members that `value` may fit."""
     waiting, found = list(reversed(schemas)), dict[int, JSON]()
     while waiting:
         node = waiting.pop()
@@ -119,6 +123,9 @@ def _may_fit(value: Any, schema: Any, root: JSON) -> bool:
 
 
 def _member(node: JSON, keyword: str, kind: type) -> Any:
-    """Another server wrote the schema, so a keyword may have the wrong type."""
+    """The value of a keyword, or an empty `kind` if it has another type.
+
+    Another server wrote the schema, so it may be malformed.
+    """
     found = node.get(keyword)
     return found if isinstance(found, kind) else kind()

@@ -42,7 +42,10 @@ class _Keyed:
 
 
 class Output(NamedTuple):
-    """What is known of a return type. Its schemas are bytes, so that each user makes a copy."""
+    """A return type's adapter and schemas.
+
+    The schemas are bytes, so each reader gets its own copy.
+    """
 
     adapter: TypeAdapter[Any]
     exact: bytes
@@ -76,7 +79,7 @@ def _model_or_none(kind: Any) -> type | None:
 
 
 def known_output(kind: Any) -> Output | None:
-    """None means the same as for `known_input`."""
+    """The adapter and schemas of a return type, or None if the caller must generate them itself."""
     try:
         return _output(_Keyed(kind))
     except (_NotShareableError, *TYPE_ERRORS):
@@ -87,7 +90,8 @@ def known_output(kind: Any) -> Output | None:
 def _input(keyed: _Keyed) -> bytes:
     kind = keyed.kind
     if keyed.constraints:
-        # `typing` has a cache too, which takes Ge(1) for Ge(1.0). A new `Field` gets past it.
+        # The cache in `typing` treats Ge(1) and Ge(1.0) as equal. Adding a new `Field` avoids that
+        # cache.
         kind = Annotated[kind, *keyed.constraints, Field()]
     # Inside a list, a model is written as a reference, as it is for a parameter.
     in_a_list: Any = GenericAlias(list, (respelled(kind),))
@@ -113,7 +117,7 @@ def _as_bytes(schema: JSON) -> bytes:
 
 
 def _key(kind: Any) -> object:
-    """Unlike the type itself, this tells `int | str` from `str | int`."""
+    """A cache key for a type. Unlike the type, the key tells `int | str` from `str | int`."""
     if type(kind) is type and not hasattr(kind, "__get_pydantic_core_schema__"):
         return kind
     origin, members = get_origin(kind), get_args(kind)
@@ -155,7 +159,10 @@ def _is_authors(code: Any) -> bool:
 
 
 class _WithoutHooks(Generator):
-    """Stops at the author's own code, which may write another schema each time that it runs."""
+    """A generator that raises at a schema hook of the author's.
+
+    Such a hook may write a different schema each time, so its result cannot be cached.
+    """
 
     def generate_inner(self, schema: Any) -> JSON:
         metadata, owner = schema.get("metadata", {}), schema.get("cls")

@@ -30,7 +30,7 @@ from mcptoolforge._signatures.schemas import default_keyword
 
 Parameters = Mapping[str, Parameter]
 
-# If a `Field` sets any of these, the whole schema is left to pydantic.
+# If a `Field` sets any of these options, pydantic generates the whole schema.
 _unusual_options = operator.attrgetter(
     "alias",
     "validation_alias",
@@ -62,7 +62,10 @@ class _Usual(NamedTuple):
 
 
 def as_typed_dict(parameters: Parameters) -> Any:
-    """A TypedDict, unlike a model, takes any name for a field and validates to plain keywords."""
+    """The parameters as a TypedDict.
+
+    Unlike a model, a TypedDict allows any field name, and validates to a plain dict of keywords.
+    """
     fields: JSON = {}
     options: JSON = {}
     for name, parameter in parameters.items():
@@ -91,7 +94,7 @@ def field_of(parameter: Parameter) -> FieldInfo:
 
 
 def assembled(parameters: Parameters) -> Assembled | None:
-    """The schema of `as_typed_dict(parameters)`, or None if only pydantic can tell it."""
+    """The schema of `as_typed_dict(parameters)`, or None if pydantic has to generate it."""
     properties: JSON = {}
     definitions: JSON = {}
     required: list[str] = []
@@ -125,7 +128,7 @@ def assembled(parameters: Parameters) -> Assembled | None:
 
 
 def _taken_apart(parameter: Parameter) -> _Usual | None:
-    """None unless the parameter has at most one `Field`, with only the usual options."""
+    """The parts of a parameter, or None if it has several `Field`s or an unusual option."""
     if parameter.kind is Parameter.VAR_KEYWORD or parameter.default is ...:
         return None
     kind, default, notes = parameter.annotation, parameter.default, []

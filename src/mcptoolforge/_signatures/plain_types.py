@@ -1,7 +1,7 @@
 """The schemas of numbers, text and choices of text, with their bounds.
 
-Most tools have bounds and choices of their own, so these schemas cannot be shared. They are simple,
-and are written here as pydantic would write them, in a small part of the time.
+Most tools have bounds and choices of their own, so a cache of these schemas would not help. They
+are simple, so this module writes them as pydantic would, but much faster.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _LARGEST_BOUND = 2**53
 
 
 def plain_schema(kind: Any, constraints: Sequence[Any]) -> JSON | None:
-    """None for any other type or constraint. Only pydantic can tell whether those are valid."""
+    """The schema of a plain type. None for other types or constraints, which pydantic checks."""
     if kind is str:
         return _bounded("string", constraints, _OF_TEXT, (int,), least=0)
     if kind is int:

@@ -1,4 +1,4 @@
-"""Masks the secrets among a call's arguments, first those that types and schemas declare."""
+"""Masks the secrets in a call's arguments, starting with those that types and schemas declare."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 def masked_arguments(
     arguments: Arguments, sent: JSON, masker: "Masker", keywords: JSON | None = None
 ) -> JSON:
-    """What was sent, for the trail, the log and subscribers. `keywords` is `sent`, validated."""
+    """The masked arguments, for the audit trail, the log and subscribers.
+
+    `keywords` is the validated form of `sent`, if the caller has it already.
+    """
     if arguments.has_secrets:
         declared = _only_validated(arguments, sent, masker, keywords)
     else:
@@ -25,7 +28,7 @@ def masked_arguments(
 
 
 def masked_keywords(arguments: Arguments, keywords: JSON, masker: "Masker") -> JSON:
-    """All that the function will get, with its defaults, for a question."""
+    """Every value that the function will get, defaults included, masked for use in a question."""
     masked: JSON = masker.arguments(_validated(arguments, keywords, masker))
     return masked
 
@@ -33,10 +36,10 @@ def masked_keywords(arguments: Arguments, keywords: JSON, masker: "Masker") -> J
 def _only_validated(
     arguments: Arguments, sent: JSON, masker: "Masker", keywords: JSON | None
 ) -> JSON:
-    """Only validation tells where a secret is.
+    """Mask the secrets that types declare, by validating the arguments to find them.
 
-    It can be sent under several names, and in a wrong shape it can be anywhere. So every value of
-    an invalid call is masked. That call does not run, and nobody is asked about it.
+    A secret can be sent under several names, and in malformed arguments it can be anywhere. So
+    every value of an invalid call is masked. That call does not run, and nobody is asked about it.
     """
     if keywords is None:
         try:

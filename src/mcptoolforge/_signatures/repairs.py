@@ -1,4 +1,4 @@
-"""Goes through a value beside its schema, to repair it or to find a boolean that is misplaced."""
+"""Walks a value together with its schema, to repair the value or to find wrong types in it."""
 
 import math
 import re
@@ -21,7 +21,7 @@ JSON_TYPES = {
     dict: "object",
     type(None): "null",
 }
-# Past this, a float no longer says which integer was meant.
+# Above this size, a float cannot hold every integer, so the intended integer is unknown.
 _EXACT_FLOATS = 2**53
 
 Path = tuple[str | int, ...]
@@ -56,7 +56,7 @@ class Place:
     def child(self, key: str | int) -> "Place":
         """The place of an item.
 
-        The cache goes by the schema's names, so a caller cannot make it grow.
+        The cache is keyed only by names that the schema declares, so a caller cannot make it grow.
         """
         is_index = isinstance(key, int)
         name = min(key, self._tuple_length) if isinstance(key, int) else key
@@ -101,7 +101,7 @@ def child_schema(node: JSON, key: str | int) -> Any:
 
 
 def repaired(value: Any, place: Place) -> Any:
-    """`value` with what hosts are known to get wrong put right, where nothing is lost."""
+    """`value` with the known mistakes of hosts corrected, wherever that loses no information."""
     if not place.takes(value):
         candidate = parsed_if_json(value) if isinstance(value, str) else value
         whole = type(candidate) is float and candidate.is_integer()
@@ -135,7 +135,10 @@ def has_secrets(schema: JSON) -> bool:
 
 
 def stray_booleans(value: Any, place: Place, path: Path = ()) -> Iterator[Path]:
-    """Where `true` stands for a number. pydantic takes it for the choice 1, even when strict."""
+    """The paths of booleans that the schema does not allow.
+
+    Even in strict mode, pydantic accepts `true` for the choice 1.
+    """
     if type(value) is bool:
         if not place.takes(value):
             yield path

@@ -50,13 +50,13 @@ class UnreadableValueError(Exception):
 
 
 class Results:
-    """One tool's output: its schema, and the encoder that holds results to it."""
+    """One tool's output schema, and the encoder that checks results against that schema."""
 
     def __init__(self, declared: Any) -> None:
         declared = awaited(declared)
         self._adapter: TypeAdapter[Any] | None = None
         self._bare: JSON | None = None
-        # The key that makes the value an object, if it needs one.
+        # A result must be an object, so any other value is wrapped in an object under this key.
         self._key: str | None = None
         self._needs_walk = True
         # Values of this type cannot contradict the schema.
@@ -122,7 +122,7 @@ class Results:
         return outcome
 
     def restored(self, result: JSON) -> Any:
-        """The value behind a result that was stored, as nearly as its JSON tells."""
+        """Rebuild the returned value from a stored result, as closely as its JSON allows."""
         data = result.get("structuredContent")
         if data is None:
             parts = [from_block(block) for block in result["content"]]
@@ -146,7 +146,8 @@ class Results:
         if value is None and self._key == "items":
             value = []
         data = self._dump(value)
-        if b"NaN" in data or b"Infinity" in data:  # A model may choose to write these bare.
+        # A pydantic model may write these, but JSON lacks them.
+        if b"NaN" in data or b"Infinity" in data:
             data = to_json(from_json(data), inf_nan_mode="null")
         key = self._key
         if self.schema is None:
@@ -240,7 +241,7 @@ def _generated(declared: Any) -> tuple[TypeAdapter[Any], JSON]:
 
 
 def _fitted(value: Any, adapter: TypeAdapter[Any]) -> Any:
-    """A dict or a row where a model was promised: keep only the fields that it declares."""
+    """Convert a dict or a database row to the declared model, dropping undeclared fields."""
     value = as_builtin(value)
     try:
         return adapter.validate_python(value, from_attributes=True, by_name=True)
@@ -277,7 +278,10 @@ def _has_schema(declared: Any) -> bool:
 
 
 def _mentions_schemaless(declared: Any) -> bool:
-    """Content is not data, and the type of an array or a table does not say what is in it."""
+    """Whether the type includes content, an array or a table, which have no output schema.
+
+    Content is not structured data, and the type of an array or a table does not say what is in it.
+    """
     if is_content_type(declared) or is_result_type(declared):
         return True
     kind = get_origin(declared) or declared
@@ -295,7 +299,11 @@ def _is_content(value: Any) -> bool:
 
 
 def _is_row(value: Any) -> bool:
-    """pydantic would write such an object's `__dict__`, and miss its properties."""
+    """Whether this is a plain object, such as a database row.
+
+    Such an object is validated first, since pydantic would write its `__dict__` and miss its
+    properties.
+    """
     is_known = isinstance(value, BaseModel | Mapping) or hasattr(value, "__dataclass_fields__")
     return hasattr(value, "__dict__") and not is_known
 

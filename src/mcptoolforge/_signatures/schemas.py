@@ -16,7 +16,8 @@ from mcptoolforge._signatures.subschemas import map_children
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-# Python's values of these kinds can break the format's rules: a time may lack an offset.
+# A result may not satisfy these formats (a Python time may lack an offset), so output schemas leave
+# them out.
 _LOOSE_FORMATS = ("time", "duration", "uri", "email", "regex")
 _NULL = {"type": "null"}
 _SCALARS = ("string", "integer", "number", "boolean", "null")
@@ -42,7 +43,7 @@ class Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def build_schema_type_to_method(self) -> _Methods:
-        # To look all of them up takes longer than to generate a small schema.
+        # Looking up every method in advance takes longer than generating a small schema.
         return _Methods(self)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -94,10 +95,10 @@ class Generator(GenerateJsonSchema):
 
     def encode_default(self, dft: Any) -> Any:
         if _is_json_already(dft):
-            return dft  # pydantic would build an adapter for it.
+            return dft  # This skips the adapter that pydantic would build to encode the value.
         default = super().encode_default(dft)
         if to_json(default) != to_json(default, inf_nan_mode="null"):
-            # pydantic then leaves the default out.
+            # This error makes pydantic leave the default out of the schema.
             raise PydanticSerializationError("JSON has no infinity")
         return default
 
@@ -184,7 +185,10 @@ def portable(schema: JSON, *, is_input: bool) -> JSON:
 
 
 def _merged(inner: JSON, outer: JSON) -> JSON:
-    """What a field says of itself wins over what its type says, but both descriptions stay."""
+    """Merge a type's schema with its field's.
+
+    The field's keywords win, but both descriptions stay.
+    """
     merged = {**inner, **outer}
     if "description" in inner and "description" in outer:
         merged["description"] = joined_descriptions(outer["description"], inner["description"])
@@ -198,7 +202,8 @@ def _simplified(node: JSON, is_input: bool) -> JSON:
             {"type": kind} | ({"items": {}} if kind == "array" else {}) for kind in kinds
         ]
     if tag := node.pop("discriminator", None):
-        # Its mapping points into `$defs`. pydantic needs the tag even where it has a default.
+        # The discriminator is dropped, since its mapping points into `$defs`. The tag becomes
+        # required, since pydantic needs it even where it has a default.
         name = tag["propertyName"] if isinstance(tag, dict) else tag
         if "oneOf" in node:
             node["anyOf"] = [_requiring(branch, name) for branch in node.pop("oneOf")]

@@ -1,7 +1,8 @@
 """A check for output schemas that say only which types go where, as most do.
 
-The general validator costs seven megabytes to load, and needs the result parsed again. This one
-reads the JSON as it is. It is never the laxer of the two, and the other has the last word on a no.
+The general JSON Schema validator takes seven megabytes to load, and needs the result parsed again.
+This check reads the JSON bytes directly. It never accepts what the general validator would refuse.
+When it refuses a result, the general validator decides.
 """
 
 from typing import Any

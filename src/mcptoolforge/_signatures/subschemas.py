@@ -25,7 +25,7 @@ def subschemas(root: JSON) -> Iterator[JSON]:
 
 
 def subschemas_by_path(root: JSON) -> Iterator[tuple[str, JSON]]:
-    """The same, in the order written, with paths for people such as `lines[].price`."""
+    """Each subschema in the order written, with a readable path such as `lines[].price`."""
     waiting: list[tuple[str, Any]] = [("", root)]
     while waiting:
         path, node = waiting.pop()

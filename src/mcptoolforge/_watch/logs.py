@@ -13,7 +13,7 @@ from mcptoolforge.errors import ConfigurationError
 
 logger = logging.getLogger("mcptoolforge.calls")
 
-# The session id is not logged, since whoever can read it can speak in that session.
+# The session id is not logged, since anyone who reads it could send requests in that session.
 _LOGGED = (
     "method",
     "request_id",

@@ -61,7 +61,11 @@ class Metrics:
         _DURATIONS.labels(*labels).observe(event.duration or 0)
 
     def _declared_name(self, call: Call) -> str:
-        """Empty for a name that is not served, and for a resource, whose URI the client makes."""
+        """The tool or prompt name to use as a label.
+
+        It is empty for unknown names and for resources, since a client could make up any number of
+        those.
+        """
         if call.tool:
             return call.tool.name
         name = call.params.get("name")
@@ -74,7 +78,10 @@ class Metrics:
         _DECISIONS.labels(self._server, tool, decision).inc()
 
     def store_gauges(self, backlog: Backlog | None) -> list[Metric]:
-        """With no answer from the store the counts are left out, since a 0 would end an alert."""
+        """The store's gauges.
+
+        If the store did not answer, the counts are left out, since a 0 would clear an alert.
+        """
         gauges = [self._gauge("store_up", "Whether the store answered.", backlog is not None)]
         if backlog is not None:
             gauges += [

@@ -47,8 +47,8 @@ _LONGEST_VALUE = 1000
 class OpenTelemetry:
     """Traces and times every call. Pass it to `server.on_event`.
 
-    Without providers it uses the global ones, and sets up from the `OTEL_*` variables any that
-    nobody has set. `service_name` applies when those variables give none.
+    By default the global providers are used. Any that is not yet set is created from the `OTEL_*`
+    variables. `service_name` applies when those variables give none.
     """
 
     def __init__(
@@ -76,7 +76,8 @@ class OpenTelemetry:
             before = context.get_current()
             span, parent = self._start(event, before)
             self._open[event.id] = span, before
-            # Events are emitted where the work runs, so the spans of its libraries nest under this.
+            # Events are emitted in the tool's own context, so the spans of its libraries nest under
+            # this span.
             context.attach(trace.set_span_in_context(span, parent))
         elif opened := self._open.pop(event.id, None):
             span, before = opened
@@ -209,7 +210,7 @@ def _global_tracer_provider(service_name: str | None) -> trace.TracerProvider:
 
 def _global_meter_provider(service_name: str | None) -> metrics.MeterProvider:
     if not isinstance(metrics.get_meter_provider(), MeterProvider):
-        # Someone who gave an address only for traces has nothing that listens for metrics.
+        # If only an endpoint for traces is set, there is probably no receiver for metrics.
         default = "otlp" if _otlp_setting("METRICS", "ENDPOINT") else "none"
         readers = [
             each if isinstance(each, MetricReader) else PeriodicExportingMetricReader(each)
@@ -243,10 +244,11 @@ def _exporters(signal: str, default: str) -> Iterator[Any]:
             name = "otlp_proto_grpc" if is_grpc else "otlp_proto_http"
         group = entry_points(group=f"opentelemetry_{signal.lower()}_exporter")
         if name in group.names:
-            # On stdio, stdout is the protocol.
+            # The console exporter writes to stderr, since on stdio stdout carries the protocol.
             yield group[name].load()(**({"out": sys.stderr} if name == "console" else {}))
         elif name != "none":
-            # A host passes its own variables down, and they must not stop the server.
+            # This only warns, since the variable may be inherited from the host and must not stop
+            # the server.
             logger.warning(
                 "OpenTelemetry %s are not exported to %r: install that exporter, or choose from %s",
                 signal.lower(),

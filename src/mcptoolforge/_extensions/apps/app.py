@@ -16,7 +16,8 @@ from mcptoolforge.errors import ConfigurationError
 Permission = Literal["camera", "microphone", "geolocation", "clipboardWrite"]
 
 LARGEST_PAGE = 10_000_000
-# A host copies these into a header, where a space or a semicolon would begin another rule.
+# A host copies origins into a Content-Security-Policy header, where a space or a semicolon would
+# begin another rule.
 _ORIGIN = re.compile(
     r"(?:https?|wss?)://(?:(?:\*\.)?[A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(?::(?:[0-9]+|\*))?"
     r"(?:/[A-Za-z0-9._~%@/+-]*)?"

@@ -23,7 +23,7 @@ from mcptoolforge.errors import ConfigurationError, ResourceExecutionError, Tool
 
 _COMMENTS = r"(?:\s|<!--.*?-->)*+"
 _DOCTYPE = re.compile(rf"{_COMMENTS}<!doctype", re.IGNORECASE | re.DOTALL)
-# What must stay ahead of our script, which goes before anything else in the page.
+# The opening tags that must stay ahead of our script. The script goes before everything else.
 _OPENING = re.compile(
     rf"""(?:{_COMMENTS}<(?:!doctype|html|head|meta)(?=[\s>])(?:[^>"']|"[^"]*"|'[^']*')*+>)*+""",
     re.IGNORECASE | re.DOTALL,

@@ -94,7 +94,7 @@ def _parent(uri: str) -> str:
 
 
 def _with_parents(folder: str) -> list[str]:
-    """The folders that only group skills can be read too."""
+    """A folder and all its parents, so that folders which only group skills can be read too."""
     parts = folder.removeprefix(SCHEME).split("/")
     return [SCHEME + "/".join(parts[: index + 1]) for index in range(len(parts))]
 

@@ -19,7 +19,8 @@ SCHEME = "skill://"
 
 
 class SkillFile(Resource):
-    # Only a SKILL.md has these: what `skills/get` gives for it, and the URIs of its folders.
+    # These are set only for a SKILL.md: the result of `skills/get`, and the URIs of the skill's
+    # folders.
     skill: JSON | None = None
     folders: Collection[str] = ()
 
@@ -29,7 +30,10 @@ class SkillFile(Resource):
         self._listed: JSON = {}
 
     def filled(self, uri: str, name: str, data: bytes) -> Self:
-        """Copy this file, since inspecting a function for each would slow the start."""
+        """A copy of this blank resource that serves one file.
+
+        Copying is quicker than making a new resource, which inspects a function each time.
+        """
         file = copy.copy(self)
         file.key, file._content = uri, _as_text_if_it_is(data)
         file._listed = {
@@ -52,13 +56,13 @@ class SkillFile(Resource):
 
 
 async def _nothing() -> None:
-    """A skill's file is already in memory."""
+    """A placeholder for the resource's function. A skill's file is already in memory."""
 
 
 def _as_text_if_it_is(data: bytes) -> str | bytes:
     """Decode the file if it is text.
 
-    The host still gets the exact bytes of the digest, with any byte-order mark.
+    A byte-order mark is kept, so that the host gets exactly the bytes that the digest covers.
     """
     if b"\0" in data:
         return data

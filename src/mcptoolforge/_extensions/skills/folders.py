@@ -1,4 +1,7 @@
-"""A folder of skills, read once. A host checks each file against a digest that it got earlier."""
+"""Reads a folder of skills.
+
+Files are read only once, since a host checks each file against a digest that it got earlier.
+"""
 
 import os
 from collections.abc import Iterator
@@ -71,7 +74,8 @@ def _is_real_folder(folder: Path) -> bool:
 def _is_skill(folder: Path, names: list[str]) -> bool:
     if MAIN_FILE in names:
         return True
-    # Among a skill's own files, that name is just a file's.
+    # A name such as skill.md is probably a mistake, unless it is an ordinary file inside another
+    # skill.
     if not any((above / MAIN_FILE).exists() for above in folder.parents):
         for name in names:
             if name.lower() == MAIN_FILE.lower():
@@ -80,7 +84,7 @@ def _is_skill(folder: Path, names: list[str]) -> bool:
 
 
 def _is_inside(root: Path, file: Path) -> bool:
-    """A path is judged by where it really is, after every link."""
+    """Whether the file is inside `root` and not hidden, after every link is followed."""
     if not file.is_file():
         return False
     real = file.resolve()

@@ -8,12 +8,13 @@ from mcptoolforge._protocol.yaml_data import parse_yaml
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
-# Anchors let a few lines stand for far more, and each list of skills would carry it all.
+# The size is limited because YAML anchors can expand a few lines into far more, and every list of
+# skills includes the frontmatter.
 _LARGEST = 100_000
 
 
 def plain_text(data: bytes) -> str:
-    """The same text, whichever editor saved it."""
+    """Decode a file, without a byte-order mark and with CRLF turned into LF."""
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeError:
@@ -28,7 +29,7 @@ def frontmatter_of(text: str, folder_name: str) -> JSON:
     if closing is None:
         raise ValueError("its frontmatter must end with a line of ---")
     try:
-        # With its first line, so that an error's line number is the file's.
+        # The opening --- is included, so that line numbers in errors match the file.
         fields = parse_yaml(text[: closing.start()])
     except ValueError as error:
         raise ValueError(
