@@ -1,1 +1,1 @@
-"""Tools: how one is declared, and the order that a call of it goes through."""
+"""How a tool is declared, and the steps that each call of a tool goes through."""

@@ -1,7 +1,8 @@
-"""The question of a tool whose author has worded none, with what rules files say about it.
+"""Builds the default question for a write, with the additions that rules files ask for.
 
-A file may name a read whose result belongs in the question. That read is a call of the caller's
-own: it goes through their scopes, the rules and middleware. It is never asked about.
+A rules file may name a read tool whose result is shown in the question. That read runs as the
+caller, so it goes through the caller's scopes, the rules and middleware. Nobody is asked to confirm
+the read.
 """
 
 import enum
@@ -40,7 +41,7 @@ class _NotShown(enum.Enum):
 
 
 class ServedRead(CalledTool, Protocol):
-    """What is needed of a `ServedTool`, whose module imports this one."""
+    """The part of `ServedTool` that is used here. Importing that class would make a cycle."""
 
     @property
     def spec(self) -> ToolSpec: ...
@@ -64,7 +65,7 @@ class Asking(NamedTuple):
     async def question(
         self, call: Call, values: JSON, shown: JSON, masker: Masker, own: str | None
     ) -> str:
-        """`shown` is `values` with masks. `own` is the target's wording, if it has one."""
+        """`shown` is `values` with secrets masked. `own` is the target's wording, or None."""
         tool = self.tool
         hint = self.guards.question_for(tool)
         if own is not None and not any(hint):
@@ -92,7 +93,7 @@ class Asking(NamedTuple):
             source = "its dry run" if self._is_own(read) else f"'{read.tool}'"
             return ReadText(f"{what} is not shown: {source} {text.value}.")
 
-        # The digest has a key, so that a short file cannot be guessed from the trail alone.
+        # The digest is salted, so that nobody can guess a short file's text from the audit trail.
         salt = (await call.run.store.ledger.keys()).salt
         size = f"{line_count(text)} (digest {digest(['read', text], salt)[:16]})"
         if read.new_text is None:
@@ -125,7 +126,7 @@ class Asking(NamedTuple):
             result = (await served.call(_call_of(served, arguments, call), arguments)).as_json()
         except errors.MCPToolForgeError as error:
             result = {"isError": True, "content": [{"type": "text", "text": str(error)}]}
-        except Interruption:  # The read had a question of its own.
+        except Interruption:  # The read tried to ask the user a question.
             return _NotShown.FAILED
 
         blocks = result.get("content")
@@ -139,9 +140,9 @@ class Asking(NamedTuple):
         return text
 
     def _read_named(self, name: str) -> ServedRead | None:
-        """The tool of the write's own server that has this name there.
+        """Find the tool called `name` on the same server as the write.
 
-        It may be a write, if a rule says that some of its calls only read, as a dry run does.
+        The tool may be a write, if a rule says that some of its calls only read, as a dry run does.
         """
         for tool in list(TOOLS.of(self.tool.within[0]).values()):
             if _own_name(tool) == name and _are_of_one_server(tool, self.tool):
@@ -162,12 +163,16 @@ def _are_of_one_server(one: ToolSpec, other: ToolSpec) -> bool:
 
 
 def _says_missing(error: str, read: PreviewRead, arguments: JSON) -> bool:
-    """An error may quote the path, and a caller could put these words in a path."""
+    """Whether the error says that the file does not exist.
+
+    Words that also occur in the arguments do not count. An error may quote the path, and a caller
+    could put those words in the path.
+    """
     return any(words in error and words not in str(arguments) for words in read.missing)
 
 
 def _call_of(tool: ServedRead, arguments: JSON, write: Call) -> Call:
-    """A call by the write's caller, from a client that can be asked nothing."""
+    """Make a call of `tool` as the write's caller, with a client that cannot be asked questions."""
     client = Client(write.client.revision, {}, write.client.info, None)
     params = {"name": tool.name, "arguments": arguments}
     about = write.id, "tools/call", params, client, write.caller

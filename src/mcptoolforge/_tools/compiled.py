@@ -1,4 +1,4 @@
-"""A Python function as what stands behind a tool: its schemas, validator and question."""
+"""What is derived from a tool's Python function: its schemas, validator and question."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -91,7 +91,8 @@ def _declared_output(function: Function, options: WriteOptions) -> Any:
 def _written_schema(schema: Mapping[str, Any], what: str) -> JSON:
     written = plain_json(schema, what)
     properties = written.get("properties")
-    # The handshake revisions forbid these, and a client then refuses the whole listing.
+    # Protocol revisions with a handshake forbid `true` or `false` as a property's schema. A client
+    # that meets one refuses the whole list of tools.
     if isinstance(properties, dict) and any(type(each) is bool for each in properties.values()):
         raise UnservableError(
             f'a property of {what} is true or false; write {{}} or {{"not": {{}}}}'

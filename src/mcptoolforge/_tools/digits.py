@@ -13,7 +13,10 @@ _Way = tuple[str | int, ...]
 
 
 def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
-    """Change `message` before anything reads it, so that a yes is bound to the exact number."""
+    """Put the exact numbers from `source` back into `message`.
+
+    This must happen before anything reads the message, so that a yes is bound to the exact number.
+    """
     if type(message) is dict and _needs_no_digits(message, toolbox):
         return
     if not may_be_rounded(source):
@@ -41,7 +44,7 @@ def restore_digits(message: Any, source: bytes, toolbox: Toolbox) -> None:
 
 
 def _needs_no_digits(message: dict[str, Any], toolbox: Toolbox) -> bool:
-    """A quick look, which is enough for most requests."""
+    """A quick check that lets most requests skip the search for rounded numbers."""
     params = message.get("params")
     may_have_form = "result" in message or (type(params) is dict and "inputResponses" in params)
     if may_have_form and _forms_in(message):
@@ -50,7 +53,7 @@ def _needs_no_digits(message: dict[str, Any], toolbox: Toolbox) -> bool:
 
 
 def _forms_in(message: Any) -> list[_Way]:
-    """The answers to forms. They may be for an upstream, which gets every digit."""
+    """The paths to the answers to forms. An answer may go to an upstream, so it must stay exact."""
     match message:
         case {"result": {"action": str(), "content": dict(content)}} if content:
             return [("result",)]

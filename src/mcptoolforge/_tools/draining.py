@@ -1,4 +1,4 @@
-"""Running out the iterators in what a tool returned. Their code is the body's own."""
+"""Turns the iterators in a tool's result into lists. Their code counts as the tool's body."""
 
 import asyncio
 import time
@@ -7,14 +7,18 @@ from typing import Any
 
 from mcptoolforge._calls.call import Call
 
-# A value of one of these types is known not to be an iterator, at the cost of one look-up.
+# Values of these types are never iterators, and a look-up in this set is a quick way to tell.
 PLAIN = frozenset({str, int, float, bool, type(None), dict, list})
 _CONTAINERS = (dict, list, tuple)
 _TURN = 0.01
 
 
 class Drain:
-    """A write's iterator always runs to its end. A read's stops when nobody can use the rest."""
+    """Consumes iterators.
+
+    A write's iterator always runs to its end. A read's iterator stops early if the result is
+    already too large, or if the call was cut off.
+    """
 
     def __init__(self, is_write: bool, most_bytes: int | None) -> None:
         self._is_write = is_write
@@ -38,7 +42,7 @@ class Drain:
         return items
 
     async def outermost_on_loop(self, call: Call, value: Any) -> Any:
-        """The loop gets turns in between, so that a time-out and other calls are not held up."""
+        """Yields to the event loop between items, so that time-outs and other calls can run."""
         items: list[Any] = []
         if isinstance(value, AsyncIterator):
             source = value
@@ -62,7 +66,7 @@ class Drain:
             if not _holds_iterator(value):
                 return value
         except RecursionError:
-            return value  # It refers to itself, which the encoder reports.
+            return value  # The value contains itself. The encoder will report that.
         value = self.outermost(call, value)
         if type(value) is dict:
             return {key: self.nested(call, item) for key, item in value.items()}

@@ -30,7 +30,8 @@ class FunctionReconciler:
         inputs = [each for part in self._function.tree() for each in part.inputs.values()]
         names = {each.name for each in inputs}
         self.takes_key = KEY in names and KEY not in compiled.arguments.names
-        # Arguments are stored until the outcome is known, so only those that it takes are kept.
+        # Arguments stay in the store until the outcome is known, so keep only those that
+        # `reconcile` takes.
         self._arguments: Arguments = compiled.arguments
         self._sent_names: set[str] | None = None
         own = compiled.function.inputs

@@ -78,7 +78,7 @@ class FunctionSource:
 
 
 class _ForTheLoop(NamedTuple):
-    """What a plain `def` returned, when that is awaitable or an async iterator."""
+    """An awaitable or async iterator that a plain `def` returned. It needs the event loop."""
 
     value: Any
 
@@ -113,7 +113,7 @@ class FunctionTarget:
 
     @property
     def for_rules(self) -> RuleView:
-        """A rule in a file knows an argument by its name in the schema."""
+        """Includes the schema's names for the arguments, because rules files use those names."""
         return RuleView(self.compiled.rules, self.arguments.names | self.arguments.place.declared)
 
     @cached_property
@@ -168,7 +168,10 @@ class FunctionTarget:
     def call_and_encode(
         self, call: Call, keywords: JSON, looks_inside: bool
     ) -> Result | _ForTheLoop:
-        """For the function's own thread, where a row can still reach its database."""
+        """Call the function and encode its result in the same thread.
+
+        A database row in the result may be readable only in the thread that fetched it.
+        """
         value = self.function.call(**keywords)
         kind = type(value)
         if kind not in PLAIN and (hasattr(kind, "__await__") or hasattr(kind, "__anext__")):
@@ -200,7 +203,8 @@ def encoded(
         return results.outcome(value, limit)
     except Exception as error:
         reason: object = error
-        if not isinstance(error, UnsendableError):  # The user's code, such as a property.
+        # The user's code raised the error, for example in a property.
+        if not isinstance(error, UnsendableError):
             reason = for_client(call, f"reading what '{tool}' returned", error)
         what = "did run, but its" if has_run else "was answered by middleware, whose"
         message = f"Tool '{tool}' {what} result cannot be sent: {reason}"
@@ -209,9 +213,9 @@ def encoded(
 
 class _Prepared:
     _invocation: Invocation
-    # The masker with which the question was made. It has seen the arguments, and is used again.
+    # The masker that built the question. It has already seen the arguments, so it is reused.
     _questions_masker: "Masker | None" = None
-    # The arguments as that question had them, with masks.
+    # The arguments as the question showed them, with secrets masked.
     _shown: JSON | None = None
 
     def __init__(self, target: FunctionTarget, call: Call, sent: JSON, keywords: JSON) -> None:
@@ -228,7 +232,8 @@ class _Prepared:
         return {**as_sent, **arguments.by_name(self._keywords)}
 
     def undeclared(self) -> list[str]:
-        return []  # Validation refuses or drops a name, unless the function asks for any name.
+        # Validation refuses or drops an unknown argument, unless the function accepts any name.
+        return []
 
     def masker(self) -> "Masker":
         if self._questions_masker:
@@ -260,7 +265,7 @@ class _Prepared:
 
     @property
     def _is_as_sent(self) -> bool:
-        """True if validation has converted and filled in nothing, and no value can change."""
+        """True if validation changed and added nothing, and all values are immutable."""
         keywords = self._keywords
         return keywords.keys() == self.sent.keys() and all(
             type(value) is type(keywords[name])
@@ -273,7 +278,11 @@ class _Prepared:
         return comparable_arguments(self._target.arguments, self.sent, self._keywords)
 
     async def keep_defaults(self) -> None:
-        """The first round's defaults go in the store. They may be secret, so they go in no seal."""
+        """Make every round of a call use the defaults that factories made in the first round.
+
+        The defaults may be secret, so they are kept in the store and not in the sealed state that
+        the client gets.
+        """
         call, arguments = self._call, self._target.arguments
         made = with_made_defaults(arguments, self.sent, self._keywords)
         if made is None:
@@ -285,7 +294,7 @@ class _Prepared:
         key, settings = digest(self.sent, call.open_journal().id), call.run.settings
         seconds = settings.confirmation_ttl + (settings.task_ttl if self._target.may_be_task else 0)
         store, sealer = call.run.store, call.run.store.sealer("defaults")
-        # An erasure finds them by the id of the write's audit record.
+        # Erasure finds these defaults by the id of the write's audit record.
         sealed = sealer.seal_document(made) | {"record": call.open_journal().id}
         kept = await on_loop(call, store.records.add("defaults", key, sealed, seconds))
         self._keywords = parse_completed(arguments, self.sent, sealer.open_document(kept))
@@ -293,7 +302,7 @@ class _Prepared:
     def opened(self, gate: Confirmer | None) -> Invocation:
         target, call = self._target, self._call
         by_name = target.arguments.by_name(self._keywords)
-        # Inside sync middleware, this already is the tool's thread.
+        # Inside sync middleware, this code already runs in the tool's thread.
         needs_thread = target.in_thread and is_on_loop(call)
         self._invocation = Invocation(
             call, target.serving.owner, by_name, needs_thread, gate, target.compiled.may_await
@@ -330,8 +339,8 @@ class _Prepared:
         if compiled.asker is None:
             values = canonical(by_name, reveal=True)
             return await target.serving.question(self._call, values, shown, masker, None)
-        # The caller chooses its secrets, and could choose one to match a line of the question. So
-        # only those that the function was given are looked for in its text.
+        # A caller could choose a secret that equals a line of the question, and so hide that line.
+        # Therefore mask only the secrets that were passed to the `confirm` function.
         if masker.secrets:
             given = [each.pick(by_name) for each in compiled.asker.tree()]
             masker = masker.only_for(canonical(given, reveal=True))

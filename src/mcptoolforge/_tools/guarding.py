@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 
 class Guards:
-    """Each part is loaded at first need, so a server with no rules and no writes loads none."""
+    """The rules, labels and recorder that the tools of one run share.
+
+    Each part is imported when first needed, so a server with no rules and no writes loads none.
+    """
 
     def __init__(
         self, registry: Registry, run: Run, target_of: Callable[[str], ToolTarget | None]
@@ -93,7 +96,7 @@ class Guards:
         await self.recorder.note_rules()
 
     def _from_files(self, tool: ToolSpec, *, is_outline: bool = True) -> "list[BoundRule]":
-        """An outline has only the first rule of each group: see `RuleIndex`."""
+        """With `is_outline`, only the first rule of each group is given. See `RuleIndex`."""
         found = list(tool.upstream.profile_rules) if tool.upstream else []
         for registry, key in zip(tool.within, tool.keys, strict=True):
             if self._file_rules(registry):
@@ -105,7 +108,7 @@ class Guards:
         return found
 
     def withholding(self, tool: ToolSpec) -> "BoundRule | None":
-        """The denial of another server's tool that lacks an argument which a rule needs."""
+        """A rule that denies all calls, if an upstream tool lacks an argument for a rule."""
         if not (tool.upstream and (rules := self._from_files(tool))):
             return None
         from mcptoolforge._tools.upstream_rules import missing_argument
@@ -122,7 +125,7 @@ class Guards:
         return bool(labels and labels.outbound)
 
     def labels(self, tool: ToolSpec) -> "Labels | None":
-        """None for a tool of which nothing is said, so that it loads and costs nothing."""
+        """None if the tool has no labels. For a plain tool, no labelling code is even imported."""
         hints = list(self._file_hints_about(tool))
         if not (hints or tool.declared.labels or tool.upstream):
             return None
@@ -132,7 +135,11 @@ class Guards:
         return labels if labels.names else None
 
     def has_trusted_tools(self) -> bool:
-        """On a protected host they may belong to another server, which reads the same file."""
+        """Whether any tool is labelled as trusted.
+
+        A `trusted` key in a rules file is enough. On a protected host, the trusted tools may belong
+        to another server that reads the same file.
+        """
         tools = list(TOOLS.of(self._registry).values())
         return "trusted" in chain.from_iterable(self._top_keys().values()) or any(
             labels.trusted for labels in filter(None, map(self.labels, tools))
@@ -153,7 +160,11 @@ class Guards:
     def rulebook(
         self, tool: ToolSpec, target: ToolTarget, *, is_outline: bool = False
     ) -> "Rulebook | None":
-        """An outline raises the same errors and has the same kinds of rules, but cannot judge."""
+        """The tool's rulebook, or None if the tool has no rules.
+
+        With `is_outline`, the rulebook raises the same configuration errors and has the same kinds
+        of rules, but must not be used to judge a call.
+        """
         if not self.has_rules(tool):
             return None
         from mcptoolforge._rules.rulebook import Rulebook, ToolSetting
@@ -168,7 +179,7 @@ class Guards:
         hints, is_write = self.hints_for(tool), tool.declared.category == "write"
         mounted = tool.within[-1].name if tool.within[1:] else None
         budget_users = self._budget_users
-        # The tool may have been added since the others were noted.
+        # This tool may have been added after `_budget_users` was computed.
         _note_budgets(budget_users, tool)
         about = schema, hints, is_write, view.url, self._controls, mounted, budget_users
         more = view.folders, all_names(tool), self._rules_of_all_files
@@ -201,7 +212,7 @@ class Guards:
         return reduce(QuestionHint.overruled_by, hints, QuestionHint())
 
     def _file_hints_about(self, tool: ToolSpec) -> "Iterable[FileHint]":
-        """A mounted server's own files come first, so that the outer server's word counts."""
+        """A mounted server's hints come first, so that the outer server overrides them."""
         places = reversed(list(zip(tool.within, tool.keys, strict=True)))
         of_files = (
             hint
@@ -233,7 +244,11 @@ class Guards:
         return Controls(self._run)
 
     def check_patterns(self, *, trusts_lists: bool = False) -> bool:
-        """False if it is too early to tell: a server that is down may have a pattern's tool."""
+        """Check that each pattern in the rules files matches a tool.
+
+        Returns False if the check is incomplete, because an upstream that is down may have the
+        tool.
+        """
         is_complete = True
         for registry in self._registry.family():
             rules = self._file_rules(registry)
@@ -322,5 +337,5 @@ def _profile_hints(tool: ToolSpec) -> "list[FileHint]":
 
 
 def _names_of(tool: ToolSpec, key: str) -> set[str]:
-    """`key` is the tool's name in the server whose file speaks of it."""
+    """`key` is the tool's name in the server that has the rules file."""
     return {key, tool.listed_name, *([tool.upstream.own_name] if tool.upstream else [])}

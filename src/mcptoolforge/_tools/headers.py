@@ -18,7 +18,10 @@ class HeaderParameter(NamedTuple):
 
 
 def header_parameters(schema: JSON) -> list[HeaderParameter]:
-    """Clients drop a tool whose marks break the rules, so those are refused here."""
+    """Find the parameters with `x-mcp-header`, and refuse invalid uses of it.
+
+    Clients silently drop a tool that uses this keyword in a way that the protocol forbids.
+    """
     text, key = to_json(schema), b'"%b":' % _MARK.encode()
     found = list(_marked(schema, ())) if key in text else []
     if len(found) != text.count(key + b'"'):

@@ -31,7 +31,7 @@ from mcptoolforge._writes.target import Result
 
 
 class Sender(Protocol):
-    """The part of a JSON target that knows where its calls go. It keeps no state of one call."""
+    """Sends the calls of a JSON target to their receiver. It keeps no state for any one call."""
 
     @property
     def destination(self) -> object: ...
@@ -50,7 +50,7 @@ class Sender(Protocol):
         """None for the default question. `shown` has defaults filled in and secrets masked."""
 
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
-        """`resumed` has the `state` and the `answers` with which a paused call goes on."""
+        """`resumed` holds the `state` and the `answers` that continue a paused call."""
 
     def encode(self, call: Call, value: object, has_run: bool) -> Outcome: ...
 
@@ -72,10 +72,10 @@ class JsonTarget:
         has_default: Callable[[str], bool] = lambda name: True,
         folders: Callable[[], Sequence[str]] = tuple,
     ) -> None:
-        """Without `checks_arguments`, the receiver is the judge of what fits its schema.
+        """If `checks_arguments` is false, only the receiver validates the arguments.
 
         `has_default` says whether leaving an argument out means the default in the schema.
-        `folders` gives those at which the receiver may start a relative path.
+        `folders` gives the folders against which the receiver may resolve a relative path.
         """
         self.sender = sender
         self.output_schema = sender.output_schema
@@ -117,7 +117,10 @@ class JsonTarget:
         return self.masked_as_sent(sent, masker)
 
     def masked_as_sent(self, arguments: JSON, masker: Masker) -> JSON:
-        """Even a value of the wrong shape may be sent on, so the person must see all they can."""
+        """Mask only the secrets, even in a value that does not fit the schema.
+
+        Such a value may still be sent to the receiver, so the person must be able to read it.
+        """
         arguments = decimals_as(unwrapped(arguments, str), str)
         if self._has_secrets:
             arguments = with_declared_masked(arguments, self.place, masker)
@@ -134,7 +137,7 @@ class JsonTarget:
         return PreparedJson(self, call, sent, self._outgoing(sent))
 
     def _outgoing(self, sent: JSON) -> JSON:
-        """A number that a float would round is a `Decimal` in what this gives."""
+        """The arguments to send. A number that a float would round becomes a `Decimal`."""
         try:
             arguments = unwrapped(sent, bounded_decimal)
             if self._repairs:
@@ -152,7 +155,10 @@ class JsonTarget:
 
 
 def _with_numbers_in_text(value: Any, place: Place) -> Any:
-    """Some hosts send JSON as text. The usual repair of that would round its numbers."""
+    """Parse JSON that a host sent as a string, keeping every digit.
+
+    The general repair of such strings would round their numbers.
+    """
     if type(value) is str and not place.takes(value) and parsed_if_json(value) is not value:
         parsed = decode_wrapping(value)
         exact = unwrapped(parsed, bounded_decimal)
@@ -168,7 +174,11 @@ def _with_numbers_in_text(value: Any, place: Place) -> Any:
 
 
 class PreparedJson:
-    """Rules, people and keys see the defaults. The receiver gets only what was sent."""
+    """One call of a JSON target.
+
+    Rules, the question and the comparison of calls see the arguments with the schema's defaults.
+    The receiver gets only the arguments that the caller sent.
+    """
 
     def __init__(self, target: JsonTarget, call: Call, sent: JSON, outgoing: JSON) -> None:
         self.sent = sent

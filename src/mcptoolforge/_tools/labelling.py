@@ -20,7 +20,10 @@ def labels_of(tool: ToolSpec, hints: list[FileHint]) -> Labels:
 
 
 def _may_trust(tool: ToolSpec, hint: FileHint) -> bool:
-    """Trust spares questions, so a server must not win it by the name that it gives a tool."""
+    """Whether a hint may label this tool as trusted.
+
+    Trust removes questions, so an upstream must not gain it by choosing a name for its tool.
+    """
     if tool.upstream is None:
         return True
     names = {name for key in tool.keys for name in names_for(tool, key, is_loosening=True)}
@@ -39,5 +42,5 @@ def _reaches_outside(tool: ToolSpec, hints: Iterable[FileHint]) -> bool:
 
 
 def distrusts_all_of(server: str, hints: Iterable[FileHint]) -> bool:
-    """Whether a pattern says so of a whole server, which may have resources and no tools."""
+    """Whether a pattern labels a whole server as untrusted, even one that has no tools."""
     return any(each.labels.untrusted and fnmatchcase(f"{server}_*", each.pattern) for each in hints)

@@ -1,4 +1,4 @@
-"""Middleware: functions around every call of a tool, chained once."""
+"""Middleware: functions that wrap every call of a tool. The chain is built once for each tool."""
 
 import inspect
 import json
@@ -126,7 +126,7 @@ def _logged(context: MiddlewareContext) -> Iterator[None]:
     tool = context._call.tool
     assert tool
     arguments = canonical(context.arguments, reveal=True)
-    # JSON, so that a line break in an argument cannot begin a line of its own.
+    # Log the arguments as JSON, so that a line break in an argument cannot forge a log line.
     shown = json.dumps(tool.masked(arguments, new_masker(context._call)))
     logger.info("Calling tool '%s' with arguments %s", context.tool_name, clipped(shown, 2000))
     try:

@@ -76,7 +76,7 @@ class WriteOptions(ToolOptions, total=False):
 
 
 class Declaration:
-    """A tool's options. Each server that mounts the tool shares this."""
+    """A tool's checked options. All servers that mount the tool share one declaration."""
 
     def __init__(self, category: Category, options: WriteOptions, description: str) -> None:
         for name in options.keys() - WriteOptions.__annotations__.keys():

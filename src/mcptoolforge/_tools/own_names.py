@@ -2,5 +2,5 @@
 
 STATUS_TOOL = "list_approval_requests"
 WITHDRAW_TOOL = "withdraw_approval_request"
-# Only the confirmation card calls this one.
+# Only the confirmation card calls this tool.
 CARD_TOOL = "mcptoolforge_card"

@@ -45,7 +45,8 @@ class ToolServices(NamedTuple):
     """What the tools of one run share."""
 
     guards: Guards
-    # Gives None if the call runs inline. It raises if the tool cannot run inline.
+    # Returns None if the call should run inline, not as a task. Raises if the call would run inline
+    # but the tool requires a task.
     deferrer_for: Callable[[Call, ToolSpec], Deferrer | None]
     find_requests: "FindRequests"
     find_tool: "Callable[[str], ServedTool | None]"
@@ -55,7 +56,7 @@ class ServedTool:
     _chain: middleware.Chain | None = None
 
     def __init__(self, spec: ToolSpec, run: Run, services: ToolServices | None) -> None:
-        """`services` is None for a tool of our own, which no rule is about."""
+        """`services` is None for a built-in tool, to which no rule applies."""
         self.spec = spec
         self.name = spec.name
         self._declared = spec.declared
@@ -72,7 +73,7 @@ class ServedTool:
         limits = [self.setting(name) for name in LIMITS]
         self._limits = CallLimits(spec.name, self._is_write, *limits) if any(limits) else None
         self.decimals = place_with_decimals(spec.source.input_schema)
-        # Whether a number among its arguments must not be rounded to a float.
+        # True if numbers in the tool's arguments must not be rounded to floats.
         self.keeps_digits = bool(self.decimals or spec.takes_plain_json)
         self._shortcut: Callable[[Call, JSON], Awaitable[Outcome]] | None = None
         self.is_wired = False
@@ -87,7 +88,10 @@ class ServedTool:
 
     @cached_property
     def rule_outline(self) -> "Rulebook | None":
-        """Which kinds of rules it has. Start-up makes only this, since rules may be many."""
+        """A rulebook that only shows which kinds of rules the tool has.
+
+        Start-up builds only this outline, because the full rulebook may have many rules.
+        """
         if self._services is None:
             return None
         return self._services.guards.rulebook(self.spec, self.target, is_outline=True)
@@ -98,20 +102,20 @@ class ServedTool:
 
     @cached_property
     def _is_guarded(self) -> bool:
-        """Whether its calls go through the gate, and its refusals into the trail."""
+        """Whether the tool's calls go through the gate, and its refusals into the audit trail."""
         return bool(self.rule_outline or self._declared.is_audited)
 
     def _is_recorded_by_the_gate(self) -> bool:
         return self._declared.is_audited or bool(self.labels and self.labels.outbound)
 
     def forget_rules(self) -> None:
-        """Its limits keep their counts."""
+        """Drop all that was derived from the rules. The tool's limits keep their counts."""
         for cached in ("scopes", "rulebook", "rule_outline", "labels", "_is_guarded", "policy"):
             vars(self).pop(cached, None)
         self.is_wired = False
 
     def setting(self, name: str) -> Any:
-        """The tool's own, or that of the nearest server that has set it."""
+        """The tool's own value for a setting, or else that of the nearest server with one."""
         return self._declared.limits.get(name) or nearest_setting(name, self._settings)
 
     def masked(self, sent: JSON, masker: "Masker") -> JSON:
@@ -145,7 +149,7 @@ class ServedTool:
         self.is_wired = True
 
     async def version_for(self, call: Call) -> "ServedTool":
-        """The caller's own version of a personal tool. All versions count towards its limits."""
+        """The caller's own version of a personal tool. All versions share one set of limits."""
         spec = await self.spec.version_for(call, self.spec) if self.spec.is_personal else self.spec
         if spec is self.spec:
             return self
@@ -240,19 +244,20 @@ class ServedTool:
     async def note_kept_back(
         self, call: Call, sent: JSON, reply: Outcome | Exception, changed: object = None
     ) -> None:
-        """Middleware or an interceptor gave this reply, and never passed the call on.
+        """Record a write that middleware or an interceptor answered without calling the tool.
 
-        `changed` has the arguments as middleware left them, perhaps with a secret of its own.
+        `changed` holds the arguments as middleware left them. Middleware may have added a secret to
+        them, which must be masked in the record too.
         """
         if not (self._is_write and self._is_guarded):
             return
         decision, reason = "refused by middleware", ""
         if isinstance(reply, Exception):
-            # Only our own errors are written for others to read.
+            # Other exceptions may hold private details, so only their type is recorded.
             reason = str(reply) if isinstance(reply, MCPToolForgeError) else type(reply).__name__
         elif reply.is_error:
             reason = " ".join(str(each.get("text", "")) for each in reply.fields.get("content", []))
-        else:  # The answer is for its caller alone.
+        else:  # The answer is private to the caller, so it is not recorded.
             decision = "answered by middleware"
         await self._record_refusal(call, sent, decision, reason, changed)
 
@@ -320,7 +325,7 @@ class _MiddlewareRun:
         self._attempt = attempt
         self._has_reached_tool = False
         self._tool_error: BaseException | None = None
-        # What the tool last gave middleware, and how that looked then.
+        # The tool's latest result, and a snapshot of its value before middleware got it.
         self._given: tuple[Result, object] | None = None
 
     async def through(self, chain: middleware.Chain, sent: JSON) -> Outcome:

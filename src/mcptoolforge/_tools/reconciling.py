@@ -32,7 +32,7 @@ class Reconciling:
         self._reconciler_of = reconciler_of
         self._loop: asyncio.AbstractEventLoop | None = None
         self._under_way: dict[str, asyncio.Task[None]] = {}
-        # For another launch's writes: how often this process has tried, and when it may again.
+        # For each write of another launch: the number of tries here, and the time of the next try.
         self._own_tries: dict[str, tuple[int, float]] = {}
 
     def watch(self) -> None:
@@ -70,7 +70,8 @@ class Reconciling:
     def _is_ours(self, write: Unsettled) -> bool:
         """Whether this launch made the write.
 
-        Staging's database says nothing about production's writes.
+        Another launch may use another system: a look-up in staging says nothing about a write in
+        production.
         """
         meta = self._run.store.database.meta
         return bool(meta and write.recovery["launch"] == digest(self._run.launch_digest, meta.salt))

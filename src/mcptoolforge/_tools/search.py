@@ -23,7 +23,8 @@ from mcptoolforge._tools.spec import ToolSpec, compiled_of, function_spec
 from mcptoolforge.errors import ToolNotFoundError, ToolValidationError
 
 _MOST_WORDS = 32
-# Each has a table of its own: in one, a long description would make a name count for less.
+# Each field has its own search table. In a shared table, a long description would lower the score
+# of a match in the name.
 _WEIGHTS = {"name": 3, "title": 2, "tags": 1, "description": 1}
 _FOR_READS = "Call a tool that search_tools found and marked as a read."
 _FOR_THE_REST = (
@@ -72,7 +73,11 @@ class Search:
         self.tools = [finder, *self._forwards.values()]
 
     def listed(self) -> list[ToolSpec]:
-        """A host learns of pages only from its list, so one that shows apps gets those tools."""
+        """The search tools, and also the tools that have an app.
+
+        A host learns about an app's page only from the list of tools, so a host that shows apps is
+        given those tools too.
+        """
         with_apps = [copy.copy(tool) for tool in self._toolbox.served() if tool.ui]
         if not with_apps:
             return self.tools
@@ -101,14 +106,19 @@ class Search:
             raise ToolValidationError(error.describe(f"Tool '{name}'")) from None
         except ToolNotFoundError as error:
             raise ToolValidationError(f"{error}\nFind tools with search_tools.") from None
-        if not served.spec.is_personal:  # Only the caller's own version can tell.
+        # A personal tool is checked later, when the caller's version is known.
+        if not served.spec.is_personal:
             self.check_forwarding(name, served)
-        # Arguments that a model put beside `name` are judged by the tool, and never just dropped.
+        # A model may put arguments beside `name`. Pass them on to the tool, so that none is
+        # silently dropped.
         beside = {key: value for key, value in sent.items() if key not in arguments.names}
         return served, beside | (wanted["arguments"] or {})
 
     def check_forwarding(self, called_name: str, served: ServedTool) -> None:
-        """A host lets the tool for reads run unasked, so that tool must reach nothing else."""
+        """Refuse a call of anything but a read through `call_read_tool`.
+
+        Hosts run `call_read_tool` without asking the user.
+        """
         forward = self._forwards.get(called_name)
         is_for_reads = forward is not None and forward.declared.category == "read"
         if is_for_reads and served.spec.declared.category != "read":
@@ -146,7 +156,7 @@ class Search:
         ]
 
     def _index_for(self, call: Call) -> "_Index":
-        """The index that all callers share has no personal tool, whose words are one person's."""
+        """Personal tools stay out of the shared index, because their descriptions are private."""
         if call.own_entries.get("tools"):
             return _Index(own_versions(call, self._toolbox.for_model()))
         self._index = self._index or _Index(own_versions(call, self._toolbox.for_model()))
@@ -191,7 +201,8 @@ class _Index:
         for word, table in product(words, _WEIGHTS):
             for row, rank in self._db.execute(f"SELECT rowid, rank FROM {table}(?)", [f'"{word}"']):
                 ranks[row][word] += _WEIGHTS[table] * rank
-        # Ranks are negative, and the lowest is the best. Having more of the words counts too.
+        # Ranks are negative, and the lowest is the best. A tool that matches more of the words
+        # ranks better.
         rows = sorted(ranks, key=lambda row: sum(ranks[row].values()) * len(ranks[row]))
         return [self._tools[row] for row in rows]
 

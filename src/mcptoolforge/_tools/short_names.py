@@ -1,4 +1,4 @@
-"""A name that fits a host's limit, for a tool that is named after someone else's operation."""
+"""Shortens the name of an imported tool, so that the name fits the length limit of hosts."""
 
 import base64
 import hashlib
@@ -11,14 +11,14 @@ _LEAST_ROOM = 16
 _MARK_LENGTH = 5
 _LEAST_WORD_LENGTH = 4
 _WORD = re.compile(r"[_-]*(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)[0-9]*|[_-]*[0-9]+")
-# The hash that already ends a name which was too long, or not unique.
+# Matches the hash that was added earlier to a name that was too long or not unique.
 _OLD_MARK = re.compile(r"_[0-9a-f]{8}$")
 _FILLERS = ("a", "an", "the", "for", "of", "in", "id", "api")
 
 
 @lru_cache(maxsize=4096)
 def fitting_name(name: str, server: str) -> str:
-    """It depends on no other tool, so adding or hiding one renames none."""
+    """The result does not depend on other tools, so adding or hiding a tool renames no other."""
     room = max(_ROOM_FOR_BOTH - len(server), _LEAST_ROOM)
     if len(name) <= room:
         return name
@@ -27,7 +27,7 @@ def fitting_name(name: str, server: str) -> str:
 
 
 def _abridged(name: str, room: int) -> str:
-    """Names tend to differ at their ends, so the middle is given up first."""
+    """Names tend to differ at their ends, so words in the middle are dropped first."""
     words = _WORD.findall(_OLD_MARK.sub("", name)) or ["_"]
     plain = [word.strip("_-").lower() for word in words]
     for index in reversed(range(1, len(words))):

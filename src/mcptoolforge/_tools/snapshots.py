@@ -1,7 +1,7 @@
-"""Telling whether middleware has changed a tool's value in place.
+"""Detects whether middleware has changed a tool's return value in place.
 
-A value that it left alone is not encoded again: its dependencies have closed by then, and a row
-from a database can no longer be read.
+An unchanged value is not encoded again. The tool's dependencies have closed by then, so a database
+row in the value could no longer be read.
 """
 
 from typing import Any

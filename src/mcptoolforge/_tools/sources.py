@@ -1,4 +1,4 @@
-"""What can stand behind a tool. The pipeline knows a Python function only in this way."""
+"""The interfaces between the pipeline and what a tool runs, such as a Python function."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -20,13 +20,13 @@ class Serving(NamedTuple):
 
     name: str
     is_write: bool
-    # Gives a setting as it holds for this tool.
+    # Returns the value that a named setting has for this tool.
     setting: Callable[[str], Any]
-    # The server that declared it, whose lifespan it sees.
+    # The server that declared the tool. The tool gets that server's lifespan state.
     owner: object
-    # Words a question from the arguments, the same with masks, and the target's own wording.
+    # Builds the question from the arguments, the masked arguments, and the target's own wording.
     question: "Callable[[Call, JSON, JSON, Masker, str | None], Awaitable[str]]"
-    # Whether the gate puts each of its calls in the trail.
+    # Whether the gate records each call of the tool in the audit trail.
     is_recorded: Callable[[], bool]
 
 
@@ -36,40 +36,41 @@ class RuleView(NamedTuple):
     # The rules in the tool's code.
     rules: "Sequence[BoundRule]"
     arguments: Collection[str]
-    # For a tool made of JSON, whose arguments nothing validates: its input schema.
+    # The input schema, if the tool takes plain JSON that is not validated here.
     unchecked_schema: JSON | None = None
-    # Where the tool's calls are sent, if that is a URL. Its paths may then be on another machine.
+    # The URL to which the tool's calls are sent, if any. File paths in the arguments may then refer
+    # to another machine.
     url: str | None = None
-    # Gives the folders at which another server may start a relative path.
+    # Returns the folders against which an upstream may resolve a relative path.
     folders: Callable[[], Sequence[str]] = tuple
 
 
 class Reconciler(Protocol):
     @property
     def takes_key(self) -> bool:
-        """Whether it looks a write up by its idempotency key."""
+        """Whether the reconciler looks a write up by its idempotency key."""
 
     async def check(self, call: Call, kept: JSON) -> "tuple[Result, Masker | None]":
-        """The result, and a masker for it, or None if not all of its secrets were kept.
+        """Return the write's result, and a masker for that result.
 
-        It raises `NotDoneError` if the write did not take effect, and `OutcomeUnknownError` if it
-        cannot tell.
+        The masker is None if some secret arguments were not kept. Raises `NotDoneError` if the
+        write did not take effect, and `OutcomeUnknownError` if the check cannot tell.
         """
 
 
 class ToolTarget(Target, Protocol):
-    """What the pipeline needs of a target, beside what the gate does."""
+    """What the pipeline needs from a target, in addition to what the gate needs."""
 
     @property
     def shortcut(self) -> Callable[[Call, JSON], Awaitable[Outcome]] | None:
-        """The whole call in one step, for a tool that needs none of the others."""
+        """A function that makes the whole call, if the tool needs none of the pipeline's steps."""
 
     @property
     def in_thread(self) -> bool: ...
 
     @property
     def why_async(self) -> str | None:
-        """Why sync middleware cannot wrap it, if it cannot."""
+        """Why sync middleware cannot wrap the tool, or None if it can."""
 
     @property
     def for_rules(self) -> RuleView: ...
@@ -89,16 +90,16 @@ class UpstreamFacts(NamedTuple):
     """What rules need to know of another server's tool."""
 
     own_name: str
-    # The tool's own name behind its server's prefix, as it was before it was made to fit the hosts.
+    # The server's prefix and the tool's own name, before they were shortened for hosts.
     unshortened_name: str
     arguments: Collection[str]
-    # False for a tool that has appeared since its server was first seen, until it is accepted.
+    # False for a tool that the upstream added later, until someone accepts the tool.
     is_reviewed: bool
     # The server's name in the gateway, and where that server's calls go.
     server: object = None
-    # Gives the one folder that its server was given, if there is such a folder.
+    # Returns the folder that the upstream was given, if it was given exactly one.
     find_root: Callable[[], str | None] | None = None
-    # The server's profile, and what that says of this tool.
+    # The upstream's profile, and the rules in that profile for this tool.
     profile: "Profile | None" = None
     profile_rules: "Sequence[BoundRule]" = ()
 
@@ -108,14 +109,14 @@ class Imported(Protocol):
 
     @property
     def is_cut(self) -> bool:
-        """Whether its listed schema leaves anything out."""
+        """Whether the schema that hosts see leaves out a part of the full schema."""
 
     def part(self, path: str) -> JSON:
-        """The schema at a path inside its input. Raises `ValueError` if there is none."""
+        """The schema at `path` in the tool's input. Raises `ValueError` if there is none."""
 
 
 class Source(Protocol):
-    """Reading its schemas raises `ToolRegistrationError` if they cannot be made."""
+    """What a tool is made from. A schema that cannot be built raises `ToolRegistrationError`."""
 
     @property
     def input_schema(self) -> JSON: ...

@@ -48,9 +48,11 @@ class ToolSpec(Entry):
     noun = "Tool"
     already_registered = errors.ToolAlreadyRegisteredError
     upstream: UpstreamFacts | None = None
-    # Set for a personal tool. It gives the caller's version, and may first ask them a question.
+    # Set only for a personal tool. Returns the caller's version of the tool, and may first ask the
+    # caller a question.
     version_for: "Callable[[Call, ToolSpec], Awaitable[ToolSpec]]"
-    # Set for such a version: how it is served, and which wiring of the personal tool that follows.
+    # Set only for a caller's version of a personal tool. It holds a token for the personal tool's
+    # current wiring, and the `ServedTool` that was built for that wiring.
     served_as: tuple[object, Any] | None = None
 
     def __init__(
@@ -78,7 +80,7 @@ class ToolSpec(Entry):
 
     @property
     def listed_name(self) -> str:
-        """What hosts are given. The trail, middleware and rules know a tool only by `name`."""
+        """The name that hosts see. The audit trail, middleware and rules use `name`."""
         return fitting_name(self.key, self.within[0].name) if self.imported else self.key
 
     @property
@@ -94,7 +96,8 @@ class ToolSpec(Entry):
 
     def names_for_patterns(self, key: str) -> set[str]:
         if self.upstream is None:
-            # A mounted server's patterns go by the names that its tools have there.
+            # Patterns in a mounted server's files match the tool's name in that server, which has
+            # no prefix.
             return {key, self.listed_name} if key == self.name else {key}
         prefix = key.removesuffix(self.keys[-1])
         return {key, prefix + self.upstream.unshortened_name, self.upstream.own_name}

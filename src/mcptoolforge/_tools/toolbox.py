@@ -1,4 +1,4 @@
-"""The tools of one run: which are served, and which of them a request means."""
+"""The tools of one run: which are served, and which tool a request calls."""
 
 import contextlib
 from collections.abc import Awaitable, Iterable, Mapping
@@ -110,7 +110,7 @@ class Toolbox:
         return ServedTool(spec, self._run, None) if spec else None
 
     def check(self) -> None:
-        """Raise at start-up whatever can be known then."""
+        """Raise every configuration error that can be found at start-up."""
         settings = self._run.settings
         tags = {tag for tool in self._catalog.values() for tag in tool.declared.tags}
         for kind, wanted, known in (
@@ -138,14 +138,17 @@ class Toolbox:
             require_keys(self._run.store_url)
 
     def check_patterns(self, *, trusts_lists: bool = False) -> bool:
-        """False if it is too early to tell: a server that is down may have a pattern's tool."""
+        """Check that each pattern in the rules and scopes matches something.
+
+        Returns False if the check is incomplete, because an upstream that is down may have a match.
+        """
         are_rules_checked = self.guards.check_patterns(trusts_lists=trusts_lists)
         if not self._needs_access:
             return are_rules_checked
         return self.access.check_patterns(trusts_lists=trusts_lists) and are_rules_checked
 
     def _stores_calls(self) -> bool:
-        """An upstream counts whatever it lists now, since it may list a write at any time."""
+        """Whether any call may be stored. Every upstream counts, since it may add a write later."""
         return bool(self._registry.upstream_health()) or any(
             tool.declared.is_audited
             or tool.declared.task
@@ -241,7 +244,7 @@ class Toolbox:
         return self.find(name, caller, call.client), sent
 
     def bound_request(self, call: Call) -> list[object] | None:
-        """What a sealed state is bound to, for a tool whose host may add arguments of its own."""
+        """The request that a sealed state is bound to, without arguments that the host adds."""
         served, sent = self.target(call)
         return [call.method, served.name, served.without_ignored(sent)] if served.ignored else None
 

@@ -1,4 +1,4 @@
-"""How the rules of a file meet another server's tools, which that server may add or change."""
+"""Matches rules from files to an upstream's tools, which the upstream may add or change."""
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,7 +22,8 @@ def groups_about(tool: ToolSpec, key: str, index: RuleIndex) -> list[list[Number
 def names_for(tool: ToolSpec, key: str, is_loosening: bool) -> set[str]:
     if not (tool.upstream and is_loosening):
         return tool.names_for_patterns(key)
-    # Any server can choose any name, so a bare name must not win what was allowed to another.
+    # An upstream can give a tool any name. A rule that loosens must therefore match the prefixed
+    # name, or one upstream could gain what was allowed to another.
     return {key, key.removesuffix(tool.keys[-1]) + tool.upstream.unshortened_name}
 
 
@@ -35,7 +36,7 @@ def loosens(rule: BoundRule) -> bool:
 
 
 def _applies_to(rule: BoundRule, tool: ToolSpec, key: str) -> bool:
-    """A pattern that was written before a tool appeared does not allow it, until its review."""
+    """Until a new upstream tool is reviewed, `allow` and `read` rules must name it exactly."""
     names = names_for(tool, key, loosens(rule))
     if rule.is_shared and loosens(rule) and tool.upstream and missing_argument([rule], tool):
         return False
@@ -53,7 +54,7 @@ class MissingArgument(NamedTuple):
         return f"It is withheld, since it has no argument '{self.name}' for {self.rule.label}."
 
     def denial(self) -> BoundRule:
-        """The rule cannot be judged for this tool, so every call is denied in its name."""
+        """A rule that denies every call, used in place of the rule that cannot be evaluated."""
         return self.rule._replace(rule=Deny(self.reason), condition=None)
 
 
@@ -67,9 +68,9 @@ def missing_argument(rules: Iterable[BoundRule], tool: ToolSpec) -> MissingArgum
 
 
 class DownServers(NamedTuple):
-    """The servers whose tools are not known for sure. Only their own patterns wait for them."""
+    """The upstreams whose tools are not known yet. Only patterns with their prefixes wait."""
 
-    # How the names of each one's tools begin, with its name.
+    # Maps the prefix of each such upstream's tools to the upstream's name.
     prefixes: dict[str, str]
 
     def may_own(self, pattern: str) -> bool:
@@ -92,11 +93,14 @@ class DownServers(NamedTuple):
 
 
 def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec], down: DownServers) -> None:
-    """Rules of the shared file are left out here and below, since they span many servers."""
+    """Check that each rule's patterns match a tool.
+
+    Rules from the shared file are not checked, because they may be meant for other servers.
+    """
     if down.prefixes and not tools:
-        return  # Nothing can be called yet, and the check is made again before anything is.
+        return  # No tool can be called yet, and this check runs again before the first call.
     if down.prefixes:
-        # An `allow` that matches nothing does no harm while it waits.
+        # A rule that loosens does no harm if it matches nothing, so its check can wait.
         rules = [down.without_theirs(rule) for rule in rules if not loosens(rule)]
     for is_loosening in (True, False):
         alike = [rule for rule in rules if loosens(rule) == is_loosening and not rule.is_shared]
@@ -106,7 +110,10 @@ def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec], down: D
 
 
 def check_arguments(rules_by_tool: Collection[tuple[ToolSpec, Sequence[BoundRule]]]) -> None:
-    """An argument that none of a rule's tools has is a typing mistake."""
+    """Refuse a rule that needs an argument which none of its tools has, as a likely typo.
+
+    Rules from the shared file are not checked, because they may be meant for other servers.
+    """
     fitting = set[str]()
     misfits: dict[str, tuple[ToolSpec, MissingArgument]] = {}
     for tool, rules in rules_by_tool:
