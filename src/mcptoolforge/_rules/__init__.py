@@ -1,1 +1,1 @@
-"""Rules for writes: what they are, where they come from, and what they decide of a call."""
+"""Rules for writes: what they are, where they come from, and what they decide about a call."""

@@ -1,7 +1,7 @@
 """Who may approve a write, and the names by which a rule knows a person. No I/O.
 
-People and scopes are kept apart from the moment that a rule gives them. Text alone is always a
-person, so no argument or claim can pass for a scope.
+People and scopes are kept apart from the moment that a rule gives them. A plain string always names
+a person, so the value of an argument or a claim can never be mistaken for a scope.
 """
 
 from collections.abc import Collection, Iterable
@@ -11,7 +11,7 @@ from mcptoolforge._rules.conditions import ConditionFailedError, Facts, PythonCo
 from mcptoolforge._rules.kinds import MOST_APPROVERS, Scope
 from mcptoolforge._run.callers import Principal, verified_address
 
-# That of the longest e-mail address.
+# This is the length of the longest possible e-mail address.
 _LONGEST_NAME = 320
 
 
@@ -23,7 +23,7 @@ class Approvers(NamedTuple):
 
     @classmethod
     def of(cls, people: Iterable[str] = (), scopes: Iterable[str] = ()) -> "Approvers":
-        """They are sorted, so that equal sets compare as equal."""
+        """Sorts the names, so that equal sets of approvers compare as equal."""
         return cls(tuple(sorted(set(people))), tuple(sorted(set(scopes))))
 
     @classmethod
@@ -42,7 +42,7 @@ class Approvers(NamedTuple):
 
     @property
     def in_words(self) -> str:
-        """A person's name is in quotes, which tells it from a scope."""
+        """People's names are quoted, so that a reader can tell them from scopes."""
         return " or ".join([*map(repr, self.people), *self.scopes])
 
 
@@ -75,12 +75,18 @@ def _checked(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Case does not count in an address. Beyond ASCII, folding would make some letters equal."""
+    """Put an e-mail address in lower case, and leave any other name as it is.
+
+    An address that is not ASCII is left too, because `lower` makes some different letters equal.
+    """
     return name.lower() if "@" in name and name.isascii() else name
 
 
 def names_of(principal: Principal | None, person: str | None) -> frozenset[str]:
-    """`person` stands in for the subject where people sign in in more than one way."""
+    """The names by which a rule may refer to this principal.
+
+    `person` replaces the subject on a server where people can sign in through several providers.
+    """
     if principal is None:
         return frozenset()
     names = person or principal.subject, verified_address(principal.issuer, principal.claims)
@@ -88,7 +94,7 @@ def names_of(principal: Principal | None, person: str | None) -> frozenset[str]:
 
 
 class PythonNames(PythonCondition):
-    """A function that is called as a condition is, and gives approvers."""
+    """A Python function that returns approvers. It takes the same arguments as a condition."""
 
     async def evaluate(self, facts: Facts) -> Approvers:
         return approvers_in(await super().evaluate(facts))

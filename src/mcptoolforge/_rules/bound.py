@@ -1,4 +1,4 @@
-"""A rule with all that is known of it: where it was written, and its compiled condition."""
+"""A rule together with the place where it was written and its compiled condition."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -32,20 +32,22 @@ Origin = Literal["code", "file", "profile"]
 class BoundRule(NamedTuple):
     rule: Rule
     origin: Origin
-    # Such as "rule 2 in rules.toml".
+    # The place as messages name it, such as "rule 2 in rules.toml".
     place: str
     condition: Condition | None = None
-    # For a rule from a file, the patterns of its tools. They share its budget.
+    # For a rule from a file, the patterns of its tools. All these tools share one budget.
     tools: tuple[str, ...] | None = None
-    # The name of the mounted server whose file has it.
+    # The name of the mounted server whose rules file has this rule.
     mounted: str | None = None
-    # True if it is in the file that all protected servers read.
+    # True if the rule is in the file that all protected servers read.
     is_shared: bool = False
-    # For a grant from a file. With none, it covers one tool with any arguments.
+    # How far a grant from a file reaches. None means one tool, with any arguments.
     scope: GrantScope | None = None
-    # For an `Ask` from a file: the question begins with this, and no grant stands in for it.
+    # For an `Ask` from a file, the text that begins the question. No grant can skip a question that
+    # has a reason.
     reason: str | None = None
-    # For an `Approval`: what gives its approvers for each call, where they are not one fixed scope.
+    # For an `Approval`, the expressions that name its approvers for each call. Each is None if the
+    # approvers are one fixed scope.
     by: Condition | None = None
     escalate_to: Condition | None = None
 
@@ -68,12 +70,12 @@ class BoundRule(NamedTuple):
 
     @property
     def label(self) -> str:
-        """How the trail and messages name it."""
+        """The rule's name in the audit trail and in messages."""
         return f"{self.kind} ({self.place})"
 
     @property
     def counted(self) -> Sequence[str]:
-        """The arguments that its keys or its sums are made of. Their names may have dots."""
+        """The arguments that a `Once` or a `Budget` counts by. Their names may have dots."""
         if isinstance(self.rule, Once):
             return self.rule.arguments
         if isinstance(self.rule, Budget):
@@ -82,7 +84,7 @@ class BoundRule(NamedTuple):
 
     @property
     def names(self) -> Collection[str] | None:
-        """The arguments that it looks at. None for all of them."""
+        """The arguments that the rule reads. None if it may read all of them."""
         if isinstance(self.rule, Once):
             return self.rule.arguments or None
         names = [*self.counted]
@@ -100,7 +102,7 @@ class BoundRule(NamedTuple):
         return [*self.counted, *in_scope, *in_expressions]
 
     def described(self) -> JSON:
-        """With the keys of a rules file, and times in seconds."""
+        """The rule as JSON, with the keys that a rules file uses, and times in seconds."""
         rule = self.rule
         fields = present(rule=self.kind, source=self.origin)
         fields |= present(when=self.condition.text if self.condition else None, reason=self.reason)

@@ -18,7 +18,7 @@ from mcptoolforge._signatures.callables import innermost, name_of
 
 # The name by which a condition reads every path in a call.
 ALL_PATHS = "all_paths"
-# The name by which it reads who calls, unless the tool has an argument of that name.
+# The name by which a condition reads the caller, unless the tool has an argument of that name.
 CALLER = "caller"
 
 
@@ -27,27 +27,27 @@ class ConditionFailedError(Exception):
 
 
 class ConditionTooCostlyError(Exception):
-    """A condition in a file was stopped, since this call's arguments make it too much work."""
+    """A condition in a file was stopped, because it took too many steps for this call."""
 
 
 class Facts(NamedTuple):
-    """What a condition is about."""
+    """What a condition can know about a call."""
 
     tool: str
     caller: Caller
     # The validated arguments, with defaults filled in.
     values: JSON
-    # Calls a function like a validator: with the arguments and dependencies that it names.
+    # Calls a function with the arguments and dependencies that it names, as for a validator.
     invoke: Callable[[Function], Awaitable[Any]]
     # The dotted names that were sent, and that the tool's schema does not have.
     undeclared: Sequence[str] = ()
-    # These two are set for one reading of the call: the arguments that it writes in another way,
-    # and every path in it.
+    # These two fields describe one reading of the call. `respelled` names the arguments that differ
+    # from what was sent, and `all_paths` lists every path in the reading.
     respelled: Collection[str] = ()
     all_paths: Sequence[str] = ()
     # A condition in a file reports its steps here, since all of a call's conditions share a limit.
     count_steps: Callable[[int], None] = lambda steps: None
-    # Whether the caller has read text by outsiders in the last day.
+    # Whether the caller has read untrusted text in the last day.
     is_exposed: bool = False
 
     def of_caller(self) -> JSON:
@@ -64,11 +64,11 @@ class Facts(NamedTuple):
 class Condition(Protocol):
     @property
     def text(self) -> str:
-        """For people. It changes when the condition does."""
+        """The condition as people see it. The text changes whenever the condition does."""
 
     @property
     def names(self) -> Collection[str] | None:
-        """The arguments that it reads. None if it may read any."""
+        """The arguments that the condition reads. None if it may read any."""
 
     @property
     def required(self) -> Collection[str]:
@@ -81,7 +81,7 @@ class Condition(Protocol):
     def reads_exposure(self) -> bool: ...
 
     def written_values(self) -> Literals:
-        """The texts and numbers that it compares arguments with."""
+        """The texts and numbers with which the condition compares arguments."""
 
     async def evaluate(self, facts: Facts) -> object: ...
 
@@ -99,7 +99,8 @@ class PythonCondition:
         } - {ALL_PATHS, CALLER}
         self.reads_exposure = CALLER in self.function.inputs
         self.reads_all_paths = ALL_PATHS in self.function.inputs
-        # A dependency runs once for each call, so it gets these only as they were sent.
+        # A dependency runs only once for each call, so it sees these arguments as they were sent,
+        # and not in each reading.
         self.read_by_dependencies = {
             name for part in list(self.function.tree())[1:] for name in part.inputs
         }
@@ -108,7 +109,8 @@ class PythonCondition:
     def written_values(self) -> Literals:
         """The function's literals.
 
-        They are read only once, or a path that it logs would count as one.
+        They are collected only once. Otherwise a path that the function saves in a variable, for
+        example to log it, would later count as a literal.
         """
         if self._literals is None:
             self._literals = in_function(self.function.fn)

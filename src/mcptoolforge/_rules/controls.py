@@ -1,4 +1,4 @@
-"""The files that control the gate. A write to one of them could approve every later write."""
+"""The files that control the gate. Changing such a file could allow every later write."""
 
 import contextlib
 import os
@@ -10,14 +10,14 @@ from mcptoolforge._rules.meaning.paths import Disk, PathValue
 from mcptoolforge._run.run import Run
 from mcptoolforge._store.locations import profiles_folder, sqlite_path, state_folders
 
-# A host reads these from a project's folder or the user's, and they say which servers it starts.
+# Hosts read these files from a project's or the user's folder to learn which servers to start.
 _HOST_FILES = (
     *(".mcp.json", "mcp.json", ".claude.json", "claude_desktop_config.json"),
     *(".claude/settings.json", ".claude/settings.local.json", "cline_mcp_settings.json"),
     *(".gemini/settings.json", ".codex/config.toml"),
 )
 _HOST_FILE = "a host's list of servers"
-# Such a tool reaches the files inside a folder that it is given.
+# A tool with one of these words in its name affects the files inside a folder that it is given.
 _TAKES_WHOLE_FOLDERS = re.compile(
     r"(?<![a-z])(move|mv|rename|copy|cp|delete|remove|rm|rmdir|trash|extract|unzip|link|symlink)"
     r"(?![a-z])"
@@ -42,23 +42,27 @@ class Controls:
         self._add_rules_files()
 
     def _add_rules_files(self) -> None:
-        """A server with a rules file may be mounted at any time."""
+        """Add any new rules files, since a server that has one may be mounted at any time."""
         for file in self._run.rules_files.keys() - self._rules_files:
             self._rules_files.add(file)
             self._add("a rules file", file.expanduser())
             self._add_projects_above(file.expanduser().absolute().parent)
 
     def _add_projects_above(self, folder: Path) -> None:
-        """A project is found by looking upwards, so a new file in any of these would count too."""
+        """Protect `pyproject.toml` in `folder` and above, even where none exists yet.
+
+        A project is found by searching upwards, so a new file in any of these folders could be
+        used.
+        """
         files = (each / "pyproject.toml" for each in (folder, *folder.parents))
         self._add("the project's pyproject.toml", *files)
 
     def _add(self, what: str, *paths: str | Path) -> None:
-        # A new dict, since a call in another thread may be reading the old one.
+        # Replace the dict instead of changing it, since another thread may be reading it.
         self._places = self._places | {os.path.abspath(path): what for path in paths}
 
     def reached_by(self, tool: str, paths: list[PathValue], disk: Disk) -> str | None:
-        """What a write to these paths may change, if that controls the gate."""
+        """Describe the control file that a write to these paths may change, or give None."""
         if not (paths and disk.is_local):
             return None
         self._add_rules_files()

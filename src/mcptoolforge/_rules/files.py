@@ -1,4 +1,4 @@
-"""Rules as tables of TOML: for operators, and for tools that are not theirs."""
+"""Reads rules from TOML files, which let an operator guard tools without changing their code."""
 
 import functools
 import os
@@ -47,17 +47,21 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 _NO_REASON = "The operator does not allow this call."
 
-# A server passes `run.rules_files`, which has the bytes that are in force. The file on the disk may
-# have been broken since. A file that is not among them yet is read and added.
+# The bytes of the rules files, by path. A server passes `run.rules_files`, which has the versions
+# in force, because a file on disk may have been broken since. A file that is not in the dict yet is
+# read from disk and added.
 Contents = dict[Path, bytes] | None
 
 
 class ReadyFile(bytes):
-    """Stands for the bytes of the shared file, with the part of it that holds for one server."""
+    """The part of the shared file that applies to one server, already parsed.
+
+    It is a `bytes`, so that it can be kept and compared like the content of any other rules file.
+    """
 
     keys: JSON
     rules: list[BoundRule]
-    # While the file has a mistake, this says so at the start of each question.
+    # While the shared file has a mistake, each question begins with this warning.
     suspension: str | None
 
     def __new__(cls, keys: JSON, rules: list[BoundRule], suspension: str | None = None) -> Self:
@@ -138,7 +142,7 @@ def _parsed(path: Path, data: bytes) -> JSON:
     try:
         if len(data) > _LARGEST_FILE:
             raise ValueError(f"it is over {_LARGEST_FILE:,} bytes")
-        # As text, so that a limit such as 0.1 keeps its digits.
+        # Floats are kept as text, so that a limit such as 0.1 stays exact.
         document = tomllib.loads(data.decode("utf-8-sig"), parse_float=_digits)
     except UnicodeError:
         raise ConfigurationError(f"The rules file {path} is not UTF-8. Save it as UTF-8.") from None
@@ -151,7 +155,7 @@ def _parsed(path: Path, data: bytes) -> JSON:
 
 
 class _Digits(str):
-    """A number of TOML, as it was written."""
+    """A TOML float, kept as the text that was written."""
 
 
 def _digits(text: str) -> _Digits:
@@ -176,7 +180,7 @@ def bound_rule(table: Mapping[str, Any], place: str) -> BoundRule:
 
 
 def _with_details(bound: BoundRule, table: Mapping[str, Any]) -> BoundRule:
-    """Add what only a file can say of a rule."""
+    """Add the details that only a file can give: a grant's scope, or the reason for asking."""
     if isinstance(bound.rule, Grant):
         return bound._replace(scope=scope_in(table))
     if isinstance(bound.rule, Ask) and "reason" in table:
@@ -243,7 +247,8 @@ def _approval(table: Mapping[str, Any]) -> Approval:
 
 def _who(table: Mapping[str, Any], key: str) -> Who:
     who = table[key]
-    # A scope may have dots, but one that begins like this is an expression in the wrong place.
+    # A scope may have dots. But text that begins with `caller.` or `args.` is an expression that
+    # should have been written inside a table.
     if type(who) is str and who.split() == [who] and not who.startswith(("caller.", "args.")):
         return who
     is_table = isinstance(who, Mapping) and who and who.keys() <= {"people", "scopes"}

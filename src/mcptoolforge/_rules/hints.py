@@ -23,7 +23,7 @@ class FileHint(NamedTuple):
     hints: Hints
     file: str
     question: QuestionHint = QuestionHint()
-    # True if it is in the file that all protected servers read.
+    # True if the hint is in the file that all protected servers read.
     is_shared: bool = False
     labels: Labels = Labels()
 
@@ -31,7 +31,7 @@ class FileHint(NamedTuple):
         return any(fnmatchcase(name, self.pattern) for name in names)
 
     def check(self, schemas: list[JSON]) -> None:
-        """Checks the hint against its tools' `schemas`, since a typing mistake would guard none."""
+        """Check the hint against its tools' `schemas`. A typo would leave a tool unguarded."""
         if self.is_shared:  # The shared file is checked against all the protected servers together.
             return
         if not schemas and self.pattern != "*":
@@ -92,14 +92,17 @@ def _kinds(table: Mapping[str, Any], prefix: str, file: Path) -> dict[str, Argum
 
 
 def _placed(folder: str, file: Path) -> str:
-    """A relative folder starts beside the file. An absolute one may be on another machine."""
+    """Resolve a relative folder against the folder of the rules file.
+
+    An absolute folder is kept as written, because it may be on another machine.
+    """
     if folder.startswith(("/", "~")) or PureWindowsPath(folder).is_absolute():
         return folder
     return os.path.abspath(file.expanduser().parent / folder)
 
 
 def merged(hints: Iterable[FileHint]) -> Hints:
-    """All that is said of one tool. Where two hints differ, the later one counts."""
+    """Combine the hints about one tool. Where two hints differ, the later one wins."""
     kinds: dict[str, ArgumentKind] = {}
     folder = None
     for each in hints:

@@ -20,7 +20,7 @@ from mcptoolforge._run.run import logger
 
 # This limit is for all the conditions and readings of one call together.
 MOST_STEPS_OF_A_CALL = 1_000_000
-# What it costs to spell a reading and start a condition, beside one step for each value in it.
+# The cost of spelling a reading and starting a condition. Each value in the reading adds one step.
 _STEPS_OF_A_START = 10
 _CHARACTERS_IN_A_STEP = 100
 # After this many steps, other calls get a turn.
@@ -28,8 +28,8 @@ _STEPS_OF_A_TURN = 5000
 CANNOT_NAME = "It needs other people's approval, and its rule cannot tell whose"
 
 
-# What an expression gave: a bool for a condition, or approvers. Spellings may differ in that.
-# None means that a part of the expression could not be given this reading.
+# The results of an expression for the spellings of one reading: bools for a condition, or
+# approvers. None means that a dependency of the expression could not be given this reading.
 _Answers = set[bool | Approvers | None]
 
 
@@ -62,14 +62,11 @@ class CallJudge:
         return False
 
     def is_unsure(self, rule: BoundRule) -> bool:
-        """Whether a part of its condition has missed one of the readings that were tried."""
+        """Whether a dependency of the rule's condition could not be given some reading."""
         return rule.condition in self._unsure
 
     async def covering(self, rules: Sequence[BoundRule]) -> list[BoundRule]:
-        """The rules that match, if every reading of the call is matched by one of them.
-
-        Otherwise none.
-        """
+        """The matching rules, if some rule matches each reading of the call. Otherwise `[]`."""
         matching: dict[int, BoundRule] = {}
         for reading in self._readings(rules):
             here = {
@@ -119,7 +116,11 @@ class CallJudge:
     async def _in_each_type(
         self, rule: BoundRule, spelled: Spelled, typings: list[dict[Steps, Any]]
     ) -> _Answers:
-        """`order > 5` fails on "13" and `order.startsWith('1')` fails on 13. One must answer."""
+        """Evaluate the condition with two-typed values as numbers, and again as text.
+
+        `order > 5` fails on "13", and `order.startsWith('1')` fails on 13. It is enough that one of
+        the types gives an answer.
+        """
         answers: _Answers = set()
         try:
             for typing in filter(None, typings):
@@ -198,14 +199,15 @@ class CallJudge:
         if isinstance(error, ConditionFailedError | ConditionTooCostlyError):
             logger.warning("%s names nobody, since %s", subject, error)
             return NotJudgedError(rule, f"{CANNOT_NAME}: {error}.")
-        # Any other error's message may quote an argument, so only the author's own code logs it.
+        # Any other error's message may quote an argument, so it is logged only for a rule in the
+        # author's own code.
         details = error if rule.origin == "code" else None
         logger.error("%s raised %s", subject, type(error).__name__, exc_info=details)
         return NotJudgedError(rule, f"{CANNOT_NAME}. The server's log says why.", may_pass=True)
 
 
 def _names_in(conditions: Sequence[Condition]) -> Collection[str] | None:
-    """The arguments that any of them reads. None if one may read all."""
+    """The arguments that any of the conditions reads. None if a condition may read all."""
     if any(each.names is None for each in conditions):
         return None
     return {name for each in conditions for name in each.names or ()}

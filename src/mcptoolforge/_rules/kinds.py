@@ -64,7 +64,8 @@ def _check_name(name: object) -> None:
 class Allow:
     """The write runs with no question. It is still claimed and recorded.
 
-    An equal call soon after is asked about, since it may be a retry, unless `repeats` is true.
+    If an identical call comes soon after, the caller is asked, since that call may be a retry. Set
+    `repeats` to true to run such calls with no question too.
     """
 
     when: When = None
@@ -88,7 +89,7 @@ class Ask:
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """Anyone who holds this scope. In what a `by=` function gives, a plain string is a person."""
+    """Anyone who holds this scope. If a `by=` function returns a string, that names a person."""
 
     name: str
 
@@ -103,7 +104,7 @@ def _is_one_scope(name: object) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class NameExpressions:
-    """What a rules file has in place of a function that names approvers. Both are in CEL."""
+    """Two CEL expressions that name approvers. A rules file uses them in place of a function."""
 
     people: str | None = None
     scopes: str | None = None
@@ -181,10 +182,10 @@ class Deny:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Once:
-    """One write for each value of these arguments, whoever calls. With none named, all count.
+    """Allows one write for each value of the named arguments, whoever calls.
 
-    With a `name`, the keys are kept when the tool is renamed, and are shared by all tools that have
-    a `Once` of that name.
+    If no argument is named, all arguments count. With a `name`, the keys are kept when the tool is
+    renamed, and are shared by all tools that have a `Once` of that name.
     """
 
     arguments: tuple[str, ...]
@@ -203,7 +204,9 @@ class Once:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Budget:
-    """The sum of `argument` in any such window stays within `limit`. With None, calls count.
+    """Keeps the sum of `argument` at or below `limit` in any period of length `within`.
+
+    If `argument` is None, the calls are counted instead.
 
     There is one sum `per` caller, for the whole `"server"`, or for each value of an argument. A
     list combines them. Only the calls for which `when` holds count. With a `name`, the sum is kept
@@ -253,7 +256,7 @@ def split_by(budget: Budget) -> set[str]:
 
 
 def per_arguments(budget: Budget) -> list[str]:
-    """The arguments for each of whose values the budget has a sum."""
+    """The arguments named in `per`. The budget has a separate sum for each of their values."""
     return sorted(split_by(budget) - {"caller", "server"})
 
 
@@ -272,7 +275,7 @@ class Grant:
 
 @dataclasses.dataclass(frozen=True)
 class Read:
-    """A call of a write that changes nothing, such as a dry run. Only a file has such a rule."""
+    """Marks calls of a write tool that change nothing, such as dry runs. Only for rules files."""
 
 
 # A rule of one of these kinds decides a call if its condition holds.

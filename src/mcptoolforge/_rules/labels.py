@@ -1,4 +1,8 @@
-"""Which tools bring in outsiders' text, which reach outsiders, and which speak for the owner."""
+"""The labels of a tool.
+
+An `untrusted` tool returns text that outsiders wrote, an `outbound` tool sends data to outsiders,
+and a `trusted` tool returns text that counts as the owner's own.
+"""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -12,7 +16,7 @@ LABELS = ("untrusted", "trusted", "outbound")
 
 
 class Labels(NamedTuple):
-    """What is said of one tool."""
+    """The labels of one tool."""
 
     untrusted: bool = False
     trusted: bool = False
@@ -28,7 +32,11 @@ class Labels(NamedTuple):
 
 
 def merged(said: Collection[Labels], reaches_outside: bool) -> Labels:
-    """`reaches_outside` gives the defaults for another server's tool."""
+    """Combine the labels that several places give one tool.
+
+    An upstream tool that `reaches_outside` is outbound, and is untrusted unless labelled as
+    trusted.
+    """
     is_trusted = any(each.trusted for each in said)
     is_untrusted = any(each.untrusted for each in said) or (reaches_outside and not is_trusted)
     destinations = tuple(name for each in said for name in each.destinations)
@@ -42,7 +50,7 @@ def merged(said: Collection[Labels], reaches_outside: bool) -> Labels:
 
 
 def labels_in(document: JSON, file: Path) -> Iterable[tuple[str, Labels]]:
-    """What a rules file says, by the pattern of the tools that it says it of."""
+    """The labels in a rules file, each with the pattern of the tools that it applies to."""
     for key, example in (*((each, "read_*") for each in LABELS), ("known", "*@example.com")):
         if not is_string_list(document.get(key, [])):
             raise ConfigurationError(f'In {file}, {key} must be a list, such as ["{example}"].')

@@ -16,7 +16,11 @@ NumberedRule = tuple[int, BoundRule]
 
 
 class Patterns:
-    """A pattern is tried only on a name that holds the rarest piece of its plain text."""
+    """Matches a name against many patterns quickly.
+
+    Each pattern is indexed by its rarest piece of plain text, and is tried only on names that
+    contain that piece.
+    """
 
     def __init__(self, patterns: Iterable[str]) -> None:
         pieces = {pattern: _plain_pieces(pattern) for pattern in patterns}
@@ -62,10 +66,11 @@ class RuleIndex:
         groups: dict[object, list[NumberedRule]] = defaultdict(list)
         for number, rule in enumerate(rules):
             alike = rule.kind, rule.tools, frozenset(rule.required), rule.is_shared
-            # A rule with a name stays alone, so that start-up finds a name that is used twice.
+            # A named rule gets a group of its own, so that start-up finds a name that is used
+            # twice.
             has_name = isinstance(rule.rule, Once | Budget) and rule.rule.name
             groups[number if has_name else alike].append((number, rule))
-        # Under None are the groups that name no tools.
+        # The groups whose rules name no tools are under the key None.
         self._by_pattern: dict[str | None, list[list[NumberedRule]]] = {}
         for group in groups.values():
             for pattern in group[0][1].tools or [None]:
@@ -80,7 +85,7 @@ class RuleIndex:
 
 
 def applies(rule: BoundRule, names: Collection[str], is_write: bool) -> bool:
-    """`names` are those that one tool goes by."""
+    """Whether the rule applies to a tool. `names` are all the names of that tool."""
     if rule.tools is None:
         return is_write or isinstance(rule.rule, Deciding)
     patterns = _patterns_of(rule.tools)

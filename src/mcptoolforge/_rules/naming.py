@@ -1,4 +1,4 @@
-"""Whom the `Approval` rules that match a call name as its approvers."""
+"""Finds the approvers of a call, from the `Approval` rules that match it."""
 
 from collections.abc import Collection
 from functools import reduce
@@ -16,7 +16,7 @@ from mcptoolforge._run.callers import Caller
 
 
 class NamedApproval(NamedTuple):
-    """An `Approval` rule, with those whom it names for one call. The caller is not among them."""
+    """An `Approval` rule, with its approvers for one call. The caller is never among them."""
 
     rule: BoundRule
     by: Approvers
@@ -62,7 +62,8 @@ class ApproverNamer:
             named = await self._judge.named_by(rule, names)
         except TooMuchToReadError as error:
             raise NotJudgedError(rule, f"{CANNOT_NAME}. The call {error}. Send less.") from None
-        # Names are shown and recorded as they are, so an argument's secret must not become one.
+        # Approvers' names are shown and recorded without masks, so a secret argument must not be
+        # used as a name.
         if any(self._secrets & {*each.people, *each.scopes} for each in named):
             raise NotJudgedError(rule, f"{CANNOT_NAME}: it gives a secret and not a name.")
         return named
@@ -81,13 +82,18 @@ class ApproverNamer:
         raise self._rulebook.refusal(rule, reason)
 
     async def _escalation(self, rule: BoundRule, who: Who | None) -> Approvers:
-        """If it names nobody, the first approvers can still answer, so the call is not refused."""
+        """The approvers to escalate to.
+
+        If `escalate_to` names nobody, the call is not refused, since the first approvers can
+        answer.
+        """
         if who is None:
             return NOBODY
         try:
             named = await self._named(rule, who, rule.escalate_to)
         except NotJudgedError as error:
-            # An approved write must wait out a passing failure, or it would lose an escalated yes.
+            # A temporary failure is raised, so that an approved write waits and tries again.
+            # Otherwise a yes from an escalation approver would be lost.
             if error.may_pass:
                 raise
             return NOBODY
@@ -95,7 +101,10 @@ class ApproverNamer:
 
 
 def _names_of_caller(caller: Caller, person: str | None) -> Collection[str]:
-    """An address that is not verified counts too, since leaving a name out gives no rights."""
+    """The names that may not approve this caller's request.
+
+    An unverified e-mail address counts too. That is safe, because these names only remove rights.
+    """
     address = caller.principal.claims.get("email") if caller.principal else None
     claimed = {folded(address)} if isinstance(address, str) else set()
     return names_of(caller.principal, person) | claimed

@@ -16,7 +16,7 @@ _EXAMPLE = '{ read = "read_file", arguments = { path = "{path}" } }'
 
 
 class PreviewRead(NamedTuple):
-    """A call of a read of the same server, whose result is shown in the question."""
+    """A call of a read tool on the write's server. Its result is shown in the question."""
 
     # The tool that reads, by the name that its own server gives it.
     tool: str
@@ -24,7 +24,7 @@ class PreviewRead(NamedTuple):
     arguments: JSON
     # For `replaces`: the argument of the write that holds the new text.
     new_text: str | None = None
-    # For `replaces`: the read's error has one of these in it if there is no such file yet.
+    # For `replaces`: texts by which the read's error shows that the file does not exist yet.
     missing: tuple[str, ...] = ()
 
     def arguments_for(self, values: JSON) -> JSON:

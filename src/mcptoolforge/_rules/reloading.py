@@ -1,9 +1,9 @@
 """Puts a changed rules file in force while the server runs.
 
-Each file is read again by its name, several times a second, and its bytes are compared. That sees
-a save by rename, a link that now leads elsewhere and a network drive, which the events of a file
-system can miss. New bytes are used only when they have stayed the same for a while, so that a file
-which is still being written is not taken for the whole.
+Each file is read again by its name, several times a second, and its bytes are compared. File system
+events are not used, because they can miss a save by rename, a changed link, or a change on a
+network drive. New bytes are used only after they have stayed the same for a while, so that a
+half-written file is never used.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ LOOKS_UNTIL_COMPLETE = 4
 # A file that was refused is tried and reported again this often, since the tools may have changed.
 _LOOKS_BETWEEN_REMINDERS = 240
 
-# The bytes of a file, or the reason why it has none.
+# The bytes of a file, or the reason why it cannot be read.
 _Content = bytes | str
 
 
@@ -78,7 +78,8 @@ class RulesWatch:
         """Put these files in force, or change nothing and give the reason."""
         try:
             contents = {path: _usable(path, content) for path, content in changed.items()}
-            # Compiling takes most of the time, and its results are cached.
+            # Compile in a thread first. Compiling is the slow part, and `_replace` reuses its
+            # cached results.
             await asyncio.to_thread(read_rules, list(contents), contents)
             self._replace(contents)
         except ConfigurationError as error:
@@ -87,7 +88,8 @@ class RulesWatch:
             logger.exception("A changed rules file could not be checked")
             return f"Checking it raised {type(error).__name__}."
         logger.info("The changed rules in %s are in force.", ", ".join(map(str, changed)))
-        with contextlib.suppress(StoreError):  # The next write records them, or does not run.
+        # If recording fails, the next write records the new rules before it may run.
+        with contextlib.suppress(StoreError):
             await self._record()
         return None
 

@@ -1,8 +1,9 @@
 """The `Once` keys and the shares of budgets that a call takes, and their names in the store.
 
-A name is a keyed digest of what makes two writes count together. A rule that has a name of its own
-is known by that. Any other is known by its tools and its terms. A call is also checked against the
-names that its rule may have had before, so neither an upgrade nor naming a rule frees anything.
+A name in the store is a keyed digest of whatever makes two writes count together. For a rule with
+`name=`, the digest uses that name. For any other rule, it uses the rule's tools and terms. A call
+is also checked against the names that its rule may have had before, so that neither an upgrade nor
+naming a rule resets a key or a sum.
 """
 
 import itertools
@@ -57,7 +58,7 @@ class Reserving:
         return self._rulebook.meaning_of(self._arguments.values)
 
     def keys(self, call: str) -> dict[Key, BoundRule]:
-        """`call` is the same only for an equal call by the same caller."""
+        """The call's `Once` keys. `call` identifies the caller and the exact arguments."""
         longest: dict[str, tuple[Key, BoundRule]] = {}
         for rule, once in self._rulebook.once:
             spellings = [self._keyed(rule, sorted(once.arguments)), *self._as_sent(rule, once)]
@@ -100,7 +101,7 @@ class Reserving:
             yield comparable(self._arguments.sent)
 
     def shares(self, matching: Collection[BoundRule] = ()) -> dict[Share, BoundRule]:
-        """A budget with a condition has a share only if it is among the `matching`."""
+        """The call's share of each budget. A budget with a condition must be in `matching`."""
         shares: dict[Share, BoundRule] = {}
         for rule, budget in self._rulebook.budgets:
             if rule.condition is None or any(rule is each for each in matching):
@@ -112,10 +113,11 @@ class Reserving:
         return shares
 
     def _sums_of(self, rule: BoundRule, budget: Budget) -> Iterator[str]:
-        """The sum that this call adds to, and then the others that count against its limit.
+        """The sum that this call adds to, and then the other sums that count against its limit.
 
-        Each tool adds to a sum of its own under an unnamed budget in the code. So giving that
-        budget to one more tool keeps what the others have spent. In a file, each pattern does.
+        Under an unnamed budget in the code, each tool adds to a sum of its own. So giving that
+        budget to one more tool keeps what the other tools have spent. Under a budget in a file,
+        each pattern has a sum of its own, for the same reason.
         """
         whose, each = self._split(rule, budget)
         if budget.name:
@@ -146,7 +148,7 @@ class Reserving:
         return self._name("budget", *older, whose, *newer, *each)
 
     def _overlapping_sums(self, rule: BoundRule, budget: Budget) -> Iterator[str]:
-        """The sums of a file's budget that may hold a write which another of its sums holds too."""
+        """The sums of a file's budget that may count a write which another sum counts too."""
         patterns = tuple(sorted(rule.tools or ()))
         if rule.origin != "file" or len(patterns) < 2:
             return
@@ -154,7 +156,7 @@ class Reserving:
         yield self._sum_in_file(rule, budget, patterns)
         if budget.name:
             return
-        # Two other budgets may each add one write to a different pattern of this one.
+        # Two other budgets may record the same write under two different patterns of this budget.
         uses = _patterns_of_alike(rule, self._rulebook.setting.file_rules())
         shared = {pattern for pattern in patterns if uses[pattern] > 1}
         for pattern in sorted(shared):
@@ -162,12 +164,16 @@ class Reserving:
                 yield self._sum_in_file(rule, budget, (pattern,))
 
     def _patterns_with_sums(self, rule: BoundRule, budget: Budget) -> list[tuple[str, ...]]:
-        """This tool's pattern first, then the others, then all together as release 0.2 had them."""
+        """The groups of patterns that have a sum under this budget.
+
+        This tool's pattern comes first, then the others, then all patterns together, which is how
+        release 0.2 named the sum.
+        """
         patterns = tuple(sorted(rule.tools or "*"))
         groups = [*((pattern,) for pattern in patterns), patterns]
         if budget.name:
-            # A named budget takes over what was spent before it had a name, but no sum that still
-            # grows.
+            # A named budget takes over what was spent before it had a name. It skips a sum to which
+            # an unnamed budget still adds, or each write would count twice.
             growing = _patterns_of_alike(rule, self._rulebook.setting.file_rules())
             return [group for group in groups if group[1:] or group[0] not in growing]
         # If two budgets chose different patterns for one write, one of them could count it twice.
@@ -177,9 +183,11 @@ class Reserving:
         return [(max(matching, key=uses.__getitem__),) if matching else patterns, *groups]
 
     def _named(self, kind: str, rule: BoundRule, *parts: object) -> str:
-        """A name belongs to the code or the files of one server, so no other can use its sum.
+        """The name in the store for a rule that has `name=`.
 
-        A name in the shared file is the same for every protected server that its rule covers.
+        It is private to the code or the files of one server, so no other server can use the same
+        sum. A name in the shared file is the exception: all protected servers that its rule covers
+        share it.
         """
         assert isinstance(rule.rule, Once | Budget)
         mounted = self._rulebook.setting.mounted if rule.origin == "code" else rule.mounted
@@ -203,7 +211,7 @@ class Reserving:
 
 
 def _terms(rule: BoundRule, tool: str, rules: Sequence[BoundRule]) -> tuple[list[Any], list[Any]]:
-    """What tells an unnamed budget from another: the terms that release 0.2 had, and the newer."""
+    """The terms that identify an unnamed budget: those of release 0.2, and those added since."""
     budget = rule.rule
     assert isinstance(budget, Budget)
     tools = sorted(rule.tools or "*") if rule.origin == "file" else [tool]
@@ -232,7 +240,7 @@ def _patterns_of_alike(rule: BoundRule, rules: Iterable[BoundRule]) -> Counter[s
 
 
 def _may_match_one_tool(pattern: str, other: str) -> bool:
-    """False if the plain text at their starts, or at their ends, rules that out."""
+    """False if the patterns' plain beginnings or endings show that no name can match both."""
     ours, theirs = (re.split(r"[*?\[\]]", each) for each in (pattern, other))
     starts_agree = ours[0].startswith(theirs[0]) or theirs[0].startswith(ours[0])
     return starts_agree and (ours[-1].endswith(theirs[-1]) or theirs[-1].endswith(ours[-1]))

@@ -19,7 +19,7 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._signatures.repairs import Place
 from mcptoolforge.errors import RuleRefusedError
 
-# By the id of each `Budget` in the code: the tools that have it, and the rules in their code.
+# Maps the id of each `Budget` in the code to the tools that use it, each with all its rules.
 BudgetUsers = dict[int, dict[str, Sequence[BoundRule]]]
 
 
@@ -32,22 +32,22 @@ class ToolSetting(NamedTuple):
     # Where the tool's calls are sent, if that is a URL.
     url: str | None
     controls: Controls
-    # The name of the mounted server that declared it.
+    # The name of the mounted server that declared the tool.
     mounted: str | None
     budget_users: BudgetUsers
-    # Gives the folders at which another server may start a relative path.
+    # Returns the folders against which an upstream may resolve a relative path.
     folders: Callable[[], Sequence[str]]
-    # The names by which a file's patterns know it.
+    # The tool's names, against which a file's patterns are matched.
     names: Collection[str]
     # Gives the rules of every file, whatever tools they are about.
     file_rules: Callable[[], Iterable[BoundRule]]
-    # Why no allow or grant counts at present, if that is so.
+    # If allows and grants are suspended, the sentence that says why.
     suspension: str | None = None
-    # This tells the tool's server from the others behind one gateway.
+    # Identifies the tool's server among the servers behind one gateway.
     server: object = None
-    # Gives the one folder that its server was given, if there is such a folder.
+    # Returns the folder that the tool's server was given, if it was given exactly one.
     find_root: Callable[[], str | None] | None = None
-    # True if its server's profile says that relative paths start at that folder.
+    # True if the server's profile says that relative paths start at the folder from `find_root`.
     starts_at_root: bool = False
     labels: Labels = Labels()
 
@@ -72,7 +72,8 @@ class Rulebook:
         self.once = [(each, each.rule) for each in rules if isinstance(each.rule, Once)]
         self.budgets = [(each, each.rule) for each in rules if isinstance(each.rule, Budget)]
         self.grants = [(each, each.rule) for each in rules if isinstance(each.rule, Grant)]
-        # A profile asks about few of a read's calls, so a card beside each would be in the way.
+        # A profile asks about only a few calls of a read, so its rules alone do not justify showing
+        # a card with every call.
         self.needs_card = any(isinstance(e.rule, Ask) and e.origin != "profile" for e in rules)
         self.needs_card |= setting.labels.outbound
         self.can_ask = setting.labels.outbound or any(isinstance(e.rule, Ask) for e in rules)
@@ -101,7 +102,7 @@ class Rulebook:
         return RuleRefusedError(f"Tool '{self.tool}' did not run. {reason}", rule.label)
 
     def meaning_of(self, values: JSON, *, from_root: bool = False) -> CallMeaning:
-        """A folder that a rules file names for relative paths counts before the server's root."""
+        """A folder that a rules file gives in `relative_to` overrides the server's root."""
         find_root = self.setting.find_root if from_root or self.setting.starts_at_root else None
         return self.meaning_from(find_root() if find_root else None, values)
 
@@ -111,7 +112,7 @@ class Rulebook:
         return CallMeaning(values, self.finder, disk)
 
     def others_with(self, budget: Budget) -> Mapping[str, Sequence[BoundRule]]:
-        """The other tools whose code has this very object, with the rules in their code."""
+        """The other tools that use this same `Budget` object, each with its rules from code."""
         users = self.setting.budget_users.get(id(budget), {})
         return {tool: rules for tool, rules in list(users.items()) if tool != self.tool}
 

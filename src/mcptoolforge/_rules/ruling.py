@@ -1,4 +1,4 @@
-"""What the rules of a tool decide of one call. No I/O but the conditions' own."""
+"""What the rules of a tool decide about one call. Only the conditions do any I/O."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -32,14 +32,14 @@ class Ruling(NamedTuple):
     rules: Sequence[BoundRule] = ()
     # The reason, if the call is denied.
     reason: str = ""
-    # If there are any, a person must be asked whatever grant exists. Each is a sentence that says
-    # why, for the start of the question.
+    # Reasons why a person must be asked even if a grant covers the call. Each reason is a sentence
+    # for the start of the question.
     must_ask: Sequence[str] = ()
     # The budgets with a condition that count this call.
     budgets: Sequence[BoundRule] = ()
     # The grant rules that may cover this call.
     grants: Sequence[BoundRule] = ()
-    # For `explain`: why an `Allow` may have missed, where its author would not expect that.
+    # For `explain`: why an `Allow` did not match, if that may surprise its author.
     advice: str = ""
 
 
@@ -48,7 +48,10 @@ class RuleFailedError(RuleRefusedError):
 
 
 class _JudgeFromRoot(CallJudge):
-    """A rule's author may not know of the root, so a pattern such as `^build/` still restricts."""
+    """Judges relative paths from the server's root, and also as they were sent.
+
+    A rule's author may not know about the root, so a pattern such as `^build/` must still restrict.
+    """
 
     def __init__(self, facts: Facts, from_root: CallMeaning, as_sent: CallMeaning) -> None:
         super().__init__(facts, from_root)
@@ -105,7 +108,10 @@ class RuleJudge:
         return ruling
 
     def _what_is_missing(self, rule: BoundRule, facts: Facts) -> str | None:
-        """Nothing has checked the arguments of another server's tool before its rules read them."""
+        """Say which argument is missing, if that may be why a condition failed.
+
+        An upstream tool's arguments are not validated before its rules read them.
+        """
         if self._book.unchecked_schema is None:
             return None
         listed = self._book.setting.schema.get("required")
@@ -124,7 +130,7 @@ class RuleJudge:
     async def _as_a_read(
         self, facts: Facts, judge: CallJudge, meaning: CallMeaning
     ) -> list[BoundRule]:
-        """The rules that say that this call only reads, if all that it does is known."""
+        """The `read` rules that cover this call, unless part of the call is not understood."""
         reads = self._of_kind(Read)
         if (
             not (reads and self._book.setting.is_write)
@@ -175,7 +181,10 @@ class RuleJudge:
         return Ruling(Decision.AS_DECLARED, advice=_why_not_allowed(self._of_kind(Allow), meaning))
 
     async def _doubt_of_words(self, facts: Facts, meaning: CallMeaning) -> Ruling | None:
-        """A word of a command may or may not be a path, so a rule that it matches only asks."""
+        """Try the restricting rules on the words of commands, as if those words were paths.
+
+        A word may not really be a path, so a match asks the caller, if the tool can ask at all.
+        """
         restricting = (
             each for each in self._book.rules if isinstance(each.rule, Deny | Ask | Approval)
         )
@@ -183,7 +192,8 @@ class RuleJudge:
         try:
             values = meaning.with_words_among_paths() if rules else None
         except TooMuchToReadError:
-            return None  # These rules have met the same limit, and have decided by it.
+            # These rules already hit the same limit earlier, and the ruling reflects that.
+            return None
         if values is None:
             return None
         wider = self._book.meaning_of(values)
@@ -214,7 +224,7 @@ class RuleJudge:
 
 
 async def _surely_covering(rules: Sequence[BoundRule], judge: CallJudge) -> list[BoundRule]:
-    """These rules only spare a question, so if one cannot be judged, the question is asked."""
+    """For rules that only remove a question. If one cannot be judged, none of them applies."""
     try:
         return await judge.covering(rules)
     except (NotJudgedError, TooMuchToReadError):
@@ -224,7 +234,7 @@ async def _surely_covering(rules: Sequence[BoundRule], judge: CallJudge) -> list
 async def _possibly_matching(
     rules: Sequence[BoundRule], judge: CallJudge, meaning: CallMeaning
 ) -> list[BoundRule]:
-    """The rules that match, or that read an argument of which it is not known what it does."""
+    """The rules that match, or that read an argument whose effect is not known."""
     matching = []
     for rule in rules:
         try:
@@ -255,7 +265,7 @@ def _too_much(error: TooMuchToReadError) -> str:
 
 
 def _reads_relative_path(rule: BoundRule, meaning: CallMeaning) -> bool:
-    """Nobody knows where such a path starts, so it may lead anywhere."""
+    """Whether the rule reads a relative path with no known start, which could lead anywhere."""
     condition = rule.condition
     if condition is None:
         return False
@@ -281,7 +291,7 @@ def _why_not_allowed(allows: Sequence[BoundRule], meaning: CallMeaning) -> str:
 
 
 def _advice(rule: BoundRule, meaning: CallMeaning) -> str:
-    """A relative path may be denied only because it could be in any folder."""
+    """A hint for the caller, if a relative path may be denied only for its unknown start."""
     condition = rule.condition
     if condition is None or not _reads_relative_path(rule, meaning):
         return ""

@@ -30,7 +30,7 @@ class GrantScope(NamedTuple):
     # For the offer: what is allowed, such as "edits and writes", and a sentence that follows.
     covers: str
     note: str = ""
-    # The arguments that hold the paths. With none, every path in the call counts.
+    # The arguments that hold the paths. If this is empty, every path in the call counts.
     arguments: tuple[str, ...] = ()
     # True if a relative path starts at the one folder that its server was given.
     relative_to_root: bool = False
@@ -77,7 +77,8 @@ def folders_for(paths: Sequence[PathValue], disk: Disk) -> Folders | None:
         and folder != folder.parent
         and not disk.holds(folder.as_posix(), home.as_posix())
     ]
-    # If none of them exists, the server may run in a container, whose links cannot be seen.
+    # If none of the folders exists here, the server may run in a container, whose links we cannot
+    # check.
     if not (covering and (first.is_relative_to(home) or os.path.isdir(covering[-1]))):
         return None
     return Folders(_to_offer(covering, entries), covering)
@@ -105,7 +106,7 @@ def _is_hidden(path: Path, home: Path) -> bool:
 
 
 def _is_marked_hidden(path: Path) -> bool:
-    """As `AppData` is on Windows, and `Library` on macOS."""
+    """Whether the system marks the path as hidden, like `AppData` or macOS's `Library`."""
     try:
         found = os.lstat(path)
     except (OSError, ValueError):

@@ -1,6 +1,6 @@
-"""The rules file that all protected servers read: what is wrong with it, and what holds for whom.
+"""The rules file that all protected servers read: its mistakes, and each server's part of it.
 
-Unlike any other rules file, it speaks of many servers, and a mistake in it stops none of them.
+Unlike any other rules file, this file covers many servers, and a mistake in it stops none of them.
 """
 
 import codecs
@@ -23,7 +23,8 @@ from mcptoolforge._store.entry_notes import EntryNote, write_whole
 from mcptoolforge._store.locations import shared_folder
 from mcptoolforge.errors import ConfigurationError
 
-# These keys list patterns of tools, and the next ones are tables by such patterns.
+# The keys in `_TOOL_LISTS` hold lists of tool patterns. Those in `_TOOL_TABLES` hold tables whose
+# keys are tool patterns.
 _TOOL_LISTS = ("reads", "writes", "untrusted", "trusted", "outbound")
 _TOOL_TABLES = ("kinds", "relative_to", "questions", "destinations")
 _OTHER_LISTS = ("secrets", "known")
@@ -72,9 +73,11 @@ class _SharedRule(NamedTuple):
         return [name for name in self.bound.required if not is_argument(name, arguments)]
 
     def is_about(self, entry: ProtectedEntry, tools: _Tools | None) -> bool:
-        """A rule about `args.path` is not meant for a server that has no such argument.
+        """Whether the rule applies to this server.
 
-        If it names that server or one of its tools, it is, and the tool is withheld.
+        A rule about `args.path` is not meant for a server whose tools have no such argument. But if
+        the rule names the server or one of its tools, the rule applies, and a tool that lacks the
+        argument is withheld.
         """
         if not self.is_for(entry):
             return False
@@ -141,14 +144,14 @@ def _shared_rule(table: JSON, place: str) -> _SharedRule:
 
 
 class _AllServers:
-    """Finds the mistakes that show only beside the tools of all protected servers."""
+    """Finds the mistakes that show only when the file is compared with all servers' tools."""
 
     def __init__(self, notes: Collection[EntryNote]) -> None:
         parsed = ((ProtectedEntry.parse(note.entry), note.tools) for note in notes)
         self._tools = {entry: tools for entry, tools in parsed if entry}
 
     def _listed(self, entries: Collection[ProtectedEntry]) -> list[_Tools] | None:
-        """None if it is too early to tell, since one of them has never listed its tools."""
+        """The tools of each of these servers, or None if a server has never listed its tools."""
         listed: list[_Tools] = [
             tools for each in entries if (tools := self._tools[each]) is not None
         ]
@@ -214,7 +217,7 @@ class _AllServers:
 
 
 class SharedFile:
-    """The file as it is now, beside the last version that had no mistake."""
+    """The current shared file, together with the last version that had no mistake."""
 
     def __init__(self, path: Path, content: Content, notes: Collection[EntryNote]) -> None:
         self._path = path
@@ -246,7 +249,11 @@ class SharedFile:
         return ReadyFile(self._current.keys_for(entry), rules)
 
     def suspended(self, entry: ProtectedEntry, tools: _Tools | None, mistake: str) -> ReadyFile:
-        """All that the last good version restricts, and the new denies and asks that are sound."""
+        """The rules in force while the file has a mistake.
+
+        They are the restrictions of the last good version, plus the valid denies and asks of the
+        current version.
+        """
         kept = [
             e for e in self._last_good.rules if not isinstance(e.bound.rule, Allow | Grant | Read)
         ]

@@ -17,7 +17,7 @@ from mcptoolforge.errors import ConfigurationError, StoreError
 
 class SharedRulesWatch:
     def __init__(self, run: Run, path: Path) -> None:
-        """From here on, `run.rules_files` has what the file holds for this server."""
+        """Puts this server's part of the shared file into `run.rules_files` at once."""
         assert run.protected
         self._run = run
         self._entry = run.protected
@@ -50,7 +50,8 @@ class SharedRulesWatch:
 
     def _note_labels(self) -> None:
         if self._find_labels:
-            with contextlib.suppress(ConfigurationError):  # The check of the rules reports it.
+            # The check of the rules reports this error.
+            with contextlib.suppress(ConfigurationError):
                 self._change_note(labels=self._find_labels() or None)
 
     def note_failure(self, failure: str | None) -> None:
@@ -85,7 +86,8 @@ class SharedRulesWatch:
                 self._content, self._notes = seen
                 self._refresh()
                 if self._run.rules_files[self._path] != before:
-                    with contextlib.suppress(StoreError):  # The next write records them.
+                    # If recording fails, the next write records the new rules.
+                    with contextlib.suppress(StoreError):
                         await record()
 
     def _look(self) -> tuple[Content, dict[str, EntryNote]]:
@@ -101,7 +103,8 @@ class SharedRulesWatch:
         if mistake and self._try(suspended := file.suspended(*about, mistake)):
             denies = [each for each in suspended.rules if isinstance(each.rule, Deny)]
             if self._try(ReadyFile({}, denies, suspended.suspension)):
-                # Even that does not fit, so the cause is elsewhere, and is reported there.
+                # Even the denies alone fail, so the shared file is not the cause. The real cause is
+                # reported elsewhere.
                 mistake, misfit = file.mistake, None
                 self._try(suspended if mistake else file.in_full(*about))
         if self._apply:

@@ -1,4 +1,4 @@
-"""The values that rules read in a call's arguments, and those that no rule could judge."""
+"""Reads values from a call's arguments for rules, and refuses values that rules cannot judge."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -65,7 +65,10 @@ def _is_finite(value: Any) -> bool:
 
 
 def _has_its_type(value: Any, place: Place) -> bool:
-    """The server behind such a tool may take "true" for true, where a rule would not."""
+    """Whether the value has its schema's type.
+
+    An upstream may read the string "true" as true, while a rule would see only a string.
+    """
     if not place.takes(value) and not (
         type(value) is float and value.is_integer() and place.takes(0)
     ):

@@ -1,4 +1,4 @@
-"""A condition in a rules file: what is checked when it is read, and its value for one call."""
+"""A CEL condition from a rules file: the checks when it is loaded, and its evaluation."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -26,7 +26,7 @@ class CELCondition:
         self.text = text
         self.tree = parse(text)
         nodes = list(_checked_nodes(self.tree, frozenset(), 0))
-        # The variables that it reads, such as `args` and `caller`.
+        # The variables that the condition reads, such as `args` and `caller`.
         self.variables = {node.detail for node in nodes if node.kind == "name"} & VARIABLES.keys()
         self.reads_all_paths = ALL_PATHS in self.variables
         self.caller_fields = _caller_fields_in(nodes)
@@ -62,7 +62,9 @@ class CELNames(CELCondition):
     def __init__(self, expressions: NameExpressions) -> None:
         people, scopes = expressions.people or "null", expressions.scopes or "null"
         for text in (people, scopes):
-            parse(text)  # Each must be whole by itself, and a mistake is reported at its own place.
+            # Parse each expression alone first, so that it must be complete, and an error gives the
+            # position in the author's own text.
+            parse(text)
         super().__init__(f"[({people}\n), ({scopes}\n)]")
 
     async def evaluate(self, facts: Facts) -> Approvers:
@@ -146,13 +148,16 @@ def _literals_in(nodes: list[Node]) -> Literals:
 
 
 def _caller_fields_in(nodes: list[Node]) -> set[str]:
-    """The fields of `caller` that are read: all, if it is used other than before a dot."""
+    """The fields of `caller` that are read. If `caller` is used as a whole, all fields count."""
     fields = [node.detail for node in nodes if node.kind == "field" and node.parts[0] == _CALLER]
     return set(fields if len(fields) == nodes.count(_CALLER) else CALLER_FIELDS)
 
 
 def _uses_of_arguments(node: Node) -> Iterator[tuple[str | None, bool]]:
-    """Each argument that is read, and whether that only tests for it. None stands for any."""
+    """Yields each argument's name, and whether the use only tests that it is present.
+
+    The name is None if the use could read any argument.
+    """
     parts = node.parts
     if node.kind in ("field", "has") and parts[0] == _ARGS:
         yield node.detail, node.kind == "has"

@@ -44,7 +44,7 @@ class Evaluation:
     def __init__(self, functions: Mapping[str, list[Overload]]) -> None:
         self.steps = 0
         self._functions = functions
-        # By the id of an argument or a part of one: that object, and its value in CEL.
+        # Maps the id of an argument, or of a part of an argument, to the object and its CEL value.
         self._converted: dict[int, tuple[object, Any]] = {}
         self._patterns: dict[str, Any] = {}
 
@@ -169,7 +169,7 @@ class Evaluation:
         return any(self._are_equal(wanted, self.read(item)) for item in container)
 
     def _are_equal(self, left: Any, right: Any) -> bool:
-        """Values of different types are not equal. Comparing them is no error."""
+        """Values of different types are unequal, and comparing them is not an error."""
         self._spend(1)
         if type_name(left) != type_name(right):
             return False
@@ -201,7 +201,7 @@ class Evaluation:
         return self._value(if_true if self._test(test, scope) else if_false, scope)
 
     def _any_is(self, wanted: bool, tests: Iterable[tuple[Node, Scope]]) -> bool:
-        """In CEL, a test that fails does not count if another test settles the answer."""
+        """In CEL, a test that raises an error is ignored if another test decides the result."""
         failure = None
         for node, scope in tests:
             try:

@@ -24,7 +24,7 @@ class Overload(NamedTuple):
 
     takes: tuple[type, ...]
     compute: Callable[..., Any]
-    # How many steps it costs, given the same arguments. A step takes about a microsecond.
+    # Returns the cost in steps for the same arguments. A step takes about a microsecond.
     cost: Callable[..., int] | None = None
 
 
@@ -65,7 +65,7 @@ def _truth(text: str) -> bool:
 
 
 def _number_text(number: Decimal) -> str:
-    """Equal numbers have one text, so `20.00` gives "20"."""
+    """Equal numbers give the same text, so `20.00` gives "20"."""
     shortest = number.normalize() if number else Decimal(0)
     return f"{shortest:f}" if abs(shortest.adjusted()) <= _MOST_ZEROS else f"{shortest:e}"
 

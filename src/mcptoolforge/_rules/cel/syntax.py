@@ -91,7 +91,7 @@ def parse(text: str) -> Node:
 
 
 def _look_alike(text: str) -> str:
-    """Text that is pasted from a page or a chat may have characters that only look right."""
+    """Names a character that only looks like a space or a quote, as pasted text often has."""
     found = re.search(_LOOK_ALIKES, text)
     if found is None:
         return ""
@@ -163,7 +163,8 @@ class _TreeBuilder(Transformer[Token, Node]):
 
     def field(self, owner: Node, name: Token) -> Node:
         if owner == Node("field", "protobuf", (Node("name", "google"),)):
-            return Node("name", f"google.protobuf.{name}")  # The types of times have such names.
+            # CEL names its time types `google.protobuf.Timestamp` and `google.protobuf.Duration`.
+            return Node("name", f"google.protobuf.{name}")
         return Node("field", name.strip("`"), (owner,))
 
     def index(self, owner: Node, key: Node) -> Node:

@@ -48,7 +48,7 @@ def span(nanoseconds: int | Decimal) -> TimeSpan:
 
 
 def parse_timestamp(text: str) -> Timestamp:
-    """A date, or a time with no offset, is in UTC. Tools often take these."""
+    """A date, or a time with no offset, is read as UTC. Tools often take such values."""
     moment = datetime.fromisoformat(text)
     moment = moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC)
     fraction = re.search(r"[.,]([0-9]{1,9})", text)

@@ -23,7 +23,7 @@ _NEVER_ROUNDED = decimal.Context(
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Timestamp:
-    # They are counted from the start of 1970, in UTC.
+    # The time since the start of 1970, in UTC.
     nanoseconds: int
 
 
@@ -36,7 +36,7 @@ class TimeSpan:
 
 @dataclasses.dataclass(frozen=True)
 class ValueType:
-    """What `type()` gives. A whole number has three names, however it was written."""
+    """What `type()` returns. A whole number is a `double`, an `int` and maybe a `uint`."""
 
     names: tuple[str, ...]
 
@@ -101,9 +101,10 @@ def exact_number(value: int | str | Decimal) -> Decimal:
 
 
 def converted(value: Any) -> Any:
-    """The value of CEL for one of Python. What a list or a map holds is converted when it is read.
+    """Convert a Python value to a CEL value.
 
-    So a condition does not pay for the parts of an argument that it never looks at.
+    The items of a list or a map are converted only when they are read, so a condition does not pay
+    for the parts of an argument that it never looks at.
     """
     if isinstance(value, Enum):
         return converted(value.value)
@@ -131,7 +132,7 @@ def converted(value: Any) -> Any:
 
 
 class Computed:
-    """Marks an item of a list or a map that is a value of CEL already."""
+    """Wraps an item of a list or a map that is already a CEL value and needs no conversion."""
 
     __slots__ = ("value",)
 

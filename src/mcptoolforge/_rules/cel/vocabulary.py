@@ -1,4 +1,4 @@
-"""The variables that a condition can read, and the functions that it has beside the standard."""
+"""The variables that a condition can read, and the functions that we add to standard CEL."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from mcptoolforge._secrets.key_files import is_key_file
 
 CALLER_FIELDS = ("subject", "issuer", "scopes", "claims", "exposed")
 
-# Each gives ordinary Python data, and is called only for a condition that names it.
+# Each function returns plain Python data, and runs only if the condition uses its variable.
 VARIABLES: dict[str, Callable[[Facts], object]] = {
     "args": lambda facts: facts.values,
     "tool": lambda facts: facts.tool,

@@ -27,7 +27,7 @@ class ArgumentKind(enum.StrEnum):
     URL = "url"
     COMMAND = "command"
     SQL = "sql"
-    # It means only what it says.
+    # Plain text, which has no other readings.
     TEXT = "text"
 
 
@@ -62,9 +62,9 @@ Steps = tuple[Any, ...]
 class Hints(NamedTuple):
     """What rules files say of one tool's arguments."""
 
-    # By an argument's name, which may reach inside it with dots.
+    # The kind of each argument, by its name. A name with dots reaches inside an argument.
     kinds: Mapping[str, ArgumentKind] = {}
-    # The folder from which its relative paths start.
+    # The folder against which the tool's relative paths are resolved.
     folder: str | None = None
 
 
@@ -75,7 +75,7 @@ class FoundArgument(NamedTuple):
 
 
 class Leaf(NamedTuple):
-    """A value or a key in a call that holds no others, as text."""
+    """One key, or one value that is not a container, in a call's arguments, as text."""
 
     # The argument's name, which may reach inside it with dots.
     name: str
@@ -94,7 +94,7 @@ class TwoTyped(NamedTuple):
     sent: object
     text: str
     value: int | Decimal | float | bool
-    # False for a spelling such as "013", which may be another id than 13.
+    # False for a spelling such as "013", which may be a different id from 13.
     is_exact: bool
     # False if the schema gives no type at all.
     is_declared: bool
@@ -106,7 +106,7 @@ def with_underscores(name: str) -> str:
 
 
 class ArgumentFinder:
-    """Finds the values of one tool's calls that mean more than they say."""
+    """Finds the paths, URLs, commands, SQL and two-typed values in the calls of one tool."""
 
     def __init__(self, tool: str, schema: JSON, hints: Hints) -> None:
         self._place = Place([schema], schema)
@@ -203,7 +203,7 @@ class ArgumentFinder:
 
 
 def _is_url(value: Any) -> bool:
-    """pydantic's URL types are slow to import, and no value has one until they are imported."""
+    """Tests for a pydantic URL without importing pydantic's URL types, which is slow."""
     return "pydantic.networks" in sys.modules and isinstance(value, pydantic.AnyUrl)
 
 
@@ -239,12 +239,12 @@ def _two_typed(steps: Steps, sent: Any, place: Place) -> TwoTyped | None:
 
 
 def _parts(value: Any) -> list[tuple[Any, str | int | None, Any]] | None:
-    """For each part of a value: the step to it, its name or position in the schema, and itself."""
+    """For each part of a value: the step to it, its name or position in the schema, the part."""
     if isinstance(value, Mapping):
         return [(key, str(key), part) for key, part in value.items()]
     if isinstance(value, list | tuple | deque):
         return [(position, position, part) for position, part in enumerate(value)]
-    if isinstance(value, set | frozenset):  # In the order that `comparable` gives them.
+    if isinstance(value, set | frozenset):  # Sort the items in the same order as `comparable` does.
         return _parts(sorted(value, key=lambda part: repr(comparable(part))))
     if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
         return [("root", None, vars(value)["root"])]

@@ -1,7 +1,8 @@
-"""A shell line: the commands in it.
+"""Splits a shell line into its commands.
 
-Only words, quotes and the operators between commands are understood. All else is a doubt, since
-the shell is not known. `shlex` removes a word's quotes, but cannot say whether a `;` had any.
+Only words, quotes and the operators between commands are understood. Anything else sets `doubt`,
+because we do not know which shell will run the line. `shlex` is not enough here: it removes quotes,
+so it cannot tell a quoted `;` from a separator.
 """
 
 import os
@@ -24,7 +25,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*+'|("(?:[^"\\]++|\\.)*+")""", re.DOTALL)
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 _ASSIGNMENT = re.compile(r"\w+=")
 _SEPARATOR = re.compile(r"[\r\n]*+(?:;|&&?|\|\|?)?[\r\n]*+")
-# cmd.exe and PowerShell know neither single quotes nor backslashes in the way that sh does.
+# cmd.exe and PowerShell treat single quotes and backslashes differently from sh.
 _DIFFERS_ON_WINDOWS = re.compile(r"""[%^\u2018-\u201e]|\\["';&|<>$()]|'[^']*["&|<>][^']*'""")
 _KEYWORDS = frozenset(
     {"!", "{", "}", "[[", "if", "then", "elif", "else", "for", "while", "until", "do", "case"}
@@ -65,7 +66,8 @@ class CommandValue:
         for token in _TOKEN.finditer(self._sent):
             kind, text = token.lastgroup, token[0]
             is_comment = is_comment or text.startswith("#")
-            # A shell may or may not know comments. That matters only if one hides a line's end.
+            # Some shells treat `#` as a comment and some do not. The difference matters only if a
+            # quote or a backslash in the comment hides the end of the line.
             if is_comment and kind != "separator" and "\n" in text:
                 self._note(_UNREADABLE)
             is_comment = is_comment and "\n" not in text
@@ -103,7 +105,7 @@ class CommandValue:
         return [_unquoted(word) for word in dict.fromkeys(written)]
 
     def spellings(self, reading: str, literals: Literals) -> list[str]:
-        if self._sent in literals.texts:  # The author has named this very line.
+        if self._sent in literals.texts:  # The condition names exactly this line.
             return [self._sent]
         words = self._by_reading.get(reading, [])
         written = " ".join(words)

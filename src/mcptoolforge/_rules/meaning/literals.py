@@ -1,4 +1,4 @@
-"""The texts and numbers that a condition names, which show how its author spells things."""
+"""The texts and numbers in a condition. They show how its author spells paths and names."""
 
 import ast
 import contextlib
@@ -21,23 +21,24 @@ _SEARCHED_FOR = re.compile(rf"endswith\(\s*({_STRING})|({_STRING})(\s+(?:not\s+)
 
 class Literals(NamedTuple):
     texts: tuple[str, ...] = ()
-    # The texts that the condition looks for after the start of a value. They are not folders.
+    # The texts that the condition looks for inside a value or at its end. They are not treated as
+    # folders.
     fragments: frozenset[str] = frozenset()
     numbers: frozenset[Decimal] = frozenset()
 
     def are_start_of(self, text: str) -> bool:
-        """Whether `text` begins with one of them, which may be a pattern such as `^rm `."""
+        """Whether `text` begins with a literal. A literal may be a pattern such as `^rm `."""
         starts = (re.split(r"[\\(\[*$]", each.removeprefix("^"))[0] for each in self.texts)
         return any(start.strip() and text.startswith(start) for start in starts)
 
     def recased_start(self, text: str) -> str:
-        """`text`, beginning with the longest of them that it begins with in any case."""
+        """`text`, starting in the case of the longest literal that matches its start."""
         fitting = [each for each in self.texts if text[: len(each)].lower() == each.lower()]
         start = max(fitting, key=lambda each: (len(each), text.startswith(each)), default="")
         return start + text[len(start) :]
 
     def recased(self, text: str) -> str:
-        """`text`, with each of them that it holds in another case written in their own case."""
+        """`text`, with each literal that it contains written in the case of that literal."""
         for literal in sorted(self.texts, key=len):
             if literal.casefold() in text.casefold():
                 spelled = literal.replace("\\", "\\\\")
@@ -100,7 +101,7 @@ def _used_by(fn: FunctionType, names: tuple[str, ...]) -> Iterator[Any]:
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of the comprehensions and lambdas inside it."""
+    """Yields `code`, and the code of the comprehensions and lambdas inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -1,4 +1,4 @@
-"""A path: the files that it may name. Inside this module, every path has forward slashes."""
+"""Finds the files that a path may refer to. In this module, every path has forward slashes."""
 
 import contextlib
 import ntpath
@@ -16,14 +16,14 @@ from mcptoolforge._rules.meaning.literals import Literals
 
 LONGEST_PATH = 4096
 _MOST_LINKS = 40
-# Of the ASCII characters, these three also have another form in Unicode.
+# Matches characters with several Unicode forms. In ASCII, those are only K, ; and the backtick.
 _HAS_OTHER_FORMS = re.compile(r"[^\0-\x7f]|[K;`]")
 _DRIVE = re.compile(r"[A-Za-z]:")
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?", re.IGNORECASE)
 
 
 class Disk:
-    """Where a tool's paths lead. It remembers what it finds, so each call gets a new one."""
+    """Resolves a tool's paths. It caches what it finds on disk, so each call needs a new one."""
 
     def __init__(
         self, folder: str | None = None, *, is_local: bool = True, maybe_from: Sequence[str] = ()
@@ -53,7 +53,7 @@ class Disk:
         return self._folders[literals]
 
     def is_windows(self, path: str) -> bool:
-        """Of another machine, only the path itself can tell."""
+        """For a path on another machine, the system is guessed from the path's form."""
         if self.is_local:
             return os.name == "nt"
         return "\\" in path or bool(_DRIVE.match(path))
@@ -112,7 +112,7 @@ class Disk:
             yield entry
 
     def entries_from_other_folders(self, relative: str) -> Iterator[str]:
-        """Where a relative path leads from each of `maybe_from`, written from that folder."""
+        """Resolve a relative path from each folder in `maybe_from`, as relative paths again."""
         for folder in self._maybe_from:
             start = self.real(self.plain(os.path.abspath(self.plain(folder))))
             for entry in self.read(f"{start.rstrip('/')}/{relative}").entries:
@@ -148,7 +148,7 @@ class Disk:
         return self._entries[folder]
 
     def folds_case(self, path: str) -> bool:
-        """Whether names that differ only in case are one file there."""
+        """Whether the file system at `path` ignores the case of names."""
         if self.is_windows(path) or not self.is_local:
             return self.is_windows(path)
         folder = posixpath.dirname(path)
@@ -163,7 +163,7 @@ class Disk:
         return tuple(path.rstrip("/").split("/")) if path != "." else ()
 
     def holds(self, folder: str, path: str) -> bool:
-        """Whether one tidy path is the other, or is above it."""
+        """Whether `path` is `folder` or is below it. Both must be tidy paths."""
         outer, inner = self.names(folder), self.names(path)
         return inner[: len(outer)] == outer and ".." not in inner[len(outer) :]
 
@@ -173,7 +173,7 @@ def _composed(name: str) -> str:
 
 
 def _folds_case(folder: str) -> bool:
-    """Asks the disk for the nearest folder that exists, under a name in the other case."""
+    """Find the nearest existing folder, and test whether its name also works in swapped case."""
     while (name := os.path.basename(folder)) != "":
         if name != name.swapcase() and os.path.exists(folder):
             other = os.path.join(os.path.dirname(folder), name.swapcase())
@@ -193,7 +193,10 @@ def _without_windows_spellings(path: str) -> str:
 
 
 class PathValue:
-    """One path in a call. Its readings come in a fixed order, so those of two paths go together."""
+    """One path in a call.
+
+    Its readings come in a fixed order, so that the nth readings of two paths are of the same sort.
+    """
 
     doubt = None
 
@@ -202,7 +205,7 @@ class PathValue:
         self._disk = disk
         self._whole = disk.joined(disk.plain(sent))
         self.tidy = disk.tidy(self._whole)
-        # Nothing says which folder such a path starts from.
+        # True for a relative path whose starting folder is not known.
         self.is_unplaced = not disk.is_absolute(self.tidy)
 
     @cached_property
@@ -243,13 +246,13 @@ class PathValue:
 
 
 def _with_one_separator(path: str, literals: Literals) -> str:
-    """Forward slashes, apart from those in a folder that the condition names."""
+    """`path` with forward slashes, except in a starting folder that the condition names."""
     start = max((each for each in literals.texts if path.startswith(each)), key=len, default="")
     return start + path[len(start) :].replace("\\", "/")
 
 
 def _in_any_folder(path: str, literals: Literals, folders: "_NamedFolders") -> Iterator[str]:
-    """A relative path, in each place where the condition would take notice of it."""
+    """Place a relative path in each folder where the condition could match it."""
     below = re.sub(r"^(?:\.\./)+", "", path)
     for folder in folders.absolute:
         yield folder if folder.endswith(f"/{below}") else f"{folder.rstrip('/')}/{below}"
@@ -266,7 +269,7 @@ class _Named(NamedTuple):
 
 
 class _NamedFolders:
-    """The folders and files that a condition names, by where they really are."""
+    """The folders and files that a condition names, indexed by their real locations."""
 
     def __init__(self, literals: Literals, disk: Disk) -> None:
         self._disk = disk
@@ -291,7 +294,7 @@ class _NamedFolders:
             self._by_place.setdefault(beside[:-1], []).append(_Named(literal, name))
 
     def spellings(self, path: str, ends_in_slash: bool) -> list[str]:
-        """`path` as it is written from each of these that it is in."""
+        """Respell `path` from each named folder that contains it, as the condition would."""
         disk = self._disk
         if not self._by_place:
             return []
@@ -311,16 +314,16 @@ class _NamedFolders:
                 elif rest and rest[0].startswith(first_letters):
                     spelled = literal.removesuffix(first_letters) + separator.join(rest)
                     found.setdefault(literal, [spelled])
-        # A short word may name a folder by chance, so an absolute literal comes first.
+        # A short literal may equal a folder's name by chance, so absolute literals are preferred.
         chosen = [each for each in found if disk.is_absolute(each)] or list(found)
         return [spelled for literal in chosen for spelled in found[literal]]
 
 
 class Judging:
-    """What `inside` needs while a condition is evaluated.
+    """The state that `inside` needs while a condition is evaluated.
 
-    Where both answers could be true, it gives `guess`. The condition is then evaluated again with
-    the other answer.
+    If `inside` could be either true or false, it returns `guess`. The condition is then evaluated
+    again with the opposite guess.
     """
 
     def __init__(self, disk: Disk, guess: bool) -> None:

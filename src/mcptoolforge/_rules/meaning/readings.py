@@ -1,8 +1,9 @@
 """The readings of a whole call.
 
-Trying every reading of one value with every reading of the others would never end for a long list.
-So the values of one kind move together: all paths are taken as sent, then all as tidied, and so on.
-A tool treats all of its paths in one way, so one of these readings is what it does.
+Trying every reading of one value with every reading of the others would take too long for a long
+list. So all values of one kind change together: all paths are taken as sent, then all as tidied,
+and so on. A tool treats all its paths in the same way, so one of these readings is what the tool
+does.
 """
 
 import itertools
@@ -34,7 +35,8 @@ MOST_WORDS = 10_000
 _WORD_OR_SIGN = re.compile(r"""[^\s'"`\\;&|<>(),]+|[^ \t]""")
 _LIKE_A_PATH = re.compile(r"(?!-|.*://)(?=.*[/\\.]).{1,4096}")
 _DEEPEST_PATH = 100
-# A condition reads each of its values in each reading, so their product is limited too.
+# A condition reads each value in each reading, so the number of values times the number of readings
+# is limited too.
 _MOST_WORK = 50_000
 
 Value = PathValue | UrlValue | CommandValue | SqlValue
@@ -98,7 +100,7 @@ class CallMeaning:
 
     @cached_property
     def doubts(self) -> list[Doubt]:
-        """The values of which it is not known what they do."""
+        """The values whose effect is not known, each with the reason."""
         doubts = []
         for found, value in zip(self.found, self._values, strict=True):
             if doubt := value.doubt:
@@ -119,7 +121,7 @@ class CallMeaning:
         return [self._path(word) for word in sorted(words) if 0 < len(word) <= LONGEST_PATH]
 
     def with_words_among_paths(self) -> JSON | None:
-        """The values, with one more that lists each word of a command that looks like a path."""
+        """The arguments, plus a list of the words in commands that look like paths."""
         commands = (value for value in self._values if isinstance(value, CommandValue))
         words = {word.rpartition("=")[2] for command in commands for word in command.words}
         paths = sorted(word for word in words if _LIKE_A_PATH.fullmatch(word))
@@ -161,12 +163,12 @@ class CallMeaning:
         return Speller(positions, values, two_typed, needed)
 
     def in_one_type(self, *, as_text: bool) -> dict[Steps, Any]:
-        """What to replace so that each value with two types is a number, or is a text."""
+        """The replacements that make every two-typed value a number, or make each one text."""
         exact = (each for each in self._two_typed if each.is_exact)
         return {each.steps: each.text if as_text else each.value for each in exact}
 
     def usual_forms(self, names: Collection[str] | None) -> dict[Steps, Any]:
-        """What to replace in these arguments, so that two spellings of one value are equal."""
+        """The replacements that make two spellings of one value equal in these arguments."""
         changes = self.in_one_type(as_text=False)
         named = (self.found[index] for index in self._positions(names, False))
         addresses = [each for each in named if each.kind in (ArgumentKind.PATH, ArgumentKind.URL)]
@@ -214,7 +216,7 @@ class Speller:
         return [{steps: both[end] for steps, both in changing.items()} for end in (0, -1)]
 
     def _forms_of(self, both: TwoTyped) -> list[Any]:
-        """If the condition names the value in one type, that type is the one that it means."""
+        """If the condition has this value as a literal, try only the type of that literal."""
         is_text = both.text in self._literals.texts
         if type(both.value) is bool:
             is_number = both.is_declared
@@ -256,7 +258,7 @@ def _check_size(found: Sequence[FoundArgument]) -> None:
 
 
 def _words_to_parse(found: FoundArgument) -> Iterator[re.Match[str]]:
-    """SQL has a lower limit for each text, past which it is not parsed."""
+    """The words that count towards the limit. Long SQL counts less, as it is never parsed."""
     most = MOST_WORDS // 2 if found.kind is ArgumentKind.SQL else None
     return itertools.islice(_WORD_OR_SIGN.finditer(found.text), most)
 
@@ -267,5 +269,5 @@ def _check_work(readings: int, values: int) -> None:
 
 
 def shown_name(name: str) -> str:
-    """A caller can choose the name of an argument, so it must not pass for our own words."""
+    """Clip a name and keep it on one line, so that a caller cannot forge text with it."""
     return one_line(clipped(name, 60))

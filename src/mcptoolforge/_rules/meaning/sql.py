@@ -1,7 +1,8 @@
-"""A SQL text: its statements, and whether it only reads.
+"""Splits a SQL text into statements, and tells whether it only reads.
 
 The database is not known, and databases disagree on where a string or a comment ends. So the text
-is first split here, and is a doubt wherever they would disagree. sqlglot then parses each part.
+is first split here, and `doubt` is set wherever they would disagree. sqlglot then parses each
+statement.
 """
 
 import enum
@@ -35,18 +36,18 @@ _TOKEN = re.compile(
     |(?P<sign>//|.)""",
     re.VERBOSE | re.DOTALL,
 )
-# For each kind of token, what some database reads in another way.
+# For each kind of token, the spellings that databases read in different ways.
 _DISPUTED = {
     # MySQL needs a space after `--`, and runs what is in `/*! */`. PostgreSQL nests comments.
     "comment": re.compile(r"(?s)^--\S|^--.*\r.|^/\*M?!|^/\*.*/\*|^/\*(?!.*\*/$)"),
-    # A backslash escapes a quote only in some. BigQuery has triple quotes.
+    # A backslash escapes a quote only in some databases. BigQuery has triple quotes.
     "string": re.compile(r"(?<!\\)(?:\\\\)*+\\'|^'''"),
     "name": re.compile(r"""\\|^\"\"\"|^`.*(?:['";]|--|/\*)""", re.DOTALL),
     "sign": re.compile(r"""['"`\\\0]"""),
 }
-# PostgreSQL's `$tag$` and Oracle's `q'` begin a string only there.
+# `$tag$` begins a string only in PostgreSQL, and `q'` only in Oracle.
 _SPECIAL_QUOTE = re.compile(r"\$\w*+\$|n?q'", re.IGNORECASE)
-# In some databases these begin a comment or a name, which the other character ends.
+# In some databases, each key begins a comment or a name, and its value ends that comment or name.
 _ENDED_BY = {"#": "\n", "//": "\n", "[": "]"}
 
 
@@ -122,7 +123,7 @@ class SqlValue:
         return _effect_of(tuple(self._statements[0])) is _SqlEffect.READS
 
     def spellings(self, reading: str, literals: Literals) -> list[str]:
-        if self._sent in literals.texts:  # The author has named this very text.
+        if self._sent in literals.texts:  # The condition names exactly this text.
             return [self._sent]
         tokens = self._by_reading.get(reading)
         if tokens is None:
@@ -136,7 +137,7 @@ class SqlValue:
 
 
 def _written(tokens: Sequence[_SqlToken]) -> str:
-    """The statement with no comments, and with one space wherever it had any."""
+    """The statement with each run of whitespace and comments replaced by one space."""
     return "".join(" " * token.follows_space + token.text for token in tokens).lstrip()
 
 
@@ -153,7 +154,7 @@ def _inner_statements(tokens: list[_SqlToken]) -> Iterator[str]:
 
 @lru_cache(maxsize=16)
 def _effect_of(tokens: tuple[_SqlToken, ...]) -> _SqlEffect:
-    """The last few are remembered, since each rule of a call may ask about the same statement."""
+    """Cached, because each rule of a call may ask about the same statement."""
     tree = _parse(tokens)
     if tree is None:
         return _SqlEffect.UNKNOWN
@@ -185,7 +186,7 @@ def _parse(tokens: Sequence[_SqlToken]) -> "exp.Expr | None":
 
 @cache
 def _parser_for(name: str) -> "Callable[[str], exp.Expr]":
-    """sqlglot tries some expressions twice at each level of nesting, so its steps are counted."""
+    """A parser with a limit on its steps, since sqlglot's time can double with each nesting."""
     from sqlglot import Dialect
 
     dialect = Dialect.get_or_raise(name)
@@ -230,7 +231,7 @@ def _is_plain_query(tree: "exp.Expr", tokens: Sequence[_SqlToken]) -> bool:
         if after.text != "(" or not (token.kind in ("word", "name") or token.text == "]"):
             continue
         name = token.text.lower()
-        # Anybody may have defined this function.
+        # A function with a qualified name may be user-defined, and so could write.
         if before and before.text in (".", "$", "@", "#"):
             return False
         if name in tables:

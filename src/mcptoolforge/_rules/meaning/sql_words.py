@@ -5,7 +5,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# A query that only reads has none of these, unless it quotes them.
+# A query that only reads has none of these words, except inside quotes.
 WRITING = _words("""
     alter checkpoint commit create dbcc delete drop exec execute grant insert into kill merge
     nextval reconfigure revoke rollback shutdown truncate update waitfor

@@ -1,4 +1,4 @@
-"""A URL: the host that it really reaches. pydantic's parser follows the standard of browsers."""
+"""Finds the host that a URL really reaches. pydantic's parser reads a URL as browsers do."""
 
 import ipaddress
 import re
@@ -17,7 +17,7 @@ _NEEDLESS_ESCAPE = re.compile(r"%(3[0-9]|[46][1-9A-F]|[57][0-9A]|2[DE]|5F|7E)", 
 
 
 class ParsedUrl(NamedTuple):
-    # In lower case and in ASCII, with no last dot. An IP address is in its usual form.
+    # The host is in lower-case ASCII, with no trailing dot. An IP address is in its usual form.
     host: str
     # The whole URL with that host, and with no user name, password or default port.
     text: str
@@ -34,7 +34,8 @@ def parse_url(text: str) -> ParsedUrl | None:
     """A URL as a browser takes it, or None. Its host may be empty, as in `mailto:`."""
     try:
         url = Url(text)
-        # A browser keeps the host of an unknown scheme as it is, but a resolver does not.
+        # Browsers do not normalize the host of an unknown scheme, but a resolver does. So parse the
+        # host again under `http`.
         host = _usual_form(Url(f"http://{url.host}").host or "") if url.host else ""
     except (ValidationError, UnicodeError):
         return None
@@ -59,7 +60,10 @@ def parse_url_every_way(text: str) -> list[ParsedUrl]:
 
 
 def _only_begins_like_a_named_host(url: str, literals: Literals) -> bool:
-    """`https://good.example.evil.example` begins with `https://good.example`, and is not there."""
+    """Whether the URL's host only begins like a host that the condition names.
+
+    `https://good.example.evil.example` begins with `https://good.example`, but is another host.
+    """
     parsed = parse_url(url) if "://" in url else None
     whole_hosts = (each for each in literals.texts if _UP_TO_A_WHOLE_HOST.match(each))
     named = {each.host for each in map(parse_url, whole_hosts) if each}
@@ -80,7 +84,8 @@ class UrlValue:
     def spellings(self, reading: str, literals: Literals) -> list[str]:
         spelled = self._spellings(reading, literals)
         if _only_begins_like_a_named_host(reading, literals):
-            # This spelling does not begin with that host, so no allow of that host covers the URL.
+            # Add a spelling that does not begin with the named host, so that a rule which allows
+            # that host does not allow this URL.
             spelled.append(reading.replace("://", "://.", 1))
         return spelled
 

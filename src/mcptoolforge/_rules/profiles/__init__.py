@@ -1,6 +1,6 @@
-"""Profiles: rules files that each apply by themselves to the server that they recognise.
+"""Profiles: rules files that apply automatically to the server that they recognise.
 
-Ours are the TOML files in this folder. A user's own are tried first.
+The built-in profiles are the TOML files in this folder. A user's own profiles are tried first.
 """
 
 import enum
@@ -27,7 +27,10 @@ _LISTS = ("reads", "writes", "secrets")
 
 
 class Quoting(enum.Enum):
-    """What a result quotes, so that keys are withheld from it. The values are keys of `profile`."""
+    """What a tool's result quotes, so that secret keys can be withheld from the result.
+
+    Each value is a key of the table `profile`.
+    """
 
     DIFFS = "diffs"
     FILES = "files"
@@ -45,9 +48,9 @@ class Profile(NamedTuple):
 
     @property
     def starts_paths_at_root(self) -> bool:
-        """Whether relative paths start at the root.
+        """Whether relative paths start at the folder that the server was given.
 
-        One grant says so for all the server's tools.
+        One grant with `relative_to_root` decides this for all the server's tools.
         """
         return any(rule.scope and rule.scope.relative_to_root for rule in self.rules)
 
@@ -64,7 +67,11 @@ class Profile(NamedTuple):
     def rules_for(
         self, tool: str, arguments: Collection[str], is_write: bool, *, may_loosen: bool
     ) -> list[BoundRule]:
-        """A server's versions differ, so a rule that loosens skips a tool that it does not fit."""
+        """The profile's rules for one tool.
+
+        Versions of a server differ, so a rule that loosens is skipped if the tool lacks its
+        arguments.
+        """
         return [
             rule
             for rule in self.rules
@@ -89,12 +96,13 @@ def _has_all(arguments: Collection[str], names: Collection[str]) -> bool:
 
 
 class Profiles:
-    """The profiles as one start of a gateway finds them."""
+    """The profiles that a gateway found when it started."""
 
     def __init__(self) -> None:
         self._documents: dict[Path, JSON] = {}
         self._loaded: dict[Path, Profile] = {}
-        # With a mistake in a user's profile, it is not known which calls they wanted to stop.
+        # If a user's profile has a mistake, we cannot know which calls it was meant to stop. So no
+        # profile may loosen anything until the mistake is mended.
         self._has_mistake = False
         for file in sorted(profiles_folder().glob("[!.]*.toml")):
             try:
