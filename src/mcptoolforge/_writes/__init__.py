@@ -1,1 +1,1 @@
-"""The write path: no write without a yes, at most one for each, and a true record."""
+"""The write path: no write without a yes, at most one write for each yes, and a true record."""

@@ -20,13 +20,13 @@ class Yes(NamedTuple):
     details: JSON
     # Whether the person has ticked the checkbox of the grant that was offered.
     is_ticked: bool = False
-    # These two fields are for the claim, if the yes is that of a stored request.
+    # These two fields are set if the yes comes from a stored request. The claim uses them.
     spend_request: Callable[[Transaction], bool] | None = None
     kept_for: float = 0.0
 
     @property
     def is_by_a_person(self) -> bool:
-        """Whether someone was shown this very call by us, and said yes."""
+        """Whether we showed exactly this call to a person, who then said yes."""
         return self.decision in ("accepted", "approved")
 
 
@@ -39,7 +39,8 @@ class No(NamedTuple):
 
 
 class Undecided(NamedTuple):
-    # The exception that ends the pass, and what the trail calls that ending.
+    # `signal` is the exception that ends the pass. `outcome` is what the audit trail records for
+    # it.
     signal: BaseException
     outcome: str
 
@@ -48,9 +49,10 @@ class Spent(NamedTuple):
     """Another attempt has a claim whose result answers this call."""
 
     claim_id: str
-    # Tells a model that made a new call that nothing ran again.
+    # A note for a model that made a new call, saying that nothing ran again.
     note: str | None = None
-    # If this is set, a success is sent as an error with this note, since it may be out of date.
+    # If this is set, a stored success is sent as an error with this note, because a later write may
+    # have undone it.
     note_if_overtaken: str | None = None
 
 
@@ -75,10 +77,10 @@ class StoredRequests(Protocol):
 
     @property
     def name_for_rules(self) -> str | None:
-        """How a rule would name the caller as an approver, if not by their subject."""
+        """The name by which a rule would list the caller as an approver, if not the subject."""
 
     async def recall(self, is_needed: bool) -> Spent | Undecided | None:
-        """Find the request of an equal call. `is_needed` says that this host cannot ask."""
+        """Find the stored request of an equal call. `is_needed` is true if the host cannot ask."""
 
     async def obtain(
         self,
@@ -88,16 +90,16 @@ class StoredRequests(Protocol):
         offer: GrantOffer | None,
         once_keys: Mapping[str, str],
     ) -> Yes | Undecided:
-        """Return a yes only if all who must agree have agreed to exactly this. Else ask them.
+        """Return a yes only if everyone required has agreed to exactly this call. Else ask them.
 
-        With no `approvals`, the yes that is needed is the caller's own.
+        If `approvals` is empty, only the caller's own yes is required.
         """
 
     async def note_failure(self, error: BaseException) -> None:
-        """The pass has failed before its claim."""
+        """Called when the pass has failed before it claimed the write."""
 
     async def note_told(self) -> None:
-        """The caller has been told how the request ended, so an equal call is a new write."""
+        """Called once the caller knows how the request ended. An equal call is then a new write."""
 
 
 FindRequests = Callable[[Subject], StoredRequests]

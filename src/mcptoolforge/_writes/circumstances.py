@@ -1,4 +1,7 @@
-"""What could choose what a call writes, beside its arguments: headers, `_meta` and token claims."""
+"""The circumstances of a call: its headers, `_meta` and token claims.
+
+Like the arguments, they may decide what the call writes, for example by naming a tenant.
+"""
 
 import ipaddress
 import re
@@ -22,20 +25,23 @@ _PLUMBING_HEADER = re.compile(
     r"|x-(request|queue)-start|connect-time|total-route-time|x-timer|fastly-ff"
     r"|x-varnish|x-unique-id|rndr-id|x-arr-(log-id|ssl)|x-nf-(request-id|client-connection-ip)"
     r"|cloudfront-viewer-(address|tls)|x-amzn-(tls-.*|apigateway-api-id)|x-appengine-request-log-id"
-    # A proxy that signs people in renews these often. Another header names the user.
+    # A proxy that signs people in changes these tokens often. It names the user in another header,
+    # which does count.
     r"|x-amzn-oidc-(data|accesstoken)|x-goog-iap-jwt-assertion"
     r"|(mcp|sec|cf|x-b3|x-datadog|x-envoy|x-stainless|x-amz-cf|x-azure|x-vercel|fly|x-fd"
     r"|x-instana|x-dynatrace|sw8|x-akamai|akamai)(-.*)?"
 )
 _PROTOCOL_META = ("io.modelcontextprotocol/", "mcptoolforge/")
-# Hosts and proxies number every call in their own way, as in `claudecode/toolUseId`,
-# `x-codex-turn-metadata` and `X-Request-Id`. This matches such a name, without its punctuation.
+# Hosts and proxies give each call an id, under names such as `claudecode/toolUseId`,
+# `x-codex-turn-metadata` and `X-Request-Id`. This matches such a name once its punctuation is
+# removed.
 _NUMBERS_A_CALL = re.compile(
     r"(request|req|call|tooluse|turn|trace|span|thread|conversation|session|run"
     r"|correlation|invocation|interaction|execution|window)(id|uuid|metadata|context)$"
     r"|(traceparent|tracestate|baggage|trace|progresstoken|idempotencykey|timestamp|nonce)$"
     r"|^openai(session|useragent|userlocation)$"
-    # From anyone but a host, such an id may name the chat or the item that is written to.
+    # A chat or item id is ignored only if a known host sends it. From anyone else, it may name what
+    # is written to.
     r"|^x?(com|ai|dev)?(anthropic|claude|openai|codex|chatgpt|vscode|copilot|cursor|gemini|cline"
     r"|goose|librechat|openwebui)[a-z]*(chat|item|event|message)(id|uuid|metadata|context)$"
 )
@@ -118,7 +124,7 @@ def _numbers_a_call(name: str) -> bool:
 
 
 def _site_in(host: str) -> str:
-    """A site's name may stand for a tenant. An address or a port only stands for a replica."""
+    """The site's name, which may identify a tenant. An IP address or a port gives ""."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:

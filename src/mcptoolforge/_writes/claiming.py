@@ -24,17 +24,19 @@ class Claimant:
         self._call = subject.call
         self._journal = subject.call.open_journal()
         self._ledger = subject.call.run.store.ledger
-        # The trail names the person, so that they cannot settle this write under another sign-in.
+        # The audit trail names the person, so that they cannot sign in under another identity and
+        # settle their own write.
         self._who = present(person=person)
         self._person = person
         self._has_middleware = has_middleware
         # The claim that this pass has won.
         self.claim: Claim | None = None
-        # The row that a body with no gate runs under. It permits nothing.
+        # The ledger row for a body that runs with no gate. It only records the run, and permits
+        # nothing.
         self._ungated: Claim | None = None
-        # The record of an outbound read that needed no yes.
+        # The id of the audit record of an outbound read that needed no yes.
         self._outbound_read: str | None = None
-        # How the body ended, once it has.
+        # How the body ended. None until it has ended.
         self._ending: Ending | None = None
 
     # Before the body.
@@ -46,7 +48,8 @@ class Claimant:
         refusal = await self._new_claim(event, await self._ledger.secret())
         refusal.stoppable = None
         refusal.result = json.dumps({"refusal": [no.decision, no.text]})
-        if no.decision != "declined":  # Nobody has decided against this write.
+        # Only a decline is a decision against the write, so no other refusal warns an equal call.
+        if no.decision != "declined":
             refusal.fingerprint = None
         return await self._spend(refusal)
 
@@ -110,7 +113,7 @@ class Claimant:
         return verdict
 
     async def start_outbound_read(self) -> None:
-        """Its arguments leave as it begins, so it is on record before that."""
+        """Record an outbound read before it starts, since starting it sends its arguments out."""
         subject = self._subject
         subject.own_record = secrets.token_hex(16)
         event = subject.event(EventKind.READ, "started")
@@ -140,7 +143,7 @@ class Claimant:
     # If no body ran to its end.
 
     async def abandon(self) -> None:
-        """Give up a claim that was won after the body that wanted it had ended."""
+        """Give up a claim that was won after the body that asked for it had already ended."""
         if self.claim:
             await self._finish(self.claim, Ending(ClaimStage.ENDED, "unknown", outcomes.NO_RESULT))
             self.claim = None
@@ -176,7 +179,8 @@ class Claimant:
 
     async def record(self, judged: Judged) -> None:
         subject, outcome = self._subject, judged.effect.outcome
-        # Middleware may remove something from the result, so with it the excerpt is made later.
+        # Middleware may remove something from the result. So if there is middleware, the excerpt is
+        # made later, from its reply.
         excerpt = None if self._has_middleware else self._excerpt_of(judged.result)
         said = judged.effect.value if judged.effect is Effect.NOT_DONE else None
         details = present(effect=said, result=excerpt)
@@ -205,7 +209,7 @@ class Claimant:
             logger.error("The outcome of '%s' is not stored yet. %s", claim.event.tool, error)
 
     def _excerpt_of(self, stored: str) -> str | None:
-        """None for a read: the trail says who read what, and is no copy of the data."""
+        """None for a read, because the trail records who read what but must not copy the data."""
         if not self._subject.policy.is_write:
             return None
         return outcomes.excerpt_of(json.loads(stored), self._subject.masker)
@@ -213,7 +217,7 @@ class Claimant:
     # After middleware.
 
     async def record_reply(self, reply: Outcome | BaseException) -> None:
-        """Store what middleware made of the body's result, if this pass ran the body."""
+        """Store middleware's version of the body's result, if this pass ran the body."""
         if self._ending is None:
             return
         tool = self._subject.policy.tool

@@ -1,4 +1,4 @@
-"""A command of ours as text, for a person to paste into a terminal."""
+"""Formats an `mcptoolforge` command for a person to paste into a terminal."""
 
 import re
 import shlex
@@ -7,9 +7,9 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-# A word of these alone means the same to PowerShell and to cmd.exe, with no quotes.
+# A word made only of these characters needs no quotes in PowerShell or cmd.exe.
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\-]+")
-# PowerShell takes curly quotes for straight ones.
+# PowerShell treats curly quotes as straight quotes.
 _SINGLE_QUOTE = re.compile("['\u2018-\u201b]")
 
 
@@ -30,7 +30,7 @@ def _program(name: str) -> list[str]:
 def for_powershell(words: Sequence[str]) -> str:
     line = " ".join(map(_quoted, words))
     if line.startswith("'"):
-        return f"& {line}"  # Without this, a quoted path is only a string.
+        return f"& {line}"  # Without `&`, PowerShell treats a quoted path as a string.
     return line
 
 

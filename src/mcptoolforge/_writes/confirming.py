@@ -26,7 +26,7 @@ class ConfirmFromCode:
         requests: StoredRequests,
         next_step: Callable[[], Awaitable[GateEvent] | None],
     ) -> None:
-        """`next_step` begins the gate's next step towards the claim, if one is left."""
+        """`next_step` starts the gate's next step towards the claim, or returns None at the end."""
         self._progress = progress
         self._subject = subject
         self._requests = requests
@@ -44,7 +44,7 @@ class ConfirmFromCode:
         self._progress.raise_if_stopped()
 
     def confirm(self, message: str, misuse: str | None) -> Coroutine[Any, Any, None]:
-        """This is not async, so that a function which fails to await it is still stopped."""
+        """This is not `async`, so that it stops the user's code even if that forgets to await."""
         progress, subject = self._progress, self._subject
         misuse = self._why_it_cannot_be_used() or misuse
         if misuse is None and self.has_claimed:
@@ -56,7 +56,7 @@ class ConfirmFromCode:
         if subject.call.interruption:
             raise subject.call.interruption
         progress.raise_if_stopped()
-        # This blocks every other branch of the body until the claim is won.
+        # From here until the claim is won, every concurrent branch of the body is stopped.
         progress.feed(GateEvent.CONFIRM_CALLED)
         progress.confirm_error = errors.ConfigurationError(_NOT_AWAITED)
         return self._ask(authored.from_author(str(message), subject.comparable, subject.masker))
@@ -83,7 +83,8 @@ class ConfirmFromCode:
             while step := self._next_step():
                 began_in = progress.state
                 event = await step
-                if progress.state is not began_in:  # The body has ended, and left this branch.
+                # The body has ended while this branch was still waiting.
+                if progress.state is not began_in:
                     raise UnwindBody
                 progress.feed(event)
             # The branch that has won the claim goes on, even if another has misused `ctx.confirm`.

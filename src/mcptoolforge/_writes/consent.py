@@ -44,13 +44,13 @@ class Consent:
         self.requests = requests
 
     async def recall(self) -> Spent | Undecided | None:
-        """What the request of an equal call makes of this one, if there is such a request."""
+        """Look for a stored request of an equal call, whose state may already answer this call."""
         if not self._subject.policy.may_be_asked:
             return None
         return await self.requests.recall(is_needed=self._way is Way.APPROVE)
 
     async def was_asked(self) -> bool:
-        """Whether an earlier round has put this call to a person, before its body."""
+        """Whether an earlier round asked a person about this call before its body began."""
         asked, stored = self._subject.call.open_journal().confirmation, self.requests.open_question
         if self._subject.policy.is_gated:
             return bool(asked or stored)
@@ -72,7 +72,9 @@ class Consent:
         if standing is None:
             fingerprint = await self._subject.fingerprint()
             standing = await self._store.ledger.standing_without_rules(fingerprint)
-        if standing.stops:  # The claim would refuse the call, so nobody is asked in vain.
+        # If a stop covers this call, refuse it now. The claim would refuse it anyway, so asking
+        # would be pointless.
+        if standing.stops:
             refuse_if_covered(standing.stops, self._subject.stoppable(self.requests.person))
         equal_writes = standing.equal
         warning = self._warning(decided, equal_writes)
@@ -89,7 +91,8 @@ class Consent:
         remedy = decided.remedy if decided else None
         if any(each.state in ("running", "paused", "unknown") for each in equal_writes):
             remedy = remedy or "It can be made again once that write has ended, or is settled."
-        # A host shows none of our warnings, so its own confirmation cannot stand in for these.
+        # A host's own confirmation shows none of our warnings. So it is not enough for a call with
+        # a `remedy`, which needs a person who has read the warning.
         if self._way is Way.ALLOW and not remedy:
             secret = await self._store.ledger.secret()
             return Yes("allowed by host", secret, present(warning=warning))
@@ -103,7 +106,7 @@ class Consent:
         return Undecided(refusal, "client cannot ask")
 
     def _warning(self, decided: Decided | None, equal_writes: Sequence[EqualWrite]) -> str | None:
-        """What is shown before the question. The yes is not bound to it."""
+        """The warnings that are shown before the question. The yes is not bound to them."""
         parts = [*(decided.warnings if decided else ())]
         what = "write" if self._subject.policy.is_write else "call"
         parts.append(warning_of([*equal_writes, *self.requests.equal_writes], what) or "")

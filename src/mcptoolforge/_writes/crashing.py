@@ -46,5 +46,5 @@ class CrashingLedger(Ledger):
         raise unknown_outcome(str(claim.event.tool))
 
     async def beat_now(self) -> None:
-        """After the clock has moved, so that the writes that run here are not taken for dead."""
+        """Renew heartbeats after a test has moved the clock, so that running writes stay alive."""
         await self.database.run(self._heartbeat.renew, writes=True)

@@ -34,7 +34,8 @@ class Dialog:
         self._call = subject.call
         self._journal = subject.call.open_journal()
         self._key = subject.policy.gate_id
-        self._journal.uses.setdefault(self._key, 1)  # No other question gets this key.
+        # Reserve the key, so that no other question uses it.
+        self._journal.uses.setdefault(self._key, 1)
 
     def no(self) -> No | None:
         """The refusal that this round brings, if it brings one."""
@@ -65,14 +66,14 @@ class Dialog:
         return None
 
     def _user_who_did_not_read(self, asked: JSON, secret: str) -> str | None:
-        """The user of `call --yes`. A client cannot name one, since it lacks the store's secret."""
+        """The user who ran `call --yes`, if any. A client cannot forge this without our secret."""
         match asked.get("unread"):
             case {"user": str(user), "proof": str(proof)} if proof.isascii():
                 return user if hmac.compare_digest(proof, _proof(user, secret)) else None
         return None
 
     def _digest(self, question: str, secret: str, asked: JSON) -> str:
-        """A confirmation that an earlier release has asked for names nothing under `binds`."""
+        """The digest that a yes is bound to. A question from an earlier release has no `binds`."""
         subject = self._subject
         parts = {"defaults": subject.prepared.whole(), "destination": subject.target.destination}
         bound = [parts[name] for name in asked.get("binds", ())]

@@ -1,4 +1,4 @@
-"""One round of a call of a write: its middleware, and a gate for each time that calls the tool."""
+"""One round of a write: its middleware, and a new gate each time middleware calls the tool."""
 
 import asyncio
 import contextlib
@@ -44,12 +44,13 @@ class Write:
         self._deferrer = deferrer
         self._gates: list[Gate] = []
         self._claimants: list[Claimant] = []
-        # The gate with the claim, once middleware has been given its result or its error.
+        # The gate that holds the claim. It is set once middleware has received that gate's result
+        # or error.
         self._shown: Gate | None = None
         self._repeat: Repeat | None = None
 
     async def perform(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        """`work` is `alone`, or the middleware. After the claim it goes on even if cancelled."""
+        """Run `work`, which is `alone` or the middleware. After the claim it survives a cancel."""
         if self._policy.may_be_asked:
             await self._policy.recorder.note_rules()
         if self._policy.reconciliation:
@@ -69,7 +70,7 @@ class Write:
             if not (is_only_unsendable and self._stored_reply):
                 await self._conclude(error)
                 raise
-            reply = Outcome({})  # Middleware has returned, so it did not refuse.
+            reply = Outcome({})  # Middleware returned normally, so it did not refuse the call.
         await self._conclude(reply)
         return self._repeated(reply)
 
@@ -111,7 +112,7 @@ class Write:
     # If another attempt has the claim.
 
     async def _replayed(self, repeat: Repeat) -> Result:
-        """What the holder of the claim stored, as middleware is given it."""
+        """The result that the claim's holder stored, in the form that middleware receives."""
         call, stored, note = self._call, repeat.stored, repeat.spent.note
         self._repeat = repeat
         if stored.is_unheard and self._holder is None and not call.is_cut_off:
@@ -122,13 +123,14 @@ class Write:
         encoded = replay.repeated(result, repeat.spent, self._target.output_schema)
         has_no_reply = stored.stage == ClaimStage.REPLYING and self._holder is None
         if (stored.settled or has_no_reply) and not result.get("isError"):
-            # Middleware has never seen this result, so it gets it as it would have the first time.
+            # Middleware has never seen this result, so give it the tool's own value, as a first run
+            # would.
             return Result(self._target.restore(result), encoded)
         return Result(replay.for_middleware(result, note), encoded)
 
     @property
     def _stored_reply(self) -> str | None:
-        """What the first caller got. None if nobody has had a reply, so middleware makes it."""
+        """The reply that the first caller got. None if middleware must still make the reply."""
         if self._repeat is None:
             return None
         stored = self._repeat.stored
@@ -159,16 +161,20 @@ class Write:
                     await gate.requests.note_told()
 
     async def _keep_reply(self, reply: Outcome | BaseException | None) -> None:
-        """Store what middleware returned or raised, for a resend. None if it was cancelled."""
+        """Store what middleware returned or raised, for a resend.
+
+        `reply` is None after a cancel.
+        """
         if reply is not None and self._shown:
             await self._shown.claimant.record_reply(reply)
         elif any(gate.has_claimed for gate in self._gates):
             self._call.run.spawn(self._leave_without_reply())
         elif reply is not None and self._gates:
-            await self._gates[-1].claimant.record_reply(reply)  # It may have run with no gate.
+            # The write may have run with no gate.
+            await self._gates[-1].claimant.record_reply(reply)
 
     async def _leave_without_reply(self) -> None:
-        """Middleware gave up on a run that goes on."""
+        """Wait for a write that middleware stopped waiting for, and note that it has no reply."""
         await self._call.settled()
         holder = self._holder
         if holder and holder.claimant.claim:

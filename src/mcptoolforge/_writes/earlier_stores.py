@@ -1,6 +1,7 @@
 """The `Once` keys and budgets that a protected server took before it used the shared store.
 
-They are read where they are, so that settling one of those writes still frees what it took.
+They are read from the earlier store and not copied, so that settling one of those writes still
+frees its keys and its share of a budget.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,8 @@ from mcptoolforge._store.store import Store
 
 class EarlierSpending:
     def __init__(self) -> None:
-        # For each store, what gives the call's keys and sums the names that they have there.
+        # For each earlier store, the object that names this call's keys and sums as that store
+        # does.
         self._stores: dict[Store, Reserving] = {}
         self._frees_at: dict[Share, list[float]] = {}
 
@@ -65,6 +67,6 @@ class EarlierSpending:
         ]
 
     def with_times(self, exceeded: Exceeded) -> Exceeded:
-        """What was spent earlier comes free first."""
+        """Correct when the budget frees up: spending in an earlier store expires first."""
         frees_at = self._frees_at.get(exceeded.share)
         return exceeded._replace(more_at=min(frees_at), enough_at=None) if frees_at else exceeded

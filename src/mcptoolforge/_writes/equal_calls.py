@@ -1,7 +1,7 @@
 """The warning about an equal write.
 
-The server cannot tell a model's retry from a new write with the same arguments. So it does not
-guess: it tells the person what became of the earlier one, and asks.
+The server cannot tell a model's retry from a new write with the same arguments. So the server does
+not guess: it tells the person what happened to the earlier write, and asks.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _UNHEARD = "Its call was cancelled, timed out or lost its connection, so"
 
 
 def warning_of(equal_writes: Sequence[EqualWrite], what: str) -> str | None:
-    """What a question begins with. Of several writes in one state, only the first is named."""
+    """The warning before a question. Of several writes in one state, only the first is named."""
     by_state = {each.state: each for each in reversed(equal_writes)}
     firsts = [each for each in equal_writes if by_state.pop(each.state, None)]
     lines = (f"Warning: {_what_became_of(each)}".replace("write", what) for each in firsts)

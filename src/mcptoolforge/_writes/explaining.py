@@ -1,4 +1,4 @@
-"""What the gate would make of a call, with nothing asked, claimed or recorded."""
+"""What the gate would decide about a call, with nothing asked, claimed or recorded."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ _DECISIONS = {
 
 
 class _Judged(Interruption):
-    """Leaves the conditions' dependencies in the way that rolls them back."""
+    """Raised after judging, so that the conditions' dependencies roll back and do not commit."""
 
 
 async def explain(call: Call, policy: Policy, target: Target, sent: JSON) -> JSON:

@@ -1,7 +1,8 @@
-"""The gate before a write. It takes the step of each state in `states.py`, until one has none.
+"""The gate before a write. It runs the step for each state in `states.py`, until a final state.
 
-A confirmation has the journal's id. Whatever spends it, a run or a refusal, first inserts the
-claim with that id, and whoever finds the claim taken gets what its holder stored.
+A confirmation has the id of the call's journal. A run or a refusal spends the confirmation by first
+inserting a claim with that id. An attempt that finds the claim already taken gets the result that
+the claim's holder stored.
 """
 
 import asyncio
@@ -37,7 +38,8 @@ _EVENT_OF = {
     Verdict.BUSY: GateEvent.BUSY,
     Verdict.OVERTAKEN: GateEvent.OVERTAKEN,
 }
-# Each new judgement means that another write won a race, so only heavy contention reaches this.
+# A call is judged again only after another write has won a race, so only heavy contention reaches
+# this limit.
 _MOST_JUDGEMENTS = 20
 _QUEUED_FOR = 0.02
 
@@ -53,7 +55,7 @@ def _on_loop(step: _Step) -> _Step:
 
 
 class Gate:
-    # The steps set these, each before a later step reads it.
+    # Each of these fields is set by one step before a later step reads it.
     _yes: Yes
     _judged: Judged
     _pause: str
@@ -68,7 +70,7 @@ class Gate:
         has_middleware: bool,
         claimants: Sequence[Claimant],
     ) -> None:
-        """`claimants` are those of every attempt that middleware makes of this same call."""
+        """`claimants` has the claimant of every attempt that middleware makes at this call."""
         self.subject = subject
         self.requests = requests
         self.claimant = Claimant(subject, requests.person, has_middleware)
@@ -102,7 +104,7 @@ class Gate:
 
     @property
     def has_an_ending(self) -> bool:
-        """Whether its caller gets how a run ended, its own or another attempt's."""
+        """Whether the caller is told how a run ended, whether this attempt's run or another's."""
         return self._progress.state in (State.DONE, State.REPLAY)
 
     @property
@@ -110,7 +112,7 @@ class Gate:
         return self._progress.state is State.REPLAY
 
     def may_cancel(self) -> bool:
-        """Called when the pass is cancelled. If it gives False, the pass goes on."""
+        """Called when the pass is cancelled. If this returns False, the pass continues."""
         if self._call.cutoff is Cutoff.TIMED_OUT:
             return self._progress.state not in states.OUTLASTS_TIME_OUT
         if self._progress.state is State.UNGATED and self.subject.target.in_thread:
@@ -124,7 +126,8 @@ class Gate:
     @_on_loop
     async def _recall(self) -> GateEvent:
         if self.subject.policy.may_be_asked:
-            await self._call.run.store.ledger.keys()  # Secrets are masked with one of these.
+            # Load the store's keys now, because masking secrets needs one.
+            await self._call.run.store.ledger.keys()
         found = await self._consent.recall()
         if self._may_be_spent:
             await self.subject.prepared.keep_defaults()
@@ -134,14 +137,15 @@ class Gate:
             self._answer = found.signal
             return GateEvent.UNDECIDED
         spent = await self._find_spent()
-        # The request's own note says more than a plain resend's, and a `Once` overrules both.
+        # Prefer the stored request's note to a plain resend, which has no note. A repeat under a
+        # `Once` takes priority over both.
         if isinstance(found, Spent) and (spent is None or spent == Spent(found.claim_id)):
             spent = found
         return self._follow_if(spent)
 
     @property
     def _may_be_spent(self) -> bool:
-        """False in a first round, whose id nobody else has yet."""
+        """False in a first round, because no other attempt can know the confirmation's id yet."""
         journal = self._journal
         is_known_elsewhere = journal.round or journal.is_shared or self._call.task
         return bool(is_known_elsewhere or journal.spending is not Spending.UNTRIED)
@@ -222,7 +226,8 @@ class Gate:
         if progress.state is State.WAITING:
             outcome = progress.undecided.outcome if progress.undecided else "input required"
         elif progress.state is not State.TAKEN and self.subject.question is not None:
-            outcome = "input required"  # It stopped at `ctx.confirm`, and may be carried on.
+            # The body stopped at `ctx.confirm`, and a later round may continue it.
+            outcome = "input required"
         else:
             outcome = "error" if progress.confirm_error else "not run"
         await on_loop(self._call, self.claimant.leave_ungated(outcome))
@@ -234,7 +239,7 @@ class Gate:
         return GateEvent.VALID
 
     async def _judge(self) -> GateEvent:
-        """What the rules and the declaration make of this call. A refusal is raised."""
+        """Decide this call from the rules and the tool's declaration. A refusal is raised."""
         policy = self.subject.policy
         if self._rules and policy.may_be_asked and self.subject.notice_changes():
             return GateEvent.OVERTAKEN
@@ -314,7 +319,7 @@ class Gate:
             needs = self._rules.needs(self._decided, self._yes)
         verdict = await self.claimant.take(self._yes, self._decided, needs)
         if self._progress.state is not State.CLAIMING:
-            # The body has ended, and left this branch running.
+            # The body ended while this branch was claiming, so no code will use the claim.
             await self.claimant.abandon()
         return self._event_of(verdict)
 
@@ -363,10 +368,13 @@ class Gate:
 
     @_on_loop
     async def _look_for_the_cause(self) -> GateEvent:
-        """For example, a validator refuses a resend because the first attempt has succeeded."""
+        """Check whether the pass failed because another attempt has already made the write.
+
+        For example, a validator may refuse a resend because the first attempt has succeeded.
+        """
         error = self._answer
         assert isinstance(error, BaseException)
-        # A first round has looked in the store just before it asked.
+        # A first round that stopped to ask has just read the store, so it need not read again.
         has_just_looked = self._call.interruption and not self._may_be_spent
         if not (has_just_looked or isinstance(error, errors.StoreError)):
             with contextlib.suppress(errors.StoreError, errors.RuleRefusedError):

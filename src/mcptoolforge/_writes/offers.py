@@ -15,7 +15,8 @@ from mcptoolforge._writes.subject import Subject
 
 
 class GrantOffer(NamedTuple):
-    # A ticked checkbox counts only while the offer has the binding that it had when it was shown.
+    # Identifies what the grant covers. A ticked checkbox counts only if the binding is the same as
+    # when the offer was shown.
     binding: str
     # The checkbox's label, as plain text.
     text: str
@@ -28,7 +29,7 @@ class PossibleGrant(NamedTuple):
 
     rule: BoundRule
     offer: GrantOffer
-    # A stored grant with any one of these covers the call.
+    # A stored grant with any one of these bindings covers the call.
     bindings: list[str]
 
 
@@ -37,7 +38,9 @@ def possible_grants(
 ) -> Iterator[PossibleGrant]:
     """`name_of` makes a binding from its parts."""
     caller, launch = subject.call.caller.identity, subject.call.run.launch_digest
-    launch = subject.call.account or launch  # Only a server over HTTP has accounts, and no launch.
+    # Accounts exist only over HTTP, where there is no launch, so the account takes the launch's
+    # place.
+    launch = subject.call.account or launch
     for rule, grant in rulebook.grants:
         terms = caller, launch, rule.author, grant.calls, seconds_in(grant.within)
         if rule.scope is None:

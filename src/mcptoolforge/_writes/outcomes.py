@@ -46,7 +46,7 @@ def of_result(call: Call, tool: str, result: Result) -> Judged:
 def of_error(
     call: Call, tool: str, error: BaseException, from_body: BaseException | None
 ) -> Judged:
-    """`from_body` is what the body raised. If `error` is another, clean-up raised that."""
+    """`from_body` is what the body raised. If `error` differs, the clean-up raised `error`."""
     if isinstance(error, asyncio.CancelledError):
         return Judged(Effect.UNKNOWN, NO_RESULT)
     if _holds_unknown(error) or _holds_unknown(from_body):

@@ -1,7 +1,7 @@
-"""What today's rules would have decided of the calls in the trail. No tool runs.
+"""What today's rules would have decided about the calls in the audit trail. No tool runs.
 
-The run's store must be empty. Keys and sums are worked out here from the records, in their order,
-since the real store has only those that the earlier rules took.
+The run's store must be empty. Keys and sums are worked out here from the records, in order, because
+the real store has only the keys and sums that the earlier rules took.
 """
 
 import json
@@ -149,7 +149,7 @@ class PastCalls:
         return None
 
     def _takes_effect(self, record: Record, verdict: PastDecision) -> bool:
-        """A person is taken to say yes to a write that ran, and no to any other."""
+        """Whether the write counts. A person is assumed to say yes only to a write that ran."""
         has_run = record.claim is not None and record.details.get("effect") != "not done"
         if record.place.at < self._since:
             return has_run
@@ -159,7 +159,10 @@ class PastCalls:
 
 
 def _in_its_time(record: Record, decided: Decided) -> PastDecision:
-    """The empty store has neither the grants nor the equal writes that this call met."""
+    """Correct a decision for the grants and equal writes that existed when the call was made.
+
+    The store that is used here is empty, so only the record shows them.
+    """
     if decided.offer and record.decision == "granted":
         return recorded_verdict(record)
     was_warned = record.details.get("warning") and not decided.may_repeat
@@ -190,7 +193,10 @@ def _needs_more_to_name(rule: BoundRule, caller: Caller) -> bool:
 
 
 def _check_approvers_were_found(record: Record, decided: Decided) -> None:
-    """A rule whose approvers cannot be worked out is taken to name some, unless it then did not."""
+    """Raise `CannotTellError` if the call may have been denied for lack of approvers.
+
+    A rule whose approvers cannot be worked out from the trail is otherwise assumed to name some.
+    """
     for approval in decided.approvals:
         label = approval.rule.label
         if not approval.by and recorded_verdict(record) == PastDecision("deny", label):

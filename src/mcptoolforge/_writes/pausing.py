@@ -1,8 +1,8 @@
-"""A claimed write whose target needs answers: how it rests in the store, and how it goes on.
+"""Pauses a claimed write whose target asks a question, and resumes it with the answers.
 
-No process holds a paused claim. It has a deadline in place of a heartbeat, and once that has passed
-its outcome is unknown, as after a crash. Each round is claimed by one answer, so the target never
-gets two for the same questions.
+No process holds a paused claim. The claim has a deadline instead of a heartbeat. After the deadline
+its outcome is unknown, as after a crash. Only one set of answers can claim each round, so the
+target never gets two answers to the same questions.
 """
 
 import json
@@ -17,7 +17,7 @@ from mcptoolforge._writes.subject import Subject
 
 
 class NeedsInput(Interruption):
-    """A target raises this from `run`. `state` is its own, and stays in the store."""
+    """A target raises this from `run`. `state` is the target's own, and stays in the store."""
 
     def __init__(self, questions: dict[str, JSON], state: object) -> None:
         self.questions = questions
@@ -33,7 +33,7 @@ class Resumable(Protocol):
 
 
 class Pause(NamedTuple):
-    # Tells this round's answers from those of any other.
+    # Identifies this round, so that answers from another round are not used.
     mark: str
     questions: dict[str, JSON]
     state: object
@@ -42,7 +42,7 @@ class Pause(NamedTuple):
 
 
 async def pause(subject: Subject, claim: Claim, needs: NeedsInput) -> None:
-    """Store the pause, and ask its questions. It raises `OutcomeUnknownError` if it cannot."""
+    """Store the pause and ask its questions. Raises `OutcomeUnknownError` if that fails."""
     call = subject.call
     journal = call.open_journal()
     if call.is_cancelled or call.run.clock.now() >= journal.expires:
@@ -62,7 +62,7 @@ def _ask(subject: Subject, paused: Pause) -> None:
 
 
 async def resume(subject: Subject, claim: Claim, stored: str) -> Verdict | None:
-    """Compete for the next round with this request's answers. With none, ask again."""
+    """Try to claim the next round with this request's answers. If it has none, ask again."""
     journal, paused = subject.call.open_journal(), Pause._make(json.loads(stored))
     if paused.arguments != _arguments(subject):
         raise errors.ToolError(

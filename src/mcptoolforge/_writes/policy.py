@@ -22,13 +22,13 @@ class Policy(NamedTuple):
     # The key of the confirmation among a round's questions.
     gate_id: str
     rulebook: Rulebook | None
-    # For a tool that is no write: whether each of its calls is recorded.
+    # For a tool that is not a write: whether each of its calls is recorded.
     is_audited: bool
     # None if the tool has no `reconcile`.
     reconciliation: Reconciliation | None
     # True for a write whose arguments a trusted tool may later give back, as an address book does.
     may_be_echoed: bool = False
-    # The names by which a stop knows another server's tool, such as the one without a prefix.
+    # The tool's other names that a stop may use, such as its name without the server's prefix.
     tool_names: tuple[str, ...] = ()
 
     @property

@@ -8,11 +8,11 @@ from mcptoolforge._writes.states import GateEvent, State
 
 
 class UnwindBody(Interruption):
-    """Unwinds the user's code. The pass's state records why, in case that code catches this."""
+    """Unwinds the user's code. That code may catch this, so the reason is kept in `Progress`."""
 
 
 class Progress:
-    """The gate and `ctx.confirm` share it. Its state changes only by the table in `states.py`."""
+    """The state of a pass, shared by the gate and `ctx.confirm`. See `states.py`."""
 
     def __init__(self, claimant: Claimant) -> None:
         self._claimant = claimant

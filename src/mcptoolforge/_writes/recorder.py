@@ -13,7 +13,8 @@ from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge.errors import StoreError
 
-# A caller can be refused without end. Past these numbers in one hour, refusals are only counted.
+# A caller can cause any number of refusals. Past these numbers in one hour, refusals are only
+# counted.
 _MOST_OF_ONE_KIND = 30
 _MOST_IN_ALL = 300
 _MOST_COUNTED_KINDS = 10
@@ -23,7 +24,8 @@ _LONGEST_ARGUMENTS = 1000
 
 # The caller, the tool, and what refused.
 _Refusal = tuple[str, str, str]
-# Gives the masked arguments as JSON, and the event's details. Only a recorded refusal needs them.
+# Returns the masked arguments as JSON, and the event's details. It is called only for a refusal
+# that is recorded.
 _Describe = Callable[[], tuple[str, JSON]]
 _ALL_OTHERS = ("others", "*", "refused")
 
@@ -40,7 +42,7 @@ class Recorder:
         self._described_rules = described_rules
 
     async def note_rules(self) -> None:
-        """Before the first call that they judge, record the rules if they are not the last ones."""
+        """Record the rules in the audit trail if they have changed, before they judge a call."""
         describe, self._described_rules = self._described_rules, None
         if describe is None:
             return
@@ -51,7 +53,7 @@ class Recorder:
             raise
 
     async def refusal(self, caller: str, tool: str, decision: str, describe: _Describe) -> None:
-        """It fails quietly, since the refusal stands whether or not it is recorded."""
+        """Record a refusal. A store error is ignored, since the call is refused either way."""
         self._run.note_decision(tool, decision)
         kind = caller, tool, decision
         if self._run.clock.now() > self._hour_ends:
@@ -77,13 +79,14 @@ class Recorder:
             await self._append(kind, partial(_without_arguments, details))
 
     async def read(self, event: TrailEvent) -> None:
-        """A read that must be audited gives no result unless it is on record, so this may raise."""
+        """Record an audited read. A store error is raised, so that no result goes unrecorded."""
         await self._run.store.trail.append(event._replace(record=secrets.token_hex(16)))
 
     async def _append(self, refusal: _Refusal, describe: _Describe) -> None:
         caller, tool, decision = refusal
         try:
-            await self._run.store.ledger.keys()  # The arguments are masked with one of these.
+            # Load the store's keys now, because masking the arguments needs one.
+            await self._run.store.ledger.keys()
             arguments, details = describe()
             about = caller, tool, shortened(arguments), None, decision
             event = TrailEvent(

@@ -64,7 +64,7 @@ def cannot_ask(subject: Subject, warning: str | None) -> errors.MCPToolForgeErro
         "have the operator set without_elicitation to 'approve' or 'allow', or set an inbox. "
         "With 'approve', a host that shows MCP Apps gets a confirmation card."
     )
-    if warning:  # Without the warning, a rule might have allowed the call.
+    if warning:  # The warning may be the only reason why no rule allowed the call, so show it.
         remedy += f"\n{warning}"
     if not (subject.call.task or subject.call.run).ask_host:
         return errors.ConfirmationError(

@@ -19,7 +19,7 @@ from mcptoolforge._writes.subject import Subject
 
 REPEAT = "mcptoolforge/repeat"
 IS_A_REPEAT = "This is a repeat:"
-# With any of these at its root, an output schema may refuse a key that it does not name.
+# With any of these keywords at its root, an output schema may refuse a key that it does not name.
 _LIMITS_KEYS = {
     *("additionalProperties", "unevaluatedProperties", "patternProperties", "propertyNames"),
     *("maxProperties", "const", "enum", "$ref", "anyOf", "oneOf", "allOf", "not", "if"),
@@ -33,7 +33,7 @@ class Repeat(NamedTuple):
 
 
 def note_under_once(earlier: Taken, is_followed: bool) -> str:
-    """`is_followed` says that another write of its tool has begun since."""
+    """`is_followed` is true if another write with the same tool has begun since `earlier`."""
     note = f"{IS_A_REPEAT} an equal write began at {moment(earlier.at)}, and it has not run again."
     if earlier.outcome == "error":
         return f"{note} {how_to_free(earlier)}"
@@ -108,13 +108,13 @@ def repeated(result: JSON, spent: Spent, output_schema: JSON | None) -> Outcome:
         return Outcome(fields | {"content": content, "isError": True})
     if note and text_block(note) not in fields["content"]:
         fields["content"] = [*fields["content"], text_block(note)]
-    # Some clients show a model the structured content alone.
+    # Some clients show the model only the structured content, so the note must be there too.
     if note and structured is not None:
         if _takes_another_key(output_schema):
             structured = {**structured, REPEAT: note}
         else:
-            # Only an error may lack the structured content that the schema promises. Its text has
-            # the result.
+            # The schema has no room for the note. Only an error may omit the structured content
+            # that the schema promises, so send an error whose text has the result.
             structured, fields["isError"] = None, True
     return Outcome(fields, None if structured is None else encode(structured))
 
@@ -125,7 +125,7 @@ def _takes_another_key(schema: JSON | None) -> bool:
 
 
 def without_mark(result: JSON) -> JSON:
-    """A repeat as the first run gave it, as far as its value goes."""
+    """Remove the repeat's note from a result, so that its value equals that of the first run."""
     match result:
         case {"_meta": meta, "content": [*content, {"text": str(last)}]} if REPEAT in meta:
             if last.startswith(IS_A_REPEAT):

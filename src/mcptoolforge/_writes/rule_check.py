@@ -55,19 +55,21 @@ class Course(enum.Enum):
 
 class Decided(NamedTuple):
     course: Course
-    # The rule behind it, if there is one.
+    # The rule that decided this course, if any.
     rule: BoundRule | None = None
     offer: GrantOffer | None = None
     grant: str | None = None
     # The `Approval` rules that match. All of them must be met.
     approvals: Sequence[NamedApproval] = ()
-    # The `Once` keys that the write would take: by name, the arguments of each in words.
+    # The `Once` keys that the write would take. Maps each key's name to its arguments in words.
     once_keys: Mapping[str, str] = {}
     # True if an equal call needs no question after this one has succeeded.
     may_repeat: bool = False
-    # Why a person is asked although a rule or a grant covers the call. The question begins so.
+    # Why a person is asked although a rule or a grant covers the call. These sentences come before
+    # the question.
     warnings: Sequence[str] = ()
-    # Set if only a person's own yes will do. It tells the operator how else the call could pass.
+    # Set if only a person's own yes is enough. The text tells the operator how else the call could
+    # be allowed.
     remedy: str | None = None
 
     @property
@@ -88,7 +90,7 @@ class RuleCheck:
         self._call = subject.call
         self._launch = subject.call.run.launch_digest
         self._salt = ""
-        # That of the last ruling.
+        # The `advice` of the latest ruling.
         self.advice = ""
         self._earlier = EarlierSpending()
         self._grants: list[PossibleGrant] = []
@@ -102,7 +104,7 @@ class RuleCheck:
         self.shares: dict[Share, BoundRule] = {}
 
     async def look(self, confirmation_id: str | None = None) -> None:
-        """Read what the store has for this call. It reserves nothing."""
+        """Read what the store has for this call, without reserving anything."""
         subject, ledger = self._subject, self._call.run.store.ledger
         check_values(self._rulebook, subject.prepared.values)
         if not subject.policy.may_be_asked:  # A read with only `Deny` rules needs no store.
@@ -155,7 +157,7 @@ class RuleCheck:
         return ruling
 
     async def decide(self, was_asked: bool, equal_requests: Sequence[EqualWrite] = ()) -> Decided:
-        """Raises `RuleRefusedError`. A call that was asked about goes on with that question."""
+        """Raises `RuleRefusedError`. If `was_asked`, no rule or grant skips the open question."""
         await on_loop(self._call, self._recall_exposure())
         decided = await self._decide_by_rules(was_asked, equal_requests)
         decided = self._minding_destinations(await self._doubting_restored_limits(decided))
@@ -212,7 +214,10 @@ class RuleCheck:
         )
 
     async def _doubting_restored_limits(self, decided: Decided) -> Decided:
-        """A restore may have lost the write that would stop this one, so a person is asked."""
+        """Ask a person if the store was restored within the window of a `Once` or a budget.
+
+        The backup may lack the earlier write that would have stopped this call.
+        """
         limits = [(key.seconds, rule) for key, rule in self.keys.items()]
         limits += [(share.seconds, rule) for share, rule in self.shares.items()]
         if not (limits and self._subject.policy.is_write) or decided.course is Course.READ:
@@ -248,7 +253,8 @@ class RuleCheck:
             return Decided(Course.CLAIM_UNASKED if self._rulebook.has_limits else Course.NO_GATE)
         if ruling.decision is Decision.READ and not was_asked:
             return Decided(Course.CLAIM_UNASKED, rule, may_repeat=True)
-        # After an equal write a person is asked, or a model's retry would pay twice in silence.
+        # After an equal write, a person is asked. Otherwise a model's retry could pay twice without
+        # anyone noticing.
         needs_person = bool(was_asked or self.standing.equal or equal_requests)
         if ruling.decision is Decision.ALLOW:
             may_repeat = any(isinstance(e.rule, Allow) and e.rule.repeats for e in ruling.rules)
@@ -272,7 +278,7 @@ class RuleCheck:
             raise self._rulebook.refusal(budget, _why_exceeded(exceeded, budget))
 
     def _use_grant_or_ask(self, ruling: Ruling, needs_person: bool) -> Decided:
-        """A grant stands in for the tool's own confirmation, or for an `Ask` by its own author."""
+        """A grant replaces the tool's own confirmation, or an `Ask` from the grant's own author."""
         authors = {each.author for each in ruling.rules}
         possible = [
             e for e in self._grants if e.rule in ruling.grants and authors <= {e.rule.author}
@@ -292,7 +298,10 @@ class RuleCheck:
 
     @property
     def _limits_reads(self) -> bool:
-        """A `Once` or a `Budget` of a file that names no tools is only about writes."""
+        """Whether a limit applies to reads.
+
+        One in a file that names no tools is only for writes.
+        """
         limits = [*self._rulebook.once, *self._rulebook.budgets]
         return any(rule.tools or rule.origin == "code" for rule, _ in limits)
 

@@ -15,7 +15,7 @@ import enum
 
 
 class _Key(enum.Enum):
-    """A key of the table. An enum's own hash is Python code, and a write looks up many keys."""
+    """An enum that hashes quickly. The default hash is Python code, and each write uses many."""
 
     __hash__ = object.__hash__
 
@@ -23,7 +23,7 @@ class _Key(enum.Enum):
 class State(_Key):
     # The store is asked whether this call already has an answer.
     RECALLING = enum.auto()
-    # There is a no, which spends the confirmation too.
+    # The caller has said no. A no spends the confirmation, as a yes does.
     REFUSING = enum.auto()
 
     # In the next states, the tool's dependencies are open.
@@ -46,10 +46,10 @@ class State(_Key):
     STARTING = enum.auto()
     QUEUED = enum.auto()
     UNGATED = enum.auto()
-    # A tool that is no write runs, since no rule asks about this call.
+    # A read is about to run, since no rule asks about this call.
     MAY_READ = enum.auto()
     READING = enum.auto()
-    # The answers to a paused write's questions compete for its next round.
+    # The answers to a paused write's questions try to claim its next round.
     RESUMING = enum.auto()
 
     # In the next states, the user's code is unwinding, and no branch of it may go on.
@@ -224,12 +224,14 @@ BEFORE_THE_YES = frozenset({State.OPEN, State.JUDGING, State.ASKING})
 IN_THE_BODY = frozenset({State.RUNNING, State.UNGATED, State.READING})
 # The user's code may go on only in these states.
 MAY_GO_ON = BEFORE_THE_YES | IN_THE_BODY
-# These states ignore a cancellation, which would waste a yes or leave the record wrong.
+# In these states a cancellation is ignored, because stopping would waste a yes or leave the record
+# wrong.
 OUTLASTS_CANCELLATION = frozenset(
     {State.STARTING, State.CLAIMING, State.RUNNING, State.RESUMING, State.PAUSED, State.RECORDING}
     | {State.DONE}
 )
-# The caller of a write that timed out is told that it may still complete.
+# In these states a time-out does not stop the write. Its caller is told that the write may still
+# complete.
 OUTLASTS_TIME_OUT = OUTLASTS_CANCELLATION | {State.UNGATED}
 
 

@@ -22,9 +22,9 @@ class Subject:
         self.target = target
         self.prepared: Prepared = target.prepare(call, sent)
         self.question: str | None = None
-        # The audit record's id, where that is not the confirmation's.
+        # The audit record's id, if it differs from the confirmation's id.
         self.own_record: str | None = None
-        # For an outbound call: where it goes, and why each destination passes.
+        # For an outbound call: each destination, and why it is allowed or not.
         self.destinations: dict[str, str] | None = None
 
     @cached_property
@@ -53,7 +53,7 @@ class Subject:
 
     @property
     def surroundings(self) -> JSON:
-        """What a yes is bound to beside the arguments. It is empty for most calls."""
+        """What a yes is bound to in addition to the arguments. Empty for most calls."""
         return present(
             circumstances=self.circumstances or None,
             secrets=sent_circumstances(self.call)["secrets"],
@@ -61,7 +61,10 @@ class Subject:
         )
 
     def stoppable(self, person: str | None) -> Stoppable | None:
-        """None for a read that goes to no outsider. `person` is from `Inbox(identify=)`."""
+        """The call as a stop sees it. None for a read that sends nothing to outsiders.
+
+        `person` is the caller's name from `Inbox(identify=)`.
+        """
         if not (self.policy.is_write or self.policy.is_outbound):
             return None
         caller = self.call.caller
@@ -78,12 +81,12 @@ class Subject:
         return json.dumps(about | {"caller": call.caller.stored(), "arguments": arguments})
 
     def notice_changes(self) -> bool:
-        """Whether the user's code has changed a model among the arguments since the last look."""
+        """Whether the user's code has changed an argument in place since the last check."""
         before, self.comparable = self.comparable, self.prepared.comparable()
         return before != self.comparable
 
     def fix_arguments(self) -> None:
-        """Take note of the arguments now, since a body may change its own."""
+        """Cache the arguments now, since the body may change them in place."""
         _ = self.arguments, self.comparable, self.masker
 
     def event(
@@ -101,7 +104,7 @@ class Subject:
         return TrailEvent(kind, record, outcome, *about, decision, claim, details)
 
     async def fingerprint(self) -> str:
-        """The same for calls of one caller and tool with equal arguments."""
+        """A digest that is equal for calls with the same caller, tool and arguments."""
         call = self.call
         keys = await call.run.store.ledger.keys()
         write = [call.run.name, self.policy.tool, call.caller.identity, self.comparable]

@@ -1,4 +1,4 @@
-"""All that the gate knows of a tool. A Python function is one kind; raw JSON can be another."""
+"""The interface between the gate and a tool, whether that is a Python function or plain JSON."""
 
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -19,7 +19,8 @@ class Result(NamedTuple):
 
     # The result as a Python value, for middleware and the test client.
     value: object
-    # A value that cannot be sent is no failure of the body, so the error waits here.
+    # If the value cannot be sent, this holds the error. It is raised later, because the body itself
+    # did not fail.
     encoded: Outcome | ToolExecutionError
 
     def outcome(self) -> Outcome:
@@ -52,16 +53,16 @@ class Prepared(Protocol):
         """The arguments for the trail, with secrets masked."""
 
     def whole(self) -> JSON:
-        """The arguments with every default filled in. Secrets show, so it is only for a digest."""
+        """The arguments with all defaults filled in. Secrets are unmasked, so only digest them."""
 
     def comparable(self) -> JSON:
         """The arguments in a form that is the same for equal calls."""
 
     async def keep_defaults(self) -> None:
-        """Make the defaults that a factory made the same in every round of this call."""
+        """Make every round of this call use the same values from default factories."""
 
     def opened(self, gate: Confirmer | None) -> AbstractAsyncContextManager[object]:
-        """The steps below run inside this. Leaving it commits, or rolls back on an exception."""
+        """A context for the steps below. Leaving it commits, or rolls back on an exception."""
 
     async def validate(self) -> None:
         """Open the dependencies, and run the validator."""
@@ -96,4 +97,4 @@ class Target(Protocol):
         """Raises `ToolValidationError` if the arguments do not fit."""
 
     def restore(self, result: JSON) -> object:
-        """The value behind a stored result, as nearly as its JSON tells."""
+        """Rebuild the Python value of a stored result, as far as its JSON allows."""

@@ -20,13 +20,14 @@ from mcptoolforge._writes.wording.question import WordedQuestion, isolated
 from mcptoolforge.errors import ToolValidationError
 
 _WIDEST_FORMAT = 1000
-# Characters that an author's function may write, beyond a few times the arguments' own.
+# A question from an author's function is refused if it is longer than this and also more than four
+# times as long as the arguments.
 _LONGEST_QUESTION = 1_000_000
 _STANDARD_FORMAT = r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)[,_]?(?:\.(\d+))?[,_]?[a-zA-Z%]?"
 
 
 def shown(value: Any) -> str:
-    """One value on one line: the same in every process."""
+    """Format a value on one line, in a form that is the same in every process."""
     return escaped([_quoted(value)])
 
 
@@ -82,7 +83,7 @@ def _masked(value: Any, masker: Masker, name: str = "") -> Any:
 
 
 def _question_of(pieces: list[str | Quoted]) -> str:
-    """Hosts get a question with Markdown's escapes. A page shows only text, and gets none."""
+    """Hosts get the question with Markdown escaped. A page shows plain text, with no escapes."""
     question = WordedQuestion(escaped(pieces))
     if "\\" in question:
         plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
@@ -97,12 +98,12 @@ def _formatted(value: Any, spec: str | None) -> Any:
     if not spec or value is None or Masker.is_mask(value):
         return value
     if isinstance(value, Decimal) and abs(value.adjusted()) > LARGEST_EXPONENT:
-        return value  # Written out in full, it would have that many digits.
+        return value  # Formatting it would write out a huge number of digits.
     return format(value, spec)
 
 
 def from_author(text: str, arguments: JSON, masker: Masker) -> str:
-    """An author's line breaks stay, unless an argument could have put one there."""
+    """Keeps the line breaks in `text` only if none of them could have come from an argument."""
     if len(text) > _LONGEST_QUESTION and len(text) > 4 * len(repr(arguments)):
         raise ToolValidationError(
             f"The question for this call would have {len(text):,} characters, which is too long "

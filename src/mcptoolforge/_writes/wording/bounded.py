@@ -39,7 +39,7 @@ def excerpt_of(text: str) -> Excerpt | None:
     start = "\n".join(text[:_MOST_CHARACTERS].split("\n")[:_MOST_LINES])
     if start == text:
         return None
-    # A line is cut only if that would otherwise leave most of the room unused.
+    # Cut at the end of a line, unless that would leave more than half of the room unused.
     whole_lines = start.rpartition("\n")[0]
     if text[len(start)] != "\n" and len(whole_lines) > _MOST_CHARACTERS // 2:
         start = whole_lines
@@ -54,7 +54,7 @@ def excerpt_of(text: str) -> Excerpt | None:
 
 
 def link_to_whole(text: str, run: Run) -> str | None:
-    """None unless the person is at this machine, which only stdio makes likely."""
+    """A link to the full question. None unless on stdio, where the person is likely local."""
     if not run.has_one_client:
         return None
     from mcptoolforge._writes.wording.whole_page import pages_of_this_process

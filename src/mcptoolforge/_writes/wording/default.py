@@ -41,11 +41,12 @@ class Heading(NamedTuple):
 
 
 class ReadText(NamedTuple):
-    """What a read gave for the question."""
+    """The result of a read that was made in order to show it in the question."""
 
-    # This remark says what was read, with a digest, or why that is not shown. The trail keeps it.
+    # Says what was read, with a digest, or why the text is not shown. The audit trail keeps this
+    # remark.
     remark: str
-    # With secrets masked. The trail never has it.
+    # The text, with secrets masked. It is never written to the audit trail.
     text: str | None = None
     # The argument that would replace this text.
     replaced_by: str | None = None
@@ -179,7 +180,7 @@ class _Value(NamedTuple):
     """A short value among the words of a line."""
 
     text: str
-    # Whether it is in backticks for hosts. A page always has text in quotes.
+    # Whether hosts get the value in backticks. A page shows every text value in quotes.
     is_code: bool = False
     is_text: bool = True
 
@@ -232,7 +233,8 @@ def by_default(
 ) -> WordedQuestion:
     """`arguments` have their secrets masked, and `kinds` says what some of their values are."""
     words, in_first_line = _first_line(heading, arguments)
-    # A command is shown in a block even so, since only a block shows it exactly.
+    # A command is shown in a block even if the first line has it, since only a block shows it
+    # exactly.
     in_first_line = {name for name in in_first_line if kinds.get((name,)) not in _LANGUAGES}
     layout = _Layout({k: v for k, v in arguments.items() if k not in in_first_line}, kinds)
     for line in sorted(layout.lines, key=lambda each: not each.is_place):
@@ -267,7 +269,7 @@ def _result(text: str) -> _Block:
 
 
 def _in_order(blocks: Mapping[Steps, _Block]) -> list[_Block]:
-    """Commands come first, and then the shorter arguments. The parts of one keep their order."""
+    """Commands come first, then shorter arguments. The parts of an argument keep their order."""
     sizes: dict[Steps, int] = {}
     for steps, block in blocks.items():
         sizes[steps[:1]] = sizes.get(steps[:1], 0) + len(block.text)

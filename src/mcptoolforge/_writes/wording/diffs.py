@@ -1,7 +1,7 @@
 """The difference between two texts.
 
-`difflib` can take minutes on text that a model chooses. This matches the lines that occur once in
-each text, as git's patience diff does, so its time grows about as the texts do.
+`difflib` can take minutes on text that a model chooses. This module matches the lines that occur
+once in each text, as git's patience diff does, so its time is nearly linear in the texts' length.
 """
 
 import bisect
@@ -10,13 +10,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 _CONTEXT = 3
-# How often the lines between two matches are searched for further matches.
+# How many levels deep the lines between two matches are searched for further matches.
 _MOST_PASSES = 4
 _NO_LAST_BREAK = "\\ No line break at the end"
 
 
 def unified(old: str, new: str, *, is_whole_file: bool) -> str:
-    """For a piece of a file, every line is shown, and there are no line numbers."""
+    """A unified diff. For a piece of a file, it shows every line and no line numbers."""
     changes = list(_changes(_lines(old), _lines(new), _MOST_PASSES))
     if is_whole_file:
         changes = list(_in_hunks(changes))
@@ -32,7 +32,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _changes(old: list[str], new: list[str], passes: int) -> Iterator[str]:
-    """Each line of both texts, behind a space, a minus or a plus."""
+    """Each line of both texts, prefixed with a space, a minus or a plus."""
     start = _equal_lines(old, new)
     end = _equal_lines(old[start:][::-1], new[start:][::-1])
     first, last = old[:start], old[len(old) - end :]

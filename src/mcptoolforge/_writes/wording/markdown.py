@@ -9,18 +9,19 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-# Text with none of these needs no escape.
+# Text with none of these characters needs no escape.
 _MAY_RENDER = frozenset("]<`~*_&")
-# What would be a link, a tag, code or bold type, with the backslashes before it, which would
-# cancel ours.
+# Matches what would render as a link, a tag, code or bold type. The match includes any backslashes
+# before it, because those would cancel the backslash that we add.
 _MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!?])|`|~~|(?<!\*)\*{2,3}(?!\*))"
 _REFERENCE = r"(?<!\\)(\\*)&(#[0-9]{1,7};|#[xX][0-9A-Fa-f]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)"
 # A line such as `[a]: b` defines a link, and is not shown at all.
 _DEFINITION = r"(?m)^ {0,3}\[[^\]\n]*\](?=:)"
 _ESCAPE_OR_DELIMITERS = r"\\.|\*+|_+|~+"
-# Judging each of more marks than this would take too long, so all of them are escaped.
+# With more marks than this, judging each mark would take too long, so all are escaped.
 _MOST_MARKS = 20_000
-_MARKS = "\\]<`~*_&(:"  # The backslash is first, so that those which we add are not doubled.
+# The backslash comes first, so that the backslashes which we add are not escaped again.
+_MARKS = "\\]<`~*_&(:"
 
 
 class Quoted(NamedTuple):
@@ -102,7 +103,7 @@ def _paired_delimiters(question: str) -> Iterator[int]:
 
 
 def _delimiters(question: str) -> Iterator[_Delimiters]:
-    """Each run, judged by its neighbours as CommonMark judges it."""
+    """Each run of delimiters. As in CommonMark, its neighbours decide if it opens or closes."""
     for match in re.finditer(_ESCAPE_OR_DELIMITERS, question):
         start, end = match.span()
         before = _kind(question[start - 1 : start])
@@ -123,7 +124,7 @@ def _kind(neighbour: str) -> str:
 
 
 def fenced(language: str, text: str) -> str:
-    """Markdown renders nothing in a code block, and only a fence as long as its own ends it."""
+    """Put `text` in a code block, with a fence longer than any run of backticks in the text."""
     longest_run = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest_run + 1)
     return f"{fence}{language}\n{text}\n{fence}"

@@ -1,7 +1,7 @@
 """A question with a table or a diff: what a page draws, and the same as text for a host.
 
-A yes is bound to the text, so every step from what is drawn to the text can be undone. That is why
-a hidden character is spelled `<U+001B>` here: `\\x1b` could also be four ordinary characters.
+A yes is bound to the text, so two different drawings must never give the same text. That is why a
+hidden character is spelled `<U+001B>` here: `\\x1b` could also be four ordinary characters.
 """
 
 import json
@@ -20,7 +20,8 @@ from mcptoolforge.errors import ConfigurationError, ToolValidationError
 _LONGEST_TEXT = 100_000
 # A longer cell does not widen its column.
 _WIDEST_COLUMN = 40
-# Markdown's escapes are backslashes before punctuation, so the author's own must look different.
+# Markdown's escapes are backslashes before punctuation. A backslash that the author put there is
+# spelled out, so that it cannot be mistaken for an escape.
 _AMBIGUOUS_BACKSLASH = r"\\(?=[!-/:-@\[-`{-~])"
 
 
@@ -65,7 +66,7 @@ def _checked_rows(table: object) -> list[Mapping[str, Any]]:
 
 
 def text_of(preview: Preview, masker: Masker, may_break: bool) -> WordedQuestion:
-    """`may_break` says that the line breaks in a string of a question are the author's own."""
+    """`may_break` is true if no line break in the question can have come from an argument."""
     _check_size(len("".join(preview.question)))
     lines = masker.question(preview.question)
     if isinstance(lines, str):
@@ -105,7 +106,7 @@ def _check_size(characters: int) -> None:
 
 
 def _check_cells(table: list[Mapping[str, Any]]) -> None:
-    """Stops early, since every row may quote the same long argument."""
+    """Check the size after each cell, since every row may repeat the same long argument."""
     characters = 0
     for row in table:
         for value in row.values():

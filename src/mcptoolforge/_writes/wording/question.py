@@ -15,18 +15,19 @@ _BEGIN_ISOLATE, _END_ISOLATE = "\N{FIRST STRONG ISOLATE}", "\N{POP DIRECTIONAL I
 
 
 class WordedQuestion(str):
-    """As a string, it is what the trail keeps, and what a yes is bound to.
+    """A question. Its string value is what the audit trail keeps and what a yes is bound to.
 
     Text that was read for the question is in that string only as a digest. A question that has no
-    other forms may be a plain `str`, so use the functions below to get them.
+    other forms may be a plain `str`, so use the functions below to get those forms.
     """
 
-    # What a host or a terminal is given, if that differs.
+    # The text for a host or a terminal, if it differs from the string value.
     shown: str | None = None
-    # What a page draws in place of the text. If it holds text that was read, its key `text` is for
-    # a terminal, and its key `afterwards` has what may be kept once the request has ended.
+    # What a page draws in place of the text. If the preview holds text that was read for the
+    # question, its key `text` has the version for a terminal, and its key `afterwards` has what may
+    # be kept once the request has ended.
     preview: JSON | None = None
-    # True if it says nothing but the tool and its arguments.
+    # True if the question has only the tool's name and its arguments.
     is_default = False
 
 

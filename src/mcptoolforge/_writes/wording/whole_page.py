@@ -1,6 +1,6 @@
-"""Shows the whole of a long question to a browser on this machine. It cannot take an answer.
+"""A page that shows a long question in full to a browser on this machine. It takes no answer.
 
-The text is only in this process's memory. Its link goes to the host's dialog, and not to the model.
+The text is only in this process's memory. The link goes to the host's dialog, not to the model.
 """
 
 import functools
