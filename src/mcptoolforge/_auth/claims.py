@@ -1,4 +1,4 @@
-"""What the verifiers share: checking a token's claims, making its caller, and a cache."""
+"""What the verifiers share: checks of claims, making a principal, and a cache of valid tokens."""
 
 import math
 import re
@@ -67,7 +67,8 @@ def principal_of(claims: JSON, issuer: str) -> Principal | None:
         log_refusal("it has no subject, in sub or client_id")
         return None
     scopes = claims.get("scope") or claims.get("scp")
-    # Entra gives an application its rights as roles. A person's roles are not a client's scopes.
+    # Entra lists an application's rights under `roles`. In a person's token, `roles` says what the
+    # person may do and not what the client may do, so it is ignored there.
     is_application = claims.get("idtyp") == "app" or claims.get("oid") == subject
     if is_application and not scopes:
         scopes = claims.get("roles")

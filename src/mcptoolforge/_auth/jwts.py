@@ -25,7 +25,8 @@ from mcptoolforge.errors import ConfigurationError
 
 # The HS algorithms are left out, because with them anyone who has the public key could sign.
 ALGORITHMS = (*(f"{kind}{n}" for kind in ("RS", "PS", "ES") for n in (256, 384, 512)), "EdDSA")
-# Keys are trusted for this long, and fetched at most this often, whatever tokens arrive.
+# Fetched keys are trusted for `_KEYS_LAST` seconds. At least `_FETCH_EVERY` seconds pass between
+# two fetches, however many tokens with unknown keys arrive.
 _KEYS_LAST = 300.0
 _FETCH_EVERY = 5.0
 
@@ -116,7 +117,8 @@ class JWTVerifier:
                         token,
                         key.public,
                         self._algorithms,
-                        # A provider's clock that runs a second fast would fail each new token.
+                        # `iat` is not checked, because a provider whose clock is one second fast
+                        # would make every new token fail.
                         {"require": ["exp"], "verify_iat": False, "verify_aud": False},
                         leeway=self._leeway,
                     )

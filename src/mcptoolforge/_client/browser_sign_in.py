@@ -1,6 +1,6 @@
 """The browser's part of `mcptoolforge login`.
 
-The SDK has its own, which shows the same words after Allow and after Deny.
+The SDK's own handler is not used, because it shows the same words after Allow and after Deny.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""From a command or a URL to an open session, whatever the server's transport and era."""
+"""Opens a session with a server at a command or a URL, in any transport and protocol revision."""
 
 import contextlib
 import importlib.util
@@ -56,7 +56,11 @@ async def over_stdio(
     *,
     needed_handshake: bool = False,
 ) -> ClientSession:
-    """A server that `needed_handshake` last time gets no probe, which some log as an error."""
+    """Open a session with a child process.
+
+    If the server needed a handshake last time, it is not sent `server/discover`, because some
+    servers log that request as an error.
+    """
     if needed_handshake:
         with contextlib.suppress(RemoteError):
             return await opened(new_link(), listener, capabilities, NEWEST_HANDSHAKE)

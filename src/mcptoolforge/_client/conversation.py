@@ -1,4 +1,4 @@
-"""What takes more than one request: a list's pages, a call's rounds, and a task."""
+"""Exchanges of several requests: the pages of a list, the rounds of a call, and polling a task."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -52,7 +52,7 @@ async def whole_list(send: Send, field: str) -> list[JSON]:
 
 
 def questions_of(result: JSON) -> dict[str, JSON]:
-    """Those of a round or a task, each with a method and parameters."""
+    """Return the questions in a round's result or in a task, each with a method and parameters."""
     requests = result.get("inputRequests") or {}
     if not isinstance(requests, dict):
         raise BadReplyError("its questions are malformed")
@@ -66,7 +66,7 @@ def questions_of(result: JSON) -> dict[str, JSON]:
 
 
 async def through_rounds(send: Send, method: str, params: JSON, answer: Answer) -> JSON:
-    """A request, and as many rounds of it as its questions take."""
+    """Send a request, and send it again with answers for as long as the server asks questions."""
     result = await send(method, params)
     while result.get("resultType") == "input_required":
         responses = {key: await answer(key, each) for key, each in questions_of(result).items()}

@@ -56,7 +56,7 @@ class RemoteError(ClientError):
 
     @property
     def is_from_giving_up(self) -> bool:
-        """Whether it is how the official SDKs say that a request which they passed on was lost."""
+        """True if an official SDK sends this error when it loses a request that it forwarded."""
         is_their_code = self.code in (408, -32000, -32001)
         return is_their_code and bool(re.search(_GAVE_UP, self.message, re.IGNORECASE))
 

@@ -13,13 +13,13 @@ class EventReader:
     """`limit` is the most bytes that one event may have."""
 
     def __init__(self, limit: int) -> None:
-        # A request for the rest of the stream sends this id, after waiting for this many seconds.
+        # To resume the stream, a client waits for `retry` seconds and then sends `last_id`.
         self.last_id: str | None = None
         self.retry = 1.0
         self._limit = limit
 
     async def read(self, response: httpx2.Response) -> AsyncIterator[httpx2.ServerSentEvent]:
-        """The events that have data."""
+        """Yield the events that have data."""
         # A stream is UTF-8 whatever its header says, and may begin with a byte-order mark.
         response.encoding = "utf-8-sig"
         # httpx2 starts each response with an empty id, which must not erase the id that we have.
@@ -34,5 +34,5 @@ class EventReader:
                     self.retry = event.retry / 1000
                 if event.data.strip():
                     yield event
-        except httpx2.SSEError:  # The caller has checked the content type, so this is the size.
+        except httpx2.SSEError:  # The content type was checked, so an event is too large.
             raise too_large(self._limit) from None

@@ -1,4 +1,4 @@
-"""A server at a URL: Streamable HTTP in both eras, and the older HTTP with SSE."""
+"""A server at a URL: Streamable HTTP, with or without sessions, and the older HTTP with SSE."""
 
 import asyncio
 import contextlib
@@ -69,7 +69,7 @@ class _ExplainedAuth(httpx2.Auth):
 
 
 def _trusted_certificates() -> ssl.SSLContext:
-    """The usual ones, and a company's own that a host written for Node would have trusted."""
+    """Trust the usual certificates, and also the extra ones that a Node program would trust."""
     context = httpx2.create_ssl_context()
     if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
         with contextlib.suppress(OSError):  # Node also goes on without a file that it cannot read.
@@ -88,8 +88,8 @@ class _WebLink(Link):
         self._url = httpx2.URL(url)
         self._limit = limit
         own = {"user-agent": f"mcptoolforge/{__version__}", "accept-encoding": "identity"}
-        # Certificates are slow to load. A sign-in needs them too, since it may go to another site.
-        # The empty context trusts nobody.
+        # Certificates are slow to load, so a plain HTTP link gets an empty context, which trusts
+        # nobody. A link with `auth` always loads them, since a sign-in may go to another site.
         uses_tls = self._url.scheme != "http" or auth is not None
         tls = _trusted_certificates() if uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._client = httpx2.AsyncClient(
@@ -150,7 +150,7 @@ class _WebLink(Link):
 class StreamableLink(_WebLink):
     _revision: Revision | None = None
     _session_id: str | None = None
-    # The end of the handshake, which no request may overtake.
+    # This task sends `notifications/initialized`. Requests wait for it, so that they arrive later.
     _greeting: asyncio.Task[None] | None = None
 
     async def open(self, receiver: Receiver) -> None:
@@ -235,14 +235,19 @@ class StreamableLink(_WebLink):
                 await self._read(response, events, message["id"])
                 return
             if status not in _SAYS_ALL:
-                # An error that names no request is about this one only if that was turned away.
+                # An error with no id counts as the reply to this request only if the status is a
+                # success, or shows that the request was turned away.
                 origin = message["id"] if response.is_success or status in TURNED_AWAY else None
                 self._receiver.receive(_if_json(await self._body(response)), origin)
             if not response.is_success:
                 raise _status_error(response)
 
     async def _has_lost_session(self, status: int) -> bool:
-        """The specification says 404, but many servers answer 400, as they do to a bad request."""
+        """True if the server no longer knows our session.
+
+        The specification says 404 for that, but many servers answer 400, as they do to a bad
+        request. A ping tells the two cases apart.
+        """
         if status != 400:
             return status == 404
         ping = {"jsonrpc": "2.0", "id": f"ping-{secrets.token_hex(4)}", "method": "ping"}
@@ -285,7 +290,7 @@ class StreamableLink(_WebLink):
             await self._read(response, events, origin)
 
     async def _listen(self) -> None:
-        """What the server sends outside any request. It need not offer that."""
+        """Receive the messages that belong to no request. A server need not offer this stream."""
         assert self._greeting
         await asyncio.wait([self._greeting])
         events, has_listened = EventReader(self._limit), False
@@ -354,7 +359,8 @@ class SseLink(_WebLink):
         is_request = "method" in message and "id" in message
         headers, body = {"content-type": "application/json"}, encode_message(message)
         try:
-            # A request waits for the notices before it. Its own POST may last as long as its call.
+            # A request waits until earlier notifications are sent. It then frees the lock, because
+            # its own POST may last as long as the call.
             async with contextlib.AsyncExitStack() as turn:
                 await turn.enter_async_context(self._in_order)
                 if is_request:
@@ -375,7 +381,7 @@ def _is_stream(response: httpx2.Response) -> bool:
 
 
 def _if_json(body: bytes) -> bytes:
-    """An error page is no message."""
+    """Replace a body that is not JSON-RPC, such as an error page, with an empty object."""
     return body if b'"jsonrpc"' in body else b"{}"
 
 

@@ -103,7 +103,7 @@ class Peer:
     async def converse(
         self, method: str, params: JSON, capabilities: JSON, script: Script
     ) -> PeerReply:
-        """A request, and as many rounds of it as its questions take."""
+        """Send a request, and send it again with answers for as long as the server asks."""
         replies: list[PeerReply] = []
 
         async def send(method: str, params: JSON) -> JSON:
@@ -144,7 +144,8 @@ class Peer:
             await self.exchange("initialize", hello | {"capabilities": capabilities}, {}, script)
         params = params | {"_meta": meta | params.get("_meta", {})}
         inbox = _Inbox()
-        # A wrapped number stays wrapped, since nothing on this way could restore its digits.
+        # A number that was wrapped to keep its exact digits stays wrapped, because nothing later on
+        # this path could restore the digits.
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
         message = jsonrpc.decode(jsonrpc.encode(request))
         call = self._connection.accept(message, self._caller, inbox, inbox.put_nowait)

@@ -23,10 +23,10 @@ class Receiver(Protocol):
         """No reply to this request will come."""
 
     def retire(self, error: ClientError) -> None:
-        """No new request can be sent. Those in flight may still be answered."""
+        """No new request can be sent. Requests in flight may still be answered."""
 
     def lose(self, reason: str) -> None:
-        """Nothing more will come."""
+        """The connection is gone, so no more messages will come."""
 
 
 class Link:

@@ -25,7 +25,11 @@ class OAuthClient(NamedTuple):
 
 
 def folder_for(url: str) -> Path:
-    """A host may start us without the variable that moved the state folder."""
+    """Return the folder for this URL's tokens.
+
+    Every state folder is searched, because a host may start us without the environment variable
+    that was set when the person signed in.
+    """
     name = Path("logins", hashlib.sha256(url.encode()).hexdigest()[:32])
     known = (folder / name for folder in state_folders())
     return next((each for each in known if each.is_dir()), state_folder() / name)
@@ -39,7 +43,10 @@ def remember(url: str, client: OAuthClient) -> None:
 
 
 def saved_auth(address: ServerAddress) -> Any:
-    """None if nobody has signed in to this URL, or if it is given other credentials."""
+    """Return the `httpx2.Auth` for this address, or None.
+
+    Credentials or an Authorization header in the address take priority over a saved sign-in.
+    """
     if address.credentials or any(name.lower() == "authorization" for name in address.headers):
         return address.credentials
     try:

@@ -50,8 +50,8 @@ if sys.platform == "win32":
             self._kernel.CloseHandle(self._job)
 
 else:
-    # This script waits for the end of a pipe that only we hold. Nothing but a number is passed to
-    # it.
+    # This script ends the process group when its input closes, which happens when our process dies.
+    # Its only argument is the group's number, so no text of a user reaches the shell.
     _WATCH = 'read -r line; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"'
 
     class ProcessTree:

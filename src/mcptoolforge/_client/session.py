@@ -1,4 +1,4 @@
-"""One connection to a server of either era: its requests in flight, and what it sends back."""
+"""One connection to a server of any revision: the requests in flight, and the messages from it."""
 
 import asyncio
 import codecs
@@ -29,7 +29,7 @@ _MOST_QUESTIONS = 256
 
 
 class SessionListener(Protocol):
-    """Who hears what a server sends beside its replies."""
+    """Receives a server's notifications and questions."""
 
     def on_notification(self, method: str, params: JSON) -> None: ...
 
@@ -76,10 +76,10 @@ class ClientSession:
     ) -> None:
         self.revision = NEWEST
         self.greeting = Greeting({}, {}, None)
-        # Why no new request can be sent, once that is so.
+        # The reason why no new request can be sent, or None while the session works.
         self.failure: ClientError | None = None
         self.ended = asyncio.Event()
-        # For a gateway, which passes on what it gets: see `exact_numbers`.
+        # A gateway sets this, so that numbers keep all their digits. See `exact_numbers`.
         self.wraps_numbers = False
         self._link = link
         self._listener = listener

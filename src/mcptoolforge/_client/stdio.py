@@ -15,7 +15,7 @@ from mcptoolforge._client.process_trees import ProcessTree
 from mcptoolforge._protocol.jsonrpc import JSON, encode_message
 from mcptoolforge._transports.stdio import Lines
 
-# asyncio's own size makes the allocator map fresh memory for every read.
+# With asyncio's default read size, the allocator maps fresh memory for every read.
 _CHUNK = 65_536
 _LAST_OUTPUT = 4000
 # A line that is this many times over the limit is taken for one that never ends.
@@ -92,7 +92,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._tree = ProcessTree(transport.get_pid())
 
     def _find_program(self) -> str:
-        """On Windows this is also what turns `npx` into `npx.cmd`."""
+        """Return the program's full path. On Windows this also turns `npx` into `npx.cmd`."""
         words, env, folder = self._command
         name = words[0]
         if os.path.dirname(name):
@@ -114,7 +114,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
 
     @property
     def has_ended(self) -> bool:
-        """True a moment before the receiver is told, since that waits for the last output."""
+        """True once the child has ended. The receiver is told later, after the last output."""
         return self._exited.is_set() or self._stdin.is_closing()
 
     def send(self, message: JSON, headers: Mapping[str, str] | None = None) -> None:
@@ -148,7 +148,8 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         if line.startswith((b"{", b"[{")):
             self._receiver.receive(line)
             return
-        # A banner with no line break of its own has the first message behind it.
+        # If a server prints a banner with no line break, its first message follows on the same
+        # line.
         stray, brace, rest = line.partition(b'{"')
         if b'"jsonrpc"' not in brace + rest:
             self._on_stray(line)
@@ -163,8 +164,8 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set()
-        # The server's last reply may still be in the pipe, and a child of the server may keep that
-        # open.
+        # Wait a moment, because the server's last reply may still be in the pipe. Do not wait until
+        # the pipe closes, because a child of the server may keep it open.
         asyncio.get_running_loop().call_later(_FOR_LAST_OUTPUT, self._report_end)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -203,7 +204,8 @@ def _quoted_for_cmd(word: str) -> str:
         return word
     # The program behind the batch file halves the backslashes that come before a quote.
     word = re.sub(r'(\\+)("|\Z)?', lambda run: run[0] if run[2] is None else run[1] + run[0], word)
-    # cmd.exe has no escape for `%`. An empty part of the variable `cd` keeps it from naming one.
+    # cmd.exe has no escape for `%`. So each `%` is followed by `%cd:~,%`, which expands to nothing
+    # and stops cmd.exe from reading the text after it as a variable's name.
     return '"' + word.replace('"', '""').replace("%", "%%cd:~,%") + '"'
 
 

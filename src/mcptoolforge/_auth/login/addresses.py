@@ -1,4 +1,4 @@
-"""Which URLs a login trusts, and the ones that it has itself."""
+"""Which URLs a login trusts, and the login's own URLs."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _WEB_URL = re.compile(
 )
 _APP_URL = re.compile(r"(?ai)(?P<scheme>[a-z][a-z0-9+.-]*):/[!$-;=?-\[\]-~]*")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-# A browser acts on these itself, so they lead to no application.
+# A browser handles these schemes itself, so a redirect to one reaches no application.
 _BROWSER_SCHEMES = {"about", "blob", "data", "file", "filesystem", "ftp", "http", "https"}
 _BROWSER_SCHEMES |= {"intent", "jar", "javascript", "vbscript", "view-source", "ws", "wss"}
 
@@ -24,7 +24,7 @@ def is_secure(url: object) -> bool:
         return False
     try:
         urlsplit(parts[0])
-    except ValueError:  # What is in the brackets is no IPv6 address.
+    except ValueError:  # The text in the brackets is not an IPv6 address.
         return False
     return parts["scheme"].lower() == "https" or is_loopback(parts["host"].lower())
 

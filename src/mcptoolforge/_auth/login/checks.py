@@ -95,7 +95,7 @@ class _Assertion(JWTBearerClientAssertion[KnownClient]):
         return KeySet.import_key_set(client.jwks)
 
     def validate_jti(self, claims: JSON, jti: str) -> bool:
-        self.claims = claims  # The caller asks the store whether it was used before.
+        self.claims = claims  # The caller checks in the store that the assertion is new.
         return True
 
 

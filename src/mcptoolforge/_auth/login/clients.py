@@ -24,8 +24,9 @@ SECRET_METHODS = ["client_secret_basic", "client_secret_post"]
 AUTH_METHODS = ["none", *SECRET_METHODS, "private_key_jwt"]
 GRANT_TYPES = ["authorization_code", "refresh_token"]
 
-# Anyone can register, so these are few and short-lived until somebody signs in through one.
-# When there is no room, a registration is sealed into its own id, and pushes out no other.
+# Anyone can register, so new clients are limited in number, and expire soon unless somebody signs
+# in through them. When the limit is reached, a registration is encrypted into its own client id, so
+# that it does not push another one out of the store.
 _NEW = "login-new-client"
 _MOST_NEW = 10_000
 _NEW_LIFE = 86_400
@@ -97,7 +98,7 @@ class KnownClients:
             return False
         try:
             return await self._run.store.records.get(*_DOCUMENTS_BLOCKED) is None
-        except StoreError:  # A host that gets no metadata may throw its tokens away.
+        except StoreError:  # A host that gets an error in place of metadata may drop its tokens.
             return True
 
     async def stop_offering_documents(self) -> None:
@@ -159,7 +160,7 @@ class KnownClients:
         return None
 
     async def keep(self, client: KnownClient) -> None:
-        """Someone has signed in through this client, so it must outlast their session."""
+        """Store a client through which someone has signed in, for longer than their session."""
         records, key = self._run.store.records, _key_of(client.id)
         seconds = self._config.session_lifetime + _KEPT_AFTER_SESSION
         await records.add(_USED, key, vars(client), seconds)

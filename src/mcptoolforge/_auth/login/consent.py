@@ -1,7 +1,8 @@
-"""The authorization endpoint: a person agrees to one client, signs in, and it gets a code.
+"""The authorization endpoint: a person agrees to one client, signs in, and the client gets a code.
 
-The provider cannot tell our clients apart, and may remember an earlier yes. So we ask every
-time. Nothing is stored before Allow: the form carries the request, sealed and tied to a cookie.
+The provider cannot tell our clients apart, and may remember that the person agreed to another one.
+So we ask for consent every time. Nothing is stored before Allow: the form carries the request,
+sealed and tied to a cookie.
 """
 
 import hmac
@@ -90,7 +91,7 @@ class ConsentPage:
             "scopes": wanted_scopes(params.get("scope"), self._tokens.every_scope),
             "code": checks.CodeBinding(params["code_challenge"], params.get("redirect_uri")),
         }
-        # The cookie is kept if it is there, so that a page that was loaded earlier still works.
+        # An existing cookie is reused, so that a consent page that was loaded earlier still works.
         browser = self._cookies.get(request, _COOKIE)
         if not (browser.isascii() and browser.isalnum()):
             browser = secrets.token_hex(32)
@@ -128,7 +129,8 @@ class ConsentPage:
             advice = "Its metadata document cannot be fetched. The server's log says why."
             stop = SignInStoppedError(400, "The application is not known", advice)
             if not isinstance(error, DocumentRemovedError):
-                # This takes a sign-in, so that a stranger cannot change what hosts are told.
+                # Switching hosts to registration needs a sign-in, so that a stranger cannot change
+                # what hosts are told.
                 label = "Sign in, so that it can register in another way"
                 await self._sign_in.offer(stop, label, SignInPlan(_REGISTRATION, {}))
             raise stop from None

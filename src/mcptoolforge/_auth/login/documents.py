@@ -45,8 +45,8 @@ class ClientDocuments:
     def __init__(self, private_networks: Sequence[Network], proxy: str | None) -> None:
         self._private_networks = private_networks
         self._has_proxy = proxy is not None
-        # A proxy looks the name up again, and could get a private address. So only one that the
-        # operator has named for this purpose is used, and not the one in the environment.
+        # A proxy looks the name up again, and could get a private address. So the environment's
+        # proxy is ignored. Only a proxy that the operator has named for this purpose is used.
         self._web = Fetcher(largest=LARGEST, uses_environment=False, proxy=proxy)
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._kept: dict[str, tuple[JSON, float]] = {}

@@ -26,7 +26,7 @@ TOKEN_PATH = "/oauth/token"
 REVOKE_PATH = "/oauth/revoke"
 _ASSERTION = "login-assertion"
 _MOST_ASSERTIONS = 50_000
-# An hour, and some room for clocks that differ.
+# A client's assertion may last an hour, plus five minutes for clocks that differ.
 _ASSERTION_LIFE = 3900
 
 
@@ -112,7 +112,10 @@ class ClientEndpoints:
 
 
 def _address_of(request: Request) -> str:
-    """The sender can forge this, so it is only ever used as a sign of theft, and proves nothing."""
+    """Return the sender's IP address.
+
+    The sender can forge the address, so it is used only as a sign of theft, and proves nothing.
+    """
     forwarded = request.headers.get("x-forwarded-for", "").partition(",")[0].strip()
     if forwarded.count(":") == 1:  # Some proxies add the port to an IPv4 address.
         return forwarded.partition(":")[0]

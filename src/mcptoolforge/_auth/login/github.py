@@ -39,7 +39,7 @@ class GitHub(IdentityProvider):
         return ["user:email", "read:org"] if self._reads_groups else ["user:email"]
 
     async def endpoints(self, *, afresh: bool = False) -> ProviderEndpoints:
-        if afresh:  # There is nothing to discover, but this shows whether GitHub is up.
+        if afresh:  # GitHub has no discovery document. This request shows whether it is up.
             answer = await self.web.ask("GET", f"{self._api}/rate_limit")
             if answer.status >= 500:
                 raise NoAnswerError(f"{self._api} answered with status {answer.status}")

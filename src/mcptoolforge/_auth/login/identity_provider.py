@@ -17,8 +17,8 @@ from mcptoolforge._auth.login.people import Person
 from mcptoolforge._auth.login.web import Fetcher, NoAnswerError
 from mcptoolforge._protocol.jsonrpc import JSON
 
-# Only these errors are about the person. Any other, such as our own wrong secret, must not end a
-# session.
+# Only these errors mean that the provider refuses the person. Other errors, such as a wrong client
+# secret of ours, must not end a session.
 _REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "consent_required")
 _REFUSALS_AT_GITHUB = ("bad_refresh_token", "bad_verification_code")
 
@@ -47,7 +47,7 @@ class ProviderEndpoints(NamedTuple):
     authorization: str
     token: str
     auth_method: str
-    # What the sign-in page is asked for, beside the usual parameters.
+    # The scopes and extra parameters that are sent to the provider's sign-in page.
     scopes: list[str]
     params: dict[str, str]
     # The value of `prompt` that lets a person sign in with another account.
@@ -101,7 +101,10 @@ class IdentityProvider(abc.ABC):
         left_out: Collection[str],
         other_account: bool,
     ) -> str:
-        """`left_out` are identity scopes that are not asked for, though the provider lists them."""
+        """Return the URL of the provider's sign-in page.
+
+        The identity scopes in `left_out` are not asked for, even if the provider lists them.
+        """
         # Ask the provider now, so that a person is told if it is down, and is not sent there.
         endpoints = await self.endpoints(afresh=True)
         scopes = [scope for scope in endpoints.scopes if scope not in left_out]

@@ -1,4 +1,6 @@
-"""Listing and ending sessions, which needs no keys, and how each process learns of an ending.
+"""Listing and ending sessions, and how each process learns that a session has ended.
+
+Neither listing nor ending needs the encryption keys.
 
 Whoever ends a session changes a mark in the store. Each process reads that mark once a second,
 however many tokens are in use. If it has changed, the process empties its cache of callers.
@@ -88,7 +90,10 @@ class CallerCache:
         self.round += 1
 
     async def catch_up(self) -> None:
-        """Read the mark, if that is due. Callers share one read, and its failure."""
+        """Empty the cache if a session has ended since the mark in the store was last read.
+
+        Concurrent callers share one read, and all of them get its error if it fails.
+        """
         if time.monotonic() < self._next_look:
             return
         if self._looking is None or self._looking.done():

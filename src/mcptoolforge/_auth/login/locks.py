@@ -1,7 +1,7 @@
 """Lets one process at a time renew a person's tokens.
 
-A provider may take each refresh token only once. So two requests must not both use one, and the
-work goes on to store the next one even if its request is cancelled.
+A provider may take each refresh token only once. So two requests must not use the same token. For
+the same reason, a renewal goes on and stores the new token even if its request is cancelled.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ _ASK_AGAIN_AFTER = 0.05
 
 
 async def under_lock(run: Run, key: str, what: str, work: Callable[[], Awaitable[T]]) -> T:
-    """Run `work` while no other process has the lock `key`. `what` names it in an error."""
+    """Run `work` while holding the lock `key`. In an error, `what` names the locked thing."""
     task = run.spawn(_with_lock(run, key, what, work))
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return await asyncio.shield(task)

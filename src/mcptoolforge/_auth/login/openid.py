@@ -75,8 +75,8 @@ class OpenID(IdentityProvider):
         if self.config.issuer == GOOGLE:
             params = {"access_type": "offline", "prompt": "consent"}
         elif "offline_access" in scopes and not self._is_entra:
-            # OpenID Connect needs this for a refresh token. At Entra it would need an
-            # administrator.
+            # OpenID Connect gives a refresh token only with `prompt=consent`. Entra is left out,
+            # because there that prompt would need an administrator's approval.
             params = {"prompt": "consent"}
         methods = _texts(document.get("token_endpoint_auth_methods_supported"))
         takes_basic = not methods or "client_secret_basic" in methods
@@ -88,7 +88,7 @@ class OpenID(IdentityProvider):
         return ProviderEndpoints(*urls, method, scopes, params, account_prompt)
 
     async def scopes_for_renewal(self) -> list[str]:
-        """Entra refuses a refresh with no scopes if one is for the application's own API."""
+        """Entra refuses a refresh that names no scopes, if a granted scope is for the app's API."""
         if not self._is_entra:
             return []
         return list(dict.fromkeys([*(await self.endpoints()).scopes, *self.config.provider_scopes]))
@@ -144,9 +144,13 @@ class OpenID(IdentityProvider):
         return {name: value for name, value in token.claims.items() if name not in _ABOUT_THE_TOKEN}
 
     async def _profile(self, issued: IssuedTokens) -> JSON | None:
-        """None if the provider has none, or refuses a token that is meant for another API."""
+        """Fetch the person's profile from the userinfo endpoint.
+
+        Returns None if the provider has no such endpoint, or if it refuses the access token, as it
+        does when the token is meant for another API.
+        """
         url = (await self._discovered()).get("userinfo_endpoint")
-        if url is None or self._is_entra:  # Entra's has nothing that its ID token lacks.
+        if url is None or self._is_entra:  # Entra's profile adds nothing to its ID token.
             return None
         headers = {"Authorization": f"Bearer {issued.tokens.access}"}
         answer = await self.web.ask("GET", url, headers=headers)

@@ -60,7 +60,8 @@ def provider_unavailable(error: NoAnswerError, way_back: str | None = None) -> S
 class Cookies:
     def __init__(self, site: Site) -> None:
         self._is_secure = site.url.startswith("https://")
-        # The prefix keeps other hosts of the domain from setting them. Servers may share a host.
+        # `__Host-` stops other hosts of the domain from setting our cookies. The digest keeps apart
+        # the cookies of servers that share a host.
         self._prefix = f"{'__Host-' if self._is_secure else ''}login-{digest(site.url)[:8]}-"
 
     def get(self, request: Request, name: str) -> str:

@@ -36,7 +36,10 @@ class Person:
         return self.subject
 
     def is_named_by(self, name: str) -> bool:
-        """A name with an @ is an address only, so a group cannot be named to look like one."""
+        """True if this entry of `allow` or `roles` matches the person.
+
+        A name with an @ matches only addresses, so that a group cannot be named to pass as one.
+        """
         kind, _, value = name.partition(":")
         if kind == "subject":
             return value == self.subject
@@ -44,7 +47,8 @@ class Person:
             return value in self.groups
         if "@" in name:
             return any(_fits(address, name) for address in self.addresses)
-        # At some providers people choose their subject, and could choose the name of a role.
+        # A plain name never matches the subject, because at some providers people choose their own
+        # subject, and could choose the name of a role.
         return name in (EVERYONE, *self.groups)
 
 
@@ -59,7 +63,7 @@ class Rights:
     """The settings `allow` and `roles`: who may sign in, and which scopes they get."""
 
     def __init__(self, allow: Allow, roles: Roles, spelled: Callable[[str], str] = str) -> None:
-        """`spelled` gives a name as the provider spells it, or refuses it."""
+        """`spelled` returns a name in the provider's spelling, or raises if it is not valid."""
         self._function = allow if callable(allow) else None
         self._allowed: list[str] = []
         if not callable(allow):

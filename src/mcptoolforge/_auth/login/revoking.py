@@ -1,7 +1,8 @@
 """Revoking the provider's tokens of ended sessions, at a provider that keeps only a few.
 
 A session may end where no keys or client secret are at hand: in a command, or by expiring. So each
-person's tokens are also kept in a list of their own, which is gone through when they next sign in.
+person's tokens are also kept in a list of their own, and the tokens of ended sessions are revoked
+when the person next signs in.
 """
 
 import json
@@ -34,7 +35,7 @@ class TokenRevoker:
             await records.extend(_KIND, key, _LIFE)
 
     def revoke_unused(self, person: Person) -> None:
-        """Begin to revoke the tokens of this person's ended sessions. Nobody waits for that."""
+        """Revoke the tokens of this person's ended sessions, in the background."""
         if self._provider.limits_tokens:
             self._run.spawn(self._revoke_unused(_key_of(person)))
 

@@ -11,7 +11,7 @@ from mcptoolforge._secrets.keys import require_keys
 
 
 class Use(enum.Enum):
-    """Each has keys of its own, so that nothing passes as something else."""
+    """What a value is sealed for. Each use has its own keys, so a value opens for no other use."""
 
     ACCESS = "access token"
     REFRESH = "refresh token"
@@ -45,5 +45,5 @@ class Seals:
 
 
 def digest(secret: str) -> str:
-    """For values that are random and long, which need no salt."""
+    """Hash a value without a salt, which is safe for secrets that are long and random."""
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()

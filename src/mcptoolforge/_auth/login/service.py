@@ -1,4 +1,4 @@
-"""A login for one run of a server: its parts, its routes, and how each failure is told."""
+"""A login for one run of a server: its parts, its routes, and the reply to each failure."""
 
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
@@ -136,7 +136,7 @@ def _for_clients(
         except SessionEndedError:
             return _refusal(InvalidGrantError("The login has ended. Sign in again."))
         except (NoAnswerError, StoreError) as error:
-            # Not invalid_grant, at which a client would throw its refresh token away.
+            # The error must not be invalid_grant, which makes a client drop its refresh token.
             logger.error("A client's request cannot be answered now: %s.", error)
             body = {"error": "temporarily_unavailable", "error_description": "Try again later."}
             return json_reply(body, 503, {**_NOT_CACHED, "Retry-After": "5"})

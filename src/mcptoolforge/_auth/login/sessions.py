@@ -1,6 +1,6 @@
-"""A person who has signed in: what the provider gave for them, and whether that still holds.
+"""The session of a person who has signed in: the provider's tokens, and whether they are valid.
 
-The tokens and cookies that we hand out each name a session. Nothing here depends on them.
+Each token or cookie that we hand out names a session. This module does not depend on them.
 """
 
 import math
@@ -49,7 +49,7 @@ class LoginSession:
     tokens: ProviderTokens
     client_id: str
     client_name: str
-    # The most that the person has agreed to. Their roles may give less.
+    # The scopes that the person has agreed to. Their roles may give them fewer.
     scopes: list[str]
     began: float
     ends: float
@@ -59,7 +59,11 @@ class LoginSession:
     notes: JSON = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """With no refresh token, only the provider's profile shows that a person was removed."""
+        """Shorten a session that has no refresh token.
+
+        Without a refresh token, only a request for the person's profile shows that they were
+        removed, and that request works only until the access token expires.
+        """
         if not self.tokens.refresh:
             profile_ends = (self.tokens.expires or math.inf) if self.person.profile_claims else 0
             self.ends = min(self.ends, max(profile_ends, self.began + _WORKING_DAY))

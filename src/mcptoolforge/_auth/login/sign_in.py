@@ -35,8 +35,9 @@ from mcptoolforge._run.run import Run, logger
 from mcptoolforge._web.pages import redirect
 
 CALLBACK_PATH = "/oauth/callback"
-# Keycloak lists the scopes of its whole realm, and refuses those that our client was not given.
-# Its error does not say which. So a sign-in does without each of these in turn.
+# Keycloak lists the scopes of its whole realm, and refuses those that our client was not given. Its
+# error does not say which. So after each refusal, the sign-in is tried again without the next of
+# these sets of scopes.
 _LEFT_OUT = [(), ("groups",), ("offline_access",), ("groups", "offline_access")]
 _TRY_AGAIN = "Try again"
 _VISIT = "browser"
@@ -193,7 +194,8 @@ class Visitors:
         if content := self._seals.open(Use.COOKIE, self._cookies.get(request, _VISIT_COOKIE)):
             with contextlib.suppress(SessionEndedError):
                 session = await self._sessions.current(content["session"])
-                # A session may be kept longer than its cookie, for what the person has approved.
+                # The age is checked here, because a session may be kept longer than its cookie so
+                # that a request which the person has approved can still run.
                 if time.time() < session.began + _VISIT_LIFE and not session.notes.get(_SIGNED_OUT):
                     return self._sessions.principal_of(session, session.scopes)
         if is_reading and "text/html" in request.headers.get("accept", ""):

@@ -23,14 +23,14 @@ _CODE_LIFE = 300
 # Hosts send one refresh token from several windows at once, or again after a lost answer.
 _RESEND_WITHIN = 60
 _MOST_RESENDABLE = 32
-# A token's session is read again after this long, for roles that were taken away meanwhile.
+# A token's session is read again after this many seconds, to notice roles that were taken away.
 _CACHED_FOR = 60
 # Hosts ask for these from habit. They say nothing about rights here.
 _PROTOCOL_SCOPES = {"openid", "profile", "email", "offline_access"}
 
 
 def wanted_scopes(scope: str | None, available: list[str]) -> list[str]:
-    """Those of `available` that are asked for, or all of them if none is named."""
+    """Return the available scopes that `scope` asks for, or all of them if it names none."""
     named = set((scope or "").split()) - _PROTOCOL_SCOPES.difference(available)
     return [each for each in available if each in named or not named]
 
@@ -123,7 +123,8 @@ class TokenIssuer:
             if self._is_in_use_elsewhere(session, address):
                 await self._sessions.end(session, "its tokens were used from two networks at once")
                 raise SessionEndedError
-            # Some hosts keep a copy in each window, and an idle window sends an old one.
+            # The session goes on, because some hosts keep a refresh token in each window, and an
+            # idle window sends an old token.
             raise InvalidGrantError("This refresh token has been replaced. Use the newest one.")
 
         return await self._sessions.locked(content["session"], rotate)

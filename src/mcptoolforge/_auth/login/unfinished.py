@@ -1,8 +1,8 @@
 """Sign-ins that have begun: what we must know when the provider sends the browser back.
 
-Anyone can begin one, so the store keeps only so many. When it has no room, a sign-in is sealed into
-its browser's cookie, and pushes out no other. That is not the usual way, since a browser with a few
-such cookies sends more than some proxies accept.
+Anyone can begin a sign-in, so the store keeps a limited number. When the store is full, a sign-in
+is sealed into its browser's cookie, so that it does not push out another one. Cookies are only the
+fallback, because a browser with a few such cookies sends larger headers than some proxies accept.
 """
 
 import hmac
@@ -21,10 +21,11 @@ from mcptoolforge._run.run import Run
 _LIFE = 600
 _STORED = "login-unfinished"
 _MOST_STORED = 10_000
-# These records name the sign-ins that have come back, and were not in the store.
+# These records list the finished sign-ins that were not in the store, so that each works only once.
 _USED_UP = "login-used-up"
 _MOST_USED_UP = 10_000
-# Browsers take 4,096 bytes in a cookie, and nginx by default no more in all of a reply's headers.
+# Browsers accept 4,096 bytes in one cookie. By default, nginx accepts only that much in all the
+# headers of a reply together.
 _LARGEST_COOKIE = 3000
 
 
@@ -50,7 +51,11 @@ class UnfinishedSignIns:
         return lambda response: self._cookies.set(response, _cookie_for(state), cookie, _LIFE)
 
     async def take(self, state: str, request: Request) -> JSON:
-        """Even the wrong browser uses it up, so that whoever began it cannot use the code later."""
+        """Return the sign-in that `state` names, and use it up.
+
+        A request from the wrong browser also uses it up, so that whoever began the sign-in cannot
+        use the code later.
+        """
         records, key = self._run.store.records, digest(state)
         cookie = self._cookies.get(request, _cookie_for(state))
         document = await records.get(_STORED, key) and await records.take(_STORED, key)
@@ -70,7 +75,8 @@ class UnfinishedSignIns:
         content = self._seals.open(Use.SIGN_IN_COOKIE, cookie)
         if content is None or content["key"] != key or time.time() >= content["expires"]:
             raise _expired()
-        # A link to try again has the state of the sign-in that failed, and can redeem no code.
+        # A "Try again" link reuses the state of the sign-in that failed. That is allowed, because
+        # the link has no verifier and so cannot redeem a code.
         if "verifier" in content["sign_in"] and not is_first:
             raise _expired()
         return dict(content["sign_in"])
