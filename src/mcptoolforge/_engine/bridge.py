@@ -8,7 +8,8 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._protocol import jsonrpc
 from mcptoolforge._protocol.jsonrpc import JSON
 
-# Long enough before the confirmation expires that a silence is still recorded as one.
+# We stop waiting this many seconds before the confirmation expires, so that there is still time to
+# record that no answer came.
 _MARGIN = 15.0
 
 
@@ -19,7 +20,7 @@ def failed(reason: str) -> JSON:
 async def put_questions(call: Call, requests: dict[str, JSON]) -> None:
     journal, session = call.open_journal(), call.session
     assert session
-    # Ids that nobody could guess, so that only an answer to this very question counts.
+    # The ids cannot be guessed, so that only an answer to this very question counts.
     ids = {key: secrets.token_hex(12) for key in requests}
     answers: dict[str, asyncio.Future[Any]] = {key: call.loop.create_future() for key in requests}
     try:

@@ -1,4 +1,4 @@
-"""One client's run of messages: its calls in flight, and its handshake if it made one."""
+"""The connection of one client: its calls in flight, and its handshake if it made one."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -52,7 +52,7 @@ class Connection:
         respond: Respond,
         headers: Mapping[str, str] = NO_HEADERS,
     ) -> Call | None:
-        """Begin whatever a message asks for. A request gives its call."""
+        """Begin whatever a message asks for. If it is a valid request, return its call."""
         if type(message) is list:
             self._accept_batch(
                 message, partial(self.accept, headers=headers), caller, channel, respond
@@ -79,7 +79,7 @@ class Connection:
         call.session, call.headers = self, headers
         self.listener.caller = caller
         if call.method == "initialize":
-            # Do this at once, since the next message may have come in the same read.
+            # Note the handshake at once, since the next message may have come in the same read.
             self.shake_hands(call.client)
         self.calls[request_id] = call, call.loop.create_task(self._serve(call, respond))
         return call
@@ -165,7 +165,8 @@ class Connection:
         call, task = self.calls[request_id]
         if not call.is_cancelled and call.method != "initialize":
             call.cutoff = Cutoff.CANCELLED
-            # A task that is cancelled before its first step runs no `finally`.
+            # A call that has not begun is only marked, because a task that is cancelled before its
+            # first step would skip the `finally` in `_serve`.
             if call.stage is not CallStage.ADMITTED:
                 task.cancel()
         return True
@@ -201,7 +202,7 @@ class Connection:
         self.awaited.pop(request_id, None)
 
     def end_input(self) -> None:
-        """Nothing more will come, so no question can wait for its answer."""
+        """Note that the client will send nothing more, and fail the questions that are open."""
         self._can_answer = False
         self._dispatcher.notices.listeners.discard(self.listener)
         while self.awaited:

@@ -126,7 +126,7 @@ class Dispatcher:
         return [each for each in templates if hasattr(each, "files")]
 
     def check(self) -> None:
-        """Raise at start-up whatever can be known then."""
+        """Raise each configuration error that can be found at start-up."""
         self.toolbox.check()
         self.approvals.check()
         for extension in self.extensions:
@@ -190,7 +190,7 @@ class Dispatcher:
         channel: Channel,
         known: Client | None = None,
     ) -> Call:
-        """The call that a request makes. `known` is the client of a handshake, if there was one."""
+        """Make the call for a request. `known` is the client of a handshake, if there was one."""
         method, params = message.get("method"), message.get("params")
         if type(method) is not str or message.get("jsonrpc") != "2.0":
             reason = 'Invalid request: it needs "jsonrpc": "2.0" and a method'
@@ -213,7 +213,7 @@ class Dispatcher:
         return method in self._extension_methods and "extensions" not in client.revision.lacks
 
     async def answer(self, call: Call) -> bytes:
-        """The reply. Only a cancellation is raised."""
+        """Run the call, and return its encoded reply. Only a cancellation is raised."""
         try:
             if call.params.get("name") == CARD_TOOL:
                 outcome = await self.approvals.answer_card(call)
@@ -252,8 +252,8 @@ class Dispatcher:
             except BaseException as error:
                 if call.interruption is None or _ends_the_call(error):
                     raise
-                # The error's frames refer back to the error, and would keep the whole round in
-                # memory.
+                # The traceback is dropped, because its frames refer back to the error and would
+                # keep the whole round in memory.
                 error.__traceback__ = None
             return await self._suspend(call)
         except BaseException as error:
@@ -357,7 +357,10 @@ def unsupported_version(version: str) -> ProtocolError:
 
 
 def _ends_the_call(error: BaseException) -> bool:
-    """A `CancelledError` that nobody asked for is a failure of the user's code, like any other."""
+    """True if the error means that the call itself was cancelled or closed.
+
+    A `CancelledError` that nobody asked for is an ordinary failure of the user's code.
+    """
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         return bool(task and task.cancelling())

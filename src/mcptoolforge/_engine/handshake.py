@@ -33,7 +33,7 @@ class Server(Protocol):
 
 
 def client_for(method: str, params: JSON, known: Client | None) -> Client:
-    """The client of a request that does not describe its own."""
+    """Return the client for a request whose `_meta` does not describe the client."""
     if method == "initialize":
         revision = REVISIONS.get(string_param(params, "protocolVersion"))
         revision = revision if revision and not revision.stateless else NEWEST_HANDSHAKE

@@ -1,7 +1,8 @@
 """Interceptors: the user's functions around requests of every kind.
 
-They wrap a method's handler, so the checks of scopes and the gate lie inside them, and questions
-and sealed states lie outside. They get copies, and can change nothing but the result.
+They wrap a method's handler. So the scope checks and the write gate run inside them, while
+questions and `requestState` are handled outside. They get copies of the request's data, and can
+change only the result.
 """
 
 import contextlib
@@ -136,7 +137,7 @@ class _InterceptorRun:
             self.has_reached_handler = True
             outcome = await self._handler(self._call)
             self._given = outcome, encode(outcome.as_json())
-            # A copy, since a list's outcome is kept for other callers.
+            # Interceptors get a copy, because a list's outcome is reused for other callers.
             copied: JSON = from_json(self._given[1])
             return copied
         layer, may_call_on = self._layers[depth], True
@@ -162,7 +163,7 @@ class _InterceptorRun:
         return result
 
     def _check(self, outcome: Outcome) -> None:
-        """A result that cannot be written must fail here, where the client can still be told."""
+        """Refuse a result that cannot be encoded, while the client can still be sent an error."""
         method = self._call.method
         required = _REQUIRED_LIST.get(method) if outcome.kind == "complete" else None
         if required and not isinstance(outcome.fields.get(required), list):

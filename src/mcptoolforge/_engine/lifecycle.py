@@ -26,7 +26,7 @@ _OTEL_SWITCHES = (
 
 @contextlib.asynccontextmanager
 async def hooks_run(dispatcher: Dispatcher, purpose: Purpose = Purpose.LOOK) -> AsyncIterator[None]:
-    """The lifespans and hooks alone. Nothing is served, and no stored task is taken up."""
+    """Run only the lifespans and hooks. Nothing is served, and no stored task is resumed."""
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(_release, dispatcher.run)
         for relay in dispatcher.relays:
@@ -60,7 +60,7 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
 
 
 def _apply_rules_files(dispatcher: Dispatcher) -> None:
-    """Raises for rules that would have stopped start-up."""
+    """Apply rules files that have changed. Raises for rules that would have stopped start-up."""
     for relay in dispatcher.relays:
         relay.apply_rules_files(dispatcher.run)
     dispatcher.toolbox.forget_rules()
@@ -116,7 +116,7 @@ def _end_run(dispatcher: Dispatcher) -> None:
 
 
 def begin_stopping(dispatcher: Dispatcher, seconds: float) -> None:
-    """End what would never end by itself, and give the rest `seconds` from now."""
+    """End the streams, which never end by themselves, and give all other work `seconds` to end."""
     run = dispatcher.run
     if not run.is_stopping:
         run.deadline = time.monotonic() + seconds
@@ -168,7 +168,10 @@ async def _shut_down(registry: Registry) -> None:
 
 
 async def _drain(dispatcher: Dispatcher) -> None:
-    """Claimed writes may outlive their requests, and they still need what the hooks close."""
+    """Wait for background work before the shutdown hooks run.
+
+    A claimed write may outlive its request, and still needs the resources that the hooks close.
+    """
     run = dispatcher.run
     begin_stopping(dispatcher, run.settings.shutdown_timeout)
     await asyncio.sleep(0)

@@ -1,4 +1,4 @@
-"""Whose process a server runs in, and so who decides when that process ends."""
+"""Whether a server has its own process or shares one, which decides who may end the process."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from mcptoolforge._engine.signals import STOP_SIGNALS, unhandled_signals
 
-# Idle threads of a pool end by themselves when the program does, and get this long for it.
+# When the program ends, the idle threads of a pool get this many seconds to end by themselves.
 _FOR_IDLE_THREADS = 0.5
 
 
@@ -50,7 +50,10 @@ class OwnProcess:
             self._timer.start()
 
     def run(self, main: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop) -> None:
-        """Not `asyncio.run`, which waits for tasks and threads that ignore their cancellation."""
+        """Run `main` in `loop`.
+
+        `asyncio.run` is not used, because it waits for tasks and threads that ignore cancellation.
+        """
         asyncio.set_event_loop(loop)
         try:
             loop.run_until_complete(main)
@@ -65,7 +68,7 @@ class OwnProcess:
 
 
 def abandon_at_exit(threads: Collection[threading.Thread], deadline: float, status: int) -> None:
-    """Let the program go on for as long as it likes, but not wait for `threads` when it ends."""
+    """Make sure that `threads` cannot keep the process alive once the program has ended."""
     own = threading.current_thread(), threading.main_thread()
     left = [thread for thread in threads if not thread.daemon and thread not in own]
     if not left:
@@ -83,7 +86,7 @@ def abandon_at_exit(threads: Collection[threading.Thread], deadline: float, stat
             if thread.is_alive():
                 os._exit(status)
 
-    # RuntimeError: the main thread has ended already.
+    # Both calls below raise RuntimeError if the main thread has already ended.
     try:
         # `atexit` would be too late: its functions run after Python has waited for every thread.
         threading._register_atexit(exiting.set)  # type: ignore[attr-defined]

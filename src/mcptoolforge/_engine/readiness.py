@@ -14,7 +14,7 @@ from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._signatures.callables import is_async, name_of
 
-# Anyone may ask, so a verdict holds for this many seconds.
+# Anyone can request the health route, so a check's result is reused for this many seconds.
 _HOLDS_FOR = 1.0
 
 
@@ -96,7 +96,7 @@ class _Checker:
 
 
 async def _in_thread(fn: Callable[[], Any]) -> Any:
-    """Not `asyncio.to_thread`, with which a stuck check would keep the process from ending."""
+    """Use a daemon thread. With `asyncio.to_thread`, a stuck check would block the exit."""
     ended: concurrent.futures.Future[Any] = concurrent.futures.Future()
     ended.set_running_or_notify_cancel()
 

@@ -19,13 +19,13 @@ else:
 _stops: list[Callable[[], None]] = []
 # For each signal that we have taken, the handler that it had before.
 _replaced: dict[int, Any] = {}
-# For each signal, a handler of the server's, and the one that a forked child gets in its place.
+# For each signal: the server's handler, and the handler that a forked child gets in its place.
 _in_forks: dict[int, tuple[Any, Any]] = {}
 _forking = threading.local()
 
 
 def unhandled_signals() -> list[signal.Signals]:
-    """Those of the stop signals for which the program has no handler of its own."""
+    """Return the stop signals for which the program has no handler of its own."""
     free = (signal.SIG_DFL, signal.default_int_handler, _stop_all)
     return [number for number in STOP_SIGNALS if signal.getsignal(number) in free]
 
@@ -58,16 +58,20 @@ def _stop_all(*_: object) -> None:
 
 
 def wake_on_signals() -> None:
-    """A sleeping loop misses a signal that another thread took, or that came just before it slept.
+    """Make every signal wake the event loop.
 
-    With one handler of its own, for any signal, the loop is woken by them all.
+    A sleeping loop misses a signal that another thread took, or that came just before it slept.
+    Once the loop has a handler of its own for any one signal, all signals wake it.
     """
     if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
         asyncio.get_running_loop().add_signal_handler(signal.SIGURG, lambda: None)
 
 
 def replace_in_forks(number: int, servers: Any, childs: Any) -> None:
-    """With the server's handler, the workers of a forked pool would outlive `terminate()`."""
+    """Give a forked child the handler `childs` in place of the server's handler `servers`.
+
+    With the server's handler, the workers of a forked pool would survive `terminate()`.
+    """
     _in_forks[number] = servers, childs
     _watch_forks()
 
@@ -75,7 +79,8 @@ def replace_in_forks(number: int, servers: Any, childs: Any) -> None:
 @functools.cache
 def _watch_forks() -> None:
     if sys.platform != "win32":
-        # Signals wait during a fork. One sent to a child that had only just begun would be lost.
+        # Stop signals are blocked during a fork, because a signal would be lost if it reached the
+        # child before the child had its own handlers.
         def hold() -> None:
             _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 

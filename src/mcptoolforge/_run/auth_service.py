@@ -14,8 +14,8 @@ SESSION_CLAIM = "login_session"
 
 
 class AuthService(Protocol):
-    # For the resource's metadata: the endpoint's public URL, who issues its tokens, and the
-    # scopes that those can have.
+    # The next three properties go into the resource's metadata: the endpoint's public URL, the
+    # issuer of its tokens, and the scopes that the tokens can have.
     @property
     def resource(self) -> str: ...
 
@@ -33,7 +33,7 @@ class AuthService(Protocol):
         """The routes among `routes` that `visitor` needs."""
 
     def recall(self, authorization: bytes) -> Caller | None:
-        """The caller with this header, if that is known without `verify`. Every call asks."""
+        """Return the cached caller for this header, or None. Every request calls this first."""
 
     @property
     def provider_issuer(self) -> str:
@@ -53,7 +53,10 @@ class AuthService(Protocol):
     def session_of(self, principal: Principal) -> str | None: ...
 
     async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:
-        """Ask the provider again. None if the session has ended. It raises `ConnectionError`."""
+        """Ask the provider about the person again. Returns None if the session has ended.
+
+        Raises `ConnectionError` if the provider does not answer.
+        """
 
     async def keep(self, session_id: str, seconds: float) -> None:
         """Keep a visitor's session for `principal_now`, even after their cookie has expired."""

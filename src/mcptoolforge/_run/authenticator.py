@@ -10,7 +10,10 @@ from mcptoolforge._run.callers import Principal, collected_refusals, log_refusal
 
 
 class CallerAuthenticator:
-    """A caller is an issuer and a subject. In a list, no verifier may name another's callers."""
+    """Checks a token against each entry of `auth=`.
+
+    A caller is identified by an issuer and a subject. No entry may return the callers of another.
+    """
 
     def __init__(self, login: AuthService | None, verifiers: list[Any]) -> None:
         self._login = login
@@ -21,7 +24,7 @@ class CallerAuthenticator:
         if login:
             self._declared.add(login.provider_issuer)
         self._undeclared = [each for each in self._verifiers if not _issuers_of(each)]
-        # Such tokens also say whose they are, so the inbox needs no `identify=` for them.
+        # Tokens from `pyproject.toml` name their owners, so the inbox needs no `identify=`.
         self.identify: Callable[[Principal], str] | None = None
         if len(verifiers) == 1:
             self.identify = getattr(verifiers[0], "__identify__", None)

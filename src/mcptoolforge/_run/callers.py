@@ -46,7 +46,7 @@ class Caller:
 
     def __init__(self, principal: Principal | None, scopes: frozenset[str] | None) -> None:
         self.principal = principal
-        # None is the local user of stdio, who may do everything.
+        # The scopes are None for the local user of stdio, who may do everything.
         self.scopes = scopes
 
     @classmethod
@@ -57,7 +57,7 @@ class Caller:
         return cls(principal, frozenset(scopes))
 
     def stored(self) -> JSON:
-        """For work that is done on this caller's behalf later, perhaps by another process."""
+        """The caller as JSON, for work that is done for them later, perhaps by another process."""
         return {
             "principal": self.principal and canonical(vars(self.principal)),
             "scopes": None if self.scopes is None else sorted(self.scopes),
@@ -81,7 +81,7 @@ class Caller:
 
     @property
     def name(self) -> str:
-        """For people to read. It decides nothing."""
+        """A name to show to people. No decision depends on it."""
         if self.principal is None:
             return self.identity
         return next(iter(self.names), self.principal.subject)

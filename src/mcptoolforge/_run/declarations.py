@@ -45,7 +45,7 @@ def one_of(literal: Any) -> Must:
 
 
 NOT_BLANK = core_schema.str_schema(strict=True, strip_whitespace=True, min_length=1)
-# The first step refuses an iterator, which the second would use up.
+# The check for `Collection` refuses an iterator, which the list schema would use up.
 STRING_LIST = core_schema.chain_schema(
     [core_schema.is_instance_schema(Collection), core_schema.list_schema(NOT_BLANK)]
 )

@@ -46,7 +46,7 @@ class Launch:
 
     @cached_property
     def digest(self) -> str:
-        """The environment holds secrets, so this is stored only inside a keyed digest."""
+        """A hash of the launch. It covers secrets, so it is stored only inside a keyed digest."""
         lasting = lasting_part(self._environment)
         described = [self._entrypoint, self._folder, self.flags, lasting]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()

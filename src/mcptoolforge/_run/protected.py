@@ -4,13 +4,13 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
 
-# For an entry that version 0.2.0 wrote, if the hosts' files do not show whose it is.
+# The host's name for an entry that version 0.2.0 wrote, if no host's file shows whose entry it is.
 UNKNOWN_HOST = "unknown"
 _IN_STORE = re.compile(r"(.*?) \(([a-z][a-z-]*)(?: in (.+))?\)", re.DOTALL)
 
 
 class ProtectedEntry(NamedTuple):
-    """This stays the same when the entry's command, arguments or variables change."""
+    """Identifies an entry, even after its command, arguments or variables have changed."""
 
     host: str
     name: str

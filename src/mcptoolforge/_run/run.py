@@ -39,7 +39,8 @@ class Run:
         self.protected = protected
         self.entrypoint = entrypoint
         self.settings = settings
-        # What the store knows the server by. Entries of several hosts may have the same name.
+        # The server's name in the store. In the shared store it includes the host, because entries
+        # of several hosts may have the same name.
         self.name = str(protected) if self.uses_shared_store else name
         self.shared_rules: SharedRules | None = None
         self.launch = Launch(entrypoint)
@@ -73,7 +74,8 @@ class Run:
         self.has_workers = False
         # Set by the stdio transport, whose one connection lasts as long as the run.
         self.has_one_client = False
-        # Set by the gateway. Such a page may stay open in the host after its tool has gone.
+        # The gateway sets this once it has served an upstream's own page (an MCP App). That page
+        # may stay open in the host after its tool is gone.
         self.has_served_foreign_app = False
         self._owns_store = True
         # When shutdown stops waiting, once it has begun.
@@ -90,7 +92,10 @@ class Run:
 
     @property
     def may_show_cards(self) -> bool:
-        """Over HTTP the operator must choose this, since a remote host sees the card's secret."""
+        """Whether cards may be shown in the host.
+
+        Over HTTP the operator must turn cards on, because a remote host sees the card's secret.
+        """
         if self.has_served_foreign_app:
             return False
         default = "approve" if self.transport == "stdio" else None
@@ -188,7 +193,7 @@ class Run:
 
 
 def show_logs() -> None:
-    """On stderr, unless the program has set up logging itself."""
+    """Send the log to stderr, unless the program has set up logging itself."""
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

@@ -36,7 +36,7 @@ class Attempt:
     is_connected = True
 
     def __init__(self, host: Host, rows: TaskRows, job: Job, number: int) -> None:
-        """`number` is that of the pass."""
+        """`number` is the number of the pass."""
         self._host = host
         self._rows = rows
         self.job = job
@@ -63,7 +63,7 @@ class Attempt:
         return self._start is None or task["starts"] == self._start
 
     async def edit(self, change: Callable[[JSON], object]) -> JSON | None:
-        """Change the task, unless it has moved on. If so, or if it is gone, the result is None."""
+        """Change the task and return it. Return None if it is gone, or this start is outdated."""
         has_counted = False
 
         def guarded(task: JSON) -> None:
@@ -95,8 +95,8 @@ class Attempt:
             await self._store_step(await self._round(task))
         except ProtocolError as error:
             await self.fail(error)
-        # If another start has replaced this one, wait for it. The engine sees both as one workflow,
-        # and would take our end for the other's.
+        # If another start has replaced this one, wait for it. The engine sees both starts as one
+        # workflow, and would take the end of this start as the end of both.
         while (task := await self._rows.find(self._id)) and record.is_on(task, self._number):
             if self._counts(task):
                 break
@@ -110,7 +110,8 @@ class Attempt:
         body, tool = task["body"], task["needs"]["tool"]
         if task["starts"] <= MOST_STARTS and (body is None or body["may_repeat"]):
             return None
-        # With a claim, the round runs no body, and gives what was stored.
+        # If the write was already claimed, the round does not run the tool again. It returns the
+        # stored result.
         if await self._host.run.store.ledger.is_spent(task["journal"]["id"]):
             return None if task["starts"] <= 2 * MOST_STARTS else str(unknown_outcome(tool))
         if body and not body["may_repeat"]:
@@ -120,7 +121,8 @@ class Attempt:
     async def _round(self, task: JSON) -> Outcome | Postponed | None:
         if reason := await self._why_not(task):
             return error_outcome(reason)
-        stored = task.get("call") or await self._rows.call_of(self._id)  # Format 1 has "call".
+        # Format 1 kept the call inside the task.
+        stored = task.get("call") or await self._rows.call_of(self._id)
         if stored is None:
             return None
         try:

@@ -27,7 +27,8 @@ from mcptoolforge.errors import ConfigurationError, StoreError
 MOST_AT_ONCE = 32
 _HEARTBEAT = 1.0
 _LAPSE = 4.0
-# After the store was down, live executors need a moment to send a heartbeat again.
+# A silent executor counts as dead only after this many more seconds, because a live one needs a
+# moment to send its next heartbeat after the store was down.
 _DOUBT = 2.5
 _FOR_LAST_WORKFLOWS = 1.0
 _PURGE_EVERY = 600.0
@@ -65,7 +66,11 @@ def see_to(member: Member, due: dict[str, DuePass], alive: set[str]) -> list[str
 
 
 def join(member: Member, due: dict[str, DuePass]) -> "_Engine | None":
-    """None while another server in this process has the engine, until its passes end."""
+    """Add a server to the engine, and start the engine if needed.
+
+    Returns None while the engine runs passes for another database or server name, because a process
+    has only one engine.
+    """
     global _engine
     place = _place(member)
     with _lock:
@@ -138,13 +143,13 @@ def _place(member: Member) -> tuple[str, str]:
 
 
 def _for_sqlalchemy(url: str) -> str:
-    """It reads URLs its own way: several hosts, for one, only in the query."""
+    """Rewrite a libpq URL for SQLAlchemy, which takes several hosts only in the query."""
     from psycopg.conninfo import conninfo_to_dict
     from sqlalchemy import URL
 
     parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-    parts.setdefault("client_encoding", "utf8")  # For a SQL_ASCII database.
-    parts["target_session_attrs"] = "primary"  # After a failover, another host may be that.
+    parts.setdefault("client_encoding", "utf8")  # A SQL_ASCII database needs this.
+    parts["target_session_attrs"] = "primary"  # A failover may change the primary host.
     user, password = parts.pop("user", None), parts.pop("password", None)
     database = parts.pop("dbname", None) or user or getpass.getuser()
     made = URL.create("postgresql", user, password, database=database, query=parts)
@@ -179,7 +184,7 @@ class _Engine:
         from dbos import DBOS, DBOSPortableJSONSerializer
 
         self.place = url, name
-        # The servers that use it, each with the tasks that it last saw due.
+        # The servers that use the engine, each with the tasks that it last saw due.
         self.members: dict[Member, dict[str, DuePass]] = {}
         self.busy: set[str] = set()
         self._executor = secrets.token_hex(8)
@@ -191,7 +196,8 @@ class _Engine:
                 "name": name,
                 "system_database_url": url,
                 "dbos_system_schema": "mcptoolforge_dbos",
-                # By default this follows the code, and no task would outlive an edit.
+                # By default DBOS derives the version from the code, and would not resume a task
+                # after the code was edited.
                 "application_version": f"{name}-1",
                 "executor_id": self._executor,
                 "serializer": DBOSPortableJSONSerializer(),
@@ -298,7 +304,7 @@ class _Engine:
         from dbos import DBOS
 
         deadline = time.monotonic() + _FOR_LAST_WORKFLOWS
-        with contextlib.suppress(Exception):  # Another process recovers what is left.
+        with contextlib.suppress(Exception):  # Another process recovers unfinished workflows.
             while time.monotonic() < deadline and DBOS.list_workflows(
                 status="PENDING", executor_id=self._executor, load_input=False, load_output=False
             ):

@@ -28,7 +28,7 @@ class TasksExtension:
         self._host = host
         method = Method(self._handle, named_by="taskId")
         self.methods = dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), method)
-        # Another package that makes tasks replaces these two.
+        # The approval service replaces these two functions, because it also makes tasks.
         self.find_job: Callable[[JSON], Job] = lambda task: Job(host, task)
         self.has_other_jobs: Callable[[], bool] = lambda: False
 

@@ -32,7 +32,7 @@ class Job:
         return self.host.run.store.sealer("task").open_document(stored)
 
     async def perform(self, call: Call) -> Outcome | Postponed | None:
-        """None if something else has changed the task, so that this pass has nothing to store."""
+        """Run one pass. Returns None if the task was changed elsewhere, so nothing is stored."""
         return await self.host.round(call)
 
     async def before_postponing(self, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""Making a task of a call, and the methods by which its client follows it."""
+"""Turns a call into a task, and handles `tasks/get`, `tasks/update` and `tasks/cancel`."""
 
 import re
 from collections.abc import Callable
@@ -28,8 +28,8 @@ class TaskMethods:
         """The id is the same for every resend of a confirmation, so that only one task is made."""
         journal, ledger = call.open_journal(), self._run.store.ledger
         task_id = digest(["task", journal.id], await ledger.secret())[:32]
-        # A task that ended before its claim has not spent a shared confirmation, so an equal call
-        # makes a new task.
+        # Identical calls may share one confirmation. If their task ended before it claimed the
+        # write, the confirmation is still unused, so the next identical call gets a new task.
         while journal.is_shared and (task := await self._rows.find(task_id)):
             following = digest(["after", task_id], await ledger.secret())[:32]
             if not record.has_ended(task):

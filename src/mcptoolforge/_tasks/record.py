@@ -27,7 +27,7 @@ _SEALED_IN_JOURNAL = ("answers", "relayed")
 def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
     now, ttl, journal = time.time(), call.run.settings.task_ttl, call.open_journal().state()
     if not tool.declared.is_gated:
-        # What the body asks can wait as long as the task does.
+        # A question from the tool's function may stay open for as long as the task lasts.
         journal["expires"] = call.run.clock.now() + ttl
     return {
         "id": task_id,
@@ -40,7 +40,7 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
         "updated": now,
         "ttl": ttl,
         "pass": 0,
-        # What a process needs to know to tell whether it may run this.
+        # A process reads these fields to decide whether it may run the task.
         "needs": {
             "tool": tool.name,
             "tool_search": call.run.settings.tool_search,
@@ -48,7 +48,7 @@ def new(task_id: str, call: Call, tool: ToolSpec) -> JSON:
         },
         "without_elicitation": call.run.without_elicitation,
         "ask_host": call.run.ask_host,
-        # `starts` counts the starts of this round. `body` describes the tool once its body has
+        # `starts` counts the starts of this pass. `body` describes the tool once its body has
         # begun.
         "starts": 0,
         "body": None,
@@ -69,7 +69,10 @@ def _opened_journal(stored: JSON, sealer: Sealer) -> Journal:
 
 
 def _opened(stored: JSON, sealer: Sealer) -> JSON:
-    """Formats 1 and 2 stored it in clear, and there a question's key may also be "sealed"."""
+    """Decrypt a part of a task, unless it is in clear, as formats 1 and 2 stored it.
+
+    The type is checked because, in those formats, a question's key may also be "sealed".
+    """
     return sealer.open_document(stored) if isinstance(stored.get("sealed"), str) else stored
 
 
@@ -131,7 +134,7 @@ def is_due(task: JSON) -> bool:
 
 
 def is_under_way(task: JSON) -> bool:
-    """Whether it runs, or is about to, with nothing to wait for."""
+    """True if the task runs or is about to run, and has nothing to wait for."""
     return is_due(task) and "not_before" not in task
 
 
@@ -160,7 +163,7 @@ def end_with_error(task: JSON, text: str) -> None:
 
 
 def next_pass(task: JSON, **fields: object) -> None:
-    """The pass that is under way no longer counts."""
+    """Move the task to a new pass, so that the pass that is under way no longer counts."""
     become(task, "working", starts=0, body=None, **fields)
     task["pass"] += 1
 
@@ -191,7 +194,7 @@ def postpone(task: JSON, message: str) -> None:
 
 def begin(task: JSON, tool: ToolSpec, is_guarded: bool) -> None:
     declared = tool.declared
-    # A gate guards its own body, so a call through one may always be made again.
+    # The write gate never runs a write twice, so a gated call may always be repeated.
     may_repeat = declared.category == "read" or declared.hints.get("idempotentHint")
     task["body"] = {
         "is_write": declared.category == "write",

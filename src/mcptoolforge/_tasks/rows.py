@@ -1,4 +1,4 @@
-"""Tasks as records. One that is due to run has a second, small record, so that it is found fast."""
+"""Tasks in the store. A task that is due has a second, small record, so that it is found fast."""
 
 import json
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class TaskRows(Records):
         call: Document,
         most_due: int,
     ) -> Document | None:
-        """The task that stands under this id, or None if too many are due."""
+        """Store the task, or return the existing one with its id. None if too many are due."""
         task_id = task["id"]
         transaction.lock(f"{_TASK} {task_id}")
         if found := self._read(transaction, _TASK, task_id):
@@ -62,7 +62,7 @@ class TaskRows(Records):
         seconds: float | None = None,
         call: Document | None = None,
     ) -> Document | None:
-        """With `seconds`, the task lasts that long from now. With `call`, it runs that."""
+        """Change a task. `seconds` sets how long it lasts from now; `call` replaces its call."""
 
         def changed(task: Document) -> None:
             change(task)

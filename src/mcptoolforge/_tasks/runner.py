@@ -1,4 +1,4 @@
-"""Seeing that each pass that is due is run, by this process or by another."""
+"""Makes sure that each pass that is due is run, by this process or by another."""
 
 import asyncio
 import contextlib
@@ -21,8 +21,11 @@ _LOOK_EVERY = 1.0
 
 
 class Runner:
-    """Over HTTP any replica takes any task. On stdio a process takes only those that its own
-    client names: another with the same store may have another folder and environment.
+    """Finds the tasks that are due, and gives them to the engine.
+
+    Over HTTP, any replica takes any task. On stdio, a process takes only the tasks that its own
+    client names, because another process with the same store may have a different folder and
+    environment.
     """
 
     def __init__(self, host: Host, find_job: FindJob) -> None:
@@ -49,7 +52,7 @@ class Runner:
             self._watcher.start()
 
     def follow(self, task_id: str, has_changed: bool = False) -> None:
-        """A client of this run has named this task."""
+        """Note that a client of this run has named the task, so that this process may run it."""
         if self.is_local:
             self._followed.add(task_id)
         self.watch()
@@ -59,7 +62,8 @@ class Runner:
     def _keep_looking(self) -> None:
         if self._run.has_remote_store or os.path.exists(self.location or ""):
             self._run.store.start_upkeep()  # An expired task may hold secrets.
-        # A test client outside `with` is never stopped. It only closes its store.
+        # A test client that is used without `with` never stops its run, and only closes its store.
+        # So a closed store also ends this loop.
         store_closed = self._run.store.database.closed
         while not (self._run.is_stopping or self._loop.is_closed() or store_closed.is_set()):
             self._nudge.clear()
@@ -133,7 +137,7 @@ class Runner:
                 )
 
     def _keep_warm(self) -> None:
-        """The engine takes a second to start, and a released task must not wait for that."""
+        """Start the engine early, so that a released task does not wait a second for it."""
         if self.wants_warm_engine:
             self.wants_warm_engine = False
             # The error is already logged, and a task that needs the engine fails with it.
@@ -141,7 +145,10 @@ class Runner:
                 engine.join(self, {})
 
     def perform(self, task_id: str, number: int) -> None:
-        """For the engine's thread. If this leaves the pass unfinished, a later one takes over."""
+        """Run a pass on the event loop, and block the engine's thread until the pass ends.
+
+        If the pass is left unfinished, a later pass takes over.
+        """
         done = threading.Event()
 
         def start() -> None:

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
-# Under the size at which the allocator maps fresh memory for every read.
+# Reads stay below the size at which the allocator maps fresh memory for every read.
 _CHUNK = 65_536
 _CONGESTED = 1_000_000
 
@@ -95,7 +95,8 @@ class Writer:
         self._emptied = asyncio.Event()
         self.is_congested = False
         self._inbox: SimpleQueue[bytes] | None = None
-        # With `2>&1`, a descriptor that does not block would make every log line fail.
+        # If stderr shares this pipe, as with `2>&1`, the descriptor must stay blocking, or log
+        # lines would fail. A thread then does the writing.
         if _can_watch(descriptor) and not os.path.sameopenfile(descriptor, 2):
             if sys.platform != "win32":
                 os.set_blocking(descriptor, False)

@@ -1,4 +1,4 @@
-"""A host may never read stderr. Once that pipe is full, the next log line would block for ever."""
+"""Keeps the server from blocking on stderr, when the host does not read it and the pipe is full."""
 
 import atexit
 import contextlib
@@ -8,7 +8,7 @@ import sys
 import threading
 from queue import SimpleQueue
 
-# How long a write waits for a full pipe, before it and those after it are left in memory.
+# A write waits this many seconds for a full pipe. After that, it and later writes wait in memory.
 _PATIENCE = 0.5
 _MOST_HELD = 1_000_000
 
@@ -16,8 +16,8 @@ _MOST_HELD = 1_000_000
 def unblock_stderr() -> None:
     """Send what Python writes to stderr, and to the old stdout, through a thread.
 
-    The streams are changed in place, because log handlers already hold them. The descriptor is
-    left alone, so that the last words of a crash still reach the host.
+    The streams are changed in place, because log handlers already hold them. The descriptor is left
+    alone, so that the output of a crash still reaches the host.
     """
     mode = os.fstat(2).st_mode
     if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
@@ -77,7 +77,8 @@ class _Relay:
             _write_all(data)
             with self._counting:
                 self._held -= len(data)
-                # Before the notice goes out: once the host has read that, nothing may be dropped.
+                # The stall ends before the notice of dropped bytes is sent, because nothing may be
+                # dropped once the host has read that notice.
                 if not self._held:
                     self._is_stalled = False
                 if not self._held and self._dropped:

@@ -23,7 +23,8 @@ _FOR_CALLS = 3.0
 _FOR_EVERYTHING = 4.5
 # Lines are taken a few at a time, so that a client who is slow to read replies slows our reading.
 _LINES_PER_TURN = 32
-# How long a full server waits for room. Past that it reads on, since a cancellation may be next.
+# At `max_calls`, reading pauses for this many seconds. Then it goes on, because the next line may
+# be a cancellation.
 _PATIENCE = 2.0
 
 
@@ -41,13 +42,13 @@ def claim_stdio() -> tuple[int, int]:
         for descriptor in descriptors:
             msvcrt.setmode(descriptor, os.O_BINARY)
     unblock_stderr()
-    sys.stdout.flush()  # Only now, so that earlier prints go to stderr too.
+    sys.stdout.flush()  # This comes after `dup2`, so that earlier prints go to stderr too.
     sys.stdout = sys.stderr
     return descriptors
 
 
 class Lines:
-    """Cuts a stream into lines. Of one that is too long it keeps only the ends, for the id."""
+    """Cuts a stream into lines. Of a line that is too long it keeps both ends, to find the id."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -161,7 +162,7 @@ class _Stdio:
         self._ended.set()
 
     def stop_on_signal(self) -> None:
-        self._process.limit_shutdown(_FOR_EVERYTHING)  # At once, since the loop may be blocked.
+        self._process.limit_shutdown(_FOR_EVERYTHING)  # Set here, since the loop may be blocked.
         self._loop.call_soon_threadsafe(self.stop)
 
     async def serve(self) -> None:
@@ -186,7 +187,7 @@ class _Stdio:
 async def serve_stdio(dispatcher: Dispatcher, process: Process) -> None:
     claim_stdio()
     dispatcher.run.has_one_client = True
-    # Signals are taken after the start-up hooks, and held until after the shutdown hooks.
+    # Our signal handlers are set after the start-up hooks, and stay until the shutdown hooks end.
     with contextlib.ExitStack() as signals:
         async with running(dispatcher):
             stdio = _Stdio(dispatcher, process)

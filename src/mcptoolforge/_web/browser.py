@@ -49,14 +49,18 @@ class BrowserTickets:
         self.route = Route(TICKET_PATH + "{ticket}", self._answer, methods=["GET", "POST"])
 
     def open_in_browser(self, server_url: str, address: str) -> Future[bool]:
-        """Tells whether a browser was found. Some browsers answer only when they are closed."""
+        """Open `address` through a ticket. The future tells whether a browser was found.
+
+        With some browsers, the future ends only when the browser is closed.
+        """
         ticket = secrets.token_urlsafe(24)
         self._tickets[ticket] = _Ticket(address, time.monotonic() + _TICKET_SECONDS)
         return _start_browser(server_url + TICKET_PATH + ticket)
 
     async def _answer(self, request: Request) -> Response:
         if request.method != "POST":
-            # A GET spends nothing, since some desktops fetch an address before they open it.
+            # A GET does not use up the ticket, because some desktops fetch an address before they
+            # open it.
             form = '<form method="post"><button>Continue</button></form>'
             return simple_page("Opening the page", form, script="document.forms[0].submit()")
         ends = request.scope["client"], request.scope["server"]
@@ -71,7 +75,7 @@ class BrowserTickets:
 
 
 def open_other_site(url: str) -> Future[bool]:
-    """Open an address that is not on a loopback server of ours, through a server for its ticket."""
+    """Open an address of another site. A new loopback server is started to serve its ticket."""
     tickets = BrowserTickets()
     server = BackgroundServer(Starlette(routes=[tickets.route]))
     server.start_in_thread()
@@ -79,7 +83,7 @@ def open_other_site(url: str) -> Future[bool]:
 
 
 def _start_browser(url: str) -> Future[bool]:
-    """Another process starts it, or the browser would inherit the streams that carry MCP."""
+    """Start the browser from a child process, so that it does not inherit the MCP streams."""
     opened: Future[bool] = Future()
     # With TERM set, a text browser would be chosen, which nobody could see.
     environment = {name: value for name, value in os.environ.items() if name != "TERM"}

@@ -30,7 +30,7 @@ class LoopbackServer(uvicorn.Server):
             proxy_headers=False,
             log_config=None,
             log_level="warning",
-            # An address may hold a secret.
+            # Requests are not logged, because a URL may hold a secret.
             access_log=False,
         )
         super().__init__(config)

@@ -52,7 +52,7 @@ OWN_FILES_ONLY = (
 
 
 class PageFiles:
-    """The files of a page, by name. If two folders have the same name, the later folder wins."""
+    """The files of a page, by name. If two files have the same name, the later folder wins."""
 
     def __init__(self, *folders: Path, headers: dict[str, str]) -> None:
         found = (file for folder in folders for file in folder.iterdir())

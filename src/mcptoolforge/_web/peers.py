@@ -12,7 +12,7 @@ from pathlib import Path
 _End = tuple[str, int]
 
 _ROOT = 0
-# An IPv6 socket has an IPv4 address behind these bytes.
+# An IPv6 socket shows an IPv4 address with this prefix.
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 
@@ -24,7 +24,8 @@ def is_own_connection(client: _End, server: _End) -> bool:
     elif sys.platform == "linux":
         owner = _owner_in_proc(client, server)
         if "microsoft" in platform.release().lower():
-            # In WSL, a Windows browser has no Linux socket, or comes through a relay of root's.
+            # In WSL, a Windows browser has no Linux socket, or connects through a relay that root
+            # owns.
             return owner in (os.geteuid(), _ROOT, None)
         return owner == os.geteuid()
     else:

@@ -179,7 +179,11 @@ def begin_stopping(app: HTTPApp) -> None:
 
 
 def _before_uvicorn_exits(action: Callable[[], None]) -> None:
-    """uvicorn tells an app only once every response has ended, and a stream never does."""
+    """Run `action` as soon as uvicorn gets a stop signal.
+
+    uvicorn tells an app to shut down only after every response has ended, and a stream never ends
+    by itself.
+    """
     loop = asyncio.get_running_loop()
 
     def handle(handler: Callable[..., Any], *arguments: Any) -> None:

@@ -1,4 +1,4 @@
-"""The MCP endpoint of one run: it tells the eras apart, and hands each request to its own."""
+"""The MCP endpoint of one run. It sends each request to the stateless or the handshake handler."""
 
 import asyncio
 from typing import Any
@@ -83,7 +83,7 @@ class Endpoint:
     def _end_calls(self) -> None:
         """Cancel the calls, so that each replies that it was stopped.
 
-        The ASGI server would answer 500, or let them run on.
+        Otherwise the ASGI server would answer 500, or let them run on.
         """
         for request in self._traffic.requests:
             if request.on_disconnect:

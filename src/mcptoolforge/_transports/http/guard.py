@@ -50,7 +50,7 @@ def _hostname(authority: str) -> str:
 
 
 def _parts(url: str) -> dict[str, str]:
-    """Not `urlsplit`, which raises at a Host such as [1.2]."""
+    """Split a URL. `urlsplit` is not used, because it raises for a Host such as [1.2]."""
     match = re.fullmatch(_URL, url)
     assert match
     return match.groupdict()
@@ -117,7 +117,11 @@ class Guard:
             self._inbox.url = self._inbox_url_by(request)
 
     def _is_inbox_page(self, request: Request, path: str) -> bool:
-        """DNS rebinding can fake this, and gains nothing: it gets neither a cookie nor a token."""
+        """True if the inbox's own page sent the request.
+
+        DNS rebinding can fake this, but gains nothing, because it gets neither a cookie nor a
+        token.
+        """
         if self._inbox is None or not path.startswith(INBOX_PATH + "/api/"):
             return False
         origin = request.header(b"origin").lower()
@@ -125,7 +129,10 @@ class Guard:
         return is_at_url or origin.partition("://")[2] == request.header(b"host").lower()
 
     def _inbox_url_by(self, request: Request) -> str | None:
-        """Approvers follow this link, so it is never an address that a caller has made up."""
+        """Work out the inbox's URL from a request, or return None.
+
+        Approvers follow this link, so it must never be an address that a caller has made up.
+        """
         host, path = request.header(b"host").lower(), quote(request.scope.get("root_path", ""))
         address, port = request.scope.get("server") or ("", None)
         if host in self._hosts and _hostname(host) and not is_loopback(_hostname(host)):
@@ -138,7 +145,8 @@ class Guard:
     def check_source_of_scrape(self, request: Request) -> None:
         """Check Host and Origin, unless the request names an IP address and has no Origin.
 
-        A scraper does that, while DNS rebinding needs a name and a web page sends an Origin.
+        A scraper sends such requests, while DNS rebinding needs a name and a web page sends an
+        Origin.
         """
         is_by_address = _is_address(_hostname(request.header(b"host").lower()))
         if b"origin" in request.headers or not is_by_address:
@@ -154,7 +162,7 @@ class Guard:
             return None
         if origin == self._login_origin:
             return None
-        # Being equal to the Host is not enough: DNS rebinding makes them equal.
+        # An Origin that equals the Host is not enough, because DNS rebinding makes them equal.
         authority = origin.lower().partition("://")[2]
         is_same_site = authority == host and self._is_ours(host)
         if is_same_site or (is_loopback(_hostname(host)) and is_loopback(_hostname(authority))):
@@ -212,7 +220,7 @@ class Guard:
     ) -> tuple[int, list[Header]]:
         """The status and headers for a reply that any revision may send."""
         if scopes := getattr(refusal, "scopes", None):
-            # A function may have raised it, with a scope made from an argument.
+            # Each scope is quoted, because a tool may have built it from an argument.
             listed = " ".join(quote(self._scope_prefix + each, _IN_SCOPE) for each in scopes)
             return 403, self.challenge(request, error="insufficient_scope", scope=listed)
         return 200, []

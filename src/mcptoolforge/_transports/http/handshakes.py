@@ -22,7 +22,7 @@ from mcptoolforge.errors import ProtocolError
 
 # A handshake is kept for as long as its session, so its size is limited.
 _LARGEST_HANDSHAKE = 65_536
-# Once parsed, a value as short as {} takes up to two hundred bytes.
+# The count of values is limited too, because even `{}` takes up to 200 bytes once it is parsed.
 _MOST_HANDSHAKE_VALUES = 500
 _STANDALONE = "g"
 
@@ -37,7 +37,7 @@ class Handshakes:
             from mcptoolforge._transports.http.shared_sessions import SharedSessions
 
             self.sessions = SharedSessions(dispatcher)
-        # The older transport's, which end with their connections.
+        # The sessions of the older HTTP+SSE transport, which end with their connections.
         self._connections = Sessions(dispatcher)
 
     def begin_stopping(self) -> None:
@@ -95,7 +95,7 @@ class Handshakes:
         respond: Callable[[bytes | None], None],
     ) -> Call | None:
         traffic = self._traffic
-        # Answers and cancellations must get through to a full server: they are what empties it.
+        # A full server still accepts answers and cancellations, because they let calls end.
         if count := _count_requests(message):
             traffic.require_room_for_call(_id_of(message), count)
         traffic.calls += count
@@ -142,9 +142,9 @@ class Handshakes:
     async def _reply(
         self, request: Request, session: HTTPSession, stream: Stream, call: Call | None
     ) -> None:
-        """As JSON if the reply is the first thing to send, and otherwise as a stream."""
+        """Send the reply as JSON if nothing comes before it, and otherwise as a stream."""
         takes_json, takes_stream = request.accepted
-        # A lost connection is no cancellation here, so the call goes on either way.
+        # In a session, a lost connection does not cancel the call.
         if not (stream.has_begun or stream.has_ended):
             if takes_stream:
                 request.on_silence = stream.begin
@@ -280,7 +280,7 @@ def _is_owed_reply(message: Any) -> bool:
 
 
 def _priming(session: HTTPSession, stream: Stream, number: int) -> bytes:
-    """An event with only an id, from which the client can resume. Older clients trip over it."""
+    """An event with only an id, from which the client can resume. Older clients fail on it."""
     if session.client and session.client.revision.primed_streams:
         return f"id: {stream.name}-{number}\nretry: 1000\ndata:\n\n".encode()
     return b""

@@ -97,7 +97,7 @@ class Pages:
 
             self._serve_metrics = Scrapes(dispatcher, guard).serve
             probes.append(METRICS_PATH)
-        # A probe names whatever host it likes, so these skip the usual check of Host and Origin.
+        # A probe may send any Host header, so these paths skip the usual check of Host and Origin.
         self.probe_paths = {HEALTH_PATH, *(path for path in probes if not self._is_taken(path))}
 
     def _is_taken(self, path: str) -> bool:
@@ -131,7 +131,11 @@ class Pages:
         return {"status": "ready" if await self._readiness.is_ready() else "not ready"}
 
     async def _health(self, request: Request) -> JSON:
-        """Still 200 with the store down: plain calls go on, so a balancer must send them."""
+        """Report the server's health.
+
+        The status is 200 even if the store is down, because plain calls still work and a load
+        balancer should keep sending them.
+        """
         if self._run.is_stopping:
             return {"status": "stopping"}
         health: JSON = {"status": "ok"}
@@ -148,7 +152,7 @@ class Pages:
         return health
 
     async def _store_answers(self) -> bool:
-        """A probe has little patience, so a store that is slow counts as down."""
+        """Ping the store. A slow store counts as down, because a probe does not wait long."""
         if self._ping is None or (self._ping.done() and time.monotonic() > self._pinged):
             self._ping = asyncio.create_task(self._store_is_up())
         done, _ = await asyncio.wait([self._ping], timeout=_PING_PATIENCE)

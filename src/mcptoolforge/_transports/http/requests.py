@@ -15,7 +15,7 @@ Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Header = tuple[bytes, bytes]
 
-# Where our own connection class offers its quick way to reply, in the `state` of a scope.
+# The key in a scope's `state` under which our connection class offers its quick way to reply.
 REPLY_AT_ONCE = "mcptoolforge.reply_at_once"
 
 _JSON = (b"content-type", b"application/json")
@@ -48,9 +48,10 @@ def unavailable(reason: str, request_id: RequestId | None = None) -> RefusedErro
 
 
 class Request:
-    # What to do if the client goes away. It is watched for only once a request has lasted a moment.
+    # This is called if the client goes away. To keep quick requests cheap, the connection is
+    # watched only from the first sweep on.
     on_disconnect: Callable[[], None] | None = None
-    # What to do, once, if its call is still running after `LONGEST_SILENCE`.
+    # This is called once if the request's call is still running after `LONGEST_SILENCE`.
     on_silence: Callable[[], object] | None = None
     silence_ends: float | None = None
     is_reading = False
@@ -66,8 +67,8 @@ class Request:
         listed = scope["headers"]
         self.headers: dict[bytes, bytes] = dict(listed)
         if len(self.headers) < len(listed):
-            # A proxy may have read any one of a repeated header's values, so all of them are
-            # checked.
+            # The values of a repeated header are joined, so that a check sees them all. A proxy may
+            # have read any one of them.
             values: dict[bytes, dict[bytes, None]] = {name: {} for name in self.headers}
             for name, value in listed:
                 values[name][value] = None
@@ -174,7 +175,8 @@ class Traffic:
         """The message, and the bytes that it was decoded from."""
         kind = request.headers.get(b"content-type", b"")
         if kind != _JSON[1] and kind.partition(b";")[0].strip().lower() != _JSON[1]:
-            # Any other type is one that a web page can post without asking first.
+            # Other types are refused, because a web page can post some of them with no CORS
+            # preflight.
             raise RefusedError(415, "Send the message with Content-Type: application/json.")
         limit, length = self._settings.max_message_bytes, request.headers.get(b"content-length")
         if length and length.isdigit() and (length[18:] or int(length) > limit):

@@ -11,7 +11,7 @@ def exact_route(app: ASGIApp, path: str) -> BaseRoute:
 
 
 def fallback_route(app: ASGIApp, path: str) -> BaseRoute:
-    """It answers only if the parent has no route of its own for the path."""
+    """A route that answers only if the parent has no route of its own for the path."""
     return _Fallback(path, _AfterPrefix(app, path))
 
 
@@ -37,7 +37,7 @@ class _AfterPrefix:
 
 
 class _Fallback(Mount):
-    """A router takes a partial match only when no other route matches in full.
+    """A route that reports only a partial match, so that any full match of the parent wins.
 
     It is a `Mount` because FastAPI's `include_router` would make a plain copy of a `Route`.
     """

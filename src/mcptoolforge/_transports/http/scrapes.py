@@ -18,13 +18,13 @@ from mcptoolforge.errors import ConfigurationError, StoreError
 _TOKEN_VARIABLE = "MCPTOOLFORGE_METRICS_TOKEN"
 # Prometheus gives a scrape ten seconds, unless it is told otherwise.
 _PATIENCE = 5.0
-# After a count the store rests for this many times as long as the count took.
+# A count of the backlog is reused for this many times as long as it took, to spare the store.
 _REST = 10
 _LONGEST_REST = 60.0
 
 
 def scrapers_token(run: Run) -> bytes:
-    """Empty if anyone may read the metrics."""
+    """The token that a scraper must send. It is empty if anyone may read the metrics."""
     token = os.fsencode(os.environ.get(_TOKEN_VARIABLE, "").strip())
     if run.settings.auth and not token:
         # The login cannot guard metrics: a scraper cannot sign in, and callers must not see them.

@@ -19,9 +19,9 @@ from mcptoolforge._transports.http.guard import is_loopback
 from mcptoolforge._transports.http.trial import choose_protocol
 from mcptoolforge.errors import ConfigurationError
 
-# Longer than the minute after which most proxies drop an idle connection themselves.
+# Most proxies drop an idle connection after a minute. We wait longer, so that they close it first.
 _KEEP_ALIVE = 75
-# What shutdown hooks get, after the calls have had `shutdown_timeout`.
+# The seconds that shutdown hooks get, after the calls have had `shutdown_timeout`.
 _FOR_HOOKS = 5.0
 _FOR_LAST_REPLIES = 1.0
 
@@ -91,7 +91,7 @@ async def serve_http(dispatcher: Dispatcher, address: Address, process: Process)
         process.limit_shutdown(for_calls + _FOR_HOOKS)
         loop.call_soon_threadsafe(stop)
 
-    # Signals are taken after the start-up hooks, and held until after the shutdown hooks.
+    # Our signal handlers are set after the start-up hooks, and stay until the shutdown hooks end.
     with listener, contextlib.ExitStack() as signals:
         server = _Server(_config(app, await choose_protocol(settings.read_timeout), for_calls))
         async with app.lifespan():
@@ -134,7 +134,7 @@ def run_http(dispatcher: Dispatcher, address: Address) -> None:
 
 def _new_loop(shares_socket: bool) -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
-        # The usual loop ties a socket to one process.
+        # The default loop on Windows ties a socket to one process, so workers cannot use it.
         return asyncio.SelectorEventLoop() if shares_socket else asyncio.new_event_loop()
     # These packages cannot patch uvloop, and a tool may import them at any time.
     if any(map(importlib.util.find_spec, ("nest_asyncio", "nest_asyncio2"))):

@@ -164,13 +164,13 @@ class Sessions:
         if self._sweeping:
             self._sweeping.cancel()
 
-    # With one process there is nobody else to tell or ask. `SharedSessions` has replicas.
+    # The next methods do nothing in a single process. `SharedSessions` overrides them for replicas.
 
     def record_question(self, session: HTTPSession, request_id: RequestId) -> None:
         pass
 
     def pass_on(self, session: HTTPSession, message: JSON) -> None:
-        """An answer or a cancellation that no call here is waiting for."""
+        """Send other replicas an answer or a cancellation that no call here is waiting for."""
 
     async def record_change(self, session: HTTPSession, what: str, value: str) -> None:
         pass

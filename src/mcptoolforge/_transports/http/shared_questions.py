@@ -1,4 +1,4 @@
-"""Which questions are open on some replica, so that no other answer is written to the store."""
+"""Records which questions are open on any replica, so that only answers to them are stored."""
 
 import asyncio
 import hashlib
@@ -7,9 +7,10 @@ from mcptoolforge._protocol.jsonrpc import JSON, RequestId, encode
 from mcptoolforge._store.records import Records
 
 _KIND = "question"
-# A program's answer can arrive before its question is recorded, so it is looked for again.
+# A program can answer before its question is recorded, so the record is read again after each
+# pause.
 _PAUSES = (0.05, 0.15, 0.4, 1.0, 2.0)
-# Such answers wait in memory, so only this many may, and only small ones.
+# Early answers wait in memory, so their number and their size are limited.
 _MOST_EARLY = 256
 _LARGEST_EARLY = 65_536
 

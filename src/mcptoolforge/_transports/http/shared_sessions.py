@@ -1,4 +1,4 @@
-"""Sessions across replicas: each is a record in the store, and the bus carries the rest."""
+"""Sessions across replicas: each is a record in the store, and messages go over the bus."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from mcptoolforge._transports.http.streams import Stream
 from mcptoolforge.errors import StoreError
 
 _KIND = "session"
-# How long the replica that holds a stream has to speak up.
+# The replica that holds a stream has this many seconds to answer a request to resume it.
 _PATIENCE = 3.0
 _PATIENCE_FOR_KNOWN = 1.0
 # A message about a longer id is not passed on, since the id alone could fill the store.
@@ -35,7 +35,8 @@ class SharedSessions(Sessions):
         self._run = dispatcher.run
         self._records = self._run.store.records
         self._questions = OpenQuestions(self._records, self.settings.confirmation_ttl)
-        # A record is extended only now and then, so it is given that much more time.
+        # A session's record is extended only once in `_slack` seconds, so it lasts that much
+        # longer.
         self._slack = self.settings.session_timeout / 4
         self._life = self.settings.session_timeout + self._slack
         self._extended: weakref.WeakKeyDictionary[HTTPSession, float] = weakref.WeakKeyDictionary()
@@ -104,7 +105,7 @@ class SharedSessions(Sessions):
         if request_id is None or len(encode(request_id)) > _LONGEST_ID:
             return
         if is_answer:
-            # As bytes, which take far less memory while the answer waits.
+            # The answer waits as bytes, which take far less memory than parsed JSON.
             self._soon(self._pass_answer(session, request_id, encode(message)))
         else:
             cancellation = {"method": message["method"], "params": {"requestId": request_id}}
@@ -184,7 +185,7 @@ class SharedSessions(Sessions):
 
 
 def _key(session_id: str) -> str:
-    """Any text that a client sends gives a key that the database takes."""
+    """Hash the id, so that any text from a client gives a key that the database accepts."""
     return hashlib.sha256(encode(session_id)).hexdigest()
 
 

@@ -50,9 +50,9 @@ class _JoinedWrites:
 
 
 class Protocol(HttpToolsProtocol):
-    """It bounds a request's head in size and time, and drops a client that has stopped reading.
+    """A connection that limits the size and time of a request's head, and drops stalled readers.
 
-    One timer for the connection's whole life does that, in place of one for each request.
+    It uses one timer for the connection's whole life, in place of one timer for each request.
     """
 
     patience: float
@@ -61,7 +61,8 @@ class Protocol(HttpToolsProtocol):
     _due = math.inf
     _unread = math.inf
     _read_at = 0.0
-    # uvicorn's own headers, which it replaces each second for the date, and their bytes.
+    # uvicorn's default headers, and the same as bytes. uvicorn replaces them each second for the
+    # date.
     _default_headers: object = None
     _default_lines = b""
 
@@ -80,7 +81,8 @@ class Protocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         cycle, scope = self.cycle, self.scope
         if b"h2c" in data and (cycle is None or not cycle.more_body):
-            # Java's client offers this by default, and httptools would then drop the body.
+            # Java's client offers an upgrade to h2c by default, and httptools would then drop the
+            # body.
             head, blank, body = data.partition(b"\r\n\r\n")
             data = re.sub(rb"(?i)\r\nupgrade: *h2c(?=\r\n|$)", b"", head) + blank + body
         HttpToolsProtocol.data_received(self, data)

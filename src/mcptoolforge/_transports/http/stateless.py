@@ -1,4 +1,4 @@
-"""A request that stands alone. It runs in the task that the ASGI server made for it."""
+"""Serves a stateless request, in the task that the ASGI server made for it."""
 
 import asyncio
 from functools import partial

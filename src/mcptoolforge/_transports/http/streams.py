@@ -11,7 +11,8 @@ from mcptoolforge._transports.http.requests import Header, Request
 KEEP_ALIVE = 15.0
 # An event with nothing in it, which clients skip.
 COMMENT = b":\n\n"
-# Past this many unsent bytes, progress and logs are dropped. As many sent ones can be resumed.
+# Progress and logs are dropped once this many bytes are unsent. The same number of sent bytes is
+# kept, so that a client can resume.
 BUFFER = 262_144
 _HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -19,7 +20,7 @@ _HEADERS = [
     (b"x-accel-buffering", b"no"),
 ]
 
-# The number of the last message, and the messages. None at all is a keep-alive.
+# The number of the last message, and the messages. An empty list is a keep-alive.
 Batch = tuple[int, list[bytes]]
 
 
@@ -48,7 +49,7 @@ class Stream:
 
     @property
     def is_connected(self) -> bool:
-        """Whether the request that it answers is still there, or another has resumed it."""
+        """Whether this stream's request is still connected, or another request has resumed it."""
         return self.has_reader or (self.request is not None and not self.request.has_gone)
 
     @property
@@ -136,7 +137,7 @@ class Stream:
         async def write(body: bytes, more: bool = True) -> None:
             await request.send({"type": "http.response.body", "body": body, "more_body": more})
 
-        with contextlib.suppress(OSError):  # How some servers say that the client has gone.
+        with contextlib.suppress(OSError):  # Some ASGI servers raise this if the client has gone.
             start = {"status": 200, "headers": [*_HEADERS, *headers]}
             await request.send({"type": "http.response.start", **start})
             if opening:

@@ -1,4 +1,4 @@
-"""Our connection class leans on uvicorn's internals, so it is tried before it is trusted."""
+"""Our connection class depends on uvicorn's internals, so it is tested at start-up before use."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ from mcptoolforge._run.run import logger
 from mcptoolforge._transports.http.requests import Receive, Request, Scope, Send
 
 _PATIENCE = 5.0
-# In pieces, so that a head which has only begun is met too.
+# The request is sent in two pieces, so that the trial also covers an incomplete head.
 _PIECES = (b"POST / HTTP/1.1\r\nhost: trial\r\n", b"x-offer: h2c\r\ncontent-length: 2\r\n\r\nok")
 
 

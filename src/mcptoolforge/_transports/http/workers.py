@@ -100,7 +100,7 @@ def _work(load: Callable[[], Dispatcher], address: Address, pipe: Any) -> None:
 
 
 def _stop_when_closed(pipe: Any) -> None:
-    """The pipe also closes if the parent dies."""
+    """Stop this worker when the parent closes the pipe, or dies."""
     with contextlib.suppress(EOFError, OSError):
         pipe.recv_bytes()
     signal.raise_signal(signal.SIGTERM)
