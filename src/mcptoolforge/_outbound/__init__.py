@@ -1,4 +1,4 @@
-"""Planted instructions: what a caller has read, and where it may then send things.
+"""The defence against planted instructions: what a caller has read, and where it may send data.
 
-No text is judged here. `docs/planted-instructions.md` has the rule.
+This package never judges what a text means. `docs/planted-instructions.md` has the rule.
 """

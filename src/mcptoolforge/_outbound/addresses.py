@@ -1,7 +1,7 @@
 """The hosts and mail addresses in a text, as a browser or a mail server would take them.
 
-Each pattern can begin only where a word does and never goes back, so a scan takes linear time.
-Parsing what they find costs far more, so a `Scan` also limits how much of that a text can cause.
+Each pattern can match only at the start of a word and never backtracks, so a scan takes linear
+time. Parsing the matches costs far more, so a `Scan` also limits how many of them are parsed.
 """
 
 import enum
@@ -17,7 +17,7 @@ from mcptoolforge._rules.meaning.urls import parse_url, parse_url_every_way
 # A browser takes each of these for a dot.
 _DOTS = ".\u3002\uff0e\uff61"
 _PUNCTUATION = "\xab\xbb\u2012-\u201f\u2026\u3001\uff0c"
-# A browser drops invisible letters from a name, so they must not end one here.
+# A browser drops invisible characters from a host's name, so here they must not end the name.
 _LETTER = rf"[^\x00-\x2c./:-@\[-^`{{-\x7f\s{_PUNCTUATION}{_DOTS}]"
 _NAME = rf"(?:{_LETTER}++[{_DOTS}](?={_LETTER}))++{_LETTER}++"
 _ENDS_A_WORD = r'\s<>"`'
@@ -27,14 +27,15 @@ _SCHEME = (
 )
 _URL_IN_URL = re.compile(rf"(?:{_SCHEME})[^{_ENDS_A_WORD}]*+", re.IGNORECASE)
 _START_OF_URL = re.compile(_SCHEME, re.IGNORECASE)
-# A URL after its scheme, as far as a sentence, Markdown or a shell would let it go.
+# This matches a URL after its scheme, up to where a sentence, Markdown or a shell would end it.
 _IN_TEXT = re.compile(
     rf"(?:\[[0-9A-Fa-f:.]{{2,45}}+\])?[^{_ENDS_A_WORD}/\\?#()\[\]{{}}|,;&'*{_PUNCTUATION}]*+"
     rf"(?P<path>[/\\?#](?:[^{_ENDS_A_WORD}()\[\]|]++"
     rf"|\([^{_ENDS_A_WORD}()]{{0,200}}+\)|\[[^{_ENDS_A_WORD}\[\]]{{0,100}}+\])*+)?"
 )
 _LONGEST_NAME = 300
-# A browser goes on past those marks, and may take what follows for more of the host.
+# A browser reads past the punctuation at which `_IN_TEXT` stops, and may take what follows as more
+# of the host.
 _MORE_OF_HOST = re.compile(rf"[^{_ENDS_A_WORD}/\\?#]{{1,{_LONGEST_NAME}}}+")
 _LONGER_HOST = re.compile(rf"(?!\W++www\.).*[{_DOTS}]{_LETTER}", re.IGNORECASE)
 # In HTML a URL goes on to its closing quote, even past a space.
@@ -58,8 +59,8 @@ _DEEPEST_URL_IN_URL = 3
 _LEADING_SLASHES = re.compile(r"\s*//")
 _HAS_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+-]*:(?![0-9]+(?:[/?]|$))|\s*[\w.+-]+://")
 _AUTHORITY = re.compile(r"://([^/?#]*)")
-# A scan parses this many names, and one more for each so many characters. A long name counts as
-# several.
+# A scan may parse `_NAMES_IN_ANY_SCAN` names, plus one for every `_CHARACTERS_FOR_A_NAME`
+# characters of text. A long name counts as several.
 _NAMES_IN_ANY_SCAN = 10_000
 _CHARACTERS_FOR_A_NAME = 50
 
@@ -69,17 +70,18 @@ class Kind(enum.StrEnum):
     ADDRESS = "address"
     # The value of an argument that `destinations` names, such as an account number.
     VALUE = "value"
-    # Such a destination may lead anywhere, so nothing makes it known.
+    # A destination that cannot be parsed may lead anywhere, so it never becomes known.
     UNREADABLE = "unreadable"
 
 
 class OutboundDestination(NamedTuple):
     kind: Kind
-    # A host has its port, unless that is the usual one. Hosts and domains are in ASCII.
+    # A host's name includes its port, unless the port is the default. Hosts and domains are in
+    # ASCII.
     name: str
-    # For a host: all else that the URL sends, to the letter.
+    # For a host: everything else that the URL sends, exactly as it was written.
     rest: str = ""
-    # For a value: how the caller wrote it, which is how a person knows it.
+    # For a value: the caller's own spelling, which is the one that a person recognizes.
     written: str = ""
 
     @property
@@ -87,7 +89,7 @@ class OutboundDestination(NamedTuple):
         return self.name + self.rest
 
 
-# A scan counts this in the place of a URL that has no host, such as `file:///a`.
+# This stands for a URL with no host, such as `file:///a`, so that it counts toward a scan's limit.
 _NO_HOST = OutboundDestination(Kind.HOST, "")
 
 
@@ -118,7 +120,7 @@ def unreadable(text: str) -> OutboundDestination:
 
 
 def of_value(text: str) -> OutboundDestination:
-    """An account number is the same with and without its spaces."""
+    """Normalize a value. If it has digits, as an account number does, its spaces are dropped."""
     has_digits = any(map(str.isdigit, text))
     name = ascii_lower(("" if has_digits else " ").join(text.split()))
     return OutboundDestination(Kind.VALUE, name, written=text.strip())
@@ -132,8 +134,9 @@ def ascii_lower(text: str) -> str:
 class Scan:
     """One search through the texts of a call or a result.
 
-    Where a text is denser with names than any honest one, the rest of it is one unreadable
-    destination. So a call with such a text is asked about, and a result makes no more known.
+    If a text has more names than an honest text would, the rest of it counts as one unreadable
+    destination. A call with such a text then needs a yes. In a result, the rest makes nothing
+    known.
     """
 
     def __init__(self, *, is_limited: bool = True) -> None:
@@ -184,7 +187,7 @@ def without_entities(text: str) -> str:
 
 
 def _url_at(text: str, start: int, host_start: int) -> Generator[OutboundDestination, None, int]:
-    """Each reading of the URL that starts here. It returns where the shortest one ends."""
+    """Yield each way to read the URL that starts here. Return where the shortest reading ends."""
     match = _IN_TEXT.match(text, host_start)
     assert match
     url = text[start : match.end()].rstrip(".,;:!?'*_~\u2019\u201d\xbb")

@@ -27,14 +27,14 @@ _PROSE = re.compile(
 )
 _HOST = re.compile(r"(?:^|_)(?:hosts?|host_?name|domains?|webhook|website)$")
 _MAILBOX = re.compile(r"(?:^|_)(?:to|cc|bcc|recipients?|emails?|participants|attendees)$")
-# In a write these name its recipients, even if they hold a telephone number or a name.
+# In a write, these arguments name recipients, even if they hold a telephone number or a name.
 _ALWAYS_RECIPIENTS = ("to", "cc", "bcc")
 _BEGINS_AS_URL = re.compile(r"\s*(?:https?:|[a-z][a-z0-9+.-]*://|www\.)", re.IGNORECASE)
 _WITH_DISPLAY_NAME = re.compile(r"[^<>@]*<([^<>]*)>")
 
 
 class Role(enum.Enum):
-    # The call is sent there.
+    # The call sends its data to the destination.
     RECIPIENT = enum.auto()
     # The destination stands in a message, for someone to read.
     QUOTED = enum.auto()
@@ -136,7 +136,10 @@ def _is_all_of(address: OutboundDestination, text: str) -> bool:
 
 
 def _is_declared_secret(leaf: Leaf, secret_names: SecretNames) -> bool:
-    """A name counts only if the tool's author chose it, since a caller could choose any."""
+    """True if the argument is meant to hold a secret.
+
+    The argument's name counts only if the tool's author chose it, since a caller could choose any.
+    """
     name = leaf.name.rpartition(".")[2]
     is_by_name = leaf.is_declared and secret_names.start_of_secret(name, leaf.text) is not None
     return leaf.is_secret or is_by_name

@@ -1,4 +1,4 @@
-"""The rule: whether an outbound call needs a yes, and what that yes then makes known."""
+"""Decides whether an outbound call needs a yes, and which destinations that yes makes known."""
 
 import enum
 import json
@@ -64,7 +64,8 @@ class OutboundCheck:
         self._beside = beside
         self._is_write = is_write
         self._is_watched = is_watched
-        # For a past call: what `for_the_trail` gave then. It stands in for the store's memory.
+        # When a past call is checked again, this holds what `for_the_trail` returned at the time.
+        # It is used in place of the store's memory.
         self.recorded: dict[str, str] = {}
 
     @cached_property
@@ -84,7 +85,8 @@ class OutboundCheck:
             return Standing.TRUSTED
         if name in granted or write in granted:
             return Standing.GRANTED
-        # A page that may be read must not get a write's data, since it may have planted the text.
+        # Permission to read a page does not let a write send data to it, because that page may have
+        # planted the instruction.
         if role is Role.QUOTED or not self._is_write:
             if read in granted:
                 return Standing.GRANTED
@@ -100,7 +102,7 @@ class OutboundCheck:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """Why a person must be asked, whatever the rules allow. Empty if nobody need be."""
+        """Why a person must be asked, whatever the rules allow. Empty if no one must be asked."""
         carried = dict.fromkeys((each.argument, each.kind) for each in self._sending.secrets)
         lines = [
             f"The argument '{shown_name(argument)}' holds what looks like {kind.value}."
@@ -139,7 +141,11 @@ class OutboundCheck:
         )
 
     def _shown(self, destination: OutboundDestination) -> str:
-        """The name for a person. Only keys are masked in a host, which could pose as a password."""
+        """The destination's name as a person is shown it.
+
+        In a host, only keys are masked, because a caller could hide a host by making it look like a
+        password.
+        """
         name = destination.name
         if destination.kind in (Kind.VALUE, Kind.UNREADABLE):
             name = self._masker.output(destination.written or name)
@@ -150,7 +156,7 @@ class OutboundCheck:
 
     @property
     def remedy(self) -> str | None:
-        """What the operator can do, for where nobody can be asked."""
+        """What the operator can do to let the call pass when nobody can be asked."""
         if not self.warnings:
             return None
         if self._sending.secrets:
@@ -169,7 +175,11 @@ class OutboundCheck:
         return found
 
     def made_known_by_a_yes(self) -> list[NewGrant]:
-        """The recipients, and not what the text quotes. Of a site, only this very URL."""
+        """The grants that a yes creates.
+
+        They cover the recipients, and not destinations that the text only quotes. For a site, they
+        cover only the exact URL.
+        """
         made = {grant.binding: grant for grant in self._grants_for_recipients()}
         return list(made.values())[:_MOST_MADE_KNOWN]
 
@@ -189,7 +199,7 @@ class OutboundCheck:
                 )
 
     def whole_site(self) -> NewGrant | None:
-        """What the question offers, if all that is new is one site."""
+        """The grant for a whole site, which is offered if that site is the only new destination."""
         if len(self._new) != 1 or self._new[0].kind is not Kind.HOST or self._sending.secrets:
             return None
         site = self._new[0]

@@ -8,7 +8,8 @@ from mcptoolforge._outbound import addresses
 from mcptoolforge._outbound.addresses import Kind, OutboundDestination
 
 _EVERYTHING = "*"
-# Only such a value can match a wildcard. Another could be `drop.example#.example.com`.
+# Only a plain value can match a wildcard. Otherwise `drop.example#.example.com` would match
+# `*.example.com`.
 _PLAIN_VALUE = re.compile(r"[\w .+-]*")
 # This text stands in for a star while a pattern is parsed as a host.
 _STAR = "x0star0x"
@@ -51,7 +52,7 @@ def _matches(
         return False
     if not any(_fits(destination.name + end, pattern.name) for end in ("", ":")):
         return False
-    # A pattern with a path is about those pages alone, and dots must not lead out of them.
+    # A pattern with a path covers only the pages under that path, so `..` must not lead out of it.
     leaves_path = re.search(r"(?:\.|%2e){2}|[\\\x00-\x1f]", destination.rest, re.IGNORECASE)
     return pattern.rest in ("", "/") or (_fits(destination.rest, pattern.rest) and not leaves_path)
 

@@ -56,7 +56,10 @@ class Memory:
         return self._hash("write", destination.kind, destination.exact)
 
     def _trust_hash(self, destination: OutboundDestination) -> str:
-        """A link to one page, such as a profile, must not open all of a shared site."""
+        """The hash to trust.
+
+        A link to one page, such as a profile, does not trust its whole site.
+        """
         is_one_page = destination.rest not in ("", "/")
         return self.write_hash(destination) if is_one_page else self.name_hash(destination)
 
@@ -93,7 +96,10 @@ class Memory:
         await self._store.expose(self._reader, self._caller, source, seen, is_whole)
 
     async def note_sent(self, arguments: JSON) -> None:
-        """All of a write is noted, however long, or its caller could hide an entry at the end."""
+        """Remember the destinations that a write contains.
+
+        The scan has no limit, or a caller could hide a destination at the end of a long text.
+        """
         texts = list(results.texts_of(arguments))
         found = results.mentions_in(texts, Scan(is_limited=False))
         # A link counts both as itself and as its site, since a result may give back either.
@@ -104,7 +110,10 @@ class Memory:
             await self._store.note_sent(slots[start : start + _SLOTS_IN_A_TRANSACTION])
 
     async def note_trusted(self, source: str, texts: Sequence[str], arguments: JSON) -> None:
-        """A search may quote its query, even with escapes, so what it was sent does not count."""
+        """Remember the destinations in a trusted result, except those that the call itself sent.
+
+        A search may quote its query, even with escapes, and that must not make the query trusted.
+        """
         query = list(results.texts_of(arguments))
         sent = await scanned(
             query, lambda: list(islice(results.mentions_in(query, Scan()), _MOST_IN_A_QUERY))
@@ -112,7 +121,8 @@ class Memory:
         if len(sent) == _MOST_IN_A_QUERY:
             return
         names = {each.name for each in sent}
-        # A name or a domain is part of the very address that was looked for, so it hides none.
+        # A destination that contains one of these parts is not trusted. Plain words are left out,
+        # because a search for a name or a domain is meant to find addresses that contain it.
         parts = [e.name for e in sent if e.kind is not Kind.VALUE or re.search("[0-9]{5}", e.name)]
         held = (
             each
@@ -131,7 +141,7 @@ class Memory:
         scan = Scan()
         sent = {each for text in results.texts_of(arguments) for each in scan.in_text(text)}
         if any(each.kind is Kind.UNREADABLE for each in sent):
-            return  # Any link may be one that the caller has sent.
+            return  # The scan is incomplete, so any link may come from the caller.
         sent |= {each._replace(rest=each.rest.partition("#")[0]) for each in sent}
         hash_of = partial(self.read_hash, beside=beside_urls(arguments))
         links = (each for each in results.links_within(page, texts) if each not in sent)
@@ -145,7 +155,7 @@ class Memory:
         hash_of: Callable[[OutboundDestination], T],
         most: int,
     ) -> list[T]:
-        """`found` is a scan of `texts` that has not begun."""
+        """Hash up to `most` destinations. `found` must be a lazy scan of `texts`, not yet begun."""
 
         def scan() -> list[T]:
             hashes: dict[T, None] = {}

@@ -60,11 +60,11 @@ class Noting:
                 await memory.note_links(self._page, texts, self._sent)
         except errors.StoreError as error:
             if not self._labels.untrusted:
-                return  # Nothing has become known, which costs at most a question.
+                return  # The result is not remembered, which costs at most one more question.
             if not self._is_write:
                 raise errors.StoreError(
                     f"{self._source.capitalize()} is withheld, since outsiders can write it and "
                     f"that could not be recorded. {error}"
                 ) from None
-            # The write was made, so its caller must hear of it.
+            # The write was made, so its result is not withheld. The exposure is stored later.
             run.unstored_exposures[caller] = self._source

@@ -19,7 +19,7 @@ _DIGIT = re.compile("[0-9]")
 # Links as Markdown, HTML and a browser's snapshot write them.
 _LINK = re.compile(r"""(?:\]\(<?|href=["']|/url: )((?:[^\s"'<>()\]]|\([^\s()]{0,200}+\))++)""")
 _MOST_LINKS = 20_000
-# What stands around a value in a list or in YAML.
+# These separators surround a value in a list or in YAML.
 _AROUND_A_FIELD = re.compile(r"[\n,;]|: ")
 
 
@@ -44,7 +44,7 @@ def _parsed_if_json(text: str) -> Any:
 
 
 def texts_of(data: Any) -> Iterator[str]:
-    """The values in JSON data. A key is the tool's own word, unless it holds an address."""
+    """Yield the values in JSON data, and each key with a dot, which may be an address."""
     waiting = [data]
     while waiting:
         match waiting.pop():
@@ -80,7 +80,7 @@ def held_in(texts: Iterable[str], scan: Scan) -> Iterator[OutboundDestination]:
 
 
 def links_within(page: OutboundDestination, texts: Sequence[str]) -> Iterator[OutboundDestination]:
-    """The links to the page's own site. One with a fragment also leads to its whole page."""
+    """Yield the links to the page's own site, each both with and without its fragment."""
     scan = Scan()
     written = (match[1] for text in texts for match in _LINK.finditer(text))
     relative = (each for link in islice(written, _MOST_LINKS) for each in _resolved(page, link))

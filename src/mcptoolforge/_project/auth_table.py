@@ -36,7 +36,7 @@ def auth_of(value: Any) -> list[Any]:
 
 @dataclasses.dataclass(frozen=True)
 class TokenTables:
-    """Programs that call with a fixed token. The tokens are read only to serve over HTTP."""
+    """Programs that call with a fixed token. The tokens are read only when serving HTTP."""
 
     tables: list[dict[str, Any]]
 
@@ -61,7 +61,7 @@ class TokenTables:
         return BearerTokens(tokens)
 
     def __identify__(self, principal: Principal) -> str:
-        """A token counts as its owner in the inbox, so they cannot approve what it asks for."""
+        """In the inbox a token counts as its owner, who thus cannot approve its requests."""
         if principal.issuer != _TOKEN_ISSUER:
             return f"subject:{principal.subject}"
         owners = {table["name"]: table.get("owner_subject") for table in self.tables}
@@ -90,7 +90,7 @@ def _check_token_table(table: dict[str, Any]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class LoginTable:
-    """The secret is read only to serve over HTTP, so that other commands need none."""
+    """A login's table. Its secret is read only when serving HTTP, so other commands need none."""
 
     table: dict[str, Any]
 

@@ -14,7 +14,10 @@ _KEYS = ("settle", "url", "max_waiting", "notify_env")
 
 @dataclasses.dataclass(frozen=True)
 class InboxTable:
-    """Where notices go is read only to serve over HTTP, so other commands need no secret."""
+    """The inbox's table.
+
+    The secret URLs for notices are read only when serving HTTP, so other commands need none.
+    """
 
     table: dict[str, Any]
 

@@ -24,7 +24,7 @@ def _has_only_text(value: Any, kind: type) -> bool:
 
 
 def check_servers(table: dict[str, Any], root: Path) -> None:
-    """A host's file may have keys that we do not know. In our own, such a key is a mistake."""
+    """Check the table `servers`. Unknown keys are errors here, though not in a host's file."""
     if "entrypoint" in table or (root / "server.py").exists():
         raise ConfigurationError(
             "servers is for a gateway with no Python, and this project has a server's file. "

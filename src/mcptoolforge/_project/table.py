@@ -79,10 +79,12 @@ def find_project(start: Path) -> Project | None:
 def require_trusted(root: Path, subject: Path) -> None:
     """Refuse a table that a stranger could have written, as anyone can in a folder such as /tmp.
 
-    `subject` is the server's file, or the folder that a command was run in. Whoever can replace
-    that gains nothing by a table, and so is trusted. To ignore the table could drop real rules.
+    `subject` is the server's file, or the folder that a command was run in. A user who can replace
+    `subject` gains nothing by writing a table, and so is trusted. The table is refused and not
+    ignored, because ignoring it could drop real rules.
     """
-    if sys.platform == "win32":  # Its temporary folder is the user's own, and `stat` has no owner.
+    # On Windows the temporary folder is private, and `stat` does not tell a file's owner.
+    if sys.platform == "win32":
         return
     file = root / "pyproject.toml"
     around = [each.stat() for each in (subject, *subject.parents) if each.exists()]
@@ -148,7 +150,7 @@ def _entrypoint_in(table: Any, root: Path) -> Entrypoint:
 
 
 def read_login(folder: Path) -> dict[str, Any]:
-    """What a folder's project says of who may call, for a server that flags describe."""
+    """Read the project's settings on who may call, for a server that is defined by flags."""
     table = _read_table(folder / "pyproject.toml")
     names = [name for name in ("auth", "inbox") if isinstance(table, dict) and name in table]
     if names:
@@ -198,7 +200,7 @@ def _read_table(file: Path) -> Any:
 
 @functools.lru_cache(maxsize=8)
 def _table_in(text: str) -> Any:
-    """Each test client looks for its server's table, and to parse takes longer than a call."""
+    """Parse the table. It is cached, because each test client reads it and parsing is slow."""
     import tomllib
 
     tools = tomllib.loads(text).get("tool")

@@ -1,7 +1,7 @@
 """Earlier versions of a host's file.
 
-They hold its tokens, so they are kept in the user's state folder. Beside a project's file, `git
-add` would take them, even where that file is ignored.
+Backups hold the file's tokens, so they are kept in the user's state folder. If they were beside a
+project's file, `git add` would add them, even where the file itself is ignored.
 """
 
 import contextlib

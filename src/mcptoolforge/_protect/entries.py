@@ -1,4 +1,7 @@
-"""A host's entry with the gateway in front, and back again. Nothing else is needed to undo it."""
+"""Puts the gateway in front of a host's entry, and takes it away again.
+
+A protected entry holds everything that is needed to restore the original.
+"""
 
 import contextlib
 import itertools
@@ -44,7 +47,7 @@ _ONLY_FOR_HOSTS = (
 )
 # PYTHONPATH and the current folder are the other server's, so we ignore them with -E and -P.
 _RUN = ("-E", "-P", "-m", "mcptoolforge", "run", "--transport", "stdio")
-# In the list of added keys, this comes before those that are inside Cline's `transport`.
+# In the list of added keys, this prefix marks the keys that are inside Cline's `transport` table.
 _NESTED = "transport."
 
 
@@ -109,7 +112,7 @@ def upstream_words(entry: JSON) -> list[str]:
 
 
 def key_that_needs_a_url(entry: JSON) -> str | None:
-    """Version 0.2.0 left such a key in an entry that it gave a command."""
+    """Find a key that is valid only with a URL. Version 0.2.0 left these in protected entries."""
     return next((key for key in _ONLY_WITH_A_URL if key in entry), None)
 
 
@@ -174,7 +177,8 @@ def updated(identity: ProtectedEntry, entry: JSON, way: str | None) -> JSON:
         added = [key for key in arguments[at].split(",") if key != "none"]
         defaults = dict(host.defaults)
         if host.passes_only_named_variables and _VARIABLE in connection.get("env", {}):
-            # The host used to connect by itself, with the user's proxy and certificates.
+            # Before `protect`, the host connected by itself, with the user's proxy and
+            # certificates. The gateway needs the same variables.
             defaults["env_vars"] = list(NETWORK_VARIABLES)
             if "env_vars" in added and "env_vars" in new:
                 names = new["env_vars"]

@@ -23,12 +23,12 @@ class FoundEntry(NamedTuple):
 
     @property
     def identity(self) -> ProtectedEntry:
-        """What the entry's server is known by, or will be once it is protected."""
+        """The identity that the entry's server has in the store, or will have once protected."""
         return entries.identity_in(self.entry) or self.file.identity_of(self.key)
 
 
 def host_files(folder: Path) -> Iterator[HostFile | ConfigurationError]:
-    """Each host's files for the user and for the projects around `folder`, or why one is unread."""
+    """Yield the user and project files of each host, or an error for each unreadable file."""
     for host in HOSTS.values():
         paths = [host.user_file().absolute()]
         if host.project_file:
@@ -69,7 +69,7 @@ def protected_running(words: list[str], folder: Path) -> list[ProtectedEntry]:
 
 
 def identify(name: str, arguments: list[str], folder: Path) -> ProtectedEntry:
-    """Find the host of a running server whose entry does not name it, as version 0.2.0's do not."""
+    """Find the host of a running server. An entry from version 0.2.0 does not name its host."""
     here = None, claude_project_folder(folder).as_posix(), str(claude_project_folder(folder))
     found = [
         each

@@ -28,10 +28,10 @@ class EntryKey(NamedTuple):
 
 class HostFile:
     def __init__(self, host: KnownHost, path: Path, claude: str | None = None) -> None:
-        """With `claude`, the path of Claude Code's command, that command makes the changes."""
+        """`claude` is the path of Claude Code's command. If given, that command edits the file."""
         self.host = host
         self.path = path
-        # Where the file as it was has been kept, after a change.
+        # After a change, this is the path of the backup of the earlier content.
         self.backup: Path | None = None
         self._backups = Backups(path)
         self._syntax = toml if host.is_toml else jsonc
@@ -58,8 +58,8 @@ class HostFile:
     def restore(self, entries: dict[EntryKey, JSON]) -> None:
         """Put these entries back.
 
-        If a backup differs from the file only in them, that is restored, so that their layout and
-        comments come back too.
+        If a backup differs from the file only in these entries, the backup is restored, so that the
+        entries' layout and comments come back too.
         """
         before = self._backup_with(dict(entries))
         if before is None:

@@ -34,9 +34,9 @@ class KnownHost(NamedTuple):
     default_way: str | None = None
     # Whether the host's user file also has servers for single folders, under `projects`.
     has_folder_scope: bool = False
-    # A server gets only a few variables, and those that its entry names in `env_vars`.
+    # Whether the host gives a server only a few variables, plus those that `env_vars` names.
     passes_only_named_variables: bool = False
-    # The names of the servers that it starts from somewhere other than its files.
+    # Lists the servers that the host starts from extensions or plugins, and not from its files.
     extensions: Callable[[], Iterable[str]] = tuple
 
     @property
@@ -45,9 +45,10 @@ class KnownHost(NamedTuple):
 
 
 def claude_command() -> str | None:
-    """A running Claude Code rewrites its user file, so its own command is the safe way in.
+    """Find Claude Code's command, which is the safe way to change its user file.
 
-    A batch file is not used, since cmd.exe would read the entry as commands.
+    A running Claude Code rewrites that file, and could undo a direct edit. A batch file is not
+    used, since cmd.exe would read the entry as commands.
     """
     return shutil.which("claude.exe" if sys.platform == "win32" else "claude")
 
@@ -57,7 +58,7 @@ def _moved(variable: str, default: Path) -> Path:
 
 
 def _settings() -> Path:
-    """Where an Electron program keeps its settings: on macOS, whatever XDG says."""
+    """The folder where an Electron program keeps its settings. On macOS, XDG is ignored."""
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support"
     if sys.platform == "win32":
@@ -68,7 +69,8 @@ def _settings() -> Path:
 def _claude_desktop() -> Path:
     files = [_settings() / "Claude/claude_desktop_config.json"]
     if sys.platform == "win32":
-        # The MSIX build sees a copy of its own, and the plain file only while it has none.
+        # The MSIX build reads its private copy of the file, and the usual file only if it has no
+        # copy.
         packages = _moved("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
         private = "LocalCache/Roaming/Claude/claude_desktop_config.json"
         files[:0] = [package / private for package in sorted(packages.glob("Claude_*"))]
@@ -113,7 +115,7 @@ def _json_in(file: Path) -> dict[str, Any]:
 def _cline() -> Path:
     file = "settings/cline_mcp_settings.json"
     data = _moved("CLINE_DATA_DIR", _moved("CLINE_DIR", Path.home() / ".cline") / "data")
-    # Older versions of the extension read only this one. Newer ones import it.
+    # Older versions of the extension read only this file. Newer versions import it.
     older = _settings() / "Code/User/globalStorage/saoudrizwan.claude-dev" / file
     is_older = older.exists() and not (data / file).exists()
     return _moved("CLINE_MCP_SETTINGS_PATH", older if is_older else data / file)

@@ -26,7 +26,7 @@ _BLANK_TO_LINE_END = re.compile(r"[ \t]*(?=[\r\n])")
 class _ValueInText(NamedTuple):
     start: int
     end: int
-    # None for all but an object.
+    # This is None unless the value is an object.
     members: "list[_Member] | None"
 
 
@@ -129,11 +129,11 @@ def _append(text: str, parent: _ValueInText, key: str, value: Any, newline: str,
 
 
 def _cut(text: str, member: _Member, is_only: bool) -> str:
-    """Without a member, and without the line break or the space that came with it."""
+    """Return the text without this member, and without the line break or space before it."""
     start, end = member.start, member.value.end
     gap, rest = _space_before(text, start), text[end:].lstrip(" \t\r\n")
     breaks = list(_NEWLINE.finditer(text, gap, start))
-    # A comment that runs to the end of its line must keep that end.
+    # The line break after a `//` comment must stay, or the comment would swallow the brace.
     can_close_up = rest[0] == "}" and not member.follows_line_comment
     if is_only and can_close_up and text[gap - 1] == "{":
         return text[:gap] + rest
@@ -145,7 +145,7 @@ def _cut(text: str, member: _Member, is_only: bool) -> str:
 
 
 def _render(value: Any, line: str | None, step: str) -> str:
-    """`line` is what starts each new line; with None there is only one."""
+    """Write a value as JSON. `line` starts each new line; if it is None, write a single line."""
     return json.dumps(value, indent=step).replace("\n", line) if line else json.dumps(value)
 
 

@@ -38,7 +38,7 @@ class ServerReport(NamedTuple):
     entry: JSON | None = None
     # What the new entry listed when it was tried.
     tools: list[JSON] | None = None
-    # The names of those that are labelled as outbound.
+    # The names of the tools that are labelled as outbound.
     outbound: Sequence[str] = ()
 
 
@@ -85,7 +85,7 @@ def _update(file: HostFile, key: EntryKey, way: str | None) -> ServerReport:
 
 
 def _outbound_tools(identity: ProtectedEntry) -> list[str]:
-    """A listing has no field for labels, so they come from the note that the trial has left."""
+    """Read the outbound tools from the note that the trial left, since a listing has no labels."""
     note = read_notes().get(str(identity))
     return note.labelled("outbound") if note else []
 
@@ -133,7 +133,7 @@ def left_elsewhere(file: HostFile, folder: Path, names: Sequence[str]) -> Iterat
     """The host's unprotected servers that are not in this file.
 
     For the user's file, those are its extensions and the servers of the project in `folder`. For a
-    project's file, they are the entries that take the place of its own.
+    project's file, they are the entries of the user's file that override it.
     """
     if file.path == file.host.user_file().absolute():
         found = [*_extensions(file), *_in_project_files(file, folder)]

@@ -1,7 +1,7 @@
 """Edit one server's entry in TOML, with the same functions as `jsonc.py`.
 
-tomlkit writes the entry, but never sees the rest: it keeps the comments above a table inside the
-table before, and would delete them with it.
+tomlkit writes the entry, but never sees the rest of the file. It treats the comments above a table
+as part of the previous table, and would delete them together with that table.
 """
 
 import itertools
@@ -53,7 +53,7 @@ def remove(text: str, section: str, name: str) -> str:
 
 
 def _edit(text: str, section: str, name: str, entry: Any) -> str:
-    import tomlkit  # A gateway only reads, and starts sooner without it.
+    import tomlkit  # A gateway only reads TOML, so it should not pay for this import.
 
     load(text, section)
     newline = "\r\n" if "\r\n" in text else "\n"
@@ -78,7 +78,7 @@ def _edit(text: str, section: str, name: str, entry: Any) -> str:
 
 
 def _edit_inline(statement: str, section: str, name: str, entry: Any) -> str:
-    """`section = {...}` is closed to later tables, so the entry has to go inside it."""
+    """Edit inside `section = {...}`, because TOML lets no later table add to an inline table."""
     import tomlkit
 
     document: Any = tomlkit.parse(statement)
@@ -90,7 +90,7 @@ def _edit_inline(statement: str, section: str, name: str, entry: Any) -> str:
 
 
 def _statements(text: str) -> Iterator[tuple[tuple[str, ...], bool, str]]:
-    """Each header, assignment and other line, after its whole key and whether it is a header."""
+    """Yield each statement or other line as: its full key, whether it is a header, and its text."""
     table: tuple[str, ...] = ()
     for statement in _split(text.removeprefix(_BOM)):
         if statement.lstrip()[:1] in ("", "#"):

@@ -35,7 +35,7 @@ class StartedServer(NamedTuple):
 def launch(
     command: Sequence[str], env: Mapping[str, str] | None, folder: str | None
 ) -> StartedServer:
-    """`None` stands for this process's environment, or its folder."""
+    """Start the server and list its tools. If `env` or `folder` is None, ours is inherited."""
     return asyncio.run(_visit(Command(command, env, folder)))
 
 

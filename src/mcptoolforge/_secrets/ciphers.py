@@ -41,7 +41,7 @@ class Cipher:
         if match:
             keys = [key for key in self._keys if name_of(key) == match["key"]]
             content = _open(keys, self._context_digest, match["token"])
-        else:  # Format 2 stored a bare token.
+        else:  # Format 2 stored only the Fernet token, with no prefix.
             content = _open(self._keys, self._context, sealed)
         return None if content is None else content.decode(errors="surrogatepass")
 

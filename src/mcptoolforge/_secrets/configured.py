@@ -31,9 +31,10 @@ def remember_settings(settings: Mapping[str, str], words: Sequence[str] = ()) ->
 
 
 def remember_names(patterns: Iterable[str]) -> None:
-    """A rules file names more secrets. They hold for the whole log, which every server shares.
+    """A rules file names more secrets. The names apply to the whole log, which every server shares.
 
-    Its exceptions are left out, since they must not uncover the secrets of another server.
+    Patterns that begin with `!` are left out, since they must not uncover the secrets of another
+    server.
     """
     _names.update(each for each in patterns if not each.startswith("!"))
 
@@ -44,14 +45,17 @@ def configured_names() -> tuple[str, ...]:
 
 @lru_cache(16)
 def configured_secrets(names: SecretNames) -> frozenset[str]:
-    """Each spelling of each of them."""
+    """Every spelling of every configured secret."""
     secrets = secrets_among([*_settings, *os.environ.items()], names)
     return frozenset(spelling for secret in secrets for spelling in spellings_of(secret))
 
 
 @lru_cache(16)
 def configured_keys(names: SecretNames) -> frozenset[str]:
-    """A password such as `postgres` is a word too, and must not be hidden in every argument."""
+    """The configured secrets that look like keys. Only these are masked in arguments.
+
+    A password such as `postgres` is also an ordinary word, and must not be hidden everywhere.
+    """
     secrets = configured_secrets(names)
     return frozenset(each for each in secrets if len(each) >= SHORTEST_KEY and looks_like_key(each))
 
@@ -68,7 +72,7 @@ def secrets_among(settings: Iterable[tuple[str, str]], names: SecretNames) -> se
 
 
 def spellings_of(secret: str) -> set[str]:
-    """How JSON, Python, SQL and URLs write it."""
+    """The ways in which JSON, Python, SQL and URLs write a secret."""
     spellings = {
         secret,
         json.dumps(secret)[1:-1],
@@ -78,7 +82,7 @@ def spellings_of(secret: str) -> set[str]:
         quote(secret, safe="", errors="replace"),
         unquote(secret),
     }
-    if "\n" in secret:  # A diff or a log puts a sign before each line.
+    if "\n" in secret:  # A diff or a log puts a prefix before each line.
         lines = [line.strip() for line in secret.split("\n", 100)]
         spellings.update(line for line in lines if len(line) > 3 and not line.startswith("-----"))
     return spellings

@@ -63,7 +63,7 @@ def require_keys(location: str | None) -> list[str]:
 
 @functools.lru_cache(maxsize=64)
 def name_of(key: str) -> str:
-    """Tells keys apart, and gives nothing of them away."""
+    """A short id that tells keys apart, and reveals nothing of the key."""
     return hashlib.sha256(derived(key, "trail")).hexdigest()[:8]
 
 
@@ -101,7 +101,11 @@ def _create(file: Path) -> None:
 
 
 def _move_unless_there(draft: str, file: Path) -> None:
-    """SQLite's lock works wherever the store does. Some file systems have no hard links."""
+    """Move the draft into place, unless the key file already exists.
+
+    This takes a SQLite lock, which works wherever the store does. A hard link would be simpler, but
+    some file systems have none.
+    """
     lock = f"{file}-lock"
     try:
         with contextlib.closing(sqlite3.connect(lock, timeout=30)) as connection:

@@ -45,15 +45,16 @@ _KEY_OF_PROCESS = os.urandom(32).hex()
 _UNMISTAKABLE = 8
 # Each known secret costs one search of the text.
 _MOST_KNOWN = 1000
-# No shape, and no name with a value, is shorter than this.
+# A text that is shorter than this cannot hold a secret's shape, or a name with a value.
 _SHORTEST_WITH_SECRET = 6
-# No shape is an identifier this short, so most keys of an object need no search.
+# An identifier of up to this length never has a secret's shape, so most object keys need no search.
 _LONGEST_PLAIN_KEY = 19
 # Below this length, a secret would be found in any text.
 _SHORTEST_REPEAT = 3
 # A short secret that is neither a word nor a number is found even within a word: `-phunter2`.
 _UNLIKE_A_WORD = re.compile(r"(?=.*[^\W\d_])(?=.*[\W\d_]).{5,}", re.DOTALL)
-# The person who decides must see an amount, an address or a path, whatever else it is sent as.
+# The person who decides must see an amount, an address or a path, even if the caller also sends the
+# same text as a secret.
 _DIGITS = re.compile(r"[-+]?[0-9][0-9,. ]*")
 _PLACE = re.compile(
     r"[^@\s]+@([\w-]+\.)+[a-z]{2,}|([a-z]+://|www\.|[~.]{0,2}/|[a-z]:\\).*",
@@ -103,9 +104,10 @@ class Masker:
         self._repeated: dict[str, str] = {}
         # The secrets that another argument repeats and that only a record masks, with their words.
         self._shown_repeats: dict[str, str] = {}
-        # The whole of each password whose end an argument shows, since a command could begin there.
+        # The full text of each password that is only partly masked in the arguments. Its end is
+        # shown because a command could begin there.
         self._partly_shown: set[str] = set()
-        # Each spelling of a known secret, with that secret. None if it must be worked out again.
+        # This maps each spelling of a known secret to that secret. It is None when out of date.
         self._spellings: dict[str, str] | None = None
 
     def secret(self, value: Any) -> Any:
@@ -148,7 +150,7 @@ class Masker:
 
     @property
     def secrets(self) -> list[str]:
-        """The text of each secret that it remembers."""
+        """The text of each secret that this masker remembers."""
         return list(self._hidden)
 
     @staticmethod
@@ -194,7 +196,11 @@ class Masker:
         return self._walk(masked, "", replaced)
 
     def _keep_amounts_and_programs(self, masked: Any) -> None:
-        """A record must say what ran and how much was paid, whatever was sent as a password."""
+        """Stop masking a repeat that is also an amount or a program.
+
+        A record must say what ran and how much was paid, even if the same text was sent as a
+        password.
+        """
         amounts: set[Decimal | None] = set()
         commands: list[str] = []
 
@@ -336,9 +342,10 @@ class Masker:
         return [*spans, *self._names.find(text, is_output=is_output)]
 
     def _known(self) -> dict[str, str]:
-        """Leaves out each secret that another argument shows.
+        """The spellings of the secrets to mask, except secrets that another argument shows.
 
-        The caller chooses both, and could otherwise hide an amount by sending it as the password.
+        The caller chooses both arguments, and could otherwise hide an amount by also sending it as
+        the password.
         """
         if self._spellings is None:
             self._spellings = {}

@@ -47,14 +47,15 @@ _PATH = re.compile(
     r"(?:~|\.{1,2}|/(?:home|root|etc|var|run|tmp|usr|opt|mnt|srv|Users|Volumes|Library))/"
     r"|[A-Za-z]:\\"
 )
-# What may be another path, a URL, a file's name, or the address of a contract on a blockchain.
+# A value is not a key if it may be a path, a URL, a file's name or a blockchain address.
 _NOT_A_KEY = re.compile(r"/[a-z.]|https?://|[\w.-]{1,99}\.(?:json|pem|txt)$|0x[0-9a-fA-F]{40}$")
 _WORDS = re.compile(r"[A-Z_.]++|(?:[A-Z]?[a-z]++|[_. -])++")
 _NAME_IN_CODE = re.compile(
     r"[a-z]{2,15}(?:_[a-z]{2,15}){1,9}|[A-Z]{2,15}(?:_[A-Z]{2,15}){1,9}"
     r"|[A-Za-z_.]{1,99}(?:Error|Exception)"
 )
-# A name that is made of words, as the random parts of a key are not: `S3_SECRET` or `apiKey`.
+# These match a name that is made of words, such as `S3_SECRET` or `apiKey`. The random parts of a
+# key do not match.
 _WORD = r"(?:[a-z]{1,20}+|[A-Z]{1,20}+)"
 _IDENTIFIER = (
     rf"_{{0,2}}(?:(?:{_WORD}[0-9]{{0,3}}+_){{0,9}}{_WORD}(?:(?<=_[vV])[0-9]|[0-9](?=[.:])|_[0-9])?"
@@ -95,7 +96,8 @@ _REREAD = 200
 
 
 class SecretNames(NamedTuple):
-    # From the key `secrets` of rules files. One that begins with `!` names what is no secret.
+    # The patterns under `secrets` in rules files. A pattern with a leading `!` marks a name as not
+    # secret.
     patterns: tuple[str, ...] = ()
 
     def start_of_secret(self, name: str, value: str) -> int | None:
@@ -142,8 +144,8 @@ class SecretNames(NamedTuple):
     def find_phrases(self, text: str) -> Iterator[SecretSpan]:
         """Values of several words with no quotes around them, as a file of settings has them."""
         for line in _LINE_WITH_WORDS.finditer(text):
-            # A name with one capital begins a sentence. The value "x" is so short that only a name
-            # which leaves no doubt makes it a secret.
+            # A name such as `Password` may begin a sentence, so it is skipped. The dummy value "x"
+            # is too short to look like a key, so only a name that always means a secret passes.
             if not line[1].istitle() and self.start_of_secret(line[1], "x") is not None:
                 yield SecretSpan(*line.span(2), SecretKind.PASSWORD)
 

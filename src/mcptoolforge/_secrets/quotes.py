@@ -25,7 +25,10 @@ class Quote(NamedTuple):
 
 
 def find_quotes(text: str, pieces: Iterable[str]) -> Iterator[Quote]:
-    """The quotes of one piece are in order. Those of different pieces may overlap."""
+    """Find each piece in the text.
+
+    One piece's quotes are in order; different pieces may overlap.
+    """
     parts = text.split("\\")
     searched = "".join(parts)
     # Where each backslash was, as a position in the text without them.
@@ -36,7 +39,8 @@ def find_quotes(text: str, pieces: Iterable[str]) -> Iterator[Quote]:
             start = searched.find(wanted)
             while start >= 0:
                 end = start + len(wanted)
-                # A backslash before the first character escapes it, unless that is a letter.
+                # A backslash before the first character escapes it, unless the character is a
+                # letter or a digit.
                 before = bisect.bisect_right if wanted[0].isalnum() else bisect.bisect_left
                 after = bisect.bisect_right if piece.endswith("\\") else bisect.bisect_left
                 yield Quote(

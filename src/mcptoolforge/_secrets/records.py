@@ -1,8 +1,9 @@
 """Masks the rest of a password in what is kept or sent on: the trail and notices.
 
 The person who decides sees a password from its first space or shell character on, since a command
-could begin there. Nobody decides by a record, so there the whole value is masked. A record must
-still say what ran, so in a command only what quotes make into one word is masked.
+could begin there. Nobody makes a decision from a record, so in a record the whole value is masked.
+A record must still say what ran, so inside a command a password is masked only if the shell reads
+it as one word.
 """
 
 import bisect
@@ -31,7 +32,7 @@ class RecordMasker:
 
     def __init__(self, arguments: str) -> None:
         """`arguments` is JSON in which the masks for a question are already in place."""
-        # Each password that the arguments showed a part of, as they showed it, with its mask.
+        # This maps each partly shown password, as the arguments show it, to the mask for all of it.
         self._masks: dict[str, str] = {}
         data = json.loads(arguments)
         masked = _walk(data, self._argument)
@@ -45,7 +46,7 @@ class RecordMasker:
         return replace_quotes(text, passwords)
 
     def quoting(self, data: Any) -> Any:
-        """A question or its preview. Its escapes can hide where a password ends."""
+        """Mask a question or its preview, in which escapes can hide where a password ends."""
         return _walk(data, self._quoting)
 
     def _quoting(self, text: str, is_command: bool) -> str:
@@ -71,7 +72,7 @@ def text_for_record(text: str) -> str:
 
 
 def _without_masks(text: str) -> str:
-    """For a search, each mask looks like the start of the password that it stands for."""
+    """Replace each mask with zeros, so that a search takes it for the start of a password."""
     return MASK_PATTERN.sub(lambda mask: "0" * len(mask[0]), text)
 
 

@@ -1,7 +1,7 @@
 """Finds the secrets that their form gives away: keys, private keys, passwords in URLs and cards.
 
 A caller may imitate a shape in order to hide something from the person who decides. So a shape
-takes only characters with which no other command, statement or address can begin.
+matches only characters with which no other command, statement or address can begin.
 
 Every pattern must take time in proportion to the text. Each repetition is therefore bounded, or is
 possessive and cannot begin again inside the text that it has just read.
@@ -99,7 +99,8 @@ _CARD = re.compile(
     r"(?!\w|\.[0-9]|-\w)",
     re.ASCII,
 )
-# Each shape has one of these in it. Most arguments have none, and so cost only this one search.
+# Every shape contains a match of this pattern. Most arguments have none, and so cost only one
+# search.
 _SIGN_OF_A_SHAPE = re.compile(
     _START_OF_KEY.pattern + "|://|Bearer |curl |-----BEGIN |[2-6][0-9]{3}[ -]?[0-9]{4}"
 )

@@ -19,7 +19,7 @@ _MOST_FRAMES = 200
 
 
 def remember_secrets_near(error: BaseException, masker: Masker) -> None:
-    """This finds a `SecretStr` however it came: as an argument, a dependency or a setting."""
+    """Remember each `SecretStr` in the error's frames: an argument, a dependency or a setting."""
     frames = (
         frame
         for each in islice(_with_causes(error), _MOST_EXCEPTIONS)
