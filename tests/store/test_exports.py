@@ -133,6 +133,13 @@ def test_successive_exports_must_join_up(shop):
         assert "2.jsonl, line 1: it does not join" in fault(shop, key, *wrong)
 
 
+@only_sqlite
+def test_the_public_key_needs_no_more_flags_than_the_export(shop):
+    shop.serve(1)
+    key = success(invoke("keys", "--public", "--store", shop.store, cwd=shop.folder))
+    assert "'shop' verifies" in verified(shop, key, export(shop))
+
+
 def test_what_retention_did_is_told(shop):
     shop.serve(1, days_ago=10)
     early = export(shop)

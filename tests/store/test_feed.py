@@ -169,6 +169,22 @@ def test_events_that_committed_out_of_order_do_not_come_again_after_a_restore(sh
     assert "as after a restore" in caplog.text
 
 
+def test_a_reader_with_no_key_waits_until_a_restored_store_is_chained(shop, monkeypatch):
+    shop.serve(1)
+    shop.edit(
+        f"INSERT INTO {EVENTS} (server, at, kind, record, outcome, details)"
+        f" VALUES ('shop', {time.time()}, 'ended', 'waiting', 'ok', '{{}}')"
+    )
+    back_up(shop)
+    before = feed(shop)
+    restore(shop)
+    with monkeypatch.context() as patch:
+        patch.delenv("MCPTOOLFORGE_KEYS")
+        assert "was restored" in failure(shop.audit("--events", "--after", before[-1]["cursor"]))
+    shop.serve(1)
+    assert named(before + feed(shop, before[-1]["cursor"], status=3)) == named(feed(shop))
+
+
 @pytest.mark.parametrize("writes_since", [0, 1, 4])
 def test_after_a_restore_a_reader_gets_just_the_events_that_it_lacks(shop, writes_since):
     shop.serve(1)

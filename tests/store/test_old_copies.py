@@ -64,6 +64,17 @@ def tables_and_indexes(shop):
     return sorted((name, table, re.sub(r'[\s"]', "", sql)) for name, table, sql in found)
 
 
+def once_rows_are_copied(shop, steps, action):
+    """Only the steps count at which a spare table exists, since the first ones may be repeated."""
+    left = iter(range(steps))
+
+    def count():
+        if "_spare_" in str(tables_and_indexes(shop)) and next(left, None) is None:
+            action()
+
+    return count
+
+
 def test_a_small_store_is_rewritten(shop, nothing_hides):
     fill(shop)
     success(erase(shop, "--containing", MARKER))
@@ -89,11 +100,11 @@ def test_a_large_store_takes_writes_between_the_steps(shop, nothing_hides, after
     success(shop.audit("--verify"))
 
 
-@pytest.mark.parametrize("steps", [3, 9])
+@pytest.mark.parametrize("steps", [2, 8])
 def test_an_erasure_that_is_cut_off_loses_nothing(shop, nothing_hides, after_each_step, steps):
     client, trail = fill(shop), AuditTrail("shop", shop.store)
-    before, left = tables_and_indexes(shop), iter(range(steps))
-    after_each_step.append(lambda: next(left, None) is not None or pytest.fail("Cut off."))
+    before = tables_and_indexes(shop)
+    after_each_step.append(once_rows_are_copied(shop, steps, lambda: pytest.fail("Cut off.")))
     with pytest.raises(pytest.fail.Exception):
         trail.erase(trail.find(MARKER)[0]["id"], by="me")
     after_each_step.clear()
@@ -109,15 +120,13 @@ def test_an_erasure_that_is_cut_off_loses_nothing(shop, nothing_hides, after_eac
 def test_two_erasures_at_once_lose_nothing(shop, nothing_hides, after_each_step):
     client, trail = fill(shop), AuditTrail("shop", shop.store)
     first, *others = (each["id"] for each in trail.find(MARKER))
-    left = iter(range(2))
 
     def overtake():
-        if next(left, None) is None:
-            after_each_step.clear()
-            trail.erase(*others, by="me")
-            client.call_tool("refund")
+        after_each_step.clear()
+        trail.erase(*others, by="me")
+        client.call_tool("refund")
 
-    after_each_step.append(overtake)
+    after_each_step.append(once_rows_are_copied(shop, 1, overtake))
     assert "Run the same erasure again" in erase(shop, first).stderr
     assert MARKER.encode() not in all_that_is_stored(shop)
     assert len(trail.find("somebody")) == 54

@@ -178,6 +178,17 @@ class _TrailFeed:
             f"SELECT min(link) AS link {_OF_SERVER} AND link <= ? AND (number > ? OR at > ?)",
             *(self._server, head.last.number, position.number, position.at),
         )
+        # If the cursor moved now, such events would come a second time once they are chained.
+        if transaction.rows(
+            f"SELECT 1 {_OF_SERVER} AND (link IS NULL OR link > ?) AND number <= ? AND at <= ?"
+            " LIMIT 1",
+            *(self._server, head.last.number, position.number, position.at),
+        ):
+            raise StoreError(
+                f"The store was restored, and events of '{self._server}' that you have are not "
+                "chained again yet. Use the same cursor once a server has written, or give this "
+                "command the server's key."
+            )
         number = head.last.number if row.link is None else int(row.link) - 1
         message = (
             f"The store no longer has event {position.link} of '{self._server}' as you got it, as "

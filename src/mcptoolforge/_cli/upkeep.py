@@ -46,6 +46,17 @@ def _existing_stores(target: ChosenServer, name: str | None) -> Iterator[list[St
         yield existing
 
 
+@contextlib.contextmanager
+def _stores_with_trails(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
+    """It finds them as `audit` does, so that what was exported can be verified and erased."""
+    with stores_in_view(target, name) as stores:
+        existing = filter(exists, stores)
+        found = [e for e in existing if e.database.transact(e.trail.knows_server, writes=False)]
+        if not found:
+            raise click.ClickException(f"Nothing is recorded {where_it_looked(stores)}")
+        yield found
+
+
 def _keys_of(store: Store) -> list[str]:
     found = keys_of(store)
     store.chain.use_keys(found)
@@ -78,12 +89,13 @@ def keys(target: ChosenServer, name: str | None, retire: bool, public: bool) -> 
     """Show what each key is needed for, or retire the older keys."""
     if retire and public:
         raise click.UsageError("Give only one of --retire and --public.")
+    if public:
+        with _stores_with_trails(target, name) as stores:
+            echo("\n".join(dict.fromkeys(key for each in stores for key in public_keys_of(each))))
+        return
     with _existing_stores(target, name) as stores:
         for store in stores:
             _require_trail(store)
-            if public:
-                echo("\n".join(public_keys_of(store)))
-                continue
             found = _keys_of(store)
             # Format 2 sealed requests in this context, with no sign of it in the sealed text.
             resealer = Resealer(found, [["mcptoolforge approval", store.server]])
@@ -204,11 +216,8 @@ def erase(
     """Erase the values of audit records, as at a customer's request. The chain still verifies."""
     if bool(ids) == (containing is not None):
         raise click.UsageError("Give either the ids of records, or --containing.")
-    with stores_in_view(target, name) as stores:
-        found = [store for store in stores if exists(store)]
-        if not any(e.database.transact(e.trail.knows_server, writes=False) for e in found):
-            raise click.ClickException(f"Nothing is recorded {where_it_looked(stores)}")
-        erasure = Erasure(found, ids, containing, reason, make_changeable)
+    with _stores_with_trails(target, name) as stores:
+        erasure = Erasure(stores, ids, containing, reason, make_changeable)
         if listed := erasure.records():
             records.write_table(listed)
         if erasure.count:

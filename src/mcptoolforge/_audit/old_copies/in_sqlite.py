@@ -122,7 +122,7 @@ class _SQLiteFile:
 
     def _discard(self, table: str) -> None:
         key = ", ".join(self._key_of(table))
-        batch = f"SELECT {key} FROM {table} LIMIT {_BATCH}"
+        batch = f"SELECT {key} FROM {table} ORDER BY {key} LIMIT {_BATCH}"
         while True:
             with self._step():
                 if self._run(f"DELETE FROM {table} WHERE ({key}) IN ({batch})").rowcount < _BATCH:
