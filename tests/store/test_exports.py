@@ -203,6 +203,7 @@ def test_events_of_format_2_verify_once_they_are_taken_over(shop, bank, monkeypa
 
 @only_sqlite
 def test_memory_does_not_grow_with_the_export(shop, monkeypatch):
+    """The events are long, so that what other threads allocate meanwhile is small beside them."""
     monkeypatch.setattr(chain, "BATCH", 20)
     shop.serve(1)
     trail, peaks = AuditTrail("shop", shop.store), []
@@ -210,7 +211,7 @@ def test_memory_does_not_grow_with_the_export(shop, monkeypatch):
         shop.edit(
             f"INSERT INTO {EVENTS} (server, at, kind, record, outcome, question, details)"
             f" WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
-            " SELECT 'shop', i, 'ended', i, 'ok', hex(zeroblob(500)), '{}' FROM n"
+            " SELECT 'shop', i, 'ended', i, 'ok', hex(zeroblob(20000)), '{}' FROM n"
         )
         shop.serve(1)
         file, keys = shop.folder / f"{count}.jsonl", trail.public_keys()
