@@ -1,8 +1,9 @@
 """`mcptoolforge sessions`: people's logins and their accounts at upstreams, and ending those."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -21,9 +22,30 @@ from mcptoolforge._client.connecting import require_sdk
 from mcptoolforge._store.accounts import UPSTREAM_ACCOUNT, ListedAccount
 from mcptoolforge._store.store import Store
 
-_HEADINGS = ("ID", "PERSON", "SUBJECT", "CLIENT", "BEGAN", "RENEWED", "ENDS")
-_ACCOUNT_HEADINGS = ("ID", "PERSON", "SUBJECT", "UPSTREAM", "CONNECTED")
-_TIMES = ("began", "renewed", "ends")
+_Listed = ListedSession | ListedAccount
+
+
+class _Listing(NamedTuple):
+    what: str
+    # The fields that the table shows.
+    texts: tuple[str, ...]
+    times: tuple[str, ...]
+    # What is said after `--end`, with a place for the count.
+    after_ending: str
+
+
+_LOGINS = _Listing(
+    "logins",
+    ("id", "person", "subject", "client"),
+    ("began", "renewed", "ends"),
+    "Ended: {}. Whoever `allow` lets in can sign in again.",
+)
+_ACCOUNTS = _Listing(
+    "connected accounts",
+    ("id", "person", "subject", "upstream"),
+    ("connected",),
+    "Disconnected: {}. Each person can connect again.",
+)
 
 
 @click.command()
@@ -60,14 +82,21 @@ def command(
                 f"No login in {place} has the id, subject or address {to_end!r}. A caller with a "
                 "token has no login: halt its writes with `mcptoolforge stop --caller`."
             )
+    _echo_listing(found, _LOGINS, place, has_ended=to_end is not None, as_json=as_json)
+
+
+def _echo_listing(
+    found: Sequence[_Listed], listing: _Listing, place: str, *, has_ended: bool, as_json: bool
+) -> None:
     if as_json:
-        echo_json([_record(each) for each in found])
+        echo_json([_record(each, listing) for each in found])
     elif not found:
-        echo(f"No logins are recorded in {place}.")
+        echo(f"No {listing.what} are recorded in {place}.")
     else:
-        echo_table([_HEADINGS, *map(_row, found)])
-        if to_end is not None:
-            echo(f"Ended: {len(found)}. Whoever `allow` lets in can sign in again.", err=True)
+        headings = [name.upper() for name in (*listing.texts, *listing.times)]
+        echo_table([headings, *(_row(each, listing) for each in found)])
+        if has_ended:
+            echo(listing.after_ending.format(len(found)), err=True)
 
 
 def _point_out_accounts(accounts: list[ListedAccount], names: list[str]) -> None:
@@ -99,14 +128,7 @@ def _accounts(target: ChosenServer, name: str | None, to_end: str | None, as_jso
         raise click.ClickException(
             f"No account in {place} has the id, subject or address {to_end!r}."
         )
-    if as_json:
-        echo_json([_account_record(each) for each in found])
-    elif not found:
-        echo(f"No connected accounts are recorded in {place}.")
-    else:
-        echo_table([_ACCOUNT_HEADINGS, *map(_account_row, found)])
-        if to_end is not None:
-            echo(f"Disconnected: {len(found)}. Each person can connect again.", err=True)
+    _echo_listing(found, _ACCOUNTS, place, has_ended=to_end is not None, as_json=as_json)
 
 
 async def _handle_accounts(store: Store, to_end: str | None) -> list[ListedAccount]:
@@ -126,28 +148,20 @@ async def _handle_accounts(store: Store, to_end: str | None) -> list[ListedAccou
     return chosen
 
 
-def _account_record(account: ListedAccount) -> dict[str, Any]:
-    record = {name: value for name, value in account._asdict().items() if name != "key"}
-    connected = datetime.fromtimestamp(account.connected, UTC)
-    return record | {"connected": connected.isoformat(timespec="seconds")}
+def _is_named(listed: _Listed, name: str) -> bool:
+    return name in (listed.id, listed.subject) or name.lower() == listed.person.lower()
 
 
-def _account_row(account: ListedAccount) -> tuple[str, ...]:
-    connected = f"{datetime.fromtimestamp(account.connected):%Y-%m-%d %H:%M}"
-    return account.id, account.person, account.subject, account.upstream, connected
-
-
-def _is_named(session: ListedSession | ListedAccount, name: str) -> bool:
-    return name in (session.id, session.subject) or name.lower() == session.person.lower()
-
-
-def _record(session: ListedSession) -> dict[str, Any]:
-    record = session._asdict()
-    for name in _TIMES:
+def _record(listed: _Listed, listing: _Listing) -> dict[str, Any]:
+    record = {name: value for name, value in listed._asdict().items() if name != "key"}
+    for name in listing.times:
         record[name] = datetime.fromtimestamp(record[name], UTC).isoformat(timespec="seconds")
     return record
 
 
-def _row(session: ListedSession) -> tuple[str, ...]:
-    times = [f"{datetime.fromtimestamp(getattr(session, name)):%Y-%m-%d %H:%M}" for name in _TIMES]
-    return session.id, session.person, session.subject, session.client or session.client_id, *times
+def _row(listed: _Listed, listing: _Listing) -> list[str]:
+    values = listed._asdict()
+    if isinstance(listed, ListedSession):
+        values["client"] = listed.client or listed.client_id
+    times = [f"{datetime.fromtimestamp(values[name]):%Y-%m-%d %H:%M}" for name in listing.times]
+    return [*(values[name] for name in listing.texts), *times]
