@@ -49,6 +49,11 @@ class BearerTokens:
             subject = "token:" + hashlib.sha256(token.encode()).hexdigest()[:16]
             self._principals[self._blinded(token)] = Principal(subject, scopes=scopes)
 
+    @property
+    def __scopes__(self) -> set[str]:
+        """Every scope that one of the tokens has."""
+        return {scope for each in self._principals.values() for scope in each.scopes}
+
     def _blinded(self, token: str) -> bytes:
         """A digest of the token.
 

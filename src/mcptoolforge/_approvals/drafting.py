@@ -104,6 +104,8 @@ class RequestDrafter:
     def _for_approvers(self, request: YesRequest, approvals: Sequence[NamedApproval]) -> YesRequest:
         call, inbox, before = self._call, self._shared.inbox, self._equal.request
         assert inbox
+        for each in approvals:
+            inbox.check_approvers(request.tool, each.by.scopes, each.escalate_to.scopes)
         about = request.about._replace(
             session=inbox.session_of_asker(call.caller),
             within=_within(approvals) if approvals or before is None else before.about.within,

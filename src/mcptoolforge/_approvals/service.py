@@ -71,6 +71,12 @@ class ApprovalService:
         if inbox is None or inbox.is_for_development:
             return
         inbox.start()
+        for tool, rule in self._host.toolbox.approval_rules():
+            # What a function names is checked with each request.
+            by, escalate_to = (
+                [e] if isinstance(e, str) else [] for e in (rule.by, rule.escalate_to)
+            )
+            inbox.check_approvers(tool, by, escalate_to)
         # Requests may wait from before a rule was taken away, so any inbox needs the runner.
         if tasks.has_engine:
             tasks.runner.wants_warm_engine = self._takes_approvals()

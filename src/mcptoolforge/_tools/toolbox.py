@@ -1,7 +1,7 @@
 """The tools of one run: which are served, and which tool a request calls."""
 
 import contextlib
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -25,6 +25,7 @@ from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, Tool
 
 if TYPE_CHECKING:
     from mcptoolforge._catalog.access import Access
+    from mcptoolforge._rules.kinds import Approval
     from mcptoolforge._tools.search import Search
     from mcptoolforge._writes.answers import StoredRequests
     from mcptoolforge._writes.subject import Subject
@@ -96,14 +97,32 @@ class Toolbox:
         added = self._approvals.added_tools().values()
         return [*tools, *(each for each in added if not self.serves(each.name))]
 
+    def stoppable_names(self) -> set[str]:
+        """Each name by which a stop finds one of the writes or outbound tools."""
+        served = filter(None, (self.get(tool.name) for tool in self.served()))
+        policies = [each.policy for each in served]
+        halted = [each for each in policies if each.is_write or each.is_outbound]
+        return {name for each in halted for name in (each.tool, *each.tool_names)}
+
     def has_approval_rules(self) -> bool:
+        return any(self._with_approval_rules())
+
+    def approval_rules(self) -> "Iterator[tuple[str, Approval]]":
+        """Each with the name of its tool."""
+        from mcptoolforge._rules.kinds import Approval
+
+        for served in self._with_approval_rules():
+            for each in served.rulebook.rules if served.rulebook else ():
+                if isinstance(each.rule, Approval):
+                    yield served.name, each.rule
+
+    def _with_approval_rules(self) -> Iterator[ServedTool]:
         for tool in self.served():
             # Start-up, or a call of that tool, reports a rule that cannot be used.
             with contextlib.suppress(ConfigurationError):
                 served = self.get(tool.name) if self.guards.has_rules(tool) else None
                 if served and served.rule_outline and served.rule_outline.has_approvals:
-                    return True
-        return False
+                    yield served
 
     def _added_tool(self, name: str) -> ServedTool | None:
         spec = self._approvals.added_tools().get(name)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from mcptoolforge._approvals.viewers import Viewer, ViewerRole
 from mcptoolforge._rules.approvers import NOBODY, Approvers, names_of
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
+from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError, ConfirmationError, StoreError
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from mcptoolforge._approvals.inbox.sign_in import InboxSignIn
 
 _SWEEP_EVERY = 5.0
+# A rule's function may take a scope from an argument, and must not fill the log or the memory.
+_MOST_DOUBTED_SCOPES = 100
 
 
 class ServedInbox:
@@ -48,6 +51,8 @@ class ServedInbox:
         self._outbox: Outbox | None = None
         self._sweeping: asyncio.Task[None] | None = None
         self._has_warned_of_url = False
+        self._possible_scopes = sign_in.possible_scopes if sign_in else None
+        self._doubted_scopes: set[tuple[str, str]] = set()
 
     @cached_property
     def actions(self) -> Actions:
@@ -83,6 +88,22 @@ class ServedInbox:
         if caller.principal and self._run.auth:
             return self._run.auth.session_of(caller.principal)
         return None
+
+    def check_approvers(self, tool: str, by: Iterable[str], escalate_to: Iterable[str]) -> None:
+        """Warn of each of these scopes that nobody can hold, since a request would wait in vain."""
+        for keyword, scopes in (("by", by), ("escalate_to", escalate_to)):
+            for scope in scopes:
+                self._check_scope(scope, keyword, f"an Approval rule of '{tool}'")
+
+    def _check_scope(self, scope: str, keyword: str, owner: str) -> None:
+        possible, doubted = self._possible_scopes, self._doubted_scopes
+        if possible is None or scope in possible or (keyword, scope) in doubted:
+            return
+        if len(doubted) < _MOST_DOUBTED_SCOPES:
+            doubted.add((keyword, scope))
+            hint = suggestion(scope, possible) or ". Give it to a role, or to a token of the inbox."
+            message = "Nobody in the inbox can hold the scope %r, which `%s` of %s names%s"
+            logger.warning(message, scope, keyword, owner, hint)
 
     def link(self, request_id: str) -> str:
         if self.url is None and not self._has_warned_of_url:
@@ -136,6 +157,8 @@ class ServedInbox:
     # For start-up and shutdown.
 
     def start(self) -> None:
+        if self._config.settle:
+            self._check_scope(self._config.settle, "settle", "the Inbox")
         self._outbox = Outbox(self._run, self._config.destinations)
         self._outbox.start()
         self._sweeping = asyncio.create_task(self._sweep())

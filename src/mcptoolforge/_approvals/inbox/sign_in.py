@@ -59,6 +59,15 @@ class InboxSignIn:
         callers = self._run.authenticator
         return bool(self._verify or self.routes or (callers and callers.is_mixed))
 
+    @property
+    def possible_scopes(self) -> frozenset[str] | None:
+        """Those that somebody in the inbox can hold. None if a verifier may give any."""
+        of_tokens = getattr(self._verify, "__scopes__", None) if self._verify else ()
+        if of_tokens is None:
+            return None
+        given = [*of_tokens, *(self.login.scopes if self.login else ())]
+        return Caller.of(Principal("", scopes=given), self._run.settings.implied_scopes).scopes
+
     def way_in(self, request: Request) -> str:
         return "token" if bearer_token(request) else "login"
 
