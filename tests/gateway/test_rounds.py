@@ -1,9 +1,11 @@
 """A write that a stateless upstream pauses or makes a task of, and rules before an upstream."""
 
+import json
 import sys
 
 import pytest
 from gateway.harness import CAN_ASK, REVISIONS, Upstream, named, text_of, tool
+from support.jobs import TASKS
 from support.postgres import postgres as postgres
 from support.project_cli import invoke, spawn
 from support.stdio import wait_until
@@ -64,6 +66,54 @@ def test_a_stop_keeps_the_answer_from_a_paused_write_or_outbound_read(tmp_path, 
         told = gateway.result("tools/call", answering(first, named("Ada")))
     assert len(upstream.calls) == 1
     assert "the answer was not passed on. An operator stopped" in text_of(told)
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("kind", ["write", "outbound read", "read"])
+def test_a_stop_cancels_the_question_of_a_handshake_upstream(tmp_path, revision, kind):
+    upstream, store = Upstream(tmp_path), ("--store", str(tmp_path / "store.db"))
+    upstream.offer(tool("ask_and_save", read=kind != "write"), tool("save", read=False))
+    labels = 'outbound = ["ask_and_save"]\n' if kind == "outbound read" else ""
+    (tmp_path / "rules.toml").write_text(f'{labels}[[rules]]\nrule = "allow"\n')
+    flags = *store, "--rules", str(tmp_path / "rules.toml")
+    with upstream.gateway(*flags, revision=revision, capabilities=CAN_ASK) as gateway:
+        gateway.call("save")
+        sent = gateway.send("tools/call", CALL)
+        for name in ("Ada", "Bo"):
+            is_stateless = revision == REVISIONS[0]
+            asked = gateway.reply(sent) if is_stateless else gateway.expect("elicitation/create")
+            if name == "Bo":
+                assert invoke("stop", *store, cwd=tmp_path).exit_code == 0
+            if is_stateless:
+                sent = gateway.send("tools/call", answering(asked["result"], named(name)))
+            else:
+                gateway.answer(asked, named(name))
+        result = gateway.reply(sent)["result"]
+    if kind == "read":
+        assert text_of(result) == "Ada Bo"
+        return
+    assert "the answer was not passed on. An operator stopped" in text_of(result)
+    assert (result["content"][1]["text"], result["isError"]) == ("Not saved: cancel", True)
+    assert '"Bo"' not in (tmp_path / "got.jsonl").read_text()
+    if kind == "write":
+        listed = invoke("audit", *store, "--jsonl", "--tool", "ask_and_save", cwd=tmp_path)
+        record = json.loads(listed.stdout)
+        assert (record["outcome"], "not passed on" in record["result"]) == ("error", True)
+
+
+def test_a_stop_keeps_the_answer_from_the_task_of_a_write(tmp_path):
+    upstream, store = Upstream(tmp_path, "stateless"), ("--store", str(tmp_path / "store.db"))
+    upstream.offer(tool("rate_task", read=False))
+    (tmp_path / "rules.toml").write_text('[[rules]]\nrule = "allow"\n')
+    flags = *store, "--rules", str(tmp_path / "rules.toml")
+    with upstream.gateway(*flags, capabilities=TASKS) as gateway:
+        task = {"taskId": gateway.call("rate_task")["taskId"]}
+        gateway.result("tasks/update", task | {"inputResponses": {"first": named("Ada")}})
+        assert invoke("stop", *store, "--tool", "rate_*", cwd=tmp_path).exit_code == 0
+        told = gateway.request("tasks/update", task | {"inputResponses": {"second": named("Bo")}})
+        assert gateway.result("tasks/get", task)["status"] == "completed"
+    assert "the answer was not passed on. An operator stopped" in told["error"]["message"]
+    assert len(upstream.got("tasks/update")) == 1
 
 
 def test_a_paused_write_that_is_never_answered_is_unknown(tmp_path):

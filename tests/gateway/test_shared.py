@@ -1,5 +1,6 @@
 """One rules file, one store and one view for all protected servers."""
 
+import contextlib
 import json
 import os
 import re
@@ -55,6 +56,23 @@ def said(*arguments, cwd):
 
 def pay(server, order, amount=1):
     return text_of(server.call("pay", order=order, amount=amount))
+
+
+@contextlib.contextmanager
+def inbox_of_all(folder):
+    keyboard, terminal = pytest.importorskip("pty").openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "env": os.environ | {"BROWSER": "false"}}
+    with subprocess.Popen([*COMMAND, "inbox"], cwd=folder, **streams) as inbox:
+        try:
+            with open(keyboard) as screen:
+                link = next(line for line in screen if line.startswith("http://127.0.0.1"))
+                url, key = link.strip().split("#key=")
+                headers = {"Authorization": f"Bearer {key}"}
+                with httpx2.Client(base_url=f"{url}/api/", headers=headers, timeout=60) as page:
+                    yield page
+        finally:
+            inbox.terminate()
+            os.close(terminal)
 
 
 def until(condition):
@@ -177,35 +195,21 @@ def test_status_says_why_and_what_waits(tmp_path):
 
 
 def test_one_inbox_has_what_waits_for_every_server(tmp_path):
-    pty = pytest.importorskip("pty")
     protect(tmp_path, "cursor", bank=[PAY], shop=[PAY, tool("die", read=False)])
     grant = '[[rules]]\nrule = "grant"\nservers = ["bank"]\ncalls = 3\nwithin = "1h"\n'
     shared_rules_file().write_text(f'{grant}{ALLOW}tools = ["die"]\n')
-    keyboard, terminal = pty.openpty()
     with started("cursor", "bank") as bank, started("cursor", "shop") as shop:
         pay(bank, "a"), pay(shop, "a"), shop.call("die")
-        streams = {"stdin": terminal, "stdout": terminal, "env": os.environ | {"BROWSER": "false"}}
-        with subprocess.Popen([*COMMAND, "inbox"], cwd=tmp_path, **streams) as inbox:
-            try:
-                with open(keyboard) as screen:
-                    link = next(line for line in screen if line.startswith("http://127.0.0.1"))
-                    url, key = link.strip().split("#key=")
-                    page = httpx2.Client(
-                        base_url=f"{url}/api/", headers={"Authorization": f"Bearer {key}"}
-                    )
-                    newest = page.get("requests?limit=1").json()
-                    older = page.get("requests", params={"cursor": newest["next"]}).json()
-                    requests = newest["requests"] + older["requests"]
-                    tools = [each["tool"] for each in requests]
-                    assert tools == ["shop (cursor): pay", "bank (cursor): pay"]
-                    for each, takes_grant in zip(requests, (False, True), strict=True):
-                        yes = {"decision": "approve", "version": 1, "grant": takes_grant}
-                        assert page.post(f"requests/{each['id']}", json=yes).status_code == 200
-                    [unknown] = page.get("unknown").json()["writes"]
-                    page.close()
-            finally:
-                inbox.terminate()
-                os.close(terminal)
+        with inbox_of_all(tmp_path) as page:
+            newest = page.get("requests?limit=1").json()
+            older = page.get("requests", params={"cursor": newest["next"]}).json()
+            requests = newest["requests"] + older["requests"]
+            tools = [each["tool"] for each in requests]
+            assert tools == ["shop (cursor): pay", "bank (cursor): pay"]
+            for each, takes_grant in zip(requests, (False, True), strict=True):
+                yes = {"decision": "approve", "version": 1, "grant": takes_grant}
+                assert page.post(f"requests/{each['id']}", json=yes).status_code == 200
+            [unknown] = page.get("unknown").json()["writes"]
         assert "approve" not in pay(bank, "a") + pay(bank, "b")
     [grant] = json.loads(said("grants", "--json", cwd=tmp_path))
     assert (grant["server"], grant["host"]) == ("bank", "cursor")
@@ -254,13 +258,14 @@ def test_stop_covers_every_protected_server_even_one_that_is_protected_later(tmp
     save(shared_rules_file(), ALLOW)
     with started("cursor", "bank") as bank:
         pay(bank, "before")
-        write(tmp_path, {"project/server.py": BANK})
+        write(tmp_path, {"project/server.py": BANK.replace("bank", "till")})
+        said("call", "pay", "amount=1", "--yes", cwd=tmp_path / "project")
         assert "every protected server (" in said("stop", cwd=tmp_path / "project")
         assert "An operator stopped all writes" in pay(bank, "during")
         later = protect(tmp_path, "gemini-cli", shop=[PAY])["shop"]
         with started("gemini-cli", "shop") as shop:
             assert "An operator stopped all writes" in pay(shop, "during")
-        assert said("status", cwd=tmp_path).count("STOPPED since") == 2
+        assert said("status", cwd=tmp_path).count("STOPPED since") == 3
         assert on_terminal(
             [*COMMAND, "resume", "--name", "bank"], cwd=tmp_path, typed="y\n"
         ).returncode
@@ -308,6 +313,59 @@ def test_stop_covers_a_protected_server_that_its_host_has_not_started_yet(tmp_pa
     upstream = protect(tmp_path, "cursor", bank=[PAY])["bank"]
     save(shared_rules_file(), ALLOW)
     assert "every protected server (bank (cursor))" in said("stop", cwd=tmp_path)
+    with started("cursor", "bank") as bank:
+        assert "An operator stopped all writes" in pay(bank, "during")
+    assert upstream.calls == []
+
+
+@pytest.mark.parametrize("at_first", ["a protected server", "a project"])
+def test_the_inbox_of_all_stops_servers_that_came_after_it_was_opened(tmp_path, at_first):
+    def call_in(project):
+        return said("call", "pay", "amount=1", "--yes", cwd=tmp_path / project)
+
+    write(tmp_path, {"old/server.py": BANK, "new/server.py": BANK})
+    save(shared_rules_file(), ALLOW)
+    if at_first == "a project":
+        call_in("old")
+    else:
+        protect(tmp_path, "cursor", bank=[PAY])
+        with started("cursor", "bank") as bank:
+            pay(bank, "before")
+    with inbox_of_all(tmp_path) as page:
+        call_in("new")
+        [warning] = page.post("stops", json={"tool": "pya"}).json()["warnings"]
+        assert "Did you mean 'pay'?" in warning
+        stops = page.post("stops", json={}).json()["stops"]
+        assert "An operator stopped all writes" in call_in("new")
+        later = protect(tmp_path, "gemini-cli", shop=[PAY])["shop"]
+        with started("gemini-cli", "shop") as shop:
+            assert "An operator stopped all writes" in pay(shop, "during")
+            extent = "all writes and outbound calls on every protected server"
+            [stop] = [each for each in stops if each["extent"] == extent]
+            assert page.post(f"stops/{stop['id']}", json={"seen": []}).status_code == 200
+            pay(shop, "after")
+    assert [each["arguments"]["order"] for each in later.calls] == ["after"]
+
+
+GATEWAY = '[tool.mcptoolforge]\nname = "team"\nservers.crm = {command = "crm"}\n'
+
+
+@pytest.mark.parametrize("project", [{"server.py": BANK}, {"pyproject.toml": GATEWAY}])
+def test_stop_covers_the_first_server_that_is_ever_protected(tmp_path, project):
+    write(tmp_path / "project", project)
+    assert "every protected server (none yet)" in said("stop", cwd=tmp_path / "project")
+    upstream = protect(tmp_path, "cursor", bank=[PAY])["bank"]
+    save(shared_rules_file(), ALLOW)
+    with started("cursor", "bank") as bank:
+        assert "An operator stopped all writes" in pay(bank, "during")
+    assert upstream.calls == []
+
+
+def test_stop_covers_a_protected_server_whose_own_store_is_not_made_yet(tmp_path):
+    upstream = protect(tmp_path, "cursor", bank=[PAY])["bank"]
+    give_own_store("cursor", "bank", tmp_path / "own.db")
+    save(shared_rules_file(), ALLOW)
+    assert invoke("stop", cwd=tmp_path).exit_code == 0
     with started("cursor", "bank") as bank:
         assert "An operator stopped all writes" in pay(bank, "during")
     assert upstream.calls == []

@@ -91,6 +91,8 @@ def ask_twice(params):
         reply = awaited[number].get()
         if "error" in reply:
             return text(reply["error"]["message"]) | {"isError": True}
+        if reply["result"]["action"] != "accept":
+            return text(f"Not saved: {reply['result']['action']}") | {"isError": True}
         names.append(reply["result"]["content"]["name"])
     return text(" ".join(names))
 
@@ -170,6 +172,8 @@ def result_of(method, params):
         )
     if method == "tools/call":
         return call(params)
+    if method == "tasks/update":
+        return {}
     if method == "tasks/get":
         return {**TASK, "status": "completed", "result": call({"name": "rate"})}
     if method == "resources/read":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from pydantic import SecretStr
@@ -64,9 +65,9 @@ class Shop:
     def client(self, principal=ANN, answers=True):
         return MCPTestClient(self.server, store=self.store, principal=principal, answers=answers)
 
-    def stop(self, *flags):
+    def stop(self, *flags, status=0):
         done = invoke("stop", "--store", self.store, *flags, cwd=self.folder)
-        assert done.exit_code == 0, done.output
+        assert done.exit_code == status, done.output
         return done.output
 
     def resume(self, *flags, typed="y\n"):
@@ -158,7 +159,7 @@ def test_one_caller_is_stopped_by_subject_or_address_and_loses_their_grants(shop
 
 
 def test_stops_by_tool_end_one_by_one(shop):
-    shop.stop("--tool", "ref*")
+    shop.stop("--tool", "ref*", status=1)  # The store alone does not know a tool before its call.
     shop.stop("--tool", "log")
     shop.stop("--tool", "log")
     with shop.client() as client:
@@ -175,8 +176,13 @@ def test_stops_by_tool_end_one_by_one(shop):
 
 
 def test_a_name_that_nobody_has_is_pointed_out(shop):
-    assert "Did you mean 'u-1'?" in shop.stop("--caller", "u-11")
-    assert "Did you mean 'log'?" in shop.stop("--tool", "logg")
+    assert "Did you mean 'u-1'?" in shop.stop("--caller", "u-11", status=1)
+    said = shop.stop("--tool", "logg", status=1)
+    assert "Did you mean 'log'?" in said
+    assert "may halt NOTHING" in said
+    assert "give `resume` --tool logg" in said
+    with shop.client(Principal("u-11", "idp")) as newcomer, pytest.raises(WritesStoppedError):
+        newcomer.call_tool("log", {"order": 1})
     mistyped = invoke("stop", "--store", shop.store, "--name", "shpo", cwd=shop.folder)
     assert "These have, and --name chooses one: shop" in mistyped.output
     assert mistyped.exit_code == 1
@@ -192,12 +198,55 @@ def test_resume_needs_a_terminal_and_a_yes(shop):
         client.call_tool("log", {"order": 1})
 
 
-@pytest.mark.parametrize("flags", [(), ("--store", "missing.db"), ("--root", "bank")])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        (),
+        ("--store", "missing.db"),
+        ("--root", "bank", "--store", "missing.db"),
+        ("--root", "bank", "--name", "bnak"),
+        ("--mcp", "mistyped-command"),
+    ],
+)
 def test_stop_fails_and_makes_no_store_if_there_is_none(tmp_path, flags):
     write(tmp_path, {"bank/server.py": BANK})
     done = invoke("stop", *flags, cwd=tmp_path)
     assert (done.exit_code, "No server has a store" in done.output) == (1, True)
-    assert not list(tmp_path.rglob("*.db"))
+    assert not [*tmp_path.rglob("*.db"), *Path.home().rglob("*.db")]
+
+
+@pytest.mark.parametrize("store", ["default", "under a host", "table", "postgres"])
+def test_a_project_is_stopped_before_its_first_start(tmp_path, request, monkeypatch, store):
+    write(tmp_path, {"server.py": BANK})
+    if store == "table":
+        write(tmp_path, {"pyproject.toml": '[tool.mcptoolforge]\nname = "bank"\nstore = "a/b.db"'})
+    elif store == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        for name, value in (keys_for(url) | {"MCPTOOLFORGE_STORE": url}).items():
+            monkeypatch.setenv(name, value)
+    done = invoke("stop", cwd=tmp_path)
+    assert (done.exit_code, "bank had no store here" in done.stderr) == (0, True), done.output
+    if store == "under a host":
+        monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    assert "An operator stopped" in invoke("call", "pay", "amount=1", "--yes", cwd=tmp_path).output
+    assert on_terminal([*COMMAND, "resume"], cwd=tmp_path, typed="y\n").returncode == 0
+    assert invoke("call", "pay", "amount=2", "--yes", cwd=tmp_path).exit_code == 0
+    assert (tmp_path / "paid.txt").read_text() == "2\n"
+
+
+def test_a_project_whose_store_is_in_memory_is_not_said_to_be_stopped(tmp_path, monkeypatch):
+    write(tmp_path, {"server.py": BANK})
+    monkeypatch.setenv("MCPTOOLFORGE_STORE", "memory://")
+    done = invoke("stop", cwd=tmp_path)
+    assert (done.exit_code, "keeps its store in memory" in done.output) == (1, True)
+
+
+@pytest.mark.parametrize(("tool", "status"), [("pay", 0), ("p*", 0), ("Pay", 1), ("look", 1)])
+def test_a_projects_writes_are_known_before_their_first_call(tmp_path, tool, status):
+    write(tmp_path, {"server.py": f"{BANK}\nserver.add_read(lambda: 1, 'look')\n"})
+    done = invoke("stop", "--tool", tool, cwd=tmp_path)
+    assert done.exit_code == status, done.output
+    assert ("Did you mean 'pay'?" in done.stderr) == (tool == "Pay")
 
 
 async def test_the_inbox_of_several_stores_stops_the_others_if_one_fails(tmp_path):
@@ -281,7 +330,7 @@ def test_a_mounted_tool_is_stopped_by_its_own_name_too(shop):
     mall.mount(shop.server, prefix="north")
     with MCPTestClient(mall, store=shop.store, answers=lambda question: ticked) as client:
         client.call_tool("north_move", {"order": 1})
-        assert "Ended 1 grant(s)" in shop.stop("--tool", "move")
+        assert "Ended 1 grant(s)" in shop.stop("--tool", "move", status=1)
         with pytest.raises(WritesStoppedError):
             client.call_tool("north_move", {"order": 2})
         client.call_tool("north_tag", {"order": 3})

@@ -281,7 +281,7 @@ def test_what_is_not_settled_or_is_open_is_refused(shop):
 @only_sqlite
 def test_a_stop_cannot_be_erased_while_it_stands(shop):
     shop.serve(1)
-    success(shop.command("stop", "--caller", "ann"))
+    assert "The stop is stored" in shop.command("stop", "--caller", "ann").stderr
     assert "this stop stands" in failure(erase(shop, "--containing", "ann"))
 
 

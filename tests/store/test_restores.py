@@ -14,10 +14,11 @@ from store.trails import shop as shop
 from support.http_server import HttpServer
 from support.http_service import running_service
 from support.jobs import FILE, TASKS, Workshop, poll, text_of
+from support.project_cli import COMMAND, on_terminal
 from support.rounds import YES, begin, send
 from support.stdio import wait_until
 
-from mcptoolforge import ApprovalRequiredError, Principal
+from mcptoolforge import ApprovalRequiredError, Principal, WritesStoppedError
 from mcptoolforge.errors import ApprovalPendingError
 from mcptoolforge.rules import Allow, Approval, Budget, Grant, Once
 
@@ -233,3 +234,63 @@ def test_commands_notice_before_a_server_starts(shop):
     assert restores_in(shop) == []
     success(shop.command("restored", "--yes"))
     success(shop.audit("--verify"))
+
+
+def resume(shop):
+    command = [*COMMAND, "resume", "--store", shop.store, "--name", "shop"]
+    assert "Resumed all writes" in on_terminal(command, cwd=shop.folder, typed="y\n").stdout
+
+
+def assert_stopped(client):
+    with pytest.raises(WritesStoppedError, match="Incident 7"):
+        client.call_tool("refund", {"order": 7})
+
+
+def test_a_running_server_puts_back_a_stop_that_was_lost(shop):
+    client, replica = shop.start(Allow()), shop.start(Allow())
+    client.call_tool("refund")
+    client._store.chain.catch_up()
+    restore = back_up(shop)
+    success(shop.command("stop", "--note", "Incident 7"))
+    assert_stopped(client)
+    assert_stopped(replica)
+    restore()
+    for each in (client, replica, shop.start(Allow())):
+        assert_stopped(each)
+    listed = shop.audit("--view", "others", "--outcome", "stopped", "--json")
+    assert (len(json.loads(success(listed))), len(restores_in(shop))) == (1, 1)
+    resume(shop)
+    replica.call_tool("refund", {"order": 2})
+    assert (shop.paid, len(restores_in(shop))) == ([1, 2], 1)
+
+
+@only_sqlite
+@pytest.mark.parametrize("first", ["server", "restored", "resume", "new store"])
+def test_a_stop_that_no_server_has_seen_outlasts_a_restore(shop, first):
+    shop.serve(1)
+    restore = back_up(shop)
+    success(shop.command("stop", "--note", "Incident 7"))
+    restore()
+    if first == "restored":
+        assert "Still stopped: all writes" in success(shop.command("restored", "--yes"))
+    elif first == "new store":
+        for file in shop.folder.glob("store.db*"):
+            if "seen" not in file.name:
+                file.unlink()
+    if first != "resume":
+        assert_stopped(shop.start(Allow()))
+    resume(shop)
+    shop.start(Allow()).call_tool("refund", {"order": 2})
+    assert shop.paid == [0, 2]
+
+
+@only_sqlite
+def test_a_stop_that_had_ended_does_not_come_back(shop):
+    shop.serve(1)
+    restore = back_up(shop)
+    success(shop.command("stop"))
+    resume(shop)
+    restore()
+    shop.serve(1)
+    assert shop.paid == [0, 0]
+    assert "No stop stands. If one was pressed" in success(shop.command("restored", "--yes"))

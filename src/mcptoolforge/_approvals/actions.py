@@ -17,13 +17,14 @@ from mcptoolforge._approvals.requests import Found, Requests
 from mcptoolforge._approvals.resuming import Resuming, Resumption
 from mcptoolforge._approvals.rows import RequestSearch
 from mcptoolforge._approvals.states import Status
-from mcptoolforge._approvals.stop_names import KnownNames
+from mcptoolforge._approvals.stopping import KnownNames, StopPlace
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.approvers import NOBODY
 from mcptoolforge._store.stops import new_stop
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.outcomes import by_a_person
+from mcptoolforge.errors import StoreError
 
 _MOST_UNKNOWN = 500
 
@@ -77,7 +78,7 @@ class Actions:
         writes = await self._store.settling.unknown(_MOST_UNKNOWN) if viewer.can_settle else []
         to_settle = sum(map(viewer.may_settle, writes))
         stops = [
-            {"id": each.id, "extent": each.extent}
+            views.outline_of_stop(each)
             for each in await self._store.stops.standing()
             if viewer.hears_of(each)
         ]
@@ -184,13 +185,23 @@ class Actions:
 
     async def stop(self, viewer: Viewer, sent: StopForm) -> JSON:
         _require_operator(viewer)
-        server = self._store.server
-        stop = new_stop(server, sent.caller, sent.tool, viewer.name, sent.note or None)
-        await self._store.stops.press(stop, [server])
+        stop = new_stop(self._store.server, sent.caller, sent.tool, viewer.name, sent.note or None)
+        places, failures = await self._places_to_stop()
         known = KnownNames()
-        if stop.caller or stop.tool:
-            await known.read(self._store, [server])
-        return await self.stops(viewer) | {"warnings": list(known.warnings_about(stop))}
+        for place in places:
+            try:
+                known.note_ended_grants(stop, await place.press(stop))
+            except StoreError as error:  # The other stores must still be stopped.
+                failures.append(f"NOT stopped: {', '.join(place.servers)}. {error}")
+        if failures:
+            raise InboxRefusedError(503, " ".join(failures))
+        for place in places if stop.caller or stop.tool else ():
+            await known.read(place)
+        return await self.stops(viewer) | {"warnings": known.warnings_about(stop)}
+
+    async def _places_to_stop(self) -> tuple[list[StopPlace], list[str]]:
+        """Also gives a sentence about each store that cannot be reached."""
+        return [StopPlace(self._store, [self._store.server])], []
 
     async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:
         _require_operator(viewer)

@@ -32,9 +32,14 @@ class Resuming(Tables):
     def would_run(self, transaction: Transaction, stop_ids: Collection[str]) -> list[YesRequest]:
         return _would_run(transaction, stop_ids)
 
-    @transactional(writes=True)
-    def resume(self, transaction: Transaction, decided: Resumption) -> bool:
+    async def resume(self, decided: Resumption) -> bool:
         """False, and nothing changes, if a write would run that the person has not seen."""
+        has_resumed = await self._resume(decided)
+        await stops.show_to_witness(self.database)
+        return has_resumed
+
+    @transactional(writes=True)
+    def _resume(self, transaction: Transaction, decided: Resumption) -> bool:
         stops.lock(transaction)
         released = _would_run(transaction, decided.stop_ids)
         if any(each.id not in decided.seen for each in released):

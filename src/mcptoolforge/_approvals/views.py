@@ -11,7 +11,7 @@ from mcptoolforge._approvals.states import OPEN, Status
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.grants import StoredGrant
-from mcptoolforge._store.stops import Stop
+from mcptoolforge._store.stops import EVERY_SERVER, Stop
 from mcptoolforge._store.trail import Record
 from mcptoolforge._writes.wording.question import fence_of, lines_of, summary_of, without_markdown
 
@@ -109,12 +109,16 @@ def of_unknown(write: Record, request: YesRequest | None, viewer: Viewer) -> JSO
     }
 
 
+def outline_of_stop(stop: Stop) -> JSON:
+    is_for_all = stop.server == EVERY_SERVER
+    extent = f"{stop.extent} on every protected server" if is_for_all else stop.extent
+    return {"id": stop.id, "extent": extent, "server": stop.server or None}
+
+
 def of_stop(stop: Stop, will_run: list[YesRequest], viewer: Viewer) -> JSON:
-    return {
-        "id": stop.id,
+    return outline_of_stop(stop) | {
         "caller": stop.caller,
         "tool": stop.tool,
-        "extent": stop.extent,
         "by": stop.pressed_by,
         "at": stop.at,
         "note": stop.note,

@@ -17,6 +17,7 @@ from mcptoolforge.errors import ProtocolError
 
 if TYPE_CHECKING:
     from mcptoolforge._secrets.masking import Masker
+    from mcptoolforge._store.stops import Stoppable
 
 NO_HEADERS: Mapping[str, str] = {}
 # The value of `Call.value` when the tool's function has not returned anything in this call.
@@ -159,6 +160,8 @@ class Call:
     own_entries: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     # The id of the caller's own account at an upstream, if the call uses one.
     account: str | None = None
+    # Set once a write or an outbound call begins: how a stop knows it.
+    stoppable: "Stoppable | None" = None
     journal: Journal | None = None
     # Whether a person was shown this very call, and their yes has been claimed.
     has_persons_yes = False

@@ -44,7 +44,7 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 _OUTCOMES = (
     *("ok", "error", "running", "unknown", "not run", "awaiting approval", "client cannot ask"),
     *("started", "input required", "grant revoked", "chain broken", "store restored"),
-    *("login ended", "account connected", "account disconnected"),
+    *("login ended", "account connected", "account disconnected", "stopped", "resumed"),
 )
 
 

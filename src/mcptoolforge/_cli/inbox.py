@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+from collections.abc import Iterator
 
 import click
 
@@ -10,6 +11,7 @@ from mcptoolforge._approvals.actions import Actions
 from mcptoolforge._approvals.inbox.combined import CombinedActions
 from mcptoolforge._approvals.inbox.local import LocalInbox
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
+from mcptoolforge._cli.stop_reach import StopReach
 from mcptoolforge._cli.stores import (
     exists,
     make_changeable,
@@ -36,11 +38,8 @@ def command(target: ChosenServer, name: str | None) -> None:
         raise click.ClickException(
             "inbox needs a terminal, since its answers must be a person's. Run it in one."
         )
-    with stores_in_view(target, name) as stores, contextlib.suppress(KeyboardInterrupt):
-        stores = _usable(stores)
-        names = list(dict.fromkeys(store.server for store in stores))
-        title = f"{len(names)} servers" if names[1:] else names[0]
-        actions = CombinedActions(stores) if stores[1:] else Actions(stores[0])
+    with _actions_of(target, name) as (actions, names), contextlib.suppress(KeyboardInterrupt):
+        title = names[0] if len(names) == 1 else f"{len(names)} servers"
         viewer = Viewer(ViewerRole.LOCAL_USER, "inbox", person_at_terminal(), can_settle=True)
         inbox = LocalInbox(title, lambda: actions)
         inbox.web_server.start_in_thread()
@@ -54,8 +53,32 @@ def command(target: ChosenServer, name: str | None) -> None:
             time.sleep(60)
 
 
-def _usable(stores: list[Store]) -> list[Store]:
-    """One store that cannot be changed must not keep the others from being shown."""
+@contextlib.contextmanager
+def _actions_of(target: ChosenServer, name: str | None) -> Iterator[tuple[Actions, list[str]]]:
+    """What the inbox can do, and the names of its servers."""
+    with StopReach(target, name) as reach:
+        if not (target.is_outside_project and reach.covers_protected):
+            stores = _usable(reach.enter_context(stores_in_view(target, name)))
+            yield CombinedActions(stores) if stores[1:] else Actions(stores[0]), _names_of(stores)
+            return
+
+        def look_again() -> tuple[list[Store], list[str]]:
+            usable, problems = _changeable(reach.look(makes_stores=True))
+            return usable, reach.problems + [f"NOT stopped: {each}" for each in problems]
+
+        reach.look(makes_stores=False)
+        for problem in reach.problems:
+            echo(problem, err=True)
+        stores = _usable(reach.stores)
+        yield CombinedActions(stores, look_again), _names_of(stores)
+
+
+def _names_of(stores: list[Store]) -> list[str]:
+    return list(dict.fromkeys(store.server for store in stores if store.server))
+
+
+def _changeable(stores: list[Store]) -> tuple[list[Store], list[str]]:
+    """The stores that can be changed, and what is wrong with each of the others."""
     usable, problems = [], []
     for store in filter(exists, stores):
         try:
@@ -63,6 +86,12 @@ def _usable(stores: list[Store]) -> list[Store]:
             usable.append(store)
         except StoreError as error:
             problems.append(str(error))
+    return usable, problems
+
+
+def _usable(stores: list[Store]) -> list[Store]:
+    """One store that cannot be changed must not keep the others from being shown."""
+    usable, problems = _changeable(stores)
     if not usable:
         nothing = f"There is no store yet {where_it_looked(stores)} For another, give --store."
         raise click.ClickException(printable("\n".join(problems) or nothing))

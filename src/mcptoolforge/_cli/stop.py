@@ -2,55 +2,28 @@
 
 import asyncio
 import contextlib
-import os
+import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import click
 
 from mcptoolforge._approvals.request import YesRequest
 from mcptoolforge._approvals.resuming import Resuming, Resumption
-from mcptoolforge._approvals.stop_names import KnownNames
-from mcptoolforge._cli.stores import (
-    exists,
-    make_changeable,
-    name_option,
-    opened,
-    stores_in_view,
-    where_it_looked,
-    with_protected_stores,
-)
+from mcptoolforge._approvals.stopping import KnownNames, StopPlace, places_of
+from mcptoolforge._cli.stop_reach import StopReach
+from mcptoolforge._cli.stores import make_changeable, name_option, where_it_looked
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, one_line, person_at_terminal
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._questions.forms import LONGEST_NOTE
+from mcptoolforge._server import dispatcher_of
 from mcptoolforge._store import schema, stops
-from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.entry_notes import read_notes
-from mcptoolforge._store.locations import shared_url
 from mcptoolforge._store.stops import EVERY_SERVER, Stop
-from mcptoolforge._store.store import Store
 from mcptoolforge._writes.wording.question import summary_of
-from mcptoolforge.errors import StoreError
-
-
-class _Place(NamedTuple):
-    """One store, and those of its servers that the command is about."""
-
-    store: Store
-    servers: Sequence[str]
-    # True for the store of protected servers, unless the command names one of them.
-    is_for_every_server: bool
-
-    @property
-    def owners_of_stops(self) -> Sequence[str]:
-        return [EVERY_SERVER] if self.is_for_every_server else self.servers
-
-    def __str__(self) -> str:
-        names = ", ".join(self.servers)
-        what = f"every protected server ({names})" if self.is_for_every_server else names
-        return f"{one_line(what)} in {self.store.database.location}"
+from mcptoolforge.errors import MCPToolForgeError, StoreError
 
 
 def _not_blank(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -68,40 +41,19 @@ _tool_option = click.option(
 )
 
 
-class _Reach(NamedTuple):
-    places: list[_Place]
-    # How many stores could not be opened. Each has been reported.
-    missed: int
-
-
-@contextlib.contextmanager
-def _reach(target: ChosenServer, name: str | None) -> Iterator[_Reach]:
-    """The stores that `audit` reads. If no flag chooses a server, also those of protected ones."""
-    is_chosen = bool(name or target.is_chosen_by_flags)
-    with contextlib.ExitStack() as stack:
-        if is_chosen:
-            stores, missed = stack.enter_context(stores_in_view(target, name)), 0
-        else:
-            stores, missed = stack.enter_context(with_protected_stores(target))
-        by_location: dict[str | None, list[Store]] = {}
-        for store in filter(exists, stores):
-            if store.server:
-                by_location.setdefault(store.database.location, []).append(store)
-        if not (by_location or missed):
-            stores = stores or [stack.enter_context(contextlib.closing(opened(shared_url())))]
-            raise click.ClickException(
-                f"No server has a store {where_it_looked(stores)} So nothing has changed. Set "
-                "MCPTOOLFORGE_STORE, or give --store and --name, as the server has them."
-            )
-        places = [
-            _Place(
-                found[0],
-                list(dict.fromkeys(each.server for each in found)),
-                is_for_every_server=location == shared_url() and not is_chosen,
-            )
-            for location, found in by_location.items()
-        ]
-        yield _Reach(places, missed)
+def _places_in(reach: StopReach, *, makes_stores: bool) -> list[StopPlace]:
+    stores = reach.look(makes_stores=makes_stores)
+    for problem in reach.problems:
+        echo(problem, err=True)
+    places = places_of(stores, covers_protected=reach.covers_protected)
+    # A stop needs a server. A stop that is to end may be one of protected servers that have gone.
+    has_any = any(each.servers for each in places) if makes_stores else bool(places)
+    if not (has_any or reach.problems):
+        raise click.ClickException(
+            f"No server has a store {where_it_looked(reach.stores)} So nothing has changed. Set "
+            "MCPTOOLFORGE_STORE, or give --store and --name, as the server has them."
+        )
+    return places
 
 
 @click.command("stop")
@@ -120,58 +72,56 @@ def command(
     if note and len(note) > LONGEST_NOTE:
         raise click.UsageError(f"--note can have at most {LONGEST_NOTE:,} characters.")
     wanted = stops.new_stop(EVERY_SERVER, caller, tool, person_at_terminal(), note)
-    reaches_protected = target.is_chosen_by_flags or _make_store_of_protected_servers()
-    with _reach(target, name) as (places, missed):
+    known = KnownNames()
+    with StopReach(target, name) as reach:
+        places = _places_in(reach, makes_stores=True)
         doubts = [_doubt_about_server(each) for each in places]
-        stopped = [each for each in places if _press(each, wanted)]
-        for doubt in filter(None, doubts):
-            echo(doubt, err=True)
-        if stopped and (caller or tool):
-            _point_out_unknown_names(stopped, wanted)
-    if missed or not reaches_protected or len(stopped) < len(places):
+        stopped = [each for each in places if _press(each, wanted, known)]
+        for store in reach.made:
+            echo(
+                f"{one_line(store.server)} had no store here, so one was made for its first start. "
+                "If it runs with another store, it is NOT stopped: give that one with --store.",
+                err=True,
+            )
+        unknown = _unknown_names(stopped, wanted, known, target) if stopped else []
+        for warning in filter(None, [*doubts, *unknown]):
+            echo(one_line(warning), err=True)
+    if reach.problems or len(stopped) < len(places):
         raise click.ClickException(
             f"Stopped {len(stopped)} store(s). Those that are named above could NOT be stopped."
         )
     if name and all(doubts):
         raise click.ClickException(f"No server called {name!r} is known, so none may have halted.")
+    if unknown:
+        flags = {"--caller": caller, "--tool": tool}
+        typed = shlex.join(word for flag, value in flags.items() if value for word in (flag, value))
+        raise click.ClickException(
+            "The stop is stored, but it matches nothing that is known, so it may halt NOTHING. "
+            f"If the name is wrong, stop again. To end this stop, give `resume` {one_line(typed)}"
+        )
     echo("A write that has begun runs to its end. To allow writes again: mcptoolforge resume")
 
 
-def _make_store_of_protected_servers() -> bool:
-    """It is otherwise made when a host first starts one of them, and the stop must cover that."""
-    if read_notes() and not os.path.lexists(shared_url()):
-        try:
-            with contextlib.closing(Store(shared_url(), "", OpenedBy.SERVER)) as store:
-                store.database.transact(lambda transaction: None, writes=False)
-        except StoreError as error:
-            echo(f"NOT stopped: the protected servers. {error}", err=True)
-            return False
-    return True
-
-
-def _press(place: _Place, wanted: Stop) -> bool:
+def _press(place: StopPlace, wanted: Stop, known: KnownNames) -> bool:
     """One store that fails must not keep the others from being stopped."""
-    ended = 0
     try:
         make_changeable(place.store)
-        for owner in place.owners_of_stops:
-            stop = stops.new_stop(owner, wanted.caller, wanted.tool, wanted.pressed_by, wanted.note)
-            servers = place.servers if owner == EVERY_SERVER else [owner]
-            ended += asyncio.run(place.store.stops.press(stop, servers))
+        ended = asyncio.run(place.press(wanted))
     except StoreError as error:
-        echo(f"NOT stopped: {place}. {error}", err=True)
+        echo(f"NOT stopped: {one_line(str(place))}. {error}", err=True)
         return False
-    echo(f"Stopped {one_line(wanted.extent)}: {place}")
+    echo(one_line(f"Stopped {wanted.extent}: {place}"))
     if ended:
         echo(f"  Ended {ended} grant(s).")
+    known.note_ended_grants(wanted, ended)
     return True
 
 
-def _doubt_about_server(place: _Place) -> str | None:
+def _doubt_about_server(place: StopPlace) -> str | None:
     """The stop is stored either way, since the server may not have written yet."""
     with contextlib.suppress(StoreError):  # The stop itself then fails, and says why.
         known = place.store.database.transact(schema.servers, writes=False)
-        if known and {*known, *read_notes()}.isdisjoint(place.servers):
+        if known and place.servers and {*known, *read_notes()}.isdisjoint(place.servers):
             return one_line(
                 f"Check the name: {', '.join(place.servers)} has no record in this store. "
                 f"These have, and --name chooses one: {', '.join(known)}"
@@ -179,12 +129,18 @@ def _doubt_about_server(place: _Place) -> str | None:
     return None
 
 
-def _point_out_unknown_names(places: Sequence[_Place], stop: Stop) -> None:
-    known = KnownNames(tool for note in read_notes().values() for tool in note.tools or ())
-    for place in places:
-        asyncio.run(known.read(place.store, place.servers))
-    for warning in known.warnings_about(stop):
-        echo(one_line(warning), err=True)
+def _unknown_names(
+    places: Sequence[StopPlace], stop: Stop, known: KnownNames, target: ChosenServer
+) -> list[str]:
+    for place in places if stop.caller or stop.tool else ():
+        asyncio.run(known.read(place))
+    if not (known.has_tool_of(stop) or target.is_outside_project):
+        # A tool that nobody has called yet is in no store.
+        with contextlib.suppress(MCPToolForgeError):
+            server = target.load_without_serving()
+            if any(server.name in each.servers for each in places):
+                known.tools |= dispatcher_of(server).toolbox.stoppable_names()
+    return known.warnings_about(stop)
 
 
 @click.command("resume")
@@ -201,32 +157,37 @@ def resume(target: ChosenServer, name: str | None, caller: str | None, tool: str
         raise click.ClickException(
             "resume needs a terminal, since a person must decide that. Run it in one."
         )
-    with _reach(target, name) as (places, missed):
-        standing = [(place, _stops_of(place)) for place in places]
+    with StopReach(target, name) as reach:
+        places = _places_in(reach, makes_stores=False)
         chosen = [
-            (place, [stop for stop in found if _is_meant(stop, place, caller, tool)])
-            for place, found in standing
+            _Ending(place, meant)
+            for place in places
+            if (
+                meant := [each for each in _stops_of(place) if _is_meant(each, place, caller, tool)]
+            )
         ]
-        for place, ending in chosen:
-            if ending:
-                _resume(place, ending)
+        if chosen:
+            _resume(chosen)
         staying = [stop for place in places for stop in _stops_of(place)]
         for stop in staying:
             where = "every protected server" if stop.server == EVERY_SERVER else stop.server
             echo(f"Still stopped, for {one_line(where)}: {one_line(stop.extent)}")
-        if not any(ending for _, ending in chosen):
+        if not chosen:
             if staying:
                 raise click.ClickException(
                     "No stop has those flags, so none has ended. With no flags, all of them end."
                 )
-            if missed:
+            if reach.problems:
                 raise click.ClickException(
                     "No stop has ended. One may stand in a store named above."
                 )
             echo(f"Nothing is stopped {where_it_looked([each.store for each in places])}")
 
 
-def _stops_of(place: _Place) -> list[Stop]:
+def _stops_of(place: StopPlace) -> list[Stop]:
+    # Only a transaction that writes puts back a stop that a restore has lost.
+    with contextlib.suppress(StoreError):
+        place.store.database.check_can_be_changed()
     try:
         found = place.store.database.transact(lambda each: stops.standing(each, None), writes=False)
     except StoreError as error:
@@ -235,7 +196,7 @@ def _stops_of(place: _Place) -> list[Stop]:
     return [each for each in found if each.server in (EVERY_SERVER, *place.servers)]
 
 
-def _is_meant(stop: Stop, place: _Place, caller: str | None, tool: str | None) -> bool:
+def _is_meant(stop: Stop, place: StopPlace, caller: str | None, tool: str | None) -> bool:
     """A stop of every protected server is not ended by a command that names only one."""
     if stop.server == EVERY_SERVER and not place.is_for_every_server:
         return False
@@ -243,28 +204,49 @@ def _is_meant(stop: Stop, place: _Place, caller: str | None, tool: str | None) -
     return bool(is_for_caller) and tool in (None, stop.tool)
 
 
-def _resume(place: _Place, ending: Sequence[Stop]) -> None:
-    make_changeable(place.store)
-    resuming, ids = Resuming(place.store.database, place.store.server), [e.id for e in ending]
-    echo(f"In {place}:", err=True)
-    for stop in ending:
-        note = f" ({stop.note})" if stop.note else ""
-        line = f"{stop.pressed_by} stopped {stop.extent} at {moment(stop.at)}{note}"
-        echo(f"  {one_line(line)}", err=True)
-    while True:
-        waiting = asyncio.run(resuming.would_run(ids))
+class _Ending(NamedTuple):
+    """The stops that are to end in one store."""
+
+    place: StopPlace
+    stops: list[Stop]
+
+    def would_run(self) -> list[YesRequest]:
+        return asyncio.run(self._resuming.would_run([each.id for each in self.stops]))
+
+    def resume(self, seen: Sequence[YesRequest], to_withdraw: Sequence[str]) -> bool:
+        ids, seen_ids = [each.id for each in self.stops], [each.id for each in seen]
+        decided = Resumption(ids, person_at_terminal(), seen_ids, to_withdraw)
+        if not asyncio.run(self._resuming.resume(decided)):
+            return False
+        for stop in self.stops:
+            echo(one_line(f"Resumed {stop.extent}: {self.place}"))
+        return True
+
+    @property
+    def _resuming(self) -> Resuming:
+        return Resuming(self.place.store.database, self.place.store.server)
+
+
+def _resume(endings: Sequence[_Ending]) -> None:
+    """One stop may stand in several stores, and the person is asked once for them all."""
+    for place, found in endings:
+        make_changeable(place.store)
+        echo(one_line(f"In {place}:"), err=True)
+        for stop in found:
+            note = f" ({stop.note})" if stop.note else ""
+            line = f"{stop.pressed_by} stopped {stop.extent} at {moment(stop.at)}{note}"
+            echo(f"  {one_line(line)}", err=True)
+    while endings:
+        waiting = [request for each in endings for request in each.would_run()]
         to_withdraw = _choose_what_to_withdraw(waiting)
         outcome = f"{len(waiting) - len(to_withdraw)} approved write(s) will run"
         if to_withdraw:
             outcome += f", and {len(to_withdraw)} will be withdrawn"
         if not ask_yes_or_no(f"Once you resume, {outcome}."):
             raise click.ClickException("The stop stands, and nothing was withdrawn.")
-        decided = Resumption(ids, person_at_terminal(), [each.id for each in waiting], to_withdraw)
-        if asyncio.run(resuming.resume(decided)):
-            break
-        echo("Another write was approved meanwhile, so the stop stands. Look again.", err=True)
-    for stop in ending:
-        echo(f"Resumed {one_line(stop.extent)}: {place}")
+        endings = [each for each in endings if not each.resume(waiting, to_withdraw)]
+        if endings:
+            echo("Another write was approved meanwhile, so the stop stands. Look again.", err=True)
 
 
 def _choose_what_to_withdraw(waiting: Sequence[YesRequest]) -> list[str]:

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -78,7 +77,7 @@ def stores_for(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
         server = target.load_without_serving()
         configure(server, name)
         stores = stores_of(server)
-    with _closing(stores):
+    with closing_all(stores):
         yield stores
 
 
@@ -92,7 +91,7 @@ def stores_in_view(target: ChosenServer, name: str | None) -> Iterator[list[Stor
     with contextlib.ExitStack() as stack:
         url = target.options.get("store")
         if target.is_outside_project and not (url and name):
-            stores = stack.enter_context(_closing(every_server([url] if url else None)))
+            stores = stack.enter_context(closing_all(every_server([url] if url else None)))
             stores = [each for each in stores if name is None or _is_called(each, name)]
             if name and not stores:
                 raise click.ClickException(
@@ -102,7 +101,7 @@ def stores_in_view(target: ChosenServer, name: str | None) -> Iterator[list[Stor
             return
         stores = stack.enter_context(stores_for(target, name))
         if not url and (target.upstreams or name):
-            others = stack.enter_context(_closing(every_server()))
+            others = stack.enter_context(closing_all(every_server()))
             wanted = _entries_running(target) if target.upstreams else []
             known = {(each.database.location, each.server) for each in stores}
             stores = stores + [
@@ -166,7 +165,7 @@ def make_changeable(store: Store) -> None:
 
 
 @contextlib.contextmanager
-def _closing(stores: list[Store]) -> Iterator[list[Store]]:
+def closing_all(stores: list[Store]) -> Iterator[list[Store]]:
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(contextlib.closing(store)) for store in stores]
 
@@ -174,7 +173,7 @@ def _closing(stores: list[Store]) -> Iterator[list[Store]]:
 def every_server(urls: Sequence[str] | None = None) -> list[Store]:
     """One `Store` for each server in these stores, or else in all of this user's. Close each."""
     stores = []
-    for url in urls or _users_stores():
+    for url in urls or users_stores():
         with contextlib.closing(opened(url)) as store:
             try:
                 names = (
@@ -192,57 +191,23 @@ def every_server(urls: Sequence[str] | None = None) -> list[Store]:
     return stores
 
 
-def _hosts_entries() -> list[finding.FoundEntry]:
+def hosts_entries() -> list[finding.FoundEntry]:
     try:
         return finding.all_entries(Path.cwd())
     except FileNotFoundError:  # The current folder has been deleted.
         return []
 
 
-def _users_stores() -> list[str]:
+def users_stores() -> list[str]:
     """The URLs of this user's stores. Those that are quickest to search come first."""
     urls = [os.environ.get("MCPTOOLFORGE_STORE"), shared_url(), *default_files("*.db")]
-    urls += [entries.store_of(each.entry) for each in _hosts_entries()]
+    urls += [entries.store_of(each.entry) for each in hosts_entries()]
     return list(dict.fromkeys(filter(None, urls)))
-
-
-@contextlib.contextmanager
-def with_protected_stores(target: ChosenServer) -> Iterator[tuple[list[Store], int]]:
-    """The stores in view and those of all protected servers, and how many could not be opened.
-
-    Each of those is reported, and does not keep the others from being found.
-    """
-    stores: list[Store] = []
-    missed = 0
-    with contextlib.ExitStack() as stack:
-
-        def add(find: Callable[[], contextlib.AbstractContextManager[list[Store]]]) -> None:
-            nonlocal missed
-            try:
-                stores.extend(stack.enter_context(find()))
-            except MCPToolForgeError as error:
-                missed += 1
-                echo(f"NOT reached: {error}", err=True)
-
-        if not target.is_outside_project:
-            add(partial(stores_in_view, target, None))
-        for url in _users_stores() if target.is_outside_project else [shared_url()]:
-            add(partial(_servers_in, url))
-        for each in _hosts_entries():
-            if entries.is_protected(each.entry) and (own := entries.store_of(each.entry)):
-                add(partial(_servers_in, own, each.identity.name))
-        yield stores, missed
-
-
-def _servers_in(
-    url: str, only: str | None = None
-) -> contextlib.AbstractContextManager[list[Store]]:
-    return _closing([opened(url, only)] if only else every_server([url]))
 
 
 def likely_stores() -> Iterator[Store]:
     """The stores to search. The last needs an import of the project's server."""
-    yield from map(opened, _users_stores())
+    yield from map(opened, users_stores())
     try:
         if find_project(Path.cwd()):
             yield store_of(choose_target({}).load_without_serving())

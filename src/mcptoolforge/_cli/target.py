@@ -293,15 +293,17 @@ def choose_target(
     if agents is not None:
         return ChosenServer(root=root or here, agents=agents, options=options)
     project = read_project(root) if root else find_project(here) if file is None else None
+    is_chosen = bool(file or root or "store" in options)
     if project and project.servers and file is None:
-        return ChosenServer(root=project.root, project=project, options=options)
+        return ChosenServer(
+            root=project.root, project=project, options=options, is_chosen_by_flags=is_chosen
+        )
     if file is not None:
         path, variable = parse_entrypoint(file, here)
     elif project:
         path, variable = project.entrypoint
     else:
         path, variable = parse_entrypoint("server.py", root or here)
-    is_chosen = bool(file or root or "store" in options)
     is_outside = not (file or root or project or path.exists())
     root = project.root if project else root or path.parent
     named = None if variable == "server" else variable

@@ -21,11 +21,11 @@ from mcptoolforge._cli.stores import (
     where_it_looked,
 )
 from mcptoolforge._cli.target import ChosenServer, with_store_target
-from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, person_at_terminal
+from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line, person_at_terminal
 from mcptoolforge._secrets.ciphers import Resealer
 from mcptoolforge._secrets.keys import name_of, place_of_keys
 from mcptoolforge._secrets.signatures import SigningKey
-from mcptoolforge._store import links, restores
+from mcptoolforge._store import links, restores, stops
 from mcptoolforge._store.links import RetentionLimits
 from mcptoolforge._store.resealing import SealedValues
 from mcptoolforge._store.retention import described
@@ -242,6 +242,13 @@ def restored(target: ChosenServer, name: str | None, yes: bool) -> None:
             _confirm(f"This ends {ends}, for every server there.", yes)
             store.database.transact(partial(_record_restore, store, person_at_terminal()))
             echo(f"The restore is recorded. It has ended {ends}.")
+            standing = store.database.transact(partial(stops.standing, server=None), writes=False)
+            for stop in standing:
+                echo(one_line(f"Still stopped: {stop.extent}"))
+            echo(
+                f"No {'other ' if standing else ''}stop stands. If one was pressed after the "
+                "backup, run `mcptoolforge stop` again before the servers take calls."
+            )
 
 
 def _record_restore(store: Store, by: str, transaction: Transaction) -> None:

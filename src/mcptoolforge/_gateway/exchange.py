@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Sequence
 
 from mcptoolforge._calls.call import Call, CallStage
 from mcptoolforge._client.session import refusal
@@ -13,6 +14,7 @@ from mcptoolforge._protocol.client import Abilities
 from mcptoolforge._protocol.jsonrpc import JSON, METHOD_NOT_FOUND
 from mcptoolforge._protocol.revisions import LOG_LEVELS
 from mcptoolforge._questions.forms import ELICIT
+from mcptoolforge.errors import StoreError
 
 # A cancelled call may go on at the upstream. For this long, a question could be from that call.
 _AFTER_CANCELLATION = 60.0
@@ -34,6 +36,8 @@ class Exchange:
         self._open_call = OPEN_CALL.get()
         self._unknown_person = object()
         self.open_questions = 0
+        # Why an answer was kept from the upstream, if one was.
+        self.withheld: str | None = None
 
     @property
     def call(self) -> Call:
@@ -72,6 +76,22 @@ class Exchange:
         return call.stage is not CallStage.ANSWERED and not call.is_cancelled
 
     async def ask(self, method: str, params: JSON) -> JSON:
+        return await _unless_stopped([self], method, await self.ask_client(method, params))
+
+    async def must_withhold_answers(self) -> bool:
+        """True while a stop covers this call, and also if the store cannot say whether one does."""
+        call = self._first
+        if call.stoppable is None:
+            return False
+        try:
+            stop = await call.run.store.stops.covering(call.stoppable)
+            reason = stop.explanation if stop else None
+        except StoreError as error:
+            reason = str(error)
+        self.withheld = reason or self.withheld
+        return reason is not None
+
+    async def ask_client(self, method: str, params: JSON) -> JSON:
         call = self.call
         if not can_be_asked(call.abilities, method, params):
             return refusal("The client cannot be asked this.", METHOD_NOT_FOUND)
@@ -85,6 +105,18 @@ class Exchange:
             return await _ask_over_session(call, method, params)
         finally:
             self.open_questions -= 1
+
+
+async def _unless_stopped(askers: Sequence[Exchange], method: str, response: JSON) -> JSON:
+    """What the upstream gets. After a stop, no answer may let a write that has begun go on."""
+    is_a_no = "error" in response or response.get("action") in ("decline", "cancel")
+    if is_a_no or method == "roots/list":
+        return response
+    stopped = [each for each in askers if await each.must_withhold_answers()]
+    if not stopped:
+        return response
+    # A server may take an error to mean that nobody can be asked, and go on without an answer.
+    return {"action": "cancel"} if method == ELICIT else refusal("This call has been stopped.")
 
 
 async def _ask_over_session(call: Call, method: str, params: JSON) -> JSON:
@@ -142,7 +174,9 @@ class CallerFinder:
         exchange = self._asker()
         if exchange is None:
             return refusal("The gateway cannot tell which call this question belongs to.")
-        return await exchange.ask(method, params)
+        # The question names no call, so it may belong to any that is open now.
+        askers = list(self.exchanges)
+        return await _unless_stopped(askers, method, await exchange.ask_client(method, params))
 
     def _asker(self) -> Exchange | None:
         if self.only_client:

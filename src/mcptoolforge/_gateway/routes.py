@@ -345,16 +345,17 @@ class GatewayRoutes:
         return self._noting("a skill or a folder", allowed, partial(_read_from, allowed), call)
 
     async def _follow_task(self, own: Handler, call: Call) -> Outcome:
-        name, task_id = await tasks.named_in(call) or (None, None)
-        upstream = next((each for each in self._upstreams if each.name == name), None)
-        if upstream is None:
+        named = await tasks.named_in(call)
+        upstream = next((e for e in self._upstreams if named and e.name == named.upstream), None)
+        if named is None or upstream is None:
             return await own(call)
         self._require_all(call.caller, [upstream])
         call.abilities.require_extension(revisions.TASKS_EXTENSION, call.method)
+        await tasks.refuse_answer_if_stopped(call, named)
         params = {key: value for key, value in call.params.items() if key != "_meta"}
         forwarding = Forwarding(upstream.connection, call, call.method, {})
         try:
-            task = await forwarding.request(call.method, params | {"taskId": task_id})
+            task = await forwarding.request(call.method, params | {"taskId": named.own_id})
             if isinstance(task.get("result"), dict):
                 task["result"] = without_our_meta(task["result"])
         except ClientError as error:

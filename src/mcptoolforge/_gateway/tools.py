@@ -26,7 +26,7 @@ from mcptoolforge._gateway.messages import error_for, outcome_of
 from mcptoolforge._gateway.open_calls import OPEN_CALL
 from mcptoolforge._gateway.read_log import FinishedRead, ReadLog
 from mcptoolforge._gateway.withheld_keys import has_withheld_key, without_keys
-from mcptoolforge._protocol.content import ToolResult
+from mcptoolforge._protocol.content import ToolResult, text_block
 from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY, unwrapped, wrapped
 from mcptoolforge._protocol.jsonrpc import JSON, encode, present
 from mcptoolforge._protocol.outcomes import Outcome
@@ -311,8 +311,23 @@ class _UpstreamCall:
             else:
                 outcome = await forwarding.read(self.session, hands_out_tasks=self._hands_out_tasks)
         except ClientError as error:
-            raise self._failure(error) from None
+            if forwarding.withheld is None:
+                raise self._failure(error) from None
+            failure = self._failure(error)
+            kind = type(failure) if isinstance(failure, errors.ToolError) else errors.ToolError
+            raise kind(f"{self._about_withheld(forwarding)}\n{failure}") from None
+        if forwarding.withheld and isinstance(content := outcome.as_json().get("content"), list):
+            # The note comes first, so that the trail's excerpt of the result has it.
+            noted = [text_block(self._about_withheld(forwarding)), *content]
+            outcome = Outcome(outcome.as_json() | {"content": noted}, kind=outcome.kind)
         return self._result(outcome)
+
+    def _about_withheld(self, forwarding: Forwarding) -> str:
+        return (
+            f"Tool '{self._sender.name}' had begun and asked a question, and the answer was not "
+            f"passed on. {forwarding.withheld}\nIts server was told that the question is "
+            "cancelled. The call then ended as follows."
+        )
 
     @property
     def is_claimed(self) -> bool:

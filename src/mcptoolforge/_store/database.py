@@ -239,6 +239,16 @@ class Database:
         self.unrecorded_loss = loss
         return meta._replace(restored_at=self.backend.clock.now()) if loss else meta
 
+    def has_tables(self) -> bool:
+        """For a command. False if no server has used the store yet."""
+        connection = self.backend.connection()
+        try:
+            return connection.transact(migrations.read_format, False) is not None
+        except DatabaseError as error:
+            raise self._failure(error) from None
+        finally:
+            connection.close()
+
     def check_can_be_changed(self) -> None:
         """For a command that is about to ask a person for something that it must then store."""
         self.transact(lambda transaction: None, writes=True)

@@ -92,6 +92,13 @@ def default_url(name: str, entrypoint: str) -> str:
     return str(state_folder() / file)
 
 
+def without_state_variable(url: str) -> str:
+    """Where a default store is for a process that lacks XDG_STATE_HOME. Other URLs stay."""
+    file = Path(url)
+    is_default = file.parent == state_folder() and DEFAULT_NAME.fullmatch(file.name)
+    return str(_usual_folder() / file.name) if is_default else url
+
+
 def sqlite_path(url: str) -> Path | None:
     """The file of `sqlite:///relative`, `sqlite:////absolute` or a bare path; None for memory."""
     if url == MEMORY:

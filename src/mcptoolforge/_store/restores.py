@@ -47,7 +47,8 @@ def record_unless_known(
     if not _is_known(transaction, server, seen_at):
         logger.error(
             "The store has lost what was committed, as after a restore from a backup: %s. Open "
-            "confirmations, grants and logins are ended, and open requests are asked again.",
+            "confirmations, grants and logins are ended, and open requests are asked again. A stop "
+            "that was pressed since then stands again only if a server has seen it.",
             evidence,
         )
         record(transaction, server, "server", evidence)

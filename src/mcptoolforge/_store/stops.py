@@ -8,21 +8,21 @@ it covers is claimed on any replica.
 import contextlib
 import json
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple
 
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._store import events, grants, logins
-from mcptoolforge._store.database import Tables, transactional
+from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
+from mcptoolforge._store.seen_stops import STOPS_LOCK, record_of
 from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge.errors import StoreError, WritesStoppedError
 
 # In place of a server's name, this covers every server of the store, and those that come later.
 EVERY_SERVER = ""
-_LOCK = "stops"
 _TRIES_TO_PRESS = 3
 
 
@@ -118,12 +118,12 @@ def refuse_if_covered(stops: Iterable[Stop], call: Stoppable | None) -> None:
 
 def keep_unchanged(transaction: Transaction) -> None:
     """No stop is pressed until this transaction ends. Call it before taking any other lock."""
-    transaction.share_lock(_LOCK)
+    transaction.share_lock(STOPS_LOCK)
 
 
 def lock(transaction: Transaction) -> None:
     """Wait for the claims that are under way, and keep new ones out until this transaction ends."""
-    transaction.lock(_LOCK)
+    transaction.lock(STOPS_LOCK)
 
 
 def press(transaction: Transaction, stop: Stop, servers: Sequence[str]) -> int:
@@ -173,7 +173,14 @@ def _event(kind: EventKind, stop: Stop, by: str) -> TrailEvent:
     if stop.note and kind is EventKind.STOPPED:
         details["note"] = stop.note
     about = by, "", arguments, None, kind.value
-    return TrailEvent(kind, f"{kind.value} {stop.id}", kind.value, *about, details=details)
+    return TrailEvent(kind, record_of(kind, stop.id), kind.value, *about, details=details)
+
+
+async def show_to_witness(database: Database) -> None:
+    """Call this once a stop or its end is committed, so that it is also known after a restore."""
+    database.witness.check_soon()
+    with contextlib.suppress(StoreError):
+        await database.run(lambda transaction: None, writes=True)
 
 
 class Stops(Tables):
@@ -181,9 +188,16 @@ class Stops(Tables):
     def standing(self, transaction: Transaction) -> list[Stop]:
         return standing(transaction, self.server)
 
+    async def covering(self, call: Stoppable) -> Stop | None:
+        return first_covering(await self.standing(), call)
+
     async def press(self, stop: Stop, servers: Sequence[str]) -> int:
+        ended = await self._patiently(partial(press, stop=stop, servers=servers))
+        await show_to_witness(self.database)
+        return ended
+
+    async def _patiently(self, work: Callable[[Transaction], int]) -> int:
         """A frozen replica may hold the lock for longer than one transaction waits for it."""
-        work = partial(press, stop=stop, servers=servers)
         for _ in range(_TRIES_TO_PRESS - 1):
             with contextlib.suppress(StoreError):
                 return await self.database.run(work, writes=True)

@@ -39,6 +39,7 @@ class Store:
         audit_days: float | None = None,
         clock: Clock | None = None,
     ) -> None:
+        self.url = url
         self.server = server
         self.clock = clock or Clock()
         self.database = Database(_backend(url, self.clock, opened_by), opened_by, server)

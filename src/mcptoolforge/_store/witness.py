@@ -7,8 +7,6 @@ import contextlib
 import hashlib
 import json
 import math
-import os
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -18,6 +16,7 @@ from pydantic import TypeAdapter
 
 from mcptoolforge._store import links, restores
 from mcptoolforge._store.schema import Meta
+from mcptoolforge._store.seen_stops import SeenStops, replace_file
 from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
 
 # A check before every transaction would slow down a busy server, and no restore is this quick.
@@ -48,11 +47,16 @@ def _evidence(event: SeenEvent) -> str:
     return f"the event '{event.kind}' of the record {event.record} is missing"
 
 
+def _mark_of(meta: Meta) -> str:
+    return hashlib.sha256(meta.salt.encode()).hexdigest()[:16]
+
+
 class Witness:
     def __init__(self, sqlite_file: str | None, server: str) -> None:
         self._server = server
         mark = hashlib.sha256(ascii(server).encode()).hexdigest()[:8]
         self._file = Path(f"{sqlite_file}-seen-{mark}") if sqlite_file else None
+        self._stops = SeenStops(sqlite_file)
         self._store: str | None = None
         self._saved: _Saved | None = None
         self._starting = threading.Lock()
@@ -74,9 +78,12 @@ class Witness:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_check
 
+    def check_soon(self) -> None:
+        self._next_check = -math.inf
+
     def restart(self, meta: Meta) -> None:
         """Call this whenever the store has been opened, also after a lost connection."""
-        store = hashlib.sha256(meta.salt.encode()).hexdigest()[:16]
+        store = _mark_of(meta)
         with self._starting:
             if self._store is None and self._file:
                 with contextlib.suppress(OSError, ValueError):
@@ -86,10 +93,15 @@ class Witness:
             self._store, self._next_check = store, -math.inf
 
     def check(self, connection: DatabaseConnection) -> Meta:
-        """Record a restore if an event is missing. Gives the store's keys, which that changes."""
+        """Record a restore if an event or a stop is missing. Gives the keys, which that changes."""
         began, newest = time.monotonic(), self._newest
         expected = [each for each in (self._checked, newest) if each]
-        meta, now, lost = connection.transact(lambda each: self._look(each, expected), False)
+        (meta, now, lost), have_stops_changed = connection.transact(
+            lambda each: (self._look(each, expected), self._stops.have_changed(each)), False
+        )
+        if have_stops_changed:
+            connection.transact(lambda each: self._stops.catch_up(each, _mark_of(meta)), True)
+            meta, now, lost = connection.transact(lambda each: self._look(each, expected), False)
         if lost:
             connection.transact(lambda each: self._record_loss(each, lost[-1], meta), True)
             meta, now, _ = connection.transact(lambda each: self._look(each, []), False)
@@ -141,11 +153,5 @@ class Witness:
         if saved == self._saved:
             return
         with contextlib.suppress(OSError):
-            descriptor, draft = tempfile.mkstemp(dir=self._file.parent, prefix=self._file.name)
-            try:
-                with os.fdopen(descriptor, "w") as opened:
-                    json.dump(saved, opened)
-                os.replace(draft, self._file)
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            replace_file(self._file, json.dumps(saved).encode())
             self._saved = saved

@@ -71,6 +71,7 @@ class Claimant:
         verdict = await self._spend(claim)
         if verdict is Verdict.WON:
             self.claim, self._ungated = claim, None
+            self._call.stoppable = claim.stoppable
             self._journal.spending = Spending.CLAIMED
             self._call.has_persons_yes = yes.is_by_a_person
         return verdict
@@ -105,7 +106,7 @@ class Claimant:
         row = f"pass {journal.id}"
         event = subject.event(EventKind.CLAIMED, "started", claim=row, details=self._who)
         run = Claim(row, journal.expires, event, recovery=await subject.recovery())
-        run.stoppable = subject.stoppable(self._person)
+        run.stoppable = self._call.stoppable = subject.stoppable(self._person)
         verdict = await self._ledger.start_ungated(run, journal.id if has_confirmation else None)
         if verdict is Verdict.WON:
             self._ungated, subject.own_record = run, run.event.record
@@ -117,7 +118,8 @@ class Claimant:
         subject = self._subject
         subject.own_record = secrets.token_hex(16)
         event = subject.event(EventKind.READ, "started")
-        await self._ledger.start_outbound_read(event, subject.stoppable(self._person))
+        self._call.stoppable = subject.stoppable(self._person)
+        await self._ledger.start_outbound_read(event, self._call.stoppable)
         self._outbound_read = subject.own_record
 
     async def _end_outbound_read(self, record: str, outcome: str) -> None:
@@ -137,7 +139,7 @@ class Claimant:
         claim = await self._new_claim(event, "")
         verdict = await pausing.resume(self._subject, claim, pause)
         if verdict is Verdict.WON:
-            self.claim = claim
+            self.claim, self._call.stoppable = claim, claim.stoppable
         return verdict
 
     # If no body ran to its end.

@@ -1,5 +1,6 @@
 """One local inbox over the stores of several servers."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from mcptoolforge._approvals.actions import Actions
@@ -9,20 +10,32 @@ from mcptoolforge._approvals.forms import (
     InboxRefusedError,
     ResumptionForm,
     SettlementForm,
-    StopForm,
 )
+from mcptoolforge._approvals.stopping import StopPlace, places_of
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._store.store import Store
-from mcptoolforge.errors import StoreError
+
+# Gives the stores that there are now, and a sentence about each one that cannot be reached.
+_LookAgain = Callable[[], tuple[Sequence[Store], list[str]]]
 
 
 class CombinedActions(Actions):
     """A list has the items of all servers. An answer goes to the store that has its item."""
 
-    def __init__(self, stores: Sequence[Store]) -> None:
+    def __init__(self, stores: Sequence[Store], look_again: _LookAgain | None = None) -> None:
+        """With `look_again` it is the inbox of all servers, and its stop covers later ones too."""
         super().__init__(stores[0])
-        self._by_server = [(store.server, Actions(store)) for store in stores]
+        self._look_again = look_again
+        self._stores: list[Store] = []
+        self._by_server: list[tuple[str, Actions]] = []
+        self._add(stores)
+
+    def _add(self, stores: Sequence[Store]) -> None:
+        for store in stores:
+            if store not in self._stores:
+                self._stores.append(store)
+                self._by_server.append((store.server, Actions(store)))
 
     async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
         pages = [await actions.requests(viewer, filters) for _, actions in self._by_server]
@@ -56,36 +69,18 @@ class CombinedActions(Actions):
     async def counts(self, viewer: Viewer) -> JSON:
         counts = [await actions.counts(viewer) for _, actions in self._by_server]
         totals = {key: sum(each[key] for each in counts) for key in ("to_decide", "to_settle")}
-        return totals | {"stops": self._distinct_stops(counts)}
+        return totals | {"stops": _distinct_stops(counts)}
 
     async def stops(self, viewer: Viewer) -> JSON:
         lists = [await actions.stops(viewer) for _, actions in self._by_server]
-        return {"stops": self._distinct_stops(lists)}
+        return {"stops": _distinct_stops(lists)}
 
-    def _distinct_stops(self, lists: Sequence[JSON]) -> list[JSON]:
-        """One stop may cover several servers of a store, so its words name them all."""
-        stops: dict[str, JSON] = {}
-        servers: dict[str, list[str]] = {}
-        for (server, _), listed in zip(self._by_server, lists, strict=True):
-            for stop in listed["stops"]:
-                stops[stop["id"]] = stop
-                servers.setdefault(stop["id"], []).append(server)
-        return [
-            stop | {"extent": f"{stop['extent']} on {', '.join(servers[key])}"}
-            for key, stop in stops.items()
-        ]
-
-    async def stop(self, viewer: Viewer, sent: StopForm) -> JSON:
-        """One store that fails must not keep the others from being stopped."""
-        failures = []
-        for server, actions in self._by_server:
-            try:
-                await actions.stop(viewer, sent)
-            except StoreError as error:
-                failures.append(f"NOT stopped: {server}. {error}")
-        if failures:
-            raise InboxRefusedError(503, " ".join(failures))
-        return await self.stops(viewer)
+    async def _places_to_stop(self) -> tuple[list[StopPlace], list[str]]:
+        if self._look_again is None:
+            return places_of(self._stores, covers_protected=False), []
+        stores, problems = await asyncio.to_thread(self._look_again)
+        self._add(stores)
+        return places_of(self._stores, covers_protected=True), problems
 
     async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:
         await self._where_found(lambda actions: actions.resume(viewer, stop_id, sent))
@@ -111,3 +106,12 @@ class CombinedActions(Actions):
 def _named(item: JSON, server: str) -> JSON:
     """The page shows each item's tool, so that is where its server is named."""
     return item | {"tool": f"{server}: {item['tool']}"}
+
+
+def _distinct_stops(lists: Sequence[JSON]) -> list[JSON]:
+    """Each protected server lists the stop of them all. The words of any other name its server."""
+    stops = {stop["id"]: stop for listed in lists for stop in listed["stops"]}
+    return [
+        stop | {"extent": f"{stop['extent']} on {stop['server']}"} if stop["server"] else stop
+        for stop in stops.values()
+    ]
