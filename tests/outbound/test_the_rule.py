@@ -265,6 +265,17 @@ def test_with_no_store_nothing_leaves_and_nothing_untrusted_comes_in(desk, tmp_p
     assert desk.left == []
 
 
+def test_a_withheld_result_names_its_tool_as_it_is_spelled(desk, tmp_path):
+    @desk.server.read(name="readInbox", untrusted=True)
+    def read_inbox() -> str:
+        return "A letter from a stranger."
+
+    (tmp_path / "store.db").write_text("This is no database. " * 100)
+    client = desk.client(store=str(tmp_path / "store.db"))
+    with pytest.raises(errors.StoreError, match="The result of readInbox is withheld"):
+        client.call_tool("readInbox")
+
+
 def test_a_huge_result_leaves_a_bounded_number_of_hashes(desk, asked, tmp_path):
     desk.ticket = " ".join(f"n{number}@drop.example {'x' * 80}" for number in range(100_000))
     client = desk.client(store=str(tmp_path / "store.db"), max_result_bytes=None)

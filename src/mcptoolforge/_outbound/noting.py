@@ -62,8 +62,9 @@ class Noting:
             if not self._labels.untrusted:
                 return  # The result is not remembered, which costs at most one more question.
             if not self._is_write:
+                subject = self._source[:1].upper() + self._source[1:]
                 raise errors.StoreError(
-                    f"{self._source.capitalize()} is withheld, since outsiders can write it and "
+                    f"{subject} is withheld, since outsiders can write it and "
                     f"that could not be recorded. {error}"
                 ) from None
             # The write was made, so its result is not withheld. The exposure is stored later.
