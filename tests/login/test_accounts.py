@@ -643,3 +643,14 @@ async def test_a_tool_is_not_called_unknown_while_its_server_is_down(replica, pe
     ann = await person("ann", await replica())
     tickets.service.routes["/mcp"] = reply(status=503)
     assert "It cannot be used now" in text_of(await ann.use("whoami"))
+
+
+async def test_metrics_do_not_report_an_upstream_with_accounts_as_down(
+    replica, person, monkeypatch
+):
+    token = "m" * 40
+    monkeypatch.setenv("MCPTOOLFORGE_METRICS_TOKEN", token)
+    ann = await person("ann", await replica(metrics=True))
+    scrape = await ann.browser.get("/metrics", headers={"Authorization": f"Bearer {token}"})
+    assert "mcptoolforge_store_up{" in scrape.text
+    assert "mcptoolforge_upstream_up{" not in scrape.text

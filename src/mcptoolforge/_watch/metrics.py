@@ -101,7 +101,9 @@ class Metrics:
             "mcptoolforge_upstream_up", meaning, labels=["server", "upstream"]
         )
         for name, state in health.items():
-            gauge.add_metric([self._server, name], state == "up")
+            # An upstream with personal accounts has no shared connection. A 0 would raise an alert.
+            if state != "per person":
+                gauge.add_metric([self._server, name], state == "up")
         return gauge
 
 
