@@ -130,6 +130,22 @@ def test_a_profile_whose_extra_is_missing_is_skipped(entries, monkeypatch, caplo
     assert "pip install 'mcptoolforge[rules]'" in caplog.text
 
 
+@pytest.mark.parametrize("library", ["lark", "re2"])
+def test_a_profile_whose_extra_is_missing_leaves_the_others_in_force(
+    entries, monkeypatch, caplog, library
+):
+    keep('profile = { names = ["u"], tools = ["save"] }\nreads = ["list_notes"]')
+    other = OWN.replace('["u"]', '["other"]')
+    keep(other.replace("has(args.dry_run) && args.dry_run", "args.text.matches('a')"), "other.toml")
+    monkeypatch.setitem(sys.modules, library, None)
+    if library == "lark":  # It is imported once, with these modules.
+        for module in ("cel", "cel.condition", "cel.syntax"):
+            monkeypatch.delitem(sys.modules, f"mcptoolforge._rules.{module}")
+    with MCPTestClient(from_mcp(entries)) as client:
+        assert not asks(client, "list_notes")
+    assert "Until a profile is mended" not in caplog.text
+
+
 def test_no_rule_allows_a_write_to_a_profile():
     server = MCPServer("files", rules=[{"rule": "allow"}])
 

@@ -20,6 +20,7 @@ from mcptoolforge._signatures.callables import innermost, name_of
 ALL_PATHS = "all_paths"
 # The name by which a condition reads the caller, unless the tool has an argument of that name.
 CALLER = "caller"
+WHEN_NEEDS_EXTRA = "A rule with `when` needs the extra 'rules'. Install the package again with it."
 
 
 class ConditionFailedError(Exception):

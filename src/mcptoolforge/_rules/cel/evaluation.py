@@ -22,7 +22,11 @@ from mcptoolforge._rules.cel.values import (
     stored_key,
     type_name,
 )
-from mcptoolforge._rules.conditions import ConditionFailedError, ConditionTooCostlyError
+from mcptoolforge._rules.conditions import (
+    WHEN_NEEDS_EXTRA,
+    ConditionFailedError,
+    ConditionTooCostlyError,
+)
 from mcptoolforge.errors import ConfigurationError
 
 MOST_STEPS = 250_000
@@ -286,9 +290,7 @@ def compiled_pattern(source: str) -> Any:
     try:
         import re2
     except ImportError as missing:
-        raise ConfigurationError(
-            "A rule with `when` needs the extra 'rules'. Install the package again with it."
-        ) from missing
+        raise ConfigurationError(WHEN_NEEDS_EXTRA) from missing
     options = re2.Options()
     options.max_mem = _BYTES_OF_A_PATTERN
     options.never_capture = True

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.cel.values import exact_number
+from mcptoolforge._rules.conditions import WHEN_NEEDS_EXTRA
 from mcptoolforge.errors import ConfigurationError
 
 try:
     from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 except ImportError as missing:
-    raise ConfigurationError(
-        "A rule with `when` needs the extra 'rules'. Install the package again with it."
-    ) from missing
+    raise ConfigurationError(WHEN_NEEDS_EXTRA) from missing
 
 _GRAMMAR = r"""
 ?start: either | either "?" either ":" start -> choice

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.bound import BoundRule, is_argument
+from mcptoolforge._rules.conditions import WHEN_NEEDS_EXTRA
 from mcptoolforge._rules.files import bound_rules, read_file
 from mcptoolforge._rules.hints import FileHint, hints_in
 from mcptoolforge._rules.kinds import Allow, Grant, Read
@@ -160,7 +161,7 @@ def _checked(document: JSON, file: Path) -> JSON:
         bound_rules(document.get("rules", []), str(file))
     except ConfigurationError as error:
         # A missing extra is reported only for the server that needs it.
-        if NEEDS_EXTRA not in str(error):
+        if NEEDS_EXTRA not in str(error) and WHEN_NEEDS_EXTRA not in str(error):
             raise
     return document
 
