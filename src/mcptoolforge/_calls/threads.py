@@ -18,7 +18,7 @@ _Result = tuple[Any, BaseException | None]
 
 # Going back to the loop and being woken again costs about as many seconds as this.
 _QUICK = 0.0002
-# The loop is held up for no longer, if a function that was quick the last time is slow now.
+# If a function that was quick the last time is slow now, the loop waits only this many seconds.
 _LONGEST_WAIT_IN_PLACE = 0.001
 
 # The inboxes of idle threads. They are daemons, so that a stuck one cannot keep the process alive.
@@ -45,8 +45,8 @@ class _Step:
         self._work = work
         self._pace = pace
         self._results: SimpleQueue[_Result] | None = SimpleQueue() if pace.is_quick else None
-        # The thread takes this when it ends, and the loop when it stops waiting. The first decides
-        # which way the result goes.
+        # The thread takes this lock when the work ends, and the loop takes it when it gives up.
+        # If the thread is first, the result goes to `_results`, and otherwise to the lease.
         self._first = threading.Lock()
 
     def perform(self) -> None:
@@ -129,7 +129,7 @@ class Lease:
             raise
 
     def deliver(self, result: _Result) -> None:
-        """For its thread."""
+        """The lease's thread calls this, to pass a result to the loop."""
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._call.loop.call_soon_threadsafe(self._settle, result)
 
