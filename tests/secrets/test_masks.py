@@ -64,6 +64,19 @@ def test_a_secret_hides_nothing_in_a_question_that_was_not_given_it():
     assert "+admin = everyone" in asked(client, amount="1", pin="admin = everyone")
 
 
+def test_a_table_of_secrets_shows_only_which_they_are():
+    def rotate(api_keys: dict[str, str], secret: dict[str, str]): ...
+
+    client = client_of(rotate)
+    keys = {"billing": "q7Zr-40xm!", "mode": "replace"}
+    question = asked(client, api_keys=keys, secret={"name": "prod-db-2"})
+    assert "q7Zr" not in question
+    assert json.loads(plain(json.dumps(client.audit()[0]["arguments"]))) == {
+        "api_keys": {"billing": "#", "mode": "replace"},
+        "secret": {"name": "prod-db-2"},
+    }
+
+
 def test_masks_tell_values_apart():
     def charge(card: SecretStr, shares: dict[str, int]): ...
 

@@ -26,7 +26,7 @@ from mcptoolforge._secrets.configured import (
     secrets_among,
     spellings_of,
 )
-from mcptoolforge._secrets.names import SecretNames, is_option
+from mcptoolforge._secrets.names import SecretNames, is_option, looks_like_key
 from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
 from mcptoolforge._secrets.shapes import (
     SecretKind,
@@ -281,7 +281,10 @@ class Masker:
         is_secret = self._names.start_of_secret(name, text) is not None or "card" in name.lower()
         return mask(text, name if is_secret else "amount")
 
-    def _walk_object(self, data: dict[Any, Any], mask: Callable[[str, str], str]) -> dict[Any, Any]:
+    def _walk_object(
+        self, data: dict[Any, Any], mask: Callable[[str, str], str], name_of_all: str = ""
+    ) -> dict[Any, Any]:
+        """`name_of_all` is set for a table of secrets, as in `{"api_keys": {"billing": "..."}}`."""
         # Headers and variables often come as {"name": "API_KEY", "value": "..."}.
         label = data.get("name", data.get("key"))
         masked: dict[Any, Any] = {}
@@ -293,7 +296,12 @@ class Masker:
                 key = f"{key} ({len(masked) + 1})"
                 while key in masked or key in data:
                     key += "'"
-            masked[key] = self._walk(item, name, mask)
+            if name_of_all and isinstance(item, str) and looks_like_key(item):
+                name = name_of_all
+            if isinstance(item, dict) and self._names.is_table_of_secrets(name):
+                masked[key] = self._walk_object(item, mask, name)
+            else:
+                masked[key] = self._walk(item, name, mask)
         return masked
 
     def _argument(self, text: str, name: str) -> str:

@@ -110,6 +110,11 @@ class SecretNames(NamedTuple):
         start = scheme.end() if scheme else 0
         return start if _fits(meaning, value[start:]) else None
 
+    def is_table_of_secrets(self, name: str) -> bool:
+        """Only a plural counts, since an object called `secret` also says which secret it is."""
+        meaning = _meaning_of(name[-_LONGEST_NAME:], self.patterns)
+        return meaning is _Meaning.SECRET and name.lower().endswith("s")
+
     def find(self, text: str, *, is_output: bool = False) -> Iterator[SecretSpan]:
         """The values of `NAME=value`, `"name": "value"`, `--name value` and their like.
 
