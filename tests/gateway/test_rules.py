@@ -1,5 +1,7 @@
 """Rules before tools that another server names, adds and changes."""
 
+import json
+
 import pytest
 from gateway.harness import CAN_ASK, Upstream, text_of, tool
 from support.http_server import HttpServer
@@ -138,6 +140,24 @@ def test_defaults_are_judged_shown_and_part_of_a_key_but_not_sent(tmp_path):
         assert '"count": 3' in client.asked[0].message
         client.call_tool("order", {"lines": [{"count": 3}]})
     assert [each["arguments"] for each in upstream.calls] == [{"lines": [{}]}]
+
+
+@pytest.mark.parametrize(
+    ("value", "schema"),
+    [([1, 2], {}), (7, {}), ({"id": 1}, {"type": "object", "maxProperties": 1})],
+)
+def test_a_repeat_with_no_room_for_its_note_has_its_result_as_text(tmp_path, value, schema):
+    upstream = Upstream(tmp_path / "upstream", "stateless")
+    upstream.offer(tool("give", read=False) | {"outputSchema": schema})
+    rules = [{"rule": "allow"}, {"rule": "once", "within": "1h"}]
+    params = {"name": "give", "arguments": {"value": value}}
+    with MCPTestClient(from_mcp(upstream.command, rules=rules)) as client:
+        first, again = (client.request("tools/call", params) for _ in range(2))
+    assert first["structuredContent"] == value
+    assert json.loads(again["content"][0]["text"]) == value
+    assert "This is a repeat" in again["content"][1]["text"]
+    assert again["isError"] and "structuredContent" not in again
+    assert len(upstream.calls) == 1
 
 
 def one_is_down(tmp_path, *rules):

@@ -110,6 +110,8 @@ def call(params):
     name = params["name"]
     if name == "rate":
         return {"content": [], "structuredContent": {"rate": "LONG"}}
+    if name == "give":
+        return {"content": [], "structuredContent": params["arguments"]["value"]}
     if name == "rate_task":
         return {"resultType": "task", **TASK, "status": "working", "pollIntervalMs": 1}
     if name == "roots":

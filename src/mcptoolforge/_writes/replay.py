@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mcptoolforge import errors
 from mcptoolforge._protocol.content import ToolResult, text_block
+from mcptoolforge._protocol.exact_numbers import WRAPPER_KEY, with_bare_numbers
 from mcptoolforge._protocol.jsonrpc import JSON, encode
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import moment
@@ -110,17 +111,21 @@ def repeated(result: JSON, spent: Spent, output_schema: JSON | None) -> Outcome:
         fields["content"] = [*fields["content"], text_block(note)]
     # Some clients show the model only the structured content, so the note must be there too.
     if note and structured is not None:
-        if _takes_another_key(output_schema):
+        is_object = isinstance(structured, dict) and WRAPPER_KEY not in structured
+        if is_object and _takes_another_key(output_schema):
             structured = {**structured, REPEAT: note}
         else:
-            # The schema has no room for the note. Only an error may omit the structured content
-            # that the schema promises, so send an error whose text has the result.
+            # There is no room for the note. Only an error may omit the structured content
+            # that a schema promises, so send an error whose text has the result.
+            if fields["content"] == [text_block(note)]:
+                as_text = with_bare_numbers(encode(structured)).decode()
+                fields["content"] = [text_block(as_text), text_block(note)]
             structured, fields["isError"] = None, True
     return Outcome(fields, None if structured is None else encode(structured))
 
 
 def _takes_another_key(schema: JSON | None) -> bool:
-    said = {key for key, value in (schema or {}).items() if value not in (True, {})}
+    said = {key for key, value in (schema or {}).items() if value is not True and value != {}}
     return said.isdisjoint(_LIMITS_KEYS)
 
 
