@@ -1,7 +1,7 @@
 """Erasing the values of records, from the trail and from every other table that has a copy.
 
-What makes a write happen at most once stays: its claim, its `Once` keys and its share of each
-budget. Those hold digests and amounts, and no text. DBOS's tables hold only the ids of tasks.
+A write's claim, its `Once` keys and its share of each budget are kept, so that it still happens at
+most once. They hold digests and amounts, and no text. DBOS's tables hold only the ids of tasks.
 """
 
 import json
@@ -33,13 +33,16 @@ from mcptoolforge._writes.outcomes import stored_error
 from mcptoolforge.errors import ConfigurationError
 
 _MOST_NAMED = 20
-# A message between replicas has been read by then.
+# After this many seconds, every replica has read a message, so it can be deleted.
 _MESSAGE_LIFE = 60.0
 _WAS_ERASED = "Its values were erased."
 
 
 class Erasure:
-    """One request to erase. Making it checks every record, so that a refusal erases nothing."""
+    """One request to erase.
+
+    The constructor checks every record, so that a refusal erases nothing.
+    """
 
     def __init__(
         self,
@@ -77,12 +80,13 @@ class Erasure:
         return [record for _, found in self._found for record in found.records]
 
     def perform(self, by: str) -> list[str]:
-        """Gives the ids. Each record is erased in a transaction of its own."""
+        """Erase each record in a transaction of its own, and return the records' ids."""
         try:
             for store, found in self._found:
                 store.database.transact(partial(_erase, store, found.id, by, self._reason))
         finally:
-            # With nothing to erase, this finishes an earlier erasure that could not do it.
+            # Even with nothing to erase, old copies are removed, since an earlier erasure may have
+            # failed to remove them.
             changed = [store for store, _ in self._found] or self._stores
             for database in {each.database.location: each.database for each in changed}.values():
                 remove_old_copies(database)
@@ -93,7 +97,7 @@ def _catch_up(store: Store) -> None:
     store.database.check_can_be_changed()
     if not store.chain.has_keys:
         store.chain.use_keys(keys_of(store))
-    # The end of a request is recorded with its values, so that must not come after the erasure.
+    # The event that ends a request repeats its values, so it must come before the erasure.
     Requests(store).end_lapsed_in_this_thread()
     store.chain.catch_up()
 
@@ -190,7 +194,10 @@ def _erase(
 def _erase_events(
     store: Store, head: Head, record_id: str, by: str, reason: str | None, transaction: Transaction
 ) -> Head:
-    """The erasure is linked in this transaction, so no reader finds blanks without it."""
+    """Blank the record's events, and chain the erasure's own event.
+
+    Both happen in one transaction, so that no reader finds blanks that nothing explains.
+    """
     events.append(
         transaction, store.server, erasure_event(record_id, by, reason, head.last_erasure)
     )
@@ -212,7 +219,7 @@ def _erase_events(
 
 
 def _instead_of_result(outcome: str) -> str:
-    """What a resend is told from now on."""
+    """The text that a client gets from now on if it sends the call again."""
     what = {"ok": "The write took effect", "error": "The write ran and failed"}
     return (
         f"{what.get(outcome, 'The write did not run')}, and has not run again. "
@@ -221,7 +228,7 @@ def _instead_of_result(outcome: str) -> str:
 
 
 def _without_values(request: YesRequest) -> YesRequest:
-    """The row stays, so that an equal call is still told how the request ended."""
+    """The request's row is kept, so that an equal call is still told how the request ended."""
     before = request.about
     needs = [
         # A rule may name the customer, as the owner of an account.
@@ -240,7 +247,7 @@ def _without_values(request: YesRequest) -> YesRequest:
 def _erase_documents(store: Store, found: _RecordRows, told: str, transaction: Transaction) -> None:
     """The notices that wait, the defaults that factories made, and the results of tasks."""
     server = store.server
-    # This only narrows the search. Each document that it finds is then read.
+    # This pattern only narrows the search. `_names` then checks each document that matches.
     may_name_it = f"%{found.id[:16]}%"
     transaction.lock("notices")  # Otherwise a notice could be copied to a queue meanwhile.
     for row in transaction.rows(
@@ -260,7 +267,7 @@ def _erase_documents(store: Store, found: _RecordRows, told: str, transaction: T
     for request in found.requests:
         tasks += transaction.rows(f"{of_tasks} id = ?", server, request.task or "")
     for record in found.records:
-        # The task of a read names no record, and neither does one of an older format.
+        # The task of a read does not name its record, and neither does a task of an older format.
         unnamed = "TRUE" if record.kind == EventKind.READ else "body NOT LIKE '%\"record\":%'"
         candidates = transaction.rows(f"{of_tasks} {unnamed}", server)
         tasks += [row for row in candidates if _may_have_run(json.loads(row.body), record)]
@@ -296,9 +303,9 @@ def _erase_task(store: Store, row: Any, told: str, transaction: Transaction) -> 
 
 
 def _erase_words(server: str, record: Record, transaction: Transaction) -> None:
-    """Grants and exposures name folders and destinations, in words for a person.
+    """Erase the folders and destinations that the descriptions of grants and exposures name.
 
-    Such a grant ends, since nobody could tell any more what it allows.
+    A grant that names one is deleted, since nobody could tell any more what it allows.
     """
     destinations = list(record.details.get("destinations") or ())
     matchers = [matcher_for(each) for each in destinations if each.strip()]

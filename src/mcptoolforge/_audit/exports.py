@@ -1,4 +1,4 @@
-"""Verifying exports with a public key alone. It needs no store, and holds one line at a time."""
+"""Verifies exports with only a public key. It needs no store, and reads one line at a time."""
 
 import codecs
 import contextlib
@@ -22,7 +22,7 @@ from mcptoolforge.errors import ConfigurationError, MCPToolForgeError
 T = TypeVar("T")
 
 LONGEST_LINE = 256 * 2**20
-# What reading a line raises if it is not of the shape that the feed gives it.
+# Reading a line raises one of these if the line does not have the shape that the feed writes.
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, RecursionError, ConfigurationError)
 
 
@@ -47,7 +47,7 @@ def public_keys_in(texts: Iterable[str]) -> set[str]:
 
 
 def verify_files(files: Iterable[tuple[str, IO[bytes]]], keys: set[str]) -> Iterator[str]:
-    """Check the named files, oldest first. Nothing is told of them unless all of them verify."""
+    """Check the named files, oldest first. No summary is yielded unless all of them verify."""
     with contextlib.ExitStack() as stack:
         reader = _ExportReader(keys, stack)
         for name, file in files:
@@ -70,7 +70,7 @@ class _ExportReader:
         self._keys = keys
         self._stack = stack
         self.trails: dict[tuple[str, str], _ProvedTrail] = {}
-        # The trail whose head has not come yet.
+        # The trail that is being read, until its signed head arrives.
         self._open: _ProvedTrail | None = None
         self._positions: dict[str, FeedPosition] = {}
         self._part = self._parts = 0
@@ -125,7 +125,8 @@ class _ExportReader:
         if not 0 <= after.number < 2**62 or (after.number == 0 and after.hash):
             raise ValueError
         if key not in self.trails:
-            # A trail's mark is not signed, so another mark must not excuse a gap.
+            # A trail's mark is not signed, so changing the mark must not hide a gap between
+            # exports.
             if after.number and any(each.is_earlier(key[0], line) for each in self.trails.values()):
                 raise _LineError("it does not join the export before, which is of another store.")
             erasures = self._stack.enter_context(contextlib.closing(ErasureCheck()))
@@ -166,7 +167,7 @@ class _ProvedTrail:
         self._notes: list[str] = []
 
     def is_earlier(self, server: str, opening: JSON) -> bool:
-        """Whether this is of that server, and of an export that knows nothing of that trail."""
+        """Whether this trail is of `server`, and is missing from the cursor in `opening`."""
         is_beside = self.mark in lines.positions_in(opening["cursor"])
         return server == self.server and not is_beside
 

@@ -1,7 +1,7 @@
 """The events of one or more trails, from a cursor on. `lines.py` has the format.
 
-Events come in the order of their links. Links are given out under a lock, without gaps, so a reader
-misses none, although on PostgreSQL events commit out of the order of their numbers.
+Events come in the order of their links. Links are given out under a lock and without gaps. So a
+reader misses no event, although on PostgreSQL events commit out of the order of their numbers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -82,12 +82,16 @@ def _has_lost_its_head(census: Census) -> bool:
 
 
 def _census_after_chaining(store: Store) -> Census:
-    """What a command has recorded, such as a settlement, need not wait for a server's write."""
+    """Chain the events that wait, and then count the trail's events.
+
+    Otherwise an event from a command, such as a settlement, would wait for a server's next write.
+    """
     verifier = Verifier(store.database, store.server)
     keys = find_keys(store.database.location, may_create=False)
     census = verifier.census(KeyRing(keys) if keys else None)
     state, head, *_ = census.found
-    # With any other first key, a mere reader would begin a chain or hand one over.
+    # If our first key were not the head's key, chaining would begin a new chain or change its key.
+    # A reader must do neither.
     has_key = state is SignatureState.SIGNED and head.public_key == SigningKey(keys[0]).public
     if census.unchained and (has_key or store.chain.has_keys):
         if not store.chain.has_keys:
@@ -102,7 +106,7 @@ def _has_erased_more(newer: Head, older: Head) -> bool:
 
 
 class _TrailFeed:
-    """The lines of one trail. It moves that trail's position as it gives them."""
+    """The lines of one trail. The trail's position in `positions` advances with each line."""
 
     def __init__(
         self,
@@ -147,7 +151,7 @@ class _TrailFeed:
     def _beginning(self, head: Head, transaction: Transaction) -> _Beginning:
         position = self._position
         here = self._link_at(transaction, head, position.link)
-        if here is None:  # Retention may have removed it since `head` was read.
+        if here is None:  # Retention may have removed the link since `head` was read.
             purged = links.read_head(transaction, self._server).head.purged
             if position.link < purged.number:
                 return self._purged(purged, head.last.number)
@@ -178,7 +182,8 @@ class _TrailFeed:
             f"SELECT min(link) AS link {_OF_SERVER} AND link <= ? AND (number > ? OR at > ?)",
             *(self._server, head.last.number, position.number, position.at),
         )
-        # If the cursor moved now, such events would come a second time once they are chained.
+        # The reader may already have events that are not chained again yet. If the cursor moved
+        # now, it would get them a second time.
         if transaction.rows(
             f"SELECT 1 {_OF_SERVER} AND (link IS NULL OR link > ?) AND number <= ? AND at <= ?"
             " LIMIT 1",
@@ -199,7 +204,7 @@ class _TrailFeed:
         if number == head.purged.number and head.purged_until > position.at:
             message += " Retention has removed some that you lack."
         after = self._link_at(transaction, head, number) or ChainLink(number)
-        self._move(position._replace(highest=0))  # Numbers are given out again too.
+        self._move(position._replace(highest=0))  # A restore also makes the store reuse numbers.
         return _Beginning("restored", after, message)
 
     def _opening(self, beginning: _Beginning) -> JSON:
@@ -233,7 +238,7 @@ class _TrailFeed:
                 yield lines.event_line(row, self._move(self._position.after_event(row)))
 
     def _gap_until(self, last: int) -> Iterator[JSON]:
-        """Retention may have removed events since the head was read, or somebody else may have."""
+        """Report the events that are missing up to `last`, and whether retention removed them."""
         if self._position.link < last:
             purged = self._head().head.purged
             if purged.number > self._position.link:

@@ -17,7 +17,7 @@ from mcptoolforge._store.links import EventRow
 from mcptoolforge.errors import ConfigurationError
 
 FORMAT = 1
-# The types of the line that opens a part. All but the first tell of a gap before its events.
+# The types of the line that opens a part. Each type except "start" reports a gap before the part.
 OPENINGS = ("start", "purged", "restored", "missing")
 HASH_IN_CURSOR = 16
 _POSITION = re.compile(
@@ -33,13 +33,14 @@ class FeedPosition(NamedTuple):
     """How far a reader has come in one trail."""
 
     link: int = 0
-    # The start of that link's hash. If the store has another, it was restored.
+    # The first digits of the link's hash. If the store has a different hash, it was restored.
     hash: str = ""
-    # After a restore, links are given out again. The reader then has the backup's events up to this
-    # number, and none that is later than this time.
+    # A restore makes the store reuse links, so these two then say where to go on. The reader has
+    # the backup's events up to `number`, and has no event that is later than `at`.
     number: int = 0
     at: float = 0.0
-    # The highest number that it got. On PostgreSQL a lower one may commit, and so be linked, later.
+    # The highest event number that the reader got. On PostgreSQL, an event with a lower number may
+    # commit later, and so be linked later.
     highest: int = 0
 
     def moved_to(self, link: int, link_hash: object) -> "FeedPosition":
@@ -53,12 +54,12 @@ class FeedPosition(NamedTuple):
         return moved._replace(number=row.number, at=max(self.at, at), highest=highest)
 
     def after_head(self) -> "FeedPosition":
-        """A head ends a batch, which took every event that had been committed, late ones too."""
+        """A head ends a batch of links, which includes every event that was committed by then."""
         return self._replace(number=max(self.number, self.highest))
 
 
 def cursor_of(positions: Mapping[str, FeedPosition]) -> str:
-    """`positions` is by the mark of each trail."""
+    """The keys of `positions` are the marks of the trails."""
     return ",".join(":".join(map(str, (mark, *each))) for mark, each in sorted(positions.items()))
 
 
@@ -78,13 +79,13 @@ def positions_in(cursor: str) -> dict[str, FeedPosition]:
 
 def breaks_the_sequence(line: JSON, cursor: str | None) -> bool:
     """Whether this line says that a reader who began at `cursor` may miss or repeat events."""
-    if line["type"] == "purged":  # A new reader is owed only the events that are still kept.
+    if line["type"] == "purged":  # A new reader expects only the events that are still kept.
         return cursor is not None and line["trail"] in positions_in(cursor)
     return line["type"] in ("restored", "missing")
 
 
 def with_checksum(opening: JSON) -> JSON:
-    """Little in an opening line is signed. This finds an edit of the rest, though not a forgery."""
+    """Most of an opening line is not signed. The checksum detects an edit, but not a forgery."""
     fields = {name: value for name, value in opening.items() if name != "checksum"}
     return fields | {"checksum": hashlib.sha256(as_text(fields).encode()).hexdigest()[:16]}
 
@@ -128,7 +129,10 @@ def event_line(row: Any, cursor: str) -> JSON:
 
 
 def _decoded(stored: Any) -> tuple[Any, Any]:
-    """The value, and the stored text too if the value does not give it back. The hash needs it."""
+    """The decoded value, and the stored text if encoding the value would give a different text.
+
+    A verifier needs the exact stored text to compute the hash.
+    """
     if stored is None:
         return None, None
     try:

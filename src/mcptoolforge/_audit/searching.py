@@ -12,7 +12,7 @@ from mcptoolforge._store.store import Store
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge.errors import ConfigurationError
 
-# These hold no values of a call, and a verifier needs them whole.
+# Events of these kinds hold no values of a call, and a verifier needs them whole.
 NEVER_ERASED = (*ABOUT_THE_STORE, EventKind.ERASED)
 _PAGE = 500
 _ESCAPES = re.compile(r"(?:\\u[0-9A-Fa-f]{4}|\\[nrt])+")
@@ -20,7 +20,7 @@ _VALUES = "caller, arguments, question"
 
 
 def matcher_for(text: str) -> Callable[[str], bool]:
-    """Case does not count. A match is never part of a longer word or number, so c-1 is not c-12."""
+    """Match `text` in any case, but never inside a longer word or number: c-1 is not c-12."""
     wanted = _folded(text).strip()
     if not wanted:
         raise ConfigurationError("The text to look for is empty. Give a name, an address or an id.")
@@ -67,7 +67,7 @@ def _rows(store: Store) -> Iterator[Any]:
 
 def _texts_of(row: Any) -> Iterator[str]:
     details = _decoded(row.details)
-    # The names of the details are ours, and would match in every record.
+    # The keys of `details` are not searched, since they are the same in every record.
     waiting = list(details.values()) if isinstance(details, dict) else [details]
     waiting += [_decoded(row.caller), _decoded(row.arguments), row.question]
     while waiting:

@@ -3,7 +3,8 @@
 Both databases leave the bytes of a changed row in the free parts of its page. Neither SQLite's
 `secure_delete` nor PostgreSQL's plain `VACUUM` clears all of them, so the live rows must be written
 to new pages. The commands for that lock writers out until they end, and a server's write fails
-after a few seconds. So they are used only on what is small, and the rest is done in short steps.
+after a few seconds. So those commands are used only on small tables and files. Large ones are
+rewritten in short steps.
 """
 
 from mcptoolforge._store.database import Database
@@ -21,7 +22,7 @@ _TABLES = [
 ]
 # Up to this many bytes, rewriting in one step takes well under a second.
 _SMALL = 16 * 2**20
-# How long other programs may hold up one step.
+# For how many seconds other programs may delay one step.
 _PATIENCE = 30.0
 
 

@@ -1,12 +1,13 @@
 """Rewriting the tables of a PostgreSQL store, with their TOAST tables, indexes and statistics.
 
-`CLUSTER` writes a table to new files as `VACUUM FULL` does. It can also run in a transaction, and
-so under time limits that hold behind a pooler.
+`CLUSTER` writes a table to new files, as `VACUUM FULL` does. Unlike `VACUUM FULL`, it can run in a
+transaction, so its time limits also apply behind a connection pooler.
 
-The trail has no limit on its size. Its rows move in batches to a table that inherits from it, where
-every query still finds them. It is then truncated, and they move back. So it keeps its rights and
-views, and the work can be cut off at any point. No other table may be treated so, since a unique
-key does not hold across two tables, and a claim could be won twice.
+The trail's table may be too large for that. Its rows move in batches to a spare table that inherits
+from it, where every query still finds them. The trail's table is then truncated, and the rows move
+back. So the table keeps its rights and views, and the work can be cut off at any point. No other
+table may be rewritten in this way, since a unique key does not hold across two tables, and a claim
+could be won twice.
 """
 
 import contextlib
@@ -70,7 +71,7 @@ class _PostgresRewriter:
         self._erased_before = self._new_transaction_id()
 
     def _value(self, sql: str, *values: object) -> object:
-        """The statement runs outside a transaction."""
+        """Run a query outside a transaction, and return its first value."""
         return self._connection.transact(lambda each: each.rows(sql, *values), False)[0][0]
 
     def _execute(self, sql: str) -> None:
@@ -88,7 +89,7 @@ class _PostgresRewriter:
         """One short transaction, and then a pause in which the servers can write."""
 
         def under_lock(transaction: Transaction) -> T:
-            # This lock holds up no write. Waiting for it makes an autovacuum give way.
+            # This lock delays no write. PostgreSQL cancels an autovacuum when we wait for it.
             transaction.change(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE")
             for limit in _LIMITS:
                 transaction.change(limit)
@@ -113,9 +114,10 @@ class _PostgresRewriter:
                 time.sleep(time.monotonic() - began)
 
     def _repeat_until_clean(self, table: str, before: object, rewrite: Callable[[], None]) -> None:
-        """A rewrite keeps the old rows that a transaction may still need.
+        """Repeat `rewrite` until it keeps no row that was replaced before the transaction `before`.
 
-        It sets `relfrozenxid` to the oldest such transaction, which must not be `before` ours.
+        A rewrite keeps the old rows that an open transaction may still need, and sets
+        `relfrozenxid` to the oldest such transaction.
         """
         sql = "SELECT age(relfrozenxid) <= age(?::text::xid) FROM pg_class WHERE oid = ?::regclass"
         deadline, pause = time.monotonic() + self._patience, _PAUSE
@@ -144,7 +146,7 @@ class _PostgresRewriter:
         self._repeat_until_clean(table, self._erased_before, rewrite)
 
     def must_move_trail(self, small: int) -> bool:
-        """It must also if an erasure was cut off while it moved the rows."""
+        """True if the trail is large, or if an earlier erasure was cut off while it moved rows."""
         sql = "SELECT pg_total_relation_size(?::regclass) > ? OR to_regclass(?) IS NOT NULL"
         return bool(self._value(sql, _TRAIL, small, _SPARE))
 
@@ -178,8 +180,8 @@ class _PostgresRewriter:
         moved = self._locked(_TRAIL, "EXCLUSIVE", move_batch)
         while len(moved) == _BATCH:
             moved = self._locked(_TRAIL, "EXCLUSIVE", partial(move_batch, after=max(moved)))
-        # A search of the index passes each dead row once and marks it, so that later ones skip it.
-        # This search does that work while nobody is locked out.
+        # The first search of the index visits each dead row and marks it, so that later searches
+        # skip it. That slow search is done here, while nobody is locked out.
         self._value(f"SELECT min(number) FROM ONLY {source}")
         self._locked(_TRAIL, "ACCESS EXCLUSIVE", finish)
 

@@ -1,7 +1,8 @@
 """Rewriting a SQLite file: a small one with `VACUUM`, and a large one table by table.
 
-A table is copied in batches, while triggers repeat on the copy what servers change. The copy then
-takes its name. The original stays in use until then, so the work can be cut off at any point.
+A table is copied in batches, while triggers apply each change by a server to the copy too. The copy
+then takes the original's name. The original stays in use until then, so the work can be cut off at
+any point.
 """
 
 import contextlib
@@ -16,7 +17,8 @@ _BATCH = 5000
 # A writer that waits for the lock tries again every tenth of a second.
 _LONGEST_PAUSE = 0.12
 _MOST_FILLED_PAGES = 5000
-# An index cannot be renamed, and the original's name is taken. So every other copy adds this.
+# An index cannot be renamed, and the original's index still has the name. So a copy's indexes get
+# this suffix, and a second copy gives them their usual names back.
 _OTHER_NAME = "_of_copy"
 _SPARE = "mcptoolforge_spare_"
 
@@ -44,7 +46,8 @@ class _SQLiteFile:
         self._connection = connection
         self._run = connection.execute
         self._run("PRAGMA secure_delete = ON")  # A page that becomes free is filled with zeros.
-        self._run("PRAGMA legacy_alter_table = ON")  # An operator's view keeps its table's name.
+        # With this setting, renaming a table does not change an operator's views of it.
+        self._run("PRAGMA legacy_alter_table = ON")
         self._run("PRAGMA fullfsync = ON")
 
     def pragma(self, name: str) -> int:
@@ -52,7 +55,7 @@ class _SQLiteFile:
 
     @contextlib.contextmanager
     def _step(self) -> Iterator[None]:
-        """One transaction, and then a pause in which the servers can write."""
+        """Run one transaction, and then pause so that servers can write."""
         self._run("BEGIN IMMEDIATE")
         began = time.monotonic()
         with self._connection:
@@ -80,7 +83,8 @@ class _SQLiteFile:
             self._make_empty_copy(table, copy)
         self._copy_rows(table, copy)
         with self._step():
-            # This fails if another erasure has removed the triggers, so that the copy lacks rows.
+            # If another erasure has removed the triggers, the copy may lack rows. Dropping them
+            # then fails, so the copy is not used.
             for change in ("INSERT", "UPDATE", "DELETE"):
                 self._run(f"DROP TRIGGER {copy}_{change}")
             operators_triggers = self._definitions("trigger", table)
@@ -130,7 +134,7 @@ class _SQLiteFile:
                     return
 
     def discard_spare_tables(self) -> None:
-        """An erasure that was cut off has left them."""
+        """Remove the tables and triggers that an interrupted erasure has left behind."""
         with self._step():
             for trigger in self._names_like("trigger", _SPARE):
                 self._run(f"DROP TRIGGER {trigger}")
@@ -139,7 +143,7 @@ class _SQLiteFile:
             self._discard(table)
 
     def clear_free_pages(self) -> None:
-        """A server frees pages without clearing them. So take all free pages, and free them."""
+        """Clear the pages that servers have freed, by filling them with a table and deleting it."""
         filler, size = _SPARE + secrets.token_hex(8), self.pragma("page_size")
         self._run(f"CREATE TABLE {filler} (number INTEGER PRIMARY KEY, zeros BLOB)")
         is_done = False
