@@ -15,8 +15,8 @@ from mcptoolforge._store.transactions import Transaction
 UPSTREAM_ACCOUNT = "upstream-account"
 # An account whose tokens are neither used nor renewed for this long is removed.
 KEPT_UNUSED = 90 * 86_400
-# The kind of the records of accounts that have ended, until a server has revoked their tokens.
-# Whoever ends an account may have no keys or client secret, and the upstream may be down.
+# An account that has ended is kept in a record of this kind until a server has revoked its tokens.
+# The process that ends it may lack the keys or the client secret, and the upstream may be down.
 TO_REVOKE = "upstream-account-to-revoke"
 _KEPT_TO_REVOKE = 30 * 86_400
 _ACCOUNTS = f"FROM mcptoolforge_records WHERE kind = '{UPSTREAM_ACCOUNT}'"
@@ -31,7 +31,7 @@ class ListedAccount(NamedTuple):
     subject: str
     person: str
     issuer: str
-    # The id of its record, which stands for the person and the upstream.
+    # The id of the account's record. It is a digest of the person and the upstream.
     key: str
 
 
@@ -53,7 +53,7 @@ def connect(
 def disconnect(
     transaction: Transaction, server: str, key: str, account_id: str | None, by: str, reason: str
 ) -> dict[str, Any] | None:
-    """Remove an account, and return its record. With `account_id`, a later connection stays."""
+    """Remove an account, and return its record. With `account_id`, only that account is removed."""
     transaction.lock(f"{UPSTREAM_ACCOUNT} {key}")
     for row in transaction.rows(f"SELECT body {_ONE_ACCOUNT}", server, key):
         document: dict[str, Any] = json.loads(row.body)

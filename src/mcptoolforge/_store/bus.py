@@ -20,7 +20,7 @@ class Bus:
         self._stopped = threading.Event()
 
     async def publish(self, topic: str, body: JSON) -> None:
-        """Reaches every replica but this one."""
+        """Send `body` to every replica except this one."""
         await self._records.publish({"topic": topic, "from": self._replica, "body": body})
 
     async def listen(self, topic: str, receiver: Callable[[JSON], None]) -> None:

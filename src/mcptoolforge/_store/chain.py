@@ -1,7 +1,7 @@
 """Adding a server's events to its chain, and signing the chain's head. `links.py` has the format.
 
-It happens in batches, on a thread of its own, so that writes share no row and never wait for more
-than one batch.
+Events are chained in batches, on a separate thread. So writes do not compete for the head's row,
+and never wait for more than one batch.
 """
 
 import contextlib
@@ -34,9 +34,9 @@ BATCH = 250
 # were stored with no key, or an earlier chain was removed.
 LATE_AFTER = 60.0
 _EVERY = 0.4
-# So many ticks pass between looks at a store to which this process has written nothing.
+# While this process writes nothing, it checks the store only once in this many rounds.
 _IDLE_TICKS = 10
-# How long a replica that lacks the chain's key leaves the chain to others.
+# For this many seconds, a replica that lacks the chain's key waits for others to chain its events.
 _WAIT_FOR_KEY = 3600
 
 
@@ -143,7 +143,7 @@ class TrailChain:
 
     def _link(self, transaction: Transaction, head: Head, rows: Sequence[Any]) -> Head:
         last, changes = head.last, []
-        # One call gives every salt, since each call lets another thread take over.
+        # All salts come from one call, since each call releases the GIL, which is slow under load.
         salts = secrets.token_hex(16 * len(rows))
         for position, row in enumerate(rows):
             salt = salts[32 * position : 32 * (position + 1)]
@@ -158,7 +158,10 @@ class TrailChain:
         return head._replace(last=last)
 
     def _take_over_from_format_2(self, transaction: Transaction, head: Head) -> Head | None:
-        """Check a batch of links that format 2 made, and link them anew. None to wait for a key."""
+        """Check a batch of links that format 2 made, and link them anew.
+
+        Returns None while a key for them is missing.
+        """
         rows = self.links_after(transaction, head.last.number, head.format_2_until)
         rows = [row for row in rows if isinstance(row.link, int)]
         if not rows:
@@ -178,7 +181,7 @@ class TrailChain:
     def locked_head(self, transaction: Transaction) -> Head | None:
         """The head, for a transaction that will sign it. None while this process lacks its key.
 
-        Whatever is wrong with it is recorded first, since a new signature would hide that.
+        Any fault in the head is recorded first, since a new signature would hide the fault.
         """
         transaction.lock(f"chain {self._server}")
         state, head, *_ = links.read_head(transaction, self._server, self.ring)
@@ -245,7 +248,7 @@ class TrailChain:
         return bool(transaction.rows(sql, self._server, seen.number, seen.hash))
 
     def _record_loss(self, transaction: Transaction, head: Head, seen: SeenLink) -> None:
-        """The chain is sound, but is not the one that was seen: an older copy was put back."""
+        """Record a restore: the chain verifies, but lacks a link that this process has seen."""
         is_reported = head.last_break is not None and head.last_break.at > seen.at
         if not is_reported:
             evidence = f"event {seen.number} of the chain is missing"
@@ -286,7 +289,7 @@ class TrailChain:
         return head._replace(public_key=new.public, former_keys=(*head.former_keys, old.public))
 
     def sign(self, transaction: Transaction, head: Head) -> None:
-        """Store a head that began as `locked_head` in the same transaction."""
+        """Sign and store a head. It must come from `locked_head` in the same transaction."""
         links.write_head(transaction, head, self.ring)
 
     def head_for_command(self, transaction: Transaction) -> Head:

@@ -1,4 +1,4 @@
-"""The statements on rows of claims that every write makes. Each can serve many writes at once."""
+"""The SQL on claims that every write runs. Each statement can serve many writes at once."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,10 @@ _FIND_EQUAL = (
 def insert(
     transaction: Transaction, server: str, claims: Sequence[Claim], now: float, sealer: Sealer
 ) -> bool:
-    """False if any of them is taken. Rows are always locked in the order of their ids."""
+    """False if any of the claims already exists.
+
+    Rows are locked in the order of their ids, so that no two transactions deadlock.
+    """
     rows = []
     for claim in sorted(claims, key=lambda claim: claim.id):
         is_refusal = claim.result is not None
@@ -69,7 +72,7 @@ def stop_keeping(transaction: Transaction, claim_id: str, expires: float) -> Non
 def mark_ended(
     transaction: Transaction, ends: Sequence[tuple[Claim, Ending]], sealer: Sealer
 ) -> bool:
-    """False if any of them has ended before, was settled, or is not ours."""
+    """False if any of the claims has already ended, was settled, or has another holder."""
     rows = []
     for claim, ending in sorted(ends, key=lambda end: end[0].id):
         row = ending.stage.value, ending.outcome, sealer.seal(ending.result)
@@ -79,13 +82,16 @@ def mark_ended(
 
 
 def find_equal(transaction: Transaction, fingerprint: str, but: str = "") -> list[EqualWrite]:
-    """The writes that a new one must be warned of, those in doubt first, and then the newest."""
+    """The earlier writes that an equal call must be warned of.
+
+    Those in doubt come first, and then the newest.
+    """
     rows = transaction.rows(_FIND_EQUAL, fingerprint, but)
     return [_equal_write(row) for row in rows if row.warns]
 
 
 def end_warnings_of_successes(transaction: Transaction, fingerprint: str) -> None:
-    """For when a person, who was warned of these writes, has allowed this call to be repeated."""
+    """Stop warning of equal writes that succeeded, since a person has allowed the repetition."""
     sql = "UPDATE mcptoolforge_claims SET warns_until = 0 WHERE fingerprint = ? AND outcome = 'ok'"
     transaction.change(sql, fingerprint)
 

@@ -1,4 +1,4 @@
-"""What goes into a claim, and what comes out of the ledger."""
+"""The values that are passed to the ledger, and the values that it returns."""
 
 import dataclasses
 import enum
@@ -40,13 +40,13 @@ class ClaimStage(enum.StrEnum):
 
 
 class Needs(NamedTuple):
-    """What a claim takes for the rules. If any part fails, none of it happens."""
+    """What the rules make a claim reserve, use or grant. If any part fails, none of it happens."""
 
     keys: Sequence[Key] = ()
     shares: Sequence[Share] = ()
     uses_grant: str | None = None
     gives_grant: NewGrant | None = None
-    # One for each recipient that the yes makes known.
+    # A grant for each recipient that the person's yes makes known.
     makes_known: Sequence[NewGrant] = ()
     # Set if no person confirmed this very call. The claim then fails if there is an equal write.
     no_equal_write: bool = False
@@ -56,7 +56,7 @@ class EqualWrite(NamedTuple):
     """An earlier write of the same caller, tool and arguments, which a person must be told of."""
 
     state: Literal["running", "paused", "unknown", "ok", "error", "declined", "requested"]
-    # When it ended, if that is known.
+    # When the write ended, if that is known.
     at: float | None = None
     # True if its caller never got the result.
     is_unheard: bool = False
@@ -67,7 +67,7 @@ class CallStanding(NamedTuple):
 
     equal: Sequence[EqualWrite] = ()
     stops: Sequence[Stop] = ()
-    # The rest is read only for a tool with rules.
+    # The fields below are filled only for a tool that has rules.
     is_spent: bool = False
     taken: Sequence[Taken] = ()
     exceeded: Exceeded | None = None
@@ -80,33 +80,34 @@ class Claim:
     expires: float
     # The trail gets this event if the claim is won.
     event: TrailEvent
-    # The store's secret when the yes was checked. An emptied store has another, and refuses it.
+    # The store's secret when the yes was checked. A store that was emptied since has a new secret,
+    # and refuses the claim.
     secret: str = ""
-    # None if no stop applies: to a refusal, or to a read that goes to no outsider.
+    # None if no stop can apply, as for a refusal or for a read that sends nothing to an outsider.
     stoppable: Stoppable | None = None
     # Equal calls have the same fingerprint.
     fingerprint: str | None = None
-    # For how many seconds after its end an equal call is warned of this one.
+    # For how many seconds after this write ends an equal call gets a warning.
     warns_for: float = 0.0
     # True if an equal call needs no warning after this one has succeeded.
     is_repeatable: bool = False
     # Only a refusal has its result when it is claimed.
     result: str | None = None
-    # The row that the body ran under until it called `ctx.confirm`.
+    # The row of claims that the tool's function ran under before it called `ctx.confirm`.
     replaces: "Claim | None" = None
     needs: Needs | None = None
-    # Spends the stored request that has the yes, in the claim's transaction. False if it cannot.
+    # Marks the approved request as used, in the claim's transaction. It returns False if it cannot.
     spend_request: Callable[[Transaction], bool] | None = None
     # For how many seconds the result is kept, if that is longer than until `expires`.
     kept_for: float = 0.0
     # What the tool's `reconcile` needs. It is kept until the write's effect is known.
     recovery: str | None = None
-    # Tells our own row from that of another process with the same id.
+    # A random token that distinguishes our row from another process's row with the same id.
     holder: str = dataclasses.field(default_factory=lambda: os.urandom(8).hex())
 
     @property
     def can_share_a_transaction(self) -> bool:
-        """Claims can share one if each changes only its own row and its own reservations."""
+        """True if the claim changes only its own row and its own reservations."""
         if self.replaces or self.spend_request:
             return False
         needs = self.needs
@@ -158,7 +159,7 @@ class Ending(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """What the holder of a claim has left for a resend."""
+    """What is stored in a claim, for a client that sends the same call again."""
 
     # None for a claim of format 1.
     stage: str | None
@@ -168,7 +169,7 @@ class Stored(NamedTuple):
     is_alive: bool
     is_unheard: bool
     outcome: str | None
-    # Set if the result is not the run's own, but that of a person or of `reconcile`.
+    # Set if a person or `reconcile` supplied the result, and the run did not.
     settled: str | None
     # What the next round needs, while the write is paused.
     pause: str | None

@@ -1,4 +1,4 @@
-"""Whether a folder is on one of this machine's own disks. In doubt, it is not."""
+"""Finds out whether a folder is on a local disk. In doubt, the answer is no."""
 
 import os
 import re

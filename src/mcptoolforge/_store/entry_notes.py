@@ -1,6 +1,6 @@
 """What each protected server last found out about itself, for the others and for `status`.
 
-These are files and not rows, since rules are checked against them while the store may be busy.
+The notes are files and not rows, since rules are checked against them while the store may be busy.
 """
 
 import contextlib
@@ -53,7 +53,7 @@ def remove_note(entry: str) -> None:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    """A reader sees the old content or the new, and never a part."""
+    """Replace a file atomically, so that a reader never sees a part of the content."""
     file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.parent.mkdir(mode=0o700, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=file.parent)

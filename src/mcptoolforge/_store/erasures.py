@@ -1,8 +1,9 @@
 """Checking that each event without values has an erasure that explains it, in a store or an export.
 
 Whoever can write to the store can append an event, so an event alone proves no erasure. The signed
-head names the newest erasure, and each erasure names the one before it. Only those count, and only
-a holder of the key can add one. A change of the key does not affect them.
+head names the newest erasure, and each erasure names the one before it. Only the erasures in that
+list count, and only a holder of the key can add to it. A change of the key does not affect the
+list.
 """
 
 import contextlib
@@ -42,7 +43,7 @@ class ErasureCheck:
         self._file.close()
 
     def note(self, row: Any, name: str) -> None:
-        """Take the next event of the chain. `name` is how a fault would name it."""
+        """Take the next event of the chain. `name` identifies the event in an error message."""
         if row.erased_digest is not None:
             blank = row.link, ascii(row.record), row.kind in READS_AND_REFUSALS, _storable(name)
             self._file.execute("INSERT INTO blanks VALUES (?, ?, ?, ?)", blank)
@@ -96,5 +97,6 @@ def _storable(text: str) -> str:
 def iso_time(at: Any, timespec: str = "seconds") -> str:
     try:
         return datetime.fromtimestamp(at, UTC).isoformat(timespec=timespec)
-    except (TypeError, ValueError, OverflowError, OSError):  # It may have been changed to anything.
+    # A time that was tampered with may have any type or value.
+    except (TypeError, ValueError, OverflowError, OSError):
         return str(at)

@@ -10,21 +10,22 @@ from mcptoolforge._store.transactions import Transaction, insert_all
 
 
 class EventKind(enum.StrEnum):
-    # These say all about a write: who asked for what, and how it was decided.
+    # Events of these kinds describe a write in full: who asked for what, and how it was decided.
     ASKED = "asked"
     DECIDED = "decided"
     CLAIMED = "claimed"
     # A whole record of format 1.
     RECORDED = "recorded"
-    # More people may now approve it.
+    # More people may now approve the request.
     ESCALATED = "escalated"
-    # These say only how it came out.
+    # Events of these kinds say only how a write came out.
     ENDED = "ended"
     REPLIED = "replied"
     SETTLED = "settled"
     # The values of the record's earlier events were erased. `erasures.py` says how it is signed.
     ERASED = "erased"
-    # These are no writes, and each is a record by itself, in a view of their own.
+    # Events of these kinds are not about writes. Each is a whole record, and is listed apart from
+    # writes.
     REFUSED = "refused"
     READ = "read"
     RULES_CHANGED = "rules changed"
@@ -62,7 +63,7 @@ OTHER_THAN_WRITES = (
 
 class TrailEvent(NamedTuple):
     kind: EventKind
-    # The id of the audit record that it belongs to.
+    # The id of the audit record that the event belongs to.
     record: str
     outcome: str
     caller: str | None = None

@@ -21,20 +21,21 @@ _AT_ONCE = 200
 
 
 class Mention(enum.StrEnum):
-    # An untrusted result held it. This only words the question.
+    # The destination was in an untrusted result. That affects only the wording of the question.
     SEEN = "seen"
-    # A trusted result held it.
+    # The destination was in a trusted result.
     TRUSTED = "trusted"
-    # A page that a person allowed links to it, within the same site.
+    # A page that a person allowed links to the destination, within the same site.
     LINKED = "linked"
-    # A trusted result held it before any caller put it in a write. It is kept for everybody.
+    # The destination was in a trusted result before any caller put it in a write. This kind is
+    # stored under `everybody`.
     ORIGINAL = "original"
 
 
 class Exposure(NamedTuple):
     since: float
     until: float
-    # The result that began it, in words.
+    # A description of the result that began the exposure.
     source: str
     # A result that held more destinations than were kept, if there was one.
     too_full: str | None
@@ -42,7 +43,7 @@ class Exposure(NamedTuple):
 
 class Recalled(NamedTuple):
     exposure: Exposure | None
-    # For each hash that was asked about and is there, the result in which it first stood.
+    # For each requested hash that was found, the result in which the destination first appeared.
     mentions: Mapping[tuple[Mention, str], str]
     # The bindings that a person has made known.
     granted: Collection[str]
@@ -101,7 +102,8 @@ class Exposures(Tables):
         """`held` maps the hash that each destination has for everybody to the reader's own hash."""
         transaction.lock(reader, everybody)
         sent = sent_filter.find(transaction, list(held))
-        # A mail to a colleague must not end the trust in an address that was already in the book.
+        # A destination that a caller has sent is not trusted, unless a trusted result had it first.
+        # So a mail to a colleague does not end the trust in an address from the address book.
         echoed = sent - {each for _, each in _find(transaction, everybody, list(sent))}
         original = [each for each in held if each not in echoed]
         _add(transaction, everybody, Mention.ORIGINAL, original, "", _ORIGINAL_FOR)
@@ -113,7 +115,7 @@ class Exposures(Tables):
     ) -> None:
         """Stores a page's links.
 
-        They are known only while the yes that made the page known lasts.
+        The links count as known only for as long as the grant for the page lasts.
         """
         transaction.lock(reader)
         linked_from = _find(transaction, reader, [page]).get((Mention.LINKED, page))
@@ -177,7 +179,7 @@ def _add(
     source: str,
     seconds: float,
 ) -> bool:
-    """True if the oldest were dropped to make room."""
+    """Store mentions. Returns True if the oldest mentions were dropped to make room."""
     if not hashes:
         return False
     _insert(transaction, reader, kind, hashes, source, seconds)
@@ -200,7 +202,8 @@ def _insert(
     source: str,
     seconds: float,
 ) -> None:
-    # A question names the first result. A link goes with the latest yes, which lasts longest.
+    # For a destination that was seen, the first source is kept, since the question names it. For a
+    # link, the latest grant is kept, since it lasts longest.
     keeps_first = "mcptoolforge_mentions.until > :now" if kind is Mention.SEEN else "1 = 0"
     sql = (
         "INSERT INTO mcptoolforge_mentions (reader, hash, kind, source, until) VALUES {}"

@@ -9,7 +9,9 @@ from mcptoolforge._store.locations import default_files, default_url, readable_n
 
 
 def earlier_places(name: str, entrypoint: str, former_name: str | None) -> list[tuple[str, str]]:
-    """Each store's file, with the server's name in it. The likeliest to have its pins is first.
+    """The file of each earlier store, and the server's name in that store.
+
+    The store that is likeliest to have the server's pins comes first.
 
     Version 0.2.0 began a new store at each change of an entry's command, so all of them count.
     """
@@ -27,7 +29,11 @@ def earlier_places(name: str, entrypoint: str, former_name: str | None) -> list[
 
 
 def _is_of_gateway(file: str, name: str) -> bool:
-    """Only a gateway has pins. Two names that are not plain may give a file the same beginning."""
+    """Whether the file is the store of a gateway with this name.
+
+    Only a gateway has pins. The name is checked too, since two names with special characters may
+    give the same start of a file name.
+    """
     is_its_name = readable_name(name) == name or _has_row(file, "events WHERE server = ?", name)
     return is_its_name and _has_row(file, "pins")
 

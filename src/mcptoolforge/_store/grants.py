@@ -9,20 +9,20 @@ from mcptoolforge._store.database import Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
-# The number of calls of a grant that makes a destination known. No call uses one up.
+# A grant that makes a destination known has this number of calls, and calls do not reduce it.
 ANY_NUMBER = 2**31 - 1
 _IS_GOOD = "calls_left > 0 AND expires > :now"
 
 
 class NewGrant(NamedTuple):
     id: str
-    # Stands for the caller, the launch, the rule, and the tool or the scope.
+    # A digest of the caller, the launch, the rule, and the tool or the scope.
     binding: str
     calls: int
     seconds: float
     # What the grant allows, in words. None if that is one tool with any arguments.
     covers: str | None = None
-    # True if it is for one exact call, which then gives no warning after it has succeeded.
+    # True if the grant is for one exact call, which may then be repeated without a warning.
     repeats: bool = False
 
 
@@ -38,16 +38,17 @@ class StoredGrant(NamedTuple):
     tool: str
     calls_left: int
     expires: float
-    # The caller, as `Inbox(identify=)` has them.
+    # The caller's name, as `Inbox(identify=)` gives it.
     person: str | None
     given: float
     covers: str | None
-    # A list in JSON, for a stop that names the caller. Format 2 did not store it.
+    # The caller's names as a JSON list, by which a stop finds the grant. Format 2 did not store
+    # them.
     caller_names: str | None
 
     @property
     def counted_calls(self) -> int | None:
-        """The calls that are left. None if it makes a destination known, for any number."""
+        """The number of calls that are left. None for a grant that makes a destination known."""
         return None if self.calls_left == ANY_NUMBER else self.calls_left
 
 

@@ -16,8 +16,11 @@ Work = Callable[[Transaction], object]
 
 
 def is_alive(table: str = "") -> str:
-    """In SQL, for a row of claims. One that is paused has a deadline in place of a heartbeat."""
-    # It holds in both directions, or a clock that is set back would keep a run alive.
+    """An SQL condition: the claim's write is alive.
+
+    A paused write has a deadline in place of a heartbeat.
+    """
+    # The absolute difference is used, or a clock that is set back would keep a dead run alive.
     beats = f"abs(:now - {table}heartbeat) < {LAPSE}"
     return f"({beats} OR :now < coalesce({table}paused_until, 0))"
 
@@ -30,7 +33,7 @@ class Heartbeat:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        # By its holder's token, the id of each claim that runs here.
+        # Maps the holder's token to the id of each claim that runs in this process.
         self._claims: dict[str, str] = {}
         # Work that the store has refused so far, with how often each is still to be done.
         self._owed: dict[Work, int] = {}
@@ -66,7 +69,7 @@ class Heartbeat:
         return holder in self._claims
 
     def renew(self, transaction: Transaction) -> None:
-        """Like a batch of outcomes, it locks the rows in the order of their ids."""
+        """Rows are locked in the order of their ids, as in `mark_ended`, to avoid a deadlock."""
         rows = sorted((claim_id, holder) for holder, claim_id in self._claims.copy().items())
         sql = "UPDATE mcptoolforge_claims SET heartbeat = :now WHERE id = ? AND holder = ?"
         transaction.change_each(sql, rows)

@@ -68,7 +68,10 @@ class Ledger(Tables):
         transaction.rows("SELECT format FROM mcptoolforge_meta")
 
     async def claim(self, claim: Claim) -> Verdict:
-        """Spend a confirmation: on a run, or with a result, on a refusal."""
+        """Use up a confirmation, for a run of the write.
+
+        A claim with a `result` is for a refusal.
+        """
         shared = SharedWork(self._claim, claim) if claim.can_share_a_transaction else None
         verdict = await self._attempt(claim, lambda alone: self._claim(alone, [claim])[0], shared)
         if verdict is Verdict.EXPIRED:
@@ -181,8 +184,8 @@ class Ledger(Tables):
     async def start_ungated(self, run: Claim, confirmation_id: str | None) -> Verdict:
         """Record that a body starts with no yes. TAKEN if its confirmation is already spent.
 
-        `run` takes up the call's record if that only waits for an answer. Otherwise it is given a
-        record of its own, so that no run's record is written over.
+        `run` continues the call's record if that record only waits for an answer. Otherwise `run`
+        gets a new record, so that no earlier run's record is overwritten.
         """
 
         def start(transaction: Transaction) -> Verdict:
@@ -242,7 +245,7 @@ class Ledger(Tables):
         return verdict
 
     def _disown(self, claim: Claim, error: StoreError) -> None:
-        """After a commit that may have succeeded unseen, record that the body never ran."""
+        """Record that the body never ran, in case the claim was committed in spite of the error."""
         text = (
             f"The write did not run, and its confirmation is spent. Make the call afresh. {error}"
         )
@@ -266,7 +269,7 @@ class Ledger(Tables):
         self._heartbeat.drop(claim.holder)
 
     async def resume(self, claim: Claim, pause: str) -> bool:
-        """Win the round that `pause` describes. False if another has, or if it is too late."""
+        """Continue a paused write. False if another process has done so, or if it is too late."""
 
         def win(transaction: Transaction) -> int:
             stops.keep_unchanged(transaction)
@@ -297,12 +300,12 @@ class Ledger(Tables):
         def end(transaction: Transaction) -> None:
             if self._end_alone(transaction, claim, ending) or _exists(transaction, claim.id):
                 return
-            # The store was emptied during the run. The new one gets all of the record.
+            # The store was emptied during the run, so the whole record is stored again.
             self._insert(transaction, claim)
             events.append(transaction, self.server, claim.event)
             self._end_alone(transaction, claim, ending)
 
-        # Freeing keys and shares takes locks of its own.
+        # Freeing keys and shares takes further locks, so it cannot share a transaction.
         shared = None if ending.changed_nothing else SharedWork(self._end, (claim, ending))
         try:
             await self._insist(end, shared)
@@ -311,7 +314,10 @@ class Ledger(Tables):
                 self._heartbeat.drop(claim.holder)
 
     def _end(self, transaction: Transaction, ends: Sequence[tuple[Claim, Ending]]) -> list[None]:
-        """It raises if any of these writes has ended before, was settled, or is not ours."""
+        """Store how these writes ended.
+
+        Raises if any of them has already ended, was settled, or has another holder.
+        """
         if not claim_rows.mark_ended(transaction, ends, self.sealer):
             raise _RolledBackError(Verdict.TAKEN)
         for claim, ending in ends:
@@ -331,7 +337,10 @@ class Ledger(Tables):
         return True
 
     def _reopen_settled(self, transaction: Transaction, claim: Claim, ending: Ending) -> bool:
-        """Reopen a write that was settled while it still ran. What the run itself reports wins."""
+        """Reopen a write that was settled while it still ran.
+
+        The run's own outcome replaces the settlement.
+        """
         was_settled = ending.outcome != "unknown" and transaction.change(
             "UPDATE mcptoolforge_claims SET settled = NULL"
             " WHERE id = ? AND holder = ? AND stage = 'running' AND settled IS NOT NULL",
@@ -351,11 +360,12 @@ class Ledger(Tables):
     async def store_reply(
         self, claim: Claim, ending: Ending, reply: str | None, is_unheard: bool, excerpt: str | None
     ) -> None:
-        """Middleware has returned. `reply` is None if it changed nothing."""
+        """Store the reply once middleware has returned. `reply` is None if it changed nothing."""
         warns_for = ending._replace(is_unheard=is_unheard).warns_for(claim)
 
         def store(transaction: Transaction) -> None:
-            self._end_alone(transaction, claim, ending)  # The store may have refused it earlier.
+            # Storing the ending may have failed earlier.
+            self._end_alone(transaction, claim, ending)
             if transaction.change(
                 "UPDATE mcptoolforge_claims SET stage = 'ended', reply = ?, warns_until = :now + ?"
                 " WHERE id = ? AND holder = ? AND stage = 'replying' AND settled IS NULL",
@@ -432,7 +442,10 @@ def _find(transaction: Transaction, claim_id: str) -> Stored | None:
 
 
 def _read_meta(transaction: Transaction) -> tuple[float, float, str]:
-    """The time, the purge's mark and the secret. After a later migration, no write begins here."""
+    """The time, `purged_until` and the secret.
+
+    Raises if a newer version has migrated the store, so that this process begins no write.
+    """
     sql = "SELECT :now, purged_until, secret FROM mcptoolforge_meta WHERE format = ?"
     for now, purged_until, secret in transaction.rows(sql, FORMAT):
         return now, purged_until, secret
@@ -440,9 +453,9 @@ def _read_meta(transaction: Transaction) -> tuple[float, float, str]:
 
 
 def _clock_was_ahead(purged_until: float) -> DatabaseError:
-    """The error for a purge mark that lies in the future.
+    """The error for a `purged_until` that lies in the future.
 
-    The mark keeps a purged claim from being won again after the clock is set back.
+    That column keeps a purged claim from being won again after the clock is set back.
     """
     until = datetime.fromtimestamp(purged_until, UTC).isoformat(timespec="seconds")
     return DatabaseError(

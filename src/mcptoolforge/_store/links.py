@@ -2,8 +2,9 @@
 
 Each event is a link. Its hash covers the hash before it, the event's fixed columns, and a salted
 digest of its values. So the values and their salt can be erased, and with the digest left in their
-place the chain still verifies. No hash has a key. The head names the newest link and is signed, so
-its public key alone vouches for every link, whichever keys signed earlier heads.
+place the chain still verifies. The hashes are not keyed. The head names the newest link and is
+signed, so the head's public key is enough to verify every link, whichever keys signed earlier
+heads.
 
 Format 2 chained events by keyed hashes. A server checks each of those once, and then makes the
 event a link of today's chain, with the same number.
@@ -52,12 +53,12 @@ class ChainLink(NamedTuple):
 
 
 class RetentionLimits(NamedTuple):
-    """For how many days events are kept. None is for good."""
+    """For how many days events are kept. None means forever."""
 
     days: float | None = None
     # For recorded reads and refusals.
     read_days: float | None = None
-    # False if it came from the setting `audit_retention_days`.
+    # False if the limit came from the setting `audit_retention_days`.
     is_set_by_command: bool = False
 
 
@@ -73,7 +74,7 @@ class Head(NamedTuple):
 
     server: str
     public_key: str = ""
-    # The public keys that have handed the chain over.
+    # The public keys that signed the chain before the current one.
     former_keys: tuple[str, ...] = ()
     # When the first head was signed.
     began_at: float = 0.0
@@ -87,7 +88,8 @@ class Head(NamedTuple):
     purged_until: float = 0.0
     # Up to this link, retention has erased the values of reads and refusals.
     erased_until: int = 0
-    # It is also an event. It is kept here too, since that event may not be chained at once.
+    # A break is also recorded as an event. The head keeps it too, since that event may not be
+    # chained at once.
     last_break: Break | None = None
     # The link of the newest erasure. Each erasure names the one before it.
     last_erasure: int = 0
@@ -113,7 +115,7 @@ class FoundHead(NamedTuple):
 
 
 def mark_of(store_salt: str | None, server: str) -> str:
-    """Tells apart the trails of one server in different stores, wherever those are moved to."""
+    """A short id for one server's trail in one store. It stays the same if the store is moved."""
     return hashlib.sha256(f"{store_salt} {server}".encode()).hexdigest()[:8]
 
 
@@ -151,7 +153,7 @@ def _check_keyed_hash(keys: Sequence[str], covered: object, found: object) -> Si
 
 
 def read_head(transaction: Transaction, server: str, ring: "KeyRing | None" = None) -> FoundHead:
-    """A chain that still has only its ends of format 2 is given as a head too."""
+    """Read a server's head. For a chain of format 2, a head is built from the chain's two ends."""
     sql = "SELECT statement, signature FROM mcptoolforge_heads WHERE server = ?"
     for row in transaction.rows(sql, server):
         head = parsed_head(row.statement)

@@ -22,7 +22,10 @@ _ONE_SESSION = f"{_SESSIONS} AND server = ? AND id = ?"
 
 
 def end(transaction: Transaction, server: str, session_id: str, by: str, reason: str) -> bool:
-    """Remove a session. Return False if it was gone, so that only one ending is recorded."""
+    """Remove a session.
+
+    Return False if it was already gone, so that only one ending is recorded.
+    """
     transaction.lock(f"{LOGIN_SESSION} {session_id}")
     rows = transaction.rows(f"SELECT body {_ONE_SESSION}", server, session_id)
     if not rows:

@@ -1,8 +1,7 @@
 """How an event loop hands its jobs to the store's threads, and takes their results back.
 
-Waking a thread costs more than most jobs do, and so does each time that two threads want the
-interpreter's lock at once. So the jobs of one turn of the loop are handed over together, and their
-results come back together.
+Waking a thread costs more than most jobs do, and so does each contention for the GIL. So the jobs
+of one turn of the loop are handed over together, and their results come back together.
 """
 
 import asyncio
@@ -21,7 +20,7 @@ class JobTerms(NamedTuple):
     """What a loop's jobs need to know of their database."""
 
     pool_for: Callable[[StoreJob], WorkerPool]
-    # The seconds that a job may take, and what it means when one takes longer.
+    # The seconds that a job may take, and the error's text for a job that takes longer.
     patience: float
     silence: str
 

@@ -1,7 +1,7 @@
 """The steps that bring a store of an older format to today's, which is in `schema.py`.
 
 A released step is never edited. All steps that a store needs run in one transaction, under a lock,
-so replicas may start together. None copies a large table, so none takes long on a large store.
+so replicas may start together. No step copies a large table, so a large store migrates quickly.
 """
 
 import json
@@ -13,7 +13,10 @@ from mcptoolforge._store.transactions import DatabaseError, Transaction
 
 
 def _to_format_2(transaction: Transaction) -> None:
-    """The trail becomes events. `mcptoolforge_audit` keeps its records, and gets no more."""
+    """From format 2 on, the trail is a table of events.
+
+    `mcptoolforge_audit` keeps its records, and gets no new ones.
+    """
     # A process of format 1 that still runs knows none of the new rules, so it must begin no write.
     # It inserts into these tables without naming columns, which a new required column stops.
     # It can still store the end of a write that it has begun.

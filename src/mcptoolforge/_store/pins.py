@@ -1,6 +1,6 @@
-"""For each other server: what a person has accepted of it, and what it last listed.
+"""For each upstream: what a person has accepted of it, and what it last listed.
 
-A row belongs to that server's command or URL, and not to the server that stands in front of it.
+A row belongs to the upstream's command, URL or entry, and not to the gateway in front of it.
 """
 
 import json

@@ -33,7 +33,7 @@ _CONNECT: dict[str, Any] = {
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
     "autocommit": True,
-    "client_encoding": "utf8",  # Or a SQL_ASCII database would give bytes in place of text.
+    "client_encoding": "utf8",  # Otherwise a SQL_ASCII database would return bytes and not text.
 }
 # A frozen replica must not hold its locks, and a claim must be on disk before its body runs.
 _SETTINGS = (
@@ -124,7 +124,8 @@ class _PostgresTransaction:
         self.change("SELECT pg_advisory_xact_lock_shared(?::bigint)", _number_of_lock(name))
 
     def wake_listeners(self) -> None:
-        # The message itself is in a table, so its size is free and a reconnection loses nothing.
+        # The message itself is in a table, so it may have any size, and a reconnection loses
+        # nothing.
         self.change("NOTIFY mcptoolforge")
 
 
@@ -148,7 +149,7 @@ class _PostgresConnection:
         self._clock = clock
         # One cursor serves all statements, since it keeps what it has learned of their types.
         self._open: psycopg.RawCursor[Any] | None = None
-        # Our own handle on the connection's socket, which libpq cannot close under us.
+        # A duplicate of the connection's socket, which stays valid even if libpq closes its own.
         self._socket: socket.socket | None = None
         self._is_behind_pooler = False
 
@@ -160,7 +161,8 @@ class _PostgresConnection:
     ) -> T:
         try:
             if self._open:
-                # It may have died while it was idle. Work that cannot have committed is redone.
+                # The connection may have broken while it was idle. Work that cannot have committed
+                # is tried again on a new one.
                 with contextlib.suppress(
                     _LostBeforeCommitError, psycopg.errors.ReadOnlySqlTransaction
                 ):
@@ -198,7 +200,7 @@ class _PostgresConnection:
         return value
 
     def _beginning(self, is_shared: bool) -> str:
-        """It is one string, so that it takes one round trip."""
+        """The statements that begin a transaction, as one string, so they take one round trip."""
         statements = [_BEGIN]
         if self._is_behind_pooler:
             statements.append(_FOR_TRANSACTION)
@@ -211,7 +213,7 @@ class _PostgresConnection:
         connection = psycopg.connect(self._url, **_CONNECT)
         self._socket = socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
         try:
-            # A pooler makes up the process id that it tells a client.
+            # A pooler gives its client an invented process id, which differs from the real one.
             [(process,)] = connection.execute("SELECT pg_backend_pid()").fetchall()
             self._is_behind_pooler = process != connection.info.backend_pid
             if self._is_behind_pooler:
@@ -277,7 +279,10 @@ def _one_line(error: Exception) -> str:
 
 
 def _without_password(url: str) -> str:
-    """Also refuses a URL that libpq would misread, since its complaint quotes the password."""
+    """The URL without its password.
+
+    A URL that libpq would misread is refused here, since libpq's error would quote the password.
+    """
     try:
         parts = urlsplit(url)
         ports = str(psycopg.conninfo.conninfo_to_dict(url).get("port", ""))

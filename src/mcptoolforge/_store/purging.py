@@ -90,14 +90,14 @@ class Purge:
             now_in(transaction) - KEPT_AFTER_EXPIRY,
         )
         if count:
-            # The mark refuses these confirmations from now on, even if the clock is set back.
+            # `purged_until` refuses these confirmations from now on, even if the clock is set back.
             sql = "UPDATE mcptoolforge_meta SET purged_until = ? WHERE purged_until < ?"
             transaction.change(sql, latest, latest)
             _delete(transaction, "claims", "id", f"{is_closed} AND expires <= ?", latest)
         return int(count)
 
     def _seal_old_recoveries(self, transaction: Transaction) -> int:
-        """Format 2 kept the arguments for `reconcile` in clear, for as long as they are needed."""
+        """Encrypt the arguments for `reconcile`, which format 2 stored unencrypted."""
         rows = transaction.rows(
             "SELECT id, recovery FROM mcptoolforge_claims WHERE recovery IS NOT NULL"
             f" AND server = ? AND substr(recovery, 1, 1) = ? LIMIT {_BATCH}",
@@ -109,7 +109,10 @@ class Purge:
         return len(rows)
 
     def _approvals(self, transaction: Transaction, days: float) -> int:
-        """Deletes old requests. They hold what the trail does, so they must not outlast it."""
+        """Delete old requests.
+
+        They hold the same values as the trail, so they must not outlast it.
+        """
         before = now_in(transaction) - days * DAY
         condition = "server = ? AND expires <= :now AND coalesce(ended, asked) <= ?"
         return _delete(transaction, "approvals", "binding", condition, self._server, before)

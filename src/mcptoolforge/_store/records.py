@@ -1,4 +1,4 @@
-"""Documents that expire (sessions, tasks, made defaults), and messages between replicas."""
+"""Documents that expire, such as sessions and tasks, and messages between replicas."""
 
 import json
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Records(Tables):
     def add(
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
     ) -> Document:
-        """Keep `body` unless something is there already, and give whichever stands."""
+        """Store `body` unless the key already has a document, and return the stored document."""
         self._add(transaction, kind, key, body, seconds)
         return self._read(transaction, kind, key) or body
 
@@ -41,7 +41,7 @@ class Records(Tables):
         body: Document,
         seconds: float,
     ) -> Document:
-        """As `add`. Past `most` of the kind, those that would expire first are removed."""
+        """Like `add`, but keep at most `most` of this kind. Those that expire first are removed."""
         transaction.lock(kind)
         of_kind = "FROM mcptoolforge_records WHERE server = ? AND kind = ?"
         first_extra = f"SELECT expires {of_kind} ORDER BY expires DESC LIMIT 1 OFFSET ?"
@@ -112,7 +112,7 @@ class Records(Tables):
 
     @transactional(writes=True)
     def take(self, transaction: Transaction, kind: str, key: str) -> Document | None:
-        """Remove a document and give it. Of several who try, only one gets it."""
+        """Remove a document and return it. If several callers try, only one gets it."""
         transaction.lock(f"{kind} {key}")
         body = self._read(transaction, kind, key)
         self._remove(transaction, kind, key)

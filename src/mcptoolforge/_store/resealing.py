@@ -87,7 +87,7 @@ def _replace(
 
 @functools.cache
 def _tables() -> list[_Table]:
-    """The tables, as an empty store describes them, so that a new column needs no line here."""
+    """The tables and columns are read from an empty store, so that a new column is never missed."""
 
     def describe(transaction: Transaction) -> list[_Table]:
         schema.create(transaction)

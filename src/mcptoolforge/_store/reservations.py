@@ -32,9 +32,10 @@ class Share(NamedTuple):
     seconds: float
     amount: Decimal
     limit: Decimal
-    # The amount is added only to the sum `name`. These count against the limit too.
+    # The amount is added only to the sum `name`. The sums with these names also count against the
+    # limit.
     other_names: tuple[str, ...] = ()
-    # The names of the sums whose writes may be in another of these sums too.
+    # The sums whose writes may also be counted in another of this share's sums.
     overlapping_names: tuple[str, ...] = ()
 
     @property
@@ -54,7 +55,7 @@ class Taken(NamedTuple):
 class Exceeded(NamedTuple):
     share: Share
     left: Decimal
-    # When some comes free, and when enough does. None if time alone will not bring that.
+    # When some of the budget is free again, and when enough is. None if waiting will not help.
     more_at: float | None
     enough_at: float | None
 
@@ -80,9 +81,9 @@ def _marks(names: Sequence[str]) -> str:
 
 
 def spent(transaction: Transaction, share: Share) -> Decimal:
-    """The sums' totals, without the shares that have lapsed and those that are there twice.
+    """How much of the budget is used, without lapsed shares, and with each write counted once.
 
-    It is one statement, so that these all agree.
+    One statement reads all of this, so that the numbers are from the same moment.
     """
     names = share.names
     sql = (
@@ -92,8 +93,9 @@ def spent(transaction: Transaction, share: Share) -> Decimal:
     )
     values = [*names, *names]
     if overlapping := share.overlapping_names:
-        # Of a claim's shares, the first with an overlapping name counts. CROSS JOIN makes SQLite
-        # begin with those, so the other sums may have any size.
+        # If a claim is in several sums, only its first share with an overlapping name counts. CROSS
+        # JOIN makes SQLite begin with those shares, so the query is quick however large the other
+        # sums are.
         sql += (
             " UNION ALL SELECT amount, -1 FROM (SELECT DISTINCT h.claim, h.name, h.amount"
             " FROM mcptoolforge_holds counted CROSS JOIN mcptoolforge_holds h"
@@ -151,7 +153,7 @@ def take(
 ) -> None:
     """Take the keys and shares without checking any limit.
 
-    The caller holds their locks. This can also take back what was wrongly freed.
+    The caller holds their locks. This is also used to reserve again what was wrongly freed.
     """
     sql = (
         "INSERT INTO mcptoolforge_holds (claim, name, at, until, call, amount)"

@@ -42,7 +42,7 @@ class Retention:
         self._has_warned = False
 
     def stored_limits(self, transaction: Transaction) -> RetentionLimits:
-        """Their signature is not checked, so they are only to be shown."""
+        """The stored limits, only for display, since their signature is not checked."""
         return links.read_head(transaction, self._server).head.limits
 
     def set_limits(self, transaction: Transaction, limits: RetentionLimits, by: str) -> None:
@@ -67,7 +67,7 @@ class Retention:
         return sum(transaction.rows(sql, self._server, before)[0].found for sql in statements)
 
     def limits_to_apply(self) -> RetentionLimits:
-        """What this process may delete by, once its own setting has been taken into account."""
+        """The limits by which this process may delete events, after its own setting is applied."""
         if not self._chain.has_keys:
             return RetentionLimits()
         if self._setting is not None and self._signed_limits().days != self._setting:
@@ -124,7 +124,7 @@ class Retention:
             is_sound &= (link.number, link.hash) == (purged.number + 1, row.link_hash)
             purged = link._replace(number=int(link.number), hash=str(row.link_hash))
             purged_until, count = max(purged_until, row.at), count + 1
-        # Otherwise someone could have an event removed by changing its time.
+        # Without this check, someone could have an event removed unnoticed by changing its time.
         if not is_sound or (purged.number == head.last.number and purged.hash != head.last.hash):
             reason = "an event that retention removed did not verify"
             head = self._chain.record_break(transaction, head, reason)

@@ -257,7 +257,8 @@ _DIALECTS = {
 
 class Meta(NamedTuple):
     format: int
-    # Signs confirmations. A store that was emptied has another, and so refuses every older yes.
+    # Signs confirmations. A store that was emptied has a new secret, and so refuses every older
+    # yes.
     secret: str
     # Hides arguments in the digests that must outlast a change of the secret.
     salt: str

@@ -1,8 +1,9 @@
 """A Bloom filter of the keyed hashes of all that callers have put in writes.
 
-A trusted tool may give back such an entry to any caller, years later, so none may be forgotten. The
-filter does that in a bounded table: each hash sets a few bits in one of a fixed number of rows. It
-can only err by taking a hash for sent, and that costs a question.
+A trusted tool may return such a value to any caller, years later, so no hash may be forgotten. The
+filter keeps them all in a table of bounded size: each hash sets a few bits in one of a fixed number
+of rows. Its only possible error is to report a hash that was never sent, which costs one needless
+question.
 """
 
 from collections.abc import Iterable, Sequence

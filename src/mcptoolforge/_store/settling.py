@@ -1,6 +1,6 @@
 """Recording whether a write whose outcome was not known took effect.
 
-It never runs a body, and never makes the old yes usable again.
+Settling never runs a tool's function, and never makes the old yes usable again.
 """
 
 import contextlib
@@ -21,8 +21,9 @@ _HAS_RESERVATIONS = "id IN (SELECT claim FROM mcptoolforge_holds WHERE until > :
 _HAS_FAILED = (
     f"(outcome = 'error' AND settled IS NULL AND (stage = 'ended' OR NOT {heartbeat.is_alive()}))"
 )
-# In SQL, for a row of claims. A write that failed may have changed something too. It needs settling
-# if it keeps a key or a share of a budget, or if `reconcile` can find out.
+# An SQL condition on a row of claims. A write that failed may have changed something too. Such a
+# write needs settling if it keeps a key or a share of a budget, or if `reconcile` can find out what
+# it did.
 NEEDS_SETTLING = (
     f"({_IS_UNKNOWN} OR ({_HAS_FAILED} AND (recovery IS NOT NULL OR {_HAS_RESERVATIONS})))"
 )
@@ -32,7 +33,7 @@ class Settlement(NamedTuple):
     happened: bool
     # A person's name, or RECONCILE.
     by: str
-    # What a resend gets from now on.
+    # The result that a client gets from now on if it sends the call again.
     result: str
     note: str | None = None
     # The start of the result, for the trail.
@@ -80,7 +81,7 @@ class Settling(Tables):
 
     @transactional(writes=False)
     def unknown(self, transaction: Transaction, most: int) -> list[Record]:
-        """The oldest writes that wait for a person's word."""
+        """The oldest writes that wait for a person to settle them."""
         rows = transaction.rows(
             "SELECT record FROM mcptoolforge_claims"
             f" WHERE server = ? AND {NEEDS_SETTLING} ORDER BY expires LIMIT {most:d}",
@@ -92,7 +93,10 @@ class Settling(Tables):
 
     @transactional(writes=True)
     def take_turn(self, transaction: Transaction, write: Unsettled, pause: float) -> bool:
-        """False if another replica has this try. The next one is due after `pause`."""
+        """Reserve this attempt, and put the next one off by `pause`.
+
+        False if another replica has reserved it.
+        """
         return bool(
             transaction.change(
                 "UPDATE mcptoolforge_claims SET tries = ?, next_try = :now + ?"
@@ -130,7 +134,7 @@ class Settling(Tables):
     ) -> Refusal | None:
         """Settle a write as a person says.
 
-        That may also close an error, which can have changed something.
+        A write that failed can be settled too, since it may have changed something.
         """
         record, refusal = self._look(transaction, record_id)
         if refusal:
@@ -174,7 +178,10 @@ class Settling(Tables):
     def _free_failed(
         self, transaction: Transaction, claim: str, record: str, settlement: Settlement
     ) -> None:
-        """The body has ended, so it cannot still take effect. A resend still gets its own error."""
+        """Free what a failed write reserved, since it can no longer take effect.
+
+        A client that sends the call again still gets the write's own error.
+        """
         transaction.change("UPDATE mcptoolforge_claims SET recovery = NULL WHERE id = ?", claim)
         reservations.free(transaction, claim)
         self._record(transaction, record, settlement)
@@ -201,5 +208,5 @@ class Settling(Tables):
 
 
 def _lock_row(transaction: Transaction, claim: str) -> None:
-    """The run may be storing its end just now."""
+    """Lock the claim's row, since the run may be storing its outcome at this moment."""
     transaction.change("UPDATE mcptoolforge_claims SET tries = tries WHERE id = ?", claim)

@@ -68,7 +68,7 @@ class _SQLiteTransaction:
         """Do nothing, since BEGIN IMMEDIATE has locked the whole file."""
 
     def share_lock(self, name: str) -> None:
-        """Do nothing, for the same reason."""
+        """Do nothing, since BEGIN IMMEDIATE has locked the whole file."""
 
     def wake_listeners(self) -> None:
         """Do nothing, since listeners poll."""
@@ -97,14 +97,15 @@ class _SQLiteConnection:
     def transact(
         self, work: Callable[[Transaction], T], writes: bool, is_shared: bool = False
     ) -> T:
-        """The only lock is that of the whole file, which every caller would have to wait for."""
+        """`is_shared` is ignored, since every caller waits for the same lock on the whole file."""
         try:
             self._open = self._open or self._connect()
             return self._run(self._open, work, writes)
         except (sqlite3.Error, OSError) as error:
             if self._path:
                 self.close()
-            if isinstance(error, OSError):  # Its whole text names the path.
+            # The full message names the path, which callers must not see.
+            if isinstance(error, OSError):
                 raise DatabaseError(f"{error.strerror}. {_REMEDY}", str(error)) from error
             raise DatabaseError(f"{error}. {_REMEDY}") from error
 
@@ -155,7 +156,7 @@ class _SQLiteConnection:
         return self._copy
 
     def interrupt(self) -> None:
-        """A wait for a lock ends by itself, and nothing can end a wait for the disk."""
+        """Do nothing: a wait for a lock ends by itself, and a wait for the disk cannot be ended."""
 
     def close(self) -> None:
         if self._copy:
@@ -177,7 +178,8 @@ def _identity(path: str) -> tuple[int, int] | None:
 def _remove_stale_log(connection: sqlite3.Connection, path: str) -> None:
     """A deleted store leaves its log's files behind, and another process may still use them.
 
-    An empty file has no log of its own, and the lock keeps it empty while the old one is removed.
+    If the store's file is empty, any log beside it is stale. The lock keeps the file empty while
+    that log is removed.
     """
     if os.path.getsize(path) == 0 and os.path.exists(f"{path}-shm"):
         connection.execute("BEGIN IMMEDIATE")
@@ -188,7 +190,7 @@ def _remove_stale_log(connection: sqlite3.Connection, path: str) -> None:
 
 
 def _set_journal(connection: sqlite3.Connection, mode: str) -> None:
-    """This pragma does not wait for a lock, and processes that start together all want it."""
+    """Retry, since this pragma does not wait for a lock, and processes may start together."""
     deadline = time.monotonic() + _LOCK_WAIT
     while True:
         try:

@@ -17,18 +17,18 @@ from mcptoolforge._store.transactions import Transaction
 T = TypeVar("T")
 View = Literal["writes", "others", "outbound", "all"]
 
-# Who has settled a write, when no person has.
+# The name that is recorded when `reconcile`, and not a person, has settled a write.
 RECONCILE = "reconcile"
-# What a record may have beside the fields that all have.
+# The optional fields of a record.
 DETAILS = (
     *("asked_at", "decided_at", "rule", "grant", "note", "warning"),
     *("result", "effect", "settled", "conflict", "approvers", "client", "unread"),
     *("destinations", "erased", "asked_of"),
 )
-# It stands in the place of the caller of an erased record.
+# An erased record shows this in place of its caller.
 ERASED_CALLER = "(erased)"
 _PAGE = 200
-# How many numbers of events one transaction looks through.
+# One transaction scans this many event numbers.
 _SCAN = 50_000
 # An event's number is given within this many seconds of its time, even under load.
 _LONGEST_TRANSACTION = 600.0
@@ -41,7 +41,7 @@ _OF_FORMAT_1 = (
 
 
 def readable_caller(caller: str) -> str:
-    is_named = caller.startswith("[")  # By an issuer and a subject, in escapes.
+    is_named = caller.startswith("[")  # A JSON list of issuer and subject, escaped as ASCII.
     return json.dumps(json.loads(caller), ensure_ascii=False) if is_named else caller
 
 
@@ -54,7 +54,8 @@ class TrailPosition(NamedTuple):
 
 
 class Record(NamedTuple):
-    # That of the event that says what the write was: its claim, if it has one.
+    # The position of the event that describes the write. If the write was claimed, that is the
+    # claim's event.
     place: TrailPosition
     kind: str
     caller: str
@@ -86,7 +87,10 @@ class Record(NamedTuple):
 
     @property
     def can_be_settled(self) -> bool:
-        """An error may have changed something too, and only a person's "no" is final."""
+        """A write that failed can be settled too, since it may have changed something.
+
+        A "no" from `reconcile` can be settled again, but a person's "no" is final.
+        """
         if "erased" in self.details:
             return False
         settled = self.details.get("settled")
@@ -109,7 +113,7 @@ class OtherWrite(NamedTuple):
     record: str
     caller: str
     arguments: str
-    # False if it has only been asked for.
+    # False if the write has only been requested.
     has_begun: bool
 
 
@@ -200,7 +204,7 @@ class Trail(Tables):
                 return
 
     def stream(self, query: Query, newest_first: bool = False) -> Iterator[Record]:
-        """For a command. It holds one page at a time, and no transaction in between."""
+        """Read records for a command, a page at a time, with no transaction open between pages."""
         parts = [self._begun_in_range(query, newest_first), self._changed(query, newest_first)]
         return itertools.chain(*(parts if newest_first else reversed(parts)))
 
@@ -223,7 +227,7 @@ class Trail(Tables):
             yield from (found[place] for place in page if place in found)
 
     def _ids_changed(self, since: float, until: float | None) -> Iterator[str]:
-        """Later events have no index on their time, so they are found by their numbers."""
+        """A record's later events have no index on their time, so they are found by number."""
 
         def numbers(transaction: Transaction) -> range:
             [row] = transaction.rows(
@@ -326,14 +330,15 @@ def _is_among(tool: str, patterns: Sequence[str]) -> bool:
 def read_records(transaction: Transaction, ids: Sequence[str], server: str) -> list[Record]:
     if not ids:
         return []
-    # The server is compared as an expression, so that the database goes by the index on the ids.
+    # The server is compared as an expression, so that the database uses the index on the ids.
     marks = ", ".join("?" * len(ids))
     of_these = f"IN ({marks}) AND server || '' = ?"
     sources = [
         f"{_OF_FORMAT_1} WHERE id {of_these}",
         f"SELECT number, at, {events.COLUMNS} FROM mcptoolforge_events WHERE record {of_these}",
     ]
-    # One statement, so that a run which ends meanwhile is not taken for one that has died.
+    # One statement reads events and claims, so that a run which ends meanwhile is not taken for one
+    # that has died.
     rows = transaction.rows(
         f"SELECT e.*, c.result IS NULL AND {heartbeat.is_alive('c.')} AS is_alive,"
         " c.stage = 'paused' AS is_paused"
@@ -369,7 +374,8 @@ def _fold(history: Iterable[_Happened]) -> list[Record]:
         event = happened.event
         if event.tool is None:
             if records:
-                # An erasure is of all the records with this id. Other news is of the last one.
+                # An erasure applies to all records with this id. Any other event applies to the
+                # last one.
                 changed = len(records) if event.kind == EventKind.ERASED else 1
                 at = happened.place.at
                 records[-changed:] = [
@@ -417,7 +423,7 @@ def _with_news(record: Record, event: TrailEvent, at: float) -> Record:
         details.pop("conflict", None)
         details |= {**event.details, "settled": settled}
     else:
-        # The write was settled as if its process had died, and it had not.
+        # The write may have been settled as if its process had died, although it was still running.
         if "settled" in details:
             said = record.outcome, details.pop("effect", None)
             details["conflict"] = said != (event.outcome, event.details.get("effect"))

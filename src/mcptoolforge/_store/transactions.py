@@ -31,7 +31,7 @@ class Transaction(Protocol):
     def lock(self, *names: str) -> None:
         """Keep out every other transaction that locks one of these, until this one ends.
 
-        They are taken in a fixed order, so that two calls cannot wait for each other.
+        The locks are taken in a fixed order, so that two calls cannot wait for each other.
         """
 
     def share_lock(self, name: str) -> None:
@@ -62,7 +62,7 @@ class DatabaseConnection(Protocol):
         """
 
     def interrupt(self) -> None:
-        """For another thread: end a wait that has lasted too long."""
+        """End a wait that has lasted too long. Another thread calls this."""
 
     def close(self) -> None: ...
 
@@ -77,7 +77,7 @@ class DatabaseError(Exception):
 
 
 def now_in(transaction: Transaction) -> float:
-    """As a value, since PostgreSQL uses no index for a comparison with its running clock."""
+    """The database's time as a value, since PostgreSQL uses no index to compare with `:now`."""
     return float(transaction.rows("SELECT :now")[0][0])
 
 

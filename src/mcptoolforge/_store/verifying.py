@@ -53,7 +53,7 @@ class Census(NamedTuple):
 
 
 class Findings:
-    """What a sound chain says about itself."""
+    """What a chain that verifies shows about its own history."""
 
     def __init__(self) -> None:
         self.oldest: str | None = None
@@ -96,7 +96,7 @@ class Verifier(Tables):
     def verify(
         self, census: Census, ring: "KeyRing", kept: Sequence[Checkpoint], erasures: ErasureCheck
     ) -> Findings:
-        """`erasures` is filled, so that the caller can list them."""
+        """Check the whole chain. `erasures` is filled, so that the caller can list the erasures."""
         state, head, *_ = census.found
         if state is SignatureState.MISSING:
             raise TrailFaultError("The chain's head was removed.")
@@ -189,7 +189,10 @@ class _Walk:
         self.last = link
 
     def _check_keyed_hash(self, row: Any, is_covered_by_head: bool) -> None:
-        """Once the head covers the event, only a checkpoint of format 2 needs this."""
+        """Check a hash of format 2.
+
+        Once the head covers the event, this matters only for a checkpoint of format 2.
+        """
         state = links.check_format_2_link(self._keys, self.last, row)
         if is_covered_by_head and (state is SignatureState.KEY_UNKNOWN or row.erased_digest):
             self.findings.unchecked_from = self.findings.unchecked_from or row.link

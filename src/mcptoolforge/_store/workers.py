@@ -45,9 +45,9 @@ class StoreJob:
 
     deliver: "Callable[[StoreJob, Any, BaseException | None], object]"
     batch: "Batch | None" = None
-    # From then on, a failure does not show that the work was rolled back.
+    # Once the commit has begun, a failure does not prove that the work was rolled back.
     has_begun_commit = False
-    # Its deadline counts from when it is submitted.
+    # The job's deadline counts from this time.
     waiting_since = 0.0
 
     def __init__(
@@ -89,8 +89,9 @@ class Batch:
 class WorkerPool:
     """A queue of jobs, and threads with a connection each.
 
-    They are not the tools' threads, since a tool that holds one of those may wait for the store.
-    No job waits for company: it shares a transaction only with jobs that are in the queue anyway.
+    These threads are separate from the tools' threads, since a tool may block its thread while it
+    waits for the store. A job is never delayed to fill a batch: it shares a transaction only with
+    jobs that are already in the queue.
     """
 
     def __init__(
@@ -106,11 +107,11 @@ class WorkerPool:
         self._queue: deque[list[StoreJob]] = deque()
         # The lists in the queue that another job may still join.
         self._joinable: dict[DoAll, list[StoreJob]] = {}
-        # One ticket for each list. A thread that draws False ends.
+        # This has one True for each list in the queue. A thread that takes a False ends.
         self._tickets: SimpleQueue[bool] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished = 0
-        # It guards the queue, and the state of every job.
+        # This lock guards the queue, and the state of every job.
         self._lock = threading.Lock()
         self._last_success = 0.0
         self._is_closed = False
@@ -144,7 +145,7 @@ class WorkerPool:
         self._tickets.put(True)
 
     def _start_thread(self) -> bool:
-        """False at the system's limit of threads. The jobs then wait for those that there are."""
+        """False at the system's limit of threads. Jobs then wait for the existing threads."""
         thread = threading.Thread(target=self._serve, name="mcptoolforge-store", daemon=True)
         try:
             thread.start()
@@ -209,7 +210,7 @@ class WorkerPool:
                     job.deliver(job, value, failure)
 
     def _take_next(self, connection: DatabaseConnection) -> Batch | None:
-        """None if all of its jobs were abandoned in the queue."""
+        """The next batch. None if all of its jobs were abandoned in the queue."""
         with self._lock:
             queued = self._queue.popleft()
             part = queued[0].part
