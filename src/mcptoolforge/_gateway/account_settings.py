@@ -1,4 +1,4 @@
-"""The settings `accounts` and `provider_token`: each person is themselves at an upstream."""
+"""The settings `accounts` and `provider_token`, by which each person uses their own account."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,8 @@ class AccountSettings(NamedTuple):
     issuer: str | None = None
     client_secret_env: str | None = None
     scopes: list[str] | None = None
-    # True if the upstream takes the token from the person's login, so that nobody connects.
+    # True if the upstream accepts the token from the person's login, so that nobody has to connect
+    # an account.
     uses_provider_token: bool = False
 
 

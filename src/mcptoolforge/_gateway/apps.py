@@ -9,7 +9,7 @@ from mcptoolforge._protocol.outcomes import Outcome
 
 
 def with_prefix(read: Outcome, uri: str, tools: Iterable[Entry]) -> Outcome:
-    """Tells our script of the prefix. Any other page passes as it is."""
+    """Add the tools' prefix to our script in an app's page. Any other page passes unchanged."""
     relayed = [tool for tool in tools if isinstance(tool, UpstreamTool)]
     prefixes = {_prefix_of(tool) for tool in relayed if _shows(tool, uri)}
     # If two servers have this URI, the page must not call the tools of the wrong one.
@@ -29,7 +29,7 @@ def _shows(tool: UpstreamTool, uri: str) -> bool:
 
 
 def _prefix_of(tool: UpstreamTool) -> str:
-    """A name that had to be shortened or respelled does not tell its prefix."""
+    """The tool's prefix. It is empty if the name had to be shortened or respelled."""
     own_name = tool.source.definition["name"]
     if tool.name.endswith(own_name):
         return tool.name.removesuffix(own_name)

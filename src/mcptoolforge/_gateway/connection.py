@@ -61,7 +61,7 @@ class UpstreamConnection:
         # The session is set only while calls may be sent.
         self.session: ClientSession | None = None
         self.failure: Exception | None = None
-        # The first attempt to connect has ended, well or badly.
+        # Set once the first attempt to connect has ended, whether or not it succeeded.
         self.was_tried = asyncio.Event()
         self.last_used = time.monotonic()
         # True if the next request has new credentials, after the upstream has refused them.
@@ -108,7 +108,7 @@ class UpstreamConnection:
         return self.printer.masked(printed.decode(errors="replace")).splitlines()[-20:]
 
     async def ready(self) -> ClientSession:
-        """The session for a call, whose upstream knows the host as it is now."""
+        """The session for a call, once the upstream has been told of the host's current roots."""
         self.last_used = time.monotonic()
         session = await self._connected()
         if await self.roots.deliver(session) or self.callers.exchanges:
@@ -133,7 +133,7 @@ class UpstreamConnection:
             self.spawn(deliver(self.session))
 
     def follow_host(self) -> None:
-        """Make a new handshake if the last one promised something else than the host can do."""
+        """Make a new handshake if the last one declared other capabilities than the host has."""
         if self.session and self._has_wrong_promise(self.session) and not self.callers.exchanges:
             self._replace(self.session)
 
@@ -147,7 +147,7 @@ class UpstreamConnection:
             session.retire(_ReplacedError("it is being started again"))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Work that shutdown does not wait for."""
+        """Start background work, which shutdown cancels and does not wait for."""
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
@@ -245,7 +245,8 @@ class UpstreamConnection:
 
     def _note_failure(self, error: Exception) -> None:
         self._is_not_being_replaced.set()
-        if self.session is None:  # The upstream may no longer take a handshake.
+        # The upstream may no longer accept a handshake, so its revision is probed again.
+        if self.session is None:
             self._last_time = present(capabilities=self._last_time.get("capabilities"))
         is_news = str(error) != str(self.failure)
         self.failure = error.with_traceback(None)
@@ -292,7 +293,8 @@ class UpstreamConnection:
         session.wraps_numbers = True
         self._remember(session)
         if session.declares("logging") and not session.revision.stateless:
-            # Each caller has a level of its own, so the filtering is done here.
+            # Each caller has their own log level, so the upstream sends all messages and we filter
+            # them.
             with contextlib.suppress(RemoteError, TimeoutError):
                 await asyncio.wait_for(session.request("logging/setLevel", {"level": "debug"}), 2)
         await self.subscriptions.attach(session)
@@ -339,7 +341,8 @@ class UpstreamConnection:
         announced = self._tool_changes_announced
         listing["tools"] = await self._read_list(session, "tools")
         if self._last_listing and self._last_listing["tools"] != listing["tools"]:
-            await self._on_listing(self._last_listing | listing)  # The other lists may never come.
+            # Changed tools are reported at once, since reading the other lists may fail.
+            await self._on_listing(self._last_listing | listing)
         self._tool_changes_read = announced
         for field in LISTS:
             if field not in listing:
@@ -366,7 +369,7 @@ class UpstreamConnection:
         self._is_fresh.clear()
 
     def takes(self, method: str, params: JSON) -> bool:
-        """Act on a notification that is about the server itself, if it is one."""
+        """Act on a notification if it is about the server itself. Returns False if it is not."""
         if method.endswith("/list_changed"):
             self._note_change()
             if method == "notifications/tools/list_changed":

@@ -43,15 +43,15 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
 class UpstreamDefinition(NamedTuple):
-    # For messages and prefixes. Unlike the command or the URL, it holds no secret.
+    # The name is used in messages and prefixes. Unlike the command or the URL, it holds no secret.
     name: str
     way: Command | ServerAddress
     # The variables that a command only inherits from our own environment.
     inherited: frozenset[str] = frozenset()
-    # If an entry lists the tools that are switched on, these are they.
+    # The only tools to serve, if the entry has such a list.
     tools_on: frozenset[str] | None = None
     tools_off: frozenset[str] = frozenset()
-    # True if a configuration gave it its name, which then outlasts a change of its command.
+    # True if the name comes from a configuration, and so stays the same when the command changes.
     is_entry: bool = False
     # None if all callers share one connection.
     accounts: AccountSettings | None = None
@@ -67,10 +67,10 @@ class UpstreamDefinition(NamedTuple):
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
     def destination(self, *, is_started_by_host: bool) -> JSON:
-        """Where its writes go.
+        """What identifies the place that the upstream's writes go to.
 
-        A host gives the server's folder and variables to us, so there they count. Replicas differ
-        in both, so elsewhere only what is configured for the server counts.
+        If a host started us, our folder and variables are meant for the upstream, so they count.
+        Otherwise only what is configured for the upstream counts, since replicas differ in both.
         """
         way = self.way
         if isinstance(way, ServerAddress):
@@ -126,7 +126,7 @@ def _refuse_leading_variable(program: str) -> None:
 
 
 def _name_in(words: Sequence[str]) -> str:
-    """The package or script, where the program only runs one."""
+    """A name for the upstream: its program, or the package or script that the program runs."""
     for word in words:
         name = PureWindowsPath(word).name  # A Windows path takes both kinds of slash.
         name = re.sub(r"@[^@]*$|\.(py|[cm]?js|ts|exe|cmd)$", "", name)
@@ -262,8 +262,9 @@ def _connection_in(name: str, entry: Mapping[str, Any]) -> UpstreamDefinition:
     env = {key: os.environ[key] for key in (*_BASE, *passed) if key in os.environ}
     folder = os.path.expanduser(_expanded(entry["cwd"])) if entry.get("cwd") else None
     own = _table(entry, "env")
-    # A program can fill in a variable of its own `env`. mcp-remote does, so that a token is not on
-    # its command line. Any other program is left to do so only where we have no value.
+    # A program may itself fill in a variable from the entry's `env`. mcp-remote does, to keep a
+    # token off its command line. For any other program, such a variable is left unfilled only if
+    # our own environment lacks it.
     is_remote = any("mcp-remote" in str(word) for word in (command, *arguments))
     left = {name for name in own if is_remote or name not in os.environ}
     words = [_expanded(word, left) for word in (command, *arguments)]
@@ -290,7 +291,7 @@ def _table(entry: Mapping[str, Any], key: str) -> dict[str, str]:
 
 
 def _expanded(value: Any, left: Collection[str] = ()) -> str:
-    """Fill in variables, but for those in `left`. A `$NAME` that is not set is plain text."""
+    """Fill in variables, except those in `left`. A `$NAME` that is not set stays as plain text."""
 
     def filled(found: re.Match[str]) -> str:
         if (found["bare"] or found["braced"]) in left:

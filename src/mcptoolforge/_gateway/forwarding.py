@@ -33,13 +33,14 @@ from mcptoolforge._questions.journal import MOST_ROUNDS, expired
 from mcptoolforge._run.run import logger
 from mcptoolforge.errors import ElicitationFailedError, MissingCapabilityError, ProtocolError
 
-# In a journal, it marks the questions that are an upstream's, and names that server's state.
+# In a journal, this key marks an upstream's questions, and holds that upstream's `requestState`.
 _RELAYED = "state"
 _BETWEEN_EMPTY_ROUNDS = 0.1
 
 
 class Forwarding(Exchange):
-    # Set for a claimed write, which no caller can cancel: the seconds that an answer may take.
+    # The seconds that the upstream may take to answer. It is set only for a claimed write, which no
+    # caller can cancel.
     time_limit: float | None = None
 
     def __init__(
@@ -66,7 +67,11 @@ class Forwarding(Exchange):
     async def read(
         self, ready: Callable[[], Awaitable[ClientSession]], *, hands_out_tasks: bool = False
     ) -> Outcome:
-        """For a request that changes nothing. A stateless upstream's rounds are the client's."""
+        """Send a request that changes nothing.
+
+        If a stateless upstream asks questions, the client gets them, and sends the next round
+        itself.
+        """
         call = self.call
         again = _answers_in(call) if call.journal else {}
         result = await self.send_when_ready(ready, again)
@@ -98,7 +103,7 @@ class Forwarding(Exchange):
         if isinstance(error, StatusError) and error.status == 401:
             # The upstream may have done a part of a write, and then had its own request refused.
             return self.time_limit is None and self.connection.renews_credentials
-        # The upstream had just ended, or forgotten the session, and is known not to have taken it.
+        # If the upstream had just ended or forgotten the session, it cannot have run the request.
         return bool(session.failure) or not self.connection.is_up
 
     async def _send(self, session: ClientSession, again: JSON) -> JSON:
@@ -134,7 +139,11 @@ class Forwarding(Exchange):
         raise LostError("it did not answer in time")
 
     async def _wait_for(self, reply: asyncio.Task[JSON], time_limit: float) -> None:
-        """With no time limit, wait while the caller does. A person's answer is always awaited."""
+        """Wait for the upstream's reply.
+
+        With no time limit, wait for as long as the caller does. No limit applies while a person is
+        being asked.
+        """
         seconds = time_limit if time_limit < math.inf else self.call.run.settings.confirmation_ttl
         while not reply.done():
             await asyncio.wait([reply], timeout=seconds)
@@ -180,7 +189,10 @@ class Forwarding(Exchange):
             self.connection.last_used = time.monotonic()
 
     async def request(self, method: str, params: JSON) -> JSON:
-        """A further request about a call that has begun, so a failure leaves its end unknown."""
+        """Send a further request about a call that has begun.
+
+        A failure leaves the call's outcome unknown.
+        """
         try:
             return await self._request(await self.connection.ready(), method, params)
         except NotSentError as error:
@@ -198,7 +210,10 @@ class Forwarding(Exchange):
         return questions
 
     async def follow(self, task: JSON, *, answers: bool) -> JSON:
-        """The result of a task. Without `answers`, the client has the task and answers it."""
+        """Wait for a task's result.
+
+        With `answers` false, the client answers the task's questions.
+        """
 
         async def answer(key: str, request: JSON) -> JSON:
             response = await self.ask(request["method"], request["params"])

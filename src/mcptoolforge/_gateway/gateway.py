@@ -28,7 +28,8 @@ from mcptoolforge._server import MCPServer, registry_of
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge.errors import ConfigurationError, StoreError
 
-# How long start-up waits for one of several servers, and for one whose list is pinned.
+# The seconds that start-up waits for an upstream that is one of several, and for an upstream whose
+# list is pinned.
 _FOR_ONE_OF_SEVERAL = 4.0
 _FOR_A_PINNED_ONE = 3.0
 
@@ -99,7 +100,10 @@ class Gateway:
         return {each.name: each.prefix for each in self._upstreams}
 
     def prefixes_of_down(self) -> dict[str, str]:
-        """A server with a connection for each person counts too: the next may get other tools."""
+        """An upstream with a connection for each person counts as down.
+
+        The next person who connects may be offered other tools.
+        """
         started = self._upstreams if self._tasks else []
         return {each.prefix: each.name for each in started if not each.connection.is_up}
 
@@ -205,7 +209,7 @@ class Gateway:
             self._late_check.expect(self._rules_check)
 
     def _with_files(self, run: Run) -> Overrides:
-        """The keys `reads` and `writes` of its own rules files, and of those of the run."""
+        """The overrides, with `reads` and `writes` from the gateway's and the run's rules files."""
         reads, writes = self._overrides
         for sources in (self._registry.settings.rules, run.settings.rules):
             if sources:
@@ -231,7 +235,8 @@ def gateway_server(
     *,
     uses_pins: bool,
 ) -> MCPServer:
-    # The upstream gets exactly what the person saw, and the client all that the upstream gave.
+    # With these settings, the upstream gets exactly the arguments that the person saw, and the
+    # client gets the whole result.
     settings: Options = {"strict": True, "max_result_bytes": None, **options}
     server = MCPServer(name or ("gateway" if definitions[1:] else definitions[0].name), **settings)
     registry = registry_of(server)

@@ -1,7 +1,7 @@
 """The one host of a gateway on stdio: what it can be asked, and its roots.
 
-An upstream makes its handshake and asks for roots before the host has said a word. So the answers
-are kept here when they come, and each upstream is brought up to date before its next call.
+An upstream makes its handshake and asks for roots before the host has sent anything. So the host's
+answers are kept here when they come, and each upstream is brought up to date before its next call.
 """
 
 import asyncio
@@ -22,7 +22,8 @@ from mcptoolforge._rules.meaning.paths import Disk
 
 LIST_ROOTS = "roots/list"
 ROOTS_CHANGED = "notifications/roots/list_changed"
-# An upstream that hears of apps may list other tools, and pins are shared by all hosts.
+# Support for apps is always declared. An upstream may list other tools without it, and all hosts
+# share the same pins.
 _APPS: JSON = {
     "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
 }
@@ -36,7 +37,8 @@ FOR_ANY_CALLER: JSON = {
 _ROOTS_KEY = "mcptoolforge-roots"
 _FOR_THE_HOST = 10.0
 _FOR_THE_UPSTREAM = 2.0
-# The protocol has no word for "the roots are now in force", and servers look at the disk first.
+# The seconds that an upstream gets to apply new roots. The protocol has no message that confirms
+# them, and servers check the disk first.
 _TO_APPLY_ROOTS = 0.3
 
 
@@ -44,7 +46,7 @@ class StdioHost:
     def __init__(self, *, is_possible: bool) -> None:
         # False over HTTP, where there are many callers and no one host.
         self.is_possible = is_possible
-        # What upstreams are told that their client can do. None until the host has spoken.
+        # The client capabilities that we declare to upstreams. None until the host's first request.
         self.capabilities: JSON | None = None
         # Set if the host has made a handshake, and so can be asked at any time.
         self.exchange: Exchange | None = None
@@ -55,7 +57,10 @@ class StdioHost:
         self._one_question = asyncio.Lock()
 
     def meet(self, call: Call) -> None:
-        """A stateless host declares itself in each request, and all that it has declared counts."""
+        """Note the host's capabilities.
+
+        A stateless host declares them in each request, and they add up.
+        """
         if call.method == "initialize":
             self.exchange = Exchange(call)
         last, client = self._last_met, call.client
@@ -158,7 +163,10 @@ class UpstreamRoots:
         self._has_asked.clear()
 
     async def answer(self, ask_caller: Callable[[], Awaitable[JSON]]) -> JSON:
-        """`ask_caller` puts the question in a call that is open, and refuses if there is none."""
+        """Answer `roots/list`.
+
+        `ask_caller` asks through an open call, and refuses if there is none.
+        """
         host, self.has_ever_asked = self._host, True
         await host.refresh_roots()
         if host.roots is None and host.has_roots:

@@ -1,4 +1,4 @@
-"""The little that changes in a message on its way through. All the rest passes as it is."""
+"""The few changes that the gateway makes to a message. Everything else passes unchanged."""
 
 from typing import Any
 
@@ -19,7 +19,8 @@ _OF_ONE_HOP = frozenset(
         *(revisions.META_LOG_LEVEL, revisions.META_SERVER, "progressToken"),
     }
 )
-# What a kind of content must have, since it is rewritten for clients that do not know it.
+# The fields that these kinds of content must have, since we rewrite them for clients that do not
+# know the kind.
 _BLOCK_FIELDS = {"audio": {"data", "mimeType"}, "resource_link": {"name", "uri"}}
 # The results of these methods need `ttlMs` and `cacheScope`, which an older upstream does not give.
 _CACHEABLE = ("resources/read", "resources/directory/read", "skills/list", "skills/get")

@@ -1,6 +1,7 @@
 """A call that stays open at an upstream while its stateless client answers in later rounds.
 
-The call runs once, in a task of its own. A round only waits for its end, or its next question.
+The call runs once, in its own asyncio task. Each round only waits for the call to end, or to ask
+its next question.
 """
 
 import asyncio
@@ -53,7 +54,10 @@ class OpenCall:
             del self._questions[key]
 
     def reply_early(self, outcome: Outcome) -> None:
-        """The client gets this now, and the call goes on without it."""
+        """Send `outcome` to the client now.
+
+        The call goes on, and can ask the client nothing more.
+        """
         self._early, self.may_ask = outcome, False
         self._has_next_step.set()
 
@@ -82,7 +86,10 @@ class OpenCall:
             await self._has_next_step.wait()
 
     def give_up(self) -> None:
-        """A claimed write goes on, and its upstream hears that no answer will come."""
+        """Cancel the call.
+
+        A claimed write goes on, and its upstream is told that no answer will come.
+        """
         self.may_ask = False
         self._first.cutoff = self._first.cutoff or Cutoff.CANCELLED
         for _, answer in self._questions.values():

@@ -13,8 +13,8 @@ _UNORDERED = ("required", "enum", "type")
 _DATA = ("default", "const", "examples")
 # A server could invent names without end. Past this number, only listed tools keep a new pin.
 _MOST_NEW_PINS = 1000
-# Where each person has their own lists, a tool may differ between people. Pins with this key keep
-# there, for each tool, the digests of its other accepted versions.
+# Where each person has their own lists, a tool may differ between people. Under this key, the pins
+# then keep the digests of each tool's other accepted versions.
 VERSIONS = "versions"
 
 
@@ -27,7 +27,8 @@ class PinChange(NamedTuple):
 
 def pinned(tool: JSON) -> JSON:
     pin = {key: tool[key] for key in _PINNED if key in tool}
-    # Filters and apps go by these, so they decide who may call the tool.
+    # `tags` and `ui` are pinned too, since filters and apps use them to decide who may call the
+    # tool.
     meta = {key: value for key, value in tool.get("_meta", {}).items() if key in ("tags", "ui")}
     return pin | {"_meta": meta} if meta else pin
 
@@ -129,7 +130,10 @@ def mark_moved(listing: JSON, accepted: JSON) -> None:
 
 
 def has_moved(listing: JSON, accepted: JSON) -> bool:
-    """False again once a gateway that still uses these pins has seen something new."""
+    """Whether the pins were moved.
+
+    False again once a gateway that still uses them sees a new listing.
+    """
     return bool(accepted.get("moved_at") == _digest(listing))
 
 

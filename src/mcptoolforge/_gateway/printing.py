@@ -1,4 +1,4 @@
-"""What an upstream prints goes to our log: under its name, masked, and never as a flood."""
+"""Logs what an upstream prints: under its name, with secrets masked, and at a limited rate."""
 
 import re
 import time
@@ -24,7 +24,7 @@ class Printer:
         self._partial = b""
         self._lines_left = 0
         self._window_ends = 0.0
-        # The secrets in its latest calls, the oldest first.
+        # The secrets in the latest calls to the upstream, oldest first.
         self._sent: dict[str, None] = {}
         self._masker: Masker | None = None
         self._is_in_private_key = False

@@ -35,7 +35,7 @@ _as_json = json.JSONEncoder(default=str).encode
 
 
 class FinishedRead(NamedTuple):
-    """What a read leaves behind. All work on it is done later, when its batch is stored."""
+    """The facts of one read. They are masked and encoded later, when their batch is stored."""
 
     at: float
     caller: Caller
@@ -60,7 +60,7 @@ class ReadLog:
         self._run = run
         self._waiting: list[FinishedRead] = []
         self._dropped = 0
-        # The next commit may begin at this time. Each commit moves it on.
+        # The next commit may begin at this time. Each commit makes it later.
         self._next_commit_at = -math.inf
         self._has_work = asyncio.Event()
         self._is_closing = asyncio.Event()
@@ -74,7 +74,11 @@ class ReadLog:
         self._has_work.set()
 
     async def close(self) -> None:
-        """The task is not cancelled, since a batch that is being stored would then be in doubt."""
+        """Store the reads that wait.
+
+        The task is not cancelled, since nobody would then know whether its current batch was
+        stored.
+        """
         self._is_closing.set()
         self._has_work.set()
         await self._task
@@ -107,13 +111,13 @@ class ReadLog:
 
     async def _store_batch(self) -> None:
         store, batch = self._run.store, self._waiting[:_LARGEST_BATCH]
-        await store.ledger.keys()  # The arguments are masked with one of these.
+        await store.ledger.keys()  # Masking the arguments needs the store's salt.
         await store.trail.append(*await _events_of(batch, self._run))
         del self._waiting[: len(batch)]
 
 
 async def _events_of(reads: list[FinishedRead], run: Run) -> list[TrailEvent]:
-    # One call gives every id, since each call lets another thread take over.
+    # All ids come from one call, since each call releases the GIL, which is slow under load.
     ids, events = secrets.token_bytes(16 * len(reads)).hex(" ", 16).split(), []
     for read, record in zip(reads, ids, strict=True):
         events.append(read.event(run, record))

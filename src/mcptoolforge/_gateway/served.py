@@ -72,7 +72,7 @@ class UpstreamResource(UpstreamEntry):
 
 
 class LateRulesCheck:
-    """Start-up's check of the rules, for a server that was down then.
+    """Repeats start-up's check of the rules, for an upstream that was down at start-up.
 
     A rule that would have stopped the start stops every call, until it is mended.
     """
@@ -119,11 +119,13 @@ class ServedUpstream:
         """`upstreams` has all of the gateway's, in the order in which they get a shared name."""
         self.late_check = late_check
         self.rules_problem = late_check.problem
-        # The owner of its tools in the catalog. One person's connection has none there.
+        # The upstream that owns these tools in the catalog. For one person's connection, that is
+        # the upstream of all people.
         self.in_catalog: ServedUpstream = self
         self.registry = registry
         self.name = definition.name
-        # What its pins are stored under, and what stands for the command or URL that it has now.
+        # `key` is what the pins are stored under. `source` is a digest of the current command or
+        # URL.
         self.key = self.source = definition.key
         # What the upstream last listed. After a restart of ours, it comes from the store.
         self.listing: JSON | None = None
@@ -152,7 +154,8 @@ class ServedUpstream:
 
     async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool, is_served: bool) -> None:
         self._pins = run.store.pins if uses_pins else None
-        # A command may lack the entry's variables, so what it finds must not reach other servers.
+        # A CLI command may run without the entry's variables, so what it finds must not reach other
+        # servers.
         self._shared_rules = run.shared_rules if is_served else None
         # The pins of an entry belong to that entry, so that a new command is reviewed too.
         self.key, self._pinned_name = self.source, self.name
@@ -195,7 +198,7 @@ class ServedUpstream:
                 seen = {"source": found.upstream} | found.seen
                 accepted = {key: pin for key, pin in found.accepted.items() if key != "moved_at"}
                 await run.store.pins.note(self.key, self._pinned_name, seen, accepted)
-                # No server goes by the old pins now, so `review` must not ask about them too.
+                # No server uses the old pins now, so `review` must not ask about them too.
                 await store.pins.accept(found.upstream, partial(pins.mark_moved, found.seen))
                 return await run.store.pins.find(self.key)
         return None
@@ -261,7 +264,10 @@ class ServedUpstream:
         return self.listing is not None and capability in self.listing["capabilities"]
 
     def has_template_for(self, uri: str) -> bool:
-        """By what stands before the first variable. The upstream does the real matching."""
+        """Compares only the text before a template's first variable.
+
+        The upstream matches the rest.
+        """
         templates = self.listing["resourceTemplates"] if self.listing else []
         return any(uri.startswith(each["uriTemplate"].partition("{")[0]) for each in templates)
 
@@ -269,7 +275,10 @@ class ServedUpstream:
         return any(each.middleware for each in self.registry.with_ancestors())
 
     def folders(self) -> list[str]:
-        """Where the upstream may start a relative path: its folder, one in its command, a root."""
+        """The folders that the upstream may resolve a relative path in.
+
+        These are the host's roots, its working folder, and the folders in its command.
+        """
         way, folders = self._definition.way, self.host.root_uris
         if isinstance(way, Command):
             own = os.path.abspath(way.folder or "")
@@ -345,7 +354,10 @@ class ServedUpstream:
         return "read" if tool.get("annotations", {}).get("readOnlyHint") is True else "write"
 
     def remove_outdated(self, taken: set[tuple[str, str]]) -> None:
-        """`taken` has the places that earlier upstreams want. This one's are added to it."""
+        """Remove the entries that have changed or gone, or whose names an earlier upstream wants.
+
+        `taken` has the names that earlier upstreams want. This upstream's names are added to it.
+        """
         for place, (made_from, _) in list(self._placed.items()):
             if place in taken or place not in self._wanted or self._wanted[place][0] != made_from:
                 self._remove(*place)
@@ -361,7 +373,7 @@ class ServedUpstream:
         self._sources = {each.source for each in entries if isinstance(each, UpstreamTool)}
 
     def _plan(self, field: str, name: str, item: JSON) -> tuple[object, Callable[[], Entry]]:
-        """What an entry is made from, and what makes it."""
+        """The data that an entry is made from, and a function that makes the entry."""
         if field != "tools":
             kind = UpstreamEntry if field == "prompts" else UpstreamResource
             return item, lambda: kind(self, field, name, item)
@@ -410,7 +422,10 @@ class ServedUpstream:
 
 
 def _place_entries(upstreams: list[ServedUpstream]) -> None:
-    """The earliest in the configuration gets a name that several want, whichever started first."""
+    """If several upstreams want a name, the first in the configuration gets it.
+
+    The order in which they started does not matter.
+    """
     taken: set[tuple[str, str]] = set()
     for upstream in upstreams:
         upstream.remove_outdated(taken)

@@ -1,4 +1,4 @@
-"""What our clients listen to, as one subscription at the upstream. It outlasts a restart."""
+"""Merges our clients' subscriptions into one at the upstream, and renews it after a restart."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from mcptoolforge._client.errors import ClientError, RemoteError
 from mcptoolforge._client.session import ClientSession, SessionListener, refusal
 from mcptoolforge._protocol.jsonrpc import JSON
 
-# A client may leave without a word, so the oldest subscriptions make room for new ones.
+# A client may leave without unsubscribing, so the oldest subscriptions make room for new ones.
 _MOST_URIS = 1000
 _MOST_SUBSCRIBERS = 100
 _SECONDS_TO_WAIT = 2.0
@@ -16,7 +16,7 @@ _BEFORE_LISTENING_AGAIN = 1.0
 
 
 class _Stream:
-    """Hears one `subscriptions/listen`."""
+    """Receives the notifications of one `subscriptions/listen` request."""
 
     def __init__(self, listener: SessionListener) -> None:
         self._listener = listener
@@ -74,7 +74,7 @@ class Subscriptions:
                 del self._subscribers[uri]
 
     async def send(self) -> None:
-        """Bring the upstream up to date. A slow one is not waited for."""
+        """Send the current subscriptions to the upstream. A slow upstream is not waited for."""
         async with self._one_change:
             session, before, wanted = self._session, self._sent, set(self._subscribers)
             if session is None or wanted == before:

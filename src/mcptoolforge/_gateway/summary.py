@@ -1,7 +1,7 @@
 """An update of an upstream, as one summary for the person who reviews it.
 
-Words come first, since a model reads them as instructions. A change that several tools share is
-shown once. Nothing is left out, since one answer accepts it all.
+Changes of wording come first, since a model reads descriptions as instructions. A change that
+several tools share is shown once. Nothing is left out, since one answer accepts all changes.
 """
 
 import difflib
@@ -54,7 +54,11 @@ def _described(change: PinChange) -> Iterator[tuple[str, str]]:
 
 
 def _differences(path: _Path, old: Any, new: Any) -> Iterator[tuple[_Path, Any, Any]]:
-    """A part that is added is opened only if it has words, so that those are shown first."""
+    """The values that differ, with their paths.
+
+    An added object is split into its keys only if it has a title or a description, so that those
+    texts are shown first.
+    """
     is_opened = isinstance(old, dict) or (old is _ABSENT and _has_words(new))
     if isinstance(new, dict) and is_opened:
         before = {} if old is _ABSENT else old

@@ -93,7 +93,7 @@ class Naming(NamedTuple):
         if not self.prefix:
             return {name: name for name in names}
         alike = Counter(map(_plain, names))
-        # A name that begins with the longer prefix of another server is kept for that server.
+        # A name that begins with the longer prefix of another server is reserved for that server.
         kept = tuple(f"{each}_" for each in self.every_prefix if len(each) > len(self.prefix))
         served = {}
         for name in names:

@@ -1,7 +1,8 @@
 """Takes keys out of the files and diffs that a result quotes, since reading a key needs a yes.
 
 In a diff, a file whose name says that it holds keys is withheld whole. In any other file only the
-key itself is, or a key that was planted there could hide the rest from the person who reads it.
+key itself is withheld. Otherwise someone could plant a key in a file to hide the rest of it from
+the person who reads it.
 """
 
 import base64
@@ -49,7 +50,10 @@ _LONG_WORD = re.compile(b"\1" * 16 + b"+")
 
 
 def without_keys(result: Any, quoting: Quoting, mask: Callable[[str], str]) -> Any:
-    """`mask` gives a fingerprint, so that a yes to a preview is bound to what is withheld too."""
+    """Mask the keys in a result.
+
+    `mask` gives a fingerprint of each key, so that a yes to a preview also covers what is withheld.
+    """
 
     @functools.cache  # A result often has the same text twice: as content, and as structured data.
     def of_text(text: str) -> str:
@@ -78,7 +82,10 @@ def has_withheld_key(arguments: object) -> bool:
 
 
 def _in_base64(encoded: Any, change: Callable[[str], str]) -> Any:
-    """A tool for images also reads text files. A real image has a zero among its first bytes."""
+    """Apply `change` to a text in base64, since a tool for images can also read text files.
+
+    A real image has a zero byte near its start, and is left alone.
+    """
     try:
         if b"\0" in base64.b64decode(encoded[:400]):
             return encoded

@@ -1,7 +1,7 @@
 """This server as an OAuth client of one upstream. The official SDK makes every request.
 
-Its `OAuthSteps` store nothing, so that tokens change in one transaction with the trail, and are
-renewed under the same lock as a login's.
+The SDK's `OAuthSteps` store nothing. So we can change tokens in one transaction with the trail, and
+renew them under the same kind of lock as a login's tokens.
 """
 
 import os

@@ -125,7 +125,8 @@ class AccountPages:
 
     async def _finish(self, request: Request, step: str) -> Response:
         store, key = self._run.store, digest(request.query_params.get("state", ""))
-        # It is used up even in the wrong browser, so that whoever began it cannot use the code.
+        # The `state` is used up even in the wrong browser, so that whoever began the connection
+        # cannot use this code.
         found = await store.records.get(_UNFINISHED, key)
         document = found and await store.records.take(_UNFINISHED, key)
         if not document:

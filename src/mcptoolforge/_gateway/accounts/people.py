@@ -59,7 +59,7 @@ class People:
             logger.info("The client at the server '%s' needs the redirect URI %s", self._name, uri)
 
     async def find(self, caller: Caller) -> PersonsToken | None:
-        """A token that works now. None if the person has connected no account."""
+        """The caller's token, renewed if necessary. None if they have connected no account."""
         login, principal = self._run.auth, caller.principal
         if not (login and principal and login.session_of(principal)):
             why = "This caller has a token, and no login." if login else "This server has no login."

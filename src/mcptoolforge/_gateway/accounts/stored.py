@@ -28,7 +28,8 @@ from mcptoolforge.errors import StoreError
 
 _PURPOSE = "upstream account"
 _NOTE_USE_EVERY = 86_400
-# If the upstream also refuses a token that replaced a refused one, another will not help so soon.
+# After a refused token was replaced, another refusal causes no renewal for this many seconds, since
+# it would not help.
 _AFTER_REFUSAL = 30.0
 _REVOKE_EVERY = 60
 _LONGEST_WAIT_TO_REVOKE = 6 * 3600
@@ -43,7 +44,7 @@ class AccountGoneError(NotSentError):
 
 class StoredAccount(NamedTuple):
     listed: ListedAccount
-    # A command has no settings at hand, and needs these to revoke the tokens.
+    # A CLI command does not have the server's settings, and needs these to revoke the tokens.
     oauth: UpstreamOAuth
     tokens: Tokens
     # When its record was last written.
@@ -112,7 +113,10 @@ async def keep_revoking(store: Store) -> None:
 
 
 async def _take_turn(store: Store, document: JSON) -> bool:
-    """Of several replicas only one tries, and it puts the next try off in case this one fails."""
+    """True for the one replica that may try now.
+
+    The next try is scheduled in case this one fails.
+    """
     if document.get("next_try", 0) > time.time():
         return False
     tries, turn = document.get("tries", 0), secrets.token_hex(8)
@@ -163,7 +167,7 @@ class StoredAccounts:
         self.oauth = oauth
 
     def key_of(self, caller: Caller) -> str:
-        """It includes the URL, so that a token never goes to another one."""
+        """The key includes the upstream's URL, so that a token is never sent to another URL."""
         return digest([self.upstream, self.oauth.url, caller.identity])
 
     async def find(self, key: str) -> StoredAccount | None:
@@ -201,7 +205,8 @@ class StoredAccounts:
             if time.time() > seen.saved + _NOTE_USE_EVERY:
                 return await self._change(seen, self._save)
             return seen
-        # A token that still works waits for no other replica, which may have died with the lock.
+        # If the token still works, do not wait for the lock, since the replica that holds it may
+        # have died.
         if not seen.tokens.expired and await is_locked(self._run, seen.listed.key):
             return seen
         try:
@@ -222,7 +227,7 @@ class StoredAccounts:
     ) -> StoredAccount:
         async def change_once() -> StoredAccount:
             now = await self._require(seen.listed)
-            # If they differ, another request has just renewed them.
+            # If the tokens differ, another request has just renewed them.
             return await change(now) if now.tokens == seen.tokens else now
 
         try:

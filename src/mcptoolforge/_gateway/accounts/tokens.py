@@ -16,7 +16,7 @@ from mcptoolforge.errors import StoreError, ToolError
 class PersonsToken(httpx2.Auth, abc.ABC):
     # Calls share a connection only if their callers and this id are the same.
     id: str
-    # What a yes is bound to.
+    # Identifies the account. A yes counts only for the account with which it was given.
     account: str
     is_gone = False
 

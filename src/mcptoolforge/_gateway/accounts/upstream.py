@@ -44,12 +44,12 @@ _IDLE_AFTER = 60.0
 _CLOSED_AFTER = 600.0
 _CLOSED_WITH_SUBSCRIPTIONS_AFTER = 12 * 3600.0
 _MOST_IDLE = 100
-# An upstream could invent names without end, so only this many outlast the lists that had them.
+# An upstream could invent names without end, so only this many tools are kept from earlier lists.
 _MOST_EARLIER_TOOLS = 2000
 
 
 class PersonalUpstream(ServedUpstream):
-    """Its own `connection` is never made."""
+    """The upstream of all people together. Its own `connection` is never opened."""
 
     is_personal = True
     _people: People | None = None
@@ -99,7 +99,7 @@ class PersonalUpstream(ServedUpstream):
 
     @property
     def instructions(self) -> None:
-        """Each person may get different ones."""
+        """None, since each person may get different instructions."""
 
     async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool, is_served: bool) -> None:
         await super().begin(run, host, uses_pins=uses_pins, is_served=is_served)
@@ -176,7 +176,10 @@ class PersonalUpstream(ServedUpstream):
             await self._close(list(self._connected))
 
     def _unneeded(self) -> list[tuple[str, str]]:
-        """Past the limit, those without subscriptions go first, and among them the oldest."""
+        """The connections to close: those that have lapsed, and the idle ones beyond the limit.
+
+        Idle connections without subscriptions are closed first, beginning with the longest idle.
+        """
         idle = {key: own for key, own in self._connected.items() if own.idle_for > _IDLE_AFTER}
         order = sorted(idle, key=lambda key: (not idle[key].has_subscriptions, idle[key].idle_for))
         lapsed = [key for key, own in self._connected.items() if own.has_lapsed]
@@ -231,7 +234,8 @@ class PersonalUpstream(ServedUpstream):
         return bool(self._accepted and pins.changed_pin(tool, self._accepted))
 
     def _add(self, field: str, name: str, made_from: object, entry: Entry) -> None:
-        # Pins from a time with a shared credential may also have that account's resources.
+        # Only tools are added. Pins from a time with a shared credential may also have that
+        # account's resources.
         if isinstance(entry, UpstreamTool):
             entry.is_personal, entry.version_for = True, self.version_for
             super()._add(field, name, made_from, entry)
@@ -262,7 +266,7 @@ class OnePersonsUpstream(ServedUpstream):
         self.destination = everybodys.destination | {"account": token.account}
         self._mounted: dict[Registry, dict[str, dict[str, Entry]]] = {}
         self._changed_lists: set[str] = set()
-        # Until a caller has been given its lists, nobody needs to hear that they have changed.
+        # No change is announced until the caller has been given this connection's lists.
         self._has_been_seen = False
         limit = self._run.settings.max_message_bytes
         self.connection = UpstreamConnection(
