@@ -245,7 +245,7 @@ def _without_values(request: YesRequest) -> YesRequest:
 
 
 def _erase_documents(store: Store, found: _RecordRows, told: str, transaction: Transaction) -> None:
-    """The notices that wait, the defaults that factories made, and the results of tasks."""
+    """Erase the record's unsent notices, the defaults that factories made, and task results."""
     server = store.server
     # This pattern only narrows the search. `_names` then checks each document that matches.
     may_name_it = f"%{found.id[:16]}%"

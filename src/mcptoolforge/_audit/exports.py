@@ -199,7 +199,7 @@ class _ProvedTrail:
             self._notes.append(f"Event {row.link} says '{row.outcome}': {reason_in(row)}.")
 
     def _follow_hand_over(self, row: Any) -> None:
-        """A new key is trusted only if a trusted key has signed for it. That one then is not."""
+        """A new key replaces the old one only if the old one is trusted and has signed for it."""
         with contextlib.suppress(*_WRONG_SHAPE):
             details = json.loads(row.details)
             statement, signature = _of_type(str, details["statement"]), details["signature"]

@@ -32,7 +32,7 @@ def keys_of(store: Store) -> list[str]:
 
 
 def public_keys_of(store: Store) -> list[str]:
-    """They come from the secret keys, since whoever can write to the store can put a key there."""
+    """Derive the public keys from the secret keys, since a key in the store could be forged."""
     return [SigningKey(key).public for key in keys_of(store)]
 
 
@@ -176,7 +176,7 @@ class _TrailFeed:
         return _Beginning("purged", purged, f"Retention has removed {gone}, so they are not here.")
 
     def _restored(self, transaction: Transaction, head: Head) -> _Beginning:
-        """Go on before the first event that is newer than the reader's last."""
+        """After a restore, go on from the first event that is newer than the reader's last."""
         position = self._position
         [row] = transaction.rows(
             f"SELECT min(link) AS link {_OF_SERVER} AND link <= ? AND (number > ? OR at > ?)",

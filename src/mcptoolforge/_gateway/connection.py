@@ -153,7 +153,7 @@ class UpstreamConnection:
         task.add_done_callback(self._background.discard)
 
     async def _connected(self) -> ClientSession:
-        """A call waits a few seconds for a server that has failed, and longer for one we ended."""
+        """Wait for a session: briefly if the upstream has failed, or longer if we restart it."""
         deadline = time.monotonic() + _CALL_WAITS
         while not self.is_up:
             if not self._is_not_being_replaced.is_set():
@@ -278,7 +278,7 @@ class UpstreamConnection:
         )
 
     def _remember(self, session: ClientSession) -> None:
-        """Keep what saves the next start a probe, and a second handshake.
+        """Remember the server and capabilities, to spare the next start a probe and a handshake.
 
         A server whose version has changed may know a newer revision, so it is probed next time.
         """

@@ -70,7 +70,7 @@ def _pin_of(name: str, accepted: JSON) -> JSON | None:
 
 
 def normalised(value: Any) -> Any:
-    """A definition without the orders that mean nothing, which some servers take from a set."""
+    """Sort the parts of a definition whose order means nothing, since some servers vary it."""
     if isinstance(value, list):
         return [normalised(item) for item in value]
     if not isinstance(value, dict):

@@ -188,7 +188,7 @@ class ServedUpstream:
             self._show()
 
     async def _take_over_pins(self, run: Run) -> Pinned | None:
-        """What was accepted while its pins belonged to its command, or to an unknown host."""
+        """Copy the pins that were stored under the upstream's command, or for an unknown host."""
         for store in (*run.earlier_stores, run.store):
             found = await store.pins.find(store.server)
             found = found or await store.pins.find(self.source)

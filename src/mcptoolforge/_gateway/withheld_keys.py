@@ -122,7 +122,7 @@ def _with_keys_masked(text: str, mask: Callable[[str], str]) -> str:
 
 
 def _may_have_a_key(text: str) -> bool:
-    """Every key is a long word, and it is much quicker to search only those."""
+    """A quick test that searches only the long words, since every key is a long word."""
     data = text.encode(errors="replace")
     words = _LONG_WORD.finditer(data.translate(_WORDS_AS_ONES))
     long_words = b"\n".join([data[word.start() : word.end()] for word in words])

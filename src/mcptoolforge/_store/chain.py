@@ -274,7 +274,7 @@ class TrailChain:
         return head._replace(last_break=Break(reason, now_in(transaction), head.newest_number))
 
     def _is_due_for_new_key(self, head: Head) -> bool:
-        """The chain never goes back by itself, since replicas differ while a key is rolled out."""
+        """A former key is never used again, since replicas differ during a change of keys."""
         return self.ring.first.public not in (head.public_key, *head.former_keys)
 
     def hand_over(self, transaction: Transaction, head: Head) -> Head:

@@ -53,7 +53,7 @@ def insert(
 
 
 def _kept_until(claim: Claim, now: float) -> float:
-    """A result answers equal calls for as long as its write has a `Once` key."""
+    """A result is kept while its write has a `Once` key, so that equal calls can get it."""
     windows = [key.seconds for key in claim.needs.keys] if claim.needs else []
     if claim.kept_for:
         windows.append(claim.kept_for)

@@ -30,7 +30,7 @@ def erasure_event(record: str, by: str, reason: str | None, previous: int) -> Tr
 
 
 class ErasureCheck:
-    """An erasure comes after the events that it explains, so those wait in a temporary file."""
+    """Keeps blanked events in a temporary file, since their erasure comes later in the chain."""
 
     def __init__(self) -> None:
         # With an empty name, SQLite makes a private file once its small cache is full.

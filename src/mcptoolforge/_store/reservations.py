@@ -188,7 +188,7 @@ def free(transaction: Transaction, claim: str) -> None:
 
 
 def release_lapsed(transaction: Transaction, now: float, name: str | None = None) -> int:
-    """Take a batch of the reservations whose windows have ended out of their totals."""
+    """Delete a batch of reservations that have lapsed, and subtract them from the totals."""
     of_name, values = ("h.name = ? AND", [name, now]) if name else ("", [now])
     rows = transaction.rows(
         f"SELECT h.claim, h.name, h.amount {_FROM_HOLDS}"

@@ -85,7 +85,10 @@ class Retention:
         return head.limits if state is SignatureState.SIGNED else RetentionLimits()
 
     def _take_setting(self, transaction: Transaction) -> None:
-        """A setting gives a new trail its limit, and can lengthen a limit. It shortens none."""
+        """The setting gives a new trail its limit.
+
+        It may lengthen a limit, but never shortens one.
+        """
         assert self._setting is not None
         head = self._chain.locked_head(transaction)
         if head is None:

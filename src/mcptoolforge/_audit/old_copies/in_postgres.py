@@ -86,7 +86,7 @@ class _PostgresRewriter:
             raise DatabaseError("only the role that owns the tables can rewrite them, so use that")
 
     def _locked(self, table: str, mode: str, work: Callable[[Transaction], T]) -> T:
-        """One short transaction, and then a pause in which the servers can write."""
+        """Run `work` in a short transaction under a lock. Then pause, so that servers can write."""
 
         def under_lock(transaction: Transaction) -> T:
             # This lock delays no write. PostgreSQL cancels an autovacuum when we wait for it.
@@ -186,7 +186,7 @@ class _PostgresRewriter:
         self._locked(_TRAIL, "ACCESS EXCLUSIVE", finish)
 
     def rewrite_statistics(self, tables: Sequence[str]) -> None:
-        """The planner keeps samples of each column's values, in a table of the whole database."""
+        """Rewrite `pg_statistic`, where the planner keeps samples of each column's values."""
         for table in tables:
             if self._value(f"SELECT EXISTS (SELECT FROM {table})"):
                 self._execute(f"ANALYZE {table}")

@@ -325,7 +325,7 @@ class OnePersonsUpstream(ServedUpstream):
             self.registry.announce_to(self._identity, [(name, None) for name in sorted(changed)])
 
     def _recognise(self, listing: JSON) -> None:
-        """A profile goes by the tools of everybody, so that nobody is without its rules."""
+        """The tools of all people decide the profile, so that its rules apply to everybody."""
         self._profile = self._everybodys._profile
 
     def _warn(self, problem: str) -> None:
