@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from collections import deque
 from decimal import Decimal
 from uuid import UUID, uuid4
 
@@ -69,7 +70,9 @@ def test_reconcile_finds_the_real_result(store, confirm):
         assert client.resend() == {"paid": "20.00"}
 
 
-@pytest.mark.parametrize("answer", [None, False, forge.NotDoneError("No such refund.")])
+@pytest.mark.parametrize(
+    "answer", [None, False, [], set(), deque(), iter([]), forge.NotDoneError("No such refund.")]
+)
 def test_its_no_is_recorded_and_only_a_persons_frees_anything(shop, paid, store, answer):
     def find():
         if isinstance(answer, Exception):

@@ -1,6 +1,6 @@
 """A write's `reconcile` function, and the arguments that are kept for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from typing import Any
 
@@ -67,10 +67,17 @@ class FunctionReconciler:
             call, self._owner, by_name, in_thread and not function.may_await
         ) as it:
             value = await it.invoke_by_name(function)
-            returns = self._compiled.function.signature.return_type
-            is_empty = type(value) in (list, tuple, dict) and not value
-            if value is None or value is False or is_empty:
-                raise errors.NotDoneError("reconcile found no such write")
-            if value is True and returns in (None, type(None)):
-                value = None
-            return await it.run_sync(partial(self._encode, call, value))
+            # A cursor or a query set may use its database only now, so this needs the thread too.
+            return await it.run_sync(partial(self._result_of, call, value))
+
+    def _result_of(self, call: Call, value: object) -> Result:
+        if isinstance(value, Iterator):
+            value = list(value)
+        is_text = isinstance(value, str | bytes)
+        is_empty = isinstance(value, Sized) and not is_text and len(value) == 0
+        if value is None or value is False or is_empty:
+            raise errors.NotDoneError("reconcile found no such write")
+        returns = self._compiled.function.signature.return_type
+        if value is True and returns in (None, type(None)):
+            value = None
+        return self._encode(call, value)
