@@ -1,9 +1,10 @@
-"""Finds out whether a folder is on a local disk. In doubt, the answer is no."""
+"""Finds out whether a folder is on a local disk, and replaces a file in one step."""
 
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 _MOUNTS = Path("/proc/self/mounts")
@@ -16,6 +17,7 @@ _LOCAL_DRIVE_TYPES = (2, 3, 6)
 
 
 def is_local(file: str) -> bool:
+    """In doubt, the answer is no."""
     folder = Path(os.path.realpath(file)).parent
     try:
         if sys.platform == "win32":
@@ -45,3 +47,14 @@ def _is_listed_as_local(folder: Path) -> bool:
     command = ["/bin/df", "-l", str(folder)]
     listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=2)
     return listed.returncode == 0 and len(listed.stdout.splitlines()) > 1
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, and never a part."""
+    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=file.name)
+    try:
+        with open(descriptor, "wb") as opened:
+            opened.write(content)
+        os.replace(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)

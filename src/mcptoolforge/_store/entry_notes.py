@@ -6,11 +6,10 @@ The notes are files and not rows, since rules are checked against them while the
 import contextlib
 import hashlib
 import json
-import os
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from mcptoolforge._store.disks import replace_file
 from mcptoolforge._store.locations import shared_folder
 
 
@@ -56,10 +55,4 @@ def write_whole(file: Path, content: bytes) -> None:
     """Replace a file atomically, so that a reader never sees a part of the content."""
     file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.parent.mkdir(mode=0o700, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=file.parent)
-    try:
-        with open(descriptor, "wb") as opened:
-            opened.write(content)
-        os.replace(draft, file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    replace_file(file, content)

@@ -7,14 +7,13 @@ file, which servers and commands share.
 
 import contextlib
 import logging
-import os
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from mcptoolforge._store import events, restores
+from mcptoolforge._store.disks import replace_file
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
 
@@ -89,17 +88,6 @@ class SeenStops:
                 replace_file(self._file, content)
             elif self._file:
                 self._file.unlink()
-
-
-def replace_file(file: Path, content: bytes) -> None:
-    """A reader sees the old content or the new, and never a part."""
-    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=file.name)
-    try:
-        with open(descriptor, "wb") as opened:
-            opened.write(content)
-        os.replace(draft, file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 def _events_of(transaction: Transaction, kind: EventKind, stop_id: str) -> list[Any]:

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from mcptoolforge._store import links, restores
+from mcptoolforge._store.disks import replace_file
 from mcptoolforge._store.schema import Meta
-from mcptoolforge._store.seen_stops import SeenStops, replace_file
+from mcptoolforge._store.seen_stops import SeenStops
 from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
 
 # A check before every transaction would slow down a busy server, and no restore is this quick.
