@@ -179,6 +179,19 @@ def test_after_reading_an_issue_on_github_a_write_to_a_new_owner_asks(tmp_path):
         assert asks(client, "create_issue", owner="stranger", repo="a")
 
 
+def test_reading_a_file_of_keys_on_github_asks(tmp_path):
+    keep((profiles.OUR_FOLDER / "github.toml").read_text().replace('"github-mcp-server"', '"u"'))
+    upstream = Upstream(tmp_path / "it")
+    upstream.offer(tool("get_file_contents", read=False, owner=TEXT, path=TEXT))
+    with MCPTestClient(from_mcp({"mcpServers": {"it": upstream.entry}})) as client:
+        assert client.request("tools/list")["tools"][0]["annotations"]["readOnlyHint"]
+        for path in ("README.md", "src/app.py", "/", ".env.example"):
+            assert not asks(client, "get_file_contents", owner="shop", path=path)
+        assert not asks(client, "get_file_contents", owner="shop")
+        for path in (".env", "deploy/server.pem"):
+            assert asks(client, "get_file_contents", owner="shop", path=path)
+
+
 @pytest.mark.parametrize("colour", ["", "\x1b[32m"])
 def test_a_key_that_was_copied_to_another_name_is_withheld_from_a_diff(tmp_path, colour):
     body = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2] * 3
