@@ -43,7 +43,7 @@ class _ReplacedError(NotSentError):
 
 
 class UpstreamConnection:
-    """`on_listing` gets its instructions, capabilities and lists, each time that they are read."""
+    """`on_listing` gets the upstream's instructions, capabilities and lists after each reading."""
 
     def __init__(
         self,
