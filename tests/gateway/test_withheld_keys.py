@@ -89,6 +89,38 @@ def test_only_the_key_is_withheld_and_nobody_is_asked(tmp_path, server, tool):
         assert not client.asked
 
 
+def as_pgp(label):
+    text = block(f"PGP {label} KEY BLOCK").replace("\n-----END", "\n=AbC1\n-----END")
+    return text.replace("-----\n", "-----\nVersion: GnuPG v2\n\n", 1)
+
+
+def test_public_keys_and_placeholders_are_left_as_they_are(tmp_path):
+    lines = textwrap.fill(BODY, 64)
+    ssh2 = block("SSH2 PUBLIC KEY", 70).replace("-----B", "---- B").replace("-----E", "---- E")
+    ordinary = [
+        as_pgp("PUBLIC"),
+        as_pgp("PUBLIC").replace("\n", "\r\n"),
+        ssh2.replace("-----", " ----").replace("\n", '\nComment: "ann"\n', 1),
+        f"<ds:X509Certificate>{lines}</ds:X509Certificate>",
+        f"<X509Certificate>\n{textwrap.indent(lines, '  ')}\n  </X509Certificate>",
+        "GITHUB_TOKEN=ghp_" + "x" * 36,
+        "OPENAI_API_KEY=sk-proj-" + "X" * 48,
+        "aws_access_key_id = AKIA" + "IOSFODNN7EXAMPLE",
+        "https://hooks.slack.com/services/T000/B000/" + "X" * 24,
+        "Authorization: Bearer YOUR_OAUTH2_ACCESS_TOKEN",
+    ]
+    keys = [
+        as_pgp("PRIVATE").split("\n", 4)[4],
+        f"<Key>\n{lines}\n</Key><X509Certificate></X509Certificate>",
+        KEY.replace(BODY[70:100], "x" * 30),
+        "ghp_" + "x" * 36 + " " + SHAPED[1],
+    ]
+    with gateway(tmp_path) as client:
+        shown = [read(client, tmp_path / "notes.txt", text) for text in [*ordinary, *keys]]
+    assert shown[: len(ordinary)] == ordinary
+    assert all(each.count("[withheld secret") == 1 for each in shown[len(ordinary) :])
+
+
 def test_the_quick_search_misses_no_kind_of_key(tmp_path):
     keys = [e for e in SHAPED if find_keys_in(e)]
     with gateway(tmp_path) as client:

@@ -16,7 +16,7 @@ from typing import Any
 from mcptoolforge._rules.profiles import Quoting
 from mcptoolforge._secrets.key_files import is_key_file
 from mcptoolforge._secrets.quotes import Quote, replace_quotes
-from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER, find_keys_in
+from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER, SecretKind, find_keys_in
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
 # The lines of a header that name a file. The line `index` is not among them: it has the ids by
@@ -37,8 +37,15 @@ _BASE64_LINES = re.compile(
     rf"(?:^[-+]?[ \t]{{0,40}}+|{_BREAK})"
     rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}{_LAST_LINE})?)"
 )
-_HEADER_BEFORE = re.compile(rf"-----BEGIN ([A-Z0-9 ]+)-----(?:{_BREAK})*$")
-_FOOTER_AFTER = re.compile(rf"{_BREAK}(?:=.{{4}}{_BREAK})?-{{4,5}}END ([A-Z0-9 ]+)-----")
+_HEADER_BEFORE = re.compile(rf"-----BEGIN [A-Z0-9 ]+-----(?:{_BREAK})*$")
+# A shorter line may come before the footer, and so may PGP's checksum. SSH2 puts spaces between
+# the dashes and the label, and XML has a tag in place of a footer.
+_FOOTER_AFTER = re.compile(
+    rf"(?:{_BREAK}[A-Za-z0-9+/=]{{1,70}}+){{0,2}}"
+    rf"(?:{_BREAK}-{{4,5}} ?END [A-Z0-9 ]+----|(?:{_BREAK})?</(?:\w+:)?X509Certificate>)"
+)
+# Documentation writes these in the place of a token. A random token does not have them by chance.
+_PLACEHOLDER = re.compile(r"(?:x{12}|0{12}|example)$|(?:^|[-_])your[-_]", re.IGNORECASE)
 # A whole key file in base64, as Kubernetes keeps it. This is how `-----BEGIN` is spelled there.
 _ENCODED_FILE = re.compile(r"(LS0tLS1CRUdJTi[A-Za-z0-9+/]{50})[A-Za-z0-9+/]*+={0,2}")
 
@@ -115,7 +122,11 @@ def _with_keys_masked(text: str, mask: Callable[[str], str]) -> str:
     plain = _COLOUR.sub("", text)
     if not _may_have_a_key(plain):
         return text
-    places = [(start, end) for start, end, _ in find_keys_in(plain)]
+    places = [
+        (start, end)
+        for start, end, kind in find_keys_in(plain)
+        if kind is SecretKind.PRIVATE_KEY or not _PLACEHOLDER.search(plain[start:end])
+    ]
     places += _private_keys_without_header(plain)
     keys = [Quote(a, b, mask(plain[a:b]).replace("[", "[withheld ")) for a, b in places]
     return replace_quotes(plain, keys) if keys else text
@@ -136,7 +147,7 @@ def _private_keys_without_header(text: str) -> Iterator[tuple[int, int]]:
         start, end = match.span(1)
         header = _HEADER_BEFORE.search(text, max(start - 200, 0), start)
         label = header or _FOOTER_AFTER.match(text, end)
-        if "PRIVATE" in label[1] if label else len(match[1]) > 2 * 64:
+        if "PRIVATE" in label[0] if label else len(match[1]) > 2 * 64:
             yield start, end
     for match in _ENCODED_FILE.finditer(text):
         if PRIVATE_KEY_HEADER.match(base64.b64decode(match[1]).decode("latin-1")):
