@@ -206,3 +206,21 @@ def test_a_transaction_that_keeps_old_rows_is_reported(shop, monkeypatch, statem
         client.call_tool("refund")
     success(erase(shop, "--containing", MARKER))
     assert MARKER.encode() not in all_that_is_stored(shop)
+
+
+@only_postgres
+def test_a_backup_that_has_begun_still_finds_the_whole_trail(shop, monkeypatch, after_each_step):
+    """A backup takes its snapshot first, and locks the tables later."""
+    import psycopg
+
+    fill(shop)
+    count = f"SELECT count(*) FROM {EVENTS}"
+    before = shop.edit(count)
+    with psycopg.connect(shop.store) as backup, monkeypatch.context() as patch:
+        patch.setattr(old_copies, "_PATIENCE", 0)
+        backup.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        backup.execute("SELECT 1")
+        assert "Run the same erasure again" in erase(shop, "--containing", MARKER).stderr
+        assert backup.execute(count).fetchall() == before
+    success(erase(shop, "--containing", MARKER))
+    assert MARKER.encode() not in all_that_is_stored(shop)

@@ -183,7 +183,25 @@ class _PostgresRewriter:
         # The first search of the index visits each dead row and marks it, so that later searches
         # skip it. That slow search is done here, while nobody is locked out.
         self._value(f"SELECT min(number) FROM ONLY {source}")
+        self._wait_for_older_snapshots()
         self._locked(_TRAIL, "ACCESS EXCLUSIVE", finish)
+
+    def _wait_for_older_snapshots(self) -> None:
+        """A backup that began before the rows moved still looks for them in their former table.
+
+        `TRUNCATE` and `DROP TABLE` ignore its snapshot, so it would silently lack those events.
+        """
+        # Autovacuum, which has no user, reads no rows for anybody.
+        sql = (
+            "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()"
+            " AND usesysid IS NOT NULL AND pid <> pg_backend_pid()"
+            " AND age(backend_xmin) > age(?::text::xid))"
+        )
+        moved_before, deadline = self._new_transaction_id(), time.monotonic() + self._patience
+        while self._value(sql, moved_before):
+            if time.monotonic() > deadline:
+                raise DatabaseError(f"an older transaction still needs the old rows of {_TRAIL}")
+            time.sleep(_PAUSE)
 
     def rewrite_statistics(self, tables: Sequence[str]) -> None:
         """Rewrite `pg_statistic`, where the planner keeps samples of each column's values."""
