@@ -498,6 +498,19 @@ async def test_a_revocation_is_tried_again_after_an_outage(
     assert issuer.revoked == ["ann"]
 
 
+async def test_a_server_revokes_the_tokens_if_the_command_cannot_read_the_keys(
+    replica, person, issuer, store, revokes_at_once, monkeypatch
+):
+    await person("ann", await replica())
+    monkeypatch.setenv("MCPTOOLFORGE_KEYS", "short")
+    with closing(Store(store, "desk", OpenedBy.COMMAND)) as opened:
+        [document] = await opened.records.every(stored.UPSTREAM_ACCOUNT)
+        account = stored.ListedAccount(**document["listed"])
+        assert "The server will try again" in await stored.disconnect(opened, account, "me", "test")
+    await soon(lambda: has_nothing_to_revoke(store))
+    assert issuer.revoked == ["ann"]
+
+
 @pytest.mark.parametrize("has_one_client", [False, True])
 async def test_the_tokens_that_a_new_connection_replaces(
     replica, person, issuer, store, revokes_at_once, has_one_client

@@ -24,7 +24,8 @@ from mcptoolforge._store import accounts
 from mcptoolforge._store.accounts import KEPT_UNUSED, TO_REVOKE, UPSTREAM_ACCOUNT, ListedAccount
 from mcptoolforge._store.sealing import MissingKeyError
 from mcptoolforge._store.store import Store
-from mcptoolforge.errors import StoreError
+from mcptoolforge._store.transactions import Transaction
+from mcptoolforge.errors import ConfigurationError, StoreError
 
 _PURPOSE = "upstream account"
 _NOTE_USE_EVERY = 86_400
@@ -81,17 +82,27 @@ class StoredAccount(NamedTuple):
 
 async def disconnect(store: Store, account: ListedAccount, by: str, reason: str) -> str | None:
     """Remove an account, and revoke its tokens. If they could not be revoked now, return why."""
-    document = await _remove(store, account, by, reason)
+
+    def remove(transaction: Transaction) -> JSON | None:
+        """The tokens are kept for a server to revoke, in case this process fails or is ended."""
+        server = store.records.server
+        document = accounts.disconnect(transaction, server, account.key, account.id, by, reason)
+        if document:
+            later = document | {"next_try": time.time() + _REVOKE_EVERY}
+            accounts.revoke_later(transaction, server, later)
+        return document
+
+    document = await store.database.run(remove, writes=True)
     if document is None:
         return None
     try:
-        return await _revoke_stored(store, document)
-    except (MissingKeyError, OAuthError) as error:
-        later = partial(accounts.revoke_later, server=store.records.server, document=document)
-        await store.database.run(later, writes=True)
-        lacks_key = isinstance(error, MissingKeyError)
-        why = "the key that encrypts them is not at hand" if lacks_key else str(error).rstrip(".")
-        return f"{why}. The server will try again"
+        problem = await _revoke_stored(store, document)
+    except (MissingKeyError, ConfigurationError):
+        return "the key that encrypts them is not at hand. The server will try again"
+    except OAuthError as error:
+        return f"{str(error).rstrip('.')}. The server will try again"
+    await store.records.remove(TO_REVOKE, account.id)
+    return problem
 
 
 async def _revoke_stored(store: Store, document: JSON) -> str | None:
