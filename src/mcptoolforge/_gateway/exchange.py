@@ -1,4 +1,4 @@
-"""One caller's call while it is at an upstream: what comes back early goes to that caller alone."""
+"""One call while it is at an upstream. Its notifications and questions go only to its caller."""
 
 import asyncio
 import secrets
@@ -41,7 +41,7 @@ class Exchange:
 
     @property
     def call(self) -> Call:
-        """The round whose client is listening now."""
+        """The current round of the call, on which the client is listening."""
         return self._open_call.call if self._open_call else self._first
 
     @property
@@ -137,7 +137,7 @@ async def _ask_over_session(call: Call, method: str, params: JSON) -> JSON:
 
 
 class CallerFinder:
-    """Finds the caller for a message that names no request, as none does on stdio."""
+    """Finds the caller for a message that names no request. On stdio, no message names one."""
 
     def __init__(self) -> None:
         self.exchanges: dict[Exchange, None] = {}

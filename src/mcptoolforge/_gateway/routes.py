@@ -140,7 +140,7 @@ class GatewayRoutes:
         for upstream in reversed(routes._upstreams):
             for field, entries in upstream.own_entries_in(self._root).items():
                 routes._own_entries[field] |= entries
-        # Another gateway of the same server may have added its own.
+        # Another gateway of the same server may already have added entries.
         call.own_entries = {
             field: entries | dict(call.own_entries.get(field, {}))
             for field, entries in routes._own_entries.items()
@@ -190,7 +190,7 @@ class GatewayRoutes:
     async def _noting(
         self, what: str, upstreams: list[ServedUpstream], handler: Handler, call: Call
     ) -> Outcome:
-        """What is read from a server with an untrusted tool exposes its reader too."""
+        """Reading anything from a server that has an untrusted tool marks the caller as exposed."""
         read = partial(self._kept_open_if_needed, handler, call)
         return await self._noting_read(what, upstreams, read, call)
 
@@ -234,7 +234,8 @@ class GatewayRoutes:
 
     async def _read_resource(self, own: Handler, call: Call) -> Outcome:
         uri = string_param(call.params, "uri")
-        if uri == CARD_URI:  # The page at this address gets tickets, so no upstream may serve it.
+        # The approval card gets tickets that approve writes, so no upstream may serve it.
+        if uri == CARD_URI:
             return await own(call)
         if entry := self._entry("resources", uri):
             call.caller.require(self._access.scopes_of(entry))
@@ -274,7 +275,7 @@ class GatewayRoutes:
             caller.require(upstream.scopes_for(caller, self._access))
 
     def require_access_to_updates(self, uri: str, caller: Caller) -> None:
-        """An update does not say which server sent it, so the caller needs all that could have."""
+        """An update names no server, so the caller needs access to every possible sender."""
         if uri in self._catalogs["resources"] and not self._entry("resources", uri):
             return
         starts = tuple(key.partition("{")[0] for key in self._catalogs["resourceTemplates"])
@@ -361,7 +362,8 @@ class GatewayRoutes:
         except ClientError as error:
             raise _failure(upstream, call, error) from None
         if isinstance(result := task.get("result"), dict):
-            # The call that began the task held none of this text, and may be days old.
+            # The result is noted now, since the call that began the task did not see it, and may be
+            # days old.
             async def read() -> Outcome:
                 return Outcome(result)
 
@@ -400,7 +402,7 @@ async def _complete(upstream: ServedUpstream, reference: JSON, call: Call) -> Ou
 
 async def _read_from(upstreams: list[ServedUpstream], call: Call) -> Outcome:
     for upstream in upstreams[:-1]:
-        # Servers say "not found" with many codes.
+        # Servers use many codes for "not found", so after any error the next server is tried.
         with contextlib.suppress(errors.ProtocolError):
             return await _forward(upstream, {}, call)
     return await _forward(upstreams[-1], {}, call)

@@ -1,4 +1,4 @@
-"""An upstream's task in a client's hands. Its id says whose it is, so nobody else can use it."""
+"""An upstream's task that a client follows. Its id is signed, so no other caller can use it."""
 
 import base64
 import hmac

@@ -103,7 +103,10 @@ class UpstreamSource:
 
 
 def _with_exact_defaults(schema: Any) -> Any:
-    """Rules and people see a default, so it keeps its digits. The upstream checks the limits."""
+    """Keep the exact digits of defaults, since rules and people see them.
+
+    Other numbers become floats, since only the upstream checks the schema's limits.
+    """
     if isinstance(schema, list):
         return [_with_exact_defaults(item) for item in schema]
     if not isinstance(schema, dict) or WRAPPER_KEY in schema:
@@ -205,7 +208,7 @@ class UpstreamSender:
             self.source.owner.read_log.add(read)
 
     def _keep_secrets_out_of_its_log(self, arguments: JSON) -> None:
-        """A secret with a shape is found when it is printed. Others must be known beforehand."""
+        """Tell the log of secrets among the arguments, since not every secret has a known shape."""
         masker = Masker()
         masker.remember_named(arguments)
         if self._place_with_secrets:
@@ -294,7 +297,7 @@ class _UpstreamCall:
         except errors.NotDoneError:
             if self._resumed is None:
                 raise
-        # Only this round was not sent. The first one was.
+        # This round was not sent, but the first round was, so the write may have run.
         raise self._failure(LostError("its next round could not be sent"))
 
     async def _run(self) -> Result:
@@ -333,13 +336,13 @@ class _UpstreamCall:
     def is_claimed(self) -> bool:
         """Whether this call has a claim, and so must not be run afresh in each round.
 
-        A read has one too, if a rule gated it.
+        A read has a claim too, if a rule made it ask.
         """
         journal = self._call.journal
         spending = journal.spending if journal else Spending.UNTRIED
         if self._resumed or spending is Spending.CLAIMED:
             return True
-        # Middleware may have tried the write again, which hides that its first attempt has won.
+        # Middleware may have retried the write, which hides that the first attempt won the claim.
         return self._sender.is_write and spending is not Spending.UNTRIED
 
     @property
@@ -399,7 +402,7 @@ class _UpstreamCall:
 
     def _result(self, outcome: Outcome) -> Result:
         result = outcome.as_json()
-        # A yes to a read is a yes to what it gives. A yes to an edit is not.
+        # A person's yes to a read allows the keys in its result. A yes to an edit does not.
         if self._quoting and (self._is_write or not self._call.has_persons_yes):
             shown = without_keys(result, self._quoting, lambda t: new_masker(self._call).mask(t))
             if shown != result:

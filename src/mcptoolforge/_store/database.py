@@ -1,4 +1,4 @@
-"""A database as the store uses it: set up at first need, and never waited for without end."""
+"""The store's database. It is set up at its first use, and every wait for it has a time limit."""
 
 import asyncio
 import contextlib
@@ -32,20 +32,20 @@ _SECONDS_FOR_A_COPY = 600.0
 
 
 class OpenedBy(enum.Enum):
-    # It migrates the store. Its errors reach callers, so they do not say where the store is.
+    # A server migrates the store. Its errors reach callers, so they do not say where the store is.
     SERVER = enum.auto()
-    # It never migrates the store, since that would stop an older server that still runs.
-    # Its errors are read by the operator.
+    # A command never migrates the store, since that would stop an older server that still runs. Its
+    # errors are read by the operator.
     COMMAND = enum.auto()
 
 
 class Backend(Protocol):
-    # Where it is, without a password: for the operator, and for `--store`. None for memory.
+    # The database's path or URL, without a password. None for a database in memory.
     location: str | None
     # How many connections read and how many write. With no readers, the writers do both.
     readers: int
     writers: int
-    # The seconds that a transaction may take, and what it means when one takes longer.
+    # The seconds that a transaction may take, and the error's text for one that takes longer.
     patience: float
     silence: str
 
@@ -85,7 +85,7 @@ class Database:
         self.writes = 0
         # Starts the upkeep that a store needs only once something is written to it.
         self.on_first_write: Callable[[], None] | None = None
-        # Whoever uses requests sets this. It runs before their first transaction after a restore.
+        # The code for approval requests sets this hook. It runs first after a restore.
         self.after_restore: Callable[[Transaction], None] | None = None
         self._followed_restore: float | None = None
 
@@ -103,7 +103,8 @@ class Database:
     ) -> T:
         """Run `work` atomically and durably, or raise `StoreError`.
 
-        `on_doubt` is told first if that error came during the commit, which may then have landed.
+        If that error came during the commit, which may still have succeeded, `on_doubt` is called
+        first.
         """
         loop = asyncio.get_running_loop()
         jobs = self._jobs_by_loop.get(loop)
@@ -199,14 +200,14 @@ class Database:
         return connection
 
     def _follow_restore(self, connection: DatabaseConnection, meta: Meta) -> Meta:
-        """This comes before the new secret is used, so that no older yes is claimed with it."""
+        """Run `after_restore` before the new secret is used, so that no older yes is claimed."""
         if self.after_restore and meta.restored_at not in (None, self._followed_restore):
             connection.transact(self.after_restore, True)
             self._followed_restore = meta.restored_at
         return meta
 
     def _for_command(self, connection: DatabaseConnection, writes: bool) -> DatabaseConnection:
-        """The connection itself if the store has today's format, or else one to a stand-in.
+        """The connection itself if the store has today's format, or else one to a migrated copy.
 
         A command checks each time, since a server may migrate the store at any moment.
         """
@@ -226,7 +227,7 @@ class Database:
         return stand_in
 
     def _noticing_restore(self, connection: DatabaseConnection, meta: Meta, writes: bool) -> Meta:
-        """A command that writes records a restore as a server does. One that reads only tells."""
+        """A command that writes records a restore, as a server does. A reader only logs it."""
         witness = self._last_servers_witness
         if witness is None:
             return meta
@@ -250,11 +251,11 @@ class Database:
             connection.close()
 
     def check_can_be_changed(self) -> None:
-        """For a command that is about to ask a person for something that it must then store."""
+        """Raise if the store cannot be written, before a command asks a person for input."""
         self.transact(lambda transaction: None, writes=True)
 
     def _reported(self, error: BaseException) -> BaseException:
-        """What a job's caller gets."""
+        """The error that a job's caller gets."""
         return self._failure(error) if isinstance(error, DatabaseError) else error
 
     def _failure(self, error: DatabaseError) -> StoreError:

@@ -49,7 +49,10 @@ def _usual_folder() -> Path:
 
 
 def shared_folder() -> Path:
-    """For all protected servers. No variable moves it, since each host passes on different ones."""
+    """The folder that all protected servers share.
+
+    No variable changes it, since each host passes on different variables.
+    """
     return _usual_folder() / "protected"
 
 

@@ -1,7 +1,7 @@
-"""What follows when a store is found to have lost what was committed, as a restore makes it do.
+"""What happens when a store has lost committed data, as after a restore from a backup.
 
-Whatever was spent, answered or ended since the backup looks open again. So nothing that was open
-counts any more. This concerns every server in the store.
+A confirmation, request or login that has ended since the backup looks open again. So nothing that
+is open in the restored store stays valid. This concerns every server in the store.
 """
 
 import logging
@@ -43,7 +43,7 @@ def _note(transaction: Transaction, server: str, by: str, evidence: str) -> None
 def record_unless_known(
     transaction: Transaction, server: str, seen_at: float, evidence: str
 ) -> None:
-    """What was there at `seen_at` is gone. Another replica, or a command, may have said so."""
+    """Record that data which was there at `seen_at` is gone, unless another process has done so."""
     if not _is_known(transaction, server, seen_at):
         logger.error(
             "The store has lost what was committed, as after a restore from a backup: %s. Open "

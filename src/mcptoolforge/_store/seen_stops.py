@@ -19,14 +19,14 @@ from mcptoolforge._store.transactions import Transaction
 
 logger = logging.getLogger("mcptoolforge")
 
-# Claims share this lock, and whoever adds or ends a stop takes it alone.
+# Claims share this lock. A transaction that adds or ends a stop takes it exclusively.
 STOPS_LOCK = "stops"
 _COLUMNS = "id, server, caller, tool, pressed_by, note, at, caller_names"
 _STOP_WITH_ID = "SELECT 1 FROM mcptoolforge_stops WHERE id = ?"
 
 
 class _SeenStop(NamedTuple):
-    # Tells the store from one that was made anew in its place.
+    # Distinguishes the store from a new store in the same place.
     store: str
     at: float
     # The values of `_COLUMNS`.

@@ -1,8 +1,8 @@
 """Stops: while one stands, no write and no outbound call that it covers may begin.
 
-Whatever begins such a call reads the stops in its own transaction, under a lock that it shares
-with the others. Pressing stop takes that lock alone. So once a stop is committed, no call that
-it covers is claimed on any replica.
+The transaction that begins such a call reads the stops, under a shared lock. Pressing stop takes
+the same lock exclusively. So once a stop is committed, no call that it covers is claimed on any
+replica.
 """
 
 import contextlib
@@ -72,7 +72,7 @@ class Stop(NamedTuple):
 
     @property
     def explanation(self) -> str:
-        """For a caller that it covers, and for their approvers."""
+        """The message for a caller that the stop covers, and for their approvers."""
         note = f" Their note: {self.note}" if self.note else ""
         return f"An operator stopped {self.extent} at {moment(self.at)}.{note}"
 
@@ -127,7 +127,7 @@ def lock(transaction: Transaction) -> None:
 
 
 def press(transaction: Transaction, stop: Stop, servers: Sequence[str]) -> int:
-    """Store a stop, and count the grants that it ends. Each of `servers` gets it in its trail."""
+    """Store a stop, and count the grants that it ends. It is recorded in each server's trail."""
     lock(transaction)
     for each in standing(transaction, stop.server):
         if (each.server, each.caller, each.tool) == (stop.server, stop.caller, stop.tool):

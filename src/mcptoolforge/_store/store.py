@@ -58,7 +58,10 @@ class Store:
         self._ciphers: dict[tuple[str, str], Cipher] = {}
 
     def cipher(self, purpose: str, server: str | None = None) -> "Cipher":
-        """Encrypts what is stored. What is sealed for one purpose or server opens for no other."""
+        """The cipher for stored data.
+
+        Data can be decrypted only for the same purpose and server.
+        """
         context = purpose, server or self.server
         if context not in self._ciphers:
             from mcptoolforge._secrets.ciphers import Cipher
@@ -82,7 +85,8 @@ class Store:
     def close_from_finalizer(self) -> None:
         """Close on a thread of its own, since closing waits for the database.
 
-        The garbage collector runs on any thread, and that one may hold the database's lock.
+        The garbage collector may run on any thread, even on a thread that holds the database's
+        lock.
         """
         if threading.main_thread().is_alive():
             threading.Thread(target=self.close, name="mcptoolforge-close", daemon=True).start()

@@ -38,7 +38,7 @@ class SeenLink(NamedTuple):
 
 
 class _Saved(NamedTuple):
-    # Tells the store from one that was made anew in its place.
+    # Distinguishes the store from a new store in the same place.
     store: str
     event: SeenEvent | None
     link: SeenLink | None
@@ -61,17 +61,18 @@ class Witness:
         self._store: str | None = None
         self._saved: _Saved | None = None
         self._starting = threading.Lock()
-        # The newest link of the chain. `chain.py` checks that one.
+        # The newest link of the chain. `chain.py` checks that the store still has it.
         self.link: SeenLink | None = None
         self._newest: SeenEvent | None = None
-        # The newest event at the last check. It is kept, since a later one may follow a restore.
+        # The newest event at the last check. It is checked again, since `_newest` may have been
+        # written after a restore.
         self._checked: SeenEvent | None = None
         self._checked_meta: Meta | None = None
         self._next_check = -math.inf
         self.time_of_check = 0.0
 
     def note(self, transaction: Transaction, since: float) -> None:
-        """The transaction has been committed. It began after the database's time `since`."""
+        """Remember the last event of a committed transaction, which began after `since`."""
         if transaction.last_event and transaction.last_event[0] == self._server:
             self._newest = SeenEvent(*transaction.last_event[1:], since)
 
@@ -94,7 +95,10 @@ class Witness:
             self._store, self._next_check = store, -math.inf
 
     def check(self, connection: DatabaseConnection) -> Meta:
-        """Record a restore if an event or a stop is missing. Gives the keys, which that changes."""
+        """Record a restore if an event or a stop is missing.
+
+        Returns the store's keys, since recording a restore changes the secret.
+        """
         began, newest = time.monotonic(), self._newest
         expected = [each for each in (self._checked, newest) if each]
         (meta, now, lost), have_stops_changed = connection.transact(
