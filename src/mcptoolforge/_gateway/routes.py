@@ -234,7 +234,7 @@ class GatewayRoutes:
 
     async def _read_resource(self, own: Handler, call: Call) -> Outcome:
         uri = string_param(call.params, "uri")
-        # The approval card gets tickets that approve writes, so no upstream may serve it.
+        # The confirmation card gets tickets that confirm writes, so no upstream may serve it.
         if uri == CARD_URI:
             return await own(call)
         if entry := self._entry("resources", uri):
