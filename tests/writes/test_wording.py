@@ -121,6 +121,28 @@ def test_one_value_cannot_close_what_another_opens():
         check()
 
 
+@pytest.mark.parametrize(
+    ("a", "b"), [("<!--", "-->"), ("[safe](https://x.example)", "b"), ("b~~", "~~a"), ("b_", "_a")]
+)
+@pytest.mark.parametrize("from_the_body", [False, True])
+def test_a_question_in_one_string_shows_its_values_as_they_were_sent(a, b, from_the_body):
+    def question(a: str, b: str):
+        return f"Move {b} to {a}, or {a} to {b}?"
+
+    def move(a: str, b: str, ctx: Context):
+        if from_the_body:
+            ctx.confirm_sync(question(a, b))
+
+    shown = question_of(move, {"a": a, "b": b}, confirm=False if from_the_body else question)
+    assert rendered(shown) == question(a, b)
+
+
+@pytest.mark.parametrize("text", ["a", "user_id", "*.txt", "[draft] AT&T"])
+def test_a_function_keeps_its_markdown_beside_ordinary_values(text):
+    shown = question_of(note, {"text": text}, confirm=lambda text: f"_Note_ `{text}`")
+    assert shown == f"_Note_ `{text}`"
+
+
 def test_the_markdown_of_the_author_stays():
     assert question_of(note, {"text": "a"}, confirm="_Note_ **{text}**") == "_Note_ **a**"
 

@@ -3,7 +3,7 @@
 import json
 import re
 import string
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +14,7 @@ from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._writes.wording.markdown import Quoted, escaped
+from mcptoolforge._writes.wording.markdown import Quoted, escaped, may_render
 from mcptoolforge._writes.wording.preview import Preview, text_of
 from mcptoolforge._writes.wording.question import WordedQuestion, isolated
 from mcptoolforge.errors import ToolValidationError
@@ -103,7 +103,7 @@ def _formatted(value: Any, spec: str | None) -> Any:
 
 
 def from_author(text: str, arguments: JSON, masker: Masker) -> str:
-    """Keeps the line breaks in `text` only if none of them could have come from an argument."""
+    """Keeps the line breaks and the Markdown in `text` only if no argument can have added any."""
     if len(text) > _LONGEST_QUESTION and len(text) > 4 * len(repr(arguments)):
         raise ToolValidationError(
             f"The question for this call would have {len(text):,} characters, which is too long "
@@ -111,16 +111,32 @@ def from_author(text: str, arguments: JSON, masker: Masker) -> str:
         )
     text = str(masker.question(text))
     may_break = "\n" not in text or not _has_line_break(arguments)
-    return one_line(text, keep="\n" if may_break else "")
+    text = one_line(text, keep="\n" if may_break else "")
+    if may_render(text) and _has_markdown(arguments):
+        return _question_of([Quoted(text)])
+    return text
 
 
 def from_preview(preview: Preview, arguments: JSON, masker: Masker) -> str:
     return text_of(preview, masker, may_break=not _has_line_break(arguments))
 
 
-def _has_line_break(value: Any) -> bool:
+def _has_line_break(arguments: JSON) -> bool:
+    return any("\n" in text for text in _texts_in(arguments))
+
+
+def _has_markdown(arguments: JSON) -> bool:
+    """One value may close what another opens, and the author may use them in any order."""
+    texts = [text for text in _texts_in(arguments) if may_render(text)]
+    joined = "\n".join(texts + texts)
+    return escaped([Quoted(joined)]) != joined
+
+
+def _texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
-        return any(map(_has_line_break, value))
-    return isinstance(value, str) and "\n" in value
+        for item in value:
+            yield from _texts_in(item)
+    elif isinstance(value, str):
+        yield value

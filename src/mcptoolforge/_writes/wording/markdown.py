@@ -39,9 +39,13 @@ class _Delimiters(NamedTuple):
     can_close: bool
 
 
+def may_render(text: str) -> bool:
+    return not _MAY_RENDER.isdisjoint(text)
+
+
 def escaped(pieces: Sequence[str | Quoted]) -> str:
     plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
-    if _MAY_RENDER.isdisjoint(plain):
+    if not may_render(plain):
         return plain
     if sum(map(plain.count, _MARKS)) > _MOST_MARKS:
         return "".join(_all_escaped(p.text) if isinstance(p, Quoted) else p for p in pieces)
