@@ -169,6 +169,17 @@ def test_no_cookie_is_kept_for_the_next_caller(connect, service):
 
 
 @pytest.mark.parametrize(
+    ("first", "then_sent"), [(Principal("ann"), "own=1"), (None, "own=1; session=first")]
+)
+def test_a_given_client_keeps_no_cookie_of_a_person(connect, service, first, then_sent):
+    service.routes["/things"] = reply({}, Set_Cookie="session=first")
+    client = connect(one(), client=httpx2.AsyncClient(cookies={"own": "1"}))
+    (client.as_caller(first) if first else client).call_tool("op", {})
+    client.as_caller(Principal("bob")).call_tool("op", {})
+    assert service.last.headers["Cookie"] == then_sent
+
+
+@pytest.mark.parametrize(
     ("media_type", "schema", "value", "sent"),
     [
         ("application/json", {"type": "array", "items": INTEGER}, [1, 2], b"[1,2]"),

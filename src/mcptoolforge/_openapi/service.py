@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -18,6 +19,7 @@ from mcptoolforge._openapi.requests import HEADER_VALUE, RequestDraft
 from mcptoolforge._protocol.credentials import lasting_headers
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
+from mcptoolforge._run.callers import Caller
 from mcptoolforge._secrets.configured import remember_settings
 from mcptoolforge.errors import (
     ConfigurationError,
@@ -117,11 +119,25 @@ class Service:
             self._own[loop] = new_client()
         return self._own[loop]
 
+    def _client_for(self, caller: Caller) -> httpx2.AsyncClient:
+        """A cookie that the service sets for one person must not go out with another's request."""
+        client = self._client()
+        if self._given and caller.principal:
+            client = copy.copy(client)  # The copy shares the connections.
+            client.cookies = httpx2.Cookies(client.cookies)
+        return client
+
     async def call(
-        self, draft: RequestDraft, *, key: str | None, seconds: float, limit: int | None
+        self,
+        draft: RequestDraft,
+        caller: Caller,
+        *,
+        key: str | None,
+        seconds: float,
+        limit: int | None,
     ) -> tuple[Any, httpx2.Response]:
         """Send the request. `key` is a write's idempotency key, and None for a read."""
-        client, is_write = self._client(), key is not None
+        client, is_write = self._client_for(caller), key is not None
         request = self._request(client, draft, key)
         response = None
         try:

@@ -117,6 +117,7 @@ class _OperationSender:
     async def send(self, call: Call, arguments: JSON, resumed: JSON | None) -> Result:
         value, response = await self._service.call(
             await self._service.signed(self._endpoint.draft(arguments), call),
+            call.caller,
             key=call.open_journal().id if self._serving.is_write else None,
             # With a shorter `timeout`, the caller is answered early, but a write keeps waiting so
             # that its real outcome is known.
