@@ -93,6 +93,13 @@ def test_its_no_is_recorded_and_only_a_persons_frees_anything(shop, paid, store,
     assert (client.call_tool("refund"), len(paid)) == ("refund 1", 1)
 
 
+def test_a_count_of_zero_is_not_taken_for_the_result(shop, caplog):
+    answers = iter([0, forge.ToolResult(structured_content=0)])
+    client = crashed(shop(reconcile=lambda: next(answers)))
+    assert settled(client)["result"] == "0"
+    assert "reconcile returned 0" in caplog.text
+
+
 def test_it_is_tried_again_with_back_off_until_it_can_tell(shop, caplog):
     answers = [forge.OutcomeUnknownError("The bank is down."), OSError(), "found"]
     tries = []

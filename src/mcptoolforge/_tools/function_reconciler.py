@@ -77,6 +77,11 @@ class FunctionReconciler:
         is_empty = isinstance(value, Sized) and not is_text and len(value) == 0
         if value is None or value is False or is_empty:
             raise errors.NotDoneError("reconcile found no such write")
+        if type(value) is int and value == 0:
+            raise errors.ConfigurationError(
+                "reconcile returned 0, which may be a count of matches or the write's result. "
+                "Return None if the write was not made, or else ToolResult(structured_content=0)."
+            )
         returns = self._compiled.function.signature.return_type
         if value is True and returns in (None, type(None)):
             value = None
