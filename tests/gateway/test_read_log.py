@@ -7,6 +7,10 @@ import sqlite3
 from gateway.harness import Upstream, tool
 from support.stdio import StdioServer, wait_until
 
+from mcptoolforge._store import sqlite
+from mcptoolforge.gateway import from_mcp
+from mcptoolforge.testing import MCPTestClient
+
 
 def recorded_numbers(store):
     with contextlib.closing(sqlite3.connect(store)) as database:
@@ -25,6 +29,29 @@ def test_reads_that_come_while_a_batch_is_stored_are_recorded_too(tmp_path):
             sent += 1
         wait_until(lambda: len(recorded_numbers(store)) >= sent)
         assert recorded_numbers(store) == list(range(sent))
+
+
+def test_a_read_whose_commit_landed_unseen_is_recorded_once(tmp_path, monkeypatch):
+    upstream, store = Upstream(tmp_path / "upstream"), tmp_path / "store.db"
+    upstream.offer(tool("look"))
+    run, lost = sqlite._SQLiteConnection._run, []
+
+    def lose_the_first_commit_of_a_read(self, connection, work, writes):
+        value = run(self, connection, work, writes)
+        if writes and not lost and recorded_numbers(store):
+            lost.append(True)
+            raise sqlite3.OperationalError("disk I/O error")
+        return value
+
+    with MCPTestClient(from_mcp(upstream.command), store=store) as client:
+        monkeypatch.setattr(sqlite._SQLiteConnection, "_run", lose_the_first_commit_of_a_read)
+        client.call_tool("look", {"number": 1})
+        wait_until(lambda: lost)
+        client.call_tool("look", {"number": 2})
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        reads = "SELECT count(*) FROM mcptoolforge_events WHERE kind = 'read'"
+        assert database.execute(reads).fetchone() == (2,)
+    assert recorded_numbers(store) == [1, 2]
 
 
 def test_a_gateway_to_a_command_imports_nothing_for_the_web_or_for_editing_files(tmp_path):

@@ -59,6 +59,8 @@ class ReadLog:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._waiting: list[FinishedRead] = []
+        # The events of the first reads that wait. They stay the same until they are stored.
+        self._batch: list[TrailEvent] = []
         self._dropped = 0
         # The next commit may begin at this time. Each commit makes it later.
         self._next_commit_at = -math.inf
@@ -110,10 +112,13 @@ class ReadLog:
             await within(turn - now, self._is_closing)
 
     async def _store_batch(self) -> None:
-        store, batch = self._run.store, self._waiting[:_LARGEST_BATCH]
-        await store.ledger.keys()  # Masking the arguments needs the store's salt.
-        await store.trail.append(*await _events_of(batch, self._run))
-        del self._waiting[: len(batch)]
+        store = self._run.store
+        if not self._batch:
+            await store.ledger.keys()  # Masking the arguments needs the store's salt.
+            self._batch = await _events_of(self._waiting[:_LARGEST_BATCH], self._run)
+        await store.trail.append_once(self._batch)
+        del self._waiting[: len(self._batch)]
+        self._batch = []
 
 
 async def _events_of(reads: list[FinishedRead], run: Run) -> list[TrailEvent]:

@@ -182,7 +182,8 @@ class UpstreamSender:
         if self.is_write and profile and profile.quotes_files and has_withheld_key(arguments):
             raise errors.ToolValidationError(
                 f"Tool '{self.name}' did not run: its arguments have the words that stood for a "
-                "withheld key, so the file would lose the key. Edit only the other lines."
+                "withheld key, so the file would lose the key. Edit only the other lines, or ask "
+                "the user to make this change."
             )
         await _UpstreamCall(self, call, arguments, None).session()
 

@@ -155,6 +155,13 @@ class Trail(Tables):
     def append(self, transaction: Transaction, *added: TrailEvent) -> None:
         events.append(transaction, self.server, *added)
 
+    @transactional(writes=True)
+    def append_once(self, transaction: Transaction, added: Sequence[TrailEvent]) -> None:
+        """For new records that are sent again after an error, since that commit may have landed."""
+        sql = "SELECT 1 FROM mcptoolforge_events WHERE record = ?"
+        if not transaction.rows(sql, added[0].record):
+            events.append(transaction, self.server, *added)
+
     def knows_server(self, transaction: Transaction) -> bool:
         tables = ("heads", "events", "audit", "records")
         statements = [
