@@ -19,6 +19,8 @@ from support.rounds import YES, begin, send
 from support.stdio import wait_until
 
 from mcptoolforge import ApprovalRequiredError, Principal, WritesStoppedError
+from mcptoolforge._approvals.resuming import Resuming, Resumption
+from mcptoolforge._store.stops import new_stop
 from mcptoolforge.errors import ApprovalPendingError
 from mcptoolforge.rules import Allow, Approval, Budget, Grant, Once
 
@@ -294,3 +296,19 @@ def test_a_stop_that_had_ended_does_not_come_back(shop):
     shop.serve(1)
     assert shop.paid == [0, 0]
     assert "No stop stands. If one was pressed" in success(shop.command("restored", "--yes"))
+
+
+def test_an_idle_server_does_not_put_back_a_stop_whose_end_retention_has_removed(shop):
+    idle, other = (shop.start(Allow(), days_ago=10, audit_retention_days=5) for _ in range(2))
+    idle.call_tool("refund")
+    stop = new_stop("shop", None, None, "Olga", "Incident 7")
+    asyncio.run(idle._store.stops.press(stop, ["shop"]))
+    assert_stopped(idle)
+    resuming = Resuming(other._store.database, "shop")
+    assert asyncio.run(resuming.resume(Resumption([stop.id], "Olga", [], [])))
+    other._store.chain.catch_up()
+    shop.serve(1, audit_retention_days=5)
+    assert shop.edit("SELECT 1 FROM mcptoolforge_events WHERE kind = 'resumed'") == []
+    idle._store.clock.ahead = 0
+    idle.call_tool("refund", {"order": 2})
+    assert (shop.paid, restores_in(shop)) == ([1, 0, 2], [])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from mcptoolforge._store import events, restores
+from mcptoolforge._store import events, links, restores
 from mcptoolforge._store.disks import replace_file
 from mcptoolforge._store.events import EventKind, TrailEvent
 from mcptoolforge._store.transactions import Transaction
@@ -64,10 +64,11 @@ class SeenStops:
         seen = dict(self._seen)
         with contextlib.suppress(ValueError):
             seen |= form.validate_json(self._read_file())
-        if any(_is_lost(transaction, stop_id) for stop_id in seen):
+        if any(_is_lost(transaction, stop_id, stop) for stop_id, stop in seen.items()):
             transaction.lock(STOPS_LOCK)
             for stop_id, stop in seen.items():
-                if _is_lost(transaction, stop_id):  # Another replica may have put it back by now.
+                # Another replica may have put the stop back by now.
+                if _is_lost(transaction, stop_id, stop):
                     _put_back(transaction, stop, store)
         rows = transaction.rows(f"SELECT {_COLUMNS} FROM mcptoolforge_stops")
         found = {row.id: _with_its_event(transaction, row, store) for row in rows}
@@ -95,9 +96,14 @@ def _events_of(transaction: Transaction, kind: EventKind, stop_id: str) -> list[
     return transaction.rows(sql, record_of(kind, stop_id), kind.value)
 
 
-def _is_lost(transaction: Transaction, stop_id: str) -> bool:
+def _is_lost(transaction: Transaction, stop_id: str, stop: _SeenStop) -> bool:
     stands = transaction.rows(_STOP_WITH_ID, stop_id)
-    return not (stands or _events_of(transaction, EventKind.RESUMED, stop_id))
+    if stands or _events_of(transaction, EventKind.RESUMED, stop_id):
+        return False
+    # A store that has purged events from after the stop is no copy from before the stop. There the
+    # stop was resumed, and retention has removed the event that said so.
+    heads = (links.read_head(transaction, server).head for server in stop.servers)
+    return all(head.purged_until < stop.at for head in heads)
 
 
 def _with_its_event(transaction: Transaction, row: Any, store: str) -> _SeenStop | None:
