@@ -190,6 +190,16 @@ def test_a_name_that_nobody_has_is_pointed_out(shop):
     assert invoke("stop", "--store", shop.store, "--caller", "", cwd=shop.folder).exit_code == 2
 
 
+def test_a_server_that_only_a_stop_has_named_stays_unknown(shop):
+    for _ in range(2):
+        assert "chooses one: shop\n" in shop.stop("--name", "shpo", status=1)
+
+
+def test_stop_fails_if_the_store_does_not_know_the_projects_server(shop):
+    write(shop.folder, {"server.py": BANK})
+    assert "No server called 'bank' is known" in shop.stop(status=1)
+
+
 def test_resume_needs_a_terminal_and_a_yes(shop):
     shop.stop()
     assert "needs a terminal" in invoke("resume", "--store", shop.store, cwd=shop.folder).output

@@ -21,7 +21,9 @@ from mcptoolforge._questions.forms import LONGEST_NOTE
 from mcptoolforge._server import dispatcher_of
 from mcptoolforge._store import schema, stops
 from mcptoolforge._store.entry_notes import read_notes
+from mcptoolforge._store.events import EventKind
 from mcptoolforge._store.stops import EVERY_SERVER, Stop
+from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._writes.wording.question import summary_of
 from mcptoolforge.errors import MCPToolForgeError, StoreError
 
@@ -75,7 +77,8 @@ def command(
     known = KnownNames()
     with StopReach(target, name) as reach:
         places = _places_in(reach, makes_stores=True)
-        doubts = [_doubt_about_server(each) for each in places]
+        named = [each for each in places if not each.is_for_every_server]
+        doubts = [_doubt_about_server(each) for each in named]
         stopped = [each for each in places if _press(each, wanted, known)]
         for store in reach.made:
             echo(
@@ -90,8 +93,11 @@ def command(
         raise click.ClickException(
             f"Stopped {len(stopped)} store(s). Those that are named above could NOT be stopped."
         )
-    if name and all(doubts):
-        raise click.ClickException(f"No server called {name!r} is known, so none may have halted.")
+    if doubts and all(doubts):
+        raise click.ClickException(
+            f"No server called {name or named[0].servers[0]!r} is known. The stop is stored under "
+            "that name, but a server that runs under another name is NOT stopped."
+        )
     if unknown:
         flags = {"--caller": caller, "--tool": tool}
         typed = shlex.join(word for flag, value in flags.items() if value for word in (flag, value))
@@ -120,13 +126,25 @@ def _press(place: StopPlace, wanted: Stop, known: KnownNames) -> bool:
 def _doubt_about_server(place: StopPlace) -> str | None:
     """The stop is stored either way, since the server may not have written yet."""
     with contextlib.suppress(StoreError):  # The stop itself then fails, and says why.
-        known = place.store.database.transact(schema.servers, writes=False)
+        known = place.store.database.transact(_servers_that_have_run, writes=False)
         if known and place.servers and {*known, *read_notes()}.isdisjoint(place.servers):
             return one_line(
                 f"Check the name: {', '.join(place.servers)} has no record in this store. "
                 f"These have, and --name chooses one: {', '.join(known)}"
             )
     return None
+
+
+def _servers_that_have_run(transaction: Transaction) -> list[str]:
+    """A stop starts a trail even for a mistyped name, so its own events do not count."""
+    sql = "SELECT 1 FROM mcptoolforge_events WHERE server = ?"
+
+    def is_known_only_by_stops(server: str) -> bool:
+        kinds = EventKind.STOPPED.value, EventKind.RESUMED.value
+        has_others = transaction.rows(f"{sql} AND kind NOT IN (?, ?) LIMIT 1", server, *kinds)
+        return not has_others and bool(transaction.rows(f"{sql} LIMIT 1", server))
+
+    return [each for each in schema.servers(transaction) if not is_known_only_by_stops(each)]
 
 
 def _unknown_names(
