@@ -274,6 +274,18 @@ def test_stop_covers_every_protected_server_even_one_that_is_protected_later(tmp
     assert (len(first.calls), later.calls) == (2, [])
 
 
+def test_status_does_not_call_a_server_stopped_because_a_project_of_its_name_is(tmp_path):
+    protect(tmp_path, "cursor", bank=[PAY])
+    write(tmp_path, {"project/server.py": BANK})
+    said("stop", "--root", "project", cwd=tmp_path)
+    of_the_host, of_others = said("status", cwd=tmp_path).split("\n\n", 1)
+    assert ("STOPPED" in of_the_host, "STOPPED" in of_others) == (False, True)
+
+    give_own_store("cursor", "bank", tmp_path / "own.db")
+    said("stop", cwd=tmp_path)
+    assert said("status", cwd=tmp_path).split("\n\n")[0].count("STOPPED") == 1
+
+
 def give_own_store(host, name, store):
     file = Path.home() / FILES[host]
     document = json.loads(file.read_text())

@@ -24,7 +24,7 @@ from mcptoolforge._rules.shared_file import SharedFile, content_of, digest_of
 from mcptoolforge._run.callers import LOCAL
 from mcptoolforge._run.protected import ProtectedEntry
 from mcptoolforge._store.entry_notes import EntryNote, read_notes
-from mcptoolforge._store.locations import shared_rules_file
+from mcptoolforge._store.locations import shared_rules_file, shared_url
 from mcptoolforge._store.stops import Stop
 from mcptoolforge._store.store import Store
 from mcptoolforge.errors import ConfigurationError
@@ -40,6 +40,8 @@ class GatedServer(NamedTuple):
     note: EntryNote | None
     # Each place where it has rows, under the name that it has there.
     stores: Sequence[Store]
+    # Those of `stores` in which a stop halts this server.
+    stores_in_use: Sequence[Store]
 
 
 def _awaiting_review(server: GatedServer) -> Iterator[str]:
@@ -90,9 +92,18 @@ def _exposed(server: GatedServer) -> Iterator[str]:
 
 
 def _stopped(server: GatedServer) -> Iterator[str]:
-    for store in server.stores:
+    for store in server.stores_in_use:
         for stop in asyncio.run(store.stops.standing()):
             yield _about_stop(stop)
+
+
+def _is_in_use_by(store: Store, found: FoundEntry) -> bool:
+    """A protected server reads one store. Another with its name is a project's, or an old one."""
+    if not is_of_entry(store, found.identity):
+        return False
+    if not entries.is_protected(found.entry):
+        return True
+    return store.url == (entries.store_of(found.entry) or shared_url())
 
 
 def _about_stop(stop: Stop) -> str:
@@ -154,7 +165,7 @@ def command() -> None:
         stores = [stack.enter_context(contextlib.closing(each)) for each in every_server()]
         stores = list(filter(exists, stores))
         files = list(finding.host_files(Path.cwd()))
-        listed: list[ProtectedEntry] = []
+        listed: list[FoundEntry] = []
         for file in files:
             if isinstance(file, ConfigurationError):
                 echo(f"Not read: {one_line(str(file).splitlines()[0])}\n")
@@ -164,7 +175,7 @@ def command() -> None:
             for key in file.entries:
                 found = FoundEntry(file, key)
                 if entries.has_own_gate(found.entry):
-                    listed.append(found.identity)
+                    listed.append(found)
                 first, *others = _lines_about(found, notes, stores)
                 echo(f"  {one_line(str(key)):{width}}  {one_line(first)}")
                 for line in others:
@@ -173,7 +184,7 @@ def command() -> None:
         if not files:
             echo(f"No server is in the files of these hosts: {', '.join(HOSTS)}.\n")
         _echo_extensions()
-        _echo_other_stops(each for each in stores if not any(is_of_entry(each, e) for e in listed))
+        _echo_other_stops(s for s in stores if not any(_is_in_use_by(s, each) for each in listed))
         for lines in _ABOUT_ALL:
             for line in lines(stores):
                 echo(line)
@@ -187,7 +198,9 @@ def _lines_about(
     standing = standing_of(found, note)
     yield f"{standing.state.value}. {standing.reason}" if standing.reason else standing.state.value
     if entries.has_own_gate(found.entry):
-        server = GatedServer(entry, note, [each for each in stores if is_of_entry(each, entry)])
+        named = [each for each in stores if is_of_entry(each, entry)]
+        in_use = [each for each in named if _is_in_use_by(each, found)]
+        server = GatedServer(entry, note, named, in_use)
         for lines in _ABOUT_A_SERVER:
             yield from lines(server)
 
