@@ -381,3 +381,22 @@ def test_stop_covers_a_protected_server_whose_own_store_is_not_made_yet(tmp_path
     with started("cursor", "bank") as bank:
         assert "An operator stopped all writes" in pay(bank, "during")
     assert upstream.calls == []
+
+
+def test_the_inbox_of_all_pages_in_the_order_that_was_asked_for(tmp_path):
+    def orders(page, **query):
+        found, cursor = [], ""
+        while cursor is not None and len(found) < 5:
+            listed = page.get("requests", params=query | {"limit": 1, "cursor": cursor}).json()
+            found += [each["arguments"]["order"] for each in listed["requests"]]
+            cursor = listed["next"]
+        return "".join(found)
+
+    protect(tmp_path, "cursor", bank=[PAY], shop=[PAY])
+    with started("cursor", "bank") as bank, started("cursor", "shop") as shop:
+        pay(bank, "a"), pay(shop, "b"), pay(bank, "c")
+    with inbox_of_all(tmp_path) as page:
+        assert orders(page, order="urgent") == "abc"
+        for each in page.get("requests").json()["requests"]:
+            page.post(f"requests/{each['id']}", json={"decision": "decline", "version": 1})
+        assert orders(page, order="ended", status="past") == "abc"

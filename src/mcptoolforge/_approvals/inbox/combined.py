@@ -11,6 +11,7 @@ from mcptoolforge._approvals.forms import (
     ResumptionForm,
     SettlementForm,
 )
+from mcptoolforge._approvals.rows import RequestOrder
 from mcptoolforge._approvals.stopping import StopPlace, places_of
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
@@ -40,10 +41,12 @@ class CombinedActions(Actions):
     async def requests(self, viewer: Viewer, filters: Filters) -> JSON:
         pages = [await actions.requests(viewer, filters) for _, actions in self._by_server]
         found = [_named(each, each["server"]) for page in pages for each in page["requests"]]
-        found.sort(key=lambda each: (each["asked_at"], each["id"]), reverse=True)
+        order = filters.order
+        is_descending = order is not RequestOrder.URGENT
+        found.sort(key=lambda each: (_time_in(order, each), each["id"]), reverse=is_descending)
         shown, cursor = found[: filters.limit], None
         if found[filters.limit :] or any(page["next"] for page in pages):
-            cursor = f"{shown[-1]['asked_at']!r}~{shown[-1]['id']}"
+            cursor = f"{_time_in(order, shown[-1])!r}~{shown[-1]['id']}"
         return {"requests": shown, "next": cursor, "now": pages[0]["now"]}
 
     async def request(self, viewer: Viewer, request_id: str) -> JSON:
@@ -101,6 +104,13 @@ class CombinedActions(Actions):
                 if refusal.status != 404:
                     raise
         return await act(last)
+
+
+def _time_in(order: RequestOrder, shown: JSON) -> float:
+    """Like `RequestOrder.time_of`, for a request in the form that the API shows."""
+    if order is RequestOrder.ENDED:
+        return float(shown["ended_at"] or shown["expires_at"])
+    return float(shown["expires_at" if order is RequestOrder.URGENT else "asked_at"])
 
 
 def _named(item: JSON, server: str) -> JSON:
