@@ -1,4 +1,4 @@
-"""All that a person can do in an inbox. Every page, the card and the test client come here."""
+"""All that a person can do in an inbox. Every page, the card and the test client call this."""
 
 import re
 from typing import Protocol
@@ -30,7 +30,7 @@ _MOST_UNKNOWN = 500
 
 
 class Hooks(Protocol):
-    """A running server's part in a decision."""
+    """What a running server does before and after a person's decision."""
 
     async def before_answer(self, viewer: Viewer, request: YesRequest) -> None: ...
 
@@ -52,7 +52,7 @@ class Actions:
         wanted = RequestSearch(
             circle,
             filters.statuses,
-            filters.limit + 1,  # The one beyond a page tells that there is a next page.
+            filters.limit + 1,  # One extra row shows whether there is a next page.
             order=filters.order,
             after=filters.after,
             tool=filters.tool or None,
@@ -70,7 +70,7 @@ class Actions:
         return {"requests": shown, "next": cursor, "now": found.now}
 
     async def counts(self, viewer: Viewer) -> JSON:
-        """How much waits for this person, and not for somebody else."""
+        """Count what waits for this person, and list the stops that they may know of."""
         await self._requests.catch_up()
         wanted = RequestSearch(
             viewer.circle, [Status.WAITING], 0, ids=viewer.only, is_to_answer=True
@@ -99,7 +99,7 @@ class Actions:
         raise InboxRefusedError(404, "There is no such request, or it is not for you to see.")
 
     async def decide(self, viewer: Viewer, request_id: str, sent: DecisionForm) -> JSON:
-        """The request as it then stands."""
+        """Record the decision, and return the request as it stands afterwards."""
         [request] = (await self._find(viewer, request_id)).requests
         if sent.decision == "withdraw":
             conflict = await self._withdraw(viewer, request)
@@ -200,7 +200,7 @@ class Actions:
         return await self.stops(viewer) | {"warnings": known.warnings_about(stop)}
 
     async def _places_to_stop(self) -> tuple[list[StopPlace], list[str]]:
-        """Also gives a sentence about each store that cannot be reached."""
+        """The stores to stop, and a sentence about each store that cannot be reached."""
         return [StopPlace(self._store, [self._store.server])], []
 
     async def resume(self, viewer: Viewer, stop_id: str, sent: ResumptionForm) -> JSON:

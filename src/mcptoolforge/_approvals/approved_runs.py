@@ -1,7 +1,7 @@
 """The task that runs a write which other people have approved.
 
-It is stored with its request, parked, and the last yes releases it. It then takes the whole
-pipeline again, so there is no second way to run a write, and a change since the approval is seen.
+The task is stored with its request, and waits until the last yes. The call then goes through the
+whole pipeline again, so writes run in only one way, and any change since the approval is noticed.
 """
 
 import asyncio
@@ -37,9 +37,10 @@ _OVERTAKEN = (
     "It was approved, and could not run at once. A later write with this tool, which may be about "
     "the same thing, has run since. Approve it again only if it should come after that one."
 )
-# A write that begins within this many seconds of its approval has not been kept waiting.
+# A write that begins within this many seconds of its approval does not count as delayed.
 _WAITS_IN_PLACE = 10.0
-# These errors say that the write must not run. Any other may pass, so the write is tried again.
+# These errors say that the write must not run. Any other error may be temporary, so the write is
+# tried again.
 _REFUSALS = (
     errors.ToolValidationError,
     errors.RuleRefusedError,
@@ -60,7 +61,7 @@ def new_task(shared: SharedByRun, call: Call, request: YesRequest) -> NewTask:
     task["journal"] |= {"id": request.id, "confirmation": None}
     content = record.stored_call(request.task, call)
     content |= {"request": request.id, "defaults": call.open_journal().made_defaults}
-    # The tool's author did not choose a task, so the call keeps what it came with.
+    # The tool's author did not ask for a task, so the call keeps its `_meta` and its headers.
     content["params"]["_meta"] = call.meta | content["params"]["_meta"]
     content["headers"] = {k: v for k, v in call.headers.items() if k not in CREDENTIAL_HEADERS}
     return NewTask(task, _sealer(call.run).seal_document(content))
@@ -70,7 +71,7 @@ async def reply_while_waiting(shared: SharedByRun, request: YesRequest, call: Ca
     """A client with tasks gets the request's task. Any other is told the request's state."""
     assert request.task
     if shared.inbox and shared.inbox.is_for_development:
-        # No other process will take up the task, and it may be from before a restart.
+        # In development only this process runs the task, which may be from before a restart.
         shared.follow_task(request.task)
     if call.task is None and call.abilities.has_extension(TASKS_EXTENSION):
         task = await shared.requests.tasks.find(request.task)
@@ -86,7 +87,7 @@ async def reply_while_waiting(shared: SharedByRun, request: YesRequest, call: Ca
 
 
 class ConfirmedRun(Job):
-    """The task of a tool whose caller has confirmed it through a request."""
+    """The task of a write that its caller has confirmed through a request."""
 
     def __init__(self, shared: SharedByRun, task: JSON, request_id: str) -> None:
         super().__init__(shared.host, task)
@@ -136,7 +137,8 @@ class ApprovedRun(ConfirmedRun):
             if stop := first_covering(standing, request.stoppable):
                 return Postponed(f"It runs once the stop has ended. {stop.explanation}")
         try:
-            # Once it is claimed, the round runs no body, and gives what the claim has stored.
+            # A write that was already claimed needs no check: the round only returns its stored
+            # result.
             if request.status is Status.APPROVED and not await self._check_rights(request, call):
                 return None
         except ConnectionError as error:
@@ -169,7 +171,7 @@ class ApprovedRun(ConfirmedRun):
         return outcome
 
     async def _turn_of(self, request: YesRequest) -> Turn:
-        """Earlier writes usually end in a moment, so it waits a little before it steps back."""
+        """Wait briefly for earlier writes, since they usually end soon and postponing is slower."""
         pause = 0.01
         while True:
             turn = await self._shared.requests.turn_of(request)
@@ -194,7 +196,11 @@ class ApprovedRun(ConfirmedRun):
         return error is not None and not isinstance(error, _REFUSALS)
 
     async def _check_rights(self, request: YesRequest, call: Call) -> bool:
-        """False if it has gone back to its approvers. The caller keeps only today's rights."""
+        """Check the rights of the caller and the approvers again.
+
+        Returns False if the request has gone back to its approvers. The call keeps only the rights
+        that its caller has now.
+        """
         inbox = self._shared.inbox
         if inbox is None:
             raise errors.ConfirmationError("The server no longer has an inbox.")
@@ -224,9 +230,9 @@ class ApprovedRun(ConfirmedRun):
             await self._shared.requests.postpone(request, why)
 
     async def before_ending(self, error: str | None) -> None:
-        """A request whose task ends with no claim is stopped, and never just lost."""
+        """If the task ends without a claim, mark its request as stopped, so that it is not lost."""
         if request := await self._approved_request():
-            # A result is for its caller, and approvers read the reason.
+            # Approvers can read the reason, so it must not quote a result that is for the caller.
             reason = _ANSWERED_BY_MIDDLEWARE if error is None else self._reason(error)
             await self._shared.requests.end_task(request, reason)
             if self._shared.inbox:

@@ -1,6 +1,6 @@
 """A change of a request, with all that goes with it: its task, its trail and its notice.
 
-Each function here is a step of one transaction, so that these never disagree.
+Each method is a step of one transaction, so the request, task, trail and notice always agree.
 """
 
 import secrets
@@ -46,7 +46,7 @@ class RequestChanges:
     def move(
         self, request: YesRequest, event: RequestEvent, task: NewTask | None = None
     ) -> YesRequest | None:
-        """The only way to change a request's state. Its row must be locked.
+        """Change a request's state. Nothing else may do that, and the row must be locked.
 
         `request` has the stored status, and may have other fields changed. The result is None if
         the table does not allow this event.
@@ -63,7 +63,7 @@ class RequestChanges:
         elif event in (RequestEvent.AGREED, RequestEvent.ALL_AGREED):
             request = self._note_agreement(request)
         elif status not in OPEN:
-            # Its code is short, so it is given up for other requests.
+            # Codes are short, so an ended request frees its code for other requests.
             request = request._replace(ended=self.now, code=request.id)
             request = request._replace(about=request.about._replace(sealed=None))
             if request.about.once_keys:
@@ -86,7 +86,7 @@ class RequestChanges:
         return self.move(request.with_reason(reason), event) or request
 
     def end_if_key_is_taken(self, request: YesRequest) -> YesRequest:
-        """Nobody is asked for a yes that cannot be used. The request must be locked."""
+        """Withdraw a locked request whose `Once` key is taken, since a yes could not be used."""
         if request.status_at(self.now) is not Status.WAITING:
             return request
         reason = once_keys.why_taken(self._transaction, request)
@@ -191,7 +191,7 @@ class RequestChanges:
         events.append(self._transaction, request.server, event)
 
     def notify(self, request: YesRequest, event: str, to: Approvers | None = None) -> None:
-        """`to` says whom the notice is for, if not all who may answer."""
+        """Queue a notice for `to`, or by default for everybody who may answer."""
         about = request.about
         if about.link is None:
             return

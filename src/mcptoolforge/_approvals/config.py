@@ -22,5 +22,5 @@ class InboxConfig(NamedTuple):
     url: str | None = None
     identify: Callable[[Principal], str | None] | None = None
     most_waiting: int = 100
-    # What `identify` puts before a person's subject, if it is the server's own and not the user's.
+    # The prefix that `identify` puts before a subject. Only the built-in `identify` has one.
     subject_prefix: str = ""

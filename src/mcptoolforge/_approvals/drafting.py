@@ -81,7 +81,8 @@ class RequestDrafter:
         )
         answers = masker_of(call).arguments(self._callers_answers()) if needs else None
         notes = [warning, self._what_differs(about), answers]
-        # The first round's id is the key of its made defaults, so its own confirmation keeps it.
+        # The defaults that a factory made are stored under the first round's id, so a request for
+        # the caller's own yes keeps that id.
         new_id = secrets.token_hex(16) if needs else self._journal.id
         request = YesRequest(
             id=before.id if before else new_id,
@@ -120,7 +121,7 @@ class RequestDrafter:
         return request._replace(code=request.id, task=task, about=about)
 
     def _what_differs(self, about: About) -> str | None:
-        """The headers and `_meta` that came with the call, since the write may depend on them."""
+        """Describe the call's headers and `_meta`, since the write may depend on them."""
         own = about.circumstances or {}
         differing = {
             name
@@ -130,7 +131,7 @@ class RequestDrafter:
             if own.get(name) != other.about.circumstances.get(name)
         }
         sent = self._subject.circumstances
-        # Every call names the server's own site, so that is worth reading only if it differs.
+        # Every call has a host header, so it is shown only if it differs from an equal call's.
         shown = {name for name in sent if not name.endswith("host")} | differing
         if not shown:
             return None
@@ -143,7 +144,7 @@ class RequestDrafter:
         return "\n".join(lines)
 
     def _callers_answers(self) -> str | None:
-        """A dependency or a validator may have asked the caller, and the body then uses that."""
+        """Describe what the caller answered to a dependency or a validator. The write uses it."""
         if (
             self._equal.request is not None
             and self._equal.request.is_own
@@ -167,7 +168,7 @@ def _within(approvals: Sequence[NamedApproval]) -> float:
 
 
 def needs_of(tool: str, approvals: Sequence[NamedApproval]) -> list[Need]:
-    """Raises `RuleRefusedError` if they name too few different people ever to be met."""
+    """Raises `RuleRefusedError` if the rules name too few different people ever to be met."""
     needs = merged(_need_of(each, _within(approvals)) for each in approvals)
     of_people = [need for need in needs if not need.by.scopes]
     everybody = Approvers.any_of([need.by for need in of_people])

@@ -27,7 +27,8 @@ class Digests(NamedTuple):
 
 
 class EqualRequests:
-    # `recall` makes these before the validator runs, since that may change the arguments.
+    # `recall` computes the digests before the validator runs, since a validator may change the
+    # arguments.
     digests: Digests
 
     def __init__(self, subject: Subject, shared: SharedByRun) -> None:
@@ -85,7 +86,7 @@ class EqualRequests:
 
     @property
     def _may_have_requests(self) -> bool:
-        """A request may wait from before its rule was taken away, so any inbox counts."""
+        """True for any write of a server with an inbox, since a request may outlast its rule."""
         policy = self._subject.policy
         if self._shared.inbox is None:
             return False
@@ -115,7 +116,8 @@ class EqualRequests:
     def take_up(self, request: YesRequest) -> None:
         """A call is confirmed under its request's id, so that equal calls share one claim.
 
-        A call that already has a confirmation keeps its id, or that could be used a second time.
+        A call that already has a confirmation keeps its own id. Otherwise that confirmation could
+        be used a second time.
         """
         journal = self._journal
         is_free = not (journal.confirmation or journal.is_shared or self._call.task)
@@ -125,7 +127,7 @@ class EqualRequests:
         self.request = request if is_ours else None
 
     def _refusal_after_declines(self, now: float) -> Undecided | None:
-        """An agent must not wear its approvers down by asking again and again."""
+        """Refuse a call that was declined too often, so that an agent cannot keep asking."""
         declined = [e for e in self.others if e.status is Status.DECLINED and not e.is_own]
         if not declined:
             return None
@@ -138,7 +140,7 @@ class EqualRequests:
         return Undecided(refusal, "not run")
 
     async def _repeat_of(self, request: YesRequest, now: float) -> Spent:
-        """A later write may have undone this one, so its success must not pass for news."""
+        """A later write may have undone this write, so its old result must not look new."""
         run = self._call.run
         is_old = request.ended_at < now - run.settings.confirmation_ttl
         may_be_overtaken = self._subject.policy.is_write and await run.store.trail.other_writes(

@@ -23,7 +23,7 @@ _Form = TypeVar("_Form", bound=BaseModel)
 
 
 class InboxRefusedError(Exception):
-    """The text is for the person. `more` goes into the answer beside it."""
+    """A refusal, with a text for the person. `more` adds fields to the response's body."""
 
     def __init__(self, status: int, text: str, **more: object) -> None:
         super().__init__(text)
@@ -62,7 +62,7 @@ class Filters(_StrictForm):
 class AnswerForm(_StrictForm):
     version: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     note: _Note | None = None
-    # Takes the offer of a grant, together with a yes.
+    # True if the person accepts the offered grant together with their yes.
     grant: StrictBool = False
 
 

@@ -13,7 +13,7 @@ from mcptoolforge._writes.command_line import command_line
 from mcptoolforge._writes.replay import IS_A_REPEAT
 
 _ASKS_ANEW = "Calling again asks anew."
-# A line of a request's warning.
+# Matches the line of a warning that names what differs from an earlier, equal call.
 _DIFFERING = re.compile(
     r"^((?:header|_meta|claim) .{1,100}?): .* \(an earlier, equal call differs in this\)$", re.M
 )
@@ -46,7 +46,10 @@ def must_be_confirmed(
 
 
 def _why_it_is_new(request: YesRequest) -> str:
-    """Without this, a header that changes with each request would look like a lost yes."""
+    """Explain why an earlier yes does not count.
+
+    Otherwise a header that changes with each call would make the yes seem lost.
+    """
     names = ", ".join(_DIFFERING.findall(request.warning or ""))
     if not names:
         return ""
@@ -116,7 +119,7 @@ def still_to_come(request: YesRequest, is_followed: bool = False) -> errors.Appr
 
 
 def why_it_did_not_run(request: YesRequest) -> str:
-    """For a request that has ended with no write."""
+    """The message for a request that has ended with no write."""
     when, reason = moment(request.ended_at), request.about.reason
     if request.status is Status.DECLINED:
         who = "The person" if request.is_own else request.answers[-1].name

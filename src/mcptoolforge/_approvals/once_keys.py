@@ -1,7 +1,7 @@
 """The `Once` keys that open requests would take, and whether another write has got there first.
 
-A request reserves nothing, or one that nobody answers would block its key. The claim of the other
-write does not look for requests either, so that it costs no more. They are found from this side.
+A request reserves no key, since an unanswered request would then block that key. To stay quick,
+a write's claim does not look for waiting requests. Instead, each request checks its own keys.
 """
 
 from mcptoolforge._approvals.request import YesRequest

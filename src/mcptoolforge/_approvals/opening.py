@@ -61,7 +61,8 @@ class CallsRequest:
         request, needs = self._equal.request, needs_of(self._subject.policy.tool, approvals)
         if needs:
             self._shared.require_approvers(self._subject.policy.tool, approvals[0].rule.label)
-        elif request:  # If no rule needs them any more, the same people's yes is still enough.
+        elif request:
+            # If no rule needs approvers any more, the request's own approvers still count.
             needs = list(request.about.needs)
         drafter = RequestDrafter(self._subject, self._shared, self._equal, self.person)
         is_unchanged = request is not None and drafter.is_shown_by(request, question, needs)
@@ -84,7 +85,7 @@ class CallsRequest:
         return await self._open(wanted)
 
     def _has_an_unseen_twin(self, request: YesRequest) -> bool:
-        """Whether an equal write has run since it was asked for, and its people were not warned."""
+        """Whether an equal write has run since the request was made, with no warning of that."""
         if "an equal write" in (request.warning or "") or request.status not in OPEN:
             return False
         return any(
@@ -123,7 +124,8 @@ class CallsRequest:
         return waiting.for_caller(self._shared, self._subject, request)
 
     async def _new_task(self, wanted: YesRequest) -> NewTask:
-        # From here on, the defaults that a factory made are kept with the call, and last as long.
+        # From here on, the defaults that a factory made are stored with the call, for as long as
+        # the call is.
         journal = self._call.open_journal()
         journal.made_defaults = journal.made_defaults or {}
         await self._subject.prepared.keep_defaults()
@@ -139,7 +141,7 @@ class CallsRequest:
             await self._keep_reason(request, error)
 
     async def _keep_reason(self, request: YesRequest, error: BaseException) -> None:
-        """The person who has confirmed the write reads on their page why it did not run."""
+        """Store why a confirmed write did not run, so that the person's page can show it."""
         if not isinstance(error, Exception):  # The pass has only stopped to ask a question.
             return
         reason = "An error kept it from running."
@@ -149,7 +151,8 @@ class CallsRequest:
             await self._shared.requests.postpone(request, reason)
 
     async def note_told(self) -> None:
-        # The result of a task or of a card does not go straight to the model, which may ask for it.
+        # The result of a task or a card does not go straight to the model, so it is kept in case
+        # the model calls again.
         if self._equal.request and not (
             self._call.task or self._call in self._shared.made_by_cards
         ):

@@ -20,17 +20,20 @@ _ID = re.compile(r"(?:^|_)ids?$|[a-z]Ids?$")
 
 
 class Turn(NamedTuple):
-    # Seconds since its approval.
+    # Seconds since this write was approved.
     waited: float
-    # Whether a write that was approved before it has yet to begin, or to end.
+    # Whether a write that was approved before this one has not yet begun, or not yet ended.
     follows_a_waiting_write: bool
     follows_a_running_write: bool
-    # Whether a write that came after its approval has already begun.
+    # Whether a write that came after this one's approval has already begun.
     is_overtaken: bool
 
 
 def may_be_about_one_thing(arguments: str, other_arguments: str) -> bool:
-    """For two calls of one tool. Its ids name the thing, or else its first argument does."""
+    """Whether two calls of one tool may change the same thing.
+
+    The arguments that are ids name the thing. With no ids, the first argument does.
+    """
     ours, theirs = json.loads(arguments), json.loads(other_arguments)
     if ids := [name for name in ours if _ID.search(name)]:
         return all(ours[name] == theirs.get(name) for name in ids)

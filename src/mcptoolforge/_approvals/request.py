@@ -14,13 +14,13 @@ _LEFT_AT_THE_REMINDER = 0.25
 
 
 class Need(NamedTuple):
-    """So many `people` of those in `by` must agree, as an `Approval` rule says."""
+    """One `Approval` rule's demand: `people` is how many of those in `by` must agree."""
 
     by: Approvers
     people: int
     rule: str
     when: str | None
-    # Once the request has waited for this many seconds, these may answer too.
+    # Once the request has waited for `escalate_after` seconds, `escalate_to` may answer too.
     escalate_to: Approvers = NOBODY
     escalate_after: float = 0.0
     is_escalated: bool = False
@@ -42,20 +42,21 @@ class Vote(NamedTuple):
     """One person's answer."""
 
     is_yes: bool
-    # Where it was given, such as "terminal" or "inbox".
+    # Where the answer was given, such as "terminal" or "inbox".
     way: str
     note: str | None = None
-    # Who answered: for people to read, by issuer and subject, and as `Inbox(identify=)` has them.
+    # Who answered: a name to show, their issuer and subject, and what `Inbox(identify=)` calls
+    # them.
     name: str = "local"
     identity: str = "local"
     person: str | None = None
-    # Those of the request's scopes that they had, and the login that can tell if they still do.
+    # The request's scopes that the person had, and the login that can tell if they still have them.
     scopes: Sequence[str] = ()
     session: str | None = None
     at: float = 0.0
     # Whether they ticked the checkbox of the grant that the request offers.
     takes_offer: bool = False
-    # Those of their names by which the request's rules named them.
+    # The person's names that the request's rules listed.
     names: Sequence[str] = ()
     # For how many seconds this version of the request had waited.
     waited: float = 0.0
@@ -79,7 +80,7 @@ class Vote(NamedTuple):
 class About(NamedTuple):
     """What is kept of a request beside the columns that the store searches by."""
 
-    # Whose yes it needs. With no needs, that is its caller's own.
+    # Whose yes the request needs. If this is empty, it needs its caller's own yes.
     needs: Sequence[Need] = ()
     # A digest of all that the yes covers: the question, the arguments, and where the write goes.
     bound: str = ""
@@ -90,26 +91,27 @@ class About(NamedTuple):
     name: str | None = None
     session: str | None = None
     client: str | None = None
-    # Each name that their token gives them, for a stop that names one.
+    # Each name that the caller's token gives them, so that a stop can match any of them.
     caller_names: Sequence[str] = ()
-    # The tool's other names, for the same purpose.
+    # The tool's other names, so that a stop can match any of them.
     tool_names: Sequence[str] = ()
     # The arguments as JSON, with their defaults filled in and with secrets masked.
     arguments: str = "{}"
     preview: dict[str, Any] | None = None
-    # While it is open: the question, arguments and preview, if people see more than a record holds.
+    # The whole question, arguments and preview, encrypted. This is set only while the request is
+    # open, and only if people see more than the trail may hold.
     sealed: str | None = None
     # The grant that its caller may give with their yes: the checkbox's label, and its binding.
     offer: str | None = None
     offer_binding: str | None = None
-    # Why it has ended, has come back to its approvers, or has not run yet.
+    # Why the request has ended, has come back to its approvers, or has not run yet.
     reason: str | None = None
-    # The `Once` keys that its write would take: by name, the arguments of each in words.
+    # The `Once` keys that the write would take. Each key's name maps to its arguments in words.
     once_keys: Mapping[str, str] = {}
 
     # The rest is only for other people's yes.
 
-    # For how many seconds it may wait, and for how many its write may be tried once it is approved.
+    # For how many seconds the request may wait, and for how many an approved write is tried.
     within: float = 0.0
     task_ttl: float = 0.0
     # When this version began to wait. Escalation is timed from then.
@@ -120,7 +122,7 @@ class About(NamedTuple):
     earlier_approvers: Sequence[str] = ()
     # The scopes that the tool needs of its caller.
     scopes: Sequence[str] = ()
-    # The link that notices about it give. With none, no notice is sent.
+    # The link that notices give. If it is None, no notice is sent.
     link: str | None = None
     # True if it was made in the console or in a test, where nobody signs in.
     is_from_development: bool = False
@@ -145,7 +147,7 @@ class YesRequest(NamedTuple):
     version: int = 1
     asked: float = 0.0
     ended: float | None = None
-    # The caller, as `Inbox(identify=)` has them.
+    # What `Inbox(identify=)` calls the caller.
     person: str | None = None
     # The id of the task that runs the write, if other people's yes is needed.
     task: str | None = None
@@ -173,7 +175,10 @@ class YesRequest(NamedTuple):
 
     @property
     def ended_at(self) -> float:
-        """Formats 1 and 2 did not store the time, so the last answer's stands for it."""
+        """When the request ended.
+
+        Formats 1 and 2 did not store that, so the time of the last answer is used for them.
+        """
         return self.ended or max([self.asked, *(each.at for each in self.answers)]) or self.expires
 
     @property
@@ -186,7 +191,7 @@ class YesRequest(NamedTuple):
         return ", ".join(dict.fromkeys(need.rule for need in self.about.needs)) or None
 
     def escalation_time(self, need: Need) -> float | None:
-        """None if it has nobody to escalate to, or expires first."""
+        """None if the need has nobody to escalate to, or if the request expires first."""
         at = self.about.waits_since + need.escalate_after
         is_in_time = need.is_escalated or at < self.expires
         return at if need.escalate_to and is_in_time else None
@@ -220,7 +225,7 @@ class YesRequest(NamedTuple):
 
 
 def name_of_caller(identity: str, person: str | None) -> str:
-    is_named = identity.startswith("[")  # By an issuer and a subject.
+    is_named = identity.startswith("[")  # Such an identity is a JSON pair of issuer and subject.
     return person or (json.loads(identity)[1] if is_named else identity)
 
 

@@ -106,8 +106,8 @@ class Requests(Tables):
     ) -> YesRequest | None:
         """Store a request, or its next version. An equal call's request is returned in its place.
 
-        The result is None if `most` requests of this caller wait already. Each caller has a share
-        of their own, so that one cannot block the rest.
+        The result is None if `most` requests of this caller wait already. The limit is for each
+        caller, so that one caller cannot block the others.
         """
         transaction.lock(f"requests of {wanted.caller}")
         changes = self._changes(transaction)
@@ -120,7 +120,8 @@ class Requests(Tables):
             return standing
         if rows.count_waiting(transaction, wanted) >= most:
             return None
-        if rows.select(transaction, "id = ?", wanted.id):  # Middleware has tried other arguments.
+        # Middleware has retried the call with other arguments, so its id is taken.
+        if rows.select(transaction, "id = ?", wanted.id):
             wanted = wanted._replace(id=secrets.token_hex(16))
         return changes.add(wanted, task)
 
@@ -131,7 +132,7 @@ class Requests(Tables):
         task: NewTask | None,
         standing: YesRequest | None,
     ) -> YesRequest | None:
-        """No answer carries over, so that nobody agrees to something that they did not see."""
+        """Store the next version with no answers, since nobody has seen that version."""
         changes, before = self._changes(transaction), rows.lock(transaction, wanted.id)
         if before is None or before.status not in OPEN or before.version != wanted.version - 1:
             return before
@@ -161,7 +162,7 @@ class Requests(Tables):
 
     @transactional(writes=False)
     def _behind(self, transaction: Transaction, request_id: str | None) -> list[str]:
-        # Each is compared as an expression where another index finds the few rows more quickly.
+        # `|| ''` keeps the database from using a column's index where another index is quicker.
         waits = "status || '' = 'waiting' AND server || '' = ?"
         now = now_in(transaction)
         if request_id:
@@ -188,14 +189,14 @@ class Requests(Tables):
     def answer(
         self, transaction: Transaction, request_id: str, version: int, vote: Vote
     ) -> Conflict | None:
-        """Whoever calls this has checked that this person may answer this version."""
+        """Record an answer. Check first that this person may answer this version."""
         return self._answer(transaction, request_id, version, vote)
 
     @transactional(writes=True)
     def answer_code(
         self, transaction: Transaction, code: str, is_yes: bool, takes_offer: bool = False
     ) -> bool:
-        """For a terminal, where only the caller's own yes is given. False if it no longer waits."""
+        """Record the caller's own answer from a terminal. False if the request no longer waits."""
         for request in rows.select(transaction, "code = ? AND task IS NULL", code):
             vote = Vote(is_yes, "terminal", takes_offer=is_yes and takes_offer)
             return self._answer(transaction, request.id, request.version, vote) is None
@@ -214,7 +215,9 @@ class Requests(Tables):
         if any(each.is_by(vote.identity, vote.person) for each in request.answers):
             return Conflict.ANSWERED
         if vote.is_yes:
-            sealing.opened(request, self._store)  # Without its key, nobody has seen all of it.
+            # This raises if the key is missing, since the person then saw only a part of the
+            # request.
+            sealing.opened(request, self._store)
         # An escalation that has happened still counts if the clock has been set back since.
         passed = [need.escalate_after for need in request.about.needs if need.is_escalated]
         waited = max([changes.now - (request.about.waits_since or changes.now), *passed])
@@ -230,7 +233,7 @@ class Requests(Tables):
 
     @transactional(writes=True)
     def withdraw(self, transaction: Transaction, request_id: str, reason: str) -> bool:
-        """False if it has ended, or if its write has been claimed."""
+        """Returns False if the request has ended, or if its write has been claimed."""
         request = rows.lock(transaction, request_id)
         if request is None:
             return False
@@ -238,7 +241,7 @@ class Requests(Tables):
         return bool(changes.move(request.with_reason(reason), RequestEvent.WITHDRAWN))
 
     async def withdraw_all(self, caller: str, session: str, reason: str) -> None:
-        """All that this caller has open, except what belongs to another of their logins."""
+        """Withdraw this caller's open requests, except those made under another of their logins."""
         condition = f"server = ? AND caller = ? AND {IS_OPEN} AND expires > :now"
         for request in await self.database.run(
             lambda transaction: rows.select(transaction, condition, self.server, caller),
@@ -256,7 +259,7 @@ class Requests(Tables):
         return ordering.turn_of(transaction, stored[0] if stored else request)
 
     def spend(self, transaction: Transaction, seen: YesRequest) -> bool:
-        """A step of a claim. False if the request has ended or changed since its yes was read."""
+        """Use up the yes, inside a claim. False if the request has ended or changed meanwhile."""
         return self._move_version(transaction, seen, RequestEvent.CLAIMED, None)
 
     @transactional(writes=True)
@@ -265,7 +268,7 @@ class Requests(Tables):
 
     @transactional(writes=True)
     def end_task(self, transaction: Transaction, seen: YesRequest, reason: str) -> None:
-        """The request stops for `reason` if its write was not claimed. A failure is announced."""
+        """Stop the request if its write was not claimed. If the write failed, send a notice."""
         if self._move_version(transaction, seen, RequestEvent.REFUSED, reason):
             return
         for request in rows.select(transaction, "id = ? AND status = 'used'", seen.id):
@@ -285,7 +288,7 @@ class Requests(Tables):
     def void_answers(
         self, transaction: Transaction, seen: YesRequest, kept: Sequence[Vote], reason: str
     ) -> None:
-        """Some of its answers no longer count, so the request waits for new ones."""
+        """Drop all answers but `kept`, so that the request waits for new ones."""
         request = rows.lock(transaction, seen.id)
         if request and (request.version, request.answers) == (seen.version, seen.answers):
             request = request._replace(answers=kept).with_reason(reason)
@@ -316,7 +319,10 @@ class Requests(Tables):
 
     @transactional(writes=True)
     def note_told(self, transaction: Transaction, request_id: str) -> YesRequest | None:
-        """Its caller now knows how it ended, so an equal call is a new write. It is returned."""
+        """Note that the caller knows how the request ended, so that an equal call is a new write.
+
+        Returns the request.
+        """
         request = rows.lock(transaction, request_id)
         if request:
             request = self._changes(transaction).lapse(request)

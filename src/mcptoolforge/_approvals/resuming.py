@@ -1,4 +1,4 @@
-"""Ending a stop, together with the approved writes that have waited for that."""
+"""Ends a stop, and releases or withdraws the approved writes that it held back."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -26,14 +26,14 @@ class Resumption(NamedTuple):
 
 
 class Resuming(Tables):
-    """It concerns the whole store, since one stop may cover all of its servers."""
+    """Ends stops. It works on the whole store, since one stop may cover all of its servers."""
 
     @transactional(writes=False)
     def would_run(self, transaction: Transaction, stop_ids: Collection[str]) -> list[YesRequest]:
         return _would_run(transaction, stop_ids)
 
     async def resume(self, decided: Resumption) -> bool:
-        """False, and nothing changes, if a write would run that the person has not seen."""
+        """Returns False, and changes nothing, if a write would run that the person has not seen."""
         has_resumed = await self._resume(decided)
         await stops.show_to_witness(self.database)
         return has_resumed

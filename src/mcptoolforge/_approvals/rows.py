@@ -17,7 +17,7 @@ from mcptoolforge._store.transactions import Transaction
 IS_OPEN = "status IN ('waiting', 'approved')"
 _MOST_EQUAL = 20
 _SEARCHED_CHARACTERS = 10_000
-# A row that an earlier format stored has no words of its own.
+# A row that an earlier format stored has no `words`, so its other columns are searched.
 _WORDS = "coalesce(words, lower(tool || ' ' || caller || ' ' || question))"
 # The keys of `About` that formats 1 and 2 stored under other names.
 _STORED_AS = {"is_from_development": "is_rehearsal"}
@@ -33,9 +33,9 @@ class Circle(NamedTuple):
 
 class RequestOrder(enum.StrEnum):
     NEWEST = "newest"
-    # The one that expires first is the first.
+    # The request that expires first comes first.
     URGENT = "urgent"
-    # The one that ended last is the first. One that is still open comes before all of those.
+    # The request that ended last comes first. Open requests come before all ended ones.
     ENDED = "ended"
 
     @property
@@ -59,13 +59,13 @@ class RequestSearch(NamedTuple):
     statuses: Collection[Status]
     limit: int
     order: RequestOrder = RequestOrder.NEWEST
-    # The time in that order, and the id, of the last request of the page before.
+    # The sorting time and the id of the last request on the previous page.
     after: tuple[float, str] | None = None
     tool: str | None = None
     # Each of these words must be somewhere in the request.
     words: str = ""
     ids: Collection[str] | None = None
-    # Only those that the circle's person may answer, and has not answered.
+    # True for only the requests that the circle's person may answer, and has not answered.
     is_to_answer: bool = False
 
 
@@ -113,7 +113,7 @@ def _encoded(request: YesRequest) -> dict[str, object]:
 
 
 def _words_of(request: YesRequest) -> str:
-    """What a search looks through. All of it is shown to whoever may see the request."""
+    """The text that a search reads. It holds only what each viewer of the request may see."""
     arguments = json.dumps(json.loads(request.about.arguments), ensure_ascii=False)
     question = (request.about.preview or {}).get("question", "")
     texts = [request.id, request.tool, request.caller_name, question, request.question, arguments]
@@ -133,7 +133,7 @@ def _audience_marks(approvers: Approvers) -> list[str]:
 
 
 def lock(transaction: Transaction, request_id: str) -> YesRequest | None:
-    """Whatever changes a request, a claim too, competes for this one row."""
+    """Lock and read a request's row. Every change of a request does this first, even a claim."""
     sql = "UPDATE mcptoolforge_approvals SET version = version WHERE id = ?"
     transaction.change(sql, request_id)
     return next(iter(select(transaction, "id = ?", request_id)), None)
@@ -253,7 +253,7 @@ def _with_status(statuses: Collection[Status]) -> str:
 
 
 def _any_of(conditions: Sequence[str]) -> str:
-    """They are joined in halves, since SQLite limits an expression's depth."""
+    """Join the conditions as a balanced tree, since SQLite limits an expression's depth."""
     if len(conditions) == 1:
         return f"({conditions[0]})"
     middle = len(conditions) // 2

@@ -1,7 +1,8 @@
 """What only the people who decide may read of a request.
 
-They see a file's old text, and parts of passwords that could be something else. A request's row
-holds only what the trail may hold. While it is open, it also holds the whole, encrypted.
+Those people see more than the trail may hold: a file's old text, and text that looks like a
+password but could be something else. A request's row holds only what the trail may hold. While the
+request is open, the row also holds the full text, encrypted.
 """
 
 import json
@@ -35,7 +36,7 @@ def for_the_store(request: YesRequest, masker: Masker, store: Store) -> YesReque
 
 
 def opened(request: YesRequest, store: Store) -> YesRequest:
-    """The request as its people see it. It must not be stored in this form."""
+    """The request with its encrypted parts in plain text. It must not be stored in this form."""
     if request.about.sealed is None:
         return request
     if not find_keys(store.database.location, may_create=False):

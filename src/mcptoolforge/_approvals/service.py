@@ -40,7 +40,7 @@ class ApprovalService:
     # The inbox.
 
     def open_inbox_over_http(self, endpoint_path: str) -> "ServedInbox":
-        """It checks the settings, and does no I/O. Some runs are made only to be checked."""
+        """Check the settings without any I/O, since some runs are made only to be checked."""
         from mcptoolforge._approvals.inbox.served import over_http
 
         return self._use(over_http(self._host.run, endpoint_path, self._shared.follow_task))
@@ -72,7 +72,7 @@ class ApprovalService:
             return
         inbox.start()
         for tool, rule in self._host.toolbox.approval_rules():
-            # What a function names is checked with each request.
+            # Approvers that a function names are checked later, with each request.
             by, escalate_to = (
                 [e] if isinstance(e, str) else [] for e in (rule.by, rule.escalate_to)
             )
@@ -83,7 +83,7 @@ class ApprovalService:
             tasks.runner.watch()
 
     async def stop(self) -> None:
-        if "_page_waiter" in vars(self):  # It is made at its first use.
+        if "_page_waiter" in vars(self):  # The waiter is made at its first use.
             await self._page_waiter.stop()
         if self._shared.inbox:
             await self._shared.inbox.stop()

@@ -42,7 +42,7 @@ class SharedByRun:
         self.tasks.runner.follow(task_id, has_changed=True)
 
     def require_approvers(self, tool: str, rule: str) -> None:
-        """Refuse a call that needs other people's yes, if they could not give it."""
+        """Refuse a call that needs other people's yes, if they have no way to answer."""
         if self.inbox:
             self.check_set_up()  # The rule may have come since start-up.
             return

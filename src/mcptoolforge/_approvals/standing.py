@@ -20,9 +20,9 @@ class Progress(enum.StrEnum):
     """Tells a page whether the words may still change."""
 
     WAITING = "waiting"
-    # It has its yes, and no outcome yet.
+    # The write has its yes, and no outcome yet.
     UNDER_WAY = "under way"
-    # It has ended, and somebody may yet record whether it took effect.
+    # The write has ended, and somebody may yet record whether it took effect.
     IN_DOUBT = "in doubt"
     FINAL = "final"
 

@@ -3,7 +3,7 @@
 A request is open while it is WAITING or APPROVED, and every other state is an end. Whatever changes
 a request locks its row and then asks this table, so of two changes that race, the first wins.
 
-The promise rests on one fact about the table: USED is entered only from APPROVED, by a claim.
+No write runs without a yes because USED is entered only from APPROVED, and only by a claim.
 """
 
 import enum
@@ -11,13 +11,13 @@ import enum
 
 class Status(enum.StrEnum):
     WAITING = "waiting"
-    # It has its yes, and its write has not been claimed yet.
+    # The request has its yes, and its write has not been claimed yet.
     APPROVED = "approved"
     USED = "used"
     DECLINED = "declined"
     WITHDRAWN = "withdrawn"
     EXPIRED = "expired"
-    # It was approved, and something else then kept its write from running.
+    # The request was approved, and something else then kept its write from running.
     STOPPED = "stopped"
 
     @property
@@ -28,7 +28,7 @@ class Status(enum.StrEnum):
 class RequestEvent(enum.Enum):
     # A person has agreed, and more must.
     AGREED = enum.auto()
-    # The last of the people that it needs has agreed.
+    # The last person whose yes the request needs has agreed.
     ALL_AGREED = enum.auto()
     DECLINED = enum.auto()
     # What would run is no longer what was shown, so there is a new version with no answers.
@@ -74,5 +74,5 @@ OPEN = tuple(status for status, events in TRANSITIONS.items() if events)
 
 
 def after(status: Status, event: RequestEvent) -> Status | None:
-    """None if the event comes too late, because another has changed the request first."""
+    """The next status, or None if another event has changed the request first."""
     return TRANSITIONS[status].get(event)

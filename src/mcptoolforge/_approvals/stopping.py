@@ -36,7 +36,7 @@ class StopPlace(NamedTuple):
         return f"{what} in {self.store.database.location}"
 
     async def press(self, wanted: Stop) -> int:
-        """Counts the grants that it ends."""
+        """Store the stop, and return how many grants it has ended."""
         ended = 0
         for owner in [EVERY_SERVER] if self.is_for_every_server else self.servers:
             stop = new_stop(owner, wanted.caller, wanted.tool, wanted.pressed_by, wanted.note)
@@ -68,7 +68,10 @@ class KnownNames:
         self.tools: set[str] = set()
 
     async def read(self, place: StopPlace) -> None:
-        """The stop has been stored by now, so a store that fails here must not look like a loss."""
+        """Learn a store's names.
+
+        An error is ignored, or the stored stop would seem to have failed.
+        """
         with contextlib.suppress(StoreError):
             await place.store.database.run(lambda each: self._add(each, place), writes=False)
             for pinned in await place.store.pins.everything():
@@ -92,14 +95,15 @@ class KnownNames:
         for event in transaction.rows(sql, _RECENT_EVENTS):
             if event.caller and event.tool and event.server in place.servers:
                 people.add((event.caller, json.loads(event.details).get("person")))
-                # No stop halts a plain read. Only an outbound one is recorded as it starts.
+                # A stop halts only those reads that are outbound, and only they are recorded as
+                # "started".
                 if event.kind != EventKind.READ or event.outcome == "started":
                     self.tools.add(event.tool)
         for identity, person in people:
             self._callers.update(names_of_caller(identity, person))
 
     def note_ended_grants(self, stop: Stop, ended: int) -> None:
-        """A grant knows more of its caller's names than the trail does."""
+        """A stop that ended a grant names a real caller, even if the trail lacks that name."""
         if ended and stop.caller:
             self._callers.add(stop.caller.casefold())
 
@@ -107,7 +111,7 @@ class KnownNames:
         return stop.tool is None or any(map(stop.covers_tool, self.tools))
 
     def warnings_about(self, stop: Stop) -> list[str]:
-        """The stop stands either way, since a caller or a tool may not have written yet."""
+        """Warn of unknown names. The stop still stands, since a caller or a tool may be new."""
         warnings = []
         if stop.caller and stop.caller.casefold() not in self._callers:
             # Each caller also has names that include its issuer, and those are hard to type.

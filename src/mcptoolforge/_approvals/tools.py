@@ -29,7 +29,8 @@ class RequestTools:
     def __init__(self, shared: SharedByRun) -> None:
         self._shared = shared
         self._run = run = shared.host.run
-        # A server of their own, so that no middleware or rule of the user's applies to them.
+        # These tools get a registry of their own, so that the user's middleware and rules skip
+        # them.
         own = Registry(None, run.name, run.settings, None)
         withdraws: WriteOptions = {
             "annotations": {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": True}

@@ -9,7 +9,7 @@ from mcptoolforge._signatures.equality import comparable
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.wording.question import WordedQuestion
 
-# Those formats stored every secret as this.
+# Formats 1 and 2 stored every secret as this mask.
 _MASK = "*" * 10
 
 
@@ -22,7 +22,11 @@ def is_for(request: YesRequest, subject: Subject) -> bool:
 
 
 def _bindings_of_format_2(subject: Subject) -> list[str]:
-    """They are digests of the secrets themselves. That format gave an upstream no defaults."""
+    """The bindings that format 2 could have given this call.
+
+    They are digests of the unmasked arguments. For an upstream's tool, format 2 filled in no
+    defaults.
+    """
     run, caller = subject.call.run, subject.call.caller.identity
     assert run.store.database.meta
     salt = run.store.database.meta.salt
@@ -34,17 +38,17 @@ def _bindings_of_format_2(subject: Subject) -> list[str]:
 def covers(
     request: YesRequest, subject: Subject, question: str, answers: str | None, salt: str
 ) -> bool:
-    """Whether its yes is for exactly this write. If not, it is asked for again."""
-    # Those formats worded the default question differently, but it showed the same arguments.
+    """Whether the request's yes is for exactly this write. If not, people are asked again."""
+    # Formats 1 and 2 worded the default question differently, but showed the same arguments.
     is_default = isinstance(question, WordedQuestion) and question.is_default
     if is_default and request.question.partition("\n")[0] == f"Run '{request.tool}'?":
         question = request.question
     if request.is_own:
         return request.question == question
-    # Those formats did not store where a write goes, so nobody can tell that this is unchanged.
+    # Formats 1 and 2 did not store where a write goes, so a change of it could not be noticed.
     if subject.target.destination is not None:
         return False
     write = [subject.policy.tool, subject.prepared.sent, subject.comparable]
-    # The digest holds the secrets themselves, so the old form of their masks is as good as the new.
+    # The digest covers the secrets themselves, so it is safe to accept the old form of their masks.
     questions = question, MASK_PATTERN.sub(_MASK, question)
     return any(request.about.bound == digest([*write, each, answers], salt) for each in questions)

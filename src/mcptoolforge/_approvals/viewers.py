@@ -27,7 +27,7 @@ class Viewer(NamedTuple):
     way: str
     name: str = "local"
     identity: str = "local"
-    # As `Inbox(identify=)` has them.
+    # What `Inbox(identify=)` calls this viewer.
     person: str | None = None
     scopes: frozenset[str] = frozenset()
     session: str | None = None
@@ -36,7 +36,7 @@ class Viewer(NamedTuple):
     only: Collection[str] | None = None
     # The names by which a rule can name them as an approver.
     names: frozenset[str] = frozenset()
-    # Each name that their token gives them, for a stop that names one.
+    # Each name that the viewer's token gives them, so that a stop can match any of them.
     claimed_names: Collection[str] = ()
 
     @property
@@ -84,7 +84,7 @@ class Viewer(NamedTuple):
 
     def answer(self, request: YesRequest, is_yes: bool, note: str | None) -> Vote:
         if self.role is ViewerRole.DEVELOPER and not request.is_own:
-            # Each answer is that of one more person, who fits every rule.
+            # In the console, each answer counts as that of a new person who fits every rule.
             name = f"approver {len(request.answers) + 1}"
             vote = Vote(is_yes, self.way, note, name, f"{self.way} {name}")
             return vote.with_rights(request.open_to)
@@ -107,7 +107,7 @@ class Viewer(NamedTuple):
         return stop.caller is not None and stop.covers_caller(names)
 
     def hears_of(self, stop: Stop) -> bool:
-        """That one person is stopped is known only to them and to operators."""
+        """A stop of one caller is shown only to that caller and to operators."""
         return self.can_settle or stop.caller is None or self._is_named_by(stop)
 
     def may_resume(self, stop: Stop) -> bool:

@@ -24,7 +24,7 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
     record, is_mine = found.records.get(request.id), viewer.has_asked(request)
     may_answer = viewer.why_not_decide(request) is None and not viewer.has_answered(request)
     counts = agreed(about.needs, request.answers)
-    # A confirmation that waits is declined instead.
+    # A caller declines their own waiting request, so withdrawing it is not offered.
     is_declinable = request.is_own and status is Status.WAITING
     return {
         "id": request.id,
@@ -33,7 +33,7 @@ def of_request(request: YesRequest, found: Found, viewer: Viewer) -> JSON:
         "status": status.shown,
         "standing": standing.of_request(request, found.now, record)._asdict(),
         "outcome": record.outcome if record else None,
-        # Approvers decide on what was asked. What the tool gave is for its caller.
+        # Only the caller sees the result. Approvers need only what was asked.
         "result": record.details.get("result") if record and is_mine else None,
         "reason": about.reason,
         "server": request.server,
@@ -147,7 +147,7 @@ def of_grant(grant: StoredGrant) -> JSON:
 
 
 def _preview_in(question: str) -> JSON | None:
-    """What a page draws, read back from the question's text, which is all that the trail keeps."""
+    """Rebuild a preview from the question's text, since the trail keeps only that text."""
     prose: list[str] = []
     blocks: list[JSON] = []
     for line, opening in lines_of(question):
@@ -166,7 +166,7 @@ def _preview_in(question: str) -> JSON | None:
         lines = block.pop("lines")
         is_table = len(lines) > 1 and re.fullmatch(r"\|( -* \|)+", lines[1])
         if is_table and not block["label"] and "columns" not in preview:
-            with contextlib.suppress(ValueError):  # It only looks like a table.
+            with contextlib.suppress(ValueError):  # The block only looks like a table.
                 preview["columns"], _, *preview["rows"] = map(_cells_in, lines)
                 continue
         preview["blocks"].append(block | {"text": "\n".join(lines)})

@@ -67,7 +67,7 @@ class PageWaiter:
         return False
 
     async def stop(self) -> None:
-        """A host may end the server once it has a result. The page should first learn it too."""
+        """Wait briefly, so that the page learns a write's result before the server ends."""
         if self._inbox is None:
             return
         presence, deadline = self._inbox.presence, time.monotonic() + _SECONDS_FOR_A_LAST_LOOK
@@ -91,7 +91,7 @@ class PageWaiter:
             if request.id not in earlier:
                 self._request_ids.append(request.id)
                 del self._request_ids[:-_MOST_REQUESTS_ON_THE_PAGE]
-            if self._launched_at >= began:  # A call that came with this one has opened a tab.
+            if self._launched_at >= began:  # A simultaneous call has opened a tab.
                 return
             if self.has_page(request) and await self._is_attended(earlier):
                 return

@@ -1,4 +1,4 @@
-"""The confirmation card's part in a call: it gets its ticket, and its answer is taken."""
+"""Gives the confirmation card its ticket, and takes the answer that the card sends."""
 
 import contextlib
 from typing import Literal
@@ -18,7 +18,7 @@ from mcptoolforge._writes.circumstances import telling_meta
 from mcptoolforge.errors import StoreError
 
 CARD_META = "mcptoolforge/card"
-# Hosts cut a result that is much larger, and the card sends its ticket back with each look.
+# Hosts cut off a much larger result, and the card sends its ticket back each time it polls.
 _LONGEST_TICKET = 200_000
 _OR_IN_THE_CARD = (
     "If the chat shows a confirmation card, the person can answer there instead. "
@@ -32,7 +32,7 @@ class _Sent(AnswerForm):
 
 
 async def with_ticket(call: Call, request: YesRequest, outcome: Outcome) -> Outcome:
-    """The result of a call that waits for its caller's yes. A model is not shown its `_meta`."""
+    """Add the card's ticket to the result. It goes in `_meta`, which the model is not shown."""
     params = present(name=call.params.get("name"), arguments=call.params.get("arguments"))
     params |= present(_meta=telling_meta(call) or None)
     try:
@@ -48,7 +48,7 @@ async def with_ticket(call: Call, request: YesRequest, outcome: Outcome) -> Outc
 
 
 async def answer(shared: SharedByRun, call: Call, perform: Handler) -> Outcome:
-    """A call of the card's own tool. With a yes, it becomes the call that the model made."""
+    """Handle a call of the card's tool. After a yes, it runs the call that the model made."""
     try:
         sent = parsed(_Sent, object_param(call.params, "arguments"))
         ticket = await tickets.opened(sent.ticket, call)
@@ -67,7 +67,7 @@ async def answer(shared: SharedByRun, call: Call, perform: Handler) -> Outcome:
     call.open_journal().share(shown["id"], shown["expires_at"])
     call.open_journal().end_round()  # The model's call was the first round, for a rate limit too.
     outcome = await perform(call)
-    if waiting := shared.to_confirm.pop(call, None):  # Its question has changed.
+    if waiting := shared.to_confirm.pop(call, None):  # The question has changed since the yes.
         return await with_ticket(call, waiting.request, outcome)
     if outcome.kind != "complete":
         return outcome
@@ -85,7 +85,7 @@ def _become_the_models_call(call: Call, ticket: Ticket) -> None:
 
 
 async def _decide(actions: Actions, viewer: Viewer, request_id: str, sent: _Sent) -> JSON:
-    """The first answer wins, wherever it was given, and the card then shows that one."""
+    """The first answer counts, wherever it was given, and the card then shows that answer."""
     if sent.action == "look":
         return await actions.request(viewer, request_id)
     decision = DecisionForm(

@@ -49,7 +49,7 @@ class _Fixed(Entry):
 
 
 class CardLists:
-    """It holds for one state of the catalog. The dispatcher makes another when that changes."""
+    """The lists for one state of the catalog. They are made again when the catalog changes."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -67,7 +67,7 @@ class CardLists:
         if _has_page(tool) or tool.is_app_only or tool.is_personal:
             return False
         toolbox = self._host.toolbox
-        with contextlib.suppress(ConfigurationError):  # Start-up, or a call, reports it.
+        with contextlib.suppress(ConfigurationError):  # Start-up or a call reports this error.
             if not tool.declared.is_gated and toolbox.guards.has_rules(tool):
                 served = toolbox.get(tool.name)
                 return bool(served and served.rule_outline and served.rule_outline.needs_card)
@@ -75,7 +75,7 @@ class CardLists:
 
     def _entries(self) -> list[Entry]:
         toolbox, names = self._host.toolbox, set(self.carded)
-        if toolbox.search:  # A model reaches every tool through these.
+        if toolbox.search:  # With tool search, a model calls every tool through these.
             has_reads = any(tool.declared.category == "read" for tool in self.carded.values())
             names = {"call_tool", "call_read_tool"} if has_reads else {"call_tool"}
         scopes_of = self._host.run.scopes_of

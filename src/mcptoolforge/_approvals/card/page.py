@@ -6,7 +6,8 @@ from functools import cache
 from mcptoolforge._approvals.config import STATIC
 
 _STYLES = ("base.css", "request.css", "card.css")
-# Each comes after those that it imports. They share one scope, so their names must all differ.
+# Each module comes after those that it imports. They share one scope, so no two may define the same
+# name.
 _MODULES = ("dom.js", "text.js", "preview.js", "answer.js", "request.js", "card.js")
 _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 

@@ -1,6 +1,6 @@
 """A card's ticket: the secret that lets it answer one request, and the call that it then repeats.
 
-It is signed, not encrypted. It holds only what this client has sent itself.
+A ticket is signed but not encrypted, since it holds only what this client has sent itself.
 """
 
 import base64

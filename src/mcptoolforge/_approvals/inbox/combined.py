@@ -25,7 +25,7 @@ class CombinedActions(Actions):
     """A list has the items of all servers. An answer goes to the store that has its item."""
 
     def __init__(self, stores: Sequence[Store], look_again: _LookAgain | None = None) -> None:
-        """With `look_again` it is the inbox of all servers, and its stop covers later ones too."""
+        """With `look_again`, this is the inbox of all servers, and a stop also covers new ones."""
         super().__init__(stores[0])
         self._look_again = look_again
         self._stores: list[Store] = []
@@ -114,12 +114,15 @@ def _time_in(order: RequestOrder, shown: JSON) -> float:
 
 
 def _named(item: JSON, server: str) -> JSON:
-    """The page shows each item's tool, so that is where its server is named."""
+    """Put the server's name before the tool's, since the page has no other place for it."""
     return item | {"tool": f"{server}: {item['tool']}"}
 
 
 def _distinct_stops(lists: Sequence[JSON]) -> list[JSON]:
-    """Each protected server lists the stop of them all. The words of any other name its server."""
+    """List each stop once, and name its server.
+
+    A stop of every protected server is in the list of each of them.
+    """
     stops = {stop["id"]: stop for listed in lists for stop in listed["stops"]}
     return [
         stop | {"extent": f"{stop['extent']} on {stop['server']}"} if stop["server"] else stop

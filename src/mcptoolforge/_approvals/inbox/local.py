@@ -1,4 +1,4 @@
-"""The inbox on this machine, for the local user. Its keys go to a browser and nowhere else."""
+"""The inbox on this machine, for the local user. Its access keys are given only to a browser."""
 
 import hashlib
 import secrets
@@ -21,7 +21,7 @@ from mcptoolforge._web.api import bearer_token, read_body
 from mcptoolforge._web.browser import BrowserTickets
 from mcptoolforge._web.loopback import BackgroundServer
 
-# For how many seconds the page counts as open, after each kind of news of it. A tab that closes
+# For how many seconds the page counts as open after each kind of report. A tab that closes
 # may only be reloading.
 _OPEN_FOR = {"launched": 45.0, "focused": 6.0, "open": 6.0, "closing": 2.0}
 _FOCUSED_FOR = 2.5
@@ -94,7 +94,7 @@ def _hashed(key: str) -> bytes:
 
 
 class LocalInbox:
-    """It answers nobody until its `web_server` has been started."""
+    """The local inbox. It serves nothing until its `web_server` has been started."""
 
     def __init__(self, server: str, actions: Callable[[], Actions]) -> None:
         self._authenticator = _KeyAuthenticator()

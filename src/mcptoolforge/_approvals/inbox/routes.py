@@ -27,16 +27,16 @@ class Authenticator(Protocol):
     """Finds out who has sent a request to the inbox."""
 
     def way_in(self, request: Request) -> str:
-        """What the page calls it: "login", "token" or "key"."""
+        """How this person signed in, in the page's words: "login", "token" or "key"."""
 
     async def before_page(self, request: Request) -> Response | None:
-        """A response in the page's place, such as the way to an identity provider."""
+        """A response to send instead of the page, such as a redirect to an identity provider."""
 
     async def viewer(self, request: Request) -> Viewer:
         """Raises `InboxRefusedError`."""
 
     async def sign_out(self, request: Request, response: Response) -> None:
-        """It also works for somebody who has signed in, and may not use the inbox."""
+        """End the sign-in, even of somebody who is not allowed to use the inbox."""
 
 
 class InboxRoutes:
@@ -81,7 +81,7 @@ class InboxRoutes:
         return await self._authenticator.before_page(request) or page
 
     async def _to_page(self, request: Request) -> Response:
-        """The page names its files relative to an address with no slash at its end."""
+        """Drop the final slash, since the page's relative links work only without it."""
         return RedirectResponse(f"..{INBOX_PATH}?{request.query_params}".removesuffix("?"))
 
     async def _file(self, request: Request) -> Response:

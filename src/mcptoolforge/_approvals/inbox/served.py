@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from mcptoolforge._approvals.inbox.sign_in import InboxSignIn
 
 _SWEEP_EVERY = 5.0
-# A rule's function may take a scope from an argument, and must not fill the log or the memory.
+# A rule's function may take a scope from an argument, so warnings about unknown scopes are limited.
+# Otherwise they could fill the log or the memory.
 _MOST_DOUBTED_SCOPES = 100
 
 
@@ -38,7 +39,7 @@ class ServedInbox:
         sign_in: "InboxSignIn | None",
         follow_task: Callable[[str], None],
     ) -> None:
-        """With no `sign_in` it is for the console and for tests, and it sends no notices."""
+        """With no `sign_in`, the inbox is for the console and for tests, and sends no notices."""
         self._run = run
         self._config = config
         self._follow_task = follow_task
@@ -72,13 +73,13 @@ class ServedInbox:
         return people.name_for_rules(person, self._config)
 
     def can_sign_in(self, caller: Caller) -> bool:
-        """Beside a login, a caller with a token is a program, and no link is of use to it."""
+        """If the server has a login, a caller with only a token is a program, and gets no link."""
         if caller.principal is None or self.is_for_development:
             return False
         return self._run.auth is None or self._run.auth.session_of(caller.principal) is not None
 
     def session_of_asker(self, caller: Caller) -> str | None:
-        """It raises if this caller could not be told apart from the approvers."""
+        """The caller's login session. Raises if the caller cannot be told apart from approvers."""
         person = self.person_of(caller)
         if caller.principal and self._config.identify and person is None:
             raise ConfirmationError(
@@ -131,7 +132,7 @@ class ServedInbox:
         return Caller.of(principal, self._run.settings.implied_scopes) if principal else None
 
     async def rights_now(self, answer: Vote) -> Approvers:
-        """What is left of the names and scopes by which somebody has answered."""
+        """Of the names and scopes that let somebody answer, those that they still have."""
         if self._login is None or answer.session is None:
             return answer.rights
         principal = await self._login.principal_now(answer.session, answer.scopes)
@@ -164,7 +165,7 @@ class ServedInbox:
         self._sweeping = asyncio.create_task(self._sweep())
 
     async def _sweep(self) -> None:
-        """Requests expire and escalate by the store's clock. This tells people and the trail."""
+        """Record expiries and escalations and send notices, even if nobody opens the inbox."""
         while True:
             await asyncio.sleep(_SWEEP_EVERY)
             with contextlib.suppress(StoreError):  # The store has logged why.

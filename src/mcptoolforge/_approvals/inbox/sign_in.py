@@ -26,7 +26,7 @@ class InboxSignIn:
         self._run = run
         self._config = config
         self.login: AuthService | None = run.auth
-        # Those of a login that only the inbox uses.
+        # The routes of a login that only the inbox uses.
         self.routes: Sequence[Route] = ()
         self._verify: Any = None
         is_servers_login = isinstance(config.auth, AuthProvider) and config.auth in auth_entries(
@@ -61,7 +61,7 @@ class InboxSignIn:
 
     @property
     def possible_scopes(self) -> frozenset[str] | None:
-        """Those that somebody in the inbox can hold. None if a verifier may give any."""
+        """The scopes that somebody in the inbox can hold. None if a verifier may give any scope."""
         of_tokens = getattr(self._verify, "__scopes__", None) if self._verify else ()
         if of_tokens is None:
             return None
@@ -72,7 +72,7 @@ class InboxSignIn:
         return "token" if bearer_token(request) else "login"
 
     async def before_page(self, request: Request) -> Response | None:
-        # With both ways, the page first asks which one the person wants.
+        # If the inbox takes both a login and tokens, the page first asks which the person wants.
         if self.login and (not self._verify or request.query_params.get("sign_in") == "login"):
             visitor = await self.login.visitor(request)
             if isinstance(visitor, Response):
@@ -123,7 +123,8 @@ class InboxSignIn:
 
     async def sign_out(self, request: Request, response: Response) -> None:
         if token := bearer_token(request):
-            await self._holder_of(token)  # A token has no session here. Only its page forgets it.
+            # A token has no session to end. The page only forgets the token.
+            await self._holder_of(token)
             return
         principal = await self._visitor(request)
         if self.login and (session := self.login.session_of(principal)):

@@ -30,14 +30,14 @@ class Webhook:
 
 
 class Destination(Protocol):
-    # Such as "slack 1", for the first of its kind. The log and the store know it by this, so the
-    # notices that wait for it still go out after a wrong password in its URL is put right.
+    # Such as "slack 1". The log and the store use this name and not the URL, so the
+    # notices that wait still go out after a wrong password in the URL is corrected.
     name: str
 
     def wants(self, event: str) -> bool: ...
 
     def send(self, notice_id: str, notice: JSON) -> str | None:
-        """Blocks. If it fails, it gives the cause, in words that are safe to log."""
+        """Send the notice, blocking. Returns None, or a cause of failure that is safe to log."""
 
 
 def checked(notify: Sequence[str | Webhook]) -> list[Destination]:

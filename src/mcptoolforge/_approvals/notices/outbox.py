@@ -1,4 +1,4 @@
-"""Sends what waits in the store. Each destination has a thread, so it can hold up only itself."""
+"""Sends the stored notices. Each destination has a thread, so a slow one delays no other."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,8 @@ logger = logging.getLogger("mcptoolforge")
 
 # How often to look for retries, and for the notices of a replica that has died.
 _LOOK_EVERY = 1.0
-# A service that sends a byte now and then never meets a socket's time-out.
+# An attempt needs its own limit, since a service that sends a byte now and then never causes a
+# socket's time-out.
 _LONGEST_ATTEMPT = 120.0
 # Shutdown waits this long for a notice that is on its way, which would otherwise be sent again.
 _GRACE = 0.5
@@ -37,7 +38,7 @@ class Outbox:
             courier.thread.start()
 
     def nudge(self) -> None:
-        """This process has just added a notice. For any thread."""
+        """Wake the senders, because this process has added a notice. Any thread may call this."""
         for courier in self._couriers:
             courier.woken.set()
 
@@ -89,14 +90,14 @@ class _Courier:
         return True
 
     def _attempt(self, delivery: Delivery) -> str | None:
-        """Send on yet another thread, while this one keeps the lease."""
+        """Send on a separate thread, so that this thread can keep renewing the lease."""
         ended: Future[str | None] = Future()
 
         def send() -> None:
             try:
                 ended.set_result(self._destination.send(delivery.id, delivery.notice))
             except Exception as error:
-                ended.set_result(type(error).__name__)  # Its message may hold the URL.
+                ended.set_result(type(error).__name__)  # The error's message may hold the URL.
 
         threading.Thread(target=send, name="mcptoolforge-notice", daemon=True).start()
         deadline = time.monotonic() + _LONGEST_ATTEMPT

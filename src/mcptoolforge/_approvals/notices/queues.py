@@ -1,7 +1,7 @@
 """The outbox in the store: a queue for each destination, and whose turn it is to send from it.
 
-The transaction that changes a request adds one record of the kind `notice`. It is then copied to
-the queue of each destination that wants it. A queue is in the order in which its records expire.
+The transaction that changes a request adds one record of the kind `notice`. That record is then
+copied to the queue of each destination that wants it. A queue is ordered by expiry.
 """
 
 import json
@@ -17,7 +17,8 @@ from mcptoolforge._store.transactions import Transaction, now_in
 LEASE = 15.0
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
-# A notice that has failed this often lets the others go first, in case the fault is its own.
+# A notice that has failed this often goes to the back of its queue, since the notice itself may be
+# the cause.
 _TRIES_AT_THE_FRONT = 4
 _LIFE = 3 * 86_400.0
 _BATCH = 100
@@ -34,7 +35,7 @@ class Delivery(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    # Nobody else may send before this, whether for a lease or for the pause after a failure.
+    # Nobody else may send before this time, because of a lease or the pause after a failure.
     taken_until: float = 0.0
     holder: str | None = None
     failures: int = 0
@@ -48,7 +49,7 @@ class NoticeQueue:
         self._destinations = destinations
 
     def is_due(self, transaction: Transaction) -> bool:
-        """Whether `take` has anything to do. An idle server then only reads the store."""
+        """Whether `take` has anything to do. Asking first keeps an idle server from writing."""
         if self._oldest(transaction, _NEW, 1):
             return True
         return bool(self._oldest(transaction, self._kind, 1)) and self._is_free(transaction)
@@ -81,7 +82,7 @@ class NoticeQueue:
             self._remove(transaction, _TURNS, self._name)
 
     def failed(self, transaction: Transaction, delivery: Delivery) -> bool:
-        """False if the notice is too old to be tried again."""
+        """Record a failed attempt. Returns False if the notice is too old to be tried again."""
         transaction.lock("notices")
         turn, now = self._turn(transaction), now_in(transaction)
         if turn.holder != delivery.holder:

@@ -19,7 +19,8 @@ _WEBHOOK_TIMEOUT = 15.0
 class AppriseSender:
     def __init__(self, name: str, url: str) -> None:
         self.name = name
-        # With a time limit, Apprise sends on a pool of threads that Python waits for at exit.
+        # Apprise's time limit is off. With a limit, it sends on threads that Python waits for at
+        # exit.
         asset = apprise.AppriseAsset(async_mode=False, service_timeout=0)
         with quietly():
             try:
@@ -42,7 +43,7 @@ class AppriseSender:
     def send(self, notice_id: str, notice: JSON) -> str | None:
         title, link, facts = text.for_people(notice)
         if self._format == apprise.NotifyFormat.MARKDOWN:
-            # Left to itself, Apprise would escape the link too, and then it would not be one.
+            # The text is escaped here, since Apprise would also escape the link and so break it.
             title, facts = map(text_to_markdown, [title, facts])
             link = f"[Open the request]({link})"
         # The link comes first, since some services cut a long message short.

@@ -41,10 +41,11 @@ _STAND_INS = str.maketrans(
         "\N{IDEOGRAPHIC FULL STOP}": ".",
     }
 )
-# An amount or a time of day. An IP address has more parts, and is broken up like a domain.
+# Matches an amount or a time of day, which stays unchanged. An IP address has more parts, and is
+# broken up like a domain.
 _NUMBER = r"(?<![\w.:])[0-9]+(?:\.[0-9]+|(?::[0-9]+)+)(?![.:]?\w)"
 _INSIDE_A_WORD = r"""[.:](?![.?!"')]*(?: |$))"""
-# As in `//host`, and in `/command`, which Telegram makes a link of.
+# Matches the slash in `//host`, and in `/command`, which Telegram turns into a link.
 _LEADING_SLASH = r"(?<![^\W_])/"
 _CHARACTER_REFERENCE = r"&(?=\w)"
 

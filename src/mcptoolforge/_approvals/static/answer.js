@@ -4,7 +4,8 @@ import { button, deliberate, fill, h } from "./dom.js";
 import { prose } from "./text.js";
 
 const LONGEST_NOTE = 1000;
-// A click that was meant for what stood there before must not answer this.
+// Buttons ignore clicks for this long after a change, since a click may be meant for what was there
+// before.
 const DEAF_MILLISECONDS = 600;
 
 /**
@@ -61,7 +62,10 @@ export function answerBox({ choices, send, steadily, about, keepDraft = () => {}
     });
   }
 
-  /** Once the choices have changed, the page shows what became of it, and the error is stale. */
+  /**
+   * Once the choices have changed, the page shows what became of the lost answer, so its error is
+   * cleared.
+   */
   function forgetLostAnswer() {
     if (!lost || lost.offered === String(offer.offered)) return;
     if (offer.recordedNotes?.includes(lost.note)) setNote("");

@@ -6,10 +6,10 @@ import { prose } from "./text.js";
 
 const CARD_TOOL = "mcptoolforge_card";
 const CARD_META = "mcptoolforge/card";
-// Each look is a call through the host, so they grow rarer as the card waits.
+// Each poll is a call through the host, so polls become less frequent as the card waits.
 const FIRST_PAUSE_MILLISECONDS = 2000;
 const LONGEST_PAUSE_MILLISECONDS = 30_000;
-// Somebody may settle a write that has ended, but perhaps never does.
+// A write with an unknown outcome may never be settled, so polling for it ends at this time.
 const FOLLOW_DOUBT_UNTIL = Date.now() + 30 * 60_000;
 
 const view = requestView({ decide: (_, ...answer) => act(...answer), isBrief: true });
@@ -21,7 +21,7 @@ const runRow = h("div.controls", {}, h("div.choices", {}, runNow));
 // The secret that lets this card answer. The model must never get it.
 let ticket;
 let current;
-// Until the server has said how the request stands now, it may be one from an old chat.
+// False until the server has said how the request stands now, since the card may be in an old chat.
 let isFresh = false;
 let isActing = false;
 let actions = 0;
@@ -62,7 +62,7 @@ async function look() {
   const actionsBefore = actions;
   try {
     const reply = await callCard("look");
-    // An answer that was sent meanwhile knows better.
+    // If an answer was sent meanwhile, its reply is newer than this one.
     if (actions !== actionsBefore) return;
     const before = current.standing.label;
     take(reply);
@@ -88,7 +88,7 @@ function lookLater() {
 
 async function act(action, note, grant) {
   const { version } = current;
-  // The card's own call lasts as long as the write, so it keeps looking meanwhile.
+  // The card's own call lasts as long as the write, so polling goes on meanwhile.
   pause = FIRST_PAUSE_MILLISECONDS;
   lookLater();
   isActing = true;
@@ -102,7 +102,7 @@ async function act(action, note, grant) {
       if (current.version === version) throw new Error(textOf(reply));
       return;
     }
-    // If it could not run, its standing gives the reason already.
+    // If the write could not run, the request's standing already gives the reason.
     if (action === "approve" && !(current.status === "approved" && current.reason))
       showOutput(reply);
     tellModel(action, reply);
@@ -119,7 +119,10 @@ function run() {
   act("approve").catch((error) => fill(trouble, prose(error.message)));
 }
 
-/** The message is in the person's name, so what the tool said goes apart from it if it can. */
+/**
+ * The message appears as the person's words, so the tool's reply is sent separately if the host
+ * allows that.
+ */
 async function tellModel(action, reply) {
   const { hostCapabilities } = await host.ready;
   const verb = action === "approve" ? "confirmed" : "declined";

@@ -18,7 +18,9 @@ export function h(selector, attributes = {}, ...children) {
   return fill(element, children);
 }
 
-/** A child that is there already is not moved, since that would take its focus away. */
+/**
+ * Set an element's children. One that is there already is not moved, since it would lose the focus.
+ */
 export function fill(element, ...children) {
   const wanted = new Set();
   for (const child of children.flat(Infinity).filter(isPresent)) {
@@ -40,7 +42,7 @@ const isPresent = (value) => value !== null && value !== undefined && value !== 
 export const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
 
-/** Make a button ignore the second click of a double-click, a held key, and all while it is off. */
+/** Make a button ignore a double-click's second click, a held key, and any click while disabled. */
 export function deliberate(element) {
   const onclick = (event) => {
     if (event.detail > 1 || element.ariaDisabled === "true") {
@@ -62,7 +64,9 @@ export const badge = (text, tone = "") => h("span.badge", { class: tone }, text)
 
 export const empty = (text) => h("p.empty", {}, text);
 
-/** Text as it is. Laying out megabytes would stall the page, so the rest waits for a click. */
+/**
+ * Show text unchanged. Megabytes would stall the page, so the rest of a long text needs a click.
+ */
 export function verbatim(text) {
   const block = h("pre", {}, text.slice(0, LONGEST_SHOWN));
   if (text.length > LONGEST_SHOWN) {

@@ -43,7 +43,7 @@ const GONE_AFTER_YES =
 // Who is signed in, or null.
 let me = null;
 let page = null;
-// Whose page it is. It outlasts a sign-in by the same person, with the notes typed in it.
+// The name of the person whose page is shown. If they sign in again, the page and its notes stay.
 let pageOwner = null;
 let nextPoll;
 let newestPoll = 0;
@@ -96,7 +96,7 @@ function showSignIn(...content) {
   fill(byId("sign-in"), content).querySelector("input, button")?.focus();
 }
 
-/** For an inbox that takes tokens, and also has a login. It comes back to the same request. */
+/** The link for an inbox that has both tokens and a login. It leads back to the same request. */
 function loginLink() {
   const query = new URLSearchParams(location.search);
   query.set("sign_in", "login");
@@ -109,7 +109,7 @@ function tokenForm(refusal, canLogIn) {
   function onsubmit(event) {
     event.preventDefault();
     const token = input.value.trim().replace(/^Bearer\s+/i, "");
-    // No header can carry other characters.
+    // An HTTP header can carry only visible ASCII characters.
     if (!/^[!-~]+$/.test(token)) {
       fill(problem, "That is not a token. Copy it again, with nothing around it.");
       return;
@@ -144,7 +144,7 @@ function askToSignIn({ sign_in: way, can_log_in: canLogIn, message: refusal }) {
   }
 }
 
-/** They have signed in, but may not use the inbox. They may have another account. */
+/** For a person who has signed in but may not use the inbox, and who may have another account. */
 function offerToSignOut({ sign_in: way, message }) {
   const leave = button("Sign out", () => signOut(way), { class: "primary" });
   const heading = h("h2", {}, "This account cannot use the inbox");
@@ -213,7 +213,7 @@ async function poll() {
   nextPoll = setTimeout(poll, pause());
 }
 
-/** J and K move between entries. No key answers one, except on its own button. */
+/** J and K move between entries. No shortcut answers a request: that needs its own button. */
 function onShortcut(event) {
   const step = { j: 1, k: -1 }[event.key];
   const isTyping = event.target.matches("input, textarea, select");

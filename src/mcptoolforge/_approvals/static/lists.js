@@ -1,4 +1,5 @@
-// What the pages of requests have in common: a list that is kept true, its filters and its pager.
+// What the pages of requests have in common: a list that stays up to date, its filters and its
+// pager.
 
 import { fill, h } from "./dom.js";
 import { steadyList } from "./queue.js";
@@ -96,7 +97,7 @@ export function checkbox(query, name, label) {
   return h("label", {}, input, label);
 }
 
-/** A search field and further `fields`. `onChange` gets their values, once they differ. */
+/** A search field and further `fields`. `onChange` gets their values whenever those change. */
 export function filterForm(query, fields, onChange) {
   const search = h("input", {
     type: "search",

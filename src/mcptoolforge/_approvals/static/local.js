@@ -17,7 +17,7 @@ export function localPage() {
   const node = h("div", {}, waiting.node);
   const awaitsNews = () => waiting.list.items().some(isOpen);
 
-  /** The server opens another tab only if it hears from none. */
+  /** Tell the server that this tab is open, so that it does not open another. */
   const report = (tab) =>
     exchange("presence", { tab, awaits_news: awaitsNews() }, { keepalive: true });
   addEventListener("pagehide", () => report("closing").catch(() => {}));

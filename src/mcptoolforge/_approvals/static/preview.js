@@ -28,7 +28,10 @@ function blockView({ label, language, text }) {
   return h("div", {}, h("small", {}, phrase(label)), content);
 }
 
-/** No box scrolls, since that would hide rows with no sign. A very long one ends in a button. */
+/**
+ * Rows are not put in a scrolling box, which could hide some unnoticed. A very long list ends in a
+ * button that shows the rest.
+ */
 function framed(label, content, parent, rows, noun) {
   const frame = h("div.frame", { tabindex: -1, role: "group", "aria-label": label }, content);
   fill(parent, rows.slice(0, MOST_OPEN_ROWS));

@@ -1,6 +1,6 @@
 // A list that keeps still while it changes, so that a click lands on what the person aimed at.
 //
-// Nothing leaves it or shrinks by itself. When an entry comes or grows, the page scrolls to keep
+// No entry leaves or shrinks by itself. When an entry comes or grows, the page scrolls to keep
 // the one in use where it was, and buttons that have moved ignore clicks for a moment.
 
 import { h } from "./dom.js";
@@ -36,7 +36,7 @@ export function steadyList(makeView, rankOf = () => 0) {
     const shown = [...entries.values()].filter(isOnScreen);
     const matching = (state) => shown.find((each) => each.node.matches(state));
     const used = matching(":hover") ?? matching(":focus-within");
-    // A finger is not seen before it lands, so what is being read is held still too.
+    // A touch screen has no hover, so the first visible entry is held still too.
     if (!used && scrollerOf(node).scrollTop > 0) return shown[0];
     return used;
   }
@@ -51,7 +51,10 @@ export function steadyList(makeView, rankOf = () => 0) {
     scroller.scrollTop = wanted;
   }
 
-  /** An entry keeps its buttons in place. With none left, it keeps its top, and shows its end. */
+  /**
+   * Scroll so that an entry's buttons stay in place. If it has none left, keep its top in place and
+   * show its outcome.
+   */
   function holdStill({ entry, top, bottom }) {
     const now = edgesOf(entry.node);
     const distance = entry.view.box.hasChoices() ? now.bottom - bottom : now.top - top;
@@ -119,11 +122,14 @@ export function steadyList(makeView, rankOf = () => 0) {
           const entry = entries.get(item.id);
           if (entry) entry.item = item;
         }
-        // All of them, since each shows how long ago it was.
+        // Every entry is updated, since each shows a relative time.
         for (const { view, item } of entries.values()) view.update(item);
       });
     },
-    /** Only for what the person has asked to be cleared away. */
+    /**
+     * Remove entries. Call this only when the person has asked for it, since the other entries
+     * move.
+     */
     remove(isUnwanted) {
       for (const [id, entry] of entries) {
         entry.view.box.deafen();

@@ -19,7 +19,7 @@ export const standingView = ({ label, tone, detail }) => [
   detail && h("p.description", {}, prose(detail)),
 ];
 
-/** Whether it still waits for an answer, or for its write to end. */
+/** Whether a request still waits for an answer, or for its write to end. */
 export const isOpen = ({ standing }) => ["waiting", "under way"].includes(standing.progress);
 
 export const isFinal = ({ standing }) => standing.progress === "final";

@@ -88,7 +88,7 @@ export async function post(path, body) {
   }
 }
 
-/** What was read while an answer was being sent may be older than it, and so is read again. */
+/** A reply that overlaps with a POST may be out of date, so it is fetched again. */
 export async function get(path) {
   for (;;) {
     const postsBefore = posts;

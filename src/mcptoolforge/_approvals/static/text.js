@@ -10,7 +10,7 @@ const RIGHT_TO_LEFT =
 const JOINING = /(?=[\p{L}\p{M}])[\u0600-\u0dff\u1800-\u18af]/u.source;
 // Thai, Lao, Myanmar and Khmer, which mark the end of a word with a space of no width.
 const UNSPACED = /[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]/u.source;
-// The places where such a character is part of ordinary spelling, or of an emoji.
+// The places where an invisible character is part of ordinary spelling, or of an emoji.
 const ORDINARY = [
   `(?<=${JOINING})[\\u200c\\u200d](?![\\p{sc=Latn}\\p{Nd}])`,
   `(?<=${UNSPACED})\\u200b(?=${UNSPACED})`,
@@ -87,7 +87,7 @@ export function timeAgo(time) {
   return stamp(time, seconds < 60 ? "just now" : `${roughly(seconds)} ago`);
 }
 
-/** To the second, for somebody who must find the write in another system. */
+/** The time to the second, for somebody who must find the write in another system. */
 export function exactTime(time) {
   const style = { dateStyle: "medium", timeStyle: "long" };
   return stamp(time, new Date(time * 1000).toLocaleString(undefined, style));

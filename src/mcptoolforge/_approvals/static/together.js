@@ -42,7 +42,7 @@ export function answeringTogether(allEntries) {
   async function send(decision, note) {
     const chosen = selected();
     for (const { view } of chosen) {
-      // One that has changed while the others were sent is no longer selected.
+      // A request that has changed while the others were sent is no longer selected.
       if (view.isSelected()) await view.box.choose(decision, note);
     }
     draw();
@@ -50,7 +50,7 @@ export function answeringTogether(allEntries) {
     if (left) throw new Error(`Not answered: ${left} of ${chosen.length}. Each of them says why.`);
   }
 
-  /** What lies under the bar is not on the screen. */
+  /** An element that is behind the bar of buttons does not count as seen. */
   function isInSight(element) {
     const { top, bottom, height } = element.getBoundingClientRect();
     const lowest = node.offsetHeight
