@@ -41,7 +41,8 @@ def answer(question: Asked) -> JSON:
     schema, url = question.schema or {}, question.params.get("url")
     is_confirmation = wants_only_yes_or_no(schema)
     if is_confirmation and SHOW_WHOLE in schema["properties"] and sys.stdin.isatty():
-        return {"action": "accept", "content": {SHOW_WHOLE: True}}  # A terminal has room for all.
+        # A terminal has room for the whole question.
+        return {"action": "accept", "content": {SHOW_WHOLE: True}}
     message = without_isolates(question.message)
     text = f"{message}\nOpen: {url}" if url else message
     if not sys.stdin.isatty():

@@ -96,7 +96,10 @@ class _Selection:
 
     @cached_property
     def _to_settle(self) -> set[str]:
-        """The inbox lists these as unknown. Some are errors that may have changed something."""
+        """The ids of the writes that the inbox lists as unknown.
+
+        They include failed writes that may have changed something.
+        """
         lists = (asyncio.run(store.settling.unknown(_MOST_TO_SETTLE)) for store in self.stores)
         return {record.place.record for each in lists for record in each}
 
@@ -124,7 +127,7 @@ class _Selection:
     def newest(self, limit: int) -> tuple[Iterator[Record], bool]:
         """The newest records, oldest first, and whether there are more.
 
-        They are read twice, so that none need be kept in memory.
+        The records are read twice, so that none need be kept in memory.
         """
         backwards, first = self.records(newest_first=True), None
         for record in itertools.islice(backwards, limit):
@@ -206,7 +209,7 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
             _write_events(stores, flags["after"])
             return
         if flags["against"] is not None:
-            # So that the checkpoint alone can be appended to a file.
+            # With --checkpoint the report goes to stderr, so that only the checkpoint is on stdout.
             verify(stores, flags["against"], on_stderr=flags["checkpoint"])
         if flags["checkpoint"]:
             echo_checkpoints(stores)

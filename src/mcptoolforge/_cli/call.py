@@ -84,7 +84,7 @@ def command(target: ChosenServer, tool: str, arguments: JSON, yes: bool, as_json
             from mcptoolforge._watch.logs import log_calls
 
             log_calls(server)
-        # The host is this terminal, which does show its questions.
+        # The host is this terminal, which can show the server's questions.
         dispatcher = dispatcher_of(server, {"ask_host": True})
         script = Script(functools.partial(answer_with_yes, dispatcher.run) if yes else answer)
         dispatcher.run.launch.flags = target.flags()
@@ -106,7 +106,7 @@ def command(target: ChosenServer, tool: str, arguments: JSON, yes: bool, as_json
 async def _call(dispatcher: Dispatcher, name: str, arguments: JSON, script: Script) -> JSON:
     wake_on_signals()
     async with running(dispatcher):
-        # Only now, since a start-up hook may add the tool.
+        # The tool is looked up after start-up, since a start-up hook may add it.
         tool = find_spec(TOOLS.of(dispatcher.registry), name)
         typed = typed_arguments(tool, arguments)
         capabilities: JSON = {"elicitation": {"form": {}, "url": {}}}

@@ -74,7 +74,7 @@ def _import(file: Path, root: Path) -> ModuleType:
         found = importlib.util.find_spec(parts[0]) if "." not in "".join(parts) else None
         if found and found.origin == str(top / parts[0] / "__init__.py"):
             return importlib.import_module(name)
-    # Under its own name where that is free, so that a sibling's import of it gets this module.
+    # The module gets its file's name if that is free, so that a sibling's import finds this module.
     is_free = file.stem.isidentifier() and file.stem not in (*sys.modules, *sys.stdlib_module_names)
     loader = importlib.machinery.SourceFileLoader(file.stem if is_free else "__server__", str(file))
     spec = importlib.util.spec_from_loader(loader.name, loader)

@@ -149,7 +149,10 @@ def _principal(
 
 
 def _replace_rules_files(server: MCPServer, files: Sequence[str]) -> None:
-    """Rules usually add up, but then a new file could never show what it no longer denies."""
+    """Use these rules files instead of the server's.
+
+    If they were added as usual, a rule that was removed from a file would still apply.
+    """
     registry = registry_of(server)
     tables = [each for each in registry.settings.rules if isinstance(each, Mapping)]
     registry.settings = Settings(registry.settings.given | {"rules": [*tables, *files]})

@@ -19,7 +19,7 @@ from mcptoolforge._run.protected import ProtectedEntry
 
 
 def entry_meant(target: ChosenServer, name: str | None) -> FoundEntry | None:
-    """None if the flags are about a server that is not protected. Raises if it is not clear."""
+    """The protected entry that the flags mean, or None. Raises if it is not clear which."""
     if not (name or target.upstreams or target.is_outside_project):
         return None
     found = [each for each in finding.all_entries(Path.cwd()) if entries.is_protected(each.entry)]

@@ -62,7 +62,10 @@ def _records(stores: Sequence[Store], since: float) -> Iterator[Record]:
 
 
 def _longest_window(dispatcher: Dispatcher) -> float:
-    """A write from that long before the first call may still hold a key or a part of a budget."""
+    """The longest window of any `Once` or `Budget`.
+
+    A write that much older than the first call may still hold a key or a part of a budget.
+    """
     longest = 0.0
     for tool in dispatcher.toolbox.served():
         served = dispatcher.toolbox.get(tool.name)

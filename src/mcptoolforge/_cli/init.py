@@ -63,7 +63,8 @@ def _project_name(folder: str) -> str:
 
 
 def _project_files(name: str, docker: bool) -> dict[str, bytes]:
-    # The bare name on an index is someone else's package, and a path works on one machine only.
+    # The dependency is a URL or a vendored wheel. On a package index the name belongs to someone
+    # else, and a local path works on one machine only.
     vendored = {}
     source = _remote_source()
     if source is None:

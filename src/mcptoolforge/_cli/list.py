@@ -59,7 +59,7 @@ def echo_items(contract: dict[str, Any]) -> None:
 
 
 def marks(item: dict[str, Any]) -> list[str]:
-    """A tool's column that says what it may do. Other items have none."""
+    """The column that says what a tool may do. Resources and prompts have no such column."""
     if "category" not in item:
         return []
     found = [item["category"], item["confirm"] and "confirmed", item["task"] and "task"]

@@ -82,7 +82,8 @@ async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
     except ClientError as error:
         raise in_browser.failure or error from None
     await session.close()
-    # A server may ask only when a tool is called, and a second sign-in may be for more scopes.
+    # Connecting may not start a sign-in: a server may ask for one only when a tool is called, and a
+    # second sign-in may be for more scopes.
     if await auth.get_tokens() == before:
         try:
             await auth.authorize()
@@ -96,7 +97,11 @@ async def _sign_in(url: str, client: logins.OAuthClient) -> bool:
 
 
 def _open_browser(url: str) -> None:
-    """Whoever has this address can finish the sign-in with an account of their own."""
+    """Open the sign-in page.
+
+    Keep its address private, since whoever has it can finish the sign-in with an account of their
+    own.
+    """
     from mcptoolforge._web.browser import open_other_site
 
     echo(f"If no browser opens, go to {url}", err=True)

@@ -1,4 +1,4 @@
-"""Audit records as a table, JSON, JSON Lines or CSV. All but the table are written as they come."""
+"""Audit records as a table, JSON, JSON Lines or CSV. Every form but the table is streamed."""
 
 import csv
 import io

@@ -61,7 +61,7 @@ def _fresh_offers(target: ChosenServer) -> dict[str, JSON | None]:
     gateway: Gateway = dispatcher_of(server).registry.relay
     assert target.upstreams
     config = target.upstreams.mcp_config
-    # A protected entry has a gateway of its own, which has just been started and has looked.
+    # A protected entry has a gateway of its own, which has just started and stored what it saw.
     protected = dict.fromkeys(map(str, finding.protected_in(config) if config else ()))
     return gateway.listings() | protected
 
@@ -70,7 +70,8 @@ async def _review(store: Store, fresh: dict[str, JSON | None] | None) -> int:
     """Ask once about each server's update, and return how many changes were not accepted."""
     waiting = 0
     for row in await store.pins.everything():
-        # The pins of an entry are under its name, and say which command they last saw.
+        # An entry's pins are stored under its name, and `source` names the command that they last
+        # saw.
         keys = [
             each for each in (row.upstream, row.seen.get("source", "")) if each in (fresh or ())
         ]

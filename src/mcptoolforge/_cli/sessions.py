@@ -100,7 +100,7 @@ def _echo_listing(
 
 
 def _point_out_accounts(accounts: list[ListedAccount], names: list[str]) -> None:
-    """Whoever ends the login of a person who has left expects that none of their tokens stay."""
+    """Name the accounts that stay connected, since ending a login does not remove their tokens."""
     for each in accounts:
         if any(_is_named(each, name) for name in names):
             text = f"{each.person} still has an account connected at {each.upstream}"

@@ -1,4 +1,4 @@
-"""`mcptoolforge settle`: a person's word on a write whose outcome is not known."""
+"""`mcptoolforge settle`: a person records whether a write with an unknown outcome took effect."""
 
 import asyncio
 import sys

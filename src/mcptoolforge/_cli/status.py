@@ -38,7 +38,7 @@ class GatedServer(NamedTuple):
 
     entry: ProtectedEntry
     note: EntryNote | None
-    # Each place where it has rows, under the name that it has there.
+    # Each store where the server has rows, under the name that it has there.
     stores: Sequence[Store]
     # Those of `stores` in which a stop halts this server.
     stores_in_use: Sequence[Store]

@@ -48,7 +48,8 @@ def _places_in(reach: StopReach, *, makes_stores: bool) -> list[StopPlace]:
     for problem in reach.problems:
         echo(problem, err=True)
     places = places_of(stores, covers_protected=reach.covers_protected)
-    # A stop needs a server. A stop that is to end may be one of protected servers that have gone.
+    # `stop` needs a server. `resume` needs only a store, since a stop of all protected servers may
+    # outlast them.
     has_any = any(each.servers for each in places) if makes_stores else bool(places)
     if not (has_any or reach.problems):
         raise click.ClickException(
@@ -124,7 +125,10 @@ def _press(place: StopPlace, wanted: Stop, known: KnownNames) -> bool:
 
 
 def _doubt_about_server(place: StopPlace) -> str | None:
-    """The stop is stored either way, since the server may not have written yet."""
+    """Warn if the store does not know the server.
+
+    The stop is still stored, since the server may not have written yet.
+    """
     with contextlib.suppress(StoreError):  # The stop itself then fails, and says why.
         known = place.store.database.transact(_servers_that_have_run, writes=False)
         if known and place.servers and {*known, *read_notes()}.isdisjoint(place.servers):

@@ -1,4 +1,4 @@
-"""The stores that a stop reaches. It makes those that a server would make at its first write."""
+"""Finds the stores that a stop must reach, and makes those that a server has not made yet."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ class StopReach(contextlib.ExitStack):
 
     @property
     def stores(self) -> list[Store]:
-        """Each place where it has looked, whether or not a store is there."""
+        """Each place that was searched, whether or not a store is there."""
         return list(self._stores.values())
 
     def look(self, *, makes_stores: bool) -> list[Store]:
@@ -89,7 +89,8 @@ class StopReach(contextlib.ExitStack):
         target = self._target
         stores = self.enter_context(stores_in_view(target, self._name))
         self._add(*stores)
-        # A store's path, a name or an upstream's command may be mistyped, so they make no store.
+        # A store's path, a name or an upstream's command may be mistyped, so no store is made for
+        # them.
         is_typed = self._name or target.upstreams or "store" in target.options
         if makes_stores and not (is_typed or target.is_outside_project):
             with self._noting_failure():
@@ -127,7 +128,7 @@ def _is_same_from_any_folder(url: str) -> bool:
 
 
 def _make(url: str) -> bool:
-    """False if a server has used this store. It is then left in its format."""
+    """Make a store. If a server has used it already, return False and do not upgrade it."""
     with contextlib.closing(opened(url)) as store:
         if exists(store) and store.database.has_tables():
             return False

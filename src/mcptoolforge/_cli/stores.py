@@ -38,7 +38,11 @@ def exists(store: Store) -> bool:
 
 
 def named_store(url: str) -> Store:
-    """The URL in a server's message has no password, so the environment's is used if it fits."""
+    """Open the store that `--store` names.
+
+    A server's message gives the URL without its password, so MCPTOOLFORGE_STORE is used if it names
+    the same store.
+    """
     configured = os.environ.get("MCPTOOLFORGE_STORE", "")
     if url.startswith(POSTGRES_SCHEMES) and configured.startswith(POSTGRES_SCHEMES):
         with contextlib.closing(opened(configured)) as store:
@@ -154,7 +158,11 @@ def where_it_looked(stores: Sequence[Store]) -> str:
 
 
 def make_changeable(store: Store) -> None:
-    """No server will ever upgrade the store that a protected entry has left, so this does."""
+    """Raise unless the store can be changed.
+
+    A store that a protected entry no longer uses is upgraded first, since no server will ever do
+    that.
+    """
     location = store.database.location or ""
     protected = filter(None, map(ProtectedEntry.parse, read_notes()))
     is_left = any(is_of_entry(store, entry) for entry in protected)
@@ -206,7 +214,7 @@ def users_stores() -> list[str]:
 
 
 def likely_stores() -> Iterator[Store]:
-    """The stores to search. The last needs an import of the project's server."""
+    """The stores to search. The project's comes last, since finding it imports the server."""
     yield from map(opened, users_stores())
     try:
         if find_project(Path.cwd()):

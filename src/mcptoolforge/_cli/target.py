@@ -39,7 +39,10 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ChosenServer:
-    """Paths are absolute, and the whole can be pickled for a worker process."""
+    """The server that a command works on.
+
+    Its paths are absolute, and it can be pickled for a worker process.
+    """
 
     root: Path
     # The project that --root named, or that was found from the current folder.
@@ -85,7 +88,8 @@ class ChosenServer:
         if self.project:
             _server.apply_table(server, self.project)
         _server.stop_looking_for_table(server)
-        # A host starts a protected server in any folder, whose project is not about it.
+        # A host may start a protected server in any folder, so that folder's login settings are
+        # ignored.
         _server.configure(server, **self.options | ({} if self.protected else self.login))
         if self.protected:
             _server.set_protected(server, self.protected, self.shared_rules or shared_rules_file())
@@ -160,7 +164,11 @@ class ChosenServer:
         return flags
 
     def command(self) -> list[str]:
-        """-P: a host starts it in any folder, where a `random.py` must not be imported."""
+        """The command that serves this server on stdio.
+
+        It has -P, since a host may start it in any folder, where a file such as `random.py` must
+        not be imported.
+        """
         module = [sys.executable, "-P", "-m", "mcptoolforge"]
         return [*module, "run", "--transport", "stdio", *self.flags()]
 

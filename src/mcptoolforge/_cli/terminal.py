@@ -1,4 +1,4 @@
-"""Writing to a terminal: a server's text is shown there, and must not steer it."""
+"""Writing to a terminal. A server's text is shown there, and must not be able to control it."""
 
 import contextlib
 import getpass
@@ -146,7 +146,7 @@ def _note_verbose(ctx: click.Context, parameter: click.Parameter, value: bool) -
 
 def is_verbose() -> bool:
     ctx = click.get_current_context(silent=True)
-    # Whatever reads JSON logs would choke on a plain line among them.
+    # A program that reads JSON logs would fail on a plain line among them.
     return ctx is not None and _VERBOSE in ctx.meta and ctx.params.get("log_format") != "json"
 
 

@@ -48,7 +48,7 @@ def _existing_stores(target: ChosenServer, name: str | None) -> Iterator[list[St
 
 @contextlib.contextmanager
 def _stores_with_trails(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
-    """It finds them as `audit` does, so that what was exported can be verified and erased."""
+    """Find stores as `audit` does, so that whatever was exported can be verified and erased."""
     with stores_in_view(target, name) as stores:
         existing = filter(exists, stores)
         found = [e for e in existing if e.database.transact(e.trail.knows_server, writes=False)]
@@ -235,7 +235,8 @@ def restored(target: ChosenServer, name: str | None, yes: bool) -> None:
     with _existing_stores(target, name) as stores:
         for store in stores:
             _require_trail(store)
-            # The check makes a write, which would record a loss before the person has agreed.
+            # `check_can_be_changed` writes, and so would record a loss before the person has
+            # agreed.
             if not store.database.unrecorded_loss:
                 store.database.check_can_be_changed()
             ends = f"the open confirmations, grants and logins in {store.database.location}"

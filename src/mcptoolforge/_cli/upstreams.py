@@ -100,7 +100,8 @@ def gateway_of(project: Project) -> "MCPServer":
     from mcptoolforge._gateway.definitions import from_entry
     from mcptoolforge.gateway import from_mcp
 
-    # A server of a host's file is left out if it lacks a variable. Here that ends the start.
+    # A server from a host's file is left out if it lacks a variable. A project's server must
+    # instead make the start fail.
     for name, entry in project.servers.items():
         try:
             from_entry(name, entry)

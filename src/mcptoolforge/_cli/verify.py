@@ -86,7 +86,7 @@ def echo_checkpoints(stores: Sequence[Store]) -> None:
 
 
 def _checkpoints_in(text: str) -> dict[str, list[Checkpoint]]:
-    """By the mark of their store."""
+    """The checkpoints in `text`, grouped by the mark of their store."""
     if text == NO_CHECKPOINT:
         return {}
     lines = [line.strip("\ufeff \t") for line in text.splitlines()]
@@ -150,7 +150,7 @@ def _verified(
         raise click.ClickException(
             printable(f"The trail does not verify. {fault} {_unchained(census)}")
         ) from None
-    # This comes last, since a fault in the chain names the event and is no mere restore.
+    # Lost events are checked last, since a fault in the chain is graver and names its event.
     _refuse_if_events_are_lost(store)
     lines = [*_summary(census, findings), *_agreement(census, findings, checkpoints)]
     return printable("\n".join([*lines, _unchained(census)]))

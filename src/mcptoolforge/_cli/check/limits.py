@@ -1,23 +1,27 @@
-"""What each host drops, cuts or refuses. Limits move: this is the one place that holds them."""
+"""What each host drops, cuts or refuses.
+
+Hosts change their limits, so all of them are kept here.
+"""
 
 from typing import Literal, NamedTuple
 
 # When the rows were gathered from the hosts' source and their users' reports.
 AS_OF = "2026-12"
 
-# An error loses a tool or the server. A warning makes one worse. A note never fails a check.
+# An error means that a tool or the server is lost, and a warning that it works less well. A note
+# never fails a check.
 Severity = Literal["error", "warning", "note"]
 
 
 class Limit(NamedTuple):
-    # Which of `rules.RULES` looks for it.
+    # The name of the function in `rules.RULES` that checks this limit.
     rule: str
     severity: Severity
     # What the host does when the limit is broken.
     outcome: str
-    # The largest length, size, count or number of seconds that it takes.
+    # The largest length, size, count or number of seconds that the host accepts.
     most: int = 0
-    # The characters that it takes, as a class of a regular expression.
+    # The characters that the host accepts, as a class of a regular expression.
     characters: str = ""
     # The name by which the model knows a tool.
     prefixed: str = "{tool}"
@@ -74,7 +78,7 @@ LIMITS: dict[str, tuple[Limit, ...]] = {
     ),
 }
 
-# What the model is left to guess, whichever host it runs in.
+# These findings hold for every host: without a description, the model must guess.
 EVERY_HOST = "all"
 ADVICE = (
     Limit("description", "warning", "can show only its name"),

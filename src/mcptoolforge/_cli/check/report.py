@@ -1,4 +1,4 @@
-"""A contract, held against the hosts' limits."""
+"""Compares a server's contract with the hosts' limits."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, get_args
@@ -10,7 +10,7 @@ from mcptoolforge._signatures.subschemas import subschemas_by_path
 
 _HOW = "in an overlay (--overlay) or in Python"
 
-# A tool from an OpenAPI description has no function to edit, so these replace each rule's fix.
+# A tool from an OpenAPI description has no function to edit, so it gets this advice instead.
 _FOR_AN_IMPORTED_TOOL = {
     "tool name length": f"Give it a shorter name, or the server a shorter info.title, {_HOW}.",
     "description length": f"Give it a shorter description, {_HOW}.",

@@ -20,18 +20,18 @@ _LOOK_AROUND = re.compile(r"\(\?<?[=!]")
 
 
 class Seen(NamedTuple):
-    """A server as a host meets it."""
+    """What a host sees of a server."""
 
     contract: JSON
     listed_tools: list[JSON]
-    # Each schema inside those tools' inputs, after the words that say where it is.
+    # Each schema inside the listed tools' inputs, paired with words that say where it is.
     input_nodes: list[tuple[str, JSON]]
     startup_seconds: float | None
-    # Whether its entry in the host's file tells the host to wait for it.
+    # Whether the server's entry in the host's file tells the host to wait for the server.
     is_required: bool
 
 
-# Each is a subject, what is wrong with it, and the fix.
+# Each fault is a subject, what is wrong with it, and the fix.
 Faults = Iterator[tuple[str, str, str]]
 RULES: dict[str, Callable[[Seen, Limit], Faults]] = {}
 
@@ -202,7 +202,7 @@ def _(seen: Seen, limit: Limit) -> Faults:
 @_rule("repeated enum value")
 def _(seen: Seen, limit: Limit) -> Faults:
     for where, node in seen.input_nodes:
-        # By JSON's equality, in which 1 is 1.0 and is not true.
+        # Values are compared as in JSON, where 1 equals 1.0 but does not equal true.
         if not _UNIQUE_ITEMS.is_valid(node.get("enum")):
             yield where, "Its enum holds a value twice", "List each value once."
 
@@ -224,7 +224,8 @@ def _(seen: Seen, limit: Limit) -> Faults:
             yield where, fault, "Shorten it."
 
 
-# The model reads descriptions through tool search too, so these two look at the whole catalog.
+# The model also reads descriptions through tool search, so the next two rules check the whole
+# catalog.
 
 
 @_rule("description")

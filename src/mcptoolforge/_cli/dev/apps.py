@@ -9,7 +9,7 @@ from mcptoolforge._protocol.apps import PAGE_TYPE
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
 from mcptoolforge.errors import ProtocolError
 
-# Anything else could end a directive and begin another.
+# Any other character in an origin could end a CSP directive and begin another.
 _ORIGIN = re.compile(r"(https?|wss?)://[A-Za-z0-9*._:/\[\]-]+")
 _FEATURES = {
     "camera": "camera",
@@ -85,6 +85,6 @@ def page_uri(tool: JSON) -> str | None:
 
 
 def require_callable_by_app(tool: JSON, name: Any) -> None:
-    """`tool` is as it is listed, or empty if it is not."""
+    """Raise unless an app may call the tool. `tool` is its listing, or empty if it has none."""
     if not tool or "app" not in _link(tool).get("visibility", ["app"]):
         raise ProtocolError(INVALID_PARAMS, f"The server offers no tool '{name}' to an app.")

@@ -41,7 +41,8 @@ def main(target: ChosenServer, mark: str, scratch_store: str) -> None:
         with contextlib.closing(store_of(server)) as store:
             is_in_memory = store.database.location is None
             if is_in_memory:
-                # Nothing else can read a memory store. This file lasts as long as one would.
+                # Nothing else can read a memory store, so a temporary file replaces it until the
+                # process ends.
                 configure(server, store=scratch_store)
         contract = offer_of(server, start=False).contract
         server.on_event(observer.on_event)

@@ -1,6 +1,6 @@
 """What the pages share: one server, kept running, and one call at a time.
 
-One at a time, because nothing on stdio says which call a question or a printed line belongs to.
+Calls run one at a time, since nothing on stdio says which call a question or a print belongs to.
 """
 
 import asyncio
@@ -163,7 +163,7 @@ class Console:
             self._failure = f"The server refused to list what it has: {error.message}"
 
     def _show_lists(self, lists: dict[str, list[JSON]]) -> None:
-        """The lists are the wire's. The contract adds what the protocol has no field for."""
+        """Show the server's lists, with the facts from the contract that MCP has no field for."""
         contract = self._contract
         declared = {tool["name"]: tool for tool in contract["tools"]}
         for tool in lists["tools"]:
@@ -254,7 +254,10 @@ class Console:
         return await self._follower.result(result, client)
 
     def _tool(self, wanted: Wanted) -> JSON:
-        """The tool as it is listed. It is empty for any other call."""
+        """The listing of the tool that is called.
+
+        It is empty if the call is not of a listed tool.
+        """
         name = wanted.params.get("name") if wanted.method == "tools/call" else None
         return next((each for each in self._shown["tools"] if each["name"] == name), {})
 
@@ -297,9 +300,9 @@ class Console:
         await self._stop_call("The call was cancelled.")
 
     async def _catch_up(self, client: ConsoleClient, cancelled: asyncio.Task[None]) -> None:
-        """A tool that blocks the server's event loop logs on, until its cancellation is read.
+        """A tool that blocks the server's event loop keeps logging until its cancellation is read.
 
-        A log names no call, so the next call is not sent until then.
+        A log message names no call, so the next call is not sent until then.
         """
         await asyncio.wait([cancelled])
         await client.catch_up()

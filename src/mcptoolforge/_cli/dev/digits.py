@@ -1,4 +1,4 @@
-"""Numbers that reach the wire as they were typed. A float would round them on the way.
+"""Passes numbers to the server exactly as they were typed, since a float would round them.
 
 Inside the console such a number is a marked string, which any JSON encoder leaves alone.
 """

@@ -1,4 +1,4 @@
-"""What the console has to tell its pages. A page that opens later gets the same story."""
+"""The events that the console sends to its pages. A page that opens later gets the same ones."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from mcptoolforge._protocol.jsonrpc import encode
 MOST_ENTRIES = 10_000
 MOST_BYTES = 64 * 2**20
 _LONGEST_POLL = 20.0
-# A call may have any number of these, so they are forgotten as they grow old.
+# A call may have any number of entries of these kinds, so the oldest are dropped.
 _LINES = ("wire", "output", "log", "progress")
 # A start and an end for each step that a page shows, and one more step to say that there were more.
 _MOST_KEPT_STEPS = 4002
@@ -31,7 +31,7 @@ class Feed:
         self._is_closed = False
 
     def add(self, kind: str, /, **fields: Any) -> None:
-        """Something that happened. The oldest are forgotten, but not an item's newest call."""
+        """Add an event. The oldest events are dropped, except those of each item's newest call."""
         self._history.append(entry := self._entry(kind, fields))
         self._keep(kind, fields, entry)
         self._bytes += len(entry[1])
@@ -52,7 +52,7 @@ class Feed:
             kept.append(entry)
 
     def set(self, kind: str, /, **fields: Any) -> None:
-        """How something stands. It is kept until the next of its kind replaces it."""
+        """Set a current state, which is kept until the next one of its kind replaces it."""
         self._standing[kind] = self._entry(kind, fields)
 
     def _entry(self, kind: str, fields: dict[str, Any]) -> tuple[int, bytes]:

@@ -1,6 +1,6 @@
 """In the server's process: which call each step and print belongs to, and how a write ends.
 
-A write may go on after its call is cancelled, and the protocol says no more of it.
+A write may go on after its call is cancelled, and MCP then sends nothing more about it.
 """
 
 import json
@@ -85,7 +85,7 @@ async def _ending(call: Call, write_id: str) -> JSON:
 
 
 def _unsent_reply(call: Call) -> JSON:
-    """The store keeps no reply of a write that needs no yes, but the work that went on has it."""
+    """Take the reply from the finished work, since the store keeps none for an unasked write."""
     for work in call.lingering:
         match None if work.cancelled() else work.result():
             case (Outcome() as reply, None) | (None, Exception() as reply):

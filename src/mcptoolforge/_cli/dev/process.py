@@ -57,7 +57,7 @@ class ServerProcess(asyncio.SubprocessProtocol):
             self._stdin.write(line + b"\n")
 
     async def stop(self) -> None:
-        """Let a claimed write finish. A server that has not started has none."""
+        """End the server, with time for a claimed write to finish if the server had started."""
         self._stdin.close()
         try:
             await _within(_SECONDS_TO_EXIT if self.has_spoken else 0, self.exited)
@@ -66,7 +66,8 @@ class ServerProcess(asyncio.SubprocessProtocol):
                 with contextlib.suppress(ProcessLookupError):
                     self._transport.kill()
             await self.exited.wait()
-            # Its last words may still be in the pipe, which a child of its own may hold open.
+            # The server's last output may still be in the pipe. The wait is short, since the
+            # server's own child may hold the pipe open.
             await _within(0.5, self._drained)
             self._transport.close()
 

@@ -71,7 +71,10 @@ class Questions:
         return True
 
     def _again(self, params: JSON) -> JSON | None:
-        """A server that rejects an answer asks again, and the protocol has no field for why."""
+        """If this question was asked before, give the earlier answer and what is wrong with it.
+
+        A server that rejects an answer asks again, and MCP has no field for the reason.
+        """
         for answered in reversed(self._answered):
             if answered.params == params:
                 problems = _problems(params["requestedSchema"], json.loads(answered.content))
@@ -80,9 +83,9 @@ class Questions:
 
 
 def _exact(value: object) -> object:
-    """A form calls a `Decimal` a number, and the server reads a number as a float.
+    """Send a number as text if a float would change it.
 
-    So a number that this would change goes as text, which the server reads exactly.
+    A form describes a `Decimal` as a number. The server reads numbers as floats, but text exactly.
     """
     typed = digits.typed(value)
     if typed and _FRACTION.fullmatch(typed) and repr(float(typed)) != typed:

@@ -17,7 +17,8 @@ DEVELOPER = Viewer(ViewerRole.DEVELOPER, "console")
 
 _WAITING = Filters(status="waiting", limit=200)
 _EXPIRED = Filters(status="expired", limit=50)
-# The trail may say "awaiting approval" of a request that no longer waits. By its status:
+# The trail may say "awaiting approval" of a request that no longer waits. This maps the request's
+# status to the outcome to show.
 _OUTCOMES = {None: "expired", "approved": "approved, not yet run"}
 
 
@@ -26,7 +27,8 @@ async def records_of(store: Store) -> JSON:
     if not exists(store):
         return records
     try:
-        # In this order, so that a request which is made meanwhile is not taken for expired.
+        # The trail is read first, so that a request which is made meanwhile is not taken for
+        # expired.
         trail = await _newest_calls(store)
         statuses = {each.id: each.status for each in await Requests(store).unexpired()}
         waiting = await Actions(store).requests(DEVELOPER, _WAITING)

@@ -47,7 +47,7 @@ class ReportReader:
             output += printed if mark else printed + b"\n"
             self._report += piece[1:]
             if piece.startswith(b"."):
-                # In order, since a report may say whose the next output is.
+                # Earlier output is passed on first, since a report may say which run prints next.
                 self._pass_on(output)
                 report, self._report = self._report, bytearray()
                 self._on_report(*decode(bytes(report)))

@@ -1,6 +1,6 @@
 """Which of the console's calls the server's messages and reports are about.
 
-They may come after that call has ended, while another call runs.
+A message or a report may come after its call has ended, while another call runs.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ class Runs:
     def __init__(self, feed: Feed) -> None:
         # The run whose output the server now prints, if it knows.
         self.printer: str | None = None
-        # The call that the server is answering. It gets whatever names no call of its own.
+        # The call that the server is answering. A message that names no call belongs to this one.
         self.current_call: int | None = None
         self._feed = feed
         self._newest_call: int | None = None
@@ -27,7 +27,8 @@ class Runs:
         self._calls_by_request: dict[object, int | None] = {}
         self._writes: set[int | None] = set()
         self._stopped: set[int | None] = set()
-        # A task tells its own end, so the reports of its runs do not.
+        # The calls that have a task. The task reports their end, so their runs' reports are not
+        # shown.
         self._with_task: set[int | None] = set()
         self._unfinished_runs: set[str] = set()
 
@@ -62,7 +63,7 @@ class Runs:
         self._feed.add("progress", call=self._calls_by_task[task_id], params=params)
 
     def show_late(self, call: int | None, outcome: str, **reply: Any) -> None:
-        """What has become of work whose call was stopped."""
+        """Show what has become of work whose call was stopped."""
         if outcome in _OUTCOMES_OF_WRITES and call not in self._writes:
             outcome, reply = "stopped", {}  # A read that went on has changed nothing.
         self._feed.add("late", call=call, outcome=outcome, **reply)

@@ -1,4 +1,4 @@
-"""The console's life: from the printed address to the end of the server's process."""
+"""Runs the console, from printing its address until the server's process has ended."""
 
 import asyncio
 import os
@@ -24,7 +24,8 @@ class _ConsoleServer(LoopbackServer):
         super().__init__(create_app(self._console, token, tickets), port)
 
     async def main_loop(self) -> None:
-        # A lifespan would never end: uvicorn first waits for the long polls, which wait for it.
+        # An ASGI lifespan cannot be used: uvicorn ends it only after the long polls, and those end
+        # only when the console does.
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._console.run())]
             if watching.is_available():

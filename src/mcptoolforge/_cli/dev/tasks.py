@@ -66,7 +66,7 @@ class TaskFollower:
                 self._runs.show_late(call, "error" if has_failed else "ok", **ending)
 
     async def _send(self, on_poll: Callable[[JSON], None], method: str, params: JSON) -> JSON:
-        """If the server ends before it answers, the request goes to the next one."""
+        """If the server ends before it answers, the request is sent again after the restart."""
         while True:
             await self._has_client.wait()
             if self._client is None:

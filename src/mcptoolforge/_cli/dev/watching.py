@@ -37,7 +37,8 @@ async def watch(target: ChosenServer, on_save: Callable[[], None]) -> None:
     try:
         async for changes in saves:
             for _, name in changes:
-                # Python trusts its bytecode if the source has the same size and the same second.
+                # Python would reuse old bytecode if the source kept its size and was saved in the
+                # same second.
                 with contextlib.suppress(OSError):
                     Path(importlib.util.cache_from_source(name)).unlink()
             on_save()

@@ -71,7 +71,7 @@ def command(target: ChosenServer, old: BinaryIO, as_json: bool) -> None:
 
 def _read(file: BinaryIO) -> JSON:
     try:
-        # From bytes, `loads` also reads the UTF-16 that PowerShell's `>` writes.
+        # Given bytes, `loads` also reads the UTF-16 that PowerShell's `>` writes.
         contract: JSON = json.loads(file.read())
         jsonschema_rs.validate(_CONTRACT, contract, mask="the value")
     except jsonschema_rs.ValidationError as error:

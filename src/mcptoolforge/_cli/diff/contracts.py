@@ -33,7 +33,7 @@ class Change(NamedTuple):
 
 
 def changes(old: JSON, new: JSON) -> list[Change]:
-    """The breaking ones first."""
+    """The changes between two contracts, with the breaking ones first."""
     servers = ({key: item for key, item in one.items() if key not in KINDS} for one in (old, new))
     found = list(_fields("server", *servers))
     for key, (kind, handle) in KINDS.items():
@@ -225,6 +225,6 @@ def _lets_others_approve(other: JSON, rule: JSON) -> bool:
 
 
 def _split_by(budget: JSON) -> set[str]:
-    """The more a budget is split by, the more it allows in all."""
+    """What a budget is counted per. Each further split lets it allow more in total."""
     per = budget["per"]
     return ({per} if isinstance(per, str) else set(per)) - {"server"}

@@ -1,4 +1,4 @@
-"""A schema read for what it allows: without its prose, through its references and unions."""
+"""Reads what a schema allows, ignoring its prose and following its references and unions."""
 
 import json
 from typing import Any
@@ -28,7 +28,7 @@ class UnjudgedError(Exception):
 
 
 def is_plain(root: JSON) -> bool:
-    """Whether it is valid in the protocol's dialect, and each reference is a path from its root."""
+    """Whether a schema is valid in MCP's dialect, and each reference is a path from its root."""
     for node in subschemas(root):
         if node.keys() & {"$id", "$dynamicRef"} or node.get("$schema", _DIALECT) != _DIALECT:
             return False
@@ -75,7 +75,7 @@ def is_same(left: Any, right: Any, left_root: JSON, right_root: JSON) -> bool:
 
 
 def canonical(value: Any) -> str:
-    """For comparing as JSON does: to Python, `True` equals `1`."""
+    """A value as text that can be compared, since to Python `True` equals `1`."""
     return json.dumps(value, sort_keys=True)
 
 
@@ -84,7 +84,7 @@ def alternatives(node: Any, root: JSON) -> list[JSON]:
     if node is False:
         return []
     own = constraints(node)
-    # Each is a list of choices, and one choice from each must hold.
+    # Each demand is a list of choices, and one choice from each demand must hold.
     demands = [[part] for part in own.pop("allOf", ())]
     demands += [own.pop(key) for key in ("anyOf", "oneOf") if key in own]
     demands += [[referred_to(own.pop("$ref"), root)]] if "$ref" in own else []

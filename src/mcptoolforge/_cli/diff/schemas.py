@@ -1,7 +1,7 @@
 """Whether every value that fits one JSON Schema fits another.
 
-It may find fault where there is none, never the reverse, with one convention: an object that lists
-its `properties` and is silent on `additionalProperties` is sent with only those properties.
+The check may report a misfit where there is none, but misses none. It assumes that an object with
+`properties` and no `additionalProperties` is sent with only those properties.
 """
 
 import json
@@ -43,7 +43,7 @@ _JUDGED = {
     *("items", "prefixItems", "uniqueItems"),
     *("properties", "required", "additionalProperties", "patternProperties", "propertyNames"),
 }
-# Keywords that mean the same whatever stands beside them, and groups that do so together.
+# Keywords whose meaning does not depend on their neighbours, and groups of which that is true.
 _ALONE = ("$ref", "allOf", "anyOf", "oneOf")
 _TOGETHER = [("if", "then", "else"), ("contains", "minContains", "maxContains")]
 
@@ -285,7 +285,7 @@ def _type_names(types: set[str]) -> str:
 
 
 def _bound(node: JSON, closed: str, strict: str, sign: int, is_whole: bool) -> tuple[float, bool]:
-    """A bound, turned so that a greater one allows less."""
+    """A bound, with its sign chosen so that a greater value always allows less."""
     given = [(sign * node[key], key == strict) for key in (closed, strict) if key in node]
     if is_whole:
         given = [

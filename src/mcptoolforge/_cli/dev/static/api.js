@@ -2,7 +2,7 @@ import { parse, stringify } from "./json.js";
 
 export const token = new URLSearchParams(location.search).get("token");
 
-/** GET, or with a body POST. A refusal is thrown with the console's own words. */
+/** Send a GET, or a POST if there is a body. A refusal is thrown with the console's own words. */
 export async function api(path, body) {
   const response = await fetch(`/api/${path}`, {
     method: body ? "POST" : "GET",

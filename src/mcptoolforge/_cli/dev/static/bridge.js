@@ -44,7 +44,7 @@ export function bridge(frame, call, tool, onMessage) {
   function post(message) {
     const text = stringify({ jsonrpc: "2.0", ...message });
     onMessage({ sent: true, message, text });
-    // A frame with no origin cannot be named.
+    // The target is "*", since a sandboxed frame has no origin to name.
     frame.contentWindow?.postMessage(JSON.parse(text), "*");
   }
 

@@ -1,4 +1,4 @@
-// What was typed outlives a look at something else, a restart of the server and a refresh.
+// Keeps what was typed when another item is opened, the server restarts or the page reloads.
 
 const drafts = new Map();
 
@@ -9,7 +9,7 @@ export function keepDraft(key, text) {
   try {
     sessionStorage.setItem(key, text);
   } catch {
-    // It is too large. An older draft must not come back in its place.
+    // The draft is too large to store. An older draft must not come back in its place.
     sessionStorage.removeItem(key);
   }
 }

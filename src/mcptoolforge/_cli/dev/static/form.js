@@ -6,8 +6,8 @@ import { ANY_JSON, DECIMAL, NUMBER, TEXT, choiceInput, textInput, tickInputs } f
 import { stringify, typeOf, withField } from "./json.js";
 import * as schemas from "./schema.js";
 
-// A schema may contain itself. Past the first depth an object opens on request, and past the
-// second a value is edited as JSON.
+// A schema may contain itself. Below DEEPEST_OPEN an object opens only on request, and below
+// DEEPEST a value is edited as JSON.
 const DEEPEST_OPEN = 3;
 const DEEPEST = 24;
 const UNKNOWN = { description: "The schema does not have this field." };
@@ -48,7 +48,10 @@ function fields({ schema, value = {}, set, ...inherited }) {
   return h("div.fields", {}, rows);
 }
 
-/** A control under its caption, which says if the value is empty or left out, and switches. */
+/**
+ * A control under its caption. The caption says if the value is empty or left out, and has a button
+ * that switches between the two.
+ */
 function labelled(field) {
   const { schema, root, name, required } = field;
   const id = newId();
@@ -89,7 +92,7 @@ function labelled(field) {
   const toggle = button("", switchPresence, {
     class: "presence",
     hidden: emptyValue === undefined,
-    // Tab goes from text to text, where Backspace does the same.
+    // Tab skips this button for a text field, since Backspace does the same there.
     tabindex: schema.type === "string" && -1,
   });
   const row = h(

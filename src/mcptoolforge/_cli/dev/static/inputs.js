@@ -6,7 +6,7 @@ import { label } from "./schema.js";
 
 const EXAMPLES = { date: "2030-01-31", "date-time": "2030-01-31T09:00:00Z", time: "09:00:00" };
 
-/** A text area would hide these characters, or change them. */
+/** A text area would hide or change control characters. */
 const isPlainText = (value) => typeof value === "string" && !/[\0-\b\v-\x1f]/.test(value);
 
 const isNoJson = (text) => text !== "" && tryParse(text) === undefined;
@@ -104,7 +104,9 @@ export function choiceInput({ schema, value, set, attributes, required, enforced
   return select;
 }
 
-/** Null if ticks cannot show the list: it has another value, a repeat or another order. */
+/**
+ * Null if checkboxes cannot show the list, because it has another value, a repeat or another order.
+ */
 export function tickInputs({ value: items = [], set }, options) {
   const isTicked = (option) => items.some((item) => same(item, option.value));
   const valuesOf = (chosen) => chosen.map((option) => option.value);

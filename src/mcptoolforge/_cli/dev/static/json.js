@@ -21,7 +21,7 @@ class Digits extends Number {
 }
 
 export function parse(text) {
-  // First as it is, so that an error names the true position.
+  // The text is first parsed unchanged, so that an error names the true position.
   const plain = JSON.parse(text);
   let isInString = false;
   const marked = text.replace(TOKENS, (token) => {

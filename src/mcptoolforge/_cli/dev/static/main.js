@@ -1,4 +1,4 @@
-// Joins the parts: the feed changes the state, and `render` brings the page up to it.
+// Joins the parts: the feed changes the state, and `render` updates the page to match.
 
 import { api, follow } from "./api.js";
 import { catalogLinks, items } from "./catalog.js";
@@ -17,13 +17,13 @@ const nav = document.querySelector("nav");
 const search = byId("search");
 const links = () => [...nav.querySelectorAll("a")];
 let catalog = [];
-// What the person chose to pose as, until the console says that it does.
+// The kind of host that the person chose, kept until the console confirms it.
 let chosenPose = null;
 let shownFailure = null;
 let view = {};
 
 function render() {
-  // The first item is named in the address, or a save could put another under the same Run.
+  // The first item is named in the address. Otherwise a save could change which item Run calls.
   if (!location.hash && catalog.length) history.replaceState(null, "", `#${catalog[0].key}`);
   const key = location.hash.slice(1);
   const item = catalog.find((each) => each.key === key);
@@ -148,7 +148,10 @@ function onShortcut(event) {
   }
 }
 
-/** In the search box or at another link, the person's mind is on something else. */
+/**
+ * Whether the focus is on the open item. The shortcut must not run it from the search box or
+ * another link.
+ */
 function isAtOpenItem(focused) {
   const isItem = catalog.some((item) => item.key === view.key);
   const isOwnLink = focused.ariaCurrent === "page";
@@ -160,7 +163,7 @@ function enter(link) {
   location.hash = link.hash;
   render();
   const form = byId("view").querySelector("form");
-  // Not on to Run, where one more Enter would start a call.
+  // The focus must not go to Run, where one more Enter would start a call.
   const first = form && firstControl(form);
   if (first?.type === "submit") form.focus();
   else first?.focus();

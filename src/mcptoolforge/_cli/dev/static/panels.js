@@ -8,7 +8,8 @@ import { linesView } from "./trace.js";
 
 const TONES = { ok: "ok", error: "error", unknown: "error", warning: "write" };
 
-// Only a running server reads its store and its tools. By the status:
+// Only a running server reads its store and its tools. Until then, a panel shows the text for its
+// status.
 const NOT_KNOWN = {
   starting: "The server is starting.",
   ready: "Reading the store.",

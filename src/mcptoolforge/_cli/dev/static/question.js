@@ -42,7 +42,7 @@ export function showQuestion(question) {
   let values = parse(draft(key) ?? again?.content ?? stringify(defaults(schema)));
   const change = (changed) => {
     values = changed;
-    // A confirmation always starts afresh, so that no tick is ever set for the person.
+    // A confirmation keeps no draft, so that no checkbox is ever ticked for the person.
     if (isForm) keepDraft(key, stringify(values));
   };
   const fields = schemaForm(schema, values, change, { enforced: true });
@@ -56,7 +56,7 @@ export function showQuestion(question) {
     event.preventDefault();
     answer(accept(values));
   };
-  // The keys that started the call must not confirm it too. So they only send a form.
+  // The shortcut that started the call must not confirm it too, so it only submits forms.
   const onkeydown = (event) => {
     if (isRunKey(event) && isForm) {
       event.preventDefault();
@@ -99,7 +99,7 @@ function whyAgain(problems, { properties }) {
   return h("p.problem", { role: "alert" }, [said, ...lines].join("\n"));
 }
 
-/** A confirmation's optional note, and any ticks beside it, do not make it a form. */
+/** A confirmation's optional note, and any checkboxes beside it, do not make it a form. */
 function hasFields({ properties = {}, required = [] }) {
   if (required.length) return true;
   const others = Object.keys(properties).filter((name) => name !== "note");

@@ -27,7 +27,7 @@ export function resolved(schema, root, followed = 0) {
 const written = (schema, root) =>
   (schema.anyOf ?? schema.oneOf ?? []).map((branch) => resolved(branch, root));
 
-// Ours, and the start of pydantic's.
+// The pattern that this package gives a `Decimal`, and the start of the one that pydantic gives it.
 const DECIMAL_PATTERNS = ["^-?[0-9]+(\\.[0-9]+)?$", "^(?!^[-+.]*$)"];
 
 const areDecimal = (number, digits) =>
@@ -95,7 +95,7 @@ function misfit(value, schema, root) {
   const required = requiredFields(schema);
   const unknown = Object.keys(value).filter((name) => !hasField(schema, name));
   const missing = required.filter((name) => !Object.hasOwn(value, name));
-  // A form that is half filled in lacks fields, so those only settle a tie.
+  // A form that is half filled in lacks fields, so missing fields only break a tie.
   return unknown.length + missing.length / (missing.length + 1);
 }
 

@@ -1,4 +1,4 @@
-// What the page knows, folded from the console's feed.
+// What the page knows, built from the console's feed.
 
 export const MOST_LINES = 2000;
 

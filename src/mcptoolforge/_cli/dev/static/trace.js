@@ -24,7 +24,7 @@ export function timelineView(call) {
   };
   let elapsed = 0;
   for (const round of rounds) {
-    // The reading of an app's page is among them, under its own name.
+    // The rounds also include the reading of an app's page, which has another name.
     const own = rounds.filter(({ name }) => name === round.name);
     const label = own.length > 1 ? `${round.name} (round ${own.indexOf(round) + 1})` : round.name;
     add(round, label, 0, round.began - elapsed);
@@ -42,7 +42,7 @@ function withLateEnd(round, late) {
 }
 
 function stepRow({ parent_id, attributes, outcome, duration: seconds }, label) {
-  // A round's own attributes only repeat the request, but for its error.
+  // A round's own attributes only repeat the request, so only its error is shown.
   const facts = Object.entries(attributes)
     .filter(([name]) => parent_id || name.startsWith("error"))
     .map(([name, value]) => `${name}=${asText(value)}`);

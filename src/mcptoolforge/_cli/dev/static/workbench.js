@@ -65,7 +65,7 @@ export function workbench(item) {
       const shown = call.app && hasWorked ? byId("app").lastChild : output.node;
       shown?.firstChild.scrollIntoView({ block: "nearest" });
     }
-    // Not `disabled`, which would drop the focus.
+    // `ariaDisabled` is used, since `disabled` would drop the focus.
     run.ariaDisabled = isSending || state.running !== null || status() !== "ready";
     if (state.running === null && document.activeElement === cancel) run.focus();
     cancel.hidden = state.running === null;
