@@ -1,6 +1,7 @@
 """The `mcptoolforge` command. A command's module is imported only when it is used."""
 
 import builtins
+import gc
 import importlib
 import threading
 import time
@@ -72,6 +73,15 @@ class _LazyGroup(click.Group):
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"No such command {args[0]!r}{suggestion(args[0], _COMMANDS) or '.'}")
         return super().resolve_command(ctx, args)
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Run as the program. What is imported so far stays until the process ends.
+
+        Without the freeze, Python searches it for garbage and frees it piece by piece at exit.
+        The user's code is not loaded yet, so its objects are still finalized.
+        """
+        gc.freeze()
+        return super().__call__(*args, **options)
 
     def main(self, *args: Any, **options: Any) -> Any:
         """A thread that the user's file or hooks started must not keep a command from ending."""
