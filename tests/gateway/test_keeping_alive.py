@@ -9,6 +9,7 @@ import sys
 import pytest
 from gateway.harness import ERAS, Upstream, text_of, tool
 from support.http_server import HttpServer, Response
+from support.ports import free_port
 from support.project_cli import invoke, spawn
 from support.stdio import wait_until
 
@@ -93,7 +94,7 @@ server.add_tool(lambda: os._exit(1), "die", description="Die.")
 @pytest.mark.parametrize("transport", ["http", "sse"])
 def test_a_server_at_a_url_is_lost_in_a_write_and_found_again(tmp_path, transport):
     (tmp_path / "server.py").write_text(DIES)
-    first = HttpServer.run(transport=transport, cwd=tmp_path)
+    first = HttpServer.run(transport=transport, port=free_port(), cwd=tmp_path)
     with first, MCPTestClient(from_mcp(first.url), answers="accept") as client:
         with pytest.raises(errors.OutcomeUnknownError):
             client.call_tool("die")

@@ -19,6 +19,7 @@ import pytest
 from support.http_server import Client, HttpServer, Response
 from support.jobs import Workshop, text_of
 from support.nginx import nginx
+from support.ports import free_port
 from support.postgres import Postgres
 from support.stdio import wait_until
 
@@ -110,10 +111,10 @@ def test_no_write_runs_twice_or_without_its_approvers_and_none_approved_is_lost(
         shop = Workshop(tmp_path, postgres.new_database())
         shop.env |= KEYS
 
-        def start(port=0):
+        def start(port):
             return stack.enter_context(HttpServer.run("--file", FILE, port=port, env=shop.env))
 
-        replicas = [start() for _ in range(3)]
+        replicas = [start(free_port()) for _ in range(3)]
         url = stack.enter_context(nginx([each.port for each in replicas]))
         treasury = Treasury(url, stack.enter_context(ThreadPoolExecutor(32)))
         callers = stack.enter_context(ThreadPoolExecutor(8))

@@ -19,6 +19,7 @@ import pytest
 from support.http_server import Client, HttpServer
 from support.jobs import ASKS, YES, Workshop, text_of
 from support.nginx import nginx
+from support.ports import free_port
 from support.postgres import Postgres
 from support.stdio import wait_until
 
@@ -90,10 +91,10 @@ def test_no_refund_is_made_twice_or_without_a_yes_and_none_acknowledged_is_lost(
         shop = Workshop(tmp_path, postgres.new_database())
         shop.env |= KEYS
 
-        def start(port=0):
+        def start(port):
             return stack.enter_context(HttpServer.run("--file", FILE, port=port, env=shop.env))
 
-        replicas = [start() for _ in range(3)]
+        replicas = [start(free_port()) for _ in range(3)]
         url = stack.enter_context(nginx([each.port for each in replicas])) + "/mcp"
         pool = stack.enter_context(ThreadPoolExecutor(16))
         futures = [(do, order, pool.submit(do, url, order)) for job in jobs for do, order in job]

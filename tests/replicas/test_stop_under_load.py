@@ -11,6 +11,7 @@ import pytest
 from replicas.test_faults import FILE, KEYS, settled
 from support.http_server import Client, HttpServer
 from support.jobs import ASKS, YES, Workshop, text_of
+from support.ports import free_port
 from support.postgres import Postgres
 from support.project_cli import COMMAND, invoke, on_terminal
 from support.stdio import wait_until
@@ -54,7 +55,8 @@ def test_no_write_is_claimed_after_a_stop_is_committed(tmp_path, monkeypatch):
         shop.env |= KEYS
         monkeypatch.setenv(*next(iter(KEYS.items())))
         replicas = [
-            stack.enter_context(HttpServer.run("--file", FILE, env=shop.env)) for _ in "abc"
+            stack.enter_context(HttpServer.run("--file", FILE, port=free_port(), env=shop.env))
+            for _ in "abc"
         ]
         database = stack.enter_context(psycopg.connect(store, autocommit=True))
         pool = stack.enter_context(ThreadPoolExecutor(12))
