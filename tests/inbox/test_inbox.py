@@ -495,13 +495,14 @@ def test_an_operator_stops_writes_and_withdraws_one_of_them_on_resuming(depot, p
     button(page, "Stop").click()
     expect(page.locator("#stops")).to_contain_text("Stopped: all writes and outbound calls")
     assert f"Their note: {MARKUP}" in depot.call("refund", "rope")
-    for request in requests:
-        depot.decide(BOB, request, "approve")
+    depot.decide(BOB, requests[1], "approve")
+    page.get_by_label("onerror").check()
+    depot.decide(BOB, requests[0], "approve")
     expect(page.get_by_text("2 approved writes will run")).to_be_visible()
     assert serious_faults(page) == []
     expect(page.locator("main img")).to_have_count(0)
 
-    page.get_by_label("onerror").check()
+    expect(page.get_by_label("onerror")).to_be_checked()
     button(page, "Resume").click()
     expect(page.locator("#stops")).to_be_empty()
     wait_until(lambda: done(depot.folder, "anvil"))

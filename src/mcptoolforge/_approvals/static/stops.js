@@ -51,8 +51,13 @@ function stopForm(refreshNow) {
   return form;
 }
 
-function stopView(stop, problem, refreshNow) {
-  const boxes = stop.will_run.map(({ id }) => h("input", { type: "checkbox", value: id }));
+function withdrawalBox(id, ticked) {
+  const onchange = ({ target }) => (target.checked ? ticked.add(id) : ticked.delete(id));
+  return h("input", { type: "checkbox", value: id, checked: ticked.has(id), onchange });
+}
+
+function stopView(stop, ticked, problem, refreshNow) {
+  const boxes = stop.will_run.map(({ id }) => withdrawalBox(id, ticked));
   const lines = stop.will_run.map(({ tool, caller, summary }, position) =>
     h(
       "label",
@@ -87,13 +92,16 @@ function stopView(stop, problem, refreshNow) {
 export function stopsPage(query, { refreshNow }) {
   const problem = h("p.problem", { role: "alert" });
   const list = h("div");
-  // A view is kept while its stop stays the same, so that its checkboxes keep their ticks.
+  // A view is kept while its stop stays the same, so that it does not lose the focus.
   let views = new Map();
+  // The ids of the requests to withdraw. They outlast a view, which each new approval replaces.
+  const ticked = new Set();
   return {
     node: h("section", {}, stopForm(refreshNow), problem, list),
     async refresh() {
       const { stops } = await get("stops");
-      const viewOf = (stop, key) => [key, views.get(key) ?? stopView(stop, problem, refreshNow)];
+      const newView = (stop) => stopView(stop, ticked, problem, refreshNow);
+      const viewOf = (stop, key) => [key, views.get(key) ?? newView(stop)];
       views = new Map(stops.map((stop) => viewOf(stop, JSON.stringify(stop))));
       fill(list, [...views.values()]);
     },
