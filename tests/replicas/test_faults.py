@@ -84,7 +84,8 @@ def settled_payouts(shop):
 def test_no_refund_is_made_twice_or_without_a_yes_and_none_acknowledged_is_lost(tmp_path):
     # The two tries of a payout start together.
     jobs = [[(refund, order)] for order in range(DECLINED.stop)]
-    jobs += [[(pay_out, order)] * 2 for order in range(PAYOUTS)]
+    # They are numbered from 1, since `reconcile` may not return a bare 0.
+    jobs += [[(pay_out, order)] * 2 for order in range(1, PAYOUTS + 1)]
     random.Random(7).shuffle(jobs)
     with contextlib.ExitStack() as stack:
         postgres = stack.enter_context(Postgres())
