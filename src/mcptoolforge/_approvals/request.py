@@ -56,7 +56,7 @@ class Vote(NamedTuple):
     at: float = 0.0
     # Whether they ticked the checkbox of the grant that the request offers.
     takes_offer: bool = False
-    # The person's names that the request's rules listed.
+    # The names under which the request's rules list this person as an approver.
     names: Sequence[str] = ()
     # For how many seconds this version of the request had waited.
     waited: float = 0.0

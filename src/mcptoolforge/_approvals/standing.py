@@ -17,7 +17,7 @@ _CUT_OFF = "It began, and nobody knows whether it took effect. It will not run a
 
 
 class Progress(enum.StrEnum):
-    """Tells a page whether the words may still change."""
+    """How far a request has come. A page uses it to know whether it must look again."""
 
     WAITING = "waiting"
     # The write has its yes, and no outcome yet.

@@ -52,7 +52,7 @@ def remove_note(entry: str) -> None:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    """Replace a file atomically, so that a reader never sees a part of the content."""
+    """Replace a file in a subfolder of the shared folder. Missing folders are made private."""
     file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.parent.mkdir(mode=0o700, exist_ok=True)
     replace_file(file, content)

@@ -8,7 +8,7 @@ from mcptoolforge import errors
 from mcptoolforge._calls.context import AFTER_CLAIM
 from mcptoolforge._writes import states
 from mcptoolforge._writes.answers import StoredRequests
-from mcptoolforge._writes.progress import Progress, UnwindBody
+from mcptoolforge._writes.progress import PassProgress, UnwindBody
 from mcptoolforge._writes.states import GateEvent, State
 from mcptoolforge._writes.subject import Subject
 from mcptoolforge._writes.wording import authored
@@ -21,7 +21,7 @@ class ConfirmFromCode:
 
     def __init__(
         self,
-        progress: Progress,
+        progress: PassProgress,
         subject: Subject,
         requests: StoredRequests,
         next_step: Callable[[], Awaitable[GateEvent] | None],

@@ -23,7 +23,7 @@ from mcptoolforge._writes.claiming import Claimant
 from mcptoolforge._writes.confirming import ConfirmFromCode
 from mcptoolforge._writes.consent import Consent
 from mcptoolforge._writes.outcomes import Judged
-from mcptoolforge._writes.progress import Progress
+from mcptoolforge._writes.progress import PassProgress
 from mcptoolforge._writes.replay import Repeat
 from mcptoolforge._writes.rule_check import Course, Decided, RuleCheck
 from mcptoolforge._writes.states import GateEvent, State
@@ -74,7 +74,7 @@ class Gate:
         self.subject = subject
         self.requests = requests
         self.claimant = Claimant(subject, requests.person, has_middleware)
-        self._progress = Progress(self.claimant)
+        self._progress = PassProgress(self.claimant)
         self._call = subject.call
         self._journal = subject.call.open_journal()
         self._deferrer = deferrer

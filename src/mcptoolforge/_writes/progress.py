@@ -8,10 +8,10 @@ from mcptoolforge._writes.states import GateEvent, State
 
 
 class UnwindBody(Interruption):
-    """Unwinds the user's code. That code may catch this, so the reason is kept in `Progress`."""
+    """Unwinds the user's code. That code may catch this, so the reason stays in `PassProgress`."""
 
 
-class Progress:
+class PassProgress:
     """The state of a pass, shared by the gate and `ctx.confirm`. See `states.py`."""
 
     def __init__(self, claimant: Claimant) -> None:

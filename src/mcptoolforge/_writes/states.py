@@ -14,13 +14,13 @@ The promise rests on one fact about the table: RUNNING is entered only by a won 
 import enum
 
 
-class _Key(enum.Enum):
+class _TableKey(enum.Enum):
     """An enum that hashes quickly. The default hash is Python code, and each write uses many."""
 
     __hash__ = object.__hash__
 
 
-class State(_Key):
+class State(_TableKey):
     # The store is asked whether this call already has an answer.
     RECALLING = enum.auto()
     # The caller has said no. A no spends the confirmation, as a yes does.
@@ -81,7 +81,7 @@ class State(_Key):
     ENDED_EARLY = enum.auto()
 
 
-class GateEvent(_Key):
+class GateEvent(_TableKey):
     # The store has nothing that answers this call.
     UNANSWERED = enum.auto()
     # The store has a claim on this confirmation, or an equal call has its `Once` key.

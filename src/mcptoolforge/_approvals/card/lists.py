@@ -75,7 +75,7 @@ class CardLists:
 
     def _entries(self) -> list[Entry]:
         toolbox, names = self._host.toolbox, set(self.carded)
-        if toolbox.search:  # With tool search, a model calls every tool through these.
+        if toolbox.search:  # With tool search, a model calls every tool through these two tools.
             has_reads = any(tool.declared.category == "read" for tool in self.carded.values())
             names = {"call_tool", "call_read_tool"} if has_reads else {"call_tool"}
         scopes_of = self._host.run.scopes_of

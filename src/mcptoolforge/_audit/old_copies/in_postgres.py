@@ -48,7 +48,7 @@ def rewrite(
                     rewriter.move_trail_out_and_back()
                 else:
                     rewriter.rewrite_in_one_step(table)
-            except _TooLargeError:
+            except _SlowRewriteError:
                 too_large.append(table)
         rewriter.rewrite_statistics(tables)
     if too_large:
@@ -59,7 +59,7 @@ def rewrite(
         )
 
 
-class _TooLargeError(DatabaseError):
+class _SlowRewriteError(DatabaseError):
     def __init__(self) -> None:
         super().__init__("the database is too slow")
 
@@ -105,7 +105,7 @@ class _PostgresRewriter:
                 if isinstance(error.__cause__, psycopg.errors.QueryCanceled):
                     slow_tries += 1
                     if slow_tries == _MOST_SLOW_TRIES:
-                        raise _TooLargeError from None
+                        raise _SlowRewriteError from None
                 elif not isinstance(error.__cause__, psycopg.errors.LockNotAvailable):
                     raise
                 elif time.monotonic() > deadline:
