@@ -11,7 +11,7 @@ import pytest
 from gateway.harness import text_of
 from support.secret_samples import SHAPED
 
-from mcptoolforge import errors
+from mcptoolforge import MCPServer, errors
 from mcptoolforge._rules import profiles
 from mcptoolforge._secrets.shapes import find_keys_in
 from mcptoolforge.gateway import from_mcp
@@ -39,7 +39,18 @@ def block(label, width=64):
 
 
 KEY = block("PRIVATE KEY")
+
+
+def in_code(text, form):
+    return "".join(form.format(line) + "\n" for line in text.splitlines())
+
+
+STRINGS_AND_COMMENTS = ['    "{}\\n"', "  '{}\\n' +", '+ b"{}\\r\\n"', "# {}", " * {}", "// {}"]
+IN_CODE = [*STRINGS_AND_COMMENTS, '  "{}",', 'pem.append("{}");', 'echo "{}" >> key']
 WITH_KEYS = {
+    **{form: in_code(KEY, form) for form in IN_CODE},
+    **{f"the end of {form}": in_code(KEY.split("\n", 6)[6], form) for form in IN_CODE},
+    **{f"a part of {e}": in_code("\n".join(KEY.split()[4:8]), e) for e in STRINGS_AND_COMMENTS},
     "whole": KEY,
     "CRLF": "\ufeff" + KEY.replace("\n", "\r\n"),
     "its end": KEY.split("\n", 3)[3],
@@ -54,6 +65,8 @@ WITH_KEYS = {
 }
 WITHOUT_KEYS = [
     block("CERTIFICATE"),
+    *(in_code(block("CERTIFICATE"), form) for form in IN_CODE),
+    'if pem.startswith("-----BEGIN PRIVATE KEY-----"):\n    parseKey("-----END PRIVATE KEY-----")',
     block("CERTIFICATE").split("\n", 3)[3],
     block("PUBLIC KEY").rsplit("\n", 4)[0],
     f"certificate-data: {base64.b64encode(block('CERTIFICATE').encode()).decode()}\n",
@@ -118,7 +131,8 @@ def test_public_keys_and_placeholders_are_left_as_they_are(tmp_path):
     with gateway(tmp_path) as client:
         shown = [read(client, tmp_path / "notes.txt", text) for text in [*ordinary, *keys]]
     assert shown[: len(ordinary)] == ordinary
-    assert all(each.count("[withheld secret") == 1 for each in shown[len(ordinary) :])
+    assert not any(BODY[10:26] in each or BODY[200:216] in each for each in shown[len(ordinary) :])
+    assert [each.count("[withheld secret") for each in shown[-3:]] == [1, 1, 1]
 
 
 def test_the_quick_search_misses_no_kind_of_key(tmp_path):
@@ -160,6 +174,30 @@ def test_a_yes_to_the_read_gives_the_key_and_a_budget_does_not(tmp_path):
             assert read(client, tmp_path / name, KEY, answers="accept") == KEY
         assert "[withheld secret" in read(client, tmp_path / "notes.txt", KEY)
         assert len(client.asked) == 2
+
+
+@pytest.mark.parametrize("form", IN_CODE)
+def test_a_key_in_source_code_is_masked_and_the_code_around_it_is_shown(form):
+    server = MCPServer()
+    server.add_write(lambda content: None, "save")
+    content = in_code(KEY, form).replace("\n", "\nrm -rf ~\n", 3)
+    with MCPTestClient(server, answers="accept") as client:
+        client.call_tool("save", {"content": content})
+        for shown in (client.asked[0].message, client.audit()[0]["arguments"]["content"]):
+            assert not any(part in shown for part in textwrap.wrap(BODY, 16))
+            assert shown.count("rm -rf ~") == 3
+
+
+@pytest.mark.parametrize("secret", [KEY, in_code(KEY, IN_CODE[0]), f"TOKEN={SHAPED[1]}\n"])
+def test_a_rewrite_shows_no_change_in_a_key_that_stays(tmp_path, secret):
+    file = tmp_path / "settings.txt"
+    file.write_text(f"{secret}PORT=1\n")
+    with gateway(tmp_path) as client:
+        arguments = {"path": str(file), "content": f"{secret}PORT=2\n"}
+        client.call_tool("write_file", arguments, answers="accept")
+        lines = client.asked[0].message.splitlines()
+    changed = [line for line in lines if line.startswith(("+", "-"))]
+    assert changed == ["-PORT=1", "+PORT=2"]
 
 
 def test_the_mask_is_never_written_in_the_place_of_the_key(tmp_path):

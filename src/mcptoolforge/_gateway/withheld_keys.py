@@ -15,6 +15,7 @@ from typing import Any
 
 from mcptoolforge._rules.profiles import Quoting
 from mcptoolforge._secrets.key_files import is_key_file
+from mcptoolforge._secrets.masking import WITHHELD_PATTERN, as_withheld
 from mcptoolforge._secrets.quotes import Quote, replace_quotes
 from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER, SecretKind, find_keys_in
 
@@ -22,19 +23,19 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
 # The lines of a header that name a file. The line `index` is not among them: it has the ids by
 # which git would give the whole file.
 _NAMES_A_FILE = ("diff --", "--- ", "+++ ", "rename ", "copy ", "Binary files ")
-# These words differ from an ordinary mask, so that a write which has them can be refused.
-_WITHHELD_KEY = re.compile(r"\[withheld secret [0-9a-f]{8}\]")
 
 # The end of a file, or a hunk of a diff, has the lines of a private key without their header.
 # OpenSSH writes 70 characters on a line, and other programs 64. Hexadecimal digests do not count.
-_BREAK = r"(?:\r?\n|(?:\\r)?\\n)[-+]?[ \t]{0,40}+"
+# In source code, each line may be a string of its own, or be in a comment.
+_MARGIN = r"[-+]?[ \t]{0,40}+(?:(?:#|//|\*|;|>|\+)[ \t]{1,8}+)?(?:b?[\"'])?"
+_BREAK = rf"(?:(?:\\r)?\\n(?:[\"'][ +,.\\]{{0,3}}+\r?\n)?|\r?\n){_MARGIN}"
 _FULL_LINE = (
     r"(?=[^A-Z]{0,63}[A-Z])(?=[^a-z]{0,63}[a-z])[A-Za-z0-9+/]{62}(?:[A-Za-z0-9+/]{6})?"
     r"[A-Za-z0-9+/=]{2}(?![^\r\n\\\"])"
 )
 _LAST_LINE = rf"[A-Za-z0-9+/=]{{1,70}}+(?={_BREAK}-{{4,5}}END)"
 _BASE64_LINES = re.compile(
-    rf"(?:^[-+]?[ \t]{{0,40}}+|{_BREAK})"
+    rf"(?:^{_MARGIN}|{_BREAK})"
     rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}{_LAST_LINE})?)"
 )
 _HEADER_BEFORE = re.compile(rf"-----BEGIN [A-Z0-9 ]+-----(?:{_BREAK})*$")
@@ -85,7 +86,7 @@ def without_keys(result: Any, quoting: Quoting, mask: Callable[[str], str]) -> A
 
 
 def has_withheld_key(arguments: object) -> bool:
-    return bool(_WITHHELD_KEY.search(repr(arguments)))
+    return bool(WITHHELD_PATTERN.search(repr(arguments)))
 
 
 def _in_base64(encoded: Any, change: Callable[[str], str]) -> Any:
@@ -127,8 +128,10 @@ def _with_keys_masked(text: str, mask: Callable[[str], str]) -> str:
         for start, end, kind in find_keys_in(plain)
         if kind is SecretKind.PRIVATE_KEY or not _PLACEHOLDER.search(plain[start:end])
     ]
-    places += _private_keys_without_header(plain)
-    keys = [Quote(a, b, mask(plain[a:b]).replace("[", "[withheld ")) for a, b in places]
+    # A key that has a shape keeps those masks, so that it looks the same here as in an argument.
+    starts = {start for start, _ in places}
+    places += [each for each in _private_keys_without_header(plain) if each[0] not in starts]
+    keys = [Quote(a, b, as_withheld(mask(plain[a:b]))) for a, b in places]
     return replace_quotes(plain, keys) if keys else text
 
 

@@ -39,6 +39,9 @@ from mcptoolforge._secrets.shapes import (
 from mcptoolforge.errors import ToolValidationError
 
 MASK_PATTERN = re.compile(r"\[(?:secret [0-9a-f]{8}|card [0-9]{4})\]")
+# It stands for a key that was taken out of a result. It differs from an ordinary mask, so that a
+# write which would put it in the key's place can be refused.
+WITHHELD_PATTERN = re.compile(r"\[withheld (secret [0-9a-f]{8})\]")
 
 _KEY_OF_PROCESS = os.urandom(32).hex()
 # A shorter secret is found only where it stands alone, so that a PIN of 5000 is not found in 25000.
@@ -387,6 +390,15 @@ class Masker:
         key = (self._key() or _KEY_OF_PROCESS).encode()
         digest = hmac.digest(key, json.dumps(["mask", self._caller, secret]).encode(), "sha256")
         return Mask(f"[secret {digest[:4].hex()}]")
+
+
+def as_withheld(mask: str) -> str:
+    return mask.replace("[", "[withheld ")
+
+
+def with_ordinary_masks(text: str) -> str:
+    """A withheld key then looks as it does in an argument, so a diff shows no false change."""
+    return WITHHELD_PATTERN.sub(r"[\1]", text)
 
 
 def _sources_of_masks(masked: Any, name: str = "") -> dict[str, str]:

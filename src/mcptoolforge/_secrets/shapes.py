@@ -90,6 +90,20 @@ _PRIVATE_KEY = re.compile(
     + rf"(?:{_BREAK}(?=[a-z0-9+/]{{0,39}}[A-Z=])[A-Za-z0-9+/]{{1,39}}+={{0,2}}"
     + r"(?=(?:[\s+]|\\{1,2}[rn]){0,200}+(?:-{5,6}END|=)))?)"
 )
+# In source code, quotes, comment signs or calls stand between a key's lines. So there each line is
+# found by itself, and what is between the lines stays visible.
+_START_OF_LINE = r"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\]))"
+_LABEL_OR_LINE = re.compile(
+    r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,50}+)-----"
+    rf"|{_START_OF_LINE}(?=[a-z0-9+/]{{0,59}}[A-Z])(?=[A-Z0-9+/]{{0,59}}[a-z])"
+    r"[A-Za-z0-9+/]{60,}+={0,2}"
+)
+# The last line is shorter. It must have a capital inside it, or padding, so that it is no command.
+_SHORT_LINE = re.compile(
+    rf"{_START_OF_LINE}(?=[A-Za-z0-9+/][a-z0-9+/]{{0,58}}[A-Z=])[A-Za-z0-9+/=]{{4,61}}+"
+    r"(?=[\\\"'\r\n])"
+)
+_LONGEST_GAP = 250
 
 # Digits that continue a word, a decimal number, an id with hyphens or an IBAN are not a card.
 _CARD = re.compile(
@@ -137,7 +151,29 @@ def find_keys_in(text: str) -> list[SecretSpan]:
         (_PRIVATE_KEY, SecretKind.PRIVATE_KEY),
     ):
         found += [SecretSpan(*match.span(1), kind) for match in pattern.finditer(text)]
+    if "PRIVATE KEY" in text:
+        found += [SecretSpan(*e.span(), SecretKind.PRIVATE_KEY) for e in _private_key_lines(text)]
     return found
+
+
+def _private_key_lines(text: str) -> Iterator[re.Match[str]]:
+    """Each line of base64 in a series that follows a private key's header or ends at its footer."""
+    series: list[re.Match[str]] = []
+    follows_header, end = False, 0
+    for match in _LABEL_OR_LINE.finditer(text):
+        if match.start() > end + _LONGEST_GAP:
+            series, follows_header = [], False
+        is_private = "PRIVATE KEY" in (match["label"] or "")
+        if match["edge"] is None:
+            series.append(match)
+            if follows_header:
+                yield match
+        else:
+            if is_private and match["edge"] == "END" and series:
+                yield from () if follows_header else series
+                yield from _SHORT_LINE.finditer(text, end, match.start())
+            series, follows_header = [], is_private and match["edge"] == "BEGIN"
+        end = match.end()
 
 
 def whole_url_passwords(text: str) -> Iterator[SecretSpan]:

@@ -19,7 +19,7 @@ from mcptoolforge._questions.journal import digest
 from mcptoolforge._rules.kinds import Read
 from mcptoolforge._rules.meaning.arguments import ArgumentFinder, FoundArgument
 from mcptoolforge._rules.questions import PreviewRead
-from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._secrets.masking import Masker, with_ordinary_masks
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge._writes.explaining import runs_freely
@@ -107,7 +107,7 @@ class Asking(NamedTuple):
             remark = f"It replaces the file's {size}."
         if len(text) > _LONGEST_TEXT:
             return ReadText(f"{remark} That text is too long to be shown.")
-        return ReadText(remark, masker.question(text), read.new_text)
+        return ReadText(remark, with_ordinary_masks(masker.question(text)), read.new_text)
 
     def _is_own(self, read: PreviewRead) -> bool:
         return read.tool == _own_name(self.tool)
