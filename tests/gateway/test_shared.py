@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import time
 from pathlib import Path
@@ -15,7 +16,7 @@ from support.project_cli import BANK, COMMAND, invoke, on_terminal, write
 from support.release import COMMITS, release
 from support.stdio import StdioServer
 
-from mcptoolforge._store.locations import shared_rules_file
+from mcptoolforge._store.locations import shared_rules_file, shared_url
 
 FILES = {"cursor": ".cursor/mcp.json", "gemini-cli": ".gemini/settings.json"}
 PAY = tool("pay", read=False, order={"type": "string"}, amount={"type": "integer"})
@@ -291,6 +292,21 @@ def give_own_store(host, name, store):
     document = json.loads(file.read_text())
     document["mcpServers"][name]["args"] += ["--store", str(store)]
     file.write_text(json.dumps(document))
+
+
+def test_status_shows_a_stop_that_a_restore_has_lost(tmp_path):
+    protect(tmp_path, "cursor", bank=[PAY])
+    save(shared_rules_file(), ALLOW)
+    with started("cursor", "bank") as bank:
+        pay(bank, "before")
+    backup = sqlite3.connect(":memory:")
+    with contextlib.closing(backup), contextlib.closing(sqlite3.connect(shared_url())) as store:
+        store.backup(backup)
+        invoke("stop", cwd=tmp_path)
+        backup.backup(store)
+    assert "STOPPED since" in invoke("status", cwd=tmp_path).output
+    with started("cursor", "bank") as bank:
+        assert "An operator stopped all writes" in pay(bank, "after")
 
 
 def test_in_a_project_stop_covers_a_protected_server_with_a_store_of_its_own(tmp_path):

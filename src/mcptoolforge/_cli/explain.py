@@ -243,7 +243,7 @@ async def _explain(
         call = call_of(dispatcher, name, sent, caller)
         explained = await explain(call, served.policy, served.target, sent) | about
         stoppable = Subject(call, served.policy, served.target, sent).stoppable(None)
-        if stop := first_covering(await dispatcher.run.store.stops.standing(), stoppable):
+        if stop := first_covering(await dispatcher.run.store.stops.in_force(), stoppable):
             explained["stop"] = stop.explanation
         return explained
 

@@ -93,7 +93,7 @@ def _exposed(server: GatedServer) -> Iterator[str]:
 
 def _stopped(server: GatedServer) -> Iterator[str]:
     for store in server.stores_in_use:
-        for stop in asyncio.run(store.stops.standing()):
+        for stop in asyncio.run(store.stops.in_force()):
             yield _about_stop(stop)
 
 
@@ -113,7 +113,7 @@ def _about_stop(stop: Stop) -> str:
 def _echo_other_stops(stores: Iterable[Store]) -> None:
     """`stop` also covers servers that no host's file names, such as a team's gateway."""
     for store in stores:
-        if found := asyncio.run(store.stops.standing()):
+        if found := asyncio.run(store.stops.in_force()):
             echo(one_line(f"{store.server} in {store.database.location}"))
             for stop in found:
                 flag = f" --name {shlex.quote(stop.server)}" if stop.server else ""

@@ -60,10 +60,7 @@ class SeenStops:
 
         The transaction must be one that writes. On SQLite, that keeps others away from the file.
         """
-        form = TypeAdapter(dict[str, _SeenStop])
-        seen = dict(self._seen)
-        with contextlib.suppress(ValueError):
-            seen |= form.validate_json(self._read_file())
+        form, seen = TypeAdapter(dict[str, _SeenStop]), self._all_seen()
         if any(_is_lost(transaction, stop_id, stop) for stop_id, stop in seen.items()):
             transaction.lock(STOPS_LOCK)
             for stop_id, stop in seen.items():
@@ -75,6 +72,17 @@ class SeenStops:
         self._seen = standing = {stop_id: stop for stop_id, stop in found.items() if stop}
         self._write_file(form.dump_json(standing) if standing else None)
         self._last_look = _Look(frozenset(found), self._read_file())
+
+    def lost_rows(self, transaction: Transaction) -> list[list[Any]]:
+        """The rows that `catch_up` would put back, for a reader that must change nothing."""
+        seen = self._all_seen().items()
+        return [stop.row for stop_id, stop in seen if _is_lost(transaction, stop_id, stop)]
+
+    def _all_seen(self) -> dict[str, _SeenStop]:
+        seen = dict(self._seen)
+        with contextlib.suppress(ValueError):
+            seen |= TypeAdapter(dict[str, _SeenStop]).validate_json(self._read_file())
+        return seen
 
     def _read_file(self) -> bytes:
         try:

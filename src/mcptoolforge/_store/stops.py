@@ -11,13 +11,14 @@ import secrets
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.values import moment
 from mcptoolforge._store import events, grants, logins
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
-from mcptoolforge._store.seen_stops import STOPS_LOCK, record_of
+from mcptoolforge._store.seen_stops import STOPS_LOCK, SeenStops, record_of
+from mcptoolforge._store.sqlite import SQLite
 from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge.errors import StoreError, WritesStoppedError
 
@@ -99,7 +100,11 @@ def names_of_caller(identity: str, *names: object) -> frozenset[str]:
 def standing(transaction: Transaction, server: str | None) -> list[Stop]:
     """The stops that concern this server, oldest first. With None, those of the whole store."""
     sql = f"SELECT {', '.join(Stop._fields)} FROM mcptoolforge_stops"
-    found = (Stop._make([*row[:-1], json.loads(row.caller_names)]) for row in transaction.rows(sql))
+    return _stops_among(transaction.rows(sql), server)
+
+
+def _stops_among(rows: Iterable[Sequence[Any]], server: str | None) -> list[Stop]:
+    found = (Stop._make([*columns, json.loads(caller_names)]) for *columns, caller_names in rows)
     wanted = (each for each in found if server is None or each.server in (server, EVERY_SERVER))
     return sorted(wanted, key=lambda each: each.at)
 
@@ -187,6 +192,13 @@ class Stops(Tables):
     @transactional(writes=False)
     def standing(self, transaction: Transaction) -> list[Stop]:
         return standing(transaction, self.server)
+
+    @transactional(writes=False)
+    def in_force(self, transaction: Transaction) -> list[Stop]:
+        """Also the stops that a restore has lost, since the next write puts them back."""
+        is_file = isinstance(self.database.backend, SQLite)
+        lost = SeenStops(self.database.location if is_file else None).lost_rows(transaction)
+        return [*_stops_among(lost, self.server), *standing(transaction, self.server)]
 
     async def covering(self, call: Stoppable) -> Stop | None:
         return first_covering(await self.standing(), call)
