@@ -153,7 +153,10 @@ class _RecordRows:
             return "its request is open. Answer it or withdraw it first"
         writes = {each.outcome for each in self.records if each.kind not in OTHER_THAN_WRITES}
         if "unknown" in writes or any(each.needs_settling for each in self.open_claims):
-            return "its write is not settled. Run `mcptoolforge settle` first"
+            return (
+                "its write is not settled, or only `reconcile` says that it did not happen. "
+                "Run `mcptoolforge settle` first"
+            )
         if self.open_claims or any(e.outcome in ("running", "started") for e in self.records):
             return "its write is still running, or waits for an answer"
         return ""

@@ -211,6 +211,8 @@ def _question_or_reason(record: Record) -> str:
 def outcome_of(record: Record) -> str:
     if record.details.get("conflict"):
         return f"{record.outcome} (CONFLICT: it was settled otherwise)"
+    if "settled" in record.details and record.can_be_settled:
+        return f"{record.outcome} (reconcile found no write)"
     return f"{record.outcome} (settled)" if "settled" in record.details else record.outcome
 
 

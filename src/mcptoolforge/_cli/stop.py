@@ -226,6 +226,12 @@ def _is_meant(stop: Stop, place: StopPlace, caller: str | None, tool: str | None
     return bool(is_for_caller) and tool in (None, stop.tool)
 
 
+def _extent(stop: Stop, place: StopPlace) -> str:
+    """A stop of one server names it, if the place has others too."""
+    has_others = place.is_for_every_server or len(place.servers) > 1
+    return f"{stop.extent} on {stop.server}" if stop.server and has_others else stop.extent
+
+
 class _Ending(NamedTuple):
     """The stops that are to end in one store."""
 
@@ -241,7 +247,7 @@ class _Ending(NamedTuple):
         if not asyncio.run(self._resuming.resume(decided)):
             return False
         for stop in self.stops:
-            echo(one_line(f"Resumed {stop.extent}: {self.place}"))
+            echo(one_line(f"Resumed {_extent(stop, self.place)}: {self.place}"))
         return True
 
     @property
@@ -256,7 +262,7 @@ def _resume(endings: Sequence[_Ending]) -> None:
         echo(one_line(f"In {place}:"), err=True)
         for stop in found:
             note = f" ({stop.note})" if stop.note else ""
-            line = f"{stop.pressed_by} stopped {stop.extent} at {moment(stop.at)}{note}"
+            line = f"{stop.pressed_by} stopped {_extent(stop, place)} at {moment(stop.at)}{note}"
             echo(f"  {one_line(line)}", err=True)
     while endings:
         waiting = [request for each in endings for request in each.would_run()]

@@ -135,7 +135,8 @@ def _verified(
         _refuse_if_events_are_lost(store)
         raise click.ClickException(
             f"The trail is not chained, so nothing can be verified. {_unchained(census)} "
-            f"A server chains its events if it has a key, as in {VARIABLE}."
+            "If its server was killed just after it began, it chains them when it next writes. "
+            f"A server needs a key for that, as in {VARIABLE}."
         )
     ring = _ring_of(store)
     if ring is None:

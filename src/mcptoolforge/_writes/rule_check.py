@@ -322,8 +322,9 @@ class RuleCheck:
         if taken.outcome == "unknown":
             return (
                 f"A write with {same} began at {began}, and its outcome is unknown. No other can "
-                f"be made until that is settled: by the tool's `reconcile`, if it has one, or with "
-                f"`mcptoolforge settle {taken.claim}`."
+                f"be made until that is settled. The tool's `reconcile`, if it has one, may find "
+                f"that it took effect. Otherwise a person must run `mcptoolforge settle "
+                f"{taken.claim}`."
             )
         states = {
             "running": f"began at {began}, and is still running",
