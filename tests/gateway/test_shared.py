@@ -337,6 +337,30 @@ def test_stop_fails_if_it_misses_a_store_and_still_stops_the_others(tmp_path, br
     assert (done.exit_code, "could NOT be stopped" in done.output) == (1, True), done.output
 
 
+@pytest.mark.parametrize(
+    ("command", "of_the_others"),
+    [
+        (["audit"], "pay"),
+        (["audit", "--verify"], "The trail verifies"),
+        (["audit", "--events"], '"pay"'),
+        (["erase", "--containing", "before", "--yes"], "were erased: 1"),
+        (["grants", "--revoke", "all"], "Revoked 0"),
+        (["stop", "--name", "bank"], "Stopped all writes"),
+    ],
+)
+def test_a_command_that_skips_a_store_uses_the_others_and_fails(tmp_path, command, of_the_others):
+    protect(tmp_path, "cursor", bank=[PAY], shop=[PAY])
+    save(shared_rules_file(), ALLOW)
+    save(tmp_path / "own.db", "This is no database. " * 100)
+    give_own_store("cursor", "shop", tmp_path / "own.db")
+    with started("cursor", "bank") as bank:
+        pay(bank, "before")
+        bank.finish()
+    done = invoke(*command, cwd=tmp_path)
+    assert of_the_others in done.output
+    assert (done.exit_code, "own.db" in done.output, "NOT" in done.output) == (1, True, True)
+
+
 def test_stop_covers_a_protected_server_that_its_host_has_not_started_yet(tmp_path):
     upstream = protect(tmp_path, "cursor", bank=[PAY])["bank"]
     save(shared_rules_file(), ALLOW)

@@ -16,7 +16,7 @@ from mcptoolforge._cli.stores import (
     exists,
     make_changeable,
     name_option,
-    stores_in_view,
+    reachable_stores,
     where_it_looked,
 )
 from mcptoolforge._cli.target import ChosenServer, with_store_target
@@ -58,7 +58,7 @@ def _actions_of(target: ChosenServer, name: str | None) -> Iterator[tuple[Action
     """What the inbox can do, and the names of its servers."""
     with StopReach(target, name) as reach:
         if not (target.is_outside_project and reach.covers_protected):
-            stores = _usable(reach.enter_context(stores_in_view(target, name)))
+            stores = _usable(reach.enter_context(reachable_stores(target, name)))
             yield CombinedActions(stores) if stores[1:] else Actions(stores[0]), _names_of(stores)
             return
 

@@ -11,7 +11,7 @@ from mcptoolforge._cli.stores import (
     exists,
     make_changeable,
     name_option,
-    stores_in_view,
+    reachable_stores,
     where_it_looked,
 )
 from mcptoolforge._cli.target import ChosenServer, with_store_target
@@ -47,7 +47,7 @@ def command(
         raise click.ClickException(
             "settle needs a terminal, since a person must answer. Run it in one."
         )
-    with stores_in_view(target, name) as stores:
+    with reachable_stores(target, name) as stores:
         for store in filter(exists, stores):
             record, refusal = asyncio.run(store.settling.look(record_id))
             if refusal is not Refusal.NOT_FOUND:

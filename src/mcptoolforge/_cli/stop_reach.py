@@ -9,7 +9,7 @@ from mcptoolforge._cli.stores import (
     exists,
     hosts_entries,
     opened,
-    stores_in_view,
+    reachable_stores,
     users_stores,
 )
 from mcptoolforge._cli.target import ChosenServer
@@ -83,11 +83,14 @@ class StopReach(contextlib.ExitStack):
         try:
             yield
         except MCPToolForgeError as error:
-            self.problems.append(f"NOT reached: {error}")
+            self._note_failure(error)
+
+    def _note_failure(self, error: MCPToolForgeError) -> None:
+        self.problems.append(f"NOT reached: {error}")
 
     def _add_chosen(self, makes_stores: bool) -> None:
         target = self._target
-        stores = self.enter_context(stores_in_view(target, self._name))
+        stores = self.enter_context(reachable_stores(target, self._name, self._note_failure))
         self._add(*stores)
         # A store's path, a name or an upstream's command may be mistyped, so no store is made for
         # them.

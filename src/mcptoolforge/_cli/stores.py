@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -85,8 +85,35 @@ def stores_for(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
         yield stores
 
 
+def _say_skipped(error: StoreError) -> None:
+    echo(f"Skipped: {error}", err=True)
+
+
 @contextlib.contextmanager
 def stores_in_view(target: ChosenServer, name: str | None) -> Iterator[list[Store]]:
+    """Like `reachable_stores`, but the command fails at its end if a store was skipped.
+
+    A script would otherwise take a part of a report, a check or an erasure for the whole.
+    """
+    skipped: list[StoreError] = []
+
+    def skip(error: StoreError) -> None:
+        _say_skipped(error)
+        skipped.append(error)
+
+    with reachable_stores(target, name, skip) as stores:
+        yield stores
+    if skipped:
+        raise click.ClickException(
+            f"This did NOT cover the {len(skipped)} skipped store(s). Mend or remove them and run "
+            "it again, or choose one store with --store."
+        )
+
+
+@contextlib.contextmanager
+def reachable_stores(
+    target: ChosenServer, name: str | None, skip: Callable[[StoreError], None] = _say_skipped
+) -> Iterator[list[Store]]:
     """One `Store` for each server that a command is about, and for each place where it has rows.
 
     Outside a project that is every server of this user. For `--mcp` and `--mcp-config` it includes
@@ -95,7 +122,7 @@ def stores_in_view(target: ChosenServer, name: str | None) -> Iterator[list[Stor
     with contextlib.ExitStack() as stack:
         url = target.options.get("store")
         if target.is_outside_project and not (url and name):
-            stores = stack.enter_context(closing_all(every_server([url] if url else None)))
+            stores = stack.enter_context(closing_all(every_server([url] if url else None, skip)))
             stores = [each for each in stores if name is None or _is_called(each, name)]
             if name and not stores:
                 raise click.ClickException(
@@ -105,7 +132,7 @@ def stores_in_view(target: ChosenServer, name: str | None) -> Iterator[list[Stor
             return
         stores = stack.enter_context(stores_for(target, name))
         if not url and (target.upstreams or name):
-            others = stack.enter_context(closing_all(every_server()))
+            others = stack.enter_context(closing_all(every_server(skip=skip)))
             wanted = _entries_running(target) if target.upstreams else []
             known = {(each.database.location, each.server) for each in stores}
             stores = stores + [
@@ -178,7 +205,9 @@ def closing_all(stores: list[Store]) -> Iterator[list[Store]]:
         yield [stack.enter_context(contextlib.closing(store)) for store in stores]
 
 
-def every_server(urls: Sequence[str] | None = None) -> list[Store]:
+def every_server(
+    urls: Sequence[str] | None = None, skip: Callable[[StoreError], None] = _say_skipped
+) -> list[Store]:
     """One `Store` for each server in these stores, or else in all of this user's. Close each."""
     stores = []
     for url in urls or users_stores():
@@ -190,7 +219,7 @@ def every_server(urls: Sequence[str] | None = None) -> list[Store]:
             except StoreError as error:
                 if urls or _is_shared(store):
                     raise
-                echo(f"Skipped: {error}", err=True)
+                skip(error)
                 continue
             # A protected server may store its first row while a page is open.
             if _is_shared(store):
