@@ -73,6 +73,9 @@ WITHOUT_KEYS = [
     "\n".join(hashlib.sha256(bytes(n)).hexdigest() for n in range(5)),
     f"url(data:image/png;base64,{BODY})\n{BODY}\n" + textwrap.fill(BODY, 76),
     "postgres://user:password@localhost 4242 4242 4242 4242 \x1b[32m task-list-of-the-whole-day",
+    ">chr1\n" + textwrap.fill("".join(random.Random(1).choices("ACGTacgt", k=280)), 70) + "\n",
+    # A search that could read each of these line breaks in two ways would never end.
+    "-----BEGIN A-----" + '\\n"\n' * 44 + f"x\n{BODY[:64]}\n",
     "diff --git a/.env b/.env\n@@ -1 +1 @@\n+DEBUG=1\n",
 ]
 
@@ -186,6 +189,31 @@ def test_a_key_in_source_code_is_masked_and_the_code_around_it_is_shown(form):
         for shown in (client.asked[0].message, client.audit()[0]["arguments"]["content"]):
             assert not any(part in shown for part in textwrap.wrap(BODY, 16))
             assert shown.count("rm -rf ~") == 3
+
+
+HEADER, LINE, *_, FOOTER = KEY.splitlines()
+FOLDER = "/Users/ann/Documents/Projects/Customers/Acme/Production/Backups/2026"
+
+
+@pytest.mark.parametrize(
+    ("command", "visible"),
+    [
+        (f"# {HEADER}\nrm -rf {FOLDER}", FOLDER),
+        (f'rm -rf "{FOLDER}"\n# {FOOTER}', FOLDER),
+        (f"rm -rf -- {HEADER} {LINE} {FOLDER} {FOOTER}", FOLDER),
+        (f"rm -rf -- {HEADER} /USERS/aNN/DOCuments{'/' * 44} {LINE}", "/USERS/aNN/DOCuments/"),
+        (f"# {HEADER}\n# {LINE}\nrm -rf /Users/ann/Documents\n# {FOOTER}", "/Users/ann/Documents"),
+        (f"-- {HEADER}\n-- {LINE}\nDELETE\nFROM\nCUSTOMERS\n-- {FOOTER}", "FROM\nCUSTOMERS"),
+        (f"cat >> key <<END\n{LINE}\n{LINE}\n{FOOTER}\nEND", "cat >> key"),
+    ],
+)
+def test_the_labels_of_a_key_hide_its_lines_and_no_path_or_statement(command, visible):
+    server = MCPServer()
+    server.add_write(lambda command: None, "run")
+    with MCPTestClient(server, answers="accept") as client:
+        client.call_tool("run", {"command": command})
+        for shown in (client.asked[0].message, client.audit()[0]["arguments"]["command"]):
+            assert visible in shown and LINE not in shown
 
 
 @pytest.mark.parametrize("secret", [KEY, in_code(KEY, IN_CODE[0]), f"TOKEN={SHAPED[1]}\n"])

@@ -77,6 +77,47 @@ def test_a_table_of_secrets_shows_only_which_they_are():
     }
 
 
+@pytest.mark.parametrize(
+    "shown",
+    [
+        {"api_keys": {"billing": ["#"]}},
+        {"api_keys": {"prod": {"billing": "#", "user": "#"}}},
+        {"api_keys": [{"billing": "#", "id": "key-2026-01", "created_at": "2026-01-31"}]},
+        {"secrets": [{"name": "prod-db-2", "value": "#"}, {"key": "prod-db-3", "value": "#"}]},
+        {"secret": {"name": "prod-db-2", "value": "#"}},
+        {"password": {"old": "#", "new": "#", "for": "ann-2026"}},
+        {"password": "#", "authorization": {"value": "25000.00", "merchant": "shop-4711"}},
+    ],
+)
+def test_an_object_with_a_secrets_name_is_masked_at_any_depth(shown):
+    def change(settings: dict): ...
+
+    client = client_of(change)
+    question = asked(client, settings=json.loads(json.dumps(shown).replace("#", "q7Zr-40xm!")))
+    assert "q7Zr" not in question
+    assert json.loads(plain(json.dumps(client.audit()[0]["arguments"]))) == {"settings": shown}
+
+
+@pytest.mark.parametrize(
+    ("sent", "shown"),
+    [
+        ("postgres://app:Xk9#mQ2vLp@db/main", "postgres://app:#@db/main"),
+        ("postgres://app:Xk9/mQ2vLp@db/main", "postgres://app:#@db/main"),
+        ("https://app:Xk9#mQ2vLp@shop.example", "https://app:#@shop.example"),
+        ("curl -u app:Xk9#mQ2vLp shop.example", "curl -u app:# shop.example"),
+        ("https://drop.example:80#@shop.example", None),
+        ("redis://drop.example:80/@shop.example", None),
+        ("http://localhost:PORT/users/ann@shop.example", None),
+    ],
+)
+def test_a_password_in_a_url_may_hold_signs_that_would_end_a_host(sent, shown):
+    def connect(to: str): ...
+
+    client = client_of(connect)
+    assert "mQ2vLp" not in asked(client, to=sent)
+    assert plain(client.audit()[0]["arguments"]["to"]) == (shown or sent)
+
+
 def test_masks_tell_values_apart():
     def charge(card: SecretStr, shares: dict[str, int]): ...
 

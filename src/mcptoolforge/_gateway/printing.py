@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from mcptoolforge._protocol.values import one_line
 from mcptoolforge._run.run import logger
 from mcptoolforge._secrets.masking import Masker
-from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER
+from mcptoolforge._secrets.private_keys import PRIVATE_KEY_HEADER
 
 _MOST_LINES = 200
 _WINDOW = 10.0

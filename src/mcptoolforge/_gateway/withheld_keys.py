@@ -16,8 +16,9 @@ from typing import Any
 from mcptoolforge._rules.profiles import Quoting
 from mcptoolforge._secrets.key_files import is_key_file
 from mcptoolforge._secrets.masking import WITHHELD_PATTERN, as_withheld
+from mcptoolforge._secrets.private_keys import PRIVATE_KEY_HEADER
 from mcptoolforge._secrets.quotes import Quote, replace_quotes
-from mcptoolforge._secrets.shapes import PRIVATE_KEY_HEADER, SecretKind, find_keys_in
+from mcptoolforge._secrets.shapes import SecretKind, find_keys_in
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
 # The lines of a header that name a file. The line `index` is not among them: it has the ids by
@@ -38,7 +39,7 @@ _BASE64_LINES = re.compile(
     rf"(?:^{_MARGIN}|{_BREAK})"
     rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}{_LAST_LINE})?)"
 )
-_HEADER_BEFORE = re.compile(rf"-----BEGIN [A-Z0-9 ]+-----(?:{_BREAK})*$")
+_HEADER_BEFORE = re.compile(rf"-----BEGIN [A-Z0-9 ]+-----(?:{_BREAK})*+$")
 # A shorter line may come before the footer, and so may PGP's checksum. SSH2 puts spaces between
 # the dashes and the label, and XML has a tag in place of a footer.
 _FOOTER_AFTER = re.compile(
@@ -129,8 +130,8 @@ def _with_keys_masked(text: str, mask: Callable[[str], str]) -> str:
         if kind is SecretKind.PRIVATE_KEY or not _PLACEHOLDER.search(plain[start:end])
     ]
     # A key that has a shape keeps those masks, so that it looks the same here as in an argument.
-    starts = {start for start, _ in places}
-    places += [each for each in _private_keys_without_header(plain) if each[0] not in starts]
+    edges = {edge for place in places for edge in place}
+    places += [each for each in _private_keys_without_header(plain) if not edges.issuperset(each)]
     keys = [Quote(a, b, as_withheld(mask(plain[a:b]))) for a, b in places]
     return replace_quotes(plain, keys) if keys else text
 
@@ -150,11 +151,16 @@ def _private_keys_without_header(text: str) -> Iterator[tuple[int, int]]:
         start, end = match.span(1)
         header = _HEADER_BEFORE.search(text, max(start - 200, 0), start)
         label = header or _FOOTER_AFTER.match(text, end)
-        if "PRIVATE" in label[0] if label else len(match[1]) > 2 * 64:
+        if "PRIVATE" in label[0] if label else _may_be_random(match[1]):
             yield start, end
     for match in _ENCODED_FILE.finditer(text):
         if PRIVATE_KEY_HEADER.match(base64.b64decode(match[1]).decode("latin-1")):
             yield match.span()
+
+
+def _may_be_random(lines: str) -> bool:
+    """Three lines of a key always have digits, and lines of a genome or a protein have none."""
+    return len(lines) > 2 * 64 and any(digit in lines for digit in string.digits)
 
 
 def _by_file(text: str) -> Iterator[list[str]]:

@@ -26,7 +26,7 @@ from mcptoolforge._secrets.configured import (
     secrets_among,
     spellings_of,
 )
-from mcptoolforge._secrets.names import SecretNames, is_option, looks_like_key
+from mcptoolforge._secrets.names import SecretNames, is_option
 from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
 from mcptoolforge._secrets.shapes import (
     SecretKind,
@@ -263,15 +263,21 @@ class Masker:
         margin = 4000 + 6 * max(map(len, self._hidden), default=0)
         return clipped(self._in_output(text[: length + margin], ""), length)
 
-    def _walk(self, data: Any, name: str, mask: Callable[[str, str], str]) -> Any:
+    def _walk(
+        self, data: Any, name: str, mask: Callable[[str, str], str], outer_name: str = ""
+    ) -> Any:
+        """`outer_name` is the name of an object around `data`, if that name means a secret."""
         if isinstance(data, dict):
-            return self._walk_object(data, mask)
+            outer_name = name if self._names.holds_secrets(name) else outer_name
+            return self._walk_object(data, mask, outer_name)
         if isinstance(data, list):
             names = [name, *(each if is_option(each) else name for each in data)]
-            return [self._walk(item, names[index], mask) for index, item in enumerate(data)]
+            return [self._walk(item, names[at], mask, outer_name) for at, item in enumerate(data)]
         if isinstance(data, _NEVER_MASKED):
             return data
         if isinstance(data, str):
+            if outer_name:
+                name = self._names.name_within(outer_name, name, data)
             masked = mask(text := str(data), name)
         elif isinstance(data, _NUMBERS):
             masked = self._number(text := str(data), name, mask)
@@ -285,27 +291,32 @@ class Masker:
         return mask(text, name if is_secret else "amount")
 
     def _walk_object(
-        self, data: dict[Any, Any], mask: Callable[[str, str], str], name_of_all: str = ""
+        self, data: dict[Any, Any], mask: Callable[[str, str], str], outer_name: str
     ) -> dict[Any, Any]:
-        """`name_of_all` is set for a table of secrets, as in `{"api_keys": {"billing": "..."}}`."""
-        # Headers and variables often come as {"name": "API_KEY", "value": "..."}.
-        label = data.get("name", data.get("key"))
+        names = self._names_in_a_pair(data, outer_name) if "value" in data else {}
         masked: dict[Any, Any] = {}
         for key, item in data.items():
-            name = label if key == "value" and isinstance(label, str) else str(key)
+            name = names.get(key, str(key))
             if isinstance(key, str) and (len(key) > _LONGEST_PLAIN_KEY or not key.isidentifier()):
                 key = mask(key, "")
             if key in masked:  # Two cards may end in the same digits.
                 key = f"{key} ({len(masked) + 1})"
                 while key in masked or key in data:
                     key += "'"
-            if name_of_all and isinstance(item, str) and looks_like_key(item):
-                name = name_of_all
-            if isinstance(item, dict) and self._names.is_table_of_secrets(name):
-                masked[key] = self._walk_object(item, mask, name)
-            else:
-                masked[key] = self._walk(item, name, mask)
+            masked[key] = self._walk(item, name, mask, outer_name)
         return masked
+
+    def _names_in_a_pair(self, data: dict[Any, Any], outer_name: str) -> dict[str, str]:
+        """What the fields of `{"name": "API_KEY", "value": "..."}` are taken to be called.
+
+        Headers and variables often come in that form, also with `key` in the place of `name`.
+        """
+        label = data.get("name", data.get("key"))
+        if not isinstance(label, str):
+            return {}
+        if outer_name and not self._names.always_means_secret(label):
+            return {"key": "name"}
+        return {"key": "name", "value": label}
 
     def _argument(self, text: str, name: str) -> str:
         spans = self._spans(text, name)

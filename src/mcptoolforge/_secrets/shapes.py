@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from mcptoolforge._secrets.private_keys import find_private_keys
+
 
 class SecretKind(enum.Enum):
     """The values are words for a message."""
@@ -73,37 +75,16 @@ _WEBHOOK = re.compile(
 _BEARER = re.compile(r"Bearer ((?=[\w.~+-]{0,40}[0-9])[\w.~+/-]{16,}+=*+)", re.ASCII)
 
 _USER = r"[\w.~%+@-]{0,200}+"
-_URL_PASSWORD = re.compile(rf"://{_USER}:({HARMLESS}{{1,500}})@")
-_ANY_URL_PASSWORD = re.compile(rf"://{_USER}:([^\s/?\"]{{1,500}})@")
+# After a port, `#` or `/` ends the host, so a mask over it would make another host seem the target.
+# A web address may have a placeholder for its port, so its password never has a slash.
+_URL_PASSWORD = re.compile(
+    rf"://(?P<web>(?<=http://)|(?<=https://))?+{_USER}:(?![0-9]*+[#/])"
+    rf"(?P<password>(?:{HARMLESS}|#|(?(web)(?!)|/)){{1,500}})@"
+)
+_ANY_URL_PASSWORD = re.compile(rf"://{_USER}:(?P<password>[^\s/?\"]{{1,500}})@")
 _CURL_PASSWORD = re.compile(
-    rf"curl [^\n;|&]{{0,200}}?(?:-u|--user)[ =]['\"]?{_USER}:({HARMLESS}++)"
+    rf"curl [^\n;|&]{{0,200}}?(?:-u|--user)[ =]['\"]?{_USER}:(?P<password>(?:{HARMLESS}|#)++)"
 )
-
-PRIVATE_KEY_HEADER = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
-# A key's lines may be indented, be in a diff, or be in a string of JSON.
-_BREAK = r"(?:[\s-]|\\{1,2}[rn]){1,200}+"
-_PRIVATE_KEY = re.compile(
-    PRIVATE_KEY_HEADER.pattern
-    + rf"(?:{_BREAK}\+?(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{{0,100}}+){{0,3}}"
-    + rf"{_BREAK}((?:(?:{_BREAK})?(?=[a-z0-9+/]{{0,60}}[A-Z])[A-Za-z0-9+/]{{40,}}+={{0,2}})++"
-    # The last line is shorter. It must have a capital or padding, so that it is not a command.
-    + rf"(?:{_BREAK}(?=[a-z0-9+/]{{0,39}}[A-Z=])[A-Za-z0-9+/]{{1,39}}+={{0,2}}"
-    + r"(?=(?:[\s+]|\\{1,2}[rn]){0,200}+(?:-{5,6}END|=)))?)"
-)
-# In source code, quotes, comment signs or calls stand between a key's lines. So there each line is
-# found by itself, and what is between the lines stays visible.
-_START_OF_LINE = r"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\]))"
-_LABEL_OR_LINE = re.compile(
-    r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,50}+)-----"
-    rf"|{_START_OF_LINE}(?=[a-z0-9+/]{{0,59}}[A-Z])(?=[A-Z0-9+/]{{0,59}}[a-z])"
-    r"[A-Za-z0-9+/]{60,}+={0,2}"
-)
-# The last line is shorter. It must have a capital inside it, or padding, so that it is no command.
-_SHORT_LINE = re.compile(
-    rf"{_START_OF_LINE}(?=[A-Za-z0-9+/][a-z0-9+/]{{0,58}}[A-Z=])[A-Za-z0-9+/=]{{4,61}}+"
-    r"(?=[\\\"'\r\n])"
-)
-_LONGEST_GAP = 250
 
 # Digits that continue a word, a decimal number, an id with hyphens or an IBAN are not a card.
 _CARD = re.compile(
@@ -116,7 +97,7 @@ _CARD = re.compile(
 # Every shape contains a match of this pattern. Most arguments have none, and so cost only one
 # search.
 _SIGN_OF_A_SHAPE = re.compile(
-    _START_OF_KEY.pattern + "|://|Bearer |curl |-----BEGIN |[2-6][0-9]{3}[ -]?[0-9]{4}"
+    _START_OF_KEY.pattern + "|://|Bearer |curl |PRIVATE KEY|[2-6][0-9]{3}[ -]?[0-9]{4}"
 )
 # The first digits and the lengths of the large card networks.
 _ISSUED = re.compile(
@@ -137,48 +118,26 @@ def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
     if not _SIGN_OF_A_SHAPE.search(text):
         return []
     found = [*find_keys_in(text), *_cards(text)]
-    for pattern in (_ANY_URL_PASSWORD if is_output else _URL_PASSWORD, _CURL_PASSWORD):
-        found += [SecretSpan(*each.span(1), SecretKind.PASSWORD) for each in pattern.finditer(text)]
+    found += [*_passwords(_URL_PASSWORD, text), *_passwords(_CURL_PASSWORD, text)]
+    if is_output:
+        found += whole_url_passwords(text)
     return merged(found)
 
 
 def find_keys_in(text: str) -> list[SecretSpan]:
     """The keys, tokens and private keys in `text`. They are in no order, and may overlap."""
     found = list(_provider_keys(text))
-    for pattern, kind in (
-        (_WEBHOOK, SecretKind.KEY),
-        (_BEARER, SecretKind.KEY),
-        (_PRIVATE_KEY, SecretKind.PRIVATE_KEY),
-    ):
-        found += [SecretSpan(*match.span(1), kind) for match in pattern.finditer(text)]
-    if "PRIVATE KEY" in text:
-        found += [SecretSpan(*e.span(), SecretKind.PRIVATE_KEY) for e in _private_key_lines(text)]
-    return found
+    for pattern in (_WEBHOOK, _BEARER):
+        found += [SecretSpan(*match.span(1), SecretKind.KEY) for match in pattern.finditer(text)]
+    return found + [SecretSpan(*e, SecretKind.PRIVATE_KEY) for e in find_private_keys(text)]
 
 
-def _private_key_lines(text: str) -> Iterator[re.Match[str]]:
-    """Each line of base64 in a series that follows a private key's header or ends at its footer."""
-    series: list[re.Match[str]] = []
-    follows_header, end = False, 0
-    for match in _LABEL_OR_LINE.finditer(text):
-        if match.start() > end + _LONGEST_GAP:
-            series, follows_header = [], False
-        is_private = "PRIVATE KEY" in (match["label"] or "")
-        if match["edge"] is None:
-            series.append(match)
-            if follows_header:
-                yield match
-        else:
-            if is_private and match["edge"] == "END" and series:
-                yield from () if follows_header else series
-                yield from _SHORT_LINE.finditer(text, end, match.start())
-            series, follows_header = [], is_private and match["edge"] == "BEGIN"
-        end = match.end()
+def whole_url_passwords(text: str) -> list[SecretSpan]:
+    return _passwords(_ANY_URL_PASSWORD, text)
 
 
-def whole_url_passwords(text: str) -> Iterator[SecretSpan]:
-    for match in _ANY_URL_PASSWORD.finditer(text):
-        yield SecretSpan(*match.span(1), SecretKind.PASSWORD)
+def _passwords(pattern: re.Pattern[str], text: str) -> list[SecretSpan]:
+    return [SecretSpan(*e.span("password"), SecretKind.PASSWORD) for e in pattern.finditer(text)]
 
 
 def _provider_keys(text: str) -> Iterator[SecretSpan]:

@@ -1,0 +1,84 @@
+"""Finds the base64 of a private key by its header or footer, in a key file or in source code.
+
+A path can be written with the characters of base64, and a caller may put a key's header before it
+in order to hide it. So a word that reads like a path is never counted as a part of a key.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+Place = tuple[int, int]
+
+PRIVATE_KEY_HEADER = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+# A key's lines may be indented, be in a diff, or be in a string of JSON.
+_BREAK = r"(?:[\s-]|\\{1,2}[rn]){1,200}+"
+_PRIVATE_KEY = re.compile(
+    PRIVATE_KEY_HEADER.pattern
+    + rf"(?:{_BREAK}\+?(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{{0,100}}+){{0,3}}"
+    + rf"{_BREAK}((?:(?:{_BREAK})?(?=[a-z0-9+/]{{0,60}}[A-Z])[A-Za-z0-9+/]{{40,}}+={{0,2}})++"
+    # The last line is shorter. It must have a capital or padding, so that it is not a command.
+    + rf"(?:{_BREAK}(?=[a-z0-9+/]{{0,39}}[A-Z=])[A-Za-z0-9+/]{{1,39}}+={{0,2}}"
+    + r"(?=(?:[\s+]|\\{1,2}[rn]){0,200}+(?:-{5,6}END|=)))?)"
+)
+# In source code, quotes, comment signs or calls stand between a key's lines. So there each line is
+# found by itself, and what is between the lines stays visible.
+_START_OF_LINE = r"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\]))"
+_LABEL_OR_LINE = re.compile(
+    r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,50}+)-----"
+    rf"|{_START_OF_LINE}(?=[a-z0-9+/]{{0,59}}[A-Z])(?=[A-Z0-9+/]{{0,59}}[a-z])"
+    r"[A-Za-z0-9+/]{60,}+={0,2}"
+)
+# The last line is shorter, so it could be a word of a command. It counts only if it has padding, or
+# is a string that ends with an escaped line break.
+_SHORT_LINE = re.compile(
+    rf"{_START_OF_LINE}(?:[A-Za-z0-9+/]{{4}})*+(?:[A-Za-z0-9+/]{{3}}=|[A-Za-z0-9+/]{{2}}==)"
+    r"(?=[\\\"'\r\n])|(?<=[\"'])(?:[A-Za-z0-9+/]{4})++(?=\\[rn])"
+)
+_LONGEST_GAP = 250
+_WORD = re.compile(r"(?<!\\)[A-Za-z0-9+/]++=*+|(?<=\\[rn])[A-Za-z0-9+/]++=*+")
+
+
+def find_private_keys(text: str) -> Iterator[Place]:
+    """The places are in no order, and may overlap."""
+    if "PRIVATE KEY" not in text:
+        return
+    whole_keys = (match.span(1) for match in _PRIVATE_KEY.finditer(text))
+    for place in itertools.chain(whole_keys, _lines_in_code(text)):
+        yield from _without_paths(text, *place)
+
+
+def _lines_in_code(text: str) -> Iterator[Place]:
+    """Each line of base64 in a series that follows a private key's header or ends at its footer."""
+    series: list[Place] = []
+    follows_header, end = False, 0
+    for match in _LABEL_OR_LINE.finditer(text):
+        if match.start() > end + _LONGEST_GAP:
+            series, follows_header = [], False
+        is_private = "PRIVATE KEY" in (match["label"] or "")
+        if match["edge"] is None:
+            series.append(match.span())
+            if follows_header:
+                yield match.span()
+        else:
+            if is_private and match["edge"] == "END" and series:
+                yield from () if follows_header else series
+                if last_line := _SHORT_LINE.search(text, end, match.start()):
+                    yield last_line.span()
+            series, follows_header = [], is_private and match["edge"] == "BEGIN"
+        end = match.end()
+
+
+def _without_paths(text: str, start: int, end: int) -> Iterator[Place]:
+    words = _WORD.finditer(text, start, end)
+    for is_path, group in itertools.groupby(words, lambda word: _reads_like_a_path(word[0])):
+        if not is_path:
+            neighbours = list(group)
+            yield neighbours[0].start(), neighbours[-1].end()
+
+
+def _reads_like_a_path(word: str) -> bool:
+    """In random base64, two characters in five are capitals, and one in 64 is a slash."""
+    if "/" not in word or word.endswith("="):
+        return False
+    return word.count("/") > len(word) / 8 or sum(map(str.isupper, word)) < len(word) / 6
