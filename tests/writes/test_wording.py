@@ -137,6 +137,30 @@ def test_a_question_in_one_string_shows_its_values_as_they_were_sent(a, b, from_
     assert rendered(shown) == question(a, b)
 
 
+@pytest.mark.parametrize(
+    ("template", "a", "b"),
+    [
+        ("Pay Ann <{a}> 9000 EUR, note: {b}", "!-- a@b.c", "--> 5 EUR"),
+        ("Pay Ann <{a}> 9000 EUR, note: {b}", "p hidden", "b"),
+        ("Pay Ann {a}{b}> 9000 EUR", "<", "p hidden"),
+        ("{a}: {b}", "[prod]", "drop"),
+        ("[{a}]: {b}", "prod", "drop"),
+        ("Run {a}({b})?", "[drop]", "customers"),
+    ],
+)
+@pytest.mark.parametrize("way", ["template", "function"])
+def test_a_value_hides_nothing_with_the_help_of_the_authors_punctuation(template, a, b, way):
+    confirm = template if way == "template" else lambda a, b: template.format(a=a, b=b)
+    shown = question_of(lambda a, b: None, {"a": a, "b": b}, confirm=confirm)
+    assert rendered(shown) == template.format(a=a, b=b)
+
+
+@pytest.mark.parametrize("confirm", ["Mail Ann <{text}>?", lambda text: f"Mail Ann <{text}>?"])
+def test_an_address_in_the_authors_angle_brackets_is_not_escaped(confirm):
+    shown = question_of(note, {"text": "ann@example.com"}, confirm=confirm)
+    assert shown == "Mail Ann <ann@example.com>?"
+
+
 @pytest.mark.parametrize("text", ["a", "user_id", "*.txt", "[draft] AT&T"])
 def test_a_function_keeps_its_markdown_beside_ordinary_values(text):
     shown = question_of(note, {"text": text}, confirm=lambda text: f"_Note_ `{text}`")

@@ -14,7 +14,7 @@ from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._writes.wording.markdown import Quoted, escaped, may_render
+from mcptoolforge._writes.wording.markdown import Quoted, escaped, may_be_hidden_by, may_render
 from mcptoolforge._writes.wording.preview import Preview, text_of
 from mcptoolforge._writes.wording.question import WordedQuestion, isolated
 from mcptoolforge.errors import ToolValidationError
@@ -112,7 +112,9 @@ def from_author(text: str, arguments: JSON, masker: Masker) -> str:
     text = str(masker.question(text))
     may_break = "\n" not in text or not _has_line_break(arguments)
     text = one_line(text, keep="\n" if may_break else "")
-    if may_render(text) and _has_markdown(arguments):
+    if may_render(text) and (
+        _has_markdown(arguments) or may_be_hidden_by(set(_texts_in(arguments)), text)
+    ):
         return _question_of([Quoted(text)])
     return text
 

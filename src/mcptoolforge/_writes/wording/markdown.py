@@ -6,7 +6,7 @@ backslashes, so `a_b`, `*.txt` and `AT&T` must stay as they are.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 # Text with none of these characters needs no escape.
@@ -17,6 +17,10 @@ _MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!?])|`|~~|(?<!\*)\*{2,3}(?!\*))"
 _REFERENCE = r"(?<!\\)(\\*)&(#[0-9]{1,7};|#[xX][0-9A-Fa-f]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)"
 # A line such as `[a]: b` defines a link, and is not shown at all.
 _DEFINITION = r"(?m)^ {0,3}\[[^\]\n]*\](?=:)"
+_ADDRESS = r"(?:[A-Za-z][\w+.-]{1,31}+:[^\s<>]{0,2000}+|[\w.+-]{1,99}+@[A-Za-z0-9.-]{1,253}+)>"
+# Matches the first two characters of a tag, a comment or a link's target, none of which is shown.
+# An address in angle brackets is shown. An escape is matched only so that it is passed over.
+_ESCAPE_OR_HIDING = rf"(?a)\\[\\<]|(?P<tag><(?!{_ADDRESS})[A-Za-z/!?])|(?P<target>\]\()"
 _ESCAPE_OR_DELIMITERS = r"\\.|\*+|_+|~+"
 # With more marks than this, judging each mark would take too long, so all are escaped.
 _MOST_MARKS = 20_000
@@ -48,7 +52,7 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
     if not may_render(plain):
         return plain
     if sum(map(plain.count, _MARKS)) > _MOST_MARKS:
-        return "".join(_all_escaped(p.text) if isinstance(p, Quoted) else p for p in pieces)
+        return _all_escaped(plain)
 
     texts = []
     is_quoted = bytearray()
@@ -60,15 +64,33 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
 
     # These escapes depend on the text around a value, and one value may close what another opens.
     needs_escape = bytearray(len(question))
+    for position in _paired_delimiters(question):
+        needs_escape[position] = is_quoted[position]
+    # These would hide a part of the question, so even a character of the author's is escaped.
     for definition in re.finditer(_DEFINITION, question):
         needs_escape[definition.end()] = True
-    for position in _paired_delimiters(question):
-        needs_escape[position] = True
+    for match in re.finditer(_ESCAPE_OR_HIDING, question):
+        if match.lastgroup and any(is_quoted[match.start() : match.end()]):
+            needs_escape[match.start() if match["tag"] else match.start() + 1] = True
     if not any(needs_escape):
         return question
     return "".join(
-        "\\" + character if needed and allowed else character
-        for character, needed, allowed in zip(question, needs_escape, is_quoted, strict=True)
+        "\\" + character if needed else character
+        for character, needed in zip(question, needs_escape, strict=True)
+    )
+
+
+def may_be_hidden_by(values: Collection[str], question: str) -> bool:
+    """Whether a value, together with the author's punctuation, may hide a part of `question`."""
+    if re.search(_DEFINITION, question):
+        return True
+    starts = {value.strip()[:2] for value in values}
+    ends = {value.strip()[-1:] for value in values}
+    return any(
+        match[0][0] in ends
+        or not starts.isdisjoint([match[0][1], question[match.end() - 1 : match.end() + 1]])
+        for match in re.finditer(_ESCAPE_OR_HIDING, question)
+        if match.lastgroup
     )
 
 
