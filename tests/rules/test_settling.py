@@ -70,9 +70,21 @@ def test_reconcile_finds_the_real_result(store, confirm):
         assert client.resend() == {"paid": "20.00"}
 
 
-@pytest.mark.parametrize(
-    "answer", [None, False, [], set(), deque(), iter([]), forge.NotDoneError("No such refund.")]
-)
+class LazyQuery:
+    def __iter__(self):
+        return iter(())
+
+
+class AsyncQuery:
+    async def __aiter__(self):
+        for row in ():
+            yield row
+
+
+EMPTY = [[], set(), deque(), iter([]), LazyQuery(), AsyncQuery()]
+
+
+@pytest.mark.parametrize("answer", [None, False, *EMPTY, forge.NotDoneError("No such refund.")])
 def test_its_no_is_recorded_and_only_a_persons_frees_anything(shop, paid, store, answer):
     def find():
         if isinstance(answer, Exception):
@@ -93,8 +105,11 @@ def test_its_no_is_recorded_and_only_a_persons_frees_anything(shop, paid, store,
     assert (client.call_tool("refund"), len(paid)) == ("refund 1", 1)
 
 
-def test_a_count_of_zero_is_not_taken_for_the_result(shop, caplog):
-    answers = iter([0, forge.ToolResult(structured_content=0)])
+@pytest.mark.parametrize(
+    "zero", [0, 0.0, Decimal(0), "", (0,), iter([(0,)]), [(False,)], (None,), [{"count": 0}]]
+)
+def test_a_count_of_zero_is_not_taken_for_the_result(shop, caplog, zero):
+    answers = iter([zero, forge.ToolResult(structured_content=0)])
     client = crashed(shop(reconcile=lambda: next(answers)))
     assert settled(client)["result"] == "0"
     assert "reconcile returned 0" in caplog.text

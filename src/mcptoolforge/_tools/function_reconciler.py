@@ -1,8 +1,11 @@
 """A write's `reconcile` function, and the arguments that are kept for it."""
 
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
+from numbers import Number
 from typing import Any
+
+from pydantic import BaseModel
 
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call
@@ -67,22 +70,38 @@ class FunctionReconciler:
             call, self._owner, by_name, in_thread and not function.may_await
         ) as it:
             value = await it.invoke_by_name(function)
+            if isinstance(value, AsyncIterable) and not isinstance(value, Iterable):
+                value = [item async for item in value]
             # A cursor or a query set may use its database only now, so this needs the thread too.
             return await it.run_sync(partial(self._result_of, call, value))
 
     def _result_of(self, call: Call, value: object) -> Result:
-        if isinstance(value, Iterator):
+        if isinstance(value, Iterable) and not isinstance(value, Sized | BaseModel):
             value = list(value)
         is_text = isinstance(value, str | bytes)
         is_empty = isinstance(value, Sized) and not is_text and len(value) == 0
         if value is None or value is False or is_empty:
             raise errors.NotDoneError("reconcile found no such write")
-        if type(value) is int and value == 0:
+        if _may_mean_no_match(value):
             raise errors.ConfigurationError(
-                "reconcile returned 0, which may be a count of matches or the write's result. "
-                "Return None if the write was not made, or else ToolResult(structured_content=0)."
+                "reconcile returned 0 or another empty value, which may be a count of matches or "
+                "the write's result. Return None if the write was not made, or else the value in a "
+                "ToolResult, such as ToolResult(structured_content=0)."
             )
         returns = self._compiled.function.signature.return_type
         if value is True and returns in (None, type(None)):
             value = None
         return self._encode(call, value)
+
+
+def _may_mean_no_match(value: object) -> bool:
+    """True for a zero or an empty text, also as the only value that a query has found.
+
+    `count(*)`, `EXISTS` and `max` give one row even if nothing matches.
+    """
+    if isinstance(value, str | bytes | Number | None):
+        return not value
+    if not (isinstance(value, Mapping | Sequence) and len(value) == 1):
+        return False
+    [only] = value.values() if isinstance(value, Mapping) else value
+    return _may_mean_no_match(only)
