@@ -13,6 +13,7 @@ from pydantic_ai.models.function import FunctionModel
 from mcptoolforge import Context, MCPServer
 from mcptoolforge.agents import AgentError, agent, create_mcp_server
 from mcptoolforge.errors import ToolError, ToolRegistrationError
+from mcptoolforge.rules import Deny
 from mcptoolforge.testing import MCPTestClient
 
 
@@ -102,7 +103,7 @@ def test_an_exhausted_loop_is_an_error_result(endpoint, using):
 async def test_a_registered_tool_keeps_its_name_and_schema(endpoint, using):
     server = MCPServer("shop")
     schema = {"type": "object", "properties": {"order-id": {"type": "integer"}}}
-    server.add_write(lambda order_id: order_id + 1, name="tag", input_schema=schema, confirm=False)
+    server.add_read(lambda order_id: order_id + 1, name="tag", input_schema=schema)
     endpoint.replies = [tool_call("tag", **{"order-id": 1}), text("Done.")]
     assert await using(server.get_tool("tag"))() == "Done."
     assert last_told(endpoint) == "2"
@@ -132,11 +133,27 @@ async def test_a_confirmed_write_is_refused_in_either_order(endpoint, using, ser
 
     earlier = using(handed(refund))
     MCPServer("shop").add_write(served(refund))
-    with pytest.raises(ToolRegistrationError, match="'refund' is a confirmed write"):
+    with pytest.raises(ToolRegistrationError, match="'refund' is a write"):
         using(handed(refund))
-    with pytest.raises(ToolRegistrationError, match="'refund' is a confirmed write"):
+    with pytest.raises(ToolRegistrationError, match="'refund' is a write"):
         await earlier()
     assert endpoint.requests == []
+
+
+@pytest.mark.parametrize(
+    ("add", "options"),
+    [
+        (MCPServer.add_write, {"confirm": False}),
+        (MCPServer.add_read, {"outbound": True}),
+        (MCPServer.add_read, {"rules": [Deny("Closed.")]}),
+    ],
+)
+def test_a_function_whose_rules_stop_or_record_would_be_passed_is_refused(using, add, options):
+    def act(order: int): ...
+
+    add(MCPServer("shop"), act, **options)
+    with pytest.raises(ToolRegistrationError, match="nobody asked and nothing recorded"):
+        using(act)
 
 
 def test_a_confirmed_write_is_refused_as_a_tool_object_or_a_method(using):
@@ -146,7 +163,7 @@ def test_a_confirmed_write_is_refused_as_a_tool_object_or_a_method(using):
     server = MCPServer("shop")
     server.add_write(Shop().refund)
     for handed in (server.get_tool("refund"), Shop().refund):
-        with pytest.raises(ToolRegistrationError, match="confirmed write"):
+        with pytest.raises(ToolRegistrationError, match="is a write"):
             using(handed)
 
 
@@ -160,7 +177,7 @@ async def test_a_gate_that_goes_up_during_the_call_holds(using):
         MCPServer("shop").add_write(refund)
         return ModelResponse([TextPart("Done") if messages[1:] else ToolCallPart("refund")])
 
-    with pytest.raises(ToolRegistrationError, match="confirmed write"):
+    with pytest.raises(ToolRegistrationError, match="is a write"):
         await using(refund, model=FunctionModel(reply))()
     assert refunds == []
 

@@ -11,7 +11,7 @@ from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import canonical
 from mcptoolforge._signatures.arguments import Arguments
 from mcptoolforge._signatures.callables import UnservableError, description_of, name_of
-from mcptoolforge._tools.spec import Tool, compiled_of, is_confirmed_write
+from mcptoolforge._tools.spec import Tool, compiled_of, is_guarded
 
 
 class AgentFunction:
@@ -32,12 +32,13 @@ class AgentFunction:
     def check(self) -> None:
         """Refuse a function that only a server may call.
 
-        A function can become a confirmed write at any time, so this is checked more than once.
+        A server can register a function at any time, so this is checked more than once.
         """
-        if is_confirmed_write(self._fn):
+        if is_guarded(self._fn):
             raise UnservableError(
-                f"'{self.name}' is a confirmed write, and the model would call it with nobody "
-                "asked; leave it out of tools, and have the agent return what should be written"
+                f"'{self.name}' is a write, is outbound or has rules, and the model would call it "
+                "with nobody asked and nothing recorded; leave it out of tools, and have the "
+                "agent return what should be done"
             )
         if self._tool and (self._tool.scopes or compiled_of(self._tool).validator):
             raise UnservableError(

@@ -30,16 +30,15 @@ from mcptoolforge._tools.sources import Imported, Source, UpstreamFacts
 # The key in `_meta` of a tool that is listed under a shorter name.
 FULL_NAME = "mcptoolforge/name"
 
-_confirmed_writes: weakref.WeakSet[Any] = weakref.WeakSet()
+_guarded_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def is_confirmed_write(fn: Callable[..., Any]) -> bool:
-    """Whether any server puts a gate before this function, however it is wrapped."""
-    return innermost(fn) in _confirmed_writes
+def is_guarded(fn: Callable[..., Any]) -> bool:
+    """Whether any server has this function as a write, as outbound or under rules.
 
-
-def note_confirmed_write(fn: Callable[..., Any]) -> None:
-    _confirmed_writes.add(innermost(fn))
+    It is recognized however it is wrapped.
+    """
+    return innermost(fn) in _guarded_functions
 
 
 class ToolSpec(Entry):
@@ -185,8 +184,8 @@ def function_spec(
         pass  # The name may be defined further down the module. Start-up tries again.
     except UnservableError as error:
         raise _refusal(name, error) from None
-    if declared.is_gated:
-        note_confirmed_write(fn)
+    if category == "write" or declared.has_rules or "outbound" in declared.labels:
+        _guarded_functions.add(innermost(fn))
     return ToolSpec(owner, name, declared, source)
 
 
