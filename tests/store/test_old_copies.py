@@ -14,7 +14,7 @@ from store.trails import EVENTS, only_sqlite, success
 from store.trails import shop as shop
 
 from mcptoolforge._audit import old_copies
-from mcptoolforge._audit.old_copies import in_sqlite
+from mcptoolforge._audit.old_copies import batches, in_sqlite
 from mcptoolforge.audit import AuditTrail
 from mcptoolforge.rules import Allow
 
@@ -37,7 +37,8 @@ def after_each_step(shop, monkeypatch):
                 action()
 
     monkeypatch.setattr(old_copies, "_SMALL", 0)
-    monkeypatch.setattr(module, "_BATCH", 20)
+    monkeypatch.setattr(module, "_MOST_ROWS", 20)
+    monkeypatch.setattr(batches, "_MOST_BYTES", 30_000)
     monkeypatch.setattr(module, "time", Time)
     return actions
 

@@ -19,6 +19,7 @@ from typing import TypeVar
 
 import psycopg
 
+from mcptoolforge._audit.old_copies.batches import rows_in_batch
 from mcptoolforge._store.transactions import DatabaseConnection, DatabaseError, Transaction
 from mcptoolforge.errors import StoreError
 
@@ -28,7 +29,10 @@ logger = logging.getLogger("mcptoolforge")
 
 _TRAIL = "mcptoolforge_events"
 _SPARE = "mcptoolforge_spare_events"
-_BATCH = 2000
+_MOST_ROWS = 2000
+_SIZE_OF_EVENT = " + ".join(
+    f"coalesce(octet_length({name}), 0)" for name in ("arguments", "question", "details")
+)
 _PAUSE = 0.25
 _MOST_SLOW_TRIES = 3
 # Writes queue behind a lock that we wait for or hold, and they fail after four seconds.
@@ -162,24 +166,29 @@ class _PostgresRewriter:
     def _move_all(self, source: str, target: str, then: str) -> None:
         """Writers are locked out of each batch, since an update would miss a row that moves."""
 
-        def move_batch(transaction: Transaction, after: int = -(2**62)) -> list[int]:
-            batch = f"SELECT number FROM ONLY {source} WHERE number > {after} ORDER BY number"
+        def move_batch(transaction: Transaction, after: int = -(2**62)) -> int | None:
+            """Gives the number after which the next batch begins, or None if this was the last."""
+            remaining = f"FROM ONLY {source} WHERE number > {after} ORDER BY number"
+            sizes = transaction.rows(
+                f"SELECT {_SIZE_OF_EVENT} AS size {remaining} LIMIT {_MOST_ROWS}"
+            )
+            count = rows_in_batch((row.size for row in sizes), _MOST_ROWS)
             rows = transaction.rows(
                 f"WITH moved AS (DELETE FROM ONLY {source}"
-                f" WHERE number = ANY (ARRAY({batch} LIMIT {_BATCH})) RETURNING *)"
+                f" WHERE number = ANY (ARRAY(SELECT number {remaining} LIMIT {count})) RETURNING *)"
                 f" INSERT INTO {target} OVERRIDING SYSTEM VALUE SELECT * FROM moved"
                 " RETURNING number"
             )
-            return [row.number for row in rows]
+            return max(int(row.number) for row in rows) if len(rows) == count else None
 
         def finish(transaction: Transaction) -> None:
             while transaction.rows(f"SELECT number FROM ONLY {source} ORDER BY number LIMIT 1"):
                 move_batch(transaction)
             transaction.change(then)
 
-        moved = self._locked(_TRAIL, "EXCLUSIVE", move_batch)
-        while len(moved) == _BATCH:
-            moved = self._locked(_TRAIL, "EXCLUSIVE", partial(move_batch, after=max(moved)))
+        last = self._locked(_TRAIL, "EXCLUSIVE", move_batch)
+        while last is not None:
+            last = self._locked(_TRAIL, "EXCLUSIVE", partial(move_batch, after=last))
         # The first search of the index visits each dead row and marks it, so that later searches
         # skip it. That slow search is done here, while nobody is locked out.
         self._value(f"SELECT min(number) FROM ONLY {source}")

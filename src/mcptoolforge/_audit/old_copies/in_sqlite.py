@@ -11,9 +11,10 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 
+from mcptoolforge._audit.old_copies.batches import rows_in_batch
 from mcptoolforge._store.transactions import DatabaseError
 
-_BATCH = 5000
+_MOST_ROWS = 5000
 # A writer that waits for the lock tries again every tenth of a second.
 _LONGEST_PAUSE = 0.12
 _MOST_FILLED_PAGES = 5000
@@ -111,25 +112,37 @@ class _SQLiteFile:
         for change, body in {"INSERT": add, "UPDATE": remove + add, "DELETE": remove}.items():
             self._run(f"CREATE TRIGGER {copy}_{change} AFTER {change} ON {table} BEGIN {body} END")
 
+    def _rows_for_a_batch(self, table: str, remaining: str, values: Sequence[object] = ()) -> int:
+        """How many of the `remaining` rows the next step may take. Writers do not wait for this."""
+        columns = self._run("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
+        size = " + ".join(f'ifnull(length(CAST("{name}" AS BLOB)), 0)' for (name,) in columns)
+        sql = f"SELECT {size} {remaining} LIMIT {_MOST_ROWS}"
+        with contextlib.closing(self._run(sql, values)) as sizes:
+            return rows_in_batch((size for (size,) in sizes), _MOST_ROWS)
+
     def _copy_rows(self, table: str, copy: str) -> None:
         key = ", ".join(self._key_of(table))
         last: Sequence[object] = ()
         while True:
             after = f"({key}) > ({', '.join('?' * len(last))})" if last else "TRUE"
-            batch = f"FROM {table} WHERE {after} ORDER BY {key} LIMIT {_BATCH}"
+            remaining = f"FROM {table} WHERE {after} ORDER BY {key}"
+            count = self._rows_for_a_batch(table, remaining, last)
+            batch = f"{remaining} LIMIT {count}"
             with self._step():
                 self._run(f"INSERT OR IGNORE INTO {copy} SELECT * {batch}", last)
                 keys = self._run(f"SELECT {key} {batch}", last).fetchall()
-            if len(keys) < _BATCH:
+            if len(keys) < count:
                 return
             last = keys[-1]
 
     def _discard(self, table: str) -> None:
         key = ", ".join(self._key_of(table))
-        batch = f"SELECT {key} FROM {table} ORDER BY {key} LIMIT {_BATCH}"
+        remaining = f"FROM {table} ORDER BY {key}"
         while True:
+            count = self._rows_for_a_batch(table, remaining)
+            batch = f"SELECT {key} {remaining} LIMIT {count}"
             with self._step():
-                if self._run(f"DELETE FROM {table} WHERE ({key}) IN ({batch})").rowcount < _BATCH:
+                if self._run(f"DELETE FROM {table} WHERE ({key}) IN ({batch})").rowcount < count:
                     self._run(f"DROP TABLE {table}")
                     return
 
