@@ -301,6 +301,38 @@ def test_a_write_cannot_be_erased_while_it_runs(tmp_path):
 
 
 @only_sqlite
+@pytest.mark.parametrize(
+    ("wanted", "theirs", "of_others"),
+    [
+        (
+            "ann@example.com",
+            [
+                "ann@example.com",
+                "Ann <ann@example.com>",
+                "to 'ann@example.com'.",
+                "ann@example.com.",
+            ],
+            [
+                "mary.ann@example.com",
+                "jo-ann@example.com",
+                "o'ann@example.com",
+                "ann@example.com.au",
+            ],
+        ),
+        ("Ren", ["Ren", "ren-1.pdf"], ["Renée", "Søren", json.dumps("Renée")]),
+        ("Зоя", ["Зоя Ли"], ["Зояна"]),
+    ],
+)
+def test_an_erasure_spares_a_customer_with_a_longer_name(shop, wanted, theirs, of_others):
+    client = shop.start()
+    for customer in [*theirs, *of_others]:
+        client.call_tool("address", {"customer": customer})
+    success(erase(shop, "--containing", wanted))
+    kept = [each["arguments"]["customer"] for each in client.audit("others") if each["arguments"]]
+    assert kept == of_others
+
+
+@only_sqlite
 def test_a_customer_is_found_by_whole_words_in_any_script(shop):
     client = shop.start()
     for customer in ("c-1", "c-12", "Zoë MÜLLER", "山田太郎様", json.dumps({"name": "Müller"})):

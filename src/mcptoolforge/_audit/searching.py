@@ -15,18 +15,27 @@ from mcptoolforge.errors import ConfigurationError
 # Events of these kinds hold no values of a call, and a verifier needs them whole.
 NEVER_ERASED = (*ABOUT_THE_STORE, EventKind.ERASED)
 _PAGE = 500
-_ESCAPES = re.compile(r"(?:\\u[0-9A-Fa-f]{4}|\\[nrt])+")
+_ESCAPED_LETTERS = re.compile(r"(?:\\u[0-9A-Fa-f]{4})+")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+# Digits, and Latin, Greek and Cyrillic letters. Other scripts may put no spaces between words.
+_IN_A_WORD = r"[0-9a-z\u00df-\u00f6\u00f8-\u024f\u0300-\u052f\u1e00-\u1fff]"
 _VALUES = "caller, arguments, question"
 
 
 def matcher_for(text: str) -> Callable[[str], bool]:
-    """Match `text` in any case, but never inside a longer word or number: c-1 is not c-12."""
+    """Match `text` in any case, but never inside a longer word, number or e-mail address.
+
+    An erasure would otherwise take the records of c-12 with those of c-1.
+    """
     wanted = _folded(text).strip()
     if not wanted:
         raise ConfigurationError("The text to look for is empty. Give a name, an address or an id.")
-    # Only ASCII continues a word, since some scripts put no spaces between words.
-    before = "(?<![a-z0-9])" if re.match("[a-z0-9]", wanted) else ""
-    after = "(?![a-z0-9])" if re.match("[a-z0-9]", wanted[-1]) else ""
+    before, after = f"(?<!{_IN_A_WORD})", f"(?!{_IN_A_WORD})"
+    if "@" in wanted:
+        before += f"(?<!{_IN_A_WORD}[._+'-])"
+        after += f"(?![.-]{_IN_A_WORD})"
+    before = before if re.match(_IN_A_WORD, wanted) else ""
+    after = after if re.match(_IN_A_WORD, wanted[-1]) else ""
     pattern = re.compile(before + re.escape(wanted) + after)
     return lambda value: bool(pattern.search(_folded(value)))
 
@@ -77,10 +86,15 @@ def _texts_of(row: Any) -> Iterator[str]:
         elif isinstance(value, list):
             waiting += value
         elif value is not None:
-            yield str(value)
             # A result is often JSON itself, in which a name may be written with escapes.
-            if isinstance(value, str) and "\\" in value:
-                yield _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), value)
+            yield (text := _ESCAPED_LETTERS.sub(_unescaped, str(value)))
+            # In a path such as C:\tom, the backslash is no escape, so both readings are searched.
+            if "\\" in text:
+                yield _ESCAPED_SPACE.sub(_unescaped, text)
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    return str(json.loads(f'"{escapes[0]}"'))
 
 
 def _decoded(stored: Any) -> Any:
