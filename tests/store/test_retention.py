@@ -32,6 +32,15 @@ def test_a_setting_limits_a_new_trail_and_can_only_lengthen_that(shop):
     assert "kept for 60 days" in success(shop.audit("--verify"))
 
 
+def test_a_limit_for_reads_does_not_revive_that_of_a_removed_setting(shop):
+    shop.serve(1, days_ago=40, audit_retention_days=30)
+    assert "30 days by a server that has the setting" in success(shop.command("retention"))
+    assert "add --days 30 or" in failure(shop.command("retention", "--read-days", "60", "--yes"))
+    success(shop.command("retention", "--read-days", "60", "--days", "forever"))
+    shop.serve(1)
+    assert writes_in(shop) == 2
+
+
 def test_the_command_asks_before_a_loss_which_is_then_no_fault_and_hides_none(shop):
     shop.serve(1, days_ago=10)
     expired = success(shop.audit("--checkpoint"))

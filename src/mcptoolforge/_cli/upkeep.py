@@ -185,6 +185,12 @@ def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:
     _keys_of(store)
     store.database.check_can_be_changed()
     stored = store.database.transact(store.retention.stored_limits, writes=False)
+    # The command's limits bind every server, and the owner may have removed the setting long ago.
+    if stored.days is not None and not stored.is_set_by_command and "days" not in changes:
+        raise click.ClickException(
+            f"Nothing was changed. Now {described(stored)}. Say how long every server should keep "
+            f"them: add --days {stored.days:g} or --days forever."
+        )
     for limit, days in changes.items():
         count = partial(store.retention.count_older, days=days, only_reads=limit == "read_days")
         if days < math.inf and (older := store.database.transact(count, writes=False)):

@@ -26,6 +26,8 @@ def in_words(days: float | None) -> str:
 
 def described(limits: RetentionLimits) -> str:
     text = f"events are kept {in_words(limits.days)}"
+    if limits.days is not None and not limits.is_set_by_command:
+        text += " by a server that has the setting audit_retention_days"
     if limits.read_days is not None:
         text += f", and the values of reads and refusals {in_words(limits.read_days)}"
     return text
