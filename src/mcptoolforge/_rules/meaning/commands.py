@@ -26,7 +26,7 @@ _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 _ASSIGNMENT = re.compile(r"\w+=")
 _SEPARATOR = re.compile(r"[\r\n]*+(?:;|&&?|\|\|?)?[\r\n]*+")
 # cmd.exe and PowerShell treat single quotes and backslashes differently from sh.
-_DIFFERS_ON_WINDOWS = re.compile(r"""[%^\u2018-\u201e]|\\["';&|<>$()]|'[^']*["&|<>][^']*'""")
+_DIFFERS_ON_WINDOWS = re.compile(r"""[%^\u2018-\u201e]|\\["';&|<>$()]|'[^'"&|<>]*+["&|<>][^']*+'""")
 _KEYWORDS = frozenset(
     {"!", "{", "}", "[[", "if", "then", "elif", "else", "for", "while", "until", "do", "case"}
     | {"select", "function", "coproc"}
