@@ -1,5 +1,8 @@
 """A write that had to wait never silently undoes a later one."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from approvals.test_what_a_yes_covers import ANN, BOB, FINANCE, ask, state_of
 from support.stdio import wait_until
@@ -12,6 +15,7 @@ from mcptoolforge.testing import MCPTestClient
 class Bank:
     def __init__(self, *rules):
         self.server, self.written, self.is_down = MCPServer("bank"), [], False
+        self.has_begun, self.may_end = threading.Event(), threading.Event()
 
         def connect():
             if self.is_down:
@@ -21,6 +25,9 @@ class Bank:
         def set_iban(customer: str, iban: str, _=Depends(connect)) -> str:
             if iban == "FAILS":
                 raise ConnectionError("the line has dropped")
+            if iban == "SLOW":
+                self.has_begun.set()
+                self.may_end.wait(60)
             self.written.append(iban)
             return iban
 
@@ -38,6 +45,18 @@ def test_a_later_approval_runs_after_one_that_an_outage_has_held_up():
         ann.as_caller(BOB).decide(new)
         wait_until(lambda: len(bank.written) == 2, 60)
     assert bank.written == ["OLD", "NEW"]
+
+
+def test_a_later_approval_runs_after_one_that_takes_long():
+    bank = Bank(FINANCE)
+    with MCPTestClient(bank.server, principal=ANN) as ann, ThreadPoolExecutor() as threads:
+        slow, new = asking(ann, "SLOW"), asking(ann, "NEW")
+        threads.submit(ann.as_caller(BOB).decide, slow)
+        assert bank.has_begun.wait(60)
+        ann.as_caller(BOB).decide(new)
+        bank.may_end.set()
+        wait_until(lambda: len(bank.written) == 2, 60)
+    assert bank.written == ["SLOW", "NEW"]
 
 
 @pytest.mark.parametrize(("customer", "status"), [("ann", "waiting"), ("cy", "ran")])

@@ -10,7 +10,7 @@ from functools import cached_property
 from mcptoolforge import errors
 from mcptoolforge._approvals import messages
 from mcptoolforge._approvals.changes import NewTask
-from mcptoolforge._approvals.ordering import LONGEST_HOLD_UP, Turn, may_be_about_one_thing
+from mcptoolforge._approvals.ordering import Turn, may_be_about_one_thing
 from mcptoolforge._approvals.request import Vote, YesRequest, are_met
 from mcptoolforge._approvals.shared import SharedByRun
 from mcptoolforge._approvals.states import Status
@@ -151,7 +151,7 @@ class ApprovedRun(ConfirmedRun):
             if turn.is_overtaken and (request.about.reason or turn.waited > _WAITS_IN_PLACE):
                 await self._ask_again(request, [], _OVERTAKEN)
                 return None
-            if turn.follows_a_waiting_write and turn.waited < LONGEST_HOLD_UP:
+            if turn.must_wait:
                 return Postponed("A write that was approved before it must run first.")
         return await self._run_round(request, call)
 

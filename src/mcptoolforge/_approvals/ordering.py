@@ -14,7 +14,7 @@ from mcptoolforge._store.trail import other_writes, read_records
 from mcptoolforge._store.transactions import Transaction, now_in
 
 # A write that keeps failing holds up later ones for no longer than this many seconds.
-LONGEST_HOLD_UP = 120.0
+_LONGEST_HOLD_UP = 120.0
 _MOST_COMPARED = 200
 _ID = re.compile(r"(?:^|_)ids?$|[a-z]Ids?$")
 
@@ -22,11 +22,18 @@ _ID = re.compile(r"(?:^|_)ids?$|[a-z]Ids?$")
 class Turn(NamedTuple):
     # Seconds since this write was approved.
     waited: float
+    # Seconds since then, or since a write that is ahead of it last began or ended.
+    stood_still: float
     # Whether a write that was approved before this one has not yet begun, or not yet ended.
     follows_a_waiting_write: bool
     follows_a_running_write: bool
     # Whether a write that came after this one's approval has already begun.
     is_overtaken: bool
+
+    @property
+    def must_wait(self) -> bool:
+        is_held_up = self.follows_a_waiting_write and self.stood_still < _LONGEST_HOLD_UP
+        return is_held_up or self.follows_a_running_write
 
 
 def may_be_about_one_thing(arguments: str, other_arguments: str) -> bool:
@@ -53,7 +60,7 @@ def turn_of(transaction: Transaction, request: YesRequest) -> Turn:
         "server = ? AND tool = ? AND task IS NOT NULL AND expires > :now"
         " AND (status = 'approved' OR (status = 'used' AND ended > ?))"
         f" ORDER BY asked DESC LIMIT {_MOST_COMPARED}",
-        *(request.server, request.tool, approved - LONGEST_HOLD_UP),
+        *(request.server, request.tool, approved - _LONGEST_HOLD_UP),
     )
     earlier = {
         each.id: each
@@ -64,8 +71,10 @@ def turn_of(transaction: Transaction, request: YesRequest) -> Turn:
     begun = [each.id for each in earlier.values() if each.status is Status.USED]
     records = read_records(transaction, begun, request.server)
     since = other_writes(transaction, request.server, request.id, request.tool, approved)
+    now = now_in(transaction)
     return Turn(
-        waited=now_in(transaction) - approved,
+        waited=now - approved,
+        stood_still=now - max([approved, *(each.changed_at for each in records)]),
         follows_a_waiting_write=len(begun) < len(earlier),
         follows_a_running_write=any(each.outcome == "running" for each in records),
         is_overtaken=any(
