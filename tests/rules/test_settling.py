@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from collections import deque
+from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID, uuid4
 
@@ -81,7 +82,7 @@ class AsyncQuery:
             yield row
 
 
-EMPTY = [[], set(), deque(), iter([]), LazyQuery(), AsyncQuery()]
+EMPTY = [[], set(), deque(), iter([]), AsyncQuery()]
 
 
 @pytest.mark.parametrize("answer", [None, False, *EMPTY, forge.NotDoneError("No such refund.")])
@@ -106,13 +107,26 @@ def test_its_no_is_recorded_and_only_a_persons_frees_anything(shop, paid, store,
 
 
 @pytest.mark.parametrize(
-    "zero", [0, 0.0, Decimal(0), "", (0,), iter([(0,)]), [(False,)], (None,), [{"count": 0}]]
+    "zero",
+    [0, 0.0, Decimal(0), "", (0, None), iter([(0,)]), [(False,)], [{"count": 0}], LazyQuery()],
 )
 def test_a_count_of_zero_is_not_taken_for_the_result(shop, caplog, zero):
     answers = iter([zero, forge.ToolResult(structured_content=0)])
     client = crashed(shop(reconcile=lambda: next(answers)))
     assert settled(client)["result"] == "0"
     assert "reconcile returned 0" in caplog.text
+
+
+def test_a_found_record_that_can_be_iterated_is_the_result(shop):
+    @dataclass
+    class Order:
+        id: str
+
+        def __iter__(self):
+            return iter(())
+
+    record = settled(crashed(shop(reconcile=lambda: Order("o-1"))))
+    assert (record["outcome"], "o-1" in record["result"]) == ("ok", True)
 
 
 def test_it_is_tried_again_with_back_off_until_it_can_tell(shop, caplog):

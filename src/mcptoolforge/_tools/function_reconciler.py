@@ -1,9 +1,10 @@
 """A write's `reconcile` function, and the arguments that are kept for it."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
+import dataclasses
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -76,32 +77,35 @@ class FunctionReconciler:
             return await it.run_sync(partial(self._result_of, call, value))
 
     def _result_of(self, call: Call, value: object) -> Result:
-        if isinstance(value, Iterable) and not isinstance(value, Sized | BaseModel):
-            value = list(value)
-        is_text = isinstance(value, str | bytes)
-        is_empty = isinstance(value, Sized) and not is_text and len(value) == 0
-        if value is None or value is False or is_empty:
-            raise errors.NotDoneError("reconcile found no such write")
-        if _may_mean_no_match(value):
-            raise errors.ConfigurationError(
-                "reconcile returned 0 or another empty value, which may be a count of matches or "
-                "the write's result. Return None if the write was not made, or else the value in a "
-                "ToolResult, such as ToolResult(structured_content=0)."
-            )
+        if not (isinstance(value, BaseModel) or dataclasses.is_dataclass(value)):
+            value = _if_it_shows_a_write(value)
         returns = self._compiled.function.signature.return_type
         if value is True and returns in (None, type(None)):
             value = None
         return self._encode(call, value)
 
 
-def _may_mean_no_match(value: object) -> bool:
-    """True for a zero or an empty text, also as the only value that a query has found.
+def _if_it_shows_a_write(value: object) -> object:
+    """The value, with any rows read. Raises if it says that there is no write, or may say so."""
+    # An object that can only be iterated may be a query, or a reply whose body is empty.
+    may_be_a_reply = isinstance(value, Iterable) and not isinstance(value, Iterator | Sized)
+    if may_be_a_reply or isinstance(value, Iterator):
+        value = list(cast(Iterable[object], value))
+    is_empty = isinstance(value, Sized) and not isinstance(value, str | bytes) and len(value) == 0
+    if value is None or value is False or (is_empty and not may_be_a_reply):
+        raise errors.NotDoneError("reconcile found no such write")
+    if is_empty or _is_all_zeros(value):
+        raise errors.ConfigurationError(
+            "reconcile returned 0 or another empty value, which may be a count of matches or the "
+            "write's result. Return None if the write was not made, or else the value in a "
+            "ToolResult, such as ToolResult(structured_content=0)."
+        )
+    return value
 
-    `count(*)`, `EXISTS` and `max` give one row even if nothing matches.
-    """
+
+def _is_all_zeros(value: object) -> bool:
+    """`count(*)`, `EXISTS` and `max` give a row of 0, False or None even if nothing matches."""
     if isinstance(value, str | bytes | Number | None):
         return not value
-    if not (isinstance(value, Mapping | Sequence) and len(value) == 1):
-        return False
-    [only] = value.values() if isinstance(value, Mapping) else value
-    return _may_mean_no_match(only)
+    cells = list(value.values()) if isinstance(value, Mapping) else value
+    return isinstance(cells, Sequence) and len(cells) > 0 and all(map(_is_all_zeros, cells))
