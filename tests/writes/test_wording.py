@@ -155,10 +155,21 @@ def test_a_value_hides_nothing_with_the_help_of_the_authors_punctuation(template
     assert rendered(shown) == template.format(a=a, b=b)
 
 
-@pytest.mark.parametrize("confirm", ["Mail Ann <{text}>?", lambda text: f"Mail Ann <{text}>?"])
-def test_an_address_in_the_authors_angle_brackets_is_not_escaped(confirm):
-    shown = question_of(note, {"text": "ann@example.com"}, confirm=confirm)
-    assert shown == "Mail Ann <ann@example.com>?"
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("Mail Ann <{text}>?", "o'brien@example.com"),
+        ("Run this?\n```\nsort <{text}\n```", "input.txt"),
+        ("Make a `List<{text}>`?", "String"),
+        ("[Warning]: This deletes `{text}`. **Continue?**", "orders"),
+        ("Publish {text}? See [the rules](https://shop.example).", "[draft]"),
+        ("Publish {text}? See [docs].\n\n[docs]: https://shop.example", "it"),
+    ],
+)
+@pytest.mark.parametrize("way", ["template", "function"])
+def test_the_authors_addresses_code_and_links_are_not_escaped(template, text, way):
+    confirm = template if way == "template" else lambda text: template.format(text=text)
+    assert question_of(note, {"text": text}, confirm=confirm) == template.format(text=text)
 
 
 @pytest.mark.parametrize("text", ["a", "user_id", "*.txt", "[draft] AT&T"])

@@ -14,7 +14,12 @@ from mcptoolforge._secrets.masking import Masker
 from mcptoolforge._signatures.callables import UnservableError
 from mcptoolforge._signatures.costs import LARGEST_EXPONENT
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._writes.wording.markdown import Quoted, escaped, may_be_hidden_by, may_render
+from mcptoolforge._writes.wording.markdown import (
+    Quoted,
+    escaped,
+    may_render,
+    with_hiding_marks_quoted,
+)
 from mcptoolforge._writes.wording.preview import Preview, text_of
 from mcptoolforge._writes.wording.question import WordedQuestion, isolated
 from mcptoolforge.errors import ToolValidationError
@@ -112,11 +117,12 @@ def from_author(text: str, arguments: JSON, masker: Masker) -> str:
     text = str(masker.question(text))
     may_break = "\n" not in text or not _has_line_break(arguments)
     text = one_line(text, keep="\n" if may_break else "")
-    if may_render(text) and (
-        _has_markdown(arguments) or may_be_hidden_by(set(_texts_in(arguments)), text)
-    ):
+    if not may_render(text):
+        return text
+    if _has_markdown(arguments):
         return _question_of([Quoted(text)])
-    return text
+    pieces = with_hiding_marks_quoted(text, set(_texts_in(arguments)))
+    return _question_of(pieces) if pieces[1:] else text
 
 
 def from_preview(preview: Preview, arguments: JSON, masker: Masker) -> str:

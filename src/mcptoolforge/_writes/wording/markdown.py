@@ -17,10 +17,13 @@ _MARKUP = r"(?<=\])\(|(?<!\\)\\*(?:<(?=[A-Za-z/!?])|`|~~|(?<!\*)\*{2,3}(?!\*))"
 _REFERENCE = r"(?<!\\)(\\*)&(#[0-9]{1,7};|#[xX][0-9A-Fa-f]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)"
 # A line such as `[a]: b` defines a link, and is not shown at all.
 _DEFINITION = r"(?m)^ {0,3}\[[^\]\n]*\](?=:)"
-_ADDRESS = r"(?:[A-Za-z][\w+.-]{1,31}+:[^\s<>]{0,2000}+|[\w.+-]{1,99}+@[A-Za-z0-9.-]{1,253}+)>"
+_ADDRESS = r"(?:[A-Za-z][\w+.-]{1,31}+:[^\s<>]{0,2000}+|\w[\w.+'-]{0,99}+@[A-Za-z0-9.-]{1,253}+)>"
 # Matches the first two characters of a tag, a comment or a link's target, none of which is shown.
 # An address in angle brackets is shown. An escape is matched only so that it is passed over.
-_ESCAPE_OR_HIDING = rf"(?a)\\[\\<]|(?P<tag><(?!{_ADDRESS})[A-Za-z/!?])|(?P<target>\]\()"
+_ESCAPE_OR_HIDING = rf"(?a)\\[\\<]|(?P<tag><)(?!{_ADDRESS})[A-Za-z/!?]|\](?P<target>\()"
+_CODE = r"(?s)(?<![\\`])(`++).+?(?<!`)\1(?!`)"
+# A value is recognized in a question by this many characters at its start or its end.
+_COMPARED = 12
 _ESCAPE_OR_DELIMITERS = r"\\.|\*+|_+|~+"
 # With more marks than this, judging each mark would take too long, so all are escaped.
 _MOST_MARKS = 20_000
@@ -32,6 +35,14 @@ class Quoted(NamedTuple):
     """A piece of a question that came from a caller. The other pieces are the author's."""
 
     text: str
+
+
+class _HidingMark(NamedTuple):
+    """The `<`, `(` or `:` that keeps some text from being shown, unless it is escaped."""
+
+    position: int
+    # If a value has any of these characters, the author did not intend that.
+    place: range
 
 
 class _Delimiters(NamedTuple):
@@ -67,11 +78,9 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
     for position in _paired_delimiters(question):
         needs_escape[position] = is_quoted[position]
     # These would hide a part of the question, so even a character of the author's is escaped.
-    for definition in re.finditer(_DEFINITION, question):
-        needs_escape[definition.end()] = True
-    for match in re.finditer(_ESCAPE_OR_HIDING, question):
-        if match.lastgroup and any(is_quoted[match.start() : match.end()]):
-            needs_escape[match.start() if match["tag"] else match.start() + 1] = True
+    has_quoted_backtick = any(isinstance(each, Quoted) and "`" in each.text for each in pieces)
+    for mark, place in _hiding_marks(question, skips_code=not has_quoted_backtick):
+        needs_escape[mark] = any(is_quoted[place.start : place.stop])
     if not any(needs_escape):
         return question
     return "".join(
@@ -80,18 +89,41 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
     )
 
 
-def may_be_hidden_by(values: Collection[str], question: str) -> bool:
-    """Whether a value, together with the author's punctuation, may hide a part of `question`."""
-    if re.search(_DEFINITION, question):
-        return True
-    starts = {value.strip()[:2] for value in values}
-    ends = {value.strip()[-1:] for value in values}
-    return any(
-        match[0][0] in ends
-        or not starts.isdisjoint([match[0][1], question[match.end() - 1 : match.end() + 1]])
-        for match in re.finditer(_ESCAPE_OR_HIDING, question)
-        if match.lastgroup
-    )
+def _hiding_marks(question: str, *, skips_code: bool) -> Iterator[_HidingMark]:
+    """A backslash in code would be shown. But a value with a backtick can end the author's code."""
+    if skips_code:
+        question = re.sub(_CODE, lambda code: "`" * len(code[0]), question)
+    for definition in re.finditer(_DEFINITION, question):
+        colon = definition.end()
+        yield _HidingMark(colon, range(definition.start(), colon + len(": x")))
+    for match in re.finditer(_ESCAPE_OR_HIDING, question):
+        if match.lastgroup:
+            yield _HidingMark(match.start(match.lastgroup), range(*match.span()))
+
+
+def with_hiding_marks_quoted(question: str, values: Collection[str]) -> list[str | Quoted]:
+    """Split a question that a function has made, so that `escaped` takes these marks for a value's.
+
+    Nothing says where the function has put the values, so their starts and ends are looked for.
+    """
+    starts = {value.strip()[:_COMPARED] for value in values} - {""}
+    ends = {value.strip()[-_COMPARED:] for value in values} - {""}
+    lengths = {len(each) for each in starts}
+
+    def is_edge_of_a_value(at: int) -> bool:
+        return any(
+            question[at : at + length] in starts
+            or question[max(at + 1 - length, 0) : at + 1] in ends
+            for length in lengths
+        )
+
+    pieces: list[str | Quoted] = []
+    done = 0
+    for mark, place in sorted(_hiding_marks(question, skips_code=True), key=lambda e: e.position):
+        if any(map(is_edge_of_a_value, place)):
+            pieces += [question[done:mark], Quoted(question[mark])]
+            done = mark + 1
+    return [*pieces, question[done:]]
 
 
 def _all_escaped(text: str) -> str:
