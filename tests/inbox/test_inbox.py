@@ -27,7 +27,8 @@ def running(tmp_path_factory):
 def depot(running):
     """Nothing waits when a test begins."""
     yield running
-    for request in running.api("inbox-ann", "requests?limit=200")["requests"]:
+    confirmed = running.api("inbox-ann", "requests?status=approved&tool=ship")["requests"]
+    for request in [*running.api("inbox-ann", "requests?limit=200")["requests"], *confirmed]:
         decision = "withdraw" if request["can_withdraw"] else "decline"
         running.decide("inbox-ann", request["id"], decision, request["version"])
 
