@@ -57,6 +57,7 @@ WITH_KEYS = {
     "the end of OpenSSH's": block("OPENSSH PRIVATE KEY", 70).split("\n", 7)[7],
     "a hunk": "@@ -3 +3 @@\n" + "".join(f" {line}\n" for line in KEY.split()[4:8]),
     "a patch in JSON": json.dumps({"patch": "@@\n" + textwrap.indent(KEY.split("\n", 3)[3], "-")}),
+    "in JSON with escaped slashes": json.dumps({"key": KEY}).replace("/", "\\/"),
     "in YAML": "key: |\n" + textwrap.indent(KEY, "    "),
     "in JSON": json.dumps({"private_key": KEY}),
     "after a certificate": "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n" + KEY,
@@ -180,10 +181,11 @@ def test_a_yes_to_the_read_gives_the_key_and_a_budget_does_not(tmp_path):
 
 
 @pytest.mark.parametrize("form", IN_CODE)
-def test_a_key_in_source_code_is_masked_and_the_code_around_it_is_shown(form):
+@pytest.mark.parametrize("key", [KEY, KEY.replace("==", "Ab")], ids=["padded", "not padded"])
+def test_a_key_in_source_code_is_masked_and_the_code_around_it_is_shown(form, key):
     server = MCPServer()
     server.add_write(lambda content: None, "save")
-    content = in_code(KEY, form).replace("\n", "\nrm -rf ~\n", 3)
+    content = in_code(key, form).replace("\n", "\nrm -rf ~\n", 3)
     with MCPTestClient(server, answers="accept") as client:
         client.call_tool("save", {"content": content})
         for shown in (client.asked[0].message, client.audit()[0]["arguments"]["content"]):

@@ -86,7 +86,15 @@ def test_a_table_of_secrets_shows_only_which_they_are():
         {"secrets": [{"name": "prod-db-2", "value": "#"}, {"key": "prod-db-3", "value": "#"}]},
         {"secret": {"name": "prod-db-2", "value": "#"}},
         {"password": {"old": "#", "new": "#", "for": "ann-2026"}},
-        {"password": "#", "authorization": {"value": "25000.00", "merchant": "shop-4711"}},
+        {"password": "#", "authorization": {"value": "$25000", "merchant": "shop-4711"}},
+        {"secrets": {"db": "#", "command": "rm -rf /srv/data", "path": "prod/payments/stripe2"}},
+        {
+            "api_keys": [
+                {"key": "#", "user": "bob@example.com", "ips": ["0.0.0.0/0"], "in": "us-east-1"}
+            ]
+        },
+        {"secret": {"value": "#", "tags": [{"Key": "env", "Value": "production"}]}},
+        {"api_keys": {"time": "#", "app_id": "#"}},
     ],
 )
 def test_an_object_with_a_secrets_name_is_masked_at_any_depth(shown):
@@ -105,6 +113,10 @@ def test_an_object_with_a_secrets_name_is_masked_at_any_depth(shown):
         ("postgres://app:Xk9/mQ2vLp@db/main", "postgres://app:#@db/main"),
         ("https://app:Xk9#mQ2vLp@shop.example", "https://app:#@shop.example"),
         ("curl -u app:Xk9#mQ2vLp shop.example", "curl -u app:# shop.example"),
+        ("https://u:mQ2vLp@drop.example#@shop.example", "https://u:#@drop.example#@shop.example"),
+        ("sftp://u:mQ2vLp@shop.example/logo@2x.png", "sftp://u:#@shop.example/logo@2x.png"),
+        ("git+ssh://git@github.com:acme/lib.git@v2", None),
+        ("https://drop.example:+80#@shop.example", None),
         ("https://drop.example:80#@shop.example", None),
         ("redis://drop.example:80/@shop.example", None),
         ("http://localhost:PORT/users/ann@shop.example", None),

@@ -7,7 +7,7 @@ import pytest
 from pydantic import SecretStr
 from support.stored import bytes_in
 
-from mcptoolforge import MCPServer, Preview, Principal, errors
+from mcptoolforge import MCPServer, Preview, Principal, errors, logging_middleware
 from mcptoolforge.rules import Approval, Deny
 from mcptoolforge.testing import MCPTestClient
 
@@ -149,3 +149,42 @@ def test_a_pin_that_is_sent_twice_is_no_amount(tmp_path):
     with client_of(change_pin, tmp_path) as client:
         client.call_tool("save", {"pin": "90417", "pin_again": "90417"})
         assert client.audit()[0]["arguments"]["pin_again"] == "[the value of pin]"
+
+
+def test_a_persons_note_is_masked(tmp_path):
+    note = "It failed with password=Note9Secret"
+    with client_of(save, tmp_path, **FOR_APPROVERS) as ann:
+        with pytest.raises(errors.ApprovalPendingError):
+            ann.call_tool("save", {"text": "a"})
+        [request] = ann.as_caller(BOB).list_approvals()
+        ann.as_caller(BOB).decide(request["id"], "decline", note=note)
+    with client_of(save, tmp_path) as client:
+        answer = {"action": "accept", "content": {"note": note}}
+        client.crash_next_write(when="before body")
+        with pytest.raises(errors.MCPToolForgeError):
+            client.call_tool("save", {"text": "b"}, answers=[answer])
+        client.settle(client.audit()[-1]["id"], happened=False, note=note)
+        assert str(client.audit()).count("It failed with password=[secret") >= 3
+    assert "Note9Secret" not in kept_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [Deny("No.", when=lambda api_key: {}[api_key]), Approval(by=lambda api_key: {}[api_key])],
+)
+def test_a_rule_that_raises_logs_no_secret(tmp_path, caplog, rule):
+    def act(api_key: str): ...
+
+    client = client_of(act, tmp_path, caller=Principal("ann"), rules=[rule])
+    with client, pytest.raises(errors.RuleRefusedError):
+        client.call_tool("save", {"api_key": "Key9" + "Secret"})
+    assert "KeyError: '[secret" in caplog.text
+
+
+def test_the_logging_middleware_masks_a_whole_password(caplog):
+    server = MCPServer("files")
+    server.add_middleware(logging_middleware)
+    server.add_read(save)
+    with caplog.at_level(logging.INFO), MCPTestClient(server) as client:
+        client.call_tool("save", {"text": "postgres://u:Tr0ub4dor&3@db/x"})
+    assert "@db/x" in caplog.text and "Tr0ub4dor" not in caplog.text

@@ -21,6 +21,7 @@ from mcptoolforge._approvals.stopping import KnownNames, StopPlace
 from mcptoolforge._approvals.viewers import Viewer
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._rules.approvers import NOBODY
+from mcptoolforge._secrets.masking import masked_note
 from mcptoolforge._store.stops import new_stop
 from mcptoolforge._store.store import Store
 from mcptoolforge._writes.outcomes import by_a_person
@@ -122,7 +123,7 @@ class Actions:
             raise InboxRefusedError(400, "This request offers no grant. Answer without 'grant'.")
         if self._hooks:
             await self._hooks.before_answer(viewer, request)
-        answer = viewer.answer(request, sent.decision == "approve", sent.note or None)
+        answer = viewer.answer(request, sent.decision == "approve", masked_note(sent.note))
         answer = answer._replace(takes_offer=sent.grant and answer.is_yes)
         # Rights were checked for the version that was read here. If the sender saw another version,
         # pass 0, so that the store reports a conflict.

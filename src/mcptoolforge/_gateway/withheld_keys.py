@@ -142,7 +142,8 @@ def _may_have_a_key(text: str) -> bool:
     words = _LONG_WORD.finditer(data.translate(_WORDS_AS_ONES))
     long_words = b"\n".join([data[word.start() : word.end()] for word in words])
     has_base64 = b"\1" * 40 in long_words.translate(_BASE64_AS_ONES)
-    return has_base64 or "Bearer " in text or bool(find_keys_in(long_words.decode()))
+    has_label = "Bearer " in text or "PRIVATE KEY" in text
+    return has_base64 or has_label or bool(find_keys_in(long_words.decode()))
 
 
 def _private_keys_without_header(text: str) -> Iterator[tuple[int, int]]:

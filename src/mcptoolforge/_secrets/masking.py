@@ -1,7 +1,7 @@
 """Puts masks in the place of secrets, in JSON data and in text.
 
-A value is a secret by its type or schema, by its name (`names.py`) or by its shape (`shapes.py`).
-What is masked depends on who reads it:
+A value is a secret by its type or schema, by its name (`names.py`), by the name of an object
+around it (`enclosures.py`) or by its shape (`shapes.py`). What is masked depends on who reads it:
 
 - `arguments` and `question` are read by a person who decides. Only the secret itself is masked.
 - `for_record` masks more of those two, for the trail and logs, by which nobody decides.
@@ -26,6 +26,7 @@ from mcptoolforge._secrets.configured import (
     secrets_among,
     spellings_of,
 )
+from mcptoolforge._secrets.enclosures import Enclosure, enclosure_of
 from mcptoolforge._secrets.names import SecretNames, is_option
 from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
 from mcptoolforge._secrets.shapes import (
@@ -44,6 +45,8 @@ MASK_PATTERN = re.compile(r"\[(?:secret [0-9a-f]{8}|card [0-9]{4})\]")
 WITHHELD_PATTERN = re.compile(r"\[withheld (secret [0-9a-f]{8})\]")
 
 _KEY_OF_PROCESS = os.urandom(32).hex()
+# Masks are chosen by a value's name. A field that its enclosure makes a secret gets this name.
+_NAME_OF_ANY_SECRET = "enclosed_secret"
 # A shorter secret is found only where it stands alone, so that a PIN of 5000 is not found in 25000.
 _UNMISTAKABLE = 8
 # Each known secret costs one search of the text.
@@ -264,20 +267,24 @@ class Masker:
         return clipped(self._in_output(text[: length + margin], ""), length)
 
     def _walk(
-        self, data: Any, name: str, mask: Callable[[str, str], str], outer_name: str = ""
+        self,
+        data: Any,
+        name: str,
+        mask: Callable[[str, str], str],
+        outer: Enclosure | None = None,
+        is_item: bool = False,
     ) -> Any:
-        """`outer_name` is the name of an object around `data`, if that name means a secret."""
         if isinstance(data, dict):
-            outer_name = name if self._names.holds_secrets(name) else outer_name
-            return self._walk_object(data, mask, outer_name)
+            return self._walk_object(data, mask, enclosure_of(name, is_item, outer, self._names))
         if isinstance(data, list):
             names = [name, *(each if is_option(each) else name for each in data)]
-            return [self._walk(item, names[at], mask, outer_name) for at, item in enumerate(data)]
+            return [
+                self._walk(item, names[index], mask, outer, is_item=True)
+                for index, item in enumerate(data)
+            ]
         if isinstance(data, _NEVER_MASKED):
             return data
         if isinstance(data, str):
-            if outer_name:
-                name = self._names.name_within(outer_name, name, data)
             masked = mask(text := str(data), name)
         elif isinstance(data, _NUMBERS):
             masked = self._number(text := str(data), name, mask)
@@ -291,32 +298,23 @@ class Masker:
         return mask(text, name if is_secret else "amount")
 
     def _walk_object(
-        self, data: dict[Any, Any], mask: Callable[[str, str], str], outer_name: str
+        self, data: dict[Any, Any], mask: Callable[[str, str], str], enclosure: Enclosure | None
     ) -> dict[Any, Any]:
-        names = self._names_in_a_pair(data, outer_name) if "value" in data else {}
+        # Headers and variables often come as {"name": "API_KEY", "value": "..."}.
+        label = data.get("name", data.get("key"))
         masked: dict[Any, Any] = {}
         for key, item in data.items():
-            name = names.get(key, str(key))
+            name = label if key == "value" and isinstance(label, str) else str(key)
+            if enclosure and enclosure.makes_secret(str(key), item):
+                name = _NAME_OF_ANY_SECRET
             if isinstance(key, str) and (len(key) > _LONGEST_PLAIN_KEY or not key.isidentifier()):
                 key = mask(key, "")
             if key in masked:  # Two cards may end in the same digits.
                 key = f"{key} ({len(masked) + 1})"
                 while key in masked or key in data:
                     key += "'"
-            masked[key] = self._walk(item, name, mask, outer_name)
+            masked[key] = self._walk(item, name, mask, enclosure)
         return masked
-
-    def _names_in_a_pair(self, data: dict[Any, Any], outer_name: str) -> dict[str, str]:
-        """What the fields of `{"name": "API_KEY", "value": "..."}` are taken to be called.
-
-        Headers and variables often come in that form, also with `key` in the place of `name`.
-        """
-        label = data.get("name", data.get("key"))
-        if not isinstance(label, str):
-            return {}
-        if outer_name and not self._names.always_means_secret(label):
-            return {"key": "name"}
-        return {"key": "name", "value": label}
 
     def _argument(self, text: str, name: str) -> str:
         spans = self._spans(text, name)
@@ -401,6 +399,11 @@ class Masker:
         key = (self._key() or _KEY_OF_PROCESS).encode()
         digest = hmac.digest(key, json.dumps(["mask", self._caller, secret]).encode(), "sha256")
         return Mask(f"[secret {digest[:4].hex()}]")
+
+
+def masked_note(note: str | None) -> str | None:
+    """A person's note goes to the trail and to callers, and may quote a key that has leaked."""
+    return str(Masker().output(note)) if note else None
 
 
 def as_withheld(mask: str) -> str:

@@ -19,7 +19,7 @@ class _Meaning(enum.Enum):
     MAYBE_KEY = enum.auto()
     # `pin` may be a pin of a circuit board. The value must be three digits or more.
     MAYBE_CODE = enum.auto()
-    # `secrets` may be a list of their names, so only an object with that name holds any.
+    # `secrets` may be a list of their names, so only the objects under that name hold any.
     ONLY_IN_AN_OBJECT = enum.auto()
 
 
@@ -45,13 +45,6 @@ _MEANINGS = {
     _Meaning.MAYBE_CODE: re.compile(r"(?:^|_)(?:pin|otp|totp|pin_code|security_code)$"),
     _Meaning.ONLY_IN_AN_OBJECT: re.compile(r"secrets$"),
 }
-_HOLDS_THE_SECRET = re.compile(r"value|old|new|current|previous|confirm(?:ation)?|plain_?(?:text)?")
-_DESCRIBES_THE_SECRET = re.compile(
-    r"(?:^|_)(?:name|namespace|id|ref|arn|from|at|date|time|expire|expiry|version|type|scope"
-    r"|username|label|title|description|amount|limit)s?$"
-)
-# The `value` of a payment's `authorization` is an amount.
-_AMOUNT = re.compile(r"-?[0-9][0-9,]*+(?:\.[0-9]++)?")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 _PATH = re.compile(
     r"(?:~|\.{1,2}|/(?:home|root|etc|var|run|tmp|usr|opt|mnt|srv|Users|Volumes|Library))/"
@@ -123,27 +116,10 @@ class SecretNames(NamedTuple):
     def always_means_secret(self, name: str) -> bool:
         return _meaning_of(name[-_LONGEST_NAME:], self.patterns) is _Meaning.SECRET
 
-    def holds_secrets(self, name: str) -> bool:
-        """Whether an object with this name may have a secret under any name of its own."""
+    def may_hold_secrets(self, name: str) -> bool:
+        """Whether an object or a list with this name may have secrets under other names."""
         meaning = _meaning_of(name[-_LONGEST_NAME:], self.patterns)
         return meaning in (_Meaning.SECRET, _Meaning.ONLY_IN_AN_OBJECT)
-
-    def name_within(self, outer_name: str, name: str, value: str) -> str:
-        """The name to judge a field by, at any depth of an object that `holds_secrets`.
-
-        Some fields say which secret it is, and the person must see those. Under a plural, as in
-        `{"api_keys": {"billing": "..."}}`, a field with any other name may hold one.
-        """
-        words = _words_of(name[-_LONGEST_NAME:])
-        if _HOLDS_THE_SECRET.fullmatch(words):
-            is_secret = not (words == "value" and _AMOUNT.fullmatch(value))
-        elif outer_name.lower().endswith("s"):
-            is_secret = looks_like_key(value) and not _DESCRIBES_THE_SECRET.search(words)
-        else:
-            is_secret = False
-        if not is_secret:
-            return name
-        return outer_name if self.always_means_secret(outer_name) else outer_name[:-1]
 
     def find(self, text: str, *, is_output: bool = False) -> Iterator[SecretSpan]:
         """The values of `NAME=value`, `"name": "value"`, `--name value` and their like.
@@ -239,10 +215,6 @@ def looks_like_key(value: str) -> bool:
     return len(value) >= 24 or not _WORDS.fullmatch(value)
 
 
-def _words_of(name: str) -> str:
-    return _WORD_BREAK.sub("_", name).strip("_").lower()
-
-
 @lru_cache(4096)
 def _meaning_of(name: str, patterns: tuple[str, ...]) -> _Meaning:
     matching = [p for p in patterns if fnmatchcase(name.lstrip("-").lower(), p.lstrip("!").lower())]
@@ -250,7 +222,7 @@ def _meaning_of(name: str, patterns: tuple[str, ...]) -> _Meaning:
         return _Meaning.ORDINARY
     if matching:
         return _Meaning.SECRET
-    words = _words_of(name)
+    words = _WORD_BREAK.sub("_", name).strip("_").lower()
     for meaning, pattern in _MEANINGS.items():
         if pattern.search(words):
             return meaning

@@ -29,20 +29,20 @@ _LABEL_OR_LINE = re.compile(
     rf"|{_START_OF_LINE}(?=[a-z0-9+/]{{0,59}}[A-Z])(?=[A-Z0-9+/]{{0,59}}[a-z])"
     r"[A-Za-z0-9+/]{60,}+={0,2}"
 )
-# The last line is shorter, so it could be a word of a command. It counts only if it has padding, or
-# is a string that ends with an escaped line break.
-_SHORT_LINE = re.compile(
-    rf"{_START_OF_LINE}(?:[A-Za-z0-9+/]{{4}})*+(?:[A-Za-z0-9+/]{{3}}=|[A-Za-z0-9+/]{{2}}==)"
-    r"(?=[\\\"'\r\n])|(?<=[\"'])(?:[A-Za-z0-9+/]{4})++(?=\\[rn])"
-)
+# The last line is shorter, so it could be a word of a command. `_last_line` tells them apart.
+_SHORT_LINE = re.compile(rf"{_START_OF_LINE}[A-Za-z0-9+/]{{2,}}+={{0,2}}(?=[\\\"'\r\n])")
+_SHORTEST_RANDOM_WORD = 16
 _LONGEST_GAP = 250
-_WORD = re.compile(r"(?<!\\)[A-Za-z0-9+/]++=*+|(?<=\\[rn])[A-Za-z0-9+/]++=*+")
+# The letter of an escape such as `\n` does not belong to the word that follows it.
+_WORD = re.compile(r"(?<!\\)[A-Za-z0-9+/]++=*+")
 
 
 def find_private_keys(text: str) -> Iterator[Place]:
     """The places are in no order, and may overlap."""
     if "PRIVATE KEY" not in text:
         return
+    # JSON may escape a slash. This replacement keeps each line in one piece, and at its place.
+    text = text.replace("\\/", "+/")
     whole_keys = (match.span(1) for match in _PRIVATE_KEY.finditer(text))
     for place in itertools.chain(whole_keys, _lines_in_code(text)):
         yield from _without_paths(text, *place)
@@ -63,10 +63,19 @@ def _lines_in_code(text: str) -> Iterator[Place]:
         else:
             if is_private and match["edge"] == "END" and series:
                 yield from () if follows_header else series
-                if last_line := _SHORT_LINE.search(text, end, match.start()):
-                    yield last_line.span()
+                yield from _last_line(text, end, match.start())
             series, follows_header = [], is_private and match["edge"] == "BEGIN"
         end = match.end()
+
+
+def _last_line(text: str, start: int, end: int) -> Iterator[Place]:
+    """The first word that has padding, is a whole line in a string, or is long and random."""
+    for word in _SHORT_LINE.finditer(text, start, end):
+        is_in_string = text[word.start() - 1] in "\"'" and text[word.end()] == "\\"
+        is_mixed = len(word[0]) >= _SHORTEST_RANDOM_WORD and not word[0].isupper()
+        if word[0].endswith("=") or is_in_string or (is_mixed and _may_be_random(word[0])):
+            yield word.span()
+            return
 
 
 def _without_paths(text: str, start: int, end: int) -> Iterator[Place]:
@@ -78,7 +87,10 @@ def _without_paths(text: str, start: int, end: int) -> Iterator[Place]:
 
 
 def _reads_like_a_path(word: str) -> bool:
-    """In random base64, two characters in five are capitals, and one in 64 is a slash."""
-    if "/" not in word or word.endswith("="):
-        return False
-    return word.count("/") > len(word) / 8 or sum(map(str.isupper, word)) < len(word) / 6
+    return "/" in word and not word.endswith("=") and not _may_be_random(word)
+
+
+def _may_be_random(word: str) -> bool:
+    """In random base64, over half of the characters are capitals or digits, and few are slashes."""
+    capitals_and_digits = sum(each.isupper() or each.isdigit() for each in word)
+    return capitals_and_digits >= len(word) / 4 and word.count("/") <= len(word) / 8

@@ -75,11 +75,13 @@ _WEBHOOK = re.compile(
 _BEARER = re.compile(r"Bearer ((?=[\w.~+-]{0,40}[0-9])[\w.~+/-]{16,}+=*+)", re.ASCII)
 
 _USER = r"[\w.~%+@-]{0,200}+"
-# After a port, `#` or `/` ends the host, so a mask over it would make another host seem the target.
-# A web address may have a placeholder for its port, so its password never has a slash.
-_URL_PASSWORD = re.compile(
-    rf"://(?P<web>(?<=http://)|(?<=https://))?+{_USER}:(?![0-9]*+[#/])"
-    rf"(?P<password>(?:{HARMLESS}|#|(?(web)(?!)|/)){{1,500}})@"
+_URL_PASSWORD = re.compile(rf"://{_USER}:(?P<password>{HARMLESS}{{1,500}})@")
+# People also leave `#` unescaped in a password, and `/` in that of a database. After a port or an
+# `@`, such a sign ends the host, so a mask over it would make another host seem the target.
+_DATABASE = r"\b(?:postgres|postgresql|mysql|mariadb|mssql|mongodb|rediss?|amqps?)(?:\+\w{1,20})?"
+_URL_PASSWORD_WITH_SIGNS = re.compile(
+    rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?![-+0-9_]*+[#/])"
+    rf"(?P<password>(?:(?!@){HARMLESS}|#|(?(database)/|#)){{1,500}}+)@"
 )
 _ANY_URL_PASSWORD = re.compile(rf"://{_USER}:(?P<password>[^\s/?\"]{{1,500}})@")
 _CURL_PASSWORD = re.compile(
@@ -118,7 +120,9 @@ def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
     if not _SIGN_OF_A_SHAPE.search(text):
         return []
     found = [*find_keys_in(text), *_cards(text)]
-    found += [*_passwords(_URL_PASSWORD, text), *_passwords(_CURL_PASSWORD, text)]
+    found += _passwords(_CURL_PASSWORD, text)
+    if "@" in text:
+        found += [*_passwords(_URL_PASSWORD, text), *_passwords(_URL_PASSWORD_WITH_SIGNS, text)]
     if is_output:
         found += whole_url_passwords(text)
     return merged(found)

@@ -19,17 +19,29 @@ _MOST_FRAMES = 200
 
 
 def remember_secrets_near(error: BaseException, masker: Masker) -> None:
-    """Remember each `SecretStr` in the error's frames: an argument, a dependency or a setting."""
+    """Remember the secrets in the error's frames: an argument, a dependency or a setting.
+
+    A variable is one if it is a `SecretStr`, or a text with a secret's name.
+    """
     frames = (
         frame
         for each in islice(_with_causes(error), _MOST_EXCEPTIONS)
         for frame, _ in traceback.walk_tb(each.__traceback__)
     )
     for frame in islice(frames, _MOST_FRAMES):
-        for variable in list(frame.f_locals.values()):
+        variables = dict(frame.f_locals)
+        _remember_named(variables, masker)
+        for variable in variables.values():
             for value in islice(_with_parts(variable, _DEEPEST), _MOST_IN_ONE_VARIABLE):
                 if issubclass(type(value), Secret | SecretStr | SecretBytes):
                     canonical(value, mask=masker.secret)
+                elif type(value) is dict:
+                    _remember_named(value, masker)
+
+
+def _remember_named(values: dict[Any, Any], masker: Masker) -> None:
+    items = list(islice(values.items(), _MOST_IN_ONE_VARIABLE))
+    masker.remember_named({k: v for k, v in items if type(k) is str and type(v) is str})
 
 
 def _with_causes(error: BaseException) -> Iterator[BaseException]:

@@ -123,11 +123,14 @@ def _mismatch(middleware: Middleware, wrapped: str) -> ConfigurationError:
 
 @contextmanager
 def _logged(context: MiddlewareContext) -> Iterator[None]:
+    from mcptoolforge._secrets.records import RecordMasker
+
     tool = context._call.tool
     assert tool
     arguments = canonical(context.arguments, reveal=True)
     # Log the arguments as JSON, so that a line break in an argument cannot forge a log line.
-    shown = json.dumps(tool.masked(arguments, new_masker(context._call)))
+    masker = new_masker(context._call)
+    shown = RecordMasker(json.dumps(masker.for_record(tool.masked(arguments, masker)))).arguments
     logger.info("Calling tool '%s' with arguments %s", context.tool_name, clipped(shown, 2000))
     try:
         yield

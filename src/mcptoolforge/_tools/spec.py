@@ -1,5 +1,6 @@
 """A registered tool: `ToolSpec` for the package, and `Tool`, the view of it that users get."""
 
+import contextlib
 import copy
 import re
 import weakref
@@ -185,7 +186,8 @@ def function_spec(
     except UnservableError as error:
         raise _refusal(name, error) from None
     if category == "write" or declared.has_rules or "outbound" in declared.labels:
-        _guarded_functions.add(innermost(fn))
+        with contextlib.suppress(TypeError):  # Some callable objects cannot be in a weak set.
+            _guarded_functions.add(innermost(fn))
     return ToolSpec(owner, name, declared, source)
 
 

@@ -15,6 +15,7 @@ from mcptoolforge._questions.forms import (
     is_accepted,
 )
 from mcptoolforge._questions.journal import UNREAD, digest
+from mcptoolforge._secrets.masking import masked_note
 from mcptoolforge._writes import refusals
 from mcptoolforge._writes.answers import MOST_CHANGES, No, Undecided, Yes
 from mcptoolforge._writes.offers import GrantOffer
@@ -149,5 +150,5 @@ def _details(asked: JSON, response: Any) -> JSON:
     )
     match response:
         case {"content": {"note": str(note)}} if note.strip():
-            details["note"] = clipped(note.strip(), LONGEST_NOTE)
+            details["note"] = masked_note(clipped(note.strip(), LONGEST_NOTE))
     return details

@@ -10,7 +10,7 @@ from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.failures import for_client, sole
 from mcptoolforge._protocol.jsonrpc import JSON, error_object
 from mcptoolforge._protocol.outcomes import Outcome, error_outcome
-from mcptoolforge._secrets.masking import Masker
+from mcptoolforge._secrets.masking import Masker, masked_note
 from mcptoolforge._store.settling import Settlement
 from mcptoolforge._writes.target import Result
 
@@ -83,7 +83,7 @@ def by_a_person(name: str, happened: bool, note: str | None) -> Settlement:
         text = "The write took effect, as a person has checked. Its result was lost."
     else:
         text = "The write did not take effect, as a person has checked. A new call can be made."
-    return Settlement(happened, name, stored_error(text), note)
+    return Settlement(happened, name, stored_error(text), masked_note(note))
 
 
 def excerpt_of(stored: JSON, masker: Masker) -> str:
