@@ -73,3 +73,14 @@ def test_nobody_ends_a_stop_that_names_them_in_any_way(branch, name):
     path = f"stops/{stop['id']}"
     assert branch.api("named-zoe-ops", path, {"seen": []}).status_code == 403
     assert branch.api(OPS, path, {"seen": []}).json() == {"stops": []}
+
+
+def test_a_write_is_withdrawn_even_if_another_stop_holds_it_too(branch):
+    request = branch.ask(21)
+    [first] = branch.api(OPS, "stops", {"caller": "ann"}).json()["stops"]
+    approve_and_see_it_wait(branch, request)
+    branch.api(OPS, "stops", {"tool": "refund"})
+    decided = {"seen": [request], "withdraw": [request]}
+    [second] = branch.api(OPS, f"stops/{first['id']}", decided).json()["stops"]
+    assert branch.api(OPS, f"stops/{second['id']}", {"seen": []}).json() == {"stops": []}
+    assert "withdrew it after a stop" in told(branch, 21)

@@ -345,3 +345,14 @@ def test_a_mounted_tool_is_stopped_by_its_own_name_too(shop):
             client.call_tool("north_move", {"order": 2})
         client.call_tool("north_tag", {"order": 3})
     assert shop.made == ["move 1", "tag 3"]
+
+
+def test_each_new_note_of_a_stop_is_recorded_with_its_secrets_masked(shop):
+    for note in ("First", "First", "Leaked: password=Note9Secret"):
+        shop.stop("--note", note)
+    with shop.client() as client:
+        notes = [each["note"] for each in client.audit("others") if each["decision"] == "stopped"]
+    assert [each.partition("[secret")[0] for each in notes] == ["First", "Leaked: password="]
+    assert shop.resume().returncode == 0
+    with shop.client() as client:
+        assert client.call_tool("log", {"order": 1}) == "Logged."

@@ -44,7 +44,10 @@ class Resuming(Tables):
         released = _would_run(transaction, decided.stop_ids)
         if any(each.id not in decided.seen for each in released):
             return False
-        for seen in sorted(released, key=lambda each: each.id):
+        # A write that the person wants withdrawn may by now be held by another stop as well.
+        held = _held_by(transaction, decided.stop_ids)
+        chosen = {each.id: each for each in held if each.id in decided.to_withdraw}
+        for _, seen in sorted((chosen | {each.id: each for each in released}).items()):
             request, tasks = rows.lock(transaction, seen.id), TaskRows(self.database, seen.server)
             if request and request.id in decided.to_withdraw:
                 request = request.with_reason(f"{decided.by} withdrew it after a stop.")
@@ -61,11 +64,14 @@ class Resuming(Tables):
 
 def _would_run(transaction: Transaction, stop_ids: Collection[str]) -> list[YesRequest]:
     """The approved writes that these stops hold back, and no other stop does."""
-    standing = stops.standing(transaction, None)
-    ending = [each for each in standing if each.id in stop_ids]
-    staying = [each for each in standing if each.id not in stop_ids]
+    staying = [each for each in stops.standing(transaction, None) if each.id not in stop_ids]
+    return [each for each in _held_by(transaction, stop_ids) if not _hold(staying, each)]
+
+
+def _held_by(transaction: Transaction, stop_ids: Collection[str]) -> list[YesRequest]:
+    ending = [each for each in stops.standing(transaction, None) if each.id in stop_ids]
     approved = rows.select(transaction, "status = 'approved' AND expires > :now ORDER BY asked")
-    return [each for each in approved if _hold(ending, each) and not _hold(staying, each)]
+    return [each for each in approved if _hold(ending, each)]
 
 
 def _hold(some_stops: Sequence[Stop], request: YesRequest) -> bool:

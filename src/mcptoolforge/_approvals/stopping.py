@@ -18,6 +18,7 @@ from mcptoolforge.errors import StoreError
 
 # A name that matches none of this many recent events is probably mistyped.
 _RECENT_EVENTS = 20_000
+_RECENT_REQUESTS = 1000
 _MOST_NEAR_MATCHES = 3
 
 
@@ -83,7 +84,9 @@ class KnownNames:
     def _add(self, transaction: Transaction, place: StopPlace) -> None:
         for identity, person in logins.signed_in(transaction, place.servers):
             self._callers.update(names_of_caller(identity, person))
-        for request in rows.select(transaction, "status IN ('waiting', 'approved')"):
+        # An ended request may be the only place that has a caller's address.
+        ended = rows.select(transaction, f"TRUE ORDER BY asked DESC LIMIT {_RECENT_REQUESTS}")
+        for request in [*rows.select(transaction, "status IN ('waiting', 'approved')"), *ended]:
             if request.server in place.servers:
                 self._callers.update(request.stoppable.caller_names)
                 self.tools.update((request.tool, *request.stoppable.tool_names))

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mcptoolforge._protocol.values import moment
+from mcptoolforge._secrets.masking import masked_note
 from mcptoolforge._store import events, grants, logins
 from mcptoolforge._store.database import Database, Tables, transactional
 from mcptoolforge._store.events import EventKind, TrailEvent
@@ -79,7 +80,7 @@ class Stop(NamedTuple):
 
 
 def new_stop(server: str, caller: str | None, tool: str | None, by: str, note: str | None) -> Stop:
-    return Stop(secrets.token_hex(8), server, caller, tool, by, note)
+    return Stop(secrets.token_hex(8), server, caller, tool, by, masked_note(note))
 
 
 def names_of_caller(identity: str, *names: object) -> frozenset[str]:
@@ -135,7 +136,9 @@ def press(transaction: Transaction, stop: Stop, servers: Sequence[str]) -> int:
     """Store a stop, and count the grants that it ends. It is recorded in each server's trail."""
     lock(transaction)
     for each in standing(transaction, stop.server):
-        if (each.server, each.caller, each.tool) == (stop.server, stop.caller, stop.tool):
+        is_same = (each.server, each.caller, each.tool) == (stop.server, stop.caller, stop.tool)
+        # A stop with a new note is stored beside the first, so that the trail gets that note.
+        if is_same and stop.note in (None, each.note):
             return 0
     names = [stop.caller.casefold()] if stop.caller else []
     for identity, person in logins.signed_in(transaction, servers) if stop.caller else ():
