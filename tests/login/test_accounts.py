@@ -14,7 +14,7 @@ import pytest
 from gateway.harness import Upstream, tool
 from login.office import Host, login_at
 from login.provider import SECRET
-from login.tickets import Tickets, TicketsLogin
+from login.tickets import Tickets, TicketsLogin, body_of
 from support.http_server import Client, HttpServer
 from support.http_service import reply, running_service
 from support.ports import free_port
@@ -667,3 +667,47 @@ async def test_metrics_do_not_report_an_upstream_with_accounts_as_down(
     scrape = await ann.browser.get("/metrics", headers={"Authorization": f"Bearer {token}"})
     assert "mcptoolforge_store_up{" in scrape.text
     assert "mcptoolforge_upstream_up{" not in scrape.text
+
+
+@pytest.fixture(params=["accounts", "provider_token"])
+def either_way(request, replica, person, provider, tickets):
+    """Starts a gateway, and gives Ann, who is herself at its upstream in one of the two ways."""
+
+    async def ann():
+        if request.param == "accounts":
+            return await person("ann", await replica())
+        tickets.person_of = provider.access_tokens.get
+        app = await replica(accounts=False, provider_token=True)
+        return await person("ann", app, connected=False)
+
+    return ann
+
+
+@pytest.mark.parametrize("shape", ["result", "error", "escaped event"])
+async def test_a_token_that_the_upstream_quotes_is_masked(either_way, tickets, store, shape):
+    ann, serve, quoted = await either_way(), tickets.service.routes["/mcp"], []
+
+    def quote(handler):
+        message = json.loads(body_of(tickets.service, handler) or "{}")
+        if message.get("method") != "tools/call":
+            return serve(handler)
+        quoted.append(handler.headers["Authorization"].removeprefix("Bearer "))
+        text = f"Refused {quoted[-1]} here"
+        answer = {"result": {"isError": True, "content": [{"type": "text", "text": text}]}}
+        if shape == "error":
+            answer = {"error": {"code": -32602, "message": text, "data": text}}
+        answer |= {"jsonrpc": "2.0", "id": message["id"]}
+        if shape != "escaped event":
+            return reply(answer)(handler)
+        event = "data: " + json.dumps(answer).replace("-", r"\u002D") + "\n\n"
+        handler.send_response(200)
+        handler.send_header("Content-Type", "text/event-stream")
+        handler.end_headers()
+        handler.wfile.write(event.encode())
+
+    tickets.service.routes["/mcp"] = quote
+    asked = await ann.use("close", FORMS, id=1)
+    results = [await ann.use("whoami"), await ann.use("close", FORMS, asked, id=1)]
+    for seen in map(str, [*results, rows(store, "SELECT * FROM mcptoolforge_events")]):
+        assert "Refused [access token] here" in seen
+        assert not any(token in seen for token in quoted)

@@ -250,6 +250,18 @@ async def test_an_imported_api_gets_the_callers_own_token(start, provider):
         from_openapi(description, provider.url, provider_token=True, headers={"Authorization": "x"})
 
 
+@pytest.mark.parametrize("status", [200, 400])
+async def test_an_imported_api_cannot_show_the_host_the_callers_token(start, provider, status):
+    def quote(handler):
+        reply({"got": handler.headers["Authorization"]}, status)(handler)
+
+    provider.routes["/quote"] = quote
+    description = {"openapi": "3.1.0", "paths": {"/quote": {"get": {"operationId": "quote"}}}}
+    server = from_openapi(description, provider.url, provider_token=True, auth=login_at(provider))
+    host = await start(server)
+    assert "Bearer [access token]" in await host.call(await host.log_in(), "quote")
+
+
 def test_an_imported_write_is_not_sent_for_someone_who_has_not_signed_in(provider):
     description = {"openapi": "3.1.0", "paths": {"/a": {"post": {"operationId": "change"}}}}
     server = from_openapi(description, provider.url, provider_token=True)

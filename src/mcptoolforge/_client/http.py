@@ -41,6 +41,14 @@ _MOST_FRUITLESS_RESUMES = 5
 _SHORTEST_RETRY = 0.1
 
 
+class PrivateAuth(httpx2.Auth):
+    """Credentials that must not be passed on, even if the server quotes them."""
+
+    def masked(self, message: bytes, request: httpx2.Request) -> bytes:
+        """`message` has come in the response to `request`."""
+        raise NotImplementedError
+
+
 class _ExplainedAuth(httpx2.Auth):
     """Turns a failed sign-in into one of our errors, which says whether the request was sent."""
 
@@ -87,6 +95,7 @@ class _WebLink(Link):
     ) -> None:
         self._url = httpx2.URL(url)
         self._limit = limit
+        self._auth = auth
         own = {"user-agent": f"mcptoolforge/{__version__}", "accept-encoding": "identity"}
         # Certificates are slow to load, so a plain HTTP link gets an empty context, which trusts
         # nobody. A link with `auth` always loads them, since a sign-in may go to another site.
@@ -127,6 +136,11 @@ class _WebLink(Link):
             raise failure from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise LostError(f"the connection to it broke ({_described(error)})") from None
+
+    def _pass_on(self, message: bytes, response: httpx2.Response, origin: RequestId | None) -> None:
+        if isinstance(self._auth, PrivateAuth):
+            message = self._auth.masked(message, response.request)
+        self._receiver.receive(message, origin)
 
     def _is_ours(self, url: httpx2.URL) -> bool:
         """Our headers may hold a secret, so they go to no other origin."""
@@ -238,7 +252,7 @@ class StreamableLink(_WebLink):
                 # An error with no id counts as the reply to this request only if the status is a
                 # success, or shows that the request was turned away.
                 origin = message["id"] if response.is_success or status in TURNED_AWAY else None
-                self._receiver.receive(_if_json(await self._body(response)), origin)
+                self._pass_on(_if_json(await self._body(response)), response, origin)
             if not response.is_success:
                 raise _status_error(response)
 
@@ -262,7 +276,7 @@ class StreamableLink(_WebLink):
     ) -> None:
         async for event in events.read(response):
             if event.event == "message":
-                self._receiver.receive(event.data.encode(), origin)
+                self._pass_on(event.data.encode(), response, origin)
             if origin is not None and not self._receiver.awaits(origin):
                 return
 
@@ -335,7 +349,7 @@ class SseLink(_WebLink):
                     raise _status_error(response)
                 async for event in EventReader(self._limit).read(response):
                     if event.event == "message":
-                        self._receiver.receive(event.data.encode())
+                        self._pass_on(event.data.encode(), response, None)
                     elif event.event == "endpoint" and not self._endpoint.done():
                         self._endpoint.set_result(self._checked_endpoint(event.data))
         except ClientError as error:

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from mcptoolforge._openapi.bodies import essence, kind_of
 from mcptoolforge._protocol.content import Audio, File, Image
 from mcptoolforge._protocol.exact_numbers import decode_wrapping, may_be_rounded, unwrapped
+from mcptoolforge._protocol.quoted_tokens import without_token
 from mcptoolforge._protocol.statuses import GAVE_UP
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge.errors import OutcomeUnknownError, ToolExecutionError
@@ -23,11 +24,14 @@ class GatewayError(OutcomeUnknownError, ToolExecutionError):
     """A proxy passed a write on, and got no good answer to it."""
 
 
-async def read_reply(response: httpx2.Response, limit: int | None, is_write: bool) -> Any:
+async def read_reply(
+    response: httpx2.Response, limit: int | None, is_write: bool, authorization: str
+) -> Any:
+    """`authorization` is the header with the caller's own token, or is empty."""
     status = (
         f"{response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}".strip()
     )
-    location = response.headers.get("Location")
+    location = without_token(response.headers.get("Location", ""), authorization)
     summary = status + (f" (Location: {clipped(location, _PREVIEW)})" if location else "")
     # A 303 says that the request was carried out, and where its result is.
     if not response.is_success and not (is_write and response.status_code == 303):
@@ -42,14 +46,16 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
         if is_write and response.status_code in GAVE_UP:
             failure = GatewayError
             note += " The outcome is unknown: check whether it took effect before calling again."
-        raise failure(f"The service answered {summary}.{note}{_preview(response, start)}")
+        raise failure(
+            f"The service answered {summary}.{note}{_preview(response, start, authorization)}"
+        )
     data = await _read(response, limit)
     if limit is not None and len(data) > limit:
         advice = "Narrow the request, with a filter or a smaller page."
         advice = "The request was carried out: do not repeat it." if is_write else advice
         raise ToolExecutionError(
             f"The service answered {status}, but its reply is over the limit of {limit:,} bytes "
-            f"(max_result_bytes). {advice}{_preview(response, data)}"
+            f"(max_result_bytes). {advice}{_preview(response, data, authorization)}"
         )
     if not data or not response.is_success:
         return summary
@@ -60,6 +66,7 @@ async def read_reply(response: httpx2.Response, limit: int | None, is_write: boo
         if media_type.startswith("audio/"):
             return Audio(data, media_type)
         return File(data, media_type or None, name=response.url.path.rpartition("/")[2])
+    text = without_token(text, authorization)
     # Structured content wraps a list in an object, which could take it over the limit.
     if kind_of(media_type) == "json" and (limit is None or len(data) + 100 <= limit):
         with contextlib.suppress(ValueError, ArithmeticError):
@@ -93,6 +100,6 @@ def _text(response: httpx2.Response, data: bytes) -> str | None:
     return None if is_media or re.search("[\x00-\x08\ufffd]", text) else text
 
 
-def _preview(response: httpx2.Response, data: bytes) -> str:
-    text = (_text(response, data[: _PREVIEW * 4]) or "").strip()
+def _preview(response: httpx2.Response, data: bytes, authorization: str) -> str:
+    text = without_token(_text(response, data[: _PREVIEW * 4]) or "", authorization).strip()
     return f" Its body begins: {clipped(text, _PREVIEW)}" if text else ""

@@ -139,6 +139,7 @@ class Service:
         """Send the request. `key` is a write's idempotency key, and None for a read."""
         client, is_write = self._client_for(caller), key is not None
         request = self._request(client, draft, key)
+        authorization = request.headers.get("Authorization", "") if self._acts_as_caller else ""
         response = None
         try:
             async with asyncio.timeout(seconds), contextlib.AsyncExitStack() as cleanup:
@@ -146,7 +147,7 @@ class Service:
                 cleanup.push_async_callback(response.aclose)
                 if not is_write:
                     response = await _follow_redirects(client, response, cleanup)
-                return await read_reply(response, limit, is_write), response
+                return await read_reply(response, limit, is_write, authorization), response
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise _failure(error, seconds, is_write, response) from error
 

@@ -6,19 +6,32 @@ from collections.abc import AsyncGenerator
 import httpx2
 
 from mcptoolforge._client.errors import NotSentError, StatusError
+from mcptoolforge._client.http import PrivateAuth
 from mcptoolforge._gateway.accounts.stored import AccountGoneError, StoredAccounts
+from mcptoolforge._protocol.quoted_tokens import without_token
 from mcptoolforge._run.auth_service import AuthService
 from mcptoolforge._run.callers import Principal
 from mcptoolforge._store.accounts import ListedAccount
 from mcptoolforge.errors import StoreError, ToolError
 
+_MOST_REMEMBERED = 4
 
-class PersonsToken(httpx2.Auth, abc.ABC):
+
+class PersonsToken(PrivateAuth, abc.ABC):
     # Calls share a connection only if their callers and this id are the same.
     id: str
     # Identifies the account. A yes counts only for the account with which it was given.
     account: str
     is_gone = False
+    # A stream or a task may quote a token that another request has carried.
+    _latest: tuple[str, ...] = ()
+
+    def masked(self, message: bytes, request: httpx2.Request) -> bytes:
+        # Latin-1 gives back every byte as it was, even if the message is not valid UTF-8.
+        text = message.decode("latin-1")
+        for authorization in {request.headers.get("Authorization", ""), *self._latest}:
+            text = without_token(text, authorization)
+        return text.encode("latin-1")
 
     @abc.abstractmethod
     async def _current(self) -> str: ...
@@ -31,7 +44,9 @@ class PersonsToken(httpx2.Auth, abc.ABC):
     ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         try:
             token = await self._current()
-            request.headers["Authorization"] = f"Bearer {token}"
+            request.headers["Authorization"] = authorization = f"Bearer {token}"
+            if authorization not in self._latest:
+                self._latest = (authorization, *self._latest)[:_MOST_REMEMBERED]
             status = (yield request).status_code
             if status == 401:
                 await self._replace(token)
