@@ -711,3 +711,40 @@ async def test_a_token_that_the_upstream_quotes_is_masked(either_way, tickets, s
     for seen in map(str, [*results, rows(store, "SELECT * FROM mcptoolforge_events")]):
         assert "Refused [access token] here" in seen
         assert not any(token in seen for token in quoted)
+
+
+@pytest.fixture
+def gateway(start, provider, tickets):
+    """Starts a gateway whose upstreams have these names, and gives its app."""
+
+    async def gateway(*names, **options):
+        servers = {name: {"url": tickets.url, "accounts": True} for name in names}
+        return (await start(from_mcp({"servers": servers}, auth=login_at(provider), **options))).app
+
+    return gateway
+
+
+@pytest.mark.parametrize(
+    ("options", "spelling"),
+    [
+        ({"scopes": {"tickets_*": ["tickets"]}}, "*"),
+        ({"rules": [{"rule": "deny", "tools": ["whoami", "tickets_close"]}]}, "close"),
+        ({"rules": [{"rule": "allow", "tools": ["tickets_close"]}]}, "close"),
+    ],
+)
+async def test_a_prefix_for_the_only_upstream_is_refused(gateway, options, spelling):
+    with pytest.raises(ConfigurationError, match=re.escape(f"Write '{spelling}'")):
+        await gateway("tickets", **options)
+    await gateway("wiki", **options)
+
+
+async def test_the_only_upstream_has_the_prefix_of_its_mount(start, provider, tickets):
+    def team(pattern):
+        server = MCPServer("team", auth=login_at(provider), scopes={"*": [], pattern: ["admin"]})
+        entry = {"url": tickets.url, "accounts": True}
+        server.mount(from_mcp({"servers": {"tickets": entry}}), "tickets")
+        return server
+
+    await start(team("tickets_close"))
+    with pytest.raises(ConfigurationError, match="Write 'tickets_close'"):
+        await start(team("tickets_tickets_close"))

@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from mcptoolforge._catalog.registry import Entry, Mount, Registry
+from mcptoolforge._catalog.unmatched import UnmatchedPattern
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
 from mcptoolforge._run.settings import ScopeTable, Settings, scope_table
-from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
 
 
@@ -162,12 +162,19 @@ class Access:
         tool.
         """
         is_complete = True
+        for each in self.unmatched_patterns():
+            down = {} if trusts_lists else each.registry.prefixes_of_down_upstreams()
+            if not each.pattern.startswith(tuple(s + p for s in each.starts for p in down)):
+                raise ConfigurationError(each.problem)
+            is_complete = False
+        return is_complete
+
+    def unmatched_patterns(self) -> Iterator[UnmatchedPattern]:
         for registry in self._root.family():
-            is_complete &= _check_matches(self._of_server(registry), registry, "", trusts_lists)
+            yield from _unmatched(self._of_server(registry), registry, "")
             for mount in registry.children:
                 prefix = mount.prefix and f"{mount.prefix}_"
-                is_complete &= _check_matches(_of_mount(mount), mount.child, prefix, trusts_lists)
-        return is_complete
+                yield from _unmatched(_of_mount(mount), mount.child, prefix)
 
     def check_mounts(self) -> None:
         """If scopes are in use, refuse a mounted server that was given none, perhaps by mistake."""
@@ -212,27 +219,18 @@ def _how_to_give_scopes(position: _Position) -> str:
     )
 
 
-def _check_matches(
-    requirements: Sequence[Requirement], registry: Registry, prefix: str, trusts_lists: bool
-) -> bool:
-    """Refuse a pattern that matches nothing: it is probably misspelt, and leaves a tool open."""
+def _unmatched(
+    requirements: Sequence[Requirement], registry: Registry, prefix: str
+) -> Iterator[UnmatchedPattern]:
+    """A pattern that matches nothing is probably misspelt, and leaves a tool open."""
     if not requirements:
-        return True
-    starts = {"", prefix}
+        return
+    starts = prefix, ""
     tools = list(registry.catalogs["tools"].values())
     own_names = {name for tool in tools for name in tool.names_for_patterns(tool.key)}
     names = {start + name for start in starts for name in own_names}
     servers = {s + each.prefix_at(0) for s in starts for each in _positions(_Position(registry))}
-    down = {} if trusts_lists else registry.prefixes_of_down_upstreams()
-    unknown = tuple(start + each for start in starts for each in down)
-    is_complete = True
     for each in requirements:
-        if any(map(each.covers_server, servers)) or each.matches(names):
-            continue
-        if not each.pattern.startswith(unknown):
-            hint = suggestion(each.pattern, names) or "."
-            raise ConfigurationError(
-                f"The scopes in {each.place} cannot be used: no tool matches '{each.pattern}'{hint}"
-            )
-        is_complete = False
-    return is_complete
+        if not (any(map(each.covers_server, servers)) or each.matches(names)):
+            place = f"scopes in {each.place}"
+            yield UnmatchedPattern(each.pattern, place, names, registry, starts)

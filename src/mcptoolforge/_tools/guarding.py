@@ -15,6 +15,7 @@ from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from mcptoolforge._catalog.unmatched import UnmatchedPattern
     from mcptoolforge._rules.bound import BoundRule
     from mcptoolforge._rules.controls import Controls
     from mcptoolforge._rules.hints import FileHint
@@ -267,6 +268,18 @@ class Guards:
 
             check_arguments([(tool, self._from_files(tool)) for tool in tools])
         return is_complete
+
+    def unmatched_patterns(self) -> "Iterable[UnmatchedPattern]":
+        from mcptoolforge._catalog.unmatched import UnmatchedPattern
+        from mcptoolforge._tools.upstream_rules import unmatched_in
+
+        for registry in self._registry.family():
+            yield from unmatched_in(self._file_rules(registry), registry)
+            tools = list(TOOLS.of(registry).values())
+            names = {name for tool in tools for name in _names_of(tool, tool.name)}
+            for hint in self._file_hints(registry):
+                if not (hint.is_shared or hint.pattern == "*" or hint.applies(names)):
+                    yield UnmatchedPattern(hint.pattern, f"entry in {hint.file}", names, registry)
 
     def _described(self) -> JSON:
         in_code = {}

@@ -25,6 +25,7 @@ from mcptoolforge.errors import ConfigurationError, InsufficientScopeError, Tool
 
 if TYPE_CHECKING:
     from mcptoolforge._catalog.access import Access
+    from mcptoolforge._catalog.unmatched import UnmatchedPattern
     from mcptoolforge._rules.kinds import Approval
     from mcptoolforge._tools.search import Search
     from mcptoolforge._writes.answers import StoredRequests
@@ -143,6 +144,8 @@ class Toolbox:
                 raise ConfigurationError(
                     f"The `{kind}s` setting lists '{name}', but there is no such {kind}{hint}"
                 )
+        for unmatched in self._unmatched_patterns():
+            unmatched.refuse_needless_prefix()
         self.check_patterns()
         if self._needs_access:
             self.access.check_mounts()
@@ -165,6 +168,12 @@ class Toolbox:
         if not self._needs_access:
             return are_rules_checked
         return self.access.check_patterns(trusts_lists=trusts_lists) and are_rules_checked
+
+    def _unmatched_patterns(self) -> "list[UnmatchedPattern]":
+        """The patterns that `check_patterns` may let pass for good, since people's lists differ."""
+        if "per person" not in self._registry.upstream_health().values():
+            return []
+        return [*self.guards.unmatched_patterns(), *self.access.unmatched_patterns()]
 
     def _stores_calls(self) -> bool:
         """Whether any call may be stored. Every upstream counts, since it may add a write later."""

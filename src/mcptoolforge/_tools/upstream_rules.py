@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from mcptoolforge._catalog.registry import Registry
+from mcptoolforge._catalog.unmatched import UnmatchedPattern
 from mcptoolforge._rules.bound import BoundRule, is_argument
 from mcptoolforge._rules.files import unusable
 from mcptoolforge._rules.kinds import Allow, Deny, Grant, Read
-from mcptoolforge._rules.matching import NumberedRule, RuleIndex, applies, check_patterns
+from mcptoolforge._rules.matching import NumberedRule, Patterns, RuleIndex, applies, check_patterns
 from mcptoolforge._signatures.problems import suggestion
-from mcptoolforge._tools.spec import ToolSpec
+from mcptoolforge._tools.spec import TOOLS, ToolSpec
 from mcptoolforge.errors import ConfigurationError
 
 
@@ -107,6 +109,20 @@ def check_names(rules: Sequence[BoundRule], tools: Collection[ToolSpec], down: D
         if alike:
             names = {name for tool in tools for name in names_for(tool, tool.name, is_loosening)}
             check_patterns(alike, names)
+
+
+def unmatched_in(rules: Sequence[BoundRule], registry: Registry) -> Iterator[UnmatchedPattern]:
+    """Every pattern that `check_names` would refuse if all of this server's tools were known."""
+    tools = list(TOOLS.of(registry).values())
+    for is_loosening in (True, False):
+        alike = [rule for rule in rules if loosens(rule) == is_loosening and not rule.is_shared]
+        written = [(pattern, rule.place) for rule in alike for pattern in rule.tools or ()]
+        patterns = Patterns(pattern for pattern, _ in written)
+        names = {name for tool in tools for name in names_for(tool, tool.name, is_loosening)}
+        used = {pattern for name in names for pattern in patterns.matching(name)}
+        for pattern, place in written:
+            if pattern not in used:
+                yield UnmatchedPattern(pattern, place, names, registry)
 
 
 def check_arguments(rules_by_tool: Collection[tuple[ToolSpec, Sequence[BoundRule]]]) -> None:
