@@ -748,3 +748,27 @@ async def test_the_only_upstream_has_the_prefix_of_its_mount(start, provider, ti
     await start(team("tickets_close"))
     with pytest.raises(ConfigurationError, match="Write 'tickets_close'"):
         await start(team("tickets_tickets_close"))
+
+
+async def test_each_unmatched_pattern_gets_a_warning(gateway, person, tmp_path, caplog):
+    def write(*more):
+        scopes = '[scopes]\n"tickets_*" = []\n"wiki_*" = []\ntickets_whoam = ["admin"]\n'
+        tools = "tickets_close", "tickets_clsoe", *more
+        rules = [f'[[rules]]\nrule = "deny"\ntools = ["{name}"]\n' for name in tools]
+        file.write_text(scopes + "".join(rules))
+
+    def warned():
+        found = re.findall(r"no tool matches 'tickets_(\w+)'", caplog.text)
+        caplog.clear()
+        return sorted(found)
+
+    file = tmp_path / "rules.toml"
+    write()
+    ann = await person("ann", await gateway("tickets", "wiki", rules=file), connected=False)
+    assert warned() == ["close", "clsoe", "whoam"]
+    await ann.connect(await ann.link("tickets_connect_account"))
+    await ann.listed()
+    assert warned() == ["clsoe", "whoam"]
+    write("tickets_prge")
+    await soon(lambda: "tickets_prge" in caplog.text)
+    assert warned() == ["clsoe", "prge", "whoam"]

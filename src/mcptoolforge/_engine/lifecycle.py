@@ -45,6 +45,9 @@ async def running(dispatcher: Dispatcher) -> AsyncIterator[None]:
         for relay in dispatcher.relays:
             await relay.wait_for_rules(dispatcher.toolbox.check_patterns)
         dispatcher.check()
+        dispatcher.toolbox.warn_of_unmatched_patterns()
+        for relay in dispatcher.relays:
+            relay.after_first_listing(dispatcher.toolbox.warn_of_unmatched_patterns)
         _add_tracing(dispatcher)
         dispatcher.notices.loop = asyncio.get_running_loop()
         dispatcher.changed("wiring", None)
@@ -70,6 +73,7 @@ def _apply_rules_files(dispatcher: Dispatcher) -> None:
         dispatcher.changed("prompts", None)
         dispatcher.changed("resources", None)
     dispatcher.check()
+    dispatcher.toolbox.warn_of_unmatched_patterns()
 
 
 class Running:

@@ -1,6 +1,7 @@
 """The interface through which a gateway serves other servers' entries."""
 
 import enum
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -60,5 +61,8 @@ class Relay(Protocol):
 
     async def wait_for_rules(self, check: RulesCheck) -> None:
         """Wait for a slow server, if the rules do not fit the tools that are known without it."""
+
+    def after_first_listing(self, notify: Callable[[], None]) -> None:
+        """Call `notify` when the tools of an upstream with people's accounts first become known."""
 
     def begin_stopping(self) -> None: ...

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from mcptoolforge._calls.call import Handler
 from mcptoolforge._catalog.access import Access
@@ -133,8 +133,15 @@ class Gateway:
             if self._is_any_down():
                 logger.warning("%s It is checked again when every server is up.", error)
                 self._late_check.expect(check)
-            elif any(each.is_personal for each in self._upstreams):
+            # The server itself warns of every pattern that matches no tool.
+            elif "no tool matches" not in str(error) and any(
+                each.is_personal for each in self._upstreams
+            ):
                 logger.warning("%s Only the tools that people have listed are known.", error)
+
+    def after_first_listing(self, notify: Callable[[], None]) -> None:
+        for upstream in self._upstreams:
+            upstream.on_first_listing = notify
 
     def begin_stopping(self) -> None:
         if self._runs == 1:

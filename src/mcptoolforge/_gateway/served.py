@@ -100,6 +100,8 @@ class LateRulesCheck:
 class ServedUpstream:
     # True if each person has a connection of their own.
     is_personal = False
+    # Only an upstream with a connection for each person calls this.
+    on_first_listing: Callable[[], None] | None = None
     connection: UpstreamConnection
     destination: JSON
     overrides: Overrides

@@ -14,7 +14,7 @@ from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
 from mcptoolforge._protocol.outcomes import Outcome
 from mcptoolforge._protocol.values import clipped, one_line
 from mcptoolforge._run.callers import LOCAL, Caller
-from mcptoolforge._run.run import Run
+from mcptoolforge._run.run import Run, logger
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge._tools.own_names import STATUS_TOOL, WITHDRAW_TOOL
@@ -174,6 +174,10 @@ class Toolbox:
         if "per person" not in self._registry.upstream_health().values():
             return []
         return [*self.guards.unmatched_patterns(), *self.access.unmatched_patterns()]
+
+    def warn_of_unmatched_patterns(self) -> None:
+        for problem in dict.fromkeys(each.problem for each in self._unmatched_patterns()):
+            logger.warning("%s Only the tools that people have listed are known.", problem)
 
     def _stores_calls(self) -> bool:
         """Whether any call may be stored. Every upstream counts, since it may add a write later."""

@@ -230,6 +230,12 @@ class PersonalUpstream(ServedUpstream):
             await self._pins.accept(self.key, lambda pinned: pinned.setdefault(pins.VERSIONS, {}))
         return self._accepted
 
+    def _show(self) -> None:
+        had_tools = bool(self._placed)
+        super()._show()
+        if self._placed and not had_tools and self.on_first_listing:
+            self.on_first_listing()
+
     def _is_changed(self, tool: JSON) -> bool:
         return bool(self._accepted and pins.changed_pin(tool, self._accepted))
 
