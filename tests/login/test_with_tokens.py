@@ -119,10 +119,24 @@ def test_lists_that_cannot_work_are_refused(provider, store):
 
 
 @pytest.mark.parametrize("by", ['"finance"', 'lambda: ["ann", "bob"]'])
+@pytest.mark.parametrize(
+    ("owner", "of_another_token"),
+    [
+        ("ann", None),
+        ("ann@Example.com", None),
+        ("ann", "ann@example.com"),
+        ("ann", "bob@example.com"),
+    ],
+)
 async def test_the_owner_of_a_token_in_the_table_cannot_approve_its_request(
-    tmp_path, start, provider, monkeypatch, by
+    tmp_path, start, provider, monkeypatch, by, owner, of_another_token
 ):
-    (tmp_path / "pyproject.toml").write_text(TABLES.format(issuer=provider.url) + TOKEN_TABLE)
+    tables = TABLES.format(issuer=provider.url) + TOKEN_TABLE.replace('"ann"', f'"{owner}"')
+    if of_another_token:
+        monkeypatch.setenv("DAY_TOKEN", "another-agents-token")
+        tables += '[[tool.mcptoolforge.auth]]\nname = "day"\ntoken_env = "DAY_TOKEN"\n'
+        tables += f'owner_subject = "{of_another_token}"\n'
+    (tmp_path / "pyproject.toml").write_text(tables)
     (tmp_path / "server.py").write_text(SERVER.replace('"finance"', by))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MCPTOOLFORGE_CLIENT_SECRET", SECRET)

@@ -38,6 +38,8 @@ class Viewer(NamedTuple):
     names: frozenset[str] = frozenset()
     # Each name that the viewer's token gives them, so that a stop can match any of them.
     claimed_names: Collection[str] = ()
+    # One token may name its owner by address, and another by subject.
+    person_by_subject: str | None = None
 
     @property
     def _rights(self) -> Approvers:
@@ -94,7 +96,9 @@ class Viewer(NamedTuple):
     def _is(self, identity: str, person: str | None) -> bool:
         if self.role is not ViewerRole.PERSON:
             return False
-        return identity == self.identity or (person is not None and person == self.person)
+        return identity == self.identity or (
+            person is not None and person in (self.person, self.person_by_subject)
+        )
 
     def has_made(self, write: Record) -> bool:
         return self._is(write.caller, write.details.get("person"))

@@ -6,7 +6,9 @@ import os
 import re
 from typing import Any
 
+from mcptoolforge._rules.approvers import folded
 from mcptoolforge._run.auth_service import AuthService
+from mcptoolforge._run.callers import verified_address
 from mcptoolforge._run.run import Run
 from mcptoolforge._run.settings import is_string_list
 from mcptoolforge._signatures.problems import suggestion
@@ -62,11 +64,15 @@ class TokenTables:
 
     def __identify__(self, principal: Principal) -> str:
         """In the inbox a token counts as its owner, who thus cannot approve its requests."""
-        if principal.issuer != _TOKEN_ISSUER:
-            return f"subject:{principal.subject}"
-        owners = {table["name"]: table.get("owner_subject") for table in self.tables}
-        owner = owners.get(principal.subject)
-        return f"subject:{owner}" if owner else f"token:{principal.subject}"
+        owners = {table["name"]: folded(table.get("owner_subject", "")) for table in self.tables}
+        if principal.issuer == _TOKEN_ISSUER:
+            owner = owners.get(principal.subject)
+            return f"subject:{owner}" if owner else f"token:{principal.subject}"
+        # An owner who is named by address has that name too, so that both count as one person.
+        address = verified_address(principal.issuer, principal.claims) or ""
+        names = map(folded, (address, principal.subject))
+        owned = (name for name in names if "@" in name and name in owners.values())
+        return f"subject:{next(owned, principal.subject)}"
 
 
 def _check_token_table(table: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from mcptoolforge._approvals.notices.outbox import Outbox
 from mcptoolforge._approvals.request import Vote, YesRequest
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.viewers import Viewer, ViewerRole
-from mcptoolforge._rules.approvers import NOBODY, Approvers, names_of
+from mcptoolforge._rules.approvers import NOBODY, Approvers
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._signatures.problems import suggestion
@@ -138,7 +138,7 @@ class ServedInbox:
         principal = await self._login.principal_now(answer.session, answer.scopes)
         if principal is None:
             return NOBODY
-        names = names_of(principal, self.name_for_rules(answer.person))
+        names = people.names_of_approver(principal, answer.person, self._config, answer.session)
         return answer.rights.shared_with(Approvers.of(names, principal.scopes))
 
     # For the actions.
