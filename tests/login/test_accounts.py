@@ -772,3 +772,23 @@ async def test_each_unmatched_pattern_gets_a_warning(gateway, person, tmp_path, 
     write("tickets_prge")
     await soon(lambda: "tickets_prge" in caplog.text)
     assert warned() == ["clsoe", "prge", "whoam"]
+
+
+async def test_refusals_renew_a_token_at_a_limited_rate(either_way, tickets, provider, issuer):
+    ann = await either_way()
+    asked = await ann.use("close", FORMS, id=1)
+    before = len(provider.access_tokens | issuer.access_tokens)
+    tickets.calls_to_refuse = 1
+    assert "HTTP 401" in text_of(await ann.use("close", FORMS, asked, id=1))
+    assert len(tickets.calls("close")) == 1
+    tickets.calls_to_refuse = 2
+    assert "HTTP 401" in text_of(await ann.use("whoami"))
+    assert len(provider.access_tokens | issuer.access_tokens) == before + 1
+
+
+async def test_a_read_goes_on_after_its_token_is_revoked(either_way, provider, issuer):
+    ann = await either_way()
+    await ann.listed()
+    provider.access_tokens.clear()
+    issuer.access_tokens.clear()
+    assert text_of(await ann.use("whoami")) == "ann"

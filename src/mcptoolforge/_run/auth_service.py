@@ -50,6 +50,9 @@ class AuthService(Protocol):
     async def provider_token(self, principal: Principal) -> str:
         """The caller's own token at the identity provider."""
 
+    async def replace_provider_token(self, session_id: str, refused: str) -> None:
+        """A service has refused this token, so get another, unless that was tried just now."""
+
     def session_of(self, principal: Principal) -> str | None: ...
 
     async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:

@@ -101,6 +101,14 @@ class LoginService:
             logger.error("A provider's token cannot be renewed: %s.", error)
             raise ToolError("The identity provider does not answer. Try again later.") from None
 
+    async def replace_provider_token(self, session_id: str, refused: str) -> None:
+        try:
+            await self.sessions.replace_provider_token(session_id, refused)
+        except SessionEndedError:
+            pass  # The next request for the token says so.
+        except NoAnswerError as error:
+            logger.error("A provider's token cannot be renewed: %s.", error)
+
 
 def _for_browsers(
     handle: Callable[[Request], Awaitable[T]],

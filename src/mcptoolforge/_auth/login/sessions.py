@@ -34,6 +34,9 @@ from mcptoolforge._store.logins import LOGIN_SESSION
 T = TypeVar("T")
 
 _TOKEN_MARGIN = 60.0
+# After a refused token was replaced, another refusal causes no renewal while this record lasts.
+_REFUSAL = "login-token-refused"
+_AFTER_REFUSAL = 30.0
 # How long a sign-in counts if the provider cannot be asked about the person again.
 _WORKING_DAY = 8 * 3600
 
@@ -235,6 +238,16 @@ class LoginSessions:
             await self.end(session, "the provider's token has expired, and cannot be renewed")
             raise SessionEndedError
         return session.tokens.access
+
+    async def replace_provider_token(self, session_id: str, refused: str) -> None:
+        async def renew_once(session: LoginSession) -> None:
+            # If the tokens differ, another request has just renewed them.
+            if session.tokens.refresh and session.tokens.access == refused:
+                records, mine = self._run.store.records, {"turn": secrets.token_hex(8)}
+                if await records.add(_REFUSAL, session_id, mine, _AFTER_REFUSAL) == mine:
+                    await self.recheck(session)
+
+        await self.locked(session_id, renew_once)
 
     async def _rechecked_if(
         self, is_due: Callable[[LoginSession], bool], session_id: str

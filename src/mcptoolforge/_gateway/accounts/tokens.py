@@ -36,6 +36,7 @@ class PersonsToken(PrivateAuth, abc.ABC):
     @abc.abstractmethod
     async def _current(self) -> str: ...
 
+    @abc.abstractmethod
     async def _replace(self, refused: str) -> None:
         """Get another token for the next request, if there is a way."""
 
@@ -47,16 +48,23 @@ class PersonsToken(PrivateAuth, abc.ABC):
             request.headers["Authorization"] = authorization = f"Bearer {token}"
             if authorization not in self._latest:
                 self._latest = (authorization, *self._latest)[:_MOST_REMEMBERED]
-            status = (yield request).status_code
-            if status == 401:
-                await self._replace(token)
         except AccountGoneError:
             self.is_gone = True
             raise
         except StoreError:  # The store has logged why.
             raise NotSentError("the person's token cannot be read from the store") from None
+        status = (yield request).status_code
         if status == 401:
-            raise StatusError("it refused the person's token (HTTP 401)", status)
+            # The error keeps its status even if the renewal fails, so that no write is sent again.
+            problem = "it refused the person's token (HTTP 401)"
+            try:
+                await self._replace(token)
+            except NotSentError as error:
+                self.is_gone |= isinstance(error, AccountGoneError)
+                problem += f", and {error}"
+            except StoreError:  # The store has logged why.
+                pass
+            raise StatusError(problem, status)
         if status == 403:
             raise StatusError("the person's account lacks a right or a scope (HTTP 403)", status)
 
@@ -90,3 +98,6 @@ class LoginToken(PersonsToken):
             return await self._login.provider_token(self._principal)
         except ToolError as error:
             raise AccountGoneError(str(error).rstrip(".")) from None
+
+    async def _replace(self, refused: str) -> None:
+        await self._login.replace_provider_token(self.id, refused)
