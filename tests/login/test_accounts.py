@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import pytest
 from gateway.harness import Upstream, tool
+from login.office import URL as OFFICE
 from login.office import Host, login_at
 from login.provider import SECRET
 from login.tickets import Tickets, TicketsLogin, body_of
@@ -21,6 +22,7 @@ from support.ports import free_port
 from support.project_cli import COMMAND
 
 from mcptoolforge import ConfigurationError, MCPServer
+from mcptoolforge._cli.target import choose_target
 from mcptoolforge._gateway import pins
 from mcptoolforge._gateway.accounts import stored
 from mcptoolforge._gateway.accounts import upstream as personal
@@ -792,3 +794,37 @@ async def test_a_read_goes_on_after_its_token_is_revoked(either_way, provider, i
     provider.access_tokens.clear()
     issuer.access_tokens.clear()
     assert text_of(await ann.use("whoami")) == "ann"
+
+
+async def test_explain_knows_the_tools_that_people_have_listed(
+    start, person, provider, issuer, tickets, store, tmp_path, monkeypatch
+):
+    table = PROJECT.format(
+        provider=provider.url, url=OFFICE, issuer=issuer.url, tickets=tickets.url
+    )
+    table = table.replace('name = "desk"', 'name = "desk"\nrules = "rules.toml"')
+    (tmp_path / "pyproject.toml").write_text(table)
+    (tmp_path / "rules.toml").write_text('[[rules]]\nrule = "allow"\ntools = ["close"]\n')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MCPTOOLFORGE_CLIENT_SECRET", SECRET)
+    monkeypatch.setenv("TICKETS_SECRET", "s")
+    ann = await person("ann", (await start(choose_target({}).load())).app)
+    await ann.listed()
+    assert text_of(await ann.use("close", id=1)) == "ann"
+    pinned = rows(store, "SELECT * FROM mcptoolforge_pins")
+
+    def explain(*arguments):
+        words = [*COMMAND, "explain", *arguments, "--store", store]
+        done = subprocess.run(words, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert "Decision: allow" in explain("close", "id=1", "--caller", "bob")
+    (tmp_path / "deny.toml").write_text('[[rules]]\nrule = "deny"\ntools = ["close"]\n')
+    assert "deny" in explain("--since", "1d", "--rules", "deny.toml")
+    assert rows(store, "SELECT * FROM mcptoolforge_pins") == pinned
+
+
+async def test_an_upstream_with_accounts_is_not_said_to_be_down(gateway):
+    with pytest.raises(ConfigurationError, match="'tickets' lists its tools only to each person"):
+        await gateway("tickets", "wiki", rules=[{"rule": "deny", "tools": ["close"]}])

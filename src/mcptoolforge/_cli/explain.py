@@ -165,8 +165,16 @@ async def _compare(dispatcher: Dispatcher, stores: list[Store], since: float, st
         )
     needs_hooks = start or bool(dispatcher.relays)
     async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
-        dispatcher.toolbox.check()
+        await _check_with_stored_tools(dispatcher, stores)
         return await compare(dispatcher, stores, since)
+
+
+async def _check_with_stored_tools(dispatcher: Dispatcher, stores: list[Store]) -> None:
+    """A command has nobody's account, so only the store knows the tools of such an upstream."""
+    for relay in dispatcher.relays:
+        for store in stores:
+            await relay.show_stored_tools(store)
+    dispatcher.toolbox.check()
 
 
 def _echo_explanation(explained: JSON) -> None:
@@ -203,7 +211,7 @@ def _echo_exposure(exposure: JSON | None) -> None:
 async def _explain_labels(dispatcher: Dispatcher, principal: Principal | None, start: bool) -> JSON:
     needs_hooks = start or bool(dispatcher.relays)
     async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
-        dispatcher.toolbox.check()
+        await _check_with_stored_tools(dispatcher, [dispatcher.run.store])
         caller = (
             Caller.of(principal, dispatcher.run.settings.implied_scopes) if principal else LOCAL
         )
@@ -225,7 +233,7 @@ async def _explain(
     # Another server's tools are not known until it is connected.
     needs_hooks = start or bool(dispatcher.relays) or _conditions_need_hooks(dispatcher, name)
     async with hooks_run(dispatcher) if needs_hooks else contextlib.nullcontext():
-        dispatcher.toolbox.check()
+        await _check_with_stored_tools(dispatcher, [dispatcher.run.store])
         served = dispatcher.toolbox.find(name, LOCAL)
         caller = LOCAL
         if principal:

@@ -15,6 +15,7 @@ from mcptoolforge._tools.guarding import Guards
 
 if TYPE_CHECKING:
     from mcptoolforge._catalog.access import Access
+    from mcptoolforge._store.store import Store
 
 
 class Purpose(enum.Enum):
@@ -64,5 +65,8 @@ class Relay(Protocol):
 
     def after_first_listing(self, notify: Callable[[], None]) -> None:
         """Call `notify` when the tools of an upstream with people's accounts first become known."""
+
+    async def show_stored_tools(self, store: "Store") -> None:
+        """Add the tools that people have listed with their own accounts. Nothing is stored."""
 
     def begin_stopping(self) -> None: ...

@@ -25,6 +25,7 @@ from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._run.settings import Options
 from mcptoolforge._server import MCPServer, registry_of
+from mcptoolforge._store.store import Store
 from mcptoolforge._tools.guarding import Guards
 from mcptoolforge.errors import ConfigurationError, StoreError
 
@@ -142,6 +143,11 @@ class Gateway:
     def after_first_listing(self, notify: Callable[[], None]) -> None:
         for upstream in self._upstreams:
             upstream.on_first_listing = notify
+
+    async def show_stored_tools(self, store: Store) -> None:
+        for upstream in self._upstreams:
+            if self._uses_pins and upstream.listing is None:
+                await upstream.read_pins(store.pins)
 
     def begin_stopping(self) -> None:
         if self._runs == 1:

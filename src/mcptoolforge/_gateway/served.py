@@ -226,6 +226,9 @@ class ServedUpstream:
     async def keep(self) -> None:
         await self.connection.keep()
 
+    async def read_pins(self, stored_pins: Pins | None) -> None:
+        """Show the tools that people have listed, if each person has a connection of their own."""
+
     async def watch_reviews(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_FOR_REVIEW)

@@ -259,7 +259,7 @@ class Guards:
 
                 down = DownServers({} if trusts_lists else registry.prefixes_of_down_upstreams())
                 is_complete = is_complete and not down.prefixes
-                with down.explaining():
+                with down.explaining(registry.upstream_health()):
                     check_names(rules, list(TOOLS.of(registry).values()), down)
                     self._check_hints(registry, down.may_own)
         tools = [t for t in TOOLS.of(self._registry).values() if t.passes(self._run.settings)]

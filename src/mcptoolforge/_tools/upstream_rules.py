@@ -82,13 +82,15 @@ class DownServers(NamedTuple):
         return rule._replace(tools=tuple(p for p in rule.tools or () if not self.may_own(p)))
 
     @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
+    def explaining(self, health: dict[str, str]) -> Iterator[None]:
         try:
             yield
         except ConfigurationError as error:
             for prefix, name in self.prefixes.items():
+                is_personal = health.get(name) == "per person"
+                state = "lists its tools only to each person" if is_personal else "is down"
                 raise ConfigurationError(
-                    f"{error} The server '{name}' is down. If the pattern is for its tools, "
+                    f"{error} The server '{name}' {state}. If the pattern is for its tools, "
                     f"begin it with '{prefix}'."
                 ) from None
             raise

@@ -34,6 +34,7 @@ from mcptoolforge._gateway.tools import UpstreamTool
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run
+from mcptoolforge._store.pins import Pins
 from mcptoolforge._tools.spec import ToolSpec
 
 _LISTS = ("tools", "prompts", "resources")
@@ -169,7 +170,7 @@ class PersonalUpstream(ServedUpstream):
             while True:
                 await asyncio.sleep(_LOOK_EVERY)
                 await self._close(self._unneeded())
-                await self.read_pins()
+                await self.read_pins(self._pins)
         finally:
             if revoking:
                 revoking.cancel()
@@ -199,10 +200,10 @@ class PersonalUpstream(ServedUpstream):
 
     # The tools of everybody.
 
-    async def read_pins(self) -> None:
+    async def read_pins(self, stored_pins: Pins | None) -> None:
         """Learn of tools that were listed at another replica, since a task here may need one."""
         with contextlib.suppress(errors.StoreError):  # The store has logged why.
-            stored = await self._pins.find(self.key) if self._pins else None
+            stored = await stored_pins.find(self.key) if stored_pins else None
             if stored is None or stored.seen.get("source", self.source) != self.source:
                 return
             if (stored.seen, stored.accepted) != (self.listing, self._accepted):
@@ -211,7 +212,7 @@ class PersonalUpstream(ServedUpstream):
 
     async def add_tools_of(self, listing: JSON) -> JSON | None:
         """Add one person's tools to those of everybody, and return what has been accepted."""
-        await self.read_pins()
+        await self.read_pins(self._pins)
         known = {tool["name"]: tool for tool in self.listing["tools"]} if self.listing else {}
         tools = dict(list(known.items())[-_MOST_EARLIER_TOOLS:])
         for tool in listing["tools"]:
