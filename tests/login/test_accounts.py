@@ -828,3 +828,58 @@ async def test_explain_knows_the_tools_that_people_have_listed(
 async def test_an_upstream_with_accounts_is_not_said_to_be_down(gateway):
     with pytest.raises(ConfigurationError, match="'tickets' lists its tools only to each person"):
         await gateway("tickets", "wiki", rules=[{"rule": "deny", "tools": ["close"]}])
+
+
+@pytest.fixture
+def moved(issuer):
+    with running_service() as service:
+        yield Tickets(service, issuer.url, issuer.access_tokens.get)
+
+
+def gateway_at(upstream, accounts=True, **options):
+    return from_mcp(
+        {"servers": {"tickets": {"url": upstream.url, "accounts": accounts}}}, **options
+    )
+
+
+@pytest.mark.parametrize("has_one_client", [False, True])
+async def test_connecting_ends_the_account_at_an_earlier_url(
+    start, person, provider, issuer, tickets, moved, store, revokes_at_once, has_one_client
+):
+    accounts = {"client_id": "desk", "issuer": issuer.url} if has_one_client else True
+    old, new = [
+        (await start(gateway_at(each, accounts, auth=login_at(provider)))).app
+        for each in (tickets, moved)
+    ]
+    for name, app in (("bob", old), ("ann", old), ("ann", new)):
+        await person(name, app)
+    assert (
+        account_events(store).count("account disconnected: another connection took its place") == 1
+    )
+    await soon(lambda: has_nothing_to_revoke(store))
+    assert issuer.revoked == ([] if has_one_client else ["ann"])
+
+
+async def test_disconnecting_ends_the_account_at_an_earlier_url(
+    start, person, provider, issuer, tickets, moved, store
+):
+    old, new = [
+        (await start(gateway_at(each, auth=login_at(provider)))).app for each in (tickets, moved)
+    ]
+    ann = await person("ann", new)
+    # A connection at the earlier URL would end this account, so it is hidden meanwhile.
+    rows(store, "UPDATE mcptoolforge_records SET kind = 'hidden' WHERE kind = 'upstream-account'")
+    await person("ann", old)
+    rows(store, "UPDATE mcptoolforge_records SET kind = 'upstream-account' WHERE kind = 'hidden'")
+    await ann.disconnect()
+    assert issuer.revoked == ["ann", "ann"]
+
+
+async def test_upstreams_with_one_name_keep_their_accounts(start, person, provider, tickets, moved):
+    server = MCPServer("team", auth=login_at(provider))
+    for prefix, upstream in (("eu", tickets), ("us", moved)):
+        server.mount(gateway_at(upstream), prefix)
+    ann = await person("ann", (await start(server)).app, connected=False)
+    for prefix in ("eu", "us"):
+        await ann.connect(await ann.link(f"{prefix}_connect_account"))
+    assert {"eu_whoami", "us_whoami"} <= set(await ann.listed())

@@ -45,6 +45,9 @@ class Relay(Protocol):
     def prefixes(self) -> dict[str, str]:
         """Maps each upstream's name to the prefix of its tool names."""
 
+    def addresses(self) -> set[tuple[str, str]]:
+        """The name and the URL of each upstream that has a URL."""
+
     def prefixes_of_down(self) -> dict[str, str]:
         """Maps the tool name prefix of each upstream that is down to that upstream's name."""
 

@@ -100,6 +100,9 @@ class Gateway:
     def prefixes(self) -> dict[str, str]:
         return {each.name: each.prefix for each in self._upstreams}
 
+    def addresses(self) -> set[tuple[str, str]]:
+        return {(each.name, each.url) for each in self._upstreams if each.url}
+
     def prefixes_of_down(self) -> dict[str, str]:
         """An upstream with a connection for each person counts as down.
 

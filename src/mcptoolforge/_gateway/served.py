@@ -296,6 +296,11 @@ class ServedUpstream:
         return self._profile
 
     @property
+    def url(self) -> str | None:
+        way = self._definition.way
+        return None if isinstance(way, Command) else way.url
+
+    @property
     def prefix(self) -> str:
         return self._naming.joined("")
 

@@ -36,10 +36,17 @@ class ListedAccount(NamedTuple):
 
 
 def connect(
-    transaction: Transaction, server: str, account: ListedAccount, sealed: str, by: str
+    transaction: Transaction,
+    server: str,
+    account: ListedAccount,
+    sealed: str,
+    by: str,
+    at_earlier_urls: list[ListedAccount],
 ) -> None:
     reason = "another connection took its place"
     _end_and_revoke_later(transaction, server, account.key, None, by, reason)
+    for earlier in at_earlier_urls:
+        _end_and_revoke_later(transaction, server, earlier.key, earlier.id, by, reason)
     transaction.change(
         "INSERT INTO mcptoolforge_records (server, kind, id, body, expires)"
         f" VALUES (?, ?, ?, ?, :now + {KEPT_UNUSED})",

@@ -151,11 +151,16 @@ class AccountPages:
 
     async def _disconnect(self, request: Request, person: Caller) -> Response:
         advice = f"{self._run.name} no longer acts there as you."
-        if found := await self._accounts.find(self._accounts.key_of(person)):
-            reason = "the person disconnected it"
-            if problem := await disconnect(self._run.store, found.listed, person.identity, reason):
+        found = await self._accounts.find(self._accounts.key_of(person))
+        earlier = await self._accounts.at_earlier_urls(person)
+        reason, is_revoked = "the person disconnected it", True
+        for account in [found.listed, *earlier] if found else earlier:
+            if problem := await disconnect(self._run.store, account, person.identity, reason):
                 logger.warning("Tokens for '%s' were not revoked: %s.", self._name, problem)
-                advice += f" Its tokens could not be revoked, so also remove it at {self._name}."
+                is_revoked = False
+        if not is_revoked:
+            advice += f" Its tokens could not be revoked, so also remove it at {self._name}."
+        if found:
             self._on_change(person)
         return _page(f"Your account at {self._name} is disconnected", advice)
 

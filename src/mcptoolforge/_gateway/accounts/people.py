@@ -8,7 +8,6 @@ from mcp.client.oauth import OAuthError
 
 from mcptoolforge._calls.call import Call, QuestionAsked
 from mcptoolforge._client.errors import NotSentError
-from mcptoolforge._gateway.accounts.oauth import UpstreamOAuth
 from mcptoolforge._gateway.accounts.pages import AccountPages
 from mcptoolforge._gateway.accounts.stored import AccountGoneError, StoredAccounts
 from mcptoolforge._gateway.accounts.tokens import AccountToken, LoginToken, PersonsToken
@@ -29,17 +28,12 @@ class People:
     pages: AccountPages | None = None
 
     def __init__(
-        self,
-        run: Run,
-        name: str,
-        oauth: UpstreamOAuth,
-        path: str,
-        on_change: Callable[[Caller], None],
+        self, run: Run, accounts: StoredAccounts, path: str, on_change: Callable[[Caller], None]
     ) -> None:
         self._run = run
-        self._name = name
-        self._accounts = StoredAccounts(run, name, oauth)
-        if run.auth and not oauth.settings.uses_provider_token:
+        self._name = accounts.upstream
+        self._accounts = accounts
+        if run.auth and not accounts.oauth.settings.uses_provider_token:
             self.pages = AccountPages(run, run.auth, self._accounts, path, on_change)
 
     def check_at_start(self) -> None:

@@ -156,10 +156,25 @@ async def _revoke_ended(store: Store, document: JSON) -> None:
 
 async def _shares_grant_with_newer_account(store: Store, document: JSON) -> bool:
     """An upstream may end all of a person's tokens for one client when any of them is revoked."""
-    newer = await store.records.get(UPSTREAM_ACCOUNT, document["listed"]["key"])
     ended = StoredAccount.opened(store, document)
     # Without a `client_id`, each connection has registered a client of its own.
-    return bool(newer and ended and ended.oauth.settings.client_id)
+    if not (ended and ended.oauth.settings.client_id):
+        return False
+    listed, client = ended.listed, _client_of(ended)
+    documents = await _accounts_of(store, listed.upstream, listed.issuer, listed.subject)
+    newer = filter(None, (StoredAccount.opened(store, each) for each in documents))
+    return any(each.listed.key == listed.key or _client_of(each) == client for each in newer)
+
+
+def _client_of(account: StoredAccount) -> tuple[str | None, str | None]:
+    return account.oauth.settings.issuer, account.oauth.settings.client_id
+
+
+async def _accounts_of(store: Store, upstream: str, issuer: str, subject: str) -> list[JSON]:
+    """One person's accounts at the upstreams with this name, whatever their URLs."""
+    wanted = {"upstream": upstream, "issuer": issuer, "subject": subject}
+    documents = await store.records.every(UPSTREAM_ACCOUNT)
+    return [each for each in documents if wanted.items() <= each["listed"].items()]
 
 
 async def _remove(store: Store, account: ListedAccount, by: str, reason: str) -> JSON | None:
@@ -172,14 +187,30 @@ async def _remove(store: Store, account: ListedAccount, by: str, reason: str) ->
 
 
 class StoredAccounts:
-    def __init__(self, run: Run, upstream: str, oauth: UpstreamOAuth) -> None:
+    def __init__(
+        self, run: Run, upstream: str, oauth: UpstreamOAuth, urls_in_use: Callable[[], set[str]]
+    ) -> None:
+        """`urls_in_use` gives the URLs of all the server's upstreams that have this name."""
         self._run = run
+        self._urls_in_use = urls_in_use
         self.upstream = upstream
         self.oauth = oauth
 
     def key_of(self, caller: Caller) -> str:
         """The key includes the upstream's URL, so that a token is never sent to another URL."""
-        return digest([self.upstream, self.oauth.url, caller.identity])
+        return self._key_at(self.oauth.url, caller)
+
+    def _key_at(self, url: str, caller: Caller) -> str:
+        return digest([self.upstream, url, caller.identity])
+
+    async def at_earlier_urls(self, caller: Caller) -> list[ListedAccount]:
+        """The accounts that the caller connected while this upstream had another URL."""
+        assert caller.principal
+        in_use = {self._key_at(url, caller) for url in {self.oauth.url, *self._urls_in_use()}}
+        person = caller.principal.issuer, caller.principal.subject
+        documents = await _accounts_of(self._run.store, self.upstream, *person)
+        found = (ListedAccount(**each["listed"]) for each in documents)
+        return [each for each in found if each.key not in in_use]
 
     async def find(self, key: str) -> StoredAccount | None:
         store = self._run.store
@@ -200,9 +231,10 @@ class StoredAccounts:
         key = self.key_of(caller)
         listed = ListedAccount(now, secrets.token_hex(8), self.upstream, *person, key)
         sealed = StoredAccount(listed, self.oauth, tokens, now).sealed(store)
+        earlier = await self.at_earlier_urls(caller)
         await store.database.run(
             lambda transaction: accounts.connect(
-                transaction, store.records.server, listed, sealed, caller.identity
+                transaction, store.records.server, listed, sealed, caller.identity, earlier
             ),
             writes=True,
         )

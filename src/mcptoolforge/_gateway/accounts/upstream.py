@@ -25,7 +25,7 @@ from mcptoolforge._client.stdio import within
 from mcptoolforge._gateway import pins, upstream_lists
 from mcptoolforge._gateway.accounts.oauth import UpstreamOAuth
 from mcptoolforge._gateway.accounts.people import People
-from mcptoolforge._gateway.accounts.stored import keep_revoking
+from mcptoolforge._gateway.accounts.stored import StoredAccounts, keep_revoking
 from mcptoolforge._gateway.accounts.tokens import PersonsToken
 from mcptoolforge._gateway.connection import UpstreamConnection
 from mcptoolforge._gateway.host import StdioHost
@@ -105,9 +105,18 @@ class PersonalUpstream(ServedUpstream):
     async def begin(self, run: Run, host: StdioHost, *, uses_pins: bool, is_served: bool) -> None:
         await super().begin(run, host, uses_pins=uses_pins, is_served=is_served)
         self.connection.was_tried.set()
-        self._people = People(run, self.name, self._oauth, self._path, self._tell_of_new_lists)
+        accounts = StoredAccounts(run, self.name, self._oauth, self._urls_in_use)
+        self._people = People(run, accounts, self._path, self._tell_of_new_lists)
         if is_served:
             self._people.check_at_start()
+
+    def _urls_in_use(self) -> set[str]:
+        """Another gateway of the same server may have an upstream with this name."""
+        servers = (each for above in self.registry.with_ancestors() for each in above.family())
+        addresses = (
+            address for each in servers if each.relay for address in each.relay.addresses()
+        )
+        return {url for name, url in addresses if name == self.name}
 
     def _tell_of_new_lists(self, caller: Caller) -> None:
         self.registry.announce_to(caller.identity, [(name, None) for name in _LISTS])
