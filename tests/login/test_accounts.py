@@ -28,6 +28,7 @@ from mcptoolforge._gateway.accounts import stored
 from mcptoolforge._gateway.accounts import upstream as personal
 from mcptoolforge._store import restores
 from mcptoolforge._store.database import OpenedBy
+from mcptoolforge._store.logins import LOGIN_SESSION
 from mcptoolforge._store.store import Store
 from mcptoolforge.approvals import Inbox
 from mcptoolforge.auth import BearerTokens
@@ -883,3 +884,23 @@ async def test_upstreams_with_one_name_keep_their_accounts(start, person, provid
     for prefix in ("eu", "us"):
         await ann.connect(await ann.link(f"{prefix}_connect_account"))
     assert {"eu_whoami", "us_whoami"} <= set(await ann.listed())
+
+
+async def test_a_connection_is_closed_once_its_account_has_gone(
+    either_way, tickets, store, monkeypatch
+):
+    monkeypatch.setattr(personal, "_LOOK_EVERY", 0.05)
+    serve, closed = tickets.service.routes["/mcp"], []
+
+    def note_end_of_stream(handler):
+        try:
+            serve(handler)
+        except OSError:
+            closed.append(handler.command)
+
+    tickets.service.routes["/mcp"] = note_end_of_stream
+    await (await either_way()).listed()
+    await soon(lambda: tickets.streams)
+    kinds = f"'{stored.UPSTREAM_ACCOUNT}', '{LOGIN_SESSION}'"
+    rows(store, f"DELETE FROM mcptoolforge_records WHERE kind IN ({kinds})")
+    await soon(lambda: "GET" in closed)

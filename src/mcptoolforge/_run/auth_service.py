@@ -53,6 +53,9 @@ class AuthService(Protocol):
     async def replace_provider_token(self, session_id: str, refused: str) -> None:
         """A service has refused this token, so get another, unless that was tried just now."""
 
+    async def has_session(self, session_id: str) -> bool:
+        """False once the session has ended. The provider is not asked."""
+
     def session_of(self, principal: Principal) -> str | None: ...
 
     async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:

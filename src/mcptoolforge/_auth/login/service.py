@@ -81,6 +81,13 @@ class LoginService:
     def session_of(self, principal: Principal) -> str | None:
         return principal.claims.get(SESSION_CLAIM)
 
+    async def has_session(self, session_id: str) -> bool:
+        try:
+            await self.sessions.get(session_id)
+        except SessionEndedError:
+            return False
+        return True
+
     async def principal_now(self, session_id: str, at_most: Collection[str]) -> Principal | None:
         try:
             return self.sessions.principal_of(await self.sessions.fresh(session_id), list(at_most))

@@ -218,6 +218,10 @@ class StoredAccounts:
         found = StoredAccount.opened(store, document) if document else None
         return found if found and found.listed.key == key else None
 
+    async def is_connected(self, account: ListedAccount) -> bool:
+        document = await self._run.store.records.get(UPSTREAM_ACCOUNT, account.key)
+        return document is not None and document["listed"]["id"] == account.id
+
     async def _require(self, account: ListedAccount) -> StoredAccount:
         found = await self.find(account.key)
         if found is None or found.listed.id != account.id:

@@ -34,6 +34,10 @@ class PersonsToken(PrivateAuth, abc.ABC):
         return text.encode("latin-1")
 
     @abc.abstractmethod
+    async def still_exists(self) -> bool:
+        """Whether the store still has the account or the login. Nothing is renewed."""
+
+    @abc.abstractmethod
     async def _current(self) -> str: ...
 
     @abc.abstractmethod
@@ -75,6 +79,9 @@ class AccountToken(PersonsToken):
         self._accounts = accounts
         self._listed = listed
 
+    async def still_exists(self) -> bool:
+        return await self._accounts.is_connected(self._listed)
+
     async def _current(self) -> str:
         return await self._accounts.token(self._listed)
 
@@ -92,6 +99,9 @@ class LoginToken(PersonsToken):
         self.id = str(login.session_of(principal))
         self._login = login
         self._principal = principal
+
+    async def still_exists(self) -> bool:
+        return await self._login.has_session(self.id)
 
     async def _current(self) -> str:
         try:

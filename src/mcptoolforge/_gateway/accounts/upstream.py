@@ -178,12 +178,20 @@ class PersonalUpstream(ServedUpstream):
         try:
             while True:
                 await asyncio.sleep(_LOOK_EVERY)
+                await self._look_for_ended_accounts()
                 await self._close(self._unneeded())
                 await self.read_pins(self._pins)
         finally:
             if revoking:
                 revoking.cancel()
             await self._close(list(self._connected))
+
+    async def _look_for_ended_accounts(self) -> None:
+        """A command or another replica may end an account, and an idle connection is not told."""
+        with contextlib.suppress(errors.StoreError):  # The store has logged why.
+            for own in list(self._connected.values()):
+                if not await own.token.still_exists():
+                    own.token.is_gone = True
 
     def _unneeded(self) -> list[tuple[str, str]]:
         """The connections to close: those that have lapsed, and the idle ones beyond the limit.
@@ -361,4 +369,6 @@ class OnePersonsUpstream(ServedUpstream):
         self._changed_lists.add(field.replace("resourceTemplates", "resources"))
 
     def _tell_of_update(self, uri: str) -> None:
-        self.registry.announce_to(self._identity, [("resource", uri)])
+        # The connection of an account that has gone stays open until its calls have ended.
+        if not self.token.is_gone:
+            self.registry.announce_to(self._identity, [("resource", uri)])
