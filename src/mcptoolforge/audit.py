@@ -12,7 +12,7 @@ from mcptoolforge._audit.erasing import Erasure
 from mcptoolforge._audit.exports import ExportError, public_keys_in, verify_files
 from mcptoolforge._audit.feed import EventFeed, public_keys_of
 from mcptoolforge._audit.lines import as_text, breaks_the_sequence
-from mcptoolforge._audit.searching import ids_containing
+from mcptoolforge._audit.searching import TextSearch
 from mcptoolforge._server import MCPServer, dispatcher_of
 from mcptoolforge._store.database import OpenedBy
 from mcptoolforge._store.store import Store
@@ -87,7 +87,7 @@ class AuditTrail:
         with self._opened() as store:
             reads = (
                 partial(read_records, ids=[each], server=store.server)
-                for each in ids_containing(store, text)
+                for each in TextSearch(text).ids_in(store)
             )
             found = (store.database.transact(read, writes=False) for read in reads)
             return [record.as_json() for records in found for record in records]

@@ -311,16 +311,26 @@ def test_a_write_cannot_be_erased_while_it_runs(tmp_path):
                 "Ann <ann@example.com>",
                 "to 'ann@example.com'.",
                 "ann@example.com.",
+                "/exports/ann@example.com.csv",
+                "ann@example.com-2026.json",
+                "email=N'ann@example.com'",
+                "b'ann@example.com'",
             ],
             [
                 "mary.ann@example.com",
                 "jo-ann@example.com",
                 "o'ann@example.com",
+                "to 'o'ann@example.com'",
+                "o'ann@example.com's order",
                 "ann@example.com.au",
+                "ann@example.com.py",
+                "ann@example.com-mail.org",
             ],
         ),
         ("Ren", ["Ren", "ren-1.pdf"], ["Renée", "Søren", json.dumps("Renée")]),
         ("Зоя", ["Зоя Ли"], ["Зояна"]),
+        (r"CORP\u123456", [r"CORP\u123456"], [r"CORP\u1234567"]),
+        ("u1234", [r"C:\Users\u1234\doc.txt"], [r"C:\Users\u12345\doc.txt"]),
     ],
 )
 def test_an_erasure_spares_a_customer_with_a_longer_name(shop, wanted, theirs, of_others):
@@ -330,6 +340,24 @@ def test_an_erasure_spares_a_customer_with_a_longer_name(shop, wanted, theirs, o
     success(erase(shop, "--containing", wanted))
     kept = [each["arguments"]["customer"] for each in client.audit("others") if each["arguments"]]
     assert kept == of_others
+
+
+@only_sqlite
+def test_longer_words_that_hold_the_text_are_named(shop):
+    client = shop.start()
+    longer = ["to 'user_ann@example.com'.", "ann@example.com.au", json.dumps("Письмо Иванову")]
+    for customer in ["to\\nann@example.com", *longer, *(f"c-1{n}" for n in range(11))]:
+        client.call_tool("address", {"customer": customer})
+    for command in (["audit"], ["erase", "--yes"]):
+        for text, named in [
+            ("ann@example.com", ": ann@example.com.au, user_ann@example.com. "),
+            ("Иванов", ": иванову. "),
+            ("c-1", ", c-18, c-19, and more. "),
+        ]:
+            result = shop.command(*command, "--containing", text)
+            assert result.exit_code == 0 and named in result.stderr
+    result = erase(shop, "--containing", "user_ann@example.com")
+    assert "erased: 1." in result.stdout and "longer" not in result.stderr
 
 
 @only_sqlite

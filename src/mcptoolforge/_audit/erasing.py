@@ -15,7 +15,7 @@ from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._approvals.states import OPEN
 from mcptoolforge._audit.feed import keys_of
 from mcptoolforge._audit.old_copies import remove_old_copies
-from mcptoolforge._audit.searching import NEVER_ERASED, ids_containing, matcher_for
+from mcptoolforge._audit.searching import NEVER_ERASED, TextSearch
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.approvers import NOBODY
@@ -48,12 +48,12 @@ class Erasure:
         self,
         stores: Sequence[Store],
         ids: Sequence[str],
-        containing: str | None,
+        containing: TextSearch | None,
         reason: str | None,
         prepare: Callable[[Store], None] = lambda store: None,
     ) -> None:
         """`prepare` is called for each store before anything in it is changed."""
-        if reason and containing is not None and matcher_for(containing)(reason):
+        if reason and containing is not None and containing.matches(reason):
             raise ConfigurationError(
                 "The reason is kept for good, and it holds the text that is to be erased. "
                 "Give another, such as a case number."
@@ -62,7 +62,7 @@ class Erasure:
         self._reason = reason
         self._found: list[tuple[Store, _RecordRows]] = []
         for store in stores:
-            wanted = ids if containing is None else ids_containing(store, containing)
+            wanted = ids if containing is None else containing.ids_in(store)
             if known := [each for each in dict.fromkeys(wanted) if _look(store, each).events]:
                 prepare(store)
                 _catch_up(store)
@@ -311,7 +311,7 @@ def _erase_words(server: str, record: Record, transaction: Transaction) -> None:
     A grant that names one is deleted, since nobody could tell any more what it allows.
     """
     destinations = list(record.details.get("destinations") or ())
-    matchers = [matcher_for(each) for each in destinations if each.strip()]
+    matchers = [TextSearch(each).matches for each in destinations if each.strip()]
     for grant in transaction.rows(
         "SELECT id, covers, given FROM mcptoolforge_grants"
         " WHERE server = ? AND caller = ? AND covers IS NOT NULL",

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,40 +19,123 @@ _ESCAPED_LETTERS = re.compile(r"(?:\\u[0-9A-Fa-f]{4})+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 # Digits, and Latin, Greek and Cyrillic letters. Other scripts may put no spaces between words.
 _IN_A_WORD = r"[0-9a-z\u00df-\u00f6\u00f8-\u024f\u0300-\u052f\u1e00-\u1fff]"
+# None of these is a country's domain, as "py" and "md" are.
+_FILE_EXTENSIONS = (
+    "7z|bak|bz2|csv|dat|db|docx?|eml|gif|gz|html?|ics|jpe?g|jsonl?|log|mbox|msg|ndjson|od[st]"
+    "|parquet|pdf|pem|png|pptx?|rtf|sql|sqlite|svg|tar|tgz|tmp|toml|tsv|txt|vcf|webp|xlsx?|xml|xz"
+    "|ya?ml|zip"
+)
+_MOST_LONGER_WORDS = 10
+# A longer word is named with at most this many characters on each side of the text.
+_MOST_AROUND = 64
 _VALUES = "caller, arguments, question"
 
 
-def matcher_for(text: str) -> Callable[[str], bool]:
-    """Match `text` in any case, but never inside a longer word, number or e-mail address.
+class TextSearch:
+    """Matches a text in any case, but never inside a longer word, number or e-mail address.
 
     An erasure would otherwise take the records of c-12 with those of c-1.
     """
-    wanted = _folded(text).strip()
-    if not wanted:
-        raise ConfigurationError("The text to look for is empty. Give a name, an address or an id.")
-    before, after = f"(?<!{_IN_A_WORD})", f"(?!{_IN_A_WORD})"
+
+    def __init__(self, text: str) -> None:
+        self._wanted = wanted = _folded(text).strip()
+        if not wanted:
+            raise ConfigurationError(
+                "The text to look for is empty. Give a name, an address or an id."
+            )
+        self._whole = re.compile(_as_a_whole(wanted))
+        # An escape may be the next letter of a longer name, as in Ren\u00e9e.
+        self._whole_in_raw_text = re.compile(self._whole.pattern + r"(?!\\u[0-9a-f]{4})")
+        part = f"{_IN_A_WORD}|[._+'@-]" if "@" in wanted else _IN_A_WORD
+        self._rest_of_word = re.compile(f"(?:{part}){{0,{_MOST_AROUND}}}")
+        self._longer_words: list[str] = []
+
+    def matches(self, value: str) -> bool:
+        return any(
+            self._wanted in text and whole.search(text) for text, whole in self._readings(value)
+        )
+
+    def _readings(self, value: str) -> Iterator[tuple[str, re.Pattern[str]]]:
+        """A result is often JSON itself, in which a name may be written with escapes.
+
+        But in a path such as C:\\tom or CORP\\u1234 the backslash is no escape, so every reading is
+        searched.
+        """
+        readings = {_ESCAPED_LETTERS.sub(_unescaped, value): self._whole}
+        readings.setdefault(value, self._whole_in_raw_text)
+        for text, whole in readings.items():
+            yield _folded(text), whole
+            if "\\" in text:
+                yield _folded(_ESCAPED_SPACE.sub(_unescaped, text)), whole
+
+    def is_in(self, values: Iterable[Any]) -> bool:
+        """Search JSON values. If none matches, note the longer words that hold the text."""
+        near = [each for each in _texts_in(values) if self._first_reading_with_it(each)]
+        if any(map(self.matches, near)):
+            return True
+        for each in near:
+            self._note_longer_words(self._first_reading_with_it(each))
+        return False
+
+    def _first_reading_with_it(self, value: str) -> str:
+        return next((text for text, _ in self._readings(value) if self._wanted in text), "")
+
+    def _note_longer_words(self, text: str) -> None:
+        wanted, words = self._wanted, set(self._longer_words)
+        for found in re.finditer(re.escape(wanted), text):
+            backwards = text[max(found.start() - _MOST_AROUND, 0) : found.start()][::-1]
+            before, after = self._word_at(backwards, 0)[::-1], self._word_at(text, found.end())
+            words.add(before + wanted + after)
+
+        def likelihood(word: str) -> tuple[bool, int, str]:
+            """A form of a name usually begins or ends with that name."""
+            return not (word.startswith(wanted) or word.endswith(wanted)), len(word), word
+
+        self._longer_words = sorted(words - {wanted}, key=likelihood)[: _MOST_LONGER_WORDS + 1]
+
+    def _word_at(self, text: str, start: int) -> str:
+        found = self._rest_of_word.match(text, start)
+        return found[0].rstrip("._+'@-") if found else ""
+
+    def about_longer_words(self) -> str | None:
+        """No rule can tell another form of a customer's name from another customer's name."""
+        if not self._longer_words:
+            return None
+        named = ", ".join(self._longer_words[:_MOST_LONGER_WORDS])
+        more = ", and more" if self._longer_words[_MOST_LONGER_WORDS:] else ""
+        return (
+            f"The text is also in longer words or addresses, which do not match: {named}{more}."
+            " If one of them is the same customer's, give it to --containing too."
+        )
+
+    def ids_in(self, store: Store) -> list[str]:
+        """Every event is searched, since a record shows only the last version of its question."""
+        found = (
+            row.record
+            for row in _rows(store)
+            if row.kind not in NEVER_ERASED and self.is_in(_values_of(row))
+        )
+        return list(dict.fromkeys(found))
+
+
+def _as_a_whole(wanted: str) -> str:
+    """A pattern for the text where nothing continues it."""
+    text, before, after = re.escape(wanted), f"(?<!{_IN_A_WORD})", f"(?!{_IN_A_WORD})"
     if "@" in wanted:
-        before += f"(?<!{_IN_A_WORD}[._+'-])"
-        after += f"(?![.-]{_IN_A_WORD})"
+        # In N'ann@example.com' the apostrophe is a quote, and in o'ann@example.com it is not.
+        is_quoted = f"(?<!'{_IN_A_WORD}')(?={text}'(?!{_IN_A_WORD}))"
+        before += f"(?<!{_IN_A_WORD}[._+-])(?:(?<!{_IN_A_WORD}')|{is_quoted})"
+        ends = [f"(?![.-]{_IN_A_WORD})", rf"(?=\.(?:{_FILE_EXTENSIONS})(?!{_IN_A_WORD}))"]
+        if "." in wanted.rpartition("@")[2]:
+            ends.append("(?=-[0-9])")
+        after += f"(?:{'|'.join(ends)})"
     before = before if re.match(_IN_A_WORD, wanted) else ""
     after = after if re.match(_IN_A_WORD, wanted[-1]) else ""
-    pattern = re.compile(before + re.escape(wanted) + after)
-    return lambda value: bool(pattern.search(_folded(value)))
+    return before + text + after
 
 
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
-
-
-def ids_containing(store: Store, text: str) -> list[str]:
-    """Every event is searched, since a record shows only the last version of its question."""
-    matches = matcher_for(text)
-    found = (
-        row.record
-        for row in _rows(store)
-        if row.kind not in NEVER_ERASED and any(map(matches, _texts_of(row)))
-    )
-    return list(dict.fromkeys(found))
 
 
 def _rows(store: Store) -> Iterator[Any]:
@@ -74,11 +157,15 @@ def _rows(store: Store) -> Iterator[Any]:
             after = rows[-1].place
 
 
-def _texts_of(row: Any) -> Iterator[str]:
+def _values_of(row: Any) -> list[Any]:
     details = _decoded(row.details)
     # The keys of `details` are not searched, since they are the same in every record.
-    waiting = list(details.values()) if isinstance(details, dict) else [details]
-    waiting += [_decoded(row.caller), _decoded(row.arguments), row.question]
+    values = list(details.values()) if isinstance(details, dict) else [details]
+    return [*values, _decoded(row.caller), _decoded(row.arguments), row.question]
+
+
+def _texts_in(values: Iterable[Any]) -> Iterator[str]:
+    waiting = list(values)
     while waiting:
         value = waiting.pop()
         if isinstance(value, dict):
@@ -86,11 +173,7 @@ def _texts_of(row: Any) -> Iterator[str]:
         elif isinstance(value, list):
             waiting += value
         elif value is not None:
-            # A result is often JSON itself, in which a name may be written with escapes.
-            yield (text := _ESCAPED_LETTERS.sub(_unescaped, str(value)))
-            # In a path such as C:\tom, the backslash is no escape, so both readings are searched.
-            if "\\" in text:
-                yield _ESCAPED_SPACE.sub(_unescaped, text)
+            yield str(value)
 
 
 def _unescaped(escapes: re.Match[str]) -> str:

@@ -17,7 +17,7 @@ import click
 
 from mcptoolforge._audit.feed import EventFeed
 from mcptoolforge._audit.lines import as_text, breaks_the_sequence
-from mcptoolforge._audit.searching import ids_containing
+from mcptoolforge._audit.searching import TextSearch
 from mcptoolforge._cli import records
 from mcptoolforge._cli.flags import list_option
 from mcptoolforge._cli.stores import (
@@ -223,7 +223,10 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
         query = Query(view, since, until, tools, takes_changed=since is not None)
         ids = None
         if flags["containing"] is not None:
-            ids = {each for store in found for each in ids_containing(store, flags["containing"])}
+            search = TextSearch(flags["containing"])
+            ids = {each for store in found for each in search.ids_in(store)}
+            if advice := search.about_longer_words():
+                echo(advice, err=True)
         selection = _Selection(
             found, query, flags["caller"], flags["outcome"], spans_servers(stores), ids
         )

@@ -11,6 +11,7 @@ import click
 from mcptoolforge._approvals.requests import Requests
 from mcptoolforge._audit.erasing import Erasure
 from mcptoolforge._audit.feed import keys_of, public_keys_of
+from mcptoolforge._audit.searching import TextSearch
 from mcptoolforge._cli import records
 from mcptoolforge._cli.stores import (
     exists,
@@ -223,9 +224,12 @@ def erase(
     if bool(ids) == (containing is not None):
         raise click.UsageError("Give either the ids of records, or --containing.")
     with _stores_with_trails(target, name) as stores:
-        erasure = Erasure(stores, ids, containing, reason, make_changeable)
+        search = None if containing is None else TextSearch(containing)
+        erasure = Erasure(stores, ids, search, reason, make_changeable)
         if listed := erasure.records():
             records.write_table(listed)
+        if search and (advice := search.about_longer_words()):
+            echo(advice, err=True)
         if erasure.count:
             _confirm(f"Records whose values will be erased for good: {erasure.count:,}.", yes)
         erased = erasure.perform(person_at_terminal())
