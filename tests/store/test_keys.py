@@ -80,6 +80,49 @@ async def test_a_request_of_format_2_outlives_the_key_that_sealed_it(shop, use, 
     await since_format_2.check_bank(shop.store, held_with(2, "sqlite")["half approved"])
 
 
+def pay_at(shop, name):
+    server = MCPServer(name)
+    server.add_write(lambda: "paid", "pay", rules=[Allow()])
+    shop.clients.append(client := MCPTestClient(server, store=shop.store))
+    client.call_tool("pay")
+    client._store.chain.catch_up()
+    client._store.close()
+
+
+def can_read_its_result(shop, name):
+    [(sealed,)] = shop.edit(f"SELECT result FROM mcptoolforge_claims WHERE server = '{name}'")
+    return shop.start()._store.cipher("claim", name).open_text(sealed) is not None
+
+
+def test_a_key_is_retired_for_every_server_in_the_store_that_has_it(shop, use):
+    own_key = "the bank has a key of its own " * 2
+    pay_at(shop, "desk")
+    use(own_key)
+    pay_at(shop, "bank")
+    use(MOVED_FIRST)
+    shop.serve(1)
+    said = success(shop.command("keys"))
+    assert "need another key: desk." in said and "can be removed" not in said
+    assert "can be removed" in success(shop.command("keys", "--retire"))
+    for name, key in [("desk", NEW_KEY), ("bank", own_key)]:
+        use(key)
+        success(shop.audit("--verify", "--name", name))
+        assert can_read_its_result(shop, name)
+
+
+def test_a_server_that_moves_to_a_key_of_its_own_keeps_the_old_one_needed(shop, use):
+    theirs = f"{'the new key of the desk ' * 2},{OLD_KEY}"
+    pay_at(shop, "desk")
+    use(theirs)
+    success(shop.command("keys", "--name", "desk"))  # The chain moves, and the result does not.
+    use(MOVED_FIRST)
+    shop.serve(1)
+    refused = shop.command("keys", "--retire")
+    assert refused.exit_code == 1 and "need another key: desk." in refused.stdout
+    use(theirs)
+    assert can_read_its_result(shop, "desk")
+
+
 def test_retiring_without_the_old_key_fails(shop, use):
     shop.serve(1)
     use(NEW_KEY)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -23,12 +24,10 @@ from mcptoolforge._cli.stores import (
 )
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line, person_at_terminal
-from mcptoolforge._secrets.ciphers import Resealer
 from mcptoolforge._secrets.keys import name_of, place_of_keys
-from mcptoolforge._secrets.signatures import SigningKey
-from mcptoolforge._store import links, restores, stops
+from mcptoolforge._store import restores, stops
+from mcptoolforge._store.key_needs import move_to_first_key, needs_in
 from mcptoolforge._store.links import RetentionLimits
-from mcptoolforge._store.resealing import SealedValues
 from mcptoolforge._store.retention import described
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.transactions import Transaction
@@ -94,57 +93,52 @@ def keys(target: ChosenServer, name: str | None, retire: bool, public: bool) -> 
         with _stores_with_trails(target, name) as stores:
             echo("\n".join(dict.fromkeys(key for each in stores for key in public_keys_of(each))))
         return
+    # Stores that get their keys from the same place must all be done with a key before it goes.
+    can_remove_from: dict[str, bool] = {}
     with _existing_stores(target, name) as stores:
         for store in stores:
             _require_trail(store)
             found = _keys_of(store)
-            # Format 2 sealed requests in this context, with no sign of it in the sealed text.
-            resealer = Resealer(found, [["mcptoolforge approval", store.server]])
             if retire:
-                store.database.transact(partial(_hand_over, store))
-                store.chain.catch_up()
-                SealedValues(store.database, store.server).seal_again(resealer)
-            is_first_enough = _echo_keys(store, found, resealer)
+                move_to_first_key(store, found)
+            is_first_enough = _echo_keys(store, found)
             if retire and not is_first_enough:
                 raise click.ClickException(
-                    "Another key is still needed. Check that every replica has the new key first "
-                    "and that the old keys are here, and run this again."
+                    "Another key is still needed. Check that every replica of every server in the "
+                    "store has the new key first and that the old keys are here, and run this "
+                    "again."
                 )
-            if is_first_enough and found[1:]:
+            if found[1:]:
                 place = place_of_keys(store.database.location)
-                echo(f"The store needs only the first key. The others can be removed from {place}.")
-                echo("A backup from before now still needs them, so keep them as long as it.")
+                can_remove_from[place] = can_remove_from.get(place, True) and is_first_enough
+    for place, can_remove in can_remove_from.items():
+        if can_remove:
+            echo(f"The store needs only the first key. The others can be removed from {place}.")
+            echo("A backup from before now still needs them, so keep them as long as it.")
 
 
-def _hand_over(store: Store, transaction: Transaction) -> None:
-    chain = store.chain
-    chain.sign(transaction, chain.hand_over(transaction, chain.head_for_command(transaction)))
-
-
-def _echo_keys(store: Store, found: list[str], resealer: Resealer) -> bool:
-    """Gives whether the store needs no key but the first."""
-    counts = SealedValues(store.database, store.server).count_by_key(resealer)
-    read = partial(links.read_head, server=store.server)
-    head = store.database.transact(read, writes=False).head
+def _echo_keys(store: Store, found: list[str]) -> bool:
+    """Gives whether no server in the store needs any of these keys but the first."""
+    needs = needs_in(store, found)
+    counts = sum((each.sealed_values for each in needs), Counter[str]())
+    signers = [each.signer for each in needs if each.signer]
     names = [name_of(key) for key in found]
-    signer = None
-    if head.public_key:
-        signers = (name_of(key) for key in found if SigningKey(key).public == head.public_key)
-        signer = next(signers, "unknown")
-    needed = [*counts, *filter(None, [signer])]
     rows = [
         (
             key,
             str(names.index(key) + 1) if key in names else "not here",
             f"{counts[key]:,}",
-            "yes" if key == signer else "no",
+            "yes" if key in signers else "no",
         )
-        for key in dict.fromkeys([*names, *needed])
+        for key in dict.fromkeys([*names, *counts, *signers])
     ]
     echo_table([("KEY", "POSITION", "SEALED VALUES", "SIGNS THE TRAIL"), *rows])
-    if waiting := head.newest_number - head.last.number:
+    if waiting := sum(each.waiting_events for each in needs):
         echo(f"Events of format 2 that still need the keys that chained them: {waiting:,}.")
-    return not waiting and set(needed) <= {names[0]}
+    behind = [each.server for each in needs if not each.is_met_by(names[0])]
+    if behind and needs[1:]:
+        echo(one_line(f"Servers in this store that need another key: {', '.join(behind)}."))
+    return not behind
 
 
 def _days(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mcptoolforge._secrets.ciphers import Resealer
 from mcptoolforge._store import schema
 from mcptoolforge._store.clock import Clock
-from mcptoolforge._store.database import Tables
+from mcptoolforge._store.database import Database, Tables
 from mcptoolforge._store.sqlite import SQLite
 from mcptoolforge._store.transactions import Transaction
 
@@ -23,13 +23,29 @@ class _Table(NamedTuple):
     primary_key: list[str]
     text_columns: list[str]
 
+    @property
+    def has_server(self) -> bool:
+        return "server" in (*self.primary_key, *self.text_columns)
+
+
+def servers_in(transaction: Transaction) -> list[str]:
+    """Every server that has a chain, or a row that could hold a sealed value."""
+    tables = ["mcptoolforge_heads", *(table.name for table in _tables() if table.has_server)]
+    sql = " UNION ".join(f"SELECT DISTINCT server FROM {table}" for table in tables)
+    return sorted(server for (server,) in transaction.rows(sql))
+
 
 class SealedValues(Tables):
     """The sealed values of one server, in whichever column they are."""
 
+    def __init__(self, database: Database, server: str, *, with_shared_tables: bool) -> None:
+        """The rows of a shared table name no server."""
+        super().__init__(database, server)
+        self._tables = [table for table in _tables() if table.has_server or with_shared_tables]
+
     def count_by_key(self, resealer: Resealer) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for table in _tables():
+        for table in self._tables:
             for page in self._pages(table):
                 for _, _, text in _texts(table, page):
                     counts.update(resealer.key_names_in(text))
@@ -37,7 +53,7 @@ class SealedValues(Tables):
 
     def seal_again(self, resealer: Resealer) -> None:
         """A value that a server changes meanwhile is left alone, so count again afterwards."""
-        for table in _tables():
+        for table in self._tables:
             for page in self._pages(table):
                 changes = [
                     (column, resealed, text, primary_key)
@@ -50,11 +66,11 @@ class SealedValues(Tables):
     def _pages(self, table: _Table) -> Iterator[list[Any]]:
         key = ", ".join(table.primary_key)
         columns = ", ".join([*table.primary_key, *table.text_columns])
-        has_server = "server" in (*table.primary_key, *table.text_columns)
         after: list[Any] = []
 
         def read(transaction: Transaction) -> list[Any]:
-            conditions, values = (["server = ?"], [self.server]) if has_server else (["TRUE"], [])
+            conditions = ["server = ?" if table.has_server else "TRUE"]
+            values = [self.server] if table.has_server else []
             if after:
                 conditions.append(f"({key}) > ({', '.join('?' * len(after))})")
             return transaction.rows(
