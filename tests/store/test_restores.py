@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import json
+import shutil
 import sqlite3
 import subprocess
 
 import pytest
 from login.provider import Provider
+from store import test_formats as formats
 from store.since_format_2 import signing_in_at
 from store.trails import failure, only_sqlite, success
 from store.trails import shop as shop
@@ -118,6 +120,32 @@ async def test_the_command_ends_confirmations_and_grants(shop):
     await send(other, open_yes)
     assert (shop.paid, await client._store.grants.standing()) == ([1], [])
     assert "(terminal)" in restores_in(shop)[0]["caller"]
+
+
+@pytest.mark.parametrize("number", [1, 2])
+async def test_a_backup_from_before_an_upgrade_is_upgraded_once_the_operator_agrees(
+    shop, monkeypatch, number
+):
+    if number > 1:
+        formats.set_up_as_then(monkeypatch)
+    if shop.store.startswith("postgresql"):
+        formats.restore(number, shop.store)
+        held = formats.held_with(number, "sql")
+    else:
+        shutil.copy(formats.fixture_of(number, "sqlite"), shop.store)
+        held = formats.held_with(number, "sqlite")
+    name = "--name", formats.name_in(number)
+    assert "also upgrades the store" in failure(shop.command("restored", *name))
+    assert "nothing of 'shpo'" in failure(shop.command("restored", "--name", "shpo", "--yes"))
+    assert shop.edit("SELECT format FROM mcptoolforge_meta") == [(number,)]
+    success(shop.command("restored", *name, "--yes"))
+    async with formats.shop(shop.store, number, paid := [], "now") as client:
+        shop.clients.append(client)
+        await send(client, held["unspent"])
+        outcomes = [each["outcome"] for each in await client.audit_async("others")]
+        client._store.chain.catch_up()
+    assert (paid, outcomes.count("store restored")) == ([], 1)
+    success(shop.audit("--verify", *name))
 
 
 async def test_logins_end_on_a_server_that_has_just_seen_them(shop):

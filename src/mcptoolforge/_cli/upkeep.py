@@ -25,10 +25,11 @@ from mcptoolforge._cli.stores import (
 from mcptoolforge._cli.target import ChosenServer, with_store_target
 from mcptoolforge._cli.terminal import ask_yes_or_no, echo, echo_table, one_line, person_at_terminal
 from mcptoolforge._secrets.keys import name_of, place_of_keys
-from mcptoolforge._store import restores, stops
+from mcptoolforge._store import migrations, restores, stops
 from mcptoolforge._store.key_needs import move_to_first_key, needs_in
 from mcptoolforge._store.links import RetentionLimits
 from mcptoolforge._store.retention import described
+from mcptoolforge._store.schema import FORMAT
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.transactions import Transaction
 
@@ -63,9 +64,10 @@ def _keys_of(store: Store) -> list[str]:
     return found
 
 
-def _require_trail(store: Store) -> None:
+def _require_trail(store: Store, *, in_any_format: bool = False) -> None:
     """With a misspelled name, a command would otherwise report success and change nothing."""
-    if not store.database.transact(store.trail.knows_server, writes=False):
+    transact = store.database.transact_in_any_format if in_any_format else store.database.transact
+    if not transact(store.trail.knows_server, writes=False):
         raise click.ClickException(
             f"{store.database.location} has nothing of '{store.server}'. Check --store and --name."
         )
@@ -238,14 +240,19 @@ def restored(target: ChosenServer, name: str | None, yes: bool) -> None:
     """Say that the store was restored from a backup, so that nothing in it is used twice."""
     with _existing_stores(target, name) as stores:
         for store in stores:
-            _require_trail(store)
-            # `check_can_be_changed` writes, and so would record a loss before the person has
-            # agreed.
-            if not store.database.unrecorded_loss:
-                store.database.check_can_be_changed()
             ends = f"the open confirmations, grants and logins in {store.database.location}"
-            _confirm(f"This ends {ends}, for every server there.", yes)
-            store.database.transact(partial(_record_restore, store, person_at_terminal()))
+            question = f"This ends {ends}, for every server there."
+            found = store.database.transact_in_any_format(migrations.read_format, writes=False)
+            if found is not None and found < FORMAT:
+                _upgrade_and_record_restore(store, question, yes)
+            else:
+                _require_trail(store)
+                # `check_can_be_changed` writes, and so would record a loss before the person has
+                # agreed.
+                if not store.database.unrecorded_loss:
+                    store.database.check_can_be_changed()
+                _confirm(question, yes)
+                store.database.transact(partial(_record_restore, store, person_at_terminal()))
             echo(f"The restore is recorded. It has ended {ends}.")
             standing = store.database.transact(partial(stops.standing, server=None), writes=False)
             for stop in standing:
@@ -254,6 +261,21 @@ def restored(target: ChosenServer, name: str | None, yes: bool) -> None:
                 f"No {'other ' if standing else ''}stop stands. If one was pressed after the "
                 "backup, run `mcptoolforge stop` again before the servers take calls."
             )
+
+
+def _upgrade_and_record_restore(store: Store, question: str, yes: bool) -> None:
+    """Both are one transaction, so that no server finds a spent yes open in an upgraded store."""
+    _require_trail(store, in_any_format=True)
+    _confirm(f"{question} It also upgrades the store, which older servers then cannot use.", yes)
+    by = person_at_terminal()
+
+    def upgrade_and_record(transaction: Transaction) -> None:
+        migrations.migrate(transaction)
+        _record_restore(store, by, transaction)
+
+    store.database.transact_in_any_format(upgrade_and_record, writes=True)
+    # A command's first write puts back the stops that the files beside a SQLite store know.
+    store.database.check_can_be_changed()
 
 
 def _record_restore(store: Store, by: str, transaction: Transaction) -> None:

@@ -34,8 +34,8 @@ _SECONDS_FOR_A_COPY = 600.0
 class OpenedBy(enum.Enum):
     # A server migrates the store. Its errors reach callers, so they do not say where the store is.
     SERVER = enum.auto()
-    # A command never migrates the store, since that would stop an older server that still runs. Its
-    # errors are read by the operator.
+    # A command does not migrate the store unasked, since that would stop an older server that still
+    # runs. Its errors are read by the operator.
     COMMAND = enum.auto()
 
 
@@ -242,9 +242,13 @@ class Database:
 
     def has_tables(self) -> bool:
         """For a command. False if no server has used the store yet."""
+        return self.transact_in_any_format(migrations.read_format, writes=False) is not None
+
+    def transact_in_any_format(self, work: Callable[[Transaction], T], *, writes: bool) -> T:
+        """For a command. `work` gets the tables as they are, even if they have an older format."""
         connection = self.backend.connection()
         try:
-            return connection.transact(migrations.read_format, False) is not None
+            return connection.transact(work, writes)
         except DatabaseError as error:
             raise self._failure(error) from None
         finally:

@@ -163,11 +163,12 @@ class Trail(Tables):
             events.append(transaction, self.server, *added)
 
     def knows_server(self, transaction: Transaction) -> bool:
-        tables = ("heads", "events", "audit", "records")
-        statements = [
-            f"SELECT 1 FROM mcptoolforge_{each} WHERE server = ? LIMIT 1" for each in tables
-        ]
-        return any(transaction.rows(sql, self.server) for sql in statements)
+        """This also works in a store of an older format, which lacks some of the tables."""
+        tables = (f"mcptoolforge_{each}" for each in ("heads", "events", "audit", "records"))
+        return any(
+            transaction.rows(f"SELECT 1 FROM {table} WHERE server = ? LIMIT 1", self.server)
+            for table in filter(transaction.has_table, tables)
+        )
 
     async def note_rules(self, rules: Mapping[str, Any]) -> None:
         text = json.dumps(rules, sort_keys=True)
