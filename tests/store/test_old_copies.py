@@ -189,6 +189,24 @@ def test_the_samples_of_a_table_that_is_now_empty_go_too(shop):
 
 
 @only_postgres
+@pytest.mark.parametrize("viewed", ["kind", "*"])
+def test_samples_that_were_taken_while_rows_moved_go_too(shop, after_each_step, viewed):
+    client = shop.start()
+    for customer in ("first", MARKER, "last"):
+        client.call_tool("address", {"customer": customer})
+    shop.edit(f"CREATE VIEW mcp_report AS SELECT {viewed} FROM {EVENTS}")
+    # An index that was built again would have locked writers out for long on a large trail.
+    indexes = f"SELECT indexrelid FROM pg_index WHERE indrelid = '{EVENTS}'::regclass ORDER BY 1"
+    before = shop.edit(indexes)
+    after_each_step.append(once_rows_are_copied(shop, 0, lambda: shop.edit(f"ANALYZE {EVENTS}")))
+    success(erase(shop, "--containing", "first"))
+    after_each_step.clear()
+    success(erase(shop, "--containing", MARKER))
+    assert MARKER.encode() not in all_that_is_stored(shop)
+    assert shop.edit(indexes) == before
+
+
+@only_postgres
 @pytest.mark.parametrize(
     "statement",
     ["SELECT 1", f"SELECT 1 FROM {EVENTS}"],

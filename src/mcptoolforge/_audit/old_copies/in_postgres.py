@@ -29,6 +29,8 @@ logger = logging.getLogger("mcptoolforge")
 
 _TRAIL = "mcptoolforge_events"
 _SPARE = "mcptoolforge_spare_events"
+# The trail's columns that an erasure blanks. No index has them, so setting their type is quick.
+_ERASED_COLUMNS = ("caller", "arguments", "question", "details", "salt")
 _MOST_ROWS = 2000
 _SIZE_OF_EVENT = " + ".join(
     f"coalesce(octet_length({name}), 0)" for name in ("arguments", "question", "details")
@@ -214,6 +216,7 @@ class _PostgresRewriter:
 
     def rewrite_statistics(self, tables: Sequence[str]) -> None:
         """Rewrite `pg_statistic`, where the planner keeps samples of each column's values."""
+        self._clear_inherited_samples()
         for table in tables:
             if self._value(f"SELECT EXISTS (SELECT FROM {table})"):
                 self._execute(f"ANALYZE {table}")
@@ -229,8 +232,35 @@ class _PostgresRewriter:
         vacuum = partial(self._execute, "VACUUM (FULL, SKIP_LOCKED) pg_statistic")
         self._repeat_until_clean("pg_statistic", self._new_transaction_id(), vacuum)
 
+    def _clear_inherited_samples(self) -> None:
+        """While the spare table exists, autovacuum keeps a second set of samples, of both tables.
 
-def _forget_samples(table: str, transaction: Transaction) -> None:
+        `ANALYZE` leaves that set alone once no table inherits from the trail.
+        """
+        sql = (
+            "SELECT EXISTS (SELECT FROM pg_stats WHERE inherited AND tablename = ?"
+            " AND attname = ANY (?) AND schemaname = ANY (current_schemas(FALSE)))"
+        )
+        if not self._value(sql, _TRAIL, list(_ERASED_COLUMNS)):
+            return
+        forget = partial(_forget_samples, _TRAIL, only=_ERASED_COLUMNS)
+        try:
+            self._locked(_TRAIL, "ACCESS EXCLUSIVE", forget)
+        except DatabaseError as error:
+            # A column's type cannot be set while a view uses the column.
+            if not isinstance(error.__cause__, psycopg.errors.FeatureNotSupported):
+                raise
+            self._connection.transact(_replace_inherited_samples, True)
+
+
+def _replace_inherited_samples(transaction: Transaction) -> None:
+    """No other transaction sees this table, and none of these statements locks writers out."""
+    transaction.change(f"CREATE TABLE {_SPARE}_empty () INHERITS ({_TRAIL})")
+    transaction.change(f"ANALYZE {_TRAIL}")
+    transaction.change(f"DROP TABLE {_SPARE}_empty")
+
+
+def _forget_samples(table: str, transaction: Transaction, only: Sequence[str] = ()) -> None:
     """`ANALYZE` keeps the samples of an empty table. Setting a column's type removes them."""
     for row in transaction.rows(
         "SELECT quote_ident(attname) AS name FROM pg_stats JOIN pg_attribute USING (attname)"
@@ -238,4 +268,5 @@ def _forget_samples(table: str, transaction: Transaction) -> None:
         " AND schemaname = ANY (current_schemas(FALSE)) AND tablename = ?",
         *(table, table),
     ):
-        transaction.change(f"ALTER TABLE {table} ALTER COLUMN {row.name} TYPE TEXT")
+        if not only or row.name in only:
+            transaction.change(f"ALTER TABLE {table} ALTER COLUMN {row.name} TYPE TEXT")
