@@ -2,8 +2,13 @@
 
 import json
 
-from store.trails import EVENTS, failure, only_sqlite, success
+import pytest
+from store.trails import DAY, EVENTS, failure, only_sqlite, success
 from store.trails import shop as shop
+from support.rounds import begin
+
+from mcptoolforge import Context, MCPServer, errors
+from mcptoolforge.testing import MCPTestClient
 
 
 def writes_in(shop):
@@ -60,6 +65,72 @@ def test_the_command_asks_before_a_loss_which_is_then_no_fault_and_hides_none(sh
     assert "for good" in success(shop.command("retention", "--days", "forever"))
     shop.edit(f"DELETE FROM {EVENTS} WHERE link = 6")
     assert "Event 6 was removed" in failure(shop.audit("--verify"))
+
+
+def test_an_unsettled_write_holds_retention_back_until_it_is_settled(shop):
+    shop.serve(1, days_ago=41)
+    client = shop.start(days_ago=40)
+    client.crash_next_write()
+    with pytest.raises(errors.OutcomeUnknownError):
+        client.call_tool("refund", {"order": 7})
+    client.call_tool("refund", {"order": 8})
+    client._store.close()
+    said = success(shop.command("retention", "--days", "30", "--yes"))
+    shop.serve(1)
+    [unknown] = json.loads(success(shop.audit("--outcome", "unknown", "--json")))
+    assert f"hold retention back: 1. The oldest is {unknown['id']}." in said
+    assert writes_in(shop) == 3
+    shop.start().settle(unknown["id"], happened=True)
+    assert "hold retention back" not in success(shop.command("retention"))
+    shop.serve(0, reads=1)
+    assert writes_in(shop) == 1
+    success(shop.audit("--verify"))
+
+
+def test_an_open_request_holds_retention_back_so_that_an_erasure_finds_it(shop):
+    client = shop.start(days_ago=8, answers=None, confirmation_ttl=14 * DAY)
+    with pytest.raises(errors.ApprovalRequiredError):
+        client.call_tool("refund", {"order": 4711})
+    client._store.close()
+    assert "hold retention back: 1." in success(shop.command("retention", "--days", "7", "--yes"))
+    shop.serve(1)
+    assert "its request is open" in failure(shop.command("erase", "--containing", "4711", "--yes"))
+    shop.serve(0, reads=1, days_ago=-15)
+    assert "awaiting approval" not in success(shop.audit("--json"))
+
+
+def test_an_unsettled_write_of_format_1_is_kept_too(shop):
+    shop.serve(1)
+    shop.edit(
+        "INSERT INTO mcptoolforge_audit"
+        " (id, server, at, caller, tool, arguments, decision, outcome, closed) VALUES"
+        " ('open', 'shop', 1e9, 'local', 'refund', '{}', 'accepted', 'unknown', ''),"
+        " ('done', 'shop', 1e9, 'local', 'refund', '{}', 'accepted', 'ok', '')",
+        "INSERT INTO mcptoolforge_claims (id, expires, heartbeat, result, server, record, outcome)"
+        " VALUES ('open', 1e9, 1e9, '{}', 'shop', 'open', 'unknown')",
+    )
+    assert "The oldest is open." in success(shop.command("retention", "--days", "30", "--yes"))
+    shop.serve(1)
+    assert shop.edit("SELECT id FROM mcptoolforge_audit") == [("open",)]
+
+
+async def test_a_question_that_was_abandoned_does_not_hold_retention_back(shop):
+    server = MCPServer("shop")
+
+    @server.write(confirm=False)
+    async def rename(ctx: Context) -> None:
+        await ctx.elicit("Name?", str, key="name")
+
+    shop.clients.append(client := MCPTestClient(server, store=shop.store))
+    client._store.clock.ahead = -40 * DAY
+    await begin(client, "rename")
+    client._store.close()
+    assert shop.edit("SELECT stage FROM mcptoolforge_claims") == [("waiting",)]
+    assert "retention back" not in success(shop.command("retention", "--days", "30", "--yes"))
+    client = shop.start()
+    await client.call_tool_async("refund")
+    client._store.purge.run()
+    assert writes_in(shop) == 1
 
 
 def test_a_trail_that_retention_has_emptied_is_no_restore(shop):

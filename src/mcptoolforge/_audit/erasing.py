@@ -19,11 +19,11 @@ from mcptoolforge._audit.searching import NEVER_ERASED, TextSearch
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.approvers import NOBODY
-from mcptoolforge._store import events, heartbeat, links
+from mcptoolforge._store import events, links
 from mcptoolforge._store.erasures import erasure_event
 from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind
 from mcptoolforge._store.links import Head
-from mcptoolforge._store.settling import NEEDS_SETTLING
+from mcptoolforge._store.settling import IS_UNFINISHED, NEEDS_SETTLING
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.trail import ERASED_CALLER, Record, read_records
 from mcptoolforge._store.transactions import Transaction
@@ -133,9 +133,7 @@ class _RecordRows:
         self.claims = sorted({record_id, *(each.claim for each in self.events if each.claim)})
         self.open_claims = transaction.rows(
             f"SELECT {NEEDS_SETTLING} AS needs_settling FROM mcptoolforge_claims"
-            f" WHERE id IN ({', '.join('?' * len(self.claims))}) AND ({NEEDS_SETTLING}"
-            f" OR (stage IN ('running', 'replying', 'paused') AND {heartbeat.is_alive()}"
-            " AND settled IS NULL) OR (stage = 'waiting' AND expires > :now))",
+            f" WHERE id IN ({', '.join('?' * len(self.claims))}) AND {IS_UNFINISHED}",
             *self.claims,
         )
 

@@ -176,6 +176,12 @@ def retention(target: ChosenServer, name: str | None, yes: bool, **given: float 
                 _set_limits(store, changes, yes)
             limits = store.database.transact(store.retention.stored_limits, writes=False)
             echo(f"In {store.database.location}, {described(limits)}.")
+            if held := store.database.transact(store.retention.held_back_by, writes=False):
+                echo(
+                    f"Open requests and unsettled writes that hold retention back: {len(held):,}. "
+                    f"The oldest is {held[0]}. `mcptoolforge approve` and "
+                    "`mcptoolforge audit --outcome unknown` list them."
+                )
 
 
 def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:

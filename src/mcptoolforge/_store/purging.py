@@ -9,7 +9,7 @@ from functools import partial
 from mcptoolforge._store import accounts, chain, logins, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.retention import DAY, Retention
+from mcptoolforge._store.retention import DAY, IS_FINISHED_IN_FORMAT_1, Retention
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.settling import NEEDS_SETTLING
 from mcptoolforge._store.transactions import Transaction, now_in
@@ -131,7 +131,8 @@ class Purge:
 
     def _audit_records(self, transaction: Transaction, days: float) -> int:
         before = now_in(transaction) - days * DAY
-        return _delete(transaction, "audit", "id", "server = ? AND at < ?", self._server, before)
+        condition = f"server = ? AND at < ? AND {IS_FINISHED_IN_FORMAT_1}"
+        return _delete(transaction, "audit", "id", condition, self._server, before)
 
     def _holds(self, transaction: Transaction) -> int:
         return reservations.release_lapsed(transaction, now_in(transaction))

@@ -5,17 +5,26 @@ can write to the store, can shorten them.
 """
 
 import logging
+from collections.abc import Collection
 
 from mcptoolforge._store import events, links
 from mcptoolforge._store.chain import LATE_AFTER, TrailChain
 from mcptoolforge._store.database import Database
 from mcptoolforge._store.events import READS_AND_REFUSALS, EventKind
 from mcptoolforge._store.links import Head, RetentionLimits, SignatureState
+from mcptoolforge._store.settling import IS_UNFINISHED
 from mcptoolforge._store.transactions import Transaction, now_in
 
 logger = logging.getLogger("mcptoolforge")
 
 DAY = 86_400
+_OPEN_REQUESTS = "mcptoolforge_approvals WHERE status IN ('waiting', 'approved') AND expires > :now"
+_UNFINISHED_WRITES = f"mcptoolforge_claims WHERE {IS_UNFINISHED}"
+# An SQL condition on a record of format 1, whose request and claim have the record's own id.
+IS_FINISHED_IN_FORMAT_1 = " AND ".join(
+    f"NOT EXISTS (SELECT 1 FROM {each} AND id = mcptoolforge_audit.id)"
+    for each in (_OPEN_REQUESTS, _UNFINISHED_WRITES)
+)
 
 
 def in_words(days: float | None) -> str:
@@ -68,6 +77,20 @@ class Retention:
         statements = [f"SELECT count(*) AS found FROM mcptoolforge_{each}" for each in sources]
         return sum(transaction.rows(sql, self._server, before)[0].found for sql in statements)
 
+    def held_back_by(self, transaction: Transaction) -> list[str]:
+        """The ids of the records that are past the limit and are unfinished, oldest first."""
+        before = _cut_off(transaction, self.stored_limits(transaction).days)
+        if before is None:
+            return []
+        rows = transaction.rows(
+            "SELECT record FROM (SELECT record, server, at FROM mcptoolforge_events"
+            " UNION ALL SELECT id, server, at FROM mcptoolforge_audit) trail WHERE record IN"
+            f" (SELECT id FROM {_OPEN_REQUESTS} UNION SELECT record FROM {_UNFINISHED_WRITES})"
+            " AND server || '' = ? AND at < ? GROUP BY record ORDER BY min(at)",
+            *(self._server, before),
+        )
+        return [row.record for row in rows]
+
     def limits_to_apply(self) -> RetentionLimits:
         """The limits by which this process may delete events, after its own setting is applied."""
         if not self._chain.has_keys:
@@ -116,14 +139,21 @@ class Retention:
             )
 
     def remove_old_events(self, transaction: Transaction) -> int:
-        """Remove a batch of the oldest events, and move the chain's start past them."""
+        """Remove a batch of the oldest events, and move the chain's start past them.
+
+        This stops at an open request or an unfinished write. The store still holds its values, and
+        only by its record can a person find it, to settle it or to erase them.
+        """
         head = self._chain.locked_head(transaction)
         if head is None:
             return 0
         before = _cut_off(transaction, head.limits.days)
         purged, purged_until, count, is_sound = head.purged, head.purged_until, 0, True
-        for row in self._chain.links_after(transaction, purged.number, head.last.number):
-            if not _is_older(row.at, before):
+        rows = self._chain.links_after(transaction, purged.number, head.last.number)
+        old_records = {row.record for row in rows if _is_older(row.at, before)}
+        unfinished = _unfinished_among(transaction, old_records)
+        for row in rows:
+            if not _is_older(row.at, before) or row.record in unfinished:
                 break
             link = links.link_after(purged, row)
             is_sound &= (link.number, link.hash) == (purged.number + 1, row.link_hash)
@@ -156,6 +186,19 @@ class Retention:
             transaction.change_each(f"{sql} WHERE number = ?", erased)
         self._chain.sign(transaction, head._replace(erased_until=until))
         return count
+
+
+def _unfinished_among(transaction: Transaction, records: Collection[str]) -> set[str]:
+    if not records:
+        return set()
+    marks = ", ".join("?" * len(records))
+    rows = transaction.rows(
+        f"SELECT id FROM {_OPEN_REQUESTS} AND id IN ({marks})"
+        f" UNION SELECT record FROM {_UNFINISHED_WRITES}"
+        f" AND id IN (SELECT claim FROM mcptoolforge_events WHERE record IN ({marks}))",
+        *(*records, *records),
+    )
+    return {row.id for row in rows}
 
 
 def _cut_off(transaction: Transaction, days: float | None) -> float | None:

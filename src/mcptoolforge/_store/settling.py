@@ -27,6 +27,11 @@ _HAS_FAILED = (
 NEEDS_SETTLING = (
     f"({_IS_UNKNOWN} OR ({_HAS_FAILED} AND (recovery IS NOT NULL OR {_HAS_RESERVATIONS})))"
 )
+# An SQL condition on a row of claims: the write needs settling, runs, or can still get an answer.
+IS_UNFINISHED = (
+    f"({NEEDS_SETTLING} OR (stage IN ('running', 'replying', 'paused') AND {heartbeat.is_alive()}"
+    " AND settled IS NULL) OR (stage = 'waiting' AND expires > :now))"
+)
 
 
 class Settlement(NamedTuple):
@@ -116,7 +121,7 @@ class Settling(Tables):
         self, transaction: Transaction, record_id: str
     ) -> tuple[Record | None, Refusal | None]:
         records = read_records(transaction, [record_id], self.server)
-        if not records:  # An unsettled claim is kept after retention has removed its record.
+        if not records:  # Retention in release 0.2 kept an unsettled claim, but not its record.
             condition = f"id = ? AND server = ? AND {NEEDS_SETTLING}"
             sql = f"SELECT 1 FROM mcptoolforge_claims WHERE {condition}"
             is_open = transaction.rows(sql, record_id, self.server)
