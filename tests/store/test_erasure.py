@@ -148,6 +148,57 @@ def test_no_copy_of_a_value_is_left_anywhere(shop, nothing_hides, monkeypatch):
     assert success(shop.audit("--verify")).count("erased the record") == 9
 
 
+def fetched_tasks(shop, client):
+    fetched = []
+    for (task_id,) in shop.edit("SELECT id FROM mcptoolforge_records WHERE kind = 'task'"):
+        with contextlib.suppress(errors.ProtocolError):  # An erased task has no owner.
+            fetched.append(client.request("tasks/get", {"taskId": task_id}))
+    return str(fetched)
+
+
+def test_the_result_of_a_task_that_was_refused_goes_with_the_refusal(shop):
+    server, checked = MCPServer("shop"), []
+
+    def is_open(who: str) -> None:
+        checked.append(who)
+        if checked.count(MARKER) > 1:
+            raise errors.ToolError(f"{who} is closed.")
+
+    server.add_write(
+        lambda who: f"shipped to {who}", "ship", task="required", rules=[Allow()], validate=is_open
+    )
+    with MCPTestClient(server, store=shop.store, capabilities=TASKS) as client:
+        shop.clients.append(client)
+        client.call_tool("ship", {"who": "somebody else"})
+        with pytest.raises(errors.ToolError, match="is closed"):
+            client.call_tool("ship", {"who": MARKER})
+        # The other task now seems to have run at the time of the refusal.
+        for task_id, body in shop.edit(
+            "SELECT id, body FROM mcptoolforge_records WHERE body LIKE '%\"completed\"%'"
+        ):
+            longer = json.dumps(json.loads(body) | {"updated": json.loads(body)["updated"] + 600})
+            shop.edit(f"UPDATE mcptoolforge_records SET body = '{longer}' WHERE id = '{task_id}'")
+        assert MARKER in fetched_tasks(shop, client)
+        success(erase(shop, client.audit("others")[-1]["id"]))
+        left = fetched_tasks(shop, client)
+    assert MARKER not in left and "shipped to somebody else" in left
+
+
+def test_the_result_of_a_task_with_no_record_is_erased_if_it_holds_the_text(shop):
+    server = MCPServer("shop")
+    server.add_read(lambda who: {"orders of": who}, "report", task="required")
+    with MCPTestClient(server, store=shop.store, capabilities=TASKS) as client:
+        shop.clients.append(client)
+        for who in ("Zoë", "Zoëlle"):
+            client.call_tool("report", {"who": who})
+        assert "Results of tasks: 1." in failure(shop.command("erase", "--containing", "zoë"))
+        assert "tasks" not in success(erase(shop, "--containing", "text"))
+        assert "and were erased: 1." in success(erase(shop, "--containing", "zoë"))
+        assert "tasks" not in success(erase(shop, "--containing", "zoë"))
+        left = fetched_tasks(shop, client)
+    assert "'Zoë'" not in left and "'Zoëlle'" in left
+
+
 def test_an_erasure_is_listed_and_the_chain_verifies(shop, monkeypatch):
     shop.serve(2, reads=2)
     early = export(shop)

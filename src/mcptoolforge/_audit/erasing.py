@@ -16,12 +16,13 @@ from mcptoolforge._approvals.states import OPEN
 from mcptoolforge._audit.feed import keys_of
 from mcptoolforge._audit.old_copies import remove_old_copies
 from mcptoolforge._audit.searching import NEVER_ERASED, TextSearch
+from mcptoolforge._audit.task_search import ended_tasks_holding
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.approvers import NOBODY
 from mcptoolforge._store import events, links
 from mcptoolforge._store.erasures import erasure_event
-from mcptoolforge._store.events import OTHER_THAN_WRITES, EventKind
+from mcptoolforge._store.events import OTHER_THAN_WRITES, READS_AND_REFUSALS, EventKind
 from mcptoolforge._store.links import Head
 from mcptoolforge._store.settling import IS_UNFINISHED, NEEDS_SETTLING
 from mcptoolforge._store.store import Store
@@ -36,6 +37,14 @@ _MOST_NAMED = 20
 # After this many seconds, every replica has read a message, so it can be deleted.
 _MESSAGE_LIFE = 60.0
 _WAS_ERASED = "Its values were erased."
+_TASK_WAS_ERASED = (
+    "The task has ended, and any write that it made stands. "
+    "Its result has since been erased from the server's records."
+)
+_OF_TASKS = (
+    "SELECT id, body, expires > :now AS is_kept FROM mcptoolforge_records"
+    " WHERE server = ? AND kind = 'task' AND"
+)
 
 
 class Erasure:
@@ -61,7 +70,11 @@ class Erasure:
         self._stores = stores
         self._reason = reason
         self._found: list[tuple[Store, _RecordRows]] = []
+        self._tasks: list[tuple[Store, str]] = []
         for store in stores:
+            if containing and (tasks := ended_tasks_holding(store, containing)):
+                prepare(store)
+                self._tasks += [(store, each) for each in tasks]
             wanted = ids if containing is None else containing.ids_in(store)
             if known := [each for each in dict.fromkeys(wanted) if _look(store, each).events]:
                 prepare(store)
@@ -76,6 +89,11 @@ class Erasure:
     def count(self) -> int:
         return len(self._found)
 
+    @property
+    def count_of_tasks(self) -> int:
+        """How many ended tasks hold the text, whether or not they have a record."""
+        return len(self._tasks)
+
     def records(self) -> list[Record]:
         return [record for _, found in self._found for record in found.records]
 
@@ -84,10 +102,12 @@ class Erasure:
         try:
             for store, found in self._found:
                 store.database.transact(partial(_erase, store, found.id, by, self._reason))
+            for store, task_id in self._tasks:
+                store.database.transact(partial(_erase_found_task, store, task_id))
         finally:
             # Even with nothing to erase, old copies are removed, since an earlier erasure may have
             # failed to remove them.
-            changed = [store for store, _ in self._found] or self._stores
+            changed = [store for store, _ in (*self._found, *self._tasks)] or self._stores
             for database in {each.database.location: each.database for each in changed}.values():
                 remove_old_copies(database)
         return [found.id for _, found in self._found]
@@ -259,19 +279,18 @@ def _erase_documents(store: Store, found: _RecordRows, told: str, transaction: T
         if _names(row, found.id):
             sql = "DELETE FROM mcptoolforge_records WHERE server = ? AND kind = ? AND id = ?"
             transaction.change(sql, server, row.kind, row.id)
-    of_tasks = (
-        "SELECT id, body, expires > :now AS is_kept FROM mcptoolforge_records"
-        " WHERE server = ? AND kind = 'task' AND"
-    )
-    candidates = transaction.rows(f"{of_tasks} body LIKE ?", server, may_name_it)
+    candidates = transaction.rows(f"{_OF_TASKS} body LIKE ?", server, may_name_it)
     tasks = [row for row in candidates if _names(row, found.id)]
     for request in found.requests:
-        tasks += transaction.rows(f"{of_tasks} id = ?", server, request.task or "")
+        tasks += transaction.rows(f"{_OF_TASKS} id = ?", server, request.task or "")
     for record in found.records:
-        # The task of a read does not name its record, and neither does a task of an older format.
-        unnamed = "TRUE" if record.kind == EventKind.READ else "body NOT LIKE '%\"record\":%'"
-        candidates = transaction.rows(f"{of_tasks} {unnamed}", server)
-        tasks += [row for row in candidates if _may_have_run(json.loads(row.body), record)]
+        # A task does not name the record of a read or a refusal. One of an older format names none.
+        is_unnamed = record.kind in READS_AND_REFUSALS
+        unnamed = "TRUE" if is_unnamed else "body NOT LIKE '%\"record\":%'"
+        for row in transaction.rows(f"{_OF_TASKS} {unnamed}", server):
+            task = json.loads(row.body)
+            if _may_have_run(task, record) and not _began_a_write(task, transaction):
+                tasks.append(row)
     for row in {row.id: row for row in tasks}.values():
         _erase_task(store, row, told, transaction)
 
@@ -288,6 +307,19 @@ def _may_have_run(task: JSON, record: Record) -> bool:
     # SQLite's clock is exact only to a millisecond.
     is_at_that_time = task["created"] - 0.002 <= record.place.at <= task["updated"] + 0.002
     return is_alike and is_at_that_time and task_record.has_ended(task)
+
+
+def _began_a_write(task: JSON, transaction: Transaction) -> bool:
+    """Such a task has a record of its own, and only ran at the same time as the erased call."""
+    sql = "SELECT 1 FROM mcptoolforge_events WHERE record = ? AND kind = ?"
+    return bool(transaction.rows(sql, task.get("record", ""), EventKind.CLAIMED.value))
+
+
+def _erase_found_task(store: Store, task_id: str, transaction: Transaction) -> None:
+    for row in transaction.rows(f"{_OF_TASKS} id = ?", store.server, task_id):
+        # A task that was erased with its record already says how its write came out.
+        if json.loads(row.body)["owner"] != ERASED_CALLER:
+            _erase_task(store, row, _TASK_WAS_ERASED, transaction)
 
 
 def _erase_task(store: Store, row: Any, told: str, transaction: Transaction) -> None:

@@ -232,10 +232,14 @@ def erase(
             records.write_table(listed)
         if search and (advice := search.about_longer_words()):
             echo(advice, err=True)
-        if erasure.count:
-            _confirm(f"Records whose values will be erased for good: {erasure.count:,}.", yes)
+        tasks = erasure.count_of_tasks
+        if erasure.count or tasks:
+            question = f"Records whose values will be erased for good: {erasure.count:,}."
+            _confirm(question + (f" Results of tasks: {tasks:,}." if tasks else ""), yes)
         erased = erasure.perform(person_at_terminal())
         echo(f"Records that were erased: {len(erased):,}.")
+        if tasks:
+            echo(f"Results of tasks that held the text, and were erased: {tasks:,}.")
 
 
 @click.command()
