@@ -120,17 +120,18 @@ def test_lists_that_cannot_work_are_refused(provider, store):
 
 @pytest.mark.parametrize("by", ['"finance"', 'lambda: ["ann", "bob"]'])
 @pytest.mark.parametrize(
-    ("owner", "of_another_token"),
+    ("subject", "owner", "of_another_token"),
     [
-        ("ann", None),
-        ("ann@Example.com", None),
-        ("ann", "ann@example.com"),
-        ("ann", "bob@example.com"),
+        ("ann", "ann", None),
+        ("ann", "ann@Example.com", None),
+        ("ann", "ann@example.com", "bob@example.com"),
+        ("ann@directory", "ann@directory", "ann@example.com"),
     ],
 )
 async def test_the_owner_of_a_token_in_the_table_cannot_approve_its_request(
-    tmp_path, start, provider, monkeypatch, by, owner, of_another_token
+    tmp_path, start, provider, monkeypatch, by, subject, owner, of_another_token
 ):
+    provider.people[subject] = provider.people["ann"]
     tables = TABLES.format(issuer=provider.url) + TOKEN_TABLE.replace('"ann"', f'"{owner}"')
     if of_another_token:
         monkeypatch.setenv("DAY_TOKEN", "another-agents-token")
@@ -147,7 +148,7 @@ async def test_the_owner_of_a_token_in_the_table_cannot_approve_its_request(
     host = await start(server)
     request = re.search(r"request is (\w+)", await host.call(AGENT, "pay"))[1]
     # The token is named like Bob, and that does not make it his.
-    for name, status in (("ann", 403), ("bob", 200)):
+    for name, status in ((subject, 403), ("bob", 200)):
         provider.at_the_keyboard, browser = name, host.new_browser()
         await browser.get("/approvals", headers={"Accept": "text/html"}, follow_redirects=True)
         path, yes = f"/approvals/api/requests/{request}", {"decision": "approve", "version": 1}
@@ -178,6 +179,11 @@ async def test_a_stop_of_a_person_covers_the_token_that_they_own(
         ('name = "a"\ntoken_env = "A"\nscope = ["b"]', "no key 'scope'.*scopes"),
         ('name = "a"\ntoken_env = "A"\nscopes = "b"', "list of strings"),
         (f"{TOKEN_TABLE}[[tool.mcptoolforge.auth]]\n{TOKEN_TABLE}", "a name of its own"),
+        (
+            f'{TOKEN_TABLE}[[tool.mcptoolforge.auth]]\nname = "a"\ntoken_env = "A"\n'
+            'owner_subject = "ann@example.com"',
+            "would count as two approvers",
+        ),
     ],
 )
 def test_a_tokens_table_that_cannot_work_is_refused(tmp_path, table, message):

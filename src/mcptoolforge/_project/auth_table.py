@@ -47,6 +47,12 @@ class TokenTables:
             _check_token_table(table)
         if len({table["name"] for table in self.tables}) < len(self.tables):
             raise ConfigurationError("each token in auth needs a name of its own.")
+        owners = [table["owner_subject"] for table in self.tables if "owner_subject" in table]
+        if len({"@" in owner for owner in owners}) > 1:
+            raise ConfigurationError(
+                "give every owner_subject in auth as an address, or every one as a subject. A "
+                "person who is named in both ways would count as two approvers."
+            )
 
     def __verifier__(self) -> BearerTokens:
         tokens: dict[str, Principal] = {}
