@@ -67,7 +67,7 @@ def test_the_command_asks_before_a_loss_which_is_then_no_fault_and_hides_none(sh
     assert "Event 6 was removed" in failure(shop.audit("--verify"))
 
 
-def test_an_unsettled_write_holds_retention_back_until_it_is_settled(shop):
+def test_an_unsettled_write_holds_retention_back_until_it_is_settled(shop, caplog):
     shop.serve(1, days_ago=41)
     client = shop.start(days_ago=40)
     client.crash_next_write()
@@ -79,6 +79,7 @@ def test_an_unsettled_write_holds_retention_back_until_it_is_settled(shop):
     shop.serve(1)
     [unknown] = json.loads(success(shop.audit("--outcome", "unknown", "--json")))
     assert f"hold retention back: 1. The oldest is {unknown['id']}." in said
+    assert f"hold retention back: 1. The oldest is {unknown['id']}." in caplog.text
     assert writes_in(shop) == 3
     shop.start().settle(unknown["id"], happened=True)
     assert "hold retention back" not in success(shop.command("retention"))

@@ -28,7 +28,7 @@ from mcptoolforge._secrets.keys import name_of, place_of_keys
 from mcptoolforge._store import migrations, restores, stops
 from mcptoolforge._store.key_needs import move_to_first_key, needs_in
 from mcptoolforge._store.links import RetentionLimits
-from mcptoolforge._store.retention import described
+from mcptoolforge._store.retention import about_held_back, described
 from mcptoolforge._store.schema import FORMAT
 from mcptoolforge._store.store import Store
 from mcptoolforge._store.transactions import Transaction
@@ -177,11 +177,7 @@ def retention(target: ChosenServer, name: str | None, yes: bool, **given: float 
             limits = store.database.transact(store.retention.stored_limits, writes=False)
             echo(f"In {store.database.location}, {described(limits)}.")
             if held := store.database.transact(store.retention.held_back_by, writes=False):
-                echo(
-                    f"Open requests and unsettled writes that hold retention back: {len(held):,}. "
-                    f"The oldest is {held[0]}. `mcptoolforge approve` and "
-                    "`mcptoolforge audit --outcome unknown` list them."
-                )
+                echo(about_held_back(held))
 
 
 def _set_limits(store: Store, changes: dict[str, float], yes: bool) -> None:

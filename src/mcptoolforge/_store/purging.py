@@ -1,6 +1,7 @@
 """Deleting what has expired: in small batches, on a thread that no caller waits for."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -9,11 +10,13 @@ from functools import partial
 from mcptoolforge._store import accounts, chain, logins, reservations
 from mcptoolforge._store.chain import TrailChain
 from mcptoolforge._store.database import Database
-from mcptoolforge._store.retention import DAY, IS_FINISHED_IN_FORMAT_1, Retention
+from mcptoolforge._store.retention import DAY, IS_FINISHED_IN_FORMAT_1, Retention, about_held_back
 from mcptoolforge._store.sealing import Sealer
 from mcptoolforge._store.settling import NEEDS_SETTLING
 from mcptoolforge._store.transactions import Transaction, now_in
 from mcptoolforge.errors import StoreError
+
+logger = logging.getLogger("mcptoolforge")
 
 # How long after its confirmation expires a result can still be fetched by a resend.
 KEPT_AFTER_EXPIRY = 86_400.0
@@ -39,6 +42,7 @@ class Purge:
         self._server = server
         self._retention = retention
         self._thread: threading.Thread | None = None
+        self._reported_record: str | None = None
 
     def start(self) -> None:
         """Purge now, and again from time to time, until the store is closed."""
@@ -80,6 +84,15 @@ class Purge:
                 if self._database.transact(batch) < min(_BATCH, chain.BATCH):
                     break
                 self._database.give_way(began)
+        if limits.days:
+            self._warn_if_held_back()
+
+    def _warn_if_held_back(self) -> None:
+        """One forgotten write would otherwise keep the whole trail past its limit, unnoticed."""
+        held = self._database.transact(self._retention.held_back_by, writes=False)
+        if held and held[0] != self._reported_record:
+            self._reported_record = held[0]
+            logger.warning("%s", about_held_back(held))
 
     def _claims(self, transaction: Transaction) -> int:
         transaction.lock("purge")

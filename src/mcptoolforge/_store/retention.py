@@ -5,7 +5,7 @@ can write to the store, can shorten them.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from mcptoolforge._store import events, links
 from mcptoolforge._store.chain import LATE_AFTER, TrailChain
@@ -25,6 +25,14 @@ IS_FINISHED_IN_FORMAT_1 = " AND ".join(
     f"NOT EXISTS (SELECT 1 FROM {each} AND id = mcptoolforge_audit.id)"
     for each in (_OPEN_REQUESTS, _UNFINISHED_WRITES)
 )
+
+
+def about_held_back(records: Sequence[str]) -> str:
+    return (
+        f"Open requests and unsettled writes that hold retention back: {len(records):,}. "
+        f"The oldest is {records[0]}. `mcptoolforge approve` and "
+        "`mcptoolforge audit --outcome unknown` list them."
+    )
 
 
 def in_words(days: float | None) -> str:
