@@ -904,3 +904,11 @@ async def test_a_connection_is_closed_once_its_account_has_gone(
     kinds = f"'{stored.UPSTREAM_ACCOUNT}', '{LOGIN_SESSION}'"
     rows(store, f"DELETE FROM mcptoolforge_records WHERE kind IN ({kinds})")
     await soon(lambda: "GET" in closed)
+
+
+async def test_a_rule_that_names_no_argument_of_its_tool_gets_a_warning(gateway, person, caplog):
+    rules = [{"rule": "deny", "tools": ["close"], "when": "args.nubmer > 5"}]
+    ann = await person("ann", await gateway("tickets", rules=rules), connected=False)
+    await ann.connect(await ann.link("connect_account"))
+    await ann.listed()
+    assert "the tool 'close' has no argument 'nubmer'" in caplog.text

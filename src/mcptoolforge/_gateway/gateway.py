@@ -137,11 +137,6 @@ class Gateway:
             if self._is_any_down():
                 logger.warning("%s It is checked again when every server is up.", error)
                 self._late_check.expect(check)
-            # The server itself warns of every pattern that matches no tool.
-            elif "no tool matches" not in str(error) and any(
-                each.is_personal for each in self._upstreams
-            ):
-                logger.warning("%s Only the tools that people have listed are known.", error)
 
     def after_first_listing(self, notify: Callable[[], None]) -> None:
         for upstream in self._upstreams:

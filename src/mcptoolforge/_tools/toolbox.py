@@ -169,14 +169,24 @@ class Toolbox:
             return are_rules_checked
         return self.access.check_patterns(trusts_lists=trusts_lists) and are_rules_checked
 
+    def _has_personal_upstream(self) -> bool:
+        return "per person" in self._registry.upstream_health().values()
+
     def _unmatched_patterns(self) -> "list[UnmatchedPattern]":
         """The patterns that `check_patterns` may let pass for good, since people's lists differ."""
-        if "per person" not in self._registry.upstream_health().values():
+        if not self._has_personal_upstream():
             return []
         return [*self.guards.unmatched_patterns(), *self.access.unmatched_patterns()]
 
     def warn_of_unmatched_patterns(self) -> None:
-        for problem in dict.fromkeys(each.problem for each in self._unmatched_patterns()):
+        problems = [each.problem for each in self._unmatched_patterns()]
+        if not problems and self._has_personal_upstream():
+            # Every pattern matches, but a rule may still name an argument that its tools lack.
+            try:
+                self.check_patterns(trusts_lists=True)
+            except ConfigurationError as error:
+                problems = [str(error)]
+        for problem in dict.fromkeys(problems):
             logger.warning("%s Only the tools that people have listed are known.", problem)
 
     def _stores_calls(self) -> bool:
