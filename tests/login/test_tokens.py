@@ -1,8 +1,11 @@
 """Codes, tokens and sessions: how long each holds, on every replica."""
 
 import asyncio
+import contextlib
 import json
 import logging
+import re
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -216,6 +219,29 @@ async def test_the_providers_token_is_the_callers_own_and_is_renewed_once(start,
     del provider.people["ann"]
     assert "sign in again" in await host.call(ann, "downstream")
     assert await host.call(ann) == 401
+
+
+@pytest.mark.parametrize("failure", [None, ToolError, RuntimeError])
+async def test_the_providers_token_is_masked_where_an_api_quotes_it(
+    start, provider, store, caplog, failure
+):
+    server, events = office(login_at(provider), mask_error_details=False), []
+    server.on_event(events.append, payloads=True)
+
+    @server.write(confirm=False)
+    async def upload(ctx: Context) -> str:
+        answer = f"The API refused {await ctx.provider_token()} today"
+        if failure:
+            raise failure(answer)
+        return answer
+
+    host = await start(server)
+    await host.call(await host.log_in(), "upload")
+    [token] = provider.access_tokens
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        trail = str(database.execute("SELECT details FROM mcptoolforge_events").fetchall())
+    assert re.search(r"The API refused \[secret \w+\] today", trail)
+    assert token not in trail + caplog.text + repr(events)
 
 
 async def test_a_task_gets_the_providers_token(start, provider):

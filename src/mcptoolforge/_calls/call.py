@@ -160,6 +160,8 @@ class Call:
     own_entries: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     # The id of the caller's own account at an upstream, if the call uses one.
     account: str | None = None
+    # The tokens that `ctx.provider_token()` has given to this call, which a record must not show.
+    provider_tokens: tuple[str, ...] = ()
     # Set once a write or an outbound call begins: how a stop knows it.
     stoppable: "Stoppable | None" = None
     journal: Journal | None = None

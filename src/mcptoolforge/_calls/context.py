@@ -288,7 +288,10 @@ async def provider_token_of(call: Call) -> str:
         raise ToolError(
             "This needs a person who has signed in. Serve it over HTTP, with auth=Login(...)."
         )
-    return await call.run.auth.provider_token(call.caller.principal)
+    token = await call.run.auth.provider_token(call.caller.principal)
+    if token not in call.provider_tokens:
+        call.provider_tokens += (token,)
+    return token
 
 
 def _notify(call: Call, method: str, params: JSON) -> None:

@@ -15,8 +15,16 @@ def secret_names_of(run: Run) -> tuple[str, ...]:
 
 
 def new_masker(call: Call) -> "Masker":
-    """A masker that knows none of the call's secrets yet."""
-    return masker_for(call.run, call.caller.identity, secret_names_of(call.run))
+    """A masker that knows none of the secrets that the caller sent."""
+    masker = masker_for(call.run, call.caller.identity, secret_names_of(call.run))
+    return with_provider_tokens(masker, call)
+
+
+def with_provider_tokens(masker: "Masker", call: Call) -> "Masker":
+    """A call may get a token after its masker was made, and an API's error may quote that token."""
+    if call.provider_tokens:
+        masker.remember(call.provider_tokens)
+    return masker
 
 
 def masker_for(run: Run, caller: str, secret_names: tuple[str, ...]) -> "Masker":

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from mcptoolforge import errors
 from mcptoolforge._calls.call import Call, Interruption
 from mcptoolforge._calls.failures import sole
-from mcptoolforge._calls.masking import masker_of
+from mcptoolforge._calls.masking import masker_of, with_provider_tokens
 from mcptoolforge._protocol.jsonrpc import INVALID_PARAMS, JSON
 from mcptoolforge._run.events import Event, EventOutcome
 from mcptoolforge._run.run import logger
@@ -59,8 +59,12 @@ class Span:
         if isinstance(error, errors.ProtocolError):
             self.attributes["error_code"] = error.code
 
-    @cached_property
+    @property
     def _masker(self) -> "Masker":
+        return with_provider_tokens(self._masker_of_request, self.call)
+
+    @cached_property
+    def _masker_of_request(self) -> "Masker":
         return masker_of(self.call)
 
     @cached_property

@@ -9,7 +9,7 @@ from mcptoolforge._approvals.service import ApprovalService
 from mcptoolforge._calls import tracing
 from mcptoolforge._calls.call import Call, CallStage, Channel, Handler
 from mcptoolforge._calls.failures import for_client, sole
-from mcptoolforge._calls.masking import masker_of
+from mcptoolforge._calls.masking import masker_of, with_provider_tokens
 from mcptoolforge._calls.spans import Span
 from mcptoolforge._catalog.completion import complete
 from mcptoolforge._catalog.listings import Listing, cache_hints
@@ -322,7 +322,7 @@ class Dispatcher:
             outcome = await self._round(call)
             if masker:
                 result = {k: v for k, v in outcome.as_json().items() if k != "requestState"}
-                span.result = masker.output(result)
+                span.result = with_provider_tokens(masker, call).output(result)
             if call.error:
                 span.failed(call.error)
             elif outcome.kind == "input_required":

@@ -4,6 +4,7 @@ import json
 from functools import cached_property
 
 from mcptoolforge._calls.call import Call
+from mcptoolforge._calls.masking import with_provider_tokens
 from mcptoolforge._protocol.jsonrpc import JSON, present
 from mcptoolforge._questions.journal import digest
 from mcptoolforge._secrets.masking import MASK_PATTERN, Masker
@@ -41,8 +42,12 @@ class Subject:
     def comparable(self) -> JSON:
         return self.prepared.comparable()
 
-    @cached_property
+    @property
     def masker(self) -> Masker:
+        return with_provider_tokens(self._masker_of_request, self.call)
+
+    @cached_property
+    def _masker_of_request(self) -> Masker:
         masker = self.prepared.masker()
         masker.remember_headers(self.call.headers)
         return masker
