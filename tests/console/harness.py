@@ -13,6 +13,10 @@ from playwright.sync_api import expect
 
 STATELESS, HANDSHAKE = "2026-07-28", "2025-11-25"
 PATIENCE = 60
+UNTIL_THE_PAGE_HAS_READ = """async (number) => {
+    const { state } = await import("/static/state.js");
+    while (!(state.server.number >= number)) await new Promise((done) => setTimeout(done, 10));
+}"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,13 +121,18 @@ class Person:
         expect(self.status).to_contain_text("Ready")
         if controls[0].input_value() != revision:
             controls[0].select_option(revision)
-            self._dev.wait_for("server", status="ready", revision=revision)
+            self.wait_until_ready(revision=revision)
         if controls[1].is_checked() != asks:
             controls[1].click()
-            self._dev.wait_for("server", status="ready", asks=asks)
+            self.wait_until_ready(asks=asks)
         if controls[2].is_checked() != apps:
             controls[2].click()
-            self._dev.wait_for("server", status="ready", apps=apps)
+            self.wait_until_ready(apps=apps)
+
+    def wait_until_ready(self, after=0, **pose):
+        """The page hears of a restart later than a test does, and may then draw its form again."""
+        ready = self._dev.wait_for("server", after, status="ready", **pose)
+        self.page.evaluate(UNTIL_THE_PAGE_HAS_READ, ready["number"])
 
     def link(self, name):
         return self.page.locator("nav a").filter(has=self.page.get_by_text(name, exact=True))

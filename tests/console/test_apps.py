@@ -188,14 +188,12 @@ def test_a_page_that_cannot_be_read_is_reported_beside_the_result(person, shop):
 
 
 @pytest.mark.parametrize("revision", [HANDSHAKE, STATELESS])
-def test_the_console_poses_as_a_host_with_apps_or_without(person, shop, revision):
-    person.field("Pose as").select_option(revision)
-    person.field("Shows apps").check()
-    shop.wait_for("server", status="ready", revision=revision, apps=True)
+def test_the_console_poses_as_a_host_with_apps_or_without(person, revision):
+    person.pose(revision, apps=True)
     expect(open_app(person, revision).locator("#result")).to_have_text(f"12 {revision}")
     person.open("sales")
     expect(person.page.locator(".heading")).to_contain_text("only for apps")
-    person.field("Shows apps").uncheck()
+    person.pose(revision, apps=False)
     expect(person.link("sales")).to_be_hidden()
     person.run("stock", item="plain")
     person.sees("12 plain")

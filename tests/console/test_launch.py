@@ -36,7 +36,7 @@ def restart(person, dev, how):
             file.write("# Saved.\n")
     else:
         person.press("Restart")
-    dev.wait_for("server", before, status="ready")
+    person.wait_until_ready(before)
     expect(person.status).to_contain_text("Ready")
 
 
