@@ -516,7 +516,7 @@ def test_a_stop_for_a_mistyped_name_is_pointed_out(depot, page):
     page.get_by_role("link", name="Stop").click()
     page.get_by_label("Only this tool").fill("refnud")
     button(page, "Stop").click()
-    expect(page.get_by_text("Did you mean 'refund'?")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("Did you mean 'refund'")
     assert serious_faults(page) == []
     button(page, "Resume").click()
     expect(page.locator("#stops")).to_be_empty()
