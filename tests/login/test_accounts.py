@@ -753,6 +753,25 @@ async def test_the_only_upstream_has_the_prefix_of_its_mount(start, provider, ti
         await start(team("tickets_tickets_close"))
 
 
+async def test_a_missing_scope_is_named_before_anybody_has_listed_the_tools(gateway, person):
+    app = await gateway("tickets", "wiki", scopes={"tickets_*": ["support"], "wiki_*": []})
+    ann = await person("ann", app, connected=False)
+    for name in ("tickets_whoami", "tickets_no_such_tool"):
+        assert await ann.call(ann.tokens, name) == 403
+    for name in ("wiki_no_such_tool", "no_such_tool"):
+        assert "Unknown tool" in (await ann.use(name))["error"]["message"]
+
+
+async def test_a_misspelt_name_is_not_blamed_on_an_upstream_with_no_prefix(
+    start, provider, tickets, person
+):
+    server = MCPServer("team", auth=login_at(provider))
+    server.read(lambda: "noon", name="clock", description="Tell the time.")
+    server.mount(from_mcp(tickets.url, accounts=True), scopes=["support"])
+    ann = await person("ann", (await start(server)).app, connected=False)
+    assert "Did you mean 'clock'?" in (await ann.use("clokc"))["error"]["message"]
+
+
 async def test_each_unmatched_pattern_gets_a_warning(gateway, person, tmp_path, caplog):
     def write(*more):
         scopes = '[scopes]\n"tickets_*" = []\n"wiki_*" = []\ntickets_whoam = ["admin"]\n'

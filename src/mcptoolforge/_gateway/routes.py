@@ -115,10 +115,15 @@ class GatewayRoutes:
 
     def _refuse_if_unlisted(self, call: Call) -> None:
         """A model that is told that a tool does not exist would look for another one."""
-        prefixes = self._root.prefixes_of_down_upstreams()
-        names = {prefixes[each] for each in prefixes if call.params["name"].startswith(each)}
-        for upstream in (each for each in self._upstreams if each.name in names):
-            upstream.refuse_if_unlisted(call.caller)
+        for prefix, name in self._root.prefixes_of_down_upstreams().items():
+            if not call.params["name"].startswith(prefix):
+                continue
+            for upstream in (each for each in self._upstreams if each.name == name):
+                # The refusal must not depend on whether somebody else has listed the tool. With no
+                # prefix, nothing shows that the caller meant this upstream.
+                if prefix:
+                    call.caller.require(upstream.scopes_for(call.caller, self._access))
+                upstream.refuse_if_unlisted(call.caller)
 
     def _needs_own_connections(self, call: Call) -> bool:
         """A tool in the catalog finds its caller's connection by itself, and waits for no other."""
