@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 import bank
 import uvicorn
 from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
@@ -49,6 +50,11 @@ async def mcp(request):
     return JSONResponse(bank.reply_to(message, PAYMENTS, bank.PAYMENT_TOOLS))
 
 
+async def hung_up(request, error):
+    """A replica may be killed in the middle of a request, and that is no fault to log."""
+    return Response(status_code=400)
+
+
 def giving(body, status=200):
     async def endpoint(request):
         return JSONResponse(body, status)
@@ -63,4 +69,5 @@ routes = [
     Route("/.well-known/oauth-authorization-server", giving(ISSUER)),
     Route("/.well-known/oauth-protected-resource/mcp", giving(RESOURCE)),
 ]
-uvicorn.run(Starlette(routes=routes), port=PORT, log_level="warning", timeout_keep_alive=600)
+app = Starlette(routes=routes, exception_handlers={ClientDisconnect: hung_up})
+uvicorn.run(app, port=PORT, log_level="warning", timeout_keep_alive=600)
