@@ -12,6 +12,7 @@ from mutations import spelled
 
 with atheris.instrument_imports(include=["mcptoolforge._writes.wording", "mcptoolforge._gateway"]):
     from mcptoolforge._gateway.withheld_keys import without_keys
+    from mcptoolforge._rules.profiles import Quoting
     from mcptoolforge._writes.wording.diffs import unified
 
 PIECES = [*(f"{letter}\n" for letter in "abcdefghijkl"), *"\n\r+- ", "@@ ", "diff --", "--- "]
@@ -49,7 +50,7 @@ def try_bytes(data):
         assert applied(diff, lines_of(old)) == lines_of(new), (old, new)
         assert any(line[:1] in "+-" for line in lines_of(diff)) == (old != new), (old, new)
     diff = from_git("a", old) + from_git(".env", f"{new}hidden") + from_git("b", "shown")
-    shown = without_keys(diff, lambda text: "[mask]")
+    shown = without_keys(diff, Quoting.DIFFS, lambda text: "[mask]")
     assert ("hidden" in shown, "+shown" in shown) == (False, True), diff
 
 

@@ -14,6 +14,7 @@ with atheris.instrument_imports(include=["mcptoolforge._gateway", "mcptoolforge.
     from mcptoolforge._gateway.definitions import from_entry
     from mcptoolforge._protect.entries import is_protected, protected, unprotected
     from mcptoolforge._protect.hosts import HOSTS
+    from mcptoolforge._run.protected import ProtectedEntry
     from mcptoolforge.errors import ConfigurationError
 
 ENTRIES = {
@@ -38,9 +39,10 @@ def try_bytes(data):
     for name, entry in mutated(ENTRIES, data).items():
         with contextlib.suppress(ConfigurationError):
             assert from_entry(name, entry).key
-        for host in HOSTS.values():
+        for host in HOSTS:
             with contextlib.suppress(ConfigurationError):
-                changed = protected(host, name, entry, "page" if len(data) % 2 else None)
+                way = "page" if len(data) % 2 else None
+                changed = protected(ProtectedEntry(host, name), entry, way)
                 assert is_protected(changed)
                 assert unprotected(changed) == entry, entry
 

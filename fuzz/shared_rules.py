@@ -68,7 +68,7 @@ def try_bytes(data):
         for tool, arguments in TOOLS.items() if profile else ():
             profile.rules_for(tool, arguments, True, may_loosen=True)
             profile.hints_for(tool, arguments)
-            profile.gives_diffs(tool)
+            profile.what_it_quotes(tool)
 
 
 if __name__ == "__main__":

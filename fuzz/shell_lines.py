@@ -19,8 +19,11 @@ with atheris.instrument_imports(include=["mcptoolforge._rules"]):
 
 PIECES = [*" \t\n'\"\\;&|#$`(){},=!", "aa", "bb", "aa ", " bb", "&&", "||", "\\\n", "$(", "'a;b'"]
 LITERALS = Literals(("aa", "bb "))
-# bash calls this in place of each command that it cannot find.
-REPORT = 'PATH=/none; command_not_found_handle() { printf \'%s\\0\' "$1" >&2; }; eval "$0"; wait'
+# bash calls this in place of each command that it cannot find. A line break in a name is replaced,
+# since bash would write the name in two parts, and a pipeline's other command could come between.
+REPORT = r"""PATH=/none
+command_not_found_handle() { printf '%s\0' "${1//$'\n'/n}" >&2; }
+eval "$0"; wait"""
 CONTINUATION = re.compile(r"\\\n|(\\.)")
 FOLDER = tempfile.mkdtemp()
 

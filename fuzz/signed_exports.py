@@ -6,6 +6,7 @@ A real export is edited. It then either fails with `ExportError`, or still holds
 import io
 import json
 import sys
+import tempfile
 
 import atheris
 
@@ -13,6 +14,7 @@ with atheris.instrument_imports(include=["mcptoolforge._audit", "mcptoolforge._s
     from mcptoolforge._audit import exports, lines
 
 from mcptoolforge import MCPServer
+from mcptoolforge.audit import AuditTrail
 from mcptoolforge.testing import MCPTestClient
 
 VALUES = [None, True, 0, 1, -1, 2**70, 1e999, 0.5, "", "\ud800", "head", "purged", "{", [], {}, [0]]
@@ -21,11 +23,15 @@ VALUES = [None, True, 0, 1, -1, 2**70, 1e999, 0.5, "", "\ud800", "head", "purged
 def real_export():
     server = MCPServer("shop")
     server.add_write(lambda who: "paid", "refund")
-    client = MCPTestClient(server, answers="accept")
-    for who in ("Ann", "Zo\xeb"):
-        client.call_tool("refund", {"who": who})
-    client.trail.erase(client.audit()[0]["id"], by="me")
-    return list(client.trail.events()), set(client.trail.public_keys())
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"{folder}/store.db"
+        with MCPTestClient(server, answers="accept", store=store) as client:
+            for who in ("Ann", "Zo\xeb"):
+                client.call_tool("refund", {"who": who})
+            record = client.audit()[0]["id"]
+        trail = AuditTrail("shop", store)
+        trail.erase(record, by="me")
+        return list(trail.events()), set(trail.public_keys())
 
 
 LINES, KEYS = real_export()
