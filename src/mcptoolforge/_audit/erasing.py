@@ -16,7 +16,7 @@ from mcptoolforge._approvals.states import OPEN
 from mcptoolforge._audit.feed import keys_of
 from mcptoolforge._audit.old_copies import remove_old_copies
 from mcptoolforge._audit.searching import NEVER_ERASED, TextSearch
-from mcptoolforge._audit.task_search import ended_tasks_holding
+from mcptoolforge._audit.task_search import SELECT_TASKS, ended_tasks_holding
 from mcptoolforge._protocol.jsonrpc import JSON
 from mcptoolforge._protocol.values import clipped
 from mcptoolforge._rules.approvers import NOBODY
@@ -40,10 +40,6 @@ _WAS_ERASED = "Its values were erased."
 _TASK_WAS_ERASED = (
     "The task has ended, and any write that it made stands. "
     "Its result has since been erased from the server's records."
-)
-_OF_TASKS = (
-    "SELECT id, body, expires > :now AS is_kept FROM mcptoolforge_records"
-    " WHERE server = ? AND kind = 'task' AND"
 )
 
 
@@ -279,15 +275,15 @@ def _erase_documents(store: Store, found: _RecordRows, told: str, transaction: T
         if _names(row, found.id):
             sql = "DELETE FROM mcptoolforge_records WHERE server = ? AND kind = ? AND id = ?"
             transaction.change(sql, server, row.kind, row.id)
-    candidates = transaction.rows(f"{_OF_TASKS} body LIKE ?", server, may_name_it)
+    candidates = transaction.rows(f"{SELECT_TASKS} AND body LIKE ?", server, may_name_it)
     tasks = [row for row in candidates if _names(row, found.id)]
     for request in found.requests:
-        tasks += transaction.rows(f"{_OF_TASKS} id = ?", server, request.task or "")
+        tasks += transaction.rows(f"{SELECT_TASKS} AND id = ?", server, request.task or "")
     for record in found.records:
         # A task does not name the record of a read or a refusal. One of an older format names none.
         is_unnamed = record.kind in READS_AND_REFUSALS
         unnamed = "TRUE" if is_unnamed else "body NOT LIKE '%\"record\":%'"
-        for row in transaction.rows(f"{_OF_TASKS} {unnamed}", server):
+        for row in transaction.rows(f"{SELECT_TASKS} AND {unnamed}", server):
             task = json.loads(row.body)
             if _may_have_run(task, record) and not _began_a_write(task, transaction):
                 tasks.append(row)
@@ -316,7 +312,7 @@ def _began_a_write(task: JSON, transaction: Transaction) -> bool:
 
 
 def _erase_found_task(store: Store, task_id: str, transaction: Transaction) -> None:
-    for row in transaction.rows(f"{_OF_TASKS} id = ?", store.server, task_id):
+    for row in transaction.rows(f"{SELECT_TASKS} AND id = ?", store.server, task_id):
         # A task that was erased with its record already says how its write came out.
         if json.loads(row.body)["owner"] != ERASED_CALLER:
             _erase_task(store, row, _TASK_WAS_ERASED, transaction)

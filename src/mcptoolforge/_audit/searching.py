@@ -70,11 +70,14 @@ class TextSearch:
 
     def is_in(self, values: Iterable[Any]) -> bool:
         """Search JSON values. If none matches, note the longer words that hold the text."""
-        near = [each for each in _texts_in(values) if self._first_reading_with_it(each)]
-        if any(map(self.matches, near)):
-            return True
-        for each in near:
-            self._note_longer_words(self._first_reading_with_it(each))
+        near = []
+        for value in _texts_in(values):
+            if reading := self._first_reading_with_it(value):
+                if self.matches(value):
+                    return True
+                near.append(reading)
+        for reading in near:
+            self._note_longer_words(reading)
         return False
 
     def _first_reading_with_it(self, value: str) -> str:

@@ -14,6 +14,10 @@ from mcptoolforge._store.trail import ERASED_CALLER, readable_caller
 from mcptoolforge._store.transactions import Transaction
 from mcptoolforge._tasks.record import has_ended
 
+SELECT_TASKS = (
+    "SELECT id, body, expires > :now AS is_kept FROM mcptoolforge_records"
+    " WHERE server = ? AND kind = 'task'"
+)
 # A result can be large.
 _PAGE = 20
 
@@ -36,9 +40,7 @@ def ended_tasks_holding(store: Store, search: TextSearch) -> list[str]:
 def _tasks(store: Store) -> Iterator[Any]:
     def page(after: str, transaction: Transaction) -> list[Any]:
         return transaction.rows(
-            "SELECT id, body, expires > :now AS is_kept FROM mcptoolforge_records"
-            f" WHERE server = ? AND kind = 'task' AND id > ? ORDER BY id LIMIT {_PAGE}",
-            *(store.server, after),
+            f"{SELECT_TASKS} AND id > ? ORDER BY id LIMIT {_PAGE}", store.server, after
         )
 
     after = ""
