@@ -8,6 +8,9 @@ from mcptoolforge._run.declarations import AMOUNT
 from mcptoolforge._signatures.callables import name_of
 from mcptoolforge.errors import ConfigurationError
 
+# The health of an upstream at which each person has a connection, and so is neither up nor down.
+PER_PERSON = "per person"
+
 
 class HealthCheck:
     def __init__(self, fn: Callable[..., Any], timeout: float) -> None:

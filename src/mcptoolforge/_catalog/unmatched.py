@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from mcptoolforge._catalog.health import PER_PERSON
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge.errors import ConfigurationError
@@ -50,7 +51,7 @@ def _only_upstreams_with_accounts(registry: Registry, start: str) -> Iterator[tu
     """Each as the prefix that mounts give its tools, and its name."""
     if relay := registry.relay:
         for name, prefix in relay.prefixes().items():
-            if not prefix and relay.health().get(name) == "per person":
+            if not prefix and relay.health().get(name) == PER_PERSON:
                 yield start, name
     for mount in registry.children:
         prefix = mount.prefix and f"{mount.prefix}_"

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from mcptoolforge._calls.call import Handler
 from mcptoolforge._catalog.access import Access
+from mcptoolforge._catalog.health import PER_PERSON
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.resources import Resources
 from mcptoolforge._client.errors import CommandNotFoundError
@@ -257,7 +258,7 @@ def gateway_server(
 
 def _health_of(upstream: ServedUpstream) -> str:
     if upstream.is_personal:
-        return "per person"
+        return PER_PERSON
     return "up" if upstream.connection.is_up else "down"
 
 

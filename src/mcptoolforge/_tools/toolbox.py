@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pydantic_core import from_json
 
 from mcptoolforge._calls.call import Call, Deferrer
+from mcptoolforge._catalog.health import PER_PERSON
 from mcptoolforge._catalog.registry import Entry, Registry
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, object_param, string_param
@@ -170,7 +171,7 @@ class Toolbox:
         return self.access.check_patterns(trusts_lists=trusts_lists) and are_rules_checked
 
     def _has_personal_upstream(self) -> bool:
-        return "per person" in self._registry.upstream_health().values()
+        return PER_PERSON in self._registry.upstream_health().values()
 
     def _unmatched_patterns(self) -> "list[UnmatchedPattern]":
         """The patterns that `check_patterns` may let pass for good, since people's lists differ."""

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from mcptoolforge._catalog.health import PER_PERSON
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._catalog.unmatched import UnmatchedPattern
 from mcptoolforge._rules.bound import BoundRule, is_argument
@@ -87,7 +88,7 @@ class DownServers(NamedTuple):
             yield
         except ConfigurationError as error:
             for prefix, name in self.prefixes.items():
-                is_personal = health.get(name) == "per person"
+                is_personal = health.get(name) == PER_PERSON
                 state = "lists its tools only to each person" if is_personal else "is down"
                 raise ConfigurationError(
                     f"{error} The server '{name}' {state}. If the pattern is for its tools, "

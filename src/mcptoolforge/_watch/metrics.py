@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from mcptoolforge._calls.call import Call
 from mcptoolforge._calls.spans import current_span
+from mcptoolforge._catalog.health import PER_PERSON
 from mcptoolforge._catalog.prompts import PROMPTS
 from mcptoolforge._catalog.registry import Registry
 from mcptoolforge._run.events import Event
@@ -102,7 +103,7 @@ class Metrics:
         )
         for name, state in health.items():
             # An upstream with personal accounts has no shared connection. A 0 would raise an alert.
-            if state != "per person":
+            if state != PER_PERSON:
                 gauge.add_metric([self._server, name], state == "up")
         return gauge
 
