@@ -130,6 +130,23 @@ def test_a_password_in_a_url_may_hold_signs_that_would_end_a_host(sent, shown):
     assert plain(client.audit()[0]["arguments"]["to"]) == (shown or sent)
 
 
+@pytest.mark.parametrize(
+    "start", ["postgres://app:42/", "mysql+pymysql://app:/", "redis://:7#", "https://app:80#"]
+)
+def test_a_password_that_begins_like_a_port_is_shown_only_to_the_person(start, caplog):
+    def connect(to: str):
+        raise RuntimeError(f"Cannot reach {to}")
+
+    client, sent = client_of(connect), f"{start}mQ2vLp@db.example/main"
+    with pytest.raises(forge.ToolError):
+        client.call_tool("act", {"to": sent})
+    assert "mQ2vLp" in client.asked[-1].message
+    [record] = client.audit()
+    assert plain(record["arguments"]["to"]) == f"{start.rpartition(':')[0]}:#@db.example/main"
+    assert "Cannot reach" in caplog.text
+    assert "mQ2vLp" not in repr(record) + caplog.text
+
+
 def test_masks_tell_values_apart():
     def charge(card: SecretStr, shares: dict[str, int]): ...
 

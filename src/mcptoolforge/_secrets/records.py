@@ -16,7 +16,13 @@ from mcptoolforge._secrets.configured import configured_names
 from mcptoolforge._secrets.masking import MASK_PATTERN, NAME_OF_CODE, Masker
 from mcptoolforge._secrets.names import SUBSTITUTION, SecretNames
 from mcptoolforge._secrets.quotes import Quote, find_quotes, replace_quotes
-from mcptoolforge._secrets.shapes import HARMLESS, SecretSpan, merged, whole_url_passwords
+from mcptoolforge._secrets.shapes import (
+    HARMLESS,
+    SecretSpan,
+    merged,
+    passwords_like_ports,
+    whole_url_passwords,
+)
 
 _QUOTED = re.compile(r"""\\.|('[^']*+'|"(?:[^"\\]++|\\.)*+")|['"].*+""", re.DOTALL)
 # What could begin a command, for each kind of quote around the text.
@@ -84,13 +90,16 @@ def _partly_shown(text: str, is_command: bool) -> list[Quote]:
     names = SecretNames(configured_names())
     phrases = () if is_command else names.find_phrases(searched)
     found = names.find(searched, is_output=True)
-    spans = merged([*found, *whole_url_passwords(searched), *phrases])
+    like_ports = set(passwords_like_ports(searched))
+    spans = merged([*found, *whole_url_passwords(searched), *like_ports, *phrases])
     if spans and is_command:
         spans = _single_words(searched, spans)
     passwords = []
-    for start, end, _ in spans:
-        # A plain value is either a mask already, or was shown on purpose.
-        if not (_PLAIN.fullmatch(searched, start, end) or SUBSTITUTION.search(text, start, end)):
+    for span in spans:
+        start, end, _ = span
+        # Any other plain value is either a mask already, or was shown on purpose.
+        is_plain = span not in like_ports and _PLAIN.fullmatch(searched, start, end)
+        if not (is_plain or SUBSTITUTION.search(text, start, end)):
             first = MASK_PATTERN.match(text, start, end)
             mask = first[0] if first else Masker().mask(text[start:end])
             passwords.append(Quote(start, end, mask))

@@ -79,9 +79,14 @@ _URL_PASSWORD = re.compile(rf"://{_USER}:(?P<password>{HARMLESS}{{1,500}})@")
 # People also leave `#` unescaped in a password, and `/` in that of a database. After a port or an
 # `@`, such a sign ends the host, so a mask over it would make another host seem the target.
 _DATABASE = r"\b(?:postgres|postgresql|mysql|mariadb|mssql|mongodb|rediss?|amqps?)(?:\+\w{1,20})?"
+_LIKE_A_PORT = r"[-+0-9_]*+[#/]"
+_WITH_SIGNS = rf"(?P<password>(?:(?!@){HARMLESS}|#|(?(database)/|#)){{1,500}}+)@"
 _URL_PASSWORD_WITH_SIGNS = re.compile(
-    rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?![-+0-9_]*+[#/])"
-    rf"(?P<password>(?:(?!@){HARMLESS}|#|(?(database)/|#)){{1,500}}+)@"
+    rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?!{_LIKE_A_PORT}){_WITH_SIGNS}"
+)
+# A name with a dot is taken for a host, and what follows it for a port.
+_URL_PASSWORD_LIKE_A_PORT = re.compile(
+    rf"(?P<database>{_DATABASE})?://[\w~%+-]{{0,200}}+:(?={_LIKE_A_PORT}){_WITH_SIGNS}"
 )
 _ANY_URL_PASSWORD = re.compile(rf"://{_USER}:(?P<password>[^\s/?\"]{{1,500}})@")
 _CURL_PASSWORD = re.compile(
@@ -124,7 +129,7 @@ def find_shapes(text: str, *, is_output: bool = False) -> list[SecretSpan]:
     if "@" in text:
         found += [*_passwords(_URL_PASSWORD, text), *_passwords(_URL_PASSWORD_WITH_SIGNS, text)]
     if is_output:
-        found += whole_url_passwords(text)
+        found += [*whole_url_passwords(text), *passwords_like_ports(text)]
     return merged(found)
 
 
@@ -138,6 +143,11 @@ def find_keys_in(text: str) -> list[SecretSpan]:
 
 def whole_url_passwords(text: str) -> list[SecretSpan]:
     return _passwords(_ANY_URL_PASSWORD, text)
+
+
+def passwords_like_ports(text: str) -> list[SecretSpan]:
+    """The person who decides must see these, since each could also be a port and a path."""
+    return _passwords(_URL_PASSWORD_LIKE_A_PORT, text) if "@" in text else []
 
 
 def _passwords(pattern: re.Pattern[str], text: str) -> list[SecretSpan]:
