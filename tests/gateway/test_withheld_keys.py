@@ -51,6 +51,10 @@ WITH_KEYS = {
     **{form: in_code(KEY, form) for form in IN_CODE},
     **{f"the end of {form}": in_code(KEY.split("\n", 6)[6], form) for form in IN_CODE},
     **{f"a part of {e}": in_code("\n".join(KEY.split()[4:8]), e) for e in STRINGS_AND_COMMENTS},
+    **{
+        f"no header or footer in {form}": in_code("\n".join(textwrap.wrap(BODY, 64)), form)
+        for form in ("{}", *STRINGS_AND_COMMENTS, '  "{}",', "  '{}',", '  + "{}"')
+    },
     "whole": KEY,
     "CRLF": "\ufeff" + KEY.replace("\n", "\r\n"),
     "its end": KEY.split("\n", 3)[3],

@@ -29,12 +29,18 @@ _NAMES_A_FILE = ("diff --", "--- ", "+++ ", "rename ", "copy ", "Binary files ")
 # OpenSSH writes 70 characters on a line, and other programs 64. Hexadecimal digests do not count.
 # In source code, each line may be a string of its own, or be in a comment.
 _MARGIN = r"[-+]?[ \t]{0,40}+(?:(?:#|//|\*|;|>|\+)[ \t]{1,8}+)?(?:b?[\"'])?"
-_BREAK = rf"(?:(?:\\r)?\\n(?:[\"'][ +,.\\]{{0,3}}+\r?\n)?|\r?\n){_MARGIN}"
+_END_OF_STRING = r"[\"'][ +,.\\]{0,3}+"
+_BREAK = rf"(?:(?:\\r)?\\n(?:{_END_OF_STRING}\r?\n)?|(?:{_END_OF_STRING})?\r?\n){_MARGIN}"
+_END_OF_LINE = r"(?![^\r\n\\\"'])"
 _FULL_LINE = (
     r"(?=[^A-Z]{0,63}[A-Z])(?=[^a-z]{0,63}[a-z])[A-Za-z0-9+/]{62}(?:[A-Za-z0-9+/]{6})?"
-    r"[A-Za-z0-9+/=]{2}(?![^\r\n\\\"])"
+    rf"[A-Za-z0-9+/=]{{2}}{_END_OF_LINE}"
 )
-_LAST_LINE = rf"[A-Za-z0-9+/=]{{1,70}}+(?={_BREAK}-{{4,5}}END)"
+# If the text is cut off before the footer, only its padding tells a last line from a word of code.
+_LAST_LINE = (
+    rf"(?:[A-Za-z0-9+/=]{{1,70}}+(?={_BREAK}-{{4,5}}END)"
+    rf"|[A-Za-z0-9+/]{{2,69}}+={{1,2}}+{_END_OF_LINE})"
+)
 _BASE64_LINES = re.compile(
     rf"(?:^{_MARGIN}|{_BREAK})"
     rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}{_LAST_LINE})?)"
