@@ -97,6 +97,24 @@ async def test_a_deleted_file_is_noticed_and_a_new_one_begun(server, paid, tmp_p
     ]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be deleted")
+@pytest.mark.parametrize("deleted", [["store.db"], ["store.db", "store.db-shm"]])
+async def test_servers_that_meet_a_deleted_file_together_all_go_on(server, tmp_path, deleted):
+    store = str(tmp_path / "store.db")
+    clients = [MCPTestClient(server, store=store, answers="accept") for _ in range(4)]
+    await clients[0].call_tool_async("pay")
+    for turn in range(40):
+        for name in deleted:
+            (tmp_path / name).unlink()
+        notes = [f"{turn}.{number}" for number in range(len(clients))]
+        calls = (
+            each.call_tool_async("pay", {"note": note})
+            for each, note in zip(clients, notes, strict=True)
+        )
+        assert await asyncio.gather(*calls) == [f"paid {note}" for note in notes]
+        assert len(await clients[0].audit_async()) == len(clients)
+
+
 @pytest.mark.parametrize("wrong", ["forge:", PASSWORD])
 def test_a_wrong_role_or_password_is_named_but_not_the_place(server, postgres, caplog, wrong):
     url = postgres.new_database().replace(wrong, "x" + wrong)

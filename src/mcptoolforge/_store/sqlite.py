@@ -22,6 +22,9 @@ _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
 _LOCK_WAIT = 3.0
 _POLL = 0.05
 _REMEDY = "Correct that, or set MCPTOOLFORGE_STORE"
+# A change of the journal's mode does not wait for a lock. And SQLite deletes the log of an empty
+# file under a shared lock, so it fails if another connection has just deleted that log.
+_LOST_RACES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR_DELETE_NOENT)
 
 
 class SQLite:
@@ -125,7 +128,7 @@ class _SQLiteConnection:
             self._run(connection, read_format, writes=False)
             # SQLite's write-ahead log needs shared memory, so it is not safe on a network folder.
             is_local = disks.is_local(self._path)
-            _set_journal(connection, "WAL" if is_local else "DELETE")
+            _execute_in_turn(connection, f"PRAGMA journal_mode = {'WAL' if is_local else 'DELETE'}")
             # A claim must survive a power cut. macOS needs the second setting for that.
             connection.execute(f"PRAGMA synchronous = {'FULL' if is_local else 'EXTRA'}")
             connection.execute("PRAGMA fullfsync = ON")
@@ -181,22 +184,23 @@ def _remove_stale_log(connection: sqlite3.Connection, path: str) -> None:
     If the store's file is empty, any log beside it is stale. The lock keeps the file empty while
     that log is removed.
     """
-    if os.path.getsize(path) == 0 and os.path.exists(f"{path}-shm"):
-        connection.execute("BEGIN IMMEDIATE")
+    log_files = [Path(path + suffix) for suffix in ("-wal", "-shm")]
+    if os.path.getsize(path) == 0 and any(file.exists() for file in log_files):
+        _execute_in_turn(connection, "BEGIN IMMEDIATE")
         if os.path.getsize(path) == 0:
-            for suffix in ("-wal", "-shm"):
-                Path(path + suffix).unlink(missing_ok=True)
+            for file in log_files:
+                file.unlink(missing_ok=True)
         connection.execute("ROLLBACK")
 
 
-def _set_journal(connection: sqlite3.Connection, mode: str) -> None:
-    """Retry, since this pragma does not wait for a lock, and processes may start together."""
+def _execute_in_turn(connection: sqlite3.Connection, statement: str) -> None:
+    """Try a statement again if it lost a race with another connection that is also opening."""
     deadline = time.monotonic() + _LOCK_WAIT
     while True:
         try:
-            connection.execute(f"PRAGMA journal_mode = {mode}")
+            connection.execute(statement)
             return
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if error.sqlite_errorcode not in _LOST_RACES or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
