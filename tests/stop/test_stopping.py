@@ -347,6 +347,17 @@ def test_a_mounted_tool_is_stopped_by_its_own_name_too(shop):
     assert shop.made == ["move 1", "tag 3"]
 
 
+def test_a_stop_leaves_the_grant_of_a_tool_whose_name_only_ends_the_same(shop):
+    shop.server.add_write(lambda order: None, "bulk_move", rules=[Grant(5, "1h")])
+    ticked = {"action": "accept", "content": {"grant": True}}
+    with MCPTestClient(shop.server, store=shop.store, answers=lambda question: ticked) as client:
+        client.call_tool("bulk_move", {"order": 1})
+        client.call_tool("move", {"order": 1})
+        assert "Ended 1 grant(s)" in shop.stop("--tool", "move")
+        client.call_tool("bulk_move", {"order": 2})
+        assert len(client.asked) == 2
+
+
 def test_each_new_note_of_a_stop_is_recorded_with_its_secrets_masked(shop):
     for note in ("First", "First", "Leaked: password=Note9Secret"):
         shop.stop("--note", note)

@@ -97,7 +97,7 @@ def _as_json(grant: StoredGrant) -> JSON:
     }
     readable = {"caller": readable_caller(grant.caller), "calls_left": grant.counted_calls}
     fields = grant._asdict()
-    del fields["caller_names"]
+    del fields["caller_names"], fields["tool_names"]
     return fields | readable | times
 
 

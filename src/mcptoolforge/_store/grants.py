@@ -42,9 +42,10 @@ class StoredGrant(NamedTuple):
     person: str | None
     given: float
     covers: str | None
-    # The caller's names as a JSON list, by which a stop finds the grant. Format 2 did not store
-    # them.
+    # JSON lists of the caller's names, and of the tool's names without a prefix. A stop finds the
+    # grant by them. Format 2 stored neither.
     caller_names: str | None
+    tool_names: str | None
 
     @property
     def counted_calls(self) -> int | None:
@@ -76,17 +77,19 @@ def give(
     grant: NewGrant,
     claimed: TrailEvent,
     caller_names: Collection[str],
+    tool_names: Collection[str],
 ) -> None:
     """Replaces the caller's earlier grant, so that several grants do not add up."""
     transaction.change(
         "INSERT INTO mcptoolforge_grants"
         " (binding, id, server, caller, tool, calls_left, expires, person, covers, given,"
-        " caller_names) VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?, ?, :now, ?) ON CONFLICT (binding)"
-        " DO UPDATE SET id = excluded.id, calls_left = excluded.calls_left,"
-        " expires = excluded.expires, given = excluded.given, caller_names = excluded.caller_names",
+        " caller_names, tool_names) VALUES (?, ?, ?, ?, ?, ?, :now + ?, ?, ?, :now, ?, ?)"
+        " ON CONFLICT (binding) DO UPDATE SET id = excluded.id, calls_left = excluded.calls_left,"
+        " expires = excluded.expires, given = excluded.given, caller_names = excluded.caller_names,"
+        " tool = excluded.tool, tool_names = excluded.tool_names",
         *(grant.binding, grant.id, server, claimed.caller, claimed.tool, grant.calls),
         *(grant.seconds, claimed.details.get("person"), grant.covers),
-        json.dumps(sorted(caller_names)),
+        *(json.dumps(sorted(caller_names)), json.dumps(sorted(tool_names))),
     )
 
 

@@ -130,11 +130,12 @@ class Ledger(Tables):
         )
         if is_overtaken:
             raise _RolledBackError(Verdict.OVERTAKEN)
-        names = claim.stoppable.caller_names if claim.stoppable else ()
+        stoppable = claim.stoppable
+        names = (stoppable.caller_names, stoppable.tool_names) if stoppable else ((), ())
         for known in sorted(needs.makes_known, key=lambda each: each.binding):
-            grants.give(transaction, self.server, known, claim.event, names)
+            grants.give(transaction, self.server, known, claim.event, *names)
         if needs.gives_grant:
-            grants.give(transaction, self.server, needs.gives_grant, claim.event, names)
+            grants.give(transaction, self.server, needs.gives_grant, claim.event, *names)
             if needs.gives_grant.repeats:
                 claim_rows.end_warnings_of_successes(transaction, fingerprint)
 

@@ -121,6 +121,7 @@ ALTER TABLE mcptoolforge_approvals ADD COLUMN was_restored INTEGER;
 ALTER TABLE mcptoolforge_grants ADD COLUMN given DOUBLE PRECISION NOT NULL DEFAULT 0;
 ALTER TABLE mcptoolforge_grants ADD COLUMN covers TEXT;
 ALTER TABLE mcptoolforge_grants ADD COLUMN caller_names TEXT;
+ALTER TABLE mcptoolforge_grants ADD COLUMN tool_names TEXT;
 
 CREATE TABLE mcptoolforge_stops (
     id TEXT PRIMARY KEY,

@@ -121,7 +121,8 @@ CREATE TABLE mcptoolforge_grants (
     person TEXT,
     given DOUBLE PRECISION NOT NULL DEFAULT 0,
     covers TEXT,                            -- What it allows, in words, if it has a scope.
-    caller_names TEXT                       -- A list of the names by which a stop finds it.
+    caller_names TEXT,                      -- A list of the names by which a stop finds it.
+    tool_names TEXT                         -- A list of its tool's names without a prefix.
 );
 
 -- Each stop that stands. `stops.py` describes the columns.

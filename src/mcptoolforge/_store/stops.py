@@ -163,10 +163,10 @@ def _ends(stop: Stop, grant: grants.StoredGrant) -> bool:
     names = names_of_caller(grant.caller, grant.person, *json.loads(grant.caller_names or "[]"))
     # A grant for a folder or the like may cover other tools than the one that it was given with.
     may_cover_others = grant.covers is not None and grant.counted_calls is not None
-    # A grant does not say where its server's prefix ends, so every place is tried.
-    words = grant.tool.split("_")
-    tools = ("_".join(words[start:]) for start in range(len(words)))
-    return stop.covers_caller(names) and (any(map(stop.covers_tool, tools)) or may_cover_others)
+    # Where the tool's other names were not stored, the stop may have used one of them.
+    if may_cover_others or grant.tool_names is None:
+        return stop.covers_caller(names)
+    return stop.covers(Stoppable(grant.tool, names, json.loads(grant.tool_names)))
 
 
 def lift(transaction: Transaction, stop: Stop, servers: Sequence[str], by: str) -> None:
