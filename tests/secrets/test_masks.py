@@ -120,6 +120,8 @@ def test_an_object_with_a_secrets_name_is_masked_at_any_depth(shown):
         ("https://drop.example:80#@shop.example", None),
         ("redis://drop.example:80/@shop.example", None),
         ("http://localhost:PORT/users/ann@shop.example", None),
+        ("https://shop.example:8443/users/ann@shop.example", None),
+        ("ssh://github.com:acme/lib.git@v2", None),
     ],
 )
 def test_a_password_in_a_url_may_hold_signs_that_would_end_a_host(sent, shown):
@@ -131,7 +133,11 @@ def test_a_password_in_a_url_may_hold_signs_that_would_end_a_host(sent, shown):
 
 
 @pytest.mark.parametrize(
-    "start", ["postgres://app:42/", "mysql+pymysql://app:/", "redis://:7#", "https://app:80#"]
+    "start",
+    [
+        *("postgres://app:42/", "mysql+pymysql://app:/", "redis://:7#", "https://app:80#"),
+        *("postgres://ann.lee:42/", "https://ann.lee:80#", "https://app:Xk9/", "smtp://a.b:x/y/"),
+    ],
 )
 def test_a_password_that_begins_like_a_port_is_shown_only_to_the_person(start, caplog):
     def connect(to: str):

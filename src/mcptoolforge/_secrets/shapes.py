@@ -84,9 +84,15 @@ _WITH_SIGNS = rf"(?P<password>(?:(?!@){HARMLESS}|#|(?(database)/|#)){{1,500}}+)@
 _URL_PASSWORD_WITH_SIGNS = re.compile(
     rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?!{_LIKE_A_PORT}){_WITH_SIGNS}"
 )
-# A name with a dot is taken for a host, and what follows it for a port.
+# A port and one sign before the `@` are no password: they only make another host seem the target.
 _URL_PASSWORD_LIKE_A_PORT = re.compile(
-    rf"(?P<database>{_DATABASE})?://[\w~%+-]{{0,200}}+:(?={_LIKE_A_PORT}){_WITH_SIGNS}"
+    rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?={_LIKE_A_PORT}[^@]){_WITH_SIGNS}"
+)
+# Outside a database's URL, a slash after a port, or after a placeholder for one, begins a path. In
+# git's URLs the path may follow the colon at once.
+_URL_PASSWORD_WITH_SLASH = re.compile(
+    rf"(?<!ssh)(?<!git)://[\w.~%+-]{{0,200}}+:(?!{_LIKE_A_PORT}|\w{{0,20}}(?i:port)/)"
+    rf"(?P<password>(?:(?!@){HARMLESS}|[#/]){{1,500}}+)@"
 )
 _ANY_URL_PASSWORD = re.compile(rf"://{_USER}:(?P<password>[^\s/?\"]{{1,500}})@")
 _CURL_PASSWORD = re.compile(
@@ -147,7 +153,8 @@ def whole_url_passwords(text: str) -> list[SecretSpan]:
 
 def passwords_like_ports(text: str) -> list[SecretSpan]:
     """The person who decides must see these, since each could also be a port and a path."""
-    return _passwords(_URL_PASSWORD_LIKE_A_PORT, text) if "@" in text else []
+    patterns = (_URL_PASSWORD_LIKE_A_PORT, _URL_PASSWORD_WITH_SLASH) if "@" in text else ()
+    return [span for pattern in patterns for span in _passwords(pattern, text)]
 
 
 def _passwords(pattern: re.Pattern[str], text: str) -> list[SecretSpan]:
