@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import random
+import re
 import sys
 import textwrap
 
@@ -46,14 +47,16 @@ def in_code(text, form):
 
 
 STRINGS_AND_COMMENTS = ['    "{}\\n"', "  '{}\\n' +", '+ b"{}\\r\\n"', "# {}", " * {}", "// {}"]
-IN_CODE = [*STRINGS_AND_COMMENTS, '  "{}",', 'pem.append("{}");', 'echo "{}" >> key']
+STATEMENTS = ['pem.append("{}");', 'echo "{}" >> key', 'pem += "{}\\n"', "$pem .= '{}';"]
+IN_CODE = [*STRINGS_AND_COMMENTS, '  "{}",', *STATEMENTS]
 WITH_KEYS = {
     **{form: in_code(KEY, form) for form in IN_CODE},
     **{f"the end of {form}": in_code(KEY.split("\n", 6)[6], form) for form in IN_CODE},
     **{f"a part of {e}": in_code("\n".join(KEY.split()[4:8]), e) for e in STRINGS_AND_COMMENTS},
     **{
-        f"no header or footer in {form}": in_code("\n".join(textwrap.wrap(BODY, 64)), form)
-        for form in ("{}", *STRINGS_AND_COMMENTS, '  "{}",', "  '{}',", '  + "{}"')
+        f"no header or footer in {form}, to {body[-4:]}": in_code(textwrap.fill(body, 64), form)
+        for form in ("{}", *IN_CODE, "  '{}',", '  + "{}"')
+        for body in (BODY, BODY[:-8])
     },
     "whole": KEY,
     "CRLF": "\ufeff" + KEY.replace("\n", "\r\n"),
@@ -108,6 +111,17 @@ def test_only_the_key_is_withheld_and_nobody_is_asked(tmp_path, server, tool):
             assert not any(secret in shown for secret in secrets), name
         assert [read(client, file, text, tool) for text in WITHOUT_KEYS] == WITHOUT_KEYS
         assert not client.asked
+
+
+def test_the_code_among_and_after_the_lines_of_a_key_stays_visible(tmp_path):
+    first, second, third = textwrap.wrap(BODY, 64)[:3]
+    code = f'add("{first}")\nrun("{second}")\nadd("{third}")\n'
+    with gateway(tmp_path) as client:
+        shown = read(client, tmp_path / "a.py", code)
+        words = ["Shutdown", "done", "EOF"]
+        ends = [read(client, tmp_path / "a.sh", f"{first}\n{second}\n{third}\n{e}") for e in words]
+    assert re.sub(r"\[withheld .*?\]", "", shown) == 'add("")\nrun("")\nadd("")\n'
+    assert [end.partition("]\n")[2] for end in ends] == words
 
 
 def as_pgp(label):

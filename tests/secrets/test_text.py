@@ -50,6 +50,16 @@ def test_a_private_key_is_masked_however_its_lines_are_joined(line_break):
     assert text.endswith(f"-----END PRIVATE KEY-----{line_break}reboot")
 
 
+@pytest.mark.parametrize("form", ["{}", "# {}", '"{}\\n"', 'pem.append("{}")'])
+@pytest.mark.parametrize("rest", ["", "\nreboot"])
+def test_a_private_key_is_masked_to_its_end_without_its_footer(form, rest):
+    *lines, last = PRIVATE_KEY.split("\n")[:4]
+    text = "\n".join(form.format(line) for line in [*lines, last[:24]]) + rest
+    masked = shown({"file": text})["file"]
+    assert not any(line[:16] in masked for line in [*lines[1:], last])
+    assert masked.endswith(rest)
+
+
 @pytest.mark.parametrize(
     "name",
     [

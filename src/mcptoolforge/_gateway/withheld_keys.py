@@ -27,24 +27,28 @@ _NAMES_A_FILE = ("diff --", "--- ", "+++ ", "rename ", "copy ", "Binary files ")
 
 # The end of a file, or a hunk of a diff, has the lines of a private key without their header.
 # OpenSSH writes 70 characters on a line, and other programs 64. Hexadecimal digests do not count.
-# In source code, each line may be a string of its own, or be in a comment.
-_MARGIN = r"[-+]?[ \t]{0,40}+(?:(?:#|//|\*|;|>|\+)[ \t]{1,8}+)?(?:b?[\"'])?"
-_END_OF_STRING = r"[\"'][ +,.\\]{0,3}+"
+# In source code, each line may be in a comment, or be a string that a statement adds to the others.
+_STATEMENT = r"[\w.$]{1,40}+(?:\(| [+.]?= | << | )"
+_MARGIN = rf"[-+]?[ \t]{{0,40}}+(?:(?:#|//|\*|;|>|\+)[ \t]{{1,8}}+)?(?:(?:{_STATEMENT})?b?[\"'])?"
+_END_OF_STRING = r"[\"'][ +,.);\\]{0,3}+(?:>> ?[\w./$~-]{1,80}+)?"
 _BREAK = rf"(?:(?:\\r)?\\n(?:{_END_OF_STRING}\r?\n)?|(?:{_END_OF_STRING})?\r?\n){_MARGIN}"
 _END_OF_LINE = r"(?![^\r\n\\\"'])"
 _FULL_LINE = (
     r"(?=[^A-Z]{0,63}[A-Z])(?=[^a-z]{0,63}[a-z])[A-Za-z0-9+/]{62}(?:[A-Za-z0-9+/]{6})?"
     rf"[A-Za-z0-9+/=]{{2}}{_END_OF_LINE}"
 )
-# If the text is cut off before the footer, only its padding tells a last line from a word of code.
+# If the text is cut off before the footer, a last line differs from a word by its padding, or by
+# capitals or digits among its small letters.
+_MIXED = r"(?=[A-Z0-9+/]{0,68}+[a-z])(?=.[a-z+/]{0,68}+[A-Z0-9])"
 _LAST_LINE = (
     rf"(?:[A-Za-z0-9+/=]{{1,70}}+(?={_BREAK}-{{4,5}}END)"
-    rf"|[A-Za-z0-9+/]{{2,69}}+={{1,2}}+{_END_OF_LINE})"
+    rf"|(?:[A-Za-z0-9+/]{{2,69}}+={{1,2}}+|{_MIXED}[A-Za-z0-9+/]{{2,69}}+){_END_OF_LINE})"
 )
 _BASE64_LINES = re.compile(
     rf"(?:^{_MARGIN}|{_BREAK})"
-    rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}{_LAST_LINE})?)"
+    rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}(?P<last>{_LAST_LINE}))?)"
 )
+_ONE_LINE = re.compile(rf"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\])|(?<=\n\+)){_FULL_LINE}")
 _HEADER_BEFORE = re.compile(rf"-----BEGIN [A-Z0-9 ]+-----(?:{_BREAK})*+$")
 # A shorter line may come before the footer, and so may PGP's checksum. SSH2 puts spaces between
 # the dashes and the label, and XML has a tag in place of a footer.
@@ -159,10 +163,20 @@ def _private_keys_without_header(text: str) -> Iterator[tuple[int, int]]:
         header = _HEADER_BEFORE.search(text, max(start - 200, 0), start)
         label = header or _FOOTER_AFTER.match(text, end)
         if "PRIVATE" in label[0] if label else _may_be_random(match[1]):
-            yield start, end
+            yield from _without_code(match)
     for match in _ENCODED_FILE.finditer(text):
         if PRIVATE_KEY_HEADER.match(base64.b64decode(match[1]).decode("latin-1")):
             yield match.span()
+
+
+def _without_code(lines: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """Strings are masked one by one, so that the statements between them stay visible."""
+    if not any(quote in lines[1] for quote in "\"'"):
+        yield lines.span(1)
+        return
+    yield from (line.span() for line in _ONE_LINE.finditer(lines.string, *lines.span(1)))
+    if lines["last"]:
+        yield lines.span("last")
 
 
 def _may_be_random(lines: str) -> bool:

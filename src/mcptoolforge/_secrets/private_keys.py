@@ -30,7 +30,7 @@ _LABEL_OR_LINE = re.compile(
     r"[A-Za-z0-9+/]{60,}+={0,2}"
 )
 # The last line is shorter, so it could be a word of a command. `_last_line` tells them apart.
-_SHORT_LINE = re.compile(rf"{_START_OF_LINE}[A-Za-z0-9+/]{{2,}}+={{0,2}}(?=[\\\"'\r\n])")
+_SHORT_LINE = re.compile(rf"{_START_OF_LINE}[A-Za-z0-9+/]{{2,}}+={{0,2}}(?![^\\\"'\r\n])")
 _SHORTEST_RANDOM_WORD = 16
 _LONGEST_GAP = 250
 # The letter of an escape such as `\n` does not belong to the word that follows it.
@@ -54,6 +54,7 @@ def _lines_in_code(text: str) -> Iterator[Place]:
     follows_header, end = False, 0
     for match in _LABEL_OR_LINE.finditer(text):
         if match.start() > end + _LONGEST_GAP:
+            yield from _last_line_without_footer(text, end) if follows_header and series else ()
             series, follows_header = [], False
         is_private = "PRIVATE KEY" in (match["label"] or "")
         if match["edge"] is None:
@@ -66,16 +67,27 @@ def _lines_in_code(text: str) -> Iterator[Place]:
                 yield from _last_line(text, end, match.start())
             series, follows_header = [], is_private and match["edge"] == "BEGIN"
         end = match.end()
+    if follows_header and series:
+        yield from _last_line_without_footer(text, end)
 
 
 def _last_line(text: str, start: int, end: int) -> Iterator[Place]:
     """The first word that has padding, is a whole line in a string, or is long and random."""
     for word in _SHORT_LINE.finditer(text, start, end):
         is_in_string = text[word.start() - 1] in "\"'" and text[word.end()] == "\\"
-        is_mixed = len(word[0]) >= _SHORTEST_RANDOM_WORD and not word[0].isupper()
-        if word[0].endswith("=") or is_in_string or (is_mixed and _may_be_random(word[0])):
+        if word[0].endswith("=") or is_in_string or _is_long_and_random(word[0]):
             yield word.span()
             return
+
+
+def _last_line_without_footer(text: str, start: int) -> Iterator[Place]:
+    """Any command may follow a key that is cut off, so only a long and random word counts."""
+    words = _SHORT_LINE.finditer(text, start, start + _LONGEST_GAP)
+    return itertools.islice((word.span() for word in words if _is_long_and_random(word[0])), 1)
+
+
+def _is_long_and_random(word: str) -> bool:
+    return len(word) >= _SHORTEST_RANDOM_WORD and not word.isupper() and _may_be_random(word)
 
 
 def _without_paths(text: str, start: int, end: int) -> Iterator[Place]:
