@@ -7,6 +7,7 @@ import sqlite3
 from gateway.harness import Upstream, tool
 from support.stdio import StdioServer, wait_until
 
+from mcptoolforge._gateway import read_log
 from mcptoolforge._store import sqlite
 from mcptoolforge.gateway import from_mcp
 from mcptoolforge.testing import MCPTestClient
@@ -52,6 +53,28 @@ def test_a_read_whose_commit_landed_unseen_is_recorded_once(tmp_path, monkeypatc
         reads = "SELECT count(*) FROM mcptoolforge_events WHERE kind = 'read'"
         assert database.execute(reads).fetchone() == (2,)
     assert recorded_numbers(store) == [1, 2]
+
+
+def test_the_trail_counts_the_reads_that_could_not_wait_for_the_store(tmp_path, monkeypatch):
+    upstream, store = Upstream(tmp_path / "upstream"), tmp_path / "store.db"
+    upstream.offer(tool("look"))
+    monkeypatch.setattr(read_log, "_MOST_WAITING", 2)
+
+    def reads():
+        return [each for each in client.audit("others") if each["decision"] != "rules changed"]
+
+    with MCPTestClient(from_mcp(upstream.command), store=store) as client:
+        client.call_tool("look", {"number": 0})
+        wait_until(reads)
+        with contextlib.closing(sqlite3.connect(store)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            for number in range(1, 6):
+                client.call_tool("look", {"number": number})
+        wait_until(lambda: len(reads()) == 4)
+        *kept, gap = reads()
+    assert [each["arguments"]["number"] for each in kept] == [0, 1, 2]
+    assert gap["decision"] == "reads not recorded"
+    assert gap["result"].startswith("3 read(s) from ")
 
 
 def test_a_gateway_to_a_command_imports_nothing_for_the_web_or_for_editing_files(tmp_path):

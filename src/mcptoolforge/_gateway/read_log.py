@@ -9,12 +9,14 @@ import json
 import math
 import secrets
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mcptoolforge._calls.masking import masker_for
 from mcptoolforge._client.stdio import within
 from mcptoolforge._protocol.client import Client
 from mcptoolforge._protocol.jsonrpc import JSON, present
+from mcptoolforge._protocol.values import moment
 from mcptoolforge._run.callers import Caller
 from mcptoolforge._run.run import Run, logger
 from mcptoolforge._store.events import EventKind, TrailEvent
@@ -55,13 +57,29 @@ class FinishedRead(NamedTuple):
         return TrailEvent(EventKind.READ, record, self.outcome, *about, None, details)
 
 
+@dataclass
+class _Gap:
+    """Reads that found no room to wait. The trail says how many there were, and when."""
+
+    first_at: float
+    last_at: float
+    reads: int = 1
+
+    def event(self, run: Run, record: str) -> TrailEvent:
+        result = (
+            f"{self.reads:,} read(s) from {moment(self.first_at)} to {moment(self.last_at)} are "
+            f"not recorded, since {_MOST_WAITING:,} others were waiting for the store."
+        )
+        about = "server", "*", "{}", None, "reads not recorded"
+        return TrailEvent(EventKind.READ, record, "error", *about, details={"result": result})
+
+
 class ReadLog:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._waiting: list[FinishedRead] = []
+        self._waiting: list[FinishedRead | _Gap] = []
         # The events of the first reads that wait. They stay the same until they are stored.
         self._batch: list[TrailEvent] = []
-        self._dropped = 0
         # The next commit may begin at this time. Each commit makes it later.
         self._next_commit_at = -math.inf
         self._has_work = asyncio.Event()
@@ -71,8 +89,10 @@ class ReadLog:
     def add(self, read: FinishedRead) -> None:
         if len(self._waiting) < _MOST_WAITING:
             self._waiting.append(read)
+        elif isinstance(gap := self._waiting[-1], _Gap):
+            gap.last_at, gap.reads = read.at, gap.reads + 1
         else:
-            self._dropped += 1
+            self._waiting.append(_Gap(read.at, read.at))
         self._has_work.set()
 
     async def close(self) -> None:
@@ -84,7 +104,7 @@ class ReadLog:
         self._is_closing.set()
         self._has_work.set()
         await self._task
-        if missing := len(self._waiting) + self._dropped:
+        if missing := sum(each.reads if isinstance(each, _Gap) else 1 for each in self._waiting):
             logger.error("%d reads are not in the audit trail, since the store was down.", missing)
 
     async def _keep(self) -> None:
@@ -121,7 +141,7 @@ class ReadLog:
         self._batch = []
 
 
-async def _events_of(reads: list[FinishedRead], run: Run) -> list[TrailEvent]:
+async def _events_of(reads: list[FinishedRead | _Gap], run: Run) -> list[TrailEvent]:
     # All ids come from one call, since each call releases the GIL, which is slow under load.
     ids, events = secrets.token_bytes(16 * len(reads)).hex(" ", 16).split(), []
     for read, record in zip(reads, ids, strict=True):
