@@ -2,13 +2,14 @@
 
 import asyncio
 import dataclasses
+import enum
 import heapq
 import itertools
 import json
 import re
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any, get_args
@@ -46,6 +47,20 @@ _OUTCOMES = (
     *("started", "input required", "grant revoked", "chain broken", "store restored"),
     *("login ended", "account connected", "account disconnected", "stopped", "resumed"),
 )
+_WRITERS = {
+    "as_json": records.write_json,
+    "jsonl": records.write_json_lines,
+    "csv": records.write_csv,
+}
+
+
+class _Mode(enum.Enum):
+    # A table or an export of the records that match.
+    RECORDS = enum.auto()
+    # --verify, --checkpoint or both.
+    CHAIN = enum.auto()
+    # The signed feed.
+    EVENTS = enum.auto()
 
 
 def parse_moment(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -187,58 +202,77 @@ def command(target: ChosenServer, name: str | None, limit: int | None, **flags: 
 
     Outside a project this covers every protected server.
     """
-    writers = {"as_json": records.write_json, "jsonl": records.write_json_lines}
-    chosen = [
-        write for flag, write in (writers | {"csv": records.write_csv}).items() if flags[flag]
-    ]
-    if chosen[1:]:
+    mode = _mode_of(limit, flags)
+    with stores_in_view(target, name) as stores:
+        match mode:
+            case _Mode.EVENTS:
+                _write_events(stores, flags["after"])
+            case _Mode.CHAIN:
+                _check_chain(stores, flags["against"], echoes_checkpoint=flags["checkpoint"])
+            case _Mode.RECORDS:
+                _show_records(stores, target, limit, flags)
+
+
+def _mode_of(limit: int | None, flags: Mapping[str, Any]) -> _Mode:
+    """Refuses flags that do not go together."""
+    formats = [flag for flag in _WRITERS if flags[flag]]
+    if formats[1:]:
         raise click.UsageError("Give only one of --json, --jsonl and --csv.")
     is_about_chain = flags["against"] is not None or flags["checkpoint"]
     is_filtered = any(flags[each] for each in ("since", "until", "tool", "caller", "outcome"))
     is_filtered = is_filtered or flags["view"] is not None or flags["containing"] is not None
-    if flags["after"] is not None and not flags["events"]:
+    is_about_records = formats or limit or is_filtered
+    if flags["events"]:
+        if is_about_chain or is_about_records:
+            raise click.UsageError(
+                "--events gives every event, and takes no other filter or format."
+            )
+        return _Mode.EVENTS
+    if flags["after"] is not None:
         raise click.UsageError("--after goes with --events.")
-    if flags["events"] and (is_about_chain or chosen or limit or is_filtered):
-        raise click.UsageError("--events gives every event, and takes no other filter or format.")
-    if is_about_chain and (chosen or limit or is_filtered):
+    if is_about_chain and is_about_records:
         raise click.UsageError(
             "--verify and --checkpoint are about the whole trail, and take no filter or format."
         )
-    with stores_in_view(target, name) as stores:
-        if flags["events"]:
-            _write_events(stores, flags["after"])
-            return
-        if flags["against"] is not None:
-            # With --checkpoint the report goes to stderr, so that only the checkpoint is on stdout.
-            verify(stores, flags["against"], on_stderr=flags["checkpoint"])
-        if flags["checkpoint"]:
-            echo_checkpoints(stores)
-        if is_about_chain:
-            return
-        found = [store for store in stores if exists(store)]
-        if chosen and not found and "store" in target.options:
-            echo(f"There is no store at {target.options['store']}.", err=True)
-        view: View = flags["view"] or ("all" if flags["containing"] else "writes")
-        since, until, tools = flags["since"], flags["until"], flags["tool"] or ()
-        query = Query(view, since, until, tools, takes_changed=since is not None)
-        ids = None
-        if flags["containing"] is not None:
-            search = TextSearch(flags["containing"])
-            ids = {each for store in found for each in search.ids_in(store)}
-            if advice := search.about_longer_words():
-                echo(advice, err=True)
-        selection = _Selection(
-            found, query, flags["caller"], flags["outcome"], spans_servers(stores), ids
-        )
-        try:
-            if chosen:
-                chosen[0](selection.newest(limit)[0] if limit else selection.records())
-            else:
-                _echo_table(selection, limit or _IN_A_TABLE, stores)
-        except json.JSONDecodeError:
-            raise click.ClickException(
-                "An event in the store cannot be read. `audit --verify` says which was changed."
-            ) from None
+    return _Mode.CHAIN if is_about_chain else _Mode.RECORDS
+
+
+def _check_chain(stores: Sequence[Store], against: str | None, *, echoes_checkpoint: bool) -> None:
+    if against is not None:
+        # With --checkpoint the report goes to stderr, so that only the checkpoint is on stdout.
+        verify(stores, against, on_stderr=echoes_checkpoint)
+    if echoes_checkpoint:
+        echo_checkpoints(stores)
+
+
+def _show_records(
+    stores: Sequence[Store], target: ChosenServer, limit: int | None, flags: Mapping[str, Any]
+) -> None:
+    write = next((write for flag, write in _WRITERS.items() if flags[flag]), None)
+    found = [store for store in stores if exists(store)]
+    if write and not found and "store" in target.options:
+        echo(f"There is no store at {target.options['store']}.", err=True)
+    view: View = flags["view"] or ("all" if flags["containing"] else "writes")
+    since, until, tools = flags["since"], flags["until"], flags["tool"] or ()
+    query = Query(view, since, until, tools, takes_changed=since is not None)
+    ids = None
+    if flags["containing"] is not None:
+        search = TextSearch(flags["containing"])
+        ids = {each for store in found for each in search.ids_in(store)}
+        if advice := search.about_longer_words():
+            echo(advice, err=True)
+    selection = _Selection(
+        found, query, flags["caller"], flags["outcome"], spans_servers(stores), ids
+    )
+    try:
+        if write:
+            write(selection.newest(limit)[0] if limit else selection.records())
+        else:
+            _echo_table(selection, limit or _IN_A_TABLE, stores)
+    except json.JSONDecodeError:
+        raise click.ClickException(
+            "An event in the store cannot be read. `audit --verify` says which was changed."
+        ) from None
 
 
 def _write_events(stores: Sequence[Store], cursor: str | None) -> None:
