@@ -105,6 +105,38 @@ def test_markdown_shows_a_value_as_it_was_sent(text):
     assert rendered(question_of(note, {"text": text}, confirm="{text}")) == text
 
 
+@pytest.mark.parametrize("confirm", ["Run `{text}`?", lambda text: f"Run `{text}`?"])
+@pytest.mark.parametrize("text", ["ls **/*.py", "sort <in | uniq", "cat __init__.py", "a &amp; b"])
+def test_a_value_in_the_authors_code_gets_no_backslash(confirm, text):
+    assert question_of(note, {"text": text}, confirm=confirm) == f"Run `{text}`?"
+
+
+@pytest.mark.parametrize("form", ["Run `{a}` in {b}?", "{b}`{a}`", "{a} `x{b}` {a} (`{b}x`)"])
+@pytest.mark.parametrize("is_function", [False, True])
+def test_no_value_renders_from_inside_or_beside_the_authors_code(form, is_function):
+    server = MCPServer()
+    confirm = (lambda a, b: form.format(a=a, b=b)) if is_function else form
+    server.add_write(lambda a, b: None, "run", confirm=confirm)
+    marks = ["`", "\\", "**", "_", "<b", ">", ' c="', '"', "[", "](", ")", "a", " ", "|", "&lt;"]
+    texts = st.lists(st.sampled_from(marks), min_size=1, max_size=5).map("".join)
+
+    @given(texts, texts)
+    @settings(max_examples=60)
+    def check(a, b):
+        client.call_tool("run", {"a": a, "b": b})
+        blocks = MarkdownIt().parse(client.asked[-1].message)
+        kinds = {part.type for block in blocks for part in block.children or ()}
+        assert kinds <= {"text", "code_inline"}
+
+    with MCPTestClient(server, answers="accept") as client:
+        check()
+
+
+def test_a_line_break_that_is_spelled_out_lets_no_value_render():
+    question = question_of(note, {"text": "_\n_:"}, confirm=lambda text: f"Note {text}?")
+    assert rendered(question) == "Note _\\n_:?"
+
+
 def test_one_value_cannot_close_what_another_opens():
     server = MCPServer()
     server.add_write(lambda a, b: None, "move", confirm="Move {a} to {b}?")

@@ -3,7 +3,7 @@
 import json
 import re
 import string
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +17,9 @@ from mcptoolforge._signatures.problems import suggestion
 from mcptoolforge._writes.wording.markdown import (
     Quoted,
     escaped,
+    joined,
     may_render,
+    with_code_unquoted,
     with_hiding_marks_quoted,
 )
 from mcptoolforge._writes.wording.preview import Preview, text_of
@@ -76,7 +78,7 @@ def from_template(template: str, arguments: JSON, masked: JSON, masker: Masker) 
             if conversion in ("r", "a"):
                 value = json.dumps(canonical(value), ensure_ascii=False)
             pieces.append(_quoted(_formatted(value, spec)))
-    return _question_of(pieces)
+    return _question_of(pieces, [piece.text for piece in pieces if isinstance(piece, Quoted)])
 
 
 def from_lines(lines: list[Any], masker: Masker) -> str:
@@ -87,15 +89,19 @@ def _masked(value: Any, masker: Masker, name: str = "") -> Any:
     return masker.question(canonical(value, mask=masker.mask), name)
 
 
-def _question_of(pieces: list[str | Quoted]) -> str:
+def _question_of(pieces: list[str | Quoted], values: Iterable[str]) -> str:
     """Hosts get the question with Markdown escaped. A page shows plain text, with no escapes."""
-    question = WordedQuestion(escaped(pieces))
+    can_end_code = any("`" in value for value in values)
+
+    def for_hosts(pieces: list[str | Quoted]) -> str:
+        return escaped(pieces if can_end_code else with_code_unquoted(pieces))
+
+    question = WordedQuestion(for_hosts(pieces))
     if "\\" in question:
-        plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
-        question.preview = {"question": plain}
+        question.preview = {"question": joined(pieces)}
     if has_right_to_left(question):
         apart = [Quoted(isolated(p.text)) if isinstance(p, Quoted) else p for p in pieces]
-        question.shown = escaped(apart)
+        question.shown = for_hosts(apart)
     return question
 
 
@@ -119,10 +125,11 @@ def from_author(text: str, arguments: JSON, masker: Masker) -> str:
     text = one_line(text, keep="\n" if may_break else "")
     if not may_render(text):
         return text
+    values = set(_texts_in(arguments))
     if _has_markdown(arguments):
-        return _question_of([Quoted(text)])
-    pieces = with_hiding_marks_quoted(text, set(_texts_in(arguments)))
-    return _question_of(pieces) if pieces[1:] else text
+        return _question_of([Quoted(text)], values)
+    pieces = with_hiding_marks_quoted(text, values)
+    return _question_of(pieces, values) if pieces[1:] else text
 
 
 def from_preview(preview: Preview, arguments: JSON, masker: Masker) -> str:
@@ -135,9 +142,9 @@ def _has_line_break(arguments: JSON) -> bool:
 
 def _has_markdown(arguments: JSON) -> bool:
     """One value may close what another opens, and the author may use them in any order."""
-    texts = [text for text in _texts_in(arguments) if may_render(text)]
-    joined = "\n".join(texts + texts)
-    return escaped([Quoted(joined)]) != joined
+    texts = [one_line(text) for text in _texts_in(arguments) if may_render(text)]
+    together = "\n".join(texts + texts)
+    return escaped([Quoted(together)]) != together
 
 
 def _texts_in(value: Any) -> Iterator[str]:

@@ -6,7 +6,7 @@ backslashes, so `a_b`, `*.txt` and `AT&T` must stay as they are.
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 # Text with none of these characters needs no escape.
@@ -22,6 +22,9 @@ _ADDRESS = r"(?:[A-Za-z][\w+.-]{1,31}+:[^\s<>]{0,2000}+|\w[\w.+'-]{0,99}+@[A-Za-
 # An address in angle brackets is shown. An escape is matched only so that it is passed over.
 _ESCAPE_OR_HIDING = rf"(?a)\\[\\<]|(?P<tag><)(?!{_ADDRESS})[A-Za-z/!?]|\](?P<target>\()"
 _CODE = r"(?s)(?<![\\`])(`++).+?(?<!`)\1(?!`)"
+# Beside one of these, a pair of backticks may be no code, but a part of a tag, a table, a link or
+# an address.
+_MAY_UNDO_CODE = r"[<|]|\][(:]|[^\s(]`"
 # A value is recognized in a question by this many characters at its start or its end.
 _COMPARED = 12
 _ESCAPE_OR_DELIMITERS = r"\\.|\*+|_+|~+"
@@ -58,20 +61,19 @@ def may_render(text: str) -> bool:
     return not _MAY_RENDER.isdisjoint(text)
 
 
+def joined(pieces: Iterable[str | Quoted]) -> str:
+    return "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
+
+
 def escaped(pieces: Sequence[str | Quoted]) -> str:
-    plain = "".join(piece.text if isinstance(piece, Quoted) else piece for piece in pieces)
+    plain = joined(pieces)
     if not may_render(plain):
         return plain
     if sum(map(plain.count, _MARKS)) > _MOST_MARKS:
         return _all_escaped(plain)
 
-    texts = []
-    is_quoted = bytearray()
-    for piece in pieces:
-        text = _without_markup(piece.text) if isinstance(piece, Quoted) else piece
-        texts.append(text)
-        is_quoted += bytes([isinstance(piece, Quoted)]) * len(text)
-    question = "".join(texts)
+    inert = [Quoted(_without_markup(p.text)) if isinstance(p, Quoted) else p for p in pieces]
+    question, is_quoted = joined(inert), _quoted_places(inert)
 
     # These escapes depend on the text around a value, and one value may close what another opens.
     needs_escape = bytearray(len(question))
@@ -87,6 +89,33 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
         "\\" + character if needed else character
         for character, needed in zip(question, needs_escape, strict=True)
     )
+
+
+def with_code_unquoted(pieces: Sequence[str | Quoted]) -> Sequence[str | Quoted]:
+    """Leave what is in the author's code unescaped: it cannot render, and a backslash would show.
+
+    Call this only if no backtick came from a caller.
+    """
+    plain = joined(pieces)
+    if "`" not in plain or "\\`" in plain or sum(map(plain.count, _MARKS)) > _MOST_MARKS:
+        return pieces
+    spans = list(re.finditer(_CODE, plain))
+    may_be_table = "\n" in plain and "|" in plain
+    crosses_lines = any("\n" in span[0] for span in spans)
+    if may_be_table or crosses_lines or re.search(_MAY_UNDO_CODE, re.sub(_CODE, "` ", plain)):
+        return pieces
+    is_quoted = _quoted_places(pieces)
+    for span in spans:
+        is_quoted[span.start() : span.end()] = bytes(len(span[0]))
+    runs = re.finditer(b"\0+|\1+", is_quoted)
+    texts = ((plain[run.start() : run.end()], run[0][0]) for run in runs)
+    return [Quoted(text) if is_from_caller else text for text, is_from_caller in texts]
+
+
+def _quoted_places(pieces: Iterable[str | Quoted]) -> bytearray:
+    """One byte for each character, which is 1 if it came from a caller."""
+    places = (b"\1" * len(p.text) if isinstance(p, Quoted) else bytes(len(p)) for p in pieces)
+    return bytearray().join(places)
 
 
 def _hiding_marks(question: str, *, skips_code: bool) -> Iterator[_HidingMark]:
