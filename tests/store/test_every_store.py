@@ -214,6 +214,15 @@ async def test_records(store, replica):
     assert await records.count("kind") == 0
 
 
+async def test_a_record_that_takes_the_place_of_one_as_it_expires_is_really_stored(store):
+    records = store.records
+    for key in map(str, range(150)):
+        await records.add("lock", key, {"holder": "dead"}, 0.004)
+        while await records.add("lock", key, {"holder": "next"}, 60) != {"holder": "next"}:
+            pass
+        assert await records.get("lock", key) == {"holder": "next"}
+
+
 async def test_messages_of_any_size_reach_a_replica_in_order(store, replica):
     sent = [{"number": number, "text": "x" * 20_000} for number in range(5)]
     seen, received = replica.records.receive(None)

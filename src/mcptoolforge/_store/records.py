@@ -29,7 +29,7 @@ class Records(Tables):
     ) -> Document:
         """Store `body` unless the key already has a document, and return the stored document."""
         self._add(transaction, kind, key, body, seconds)
-        return self._read(transaction, kind, key) or body
+        return self._left_by_add(transaction, kind, key)
 
     @transactional(writes=True)
     def add_within(
@@ -50,7 +50,14 @@ class Records(Tables):
             f"DELETE {of_kind} AND expires <= ({first_extra})", *values, *values, most - 1
         )
         self._add(transaction, kind, key, body, seconds)
-        return self._read(transaction, kind, key) or body
+        return self._left_by_add(transaction, kind, key)
+
+    def _left_by_add(self, transaction: Transaction, kind: str, key: str) -> Document:
+        """This ignores expiry: the document that kept a new one out may have expired since."""
+        sql = f"SELECT body FROM mcptoolforge_records WHERE {_ONE}"
+        [row] = transaction.rows(sql, self.server, kind, key)
+        document: Document = json.loads(row.body)
+        return document
 
     def add_within_transaction(
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
@@ -109,6 +116,13 @@ class Records(Tables):
     @transactional(writes=True)
     def remove(self, transaction: Transaction, kind: str, key: str) -> None:
         self._remove(transaction, kind, key)
+
+    @transactional(writes=True)
+    def remove_if_equal(
+        self, transaction: Transaction, kind: str, key: str, body: Document
+    ) -> None:
+        sql = f"DELETE FROM mcptoolforge_records WHERE {_ONE} AND body = ?"
+        transaction.change(sql, self.server, kind, key, json.dumps(body))
 
     @transactional(writes=True)
     def take(self, transaction: Transaction, kind: str, key: str) -> Document | None:
