@@ -94,6 +94,42 @@ async def test_a_resent_refresh_token_gets_the_same_answer_for_a_minute(host, cl
     assert (await host.refresh(third)).status_code == 200
 
 
+async def test_a_lost_answer_is_given_again_though_a_dead_replica_holds_the_lock(host, store):
+    first = await host.log_in()
+    second = (await host.refresh(first)).json()
+    with contextlib.closing(sqlite3.connect(store)) as database, database:
+        database.execute(
+            "INSERT INTO mcptoolforge_records (server, kind, id, body, expires) SELECT server,"
+            " 'login-turn', id, ?, expires FROM mcptoolforge_records WHERE kind = 'login-session'",
+            [json.dumps({"holder": "dead"})],
+        )
+    assert (await host.refresh(first)).json() == second
+
+
+@pytest.mark.parametrize("last_commit", ["the lock", "the tokens"])
+async def test_an_outage_of_the_store_leaves_no_login_locked(host, store, monkeypatch, last_commit):
+    tokens, run, failures = await host.log_in(), Database.run, []
+    commits_left = {"the lock": 1, "the tokens": 4}[last_commit]
+
+    async def fail_for_a_while(database, work, *, writes, **options):
+        nonlocal commits_left
+        if not writes or len(failures) == 3:
+            return await run(database, work, writes=writes, **options)
+        if commits_left:
+            value = await run(database, work, writes=writes, **options)
+            if commits_left := commits_left - 1:
+                return value
+        failures.append(work)
+        raise StoreError("The store does not answer.")
+
+    monkeypatch.setattr(Database, "run", fail_for_a_while)
+    assert (await host.refresh(tokens)).status_code == 503
+    async with asyncio.timeout(20):
+        while (reply := await host.refresh(tokens)).status_code == 503:
+            pass
+        assert (await host.refresh(reply.json())).status_code == 200
+
+
 @pytest.mark.parametrize(
     ("address", "seconds", "is_theft"),
     [("127.0.0.9", 480, False), ("127.0.9.1", 480, True), ("127.0.9.1", 901, False)],

@@ -5,7 +5,6 @@ the same reason, a renewal goes on and stores the new token even if its request 
 """
 
 import asyncio
-import contextlib
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -13,6 +12,7 @@ from typing import TypeVar
 
 from mcptoolforge._auth.login.web import NoAnswerError
 from mcptoolforge._run.run import Run
+from mcptoolforge._store.records import Document
 from mcptoolforge.errors import StoreError
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ _KIND = "login-turn"
 _LOCK_LASTS = 45.0
 _WORK_PATIENCE = 30.0
 _ASK_AGAIN_AFTER = 0.05
+_RELEASE_AGAIN_AFTER = 1.0
 
 
 async def under_lock(run: Run, key: str, what: str, work: Callable[[], Awaitable[T]]) -> T:
@@ -36,17 +37,38 @@ async def is_locked(run: Run, key: str) -> bool:
 
 
 async def _with_lock(run: Run, key: str, what: str, work: Callable[[], Awaitable[T]]) -> T:
-    records, mine = run.store.records, {"holder": secrets.token_hex(8)}
-    patience_ends = time.monotonic() + _WORK_PATIENCE
-    while await records.add(_KIND, key, mine, _LOCK_LASTS) != mine:
-        if time.monotonic() > patience_ends:
-            raise NoAnswerError(f"{what} is still busy with another request")
-        await asyncio.sleep(_ASK_AGAIN_AFTER)
+    mine = {"holder": secrets.token_hex(8)}
     try:
+        await _take(run, key, mine, what)
         async with asyncio.timeout(_WORK_PATIENCE):
             return await work()
     except TimeoutError:
         raise NoAnswerError(f"renewing {what} took too long") from None
     finally:
-        with contextlib.suppress(StoreError):
-            await records.remove(_KIND, key)
+        # This also follows a failure to take the lock, since that commit may have succeeded.
+        if not await _release(run, key, mine):
+            run.spawn(_release_after_outage(run, key, mine))
+
+
+async def _take(run: Run, key: str, mine: Document, what: str) -> None:
+    patience_ends = time.monotonic() + _WORK_PATIENCE
+    while await run.store.records.add(_KIND, key, mine, _LOCK_LASTS) != mine:
+        if time.monotonic() > patience_ends:
+            raise NoAnswerError(f"{what} is still busy with another request")
+        await asyncio.sleep(_ASK_AGAIN_AFTER)
+
+
+async def _release(run: Run, key: str, mine: Document) -> bool:
+    """False if the store does not answer. A lock that has passed to another holder is left."""
+    try:
+        await run.store.records.remove_if_equal(_KIND, key, mine)
+    except StoreError:
+        return False
+    return True
+
+
+async def _release_after_outage(run: Run, key: str, mine: Document) -> None:
+    """Otherwise the person would wait for the lock to expire, long after the store is back."""
+    expires = time.monotonic() + _LOCK_LASTS
+    while time.monotonic() < expires and not await _release(run, key, mine):
+        await asyncio.sleep(_RELEASE_AGAIN_AFTER)

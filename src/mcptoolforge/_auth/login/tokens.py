@@ -45,6 +45,14 @@ def _network_of(address: str) -> str:
     return str(ipaddress.ip_network((parsed, 24 if parsed.version == 4 else 48), strict=False))
 
 
+def _recent_answer(session: LoginSession, number: int, now: float) -> JSON | None:
+    """What the refresh token with this number was given, if it may still be sent again."""
+    for recent in session.notes["recent"]:
+        if recent["to"] == number and now < recent["at"] + _RESEND_WITHIN:
+            return dict(recent["answer"])
+    return None
+
+
 class TokenIssuer:
     def __init__(self, config: LoginConfig, seals: Seals, sessions: LoginSessions) -> None:
         self._config = config
@@ -117,9 +125,8 @@ class TokenIssuer:
             if content["number"] == session.notes["answers"]:
                 await self._sessions.recheck(session)
                 return await self._answer(session, asked.payload.scope, address)
-            for recent in session.notes["recent"]:
-                if recent["to"] == content["number"] and arrived < recent["at"] + _RESEND_WITHIN:
-                    return dict(recent["answer"])
+            if answer := _recent_answer(session, content["number"], arrived):
+                return answer
             if self._is_in_use_elsewhere(session, address):
                 await self._sessions.end(session, "its tokens were used from two networks at once")
                 raise SessionEndedError
@@ -127,7 +134,10 @@ class TokenIssuer:
             # idle window sends an old token.
             raise InvalidGrantError("This refresh token has been replaced. Use the newest one.")
 
-        return await self._sessions.locked(content["session"], rotate)
+        # An answer is lost when its replica dies, and that replica may still hold the lock.
+        seen = await self._sessions.get(content["session"])
+        answer = _recent_answer(seen, content["number"], arrived)
+        return answer or await self._sessions.locked(seen.id, rotate)
 
     def _is_in_use_elsewhere(self, session: LoginSession, address: str) -> bool:
         """True if the newest tokens went to another network lately, which is a sign of theft."""
