@@ -153,6 +153,15 @@ def test_a_password_that_begins_like_a_port_is_shown_only_to_the_person(start, c
     assert "mQ2vLp" not in repr(record) + caplog.text
 
 
+@pytest.mark.parametrize("url", ["postgres://app:482913/@db/main", "https://app:482913#@db/main"])
+def test_a_password_of_digits_and_one_sign_is_masked_in_the_trail(url):
+    def connect(to: str): ...
+
+    client = client_of(connect)
+    asked(client, to=url)
+    assert plain(client.audit()[0]["arguments"]["to"]).endswith("://app:#@db/main")
+
+
 def test_masks_tell_values_apart():
     def charge(card: SecretStr, shares: dict[str, int]): ...
 

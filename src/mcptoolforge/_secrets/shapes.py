@@ -84,9 +84,12 @@ _WITH_SIGNS = rf"(?P<password>(?:(?!@){HARMLESS}|#|(?(database)/|#)){{1,500}}+)@
 _URL_PASSWORD_WITH_SIGNS = re.compile(
     rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?!{_LIKE_A_PORT}){_WITH_SIGNS}"
 )
-# A port and one sign before the `@` are no password: they only make another host seem the target.
+# After a name with a dot, a port and one sign before the `@` are no password. They only make
+# another host seem the target.
+_HOST_AND_PORT = rf"[\w~%+-]{{0,200}}+\.[\w.~%+-]{{0,200}}+:{_LIKE_A_PORT}@"
 _URL_PASSWORD_LIKE_A_PORT = re.compile(
-    rf"(?P<database>{_DATABASE})?://[\w.~%+-]{{0,200}}+:(?={_LIKE_A_PORT}[^@]){_WITH_SIGNS}"
+    rf"(?P<database>{_DATABASE})?://(?!{_HOST_AND_PORT})"
+    rf"[\w.~%+-]{{0,200}}+:(?={_LIKE_A_PORT}){_WITH_SIGNS}"
 )
 # Outside a database's URL, a slash after a port, or after a placeholder for one, begins a path. In
 # git's URLs the path may follow the colon at once.
