@@ -188,14 +188,16 @@ class LoginSessions:
             "The login %s of %s ended: %s.", session.id, shown(session.person.label), reason
         )
 
-    async def locked(self, session_id: str, work: Callable[[LoginSession], Awaitable[T]]) -> T:
-        """Let `work` change a session while no other process does."""
+    async def locked(self, seen: LoginSession, work: Callable[[LoginSession], Awaitable[T]]) -> T:
+        """Let `work` change the newest state of a session while no other process does.
+
+        The caller reads `seen` first, so that no lock is written for a session that has ended.
+        """
 
         async def on_newest() -> T:
-            return await work(await self.get(session_id))
+            return await work(await self.get(seen.id))
 
-        await self.get(session_id)  # This raises for an ended session, before anything is written.
-        return await under_lock(self._run, session_id, f"the login {session_id}", on_newest)
+        return await under_lock(self._run, seen.id, f"the login {seen.id}", on_newest)
 
     async def recheck(self, session: LoginSession) -> None:
         """Ask the provider about the person again. Call this only inside `locked`."""
@@ -247,7 +249,7 @@ class LoginSessions:
                 if await records.add(_REFUSAL, session_id, mine, _AFTER_REFUSAL) == mine:
                     await self.recheck(session)
 
-        await self.locked(session_id, renew_once)
+        await self.locked(await self.get(session_id), renew_once)
 
     async def _rechecked_if(
         self, is_due: Callable[[LoginSession], bool], session_id: str
@@ -259,4 +261,4 @@ class LoginSessions:
                 await self.recheck(session)
             return session
 
-        return await self.locked(session_id, recheck_once) if is_due(seen) else seen
+        return await self.locked(seen, recheck_once) if is_due(seen) else seen

@@ -209,7 +209,7 @@ class Visitors:
             await self._sessions.note_sign_out(session_id)
 
         with contextlib.suppress(SessionEndedError):
-            await self._sessions.locked(session_id, mark)
+            await self._sessions.locked(await self._sessions.get(session_id), mark)
         self._cookies.set(response, _VISIT_COOKIE, "", 0)
 
     def _public_url(self, request: Request) -> str:

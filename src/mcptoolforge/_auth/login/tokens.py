@@ -115,7 +115,8 @@ class TokenIssuer:
             await self._sessions.keep(session)
             return await self._answer(session, None, address)
 
-        return await self._sessions.locked(content["session"], answer_once)
+        seen = await self._sessions.get(content["session"])
+        return await self._sessions.locked(seen, answer_once)
 
     async def refresh(self, asked: checks.ClientRequest, client: KnownClient, address: str) -> JSON:
         content = self._opened(Use.REFRESH, asked.form["refresh_token"], client)
@@ -137,7 +138,7 @@ class TokenIssuer:
         # An answer is lost when its replica dies, and that replica may still hold the lock.
         seen = await self._sessions.get(content["session"])
         answer = _recent_answer(seen, content["number"], arrived)
-        return answer or await self._sessions.locked(seen.id, rotate)
+        return answer or await self._sessions.locked(seen, rotate)
 
     def _is_in_use_elsewhere(self, session: LoginSession, address: str) -> bool:
         """True if the newest tokens went to another network lately, which is a sign of theft."""
