@@ -16,7 +16,7 @@ from typing import Any
 from mcptoolforge._rules.profiles import Quoting
 from mcptoolforge._secrets.key_files import is_key_file
 from mcptoolforge._secrets.masking import WITHHELD_PATTERN, as_withheld
-from mcptoolforge._secrets.private_keys import PRIVATE_KEY_HEADER
+from mcptoolforge._secrets.private_keys import PRIVATE_KEY_HEADER, START_OF_LINE
 from mcptoolforge._secrets.quotes import Quote, replace_quotes
 from mcptoolforge._secrets.shapes import SecretKind, find_keys_in
 
@@ -48,7 +48,7 @@ _BASE64_LINES = re.compile(
     rf"(?:^{_MARGIN}|{_BREAK})"
     rf"({_FULL_LINE}(?:{_BREAK}{_FULL_LINE})*+(?:{_BREAK}(?P<last>{_LAST_LINE}))?)"
 )
-_ONE_LINE = re.compile(rf"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\])|(?<=\n\+)){_FULL_LINE}")
+_ONE_LINE = re.compile(rf"(?:{START_OF_LINE}|(?<=\n\+)){_FULL_LINE}")
 _HEADER_BEFORE = re.compile(rf"-----BEGIN [A-Z0-9 ]+-----(?:{_BREAK})*+$")
 # A shorter line may come before the footer, and so may PGP's checksum. SSH2 puts spaces between
 # the dashes and the label, and XML has a tag in place of a footer.

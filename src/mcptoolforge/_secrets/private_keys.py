@@ -23,14 +23,14 @@ _PRIVATE_KEY = re.compile(
 )
 # In source code, quotes, comment signs or calls stand between a key's lines. So there each line is
 # found by itself, and what is between the lines stays visible.
-_START_OF_LINE = r"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\]))"
+START_OF_LINE = r"(?:(?<=\\[rn])|(?<![A-Za-z0-9+/\\]))"
 _LABEL_OR_LINE = re.compile(
     r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,50}+)-----"
-    rf"|{_START_OF_LINE}(?=[a-z0-9+/]{{0,59}}[A-Z])(?=[A-Z0-9+/]{{0,59}}[a-z])"
+    rf"|{START_OF_LINE}(?=[a-z0-9+/]{{0,59}}[A-Z])(?=[A-Z0-9+/]{{0,59}}[a-z])"
     r"[A-Za-z0-9+/]{60,}+={0,2}"
 )
 # The last line is shorter, so it could be a word of a command. `_last_line` tells them apart.
-_SHORT_LINE = re.compile(rf"{_START_OF_LINE}[A-Za-z0-9+/]{{2,}}+={{0,2}}(?![^\\\"'\r\n])")
+_SHORT_LINE = re.compile(rf"{START_OF_LINE}[A-Za-z0-9+/]{{2,}}+={{0,2}}(?![^\\\"'\r\n])")
 _SHORTEST_RANDOM_WORD = 16
 _LONGEST_GAP = 250
 # The letter of an escape such as `\n` does not belong to the word that follows it.

@@ -28,8 +28,7 @@ class Records(Tables):
         self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
     ) -> Document:
         """Store `body` unless the key already has a document, and return the stored document."""
-        self._add(transaction, kind, key, body, seconds)
-        return self._left_by_add(transaction, kind, key)
+        return self._add_and_read(transaction, kind, key, body, seconds)
 
     @transactional(writes=True)
     def add_within(
@@ -49,11 +48,13 @@ class Records(Tables):
         transaction.change(
             f"DELETE {of_kind} AND expires <= ({first_extra})", *values, *values, most - 1
         )
-        self._add(transaction, kind, key, body, seconds)
-        return self._left_by_add(transaction, kind, key)
+        return self._add_and_read(transaction, kind, key, body, seconds)
 
-    def _left_by_add(self, transaction: Transaction, kind: str, key: str) -> Document:
-        """This ignores expiry: the document that kept a new one out may have expired since."""
+    def _add_and_read(
+        self, transaction: Transaction, kind: str, key: str, body: Document, seconds: float
+    ) -> Document:
+        self._add(transaction, kind, key, body, seconds)
+        # This read ignores expiry, since the document that kept `body` out may have just expired.
         sql = f"SELECT body FROM mcptoolforge_records WHERE {_ONE}"
         [row] = transaction.rows(sql, self.server, kind, key)
         document: Document = json.loads(row.body)

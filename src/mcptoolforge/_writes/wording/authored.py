@@ -125,10 +125,10 @@ def from_author(text: str, arguments: JSON, masker: Masker) -> str:
     text = one_line(text, keep="\n" if may_break else "")
     if not may_render(text):
         return text
-    values = set(_texts_in(arguments))
-    if _has_markdown(arguments):
+    values = list(_texts_in(arguments))
+    if _has_markdown(values):
         return _question_of([Quoted(text)], values)
-    pieces = with_hiding_marks_quoted(text, values)
+    pieces = with_hiding_marks_quoted(text, set(values))
     return _question_of(pieces, values) if pieces[1:] else text
 
 
@@ -140,9 +140,9 @@ def _has_line_break(arguments: JSON) -> bool:
     return any("\n" in text for text in _texts_in(arguments))
 
 
-def _has_markdown(arguments: JSON) -> bool:
+def _has_markdown(values: Iterable[str]) -> bool:
     """One value may close what another opens, and the author may use them in any order."""
-    texts = [one_line(text) for text in _texts_in(arguments) if may_render(text)]
+    texts = [one_line(text) for text in values if may_render(text)]
     together = "\n".join(texts + texts)
     return escaped([Quoted(together)]) != together
 

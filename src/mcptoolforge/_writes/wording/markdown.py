@@ -69,7 +69,7 @@ def escaped(pieces: Sequence[str | Quoted]) -> str:
     plain = joined(pieces)
     if not may_render(plain):
         return plain
-    if sum(map(plain.count, _MARKS)) > _MOST_MARKS:
+    if _has_too_many_marks(plain):
         return _all_escaped(plain)
 
     inert = [Quoted(_without_markup(p.text)) if isinstance(p, Quoted) else p for p in pieces]
@@ -97,7 +97,7 @@ def with_code_unquoted(pieces: Sequence[str | Quoted]) -> Sequence[str | Quoted]
     Call this only if no backtick came from a caller.
     """
     plain = joined(pieces)
-    if "`" not in plain or "\\`" in plain or sum(map(plain.count, _MARKS)) > _MOST_MARKS:
+    if "`" not in plain or "\\`" in plain or _has_too_many_marks(plain):
         return pieces
     spans = list(re.finditer(_CODE, plain))
     may_be_table = "\n" in plain and "|" in plain
@@ -110,6 +110,10 @@ def with_code_unquoted(pieces: Sequence[str | Quoted]) -> Sequence[str | Quoted]
     runs = re.finditer(b"\0+|\1+", is_quoted)
     texts = ((plain[run.start() : run.end()], run[0][0]) for run in runs)
     return [Quoted(text) if is_from_caller else text for text, is_from_caller in texts]
+
+
+def _has_too_many_marks(text: str) -> bool:
+    return sum(map(text.count, _MARKS)) > _MOST_MARKS
 
 
 def _quoted_places(pieces: Iterable[str | Quoted]) -> bytearray:
