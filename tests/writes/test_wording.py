@@ -137,6 +137,14 @@ def test_a_line_break_that_is_spelled_out_lets_no_value_render():
     assert rendered(question) == "Note _\\n_:?"
 
 
+def test_a_lone_mark_cannot_close_what_another_value_opens_in_a_functions_question():
+    server = MCPServer()
+    server.add_write(lambda a, b: None, "move", confirm=lambda a, b: f"Move {a} to ({b})?")
+    with MCPTestClient(server, answers="accept") as client:
+        client.call_tool("move", {"a": "_old", "b": "_"})
+    assert rendered(client.asked[-1].message) == "Move _old to (_)?"
+
+
 def test_one_value_cannot_close_what_another_opens():
     server = MCPServer()
     server.add_write(lambda a, b: None, "move", confirm="Move {a} to {b}?")

@@ -143,8 +143,10 @@ def _has_line_break(arguments: JSON) -> bool:
 def _has_markdown(values: Iterable[str]) -> bool:
     """One value may close what another opens, and the author may use them in any order."""
     texts = [one_line(text) for text in values if may_render(text)]
-    together = "\n".join(texts + texts)
-    return escaped([Quoted(together)]) != together
+    # A lone `_` or `*` does nothing between spaces, but beside punctuation it pairs with another.
+    separators = "\n." if len(texts) > 1 else "\n"
+    trials = (separator.join(texts + texts) for separator in separators)
+    return any(escaped([Quoted(trial)]) != trial for trial in trials)
 
 
 def _texts_in(value: Any) -> Iterator[str]:
